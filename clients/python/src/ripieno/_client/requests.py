@@ -1,0 +1,94 @@
+"""What the blocking and the async client send, and how they read the answers."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ripieno import _json
+from ripieno._errors import TaskFailed
+from ripieno.v1 import event_pb2, task_pb2
+
+Plan = str | os.PathLike[str] | Mapping[str, Any]
+Submission = TypeVar("Submission", task_pb2.SubmitTaskRequest, task_pb2.RunTaskRequest)
+
+# A frozen node keeps its connections open, so only a short wait tells it from a long task.
+LONGEST_WAIT_S = 5.0
+
+_ENDED = (task_pb2.TASK_STATUS_SUCCEEDED, task_pb2.TASK_STATUS_FAILED, task_pb2.TASK_STATUS_CANCELLED)
+
+
+def submission(
+    request: Submission, plan: Plan, input: object, task_id: str | None, metadata: Mapping[str, str] | None
+) -> Submission:
+    """Fills in `request`. It always names its task, which makes it safe to send twice."""
+    request.task_id = task_id or _new_task_id()
+    if isinstance(plan, str) and _is_name(plan):
+        request.plan_name = plan
+    elif isinstance(plan, Mapping):
+        request.plan = _json.encode(dict(plan)).decode()
+    else:
+        request.plan = _read(Path(plan))
+    if input is not ...:
+        request.input_json = _json.encode(input).decode()
+    if metadata:
+        request.metadata.update(metadata)
+    return request
+
+
+def _new_task_id() -> str:
+    # Ids that sort by time keep the store's index appending.
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def _is_name(plan: str) -> bool:
+    if "\n" in plan or plan.startswith("{"):
+        raise ValueError("a plan is a path, a dict or a stored plan's name, not the text of a plan")
+    return not (plan.endswith((".yaml", ".yml", ".json")) or os.path.dirname(plan) or os.path.isfile(plan))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8: {error}") from None
+
+
+def watch(task_id: str, cursor: str, types: Sequence[str], agent: str) -> event_pb2.WatchEventsRequest:
+    types = [types] if isinstance(types, str) else types
+    return event_pb2.WatchEventsRequest(
+        task_id=task_id, cursor=cursor, types=types, agent=agent, heartbeats=True
+    )
+
+
+def has_ended(task: task_pb2.Task) -> bool:
+    return task.status in _ENDED
+
+
+def output(task: task_pb2.Task) -> Any:
+    """The output of a task that has ended, or its failure as an exception."""
+    if task.status != task_pb2.TASK_STATUS_SUCCEEDED:
+        raise TaskFailed(task.error.code, task.error.message, task.task_id)
+    return _json.decode(task.output_json)
+
+
+class Wait:
+    """Splits the wait for a task's end into requests of a bounded length."""
+
+    def __init__(self, timeout_s: float | None) -> None:
+        self._timeout_s = timeout_s
+        self._end = None if timeout_s is None else time.monotonic() + timeout_s
+
+    def limit(self, request: task_pb2.RunTaskRequest | task_pb2.GetTaskRequest) -> float:
+        """Sets how long the server holds `request`, and returns that in seconds."""
+        seconds = LONGEST_WAIT_S
+        if self._end is not None:
+            seconds = min(seconds, max(self._end - time.monotonic(), 0.0))
+        request.wait.FromMilliseconds(int(seconds * 1000))
+        return seconds
+
+    def check(self, task: task_pb2.Task) -> None:
+        if self._end is not None and time.monotonic() >= self._end:
+            reasons = "".join(f"; {reason}" for reason in task.waiting_for)
+            raise TimeoutError(f"task {task.task_id} is still going after {self._timeout_s:g} s{reasons}")

@@ -1,0 +1,89 @@
+"""The exceptions that the SDK raises, and those that handlers raise."""
+
+
+class RipienoError(Exception):
+    """A call was refused or a task failed. `code` is one of those in docs/errors.md."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class InvalidArgument(RipienoError):
+    """The request, the plan or the input is wrong, or over a limit."""
+
+
+class Unauthenticated(RipienoError):
+    """The key is missing, unknown, expired or revoked, or its attempt has ended."""
+
+
+class PermissionDenied(RipienoError):
+    """The key's role, or the agent's list of models, forbids the call."""
+
+
+class NotFound(RipienoError):
+    """There is no such task, plan, payload or model."""
+
+
+class AlreadyExists(RipienoError):
+    """The task id is taken by another plan or input."""
+
+
+class BudgetExhausted(RipienoError):
+    """A budget cannot cover the model call."""
+
+
+class ProviderError(RipienoError):
+    """The model's provider failed, after the server's retries and fallbacks."""
+
+
+class Unavailable(RipienoError):
+    """No node could be reached, or all stayed overloaded, for as long as the SDK tried."""
+
+
+class TaskFailed(RipienoError):
+    """The task failed or, with the code `cancelled`, was cancelled."""
+
+    def __init__(self, code: str, message: str, task_id: str) -> None:
+        super().__init__(code, message)
+        self.args = (code, message, task_id)
+        self.task_id = task_id
+
+    def __str__(self) -> str:
+        return f"task {self.task_id}: {super().__str__()}"
+
+
+class Fatal(Exception):
+    """Raise this in a handler to fail the step without further attempts."""
+
+
+class Cancelled(BaseException):
+    """Raised by a plain handler's `ctx` once its attempt is cancelled.
+
+    Like `asyncio.CancelledError`, it passes through `except Exception`.
+    """
+
+
+_CLASSES: dict[str, type[RipienoError]] = {
+    "already_exists": AlreadyExists,
+    "budget_exhausted": BudgetExhausted,
+    "invalid_argument": InvalidArgument,
+    "invalid_input": InvalidArgument,
+    "invalid_plan": InvalidArgument,
+    "limit_exceeded": InvalidArgument,
+    "not_found": NotFound,
+    "overloaded": Unavailable,
+    "permission_denied": PermissionDenied,
+    "provider_error": ProviderError,
+    "stale_attempt": Unauthenticated,
+    "unauthenticated": Unauthenticated,
+    "unavailable": Unavailable,
+}
+
+
+def error_for(code: str, message: str) -> RipienoError:
+    return _CLASSES.get(code, RipienoError)(code, message)

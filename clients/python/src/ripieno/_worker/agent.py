@@ -1,0 +1,114 @@
+"""Makes an agent of a function: its name, its schemas, and its input and output as JSON."""
+
+import inspect
+import re
+import typing
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from ripieno import _json
+from ripieno.v1 import agent_pb2
+
+Duration = float | str | timedelta
+
+_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Agent:
+    def __init__(
+        self,
+        handler: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        version: str = "",
+        slots: int = 1,
+        timeout: Duration | None = None,
+        retries: int | None = None,
+    ) -> None:
+        function = _function_of(handler)
+        name = getattr(handler, "__name__", "") if name is None else name
+        if not name or name == "<lambda>":
+            raise ValueError(f"{handler!r} needs a `name`")
+        if slots < 1:
+            raise ValueError(f"agent {name!r}: `slots` must be at least 1, not {slots}")
+        if retries is not None and retries < 0:
+            raise ValueError(f"agent {name!r}: `retries` must be at least 0, not {retries}")
+
+        self.handler = handler
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.spec = agent_pb2.AgentSpec(
+            name=name,
+            description=inspect.cleandoc(function.__doc__ or "") if description is None else description,
+            version=version,
+            slots=slots,
+            retries=retries,
+        )
+        if timeout is not None:
+            self.spec.timeout.FromTimedelta(_duration(name, timeout))
+
+        self.decode: Callable[[str], Any] = _json.decode
+        self.encode: Callable[[Any], bytes] = _json.encode
+        input_type, output_type = _types(name, handler, function)
+        try:
+            if input_type is not Any:
+                reader: TypeAdapter[Any] = TypeAdapter(input_type)
+                self.decode = reader.validate_json
+                self.spec.input_schema_json = _json.encode(reader.json_schema()).decode()
+            if output_type is not Any:
+                writer: TypeAdapter[Any] = TypeAdapter(output_type)
+                # An output of the wrong type is sent as it is, and the server returns it with feedback.
+                self.encode = partial(writer.dump_json, by_alias=True, warnings=False)
+                self.spec.output_schema_json = _json.encode(writer.json_schema(mode="serialization")).decode()
+        except PydanticUserError as error:
+            raise TypeError(f"agent {name!r}: its input or output has no JSON form: {error}") from None
+
+
+def _function_of(handler: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(handler, partial):
+        handler = handler.func
+    return handler if inspect.isroutine(handler) else type(handler).__call__
+
+
+def _types(name: str, handler: Callable[..., Any], function: Callable[..., Any]) -> tuple[Any, Any]:
+    """The input's and the output's type, each `Any` if the handler leaves it open."""
+    signature = inspect.signature(handler)
+    marker = object()
+    try:
+        bound = signature.bind(None, marker).arguments
+    except TypeError:
+        raise TypeError(f"agent {name!r} must take two arguments, (ctx, input), not {signature}") from None
+    annotations = {"return": signature.return_annotation}
+    for parameter, value in bound.items():
+        if value is marker:
+            annotations["input"] = signature.parameters[parameter].annotation
+    # The context's annotation is left out, as it may be imported for type checkers alone.
+    known = {key: value for key, value in annotations.items() if value is not signature.empty}
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    try:
+        hints = typing.get_type_hints(SimpleNamespace(__annotations__=known), names, include_extras=True)
+    except NameError as error:
+        raise TypeError(f"agent {name!r}: {error}; define its types at the top of a module") from None
+    hints = {key: hint for key, hint in hints.items() if hint is not object and not _never_returns(hint)}
+    return hints.get("input", Any), hints.get("return", Any)
+
+
+def _never_returns(hint: object) -> bool:
+    return hint is typing.NoReturn or hint is getattr(typing, "Never", typing.NoReturn)
+
+
+def _duration(name: str, value: Duration) -> timedelta:
+    if isinstance(value, str):
+        match = re.fullmatch(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)", value)
+        if not match:
+            raise ValueError(f"agent {name!r}: `timeout` reads like 500ms, 30s or 2h, not {value!r}")
+        value = float(match[1]) * _UNIT_S[match[2]]
+    duration = value if isinstance(value, timedelta) else timedelta(seconds=value)
+    if duration <= timedelta(0):
+        raise ValueError(f"agent {name!r}: `timeout` must be above zero")
+    return duration

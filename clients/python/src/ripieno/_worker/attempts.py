@@ -1,0 +1,152 @@
+"""The attempts that a worker holds, and the frames that it owes the server. Knows no connection."""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from queue import Empty, SimpleQueue
+
+from ripieno.v1.agent_pb2 import Assignment, AttemptResult, ConnectRequest, Progress
+
+# With the ids below and the fields' tags, a frame stays under the protocol's 1 MiB.
+_FRAME_BYTES = 768 * 1024
+_ITEM_OVERHEAD_BYTES = 8
+_IDS_PER_FRAME = 1024
+# Live output is dropped rather than piled up behind a stalled connection.
+_QUEUED_LIVE_ITEMS = 100_000
+
+
+class Attempt:
+    __slots__ = ("assignment", "cancelled", "id", "result")
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.id = assignment.attempt_id
+        self.assignment = assignment
+        self.cancelled = False
+        self.result: AttemptResult | None = None
+
+
+class Outbox:
+    """What is still to be sent on one stream. Any thread adds, and one takes frames."""
+
+    def __init__(self) -> None:
+        self._items: SimpleQueue[AttemptResult | Progress | None] = SimpleQueue()
+        self._received: deque[Attempt] = deque()
+        self._drain = False
+        self._closed = False
+
+    def received(self, attempts: Iterable[Attempt]) -> None:
+        """These wait for the next frame, as a quick result makes them needless."""
+        self._received.extend(attempts)
+
+    def result(self, result: AttemptResult) -> None:
+        self._items.put(result)
+
+    def live(self, progress: Progress) -> None:
+        if self._items.qsize() < _QUEUED_LIVE_ITEMS:
+            self._items.put(progress)
+
+    def drain(self) -> None:
+        self._drain = True
+        self._items.put(None)
+
+    def close(self) -> None:
+        self._closed = True
+        self._items.put(None)
+
+    def frames(self, heartbeat_s: float) -> Iterator[ConnectRequest]:
+        """Yields all that has gathered as soon as there is any, and else a frame each `heartbeat_s`."""
+        items, item = self._items, None
+        while True:
+            if item is None and len(self._received) < _IDS_PER_FRAME:
+                try:
+                    item = items.get(timeout=heartbeat_s)
+                except Empty:
+                    item = None
+            if self._closed:
+                return
+            frame, size = ConnectRequest(), 0
+            while True:
+                if item is not None:
+                    item_size = item.ByteSize() + _ITEM_OVERHEAD_BYTES
+                    if size and size + item_size > _FRAME_BYTES:
+                        break
+                    size += item_size
+                    if isinstance(item, AttemptResult):
+                        frame.results.append(item)
+                    else:
+                        frame.progress.append(item)
+                    item = None
+                if items.empty():
+                    break
+                item = items.get()
+            # `close` may have put in the marker that the loop above has just taken out.
+            if self._closed:
+                return
+            for _ in range(min(len(self._received), _IDS_PER_FRAME)):
+                attempt = self._received.popleft()
+                if attempt.result is None:
+                    frame.received_attempt_ids.append(attempt.id)
+            if self._drain:
+                frame.drain, self._drain = True, False
+            yield frame
+
+
+class Attempts:
+    """Holds each attempt from its assignment until it is acknowledged or cancelled. Safe between threads."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, Attempt] = {}
+        self._outbox: Outbox | None = None
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def ids(self) -> list[str]:
+        with self._lock:
+            return list(self._held)
+
+    def attach(self, outbox: Outbox) -> None:
+        """Sends through `outbox` from now on, beginning with every result that is unacknowledged."""
+        with self._lock:
+            self._outbox = outbox
+            outbox.received(self._held.values())
+            for attempt in self._held.values():
+                if attempt.result is not None:
+                    outbox.result(attempt.result)
+
+    def detach(self) -> None:
+        with self._lock:
+            self._outbox = None
+
+    def add(self, assignments: Iterable[Assignment]) -> list[Attempt]:
+        with self._lock:
+            added = [Attempt(a) for a in assignments if a.attempt_id not in self._held]
+            for attempt in added:
+                self._held[attempt.id] = attempt
+            if self._outbox:
+                self._outbox.received(added)
+            return added
+
+    def live(self, progress: Progress) -> None:
+        if outbox := self._outbox:
+            outbox.live(progress)
+
+    def finish(self, attempt: Attempt, result: AttemptResult) -> None:
+        with self._lock:
+            if not attempt.cancelled:
+                attempt.result = result
+                if self._outbox:
+                    self._outbox.result(result)
+
+    def acknowledge(self, attempt_ids: Iterable[str]) -> None:
+        with self._lock:
+            for attempt_id in attempt_ids:
+                self._held.pop(attempt_id, None)
+
+    def cancel(self, attempt_ids: Iterable[str]) -> list[Attempt]:
+        with self._lock:
+            cancelled = [attempt for i in attempt_ids if (attempt := self._held.pop(i, None))]
+            for attempt in cancelled:
+                attempt.cancelled = True
+            return cancelled

@@ -1,0 +1,127 @@
+"""Runs handlers: async ones on the worker's loop, plain ones each on a thread."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ripieno._worker import failures
+from ripieno._worker.agent import Agent
+from ripieno._worker.attempts import Attempt, Attempts
+from ripieno._worker.context import Context, SyncContext
+from ripieno._worker.models import Models
+from ripieno._worker.threads import Threads
+from ripieno.v1.agent_pb2 import Assignment, AttemptFailure, AttemptResult
+
+log = logging.getLogger("ripieno")
+
+_UNREADABLE = object()
+
+
+class Runner:
+    """Its public methods are for threads other than the loop's, and never wait for a handler."""
+
+    def __init__(
+        self, agents: Mapping[str, Agent], attempts: Attempts, models: Models, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self.max_payload_bytes = 0
+        self._agents = agents
+        self._attempts = attempts
+        self._models = models
+        self._loop = loop
+        self._threads = Threads()
+        self._tasks: dict[Attempt, asyncio.Task[None]] = {}
+
+    def start(self, assignments: Iterable[Assignment]) -> None:
+        for_loop = []
+        for attempt in self._attempts.add(assignments):
+            agent = self._agents[attempt.assignment.agent]
+            if agent.is_async:
+                for_loop.append((agent, attempt))
+            else:
+                self._threads.run(partial(self._run_plain, agent, attempt))
+        if for_loop:
+            self._loop.call_soon_threadsafe(self._create_tasks, for_loop)
+
+    def cancel(self, attempt_ids: Iterable[str]) -> None:
+        if cancelled := self._attempts.cancel(attempt_ids):
+            # If the loop has closed, so have its tasks.
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._cancel_tasks, cancelled)
+            self._models.stop_cancelled()
+
+    def close(self) -> None:
+        self.cancel(self._attempts.ids())
+        self._threads.close()
+
+    def _create_tasks(self, work: list[tuple[Agent, Attempt]]) -> None:
+        for agent, attempt in work:
+            if not attempt.cancelled:
+                self._tasks[attempt] = self._loop.create_task(self._run_async(agent, attempt))
+
+    def _cancel_tasks(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            if task := self._tasks.get(attempt):
+                # A task that is cancelled before its first step never reaches its `finally`.
+                task.add_done_callback(partial(self._forget, attempt))
+                task.cancel()
+
+    def _forget(self, attempt: Attempt, _: object = None) -> None:
+        self._tasks.pop(attempt, None)
+
+    async def _run_async(self, agent: Agent, attempt: Attempt) -> None:
+        try:
+            if (input := self._input(agent, attempt)) is not _UNREADABLE:
+                output = await agent.handler(Context(attempt, self._attempts, self._models), input)
+                self._succeed(agent, attempt, output)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            # Even SystemExit, or a CancelledError that the server did not cause, must get a result.
+            self._fail(attempt, failures.raised(error), error)
+        finally:
+            self._forget(attempt)
+
+    def _run_plain(self, agent: Agent, attempt: Attempt) -> None:
+        try:
+            if not attempt.cancelled and (input := self._input(agent, attempt)) is not _UNREADABLE:
+                output = agent.handler(SyncContext(attempt, self._attempts, self._models), input)
+                self._succeed(agent, attempt, output)
+        except BaseException as error:
+            self._fail(attempt, failures.raised(error), error)
+
+    def _input(self, agent: Agent, attempt: Attempt) -> Any:
+        try:
+            return agent.decode(attempt.assignment.input_json)
+        except ValueError as error:
+            self._fail(attempt, failures.invalid_input(error), None)
+            return _UNREADABLE
+
+    def _succeed(self, agent: Agent, attempt: Attempt, output: object) -> None:
+        try:
+            encoded = agent.encode(output)
+        except ValueError as error:
+            self._fail(attempt, failures.invalid_output(error), error)
+            return
+        if len(encoded) > self.max_payload_bytes:
+            result = AttemptResult(attempt_id=attempt.id, oversize_bytes=len(encoded))
+        else:
+            result = AttemptResult(attempt_id=attempt.id, output_json=encoded.decode())
+        self._attempts.finish(attempt, result)
+
+    def _fail(self, attempt: Attempt, failure: AttemptFailure, error: BaseException | None) -> None:
+        if attempt.cancelled:
+            return
+        assignment = attempt.assignment
+        log.warning(
+            "agent %s failed in attempt %d at step %s of task %s (%s)",
+            assignment.agent,
+            assignment.attempt,
+            assignment.step,
+            assignment.message.task_id,
+            failure.code or "agent_error",
+            exc_info=None if failure.fatal else error,
+        )
+        self._attempts.finish(attempt, AttemptResult(attempt_id=attempt.id, failure=failure))

@@ -1,0 +1,129 @@
+"""A worker's life: it connects, watches the stream, moves between nodes, and drains."""
+
+import asyncio
+import itertools
+import logging
+import math
+import time
+import uuid
+from collections.abc import Mapping
+from functools import partial
+
+import grpc
+
+from ripieno._endpoints import Address, Endpoints
+from ripieno._retry import Ending, backoff_s
+from ripieno._worker.agent import Agent
+from ripieno._worker.attempts import Attempts
+from ripieno._worker.models import Models
+from ripieno._worker.runner import Runner
+from ripieno._worker.stream import Stream
+from ripieno.v1.agent_pb2 import Hello
+
+log = logging.getLogger("ripieno")
+
+_TICK_S = 0.05
+# Short enough to pass a frozen node and reach the next within the 5 s that a closed connection allows.
+_WELCOME_S = 3.0
+_LONGEST_WELCOME_S = 12.0
+_REFUSALS = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.PERMISSION_DENIED,
+)
+
+
+class Shutdown:
+    """Asks a session to end. Neither call takes a lock, so a signal handler may make them."""
+
+    def __init__(self) -> None:
+        self.draining = False
+        self.deadline = math.inf
+
+    def drain(self, grace_s: float | None) -> None:
+        if grace_s is not None:
+            self.deadline = min(self.deadline, time.monotonic() + grace_s)
+        self.draining = True
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+
+class Session:
+    def __init__(
+        self,
+        endpoints: Endpoints,
+        name: str,
+        agents: Mapping[str, Agent],
+        shutdown: Shutdown,
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        self._endpoints = endpoints
+        self._shutdown = shutdown
+        self._identity = Hello(
+            worker_id=str(uuid.uuid4()), worker_name=name, agents=[agent.spec for agent in agents.values()]
+        )
+        self._attempts = Attempts()
+        self._models = Models(endpoints)
+        self._runner = Runner(agents, self._attempts, self._models, loop)
+        self._failures = 0
+
+    def run(self) -> None:
+        """Blocks until the worker has drained, or raises the server's refusal."""
+        nodes = len(self._endpoints.addresses)
+        try:
+            for address in itertools.cycle(self._endpoints.addresses):
+                if self._is_over() or (ending := self._serve(address)) is None:
+                    return
+                if ending.status in _REFUSALS:
+                    raise ending.error
+                level = logging.WARNING if self._failures < nodes else logging.DEBUG
+                log.log(level, "%s; connecting again", ending.error.message)
+                self._pause(max(ending.retry_after_s or 0.0, backoff_s(self._failures, nodes)))
+                self._failures += 1
+        finally:
+            if self._attempts:
+                log.warning("stopping with %d attempts unfinished", len(self._attempts))
+            self._runner.close()
+            self._models.close()
+
+    def _is_over(self) -> bool:
+        return self._shutdown.draining and (not self._attempts or self._shutdown.overdue)
+
+    def _pause(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not self._is_over() and (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, _TICK_S))
+
+    def _serve(self, address: Address) -> Ending | None:
+        """Runs one stream. None means that the worker is done."""
+        hello = Hello(attempt_ids=self._attempts.ids(), drain=self._shutdown.draining)
+        hello.MergeFrom(self._identity)
+        rounds = self._failures // len(self._endpoints.addresses)
+        welcome_s = min(_WELCOME_S * (1 + rounds), _LONGEST_WELCOME_S)
+        stream = Stream(self._endpoints, address, hello, self._attempts, self._runner)
+        stream.listen(partial(self._welcomed, address))
+        try:
+            # Counting ticks rather than reading the clock keeps a pause of this process from
+            # passing for the node's silence.
+            heard, quiet_ticks = 0, 0
+            while not stream.ended.wait(_TICK_S):
+                if self._shutdown.draining:
+                    stream.drain()
+                    if self._shutdown.overdue or (stream.drained and not self._attempts):
+                        return None
+                quiet_ticks = quiet_ticks + 1 if stream.frames_heard == heard else 0
+                heard = stream.frames_heard
+                limit_s = welcome_s if stream.heartbeat_s is None else 3 * stream.heartbeat_s
+                if quiet_ticks * _TICK_S >= limit_s:
+                    self._models.suspect(address)
+                    return Ending.silence(address, limit_s)
+        finally:
+            ending = stream.close()
+        return ending
+
+    def _welcomed(self, address: Address) -> None:
+        self._failures = 0
+        self._models.move_to(address)
+        log.info("serving %s on %s", ", ".join(agent.name for agent in self._identity.agents), address)
