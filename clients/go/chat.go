@@ -1,0 +1,159 @@
+package ripieno
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+
+	pb "ripieno/gen/ripieno/v1"
+)
+
+// A ChatMessage is one turn of a conversation, in the shape of OpenAI's chat API.
+type ChatMessage struct {
+	// Role is "system", "user", "assistant" or "tool".
+	Role string `json:"role"`
+	// Content is a string, or a list of content parts.
+	Content    any             `json:"content"`
+	Name       string          `json:"name,omitempty"`
+	ToolCalls  json.RawMessage `json:"tool_calls,omitempty"`
+	ToolCallID string          `json:"tool_call_id,omitempty"`
+}
+
+// A Reply is a model's answer.
+type Reply struct {
+	Text string
+	// FinishReason is "stop", "length", "tool_calls", or another that the provider gave.
+	FinishReason string
+	// ToolCalls is a list in OpenAI's shape, or nil if the model called no tool.
+	ToolCalls json.RawMessage
+	// Call has the tokens, the cost and the latency.
+	Call ModelCall
+	// Raw is the provider's whole reply, in its own shape.
+	Raw json.RawMessage
+}
+
+// A ChatOption configures one model call.
+type ChatOption func(*chatSettings)
+
+type chatSettings struct {
+	maxTokens   *int
+	temperature *float64
+	fields      map[string]any
+}
+
+// WithMaxTokens caps the reply, and so what is held against budgets during the call. The default is
+// the model's max_tokens in the server's config.
+func WithMaxTokens(tokens int) ChatOption {
+	return func(s *chatSettings) { s.maxTokens = &tokens }
+}
+
+// WithTemperature sets the sampling temperature.
+func WithTemperature(temperature float64) ChatOption {
+	return func(s *chatSettings) { s.temperature = &temperature }
+}
+
+// WithField sets any other field of the request, such as "tools" or "response_format".
+func WithField(name string, value any) ChatOption {
+	return func(s *chatSettings) { s.fields[name] = value }
+}
+
+// Chat makes a model call that is charged to this attempt's step, task and agent. It waits while a
+// rate or other calls' holds are in its way. A refusal is an [*Error].
+func (c *Context) Chat(model string, messages []ChatMessage, options ...ChatOption) (*Reply, error) {
+	conversation, err := newConversation(model, messages, options)
+	if err != nil {
+		return nil, err
+	}
+	var response *pb.ChatResponse
+	ctx := authorized(c.Context, c.APIKey())
+	err = c.scope.worker.nodes.call(ctx, func(t *try) (err error) {
+		response, err = pb.NewModelServiceClient(t.link).Chat(ctx, &pb.ChatRequest{Conversation: conversation})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return replyFrom(response.Reply), nil
+}
+
+// ChatStream is [Context.Chat], and also calls onDelta with each piece of text as it comes. An error
+// from onDelta hangs up and is returned. The call is not sent again once onDelta has been called.
+func (c *Context) ChatStream(
+	model string, messages []ChatMessage, onDelta func(delta string) error, options ...ChatOption,
+) (*Reply, error) {
+	conversation, err := newConversation(model, messages, options)
+	if err != nil {
+		return nil, err
+	}
+	ctx, hangUp := context.WithCancel(authorized(c.Context, c.APIKey()))
+	defer hangUp()
+	var reply *Reply
+	var declined error
+	err = c.scope.worker.nodes.call(ctx, func(t *try) error {
+		stream, err := pb.NewModelServiceClient(t.link).StreamChat(ctx, &pb.StreamChatRequest{Conversation: conversation})
+		if err != nil {
+			return err
+		}
+		for {
+			response, err := stream.Recv()
+			if err == io.EOF {
+				return errStreamEnded
+			} else if err != nil {
+				return err
+			}
+			switch part := response.Part.(type) {
+			case *pb.StreamChatResponse_Reply:
+				reply = replyFrom(part.Reply)
+				return nil
+			case *pb.StreamChatResponse_Delta:
+				t.final = true
+				if declined = onDelta(part.Delta); declined != nil {
+					return nil
+				}
+			}
+		}
+	})
+	if declined != nil {
+		return nil, declined
+	}
+	return reply, err
+}
+
+func newConversation(model string, messages []ChatMessage, options []ChatOption) (*pb.Conversation, error) {
+	s := chatSettings{fields: map[string]any{}}
+	for _, option := range options {
+		option(&s)
+	}
+	conversation := &pb.Conversation{Model: wireText(model), Temperature: s.temperature}
+	if s.maxTokens != nil {
+		if *s.maxTokens < 1 || *s.maxTokens > math.MaxInt32 {
+			return nil, fmt.Errorf("ripieno: max tokens must be from 1 to %d, not %d", math.MaxInt32, *s.maxTokens)
+		}
+		conversation.MaxTokens = uint32(*s.maxTokens)
+	}
+	var err error
+	if conversation.MessagesJson, err = encodeJSON(messages); err != nil {
+		return nil, fmt.Errorf("ripieno: the messages cannot be sent as JSON: %w", err)
+	}
+	if len(s.fields) > 0 {
+		if conversation.OptionsJson, err = encodeJSON(s.fields); err != nil {
+			return nil, fmt.Errorf("ripieno: a field of the model call cannot be sent as JSON: %w", err)
+		}
+	}
+	return conversation, nil
+}
+
+func replyFrom(r *pb.Reply) *Reply {
+	reply := &Reply{
+		Text:         r.GetText(),
+		FinishReason: r.GetFinishReason(),
+		ToolCalls:    rawJSON(r.GetToolCallsJson()),
+		Raw:          rawJSON(r.GetRawJson()),
+	}
+	if call := modelCallFrom(r.GetCall()); call != nil {
+		reply.Call = *call
+	}
+	return reply
+}

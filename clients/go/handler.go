@@ -1,0 +1,78 @@
+package ripieno
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	pb "ripieno/gen/ripieno/v1"
+)
+
+// The server keeps no more.
+const maxFailureBytes = 16 << 10
+
+func (w *Worker) startAttempt(life context.Context, assignment *pb.Assignment) {
+	ctx, cancel := context.WithCancelCause(life)
+	a := &attempt{id: assignment.AttemptId, cancel: cancel}
+	w.attempts.add(a)
+	go w.runAttempt(ctx, a, assignment)
+}
+
+func (w *Worker) runAttempt(ctx context.Context, a *attempt, assignment *pb.Assignment) {
+	defer a.cancel(nil)
+	// The time allowed, not the deadline itself, since this clock may differ from the server's.
+	if m := assignment.Message; m.GetDeadline() != nil && m.GetTime() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, m.Deadline.AsTime().Sub(m.Time.AsTime()))
+		defer cancel()
+	}
+	result := &pb.AttemptResult{AttemptId: a.id}
+	defer func() {
+		if result.Outcome == nil {
+			message := "the handler called runtime.Goexit"
+			if value := recover(); value != nil {
+				message = fmt.Sprintf("panic: %v\n\n%s", value, debug.Stack())
+			}
+			result.Outcome = failure(ctx, errors.New(message))
+		}
+		w.attempts.finish(a, result)
+	}()
+
+	handlerCtx := &Context{Context: ctx, scope: &scope{worker: w, attempt: a, assignment: assignment}}
+	if agent := w.agents[assignment.Agent]; agent == nil {
+		result.Outcome = failure(ctx, fmt.Errorf("this worker has no agent %q", assignment.Agent))
+	} else if output, err := agent.handle(handlerCtx, assignment.InputJson); err != nil {
+		result.Outcome = failure(ctx, err)
+	} else {
+		result.Outcome = &pb.AttemptResult_OutputJson{OutputJson: output}
+	}
+}
+
+func failure(ctx context.Context, err error) *pb.AttemptResult_Failure {
+	f := &pb.AttemptFailure{}
+	message := err.Error()
+	_, f.Fatal = errors.AsType[fatalError](err)
+	if refused, ok := errors.AsType[*Error](err); ok {
+		f.Code = wireText(refused.Code)
+		f.Fatal = f.Fatal || isFinal(refused.Code)
+		if message == refused.Error() {
+			message = refused.Message // the code is shown beside it anyway
+		}
+	}
+	// This may reach the server before its own timer has fired, and should read the same.
+	if f.Code == "" && contextError(ctx) == context.DeadlineExceeded {
+		f.Code, message = "timeout", "the attempt ran out of time: "+message
+	}
+	f.Message, _ = cutText(wireText(message), maxFailureBytes)
+	return &pb.AttemptResult_Failure{Failure: f}
+}
+
+// isFinal reports whether another attempt would meet the same refusal.
+func isFinal(code string) bool {
+	switch code {
+	case "budget_exhausted", "permission_denied", "unbounded_call", "limit_exceeded":
+		return true
+	}
+	return false
+}

@@ -1,0 +1,53 @@
+package ripieno
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"unicode/utf8"
+)
+
+// A Plan is what a task runs. Make one with [PlanFile], [PlanText], [PlanValue] or [PlanName].
+type Plan struct {
+	// Gives either the text or the name of a stored plan.
+	load func() (text, name string, err error)
+}
+
+// PlanFile is the YAML or JSON plan in a file, which is read at each submission.
+func PlanFile(path string) Plan {
+	return Plan{func() (string, string, error) {
+		text, err := os.ReadFile(path)
+		if err == nil && !utf8.Valid(text) {
+			err = fmt.Errorf("%s is not valid UTF-8", path)
+		}
+		return string(text), "", err
+	}}
+}
+
+// PlanText is a plan written out in YAML or JSON.
+func PlanText(text string) Plan {
+	return Plan{func() (string, string, error) {
+		if !utf8.ValidString(text) {
+			return "", "", errors.New("it is not valid UTF-8")
+		}
+		return text, "", nil
+	}}
+}
+
+// PlanValue is a plan built from maps, slices or structs, as encoding/json writes them.
+func PlanValue(value any) Plan {
+	return Plan{func() (string, string, error) {
+		text, err := encodeJSON(value)
+		return text, "", err
+	}}
+}
+
+// PlanName is the newest version of a plan that is stored on the server.
+func PlanName(name string) Plan {
+	return Plan{func() (string, string, error) {
+		if name == "" || !utf8.ValidString(name) {
+			return "", "", fmt.Errorf("%q is not a plan's name", name)
+		}
+		return "", name, nil
+	}}
+}

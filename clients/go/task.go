@@ -1,0 +1,192 @@
+package ripieno
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "ripieno/gen/ripieno/v1"
+)
+
+// A Task is a handle on one execution of a plan. It is safe for concurrent use.
+type Task struct {
+	client *Client
+	id     string
+}
+
+// A Status is the state of a task or a step.
+type Status string
+
+const (
+	// StatusQueued is a step that waits for a slot, or for the time of its next attempt.
+	StatusQueued  Status = "queued"
+	StatusRunning Status = "running"
+	// StatusWaiting is a task that cannot go on by itself. TaskInfo.WaitingFor says what it needs.
+	StatusWaiting   Status = "waiting"
+	StatusSucceeded Status = "succeeded"
+	StatusFailed    Status = "failed"
+	// StatusSkipped is a step that did not need to run.
+	StatusSkipped   Status = "skipped"
+	StatusCancelled Status = "cancelled"
+)
+
+// TaskInfo is a task at one moment.
+type TaskInfo struct {
+	ID       string
+	Status   Status
+	PlanName string
+	// PlanVersion is zero unless the plan was a stored one.
+	PlanVersion int64
+	// Owner is the name of the key that submitted the task.
+	Owner      string
+	CreateTime time.Time
+	// EndTime is zero until the task ends.
+	EndTime time.Time
+	// Error is nil unless the task failed or was cancelled.
+	Error *TaskError
+	Spent Amount
+	// Held is reserved for model calls in flight.
+	Held Amount
+	// WaitingFor has sentences for people, such as which agent is not connected.
+	WaitingFor []string
+	Metadata   map[string]string
+	Input      *Payload
+}
+
+// A Step is one node of a task at one moment.
+type Step struct {
+	// Name is a path such as "each[17].parse".
+	Name   string
+	Status Status
+	// Agent is empty unless an agent runs the step.
+	Agent     string
+	Attempts  int
+	StartTime time.Time
+	// EndTime is zero until the step ends.
+	EndTime       time.Time
+	Input, Output *Payload
+	Error         *TaskError
+	// Spent includes the steps inside this one.
+	Spent Amount
+}
+
+// ID returns the task's id, with which [Client.Task] reopens it.
+func (t *Task) ID() string { return t.id }
+
+// Result waits for the task's end and decodes its output into output, which is a pointer as for
+// json.Unmarshal, or nil to drop it. A number in an `any` arrives as a json.Number, and a
+// *json.RawMessage gets the exact text. A task that failed or was cancelled gives a [*TaskError].
+func (t *Task) Result(ctx context.Context, output any) error {
+	return t.await(ctx, nil, output)
+}
+
+func (t *Task) await(ctx context.Context, known *pb.Task, output any) error {
+	request := &pb.GetTaskRequest{TaskId: t.id, Wait: durationpb.New(waitSlice)}
+	for known.GetEndTime() == nil {
+		response, err := unary(ctx, t.client, pb.TaskServiceClient.GetTask, request)
+		if err != nil {
+			return fmt.Errorf("waiting for task %s: %w", t.id, err)
+		}
+		known = response.Task
+	}
+	if known.Error != nil {
+		return taskErrorFrom(t.id, known.Error)
+	}
+	if output == nil {
+		return nil
+	}
+	if err := decodeJSON(known.OutputJson, output); err != nil {
+		return fmt.Errorf("ripieno: task %s succeeded, but its output does not fit: %w", t.id, err)
+	}
+	return nil
+}
+
+// Info returns the task's status and what it has spent.
+func (t *Task) Info(ctx context.Context) (*TaskInfo, error) {
+	response, err := unary(ctx, t.client, pb.TaskServiceClient.GetTask, &pb.GetTaskRequest{TaskId: t.id})
+	if err != nil {
+		return nil, err
+	}
+	task := response.GetTask()
+	return &TaskInfo{
+		ID:          t.id,
+		Status:      Status(enumWord(task.GetStatus().String(), "TASK_STATUS_")),
+		PlanName:    task.GetPlanName(),
+		PlanVersion: task.GetPlanVersion(),
+		Owner:       task.GetOwner(),
+		CreateTime:  timeFrom(task.GetCreateTime()),
+		EndTime:     timeFrom(task.GetEndTime()),
+		Error:       taskErrorFrom(t.id, task.GetError()),
+		Spent:       amountFrom(task.GetSpent()),
+		Held:        amountFrom(task.GetHeld()),
+		WaitingFor:  task.GetWaitingFor(),
+		Metadata:    task.GetMetadata(),
+		Input:       payloadFrom(task.GetInput()),
+	}, nil
+}
+
+// Steps yields the steps that have started or been skipped, in that order. An error ends it.
+func (t *Task) Steps(ctx context.Context) iter.Seq2[*Step, error] {
+	return func(yield func(*Step, error) bool) {
+		for token := ""; ; {
+			request := &pb.ListStepsRequest{TaskId: t.id, PageSize: 1000, PageToken: token}
+			page, err := unary(ctx, t.client, pb.TaskServiceClient.ListSteps, request)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, step := range page.Steps {
+				if !yield(stepFrom(t.id, step), nil) {
+					return
+				}
+			}
+			if token = page.NextPageToken; token == "" {
+				return
+			}
+		}
+	}
+}
+
+// Cancel ends the task and stops its handlers. The reason, which may be empty, becomes its error's
+// message. A task that has already ended stays as it is.
+func (t *Task) Cancel(ctx context.Context, reason string) error {
+	request := &pb.CancelTaskRequest{TaskId: t.id, Reason: wireText(reason)}
+	_, err := unary(ctx, t.client, pb.TaskServiceClient.CancelTask, request)
+	return err
+}
+
+// Fetch decodes a payload of one of the task's steps or events into output, as [Task.Result] does.
+// It asks the server only for one that was too large to come along.
+func (t *Task) Fetch(ctx context.Context, payload *Payload, output any) error {
+	if payload == nil {
+		return errors.New("ripieno: there is no payload to fetch")
+	}
+	if payload.JSON != nil {
+		return decodeJSON(string(payload.JSON), output)
+	}
+	request := &pb.GetPayloadRequest{TaskId: t.id, Digest: payload.Digest}
+	response, err := unary(ctx, t.client, pb.TaskServiceClient.GetPayload, request)
+	if err != nil {
+		return err
+	}
+	return decodeJSON(response.Json, output)
+}
+
+func stepFrom(taskID string, s *pb.Step) *Step {
+	return &Step{
+		Name:      s.Step,
+		Status:    Status(enumWord(s.Status.String(), "STEP_STATUS_")),
+		Agent:     s.Agent,
+		Attempts:  int(s.Attempts),
+		StartTime: timeFrom(s.StartTime),
+		EndTime:   timeFrom(s.EndTime),
+		Input:     payloadFrom(s.Input),
+		Output:    payloadFrom(s.Output),
+		Error:     taskErrorFrom(taskID, s.Error),
+		Spent:     amountFrom(s.Spent),
+	}
+}

@@ -1,0 +1,66 @@
+/** The generated messages of ripieno.v1, and a gRPC-Web client for browsers and Node. */
+
+import { type Client, createClient, type Interceptor } from "@connectrpc/connect";
+import { createGrpcWebTransport } from "@connectrpc/connect-web";
+
+import { AgentService } from "../gen/ripieno/v1/agent_pb.js";
+import { AuditService } from "../gen/ripieno/v1/audit_pb.js";
+import { BudgetService } from "../gen/ripieno/v1/budget_pb.js";
+import { EventService } from "../gen/ripieno/v1/event_pb.js";
+import { KeyService } from "../gen/ripieno/v1/key_pb.js";
+import { ModelService } from "../gen/ripieno/v1/model_pb.js";
+import { PlanService } from "../gen/ripieno/v1/plan_pb.js";
+import { TaskService } from "../gen/ripieno/v1/task_pb.js";
+
+export * from "../gen/ripieno/v1/agent_pb.js";
+export * from "../gen/ripieno/v1/audit_pb.js";
+export * from "../gen/ripieno/v1/budget_pb.js";
+export * from "../gen/ripieno/v1/event_pb.js";
+export * from "../gen/ripieno/v1/key_pb.js";
+export * from "../gen/ripieno/v1/model_pb.js";
+export * from "../gen/ripieno/v1/plan_pb.js";
+export * from "../gen/ripieno/v1/task_pb.js";
+export * from "../gen/ripieno/v1/types_pb.js";
+
+export interface ConnectOptions {
+  /** One node, as `host:port` or a URL. */
+  address: string;
+  /** Left out for a server without keys. */
+  key?: string | undefined;
+}
+
+export interface Ripieno {
+  /** gRPC-Web has no client streams, so it cannot serve agents. */
+  agents: Omit<Client<typeof AgentService>, "connect">;
+  audit: Client<typeof AuditService>;
+  budgets: Client<typeof BudgetService>;
+  events: Client<typeof EventService>;
+  keys: Client<typeof KeyService>;
+  models: Client<typeof ModelService>;
+  plans: Client<typeof PlanService>;
+  tasks: Client<typeof TaskService>;
+}
+
+/** Returns a client for each service. A refused call throws a `ConnectError`, and none is retried. */
+export function connect({ address, key }: ConnectOptions): Ripieno {
+  const authorize: Interceptor = (next) => (request) => {
+    if (key) {
+      request.header.set("authorization", `Bearer ${key}`);
+    }
+    return next(request);
+  };
+  const transport = createGrpcWebTransport({
+    baseUrl: address.includes("://") ? address : `http://${address}`,
+    interceptors: [authorize],
+  });
+  return {
+    agents: createClient(AgentService, transport),
+    audit: createClient(AuditService, transport),
+    budgets: createClient(BudgetService, transport),
+    events: createClient(EventService, transport),
+    keys: createClient(KeyService, transport),
+    models: createClient(ModelService, transport),
+    plans: createClient(PlanService, transport),
+    tasks: createClient(TaskService, transport),
+  };
+}
