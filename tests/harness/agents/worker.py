@@ -1,0 +1,126 @@
+"""The test agents on the Python SDK. `harness/workers.py` says what they do.
+
+Usage: worker.py AGENTS_JSON JOURNAL GATES
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from ripieno import Cancelled, Context, Fatal, SyncContext, Worker
+
+AGENTS = json.loads(sys.argv[1])
+JOURNAL = os.open(sys.argv[2], os.O_WRONLY | os.O_APPEND)
+GATES = Path(sys.argv[3])
+POLL_SECONDS = 0.01
+
+
+@contextlib.contextmanager
+def recorded(agent, ctx, input):
+    fields = {
+        "pid": os.getpid(),
+        "agent": agent,
+        "task_id": ctx.task_id,
+        "step": ctx.step,
+        "attempt": ctx.attempt,
+        "idempotency_key": ctx.idempotency_key,
+        "feedback": ctx.feedback,
+        "metadata": dict(ctx.message.metadata),
+        "input": input if len(json.dumps(input)) <= 4096 else None,
+    }
+
+    def record(event):
+        # One write a line, so that lines of several processes do not mix.
+        os.write(JOURNAL, json.dumps({"event": event, "time": time.time(), **fields}).encode() + b"\n")
+
+    record("started")
+    try:
+        yield
+    except (asyncio.CancelledError, Cancelled):
+        record("cancelled")
+        raise
+    except Exception:
+        record("failed")
+        raise
+    record("finished")
+
+
+def report(ctx, script):
+    if "progress" in script:
+        ctx.progress(script["progress"], 0.5)
+    for delta in script.get("stream", []):
+        ctx.stream(delta)
+
+
+def conversation(chat):
+    messages = [{"role": "user", "content": chat.get("text", "hello")}]
+    cap = {"max_tokens": chat["max_tokens"]} if "max_tokens" in chat else {}
+    return (chat.get("model", "small"), messages), cap
+
+
+def block(gate):
+    while gate and not (GATES / gate).exists():
+        time.sleep(POLL_SECONDS)
+
+
+def conclude(ctx, script, output):
+    if "fail" in script and ctx.attempt <= script.get("fail_until", ctx.attempt):
+        raise (Fatal if script.get("fatal") else RuntimeError)(script["fail"])
+    if "outputs" in script:
+        return script["outputs"][: ctx.attempt][-1]
+    if "output_bytes" in script:
+        return "x" * (script["output_bytes"] - 2)
+    return script.get("output", output)
+
+
+def make_handler(agent, defaults, plain):
+    def script_of(input):
+        return {**defaults, **input} if isinstance(input, dict) else defaults
+
+    async def async_handler(ctx: Context, input: Any) -> Any:
+        script, output = script_of(input), input
+        with recorded(agent, ctx, input):
+            report(ctx, script)
+            if "chat" in script:
+                arguments, cap = conversation(script["chat"])
+                if script["chat"].get("stream"):
+                    output = "".join([delta async for delta in ctx.chat_stream(*arguments, **cap)])
+                else:
+                    output = (await ctx.chat(*arguments, **cap)).text
+            await asyncio.sleep(script.get("sleep", 0))
+            while "gate" in script and not (GATES / script["gate"]).exists():
+                await asyncio.sleep(POLL_SECONDS)
+            block(script.get("block"))
+            return conclude(ctx, script, output)
+
+    def plain_handler(ctx: SyncContext, input: Any) -> Any:
+        script, output = script_of(input), input
+        with recorded(agent, ctx, input):
+            report(ctx, script)
+            if "chat" in script:
+                arguments, cap = conversation(script["chat"])
+                if script["chat"].get("stream"):
+                    output = "".join(ctx.chat_stream(*arguments, **cap))
+                else:
+                    output = ctx.chat(*arguments, **cap).text
+            time.sleep(script.get("sleep", 0))
+            while "gate" in script and not (GATES / script["gate"]).exists():
+                if ctx.cancelled:
+                    raise Cancelled
+                time.sleep(POLL_SECONDS)
+            block(script.get("block"))
+            return conclude(ctx, script, output)
+
+    return plain_handler if plain else async_handler
+
+
+worker = Worker()
+for name, options in AGENTS.items():
+    handler = make_handler(name, options.pop("script", {}), options.pop("plain", False))
+    worker.agent(name=name, **options)(handler)
+worker.run()

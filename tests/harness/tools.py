@@ -1,0 +1,27 @@
+"""Outside programs: the machine's own, or else conda-forge's, installed under `.local/`."""
+
+import functools
+import os
+import shutil
+from pathlib import Path
+
+_PACKAGES = {
+    "grpcurl": "grpcurl",
+    "nginx": "nginx",
+    **dict.fromkeys(["postgres", "initdb", "psql", "pg_ctl", "pg_dump"], "postgresql"),
+}
+
+
+@functools.cache
+def tool(name):
+    """The path of `grpcurl`, `nginx`, `postgres`, `initdb`, `psql`, `pg_ctl` or `pg_dump`."""
+    package = _PACKAGES[name]
+    # Debian keeps PostgreSQL's programs and nginx off a user's PATH.
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: -float(path.parent.name))
+    found = shutil.which(name, path=os.pathsep.join([*map(str, debian), os.environ["PATH"], "/usr/sbin"]))
+    if found:
+        return Path(found)
+    # Imported only when needed, as its installer is slow to load.
+    from scripts import conda
+
+    return conda.install(package, name)
