@@ -108,8 +108,8 @@ func (w *Worker) start() (err error) {
 func (w *Worker) obey(life context.Context, signals <-chan os.Signal, stop context.CancelCauseFunc) {
 	select {
 	case <-signals:
-		w.settings.logger.Info("ripieno: draining; a second signal stops at once")
 		w.attempts.drain()
+		w.settings.logger.Info("ripieno: draining; a second signal stops at once")
 	case <-life.Done():
 		return
 	}
