@@ -1,10 +1,7 @@
-"""Installs programs from conda-forge under `.local/`.
+"""Installs programs from conda-forge under `.local/`."""
 
-`python -m scripts.conda SPEC PROGRAM` prints the path of the program.
-"""
-
-import argparse
 import asyncio
+import os
 import shutil
 import subprocess
 import sys
@@ -38,7 +35,10 @@ def install(spec: str, program: str) -> Path:
             if result.returncode != 0:
                 raise SetupError(f"micromamba could not install {spec}: {result.stderr.strip()[-500:]}")
             complete.touch()
-    return prefix / "bin" / program
+    found = shutil.which(program, path=f"{prefix / 'bin'}{os.pathsep}{prefix / 'sbin'}")
+    if found is None:
+        raise SetupError(f"{_CHANNEL}'s {spec} has no program {program}")
+    return Path(found)
 
 
 def _micromamba() -> Path:
@@ -66,18 +66,3 @@ async def _bootstrap(prefix: Path) -> None:
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, prefix, cache_dir=cache, show_progress=False)
-
-
-def _main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("spec")
-    parser.add_argument("program")
-    arguments = parser.parse_args()
-    try:
-        print(install(arguments.spec, arguments.program))
-    except SetupError as error:
-        sys.exit(str(error))
-
-
-if __name__ == "__main__":
-    _main()

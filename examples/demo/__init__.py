@@ -1,0 +1,1 @@
+"""`make demo`: a Go agent splits a document, and Python agents summarise it under a budget."""
