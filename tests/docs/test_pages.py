@@ -1,0 +1,33 @@
+"""Every page works as written, and a page that does not is caught."""
+
+import pytest
+from harness.environment import ROOT
+
+from docs.reader import follow
+
+pytestmark = pytest.mark.stores("sqlite")
+
+PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.timeout(1800)  # The first page that needs the model downloads it.
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_of_a_page_work(rig, page):
+    follow(rig, (ROOT / page).read_text("utf-8"), page)
+
+
+@pytest.mark.parametrize(
+    "markdown",
+    [
+        "```yaml\nname: t\nsteps: {a: {agnet: echo}}\n```",
+        "```yaml invalid\nname: t\nsteps: {a: {agent: echo}}\n```",
+        "```toml\n[server]\nleese = 1\n```",
+        "```sh run\nfalse\ntrue\n```",
+        "```python run\nraise SystemExit(1)\n```",
+        "```sh run\necho one\n```\n```text output\nt…o\n```",
+        "```sh rnu\ntrue\n```",
+    ],
+)
+def test_a_wrong_example_fails_with_its_place(rig, markdown):
+    with pytest.raises(AssertionError, match=r"^page\.md:\d+: "):
+        follow(rig, markdown, "page.md")
