@@ -3,7 +3,6 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from queue import Empty, SimpleQueue
 
 from ripieno.v1.agent_pb2 import Assignment, AttemptResult, ConnectRequest, Progress
 
@@ -29,7 +28,10 @@ class Outbox:
     """What is still to be sent on one stream. Any thread adds, and one takes frames."""
 
     def __init__(self) -> None:
-        self._items: SimpleQueue[AttemptResult | Progress | None] = SimpleQueue()
+        # Not a SimpleQueue: in some releases its `get` waits for ever if the timeout passes at the
+        # wrong moment, which would stop the heartbeats.
+        self._items: deque[AttemptResult | Progress] = deque()
+        self._stirred = threading.Event()
         self._received: deque[Attempt] = deque()
         self._drain = False
         self._closed = False
@@ -39,56 +41,56 @@ class Outbox:
         self._received.extend(attempts)
 
     def result(self, result: AttemptResult) -> None:
-        self._items.put(result)
+        self._items.append(result)
+        self._stir()
 
     def live(self, progress: Progress) -> None:
-        if self._items.qsize() < _QUEUED_LIVE_ITEMS:
-            self._items.put(progress)
+        if len(self._items) < _QUEUED_LIVE_ITEMS:
+            self._items.append(progress)
+            self._stir()
 
     def drain(self) -> None:
         self._drain = True
-        self._items.put(None)
+        self._stir()
 
     def close(self) -> None:
         self._closed = True
-        self._items.put(None)
+        self._stir()
 
     def frames(self, heartbeat_s: float) -> Iterator[ConnectRequest]:
         """Yields all that has gathered as soon as there is any, and else a frame each `heartbeat_s`."""
-        items, item = self._items, None
         while True:
-            if item is None and len(self._received) < _IDS_PER_FRAME:
-                try:
-                    item = items.get(timeout=heartbeat_s)
-                except Empty:
-                    item = None
+            # Cleared before looking, so that whatever comes after the look ends the wait.
+            self._stirred.clear()
+            if not (self._items or self._drain or self._closed or len(self._received) >= _IDS_PER_FRAME):
+                self._stirred.wait(heartbeat_s)
             if self._closed:
                 return
-            frame, size = ConnectRequest(), 0
-            while True:
-                if item is not None:
-                    item_size = item.ByteSize() + _ITEM_OVERHEAD_BYTES
-                    if size and size + item_size > _FRAME_BYTES:
-                        break
-                    size += item_size
-                    if isinstance(item, AttemptResult):
-                        frame.results.append(item)
-                    else:
-                        frame.progress.append(item)
-                    item = None
-                if items.empty():
-                    break
-                item = items.get()
-            # `close` may have put in the marker that the loop above has just taken out.
-            if self._closed:
-                return
-            for _ in range(min(len(self._received), _IDS_PER_FRAME)):
-                attempt = self._received.popleft()
-                if attempt.result is None:
-                    frame.received_attempt_ids.append(attempt.id)
-            if self._drain:
-                frame.drain, self._drain = True, False
-            yield frame
+            yield self._frame()
+
+    def _stir(self) -> None:
+        if not self._stirred.is_set():
+            self._stirred.set()
+
+    def _frame(self) -> ConnectRequest:
+        frame, size = ConnectRequest(), 0
+        while self._items:
+            item_size = self._items[0].ByteSize() + _ITEM_OVERHEAD_BYTES
+            if size and size + item_size > _FRAME_BYTES:
+                break
+            size += item_size
+            item = self._items.popleft()
+            if isinstance(item, AttemptResult):
+                frame.results.append(item)
+            else:
+                frame.progress.append(item)
+        for _ in range(min(len(self._received), _IDS_PER_FRAME)):
+            attempt = self._received.popleft()
+            if attempt.result is None:
+                frame.received_attempt_ids.append(attempt.id)
+        if self._drain:
+            frame.drain, self._drain = True, False
+        return frame
 
 
 class Attempts:
