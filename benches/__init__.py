@@ -1,0 +1,1 @@
+"""Measures ripieno beside other systems. docs/performance.md has the method."""
