@@ -26,8 +26,10 @@ type Event struct {
 	Cursor string
 	Time   time.Time
 	// Actor is who caused it: a key's name, "anonymous", "@agent:NAME" or "@server".
-	Actor         string
-	Step          string
+	Actor string
+	Step  string
+	// Part is which part of the step the event is about, such as "try 1" of a group. Usually empty.
+	Part          string
 	Agent         string
 	Attempt       int
 	Message       *Message
@@ -138,6 +140,7 @@ func eventFrom(e *pb.Event) *Event {
 		Time:      timeFrom(e.Time),
 		Actor:     e.Actor,
 		Step:      e.Step,
+		Part:      e.Part,
 		Agent:     e.Agent,
 		Attempt:   int(e.Attempt),
 		Message:   messageFrom(e.Message),

@@ -176,6 +176,8 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
 //	step.failed, step.cancelled        `error`
 //	step.skipped
+//	step.requeued                      its backoff is over
+//	part.started, part.succeeded, …    as for a step, about the `part` of one
 //	attempt.assigned                   `message`, `attempt`, `worker_id`
 //	attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
 //	attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
@@ -218,7 +220,9 @@ type Event struct {
 	Fraction   *float64               `protobuf:"fixed64,18,opt,name=fraction,proto3,oneof" json:"fraction,omitempty"`
 	DetailJson string                 `protobuf:"bytes,19,opt,name=detail_json,json=detailJson,proto3" json:"detail_json,omitempty"`
 	// SHA-256 in hex, over the hash before it in its task and the stored event. Empty on a live event.
-	Hash          string `protobuf:"bytes,20,opt,name=hash,proto3" json:"hash,omitempty"`
+	Hash string `protobuf:"bytes,20,opt,name=hash,proto3" json:"hash,omitempty"`
+	// Which part of the step it is about, such as "try 1" of a group. For people. Usually empty.
+	Part          string `protobuf:"bytes,21,opt,name=part,proto3" json:"part,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -393,6 +397,13 @@ func (x *Event) GetHash() string {
 	return ""
 }
 
+func (x *Event) GetPart() string {
+	if x != nil {
+		return x.Part
+	}
+	return ""
+}
+
 // One request to a provider. Each retry or fallback is a call of its own.
 type ModelCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -561,7 +572,7 @@ const file_ripieno_v1_event_proto_rawDesc = "" +
 	"heartbeats\"X\n" +
 	"\x13WatchEventsResponse\x12)\n" +
 	"\x06events\x18\x01 \x03(\v2\x11.ripieno.v1.EventR\x06events\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\x9c\x05\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\xb0\x05\n" +
 	"\x05Event\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
@@ -585,7 +596,8 @@ const file_ripieno_v1_event_proto_rawDesc = "" +
 	"\bfraction\x18\x12 \x01(\x01H\x00R\bfraction\x88\x01\x01\x12\x1f\n" +
 	"\vdetail_json\x18\x13 \x01(\tR\n" +
 	"detailJson\x12\x12\n" +
-	"\x04hash\x18\x14 \x01(\tR\x04hashB\v\n" +
+	"\x04hash\x18\x14 \x01(\tR\x04hash\x12\x12\n" +
+	"\x04part\x18\x15 \x01(\tR\x04partB\v\n" +
 	"\t_fraction\"\xf3\x03\n" +
 	"\tModelCall\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x14\n" +

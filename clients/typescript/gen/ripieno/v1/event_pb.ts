@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/event.proto.
  */
 export const file_ripieno_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL2V2ZW50LnByb3RvEgpyaXBpZW5vLnYxInsKEldhdGNoRXZlbnRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXR5cGVzGAMgAygJEg4KBmN1cnNvchgEIAEoCRISCgpmcm9tX3N0YXJ0GAUgASgIEhIKCmhlYXJ0YmVhdHMYBiABKAgiSAoTV2F0Y2hFdmVudHNSZXNwb25zZRIhCgZldmVudHMYASADKAsyES5yaXBpZW5vLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCSL9AwoFRXZlbnQSDwoHdGFza19pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBIOCgZjdXJzb3IYAyABKAkSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdHlwZRgFIAEoCRINCgVhY3RvchgGIAEoCRIMCgRzdGVwGAcgASgJEg0KBWFnZW50GAggASgJEg8KB2F0dGVtcHQYCSABKA0SJAoHbWVzc2FnZRgKIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIiCgVpbnB1dBgLIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYDSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiMKBGNhbGwYDiABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIRCgl3b3JrZXJfaWQYDyABKAkSLgoKcmV0cnlfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdGV4dBgRIAEoCRIVCghmcmFjdGlvbhgSIAEoAUgAiAEBEhMKC2RldGFpbF9qc29uGBMgASgJEgwKBGhhc2gYFCABKAlCCwoJX2ZyYWN0aW9uIuICCglNb2RlbENhbGwSDwoHY2FsbF9pZBgBIAEoCRINCgVtb2RlbBgCIAEoCRIQCghwcm92aWRlchgDIAEoCRIgCgRob2xkGAQgASgLMhIucmlwaWVuby52MS5BbW91bnQSIgoGY2hhcmdlGAUgASgLMhIucmlwaWVuby52MS5BbW91bnQSFAoMaW5wdXRfdG9rZW5zGAYgASgDEhsKE2NhY2hlZF9pbnB1dF90b2tlbnMYByABKAMSFQoNb3V0cHV0X3Rva2VucxgIIAEoAxIYChByZWFzb25pbmdfdG9rZW5zGAkgASgDEhEKCWVzdGltYXRlZBgKIAEoCBIjCgdvdmVycnVuGAsgASgLMhIucmlwaWVuby52MS5BbW91bnQSKgoHbGF0ZW5jeRgMIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIVCg1tb2RlbF92ZXJzaW9uGA0gASgJMmAKDEV2ZW50U2VydmljZRJQCgtXYXRjaEV2ZW50cxIeLnJpcGllbm8udjEuV2F0Y2hFdmVudHNSZXF1ZXN0Gh8ucmlwaWVuby52MS5XYXRjaEV2ZW50c1Jlc3BvbnNlMAFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChZyaXBpZW5vL3YxL2V2ZW50LnByb3RvEgpyaXBpZW5vLnYxInsKEldhdGNoRXZlbnRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXR5cGVzGAMgAygJEg4KBmN1cnNvchgEIAEoCRISCgpmcm9tX3N0YXJ0GAUgASgIEhIKCmhlYXJ0YmVhdHMYBiABKAgiSAoTV2F0Y2hFdmVudHNSZXNwb25zZRIhCgZldmVudHMYASADKAsyES5yaXBpZW5vLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCSKLBAoFRXZlbnQSDwoHdGFza19pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBIOCgZjdXJzb3IYAyABKAkSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdHlwZRgFIAEoCRINCgVhY3RvchgGIAEoCRIMCgRzdGVwGAcgASgJEg0KBWFnZW50GAggASgJEg8KB2F0dGVtcHQYCSABKA0SJAoHbWVzc2FnZRgKIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIiCgVpbnB1dBgLIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYDSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiMKBGNhbGwYDiABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIRCgl3b3JrZXJfaWQYDyABKAkSLgoKcmV0cnlfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdGV4dBgRIAEoCRIVCghmcmFjdGlvbhgSIAEoAUgAiAEBEhMKC2RldGFpbF9qc29uGBMgASgJEgwKBGhhc2gYFCABKAkSDAoEcGFydBgVIAEoCUILCglfZnJhY3Rpb24i4gIKCU1vZGVsQ2FsbBIPCgdjYWxsX2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEhAKCHByb3ZpZGVyGAMgASgJEiAKBGhvbGQYBCABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIiCgZjaGFyZ2UYBSABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIUCgxpbnB1dF90b2tlbnMYBiABKAMSGwoTY2FjaGVkX2lucHV0X3Rva2VucxgHIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAggASgDEhgKEHJlYXNvbmluZ190b2tlbnMYCSABKAMSEQoJZXN0aW1hdGVkGAogASgIEiMKB292ZXJydW4YCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIqCgdsYXRlbmN5GAwgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhUKDW1vZGVsX3ZlcnNpb24YDSABKAkyYAoMRXZlbnRTZXJ2aWNlElAKC1dhdGNoRXZlbnRzEh4ucmlwaWVuby52MS5XYXRjaEV2ZW50c1JlcXVlc3QaHy5yaXBpZW5vLnYxLldhdGNoRXZlbnRzUmVzcG9uc2UwAWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.WatchEventsRequest
@@ -105,6 +105,8 @@ export const WatchEventsResponseSchema: GenMessage<WatchEventsResponse> = /*@__P
  *   step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
  *   step.failed, step.cancelled        `error`
  *   step.skipped
+ *   step.requeued                      its backoff is over
+ *   part.started, part.succeeded, …    as for a step, about the `part` of one
  *   attempt.assigned                   `message`, `attempt`, `worker_id`
  *   attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
  *   attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
@@ -236,6 +238,13 @@ export type Event = Message<"ripieno.v1.Event"> & {
    * @generated from field: string hash = 20;
    */
   hash: string;
+
+  /**
+   * Which part of the step it is about, such as "try 1" of a group. For people. Usually empty.
+   *
+   * @generated from field: string part = 21;
+   */
+  part: string;
 };
 
 /**
