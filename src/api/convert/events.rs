@@ -1,0 +1,232 @@
+//! Events, tasks and steps on their way out, with as much of their payloads as is at hand.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::span;
+use crate::{
+    engine::{Live, Previews, TaskView},
+    journal::Record,
+    proto,
+    task::{Assignment, Call, Envelope, Event, Fact, Failure, Frame, JobState, Outcome, Settlement},
+    types::{Payload, TaskId, Time},
+};
+
+const PREVIEW_BYTES: usize = 1024;
+
+/// Shows things that belong to one chain.
+pub struct Shown<'a>(pub &'a TaskId, pub &'a Previews);
+
+impl Shown<'_> {
+    fn payload(&self, payload: &Payload) -> proto::Payload {
+        let text = self.1.text(self.0, payload);
+        let (json, preview) = if payload.size <= Previews::WHOLE_BYTES {
+            (text, "")
+        } else {
+            ("", &text[..text.floor_char_boundary(PREVIEW_BYTES)])
+        };
+        proto::Payload { json: json.into(), preview: preview.into(), ..reference(payload) }
+    }
+
+    /// As it reads at `step`, which may lie further out than where it began.
+    fn error(&self, failure: &Failure, step: &str) -> proto::Error {
+        let message = self.1.string(self.0, &failure.message);
+        let is_from_inside = failure.step.len() > step.len() && failure.step.starts_with(step);
+        let message = if is_from_inside { format!("step {:?} failed: {message}", failure.step) } else { message };
+        proto::Error { code: failure.code.as_str().into(), message }
+    }
+
+    fn metadata(&self, metadata: &Option<Payload>) -> BTreeMap<String, String> {
+        metadata
+            .as_ref()
+            .and_then(|metadata| serde_json::from_str(self.1.text(self.0, metadata)).ok())
+            .unwrap_or_default()
+    }
+
+    fn message(&self, envelope: &Envelope, sequence: u64, time: Time, payload: proto::Payload) -> proto::Message {
+        let id = |sequence| format!("{}/{sequence}", self.0);
+        proto::Message {
+            message_id: id(sequence),
+            task_id: self.0.to_string(),
+            sender: envelope.sender.to_string(),
+            receiver: envelope.receiver.to_string(),
+            r#type: envelope.kind.to_string(),
+            priority: proto::Priority::from(envelope.priority).into(),
+            reply_to: envelope.reply_to.map(id).unwrap_or_default(),
+            hop_count: envelope.hop_count,
+            retry_count: envelope.retry_count,
+            time: Some(time.into()),
+            deadline: envelope.deadline.map(Into::into),
+            payload: Some(payload),
+            metadata: self.metadata(&envelope.metadata),
+        }
+    }
+
+    pub fn assignment(&self, assignment: &Assignment, api_key: String) -> proto::Assignment {
+        let Assignment { id, message, .. } = assignment;
+        proto::Assignment {
+            attempt_id: id.to_string(),
+            agent: assignment.agent.to_string(),
+            step: assignment.step.to_string(),
+            attempt: id.number,
+            idempotency_key: assignment.idempotency_key.clone(),
+            input_json: message.payload.json().text().into(),
+            feedback_json: assignment.feedback.as_ref().map(|feedback| feedback.text().into()).unwrap_or_default(),
+            message: Some(self.message(message, assignment.sequence, assignment.time, reference(&message.payload))),
+            api_key,
+        }
+    }
+
+    pub fn event(&self, record: &Record, event: &Event, cursor: String) -> proto::Event {
+        let mut shown = proto::Event {
+            task_id: self.0.to_string(),
+            sequence: event.sequence,
+            cursor,
+            time: Some(event.time.into()),
+            r#type: event.kind.to_string(),
+            actor: event.actor.to_string(),
+            step: event.step.to_string(),
+            part: event.part.to_string(),
+            agent: event.agent.to_string(),
+            message: event
+                .message
+                .as_ref()
+                .map(|message| self.message(message, event.sequence, event.time, self.payload(&message.payload))),
+            hash: record.hash.to_string(),
+            ..Default::default()
+        };
+        let outcome = |outcome: &Outcome| {
+            (
+                outcome.output().map(|output| self.payload(output)),
+                outcome.failure().map(|failure| self.error(failure, &event.step)),
+            )
+        };
+        let number = |call: &Call| call.attempt.map_or(0, |attempt| attempt.number);
+        match &event.fact {
+            Fact::Submitted(submission) => shown.input = Some(self.payload(&submission.input)),
+            Fact::Opened(opening) => shown.input = opening.input.as_ref().map(|input| self.payload(input)),
+            Fact::Passed(_, ending) => (shown.output, shown.error) = outcome(ending),
+            Fact::Ended { outcome: ending, attempt, .. } => {
+                ((shown.output, shown.error), shown.attempt) = (outcome(ending), attempt.unwrap_or(0))
+            }
+            Fact::Assigned { attempt, holder, .. } | Fact::Adopted { attempt, holder } => {
+                (shown.attempt, shown.worker_id) = (attempt.number, holder.worker.to_string())
+            }
+            Fact::AttemptFailed { attempt, failure, retry_at, .. } => {
+                (shown.attempt, shown.error, shown.retry_time) =
+                    (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(Into::into));
+            }
+            Fact::Requeued(_) => {}
+            Fact::CallStarted(call) => (shown.attempt, shown.call) = (number(call), Some(model_call(call, None))),
+            Fact::CallReused(call) => {
+                (shown.attempt, shown.call) = (number(call), Some(model_call(call, Some(&Settlement::default()))))
+            }
+            Fact::CallEnded(call, settlement) => {
+                (shown.attempt, shown.call) = (number(call), Some(model_call(call, Some(settlement))));
+                shown.error = settlement.failure.as_ref().map(|failure| self.error(failure, &event.step));
+            }
+            Fact::Noted(detail) => shown.detail_json = self.payload(detail).json,
+        }
+        shown
+    }
+
+    pub fn task(&self, view: &TaskView) -> proto::Task {
+        let (summary, submission) = (&view.row.summary, &view.row.summary.submission);
+        let outcome = summary.end.as_ref().map(|(_, outcome)| outcome);
+        let status = match outcome {
+            None if view.is_waiting => proto::TaskStatus::Waiting,
+            None => proto::TaskStatus::Running,
+            Some(Outcome::Succeeded(_)) => proto::TaskStatus::Succeeded,
+            Some(Outcome::Failed(_)) => proto::TaskStatus::Failed,
+            Some(_) => proto::TaskStatus::Cancelled,
+        };
+        proto::Task {
+            task_id: self.0.to_string(),
+            status: status.into(),
+            plan_name: submission.plan_name.to_string(),
+            plan_version: submission.plan_version,
+            owner: submission.owner.to_string(),
+            create_time: Some(summary.created.into()),
+            end_time: summary.end.as_ref().map(|(time, _)| (*time).into()),
+            output_json: outcome
+                .and_then(|outcome| outcome.output()?.body.as_ref())
+                .map(|output| output.text().into())
+                .unwrap_or_default(),
+            error: outcome.and_then(Outcome::failure).map(|failure| self.error(failure, "")),
+            spent: Some(summary.balance.spent.into()),
+            held: Some(summary.balance.held.into()),
+            waiting_for: view.waiting_for.clone(),
+            metadata: self.metadata(&submission.metadata),
+            input: Some(self.payload(&submission.input)),
+            plan: Some(self.payload(&submission.plan)),
+        }
+    }
+
+    pub fn step(&self, frame: &Frame) -> proto::Step {
+        let status = match (frame.outcome(), frame.job.as_ref().map(|job| &job.state)) {
+            (Some(Outcome::Succeeded(_)), _) => proto::StepStatus::Succeeded,
+            (Some(Outcome::Failed(_)), _) => proto::StepStatus::Failed,
+            (Some(Outcome::Cancelled(_)), _) => proto::StepStatus::Cancelled,
+            (Some(Outcome::Skipped), _) => proto::StepStatus::Skipped,
+            (None, Some(JobState::Queued { .. } | JobState::Resting { .. })) => proto::StepStatus::Queued,
+            (None, _) => proto::StepStatus::Running,
+        };
+        proto::Step {
+            step: frame.step.to_string(),
+            status: status.into(),
+            agent: frame.job.as_ref().map(|job| job.agent.to_string()).unwrap_or_default(),
+            attempts: frame.job.as_ref().map_or(0, |job| job.attempts),
+            start_time: Some(frame.opened.into()),
+            end_time: frame.end.as_ref().map(|(time, _)| (*time).into()),
+            input: frame.input.as_ref().map(|input| self.payload(input)),
+            output: frame.outcome().and_then(Outcome::output).map(|output| self.payload(output)),
+            error: frame.outcome().and_then(Outcome::failure).map(|failure| self.error(failure, &frame.step)),
+            spent: Some(frame.balance.spent.into()),
+        }
+    }
+}
+
+fn reference(payload: &Payload) -> proto::Payload {
+    proto::Payload { digest: payload.digest.to_string(), size_bytes: payload.size as i64, ..Default::default() }
+}
+
+impl From<&Live> for proto::Event {
+    fn from(live: &Live) -> Self {
+        Self {
+            task_id: live.task.to_string(),
+            time: Some(live.time.into()),
+            r#type: <&str>::from(live.kind).into(),
+            actor: format!("@agent:{}", live.agent),
+            step: live.step.to_string(),
+            agent: live.agent.to_string(),
+            attempt: live.attempt,
+            text: live.text.clone(),
+            fraction: live.fraction,
+            ..Self::default()
+        }
+    }
+}
+
+pub fn model_call(call: &Call, settlement: Option<&Settlement>) -> proto::ModelCall {
+    let started = proto::ModelCall {
+        call_id: call.id.0.to_string(),
+        model: call.model.to_string(),
+        provider: call.provider.to_string(),
+        hold: Some(call.hold.into()),
+        ..Default::default()
+    };
+    let Some(Settlement { charge, usage, estimated, latency_ms, model_version, .. }) = settlement else {
+        return started;
+    };
+    proto::ModelCall {
+        charge: Some((*charge).into()),
+        input_tokens: usage.input,
+        cached_input_tokens: usage.cache_read,
+        output_tokens: usage.output,
+        reasoning_tokens: usage.reasoning,
+        estimated: *estimated,
+        overrun: Some(*charge - call.hold).filter(|overrun| !overrun.is_zero()).map(Into::into),
+        latency: span(Duration::from_millis(*latency_ms)),
+        model_version: model_version.to_string(),
+        ..started
+    }
+}

@@ -1,0 +1,55 @@
+//! Lists, a page at a time. A token is the key of the last item that was sent.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use prost::Message;
+
+use crate::types::{Code, Fault};
+
+/// Under the 4 MB that gRPC's clients take by default.
+const PAGE_BYTES: usize = 3 << 20;
+
+pub struct Paging {
+    pub size: usize,
+    /// Empty for the first page.
+    pub after: String,
+}
+
+fn damaged() -> Fault {
+    Code::InvalidArgument.because("the page token is not one that this list gave; start again without one")
+}
+
+impl Paging {
+    pub fn new(size: u32, token: &str) -> Result<Self, Fault> {
+        let after = BASE64_URL_SAFE_NO_PAD
+            .decode(token)
+            .ok()
+            .and_then(|key| String::from_utf8(key).ok())
+            .filter(|key| !key.contains('\0'));
+        Ok(Self { size: if size == 0 { 100 } else { size.min(1000) as usize }, after: after.ok_or_else(damaged)? })
+    }
+
+    pub fn number(&self) -> Result<Option<i64>, Fault> {
+        (!self.after.is_empty())
+            .then(|| self.after.parse().ok().filter(|&number| number >= 0).ok_or_else(damaged))
+            .transpose()
+    }
+
+    /// How many to fetch, to know whether more follow.
+    pub fn limit(&self) -> usize {
+        self.size + 1
+    }
+
+    /// The page and its token, from items with their keys.
+    pub fn cut<T: Message>(&self, items: impl IntoIterator<Item = (String, T)>) -> (Vec<T>, String) {
+        let (mut page, mut bytes, mut last) = (Vec::new(), 0, String::new());
+        for (key, item) in items {
+            bytes += item.encoded_len();
+            if page.len() == self.size || (bytes > PAGE_BYTES && !page.is_empty()) {
+                return (page, BASE64_URL_SAFE_NO_PAD.encode(last));
+            }
+            page.push(item);
+            last = key;
+        }
+        (page, String::new())
+    }
+}

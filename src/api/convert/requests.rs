@@ -1,0 +1,177 @@
+//! Requests on their way in. Whatever is wrong with one is refused here.
+
+use std::{collections::HashSet, time::Duration};
+
+use prost_types::value::Kind;
+use serde_json::Value;
+
+use crate::{
+    auth::Caller,
+    engine::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource, Previews},
+    proto::{self, attempt_result::Outcome, submit_task_request as submit},
+    store::AgentRow,
+    types::{AttemptId, Code, Fault, Json, Limit, Limits, NanoUsd, TaskId, Unit, check_name, shorten},
+};
+
+fn invalid(message: impl Into<String>) -> Fault {
+    Code::InvalidArgument.because(message)
+}
+
+pub fn duration(field: &str, duration: Option<prost_types::Duration>) -> Result<Option<Duration>, Fault> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    duration
+        .map(|duration| {
+            Duration::try_from(duration)
+                .map(|duration| duration.min(100 * YEAR))
+                .map_err(|_| invalid(format!("{field} cannot be negative")))
+        })
+        .transpose()
+}
+
+pub fn limit(limit: proto::Limit) -> Result<Limit, Fault> {
+    let limit = Limit { tokens: limit.tokens, nano_usd: limit.nano_usd.map(NanoUsd), calls: limit.calls };
+    if Unit::ALL.iter().any(|&unit| limit.of(unit).is_some_and(|most| most < 0)) {
+        Err(invalid("a limit cannot be negative"))
+    } else {
+        Ok(limit)
+    }
+}
+
+pub fn new_task(request: proto::SubmitTaskRequest, caller: &Caller) -> Result<NewTask, Fault> {
+    let id = if request.task_id.is_empty() {
+        TaskId::trusted(uuid::Uuid::now_v7().simple().to_string())
+    } else {
+        TaskId::chosen(&request.task_id)?
+    };
+    let plan = match request
+        .source
+        .ok_or_else(|| invalid("give the plan's text as `plan`, or a stored one's name as `plan_name`"))?
+    {
+        submit::Source::Plan(text) => PlanSource::Text(text),
+        submit::Source::PlanName(name) => PlanSource::Stored(check_name("plan name", &name, &['-'])?),
+    };
+    let input = match request.argument {
+        Some(submit::Argument::InputJson(text)) => text,
+        Some(submit::Argument::Input(value)) => json(value)?.to_string(),
+        None => "{}".into(),
+    };
+    let metadata = (!request.metadata.is_empty()).then(|| Json::of(&request.metadata));
+    if let Some(size) = metadata.as_ref().map(Json::size).filter(|&size| size > Previews::WHOLE_BYTES) {
+        return Err(Code::LimitExceeded
+            .because(format!("the metadata is {size} bytes as JSON, over the limit of {}", Previews::WHOLE_BYTES)));
+    }
+    Ok(NewTask { id, plan, input, metadata, actor: caller.name.clone() })
+}
+
+fn json(value: prost_types::Value) -> Result<Value, Fault> {
+    const EXACT: f64 = (1u64 << 53) as f64;
+    Ok(match value.kind {
+        None | Some(Kind::NullValue(_)) => Value::Null,
+        Some(Kind::BoolValue(value)) => value.into(),
+        Some(Kind::StringValue(text)) => text.into(),
+        Some(Kind::NumberValue(number)) if number.is_nan() || number.abs() >= EXACT => {
+            return Err(Code::InvalidInput
+                .because(format!("`input` cannot hold a number such as {number} exactly; send it in `input_json`")));
+        }
+        Some(Kind::NumberValue(number)) => {
+            if number.fract() == 0.0 {
+                (number as i64).into()
+            } else {
+                number.into()
+            }
+        }
+        Some(Kind::ListValue(list)) => list.values.into_iter().map(json).collect::<Result<_, _>>()?,
+        Some(Kind::StructValue(fields)) => Value::Object(
+            fields.fields.into_iter().map(|(key, value)| Ok((key, json(value)?))).collect::<Result<_, Fault>>()?,
+        ),
+    })
+}
+
+pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<Hello, Fault> {
+    let id = &hello.worker_id;
+    if id.is_empty() || id.len() > 64 || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        return Err(invalid("worker_id must be 1 to 64 ASCII letters, digits and \"-\""));
+    }
+    if hello.agents.is_empty() {
+        return Err(invalid("a worker must serve at least one agent"));
+    }
+    let size: usize = hello.agents.iter().map(prost::Message::encoded_len).sum();
+    if size > limits.plan_bytes.max(1 << 20) {
+        return Err(Limits::exceeded(
+            format_args!("the worker's agents take {size} bytes to describe"),
+            "plan_bytes",
+            limits.plan_bytes,
+        ));
+    }
+    let mut names = HashSet::new();
+    let mut agent = |spec: proto::AgentSpec| {
+        let name = check_name("agent name", &spec.name, &['-'])?;
+        if !caller.may_serve(&name) {
+            return Err(
+                Code::PermissionDenied.because(format!("key {:?} may not serve the agent {name:?}", caller.name))
+            );
+        }
+        if !names.insert(name.clone()) {
+            return Err(invalid(format!("the worker registers the agent {name:?} twice")));
+        }
+        Ok(AgentRow {
+            name,
+            description: spec.description,
+            version: shorten(&spec.version, 128).into(),
+            slots: spec.slots.max(1),
+            input_schema: spec.input_schema_json,
+            output_schema: spec.output_schema_json,
+            timeout_ms: duration("timeout", spec.timeout)?.map(|timeout| timeout.as_millis() as u64),
+            retries: spec.retries,
+        })
+    };
+    Ok(Hello {
+        key: caller.name.clone(),
+        worker: id.into(),
+        name: shorten(&hello.worker_name, 256).into(),
+        agents: hello.agents.into_iter().map(&mut agent).collect::<Result<_, _>>()?,
+        attempts: attempt_ids(&hello.attempt_ids)?,
+        drain: hello.drain,
+    })
+}
+
+fn attempt_ids(ids: &[String]) -> Result<Vec<AttemptId>, Fault> {
+    ids.iter().map(|id| id.parse()).collect()
+}
+
+pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Fault> {
+    if frame.hello.is_some() {
+        return Err(invalid("only a stream's first frame may hold `hello`"));
+    }
+    let progress = frame.progress.into_iter().map(|piece| {
+        let fraction = piece.fraction.filter(|fraction| fraction.is_finite()).map(|fraction| fraction.clamp(0.0, 1.0));
+        let (kind, text, fraction) = if piece.delta.is_empty() {
+            (LiveKind::Progress, piece.text, fraction)
+        } else {
+            (LiveKind::Delta, piece.delta, None)
+        };
+        Ok((piece.attempt_id.parse()?, kind, text, fraction))
+    });
+    let results = frame.results.into_iter().map(|result| {
+        let answer = match result.outcome.ok_or_else(|| invalid("a result needs an outcome"))? {
+            Outcome::OutputJson(text) => Answer::Output(text),
+            Outcome::OversizeBytes(size) => Answer::Oversize(size.max(0) as usize),
+            Outcome::Failure(failure) => {
+                // Those two are the server's findings, and would let a worker retry without end.
+                let code =
+                    failure.code.parse().ok().filter(|code| !matches!(code, Code::Undelivered | Code::WorkerLost));
+                Answer::Failure {
+                    fault: code.unwrap_or(Code::AgentError).because(failure.message),
+                    fatal: failure.fatal,
+                }
+            }
+        };
+        Ok((result.attempt_id.parse()?, answer))
+    });
+    Ok(FromWorker {
+        received: attempt_ids(&frame.received_attempt_ids)?,
+        progress: progress.collect::<Result<_, Fault>>()?,
+        results: results.collect::<Result<_, Fault>>()?,
+        drain: frame.drain,
+    })
+}

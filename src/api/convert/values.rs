@@ -1,0 +1,92 @@
+//! Small values on their way out.
+
+use std::time::Duration;
+
+use prost_types::Timestamp;
+
+use crate::{
+    ledger::Period,
+    proto,
+    store::{KeyRow, PlanRow, Role},
+    types::{Amount, Limit, Priority, Time},
+};
+
+impl From<Time> for Timestamp {
+    fn from(time: Time) -> Self {
+        Self { seconds: time.0.div_euclid(1000), nanos: time.0.rem_euclid(1000) as i32 * 1_000_000 }
+    }
+}
+
+pub fn span(duration: Duration) -> Option<prost_types::Duration> {
+    duration.try_into().ok()
+}
+
+impl From<Amount> for proto::Amount {
+    fn from(amount: Amount) -> Self {
+        Self { tokens: amount.tokens, nano_usd: amount.nano_usd.0, calls: amount.calls }
+    }
+}
+
+impl From<Limit> for proto::Limit {
+    fn from(limit: Limit) -> Self {
+        Self { tokens: limit.tokens, nano_usd: limit.nano_usd.map(|usd| usd.0), calls: limit.calls }
+    }
+}
+
+impl From<Priority> for proto::Priority {
+    fn from(priority: Priority) -> Self {
+        match priority {
+            Priority::Low => Self::Low,
+            Priority::Normal => Self::Normal,
+            Priority::High => Self::High,
+        }
+    }
+}
+
+impl From<Period> for proto::Period {
+    fn from(period: Period) -> Self {
+        match period {
+            Period::Hour => Self::Hour,
+            Period::Day => Self::Day,
+            Period::Month => Self::Month,
+            Period::Ever => Self::Unspecified,
+        }
+    }
+}
+
+impl From<Role> for proto::Role {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Admin => Self::Admin,
+            Role::Client => Self::Client,
+            Role::Worker => Self::Worker,
+            Role::Approver => Self::Approver,
+            Role::Viewer => Self::Viewer,
+        }
+    }
+}
+
+impl From<PlanRow> for proto::Plan {
+    fn from(row: PlanRow) -> Self {
+        Self {
+            name: row.name.into(),
+            version: row.version,
+            description: row.description,
+            text: row.text,
+            create_time: Some(row.created.into()),
+        }
+    }
+}
+
+impl From<KeyRow> for proto::Key {
+    fn from(row: KeyRow) -> Self {
+        Self {
+            name: row.name.into(),
+            role: proto::Role::from(row.role).into(),
+            agents: row.agents.into_iter().map(Into::into).collect(),
+            create_time: Some(row.created.into()),
+            expire_time: row.expires.map(Into::into),
+            revoke_time: row.revoked.map(Into::into),
+        }
+    }
+}

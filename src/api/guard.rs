@@ -1,0 +1,113 @@
+//! The one check that every request passes, whatever its protocol, and that stays with it until its reply ends.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, header},
+    middleware::Next,
+    response::Response,
+};
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http_body::{Frame, SizeHint};
+use tokio::sync::OwnedSemaphorePermit;
+use tonic::Status;
+
+use super::{
+    Api,
+    rules::{Rule, rule},
+    status::Voice,
+};
+use crate::{
+    auth::Caller,
+    types::{Code, Fault, Limits},
+};
+
+pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> Response {
+    let voice = Voice::of(request.uri().path(), request.headers());
+    let rule = match rule(request.uri().path()) {
+        Some(Rule::Open) => return next.run(request).await,
+        Some(rule) => rule,
+        None => return Status::unimplemented("ripieno has no such method").into_http(),
+    };
+    let (caller, permit) = match admit(&api, &rule, request.headers()).await {
+        Ok(admitted) => admitted,
+        Err(fault) => return voice.refuse(fault),
+    };
+    let mut ended = Box::pin(caller.ended());
+    request.extensions_mut().insert(caller);
+    let response = tokio::select! {
+        biased;
+        response = next.run(request) => response,
+        fault = &mut ended => return voice.refuse(fault),
+    };
+    if response.headers().get("grpc-status").is_some_and(|code| code == "11") {
+        return voice.refuse(too_large(&api.engine.limits));
+    }
+    response.map(|inner| Body::new(Guarded { inner, ended: Some(ended), voice, _permit: permit }))
+}
+
+/// In place of tonic's OUT_OF_RANGE, which names no setting.
+pub fn too_large(limits: &Limits) -> Fault {
+    Limits::exceeded("the request is too large to read", "payload_bytes", limits.payload_bytes)
+}
+
+async fn admit(api: &Api, rule: &Rule, headers: &HeaderMap) -> Result<(Caller, OwnedSemaphorePermit), Fault> {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let bearer = text(header::AUTHORIZATION.as_str())
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let caller = api.auth.authenticate(text("x-api-key").or(bearer.map(|(_, key)| key.trim()))).await?;
+    if !rule.allows(caller.role()) {
+        let who = caller.role().map_or("an attempt's key".into(), |role| format!("a key with the role {role}"));
+        return Err(Code::PermissionDenied.because(format!("{who} may not make this call")));
+    }
+    let permit = caller.meter.admit(&api.engine.limits)?;
+    Ok((caller, permit))
+}
+
+/// A reply that is cut off when its key is revoked or expires.
+struct Guarded {
+    inner: Body,
+    /// `None` once it has been cut off.
+    ended: Option<BoxFuture<'static, Fault>>,
+    voice: Voice,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl http_body::Body for Guarded {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let Some(ended) = &mut self.ended else { return Poll::Ready(None) };
+        let Poll::Ready(fault) = ended.as_mut().poll(context) else {
+            return Pin::new(&mut self.inner).poll_frame(context);
+        };
+        (self.ended, self.inner) = (None, Body::empty());
+        let mut trailers = HeaderMap::new();
+        Poll::Ready(Some(match self.voice {
+            Voice::Grpc => Status::from(fault)
+                .add_header(&mut trailers)
+                .map(|()| Frame::trailers(trailers))
+                .map_err(axum::Error::new),
+            _ => Err(axum::Error::new(fault)),
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}

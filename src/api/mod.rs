@@ -1,0 +1,70 @@
+//! gRPC, gRPC-Web and HTTP on one router. It converts, authorises and calls, and decides nothing.
+
+mod convert;
+mod guard;
+mod health;
+mod models;
+mod origins;
+mod rules;
+mod services;
+mod status;
+
+use std::sync::Arc;
+
+use axum::{Router, http::StatusCode, middleware};
+use tonic::service::Routes;
+
+pub use self::origins::Origins;
+use crate::{
+    auth::Auth,
+    engine::Engine,
+    gateway::Gateway,
+    proto::{self, *},
+    types::{Code, Fault},
+};
+
+#[derive(Clone)]
+pub struct Api {
+    pub engine: Engine,
+    pub gateway: Gateway,
+    pub auth: Auth,
+}
+
+impl Api {
+    pub fn router(self, origins: Origins) -> Result<Router, Fault> {
+        // Room for a payload over its limit, so that it can be refused by its size and the stream lives on.
+        let most =
+            self.engine.limits.payload_bytes.saturating_add(self.engine.limits.plan_bytes).saturating_add(8 << 20);
+        let reflection = || {
+            let builder =
+                tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(proto::DESCRIPTOR);
+            builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let broken = |error: tonic_reflection::server::Error| Code::Internal.because(error.to_string());
+        let grpc =
+            Routes::new(agent_service_server::AgentServiceServer::new(self.clone()).max_decoding_message_size(most))
+                .add_service(task_service_server::TaskServiceServer::new(self.clone()).max_decoding_message_size(most))
+                .add_service(plan_service_server::PlanServiceServer::new(self.clone()).max_decoding_message_size(most))
+                .add_service(
+                    model_service_server::ModelServiceServer::new(self.clone()).max_decoding_message_size(most),
+                )
+                .add_service(event_service_server::EventServiceServer::new(self.clone()))
+                .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
+                .add_service(key_service_server::KeyServiceServer::new(self.clone()))
+                .add_service(audit_service_server::AuditServiceServer::new(self.clone()))
+                .add_service(tonic_health::pb::health_server::HealthServer::new(self.clone()))
+                .add_service(reflection().build_v1().map_err(broken)?)
+                .add_service(reflection().build_v1alpha().map_err(broken)?);
+        let guard = middleware::from_fn_with_state(self.clone(), guard::guard);
+        // gRPC-Web is translated outside the guard, so that its refusals are translated too.
+        let grpc = grpc.into_axum_router().route_layer(guard.clone()).route_layer(tonic_web::GrpcWebLayer::new());
+        let http = models::routes().merge(health::routes()).route_layer(guard).with_state(self.clone());
+        let cors = origins.cors();
+        let origins = middleware::from_fn_with_state((Arc::new(origins), self.auth), origins::check);
+        Ok(grpc
+            .merge(http)
+            .fallback(async || (StatusCode::NOT_FOUND, "ripieno has no such route\n"))
+            .layer(cors)
+            .layer(origins))
+    }
+}

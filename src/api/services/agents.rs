@@ -1,0 +1,115 @@
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Replies, Reply, open};
+use crate::{
+    api::{
+        Api,
+        convert::{self, Paging, Shown, span},
+        guard::too_large,
+    },
+    auth::AttemptKey,
+    engine::{AgentView, Previews, ToWorker},
+    proto::{agent_service_server::AgentService, *},
+    types::{Code, Name},
+};
+
+/// A frame is cut at about this size, unless it holds one assignment.
+const FRAME_BYTES: usize = 1 << 20;
+
+#[tonic::async_trait]
+impl AgentService for Api {
+    type ConnectStream = Replies<ConnectResponse>;
+
+    async fn connect(&self, request: Request<Streaming<ConnectRequest>>) -> Reply<Self::ConnectStream> {
+        let (caller, mut frames) = open(request)?;
+        let engine = self.engine.clone();
+        let first = tokio::time::timeout(engine.lease, frames.message()).await.unwrap_or(Ok(None))?;
+        let hello = first
+            .and_then(|frame| frame.hello)
+            .ok_or_else(|| Code::InvalidArgument.because("a worker's first frame must hold `hello`"))?;
+        let hello = convert::hello(hello, &caller, &engine.limits)?;
+
+        // A broken connection is the stream's end, and the worker may return. Only its own mistakes are errors.
+        let unreadable = too_large(&engine.limits);
+        let frames = frames.take_while(|frame| {
+            std::future::ready(!frame.as_ref().is_err_and(|status| status.code() != tonic::Code::OutOfRange))
+        });
+        let frames = frames.map(move |frame| convert::from_worker(frame.map_err(|_| unreadable.clone())?));
+        // The guard cuts off the reply, but that is not polled while a worker refuses to read.
+        let frames = frames.take_until(caller.ended());
+        let to_worker = ReceiverStream::new(engine.connect(hello, frames).await?);
+
+        let welcome = Welcome {
+            heartbeat: span(engine.heartbeat()),
+            lease: span(engine.lease),
+            max_payload_bytes: engine.limits.payload_bytes as i64,
+        };
+        let first = ConnectResponse { welcome: Some(welcome), ..Default::default() };
+        let rest = to_worker
+            .map_err(Status::from)
+            .map_ok(move |frame| stream::iter(responses(frame, &engine.identity.secret)).map(Ok))
+            .try_flatten();
+        Ok(Response::new(stream::iter([Ok(first)]).chain(rest).boxed()))
+    }
+
+    async fn list_agents(&self, request: Request<ListAgentsRequest>) -> Reply<ListAgentsResponse> {
+        let paging = Paging::new(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let later = self.engine.agents().await?.into_iter().filter(|(name, _)| name.as_str() > paging.after.as_str());
+        let (agents, next_page_token) = paging.cut(later.map(|(name, view)| (name.to_string(), agent(name, view))));
+        Ok(Response::new(ListAgentsResponse { agents, next_page_token }))
+    }
+}
+
+fn responses(frame: ToWorker, secret: &[u8]) -> Vec<ConnectResponse> {
+    let (mut responses, mut last, mut bytes, previews) =
+        (Vec::new(), ConnectResponse::default(), 0, Previews::default());
+    for assignment in frame.assignments {
+        let assignment =
+            Shown(&assignment.id.task, &previews).assignment(&assignment, AttemptKey::issue(&assignment, secret));
+        let size = prost::Message::encoded_len(&assignment);
+        if bytes > 0 && bytes + size > FRAME_BYTES {
+            responses.push(std::mem::take(&mut last));
+            bytes = 0;
+        }
+        bytes += size;
+        last.assignments.push(assignment);
+    }
+    last.cancellations = frame
+        .cancellations
+        .into_iter()
+        .map(|(id, reason)| Cancellation { attempt_id: id.to_string(), reason })
+        .collect();
+    last.acknowledgements = frame
+        .acknowledgements
+        .into_iter()
+        .map(|(id, stale)| Acknowledgement { attempt_id: id.to_string(), stale })
+        .collect();
+    responses.push(ConnectResponse { drained: frame.drained, ..last });
+    responses
+}
+
+fn agent(name: Name, view: AgentView) -> Agent {
+    let newest = view.workers.last().map(|(_, agent)| agent.clone()).unwrap_or_default();
+    let spec = AgentSpec {
+        name: name.into(),
+        description: newest.description,
+        version: newest.version.into(),
+        slots: view.workers.iter().fold(0, |sum, (_, agent)| agent.slots.saturating_add(sum)),
+        input_schema_json: newest.input_schema,
+        output_schema_json: newest.output_schema,
+        timeout: newest.timeout_ms.map(Duration::from_millis).and_then(span),
+        retries: newest.retries,
+    };
+    let workers = view.workers.into_iter().map(|(worker, agent)| Worker {
+        worker_id: worker.holder.worker.into(),
+        name: worker.name,
+        slots: agent.slots,
+        version: agent.version.into(),
+        connect_time: Some(worker.connected.into()),
+    });
+    Agent { spec: Some(spec), workers: workers.collect(), queued: view.queued as i64 }
+}

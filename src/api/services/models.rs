@@ -1,0 +1,92 @@
+use futures_util::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response};
+
+use super::{Replies, Reply, open};
+use crate::{
+    api::{Api, convert::model_call, models::model_request},
+    auth::Caller,
+    engine::aside,
+    gateway::{Answer, Completion, Dialect, ModelRequest, Output, Outputs},
+    proto::{self, model_service_server::ModelService, stream_chat_response::Part, *},
+    types::{Code, Fault, Json, Limits},
+};
+
+impl Api {
+    async fn converse(
+        &self,
+        caller: &Caller,
+        conversation: Option<Conversation>,
+        streams: bool,
+    ) -> Result<Outputs, Fault> {
+        let (conversation, engine) = (conversation.unwrap_or_default(), self.engine.clone());
+        let body = aside(conversation.messages_json.len() + conversation.options_json.len(), move || {
+            body(conversation, streams, &engine.limits)
+        })
+        .await?;
+        Ok(self.gateway.call(ModelRequest { translate: true, ..model_request(caller, Dialect::Chat, body) }))
+    }
+}
+
+fn body(conversation: Conversation, streams: bool, limits: &Limits) -> Result<Json, Fault> {
+    let Conversation { model, messages_json, max_tokens, temperature, options_json } = conversation;
+    let messages = limits.admit("messages_json", messages_json, Code::InvalidArgument)?;
+    let options = if options_json.is_empty() {
+        Json::map([])
+    } else {
+        limits.admit("options_json", options_json, Code::InvalidArgument)?
+    };
+    let (Some(_), Some(options)) = (messages.as_list(), options.as_map()) else {
+        return Err(Code::InvalidArgument.because("messages_json must be a list, and options_json an object"));
+    };
+    let mut fields = options.clone();
+    fields.shift_remove("stream");
+    let own = [
+        ("model", Some(Json::of(&model))),
+        ("messages", Some(messages)),
+        ("max_tokens", (max_tokens > 0).then(|| Json::of(&max_tokens))),
+        ("temperature", temperature.map(|temperature| Json::of(&temperature))),
+        ("stream", streams.then(|| Json::of(&true))),
+    ];
+    fields.extend(own.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    let body = Json::map(fields.iter().map(|(key, value)| (key.as_str(), value)));
+    body.hash();
+    limits.check_payload("the request", &body).map(|()| body)
+}
+
+fn reply(completion: &Completion) -> proto::Reply {
+    let Answer { text, finish_reason, tool_calls } = Answer::of(&completion.body);
+    proto::Reply {
+        text,
+        finish_reason,
+        tool_calls_json: tool_calls.map(|calls| calls.text().into()).unwrap_or_default(),
+        call: Some(model_call(&completion.call, Some(&completion.settlement))),
+        raw_json: completion.body.text().into(),
+    }
+}
+
+#[tonic::async_trait]
+impl ModelService for Api {
+    type StreamChatStream = Replies<StreamChatResponse>;
+
+    async fn chat(&self, request: Request<ChatRequest>) -> Reply<ChatResponse> {
+        let (caller, request) = open(request)?;
+        match self.converse(&caller, request.conversation, false).await?.recv().await.transpose()? {
+            Some(Output::Done(completion)) => Ok(Response::new(ChatResponse { reply: Some(reply(&completion)) })),
+            _ => Err(Code::Internal.because("the call ended without an answer").into()),
+        }
+    }
+
+    async fn stream_chat(&self, request: Request<StreamChatRequest>) -> Reply<Self::StreamChatStream> {
+        let (caller, request) = open(request)?;
+        let parts =
+            ReceiverStream::new(self.converse(&caller, request.conversation, true).await?).filter_map(async |output| {
+                match output {
+                    Ok(Output::Frame(frame)) => (!frame.text.is_empty()).then_some(Ok(Part::Delta(frame.text))),
+                    Ok(Output::Done(completion)) => Some(Ok(Part::Reply(reply(&completion)))),
+                    Err(error) => Some(Err(error.into())),
+                }
+            });
+        Ok(Response::new(parts.map(|part| part.map(|part| StreamChatResponse { part: Some(part) })).boxed()))
+    }
+}

@@ -1,0 +1,69 @@
+use tonic::{Request, Response};
+
+use super::{Reply, open};
+use crate::{
+    api::{Api, convert::Paging},
+    engine::aside,
+    plan,
+    proto::{plan_service_server::PlanService, *},
+    types::{Limits, check_name},
+};
+
+impl CheckPlanResponse {
+    /// `ripieno check` gives the same answer without a server.
+    pub fn of(text: &str, checked: &Result<plan::Plan, plan::Problems>, limits: &Limits) -> Self {
+        match checked {
+            Ok(plan) => {
+                let plan::WorstCase { attempts, spend, notes } = plan::worst_case(plan, limits);
+                Self {
+                    problems: Vec::new(),
+                    worst_case: Some(WorstCase { attempts, spend: Some(spend.into()), notes }),
+                }
+            }
+            Err(problems) => {
+                let show = |problem: &plan::Problem| {
+                    let (line, column) = problem.position(text);
+                    Problem {
+                        line: line as u32,
+                        column: column as u32,
+                        message: problem.message.clone(),
+                        suggestion: problem.suggestion.clone().unwrap_or_default(),
+                    }
+                };
+                Self { problems: problems.list.iter().map(show).collect(), worst_case: None }
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl PlanService for Api {
+    async fn put_plan(&self, request: Request<PutPlanRequest>) -> Reply<PutPlanResponse> {
+        let (caller, request) = open(request)?;
+        Ok(Response::new(PutPlanResponse { plan: Some(self.engine.put_plan(request.plan, caller.name).await?.into()) }))
+    }
+
+    async fn get_plan(&self, request: Request<GetPlanRequest>) -> Reply<GetPlanResponse> {
+        let GetPlanRequest { name, version } = request.into_inner();
+        let row = self
+            .engine
+            .stored_plan(&check_name("plan name", &name, &['-'])?, (version != 0).then_some(version))
+            .await?;
+        Ok(Response::new(GetPlanResponse { plan: Some(row.into()) }))
+    }
+
+    async fn list_plans(&self, request: Request<ListPlansRequest>) -> Reply<ListPlansResponse> {
+        let paging = Paging::new(request.get_ref().page_size, &request.get_ref().page_token)?;
+        let rows = self.engine.store.list_plans(&paging.after, paging.limit()).await?;
+        let (plans, next_page_token) = paging.cut(rows.into_iter().map(|row| (row.name.to_string(), row.into())));
+        Ok(Response::new(ListPlansResponse { plans, next_page_token }))
+    }
+
+    async fn check_plan(&self, request: Request<CheckPlanRequest>) -> Reply<CheckPlanResponse> {
+        let (text, limits) = (request.into_inner().plan, self.engine.limits.clone());
+        Ok(Response::new(
+            aside(usize::MAX, move || Ok(CheckPlanResponse::of(&text, &plan::compile(&text, &limits), &limits)))
+                .await?,
+        ))
+    }
+}

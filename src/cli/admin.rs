@@ -1,0 +1,167 @@
+//! The commands for operators: agents, plans, budgets, keys and the audit log.
+
+use std::io::{self, IsTerminal, Write};
+
+use super::{
+    args,
+    client::{Client, pages, rpc},
+    exit::Stop,
+    run::read_plan,
+    show::{self, Printer, plain, word},
+};
+use crate::proto::{
+    agent_service_client::AgentServiceClient, audit_service_client::AuditServiceClient,
+    budget_service_client::BudgetServiceClient, key_service_client::KeyServiceClient,
+    plan_service_client::PlanServiceClient, *,
+};
+
+pub async fn agents(client: &Client, out: Printer) -> Result<(), Stop> {
+    let agents = pages!(client, AgentServiceClient.list_agents(ListAgentsRequest::default()).agents, usize::MAX);
+    out.table(&agents, ["AGENT", "WORKERS", "SLOTS", "QUEUED", "VERSION", "DESCRIPTION"], |agent| {
+        let spec = agent.spec.clone().unwrap_or_default();
+        [
+            spec.name,
+            agent.workers.len().to_string(),
+            spec.slots.to_string(),
+            agent.queued.to_string(),
+            spec.version,
+            spec.description.lines().next().unwrap_or_default().into(),
+        ]
+    })
+}
+
+pub async fn plan(client: &Client, command: args::Plan, out: Printer) -> Result<(), Stop> {
+    match command {
+        args::Plan::Put { file } => {
+            let plan = rpc!(client, PlanServiceClient.put_plan(PutPlanRequest { plan: read_plan(&file)? }))
+                .await?
+                .plan
+                .unwrap_or_default();
+            out.either(&plan, || format!("{} version {}", plan.name, plan.version))
+        }
+        args::Plan::List => {
+            let plans = pages!(client, PlanServiceClient.list_plans(ListPlansRequest::default()).plans, usize::MAX);
+            out.table(&plans, ["PLAN", "VERSION", "STORED", "DESCRIPTION"], |plan| {
+                [
+                    plan.name.clone(),
+                    plan.version.to_string(),
+                    show::time(plan.create_time),
+                    plan.description.trim().into(),
+                ]
+            })
+        }
+        args::Plan::Show { name, version } => {
+            let plan =
+                rpc!(client, PlanServiceClient.get_plan(GetPlanRequest { name, version: version.unwrap_or(0).into() }))
+                    .await?
+                    .plan
+                    .unwrap_or_default();
+            out.either(&plan, || {
+                if io::stdout().is_terminal() {
+                    show::plain_lines(&plan.text)
+                } else {
+                    plan.text.strip_suffix('\n').unwrap_or(&plan.text).into()
+                }
+            })
+        }
+    }
+}
+
+pub async fn budget(client: &Client, command: args::Budget, out: Printer) -> Result<(), Stop> {
+    let budgets = match command {
+        args::Budget::List => {
+            pages!(client, BudgetServiceClient.list_budgets(ListBudgetsRequest::default()).budgets, usize::MAX)
+        }
+        args::Budget::Set { scope, tokens, usd, calls, per, reset } => {
+            let period = per
+                .and_then(|per| Period::from_str_name(&format!("PERIOD_{}", per.to_uppercase())))
+                .unwrap_or_default();
+            let request = SetBudgetRequest {
+                scope,
+                limit: (!reset).then_some(Limit { tokens, nano_usd: usd.map(|usd| usd.0), calls }),
+                period: period.into(),
+            };
+            rpc!(client, BudgetServiceClient.set_budget(request)).await?.budget.into_iter().collect()
+        }
+    };
+    out.table(&budgets, ["SCOPE", "LIMIT", "PER", "SPENT", "HELD", "LEFT"], |budget| {
+        let per =
+            if budget.period() == Period::Unspecified { "ever".into() } else { word(budget.period().as_str_name()) };
+        [
+            budget.scope.clone(),
+            show::limit(budget.limit),
+            per,
+            show::amount(budget.spent),
+            show::amount(budget.held),
+            show::limit(budget.left),
+        ]
+    })
+}
+
+pub async fn key(client: &Client, command: args::Key, out: Printer) -> Result<(), Stop> {
+    let keys = match command {
+        args::Key::Create { name, role, agents, expires_in } => {
+            let role = Role::from_str_name(&format!("ROLE_{}", role.to_uppercase())).unwrap_or_default();
+            let request = CreateKeyRequest {
+                name,
+                role: role.into(),
+                agents,
+                expires_in: expires_in.and_then(|lifetime| lifetime.try_into().ok()),
+            };
+            let created = rpc!(client, KeyServiceClient.create_key(request)).await?;
+            return out.either(&created, || created.secret.clone());
+        }
+        args::Key::List => pages!(client, KeyServiceClient.list_keys(ListKeysRequest::default()).keys, usize::MAX),
+        args::Key::Revoke { name } => {
+            rpc!(client, KeyServiceClient.revoke_key(RevokeKeyRequest { name })).await?.key.into_iter().collect()
+        }
+    };
+    out.table(&keys, ["KEY", "ROLE", "AGENTS", "CREATED", "EXPIRES", "REVOKED"], |key| {
+        [
+            key.name.clone(),
+            word(key.role().as_str_name()),
+            key.agents.join(","),
+            show::time(key.create_time),
+            show::time(key.expire_time),
+            show::time(key.revoke_time),
+        ]
+    })
+}
+
+pub async fn audit(client: &Client, command: args::Audit, out: Printer) -> Result<(), Stop> {
+    match command {
+        args::Audit::Export { task } => {
+            let mut pieces =
+                rpc!(client, AuditServiceClient.export_audit(ExportAuditRequest { task_id: task.unwrap_or_default() }))
+                    .await?;
+            while let Some(piece) = pieces.message().await? {
+                io::stdout().write_all(&piece.data)?;
+            }
+            Ok(())
+        }
+        args::Audit::Verify { task } => {
+            let found =
+                rpc!(client, AuditServiceClient.verify_audit(VerifyAuditRequest { task_id: task.unwrap_or_default() }))
+                    .await?;
+            let describe = |flaw: &Flaw| {
+                plain(&if flaw.task_id.is_empty() {
+                    flaw.message.clone()
+                } else {
+                    format!("task {}, event {}: {}", flaw.task_id, flaw.sequence, flaw.message)
+                })
+            };
+            if found.flaws.is_empty() {
+                return out.either(&found, || {
+                    format!(
+                        "verified {} events in {} chain{}",
+                        found.events,
+                        found.chains,
+                        if found.chains == 1 { "" } else { "s" }
+                    )
+                });
+            }
+            out.either(&found, || found.flaws.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+            Err(Stop::Failed("the log does not verify".into()))
+        }
+    }
+}

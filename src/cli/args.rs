@@ -1,0 +1,281 @@
+//! The command line's grammar. Its doc comments are the help.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::types::{NanoUsd, parse_duration};
+
+/// A control plane for teams of AI agents.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "RIPIENO_KEY is the key to present. Exit codes: 0 success, 1 the task or the verification failed, 2 bad usage, plan or input, 3 server unreachable or access denied."
+)]
+pub struct Cli {
+    /// host:port or a URL; several, separated by commas, to fail over [default: 127.0.0.1:7717]
+    #[arg(long, global = true, env = "RIPIENO_SERVER", hide_env_values = true)]
+    pub server: Option<String>,
+    /// Print the API's messages as JSON, one a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a server
+    Serve(Serve),
+    /// Run a plan and print its output
+    Run(Run),
+    /// Report every problem in a plan, or else its worst case
+    Check {
+        plan: PathBuf,
+        /// Take the limits from this config [default: ripieno.toml, if it exists]
+        #[arg(long)]
+        config: Option<PathBuf>,
+    },
+    /// Read, follow and cancel tasks
+    #[command(subcommand)]
+    Task(Task),
+    /// List, call and serve agents
+    #[command(subcommand)]
+    Agent(Agent),
+    /// Store and read plans
+    #[command(subcommand)]
+    Plan(Plan),
+    /// Read and set the budgets of agents and keys
+    #[command(subcommand)]
+    Budget(Budget),
+    /// Create and revoke keys
+    #[command(subcommand)]
+    Key(Key),
+    /// Export and verify the log
+    #[command(subcommand)]
+    Audit(Audit),
+    /// Back up a SQLite store, or move it to PostgreSQL
+    #[command(subcommand)]
+    Db(Db),
+}
+
+#[derive(Args)]
+pub struct StoreArgs {
+    /// [default: ripieno.toml, if it exists]
+    #[arg(long)]
+    pub config: Option<PathBuf>,
+    /// A SQLite file or a postgres:// URL [default: ripieno.db]
+    #[arg(long, env = "RIPIENO_DB", hide_env_values = true)]
+    pub db: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    #[command(flatten)]
+    pub store: StoreArgs,
+    /// [default: 127.0.0.1:7717]
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<String>,
+    /// Listen beyond loopback without keys, so that anyone who can connect is an admin
+    #[arg(long)]
+    pub insecure: bool,
+    #[arg(long, default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// A file, or the name of a stored plan
+    pub plan: String,
+    /// JSON, @FILE, or - for stdin [default: {}]
+    #[arg(long, allow_negative_numbers = true)]
+    pub input: Option<String>,
+    /// The task's id. The same id again joins the same task
+    #[arg(long, value_name = "TASK_ID")]
+    pub id: Option<String>,
+    /// Travels with every message of the task
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub metadata: Vec<(String, String)>,
+    /// Print the task's id and return
+    #[arg(long)]
+    pub detach: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Task {
+    /// List tasks, newest first
+    List {
+        #[arg(long, ignore_case = true, value_parser = ["running", "waiting", "succeeded", "failed", "cancelled"])]
+        status: Option<String>,
+        #[arg(long, value_name = "NAME")]
+        plan: Option<String>,
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Print a task and its steps
+    Show { task: String },
+    /// Follow a task to its end and print its output
+    Wait { task: String },
+    /// Print events as they happen
+    Watch(Watch),
+    /// End a task and stop its handlers
+    Cancel {
+        task: String,
+        #[arg(long)]
+        reason: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Watch {
+    /// Without it, all tasks from now on
+    pub task: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
+    /// A type such as step.failed, or a family such as step
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
+    pub types: Vec<String>,
+    /// Start after the event that had this cursor
+    #[arg(long)]
+    pub cursor: Option<String>,
+    /// Start from the first event in the log
+    #[arg(long)]
+    pub from_start: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Agent {
+    /// List the agents that are connected or waited for
+    List,
+    /// Run one agent as a task of one step
+    Call {
+        name: String,
+        /// JSON, @FILE, or - for stdin [default: {}]
+        #[arg(long, allow_negative_numbers = true)]
+        input: Option<String>,
+    },
+    /// Serve a program as an agent: its input on stdin, its output on stdout
+    Exec(Exec),
+}
+
+#[derive(Args)]
+pub struct Exec {
+    pub name: String,
+    /// Pass text, not JSON
+    #[arg(long)]
+    pub text: bool,
+    /// How many to run at once
+    #[arg(long, default_value_t = 1)]
+    pub slots: u32,
+    #[arg(long)]
+    pub description: Option<String>,
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Plan {
+    /// Store a plan under its name, as the next version
+    Put { file: PathBuf },
+    /// List the newest version of each plan
+    List,
+    /// Print a stored plan
+    Show {
+        name: String,
+        /// [default: the newest]
+        #[arg(long)]
+        version: Option<u32>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Budget {
+    /// Show what is spent, held and left
+    List,
+    /// Replace a budget. What was spent still counts
+    #[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["tokens", "usd", "calls", "reset"]))]
+    Set {
+        /// agent:NAME or key:NAME
+        scope: String,
+        #[arg(long)]
+        tokens: Option<i64>,
+        #[arg(long, value_parser = dollars)]
+        usd: Option<NanoUsd>,
+        #[arg(long)]
+        calls: Option<i64>,
+        /// In UTC [default: for ever]
+        #[arg(long, ignore_case = true, value_parser = ["hour", "day", "month"])]
+        per: Option<String>,
+        /// Go back to the config's budget
+        #[arg(long, conflicts_with_all = ["tokens", "usd", "calls", "per"])]
+        reset: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Key {
+    /// Create a key and print its secret, which is never shown again
+    Create {
+        name: String,
+        #[arg(long, ignore_case = true, value_parser = ["admin", "client", "worker", "approver", "viewer"])]
+        role: String,
+        /// The agents that a worker's key may serve
+        #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+        agents: Vec<String>,
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        expires_in: Option<Duration>,
+    },
+    /// List keys, without their secrets
+    List,
+    /// Refuse a key from now on, and end its streams
+    Revoke { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum Audit {
+    /// Print the log as JSON Lines
+    Export {
+        #[arg(long, value_name = "ID")]
+        task: Option<String>,
+    },
+    /// Recompute every hash in the log
+    Verify {
+        #[arg(long, value_name = "ID")]
+        task: Option<String>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Db {
+    /// Write a consistent copy of a SQLite store, which may be in use
+    Backup {
+        file: PathBuf,
+        #[command(flatten)]
+        store: StoreArgs,
+    },
+    /// Copy a SQLite store, whose server is stopped, into an empty PostgreSQL database
+    Copy {
+        #[arg(value_name = "postgres://…")]
+        target: String,
+        #[command(flatten)]
+        store: StoreArgs,
+    },
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=VALUE")
+}
+
+fn dollars(text: &str) -> Result<NanoUsd, &'static str> {
+    text.trim_start_matches('$')
+        .parse()
+        .ok()
+        .and_then(NanoUsd::from_usd)
+        .ok_or("write a number of dollars, such as 0.50")
+}

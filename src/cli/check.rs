@@ -1,0 +1,83 @@
+//! `ripieno check`, and the reading of files that users write.
+
+use std::{fs, io, path::Path};
+
+use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Report};
+
+use super::{
+    exit::Stop,
+    show::{Printer, plain},
+};
+use crate::{
+    plan::{self, Problems},
+    proto::CheckPlanResponse,
+    server,
+    types::Unit,
+};
+
+/// UTF-8, or UTF-16 with its byte order mark. `-` is stdin.
+pub fn read_text(path: &Path) -> Result<String, Stop> {
+    let bytes = if path == Path::new("-") { io::Read::bytes(io::stdin().lock()).collect() } else { fs::read(path) };
+    let bytes = bytes.map_err(|error| Stop::Usage(format!("cannot read {}: {error}", path.display())))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(Stop::Usage(format!("{} is not UTF-8; save it in that encoding", path.display()))),
+    }
+}
+
+pub fn check(path: &Path, config: Option<&Path>, out: Printer) -> Result<(), Stop> {
+    let (text, limits) = (read_text(path)?, server::limits(config)?);
+    let checked = plan::compile(&text, &limits);
+    let response = CheckPlanResponse::of(&text, &checked, &limits);
+    if out.json || checked.is_ok() {
+        out.either(&response, || {
+            let worst = response.worst_case.clone().unwrap_or_default();
+            let spend = worst.spend.unwrap_or_default();
+            let bounds = [
+                (Unit::Calls, spend.calls, "calls"),
+                (Unit::Tokens, spend.tokens, "tokens"),
+                (Unit::Usd, spend.nano_usd, "dollars"),
+            ];
+            let bounds = bounds
+                .map(|(unit, most, noun)| most.map_or_else(|| format!("unbounded {noun}"), |most| unit.show(most)));
+            let notes: String = worst.notes.iter().map(|note| format!("\n  {}", plain(note))).collect();
+            format!(
+                "{} can run. At worst: {} attempts, {}{notes}",
+                plain(&path.to_string_lossy()),
+                worst.attempts,
+                bounds.join(", ")
+            )
+        })?;
+    }
+    checked.map(drop).map_err(|problems| explain(path, &text, &problems))
+}
+
+/// Prints each problem with its excerpt.
+pub fn explain(path: &Path, text: &str, problems: &Problems) -> Stop {
+    // Byte for byte, so that the spans still fit.
+    let harmless =
+        |c: char| if c.is_control() && !matches!(c, '\n' | '\r' | '\t') { "?".repeat(c.len_utf8()) } else { c.into() };
+    let source = std::sync::Arc::new(NamedSource::new(
+        plain(&path.to_string_lossy()),
+        text.chars().map(harmless).collect::<String>(),
+    ));
+    let longest_line = text.lines().map(str::len).max().unwrap_or(0);
+    for problem in &problems.list {
+        let (line, _) = problem.position(text);
+        let mut diagnostic = MietteDiagnostic::new(format!("line {line}: {}", plain(&problem.message)));
+        diagnostic.help = problem.suggestion.as_deref().map(plain);
+        if longest_line < 2000 && problem.span.end > 0 {
+            diagnostic = diagnostic.with_label(LabeledSpan::underline(
+                problem.span.start..problem.span.end.min(problem.span.start + 2000),
+            ));
+        }
+        let mut shown = String::new();
+        _ = GraphicalReportHandler::new()
+            .with_wrap_lines(false)
+            .with_context_lines(0)
+            .render_report(&mut shown, Report::new(diagnostic).with_source_code(source.clone()).as_ref());
+        eprintln!("{shown}");
+    }
+    let count = problems.list.len();
+    Stop::Usage(format!("{} has {count} problem{}", path.display(), if count == 1 { "" } else { "s" }))
+}

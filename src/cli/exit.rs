@@ -1,0 +1,56 @@
+//! How a command ends when it does not succeed.
+
+use std::{io, process::ExitCode};
+
+use tonic::Status;
+
+use super::show::plain_lines;
+use crate::types::{Code, Fault};
+
+pub enum Stop {
+    /// The task or the verification failed.
+    Failed(String),
+    Usage(String),
+    Unreachable(String),
+    Interrupted(String),
+    /// Whoever reads the output has seen enough.
+    PipeClosed,
+}
+
+impl Stop {
+    pub fn report(self) -> ExitCode {
+        let (code, message) = match self {
+            Stop::PipeClosed => return ExitCode::SUCCESS,
+            Stop::Failed(message) => (1, message),
+            Stop::Usage(message) => (2, message),
+            Stop::Unreachable(message) => (3, message),
+            Stop::Interrupted(message) => (130, message),
+        };
+        eprintln!("ripieno: {}", plain_lines(&message));
+        ExitCode::from(code)
+    }
+}
+
+impl From<Status> for Stop {
+    fn from(status: Status) -> Self {
+        use tonic::Code::{AlreadyExists, FailedPrecondition, InvalidArgument, NotFound};
+        let stop = if matches!(status.code(), InvalidArgument | NotFound | AlreadyExists | FailedPrecondition) {
+            Stop::Usage
+        } else {
+            Stop::Unreachable
+        };
+        stop(status.message().into())
+    }
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        if fault.code == Code::Unavailable { Stop::Unreachable(fault.message) } else { Stop::Usage(fault.message) }
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe { Stop::PipeClosed } else { Stop::Usage(error.to_string()) }
+    }
+}

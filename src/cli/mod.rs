@@ -1,0 +1,59 @@
+//! The commands. Apart from `serve`, `check` and `db`, they use only the public gRPC API.
+
+mod admin;
+mod args;
+mod check;
+mod client;
+mod exec;
+mod exit;
+mod progress;
+mod run;
+mod serve;
+mod show;
+mod tasks;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::{
+    args::{Agent, Cli, Command, Task},
+    client::Client,
+    exit::Stop,
+    show::Printer,
+};
+use crate::server::STACK_BYTES;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
+    let result = runtime.map_err(Stop::from).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(cli));
+        runtime.shutdown_background();
+        result
+    });
+    result.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
+}
+
+async fn dispatch(cli: Cli) -> Result<(), Stop> {
+    let (out, named) = (Printer { json: cli.json }, cli.server.as_deref().filter(|server| !server.trim().is_empty()));
+    let client = || Client::new(named);
+    match cli.command {
+        Command::Serve(args) => serve::serve(args).await,
+        Command::Db(command) => serve::db(command).await,
+        Command::Check { plan, config } => check::check(&plan, config.as_deref(), out),
+        Command::Run(args) => run::run(args, named, out).await,
+        Command::Task(Task::Wait { task }) => run::follow(&client()?, &task, out).await,
+        Command::Task(Task::List { status, plan, limit }) => tasks::list(&client()?, status, plan, limit, out).await,
+        Command::Task(Task::Show { task }) => tasks::show(&client()?, task, out).await,
+        Command::Task(Task::Cancel { task, reason }) => tasks::cancel(&client()?, task, reason, out).await,
+        Command::Task(Task::Watch(args)) => tasks::watch(&client()?, args, out).await,
+        Command::Agent(Agent::List) => admin::agents(&client()?, out).await,
+        Command::Agent(Agent::Call { name, input }) => run::call(&client()?, &name, input.as_deref(), out).await,
+        Command::Agent(Agent::Exec(args)) => exec::exec(client()?, args).await,
+        Command::Plan(command) => admin::plan(&client()?, command, out).await,
+        Command::Budget(command) => admin::budget(&client()?, command, out).await,
+        Command::Key(command) => admin::key(&client()?, command, out).await,
+        Command::Audit(command) => admin::audit(&client()?, command, out).await,
+    }
+}

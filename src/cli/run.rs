@@ -1,0 +1,136 @@
+//! Starting a task and following it to its end.
+
+use std::{path::Path, time::Duration};
+
+use super::{
+    args::Run,
+    check::{explain, read_text},
+    client::{Client, rpc},
+    exit::Stop,
+    progress::Progress,
+    serve::stop_signal,
+    show::{self, Printer},
+};
+use crate::{
+    plan,
+    proto::{
+        submit_task_request::{Argument, Source},
+        task_service_client::TaskServiceClient,
+        *,
+    },
+    server::{DEFAULT_ADDRESS, Options, Server},
+    types::{Json, Limits, check_name},
+};
+
+fn request(source: Source, input: Option<&str>, id: Option<String>) -> Result<SubmitTaskRequest, Stop> {
+    let text = match input.unwrap_or("{}") {
+        "-" => read_text(Path::new("-"))?,
+        text => text.strip_prefix('@').map_or_else(|| Ok(text.into()), |path| read_text(Path::new(path)))?,
+    };
+    let input = Json::parse(text).map_err(|error| {
+        Stop::Usage(format!(
+            "the input is not JSON: {error}; text needs its double quotes, and a file an @ before its name"
+        ))
+    })?;
+    // The id is chosen here, so that sending the request again cannot start a second task.
+    let task_id = id.unwrap_or_else(|| uuid::Uuid::now_v7().simple().to_string());
+    Ok(SubmitTaskRequest {
+        task_id,
+        source: Some(source),
+        argument: Some(Argument::InputJson(input.text().into())),
+        ..Default::default()
+    })
+}
+
+/// Checked here too, as the server's refusal has no room for excerpts. Limits are the server's to apply.
+pub fn read_plan(path: &Path) -> Result<String, Stop> {
+    let text = read_text(path)?;
+    match plan::compile(&text, &Limits::default()) {
+        Err(problems) if !problems.over_limit => Err(explain(path, &text, &problems)),
+        _ => Ok(text),
+    }
+}
+
+pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), Stop> {
+    let is_name = !Path::new(&args.plan).is_file() && check_name("plan name", &args.plan, &['-']).is_ok();
+    let source = if is_name { Source::PlanName(args.plan) } else { Source::Plan(read_plan(Path::new(&args.plan))?) };
+    let request = SubmitTaskRequest {
+        metadata: args.metadata.into_iter().collect(),
+        ..request(source, args.input.as_deref(), args.id)?
+    };
+
+    let hosts = server.is_none() && tokio::net::TcpStream::connect(DEFAULT_ADDRESS).await.is_err();
+    if hosts && args.detach {
+        return Err(Stop::Unreachable(format!(
+            "no server answers at {DEFAULT_ADDRESS}, and a detached task needs one; start it with `ripieno serve`"
+        )));
+    }
+    let mut hosted = None;
+    if hosts {
+        eprintln!("no server answers at {DEFAULT_ADDRESS}, so this command hosts one there until the task ends");
+        hosted = Some(
+            Server::start(Options {
+                listen: Some(DEFAULT_ADDRESS.into()),
+                db: std::env::var("RIPIENO_DB").ok(),
+                ..Options::default()
+            })
+            .await?,
+        );
+    }
+    let result = async {
+        let client = Client::new(hosted.as_ref().map(|server| server.url.as_str()).or(server))?;
+        let task = rpc!(client, TaskServiceClient.submit_task(request)).await?.task.unwrap_or_default();
+        if args.detach { out.either(&task, || task.task_id.clone()) } else { follow(&client, &task.task_id, out).await }
+    }
+    .await;
+    if let Some(server) = hosted {
+        server.stop().await;
+    }
+    result
+}
+
+pub async fn call(client: &Client, agent: &str, input: Option<&str>, out: Printer) -> Result<(), Stop> {
+    let agent = check_name("agent name", agent, &['-'])?;
+    let plan = serde_json::json!({"name": agent, "steps": {"call": {"agent": agent, "input": "${{ input }}"}}, "output": "${{ steps.call.output }}"});
+    let task = rpc!(client, TaskServiceClient.submit_task(request(Source::Plan(plan.to_string()), input, None)?))
+        .await?
+        .task
+        .unwrap_or_default();
+    follow(client, &task.task_id, out).await
+}
+
+pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop> {
+    const ASK_EVERY: Duration = Duration::from_secs(1);
+    let get = async || {
+        Ok::<_, Stop>(
+            rpc!(client, TaskServiceClient.get_task(GetTaskRequest { task_id: id.into(), wait: None }))
+                .await?
+                .task
+                .unwrap_or_default(),
+        )
+    };
+    let interrupted = stop_signal()?;
+    let mut progress = Progress::new(id);
+    let mut asked = tokio::time::Instant::now();
+    let watching = client.watch(WatchEventsRequest { task_id: id.into(), ..Default::default() }, async |events| {
+        progress.show(&events);
+        // Who is connected is no event of the task's.
+        if progress.has_queued_steps() && asked.elapsed() >= ASK_EVERY {
+            asked = tokio::time::Instant::now();
+            progress.waiting(get().await?.waiting_for);
+        }
+        Ok(())
+    });
+    tokio::select! {
+        result = watching => result?,
+        () = interrupted => return Err(Stop::Interrupted(format!("the task goes on; `ripieno task wait {id}` follows it, and `ripieno task cancel {id}` ends it"))),
+    }
+    let task = get().await?;
+    progress.finish(&task);
+    if out.json || task.status() == TaskStatus::Succeeded {
+        out.either(&task, || task.output_json.clone())?;
+    }
+    task.error.as_ref().map_or(Ok(()), |error| {
+        Err(Stop::Failed(format!("task {id} {}: {}", show::word(task.status().as_str_name()), show::error(error))))
+    })
+}

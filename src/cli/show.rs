@@ -1,0 +1,140 @@
+//! Writing for people and for programs. Whatever came from a user or an agent is made harmless for a terminal here.
+
+use std::{
+    io::{self, Write},
+    sync::LazyLock,
+};
+
+use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_types::Timestamp;
+
+use super::exit::Stop;
+use crate::{
+    proto::{self, Amount, Event, Limit},
+    types::{NanoUsd, Unit, shorten},
+};
+
+#[derive(Clone, Copy)]
+pub struct Printer {
+    pub json: bool,
+}
+
+impl Printer {
+    pub fn line(self, text: &str) -> Result<(), Stop> {
+        Ok(writeln!(io::stdout().lock(), "{text}")?)
+    }
+
+    /// The message with `--json`, and otherwise the text.
+    pub fn either<M: prost::Name>(self, message: &M, text: impl FnOnce() -> String) -> Result<(), Stop> {
+        static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+            DescriptorPool::decode(proto::DESCRIPTOR).expect("the descriptor is built with the binary")
+        });
+        if !self.json {
+            return self.line(&text());
+        }
+        let descriptor = POOL.get_message_by_name(&M::full_name()).expect("every message is in the descriptor");
+        let dynamic = DynamicMessage::decode(descriptor, &*message.encode_to_vec()).map_err(io::Error::other)?;
+        self.line(&serde_json::to_string(&dynamic).map_err(io::Error::other)?)
+    }
+
+    pub fn table<M: prost::Name, const N: usize>(
+        self,
+        items: &[M],
+        heading: [&str; N],
+        row: impl Fn(&M) -> [String; N],
+    ) -> Result<(), Stop> {
+        if self.json {
+            return items.iter().try_for_each(|item| self.either(item, String::new));
+        }
+        let rows: Vec<[String; N]> = [heading.map(String::from)]
+            .into_iter()
+            .chain(items.iter().map(|item| row(item).map(|cell| plain(&cell))))
+            .collect();
+        let widths: [usize; N] = std::array::from_fn(|column| {
+            rows.iter().map(|row| console::measure_text_width(&row[column])).max().unwrap_or(0)
+        });
+        rows.iter().try_for_each(|row| {
+            let cells: Vec<_> = row
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| console::pad_str(cell, width, console::Alignment::Left, None))
+                .collect();
+            self.line(cells.join("  ").trim_end())
+        })
+    }
+}
+
+/// On one line, with no control character and nothing that reorders the text round it.
+pub fn plain(text: &str) -> String {
+    let is_risky = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().fold(String::new(), |mut shown, c| {
+        if is_risky(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
+}
+
+pub fn plain_lines(text: &str) -> String {
+    text.lines().map(|line| plain(&line.replace('\t', " "))).collect::<Vec<_>>().join("\n")
+}
+
+/// `TASK_STATUS_RUNNING` as "running".
+pub fn word(name: &str) -> String {
+    name.rsplit('_').next().unwrap_or(name).to_lowercase()
+}
+
+pub fn time(time: Option<Timestamp>) -> String {
+    time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok())
+        .map(|time| time.to_string())
+        .unwrap_or_default()
+}
+
+pub fn amount(amount: Option<Amount>) -> String {
+    let Amount { tokens, nano_usd, calls } = amount.unwrap_or_default();
+    if calls == 0 && tokens == 0 {
+        "-".into()
+    } else {
+        format!("{}, {}, {}", Unit::Tokens.show(tokens), NanoUsd(nano_usd), Unit::Calls.show(calls))
+    }
+}
+
+pub fn limit(limit: Option<Limit>) -> String {
+    let Limit { tokens, nano_usd, calls } = limit.unwrap_or_default();
+    let parts: Vec<String> =
+        Unit::ALL.iter().zip([tokens, nano_usd, calls]).filter_map(|(unit, most)| Some(unit.show(most?))).collect();
+    if parts.is_empty() { "no limit".into() } else { parts.join(", ") }
+}
+
+pub fn error(error: &proto::Error) -> String {
+    format!("{}: {}", error.code, error.message)
+}
+
+/// An event's type and what matters most in it.
+pub fn event(event: &Event) -> String {
+    let call = event.call.as_ref().map(|call| match call.charge {
+        None => format!("{}, holding {}", call.model, amount(call.hold)),
+        charge => {
+            let notes = [
+                call.estimated.then(|| " (an estimate)".into()),
+                call.overrun.map(|overrun| format!(" (over its hold by {})", amount(Some(overrun)))),
+            ];
+            format!("{}, {}{}", call.model, amount(charge), notes.into_iter().flatten().collect::<String>())
+        }
+    });
+    let parts = [
+        Some(event.r#type.clone()),
+        Some(event.step.clone()),
+        (!event.part.is_empty()).then(|| format!("({})", event.part)),
+        (!event.agent.is_empty()).then(|| format!("[{}]", event.agent)),
+        (event.attempt > 1).then(|| format!("attempt {}", event.attempt)),
+        call,
+        event.error.as_ref().map(error),
+        event.fraction.map(|fraction| format!("{:.0}%", fraction * 100.0)),
+        Some(event.text.clone()),
+        Some(event.detail_json.clone()),
+    ];
+    plain(&shorten(&parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "), 600))
+}

@@ -1,0 +1,112 @@
+//! `ripieno task`.
+
+use super::{
+    args::Watch,
+    client::{Client, pages, rpc},
+    exit::Stop,
+    show::{self, Printer, plain, word},
+};
+use crate::{
+    proto::{task_service_client::TaskServiceClient, *},
+    types::shorten,
+};
+
+pub async fn list(
+    client: &Client,
+    status: Option<String>,
+    plan: Option<String>,
+    limit: usize,
+    out: Printer,
+) -> Result<(), Stop> {
+    let status = status
+        .and_then(|status| TaskStatus::from_str_name(&format!("TASK_STATUS_{}", status.to_uppercase())))
+        .unwrap_or_default();
+    let request = ListTasksRequest { status: status.into(), plan_name: plan.unwrap_or_default(), ..Default::default() };
+    let tasks = pages!(client, TaskServiceClient.list_tasks(request).tasks, limit);
+    out.table(&tasks, ["TASK", "STATUS", "PLAN", "CREATED", "SPENT", "NOTE"], |task| {
+        let note = task.error.as_ref().map(show::error).unwrap_or_else(|| task.waiting_for.join("; "));
+        [
+            task.task_id.clone(),
+            word(task.status().as_str_name()),
+            task.plan_name.clone(),
+            show::time(task.create_time),
+            show::amount(task.spent),
+            shorten(&note, 120).into(),
+        ]
+    })
+}
+
+pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), Stop> {
+    let task = rpc!(client, TaskServiceClient.get_task(GetTaskRequest { task_id: task_id.clone(), wait: None }))
+        .await?
+        .task
+        .unwrap_or_default();
+    let steps = pages!(
+        client,
+        TaskServiceClient.list_steps(ListStepsRequest { task_id, ..Default::default() }).steps,
+        usize::MAX
+    );
+    out.either(&task, || {
+        let version = if task.plan_version > 0 { format!(" version {}", task.plan_version) } else { String::new() };
+        let facts = [
+            ("task", task.task_id.clone()),
+            ("status", word(task.status().as_str_name())),
+            ("plan", format!("{}{version}", task.plan_name)),
+            ("owner", task.owner.clone()),
+            ("created", show::time(task.create_time)),
+            ("ended", show::time(task.end_time)),
+            ("spent", show::amount(task.spent)),
+            ("waiting", task.waiting_for.join("; ")),
+            ("error", task.error.as_ref().map(show::error).unwrap_or_default()),
+            ("output", shorten(&task.output_json, 2000).into()),
+        ];
+        facts
+            .iter()
+            .filter(|(_, fact)| !fact.is_empty())
+            .map(|(label, fact)| format!("{label:8} {}\n", plain(fact)))
+            .collect()
+    })?;
+    out.table(&steps, ["STEP", "STATUS", "AGENT", "ATTEMPTS", "SPENT", "RESULT"], |step| {
+        let output = step.output.as_ref().map(|output| format!("{}{}", output.json, output.preview));
+        let result = step.error.as_ref().map(show::error).or(output).unwrap_or_default();
+        [
+            step.step.clone(),
+            word(step.status().as_str_name()),
+            step.agent.clone(),
+            step.attempts.to_string(),
+            show::amount(step.spent),
+            shorten(&result, 100).into(),
+        ]
+    })
+}
+
+pub async fn cancel(client: &Client, task_id: String, reason: Option<String>, out: Printer) -> Result<(), Stop> {
+    let task =
+        rpc!(client, TaskServiceClient.cancel_task(CancelTaskRequest { task_id, reason: reason.unwrap_or_default() }))
+            .await?
+            .task
+            .unwrap_or_default();
+    out.either(&task, || format!("task {} {}", task.task_id, word(task.status().as_str_name())))
+}
+
+pub async fn watch(client: &Client, args: Watch, out: Printer) -> Result<(), Stop> {
+    let Watch { task, agent, types, cursor, from_start } = args;
+    let names_task = task.is_none();
+    let request = WatchEventsRequest {
+        task_id: task.unwrap_or_default(),
+        agent: agent.unwrap_or_default(),
+        types,
+        cursor: cursor.unwrap_or_default(),
+        from_start,
+        heartbeats: true,
+    };
+    let line = |event: &Event| {
+        format!(
+            "{} {}{}",
+            show::time(event.time),
+            if names_task { format!("{} ", event.task_id) } else { String::new() },
+            show::event(event)
+        )
+    };
+    client.watch(request, async |events| events.iter().try_for_each(|event| out.either(event, || line(event)))).await
+}

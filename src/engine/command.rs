@@ -1,0 +1,124 @@
+//! What can be asked of the commit loop. Any command may be sent again if its commit was in doubt.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::link::Delivery;
+use crate::{
+    ledger::{Budget, Hold, Policy, Scope},
+    plan::Plan,
+    store::{AgentRow, KeyRow, PlanRow, TaskRow},
+    task::{CallEnd, Report},
+    types::{AttemptId, CallId, Fault, Holder, Json, Name, Payload, TaskId},
+};
+
+/// Dropping it tells the caller that the node is unavailable.
+pub type Reply<T> = oneshot::Sender<Result<T, Fault>>;
+
+pub enum Command {
+    Submit(Box<Submit>, Reply<(TaskRow, bool)>),
+    Cancel {
+        id: TaskId,
+        reason: String,
+        actor: Name,
+        reply: Reply<TaskRow>,
+    },
+    Tick(TaskId),
+    Connect(Box<Connect>, Reply<Holder>),
+    Results(Session, Vec<(AttemptId, Report)>),
+    Drain(Session),
+    /// The worker has this long to come back.
+    Disconnect(Session, Duration),
+    /// Takes a task's attempts away from a worker that is gone.
+    Lose(TaskId, Holder),
+    Check(AttemptId, Reply<()>),
+    Reserve(Box<Reservation>, Reply<Admitted>),
+    Settle(CallId, Box<CallEnd>, Option<Reply<()>>),
+    /// With its actor.
+    Admin(Name, Admin),
+    Stop,
+}
+
+pub enum Admin {
+    PutPlan(Arc<Plan>, Reply<PlanRow>),
+    SetBudget(Scope, Option<Budget>, Reply<()>),
+    CreateKey { key: KeyRow, replace: bool, reply: Reply<KeyRow> },
+    RevokeKey(Name, Reply<KeyRow>),
+}
+
+pub enum PlanSource {
+    Text(String),
+    Stored(Name),
+}
+
+pub struct NewTask {
+    pub id: TaskId,
+    pub plan: PlanSource,
+    /// Not yet known to be JSON.
+    pub input: String,
+    pub metadata: Option<Json>,
+    pub actor: Name,
+}
+
+pub struct Submit {
+    pub id: TaskId,
+    pub plan: Arc<Plan>,
+    pub version: i64,
+    pub input: Json,
+    pub metadata: Option<Json>,
+    pub actor: Name,
+}
+
+/// One stream of a worker. The serial number tells it from that worker's earlier and later ones.
+#[derive(Clone)]
+pub struct Session {
+    pub holder: Holder,
+    pub serial: u64,
+}
+
+pub struct Connect {
+    pub key: Name,
+    pub worker: Name,
+    pub serial: u64,
+    pub name: String,
+    pub agents: Vec<AgentRow>,
+    pub attempts: Vec<AttemptId>,
+    pub drain: bool,
+    pub outbox: mpsc::UnboundedSender<Delivery>,
+}
+
+/// Who makes a model call.
+#[derive(Clone, Debug)]
+pub struct Payer {
+    /// With its agent. `None` outside any task.
+    pub attempt: Option<(AttemptId, Name)>,
+    /// The key that makes the call, or that submitted its task.
+    pub owner: Name,
+}
+
+#[derive(Clone)]
+pub struct Reservation {
+    pub id: CallId,
+    pub payer: Payer,
+    pub model: Name,
+    pub provider: Name,
+    pub hold: Hold,
+    pub scopes: Vec<(Scope, Policy)>,
+    pub request: Json,
+    /// Whether the request may be stored.
+    pub record: bool,
+    /// Other calls wait in this line, so this one is to be refused or sent there, but not admitted.
+    pub behind: Option<String>,
+}
+
+pub enum Admitted {
+    /// With the position of its `call.started`, and its step.
+    Held(i64, Name),
+    Recorded(Payload),
+    /// Ask again when a call has settled, or after the delay.
+    Wait {
+        line: String,
+        delay: Option<Duration>,
+    },
+}

@@ -1,0 +1,249 @@
+//! The workers whose streams are on this node: their slots, their attempts, and what each is to be told.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    mem,
+    time::Duration,
+};
+
+use tokio::sync::mpsc;
+
+use crate::{
+    engine::{
+        command::Session,
+        link::{Delivery, Grant},
+    },
+    store::AgentRow,
+    task::{Assignment, Task, Terms, Try},
+    types::{AttemptId, FrameId, Holder, Name, TaskId, Time},
+};
+
+#[derive(Default)]
+pub struct Workers {
+    workers: HashMap<Holder, Worker>,
+    /// For each agent, the workers that have a free slot, in the order of their turns.
+    free: HashMap<Name, VecDeque<Holder>>,
+    running: HashMap<TaskId, HashMap<FrameId, Running>>,
+    /// Workers without a stream, by when they lose their attempts.
+    away: BTreeSet<(Time, Holder)>,
+    /// Those that have something to be told.
+    addressed: HashSet<Holder>,
+}
+
+struct Worker {
+    serial: u64,
+    outbox: mpsc::UnboundedSender<Delivery>,
+    agents: HashMap<Name, Slots>,
+    /// False once it drains or goes away.
+    takes_work: bool,
+    next: Delivery,
+}
+
+struct Slots {
+    terms: Terms,
+    /// Below zero if it came back with more attempts than slots.
+    free: i64,
+}
+
+struct Running {
+    number: u32,
+    holder: Holder,
+    agent: Name,
+}
+
+impl Workers {
+    /// Replaces any earlier stream of the worker, and forgets its attempts, which the caller grants again.
+    pub fn join(&mut self, session: &Session, agents: &[AgentRow], outbox: mpsc::UnboundedSender<Delivery>) {
+        self.remove(&session.holder);
+        let slots = |agent: &AgentRow| {
+            let terms = Terms {
+                version: agent.version.clone(),
+                timeout: agent.timeout_ms.map(Duration::from_millis),
+                retries: agent.retries,
+            };
+            self.free.entry(agent.name.clone()).or_default().push_back(session.holder.clone());
+            (agent.name.clone(), Slots { terms, free: agent.slots.into() })
+        };
+        let worker = Worker {
+            serial: session.serial,
+            outbox,
+            agents: agents.iter().map(slots).collect(),
+            takes_work: true,
+            next: Delivery::default(),
+        };
+        self.workers.insert(session.holder.clone(), worker);
+        self.addressed.insert(session.holder.clone());
+    }
+
+    fn remove(&mut self, holder: &Holder) {
+        self.withdraw(holder);
+        if self.workers.remove(holder).is_some() {
+            self.away.retain(|(_, away)| away != holder);
+            self.running.retain(|_, attempts| {
+                attempts.retain(|_, running| running.holder != *holder);
+                !attempts.is_empty()
+            });
+        }
+    }
+
+    fn withdraw(&mut self, holder: &Holder) {
+        let Some(worker) = self.workers.get_mut(holder) else { return };
+        worker.takes_work = false;
+        worker.agents.keys().for_each(|agent| unlist(&mut self.free, agent, holder));
+    }
+
+    fn is_current(&self, session: &Session) -> bool {
+        self.workers.get(&session.holder).is_some_and(|worker| worker.serial == session.serial)
+    }
+
+    pub fn drain(&mut self, session: &Session) {
+        if self.is_current(session) {
+            self.withdraw(&session.holder);
+            self.tell(&session.holder, |next| next.frame.drained = true);
+        }
+    }
+
+    /// False if the worker is already back on a newer stream.
+    pub fn leave(&mut self, session: &Session, until: Time) -> bool {
+        let is_current = self.is_current(session);
+        if is_current {
+            self.withdraw(&session.holder);
+            self.away.insert((until, session.holder.clone()));
+        }
+        is_current
+    }
+
+    pub fn next_expiry(&self) -> Option<Time> {
+        self.away.first().map(|(time, _)| *time)
+    }
+
+    pub fn take_expired(&mut self, now: Time) -> HashSet<Holder> {
+        let expired: HashSet<Holder> =
+            self.away.iter().take_while(|(time, _)| *time <= now).map(|(_, holder)| holder.clone()).collect();
+        expired.iter().for_each(|holder| self.remove(holder));
+        expired
+    }
+
+    pub fn knows(&self, holder: &Holder) -> bool {
+        self.workers.contains_key(holder)
+    }
+
+    pub fn serves(&self, holder: &Holder, agent: &Name) -> bool {
+        self.workers.get(holder).is_some_and(|worker| worker.agents.contains_key(agent))
+    }
+
+    pub fn runs(&self, task: &TaskId) -> bool {
+        self.running.contains_key(task)
+    }
+
+    pub fn available(&self) -> impl Iterator<Item = &Name> {
+        self.free.keys()
+    }
+
+    pub fn free_slots(&self, agent: &Name, most: usize) -> usize {
+        let workers = self.free.get(agent).into_iter().flatten().take(most);
+        workers
+            .filter_map(|holder| self.workers.get(holder)?.agents.get(agent))
+            .map(|slots| slots.free as usize)
+            .sum::<usize>()
+            .min(most)
+    }
+
+    pub fn next_free(&self, agent: &Name) -> Option<(Holder, Terms)> {
+        let holder = self.free.get(agent)?.front()?;
+        Some((holder.clone(), self.workers.get(holder)?.agents.get(agent)?.terms.clone()))
+    }
+
+    /// Takes a slot for an attempt, and sends the worker to the back of the agent's turns.
+    pub fn grant(&mut self, holder: &Holder, task: &Task, attempt: Try, position: i64) {
+        let frame = &task[attempt.frame];
+        let Some(agent) = frame.job.as_ref().map(|job| &job.agent) else { return };
+        unlist(&mut self.free, agent, holder);
+        self.change_slots(holder, agent, -1, |free| free > 0);
+        let running = Running { number: attempt.number, holder: holder.clone(), agent: agent.clone() };
+        self.running.entry(task.id.clone()).or_default().insert(attempt.frame, running);
+        let id = AttemptId { task: task.id.clone(), frame: attempt.frame, number: attempt.number };
+        let grant = Grant {
+            agent: agent.clone(),
+            step: frame.step.clone(),
+            owner: task.submission.owner.clone(),
+            schema: task.output_schema(attempt),
+            position,
+        };
+        self.tell(holder, |next| next.granted.push((id, grant)));
+    }
+
+    fn change_slots(&mut self, holder: &Holder, agent: &Name, change: i64, should_list: impl Fn(i64) -> bool) {
+        let Some(Worker { agents, takes_work, .. }) = self.workers.get_mut(holder) else { return };
+        let Some(slots) = agents.get_mut(agent) else { return };
+        slots.free += change;
+        if *takes_work && should_list(slots.free) {
+            self.free.entry(agent.clone()).or_default().push_back(holder.clone());
+        }
+    }
+
+    pub fn send(&mut self, holder: &Holder, assignment: Assignment) {
+        self.tell(holder, |next| next.frame.assignments.push(assignment));
+    }
+
+    pub fn tell(&mut self, holder: &Holder, write: impl FnOnce(&mut Delivery)) {
+        if let Some(worker) = self.workers.get_mut(holder) {
+            write(&mut worker.next);
+            self.addressed.insert(holder.clone());
+        }
+    }
+
+    /// Frees the slot of whatever attempt a frame has here.
+    fn release(&mut self, task: &TaskId, frame: FrameId) -> Option<Running> {
+        let attempts = self.running.get_mut(task)?;
+        let running = attempts.remove(&frame)?;
+        if attempts.is_empty() {
+            self.running.remove(task);
+        }
+        self.change_slots(&running.holder, &running.agent, 1, |free| free == 1);
+        Some(running)
+    }
+
+    /// The worker has sent its result, so it need not be told to stop.
+    pub fn finish(&mut self, holder: &Holder, id: &AttemptId) {
+        let running = self.running.get(&id.task).and_then(|attempts| attempts.get(&id.frame));
+        if running.is_some_and(|running| running.number == id.number && running.holder == *holder) {
+            self.release(&id.task, id.frame);
+        }
+    }
+
+    pub fn revoke(&mut self, task: &TaskId, frame: FrameId, reason: &str) {
+        if let Some(Running { number, holder, .. }) = self.release(task, frame) {
+            self.tell(&holder, |next| {
+                next.frame.cancellations.push((AttemptId { task: task.clone(), frame, number }, reason.into()))
+            });
+        }
+    }
+
+    /// Revokes those of a task's attempts that are no longer their workers'.
+    pub fn reconcile(&mut self, task: &TaskId, still_holds: impl Fn(Try, &Holder) -> bool) {
+        let attempts = self.running.get(task).into_iter().flatten();
+        let gone =
+            attempts.filter(|&(&frame, running)| !still_holds(Try { frame, number: running.number }, &running.holder));
+        for frame in gone.map(|(&frame, _)| frame).collect::<Vec<_>>() {
+            self.revoke(task, frame, "the attempt has ended");
+        }
+    }
+
+    pub fn deliver(&mut self) {
+        for holder in self.addressed.drain() {
+            if let Some(worker) = self.workers.get_mut(&holder) {
+                // If the stream is gone, the worker's next hello or the end of its lease puts that right.
+                _ = worker.outbox.send(mem::take(&mut worker.next));
+            }
+        }
+    }
+}
+
+fn unlist(free: &mut HashMap<Name, VecDeque<Holder>>, agent: &Name, holder: &Holder) {
+    let Some(turns) = free.get_mut(agent) else { return };
+    turns.iter().position(|listed| listed == holder).map(|place| turns.remove(place));
+    if turns.is_empty() {
+        free.remove(agent);
+    }
+}

@@ -1,0 +1,12 @@
+//! Answers from the store. None of it goes through the commit loop, so reading never holds up writing.
+
+mod audit;
+mod previews;
+mod rosters;
+mod tasks;
+mod watch;
+
+pub use previews::Previews;
+pub use rosters::{AgentView, BudgetView};
+pub use tasks::{Replayed, TaskView};
+pub use watch::{Entry, Filter, Page};

@@ -1,0 +1,54 @@
+//! Agents and budgets as they stand, over all nodes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
+
+use crate::{
+    engine::Engine,
+    ledger::{Balance, Budget, Policy, Scope},
+    store::{AgentRow, WorkerRow},
+    types::{Fault, Name},
+};
+
+#[derive(Default)]
+pub struct AgentView {
+    /// Oldest first, each with the agent as it registered it.
+    pub workers: Vec<(WorkerRow, AgentRow)>,
+    pub queued: usize,
+}
+
+pub struct BudgetView {
+    pub scope: Scope,
+    pub budget: Budget,
+    pub balance: Balance,
+}
+
+impl Engine {
+    pub async fn agents(&self) -> Result<BTreeMap<Name, AgentView>, Fault> {
+        let mut agents: BTreeMap<Name, AgentView> = BTreeMap::new();
+        let mut workers = self.store.workers().await?;
+        workers.sort_by_key(|worker| std::cmp::Reverse(worker.connected));
+        // A worker that has moved is still listed by its old node, if that one died.
+        let mut seen = BTreeSet::new();
+        workers.retain(|worker| seen.insert((worker.holder.key.clone(), worker.holder.worker.clone())));
+        for mut worker in workers.into_iter().rev() {
+            for agent in std::mem::take(&mut worker.agents) {
+                agents.entry(agent.name.clone()).or_default().workers.push((worker.clone(), agent));
+            }
+        }
+        for want in self.store.active_tasks().await?.into_iter().flat_map(|row| row.summary.needs.wants) {
+            agents.entry(want.agent).or_default().queued += want.count;
+        }
+        Ok(agents)
+    }
+
+    pub async fn budgets(&self, scopes: &[Scope], policy: impl Fn(&Scope) -> Policy) -> Result<Vec<BudgetView>, Fault> {
+        let view = |(scope, account): (Scope, crate::ledger::Account)| {
+            let budget = account.budget(&policy(&scope));
+            BudgetView { balance: account.balance(budget.period, SystemTime::now().into()), budget, scope }
+        };
+        Ok(self.store.accounts(scopes).await?.into_iter().map(view).collect())
+    }
+}

@@ -1,0 +1,128 @@
+//! Waiting for a hold, outside the commit loop and in order of arrival.
+
+use std::{
+    collections::HashMap,
+    num::NonZeroU32,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    time::Duration,
+};
+
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use tokio::sync::{Mutex as Turnstile, OwnedMutexGuard};
+
+use super::{call::Caller, provider::Provider};
+use crate::{
+    engine::{Admitted, Reservation},
+    ledger::Scope,
+    types::{Code, Fault, Name, Payload},
+};
+
+/// In case news of another node's settlement is lost, or a new period has begun.
+const ASK_AGAIN: Duration = Duration::from_secs(1);
+
+/// A line for each budget or rate that calls are waiting on. Only the call at the front asks the ledger.
+#[derive(Default)]
+pub struct Lines {
+    waiting: Mutex<HashMap<String, Weak<Turnstile<()>>>>,
+    pacers: Mutex<HashMap<Name, Arc<Turnstile<DefaultDirectRateLimiter>>>>,
+}
+
+impl Lines {
+    fn waiting(&self) -> MutexGuard<'_, HashMap<String, Weak<Turnstile<()>>>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn first_occupied(&self, mut names: impl Iterator<Item = String>) -> Option<String> {
+        let mut waiting = self.waiting();
+        waiting.retain(|_, line| line.strong_count() > 0);
+        if waiting.is_empty() { None } else { names.find(|name| waiting.contains_key(name)) }
+    }
+
+    /// Tokio's mutex is fair.
+    fn join(&self, name: &str) -> impl Future<Output = OwnedMutexGuard<()>> {
+        let mut waiting = self.waiting();
+        let line = waiting.get(name).and_then(Weak::upgrade).unwrap_or_default();
+        waiting.insert(name.into(), Arc::downgrade(&line));
+        line.lock_owned()
+    }
+
+    /// Spreads an agent's calls over the minute, as providers refuse a minute's worth that comes at once.
+    async fn pace(&self, agent: &Name, rpm: NonZeroU32) {
+        let burst = NonZeroU32::new((rpm.get() / 6).max(rpm.get().min(10))).unwrap_or(rpm);
+        let new = || Arc::new(Turnstile::new(RateLimiter::direct(Quota::per_minute(rpm).allow_burst(burst))));
+        let pacer =
+            self.pacers.lock().unwrap_or_else(PoisonError::into_inner).entry(agent.clone()).or_insert_with(new).clone();
+        pacer.lock().await.until_ready().await;
+    }
+}
+
+pub enum Ticket {
+    /// With the position of its `call.started`, and its step.
+    Held(i64, Name),
+    Recorded(Payload),
+}
+
+impl Caller<'_> {
+    /// Waits only between requests to the loop, never abandoning one, so that no hold is taken unawares.
+    pub async fn admit(&self, mut reservation: Reservation, provider: &Provider) -> Result<Ticket, Fault> {
+        let (engine, lines) = (&self.gateway.engine, &self.gateway.lines);
+        for (scope, policy) in &reservation.scopes {
+            if let (Scope::Agent(agent), Some(rpm)) = (scope, policy.rates.rpm) {
+                self.patiently(&format!("the rpm of {scope}"), lines.pace(agent, rpm)).await?;
+            }
+        }
+        let task = reservation.payer.attempt.as_ref().map(|(attempt, _)| &attempt.task);
+        let names = reservation
+            .scopes
+            .iter()
+            .map(|(scope, _)| scope.to_string())
+            .chain(task.into_iter().map(|task| format!("task {task}")));
+        reservation.behind = lines.first_occupied(names);
+        let mut released = engine.feed.released.subscribe();
+        let mut place: Option<(String, OwnedMutexGuard<()>)> = None;
+        loop {
+            self.outwait_pause(provider).await?;
+            released.mark_unchanged();
+            let (line, delay) = match engine.reserve(reservation.clone()).await {
+                Ok(Admitted::Held(position, step)) => return Ok(Ticket::Held(position, step)),
+                Ok(Admitted::Recorded(reply)) => return Ok(Ticket::Recorded(reply)),
+                Ok(Admitted::Wait { line, delay }) => (line, delay),
+                Err(fault) => {
+                    if fault.code == Code::Unavailable {
+                        self.release_in_doubt(reservation.id, fault.clone());
+                    }
+                    return Err(fault);
+                }
+            };
+            reservation.behind = None;
+            let what = format!("the budget or rate of {line}");
+            if place.as_ref().is_some_and(|(current, _)| *current == line) {
+                let change = tokio::time::timeout(delay.unwrap_or(ASK_AGAIN).min(ASK_AGAIN), released.changed());
+                _ = self.patiently(&what, change).await?;
+            } else {
+                // It leaves one line before it joins another, so that it never holds up calls that could go.
+                drop(place.take());
+                place = Some((line.clone(), self.patiently(&what, lines.join(&line)).await?));
+            }
+        }
+    }
+
+    pub async fn outwait_pause(&self, provider: &Provider) -> Result<(), Fault> {
+        while let Some(until) = provider.paused_until() {
+            self.patiently(&format!("provider {:?}, which is paused", provider.name), tokio::time::sleep_until(until))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Gives up at the deadline, when the caller hangs up, or when the node stops.
+    pub async fn patiently<T>(&self, what: &str, wait: impl Future<Output = T>) -> Result<T, Fault> {
+        tokio::select! {
+            biased;
+            () = self.out.closed() => Err(Code::Cancelled.because("the caller hung up")),
+            () = self.gateway.engine.stopping.cancelled() => Err(crate::engine::stopping()),
+            value = wait => Ok(value),
+            () = tokio::time::sleep_until(self.request.deadline) => Err(Code::Timeout.because(format!("the call's deadline came while it waited for {what}"))),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The shapes of providers' APIs. Pure: it reads and writes JSON, and does nothing with it.
+
+mod assembly;
+mod restream;
+mod translate;
+
+pub use assembly::{Assembly, Heard};
+pub use restream::restream;
+pub use translate::{Answer, to_messages};
+
+use crate::{ledger::Usage, types::Json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Chat,
+    Responses,
+    Embeddings,
+    /// Anthropic's.
+    Messages,
+}
+
+impl Dialect {
+    pub const ALL: [Dialect; 4] = [Dialect::Chat, Dialect::Responses, Dialect::Embeddings, Dialect::Messages];
+
+    /// Below `/v1/`.
+    pub fn path(self) -> &'static str {
+        match self {
+            Dialect::Chat => "chat/completions",
+            Dialect::Responses => "responses",
+            Dialect::Embeddings => "embeddings",
+            Dialect::Messages => "messages",
+        }
+    }
+}
+
+/// One server-sent event.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Frame {
+    /// Empty if it has none.
+    pub name: String,
+    pub data: String,
+    /// What it adds to the reply's text.
+    pub text: String,
+}
+
+/// The provider's own count, from a whole reply in any dialect. `None` if it gave none that can be believed.
+pub fn usage(reply: &Json) -> Option<Usage> {
+    let usage = reply.get("usage")?;
+    let first = |paths: &[&str]| paths.iter().find_map(|path| path.split('.').try_fold(usage, Json::get)?.as_i64());
+    let any = |paths: &[&str]| first(paths).unwrap_or(0);
+    // Anthropic counts its cache beside the input, and OpenAI inside it.
+    let (read_beside, written) = (any(&["cache_read_input_tokens"]), any(&["cache_creation_input_tokens"]));
+    let input = first(&["prompt_tokens"])
+        .or_else(|| Some(first(&["input_tokens"])?.saturating_add(read_beside).saturating_add(written)))?;
+    let output = first(&["completion_tokens", "output_tokens"]).or(reply.get("data").map(|_| 0))?;
+    let cache_write_1h = any(&["cache_creation.ephemeral_1h_input_tokens"]).min(written);
+    let cache_read = any(&[
+        "prompt_tokens_details.cached_tokens",
+        "input_tokens_details.cached_tokens",
+        "prompt_cache_hit_tokens",
+        "cache_read_input_tokens",
+    ]);
+    let reasoning = any(&["completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens"]);
+    let is_credible =
+        input > 0 && [output, written, cache_write_1h, cache_read, reasoning].iter().all(|&count| count >= 0);
+    is_credible.then(|| Usage {
+        input,
+        cache_read: cache_read.min(input),
+        cache_write: written - cache_write_1h,
+        cache_write_1h,
+        output,
+        reasoning,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_reply_streamed_again_is_put_together_as_it_was() {
+        let call = json!({"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}});
+        let message = json!({"role": "assistant", "content": "你好", "tool_calls": [call]});
+        let blocks =
+            json!([{"type": "text", "text": "你好"}, {"type": "tool_use", "id": "c", "name": "f", "input": {"n": 1}}]);
+        let item = json!({"type": "message", "id": "m", "content": [{"type": "output_text", "text": "你好"}]});
+        for (dialect, reply) in [
+            (
+                Dialect::Chat,
+                json!({"object": "chat.completion", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}], "usage": {"prompt_tokens": 3, "completion_tokens": 2}}),
+            ),
+            (
+                Dialect::Messages,
+                json!({"type": "message", "content": blocks, "stop_reason": "tool_use", "stop_sequence": null, "usage": {"input_tokens": 3, "output_tokens": 2}}),
+            ),
+            (
+                Dialect::Responses,
+                json!({"object": "response", "status": "completed", "output": [item], "usage": {"input_tokens": 3, "output_tokens": 2}}),
+            ),
+        ] {
+            let (mut assembly, mut text) = (Assembly::new(dialect, false), String::new());
+            for frame in restream(&Json::of(&reply), true) {
+                if let Heard::Frame(frame) = assembly.hear(frame.name, frame.data) {
+                    text += &frame.text;
+                }
+            }
+            let whole = assembly.finish(true).unwrap();
+            assert_eq!((serde_json::from_str::<Value>(&whole).unwrap(), text.as_str()), (reply, "你好"));
+            assert_eq!(usage(&Json::parse(whole).unwrap()), Some(Usage { input: 3, output: 2, ..Usage::default() }));
+        }
+    }
+
+    #[test]
+    fn a_count_that_is_partial_zero_or_negative_is_not_believed() {
+        for count in [
+            json!(null),
+            json!({"prompt_tokens": 5}),
+            json!({"prompt_tokens": 0, "completion_tokens": 0}),
+            json!({"prompt_tokens": 5, "completion_tokens": -9}),
+        ] {
+            assert_eq!(usage(&Json::of(&json!({"usage": count}))), None);
+        }
+    }
+}

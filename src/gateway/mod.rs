@@ -1,0 +1,122 @@
+//! Model calls. Every route and RPC takes the one path here: bound, hold, send, settle. It knows nothing of how a
+//! call arrived.
+
+mod admission;
+mod bound;
+mod call;
+mod catalog;
+mod config;
+mod dialect;
+mod exchange;
+mod provider;
+mod request;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::mpsc, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use self::{
+    catalog::Catalog,
+    config::{AgentConfig, ConfigError, ModelConfig, ProviderConfig, duration},
+    dialect::{Answer, Dialect, Frame},
+};
+use crate::{
+    engine::{Engine, Payer},
+    task::{Call, Settlement},
+    types::{Fault, Json},
+};
+
+/// How long a call made outside any attempt may wait and run.
+pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub struct Gateway(Arc<Inner>);
+
+struct Inner {
+    engine: Engine,
+    catalog: Catalog,
+    lines: admission::Lines,
+    calls: TaskTracker,
+    /// Cuts short the calls in flight, which then settle.
+    abort: CancellationToken,
+}
+
+pub struct ModelRequest {
+    pub payer: Payer,
+    pub deadline: Instant,
+    pub dialect: Dialect,
+    /// Whether a chat request may be translated for a provider that speaks Anthropic's API.
+    pub translate: bool,
+    pub body: Json,
+    /// Passed on to the provider.
+    pub headers: reqwest::header::HeaderMap,
+}
+
+pub enum Output {
+    /// The next event of a streamed reply.
+    Frame(Frame),
+    /// The last output of a call that succeeded. It is already charged.
+    Done(Box<Completion>),
+}
+
+pub struct Completion {
+    /// As the provider sent it or, for a stream, would have sent it whole.
+    pub body: Json,
+    pub call: Call,
+    pub settlement: Settlement,
+}
+
+#[derive(Clone, Debug)]
+pub struct CallError {
+    pub fault: Fault,
+    /// The provider's own status and body, if it refused the call.
+    pub refusal: Option<(u16, String)>,
+}
+
+impl From<Fault> for CallError {
+    fn from(fault: Fault) -> Self {
+        Self { fault, refusal: None }
+    }
+}
+
+pub type Outputs = mpsc::Receiver<Result<Output, CallError>>;
+
+impl Gateway {
+    pub fn new(engine: Engine, catalog: Catalog) -> Self {
+        Self(Arc::new(Inner {
+            engine,
+            catalog,
+            lines: Default::default(),
+            calls: TaskTracker::new(),
+            abort: CancellationToken::new(),
+        }))
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.0.catalog
+    }
+
+    /// Dropping the receiver hangs up. The call runs in a task of its own, so that it settles all the same.
+    pub fn call(&self, request: ModelRequest) -> Outputs {
+        let (out, outputs) = mpsc::channel(64);
+        let gateway = self.0.clone();
+        self.0.calls.spawn(async move {
+            let result = call::Caller { gateway: &gateway, request: &request, out: &out }.run().await;
+            tokio::select! {
+                biased;
+                _ = out.send(result.map(|completion| Output::Done(Box::new(completion)))) => {}
+                () = gateway.abort.cancelled() => {}
+            }
+        });
+        outputs
+    }
+
+    /// Gives the calls in flight this long to finish, then cuts them short and waits for them to settle.
+    pub async fn drain(&self, grace: Duration) {
+        self.0.calls.close();
+        _ = tokio::time::timeout(grace, self.0.calls.wait()).await;
+        self.0.abort.cancel();
+        _ = tokio::time::timeout(Duration::from_secs(2), self.0.calls.wait()).await;
+    }
+}

@@ -1,0 +1,235 @@
+//! Jinja between `${{ }}`, over users' exact JSON and on limited fuel.
+
+mod bridge;
+mod tokens;
+
+use std::sync::LazyLock;
+
+use minijinja::{
+    AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value,
+    syntax::SyntaxConfig,
+    value::{Rest, ValueKind},
+};
+
+use self::tokens::{Access, Scan};
+use crate::types::{Code, Fault, Json, Limits, Name, shorten};
+
+/// What the names in an expression stand for.
+pub trait Scope {
+    fn name(&self, name: &str) -> Option<Json>;
+    /// A field of `steps.NAME`.
+    fn step(&self, name: &str, field: &str) -> Option<Json>;
+}
+
+/// What one value may cost. All of its expressions draw on the same fuel.
+pub struct Fuel<'a> {
+    limits: &'a Limits,
+    used: u64,
+}
+
+impl<'a> Fuel<'a> {
+    pub fn new(limits: &'a Limits) -> Self {
+        Self { limits, used: 0 }
+    }
+
+    pub fn used(&self) -> u64 {
+        self.used
+    }
+
+    fn burn(&mut self, units: u64) -> Result<(), Fault> {
+        self.used = self.used.saturating_add(units);
+        if self.used > self.limits.expression_fuel {
+            return Err(Limits::exceeded("it needs too much fuel", "expression_fuel", self.limits.expression_fuel));
+        }
+        Ok(())
+    }
+
+    pub(super) fn append(&self, text: &mut String, more: &str) -> Result<(), Fault> {
+        let size = text.len() + more.len();
+        if size > self.limits.value_bytes {
+            return Err(Limits::exceeded(
+                format_args!("a value reached {size} bytes"),
+                "value_bytes",
+                self.limits.value_bytes,
+            ));
+        }
+        text.push_str(more);
+        Ok(())
+    }
+}
+
+const RESULT: &str = "__result";
+
+static SYNTAX: LazyLock<SyntaxConfig> = LazyLock::new(|| {
+    let mut syntax = SyntaxConfig::builder();
+    syntax.variable_delimiters("${{", "}}").block_delimiters("${%", "%}").comment_delimiters("${#", "#}");
+    syntax.keep_trailing_newline(true).build().expect("the delimiters are distinct")
+});
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut jinja = Environment::new();
+    jinja.set_syntax(SYNTAX.clone());
+    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
+    jinja.set_auto_escape_callback(|_| AutoEscape::None);
+    jinja.set_formatter(bridge::insert);
+    for name in ["default", "d"] {
+        jinja.add_filter(name, |value: &Value, rest: Rest<Value>| {
+            let absent = value.is_undefined()
+                || value.is_none()
+                || (rest.get(1).is_some_and(Value::is_true) && !value.is_true());
+            if absent { rest.first().cloned().unwrap_or_else(|| Value::from("")) } else { value.clone() }
+        });
+    }
+    jinja.add_filter(tokens::SOFTEN, |value: &Value| {
+        if value.kind() == ValueKind::Undefined { Value::from(()) } else { value.clone() }
+    });
+    jinja.add_filter("tojson", bridge::to_json_text);
+    jinja
+});
+
+/// A string of a plan that has at least one tag in it.
+#[derive(Debug, Default)]
+pub struct Expression {
+    source: String,
+    /// Holds the one template. Unused if there is a `path`.
+    jinja: Option<Environment<'static>>,
+    /// A lone expression that only reaches into a value. It is followed without Jinja, which keeps every digit.
+    path: Option<Vec<Access>>,
+    is_text: bool,
+    names: Vec<Name>,
+    steps: Vec<(Name, Option<Name>)>,
+}
+
+impl Expression {
+    pub fn occurs_in(text: &str) -> bool {
+        ["${{", "${%", "${#"].iter().any(|tag| text.contains(tag))
+    }
+
+    pub fn stand_in() -> Self {
+        Self::default()
+    }
+
+    pub fn compile(source: &str, fuel: u64) -> Result<Self, String> {
+        let Scan { template, lone, path, steps, filters, tests } = tokens::scan(source, SYNTAX.clone())?;
+        let mut expression =
+            Self { source: shorten(source.trim(), 120).into(), is_text: lone.is_none(), steps, ..Self::default() };
+        if let Some(Access::Key(name)) = path.as_ref().and_then(|path| path.first()) {
+            return Ok(Self { names: vec![name.clone()], path, ..expression });
+        }
+        let mut jinja = JINJA.clone();
+        jinja.set_fuel(Some(fuel));
+        let template = match lone {
+            Some(lone) => {
+                // On its own first, so that a syntax error speaks of what the user wrote.
+                jinja.compile_expression(&lone).map_err(describe)?;
+                format!("${{% set {RESULT} = ({lone}) %}}")
+            }
+            None => template,
+        };
+        jinja.add_template_owned("", template).map_err(describe)?;
+        let is = |kind, error: Option<Error>| error.is_some_and(|error| error.kind() == kind);
+        if let Some(name) =
+            filters.iter().find(|name| is(ErrorKind::UnknownFilter, jinja.empty_state().apply_filter(name, &[]).err()))
+        {
+            return Err(format!("there is no filter {name:?}"));
+        }
+        if let Some(name) =
+            tests.iter().find(|name| is(ErrorKind::UnknownTest, jinja.empty_state().perform_test(name, &[]).err()))
+        {
+            return Err(format!("there is no test {name:?}"));
+        }
+        let names = jinja.get_template("").map_err(describe)?.undeclared_variables(false);
+        expression.names =
+            names.iter().filter(|name| jinja.globals().all(|(global, _)| global != *name)).map(Name::from).collect();
+        expression.names.sort();
+        Ok(Self { jinja: Some(jinja), ..expression })
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.is_text
+    }
+
+    pub fn names(&self) -> &[Name] {
+        &self.names
+    }
+
+    /// Each `steps.NAME` that it reads, with the field if one follows.
+    pub fn steps(&self) -> &[(Name, Option<Name>)] {
+        &self.steps
+    }
+
+    pub fn evaluate(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
+        let result = match (&self.path, &self.jinja) {
+            (Some(path), _) => follow(path, scope),
+            (None, Some(jinja)) => self.run(jinja, scope, fuel),
+            (None, None) => Ok(Json::null()),
+        };
+        result.map_err(|fault| fault.within(&self.source))
+    }
+
+    fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
+        let step = |name: &str| {
+            Value::from_pairs(
+                ["output", "status", "error"].map(|field| (field, bridge::maybe(scope.step(name, field)))),
+            )
+        };
+        let context = Value::from_pairs(self.names.iter().map(|name| match name.as_str() {
+            "steps" => ("steps", Value::from_pairs(self.steps.iter().map(|(name, _)| (name.as_str(), step(name))))),
+            name => (name, bridge::maybe(scope.name(name))),
+        }));
+        let captured = match jinja.get_template("").and_then(|template| template.render_captured(context)) {
+            Ok(captured) => captured,
+            Err(error) => {
+                fuel.burn(if error.kind() == ErrorKind::OutOfFuel { u64::MAX } else { 0 })?;
+                // How much a failed render used is not known, so the loop is told the worst.
+                fuel.used = fuel.limits.expression_fuel;
+                return Err(Code::ExpressionError.because(describe(error)));
+            }
+        };
+        fuel.burn(captured.state().fuel_levels().map_or(0, |(used, _)| used))?;
+        if self.is_text {
+            return Ok(Json::of(captured.output()));
+        }
+        bridge::to_json(&captured.state().lookup(RESULT).unwrap_or_default(), fuel)
+    }
+}
+
+fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Fault> {
+    let (start, rest) = match path {
+        [Access::Key(steps), Access::Key(name), Access::Key(field), rest @ ..] if steps == "steps" => {
+            (scope.step(name, field), rest)
+        }
+        [Access::Key(name), rest @ ..] => (scope.name(name), rest),
+        _ => (None, path),
+    };
+    let missing =
+        |why: String| Code::ExpressionError.because(format!("{why}; give it a `| default(…)` if it may be missing"));
+    let mut json = start.ok_or_else(|| missing("it is undefined".into()))?;
+    for access in rest {
+        let part = match access {
+            Access::Key(key) => json.get(key),
+            Access::Index(index) => json.as_list().and_then(|items| items.get(*index)),
+        };
+        json = part.cloned().ok_or_else(|| {
+            let has =
+                json.as_map().map(|entries| entries.keys().take(20).map(|key| shorten(key, 40)).collect::<Vec<_>>());
+            missing(format!(
+                "{} has no {access}{}",
+                json.kind(),
+                has.map(|keys| format!(", only {keys:?}")).unwrap_or_default()
+            ))
+        })?;
+    }
+    Ok(json)
+}
+
+pub fn is_true(json: &Json) -> bool {
+    bridge::to_value(json).is_true()
+}
+
+fn describe(error: Error) -> String {
+    match error.detail() {
+        Some(detail) => format!("{}: {}", error.kind(), shorten(detail, 500)),
+        None => error.kind().to_string(),
+    }
+}

@@ -1,0 +1,176 @@
+//! What can be learnt of an expression from its tokens: its form, and what it reads.
+
+use std::fmt;
+
+use minijinja::{
+    machinery::{Token, tokenize},
+    syntax::SyntaxConfig,
+};
+
+use crate::types::Name;
+
+/// A filter that turns undefined into null, whose fields are undefined and no error.
+pub const SOFTEN: &str = "__soften";
+
+/// Jinja's compiler recurses over an expression's length.
+const MAX_TOKENS_A_TAG: usize = 1000;
+const KEYWORDS: &[&str] =
+    &["true", "True", "false", "False", "none", "None", "not", "and", "or", "in", "is", "if", "else", "elif"];
+
+#[derive(Debug)]
+pub enum Access {
+    Key(Name),
+    Index(usize),
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Access::Key(key) => write!(f, "field {key:?}"),
+            Access::Index(index) => write!(f, "element {index}"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Scan {
+    /// The source, as Jinja should read it.
+    pub template: String,
+    /// The inside of `template`, if that is one `${{ }}` and nothing else.
+    pub lone: Option<String>,
+    /// Its name and accesses, if it has nothing else.
+    pub path: Option<Vec<Access>>,
+    pub steps: Vec<(Name, Option<Name>)>,
+    pub filters: Vec<Name>,
+    pub tests: Vec<Name>,
+}
+
+pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
+    let lexed = tokenize(source, false, syntax).collect::<Result<Vec<_>, _>>().map_err(super::describe)?;
+    let (tokens, spans): (Vec<_>, Vec<_>) = lexed.into_iter().unzip();
+    if tokens
+        .split(|token| matches!(token, Token::VariableEnd | Token::BlockEnd))
+        .any(|tag| tag.len() > MAX_TOKENS_A_TAG)
+    {
+        return Err(format!("it has more than {MAX_TOKENS_A_TAG} tokens in one tag"));
+    }
+    let mut scan = Scan::default();
+    // Each replaces the bytes of a range, and they do not overlap.
+    let mut edits = Vec::new();
+    for at in 0..tokens.len() {
+        let is_name = !matches!(tokens[..at].last(), Some(Token::Dot | Token::Pipe));
+        let forgiving = match &tokens[at..] {
+            [Token::Ident("steps"), rest @ ..] if is_name => {
+                let mut keys =
+                    accesses(rest).map(|(access, _)| if let Access::Key(key) = access { Some(key) } else { None });
+                let name = keys
+                    .next()
+                    .flatten()
+                    .ok_or("it must name the step that it reads, as steps.NAME or steps[\"NAME\"]")?;
+                scan.steps.push((name, keys.next().flatten()));
+                false
+            }
+            // Jinja's word is `none`, but plans' authors think in JSON.
+            [Token::Ident("null"), ..] if is_name => {
+                edits.push((spans[at].start_offset..spans[at].end_offset, "none".to_owned()));
+                false
+            }
+            [Token::Pipe, Token::Ident(filter), ..] => {
+                scan.filters.push(Name::new(filter));
+                matches!(*filter, "default" | "d")
+            }
+            [Token::Ident("is"), Token::Ident("not"), Token::Ident(test), ..]
+            | [Token::Ident("is"), Token::Ident(test), ..]
+                if is_name && *test != "null" =>
+            {
+                scan.tests.push(Name::new(test));
+                matches!(*test, "defined" | "undefined")
+            }
+            _ => false,
+        };
+        // Jinja forgives only the last link of `a.b.c | default(…)`. This makes it `(a.b|soften).c | default(…)`.
+        if forgiving && let Some((root, links)) = chain_before(&tokens[..at]) {
+            let point = |at: usize| spans[at].start_offset..spans[at].start_offset;
+            edits.push((point(root), "(".repeat(links.len() - 1)));
+            edits.extend(links[1..].iter().map(|&link| (point(link), format!("|{SOFTEN})"))));
+        }
+    }
+    edits.sort_by_key(|(range, _)| (range.start, range.end));
+    let edited = |start: u32, end: u32| {
+        let (mut text, mut done) = (String::new(), start as usize);
+        for (range, replacement) in &edits {
+            text.extend([&source[done..range.start as usize], replacement]);
+            done = range.end as usize;
+        }
+        text + &source[done..end as usize]
+    };
+    scan.template = edited(0, source.len() as u32);
+
+    // A YAML block scalar ends in a line break that its author did not mean.
+    if let [Token::VariableStart, inside @ .., Token::VariableEnd]
+    | [Token::VariableStart, inside @ .., Token::VariableEnd, Token::TemplateData("\n")] = &tokens[..]
+        && !inside.iter().any(|token| matches!(token, Token::VariableEnd))
+    {
+        scan.lone = Some(edited(spans[0].end_offset, spans[inside.len() + 1].start_offset));
+        scan.path = path(inside);
+    }
+    scan.steps.sort();
+    scan.steps.dedup();
+    Ok(scan)
+}
+
+fn path(tokens: &[Token]) -> Option<Vec<Access>> {
+    let [Token::Ident(name), rest @ ..] = tokens else { return None };
+    let (mut path, lengths): (Vec<_>, Vec<_>) = accesses(rest).unzip();
+    let whole = lengths.iter().sum::<usize>() == rest.len() && !KEYWORDS.contains(name) && *name != "null";
+    path.insert(0, Access::Key(Name::new(name)));
+    // `steps.NAME` by itself is made up by the scope, not stored.
+    (whole && (*name != "steps" || path.len() >= 3)).then_some(path)
+}
+
+/// The constant accesses at the start of `tokens`, each with its number of tokens.
+fn accesses<'a>(mut tokens: &'a [Token]) -> impl Iterator<Item = (Access, usize)> + 'a {
+    std::iter::from_fn(move || {
+        let (access, length) = match tokens {
+            [Token::Dot, Token::Ident(key), ..] => (Access::Key(Name::new(key)), 2),
+            [Token::BracketOpen, Token::Str(key), Token::BracketClose, ..] => (Access::Key(Name::new(key)), 3),
+            [Token::BracketOpen, Token::String(key), Token::BracketClose, ..] => (Access::Key(Name::new(key)), 3),
+            [Token::BracketOpen, Token::Int(index), Token::BracketClose, ..] => (Access::Index(*index as usize), 3),
+            _ => return None,
+        };
+        tokens = &tokens[length..];
+        Some((access, length))
+    })
+}
+
+/// If `tokens` end in a name with two or more accesses: where the name and each access start.
+fn chain_before(mut tokens: &[Token]) -> Option<(usize, Vec<usize>)> {
+    let mut links = Vec::new();
+    loop {
+        let start = match tokens {
+            [.., Token::Dot, Token::Ident(_) | Token::Int(_)] => tokens.len() - 2,
+            [.., Token::BracketClose] => {
+                let mut depth = 0;
+                tokens
+                    .iter()
+                    .rev()
+                    .take(MAX_TOKENS_A_TAG)
+                    .position(|token| {
+                        depth += i32::from(matches!(token, Token::BracketClose))
+                            - i32::from(matches!(token, Token::BracketOpen));
+                        depth == 0
+                    })
+                    .map(|back| tokens.len() - 1 - back)?
+            }
+            [.., before, Token::Ident(name)]
+                if !matches!(before, Token::Pipe) && !KEYWORDS.contains(name) && links.len() >= 2 =>
+            {
+                links.reverse();
+                return Some((tokens.len() - 1, links));
+            }
+            _ => return None,
+        };
+        links.push(start);
+        tokens = &tokens[..start];
+    }
+}

@@ -1,0 +1,95 @@
+//! JSON Schema that is safe to take from anyone: no reference leaves the document, patterns run in linear time, and
+//! a check costs at most a multiple of its instance's size.
+
+mod metered;
+
+use jsonschema::{PatternOptions, Validator};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::metered::{Metered, Part};
+use crate::types::{Code, Fault, Json, shorten};
+
+const MAX_ISSUES: usize = 20;
+
+/// One thing wrong with an output, in the shape that feedback has.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Issue {
+    pub item: String,
+    pub detail: String,
+}
+
+impl Issue {
+    pub fn summary(issues: &[Issue]) -> String {
+        issues.iter().map(|issue| format!("{}: {}", issue.item, issue.detail)).collect::<Vec<_>>().join("; ")
+    }
+}
+
+pub struct Schema {
+    validator: Validator<Metered>,
+    source: Json,
+}
+
+impl std::fmt::Debug for Schema {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.source.fmt(f)
+    }
+}
+
+impl Schema {
+    /// The error completes a sentence that starts with the schema's name.
+    pub fn compile(source: &Json) -> Result<Self, String> {
+        let schema: Value = serde_json::from_str(source.text()).map_err(|error| format!("cannot be read: {error}"))?;
+        let options = jsonschema::options_for::<Metered>()
+            .offline()
+            .with_pattern_options(PatternOptions::regex().size_limit(1 << 20));
+        match options.build(&schema) {
+            Ok(validator) => Ok(Self { validator, source: source.clone() }),
+            Err(error) => Err(format!(
+                "is not a usable JSON Schema: {} (references stay inside it, and patterns have no look-around or back-references)",
+                shorten(&error.to_string(), 300)
+            )),
+        }
+    }
+
+    /// Empty if `json` fits. Each issue's item is a JSON pointer into it.
+    pub fn issues(&self, json: &Json) -> Result<Vec<Issue>, Fault> {
+        let instance: Value = match serde_json::from_str(json.text()) {
+            Ok(instance) => instance,
+            Err(error) => return Ok(vec![Issue { item: "/".into(), detail: format!("cannot be checked: {error}") }]),
+        };
+        let budget = 1_000_000 + 16 * json.size();
+        if metered::within(budget, || self.validator.is_valid(Part::of(&instance))).ok_or_else(too_costly)? {
+            return Ok(Vec::new());
+        }
+        let describe = |error: jsonschema::ValidationError| {
+            let item = Some(error.instance_path().as_str()).filter(|path| !path.is_empty()).unwrap_or("/");
+            let shown = shorten(&error.instance().to_string(), 80).into_owned();
+            Issue {
+                item: shorten(item, 200).into(),
+                detail: shorten(&error.masked_with(shown).to_string(), 400).into(),
+            }
+        };
+        // The validator gathers every error before it yields one, so the listing gets little fuel.
+        let all = metered::within(200_000, || {
+            self.validator.iter_errors(Part::of(&instance)).take(MAX_ISSUES).map(describe).collect()
+        });
+        let first = || {
+            metered::within(budget, || {
+                self.validator.validate(Part::of(&instance)).err().map(describe).into_iter().collect()
+            })
+        };
+        all.or_else(first).ok_or_else(too_costly)
+    }
+
+    /// Refuses `json` with `code` if it does not fit. `what` names it and the schema.
+    pub fn require(&self, json: &Json, code: Code, what: &str) -> Result<(), Fault> {
+        let issues = self.issues(json)?;
+        if issues.is_empty() { Ok(()) } else { Err(code.because(format!("{what}: {}", Issue::summary(&issues)))) }
+    }
+}
+
+fn too_costly() -> Fault {
+    Code::LimitExceeded
+        .because("the schema takes too long to check against this value; simplify its alternatives and references")
+}

@@ -1,0 +1,149 @@
+//! Reads the operator's file, and reports a mistake with its line.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use axum::http::{HeaderValue, Uri};
+use serde::{Deserialize, Deserializer, de::Error};
+use toml::Spanned;
+
+use super::DEFAULT_DB;
+use crate::{
+    gateway::{AgentConfig, Catalog, ConfigError, ModelConfig, ProviderConfig, duration},
+    store::Location,
+    tls,
+    types::{Code, Fault, Limits, Name},
+};
+
+const DEFAULT_FILE: &str = "ripieno.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    server: Settings,
+    limits: Limits,
+    providers: BTreeMap<Spanned<Name>, ProviderConfig>,
+    models: BTreeMap<Name, ModelConfig>,
+    agents: BTreeMap<Spanned<Name>, AgentConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub listen: Option<String>,
+    db: Option<String>,
+    db_ca: Option<PathBuf>,
+    #[serde(deserialize_with = "lease")]
+    pub lease: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub shutdown_grace: Option<Duration>,
+    allowed_origins: Vec<Spanned<String>>,
+    pub allowed_hosts: Vec<String>,
+    tls: Option<TlsFiles>,
+    record_calls: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TlsFiles {
+    cert: Spanned<PathBuf>,
+    key: PathBuf,
+    client_ca: Option<PathBuf>,
+}
+
+fn lease<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let lease = duration(deserializer)?;
+    if lease < Some(Duration::from_secs(1)) {
+        Err(D::Error::custom("the lease must be at least 1s"))
+    } else {
+        Ok(lease)
+    }
+}
+
+pub struct Config {
+    pub server: Settings,
+    pub limits: Limits,
+    pub catalog: Catalog,
+    pub tls: Option<rustls::ServerConfig>,
+    pub origins: Vec<HeaderValue>,
+    /// What the file's paths are relative to.
+    folder: PathBuf,
+}
+
+/// The message never shows the line itself, which may hold a password.
+fn with_file<T>(path: Option<&Path>, build: impl FnOnce(File, &Path) -> Result<T, ConfigError>) -> Result<T, Fault> {
+    let file = path.unwrap_or(Path::new(DEFAULT_FILE));
+    let text = if path.is_some() || file.exists() { fs::read_to_string(file) } else { Ok(String::new()) };
+    let text =
+        text.map_err(|error| Code::InvalidArgument.because(format!("cannot read {}: {error}", file.display())))?;
+    let parsed =
+        toml::from_str(&text).map_err(|error| ConfigError(error.span().unwrap_or_default(), error.message().into()));
+    parsed.and_then(|parsed| build(parsed, file.parent().unwrap_or(Path::new("")))).map_err(|ConfigError(span, why)| {
+        let line = text[..text.floor_char_boundary(span.start)].matches('\n').count() + 1;
+        Code::InvalidArgument.because(if span.end == 0 {
+            why
+        } else {
+            format!("{}, line {line}: {why}", file.display())
+        })
+    })
+}
+
+pub fn limits(path: Option<&Path>) -> Result<Limits, Fault> {
+    with_file(path, |file, _| Ok(file.limits))
+}
+
+impl Config {
+    pub fn read(path: Option<&Path>) -> Result<Self, Fault> {
+        with_file(path, |File { server, limits, providers, models, agents }, folder| {
+            let record = match &server.record_calls {
+                Some(word) if word.get_ref().eq_ignore_ascii_case("digests") => false,
+                Some(word) if !word.get_ref().eq_ignore_ascii_case("full") => {
+                    return Err(ConfigError(word.span(), "record_calls must be \"full\" or \"digests\"".into()));
+                }
+                _ => true,
+            };
+            let tls = server.tls.as_ref().map(|TlsFiles { cert, key, client_ca }| {
+                let client_ca = client_ca.as_ref().map(|path| folder.join(path));
+                tls::server(&folder.join(cert.get_ref()), &folder.join(key), client_ca.as_deref())
+                    .map_err(|fault| ConfigError(cert.span(), fault.message))
+            });
+            let origins = server.allowed_origins.iter().map(origin).collect::<Result<_, _>>()?;
+            Ok(Self {
+                catalog: Catalog::new(providers, models, agents, record)?,
+                tls: tls.transpose()?,
+                origins,
+                server,
+                limits,
+                folder: folder.into(),
+            })
+        })
+    }
+
+    pub fn location(&self, flag: Option<String>) -> Result<Location, Fault> {
+        let ca = self.server.db_ca.as_ref().map(|path| self.folder.join(path));
+        match (flag, &self.server.db) {
+            (None, Some(db)) => Ok(match Location::parse(db, ca)? {
+                Location::Sqlite(path) => Location::Sqlite(self.folder.join(path)),
+                location => location,
+            }),
+            (flag, _) => Location::parse(flag.as_deref().unwrap_or(DEFAULT_DB), ca),
+        }
+    }
+}
+
+fn origin(text: &Spanned<String>) -> Result<HeaderValue, ConfigError> {
+    let origin = text.get_ref().trim_end_matches('/').to_lowercase();
+    let is_origin =
+        origin.parse::<Uri>().is_ok_and(|uri| uri.scheme().is_some() && uri.path() == "/") && !origin.contains('*');
+    let wrong = || {
+        ConfigError(
+            text.span(),
+            "an origin is a scheme, a host and perhaps a port, such as \"https://app.example.com\"".into(),
+        )
+    };
+    HeaderValue::from_str(&origin).ok().filter(|_| is_origin).ok_or_else(wrong)
+}

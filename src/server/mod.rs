@@ -1,0 +1,117 @@
+//! Puts a node together, and takes it down in order.
+
+mod config;
+mod listener;
+
+use std::{
+    env,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tokio::{net::TcpListener, task::JoinHandle};
+
+use self::config::Config;
+pub use crate::engine::STACK_BYTES;
+use crate::{
+    api::{Api, Origins},
+    auth::Auth,
+    engine::Engine,
+    gateway::Gateway,
+    store::{self, Location, Store},
+    types::{Code, Fault},
+};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7717";
+const DEFAULT_DB: &str = "ripieno.db";
+
+/// Each wins over the config.
+#[derive(Default)]
+pub struct Options {
+    pub config: Option<PathBuf>,
+    pub listen: Option<String>,
+    pub db: Option<String>,
+    pub insecure: bool,
+}
+
+pub struct Server {
+    pub url: String,
+    api: Api,
+    grace: Duration,
+    listener: JoinHandle<()>,
+}
+
+impl Server {
+    pub async fn start(options: Options) -> Result<Self, Fault> {
+        let config = Config::read(options.config.as_deref())?;
+        let location = config.location(options.db)?;
+        let Config { server: settings, limits, catalog, tls, origins, .. } = config;
+        let address = options.listen.or(settings.listen).unwrap_or_else(|| DEFAULT_ADDRESS.into());
+        let unusable = |error| Code::InvalidArgument.because(format!("cannot listen on {address}: {error}"));
+        let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&address).await.map_err(unusable)?.collect();
+
+        let store = Store::open(&location).await?;
+        let first_key =
+            env::var("RIPIENO_ADMIN_KEY").ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        let has_keys = first_key.is_some() || !store.reader.list_keys("", 1).await?.is_empty();
+        if !has_keys && !options.insecure && addresses.iter().any(|address| !address.ip().is_loopback()) {
+            let message = format!(
+                "without keys a server listens on loopback only, not on {address}; set RIPIENO_ADMIN_KEY, or pass --insecure"
+            );
+            return Err(Code::InvalidArgument.because(message));
+        }
+        if first_key.as_ref().is_some_and(|key| key.len() < 16) {
+            tracing::warn!("RIPIENO_ADMIN_KEY is short enough to guess; use 32 random characters or more");
+        }
+        let socket = TcpListener::bind(&addresses[..]).await.map_err(unusable)?;
+        let url =
+            format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr().map_err(unusable)?);
+
+        let engine = Engine::start(store, limits, settings.lease.unwrap_or(Duration::from_secs(30))).await?;
+        let api = Api {
+            auth: Auth::start(engine.clone(), first_key.as_deref()).await?,
+            gateway: Gateway::new(engine.clone(), catalog),
+            engine,
+        };
+        let router =
+            api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure })?;
+        let listener = tokio::spawn(listener::serve(
+            socket,
+            tls,
+            router,
+            api.engine.limits.connections,
+            api.engine.stopping.clone(),
+        ));
+        Ok(Self { url, api, grace: settings.shutdown_grace.unwrap_or(Duration::from_secs(10)), listener })
+    }
+
+    /// Streams end at once, so that their clients go to another node. Model calls in flight get the grace period.
+    pub async fn stop(self) {
+        const LAST_WORDS: Duration = Duration::from_millis(500);
+        self.api.engine.stopping.cancel();
+        self.api.gateway.drain(self.grace).await;
+        _ = tokio::time::timeout(LAST_WORDS, self.listener).await;
+        _ = tokio::time::timeout(Duration::from_secs(5), self.api.engine.stop()).await;
+    }
+}
+
+pub fn backup(options: Options, target: &Path) -> Result<(), Fault> {
+    match Config::read(options.config.as_deref())?.location(options.db)? {
+        Location::Sqlite(source) => store::backup(&source, target),
+        Location::Postgres { .. } => {
+            Err(Code::InvalidArgument.because("this backs up SQLite; for PostgreSQL, use pg_dump"))
+        }
+    }
+}
+
+/// Returns the number of events.
+pub async fn copy(options: Options, target: String) -> Result<i64, Fault> {
+    let config = Config::read(options.config.as_deref())?;
+    store::copy(&config.location(options.db)?, &config.location(Some(target))?).await
+}
+
+/// The limits that a server started here would have.
+pub fn limits(config: Option<&Path>) -> Result<crate::types::Limits, Fault> {
+    config::limits(config)
+}

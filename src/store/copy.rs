@@ -1,0 +1,60 @@
+//! Moves a SQLite store into an empty PostgreSQL one, row for row, so that hashes, cursors and keys all still hold.
+
+use super::{
+    Driver, Location, Store,
+    driver::{Cell, Query},
+};
+use crate::types::{Code, Fault, NodeId};
+
+const TABLES: [&str; 10] =
+    ["head", "events", "payloads", "tasks", "chains", "accounts", "holds", "keys", "nodes", "plans"];
+const PAGE_BYTES: i64 = 32 << 20;
+
+/// Returns the number of events. It is one transaction, so a copy that fails leaves the target empty.
+pub async fn copy(source: &Location, target: &Location) -> Result<i64, Fault> {
+    match (source, target) {
+        (Location::Sqlite(path), Location::Postgres { .. }) if path.is_file() => {}
+        (Location::Sqlite(path), Location::Postgres { .. }) => {
+            return Err(Code::InvalidArgument.because(format!("there is no store at {}", path.display())));
+        }
+        _ => {
+            return Err(
+                Code::InvalidArgument.because("the source must be a SQLite file, and the target a postgres:// URL")
+            );
+        }
+    }
+    // Opening the source locks it, so no server can change it meanwhile.
+    let (source, mut target) = (Store::open(source).await?, Store::open(target).await?);
+    let position = target.writer.lock(NodeId(0)).await?.position;
+    let (from, to): (&dyn Driver, &dyn Driver) = (&*source.writer, &*target.writer);
+    if position > 0 || !to.nodes().await?.is_empty() {
+        return Err(Code::FailedPrecondition
+            .because("the target is not empty: a server has already used it; copy into a new database"));
+    }
+    to.query(Query::one("DELETE FROM head", [])).await?;
+    for table in TABLES {
+        let size = if matches!(table, "payloads" | "plans") { "length(body)" } else { "0" };
+        let mut after = i64::MIN;
+        loop {
+            let sql = format!("SELECT rowid, {size} FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT 2000");
+            let sizes: Vec<(i64, i64)> =
+                from.rows(Query::one(sql, [after.into()]), |row| Ok((row.int()?, row.int()?))).await?;
+            let mut room = PAGE_BYTES;
+            let page = sizes.iter().take_while(|(_, size)| {
+                let fits = room > 0;
+                room -= size;
+                fits
+            });
+            let Some(&(last, _)) = page.last() else { break };
+            let sql = format!("SELECT * FROM {table} WHERE rowid > $1 AND rowid <= $2");
+            let rows = from.query(Query::one(sql, [after.into(), last.into()])).await?;
+            let width = rows.first().map(|row| row.0.len());
+            let cells: Vec<Cell> = rows.into_iter().flat_map(|row| row.0).collect();
+            to.query(Query { sql: format!("INSERT INTO {table} {{rows}}").into(), cells, width }).await?;
+            after = last;
+        }
+    }
+    let events = from.position().await?;
+    target.writer.commit(Vec::new()).await?;
+    Ok(events)
+}

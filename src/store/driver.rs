@@ -1,0 +1,169 @@
+//! The little that a database has to supply.
+
+use std::borrow::Cow;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::mpsc;
+
+use crate::types::{Code, Digest, Fault, Name, NodeId, TaskId, Time};
+
+/// Stands in a query for its rows of arguments, as `VALUES (…), (…)` would.
+pub(super) const ROWS: &str = "{rows}";
+
+/// Failures are `Unavailable`, unless stored data cannot be read.
+#[async_trait]
+pub trait Driver: Send + Sync {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault>;
+}
+
+/// The connection of a node's commit loop. Between `lock` and its end, queries see a store that nobody else changes.
+#[async_trait]
+pub trait Writer: Driver {
+    /// Starts a transaction and waits to be the only writer.
+    async fn lock(&mut self, node: NodeId) -> Result<Locked, Fault>;
+
+    /// Runs all of the queries or none, in a number of round trips that does not depend on their rows. On success
+    /// they are on disk. On failure they may be.
+    async fn commit(&mut self, queries: Vec<Query>) -> Result<(), Fault>;
+
+    /// Gives up the transaction, if there is one.
+    async fn abandon(&mut self);
+}
+
+pub struct Locked {
+    pub position: i64,
+    pub now: Time,
+    /// False once another node has declared this one dead.
+    pub alive: bool,
+}
+
+/// News between nodes. It may be lost.
+#[derive(Debug, PartialEq)]
+pub enum Signal {
+    Committed,
+    Live(String),
+}
+
+pub struct Signals {
+    pub send: mpsc::Sender<Signal>,
+    pub receive: mpsc::Receiver<Signal>,
+}
+
+/// SQL that both databases read alike, with `$1`-style parameters or else [`ROWS`].
+pub struct Query {
+    pub(super) sql: Cow<'static, str>,
+    pub(super) cells: Vec<Cell>,
+    /// The cells in each row, if the query has [`ROWS`].
+    pub(super) width: Option<usize>,
+}
+
+impl Query {
+    pub(super) fn one(sql: impl Into<Cow<'static, str>>, cells: impl IntoIterator<Item = Cell>) -> Self {
+        Self { sql: sql.into(), cells: cells.into_iter().collect(), width: None }
+    }
+
+    pub(super) fn many<const WIDTH: usize>(
+        sql: impl Into<Cow<'static, str>>,
+        rows: impl IntoIterator<Item = [Cell; WIDTH]>,
+    ) -> Self {
+        Self { sql: sql.into(), cells: rows.into_iter().flatten().collect(), width: Some(WIDTH) }
+    }
+
+    pub(super) fn is_void(&self) -> bool {
+        self.width.is_some() && self.cells.is_empty()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Cell {
+    Int(i64),
+    Text(String),
+    Bytes(Bytes),
+}
+
+impl Cell {
+    pub(super) fn json(record: &impl Serialize) -> Self {
+        Self::Text(serde_json::to_string(record).expect("a record is plain data"))
+    }
+}
+
+macro_rules! cells_from {
+    ($($source:ty => |$value:ident| $cell:expr),* $(,)?) => {
+        $(impl From<$source> for Cell {
+            fn from($value: $source) -> Self {
+                $cell
+            }
+        })*
+    };
+}
+
+cells_from! {
+    i64 => |number| Cell::Int(number),
+    usize => |number| Cell::Int(number as i64),
+    String => |text| Cell::Text(text),
+    &str => |text| Cell::Text(text.into()),
+    &Name => |name| name.as_str().into(),
+    &TaskId => |id| id.as_str().into(),
+    Bytes => |bytes| Cell::Bytes(bytes),
+    Vec<u8> => |bytes| Cell::Bytes(bytes.into()),
+    Digest => |digest| digest.0.to_vec().into(),
+}
+
+/// Read from left to right.
+pub struct Row(pub(super) std::vec::IntoIter<Cell>);
+
+pub(super) fn unreadable(why: impl std::fmt::Display) -> Fault {
+    Code::Internal.because(format!("a stored row cannot be read: {why}"))
+}
+
+impl Row {
+    pub(super) fn int(&mut self) -> Result<i64, Fault> {
+        if let Some(Cell::Int(number)) = self.0.next() { Ok(number) } else { Err(unreadable("a number is missing")) }
+    }
+
+    pub(super) fn bytes(&mut self) -> Result<Bytes, Fault> {
+        match self.0.next() {
+            Some(Cell::Bytes(bytes)) => Ok(bytes),
+            Some(Cell::Text(text)) => Ok(text.into()),
+            _ => Err(unreadable("a text is missing")),
+        }
+    }
+
+    pub(super) fn text(&mut self) -> Result<String, Fault> {
+        String::from_utf8(self.bytes()?.into()).map_err(unreadable)
+    }
+
+    pub(super) fn name(&mut self) -> Result<Name, Fault> {
+        self.text().map(Name::from)
+    }
+
+    pub(super) fn task_id(&mut self) -> Result<TaskId, Fault> {
+        self.name().map(TaskId::trusted)
+    }
+
+    /// One of the wrong length reads as zeros, which match nothing, so that an audit can go on to name it.
+    pub(super) fn digest(&mut self) -> Result<Digest, Fault> {
+        Ok(Digest(self.bytes()?.as_ref().try_into().unwrap_or_default()))
+    }
+
+    pub(super) fn json<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
+        serde_json::from_slice(&self.bytes()?).map_err(unreadable)
+    }
+}
+
+impl dyn Driver + '_ {
+    pub(super) async fn rows<T, C: FromIterator<T>>(
+        &self,
+        query: Query,
+        read: impl Fn(&mut Row) -> Result<T, Fault>,
+    ) -> Result<C, Fault> {
+        let rows = if query.is_void() { Vec::new() } else { self.query(query).await? };
+        rows.into_iter().map(|mut row| read(&mut row)).collect()
+    }
+
+    pub(super) async fn query_one(&self, query: Query) -> Result<Row, Fault> {
+        self.query(query).await?.pop().ok_or_else(|| unreadable("it is missing"))
+    }
+}

@@ -1,0 +1,54 @@
+-- Format 1, in PostgreSQL's words. Columns named `record` hold JSON written by the server.
+
+-- One row. `position` is that of the last event.
+CREATE TABLE head (store TEXT NOT NULL, secret BYTEA NOT NULL, position BIGINT NOT NULL);
+
+CREATE TABLE events (
+    position BIGINT PRIMARY KEY,
+    chain TEXT COLLATE "C" NOT NULL,
+    sequence BIGINT NOT NULL,
+    type TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    body BYTEA NOT NULL,
+    hash BYTEA NOT NULL
+);
+CREATE INDEX events_by_chain ON events (chain, position);
+
+CREATE TABLE payloads (chain TEXT COLLATE "C" NOT NULL, digest BYTEA NOT NULL, body BYTEA NOT NULL, PRIMARY KEY (chain, digest));
+
+-- `created` is the position of the task's first event. `active` is 1 while it has a timer, a queued
+-- job or a running one.
+CREATE TABLE tasks (
+    created BIGINT PRIMARY KEY,
+    id TEXT COLLATE "C" NOT NULL UNIQUE,
+    owner TEXT COLLATE "C" NOT NULL,
+    plan TEXT COLLATE "C" NOT NULL,
+    status TEXT COLLATE "C" NOT NULL,
+    active BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX tasks_by_owner ON tasks (owner, created);
+CREATE INDEX tasks_by_plan ON tasks (plan, created);
+CREATE INDEX tasks_by_status ON tasks (status, created);
+CREATE INDEX active_tasks ON tasks (created) WHERE active = 1;
+
+-- The heads of the chains that are not tasks.
+CREATE TABLE chains (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
+
+CREATE TABLE accounts (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE holds (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE workers (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
+CREATE TABLE keys (id TEXT COLLATE "C" PRIMARY KEY, hash BYTEA NOT NULL UNIQUE, record TEXT NOT NULL);
+
+-- Each run of a node raises its `beat` for as long as it lives. -1 marks one that was declared dead.
+CREATE TABLE nodes (id BIGINT PRIMARY KEY, beat BIGINT NOT NULL);
+
+CREATE TABLE plans (
+    name TEXT COLLATE "C" NOT NULL,
+    version BIGINT NOT NULL,
+    created BIGINT NOT NULL,
+    description BYTEA NOT NULL,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (name, version)
+);

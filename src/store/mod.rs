@@ -1,0 +1,100 @@
+//! What is kept, and how it is read and written. It decides nothing.
+//!
+//! Every query is written once, in `reads` and `batch`. A database supplies only a [`Driver`], which runs a query,
+//! and a [`Writer`], which takes the log's lock and commits.
+
+mod batch;
+mod copy;
+mod driver;
+mod postgres;
+mod reads;
+mod rows;
+mod sqlite;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use batch::Batch;
+pub use copy::copy;
+pub use driver::{Driver, Locked, Signal, Signals, Writer};
+pub use reads::TaskFilter;
+pub use rows::{AgentRow, HoldRow, KeyRow, PlanRow, Role, TaskRow, WorkerRow};
+pub use sqlite::backup;
+
+use self::driver::Query;
+use crate::types::{Code, Fault, Name};
+
+/// In order. The format's version is their number.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    /// The URL may hold a password, so it is never shown.
+    Postgres {
+        url: String,
+        ca: Option<PathBuf>,
+    },
+}
+
+impl Location {
+    pub fn parse(text: &str, ca: Option<PathBuf>) -> Result<Self, Fault> {
+        match text.split_once("://") {
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres { url: text.into(), ca }),
+            Some(_) => Err(Code::InvalidArgument.because("the database must be a file's path or a postgres:// URL")),
+            None => Ok(Self::Sqlite(text.into())),
+        }
+    }
+}
+
+/// An open store, at the newest format.
+pub struct Store {
+    pub reader: Arc<dyn Driver>,
+    pub writer: Box<dyn Writer>,
+    /// The line to other nodes. `None` if the store admits only this one.
+    pub signals: Option<Signals>,
+    pub identity: Identity,
+}
+
+#[derive(Clone)]
+pub struct Identity {
+    /// Tells this store's cursors from any other's.
+    pub name: Name,
+    /// Signs attempts' keys.
+    pub secret: Vec<u8>,
+}
+
+impl Identity {
+    /// SQL that gives a new store its identity, and leaves an old one alone.
+    fn seed() -> Query {
+        let sql = "INSERT INTO head SELECT $1, $2, 0 WHERE NOT EXISTS (SELECT 1 FROM head)";
+        Query::one(sql, [hex::encode(rand::random::<[u8; 6]>()).into(), rand::random::<[u8; 32]>().to_vec().into()])
+    }
+
+    async fn read(driver: &dyn Driver) -> Result<Self, Fault> {
+        let mut row = driver.query_one(Query::one("SELECT store, secret FROM head", [])).await?;
+        Ok(Self { name: row.name()?, secret: row.bytes()?.into() })
+    }
+}
+
+impl Store {
+    pub async fn open(location: &Location) -> Result<Self, Fault> {
+        match location {
+            Location::Sqlite(path) => sqlite::open(path).await,
+            Location::Postgres { url, ca } => postgres::open(url, ca.as_deref()).await,
+        }
+    }
+}
+
+fn check_format(version: usize) -> Result<(), Fault> {
+    if version > MIGRATIONS.len() {
+        let message = format!(
+            "the store has format {version}, which is newer than this ripieno knows ({}); upgrade ripieno",
+            MIGRATIONS.len()
+        );
+        return Err(Code::FailedPrecondition.because(message));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod suite;

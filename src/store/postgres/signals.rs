@@ -1,0 +1,75 @@
+//! `LISTEN` and `NOTIFY` on a connection of their own, outside every write transaction.
+
+use std::{future::poll_fn, time::Duration};
+
+use tokio::sync::mpsc;
+use tokio_postgres::{AsyncMessage, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use crate::store::{Signal, Signals};
+
+/// PostgreSQL takes less than 8,000.
+const MAX_BYTES: usize = 7900;
+const QUEUE: usize = 4096;
+
+pub fn start(config: Config, tls: MakeRustlsConnect, channel: String) -> Signals {
+    let (send, mut outgoing) = mpsc::channel(QUEUE);
+    let (incoming, receive) = mpsc::channel(QUEUE);
+    tokio::spawn(async move {
+        while let Err(error) = relay(&config, &tls, &channel, &mut outgoing, &incoming).await {
+            tracing::debug!("the connection for signals failed: {}", super::failed(error));
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    });
+    Signals { send, receive }
+}
+
+async fn relay(
+    config: &Config,
+    tls: &MakeRustlsConnect,
+    channel: &str,
+    outgoing: &mut mpsc::Receiver<Signal>,
+    incoming: &mpsc::Sender<Signal>,
+) -> Result<(), tokio_postgres::Error> {
+    let (client, mut connection) = config.connect(tls.clone()).await?;
+    // A message starts with its sender and a count: PostgreSQL sends it back to us too, and merges equal ones.
+    let sender = format!("{:08x}", rand::random::<u32>());
+    let receive = async {
+        while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
+            if let AsyncMessage::Notification(note) = message?
+                && !note.payload().starts_with(&sender)
+            {
+                for line in note.payload().split('\n').skip(1) {
+                    _ = incoming.try_send(if line.is_empty() { Signal::Committed } else { Signal::Live(line.into()) });
+                }
+            }
+        }
+        Ok(())
+    };
+    let send = async {
+        client.batch_execute(&format!("SET synchronous_commit = off; LISTEN {channel}")).await?;
+        let notify = client.prepare("SELECT pg_notify($1, note) FROM unnest($2::text[]) note").await?;
+        // Whatever was committed while nobody listened.
+        _ = incoming.try_send(Signal::Committed);
+        let mut signals = Vec::new();
+        while outgoing.recv_many(&mut signals, QUEUE).await > 0 {
+            signals.dedup_by(|a, b| *a == Signal::Committed && *b == Signal::Committed);
+            let mut notes: Vec<String> = Vec::new();
+            for signal in signals.drain(..) {
+                let line = if let Signal::Live(line) = signal { line } else { String::new() };
+                match notes.last_mut() {
+                    _ if line.len() > MAX_BYTES - 20 => {}
+                    Some(note) if note.len() + line.len() < MAX_BYTES => note.extend(["\n", &line]),
+                    _ => notes.push(format!("{sender}{}\n{line}", notes.len())),
+                }
+            }
+            client.execute(&notify, &[&channel, &notes]).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        // A connection that ends quietly is noticed by the next use of the client.
+        result = receive => result.and(client.check_connection().await),
+        result = send => result,
+    }
+}

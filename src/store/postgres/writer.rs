@@ -1,0 +1,124 @@
+//! Taking turns at the log's head.
+//!
+//! The lock is advisory, keyed by the `head` table. Unlike a row lock it writes nothing, and `pg_blocking_pids` names
+//! its holder to every waiter, not only to the first.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use deadpool_postgres::{Object, Pool};
+use futures_util::{StreamExt, TryStreamExt, stream::FuturesOrdered};
+
+use super::{APPLICATION, PATIENCE, connect, execute, failed, prepare, run, within};
+use crate::{
+    store::{
+        Driver, Locked, Writer,
+        driver::{Query, Row, unreadable},
+    },
+    types::{Code, Fault, NodeId, Time},
+};
+
+/// How long a node may sit on the lock without doing anything.
+const FROZEN_AFTER: Duration = Duration::from_secs(5);
+
+pub struct PostgresWriter {
+    pool: Pool,
+    /// With its backend's process id.
+    connection: Option<(Object, i64)>,
+}
+
+impl PostgresWriter {
+    pub fn new(pool: Pool) -> Self {
+        Self { pool, connection: None }
+    }
+
+    async fn reconnect(&mut self) -> Result<(), Fault> {
+        if self.connection.as_ref().is_none_or(|(client, _)| client.is_closed()) {
+            let client = connect(&self.pool).await?;
+            let pid = run(&client, &Query::one("SELECT pg_backend_pid()::bigint", [])).await?.pop();
+            self.connection = Some((client, pid.ok_or_else(|| unreadable("no process id"))?.int()?));
+        }
+        Ok(())
+    }
+
+    fn connection(&self) -> Result<&(Object, i64), Fault> {
+        self.connection
+            .as_ref()
+            .ok_or_else(|| Code::Unavailable.because("the database failed: the connection was lost"))
+    }
+
+    /// Sends all the queries before it reads any answer. After a failure PostgreSQL refuses the rest, `COMMIT` too.
+    async fn pipeline(&self, queries: &[Query]) -> Result<Vec<Row>, Fault> {
+        let (client, _) = self.connection()?;
+        let mut prepared = Vec::new();
+        for query in queries {
+            prepared.push(prepare(client, query).await?);
+        }
+        let answers: FuturesOrdered<_> = prepared.iter().map(|query| execute(client, query)).collect();
+        answers.boxed().try_concat().await
+    }
+
+    /// Runs for as long as this node waits. No timeout of PostgreSQL's own frees the locks of a client that is frozen
+    /// in the middle of sending a statement.
+    async fn evict_frozen_holders(&self, pid: i64) {
+        let sql = "SELECT pid::bigint FROM pg_stat_activity \
+                   WHERE CASE WHEN pid = ANY (pg_blocking_pids($1::integer)) AND application_name = $2 AND wait_event IS DISTINCT FROM 'advisory' \
+                   AND state_change < clock_timestamp() - $3 * interval '1 second' THEN pg_terminate_backend(pid) END";
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let query = Query::one(sql, [pid.into(), APPLICATION.into(), (FROZEN_AFTER.as_secs() as i64).into()]);
+            match async { run(&connect(&self.pool).await?, &query).await }.await {
+                Ok(evicted) if evicted.is_empty() => {}
+                Ok(_) => tracing::warn!("ended the session of a node that froze while it held the log's lock"),
+                Err(fault) => tracing::warn!("cannot look for a frozen node: {fault}"),
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Driver for PostgresWriter {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
+        match &self.connection {
+            Some((client, _)) => run(client, &query).await,
+            None => run(&connect(&self.pool).await?, &query).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Writer for PostgresWriter {
+    async fn lock(&mut self, node: NodeId) -> Result<Locked, Fault> {
+        self.reconnect().await?;
+        // The read is a statement of its own, so that its snapshot is taken once the lock is held.
+        let queries = [
+            Query::one("BEGIN", []),
+            Query::one("SELECT pg_advisory_xact_lock('head'::regclass::oid::bigint)::text", []),
+            Query::one(
+                "SELECT position, (SELECT count(*) FROM nodes WHERE id = $1 AND beat >= 0), (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM head",
+                [node.0.into()],
+            ),
+        ];
+        let pid = self.connection()?.1;
+        let mut rows = tokio::select! {
+            rows = within(PATIENCE, self.pipeline(&queries)) => rows?,
+            () = self.evict_frozen_holders(pid) => Vec::new(),
+        };
+        let mut row = rows.pop().ok_or_else(|| unreadable("the head is missing"))?;
+        Ok(Locked { position: row.int()?, alive: row.int()? == 1, now: Time(row.int()?) })
+    }
+
+    async fn commit(&mut self, mut queries: Vec<Query>) -> Result<(), Fault> {
+        // In a transaction that has failed, COMMIT would report success and roll back. This statement would not.
+        queries.extend([Query::one("SELECT 1::bigint", []), Query::one("COMMIT", [])]);
+        within(PATIENCE, self.pipeline(&queries)).await.map(drop)
+    }
+
+    async fn abandon(&mut self) {
+        if let Some((client, _)) = self.connection.take() {
+            // Its state is unknown, so it is closed and not reused. That also ends the transaction.
+            _ = within(Duration::from_secs(1), async { client.batch_execute("ROLLBACK").await.map_err(failed) }).await;
+            drop(Object::take(client));
+        }
+    }
+}

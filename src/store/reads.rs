@@ -1,0 +1,250 @@
+//! Every way in which the store is read. Look-ups take many keys in one query.
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+
+use super::{
+    Driver, HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow,
+    driver::{Cell, Query, Row, unreadable},
+};
+use crate::{
+    journal::{Head, Record},
+    ledger::{Account, Scope},
+    types::{CallId, Digest, Fault, Json, Name, NodeId, Payload, TaskId, Time},
+};
+
+macro_rules! events {
+    ($before:literal, $after:literal) => {
+        concat!(
+            $before,
+            "SELECT e.position, e.chain, e.sequence, e.type, e.agent, e.owner, e.body, e.hash FROM ",
+            $after
+        )
+    };
+}
+
+/// SQLite takes `CROSS JOIN` as the order in which to join.
+macro_rules! by_id {
+    ($table:literal) => {
+        concat!("WITH k (id) AS ({rows}) SELECT t.id, t.record FROM k CROSS JOIN ", $table, " t WHERE t.id = k.id")
+    };
+}
+
+#[derive(Default)]
+pub struct TaskFilter {
+    pub owner: Option<Name>,
+    pub plan: Option<Name>,
+    pub status: Option<&'static str>,
+}
+
+fn record(row: &mut Row) -> Result<Record, Fault> {
+    Ok(Record {
+        position: row.int()?,
+        chain: row.task_id()?,
+        sequence: row.int()? as u64,
+        kind: row.name()?,
+        agent: row.name()?,
+        owner: row.name()?,
+        body: row.bytes()?,
+        hash: row.digest()?,
+    })
+}
+
+fn plan(row: &mut Row) -> Result<PlanRow, Fault> {
+    Ok(PlanRow {
+        name: row.name()?,
+        version: row.int()?,
+        created: Time(row.int()?),
+        description: row.text()?,
+        text: row.text()?,
+    })
+}
+
+/// A task that cannot be read must not hide the others.
+fn task(row: &mut Row) -> Result<(TaskId, Result<TaskRow, Fault>), Fault> {
+    Ok((row.task_id()?, row.json()))
+}
+
+fn readable(rows: Vec<(TaskId, Result<TaskRow, Fault>)>) -> Vec<TaskRow> {
+    let report = |(id, row): (TaskId, Result<TaskRow, Fault>)| {
+        row.inspect_err(|fault| tracing::error!(task_id = %id, "{fault}")).ok()
+    };
+    rows.into_iter().filter_map(report).collect()
+}
+
+impl dyn Driver + '_ {
+    /// That of the last event.
+    pub async fn position(&self) -> Result<i64, Fault> {
+        self.query_one(Query::one("SELECT position FROM head", [])).await?.int()
+    }
+
+    /// The next events after a position, of one chain or of all.
+    pub async fn events(&self, chain: Option<&TaskId>, after: i64, limit: usize) -> Result<Vec<Record>, Fault> {
+        let sql = match chain {
+            Some(_) => events!("", "events e WHERE position > $1 AND chain = $3 ORDER BY chain, position LIMIT $2"),
+            None => events!("", "events e WHERE position > $1 ORDER BY position LIMIT $2"),
+        };
+        self.rows(Query::one(sql, [after.into(), limit.into()].into_iter().chain(chain.map(Cell::from))), record).await
+    }
+
+    /// All the events of each chain after its position, in the order of the log.
+    pub async fn tails(&self, chains: &[(TaskId, i64)]) -> Result<Vec<Record>, Fault> {
+        let sql = events!(
+            "WITH k (chain, position) AS ({rows}) ",
+            "k CROSS JOIN events e WHERE e.chain = k.chain AND e.position > k.position"
+        );
+        let mut records: Vec<Record> =
+            self.rows(Query::many(sql, chains.iter().map(|(id, after)| [id.into(), (*after).into()])), record).await?;
+        records.sort_by_key(|record| record.position);
+        Ok(records)
+    }
+
+    /// The chains that have an event after a position, each with the position of its last.
+    pub async fn changes(&self, after: i64) -> Result<HashMap<TaskId, i64>, Fault> {
+        let sql = "SELECT chain, MAX(position) FROM (SELECT chain, position FROM events WHERE position > $1 ORDER BY position LIMIT 9223372036854775807) e GROUP BY chain";
+        self.rows(Query::one(sql, [after.into()]), |row| Ok((row.task_id()?, row.int()?))).await
+    }
+
+    /// The first `bytes` of each payload that the store has.
+    pub async fn payload_starts(
+        &self,
+        keys: &HashSet<(TaskId, Digest)>,
+        bytes: usize,
+    ) -> Result<HashMap<(TaskId, Digest), Bytes>, Fault> {
+        let sql = "WITH k (chain, digest, bytes) AS ({rows}) SELECT p.chain, p.digest, substr(p.body, 1, CAST(k.bytes AS INTEGER)) \
+                   FROM k CROSS JOIN payloads p WHERE p.chain = k.chain AND p.digest = k.digest";
+        let rows = keys
+            .iter()
+            .map(|(chain, digest)| [chain.into(), (*digest).into(), bytes.min(i32::MAX as usize - 1).into()]);
+        self.rows(Query::many(sql, rows), |row| Ok(((row.task_id()?, row.digest()?), row.bytes()?))).await
+    }
+
+    /// Gives each payload its content, unless it has it or the store does not.
+    pub async fn fetch(&self, mut payloads: Vec<(&TaskId, &mut Payload)>) -> Result<(), Fault> {
+        payloads.retain(|(_, payload)| payload.body.is_none() && !payload.withheld);
+        let keys = payloads.iter().map(|(chain, payload)| ((*chain).clone(), payload.digest)).collect();
+        let bodies = self.payload_starts(&keys, usize::MAX).await?.into_iter();
+        let bodies: HashMap<_, _> = bodies
+            .filter_map(|(key, body)| Some((key, Json::parse(String::from_utf8(body.into()).ok()?).ok()?)))
+            .collect();
+        for (chain, payload) in payloads {
+            payload.body = bodies.get(&(chain.clone(), payload.digest)).cloned();
+        }
+        Ok(())
+    }
+
+    pub async fn payload(&self, chain: &TaskId, digest: Digest) -> Result<Option<Json>, Fault> {
+        let mut payload = Payload { digest, size: 0, withheld: false, body: None };
+        self.fetch(vec![(chain, &mut payload)]).await?;
+        Ok(payload.body)
+    }
+
+    pub async fn tasks(&self, ids: &[TaskId]) -> Result<HashMap<TaskId, Result<TaskRow, Fault>>, Fault> {
+        self.rows(Query::many(by_id!("tasks"), ids.iter().map(|id| [id.into()])), task).await
+    }
+
+    pub async fn task(&self, id: &TaskId) -> Result<Option<TaskRow>, Fault> {
+        self.tasks(std::slice::from_ref(id)).await?.remove(id).transpose()
+    }
+
+    /// Those that need something of a node, oldest first.
+    pub async fn active_tasks(&self) -> Result<Vec<TaskRow>, Fault> {
+        self.rows(Query::one("SELECT id, record FROM tasks WHERE active = 1 ORDER BY created", []), task)
+            .await
+            .map(readable)
+    }
+
+    /// Newest first, from those created before a position.
+    pub async fn list_tasks(&self, filter: &TaskFilter, before: i64, limit: usize) -> Result<Vec<TaskRow>, Fault> {
+        let mut sql = String::from("SELECT id, record FROM tasks WHERE created < $1");
+        let mut cells = vec![before.into(), limit.into()];
+        for (column, value) in
+            [("owner", filter.owner.as_deref()), ("plan", filter.plan.as_deref()), ("status", filter.status)]
+        {
+            if let Some(value) = value {
+                cells.push(value.into());
+                sql += &format!(" AND {column} = ${}", cells.len());
+            }
+        }
+        self.rows(Query::one(sql + " ORDER BY created DESC LIMIT $2", cells), task).await.map(readable)
+    }
+
+    /// Of tasks and of the server's own chains alike.
+    pub async fn heads(&self, ids: &[TaskId]) -> Result<HashMap<TaskId, Head>, Fault> {
+        let (tasks, others): (Vec<_>, Vec<_>) = ids.iter().cloned().partition(TaskId::is_task);
+        let query = Query::many(by_id!("chains"), others.iter().map(|id| [id.into()]));
+        let mut heads: HashMap<_, _> = self.rows(query, |row| Ok((row.task_id()?, row.json()?))).await?;
+        heads.extend(self.tasks(&tasks).await?.into_iter().filter_map(|(id, row)| Some((id, row.ok()?.head))));
+        Ok(heads)
+    }
+
+    /// A scope that has no row yet gets an empty account.
+    pub async fn accounts(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Account)>, Fault> {
+        let query = Query::many(by_id!("accounts"), scopes.iter().map(|scope| [scope.to_string().into()]));
+        let found: HashMap<String, Account> = self.rows(query, |row| Ok((row.text()?, row.json()?))).await?;
+        Ok(scopes
+            .iter()
+            .map(|scope| (scope.clone(), found.get(&scope.to_string()).cloned().unwrap_or_default()))
+            .collect())
+    }
+
+    /// The agents and keys that have accounts, by name.
+    pub async fn list_scopes(&self, after: &str, limit: usize) -> Result<Vec<Scope>, Fault> {
+        let sql = "SELECT id FROM accounts WHERE id > $1 AND id < 'provider:' ORDER BY id LIMIT $2";
+        self.rows(Query::one(sql, [after.into(), limit.into()]), |row| row.text()?.parse().map_err(unreadable)).await
+    }
+
+    pub async fn holds(&self, ids: &[CallId]) -> Result<Vec<HoldRow>, Fault> {
+        self.rows(Query::many(by_id!("holds"), ids.iter().map(|id| [(&id.0).into()])), |row| {
+            row.bytes().and_then(|_| row.json())
+        })
+        .await
+    }
+
+    pub async fn all_holds(&self) -> Result<Vec<HoldRow>, Fault> {
+        self.rows(Query::one("SELECT record FROM holds", []), Row::json).await
+    }
+
+    pub async fn nodes(&self) -> Result<HashMap<NodeId, i64>, Fault> {
+        self.rows(Query::one("SELECT id, beat FROM nodes", []), |row| Ok((NodeId(row.int()?), row.int()?))).await
+    }
+
+    pub async fn workers(&self) -> Result<Vec<WorkerRow>, Fault> {
+        self.rows(Query::one("SELECT record FROM workers", []), Row::json).await
+    }
+
+    /// Without a version, the newest.
+    pub async fn plan(&self, name: &Name, version: Option<i64>) -> Result<Option<PlanRow>, Fault> {
+        let sql = "SELECT name, version, created, description, body FROM plans \
+                   WHERE name = $1 AND version BETWEEN $2 AND $3 ORDER BY version DESC LIMIT 1";
+        let query = Query::one(sql, [name.into(), version.unwrap_or(0).into(), version.unwrap_or(i64::MAX).into()]);
+        self.rows(query, plan).await.map(|mut plans: Vec<_>| plans.pop())
+    }
+
+    pub async fn list_plans(&self, after: &str, limit: usize) -> Result<Vec<PlanRow>, Fault> {
+        let sql = "SELECT name, version, created, description, '' FROM plans p \
+                   WHERE name > $1 AND version = (SELECT MAX(version) FROM plans WHERE name = p.name) ORDER BY name LIMIT $2";
+        self.rows(Query::one(sql, [after.into(), limit.into()]), plan).await
+    }
+
+    pub async fn keys(&self, names: &[Name]) -> Result<HashMap<Name, KeyRow>, Fault> {
+        self.rows(Query::many(by_id!("keys"), names.iter().map(|name| [name.into()])), |row| {
+            Ok((row.name()?, row.json()?))
+        })
+        .await
+    }
+
+    pub async fn key_by_hash(&self, hash: Digest) -> Result<Option<KeyRow>, Fault> {
+        let query = Query::one("SELECT record FROM keys WHERE hash = $1", [hash.into()]);
+        self.rows(query, Row::json).await.map(|mut keys: Vec<_>| keys.pop())
+    }
+
+    pub async fn list_keys(&self, after: &str, limit: usize) -> Result<Vec<KeyRow>, Fault> {
+        self.rows(
+            Query::one("SELECT record FROM keys WHERE id > $1 ORDER BY id LIMIT $2", [after.into(), limit.into()]),
+            Row::json,
+        )
+        .await
+    }
+}

@@ -1,0 +1,193 @@
+//! SQLite: one server a file, in WAL mode, with every commit synced.
+
+use std::{
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+    time::SystemTime,
+};
+
+use async_trait::async_trait;
+use rusqlite::{
+    Connection, OpenFlags, ToSql, params_from_iter,
+    types::{ToSqlOutput, ValueRef},
+};
+use rusqlite_migration::{M, Migrations};
+use tokio::sync::Semaphore;
+
+use super::{
+    Driver, Identity, Locked, MIGRATIONS, Store, Writer, check_format,
+    driver::{Cell, Query, ROWS, Row},
+};
+use crate::types::{Code, Fault, NodeId};
+
+const READERS: usize = 4;
+
+pub async fn open(path: &Path) -> Result<Store, Fault> {
+    let (writer, path) = open_writer(path).map_err(|fault| fault.within(path.display()))?;
+    let reader = Readers { path, idle: Arc::default(), turns: Arc::new(Semaphore::new(READERS)) };
+    let identity = Identity::read(&writer).await?;
+    Ok(Store { reader: Arc::new(reader), writer: Box::new(writer), signals: None, identity })
+}
+
+fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Fault> {
+    // The file holds users' content and the secret behind attempts' keys.
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.append(true).create(true);
+    if !path.exists() {
+        options.open(path).map_err(failed)?;
+    }
+    let path = fs::canonicalize(path).map_err(failed)?;
+    let lock = options.open(path.with_added_extension("lock")).map_err(failed)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Code::FailedPrecondition
+            .because("another ripieno server is using this file; for several nodes, use PostgreSQL"),
+        TryLockError::Error(error) => failed(error),
+    })?;
+
+    let mut connection = Connection::open(&path).map_err(failed)?;
+    check_format(
+        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map_err(failed)? as usize
+    )?;
+    let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
+                    PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432";
+    connection.execute_batch(settings).map_err(failed)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    let scripts: Vec<String> = MIGRATIONS
+        .iter()
+        .map(|sql| sql.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB").replace(" COLLATE \"C\"", ""))
+        .collect();
+    Migrations::new(scripts.iter().map(|sql| M::up(sql)).collect()).to_latest(&mut connection).map_err(failed)?;
+    run(&connection, &Identity::seed())?;
+    Ok((SqliteWriter { connection: Mutex::new(connection), _lock: lock }, path))
+}
+
+/// Writes a consistent copy of a store, which may be in use.
+pub fn backup(source: &Path, target: &Path) -> Result<(), Fault> {
+    let name = target.to_str().ok_or_else(|| Code::InvalidArgument.because("the backup's path is not UTF-8"))?;
+    let connection =
+        open_reader(source).map_err(|fault| Code::InvalidArgument.because(fault.message).within(source.display()))?;
+    // Made here, so that an existing file is refused and the copy is as private as the store.
+    let file = File::create_new(target).map_err(|error| Code::InvalidArgument.because(format!("{name}: {error}")))?;
+    let copied = (fs::metadata(source).and_then(|source| file.set_permissions(source.permissions())).map_err(failed))
+        .and_then(|()| connection.execute("VACUUM INTO ?1", [name]).map_err(failed))
+        .and_then(|_| file.sync_all().map_err(failed));
+    copied.inspect_err(|_| _ = fs::remove_file(target))
+}
+
+fn open_reader(path: &Path) -> Result<Connection, Fault> {
+    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+        .map_err(failed)
+}
+
+fn failed(error: impl std::fmt::Display) -> Fault {
+    Code::Unavailable.because(format!("the database failed: {error}"))
+}
+
+impl ToSql for Cell {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(ToSqlOutput::Borrowed(match self {
+            Cell::Int(number) => ValueRef::Integer(*number),
+            Cell::Text(text) => ValueRef::Text(text.as_bytes()),
+            Cell::Bytes(bytes) => ValueRef::Blob(bytes),
+        }))
+    }
+}
+
+/// A query with rows runs once for each, as there are no round trips to save.
+fn run(connection: &Connection, query: &Query) -> Result<Vec<Row>, Fault> {
+    let sql = match query.width {
+        Some(width) => query.sql.replace(ROWS, &format!("VALUES (?{})", ",?".repeat(width - 1))),
+        None => query.sql.replace('$', "?"),
+    };
+    let mut statement = connection.prepare_cached(&sql).map_err(failed)?;
+    let columns = statement.column_count();
+    let mut found = Vec::new();
+    let mut once = |cells: &[Cell]| -> rusqlite::Result<()> {
+        let mut rows = statement.query(params_from_iter(cells))?;
+        while let Some(row) = rows.next()? {
+            let cell = |column| match row.get_ref_unwrap(column) {
+                ValueRef::Integer(number) => Cell::Int(number),
+                ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into()),
+                value => value.as_bytes().unwrap_or_default().to_vec().into(),
+            };
+            found.push(Row((0..columns).map(cell).collect::<Vec<_>>().into_iter()));
+        }
+        Ok(())
+    };
+    match query.width {
+        Some(width) => query.cells.chunks(width).try_for_each(once),
+        None => once(&query.cells),
+    }
+    .map_err(failed)?;
+    Ok(found)
+}
+
+/// Its calls block. The commit loop has a thread of its own, and saves a hand-over on every commit that way.
+struct SqliteWriter {
+    connection: Mutex<Connection>,
+    _lock: File,
+}
+
+impl SqliteWriter {
+    fn run(&self, query: &Query) -> Result<Vec<Row>, Fault> {
+        run(&self.connection.lock().unwrap_or_else(PoisonError::into_inner), query)
+    }
+}
+
+#[async_trait]
+impl Driver for SqliteWriter {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
+        self.run(&query)
+    }
+}
+
+#[async_trait]
+impl Writer for SqliteWriter {
+    async fn lock(&mut self, node: NodeId) -> Result<Locked, Fault> {
+        self.run(&Query::one("BEGIN IMMEDIATE", []))?;
+        let query = Query::one(
+            "SELECT position, EXISTS (SELECT 1 FROM nodes WHERE id = $1 AND beat >= 0) FROM head",
+            [node.0.into()],
+        );
+        let mut row = (self as &dyn Driver).query_one(query).await?;
+        Ok(Locked { position: row.int()?, alive: row.int()? == 1, now: SystemTime::now().into() })
+    }
+
+    async fn commit(&mut self, queries: Vec<Query>) -> Result<(), Fault> {
+        queries.iter().chain([&Query::one("COMMIT", [])]).try_for_each(|query| self.run(query).map(drop))
+    }
+
+    async fn abandon(&mut self) {
+        // It fails if SQLite has already rolled back.
+        _ = self.run(&Query::one("ROLLBACK", []));
+    }
+}
+
+struct Readers {
+    path: PathBuf,
+    idle: Arc<Mutex<Vec<Connection>>>,
+    turns: Arc<Semaphore>,
+}
+
+#[async_trait]
+impl Driver for Readers {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
+        let turn = self.turns.clone().acquire_owned().await.map_err(failed)?;
+        let (path, idle) = (self.path.clone(), self.idle.clone());
+        let read = move || {
+            let _turn = turn;
+            let connection = idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+            let connection = connection.map_or_else(|| open_reader(&path), Ok)?;
+            // One snapshot for all of the query's rows, which is also quicker than one each.
+            let snapshot = connection.unchecked_transaction().map_err(failed)?;
+            let rows = run(&snapshot, &query)?;
+            drop(snapshot);
+            idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+            Ok(rows)
+        };
+        tokio::task::spawn_blocking(read).await.map_err(failed)?
+    }
+}

@@ -1,0 +1,199 @@
+//! A job's attempts: assigning them, fencing off stale ones, and retrying.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Envelope, Event, Fact, JobState, Outcome, Task, Try, event::COORDINATOR, flows, state::Work, turn::Turn};
+use crate::{
+    plan::{AgentCall, Issue, Kind, Schema},
+    types::{AttemptId, Code, Digest, Fault, FrameId, Holder, Json, Limits, Name, Payload, Time},
+};
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+
+/// What a worker registered for an agent. A step's own keys win over it.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub version: Name,
+    pub timeout: Option<Duration>,
+    pub retries: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Report {
+    /// It has passed every schema.
+    Output(Json),
+    Rejected {
+        output: Json,
+        issues: Vec<Issue>,
+    },
+    Failed {
+        fault: Fault,
+        fatal: bool,
+    },
+}
+
+impl Report {
+    pub fn failed(fault: Fault) -> Self {
+        Self::Failed { fault, fatal: false }
+    }
+
+    pub fn fatal(fault: Fault) -> Self {
+        Self::Failed { fault, fatal: true }
+    }
+}
+
+/// What a worker is sent.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub id: AttemptId,
+    pub agent: Name,
+    pub step: Name,
+    pub owner: Name,
+    pub idempotency_key: String,
+    pub feedback: Option<Json>,
+    /// The `attempt.assigned` event's place and time, and its message, which has the input.
+    pub sequence: u64,
+    pub time: Time,
+    pub message: Envelope,
+}
+
+impl Task {
+    /// `None` unless `event` assigns an attempt that is still running.
+    pub fn assignment(&self, event: &Event) -> Option<Assignment> {
+        let Fact::Assigned { attempt, .. } = event.fact else { return None };
+        self.holder(attempt)?;
+        let mut path = Vec::new();
+        for id in self.outwards(attempt.frame) {
+            let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
+            path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
+        }
+        Some(Assignment {
+            id: AttemptId { task: self.id.clone(), frame: attempt.frame, number: attempt.number },
+            agent: event.agent.clone(),
+            step: event.step.clone(),
+            owner: self.submission.owner.clone(),
+            idempotency_key: hex::encode(&Digest::of(&[b"idempotency", &self.salt.0, &path]).0[..16]),
+            feedback: self[attempt.frame].job.as_ref()?.feedback.as_ref().map(Payload::json),
+            sequence: event.sequence,
+            time: event.time,
+            message: (**event.message.as_ref()?).clone(),
+        })
+    }
+
+    /// The step's own schema for this attempt's output.
+    pub fn output_schema(&self, attempt: Try) -> Option<Arc<Schema>> {
+        self.op(attempt.frame).output_schema.clone()
+    }
+
+    /// How long to wait before the try that follows this many failures.
+    pub(super) fn backoff(&self, frame: FrameId, first: Duration, failures: u32) -> Duration {
+        let delay = first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(LONGEST_BACKOFF.max(first));
+        let dice = Digest::of(&[&self.salt.0, &frame.0.to_be_bytes(), &failures.to_be_bytes()]).0[0];
+        delay + delay * u32::from(dice) / 1024
+    }
+
+    fn policy(&self, frame: FrameId) -> (Option<u32>, Duration) {
+        match &self.op(frame).kind {
+            Kind::Agent(call) => (call.retries, call.backoff),
+            _ => (None, AgentCall::BACKOFF),
+        }
+    }
+}
+
+impl Turn<'_> {
+    pub fn assign(&mut self, agent: &Name, holder: Holder, terms: Terms) {
+        let Some(&(_, id)) = self.task.queued.get(agent).and_then(|queue| queue.first()) else { return };
+        if self.task.attempts >= self.limits.task_attempts {
+            return self.fail_task(&Limits::exceeded(
+                "the task needs another attempt",
+                "task_attempts",
+                self.limits.task_attempts,
+            ));
+        }
+        let frame = &self.task[id];
+        let (Some(job), Some(input)) = (&frame.job, frame.input.clone()) else { return };
+        let attempt = Try { frame: id, number: job.attempts + 1 };
+        let deadline = self.now + self.task.op(id).timeout.or(terms.timeout).unwrap_or(AgentCall::TIMEOUT);
+        let retries = self.task.policy(id).0.or(terms.retries).unwrap_or(AgentCall::RETRIES);
+        let soonest = self.task.outwards(id).filter_map(|id| self.task[id].deadline).fold(deadline, Time::min);
+        let message =
+            Envelope { deadline: Some(soonest), ..Envelope::new("assignment", COORDINATOR, agent.clone(), input) };
+        let fact = Fact::Assigned { attempt, holder, deadline, retries, version: terms.version };
+        self.emit(id, Event::draft("attempt.assigned", fact).carrying(self.stamp(attempt, message)));
+
+        let windows =
+            self.task.outwards(id).filter(|&id| flows::of(self.task.op(id)).is_some_and(|flow| flow.has_window()));
+        let windows: Vec<Work> = windows.map(|id| Work::Advance(id, None)).collect();
+        windows.into_iter().rev().for_each(|work| self.task.work.push_front(work));
+    }
+
+    fn check_holder(&self, attempt: Try, holder: &Holder) -> Result<&Holder, Fault> {
+        let current = self.task.holder(attempt).filter(|current| current.same_worker(holder));
+        current.ok_or_else(|| Code::StaleAttempt.because("the attempt has ended"))
+    }
+
+    pub fn adopt(&mut self, attempt: Try, holder: Holder) -> Result<(), Fault> {
+        if *self.check_holder(attempt, &holder)? != holder {
+            self.emit(attempt.frame, Event::draft("attempt.adopted", Fact::Adopted { attempt, holder }));
+        }
+        Ok(())
+    }
+
+    pub fn report(&mut self, attempt: Try, holder: &Holder, report: Report) -> Result<(), Fault> {
+        self.check_holder(attempt, holder)?;
+        match report {
+            Report::Output(output) => match self.keep(output) {
+                Ok(output) => {
+                    let message = self.answer(attempt, "result", output.clone());
+                    self.end_with(attempt.frame, Outcome::Succeeded(output), Some((attempt.number, message)));
+                }
+                Err(fault) => self.fail_attempt(attempt, &fault, true, None),
+            },
+            Report::Rejected { output, issues } => {
+                let fault = Code::InvalidOutput.because(format!("the output was refused: {}", Issue::summary(&issues)));
+                let feedback = Json::map([("output", &output), ("issues", &Json::of(&issues))]);
+                self.fail_attempt(attempt, &fault, false, Some(feedback));
+            }
+            Report::Failed { fault, fatal } => self.fail_attempt(attempt, &fault, fatal, None),
+        }
+        Ok(())
+    }
+
+    pub fn job_is_due(&mut self, frame: FrameId) {
+        match self.task[frame].job.as_deref().map(|job| (&job.state, job.attempts)) {
+            Some((JobState::Running { .. }, number)) => {
+                let fault = Code::Timeout.because(format!("attempt {number} ran past its timeout"));
+                self.fail_attempt(Try { frame, number }, &fault, false, None);
+            }
+            _ => self.emit(frame, Event::draft("step.requeued", Fact::Requeued(frame))),
+        }
+    }
+
+    fn fail_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool, feedback: Option<Json>) {
+        let Some(job) = &self.task[attempt.frame].job else { return };
+        let JobState::Running { retries, .. } = job.state else { return };
+        let retry_at = match fault.code {
+            Code::Undelivered => Some(self.now),
+            _ if fatal || job.failures >= retries => None,
+            Code::BudgetExhausted | Code::LimitExceeded => None,
+            Code::WorkerLost => Some(self.now),
+            _ => Some(self.now + self.task.backoff(attempt.frame, self.task.policy(attempt.frame).1, job.failures + 1)),
+        };
+        let failure = self.failure(attempt.frame, fault);
+        let message = self.answer(attempt, "error", failure.message.clone());
+        let feedback = feedback.map(|feedback| self.payload(feedback));
+        let fact = Fact::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at };
+        self.emit(attempt.frame, Event::draft("attempt.failed", fact).carrying(message));
+        if retry_at.is_none() {
+            self.end(attempt.frame, Outcome::Failed(failure));
+        }
+    }
+
+    fn answer(&self, attempt: Try, kind: &'static str, payload: Payload) -> Envelope {
+        let job = self.task[attempt.frame].job.as_deref();
+        let reply_to = job
+            .and_then(|job| if let JobState::Running { assignment, .. } = job.state { Some(assignment) } else { None });
+        let sender = job.map(|job| job.agent.clone()).unwrap_or_default();
+        self.stamp(attempt, Envelope { reply_to, ..Envelope::new(kind, sender, COORDINATOR, payload) })
+    }
+}

@@ -1,0 +1,56 @@
+//! Named steps, each started when those that it needs have ended. A step's slot is its place in the plan.
+
+use std::sync::Arc;
+
+use super::{At, Child, Flow, Next};
+use crate::{
+    plan::{Fuel, Group, Op},
+    task::{Frame, Outcome},
+    types::{Fault, Json},
+};
+
+impl Flow for Group {
+    fn next(&self, at: At, ended: Option<u32>, fuel: &mut Fuel) -> Result<Next, Fault> {
+        if let Some(failure) = at.failure() {
+            return Ok(Next::Fail(failure));
+        }
+        if at.frame().open_children == 0 && at.frame().children.len() == self.steps.len() {
+            return Ok(Next::Succeed(match &self.output {
+                Some(output) => output.render(&at, fuel)?,
+                None => {
+                    let outputs: Vec<Json> = at.children().map(Frame::output).collect();
+                    Json::map(self.steps.keys().map(|name| name.as_str()).zip(&outputs))
+                }
+            }));
+        }
+        let has_ended = |&slot: &u32| at.child(slot).is_some_and(|child| !child.is_open());
+        // From the last, which is the likeliest still to be running.
+        let is_ready =
+            |&slot: &u32| at.child(slot).is_none() && self.steps[slot as usize].needs.iter().rev().all(has_ended);
+        let slots = match ended {
+            Some(slot) => self.steps[slot as usize].dependents.iter().copied().filter(is_ready).collect(),
+            None => (0..self.steps.len() as u32).filter(is_ready).collect(),
+        };
+        Ok(Next::Open { slots, again: false })
+    }
+
+    fn op(&self, slot: u32) -> &Arc<Op> {
+        &self.steps[slot as usize].op
+    }
+
+    fn child(&self, at: At, slot: u32) -> Child {
+        Child {
+            priority: self.steps[slot as usize].priority,
+            ..at.step(format_args!(".{}", self.steps.keys()[slot as usize]))
+        }
+    }
+
+    fn admits(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<bool, Fault> {
+        let step = &self.steps[slot as usize];
+        let skipped = |name| at.step_frame(name).and_then(Frame::outcome) == Some(&Outcome::Skipped);
+        match &step.when {
+            Some(when) => when.holds(&at, fuel),
+            None => Ok(step.reads.is_empty() || !step.reads.iter().all(|name| skipped(name))),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The few facts about a task that are stored beside its events, so that it can be listed and woken without a replay.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, Submission, Task};
+use crate::{
+    ledger::Balance,
+    types::{FrameId, Holder, Name, Priority, Time},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub submission: Submission,
+    pub created: Time,
+    pub end: Option<(Time, Outcome)>,
+    pub balance: Balance,
+    pub needs: Needs,
+    /// It has ended and its model calls are settled, so no event will follow.
+    pub closed: bool,
+}
+
+/// What a task needs of the nodes. One that needs nothing can be forgotten until a command names it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Needs {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wake_at: Option<Time>,
+    /// A turn ran out of effort.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unfinished: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wants: Vec<Want>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+}
+
+/// Jobs that wait for slots of one agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Want {
+    pub agent: Name,
+    /// Of the first in line.
+    pub priority: Priority,
+    pub count: usize,
+}
+
+impl Needs {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Task {
+    pub fn wanted(&self, agent: &str) -> Option<Priority> {
+        self.queued.get(agent)?.first().map(|&(_, frame)| self[frame].priority)
+    }
+
+    pub fn needs(&self) -> Needs {
+        let want = |(agent, queue): (&Name, &BTreeSet<_>)| {
+            Some(Want { agent: agent.clone(), priority: self.wanted(agent)?, count: queue.len() })
+        };
+        Needs {
+            wake_at: self.timers.first().map(|&(time, _)| time),
+            unfinished: !self.work.is_empty(),
+            wants: self.queued.iter().filter_map(want).collect(),
+            holders: self.running.keys().cloned().collect(),
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let root = &self[FrameId::ROOT];
+        Summary {
+            submission: self.submission.clone(),
+            created: root.opened,
+            end: root.end.clone(),
+            balance: root.balance,
+            needs: self.needs(),
+            closed: !root.is_open() && self.open_calls == 0,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The one choice of cryptography, and the reading of certificates, for everything that speaks TLS.
+
+use std::{path::Path, sync::Arc};
+
+use rustls::{
+    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+
+use crate::types::{Code, Fault};
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn client() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+}
+
+/// The authorities in a PEM file, or else the system's.
+pub fn roots(ca: Option<&Path>) -> Result<RootCertStore, Fault> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(
+        ca.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?,
+    );
+    Ok(roots)
+}
+
+pub fn server(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig, Fault> {
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| unusable(cert, error))?;
+    let builder = match client_ca {
+        Some(ca) => {
+            let verifier = WebPkiClientVerifier::builder_with_provider(roots(Some(ca))?.into(), provider()).build();
+            builder.with_client_cert_verifier(verifier.map_err(|error| unusable(ca, error))?)
+        }
+        None => builder.with_no_client_auth(),
+    };
+    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error))?;
+    let mut config = builder.with_single_cert(certificates(cert)?, secret).map_err(|error| unusable(key, error))?;
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(config)
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
+    let found: Vec<_> =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| unusable(path, error))?;
+    if found.is_empty() { Err(unusable(path, "it has no certificate in PEM")) } else { Ok(found) }
+}
+
+fn unusable(path: &Path, why: impl std::fmt::Display) -> Fault {
+    Code::InvalidArgument.because(format!("{} cannot be used for TLS: {why}", path.display()))
+}

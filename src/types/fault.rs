@@ -1,0 +1,63 @@
+//! The one catalogue of what can go wrong, as users see it. `docs/errors.md` describes each code.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Code {
+    AgentError,
+    AlreadyExists,
+    BudgetExhausted,
+    Cancelled,
+    ExpressionError,
+    FailedPrecondition,
+    Internal,
+    InvalidArgument,
+    InvalidInput,
+    InvalidOutput,
+    InvalidPlan,
+    LimitExceeded,
+    NotFound,
+    Overloaded,
+    PermissionDenied,
+    ProviderError,
+    StaleAttempt,
+    Timeout,
+    Unauthenticated,
+    Unavailable,
+    UnboundedCall,
+    Undelivered,
+    WorkerLost,
+}
+
+impl Code {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Fault {
+        Fault { code: self, message: message.into(), retry_after: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub code: Code,
+    pub message: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl Fault {
+    pub fn overloaded(message: impl Into<String>, retry_after: Duration) -> Self {
+        Self { retry_after: Some(retry_after), ..Code::Overloaded.because(message) }
+    }
+
+    /// Says where it happened, ahead of what happened.
+    pub fn within(self, place: impl std::fmt::Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+}

@@ -1,0 +1,148 @@
+//! Names and ids, and the rules for those that users choose.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::{Code, Fault, shorten};
+
+/// The name of an agent, a step, a plan, a key or a model. Cheap to clone.
+pub type Name = SmolStr;
+
+const MAX_NAME_BYTES: usize = 128;
+
+/// Names have letters of any script, digits, `_` and `extra`. That keeps them safe in paths, headers and terminals.
+pub fn check_name(what: &str, name: &str, extra: &[char]) -> Result<Name, Fault> {
+    let allowed = |c: char| unicode_ident::is_xid_continue(c) || extra.contains(&c);
+    let problem = if name.is_empty() {
+        "is empty".to_owned()
+    } else if name.len() > MAX_NAME_BYTES {
+        format!("is longer than {MAX_NAME_BYTES} bytes")
+    } else if let Some(c) = name.chars().find(|&c| !allowed(c)) {
+        format!("contains {c:?}; use letters, digits and \"_{}\"", String::from_iter(extra))
+    } else {
+        return Ok(name.into());
+    };
+    Err(Code::InvalidArgument.because(format!("the {what} {:?} {problem}", shorten(name, MAX_NAME_BYTES))))
+}
+
+/// Names a task, or one of the server's own chains, which start with `@` so that no user can choose them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TaskId(SmolStr);
+
+impl TaskId {
+    pub const ADMIN: TaskId = TaskId(SmolStr::new_static("@admin"));
+
+    /// The id of a new task.
+    pub fn chosen(text: &str) -> Result<Self, Fault> {
+        check_name("task id", text, &['-', '.', ':']).map(Self)
+    }
+
+    /// The id of anything in the log.
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        Self::chosen(text.strip_prefix('@').unwrap_or(text)).map(|_| Self(text.into()))
+    }
+
+    /// An id that was checked before it was stored or signed.
+    pub fn trusted(text: impl Into<SmolStr>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn is_task(&self) -> bool {
+        !self.0.starts_with('@')
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A node of one task's tree, numbered in the order of opening.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FrameId(pub u32);
+
+impl FrameId {
+    pub const ROOT: FrameId = FrameId(0);
+}
+
+/// The fencing token.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AttemptId {
+    pub task: TaskId,
+    pub frame: FrameId,
+    pub number: u32,
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.task, self.frame.0, self.number)
+    }
+}
+
+impl FromStr for AttemptId {
+    type Err = Fault;
+
+    fn from_str(text: &str) -> Result<Self, Fault> {
+        let parse = || {
+            let (task, rest) = text.split_once('/')?;
+            let (frame, number) = rest.split_once('/')?;
+            Some(Self {
+                task: TaskId::chosen(task).ok()?,
+                frame: FrameId(frame.parse().ok()?),
+                number: number.parse().ok()?,
+            })
+        };
+        parse().ok_or_else(|| Code::InvalidArgument.because(format!("{:?} is not an attempt's id", shorten(text, 200))))
+    }
+}
+
+/// One run of a node. A node that restarts, or loses its database for a moment, takes a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NodeId(pub i64);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallId(pub SmolStr);
+
+/// Who has an attempt. The key is part of it, so that knowing a worker's id is not enough to pass for it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Holder {
+    pub node: NodeId,
+    pub key: Name,
+    pub worker: Name,
+}
+
+impl Holder {
+    pub fn same_worker(&self, other: &Holder) -> bool {
+        self.key == other.key && self.worker == other.worker
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(ascii_case_insensitive)]
+pub enum Priority {
+    High,
+    #[default]
+    Normal,
+    Low,
+}
+
+impl Priority {
+    pub const ALL: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
+
+    /// Work is served in the order of its arrival plus this, so waiting raises it a level every ten seconds.
+    pub fn handicap(self) -> std::time::Duration {
+        std::time::Duration::from_secs(10 * self as u64)
+    }
+
+    pub fn is_normal(&self) -> bool {
+        *self == Priority::Normal
+    }
+}

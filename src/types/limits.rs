@@ -1,0 +1,93 @@
+//! The bounds on what users send, and the refusal that names one.
+
+use std::num::NonZeroU32;
+
+use serde::Deserialize;
+
+use super::{Code, Fault, Json};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub plan_bytes: usize,
+    pub plan_depth: usize,
+    pub payload_bytes: usize,
+    #[serde(deserialize_with = "depth")]
+    pub payload_depth: usize,
+    pub value_bytes: usize,
+    pub task_bytes: usize,
+    pub for_each_elements: usize,
+    pub task_attempts: usize,
+    pub task_steps: usize,
+    pub expression_fuel: u64,
+    pub connections: NonZeroU32,
+    pub open_streams: NonZeroU32,
+    pub queued_commands: NonZeroU32,
+    pub requests_per_second: NonZeroU32,
+}
+
+fn depth<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let depth = Some(usize::deserialize(deserializer)?).filter(|&depth| depth <= Limits::MAX_DEPTH);
+    depth.ok_or_else(|| serde::de::Error::custom(format!("payload_depth can be at most {}", Limits::MAX_DEPTH)))
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let count = |n| NonZeroU32::new(n).unwrap_or(NonZeroU32::MIN);
+        Self {
+            plan_bytes: 1 << 20,
+            plan_depth: 16,
+            payload_bytes: 16 << 20,
+            payload_depth: 100,
+            value_bytes: 256 << 20,
+            task_bytes: 1 << 30,
+            for_each_elements: 100_000,
+            task_attempts: 1_000_000,
+            task_steps: 2_000_000,
+            expression_fuel: 1_000_000,
+            connections: count(10_000),
+            open_streams: count(4096),
+            queued_commands: count(8192),
+            requests_per_second: count(50_000),
+        }
+    }
+}
+
+impl Limits {
+    /// Parsers recurse, so no setting lifts `payload_depth` above this.
+    pub const MAX_DEPTH: usize = 120;
+
+    /// For reading a plan that was accepted once, perhaps under other limits.
+    pub fn for_accepted_plans(&self) -> Self {
+        Self { plan_bytes: usize::MAX, plan_depth: usize::MAX, payload_depth: Self::MAX_DEPTH, ..self.clone() }
+    }
+
+    pub fn exceeded(what: impl std::fmt::Display, name: &str, limit: impl std::fmt::Display) -> Fault {
+        Code::LimitExceeded.because(format!("{what}, over the limit of {limit} (limits.{name})"))
+    }
+
+    pub fn check_payload_size(&self, what: &str, size: usize) -> Result<(), Fault> {
+        if size > self.payload_bytes {
+            return Err(Self::exceeded(format_args!("{what} is {size} bytes"), "payload_bytes", self.payload_bytes));
+        }
+        Ok(())
+    }
+
+    pub fn check_payload(&self, what: &str, json: &Json) -> Result<(), Fault> {
+        self.check_payload_size(what, json.size())?;
+        if json.depth() > self.payload_depth {
+            let found = format_args!("{what} is nested {} deep", json.depth());
+            return Err(Self::exceeded(found, "payload_depth", self.payload_depth));
+        }
+        Ok(())
+    }
+
+    /// Checks and hashes JSON from outside, so that the commit loop need not. Text that is not JSON gets `code`.
+    pub fn admit(&self, what: &str, text: String, code: Code) -> Result<Json, Fault> {
+        self.check_payload_size(what, text.len())?;
+        let json = Json::parse(text).map_err(|error| code.because(format!("{what} is not JSON: {error}")))?;
+        self.check_payload(what, &json)?;
+        json.hash();
+        Ok(json)
+    }
+}

@@ -1,0 +1,19 @@
+//! Ids, amounts, users' JSON and limits: the words that every other module uses. It imports none of them.
+
+mod amount;
+mod fault;
+mod ids;
+mod json;
+mod limits;
+mod payload;
+mod text;
+mod time;
+
+pub use amount::{Amount, Limit, NanoUsd, Unit};
+pub use fault::{Code, Fault};
+pub use ids::{AttemptId, CallId, FrameId, Holder, Name, NodeId, Priority, TaskId, check_name};
+pub use json::{Json, Shape};
+pub use limits::Limits;
+pub use payload::{Digest, Payload, Salt};
+pub use text::{nearest, shorten};
+pub use time::{Time, parse_duration};

@@ -1,0 +1,45 @@
+//! Moments as the store counts them. Nothing here reads a clock.
+
+use std::{ops, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+/// Milliseconds since 1970 in UTC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Time(pub i64);
+
+impl Time {
+    /// Zero if `earlier` is later.
+    pub fn since(self, earlier: Time) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
+    }
+
+    pub fn date(self) -> jiff::civil::Date {
+        let moment = jiff::Timestamp::from_millisecond(self.0).unwrap_or_default();
+        jiff::tz::Offset::UTC.to_datetime(moment).date()
+    }
+}
+
+impl From<std::time::SystemTime> for Time {
+    fn from(moment: std::time::SystemTime) -> Self {
+        Time(0) + moment.duration_since(std::time::UNIX_EPOCH).unwrap_or_default()
+    }
+}
+
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// Anything over a century counts as a century, which keeps every moment one that protobuf and timers can hold.
+impl ops::Add<Duration> for Time {
+    type Output = Time;
+    fn add(self, duration: Duration) -> Time {
+        Time(self.0 + duration.min(LONGEST).as_millis() as i64)
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // Lower case only: to the parser "5M" is five months.
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(duration) => Ok(duration.min(LONGEST)),
+        Err(_) => Err(format!("{:?} is not a duration such as 500ms, 30s or 2h", super::shorten(text, 40))),
+    }
+}
