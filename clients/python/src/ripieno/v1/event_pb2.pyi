@@ -89,6 +89,8 @@ class Event(google.protobuf.message.Message):
       step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
       step.failed, step.cancelled        `error`
       step.skipped
+      step.requeued                      its backoff is over
+      part.started, part.succeeded, …    as for a step, about the `part` of one
       attempt.assigned                   `message`, `attempt`, `worker_id`
       attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
       attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
@@ -126,6 +128,7 @@ class Event(google.protobuf.message.Message):
     FRACTION_FIELD_NUMBER: builtins.int
     DETAIL_JSON_FIELD_NUMBER: builtins.int
     HASH_FIELD_NUMBER: builtins.int
+    PART_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """Model calls made outside any task are logged under "@calls-" and their UTC date."""
     sequence: builtins.int
@@ -162,6 +165,8 @@ class Event(google.protobuf.message.Message):
     detail_json: builtins.str
     hash: builtins.str
     """SHA-256 in hex, over the hash before it in its task and the stored event. Empty on a live event."""
+    part: builtins.str
+    """Which part of the step it is about, such as "try 1" of a group. For people. Usually empty."""
     def __init__(
         self,
         *,
@@ -185,9 +190,10 @@ class Event(google.protobuf.message.Message):
         fraction: builtins.float | None = ...,
         detail_json: builtins.str = ...,
         hash: builtins.str = ...,
+        part: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "call", b"call", "error", b"error", "fraction", b"fraction", "input", b"input", "message", b"message", "output", b"output", "retry_time", b"retry_time", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "actor", b"actor", "agent", b"agent", "attempt", b"attempt", "call", b"call", "cursor", b"cursor", "detail_json", b"detail_json", "error", b"error", "fraction", b"fraction", "hash", b"hash", "input", b"input", "message", b"message", "output", b"output", "retry_time", b"retry_time", "sequence", b"sequence", "step", b"step", "task_id", b"task_id", "text", b"text", "time", b"time", "type", b"type", "worker_id", b"worker_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "actor", b"actor", "agent", b"agent", "attempt", b"attempt", "call", b"call", "cursor", b"cursor", "detail_json", b"detail_json", "error", b"error", "fraction", b"fraction", "hash", b"hash", "input", b"input", "message", b"message", "output", b"output", "part", b"part", "retry_time", b"retry_time", "sequence", b"sequence", "step", b"step", "task_id", b"task_id", "text", b"text", "time", b"time", "type", b"type", "worker_id", b"worker_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_fraction", b"_fraction"]) -> typing_extensions.Literal["fraction"] | None: ...
 
 global___Event = Event
