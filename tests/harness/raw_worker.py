@@ -34,7 +34,8 @@ class RawWorker:
         self.drained = False
         self.ended = None
         self._taken = 0
-        self._outbox = queue.SimpleQueue()
+        # Not a SimpleQueue, whose timed `get` can wait for ever in some releases of Python.
+        self._outbox = queue.Queue()
         self.send(hello=pb.Hello(agents=[{"name": name, **spec} for name, spec in specs.items()], **hello))
         self.api = Api(address, key, credentials=credentials)
         self._stream = self.api.Connect(self._frames(), timeout=None)

@@ -1,3 +1,6 @@
+import threading
+from itertools import islice
+
 import pytest
 
 from ripieno import Cancelled, Context, SyncContext
@@ -28,6 +31,17 @@ def until_idle(frames):
 
 def result_ids(frame):
     return [result.attempt_id for result in frame.results]
+
+
+def test_heartbeats_go_on_when_their_time_comes_just_as_the_wait_begins():
+    def beat():
+        for nanoseconds in range(1, 3000, 5):
+            list(islice(Outbox().frames(nanoseconds / 1e9), 2))
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    heart.join(30)
+    assert not heart.is_alive()
 
 
 def test_results_share_a_frame_and_only_running_attempts_are_reported_as_received():
