@@ -1,0 +1,16 @@
+"""Real processes under load and faults, held to the promises of docs/guarantees.md.
+
+    make chaos ARGS="--faults 200 --store postgres --seed 7"
+
+| Module      | Job                                                                     |
+|-------------|-------------------------------------------------------------------------|
+| `plans`     | the tasks of the load, and what each may come to                        |
+| `clients`   | submit, cancel, wait and watch through any node, noting what they hear  |
+| `latecomer` | a worker that answers attempts which it knows to have ended             |
+| `faults`    | kill, freeze, restart and fill things                                   |
+| `run`       | one run from start to end, which yields the `evidence`                  |
+| `checker`   | finds violations in the evidence, and knows nothing else                |
+| `report`    | counts what a run exercised                                             |
+
+The seed fixes the tasks and the faults with their order and length, but not how processes interleave.
+"""

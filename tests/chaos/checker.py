@@ -1,0 +1,235 @@
+"""Compares what clients were told, what agents did, what the provider saw and what the log says."""
+
+from collections import Counter, defaultdict
+from itertools import zip_longest
+from typing import NamedTuple
+
+ENDED = ("succeeded", "failed", "cancelled")
+STEP_ENDS = ("step.succeeded", "step.failed", "step.cancelled", "step.skipped")
+
+
+class Violation(NamedTuple):
+    rule: str
+    detail: str
+
+
+def check(evidence):
+    """Every `Violation` in the evidence of a run."""
+    checks = [_tasks, _replies, _attempts, _results, _executions, _budgets, _holds, _watchers, _audit]
+    found = [Violation(*violation) for each in checks for violation in each(evidence)]
+    return found + [Violation("surprise", surprise) for surprise in evidence.surprises]
+
+
+def _grouped(records, key):
+    groups = defaultdict(list)
+    for record in records:
+        groups[key(record)].append(record)
+    return groups
+
+
+def _successes(evidence):
+    return {(entry.task, entry.step): entry for entry in evidence.log if entry.type == "step.succeeded"}
+
+
+def _tasks(evidence):
+    """An acknowledged task is in the log once, and came to an end that its plan allows."""
+    chains = _grouped(evidence.log, lambda entry: entry.task)
+    successes = _successes(evidence)
+    acknowledged = {reply.task for reply in evidence.replies}
+    for name, order in evidence.orders.items():
+        task = evidence.tasks.get(name)
+        if name not in acknowledged:
+            yield "task stuck", f"no node ever took {name}"
+        elif task is None or not chains[name]:
+            yield "task lost", f"{name} was acknowledged, and is gone"
+        elif task.status not in ENDED:
+            yield "task stuck", f"{name} is still {task.status}"
+        elif (task.status, task.code) not in order.endings:
+            yield "wrong ending", f"{name} {task.status} {task.code}, and not one of {order.endings}"
+        else:
+            told = [(entry.type, entry.output) for entry in chains[name] if entry.type.startswith("task.")]
+            if told != [("task.submitted", None), (f"task.{task.status}", task.output)]:
+                yield "wrong ending", f"{name} {task.status} with {task.output}, but the log has {told}"
+            outputs = {
+                step: successes[name, step].output for step in order.steps if (name, step) in successes
+            }
+            whole = len(outputs) == len(order.steps) and _leaves(task.output) == list(outputs.values())
+            if task.status == "succeeded" and not whole:
+                yield "wrong ending", f"{name} gave {task.output}, from the steps {outputs}"
+
+
+def _leaves(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    return [leaf for each in value for leaf in _leaves(each)] if isinstance(value, list) else [value]
+
+
+def _replies(evidence):
+    """Nothing that a client was told is taken back."""
+    for name, replies in _grouped(evidence.replies, lambda reply: reply.task).items():
+        if any(reply.status == "not_found" for reply in replies):
+            yield "task lost", f"a node did not know {name} after it was acknowledged"
+        if sum(reply.created for reply in replies) > 1:
+            yield "task lost", f"{name} was created more than once"
+        story = [*replies, evidence.tasks[name]] if name in evidence.tasks else replies
+        ending = None
+        for reply in story:
+            now = (reply.status, reply.code, reply.output)
+            if ending and now != ending:
+                yield "reply taken back", f"{name} was {ending}, and then {now}"
+                break
+            ending = now if reply.status in ENDED else None
+
+
+def _attempts(evidence):
+    """A step has one attempt at a time, only that one is heard, and the step ends once."""
+    steps = _grouped((entry for entry in evidence.log if entry.step), lambda entry: (entry.task, entry.step))
+    for (task, step), entries in steps.items():
+        latest, running, ended = 0, None, False
+        for entry in entries:
+            where = f"{task} {step}: event {entry.sequence}, {entry.type} of attempt {entry.attempt},"
+            if entry.type == "attempt.assigned":
+                if ended:
+                    yield "finished step ran again", f"{where} follows the step's end"
+                elif running or entry.attempt != latest + 1:
+                    yield (
+                        "attempts overlap",
+                        f"{where} does not follow the end of attempt {entry.attempt - 1}",
+                    )
+                latest = running = entry.attempt
+            elif entry.type in STEP_ENDS and ended:
+                yield "step recorded twice", f"{where} follows the step's end"
+            elif _speaks_for_an_attempt(entry) and entry.attempt != running:
+                yield "ended attempt heard", f"{where} came while the running attempt was {running}"
+            if entry.type == "attempt.failed" or entry.type in STEP_ENDS:
+                running = None
+            ended |= entry.type in STEP_ENDS
+        if not ended and task in evidence.tasks and evidence.tasks[task].status in ENDED:
+            yield "task stuck", f"{task} ended, and its step {step} did not"
+
+
+def _speaks_for_an_attempt(entry):
+    # Not `call.ended`: money that was spent is charged however late.
+    kinds = ("step.succeeded", "attempt.failed", "attempt.adopted", "call.started", "call.reused")
+    return bool(entry.agent) and entry.type in kinds
+
+
+def _results(evidence):
+    """A recorded result is what the attempt that the log credits did return."""
+    returned = {(run.task, run.step, run.attempt): run.output for run in evidence.executions if run.end_time}
+    for (task, step), entry in _successes(evidence).items():
+        truth = returned.get((task, step, entry.attempt), "nothing")
+        if entry.agent and entry.output != truth:
+            detail = (
+                f"{task} {step}: attempt {entry.attempt} returned {truth}, and the log has {entry.output}"
+            )
+            yield "result miscredited", detail
+
+
+def _executions(evidence):
+    """A handler runs once for each logged assignment at most, on recorded inputs, under its step's key."""
+    assigned = {
+        (each.task, each.step, each.attempt) for each in evidence.log if each.type == "attempt.assigned"
+    }
+    successes = _successes(evidence)
+    runs = Counter((run.task, run.step, run.attempt) for run in evidence.executions)
+    for (task, step, attempt), count in runs.items():
+        where = f"{task} {step}: attempt {attempt}"
+        if (task, step) in successes and attempt > successes[task, step].attempt:
+            yield "finished step ran again", f"{where} ran, after the one that succeeded"
+        elif (task, step, attempt) not in assigned:
+            yield "assignment not durable", f"{where} ran, and the log never assigned it"
+        elif count > 1:
+            yield "assignment not durable", f"{where} ran {count} times"
+
+    for run in evidence.executions:
+        source = evidence.orders[run.task].reads.get(run.step)
+        recorded = successes.get((run.task, source))
+        if source and (recorded is None or recorded.output != run.previous):
+            yield (
+                "assignment not durable",
+                f"{run.task} {run.step} read {run.previous}, which is not recorded",
+            )
+
+    pairs = {(run.idempotency_key, (run.task, run.step)) for run in evidence.executions}
+    for side, what in enumerate(["is the key of several steps", "had several keys"]):
+        for subject, count in Counter(pair[side] for pair in pairs).items():
+            if count > 1:
+                yield "idempotency key", f"{subject} {what}"
+
+
+def _scopes(call):
+    """What a call counts against: its task, its step, the `for_each` round that, and its agent."""
+    steps = {"", call.step, call.step.partition("[")[0]}
+    return [*((call.task, step) for step in steps), call.agent]
+
+
+def _totals(calls, amount_of):
+    totals = defaultdict(Counter)
+    for call in calls:
+        for scope in _scopes(call):
+            totals[scope].update(amount_of(call))
+    return totals
+
+
+def _budgets(evidence):
+    """Neither the provider's bill nor the ledger ever passes a limit, and the ledger covers the bill."""
+    limits = {agent: account.limit for agent, account in evidence.accounts.items()}
+    for order in evidence.orders.values():
+        limits.update({(order.task, step): limit for step, limit in order.budgets.items()})
+
+    def exceeds(scope, total):
+        return any(total[unit] > most for unit, most in limits.get(scope, {}).items())
+
+    charged = _totals(evidence.log, lambda entry: entry.charge)
+    for scope, bill in _totals(evidence.requests, lambda request: request.usage).items():
+        if exceeds(scope, bill):
+            yield "budget exceeded", f"the provider billed {scope} {dict(bill)}, over {limits[scope]}"
+        if not bill <= charged[scope]:
+            yield "call not charged", f"{scope} was billed {dict(bill)} and charged {dict(charged[scope])}"
+
+    committed = defaultdict(Counter)
+    for entry in evidence.log:
+        for scope in _scopes(entry):
+            if entry.type == "call.started":
+                committed[scope].update(entry.hold)
+                if exceeds(scope, committed[scope]):
+                    detail = f"{entry.task} event {entry.sequence} takes {scope} to {dict(committed[scope])}"
+                    yield "budget exceeded", f"{detail}, over {limits[scope]}"
+            elif entry.type == "call.ended":
+                committed[scope].subtract(entry.hold)
+                committed[scope].update(entry.charge)
+
+
+def _holds(evidence):
+    """Every hold is settled once, and the totals are the sums of the charges."""
+    calls = (entry for entry in evidence.log if entry.type in ("call.started", "call.ended"))
+    for (task, call), entries in _grouped(calls, lambda entry: (entry.task, entry.call)).items():
+        if (types := [entry.type for entry in entries]) != ["call.started", "call.ended"]:
+            yield "hold leaked", f"call {call} of {task} has the events {types}"
+
+    charged = _totals(evidence.log, lambda entry: entry.charge)
+    balances = {**{(name, ""): task for name, task in evidence.tasks.items()}, **evidence.accounts}
+    for scope, balance in balances.items():
+        if any(balance.held.values()):
+            yield "hold leaked", f"{scope} still holds {dict(balance.held)}"
+        if balance.spent != charged[scope]:
+            yield "wrong total", f"{scope} spent {dict(balance.spent)}, in charges of {dict(charged[scope])}"
+
+
+def _watchers(evidence):
+    """Each watcher received the log: every event, once, in order."""
+    readings = {**evidence.watched, "the last reading": [entry.mark for entry in evidence.log]}
+    for name, marks in readings.items():
+        for index, (seen, logged) in enumerate(zip_longest(marks, evidence.exported)):
+            if seen != logged:
+                yield "event missed", f"event {index} of {name} is {seen}, and of the export {logged}"
+                break
+
+
+def _audit(evidence):
+    for flaw in evidence.flaws:
+        yield "audit fails", flaw
+    for task, marks in _grouped(evidence.exported, lambda mark: mark[0]).items():
+        if [sequence for _, sequence, _ in marks] != list(range(1, len(marks) + 1)):
+            yield "audit fails", f"the events of {task} are not numbered from 1 without gaps"

@@ -1,0 +1,121 @@
+"""What each party to a run saw. Plain records, with no tie to the server's code or its API."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def amount(tokens=0, nano_usd=0, calls=0):
+    return Counter(tokens=tokens, nano_usd=nano_usd, calls=calls)
+
+
+@dataclass
+class Order:
+    """A task that a client means to submit."""
+
+    task: str
+    plan: dict
+    input: Any = None
+    # Each is a status and an error code.
+    endings: tuple = (("succeeded", ""),)
+    # The steps that agents run, all of which succeed if the task does.
+    steps: tuple = ()
+    # A step whose input has, as `previous`, another's output.
+    reads: dict = field(default_factory=dict)
+    # By step, with "" for the task.
+    budgets: dict = field(default_factory=dict)
+    cancel_after: float | None = None
+
+
+@dataclass
+class Reply:
+    """What a client was told of a task. `status` may also be "not_found"."""
+
+    task: str
+    status: str
+    code: str = ""
+    output: Any = None
+    spent: Counter = field(default_factory=amount)
+    held: Counter = field(default_factory=amount)
+    # A submission's reply said that the task is new.
+    created: bool = False
+
+
+@dataclass
+class Execution:
+    """One run of a handler, as its worker noted it."""
+
+    task: str
+    step: str
+    attempt: int
+    idempotency_key: str
+    previous: Any = None
+    # Both are None unless the handler returned.
+    output: Any = None
+    end_time: float | None = None
+
+
+@dataclass
+class Request:
+    """A model call that reached the provider, and what the provider would bill for it."""
+
+    task: str
+    step: str
+    agent: str
+    usage: Counter
+
+
+@dataclass
+class Entry:
+    """An event of the log."""
+
+    task: str
+    sequence: int
+    type: str
+    hash: str = ""
+    time: float = 0
+    step: str = ""
+    agent: str = ""
+    attempt: int = 0
+    output: Any = None
+    code: str = ""
+    call: str = ""
+    hold: Counter = field(default_factory=amount)
+    charge: Counter = field(default_factory=amount)
+    estimated: bool = False
+
+    @property
+    def mark(self):
+        return self.task, self.sequence, self.hash
+
+
+@dataclass
+class Account:
+    """An agent's budget: the limit in the config, and the totals that the server gives at the end."""
+
+    limit: dict
+    spent: Counter
+    held: Counter
+
+
+@dataclass
+class Evidence:
+    orders: dict[str, Order]
+    # In the order in which each task's client heard them.
+    replies: list[Reply]
+    executions: list[Execution]
+    requests: list[Request]
+    # The marks of the events that each watcher received during the run.
+    watched: dict[str, list[tuple]]
+
+    # The rest is read once the faults are over.
+    tasks: dict[str, Reply]
+    accounts: dict[str, Account]
+    log: list[Entry]
+    exported: list[tuple]
+    flaws: list[str]
+    # What should never happen under these faults: a process that exits by itself, an `INTERNAL` error.
+    surprises: list[str] = field(default_factory=list)
+    faults: Counter = field(default_factory=Counter)
+    # Calls that got no answer, by gRPC's code.
+    setbacks: Counter = field(default_factory=Counter)

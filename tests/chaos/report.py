@@ -1,0 +1,48 @@
+"""What a run exercised. A run without violations says little unless these are well above zero."""
+
+from collections import Counter
+
+from tests.chaos.checker import STEP_ENDS
+from tests.chaos.plans import LATECOMER
+
+
+def figures(evidence):
+    types = Counter(entry.type for entry in evidence.log)
+    failures = Counter(entry.code for entry in evidence.log if entry.type == "attempt.failed")
+    return {
+        "faults": evidence.faults,
+        "tasks": Counter(f"{task.status} {task.code}".strip() for task in evidence.tasks.values()),
+        "events": len(evidence.log),
+        "handler runs": len(evidence.executions),
+        "failed attempts": failures,
+        "adopted attempts": types["attempt.adopted"],
+        "late results": _late_results(evidence),
+        "calls at the provider": len(evidence.requests),
+        "calls charged as estimates": sum(entry.estimated for entry in evidence.log),
+        "replies reused": types["call.reused"],
+        "unanswered calls": evidence.setbacks,
+    }
+
+
+def _late_results(evidence):
+    """Handlers that returned while a later attempt at their step was running: only fencing stops those."""
+    spans, running = {}, {}
+    for entry in evidence.log:
+        step = entry.task, entry.step
+        if entry.type == "attempt.assigned":
+            running[step] = entry
+        elif entry.type in ("attempt.failed", *STEP_ENDS) and step in running:
+            spans.setdefault(step, []).append((running.pop(step), entry.time))
+    return Counter(
+        "from the latecomer" if assigned.agent == LATECOMER else "from SDK workers"
+        for run in evidence.executions
+        for assigned, end_time in spans.get((run.task, run.step), [])
+        if run.end_time and assigned.attempt > run.attempt and assigned.time <= run.end_time <= end_time
+    )
+
+
+def lines(evidence):
+    for name, value in figures(evidence).items():
+        if isinstance(value, Counter):
+            value = f"{value.total()} ({', '.join(f'{count} {kind}' for kind, count in value.most_common())})"
+        yield f"  {name:<28}{value}".removesuffix(" ()")

@@ -1,0 +1,174 @@
+"""One run: start everything, deal the faults, let the load end, and gather the evidence."""
+
+import contextlib
+import functools
+import itertools
+import json
+import random
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
+
+from harness.api import Api
+from harness.provider import Answer
+from harness.waiting import until
+
+from tests.chaos import faults, plans
+from tests.chaos.clients import Client, Watcher, amount_of, reply_of
+from tests.chaos.evidence import Account, Entry, Evidence, Execution, Request, amount
+from tests.chaos.latecomer import Latecomer
+
+# A task that has not ended this long after the last fault is stuck.
+_SETTLING = 60
+
+
+def run(rig, count, seed, announce=lambda _line: None):
+    """Deals `count` faults to a deployment on the rig's store, and returns the `Evidence`."""
+
+    def dice(purpose):
+        return random.Random(f"{seed} {purpose}")
+
+    # Enough for about half of the run, so that one budget runs out across tasks and nodes.
+    limits = {"miser": {"tokens": 150 * count}, "talker": {}}
+    provider = rig.provider(functools.partial(_answer, dice("provider")))
+    config = f'[server]\nlease = "{plans.LEASE * 1000:.0f}ms"\n{provider.config()}'
+    config += f"[agents.miser]\nbudget = {{ tokens = {limits['miser']['tokens']} }}\n"
+    postgres = getattr(rig.store, "postgres", None)
+    servers = [rig.server(config) for _ in range(3 if postgres else 1)]
+    addresses = [server.address for server in servers]
+    workers = _start_workers(rig, servers[0], addresses)
+    dealer = faults.Faults([faults.Node(server) for server in servers], workers, postgres, dice("faults"))
+
+    apis = [rig.enter_context(Api(address)) for address in addresses]
+    closing, done = threading.Event(), threading.Event()
+    turns = [plans.KINDS[index:] + plans.KINDS[:index] for index in range(len(plans.KINDS))]
+    turns += [[plans.slow]] * 4
+    clients = [Client(f"c{index}", apis, dice(f"route {index}"), done) for index in range(len(turns))]
+    watchers = [Watcher(f"the {stay} s watcher", apis, dice(stay), done, stay=stay) for stay in (0.3, 4)]
+    latecomer = Latecomer(addresses, dice("latecomer"))
+
+    with ThreadPoolExecutor(len(clients) + len(watchers) + 1) as pool:
+        try:
+            load = [
+                pool.submit(client.work, kinds, dice(client.name), closing)
+                for client, kinds in zip(clients, turns, strict=True)
+            ]
+            others = [pool.submit(latecomer.serve, done), *(pool.submit(each.watch) for each in watchers)]
+            dealer.deal(count, announce)
+            closing.set()
+            wait(load, _SETTLING)
+            _settle(servers[0], watchers)
+        finally:
+            closing.set()
+            done.set()
+    for thread in load + others:
+        thread.result()
+
+    callers = clients + watchers
+    exported = [(line["task_id"], line["sequence"], line["hash"]) for line in servers[0].audit()]
+    flaws = servers[-1].api.VerifyAudit(timeout=300).flaws
+    return Evidence(
+        orders={order.task: order for client in clients for order in client.orders},
+        replies=[reply for client in clients for reply in client.replies],
+        executions=_executions(workers[0].process.records()) + latecomer.executions,
+        requests=[_request(call) for call in provider.calls],
+        watched={watcher.name: watcher.marks for watcher in watchers},
+        tasks=_tasks(servers[-1]),
+        accounts=_accounts(servers[-1], limits),
+        log=_log(servers[-1], len(exported)),
+        exported=exported,
+        flaws=[f"{flaw.task_id} event {flaw.sequence}: {flaw.message}" for flaw in flaws],
+        surprises=[surprise for party in (dealer, *callers) for surprise in party.surprises],
+        faults=dealer.dealt,
+        setbacks=sum((caller.setbacks for caller in callers), Counter()),
+    )
+
+
+def _start_workers(rig, server, addresses):
+    def launcher(index, language):
+        first = index % len(addresses)
+        address = ",".join(addresses[first:] + addresses[:first])
+        agents = {agent: {"slots": 5} for agent in plans.AGENTS}
+        return lambda: rig.worker(server, agents, language=language, address=address, wait=False)
+
+    workers = [faults.Worker(launcher(*each)) for each in enumerate(["python", "go", "python", "go"])]
+    until(lambda: (agent := server.agents().get("quick")) and len(agent.workers) == len(workers))
+    return workers
+
+
+def _settle(server, watchers):
+    """Gives holds time to be settled and watchers to catch up. The checker reports those that do not."""
+    with contextlib.suppress(AssertionError):
+        until(lambda: not any(budget.held.calls for budget in server.api.ListBudgets().budgets))
+    events = len(server.audit())
+    with contextlib.suppress(AssertionError):
+        until(lambda: all(len(watcher.marks) >= events for watcher in watchers))
+
+
+def _answer(dice, call):
+    if dice.random() < 0.05:
+        return Answer("try again", status=503)
+    # Close to the hold, so that one call too many shows in the tokens.
+    tokens = 64 + len(call.body["messages"][0]["content"])
+    return Answer(["a ", "b"], input_tokens=tokens, output_tokens=call.cap, delay=dice.uniform(0, 0.5))
+
+
+def _request(call):
+    usage = amount()
+    if call.answer.status == 200:
+        used = call.answer.input_tokens, call.output_tokens
+        usage = amount(sum(used), 1000 * used[0] + 2000 * used[1], 1)
+    return Request(*call.body["messages"][0]["content"].split(), usage)
+
+
+def _executions(records):
+    executions, latest = [], {}
+    for record in records:
+        attempt = record["task_id"], record["step"], record["attempt"]
+        if record["event"] == "started":
+            latest[attempt] = Execution(*attempt, record["idempotency_key"], record["input"].get("previous"))
+            executions.append(latest[attempt])
+        elif record["event"] == "finished":
+            latest[attempt].output = plans.output_of(record["input"], record["attempt"])
+            latest[attempt].end_time = record["time"]
+    return executions
+
+
+def _tasks(server):
+    tasks, token = {}, ""
+    while True:
+        page = server.api.ListTasks(page_size=1000, page_token=token)
+        tasks.update((task.task_id, reply_of(server.task(task.task_id))) for task in page.tasks)
+        if not (token := page.next_page_token):
+            return tasks
+
+
+def _accounts(server, limits):
+    budgets = {budget.scope.removeprefix("agent:"): budget for budget in server.api.ListBudgets().budgets}
+    return {
+        agent: Account(limit, amount_of(budgets[agent].spent), amount_of(budgets[agent].held))
+        for agent, limit in limits.items()
+    }
+
+
+def _log(server, count):
+    logged = (event for event in server.watch(from_start=True, timeout=300) if event.sequence)
+    return [
+        Entry(
+            event.task_id,
+            event.sequence,
+            event.type,
+            event.hash,
+            event.time.ToMilliseconds() / 1000,
+            event.step,
+            event.agent,
+            event.attempt,
+            json.loads(event.output.json or "null"),
+            event.error.code,
+            event.call.call_id,
+            amount_of(event.call.hold),
+            amount_of(event.call.charge),
+            event.call.estimated,
+        )
+        for event in itertools.islice(logged, count)
+    ]

@@ -1,0 +1,14 @@
+from tests.chaos import report
+from tests.chaos.checker import check
+from tests.chaos.run import run
+
+
+def test_every_promise_holds_through_each_kind_of_fault(rig):
+    evidence = run(rig, count=9, seed=1)
+
+    assert check(evidence) == []
+    figures = report.figures(evidence)
+    assert len(figures["faults"]) == {"sqlite": 5, "postgres": 6}[rig.store.kind]
+    assert figures["tasks"]["succeeded"] > 0
+    assert figures["calls at the provider"] > 0
+    assert figures["unanswered calls"].total() > 0
