@@ -106,8 +106,8 @@ drift: setup
 
 # Tests
 
-test-rust:
-	cargo test --locked
+test-rust: $(VENV)/.test
+	PYTHONPATH=tests $(PY) -m harness.postgres cargo test --locked
 
 test-clients: debug-server setup
 	$(call each-client,test)

@@ -1,4 +1,7 @@
-"""A real PostgreSQL on loopback, started and ended by the tests."""
+"""A real PostgreSQL on loopback, started and ended by the tests.
+
+`python -m harness.postgres COMMAND` runs a command beside one, with its URL in `TEST_POSTGRES_URL`.
+"""
 
 import os
 import pwd
@@ -6,12 +9,13 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import psycopg
 
-from harness.environment import free_port
+from harness.environment import free_port, isolate
 from harness.process import Process
 from harness.tools import tool
 
@@ -119,3 +123,11 @@ class Postgres:
         except psycopg.OperationalError:
             return False
         return True
+
+
+if __name__ == "__main__":
+    isolate()
+    # So that PostgreSQL, which has a session of its own, ends with this process.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Postgres() as instance:
+        sys.exit(subprocess.call(sys.argv[1:], env={**os.environ, "TEST_POSTGRES_URL": instance.url()}))
