@@ -74,7 +74,6 @@ pub fn explain(path: &Path, text: &str, problems: &Problems) -> Stop {
         let mut shown = String::new();
         _ = GraphicalReportHandler::new()
             .with_wrap_lines(false)
-            .with_context_lines(0)
             .render_report(&mut shown, Report::new(diagnostic).with_source_code(source.clone()).as_ref());
         eprintln!("{shown}");
     }

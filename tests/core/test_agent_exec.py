@@ -2,10 +2,10 @@
 
 import itertools
 import json
-import os
 import signal
 import sys
 
+import psutil
 import pytest
 from harness.api import pb
 from harness.server import output_of
@@ -27,8 +27,8 @@ class Program:
         return {"steps": {"a": step}, "output": "${{ steps.a.output }}"}
 
 
-def python(source):
-    return ["--", sys.executable, "-c", f"import json, os, sys, time\n{source}"]
+def python(source, wrapper=()):
+    return ["--", *wrapper, sys.executable, "-c", f"import json, os, sys, time\n{source}"]
 
 
 def test_json_goes_in_on_stdin_and_comes_out_on_stdout(shared_rig, node):
@@ -90,7 +90,7 @@ print(json.dumps(seen if "FEEDBACK" in seen else "too early"))
     assert task.spent.calls == 1
 
 
-def sleeper(rig, server, directory):
+def sleeper(rig, server, directory, wrapper=()):
     """Starts a task on a program that waits for a file, and returns the program, the task and the pid."""
     pid, gate = directory / "pid", directory / "gate"
     source = f"""
@@ -99,22 +99,27 @@ while not os.path.exists({str(gate)!r}):
     time.sleep(0.01)
 print(1)
 """
-    program = Program(rig, server, *python(source))
+    program = Program(rig, server, *python(source, wrapper))
     task_id = server.submit(program.plan())
     return program, task_id, int(until(lambda: pid.exists() and pid.read_text()))
 
 
-def test_cancellation_kills_the_command(shared_rig, node, tmp_path):
-    program, task_id, pid = sleeper(shared_rig, node, tmp_path)
+@pytest.mark.parametrize(
+    "wrapper",
+    [[], ["sh", "-c", '"$@"; :', "sh"], ["sh", "-c", '"$@" &', "sh"]],
+    ids=["itself", "a child", "an orphan"],
+)
+def test_cancellation_kills_the_command_and_what_it_started(shared_rig, node, tmp_path, wrapper):
+    program, task_id, pid = sleeper(shared_rig, node, tmp_path, wrapper)
 
     node.api.CancelTask(task_id=task_id)
 
     def is_gone():
         try:
-            os.kill(pid, 0)
-        except ProcessLookupError:
+            # In a container there may be no init to reap an orphan.
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
             return True
-        return False
 
     until(is_gone)
     assert program.process.running

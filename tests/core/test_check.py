@@ -80,6 +80,7 @@ def test_the_server_reports_the_same_problems(node):
     [
         ("", "empty"),
         ("steps: [", "not valid YAML"),
+        ("steps:\n\ta: {value: 1}", "not valid YAML: tab"),
         ("name: nothing", "at least one"),
         ("steps: {a: {input: 1}}", "does nothing"),
         ("steps: {a: {agent: x, value: 1}}", "both"),

@@ -133,7 +133,8 @@ def test_budget_set_list_and_reset(rig, provider):
     server.cli("budget", "set", "agent:echo", "--tokens", "1000", "--usd", "0.5", "--calls", "5")
     server.cli(*call)
 
-    [budget] = server.cli_json("budget", "list")
+    budget, of_key = server.cli_json("budget", "list")
+    assert (budget["scope"], of_key["scope"]) == ("agent:echo", "key:anonymous")
     assert budget["limit"] == {"tokens": "1000", "nanoUsd": "500000000", "calls": "5"}
     assert budget["spent"] == {"tokens": "30", "nanoUsd": "40000", "calls": "2"}
     assert budget["left"] == {"tokens": "970", "nanoUsd": "499960000", "calls": "3"}

@@ -2,9 +2,10 @@
 
 use std::{io, process::Stdio, sync::Arc};
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::Command,
+    process::{Child, Command},
 };
 
 use crate::{
@@ -17,7 +18,19 @@ const STDERR_BYTES: usize = 4096;
 /// Linux takes 128 KiB in one variable.
 const FEEDBACK_BYTES: usize = 64 << 10;
 
-/// Dropping it kills the program.
+/// The leader of a process group. If it is dropped before it has been waited for, all of the group is killed.
+struct Leader(Child);
+
+impl Drop for Leader {
+    fn drop(&mut self) {
+        // There is an id only until the wait, after which it may be another process's.
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
+            _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+/// Dropping it kills the program and what that has started.
 pub async fn run(args: Arc<Exec>, assignment: Assignment, base_url: String, max_bytes: u64) -> AttemptResult {
     let outcome = attempt(&args, &assignment, &base_url, max_bytes).await;
     let failure = |error: io::Error| {
@@ -45,15 +58,12 @@ async fn attempt(args: &Exec, assignment: &Assignment, base_url: &str, max_bytes
     command
         .args(&args.command[1..])
         .env_remove("RIPIENO_KEY")
+        .env_remove("RIPIENO_ADMIN_KEY")
         .envs(variables.into_iter().filter(|(_, value)| !value.is_empty()));
     // A group of its own, so that Ctrl-C drains the worker and does not kill what it is running.
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0)
-        .kill_on_drop(true)
-        .spawn()?;
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    let mut leader = Leader(command.spawn()?);
+    let child = &mut leader.0;
     let (Some(mut stdin), Some(mut stdout), Some(stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -71,8 +81,8 @@ async fn attempt(args: &Exec, assignment: &Assignment, base_url: &str, max_bytes
                 + tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await?,
         )
     };
-    let ((), size, complaint, status) = tokio::join!(write, read, tail(stderr), child.wait());
-    let (size, status) = (size?, status?);
+    let ((), size, complaint) = tokio::join!(write, read, tail(stderr));
+    let (size, status) = (size?, child.wait().await?);
     if !status.success() {
         return Err(io::Error::other(format!("{status}: {}", String::from_utf8_lossy(&complaint?).trim())));
     }
