@@ -104,7 +104,7 @@ func TestSchemasAllowWhateverEncodingJSONMakesOfAType(t *testing.T) {
 	fields["Slice"] = []int{1}
 	task := submit(t, client, oneStep(), fields)
 	failsWith(t, task.Result(bounded(t), nil), "invalid_input", "Slice")
-	equal(t, len(events(t, task, ripieno.WithTypes("attempt.assigned"))), 0)
+	failsWith(t, task.Result(bounded(t), nil), "invalid_input", "misses the schema")
 }
 
 func TestAnInputThatPassesTheSchemaButNotTheDecoderFailsOnce(t *testing.T) {

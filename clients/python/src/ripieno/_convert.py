@@ -98,6 +98,7 @@ def event(wire: event_pb2.Event) -> Event:
         type=wire.type,
         actor=wire.actor,
         step=wire.step,
+        part=wire.part,
         agent=wire.agent,
         attempt=wire.attempt,
         message=_optional(wire, "message", message),

@@ -106,6 +106,7 @@ class Event:
     type: str
     actor: str
     step: str
+    part: str
     agent: str
     attempt: int
     message: Message | None
