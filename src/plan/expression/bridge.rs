@@ -67,6 +67,11 @@ pub fn to_value(json: &Json) -> Value {
     native.unwrap_or_else(|| Value::from_object(Exact(json.clone())))
 }
 
+/// The size of its text, if it is users' JSON that has passed through unchanged.
+pub fn exact_size(value: &Value) -> Option<usize> {
+    value.downcast_object_ref().map(|Exact(json)| json.size())
+}
+
 pub fn maybe(json: Option<Json>) -> Value {
     json.as_ref().map(to_value).unwrap_or_default()
 }

@@ -2,11 +2,12 @@
 
 mod bridge;
 mod tokens;
+mod weights;
 
-use std::sync::LazyLock;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value,
+    AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value, machinery,
     syntax::SyntaxConfig,
     value::{Rest, ValueKind},
 };
@@ -84,6 +85,11 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
         if value.kind() == ValueKind::Undefined { Value::from(()) } else { value.clone() }
     });
     jinja.add_filter("tojson", bridge::to_json_text);
+    // A namespace can be made to hold itself, which would never be freed.
+    for name in ["namespace", "debug"] {
+        jinja.remove_global(name);
+    }
+    weights::install(&mut jinja);
     jinja
 });
 
@@ -177,8 +183,19 @@ impl Expression {
             "steps" => ("steps", Value::from_pairs(self.steps.iter().map(|(name, _)| (name.as_str(), step(name))))),
             name => (name, bridge::maybe(scope.name(name))),
         }));
-        let captured = match jinja.get_template("").and_then(|template| template.render_captured(context)) {
-            Ok(captured) => captured,
+        let template = jinja.get_template("").map_err(|error| Code::Internal.because(describe(error)))?;
+        let program = weights::weighed(&machinery::get_compiled_template(&template).instructions);
+        let (blocks, mut text) = (BTreeMap::new(), String::new());
+        let ended = machinery::eval(
+            jinja,
+            &program,
+            context,
+            &blocks,
+            &mut machinery::make_string_output(&mut text),
+            AutoEscape::None,
+        );
+        let state = match ended {
+            Ok((_, state)) => state,
             Err(error) => {
                 fuel.burn(if error.kind() == ErrorKind::OutOfFuel { u64::MAX } else { 0 })?;
                 // How much a failed render used is not known, so the loop is told the worst.
@@ -186,11 +203,11 @@ impl Expression {
                 return Err(Code::ExpressionError.because(describe(error)));
             }
         };
-        fuel.burn(captured.state().fuel_levels().map_or(0, |(used, _)| used))?;
+        fuel.burn(state.fuel_levels().map_or(0, |(used, _)| used))?;
         if self.is_text {
-            return Ok(Json::of(captured.output()));
+            return Ok(Json::of(&text));
         }
-        bridge::to_json(&captured.state().lookup(RESULT).unwrap_or_default(), fuel)
+        bridge::to_json(&state.lookup(RESULT).unwrap_or_default(), fuel)
     }
 }
 

@@ -12,8 +12,11 @@ use crate::types::Name;
 /// A filter that turns undefined into null, whose fields are undefined and no error.
 pub const SOFTEN: &str = "__soften";
 
-/// Jinja's compiler recurses over an expression's length.
+/// Jinja's compiler recurses over an expression's length, and its parser over a chain of `elif`.
 const MAX_TOKENS_A_TAG: usize = 1000;
+const MAX_ELIFS: usize = 200;
+/// With no recursion and no namespaces, this also bounds how deep a value can be nested.
+const MAX_TOKENS: usize = 10_000;
 const KEYWORDS: &[&str] =
     &["true", "True", "false", "False", "none", "None", "not", "and", "or", "in", "is", "if", "else", "elif"];
 
@@ -54,6 +57,12 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
     {
         return Err(format!("it has more than {MAX_TOKENS_A_TAG} tokens in one tag"));
     }
+    if tokens.len() > MAX_TOKENS {
+        return Err(format!("it has more than {MAX_TOKENS} tokens"));
+    }
+    if tokens.iter().filter(|token| matches!(token, Token::Ident("elif"))).count() > MAX_ELIFS {
+        return Err(format!("it has more than {MAX_ELIFS} elif branches"));
+    }
     let mut scan = Scan::default();
     // Each replaces the bytes of a range, and they do not overlap.
     let mut edits = Vec::new();
@@ -73,6 +82,17 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
             // Jinja's word is `none`, but plans' authors think in JSON.
             [Token::Ident("null"), ..] if is_name => {
                 edits.push((spans[at].start_offset..spans[at].end_offset, "none".to_owned()));
+                false
+            }
+            [Token::Ident("recursive"), Token::BlockEnd, ..] if is_name && is_in_for_tag(&tokens[..at]) => {
+                return Err("a loop cannot be recursive".into());
+            }
+            [Token::ParenOpen | Token::Comma, Token::Mul, ..] => {
+                return Err("arguments cannot be spread with *".into());
+            }
+            // Jinja works out constants as it compiles, without fuel. The filter keeps a repetition from being one.
+            [Token::Mul, ..] if tokens[..at].last().is_some_and(may_end_a_constant) => {
+                edits.push((spans[at].start_offset..spans[at].start_offset, format!("|{SOFTEN}")));
                 false
             }
             [Token::Pipe, Token::Ident(filter), ..] => {
@@ -117,6 +137,15 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
     scan.steps.sort();
     scan.steps.dedup();
     Ok(scan)
+}
+
+fn may_end_a_constant(token: &Token) -> bool {
+    !matches!(token, Token::Ident(name) if !KEYWORDS.contains(name))
+}
+
+fn is_in_for_tag(before: &[Token]) -> bool {
+    let tag = before.rsplit(|token| matches!(token, Token::BlockStart)).next();
+    matches!(tag, Some([Token::Ident("for"), ..]))
 }
 
 fn path(tokens: &[Token]) -> Option<Vec<Access>> {
