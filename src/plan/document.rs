@@ -80,6 +80,12 @@ pub fn read(text: &str, limits: &Limits, problems: &mut Problems) -> Option<Node
             Err(error) => error,
         };
         let at = text.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
+        // The scanner reads ahead through `[[[…`, so it can meet its own bound before the builder sees any depth.
+        if *error.kind() == granit_parser::ErrorKind::RecursionLimitExceeded {
+            let fault = Limits::exceeded("the plan is nested too deep", "payload_depth", limits.payload_depth);
+            problems.exceeded(&(at..at), fault);
+            return None;
+        }
         let Some(span) = expression_at(&text, at) else {
             problems.add(&(at..at), format!("this is not valid YAML: {}", error.info()));
             return None;

@@ -58,7 +58,7 @@ impl Schema {
             Ok(instance) => instance,
             Err(error) => return Ok(vec![Issue { item: "/".into(), detail: format!("cannot be checked: {error}") }]),
         };
-        let budget = 1_000_000 + 16 * json.size();
+        let budget = 200_000 + 16 * json.size();
         if metered::within(budget, || self.validator.is_valid(Part::of(&instance))).ok_or_else(too_costly)? {
             return Ok(Vec::new());
         }
@@ -71,15 +71,16 @@ impl Schema {
             }
         };
         // The validator gathers every error before it yields one, so the listing gets little fuel.
-        let all = metered::within(200_000, || {
+        let all = metered::within(20_000, || {
             self.validator.iter_errors(Part::of(&instance)).take(MAX_ISSUES).map(describe).collect()
         });
         let first = || {
-            metered::within(budget, || {
+            metered::within(20_000 + 4 * json.size(), || {
                 self.validator.validate(Part::of(&instance)).err().map(describe).into_iter().collect()
             })
         };
-        all.or_else(first).ok_or_else(too_costly)
+        let vague = || vec![Issue { item: "/".into(), detail: "it misses the schema in too many ways to list".into() }];
+        Ok(all.or_else(first).unwrap_or_else(vague))
     }
 
     /// Refuses `json` with `code` if it does not fit. `what` names it and the schema.
