@@ -3,6 +3,7 @@
 use std::{
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use axum::{
@@ -28,10 +29,19 @@ use crate::{
     types::{Code, Fault, Limits},
 };
 
+/// What a request that needs no key may take. A health check names a service at most.
+const OPEN_BODY_BYTES: usize = 1024;
+const OPEN_BODY_TIME: Duration = Duration::from_secs(10);
+
 pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> Response {
     let voice = Voice::of(request.uri().path(), request.headers());
     let rule = match rule(request.uri().path()) {
-        Some(Rule::Open) => return next.run(request).await,
+        Some(Rule::Open) => {
+            return match read_small(request).await {
+                Ok(request) => next.run(request).await,
+                Err(fault) => voice.refuse(fault),
+            };
+        }
         Some(rule) => rule,
         None => return Status::unimplemented("ripieno has no such method").into_http(),
     };
@@ -55,6 +65,15 @@ pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> 
 /// In place of tonic's OUT_OF_RANGE, which names no setting.
 pub fn too_large(limits: &Limits) -> Fault {
     Limits::exceeded("the request is too large to read", "payload_bytes", limits.payload_bytes)
+}
+
+async fn read_small(request: Request) -> Result<Request, Fault> {
+    let (parts, body) = request.into_parts();
+    match tokio::time::timeout(OPEN_BODY_TIME, axum::body::to_bytes(body, OPEN_BODY_BYTES)).await {
+        Ok(Ok(bytes)) => Ok(Request::from_parts(parts, bytes.into())),
+        _ => Err(Code::InvalidArgument
+            .because(format!("a health check must be at most {OPEN_BODY_BYTES} bytes, and be sent at once"))),
+    }
 }
 
 async fn admit(api: &Api, rule: &Rule, headers: &HeaderMap) -> Result<(Caller, OwnedSemaphorePermit), Fault> {

@@ -11,8 +11,13 @@ mod status;
 
 use std::sync::Arc;
 
-use axum::{Router, http::StatusCode, middleware};
-use tonic::service::Routes;
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode, header},
+    middleware,
+    response::IntoResponse,
+};
+use tonic::{Status, service::Routes};
 
 pub use self::origins::Origins;
 use crate::{
@@ -63,7 +68,12 @@ impl Api {
         let origins = middleware::from_fn_with_state((Arc::new(origins), self.auth), origins::check);
         Ok(grpc
             .merge(http)
-            .fallback(async || (StatusCode::NOT_FOUND, "ripieno has no such route\n"))
+            .fallback(async |headers: HeaderMap| match headers.get(header::CONTENT_TYPE) {
+                Some(kind) if kind.as_bytes().starts_with(b"application/grpc") => {
+                    Status::unimplemented("ripieno has no such service").into_http()
+                }
+                _ => (StatusCode::NOT_FOUND, "ripieno has no such route\n").into_response(),
+            })
             .layer(cors)
             .layer(origins))
     }

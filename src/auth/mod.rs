@@ -146,6 +146,11 @@ impl Auth {
         self.0.keys_are_on.load(Ordering::Relaxed)
     }
 
+    /// The one allowance of all who call without a key.
+    pub fn keyless_meter(&self) -> &Meter {
+        &self.0.anonymous.meter
+    }
+
     fn known(&self) -> MutexGuard<'_, Known> {
         self.0.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -238,7 +243,7 @@ impl Auth {
         }
         let name = check_name("key name", name, &['-'])?;
         if name == ANONYMOUS {
-            return Err(Code::InvalidArgument
+            return Err(Code::AlreadyExists
                 .because("the name \"anonymous\" stands for callers of a server without keys; choose another"));
         }
         if agents.is_empty() == (role == Role::Worker) {

@@ -1,6 +1,14 @@
 //! Accepts connections: TLS if it is set, then HTTP/1.1 or HTTP/2.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use axum::Router;
 use hyper_util::{
@@ -12,12 +20,16 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
+    time::{Instant, sleep_until, timeout, timeout_at},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::codegen::Service;
 
-/// For a connection to say something, and then for each handshake or request head.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// For a connection's first request head, handshakes included, and in HTTP/1.1 for each later one.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// For a request that was already on its way when its connection was told to close.
+const CROSSING: Duration = Duration::from_secs(1);
 
 /// Returns once `stopping` is cancelled and every connection has closed.
 pub async fn serve(
@@ -54,18 +66,21 @@ pub async fn serve(
 
 async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, stopping: CancellationToken) -> Option<()> {
     stream.set_nodelay(true).ok()?;
-    stopping.run_until_cancelled(tokio::time::timeout(PATIENCE, stream.peek(&mut [0]))).await?.ok()?.ok()?;
+    let deadline = Instant::now() + PATIENCE;
     match tls {
         Some(tls) => {
-            converse(tokio::time::timeout(PATIENCE, tls.accept(stream)).await.ok()?.ok()?, router, stopping).await
+            let stream = stopping.run_until_cancelled(timeout_at(deadline, tls.accept(stream))).await?.ok()?.ok()?;
+            converse(stream, router, deadline, stopping).await
         }
-        None => converse(stream, router, stopping).await,
+        None => converse(stream, router, deadline, stopping).await,
     }
 }
 
+/// `deadline` is for the first request. hyper has none while it tells the protocols apart, nor in HTTP/2.
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
+    deadline: Instant,
     stopping: CancellationToken,
 ) -> Option<()> {
     let mut builder = Builder::new(TokioExecutor::new());
@@ -77,11 +92,48 @@ async fn converse(
         .keep_alive_interval(Duration::from_secs(120))
         .keep_alive_timeout(Duration::from_secs(60))
         .max_concurrent_streams(16_384);
-    let mut connection =
-        std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
-    if stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        connection.await.ok()?;
+    let used = Arc::new(AtomicBool::new(false));
+    let service = TowerToHyperService::new(NotingUse { router, used: used.clone() });
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let is_unused = || !used.load(Ordering::Relaxed);
+    let overdue = async {
+        sleep_until(deadline).await;
+        is_unused()
+    };
+    tokio::select! {
+        ended = connection.as_mut() => return ended.ok(),
+        () = stopping.cancelled() => {}
+        true = overdue => {}
     }
-    Some(())
+    connection.as_mut().graceful_shutdown();
+    match timeout(CROSSING, connection.as_mut()).await {
+        Ok(ended) => ended.ok(),
+        Err(_) if is_unused() => None,
+        Err(_) => connection.await.ok(),
+    }
+}
+
+/// The router of one connection, which notes whether a request has come.
+#[derive(Clone)]
+struct NotingUse {
+    router: Router,
+    used: Arc<AtomicBool>,
+}
+
+impl<R> Service<R> for NotingUse
+where
+    Router: Service<R>,
+{
+    type Response = <Router as Service<R>>::Response;
+    type Error = <Router as Service<R>>::Error;
+    type Future = <Router as Service<R>>::Future;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        self.router.poll_ready(context)
+    }
+
+    fn call(&mut self, request: R) -> Self::Future {
+        self.used.store(true, Ordering::Relaxed);
+        self.router.call(request)
+    }
 }

@@ -61,6 +61,9 @@ impl Server {
             );
             return Err(Code::InvalidArgument.because(message));
         }
+        if !has_keys && options.insecure {
+            tracing::warn!("with --insecure and no keys, whoever can reach {address} is this server's admin");
+        }
         if first_key.as_ref().is_some_and(|key| key.len() < 16) {
             tracing::warn!("RIPIENO_ADMIN_KEY is short enough to guess; use 32 random characters or more");
         }
