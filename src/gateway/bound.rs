@@ -148,6 +148,14 @@ impl Counter<'_> {
 
     /// What to hold for a part whose size in tokens does not follow from its text.
     fn media(&mut self, part: &Json) -> Option<i64> {
+        let has = |key| part.get(key).is_some_and(|value| !value.is_null());
+        if part.get("audio").is_some_and(|audio| audio.get("id").is_some()) {
+            return Some(self.hidden("a message's audio"));
+        }
+        // A reference may leave out its type.
+        if has("id") && !has("type") && !has("role") {
+            return Some(self.hidden("item_reference"));
+        }
         let kind = part.get("type")?.as_str()?;
         let source = part.get("source").and_then(|source| source.get("type")?.as_str());
         match kind {
@@ -163,6 +171,9 @@ impl Counter<'_> {
                 Some(self.model.file_tokens.unwrap_or_else(|| self.refuse(why())))
             }
             "item_reference" => Some(self.hidden(kind)),
+            "reasoning" if has("id") && !has("encrypted_content") => {
+                Some(self.hidden("a reasoning item without encrypted_content"))
+            }
             _ => None,
         }
     }

@@ -243,7 +243,7 @@ mod tests {
             let rates = Rates { rpm: NonZeroU32::new(7), tpm: NonZeroU32::new(900), concurrency: NonZeroU32::new(3) };
             let policy = Policy { rates, ..budget(5000, Period::Ever) };
             let (mut account, mut now) = (Account::default(), Time(1_700_000_000_000));
-            let (mut open, mut made) = (VecDeque::new(), Vec::<(Time, i64)>::new());
+            let (mut open, mut made) = (VecDeque::<usize>::new(), Vec::<(Time, i64)>::new());
             for (pause, size, percent, settles) in moves {
                 now = Time(now.0 + pause);
                 if settles && let Some(index) = open.pop_front() {
