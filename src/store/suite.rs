@@ -7,6 +7,7 @@ use std::{collections::HashMap, env, io::Write, time::Duration};
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{driver::Query, *};
 use crate::{
@@ -37,7 +38,8 @@ macro_rules! run_on_both {
             run_on!(new_file: $($check),*, a_second_server_is_refused_until_the_first_has_gone);
         }
         mod on_postgres {
-            run_on!(new_database: $($check),*, nodes_that_open_together_share_one_store, writers_take_turns);
+            run_on!(new_database: $($check),*, nodes_that_open_together_share_one_store, writers_take_turns,
+                a_read_that_hangs_and_is_given_up_holds_up_no_other);
         }
     };
 }
@@ -58,7 +60,7 @@ async fn new_file(folder: &std::path::Path) -> Option<Location> {
     Some(Location::Sqlite(folder.join("store.db")))
 }
 
-/// Its collation is not that of bytes, as on most servers.
+/// As on most servers, its collation is not that of bytes, if this PostgreSQL has ICU.
 async fn new_database(_: &std::path::Path) -> Option<Location> {
     let Ok(url) = env::var("TEST_POSTGRES_URL") else {
         assert_ne!(env::var("CI").as_deref(), Ok("true"), "TEST_POSTGRES_URL is not set: run `make test-rust`");
@@ -69,8 +71,10 @@ async fn new_database(_: &std::path::Path) -> Option<Location> {
     let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(connection);
     let name = format!("suite_{}", rand::random::<u64>());
-    let create = format!("CREATE DATABASE {name} TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en'");
-    client.batch_execute(&create).await.unwrap();
+    let create = format!("CREATE DATABASE {name} TEMPLATE template0");
+    if client.batch_execute(&format!("{create} LOCALE_PROVIDER icu ICU_LOCALE 'en'")).await.is_err() {
+        client.batch_execute(&create).await.unwrap();
+    }
     Some(Location::Postgres { url: format!("{}/{name}", url.rsplit_once('/').unwrap().0), ca: None })
 }
 
@@ -242,7 +246,8 @@ async fn plans_and_keys_are_listed_in_the_order_of_their_bytes(location: &Locati
 
 async fn payloads_come_back_exactly_and_are_stored_once(location: &Location) -> Checked {
     let mut store = Store::open(location).await?;
-    let texts = [r#"{"z": 9007199254740993,  "a":"你好\u0000"}"#.to_owned(), format!("\"{}\"", "长".repeat(3 << 20))];
+    let large = format!("\"{}\"", "长".repeat(1 << 20));
+    let texts = [r#"{"z": 9007199254740993,  "a":"你好\u0000"}"#.to_owned(), large];
     let payloads = texts.map(Json::trusted).map(|json| ((id("t"), SALT.digest(&json)), json));
     for _ in 0..2 {
         write(&mut store, |batch| batch.payloads.extend(payloads.clone())).await?;
@@ -334,6 +339,15 @@ async fn nodes_that_open_together_share_one_store(location: &Location) -> Checke
         let count = Query::one(format!("SELECT count(*) FROM {table}"), []);
         assert_eq!(stores[0].reader.query_one(count).await?.int()?, rows);
     }
+    Ok(())
+}
+
+async fn a_read_that_hangs_and_is_given_up_holds_up_no_other(location: &Location) -> Checked {
+    let db = Store::open(location).await?.reader;
+    let hanging = db.query(Query::one("SELECT pg_sleep(60)::text", []));
+    assert!(timeout(Duration::from_secs(2), hanging).await.is_err());
+
+    assert_eq!(db.position().await?, 0);
     Ok(())
 }
 

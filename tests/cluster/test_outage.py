@@ -69,6 +69,33 @@ def test_a_node_rides_out_a_broken_network_to_postgresql(rig, postgres):
     assert_rides_out(rig, node, lambda: proxy.cut(refuse=True), proxy.restore)
 
 
+@pytest.mark.stores("postgres")
+def test_a_node_is_not_ready_while_its_database_hangs(rig, postgres):
+    proxy = rig.proxy(postgres)
+    node = rig.server(db=postgres.url(rig.store.database, address=proxy.address))
+
+    proxy.stall()
+    call = node.api.RunTask(plan=NO_AGENT, input_json="1", future=True)
+    assert (status(node, "/readyz"), status(node, "/healthz"), call.done()) == (503, 200, False)
+    proxy.restore()
+
+    assert output_of(call.result().task) == 1
+    until(lambda: status(node, "/readyz") == 200)
+
+
+@pytest.mark.stores("postgres")
+def test_a_node_that_waits_for_a_slow_database_is_not_taken_for_frozen(rig, postgres):
+    nodes = [rig.server() for _ in range(2)]
+    waited = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND waitstart < now() - interval '6 s'"
+
+    with postgres.connect(rig.store.database) as connection, connection.transaction():
+        connection.execute("LOCK TABLE events IN SHARE MODE")
+        calls = [node.api.RunTask(plan=NO_AGENT, input_json="1", future=True) for node in nodes]
+        until(lambda: rig.store.sql(waited) or any(call.done() for call in calls))
+
+    assert [output_of(call.result().task) for call in calls] == [1, 1]
+
+
 @pytest.mark.stores("sqlite")
 def test_a_server_rides_out_a_full_disk(rig, server):
     pid, which = server.process.pid, resource.RLIMIT_FSIZE

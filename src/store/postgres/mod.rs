@@ -4,7 +4,11 @@ mod signals;
 mod tls;
 mod writer;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
@@ -22,6 +26,8 @@ use crate::types::{Code, Fault};
 const APPLICATION: &str = "ripieno";
 const CONNECTIONS: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A query that is given up sooner than this is taken to be on its way.
+const SUSPECT_AFTER: Duration = Duration::from_secs(1);
 
 /// Every query is a look-up by index. Without these, a plan made while a table was small would be kept as it grew.
 const SESSION: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off; SET jit = off; \
@@ -145,12 +151,35 @@ async fn run(client: &Object, query: &Query) -> Result<Vec<Row>, Fault> {
     within(PATIENCE, async { execute(client, &prepare(client, query).await?).await }).await
 }
 
+/// A connection for one query, which goes back to the pool only if the next query is safe on it.
+struct Loan {
+    client: Option<Object>,
+    since: Instant,
+    succeeded: Option<bool>,
+}
+
+impl Drop for Loan {
+    /// Callers often give up before [`PATIENCE`] ends, so a connection that hangs would otherwise never be replaced.
+    fn drop(&mut self) {
+        if !self.succeeded.unwrap_or_else(|| self.since.elapsed() < SUSPECT_AFTER) {
+            drop(self.client.take().map(Object::take));
+        }
+    }
+}
+
+async fn read(pool: &Pool, query: &Query) -> Result<Vec<Row>, Fault> {
+    let client = connect(pool).await?;
+    let mut loan = Loan { client: None, since: Instant::now(), succeeded: None };
+    let rows = run(loan.client.insert(client), query).await;
+    loan.succeeded = Some(rows.is_ok());
+    rows
+}
+
 struct Readers(Pool);
 
 #[async_trait]
 impl Driver for Readers {
     async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
-        let client = connect(&self.0).await?;
-        run(&client, &query).await.inspect_err(|_| drop(Object::take(client)))
+        read(&self.0, &query).await
     }
 }

@@ -2,26 +2,36 @@
 
 use std::{future::poll_fn, time::Duration};
 
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use tokio_postgres::{AsyncMessage, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::store::{Signal, Signals};
+use super::{PATIENCE, failed, within};
+use crate::{
+    store::{Signal, Signals},
+    types::Fault,
+};
 
 /// PostgreSQL takes less than 8,000.
 const MAX_BYTES: usize = 7900;
 const QUEUE: usize = 4096;
+/// A node with nothing to say sends an empty list this often, to find out if its connection hangs.
+const PING_EVERY: Duration = Duration::from_secs(5);
 
 pub fn start(config: Config, tls: MakeRustlsConnect, channel: String) -> Signals {
     let (send, mut outgoing) = mpsc::channel(QUEUE);
     let (incoming, receive) = mpsc::channel(QUEUE);
     tokio::spawn(async move {
-        while let Err(error) = relay(&config, &tls, &channel, &mut outgoing, &incoming).await {
-            tracing::debug!("the connection for signals failed: {}", super::failed(error));
+        while let Err(fault) = relay(&config, &tls, &channel, &mut outgoing, &incoming).await {
+            tracing::debug!("the connection for signals failed: {fault}");
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     });
     Signals { send, receive }
+}
+
+async fn answer<T>(request: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Fault> {
+    within(PATIENCE, async { request.await.map_err(failed) }).await
 }
 
 async fn relay(
@@ -30,13 +40,13 @@ async fn relay(
     channel: &str,
     outgoing: &mut mpsc::Receiver<Signal>,
     incoming: &mpsc::Sender<Signal>,
-) -> Result<(), tokio_postgres::Error> {
-    let (client, mut connection) = config.connect(tls.clone()).await?;
+) -> Result<(), Fault> {
+    let (client, mut connection) = answer(config.connect(tls.clone())).await?;
     // A message starts with its sender and a count: PostgreSQL sends it back to us too, and merges equal ones.
     let sender = format!("{:08x}", rand::random::<u32>());
     let receive = async {
         while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
-            if let AsyncMessage::Notification(note) = message?
+            if let AsyncMessage::Notification(note) = message.map_err(failed)?
                 && !note.payload().starts_with(&sender)
             {
                 for line in note.payload().split('\n').skip(1) {
@@ -47,12 +57,12 @@ async fn relay(
         Ok(())
     };
     let send = async {
-        client.batch_execute(&format!("SET synchronous_commit = off; LISTEN {channel}")).await?;
-        let notify = client.prepare("SELECT pg_notify($1, note) FROM unnest($2::text[]) note").await?;
+        answer(client.batch_execute(&format!("SET synchronous_commit = off; LISTEN {channel}"))).await?;
+        let notify = answer(client.prepare("SELECT pg_notify($1, note) FROM unnest($2::text[]) note")).await?;
         // Whatever was committed while nobody listened.
         _ = incoming.try_send(Signal::Committed);
         let mut signals = Vec::new();
-        while outgoing.recv_many(&mut signals, QUEUE).await > 0 {
+        while timeout(PING_EVERY, outgoing.recv_many(&mut signals, QUEUE)).await != Ok(0) {
             signals.dedup_by(|a, b| *a == Signal::Committed && *b == Signal::Committed);
             let mut notes: Vec<String> = Vec::new();
             for signal in signals.drain(..) {
@@ -63,13 +73,13 @@ async fn relay(
                     _ => notes.push(format!("{sender}{}\n{line}", notes.len())),
                 }
             }
-            client.execute(&notify, &[&channel, &notes]).await?;
+            answer(client.execute(&notify, &[&channel, &notes])).await?;
         }
         Ok(())
     };
     tokio::select! {
         // A connection that ends quietly is noticed by the next use of the client.
-        result = receive => result.and(client.check_connection().await),
+        result = receive => result.and(answer(client.check_connection()).await),
         result = send => result,
     }
 }

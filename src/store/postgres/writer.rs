@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use deadpool_postgres::{Object, Pool};
 use futures_util::{StreamExt, TryStreamExt, stream::FuturesOrdered};
 
-use super::{APPLICATION, PATIENCE, connect, execute, failed, prepare, run, within};
+use super::{APPLICATION, PATIENCE, connect, execute, failed, prepare, read, run, within};
 use crate::{
     store::{
         Driver, Locked, Writer,
@@ -59,15 +59,15 @@ impl PostgresWriter {
     }
 
     /// Runs for as long as this node waits. No timeout of PostgreSQL's own frees the locks of a client that is frozen
-    /// in the middle of sending a statement.
+    /// in the middle of sending a statement. A holder that is itself waiting for the database is spared.
     async fn evict_frozen_holders(&self, pid: i64) {
         let sql = "SELECT pid::bigint FROM pg_stat_activity \
-                   WHERE CASE WHEN pid = ANY (pg_blocking_pids($1::integer)) AND application_name = $2 AND wait_event IS DISTINCT FROM 'advisory' \
+                   WHERE CASE WHEN pid = ANY (pg_blocking_pids($1::integer)) AND application_name = $2 AND wait_event_type = 'Client' \
                    AND state_change < clock_timestamp() - $3 * interval '1 second' THEN pg_terminate_backend(pid) END";
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
             let query = Query::one(sql, [pid.into(), APPLICATION.into(), (FROZEN_AFTER.as_secs() as i64).into()]);
-            match async { run(&connect(&self.pool).await?, &query).await }.await {
+            match read(&self.pool, &query).await {
                 Ok(evicted) if evicted.is_empty() => {}
                 Ok(_) => tracing::warn!("ended the session of a node that froze while it held the log's lock"),
                 Err(fault) => tracing::warn!("cannot look for a frozen node: {fault}"),
@@ -81,7 +81,7 @@ impl Driver for PostgresWriter {
     async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
         match &self.connection {
             Some((client, _)) => run(client, &query).await,
-            None => run(&connect(&self.pool).await?, &query).await,
+            None => read(&self.pool, &query).await,
         }
     }
 }
@@ -120,5 +120,7 @@ impl Writer for PostgresWriter {
             _ = within(Duration::from_secs(1), async { client.batch_execute("ROLLBACK").await.map_err(failed) }).await;
             drop(Object::take(client));
         }
+        // What broke it may have left the idle ones hanging too, and each would take `PATIENCE` to find out.
+        self.pool.retain(|_, _| false);
     }
 }
