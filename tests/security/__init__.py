@@ -1,0 +1,1 @@
+"""What docs/security.md promises: keys, roles, TLS, contained plans, limits and kept secrets."""

@@ -1,0 +1,269 @@
+"""Every RPC and HTTP route against every kind of caller. An RPC with no row in `RPCS` fails."""
+
+import re
+import secrets
+from types import SimpleNamespace
+
+import grpc
+import pytest
+from google.protobuf import descriptor_pb2, empty_pb2, message_factory
+from grpc_health.v1 import health_pb2
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+from harness.api import METHODS, pb
+from harness.environment import ROOT
+from harness.waiting import PATIENCE
+
+from security import web
+from security.cast import (
+    CONVERSATION,
+    HELLO,
+    INSTANT,
+    WITH_KEYS,
+    begin_attempt,
+    both_apis,
+    create_key,
+)
+
+ROLES = {"admin", "client", "worker", "approver", "viewer"}
+KNOWN = ROLES | {"attempt"}
+UNKNOWN = {"no key", "wrong key", "revoked key", "ended attempt"}
+ANYONE = KNOWN | UNKNOWN
+
+ADMINS = {"admin"}
+CLIENTS = {"admin", "client"}
+READERS = {"admin", "client", "approver", "viewer"}
+AUDITORS = {"admin", "viewer"}
+SPENDERS = {"admin", "client", "attempt"}
+
+# Who may make each call.
+RPCS = {
+    "grpc.health.v1.Health/Check": ANYONE,
+    "grpc.health.v1.Health/Watch": ANYONE,
+    "grpc.reflection.v1.ServerReflection/ServerReflectionInfo": ROLES,
+    "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": ROLES,
+    "ripieno.v1.AgentService/Connect": {"admin", "worker"},
+    "ripieno.v1.AgentService/ListAgents": READERS,
+    "ripieno.v1.AuditService/ExportAudit": AUDITORS,
+    "ripieno.v1.AuditService/VerifyAudit": AUDITORS,
+    "ripieno.v1.BudgetService/ListBudgets": AUDITORS,
+    "ripieno.v1.BudgetService/SetBudget": ADMINS,
+    "ripieno.v1.EventService/WatchEvents": READERS,
+    "ripieno.v1.KeyService/CreateKey": ADMINS,
+    "ripieno.v1.KeyService/ListKeys": ADMINS,
+    "ripieno.v1.KeyService/RevokeKey": ADMINS,
+    "ripieno.v1.ModelService/Chat": SPENDERS,
+    "ripieno.v1.ModelService/StreamChat": SPENDERS,
+    "ripieno.v1.PlanService/CheckPlan": READERS,
+    "ripieno.v1.PlanService/GetPlan": READERS,
+    "ripieno.v1.PlanService/ListPlans": READERS,
+    "ripieno.v1.PlanService/PutPlan": ADMINS,
+    "ripieno.v1.TaskService/CancelTask": CLIENTS,
+    "ripieno.v1.TaskService/GetPayload": READERS,
+    "ripieno.v1.TaskService/GetTask": READERS,
+    "ripieno.v1.TaskService/ListSteps": READERS,
+    "ripieno.v1.TaskService/ListTasks": READERS,
+    "ripieno.v1.TaskService/RunTask": CLIENTS,
+    "ripieno.v1.TaskService/SubmitTask": CLIENTS,
+}
+
+# Who may use each route, and a body that it takes.
+ROUTES = {
+    "GET /healthz": (ANYONE, None),
+    "GET /readyz": (ANYONE, None),
+    "GET /v1/models": (SPENDERS, None),
+    "POST /v1/chat/completions": (SPENDERS, web.CHAT_BODY),
+    "POST /v1/embeddings": (SPENDERS, {"model": "small", "input": "hello"}),
+    "POST /v1/messages": (SPENDERS, {"model": "claude", "messages": HELLO, "max_tokens": 8}),
+    "GET /v1/v1/models": (SPENDERS, None),
+    "POST /v1/v1/messages": (SPENDERS, {"model": "claude", "messages": HELLO, "max_tokens": 8}),
+    "POST /v1/responses": (SPENDERS, {"model": "small", "input": "hello", "max_output_tokens": 16}),
+}
+
+
+@pytest.fixture(scope="module")
+def world(shared_rig):
+    """A server, a key of every kind, and a task of the client's."""
+    provider = shared_rig.provider()
+    server = shared_rig.server(both_apis(provider), env=WITH_KEYS)
+    keys = {role: create_key(server, f"the-{role}", role) for role in ROLES - {"worker"}}
+    keys["worker"] = create_key(server, "the-worker", "worker", agents=["idle"])
+    keys["attempt"] = begin_attempt(shared_rig, server, "busy")[1].api_key
+    keys["no key"] = None
+    keys["wrong key"] = keys["admin"][:-4] + "0000"
+    keys["revoked key"] = create_key(server, "revoked", "admin")
+    server.api.RevokeKey(name="revoked")
+    worker, assignment = begin_attempt(shared_rig, server, "done")
+    worker.succeed(assignment)
+    keys["ended attempt"] = assignment.api_key
+    server.api.PutPlan(plan=INSTANT)
+    task = server.run(INSTANT, key=keys["client"])
+    return SimpleNamespace(server=server, provider=provider, keys=keys, task=task)
+
+
+def request_for(rpc, world):
+    """A request that succeeds for whoever may send it."""
+    name, fresh = rpc.split("/")[1], secrets.token_hex(8)
+    if rpc.startswith("grpc.health"):
+        return health_pb2.HealthCheckRequest()
+    if rpc.startswith("grpc.reflection"):
+        return reflection_pb2.ServerReflectionRequest(list_services="*")
+    if name == "RevokeKey":
+        create_key(world.server, fresh, "viewer")
+    task = {"task_id": world.task.task_id}
+    fields = {
+        **dict.fromkeys(["CancelTask", "ExportAudit", "GetTask", "ListSteps", "WatchEvents"], task),
+        **{each: {"plan": INSTANT} for each in ["CheckPlan", "RunTask", "SubmitTask"]},
+        **{each: {"conversation": CONVERSATION} for each in ["Chat", "StreamChat"]},
+        "Connect": {"hello": {"worker_id": fresh, "agents": [{"name": "idle"}]}},
+        "CreateKey": {"name": fresh, "role": pb.ROLE_ADMIN},
+        "GetPayload": {**task, "digest": world.task.input.digest},
+        "GetPlan": {"name": "instant"},
+        "PutPlan": {"plan": INSTANT.replace("instant", f"plan_{fresh}")},
+        "RevokeKey": {"name": fresh},
+        "SetBudget": {"scope": f"agent:{fresh}", "limit": {"calls": 1}},
+    }
+    return message_factory.GetMessageClass(METHODS[name].input_type)(**fields.get(name, {}))
+
+
+def over_grpc(server, path, message, headers):
+    """How a call begins: "OK" once it has sent a message, or else the name of its code."""
+    call = server.api.channel.unary_stream(path)(
+        message.SerializeToString(), metadata=list(headers.items()), timeout=PATIENCE
+    )
+    try:
+        next(call)
+    except grpc.RpcError as error:
+        return error.code().name
+    finally:
+        call.cancel()
+    return "OK"
+
+
+on_both_transports = pytest.mark.parametrize("send", [over_grpc, web.grpc_web], ids=["grpc", "grpc-web"])
+
+
+def outcomes(allowed, granted, denied, unknown):
+    # Whether an attempt has ended is looked up only for a call that its key could make.
+    known = KNOWN if "attempt" in allowed else KNOWN | {"ended attempt"}
+    return {who: granted if who in allowed else denied if who in known else unknown for who in ANYONE}
+
+
+def test_every_rpc_that_the_server_describes_has_a_rule(world):
+    stub = reflection_pb2_grpc.ServerReflectionStub(world.server.api.channel)
+
+    def reflect(**question):
+        questions = iter([reflection_pb2.ServerReflectionRequest(**question)])
+        (answer,) = stub.ServerReflectionInfo(
+            questions, metadata=list(web.bearer(world.server.key).items()), timeout=PATIENCE
+        )
+        return answer
+
+    served = set()
+    for listed in reflect(list_services="*").list_services_response.service:
+        files = reflect(file_containing_symbol=listed.name).file_descriptor_response.file_descriptor_proto
+        assert files, f"{listed.name} is listed and not described"
+        for file in map(descriptor_pb2.FileDescriptorProto.FromString, files):
+            served |= {f"{file.package}.{s.name}/{method.name}" for s in file.service for method in s.method}
+
+    # Each version of reflection lists only itself.
+    assert served | {"grpc.reflection.v1.ServerReflection/ServerReflectionInfo"} == set(RPCS)
+
+
+def test_the_manual_gives_the_same_rules():
+    table = (ROOT / "docs/security.md").read_text().split("| Calls |")[1].split("\n\n")[0]
+    documented = {}
+    for calls, who in re.findall(r"^\| (.*) \| (.*) \|$", table, re.M):
+        allowed = ANYONE if "anyone" in who else {"admin", *re.findall(r"`(\w+)`", who)}
+        documented |= dict.fromkeys(re.findall(r"`(\S+?)`", calls), allowed)
+    walked = {rpc.split("/")[1]: allowed for rpc, allowed in RPCS.items()}
+    walked |= {route.split()[1].replace("/v1/v1", "/v1"): allowed for route, (allowed, _) in ROUTES.items()}
+    assert documented == walked
+
+
+def test_every_route_that_the_server_allows_is_walked():
+    # HTTP has no reflection, but a route that this file of rules leaves out is refused to everyone.
+    allowed = set(re.findall(r'"(/[^".]+)"', (ROOT / "src/api/rules.rs").read_text()))
+    assert allowed == {route.split()[1] for route in ROUTES}
+
+
+def test_every_role_that_the_api_names_is_walked():
+    assert set(pb.Role.keys()) == {"ROLE_UNSPECIFIED", *(f"ROLE_{role.upper()}" for role in ROLES)}
+
+
+@on_both_transports
+@pytest.mark.parametrize("rpc", RPCS)
+def test_an_rpc_answers_only_those_whom_its_rule_names(world, rpc, send):
+    seen = {
+        who: send(world.server, f"/{rpc}", request_for(rpc, world), web.bearer(key))
+        for who, key in world.keys.items()
+    }
+    assert seen == outcomes(RPCS[rpc], "OK", "PERMISSION_DENIED", "UNAUTHENTICATED")
+
+
+@pytest.mark.parametrize("header", [web.bearer, lambda key: {"x-api-key": key}], ids=["bearer", "x-api-key"])
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
+    allowed, body = ROUTES[route]
+    calls = len(world.provider.calls)
+    seen = {
+        who: web.fetch(world.server, *route.split(), body, header(key) if key else {}).status
+        for who, key in world.keys.items()
+    }
+    assert seen == outcomes(allowed, 200, 403, 401)
+    assert len(world.provider.calls) - calls == (len(allowed) if body else 0)
+
+
+@on_both_transports
+def test_a_denied_call_changes_nothing(world, send):
+    denied = [(rpc, request_for(rpc, world), world.keys[who]) for rpc in RPCS for who in ANYONE - RPCS[rpc]]
+    log, calls = world.server.audit(), len(world.provider.calls)
+    for rpc, request, key in denied:
+        assert send(world.server, f"/{rpc}", request, web.bearer(key)) != "OK"
+    assert world.server.audit() == log
+    assert len(world.provider.calls) == calls
+
+
+@on_both_transports
+@pytest.mark.parametrize("rpc", ["ripieno.v1.TaskService/Nothing", "ripieno.v1.Nothing/GetTask"])
+def test_an_unknown_rpc_is_unimplemented_for_everyone(world, rpc, send):
+    seen = {send(world.server, f"/{rpc}", empty_pb2.Empty(), web.bearer(key)) for key in world.keys.values()}
+    assert seen == {"UNIMPLEMENTED"}
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/nothing",
+        "/v1/nothing",
+        "/ripieno.toml",
+        "/healthz/../v1/models",
+        "/healthz/%2e%2e/v1/models",
+        "//v1/models",
+        "/V1/MODELS",
+    ],
+)
+def test_an_unknown_path_is_not_found_for_everyone(world, path):
+    seen = {web.fetch(world.server, "GET", path, None, web.bearer(key)).status for key in world.keys.values()}
+    assert seen == {404}
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/grpc.health.v1.Health/../ripieno.v1.KeyService/ListKeys",
+        "/ripieno.v1.KeyService/ListKeys?/healthz",
+        "/ripieno.v1.KeyService/ListKeys/",
+        "/ripieno.v1.KeyService/%4cistKeys",
+        "//ripieno.v1.KeyService/ListKeys",
+    ],
+)
+def test_another_spelling_of_a_path_does_not_escape_its_rule(world, path):
+    for who in ["no key", "viewer"]:
+        outcome = web.grpc_web(world.server, path, pb.ListKeysRequest(), web.bearer(world.keys[who]))
+        assert outcome in {"UNIMPLEMENTED", "UNAUTHENTICATED", "PERMISSION_DENIED"}
+
+
+@pytest.mark.parametrize("value", ["", "Bearer", "Bearer ", "Basic {key}", "Bearer {key}x", "Bearer é"])
+def test_a_malformed_authorization_is_no_key(world, value):
+    headers = {"authorization": value.format(key=world.server.key)}
+    assert web.fetch(world.server, "GET", "/v1/models", None, headers).status == 401
