@@ -30,7 +30,7 @@ def output(digest: dict[str, Any]) -> None:
     counts = digest["counts"]
     print(
         f"{counts['words']:,} words and {counts['chinese_characters']:,} Chinese characters, "
-        f"in {digest['parts_found']:,} parts."
+        f"in {digest['parts_found']:,} part{'' if digest['parts_found'] == 1 else 's'}."
     )
     if digest["summary"] is None:
         return

@@ -11,6 +11,8 @@ from harness.api import pb
 from harness.server import output_of
 from harness.waiting import until
 
+pytestmark = pytest.mark.stores("sqlite")
+
 NAMES = (f"program-{number}" for number in itertools.count())
 
 

@@ -5,6 +5,8 @@ import json
 import pytest
 from harness.process import cli
 
+pytestmark = pytest.mark.stores("sqlite")
+
 FAULTY = """\
 name: faulty
 steps:

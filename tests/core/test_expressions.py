@@ -6,6 +6,8 @@ import pytest
 from harness.api import pb, refusal
 from harness.server import output_of
 
+pytestmark = pytest.mark.stores("sqlite")
+
 INPUT = {"n": 2, "text": "a b", "list": [1, "x"], "none": None, "名": "你好"}
 
 

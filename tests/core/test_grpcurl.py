@@ -11,6 +11,8 @@ from harness.api import METHODS
 from harness.tools import tool
 from harness.waiting import PATIENCE
 
+pytestmark = pytest.mark.stores("sqlite")
+
 SERVICES = {method.containing_service.full_name for method in METHODS.values()}
 PLAN = "name: digest\nsteps: {a: {agent: echo, input: '${{ input }}'}}\noutput: ${{ steps.a.output }}"
 

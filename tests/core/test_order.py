@@ -9,7 +9,7 @@ from harness.waiting import until
 
 PLANS = Path(__file__).parent / "plans"
 
-pytestmark = pytest.mark.usefixtures("worker")
+pytestmark = [pytest.mark.stores("sqlite"), pytest.mark.usefixtures("worker")]
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,8 @@ from harness.environment import BINARY
 from harness.process import Process, cli
 from harness.waiting import until
 
+pytestmark = pytest.mark.stores("sqlite")
+
 ECHO = (
     "name: relay\nsteps: {pass_on: {agent: echo, input: '${{ input }}'}}\noutput: ${{ steps.pass_on.output }}"
 )

@@ -6,6 +6,8 @@ import pytest
 from harness.api import refusal
 from harness.server import output_of
 
+pytestmark = pytest.mark.stores("sqlite")
+
 COUNT = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 
 

@@ -13,7 +13,7 @@ from harness.provider import Answer, Gate
 pytestmark = pytest.mark.stores("sqlite")
 
 ENGLISH = "The ferry left at dawn with two hundred passengers. Fog held it outside the harbour for an hour."
-CHINESE = "图书馆每周一闭馆。读者一次可以借十本书。" * 300
+CHINESE = "图书馆每周一闭馆。读者一次可以借十本书。"
 
 
 @pytest.fixture(scope="module")
@@ -52,19 +52,22 @@ def total(printed):
 
 
 @pytest.mark.timeout(1800)  # The first run downloads the model.
-def test_without_a_provider_it_summarises_on_the_local_model(rig, start):
+@pytest.mark.parametrize(
+    ("document", "counted"), [(ENGLISH, "18 words"), (CHINESE, "18 Chinese characters")], ids=["en", "zh"]
+)
+def test_without_a_provider_it_summarises_on_the_local_model(rig, start, document, counted):
     for name in ("conda", "models"):
         (LOCAL / name).mkdir(exist_ok=True)
         (rig.directory / ".local" / name).symlink_to(LOCAL / name)
-    printed = finish(start(ENGLISH), timeout=1700)
-    assert "Summary: " in printed
+    printed = finish(start(document), timeout=1700)
+    assert "Summary: " in printed and counted in printed
     assert total(printed)["calls"] == 2
-    assert total(printed)["tokens"] > len(ENGLISH.split())
+    assert total(printed)["tokens"] > 18
 
 
 def test_it_uses_the_provider_in_the_environment_and_asks_in_the_documents_language(start, provider):
     provider.answer = lambda call: Answer("总结" if call.cap == 160 else "要点")
-    printed = finish(start(CHINESE, OPENAI_BASE_URL=provider.base_url, OPENAI_MODEL="theirs"))
+    printed = finish(start(CHINESE * 300, OPENAI_BASE_URL=provider.base_url, OPENAI_MODEL="theirs"))
     assert "Summary: 总结" in printed
     assert total(printed) == {"calls": 4, "tokens": 60}
     assert all(call.body["model"] == "theirs" for call in provider.calls)
@@ -92,7 +95,7 @@ def test_when_the_provider_refuses_it_fails_with_the_reason_and_no_summary(start
 )
 def test_an_interruption_leaves_no_process_behind(start, provider, send, number):
     provider.answer = Answer(gate=Gate())
-    demo = start(ENGLISH, OPENAI_BASE_URL=provider.base_url)
+    demo = start(ENGLISH, OPENAI_BASE_URL=provider.base_url, OPENAI_MODEL="theirs")
     demo.until(lambda: provider.calls, "a model call")
     send(demo.pid, number)
     finish(demo, code=128 + number)

@@ -32,6 +32,8 @@ def isolate():
         NO_PROXY=direct,
         GRPC_ENABLE_FORK_SUPPORT="0",
         GRPC_VERBOSITY="ERROR",
+        # The local model's threads wait for each other at every layer, which crawls beside other tests.
+        LLAMA_ARG_THREADS="1",
     )
     # A thousand calls at once need more than the usual 1,024 open files.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
