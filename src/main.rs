@@ -9,11 +9,13 @@ mod gateway;
 mod journal;
 mod ledger;
 mod plan;
+mod prompt;
 mod proto;
 mod server;
 mod store;
 mod task;
 mod tls;
+mod tools;
 mod types;
 
 #[global_allocator]

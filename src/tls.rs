@@ -1,6 +1,6 @@
 //! The one choice of cryptography, and the reading of certificates, for everything that speaks TLS.
 
-use std::{path::Path, sync::Arc};
+use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
@@ -56,4 +56,17 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
 
 fn unusable(path: &Path, why: impl std::fmt::Display) -> Fault {
     Code::InvalidArgument.because(format!("{} cannot be used for TLS: {why}", path.display()))
+}
+
+/// For requests to one address of the operator's. Make it on first use, as reading the system's certificates is slow.
+pub fn http_client(url: &reqwest::Url) -> Result<reqwest::Client, Fault> {
+    let roots = if url.scheme() == "https" { roots(None)? } else { RootCertStore::empty() };
+    let mut config = client().with_root_certificates(roots).with_no_client_auth();
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    // A redirect would carry the request, and perhaps a key, to an address that the operator never named.
+    let builder = reqwest::Client::builder().tls_backend_preconfigured(config).redirect(reqwest::redirect::Policy::none());
+    let builder = builder.connect_timeout(Duration::from_secs(10)).pool_idle_timeout(Duration::from_secs(4));
+    let host = url.host_str().unwrap_or_default();
+    let is_local = host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    if is_local { builder.no_proxy() } else { builder }.build().map_err(|error| Code::Internal.because(error.to_string()))
 }

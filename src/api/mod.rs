@@ -9,7 +9,7 @@ mod rules;
 mod services;
 mod status;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{
     Router,
@@ -24,15 +24,20 @@ use crate::{
     auth::Auth,
     engine::Engine,
     gateway::Gateway,
+    plan::PromptAgent,
     proto::{self, *},
-    types::{Code, Fault},
+    tools::Tools,
+    types::{Code, Fault, Name},
 };
 
 #[derive(Clone)]
 pub struct Api {
     pub engine: Engine,
     pub gateway: Gateway,
+    pub tools: Tools,
     pub auth: Auth,
+    /// Those of the config, whose names no worker may take.
+    pub prompt_agents: Arc<BTreeMap<Name, Arc<PromptAgent>>>,
 }
 
 impl Api {
@@ -53,6 +58,9 @@ impl Api {
                 .add_service(
                     model_service_server::ModelServiceServer::new(self.clone()).max_decoding_message_size(most),
                 )
+                .add_service(message_service_server::MessageServiceServer::new(self.clone()).max_decoding_message_size(most))
+                .add_service(memory_service_server::MemoryServiceServer::new(self.clone()).max_decoding_message_size(most))
+                .add_service(tool_service_server::ToolServiceServer::new(self.clone()).max_decoding_message_size(most))
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
                 .add_service(key_service_server::KeyServiceServer::new(self.clone()))

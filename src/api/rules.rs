@@ -8,12 +8,15 @@ pub enum Rule {
     AnyKey,
     /// Admins, and these roles.
     Roles(&'static [Role]),
-    /// Admins, clients, and attempts' own keys.
-    Spenders,
+    /// Those, and attempts' own keys.
+    RolesAndAttempts(&'static [Role]),
+    /// Only attempts' own keys.
+    Attempts,
 }
 
 pub fn rule(path: &str) -> Option<Rule> {
     const READERS: Rule = Rule::Roles(&[Client, Approver, Viewer]);
+    const SPENDERS: Rule = Rule::RolesAndAttempts(&[Client]);
     Some(match path.strip_prefix("/ripieno.v1.").unwrap_or(path) {
         "/healthz" | "/readyz" | "/grpc.health.v1.Health/Check" | "/grpc.health.v1.Health/Watch" => Rule::Open,
         "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
@@ -22,6 +25,13 @@ pub fn rule(path: &str) -> Option<Rule> {
         "AgentService/ListAgents" | "EventService/WatchEvents" => READERS,
         "TaskService/SubmitTask" | "TaskService/RunTask" | "TaskService/CancelTask" => Rule::Roles(&[Client]),
         "TaskService/GetTask" | "TaskService/ListTasks" | "TaskService/ListSteps" | "TaskService/GetPayload" => READERS,
+        "TaskService/ListApprovals" => READERS,
+        "TaskService/DecideApproval" => Rule::Roles(&[Approver]),
+        "TaskService/ResumeTask" => Rule::Roles(&[Client, Approver]),
+        "MessageService/SendMessage" | "ToolService/CallTool" => Rule::Attempts,
+        "MemoryService/GetMemory" | "ToolService/ListTools" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),
+        "MemoryService/ListMemory" => READERS,
+        "MemoryService/PutMemory" => Rule::RolesAndAttempts(&[Client]),
         "PlanService/GetPlan" | "PlanService/ListPlans" | "PlanService/CheckPlan" => READERS,
         "BudgetService/ListBudgets" | "AuditService/ExportAudit" | "AuditService/VerifyAudit" => Rule::Roles(&[Viewer]),
         "PlanService/PutPlan"
@@ -29,14 +39,14 @@ pub fn rule(path: &str) -> Option<Rule> {
         | "KeyService/CreateKey"
         | "KeyService/ListKeys"
         | "KeyService/RevokeKey" => Rule::Roles(&[]),
-        "ModelService/Chat" | "ModelService/StreamChat" => Rule::Spenders,
+        "ModelService/Chat" | "ModelService/StreamChat" => SPENDERS,
         "/v1/chat/completions"
         | "/v1/responses"
         | "/v1/embeddings"
         | "/v1/messages"
         | "/v1/models"
         | "/v1/v1/messages"
-        | "/v1/v1/models" => Rule::Spenders,
+        | "/v1/v1/models" => SPENDERS,
         _ => return None,
     })
 }
@@ -45,10 +55,9 @@ impl Rule {
     /// `None` is an attempt's key.
     pub fn allows(&self, role: Option<Role>) -> bool {
         match (self, role) {
-            (Rule::Open | Rule::AnyKey, Some(_)) | (_, Some(Role::Admin)) | (Rule::Spenders, None | Some(Client)) => {
-                true
-            }
-            (Rule::Roles(roles), Some(role)) => roles.contains(&role),
+            (Rule::Attempts, role) => role.is_none(),
+            (Rule::Open | Rule::AnyKey, Some(_)) | (_, Some(Role::Admin)) | (Rule::RolesAndAttempts(_), None) => true,
+            (Rule::Roles(roles) | Rule::RolesAndAttempts(roles), Some(role)) => roles.contains(&role),
             _ => false,
         }
     }

@@ -1,4 +1,4 @@
-//! The commands for operators: agents, plans, budgets, keys and the audit log.
+//! The commands for operators: agents, tools, plans, budgets, keys and the audit log.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -12,7 +12,7 @@ use super::{
 use crate::proto::{
     agent_service_client::AgentServiceClient, audit_service_client::AuditServiceClient,
     budget_service_client::BudgetServiceClient, key_service_client::KeyServiceClient,
-    plan_service_client::PlanServiceClient, *,
+    plan_service_client::PlanServiceClient, tool_service_client::ToolServiceClient, *,
 };
 
 pub async fn agents(client: &Client, out: Printer) -> Result<(), Stop> {
@@ -27,6 +27,14 @@ pub async fn agents(client: &Client, out: Printer) -> Result<(), Stop> {
             spec.version,
             spec.description.lines().next().unwrap_or_default().into(),
         ]
+    })
+}
+
+pub async fn tools(client: &Client, out: Printer) -> Result<(), Stop> {
+    let tools = pages!(client, ToolServiceClient.list_tools(ListToolsRequest::default()).tools, usize::MAX);
+    out.table(&tools, ["TOOL", "CONFIRM", "DESCRIPTION"], |tool| {
+        let summary = tool.description.trim().lines().next().unwrap_or_default();
+        [tool.name.clone(), if tool.confirm { "yes" } else { "no" }.into(), summary.into()]
     })
 }
 

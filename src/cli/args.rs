@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::types::{NanoUsd, parse_duration};
+use crate::{proto::Limit, types::{Layer, NanoUsd, parse_duration}};
 
 /// A control plane for teams of AI agents.
 #[derive(Parser)]
@@ -36,7 +36,7 @@ pub enum Command {
         #[arg(long)]
         config: Option<PathBuf>,
     },
-    /// Read, follow and cancel tasks
+    /// Read, follow, approve, resume and cancel tasks
     #[command(subcommand)]
     Task(Task),
     /// List, call and serve agents
@@ -48,6 +48,12 @@ pub enum Command {
     /// Read and set the budgets of agents and keys
     #[command(subcommand)]
     Budget(Budget),
+    /// Read and write a task's memory, or a space of knowledge
+    #[command(subcommand)]
+    Memory(Memory),
+    /// List the tools of the config's MCP servers
+    #[command(subcommand)]
+    Tool(Tool),
     /// Create and revoke keys
     #[command(subcommand)]
     Key(Key),
@@ -130,6 +136,88 @@ pub enum Task {
         #[arg(long)]
         reason: Option<String>,
     },
+    /// Run again what failed or was cancelled, keeping all finished work; or retry what `ask` has parked
+    Resume {
+        task: String,
+        /// The task's new limits, such as usd=2.50,tokens=400000
+        #[arg(long, value_name = "UNIT=AMOUNT,…", value_parser = budget)]
+        budget: Option<Limit>,
+        /// Return at once, and do not follow the task
+        #[arg(long)]
+        detach: bool,
+    },
+    /// List what waits for a person
+    Approvals {
+        /// Without it, of every task
+        task: Option<String>,
+    },
+    /// Let a step that waits for a person go on
+    Approve {
+        #[command(flatten)]
+        answer: Answer,
+        /// In place of what was shown: JSON, @FILE, or - for stdin
+        #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
+        value: Option<String>,
+    },
+    /// Say no to a step that waits for a person
+    Reject(Answer),
+}
+
+#[derive(Args)]
+pub struct Answer {
+    pub task: String,
+    pub step: String,
+    #[arg(long, value_name = "TEXT")]
+    pub comment: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Memory {
+    /// Print a key's value
+    Get {
+        key: String,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Write a key, and print its new version
+    Put {
+        key: String,
+        /// JSON, @FILE, or - for stdin
+        #[arg(allow_negative_numbers = true, required_unless_present = "delete")]
+        value: Option<String>,
+        /// Delete the key
+        #[arg(long, conflicts_with = "value")]
+        delete: bool,
+        /// Write only if the key has this version; 0 if it must have no value
+        #[arg(long, value_name = "N")]
+        if_version: Option<i64>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// List the keys or, given one, who wrote each of its versions
+    List {
+        key: Option<String>,
+        #[command(flatten)]
+        place: Place,
+    },
+}
+
+#[derive(Args)]
+pub struct Place {
+    #[arg(long, value_name = "ID", required_unless_present = "space", conflicts_with = "space")]
+    pub task: Option<String>,
+    /// A space of knowledge
+    #[arg(long, value_name = "NAME")]
+    pub space: Option<String>,
+    /// [default: working for a task, knowledge for a space]
+    #[arg(long, ignore_case = true, value_parser = Layer::NAMES)]
+    pub layer: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Tool {
+    /// List every tool
+    List,
 }
 
 #[derive(Args)]
@@ -278,4 +366,18 @@ fn dollars(text: &str) -> Result<NanoUsd, &'static str> {
         .ok()
         .and_then(NanoUsd::from_usd)
         .ok_or("write a number of dollars, such as 0.50")
+}
+
+fn budget(text: &str) -> Result<Limit, &'static str> {
+    const FORM: &str = "write tokens=N, usd=X or calls=N, or several separated by commas";
+    text.split(',').try_fold(Limit::default(), |limit, part| {
+        let (unit, amount) = part.split_once('=').ok_or(FORM)?;
+        let count = || amount.trim().replace('_', "").parse().map(Some).map_err(|_| FORM);
+        match unit.trim().to_lowercase().as_str() {
+            "tokens" => Ok(Limit { tokens: count()?, ..limit }),
+            "calls" => Ok(Limit { calls: count()?, ..limit }),
+            "usd" => Ok(Limit { nano_usd: Some(dollars(amount.trim())?.0), ..limit }),
+            _ => Err(FORM),
+        }
+    })
 }

@@ -33,8 +33,8 @@ impl Stop {
 
 impl From<Status> for Stop {
     fn from(status: Status) -> Self {
-        use tonic::Code::{AlreadyExists, FailedPrecondition, InvalidArgument, NotFound};
-        let stop = if matches!(status.code(), InvalidArgument | NotFound | AlreadyExists | FailedPrecondition) {
+        use tonic::Code::{Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound};
+        let stop = if matches!(status.code(), Aborted | InvalidArgument | NotFound | AlreadyExists | FailedPrecondition) {
             Stop::Usage
         } else {
             Stop::Unreachable

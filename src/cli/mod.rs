@@ -6,6 +6,8 @@ mod check;
 mod client;
 mod exec;
 mod exit;
+mod memory;
+mod people;
 mod progress;
 mod run;
 mod serve;
@@ -17,7 +19,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::{
-    args::{Agent, Cli, Command, Task},
+    args::{Agent, Cli, Command, Task, Tool},
     client::Client,
     exit::Stop,
     show::Printer,
@@ -47,6 +49,12 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::List { status, plan, limit }) => tasks::list(&client()?, status, plan, limit, out).await,
         Command::Task(Task::Show { task }) => tasks::show(&client()?, task, out).await,
         Command::Task(Task::Cancel { task, reason }) => tasks::cancel(&client()?, task, reason, out).await,
+        Command::Task(Task::Resume { task, budget, detach }) => run::resume(&client()?, task, budget, detach, out).await,
+        Command::Task(Task::Approvals { task }) => people::list(&client()?, task, out).await,
+        Command::Task(Task::Approve { answer, value }) => people::decide(&client()?, answer, true, value, out).await,
+        Command::Task(Task::Reject(answer)) => people::decide(&client()?, answer, false, None, out).await,
+        Command::Memory(command) => memory::memory(&client()?, command, out).await,
+        Command::Tool(Tool::List) => admin::tools(&client()?, out).await,
         Command::Task(Task::Watch(args)) => tasks::watch(&client()?, args, out).await,
         Command::Agent(Agent::List) => admin::agents(&client()?, out).await,
         Command::Agent(Agent::Call { name, input }) => run::call(&client()?, &name, input.as_deref(), out).await,

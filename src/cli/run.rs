@@ -7,6 +7,7 @@ use super::{
     check::{explain, read_text},
     client::{Client, rpc},
     exit::Stop,
+    people::Desk,
     progress::Progress,
     serve::stop_signal,
     show::{self, Printer},
@@ -22,22 +23,25 @@ use crate::{
     types::{Json, Limits, check_name},
 };
 
-fn request(source: Source, input: Option<&str>, id: Option<String>) -> Result<SubmitTaskRequest, Stop> {
-    let text = match input.unwrap_or("{}") {
+/// An argument that is JSON, `@FILE`, or `-` for stdin.
+pub fn read_json(what: &str, argument: &str) -> Result<String, Stop> {
+    let text = match argument {
         "-" => read_text(Path::new("-"))?,
         text => text.strip_prefix('@').map_or_else(|| Ok(text.into()), |path| read_text(Path::new(path)))?,
     };
-    let input = Json::parse(text).map_err(|error| {
-        Stop::Usage(format!(
-            "the input is not JSON: {error}; text needs its double quotes, and a file an @ before its name"
-        ))
-    })?;
+    Json::parse(text).map(|json| json.text().into()).map_err(|error| {
+        Stop::Usage(format!("{what} is not JSON: {error}; text needs its double quotes, and a file an @ before its name"))
+    })
+}
+
+fn request(source: Source, input: Option<&str>, id: Option<String>) -> Result<SubmitTaskRequest, Stop> {
+    let input = read_json("the input", input.unwrap_or("{}"))?;
     // The id is chosen here, so that sending the request again cannot start a second task.
     let task_id = id.unwrap_or_else(|| uuid::Uuid::now_v7().simple().to_string());
     Ok(SubmitTaskRequest {
         task_id,
         source: Some(source),
-        argument: Some(Argument::InputJson(input.text().into())),
+        argument: Some(Argument::InputJson(input)),
         ..Default::default()
     })
 }
@@ -99,6 +103,11 @@ pub async fn call(client: &Client, agent: &str, input: Option<&str>, out: Printe
     follow(client, &task.task_id, out).await
 }
 
+pub async fn resume(client: &Client, task_id: String, budget: Option<Limit>, detach: bool, out: Printer) -> Result<(), Stop> {
+    let task = rpc!(client, TaskServiceClient.resume_task(ResumeTaskRequest { task_id, budget })).await?.task.unwrap_or_default();
+    if detach { out.either(&task, || task.task_id.clone()) } else { follow(client, &task.task_id, out).await }
+}
+
 pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop> {
     const ASK_EVERY: Duration = Duration::from_secs(1);
     let get = async || {
@@ -112,8 +121,10 @@ pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop>
     let interrupted = stop_signal()?;
     let mut progress = Progress::new(id);
     let mut asked = tokio::time::Instant::now();
+    let mut desk = Desk::open(id);
     let watching = client.watch(WatchEventsRequest { task_id: id.into(), ..Default::default() }, async |events| {
         progress.show(&events);
+        desk.follow(client, &events, &mut progress).await?;
         // Who is connected is no event of the task's.
         if progress.has_queued_steps() && asked.elapsed() >= ASK_EVERY {
             asked = tokio::time::Instant::now();

@@ -7,10 +7,10 @@ use tokio::sync::{mpsc, oneshot};
 use super::link::Delivery;
 use crate::{
     ledger::{Budget, Hold, Policy, Scope},
-    plan::Plan,
-    store::{AgentRow, KeyRow, PlanRow, TaskRow},
-    task::{CallEnd, Report},
-    types::{AttemptId, CallId, Fault, Holder, Json, Name, Payload, TaskId},
+    plan::{Plan, Program},
+    store::{AgentRow, ApprovalRow, KeyRow, PlanRow, TaskRow},
+    task::{self, CallEnd, Change, Outcome, Report, Request},
+    types::{AttemptId, CallId, Fault, FrameId, Holder, Json, Layer, Name, Payload, TaskId},
 };
 
 /// Dropping it tells the caller that the node is unavailable.
@@ -18,12 +18,16 @@ pub type Reply<T> = oneshot::Sender<Result<T, Fault>>;
 
 pub enum Command {
     Submit(Box<Submit>, Reply<(TaskRow, bool)>),
-    Cancel {
-        id: TaskId,
-        reason: String,
-        actor: Name,
-        reply: Reply<TaskRow>,
-    },
+    /// With its actor. It needs nothing of the node but its task.
+    Decide(TaskId, Box<task::Command>, Name, Reply<TaskRow>),
+    Errand(AttemptId, Box<Request>, Reply<Errand>),
+    /// The value and version of a key of memory.
+    Recall(AttemptId, Layer, Name, Reply<Option<(Json, i64)>>),
+    Remember(Box<Remember>, Reply<i64>),
+    /// Takes the approvals that are due to be announced, and keeps other nodes off them for this long.
+    ClaimAnnouncements(Duration, Reply<Vec<ApprovalRow>>),
+    /// When the approval at a position is to be announced again. `None` is never.
+    Announced(i64, Option<Duration>, Reply<()>),
     Tick(TaskId),
     Connect(Box<Connect>, Reply<Holder>),
     Results(Session, Vec<(AttemptId, Report)>),
@@ -38,6 +42,33 @@ pub enum Command {
     /// With its actor.
     Admin(Name, Admin),
     Stop,
+}
+
+/// What has come of an attempt's request.
+pub enum Errand {
+    /// With its step. A message that nobody waits for has no outcome yet.
+    Done(Name, Option<Outcome>),
+    /// Whoever asked is to call the tool with these arguments, answer the frame, and ask again.
+    Call(FrameId, Json),
+    AskAgain,
+}
+
+pub struct Remember {
+    pub author: Author,
+    pub change: Change,
+}
+
+pub enum Author {
+    /// With its agent.
+    Attempt(AttemptId, Name),
+    Key(Name, Place),
+}
+
+/// Whose memory.
+#[derive(Clone)]
+pub enum Place {
+    Task(TaskId),
+    Space(Name),
 }
 
 pub enum Admin {
@@ -63,7 +94,7 @@ pub struct NewTask {
 
 pub struct Submit {
     pub id: TaskId,
-    pub plan: Arc<Plan>,
+    pub program: Program,
     pub version: i64,
     pub input: Json,
     pub metadata: Option<Json>,

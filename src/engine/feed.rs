@@ -73,6 +73,8 @@ pub struct Feed {
     topics: Arc<Mutex<Topics>>,
     /// Changes whenever money or a rate may have been freed.
     pub released: watch::Sender<()>,
+    /// Changes whenever this node has asked a person something.
+    pub asked: watch::Sender<()>,
     other_nodes: Option<mpsc::Sender<Signal>>,
 }
 
@@ -88,10 +90,10 @@ fn lock(topics: &Mutex<Topics>) -> MutexGuard<'_, Topics> {
 
 impl Feed {
     pub(super) fn new(other_nodes: Option<mpsc::Sender<Signal>>) -> Self {
-        Self { topics: Arc::default(), released: watch::Sender::new(()), other_nodes }
+        Self { topics: Arc::default(), released: watch::Sender::new(()), asked: watch::Sender::new(()), other_nodes }
     }
 
-    pub(super) fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         self.other_nodes.is_some()
     }
 

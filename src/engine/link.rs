@@ -49,10 +49,13 @@ pub struct FromWorker {
     pub drain: bool,
 }
 
+#[derive(Clone)]
 pub enum Answer {
     /// Not yet known to be JSON.
     Output(String),
     Oversize(usize),
+    /// A model's text that is no whole answer, and why.
+    Unusable(String, String),
     Failure {
         fault: Fault,
         fatal: bool,
@@ -80,7 +83,8 @@ pub struct Grant {
     pub agent: Name,
     pub step: Name,
     pub owner: Name,
-    pub schema: Option<Arc<Schema>>,
+    /// The step's, and that of an agent of the plan.
+    pub schemas: [Option<Arc<Schema>>; 2],
     pub position: i64,
 }
 
@@ -255,7 +259,8 @@ impl Link {
     }
 
     async fn check_input(&self, assignment: &Assignment) -> Result<(), Fault> {
-        let Some(schema) = self.schemas.get(&assignment.agent).and_then(|schemas| schemas.input.clone()) else {
+        let registered = || self.schemas.get(&assignment.agent)?.input.clone();
+        let Some(schema) = assignment.declared.as_ref().map_or_else(registered, |agent| agent.input_schema.clone()) else {
             return Ok(());
         };
         let (input, agent) = (assignment.message.payload.json(), assignment.agent.clone());
@@ -292,16 +297,17 @@ impl Link {
             };
             let report = match answer {
                 Answer::Failure { fault, fatal } => Ok(Report::Failed { fault, fatal }),
+                Answer::Unusable(text, detail) => {
+                    Ok(Report::Rejected { output: Json::of(&shorten(&text, 4096)), issues: vec![Issue { item: "/".into(), detail }] })
+                }
                 Answer::Oversize(size) => Err(Limits::exceeded(
                     format_args!("the output is {size} bytes"),
                     "payload_bytes",
                     self.engine.limits.payload_bytes,
                 )),
                 Answer::Output(text) => {
-                    let schemas = [
-                        self.schemas.get(&grant.agent).and_then(|schemas| schemas.output.clone()),
-                        grant.schema.clone(),
-                    ];
+                    let [step, declared] = grant.schemas.clone();
+                    let schemas = [declared.or_else(|| self.schemas.get(&grant.agent)?.output.clone()), step];
                     let engine = self.engine.clone();
                     aside(text.len(), move || check_output(text, schemas, &engine.limits)).await
                 }

@@ -3,6 +3,7 @@
 //! [`Engine`] is the handle. A write becomes a command in a bounded queue. `commit_loop` drains the queue into one
 //! transaction, in which `node` decides. Only after the commit do replies, assignments and the feed hear of it.
 
+mod collaborate;
 mod command;
 mod commit_loop;
 mod feed;
@@ -27,7 +28,8 @@ use self::{
     plans::PlanCache,
 };
 pub use self::{
-    command::{Admitted, NewTask, Payer, PlanSource, Reservation},
+    collaborate::Acting,
+    command::{Admitted, Author, Errand, NewTask, Payer, Place, PlanSource, Reservation},
     feed::{Feed, Live, LiveKind},
     link::{Answer, FromWorker, Hello, ToWorker},
     read::{AgentView, BudgetView, Entry, Filter, Page, Previews, TaskView},
@@ -36,7 +38,7 @@ use crate::{
     journal::Cursors,
     ledger::{Budget, Scope},
     store::{Driver, Identity, KeyRow, PlanRow, Store, TaskRow},
-    task::CallEnd,
+    task::{self, CallEnd},
     types::{AttemptId, CallId, Code, Fault, Json, Limits, Name, TaskId},
 };
 
@@ -140,7 +142,8 @@ impl Engine {
     pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Fault> {
         let NewTask { id, plan, input, metadata, actor } = request;
         let (plan, version) = self.resolve(plan).await?;
-        let (limits, schema) = (self.limits.clone(), plan.input_schema.clone());
+        let program = self.program(plan.clone()).await?;
+        let (limits, schema) = (self.limits.clone(), plan.header.input_schema.clone());
         let input = aside(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
             let input = limits.admit("the task's input", input, Code::InvalidInput)?;
             schema.map_or(Ok(()), |schema| {
@@ -150,7 +153,7 @@ impl Engine {
         })
         .await?;
         let submit =
-            command::Submit { id, plan: plan.clone(), version, input: input.clone(), metadata, actor: actor.clone() };
+            command::Submit { id, program, version, input: input.clone(), metadata, actor: actor.clone() };
         let (row, created) = self.ask(|reply| Command::Submit(Box::new(submit), reply)).await?;
         if !created {
             let first = &row.summary.submission;
@@ -183,7 +186,11 @@ impl Engine {
 
     pub async fn cancel(&self, id: TaskId, reason: String, actor: Name) -> Result<TaskRow, Fault> {
         let reason = if reason.is_empty() { format!("cancelled by {actor}") } else { reason };
-        self.ask(|reply| Command::Cancel { id, reason, actor, reply }).await
+        self.decide(id, task::Command::Cancel { reason }, actor).await
+    }
+
+    async fn decide(&self, id: TaskId, command: task::Command, actor: Name) -> Result<TaskRow, Fault> {
+        self.ask(|reply| Command::Decide(id, Box::new(command), actor, reply)).await
     }
 
     pub async fn reserve(&self, reservation: Reservation) -> Result<Admitted, Fault> {

@@ -1,14 +1,15 @@
 //! Compiled plans, kept by their text so that a plan that runs often is read once.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use super::{Engine, HEAVY, PlanSource, aside};
 use crate::{
-    plan::{self, Plan},
-    types::{Code, Digest, Fault, Limits, Name, nearest},
+    plan::{self, Plan, Program},
+    task::Submission,
+    types::{Code, Digest, Fault, Json, Limits, Name, Payload, nearest},
 };
 
 /// Of text. When it is full, it starts again from empty.
@@ -47,8 +48,15 @@ impl PlanCache {
     }
 
     /// A plan that a task has already started with.
-    pub fn accepted(&self, text: &str, limits: &Limits) -> Result<Arc<Plan>, Fault> {
+    fn accepted(&self, text: &Json, limits: &Limits) -> Result<Arc<Plan>, Fault> {
+        let text = text.as_str().unwrap_or_default();
         self.get(text, false).map_or_else(|| self.compile(text, &limits.for_accepted_plans(), false), Ok)
+    }
+
+    pub fn program(&self, submission: &Submission, limits: &Limits) -> Result<Program, Fault> {
+        let texts = submission.library.as_ref().map(Payload::json);
+        let library = texts.iter().filter_map(Json::as_map).flatten().map(|(name, text)| Ok((name.into(), self.accepted(text, limits)?)));
+        Ok(Program { plan: self.accepted(&submission.plan.json(), limits)?, library: library.collect::<Result<_, Fault>>()? })
     }
 }
 
@@ -64,6 +72,41 @@ impl Engine {
         }
         let engine = self.clone();
         aside(HEAVY, move || Ok((engine.plans.compile(&text, &engine.limits, true)?, version))).await
+    }
+
+    /// Gathers the newest version of every stored plan that this one reaches.
+    pub(super) async fn program(&self, plan: Arc<Plan>) -> Result<Program, Fault> {
+        let mut library: BTreeMap<Name, Arc<Plan>> = BTreeMap::new();
+        let mut level = plan.uses.clone();
+        for depth in 1.. {
+            let Some(first) = level.first() else { break };
+            if depth > self.limits.plan_depth {
+                let found = format_args!("stored plans such as {first:?} run each other in a cycle, or {depth} deep");
+                return Err(Limits::exceeded(found, "plan_depth", self.limits.plan_depth));
+            }
+            let mut next = BTreeSet::new();
+            for name in level {
+                if !library.contains_key(&name) {
+                    library.insert(name.clone(), self.resolve(PlanSource::Stored(name.clone())).await?.0);
+                }
+                next.extend(library[&name].uses.iter().cloned());
+            }
+            level = next;
+        }
+        let program = Program { plan, library };
+        self.limits.check_payload_size("the text of its stored plans", program.library.values().map(|plan| plan.text.size()).sum())?;
+        self.check_new_agents(program.plans().flat_map(|plan| plan.header.agents.keys()).collect()).await?;
+        Ok(program)
+    }
+
+    /// A plan's own agent must not pass for another, whose budget, tools and rights go by its name.
+    pub async fn check_new_agents(&self, names: Vec<&Name>) -> Result<(), Fault> {
+        let workers = if names.is_empty() { Vec::new() } else { self.store.workers().await? };
+        let taken = workers.iter().flat_map(|worker| &worker.agents).find(|agent| names.contains(&&agent.name));
+        taken.map_or(Ok(()), |agent| {
+            let message = format!("a plan cannot define the agent {:?}, as a worker or the server's config already does; rename it", agent.name);
+            Err(Code::InvalidPlan.because(message))
+        })
     }
 
     pub async fn stored_plan(&self, name: &Name, version: Option<i64>) -> Result<crate::store::PlanRow, Fault> {

@@ -125,7 +125,7 @@ impl Catalog {
         let named = models
             .values()
             .flat_map(|model| &model.fallback)
-            .chain(agents.values().flat_map(|agent| agent.allow_models.iter().flatten()));
+            .chain(agents.values().flat_map(|agent| agent.allow_models.iter().flatten().chain(&agent.model)));
         if let Some(name) = named
             .into_iter()
             .find(|name| openai.is_none() && anthropic.is_none() && !models.contains_key(name.get_ref()))
@@ -167,6 +167,10 @@ impl Catalog {
         let configured =
             self.models.values().find(|model| model.remote == name && Arc::ptr_eq(&model.provider, provider));
         Ok(configured.cloned().unwrap_or_else(|| Arc::new(Model::new(name.clone(), provider.clone(), name.into()))))
+    }
+
+    pub fn structured_output(&self, model: &str) -> Result<super::StructuredOutput, Fault> {
+        self.model(model).map(|model| model.provider.preset.structured_output)
     }
 
     /// The agent's own setting, or else the default for all.

@@ -27,6 +27,7 @@ pub struct ProviderConfig {
     #[serde(default, deserialize_with = "duration")]
     pub(super) timeout: Option<Duration>,
     pub(super) retries: Option<u8>,
+    pub(super) structured_output: Option<super::StructuredOutput>,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +64,19 @@ pub struct AgentConfig {
     pub(super) tpm: Option<NonZeroU32>,
     pub(super) concurrency: Option<NonZeroU32>,
     pub(super) budget: Option<BudgetConfig>,
+    // The rest is not the gateway's business, but shares its table.
+    pub allow_tools: Option<Vec<Spanned<Name>>>,
+    pub model: Option<Spanned<Name>>,
+    pub prompt: Option<String>,
+    pub description: Option<String>,
+    pub temperature: Option<f64>,
+    pub max_tokens: Option<NonZeroU32>,
+    pub input_schema: Option<Spanned<serde_json::Value>>,
+    pub output_schema: Option<Spanned<serde_json::Value>>,
+    pub tools: Option<Vec<Spanned<Name>>>,
+    pub delegates: Option<Vec<Name>>,
+    pub max_turns: Option<NonZeroU32>,
+    pub context_tokens: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -107,4 +121,15 @@ pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Dur
 fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Period, D::Error> {
     let word = String::deserialize(deserializer)?;
     word.parse().map_err(|_| D::Error::custom(format!("per cannot be {word:?}; use hour, day or month")))
+}
+
+/// An address that the server is to send requests to. No message shows it, as it may hold a secret.
+pub fn http_url(url: &Spanned<String>) -> Result<reqwest::Url, ConfigError> {
+    let parsed = reqwest::Url::parse(url.get_ref().trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    parsed.ok_or_else(|| ConfigError(url.span(), "this must be an http:// or https:// URL".into()))
+}
+
+/// The value of a variable that the config names.
+pub fn variable(name: &Spanned<String>) -> Result<String, ConfigError> {
+    std::env::var(name.get_ref()).map_err(|_| ConfigError(name.span(), "the variable that this names is not set for the server".into()))
 }

@@ -18,8 +18,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     catalog::Catalog,
-    config::{AgentConfig, ConfigError, ModelConfig, ProviderConfig, duration},
+    config::{AgentConfig, ConfigError, ModelConfig, ProviderConfig, duration, http_url, variable},
     dialect::{Answer, Dialect, Frame},
+    provider::StructuredOutput,
 };
 use crate::{
     engine::{Engine, Payer},

@@ -31,8 +31,18 @@ pub enum Api {
     Anthropic,
 }
 
+/// How a provider can be told to answer in JSON.
+#[derive(Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StructuredOutput {
+    JsonSchema,
+    JsonObject,
+    None,
+}
+
 #[derive(Clone, Copy)]
 pub struct Preset {
+    pub structured_output: StructuredOutput,
     name: &'static str,
     api: Api,
     base_url: &'static str,
@@ -46,6 +56,7 @@ pub struct Preset {
 }
 
 const PLAIN: Preset = Preset {
+    structured_output: StructuredOutput::JsonSchema,
     name: "",
     api: Api::OpenAi,
     base_url: "",
@@ -70,9 +81,11 @@ const PRESETS: [Preset; 7] = [
         key_env: Some("ANTHROPIC_API_KEY"),
         ..PLAIN
     },
-    Preset { name: "deepseek", base_url: "https://api.deepseek.com/v1", key_env: Some("DEEPSEEK_API_KEY"), ..PLAIN },
+    Preset { name: "deepseek",
+        structured_output: StructuredOutput::JsonObject, base_url: "https://api.deepseek.com/v1", key_env: Some("DEEPSEEK_API_KEY"), ..PLAIN },
     Preset {
         name: "dashscope",
+        structured_output: StructuredOutput::JsonObject,
         base_url: "https://dashscope.aliyuncs.com/compatible-mode/v1",
         key_env: Some("DASHSCOPE_API_KEY"),
         thinking_cap_field: Some("thinking_budget"),
@@ -203,31 +216,16 @@ impl Provider {
             rates: Rates { rpm: config.rpm, tpm: config.tpm, concurrency: config.concurrency },
             timeout: config.timeout.unwrap_or(base.timeout),
             retries: config.retries.unwrap_or(base.retries),
+            preset: Preset { structured_output: config.structured_output.unwrap_or(base.preset.structured_output), ..base.preset },
             ..base
         })
-    }
-
-    /// Made on first use, as reading the system's certificates is slow.
-    fn connect(&self) -> Result<Client, Fault> {
-        let roots = if self.base_url.scheme() == "https" { tls::roots(None)? } else { rustls::RootCertStore::empty() };
-        let mut config = tls::client().with_root_certificates(roots).with_no_client_auth();
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        // A redirect would carry the request, and for Anthropic's API the key, to an address that the operator never named.
-        let builder = Client::builder().tls_backend_preconfigured(config).redirect(reqwest::redirect::Policy::none());
-        let builder = builder.connect_timeout(Duration::from_secs(10)).pool_idle_timeout(Duration::from_secs(4));
-        let host = self.base_url.host_str().unwrap_or_default();
-        let is_local = host == "localhost"
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        if is_local { builder.no_proxy() } else { builder }
-            .build()
-            .map_err(|error| Code::Internal.because(error.to_string()))
     }
 
     pub fn post(&self, dialect: Dialect, passed: &HeaderMap) -> Result<RequestBuilder, Fault> {
         let mut url = self.base_url.clone();
         url.set_path(&format!("{}/{}", url.path().trim_end_matches('/'), dialect.path()));
         let request =
-            self.client.get_or_init(|| self.connect()).clone()?.post(url).header(CONTENT_TYPE, "application/json");
+            self.client.get_or_init(|| tls::http_client(&self.base_url)).clone()?.post(url).header(CONTENT_TYPE, "application/json");
         Ok(match (self.api, &self.key) {
             (Api::OpenAi, None) => request,
             (Api::OpenAi, Some(key)) => request.bearer_auth(key),

@@ -1,9 +1,11 @@
 //! Reads, checks and compiles plans, and evaluates their expressions. It knows nothing of running them.
 
+mod answers;
 mod compile;
 mod document;
 mod expression;
 mod fields;
+mod header;
 mod model;
 mod order;
 mod problem;
@@ -11,9 +13,11 @@ mod schema;
 mod template;
 mod worst_case;
 
-pub use compile::compile;
+pub use answers::tie_break;
+pub use compile::{compile, compile_written};
 pub use expression::{Fuel, Scope};
-pub use model::{AgentCall, ForEach, Group, Kind, Op, Plan, Retry, Step};
+pub use header::{Header, PromptAgent};
+pub use model::*;
 pub use problem::{Problem, Problems};
 pub use schema::{Issue, Schema};
 pub use template::Template;

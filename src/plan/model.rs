@@ -1,11 +1,16 @@
 //! A compiled plan. A step is a nest of ops, one for each of its keys that has a life of its own.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
-use super::{Schema, Template};
-use crate::types::{Json, Limit, Name, Priority};
+use super::{Header, Schema, Template};
+use crate::types::{Json, Limit, Limits, Name, Priority};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -13,14 +18,33 @@ pub struct Plan {
     pub description: String,
     /// The source, as a JSON string. A task stores this and compiles it again after a restart.
     pub text: Json,
-    pub input_schema: Option<Arc<Schema>>,
-    /// A group, with the plan's budget and timeout.
+    pub header: Arc<Header>,
+    /// A group, with the plan's header, budget and timeout.
     pub root: Arc<Op>,
+    /// The stored plans that its steps run.
+    pub uses: BTreeSet<Name>,
+    /// The spaces and keys of knowledge that its expressions read.
+    pub knowledge: BTreeSet<(Name, Name)>,
+}
+
+/// A plan with every stored plan that it reaches, as they stood when its task began.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub plan: Arc<Plan>,
+    pub library: BTreeMap<Name, Arc<Plan>>,
+}
+
+impl Program {
+    pub fn plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
+        [&self.plan].into_iter().chain(self.library.values())
+    }
 }
 
 #[derive(Debug)]
 pub struct Op {
     pub kind: Kind,
+    /// `None` if it takes none, or is given one by the op that it is part of.
+    pub input: Option<Template>,
     pub budget: Option<Limit>,
     /// For an agent, of each attempt. Otherwise of the whole.
     pub timeout: Option<Duration>,
@@ -29,25 +53,40 @@ pub struct Op {
 
 impl From<Kind> for Op {
     fn from(kind: Kind) -> Self {
-        Self { kind, budget: None, timeout: None, output_schema: None }
+        Self { kind, input: None, budget: None, timeout: None, output_schema: None }
     }
 }
 
 #[derive(Debug)]
 pub enum Kind {
-    Agent(AgentCall),
+    // The primitives.
+    Agent(Arc<AgentCall>),
     Value(Template),
+    Wait(Wait),
     /// Succeeds at the deadline that it is opened with.
     Pause,
+    /// Asks the store for an output no older than this.
+    Lookup(Duration),
+
+    // Ways of putting them together.
     Group(Group),
     ForEach(ForEach),
+    Stored(Stored),
+    Finish(Finish),
+    Fallback(Fallback),
+    Cache(Cache),
+    Repeat(Repeat),
     Retry(Retry),
+    Review(Review),
+    Vote(Vote),
+    Debate(Debate),
+    Supervise(Supervise),
+    Blackboard(Blackboard),
 }
 
 #[derive(Debug)]
 pub struct AgentCall {
     pub agent: Template,
-    pub input: Template,
     /// `None` leaves it to the agent.
     pub retries: Option<u32>,
     pub backoff: Duration,
@@ -59,11 +98,30 @@ impl AgentCall {
     pub const TIMEOUT: Duration = Duration::from_secs(600);
 }
 
+/// A wait for a person.
 #[derive(Debug)]
+pub struct Wait {
+    pub about: About,
+    /// `None` asks about the failure beside it.
+    pub question: Option<Template>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum About {
+    Step,
+    Failure,
+    Tool,
+}
+
+#[derive(Debug, Default)]
 pub struct Group {
     /// In the order of the text. A step's place here is its slot in the log.
     pub steps: IndexMap<Name, Step>,
     pub output: Option<Template>,
+    /// Set if it is a whole plan. No expression inside sees past it.
+    pub header: Option<Arc<Header>>,
 }
 
 #[derive(Debug)]
@@ -80,11 +138,50 @@ pub struct Step {
     pub dependents: Vec<u32>,
 }
 
+/// Its input is the list.
 #[derive(Debug)]
 pub struct ForEach {
-    pub list: Template,
     pub concurrency: Option<u32>,
     pub body: Arc<Op>,
+}
+
+/// A stored plan, by its name in the task's library.
+#[derive(Debug)]
+pub struct Stored(pub Name);
+
+#[derive(Debug)]
+pub struct Finish {
+    pub body: Arc<Op>,
+    pub when: Option<Template>,
+    /// `None` is the step's own.
+    pub output: Option<Template>,
+}
+
+/// `on_failure`.
+#[derive(Debug)]
+pub struct Fallback {
+    pub body: Arc<Op>,
+    pub remedies: Vec<Arc<Op>>,
+    /// Whether the task goes on if they all fail.
+    pub tolerates: bool,
+    /// The step has a `repeat`, so a remedy's input is that of its first round.
+    pub repeats: bool,
+}
+
+#[derive(Debug)]
+pub struct Cache {
+    /// Its input is all that the output depends on.
+    pub lookup: Arc<Op>,
+    pub body: Arc<Op>,
+    pub repeats: bool,
+}
+
+#[derive(Debug)]
+pub struct Repeat {
+    pub body: Arc<Op>,
+    /// `None` runs every round.
+    pub until: Option<Template>,
+    pub max: u32,
 }
 
 /// Further tries of something that is not an agent, which counts its own attempts.
@@ -94,4 +191,50 @@ pub struct Retry {
     pub backoff: Duration,
     pub body: Arc<Op>,
     pub pause: Arc<Op>,
+}
+
+#[derive(Debug)]
+pub struct Review {
+    pub body: Arc<Op>,
+    pub critic: Arc<Op>,
+    /// A map from names to descriptions, a list of names, or null.
+    pub checklist: Json,
+    pub max_rounds: u32,
+}
+
+#[derive(Debug)]
+pub struct Vote {
+    pub voters: Vec<Arc<Op>>,
+    pub by: Option<Template>,
+    pub quorum: u32,
+    /// Without its schema, which depends on the ballots.
+    pub judge: Option<Arc<Op>>,
+}
+
+#[derive(Debug)]
+pub struct Debate {
+    pub speakers: Vec<Arc<Op>>,
+    pub judge: Arc<Op>,
+    /// The same agent, who now has to decide.
+    pub final_judge: Arc<Op>,
+    pub max_rounds: u32,
+}
+
+#[derive(Debug)]
+pub struct Supervise {
+    pub supervisor: Arc<Op>,
+    pub allow: Vec<Name>,
+    /// For the roles that it may define.
+    pub models: Vec<Name>,
+    pub max_rounds: u32,
+    pub limits: Limits,
+}
+
+#[derive(Debug)]
+pub struct Blackboard {
+    /// Each with its `when`.
+    pub agents: Vec<(Arc<Op>, Option<Template>)>,
+    /// `None` ends when nobody can act.
+    pub until: Option<Template>,
+    pub max_turns: u32,
 }

@@ -41,6 +41,12 @@ impl Template {
         constant.map_or(template, Self::Constant)
     }
 
+    /// An expression of the compiler's own, which only reaches into a value.
+    pub(super) fn path(path: &str) -> Self {
+        let expression = Expression::compile(&format!("${{{{ {path} }}}}"), 0).unwrap_or_else(|_| Expression::stand_in());
+        Self::Expression(Box::new(expression))
+    }
+
     pub fn constant(&self) -> Option<&Json> {
         if let Self::Constant(json) = self { Some(json) } else { None }
     }

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::types::{Code, Fault, Json, Limits};
+use crate::types::{Code, Fault, Json, Layer, Limits};
 
 struct Input(Json);
 
@@ -12,6 +12,11 @@ impl Scope for Input {
 
     fn step(&self, _: &str, _: &str) -> Option<Json> {
         None
+    }
+
+    fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
+        let working = Some(&self.0).filter(|_| layer == Layer::Working)?;
+        key.map_or(Some(working), |key| working.get(key)).cloned()
     }
 }
 
@@ -59,6 +64,9 @@ fn values_follow_yaml_1_2_and_keep_their_json_types() {
         ("${{ input.nil.x[0].y | default(2) }}", "2"),
         ("${{ input.gone.x is defined }}", "false"),
         ("${{ input.nil == null }}", "true"),
+        ("${{ memory.working.f }}", "1.10"),
+        ("${{ [memory.working.gone is defined, memory.working.名, memory.project.x | default(0)] }}", r#"[false,"你好",0]"#),
+        ("${{ memory.working | length }}", "6"),
         ("${{ input.o | tojson }}", r#""{\"z\": 1.0, \"a\": [1, null]}""#),
         ("${% for k in input.o %}${{ k }}${{ ',' if not loop.last }}${% endfor %}${# note #}", r#""z,a""#),
     ] {

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,11 +12,13 @@ use axum::http::{HeaderValue, Uri};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
 
-use super::DEFAULT_DB;
+use super::{DEFAULT_DB, agents::prompt_agents, webhook::{Webhook, WebhookConfig}};
 use crate::{
     gateway::{AgentConfig, Catalog, ConfigError, ModelConfig, ProviderConfig, duration},
+    plan::PromptAgent,
     store::Location,
     tls,
+    tools::{ServerConfig, Toolshed},
     types::{Code, Fault, Limits, Name},
 };
 
@@ -29,6 +32,8 @@ struct File {
     providers: BTreeMap<Spanned<Name>, ProviderConfig>,
     models: BTreeMap<Name, ModelConfig>,
     agents: BTreeMap<Spanned<Name>, AgentConfig>,
+    tools: BTreeMap<Spanned<Name>, ServerConfig>,
+    webhook: Option<WebhookConfig>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,6 +73,9 @@ pub struct Config {
     pub server: Settings,
     pub limits: Limits,
     pub catalog: Catalog,
+    pub toolshed: Toolshed,
+    pub prompt_agents: BTreeMap<Name, Arc<PromptAgent>>,
+    pub webhook: Option<Webhook>,
     pub tls: Option<rustls::ServerConfig>,
     pub origins: Vec<HeaderValue>,
     /// What the file's paths are relative to.
@@ -98,7 +106,7 @@ pub fn limits(path: Option<&Path>) -> Result<Limits, Fault> {
 
 impl Config {
     pub fn read(path: Option<&Path>) -> Result<Self, Fault> {
-        with_file(path, |File { server, limits, providers, models, agents }, folder| {
+        with_file(path, |File { server, limits, providers, models, agents, tools, webhook }, folder| {
             let record = match &server.record_calls {
                 Some(word) if word.get_ref().eq_ignore_ascii_case("digests") => false,
                 Some(word) if !word.get_ref().eq_ignore_ascii_case("full") => {
@@ -113,6 +121,9 @@ impl Config {
             });
             let origins = server.allowed_origins.iter().map(origin).collect::<Result<_, _>>()?;
             Ok(Self {
+                toolshed: Toolshed::new(tools, &agents, folder)?,
+                prompt_agents: prompt_agents(&agents)?,
+                webhook: webhook.map(Webhook::new).transpose()?,
                 catalog: Catalog::new(providers, models, agents, record)?,
                 tls: tls.transpose()?,
                 origins,

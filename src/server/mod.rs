@@ -1,12 +1,15 @@
 //! Puts a node together, and takes it down in order.
 
+mod agents;
 mod config;
 mod listener;
+mod webhook;
 
 use std::{
     env,
     net::SocketAddr,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -19,7 +22,9 @@ use crate::{
     auth::Auth,
     engine::Engine,
     gateway::Gateway,
+    prompt::Prompter,
     store::{self, Location, Store},
+    tools::Tools,
     types::{Code, Fault},
 };
 
@@ -46,7 +51,7 @@ impl Server {
     pub async fn start(options: Options) -> Result<Self, Fault> {
         let config = Config::read(options.config.as_deref())?;
         let location = config.location(options.db)?;
-        let Config { server: settings, limits, catalog, tls, origins, .. } = config;
+        let Config { server: settings, limits, catalog, toolshed, prompt_agents, webhook, tls, origins, .. } = config;
         let address = options.listen.or(settings.listen).unwrap_or_else(|| DEFAULT_ADDRESS.into());
         let unusable = |error| Code::InvalidArgument.because(format!("cannot listen on {address}: {error}"));
         let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&address).await.map_err(unusable)?.collect();
@@ -72,11 +77,11 @@ impl Server {
             format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr().map_err(unusable)?);
 
         let engine = Engine::start(store, limits, settings.lease.unwrap_or(Duration::from_secs(30))).await?;
-        let api = Api {
-            auth: Auth::start(engine.clone(), first_key.as_deref()).await?,
-            gateway: Gateway::new(engine.clone(), catalog),
-            engine,
-        };
+        let (gateway, tools) = (Gateway::new(engine.clone(), catalog), Tools::new(engine.clone(), toolshed));
+        let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(prompt_agents));
+        Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone(), agents: agents.clone() }.start().await?;
+        webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
+        let api = Api { engine, gateway, tools, auth, prompt_agents: agents };
         let router =
             api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure })?;
         let listener = tokio::spawn(listener::serve(

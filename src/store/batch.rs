@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::{
-    HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow,
+    ApprovalRow, CacheRow, HoldRow, KeyRow, MemoryRow, PlanRow, TaskRow, WorkerRow,
     driver::{Cell, Query},
 };
 use crate::{
     journal::{Head, Record},
     ledger::{Account, Scope},
-    types::{CallId, Digest, Holder, Json, NodeId, TaskId},
+    types::{CallId, Digest, Holder, Json, NodeId, TaskId, Time},
 };
 
 /// In the maps, `None` deletes the row.
@@ -27,6 +27,13 @@ pub struct Batch {
     pub nodes: HashMap<NodeId, Option<i64>>,
     pub plans: Vec<PlanRow>,
     pub keys: Vec<KeyRow>,
+    /// By task and the sequence number of the question.
+    pub approvals: HashMap<(TaskId, u64), Option<ApprovalRow>>,
+    /// When the approval at each position is next to be announced. Zero is never.
+    pub announcements: HashMap<i64, Time>,
+    pub cache: HashMap<Digest, CacheRow>,
+    /// Each with its value's content.
+    pub knowledge: Vec<MemoryRow>,
 }
 
 macro_rules! put {
@@ -111,7 +118,39 @@ impl Batch {
             ),
         ];
         let head = self.events.last().map(|last| Query::one("UPDATE head SET position = $1", [last.position.into()]));
-        queries.into_iter().filter(|query| !query.is_void()).chain(head).collect()
+        queries.into_iter().chain(self.collaboration()).filter(|query| !query.is_void()).chain(head).collect()
+    }
+
+    fn collaboration(&self) -> impl Iterator<Item = Query> {
+        let approval_id = |(task, sequence): &(TaskId, u64)| Cell::from(format!("{task}/{sequence}"));
+        let approvals = kept(&self.approvals).map(|(id, row)| {
+            let due = row.question.time.0;
+            [row.position.into(), approval_id(id), (&row.task).into(), (&row.owner).into(), due.into(), Cell::json(row)]
+        });
+        let cache = self.cache.iter().map(|(id, row)| [id.to_string().into(), (&row.task).into(), row.expires.0.into(), Cell::json(row)]);
+        let knowledge = self.knowledge.iter().map(|row| {
+            let body = row.memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
+            [(&row.memo.space).into(), (&row.memo.key).into(), row.memo.version.into(), Cell::json(row), body.into()]
+        });
+        // Each write to the cache clears out more than it adds.
+        let sweep = self.cache.values().next().map(|row| {
+            let sql = "DELETE FROM cache WHERE id IN (SELECT id FROM cache WHERE expires < $1 ORDER BY expires LIMIT $2)";
+            Query::one(sql, [row.time.0.into(), (2 * self.cache.len()).into()])
+        });
+        let queries = [
+            Query::many("INSERT INTO approvals {rows}", approvals),
+            Query::many(delete!("approvals"), gone(&self.approvals).map(|id| [approval_id(id)])),
+            Query::many(
+                "WITH k (position, due) AS ({rows}) UPDATE approvals SET due = k.due FROM k WHERE approvals.position = k.position",
+                self.announcements.iter().map(|(position, due)| [(*position).into(), due.0.into()]),
+            ),
+            Query::many(
+                "INSERT INTO cache {rows} ON CONFLICT (id) DO UPDATE SET chain = excluded.chain, expires = excluded.expires, record = excluded.record",
+                cache,
+            ),
+            Query::many("INSERT INTO knowledge {rows}", knowledge),
+        ];
+        queries.into_iter().chain(sweep)
     }
 }
 

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::types::{Code, Fault, NodeId};
 
-const TABLES: [&str; 10] =
-    ["head", "events", "payloads", "tasks", "chains", "accounts", "holds", "keys", "nodes", "plans"];
+const TABLES: &[&str] =
+    &["head", "events", "payloads", "tasks", "chains", "accounts", "holds", "keys", "nodes", "plans", "approvals", "cache", "knowledge"];
 const PAGE_BYTES: i64 = 32 << 20;
 
 /// Returns the number of events. It is one transaction, so a copy that fails leaves the target empty.
@@ -32,8 +32,8 @@ pub async fn copy(source: &Location, target: &Location) -> Result<i64, Fault> {
             .because("the target is not empty: a server has already used it; copy into a new database"));
     }
     to.query(Query::one("DELETE FROM head", [])).await?;
-    for table in TABLES {
-        let size = if matches!(table, "payloads" | "plans") { "length(body)" } else { "0" };
+    for &table in TABLES {
+        let size = if matches!(table, "payloads" | "plans" | "knowledge") { "length(body)" } else { "0" };
         let mut after = i64::MIN;
         loop {
             let sql = format!("SELECT rowid, {size} FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT 2000");

@@ -1,9 +1,10 @@
 //! What is kept, and how it is read and written. It decides nothing.
 //!
-//! Every query is written once, in `reads` and `batch`. A database supplies only a [`Driver`], which runs a query,
+//! Every query is written once, in `reads`, `collaboration` and `batch`. A database supplies only a [`Driver`], which runs a query,
 //! and a [`Writer`], which takes the log's lock and commits.
 
 mod batch;
+mod collaboration;
 mod copy;
 mod driver;
 mod postgres;
@@ -17,7 +18,7 @@ pub use batch::Batch;
 pub use copy::copy;
 pub use driver::{Driver, Locked, Signal, Signals, Writer};
 pub use reads::TaskFilter;
-pub use rows::{AgentRow, HoldRow, KeyRow, PlanRow, Role, TaskRow, WorkerRow};
+pub use rows::*;
 pub use sqlite::backup;
 
 use self::driver::Query;

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     journal::Head,
     ledger::{Policy, Scope},
-    task::{Call, Summary},
-    types::{Digest, Holder, Name, NodeId, TaskId, Time},
+    task::{Call, Memo, Question, Summary},
+    types::{Digest, FrameId, Holder, Name, NodeId, Payload, TaskId, Time},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +57,7 @@ pub struct AgentRow {
     pub output_schema: String,
     pub timeout_ms: Option<u64>,
     pub retries: Option<u32>,
+    pub delegates: Option<Vec<Name>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,4 +91,35 @@ pub struct KeyRow {
     pub created: Time,
     pub expires: Option<Time>,
     pub revoked: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalRow {
+    /// Of the event that asked.
+    pub position: i64,
+    pub task: TaskId,
+    pub owner: Name,
+    pub step: Name,
+    pub question: Question,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CacheRow {
+    /// The step that did the work, or is doing it.
+    pub task: TaskId,
+    pub frame: FrameId,
+    pub time: Time,
+    pub expires: Time,
+    /// With the agent's version. `None` until the step has ended.
+    pub output: Option<(Payload, Name)>,
+}
+
+/// A version of a key of memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryRow {
+    pub memo: Memo,
+    /// Where it was written.
+    pub chain: TaskId,
+    pub step: Name,
+    pub time: Time,
 }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, mem};
 
-use super::{Event, Fact, Frame, JobState, Opening, Outcome, Task, state::Job};
+use super::{
+    Claim, ErrandKind, Event, Fact, Frame, JobState, Memo, Opening, Outcome, PROMPT_LINE, Reopening, Task,
+    state::{Dealings, Job, Rare},
+};
 use crate::{
     ledger::Balance,
     types::{Code, Fault, FrameId, Payload, Salt, TaskId, Time},
@@ -13,7 +16,7 @@ impl Task {
     pub fn begin(id: TaskId, salt: Salt, event: &Event) -> Result<Self, Fault> {
         let Fact::Submitted(submission) = &event.fact else { return Err(damaged(event)) };
         let root =
-            Frame { opened: event.time, deadline: submission.deadline, budget: submission.budget, ..Frame::default() };
+            Frame { opened: event.time, deadline: submission.deadline, input: Some(submission.input.clone()), budget: submission.budget, ..Frame::default() };
         Ok(Self {
             id,
             salt,
@@ -27,7 +30,16 @@ impl Task {
             open_calls: 0,
             outputs: Default::default(),
             output_bytes: 0,
+            memory: Default::default(),
+            waits: Default::default(),
+            lookups: Default::default(),
+            tools: Default::default(),
+            sent: Default::default(),
+            raise: None,
+            program: None,
             work: Default::default(),
+            look_at: event.time,
+            knowledge: Default::default(),
         })
     }
 
@@ -44,12 +56,31 @@ impl Task {
             Fact::Opened(opening) => self.open(opening, event)?,
             Fact::Passed(opening, outcome) => {
                 self.open(opening, event)?;
+                self.frame(opening.frame)?.passed = true;
                 self.end(opening.frame, outcome, event.time)?;
             }
-            Fact::Ended { frame, outcome, .. } => self.end(*frame, outcome, event.time)?,
-            Fact::Assigned { attempt, holder, deadline, retries, .. } => {
+            Fact::Ended { frame, outcome, early, .. } => {
+                self.end(*frame, outcome, event.time)?;
+                if *early {
+                    self.rare(*frame)?.finished_early = true;
+                }
+            }
+            Fact::Reopened(reopening) => self.reopen(reopening, event.time)?,
+            Fact::Joined { frame, claim } => self.claim(*frame, claim)?,
+            Fact::Asked(frame, question) => {
+                self.rare(*frame)?.question = Some((**question).clone());
+                self.waits.insert(*frame);
+            }
+            Fact::Decided(frame, _, decision) => self.rare(*frame)?.decision = Some((**decision).clone()),
+            Fact::Wrote(memo) => self.wrote(memo, event)?,
+            Fact::Read(memo) => {
+                self.dealings(memo.attempt?.frame)?.current.reads.insert((memo.layer, memo.key.clone(), memo.version));
+            }
+            Fact::Assigned { attempt, holder, deadline, retries, version, delegates } => {
                 self.attempts += 1;
-                self.job(attempt.frame)?.attempts = attempt.number;
+                let job = self.job(attempt.frame)?;
+                (job.attempts, job.version, job.delegates) = (attempt.number, version.clone(), delegates.clone());
+                job.dealings.iter_mut().for_each(|dealings| dealings.current = Default::default());
                 let state = JobState::Running {
                     holder: holder.clone(),
                     deadline: *deadline,
@@ -69,15 +100,16 @@ impl Task {
             }
             Fact::AttemptFailed { attempt, failure, feedback, retry_at } => {
                 let job = self.job(attempt.frame)?;
-                job.failures += u32::from(failure.code != Code::Undelivered);
+                job.failures += u32::from(!matches!(failure.code, Code::Undelivered | Code::Parked));
                 job.feedback = feedback.clone().or(job.feedback.take());
-                if !matches!(failure.code, Code::WorkerLost | Code::Undelivered) {
+                if !matches!(failure.code, Code::WorkerLost | Code::Undelivered | Code::Parked) {
                     job.replies.clear();
                     job.trusted_from = attempt.number + 1;
                 }
                 let state = match *retry_at {
                     Some(until) if until > event.time => JobState::Resting { until },
                     Some(since) => JobState::Queued { since },
+                    None if failure.code == Code::Parked => JobState::Parked,
                     None => JobState::Over,
                 };
                 self.set_state(attempt.frame, state)?;
@@ -118,6 +150,14 @@ impl Task {
         self.frame(id)?.job.as_deref_mut()
     }
 
+    fn rare(&mut self, id: FrameId) -> Option<&mut Rare> {
+        Some(self.frame(id)?.rare.get_or_insert_default())
+    }
+
+    fn dealings(&mut self, id: FrameId) -> Option<&mut Dealings> {
+        Some(self.job(id)?.dealings.get_or_insert_default())
+    }
+
     fn each_outwards(&mut self, id: FrameId, mut change: impl FnMut(&mut Frame)) -> Option<()> {
         let mut next = Some(id);
         while let Some(id) = next {
@@ -134,36 +174,76 @@ impl Task {
 
     fn open(&mut self, opening: &Opening, event: &Event) -> Option<()> {
         let id = Some(opening.frame).filter(|id| id.0 as usize == self.frames.len())?;
-        let parent = self.frame(opening.parent)?;
-        parent.children.insert(opening.slot, id);
-        parent.open_children += 1;
-        self.timers.extend(opening.deadline.map(|deadline| (deadline, id)));
+        let job = (!event.agent.is_empty()).then(|| Job {
+            agent: event.agent.clone(),
+            line: if opening.declared { PROMPT_LINE } else { event.agent.clone() },
+            feedback: opening.feedback.clone(),
+            ..Job::default()
+        });
+        let errand = |errand: &super::Errand| Rare { errand: Some(errand.clone()), tool: event.tool.clone(), ..Rare::default() };
         self.frames.push(Frame {
             parent: Some(opening.parent),
             slot: opening.slot,
             step: event.step.clone(),
             part: event.part.clone(),
             priority: opening.priority,
+            hops: opening.hops,
             opened: event.time,
             deadline: opening.deadline,
             input: opening.input.clone(),
             budget: opening.budget,
+            job: job.map(Box::new),
+            rare: opening.errand.as_deref().map(errand).map(Box::new),
             ..Frame::default()
         });
-        if !event.agent.is_empty() {
-            let agent = event.agent.clone();
-            let job = Job {
-                agent,
-                state: JobState::Over,
-                attempts: 0,
-                failures: 0,
-                feedback: None,
-                replies: Default::default(),
-                trusted_from: 0,
-            };
-            self.frame(id)?.job = Some(Box::new(job));
-            self.set_state(id, JobState::Queued { since: event.time })?;
+        if let Some(errand) = &opening.errand {
+            self.claim(id, &errand.claim)?;
+            self.tools.extend(matches!(errand.kind, ErrandKind::Tool(_)).then_some(id));
         }
+        if opening.lookup {
+            self.lookups.insert(id);
+            self.look_at = event.time;
+            self.each_outwards(id, |frame| frame.queued_inside += 1)?;
+        }
+        self.enter(id, event.time)
+    }
+
+    /// Puts a frame that has just opened, or reopened, into its parent and the indexes.
+    fn enter(&mut self, id: FrameId, time: Time) -> Option<()> {
+        let frame = self.frame(id)?;
+        let (parent, slot, deadline, is_sent, is_job) = (frame.parent, frame.slot, frame.deadline, frame.is_sent(), frame.job.is_some());
+        self.timers.extend(deadline.map(|deadline| (deadline, id)));
+        self.sent.extend(is_sent.then_some(id));
+        if let Some(parent) = parent {
+            let parent = self.frame(parent)?;
+            parent.children.insert(slot, id);
+            parent.open_children += u32::from(!is_sent);
+            parent.rare.iter_mut().for_each(|rare| _ = rare.vacant.remove(&slot));
+        }
+        if is_job { self.set_state(id, JobState::Queued { since: time }) } else { Some(()) }
+    }
+
+    fn claim(&mut self, id: FrameId, claim: &Claim) -> Option<()> {
+        let errand = self.rare(id)?.errand.as_mut()?;
+        errand.claim = claim.clone();
+        let (request, nth, parent) = (errand.request, errand.nth, self.frame(id)?.parent?);
+        let Dealings { errands, current } = self.dealings(parent)?;
+        let frames = errands.entry(request).or_default();
+        match frames.get_mut(nth as usize) {
+            Some(newest) => *newest = id,
+            None => frames.push(id),
+        }
+        if current.errands.insert(claim.id.clone(), (request, nth)).is_none() {
+            *current.occurrences.entry(request).or_default() += 1;
+        }
+        Some(())
+    }
+
+    fn wrote(&mut self, memo: &Memo, event: &Event) -> Option<()> {
+        if let Some(attempt) = memo.attempt.filter(|_| !memo.request.is_empty()) {
+            self.dealings(attempt.frame)?.current.writes.insert(memo.request.clone(), memo.version);
+        }
+        self.memory.record(memo, event, self.frames.len());
         Some(())
     }
 
@@ -172,22 +252,57 @@ impl Task {
         if let Outcome::Succeeded(output) = &mut outcome {
             self.share(output);
         }
-        let failed = matches!(outcome, Outcome::Failed(_));
+        let spreads = matches!(&outcome, Outcome::Failed(failure) if !failure.tolerated);
+        let is_done = outcome.output().is_some();
         let frame = self.frame(id).filter(|frame| frame.is_open())?;
         frame.end = Some((time, outcome));
         let (parent, deadline) = (frame.parent, frame.deadline);
         if let Some(job) = &mut frame.job {
-            (job.feedback, job.replies) = Default::default();
-            frame.input = frame.input.as_ref().map(Payload::reference);
+            // One that failed keeps all that it needs to be resumed.
+            if is_done {
+                (job.feedback, job.replies, job.delegates, job.dealings) = Default::default();
+                frame.input = frame.input.as_ref().map(Payload::reference);
+            }
             self.set_state(id, JobState::Over)?;
         }
         if let Some(deadline) = deadline {
             self.timers.remove(&(deadline, id));
         }
-        if let Some(parent) = parent {
+        self.waits.remove(&id);
+        self.tools.remove(&id);
+        if self.lookups.remove(&id) {
+            self.each_outwards(id, |frame| frame.queued_inside -= 1)?;
+        }
+        if let Some(parent) = parent.filter(|_| !self.sent.remove(&id)) {
             let parent = self.frame(parent)?;
             parent.open_children -= 1;
-            parent.failed_child = parent.failed_child.or(failed.then_some(id));
+            parent.failed_child = parent.failed_child.or(spreads.then_some(id));
+        }
+        Some(())
+    }
+
+    fn reopen(&mut self, reopening: &Reopening, time: Time) -> Option<()> {
+        let Reopening { frame: id, deadline, budget, raise, extended, ref again, ref afresh } = *reopening;
+        for &slot in again {
+            let child = self.frame(id)?.children.remove(&slot)?;
+            self.rare(id)?.vacant.insert(slot, Some(child));
+        }
+        for &slot in afresh {
+            let dormant = self.rare(id)?.vacant.insert(slot, None).flatten();
+            if let Some(child) = self.frame(id)?.children.remove(&slot).or(dormant) {
+                self.frame(child)?.dropped = true;
+            }
+        }
+        self.rare(id)?.extensions += u32::from(extended);
+        if id == FrameId::ROOT {
+            self.raise = raise;
+        }
+        let frame = self.frame(id)?;
+        (frame.budget, frame.failed_child) = (budget, None);
+        if frame.end.take().is_some() {
+            frame.deadline = deadline;
+            frame.job.iter_mut().for_each(|job| job.failures = 0);
+            self.enter(id, time)?;
         }
         Some(())
     }
@@ -204,7 +319,7 @@ impl Task {
     fn set_state(&mut self, id: FrameId, new: JobState) -> Option<()> {
         let handicap = self.frame(id)?.priority.handicap();
         let job = self.job(id)?;
-        let agent = job.agent.clone();
+        let agent = job.line.clone();
         match mem::replace(&mut job.state, new.clone()) {
             JobState::Queued { since } => {
                 remove(&mut self.queued, &agent, &(since + handicap, id));
@@ -215,7 +330,7 @@ impl Task {
                 self.timers.remove(&(deadline, id));
             }
             JobState::Resting { until } => _ = self.timers.remove(&(until, id)),
-            JobState::Over => {}
+            JobState::Parked | JobState::Over => {}
         }
         match new {
             JobState::Queued { since } => {
@@ -227,7 +342,7 @@ impl Task {
                 self.timers.insert((deadline, id));
             }
             JobState::Resting { until } => _ = self.timers.insert((until, id)),
-            JobState::Over => {}
+            JobState::Parked | JobState::Over => {}
         }
         Some(())
     }

@@ -1,10 +1,17 @@
 //! A job's attempts: assigning them, fencing off stale ones, and retrying.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Envelope, Event, Fact, JobState, Outcome, Task, Try, event::COORDINATOR, flows, state::Work, turn::Turn};
+use super::{
+    Envelope, Event, Fact, JobState, Outcome, Task, Try,
+    ending::Ending,
+    event::COORDINATOR,
+    flows::{self, At},
+    state::Work,
+    turn::Turn,
+};
 use crate::{
-    plan::{AgentCall, Issue, Kind, Schema},
+    plan::{AgentCall, Issue, Kind, PromptAgent, Schema},
     types::{AttemptId, Code, Digest, Fault, FrameId, Holder, Json, Limits, Name, Payload, Time},
 };
 
@@ -16,6 +23,9 @@ pub struct Terms {
     pub version: Name,
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
+    pub delegates: Option<Vec<Name>>,
+    /// An object that describes each agent that is connected, if [`Task::wants_roster`].
+    pub roster: Option<Json>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +61,12 @@ pub struct Assignment {
     pub owner: Name,
     pub idempotency_key: String,
     pub feedback: Option<Json>,
+    /// The step's own, for the output.
+    pub schema: Option<Arc<Schema>>,
+    /// Set if the agent is one of the plan's.
+    pub declared: Option<Arc<PromptAgent>>,
+    /// Those of its delegates that are the plan's too.
+    pub colleagues: BTreeMap<Name, Arc<PromptAgent>>,
     /// The `attempt.assigned` event's place and time, and its message, which has the input.
     pub sequence: u64,
     pub time: Time,
@@ -60,12 +76,13 @@ pub struct Assignment {
 impl Task {
     /// `None` unless `event` assigns an attempt that is still running.
     pub fn assignment(&self, event: &Event) -> Option<Assignment> {
-        let Fact::Assigned { attempt, .. } = event.fact else { return None };
+        let Fact::Assigned { attempt, ref delegates, .. } = event.fact else { return None };
         self.holder(attempt)?;
         let mut path = Vec::new();
         for id in self.outwards(attempt.frame) {
             let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
             path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
+            path.extend(self[id].errand().into_iter().flat_map(|errand| errand.request.0.into_iter().chain(errand.nth.to_be_bytes())));
         }
         Some(Assignment {
             id: AttemptId { task: self.id.clone(), frame: attempt.frame, number: attempt.number },
@@ -74,6 +91,9 @@ impl Task {
             owner: self.submission.owner.clone(),
             idempotency_key: hex::encode(&Digest::of(&[b"idempotency", &self.salt.0, &path]).0[..16]),
             feedback: self[attempt.frame].job.as_ref()?.feedback.as_ref().map(Payload::json),
+            schema: self.output_schema(attempt),
+            declared: self.declared(attempt.frame, &event.agent).cloned(),
+            colleagues: delegates.iter().flatten().filter_map(|name| Some((name.clone(), self.declared(attempt.frame, name)?.clone()))).collect(),
             sequence: event.sequence,
             time: event.time,
             message: (**event.message.as_ref()?).clone(),
@@ -83,6 +103,36 @@ impl Task {
     /// The step's own schema for this attempt's output.
     pub fn output_schema(&self, attempt: Try) -> Option<Arc<Schema>> {
         self.op(attempt.frame).output_schema.clone()
+    }
+
+    /// The prompt agent of that name in the nearest plan round the frame that has one.
+    pub fn declared(&self, frame: FrameId, agent: &str) -> Option<&Arc<PromptAgent>> {
+        self.headers(frame).find_map(|(_, header)| header.agents.get(agent))
+    }
+
+    /// Whether the next job in a line is to be told which agents there are.
+    pub fn wants_roster(&self, line: &str) -> bool {
+        let parent = self.queued.get(line).and_then(|queue| self[queue.first()?.1].parent);
+        parent.is_some_and(|parent| matches!(self.op(parent).kind, Kind::Supervise(_)))
+    }
+
+    /// The agents that passed the work on to a frame's child, from the last to the first.
+    pub(super) fn senders(&self, parent: FrameId, slot: u32, hops: u32) -> impl Iterator<Item = Name> {
+        let mut child = (slot, hops);
+        self.outwards(parent).filter_map(move |id| {
+            let (slot, hops) = std::mem::replace(&mut child, (self[id].slot, self[id].hops));
+            // If it is no job, then it is a plan, and its author stands just before it.
+            let author = || At::new(self, id).child(slot.checked_sub(1)?);
+            let sender = if self[id].job.is_some() { Some(&self[id]) } else { author() };
+            sender.filter(|_| hops > self[id].hops).map(|sender| sender.agent())
+        })
+    }
+
+    /// Whom a job answers to.
+    fn principal(&self, id: FrameId) -> Name {
+        let frame = &self[id];
+        let parent = frame.parent.filter(|_| frame.hops > 0);
+        parent.and_then(|parent| self.senders(parent, frame.slot, frame.hops).next()).unwrap_or(COORDINATOR)
     }
 
     /// How long to wait before the try that follows this many failures.
@@ -101,8 +151,8 @@ impl Task {
 }
 
 impl Turn<'_> {
-    pub fn assign(&mut self, agent: &Name, holder: Holder, terms: Terms) {
-        let Some(&(_, id)) = self.task.queued.get(agent).and_then(|queue| queue.first()) else { return };
+    pub fn assign(&mut self, line: &Name, holder: Holder, mut terms: Terms) {
+        let Some(&(_, id)) = self.task.queued.get(line).and_then(|queue| queue.first()) else { return };
         if self.task.attempts >= self.limits.task_attempts {
             return self.fail_task(&Limits::exceeded(
                 "the task needs another attempt",
@@ -115,10 +165,21 @@ impl Turn<'_> {
         let attempt = Try { frame: id, number: job.attempts + 1 };
         let deadline = self.now + self.task.op(id).timeout.or(terms.timeout).unwrap_or(AgentCall::TIMEOUT);
         let retries = self.task.policy(id).0.or(terms.retries).unwrap_or(AgentCall::RETRIES);
-        let soonest = self.task.outwards(id).filter_map(|id| self.task[id].deadline).fold(deadline, Time::min);
-        let message =
-            Envelope { deadline: Some(soonest), ..Envelope::new("assignment", COORDINATOR, agent.clone(), input) };
-        let fact = Fact::Assigned { attempt, holder, deadline, retries, version: terms.version };
+        let enclosing = self.task.outwards(id).map(|id| &self.task[id]).filter(|frame| frame.is_open());
+        let soonest = enclosing.filter_map(|frame| frame.deadline).fold(deadline, Time::min);
+        if let Some(declared) = self.task.declared(id, &job.agent) {
+            (terms.version, terms.delegates) = (declared.version(), Some(declared.delegates.clone()));
+        }
+        let briefing = frame.parent.zip(terms.roster).and_then(|(parent, roster)| {
+            flows::of(self.task.op(parent))?.brief(At::new(self.task, parent), &input.json(), &roster)
+        });
+        let input = briefing.map_or(input, |briefing| self.task.salt.payload(briefing));
+        let message = Envelope {
+            deadline: Some(soonest),
+            reply_to: frame.errand().and_then(|errand| errand.reply_to),
+            ..Envelope::new("assignment", self.task.principal(id), job.agent.clone(), input)
+        };
+        let fact = Fact::Assigned { attempt, holder, deadline, retries, version: terms.version, delegates: terms.delegates };
         self.emit(id, Event::draft("attempt.assigned", fact).carrying(self.stamp(attempt, message)));
 
         let windows =
@@ -142,10 +203,11 @@ impl Turn<'_> {
     pub fn report(&mut self, attempt: Try, holder: &Holder, report: Report) -> Result<(), Fault> {
         self.check_holder(attempt, holder)?;
         match report {
-            Report::Output(output) => match self.keep(output) {
+            Report::Output(output) => match self.keep(output).and_then(|output| self.absorb(attempt, &output).map(|()| output)) {
                 Ok(output) => {
                     let message = self.answer(attempt, "result", output.clone());
-                    self.end_with(attempt.frame, Outcome::Succeeded(output), Some((attempt.number, message)));
+                    let ending = Ending { result: Some((attempt.number, message)), early: false };
+                    self.end_with(attempt.frame, Outcome::Succeeded(output), ending);
                 }
                 Err(fault) => self.fail_attempt(attempt, &fault, true, None),
             },
@@ -162,11 +224,19 @@ impl Turn<'_> {
     pub fn job_is_due(&mut self, frame: FrameId) {
         match self.task[frame].job.as_deref().map(|job| (&job.state, job.attempts)) {
             Some((JobState::Running { .. }, number)) => {
-                let fault = Code::Timeout.because(format!("attempt {number} ran past its timeout"));
+                let fault = if self.task.waits_for_person(frame) {
+                    Code::Parked.because("the attempt still waits for a person, and another follows their answer")
+                } else {
+                    Code::Timeout.because(format!("attempt {number} ran past its timeout"))
+                };
                 self.fail_attempt(Try { frame, number }, &fault, false, None);
             }
-            _ => self.emit(frame, Event::draft("step.requeued", Fact::Requeued(frame))),
+            _ => self.requeue(frame),
         }
+    }
+
+    pub fn requeue(&mut self, frame: FrameId) {
+        self.emit(frame, Event::draft("step.requeued", Fact::Requeued(frame)));
     }
 
     fn fail_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool, feedback: Option<Json>) {
@@ -174,8 +244,7 @@ impl Turn<'_> {
         let JobState::Running { retries, .. } = job.state else { return };
         let retry_at = match fault.code {
             Code::Undelivered => Some(self.now),
-            _ if fatal || job.failures >= retries => None,
-            Code::BudgetExhausted | Code::LimitExceeded => None,
+            code if fatal || job.failures >= retries || code.is_final() || code == Code::Parked => None,
             Code::WorkerLost => Some(self.now),
             _ => Some(self.now + self.task.backoff(attempt.frame, self.task.policy(attempt.frame).1, job.failures + 1)),
         };
@@ -184,7 +253,7 @@ impl Turn<'_> {
         let feedback = feedback.map(|feedback| self.payload(feedback));
         let fact = Fact::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at };
         self.emit(attempt.frame, Event::draft("attempt.failed", fact).carrying(message));
-        if retry_at.is_none() {
+        if retry_at.is_none() && fault.code != Code::Parked {
             self.end(attempt.frame, Outcome::Failed(failure));
         }
     }
@@ -194,6 +263,6 @@ impl Turn<'_> {
         let reply_to = job
             .and_then(|job| if let JobState::Running { assignment, .. } = job.state { Some(assignment) } else { None });
         let sender = job.map(|job| job.agent.clone()).unwrap_or_default();
-        self.stamp(attempt, Envelope { reply_to, ..Envelope::new(kind, sender, COORDINATOR, payload) })
+        self.stamp(attempt, Envelope { reply_to, ..Envelope::new(kind, sender, self.task.principal(attempt.frame), payload) })
     }
 }

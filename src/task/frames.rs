@@ -1,26 +1,31 @@
-//! Opening, advancing and ending frames. It follows flows, and knows none of them.
+//! Opening and advancing frames. It follows flows, and knows none of them.
 
 use std::sync::Arc;
 
 use smol_str::format_smolstr;
 
 use super::{
-    Envelope, Event, Fact, Failure, Opening, Outcome,
+    Event, Fact, Failure, Opening, Outcome,
     flows::{self, At, Child, Flow, Next},
     state::Work,
     turn::Turn,
 };
 use crate::{
-    plan::{Fuel, Kind, Op, Scope},
-    types::{Code, Fault, FrameId, Json, Limits, Name, Payload, check_name},
+    plan::{AgentCall, Fuel, Header, Kind, Op},
+    types::{Code, Fault, FrameId, Json, Limits, Name, check_name},
 };
 
-/// How a frame begins.
-enum Start {
-    Job { agent: Name, input: Json },
-    Open { input: Option<Json> },
-    Value(Json),
-    Skip,
+/// A frame that is about to open.
+#[derive(Default)]
+pub struct Birth {
+    pub opening: Opening,
+    pub step: Name,
+    pub part: Name,
+    pub agent: Name,
+    pub tool: Name,
+    pub op: Option<Arc<Op>>,
+    /// For a person.
+    pub question: Option<Json>,
 }
 
 impl Turn<'_> {
@@ -37,8 +42,17 @@ impl Turn<'_> {
                     slots.into_iter().map(|slot| Work::Open(id, slot)).chain(again.then_some(Work::Advance(id, None)));
                 return work.rev().for_each(|work| self.task.work.push_front(work));
             }
-            Ok(Next::Fail(failure)) => Ok(Outcome::Failed(failure)),
+            Ok(Next::Succeed(_)) if id == FrameId::ROOT && !self.task.sent.is_empty() => return,
             Ok(Next::Succeed(output)) => self.accept(&op, output).map(Outcome::Succeeded),
+            Ok(Next::Finish { output, result }) => match self.finish(id, output, result) {
+                Ok(()) => return,
+                Err(fault) => Err(fault),
+            },
+            Ok(Next::Fail(failure)) => Ok(Outcome::Failed(failure)),
+            Ok(Next::Stop(fault, last)) => {
+                let output = self.accept(&Kind::Pause.into(), last).ok().map(Box::new);
+                Ok(Outcome::Failed(Failure { output, ..self.failure(id, &fault) }))
+            }
             Err(fault) => Err(fault),
         };
         let outcome = outcome.unwrap_or_else(|fault| Outcome::Failed(self.failure(id, &fault)));
@@ -46,167 +60,131 @@ impl Turn<'_> {
     }
 
     pub fn open(&mut self, parent: FrameId, slot: u32) {
-        if !self.task[parent].is_open() || self.task[parent].children.contains_key(&slot) {
+        let frame = &self.task[parent];
+        if !frame.is_open() || frame.children.contains_key(&slot) {
             return;
         }
-        if self.task.frames.len() > self.limits.task_steps {
-            return self.fail_task(&Limits::exceeded(
-                "the task needs another step",
-                "task_steps",
-                self.limits.task_steps,
-            ));
+        if let Some(dormant) = frame.rare.as_ref().and_then(|rare| *rare.vacant.get(&slot)?) {
+            return self.reopen(dormant, None);
+        }
+        if let Err(fault) = self.check_room() {
+            return self.fail_task(&fault);
         }
         let parent_op = self.task.op(parent).clone();
         let Some(flow) = flows::of(&parent_op) else { return };
-        let at = At::new(self.task, parent).slot(slot);
-        let (op, Child { step, part, priority, delay }) = (flow.op(slot), flow.child(at, slot));
-        let mut fuel = Fuel::new(self.limits);
-        let start = self.start(flow, at, slot, &mut fuel);
+        let Child { step, part, priority, delay, is_hop } = flow.child(At::new(self.task, parent), slot);
+        let opening = Opening {
+            parent,
+            slot,
+            priority: priority.unwrap_or(frame.priority),
+            hops: frame.hops + u32::from(is_hop),
+            deadline: delay.map(|delay| self.now + delay),
+            ..Opening::default()
+        };
+        let (mut birth, mut fuel) = (Birth { opening, step, part, ..Birth::default() }, Fuel::new(self.limits));
+        let outcome = self.prepare(flow, &mut birth, &mut fuel);
         self.effort += fuel.used() / 100;
-
-        let frame = FrameId(self.task.frames.len() as u32);
-        let priority = priority.unwrap_or(self.task[parent].priority);
-        let mut opening = Opening { frame, parent, slot, priority, input: None, budget: None, deadline: None };
-        let mut agent = Name::default();
-        let outcome = start.and_then(|start| {
-            match start {
-                Start::Value(output) => return self.accept(op, output).map(|output| Some(Outcome::Succeeded(output))),
-                Start::Skip => return Ok(Some(Outcome::Skipped)),
-                Start::Job { agent: name, input } => (agent, opening.input) = (name, Some(self.payload(input))),
-                Start::Open { input } => {
-                    opening.input = input.map(|input| self.payload(input));
-                    opening.deadline = delay.or(op.timeout).map(|timeout| self.now + timeout);
-                }
-            }
-            opening.budget = op.budget;
-            Ok(None)
-        });
-        let outcome =
-            outcome.unwrap_or_else(|fault| Some(Outcome::Failed(Failure::new(&self.task.salt, &fault, &step))));
-        let kind = kind(frame, &part, outcome.as_ref().map_or("started", Outcome::status));
-        let (fact, work) = match outcome {
-            Some(outcome) => (Fact::Passed(opening, outcome), Work::Advance(parent, Some(slot))),
-            None => (Fact::Opened(opening), Work::Advance(frame, None)),
-        };
-        self.append(Event { step, part, agent, ..Event::draft(kind, fact) });
-        self.task.work.push_front(work);
+        let (id, has_ended) = self.begin(birth, outcome);
+        self.task.work.push_front(if has_ended { Work::Advance(parent, Some(slot)) } else { Work::Advance(id, None) });
     }
 
-    fn start(&self, flow: &dyn Flow, at: At, slot: u32, fuel: &mut Fuel) -> Result<Start, Fault> {
+    pub fn check_room(&self) -> Result<(), Fault> {
+        if self.task.frames.len() + self.task.memory.writes > self.limits.task_steps {
+            return Err(Limits::exceeded("the task needs another step", "task_steps", self.limits.task_steps));
+        }
+        Ok(())
+    }
+
+    /// Works out how a flow's child begins. Returns its outcome if it has one already.
+    fn prepare(&mut self, flow: &dyn Flow, birth: &mut Birth, fuel: &mut Fuel) -> Result<Option<Outcome>, Fault> {
+        let slot = birth.opening.slot;
+        let at = At::new(self.task, birth.opening.parent).slot(slot);
         if !flow.admits(at, slot, fuel)? {
-            return Ok(Start::Skip);
+            return Ok(Some(Outcome::Skipped));
         }
-        let scope: &dyn Scope = &at;
-        Ok(match &flow.op(slot).kind {
-            Kind::Agent(call) => {
-                let agent = call.agent.render(scope, fuel)?;
-                let name = agent.as_str().ok_or_else(|| format!("the agent's name is {}, not a string", agent.kind()));
-                let agent = name.and_then(|name| check_name("agent name", name, &['-']).map_err(|fault| fault.message));
-                let input = call.input.render(scope, fuel)?;
-                self.limits.check_payload("the input", &input)?;
-                Start::Job { agent: agent.map_err(|why| Code::ExpressionError.because(why))?, input }
-            }
-            Kind::Value(value) => Start::Value(value.render(scope, fuel)?),
-            _ => Start::Open {
-                input: flows::of(flow.op(slot)).map(|inner| inner.input(at, self.limits, fuel)).transpose()?.flatten(),
-            },
-        })
-    }
-
-    /// Checks an output that the server made itself. An agent's is checked before it gets here.
-    fn accept(&mut self, op: &Arc<Op>, output: Json) -> Result<Payload, Fault> {
-        if output.size() > self.limits.value_bytes {
-            return Err(Limits::exceeded(
-                format_args!("the output is {} bytes", output.size()),
-                "value_bytes",
-                self.limits.value_bytes,
-            ));
-        }
-        if output.depth() > self.limits.payload_depth {
-            let found = format_args!("the output is nested {} deep", output.depth());
-            return Err(Limits::exceeded(found, "payload_depth", self.limits.payload_depth));
-        }
-        if let Some(schema) = &op.output_schema {
+        let op = flow.op(at, slot)?;
+        birth.op = Some(op.clone());
+        if at.frame().hops < birth.opening.hops {
             self.effort += 100;
-            schema.require(&output, Code::InvalidOutput, "the output misses output_schema")?;
+            self.check_hops(birth)?;
         }
-        self.keep(output)
-    }
-
-    /// Outputs stay in memory while the task runs, so their total has a limit.
-    pub fn keep(&mut self, output: Json) -> Result<Payload, Fault> {
-        let output = self.payload(output);
-        let total = self.task.output_bytes + output.size;
-        if total > self.limits.task_bytes && !self.task.outputs.contains_key(&output.digest) {
-            return Err(Limits::exceeded(
-                format_args!("the task's outputs come to {total} bytes"),
-                "task_bytes",
-                self.limits.task_bytes,
-            ));
-        }
-        Ok(output)
-    }
-
-    pub fn payload(&mut self, json: Json) -> Payload {
-        self.effort += json.size() as u64 / 8192;
-        self.task.salt.payload(json)
-    }
-
-    pub fn frame_is_due(&mut self, id: FrameId) {
-        let frame = &self.task[id];
-        let outcome = if let Kind::Pause = self.task.op(id).kind {
-            Outcome::Succeeded(self.task.salt.payload(Json::null()))
-        } else {
-            let allowed = humantime::format_duration(frame.deadline.unwrap_or(self.now).since(frame.opened));
-            let what = if id == FrameId::ROOT { "the task" } else { "it" };
-            Outcome::Failed(
-                self.failure(id, &Code::Timeout.because(format!("{what} ran past its timeout of {allowed}"))),
-            )
+        let input = match &op.input {
+            Some(input) => Some(input.render(&at, fuel)?),
+            None => flow.give(at, slot, fuel)?,
         };
-        self.end(id, outcome);
+        match (flows::of(&op), &input) {
+            (Some(inner), Some(input)) => inner.check_input(input, self.limits)?,
+            (None, Some(input)) => self.limits.check_payload("the input", input)?,
+            (_, None) => {}
+        }
+        let mut feedback = None;
+        match &op.kind {
+            Kind::Value(value) => {
+                let output = value.render(&at, fuel)?;
+                return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
+            }
+            Kind::Agent(call) => {
+                birth.agent = route(call, at, fuel)?;
+                birth.opening.declared = self.task.declared(at.id, &birth.agent).is_some();
+                feedback = at.feedback();
+            }
+            Kind::Wait(wait) => {
+                let question = wait.question.as_ref().map(|question| question.render(&at, fuel)).transpose()?;
+                birth.question = question.or_else(|| flow.question(at));
+            }
+            Kind::Lookup(_) => birth.opening.lookup = true,
+            _ => {}
+        }
+        if birth.agent.is_empty() {
+            birth.opening.deadline = birth.opening.deadline.or(op.timeout.map(|timeout| self.now + timeout));
+        }
+        birth.opening.budget = op.budget;
+        birth.opening.input = input.map(|input| self.payload(input));
+        birth.opening.feedback = feedback.map(|feedback| self.payload(feedback));
+        Ok(None)
     }
 
-    pub fn fail_task(&mut self, fault: &Fault) {
-        self.end(FrameId::ROOT, Outcome::Failed(self.failure(FrameId::ROOT, fault)));
+    pub fn check_hops(&self, birth: &Birth) -> Result<(), Fault> {
+        let Opening { parent, slot, hops, .. } = birth.opening;
+        let limits = self.task.headers(parent).filter_map(|(id, header)| {
+            Some(self.task[id].hops + header.max_hops.or((id == FrameId::ROOT).then_some(Header::MAX_HOPS))?)
+        });
+        let Some(most) = limits.min().filter(|&most| hops > most) else { return Ok(()) };
+        let mut path: Vec<Name> = self.task.senders(parent, slot, hops).collect();
+        path.reverse();
+        path.extend(Some(birth.agent.clone()).filter(|agent| !agent.is_empty()));
+        Err(Code::BoundReached.because(format!("work was passed on more often than max_hops ({most}) allows: {}", path.join(" → "))))
     }
 
-    pub fn end(&mut self, id: FrameId, outcome: Outcome) {
-        self.end_with(id, outcome, None);
-    }
-
-    /// Ends a frame that is open, after cancelling whatever is still open inside it.
-    pub fn end_with(&mut self, id: FrameId, outcome: Outcome, result: Option<(u32, Envelope)>) {
-        if !self.task[id].is_open() {
-            return;
+    /// Records a frame's opening. Returns it, and whether it has already ended.
+    pub fn begin(&mut self, birth: Birth, outcome: Result<Option<Outcome>, Fault>) -> (FrameId, bool) {
+        let Birth { mut opening, step, part, agent, tool, op, question } = birth;
+        let id = FrameId(self.task.frames.len() as u32);
+        opening.frame = id;
+        let outcome = outcome.unwrap_or_else(|fault| Some(Outcome::Failed(Failure::new(&self.task.salt, &fault, &step))));
+        let (kind, has_ended) = (kind(id, &part, outcome.as_ref().map_or("started", Outcome::status)), outcome.is_some());
+        let fact = match outcome {
+            Some(outcome) => Fact::Passed(opening, outcome),
+            None => Fact::Opened(opening),
+        };
+        self.append(Event { step, part, agent, tool, ..Event::draft(kind, fact) });
+        op.into_iter().for_each(|op| _ = self.task[id].op.set(op));
+        if let Some(question) = question.filter(|_| !has_ended) {
+            self.ask(id, &question);
         }
-        if self.task[id].open_children > 0 {
-            let reason = match &outcome {
-                Outcome::Cancelled(failure) => failure.clone(),
-                Outcome::Failed(failure) if !failure.step.is_empty() => {
-                    self.failure(id, &Code::Cancelled.because(format!("step {:?} failed", failure.step)))
-                }
-                Outcome::Failed(failure) => Failure { code: Code::Cancelled, ..failure.clone() },
-                _ => self.failure(id, &Code::Cancelled.because("its result is no longer needed")),
-            };
-            let children: Vec<FrameId> = self.task[id].children.values().copied().collect();
-            children.into_iter().for_each(|child| self.end(child, Outcome::Cancelled(reason.clone())));
-        }
-        let frame = &self.task[id];
-        let (parent, slot, kind) = (frame.parent, frame.slot, kind(id, &frame.part, outcome.status()));
-        // Only its parent cancels a frame, and is ending too.
-        let tell_parent = parent.filter(|_| !matches!(outcome, Outcome::Cancelled(_)));
-        let (attempt, message) = result.unzip();
-        self.emit(
-            id,
-            Event { message: message.map(Box::new), ..Event::draft(kind, Fact::Ended { frame: id, outcome, attempt }) },
-        );
-        if let Some(parent) = tell_parent {
-            self.task.work.push_front(Work::Advance(parent, Some(slot)));
-        }
+        (id, has_ended)
     }
 }
 
-fn kind(frame: FrameId, part: &str, what: &str) -> Name {
+fn route(call: &AgentCall, at: At, fuel: &mut Fuel) -> Result<Name, Fault> {
+    let agent = call.agent.render(&at, fuel)?;
+    let name = agent.as_str().ok_or_else(|| format!("the agent's name is {}, not a string", agent.kind()));
+    let name = name.and_then(|name| check_name("agent name", name, &['-']).map_err(|fault| fault.message));
+    let name = name.map_err(|why| Code::ExpressionError.because(why))?;
+    at.check_allowed(&name).map(|()| name)
+}
+
+pub fn kind(frame: FrameId, part: &str, what: &str) -> Name {
     let family = match (frame, part) {
         (FrameId::ROOT, _) => "task",
         (_, "") => "step",

@@ -1,7 +1,8 @@
 //! The state machine of one task. It knows nothing of tokio, SQL, clocks or randomness.
 //!
 //! A task is a tree of *frames*, one for each op of the plan that has been reached. A frame that an agent runs has a
-//! *job*. A frame with children is driven by a *flow*, which looks at how they ended and says what to open next.
+//! *job*, and what the agent asks for meanwhile are its *errands*. Any other frame with children is driven by a *flow*,
+//! which looks at how they ended and says what to open next.
 //!
 //! [`Task::decide`] turns a command into events, and applies each as it goes. [`Task::apply`] alone changes state,
 //! and needs neither the plan nor any payload's content, so replaying the log rebuilds a task exactly.
@@ -9,9 +10,16 @@
 mod apply;
 mod attempts;
 mod calls;
+mod ending;
+mod errands;
 mod event;
 mod flows;
 mod frames;
+mod lookups;
+mod memory;
+mod patterns;
+mod people;
+mod resume;
 mod scope;
 mod state;
 mod summary;
@@ -19,8 +27,12 @@ mod turn;
 
 pub use attempts::{Assignment, Report, Terms};
 pub use calls::{Admission, CallEnd};
-pub use event::{Call, Envelope, Event, Fact, Failure, Opening, Outcome, SERVER, Settlement, Submission, Try};
-pub use state::{Frame, JobState, Task};
+pub use errands::{Progress, Request, Wish};
+pub use event::*;
+pub use lookups::{Cacheable, Sought};
+pub use memory::{Change, Entry, Knowledge, Writer};
+pub use people::Verdict;
+pub use state::{Frame, JobState, PROMPT_LINE, Task};
 pub use summary::{Needs, Summary};
 pub use turn::{Command, Context};
 

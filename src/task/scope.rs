@@ -1,50 +1,99 @@
-//! What an expression sees from its place in the tree.
+//! What a frame sees from its place in the tree: the names in expressions, feedback, and the agents that it may use.
 
-use super::flows::{self, At};
+use super::{
+    Frame, Outcome,
+    flows::{self, At, Flow},
+};
 use crate::{
-    plan::{Kind, Scope},
-    task::Frame,
-    types::Json,
+    plan::{Group, Kind, Scope},
+    types::{Code, Fault, Json, Layer, Name, object},
 };
 
 impl<'a> At<'a> {
-    /// The step of this name in the nearest group that has one, once it has been reached.
-    pub(super) fn step_frame(&self, name: &str) -> Option<&'a Frame> {
+    /// This frame and each that it is inside, with the slot through which the way comes up.
+    fn upwards(self) -> impl Iterator<Item = At<'a>> {
         let task = self.task;
-        task.outwards(self.id).find_map(|id| {
-            let Kind::Group(group) = &task.op(id).kind else { return None };
-            At::new(task, id).child(group.steps.get_index_of(name)? as u32)
+        std::iter::successors(Some(self), move |at| Some(At::new(task, at.frame().parent?).slot(at.frame().slot)))
+    }
+
+    fn flow(&self) -> Option<(&'a dyn Flow, u32)> {
+        flows::of(self.task.op(self.id)).zip(self.slot)
+    }
+
+    fn group(&self) -> Option<&'a Group> {
+        if let Kind::Group(group) = &self.task.op(self.id).kind { Some(group) } else { None }
+    }
+
+    /// The step of this name in the nearest group that has one, once it has been reached. A plan is checked to read
+    /// only its own, so the search never leaves it.
+    pub(super) fn step_frame(&self, name: &str) -> Option<&'a Frame> {
+        self.upwards().find_map(|at| Some(at.child(at.group()?.steps.get_index_of(name)? as u32))).flatten()
+    }
+
+    /// What a critic has said of the work that this child does again.
+    pub(super) fn feedback(self) -> Option<Json> {
+        let said = self.upwards().map_while(|at| at.flow().map(|(flow, slot)| flow.feedback(at, slot))).flatten().next();
+        said.filter(|feedback| !feedback.is_null())
+    }
+
+    /// Holds a supervisor's plan to its `allow`, even where an expression chooses the agent.
+    pub(super) fn check_allowed(self, agent: &Name) -> Result<(), Fault> {
+        let declares = |at: &At| at.group().and_then(|group| group.header.as_ref()).is_some_and(|header| header.agents.contains_key(agent));
+        let mut lists = self.upwards().take_while(|at| !declares(at)).filter_map(|at| {
+            let (flow, slot) = at.flow()?;
+            flow.allows(slot)
+        });
+        lists.find(|allowed| !allowed.contains(agent)).map_or(Ok(()), |allowed| {
+            let message = format!("agent {agent:?} is not allowed here; use one of: {}", allowed.join(", "));
+            Err(Code::PermissionDenied.because(message))
         })
     }
 }
 
 impl Scope for At<'_> {
     fn name(&self, name: &str) -> Option<Json> {
-        let mut slot = self.slot;
-        for id in self.task.outwards(self.id) {
-            let flow = flows::of(self.task.op(id));
-            if let Some(json) = flow.zip(slot).and_then(|(flow, slot)| flow.bind(At::new(self.task, id), slot, name)) {
-                return Some(json);
-            }
-            slot = Some(self.task[id].slot);
-        }
         match name {
-            "input" => Some(self.task.submission.input.json()),
-            "task" => Some(Json::map([("id", &Json::of(&self.task.id))])),
-            _ => None,
+            "input" => self.task.headers(self.id).next().map(|(plan, _)| self.task[plan].input()),
+            "task" => Some(object! {"id": self.task.id}),
+            _ => self.upwards().find_map(|at| at.flow().and_then(|(flow, slot)| flow.bind(at, slot, name))),
         }
     }
 
     fn step(&self, name: &str, field: &str) -> Option<Json> {
-        let frame = self.step_frame(name)?;
-        let outcome = frame.outcome()?;
+        let (at, slot) = self.upwards().find_map(|at| Some((at, at.group()?.steps.get_index_of(name)? as u32)))?;
+        let step = at.inner(slot)?;
+        let outcome = step.frame().outcome()?;
         match field {
-            "output" => Some(frame.output()),
+            "output" => Some(step.frame().output()),
             "status" => Some(Json::of(outcome.status())),
-            "error" => Some(outcome.failure().map_or_else(Json::null, |failure| {
-                Json::map([("code", &Json::of(&failure.code)), ("message", &failure.message.json())])
-            })),
+            "error" if *outcome == Outcome::Skipped => Some(Json::null()),
+            "error" => Some(step.error()),
             _ => None,
         }
+    }
+
+    fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
+        match (layer, key) {
+            (Layer::Knowledge, key) => self.task.knowledge.get(&(self.task.space(self.id)?.clone(), key?.into())).cloned(),
+            (_, Some(key)) => self.task.memory.value(layer, key).map(|value| value.json()),
+            (_, None) => Some(self.task.memory.whole(layer)),
+        }
+    }
+}
+
+/// A scope that also has `output`.
+pub struct WithOutput<'a>(pub At<'a>, pub &'a Json);
+
+impl Scope for WithOutput<'_> {
+    fn name(&self, name: &str) -> Option<Json> {
+        if name == "output" { Some(self.1.clone()) } else { self.0.name(name) }
+    }
+
+    fn step(&self, name: &str, field: &str) -> Option<Json> {
+        self.0.step(name, field)
+    }
+
+    fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
+        self.0.memory(layer, key)
     }
 }

@@ -17,8 +17,23 @@ pub struct Summary {
     pub end: Option<(Time, Outcome)>,
     pub balance: Balance,
     pub needs: Needs,
+    /// The first few steps that wait for a person, and how many do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub asks: Vec<Name>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub approvals: usize,
+    /// An agent or a tool is at work, and not only waiting on a child.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub busy: bool,
+    /// A cached step waits for its twin.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows: bool,
     /// It has ended and its model calls are settled, so no event will follow.
     pub closed: bool,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// What a task needs of the nodes. One that needs nothing can be forgotten until a command names it.
@@ -61,7 +76,7 @@ impl Task {
             Some(Want { agent: agent.clone(), priority: self.wanted(agent)?, count: queue.len() })
         };
         Needs {
-            wake_at: self.timers.first().map(|&(time, _)| time),
+            wake_at: self.timers.first().map(|&(time, _)| time).into_iter().chain(self.lookups.first().map(|_| self.look_at)).min(),
             unfinished: !self.work.is_empty(),
             wants: self.queued.iter().filter_map(want).collect(),
             holders: self.running.keys().cloned().collect(),
@@ -76,6 +91,10 @@ impl Task {
             end: root.end.clone(),
             balance: root.balance,
             needs: self.needs(),
+            asks: self.waits.iter().take(5).map(|&id| self[id].step.clone()).collect(),
+            approvals: self.waits.len(),
+            busy: !self.tools.is_empty() || self.running.values().flatten().any(|&id| !self[id].is_blocked()),
+            follows: !self.lookups.is_empty(),
             closed: !root.is_open() && self.open_calls == 0,
         }
     }

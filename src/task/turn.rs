@@ -1,20 +1,21 @@
 //! `decide`: one command, and then a bounded share of the work that follows from it.
 
 use super::{
-    Call, CallEnd, Envelope, Event, Fact, Failure, Outcome, Report, Submission, Task, Terms, Try, state::Work,
+    Call, CallEnd, Change, Envelope, Event, Fact, Failure, Knowledge, Memo, Outcome, Report, Request, Submission, Task,
+    Terms, Try, Verdict, Writer, state::Work,
 };
 use crate::{
-    plan::Plan,
-    types::{Code, Fault, FrameId, Holder, Json, Limits, Name, Salt, TaskId, Time},
+    plan::Program,
+    types::{Code, Fault, FrameId, Holder, Json, Limit, Limits, Name, Payload, Salt, TaskId, Time},
 };
 
 /// A unit is one frame opened or advanced. What is left over waits for the next [`Command::Tick`].
 const EFFORT_A_TURN: u64 = 2000;
 
 pub enum Command {
-    /// Gives the first job that is queued for the agent to a worker.
+    /// Gives the first job in a line to a worker.
     Assign {
-        agent: Name,
+        line: Name,
         holder: Holder,
         terms: Terms,
     },
@@ -39,7 +40,29 @@ pub enum Command {
         call: Call,
         end: CallEnd,
     },
+    Errand {
+        attempt: Try,
+        request: Request,
+    },
+    /// The store's answer to a lookup, or a tool's to its call.
+    Answer {
+        frame: FrameId,
+        answer: Result<Json, Fault>,
+    },
+    /// `stored` is the key's newest version and whether that has a value.
+    Write {
+        writer: Writer,
+        change: Change,
+        stored: (i64, bool),
+    },
+    Read(Memo),
+    Decide(Verdict),
+    Resume {
+        budget: Option<Limit>,
+    },
+    /// About an attempt, or else the task.
     Note {
+        attempt: Option<Try>,
         kind: &'static str,
         detail: Json,
     },
@@ -56,6 +79,8 @@ pub struct Context<'a> {
     pub now: Time,
     pub actor: &'a Name,
     pub limits: &'a Limits,
+    /// The keys that [`Task::knowledge_reads`] names. Without them nothing is evaluated, and the work is left over.
+    pub knowledge: Option<&'a Knowledge>,
 }
 
 pub(super) struct Turn<'a> {
@@ -63,17 +88,20 @@ pub(super) struct Turn<'a> {
     pub now: Time,
     pub limits: &'a Limits,
     pub effort: u64,
-    actor: &'a Name,
+    pub actor: &'a Name,
     events: Vec<Event>,
 }
 
 impl Submission {
     /// `version` is zero for a plan that is not stored.
-    pub fn new(salt: &Salt, plan: &Plan, version: i64, input: Json, metadata: Option<Json>, context: Context) -> Self {
+    pub fn new(salt: &Salt, program: &Program, version: i64, input: Json, metadata: Option<Json>, context: Context) -> Self {
+        let Program { plan, library } = program;
+        let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
         Self {
             plan: salt.payload(plan.text.clone()),
             plan_name: plan.name.clone(),
             plan_version: version,
+            library: (!library.is_empty()).then(|| salt.payload(Json::map(texts))),
             input: salt.payload(input),
             owner: context.actor.clone(),
             metadata: metadata.map(|metadata| salt.payload(metadata)),
@@ -87,14 +115,14 @@ impl Task {
     pub fn submit(
         id: TaskId,
         salt: Salt,
-        plan: &Plan,
+        program: Program,
         submission: Submission,
         context: Context,
     ) -> Result<(Self, Vec<Event>), Fault> {
         let draft = Event::draft("task.submitted", Fact::Submitted(Box::new(submission)));
         let first = Event { sequence: 1, time: context.now, actor: context.actor.clone(), ..draft };
         let mut task = Self::begin(id, salt, &first)?;
-        task.attach(plan);
+        task.attach(program);
         task.rescan(true);
         let events = task.decide(Command::Tick, context)?;
         Ok((task, [first].into_iter().chain(events).collect()))
@@ -102,17 +130,26 @@ impl Task {
 
     /// A refusal changes nothing.
     pub fn decide(&mut self, command: Command, context: Context) -> Result<Vec<Event>, Fault> {
-        let Context { now, actor, limits } = context;
+        let Context { now, actor, limits, knowledge } = context;
+        self.knowledge = knowledge.cloned().unwrap_or_default();
         let mut turn = Turn { task: self, now, limits, effort: 0, actor, events: Vec::new() };
         match command {
-            Command::Assign { agent, holder, terms } => turn.assign(&agent, holder, terms),
+            Command::Assign { line, holder, terms } => turn.assign(&line, holder, terms),
             Command::Report { attempt, holder, report } => turn.report(attempt, &holder, report)?,
             Command::Adopt { attempt, holder } => turn.adopt(attempt, holder)?,
             Command::StartCall { call, request } => turn.start_call(call, request)?,
             Command::ReuseCall { call } => turn.reuse_call(call)?,
             Command::EndCall { call, end } => turn.end_call(call, end),
-            Command::Note { kind, detail } => {
-                turn.emit(FrameId::ROOT, Event::draft(kind, Fact::Noted(turn.task.salt.payload(detail))))
+            Command::Errand { attempt, request } => turn.errand(attempt, request)?,
+            Command::Answer { frame, answer } => turn.take_answer(frame, answer),
+            Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
+            Command::Read(memo) => turn.read(memo)?,
+            Command::Decide(verdict) => turn.hear(verdict)?,
+            Command::Resume { budget } => turn.resume(budget)?,
+            Command::Note { attempt, kind, detail } => {
+                attempt.map(|attempt| turn.task.require_running(attempt)).transpose()?;
+                let note = Event::draft(kind, Fact::Noted(turn.task.salt.payload(detail)));
+                turn.emit(attempt.map_or(FrameId::ROOT, |attempt| attempt.frame), note);
             }
             Command::Cancel { reason } => {
                 let failure = turn.failure(FrameId::ROOT, &Code::Cancelled.because(reason));
@@ -120,14 +157,14 @@ impl Task {
             }
             Command::Tick => turn.fire_timers(),
         }
-        turn.work();
+        turn.work(knowledge.is_some());
         Ok(turn.events)
     }
 }
 
 impl Turn<'_> {
-    fn work(&mut self) {
-        while self.effort < EFFORT_A_TURN
+    fn work(&mut self, may_evaluate: bool) {
+        while may_evaluate && self.effort < EFFORT_A_TURN
             && let Some(work) = self.task.work.pop_front()
         {
             self.effort += 1;
@@ -153,8 +190,7 @@ impl Turn<'_> {
     /// Records an event about a frame that exists.
     pub fn emit(&mut self, frame: FrameId, draft: Event) {
         let frame = &self.task[frame];
-        let agent = frame.job.as_ref().map(|job| job.agent.clone()).unwrap_or_default();
-        self.append(Event { step: frame.step.clone(), part: frame.part.clone(), agent, ..draft });
+        self.append(Event { step: frame.step.clone(), part: frame.part.clone(), agent: frame.agent(), tool: frame.tool(), ..draft });
     }
 
     pub fn append(&mut self, draft: Event) {
@@ -166,7 +202,13 @@ impl Turn<'_> {
     /// Fills in what every message of an attempt carries.
     pub fn stamp(&self, attempt: Try, envelope: Envelope) -> Envelope {
         let metadata = self.task.submission.metadata.clone();
-        Envelope { priority: self.task[attempt.frame].priority, retry_count: attempt.number - 1, metadata, ..envelope }
+        let frame = &self.task[attempt.frame];
+        Envelope { priority: frame.priority, hop_count: frame.hops, retry_count: attempt.number - 1, metadata, ..envelope }
+    }
+
+    pub fn payload(&mut self, json: Json) -> Payload {
+        self.effort += json.size() as u64 / 8192;
+        self.task.salt.payload(json)
     }
 
     pub fn failure(&self, frame: FrameId, fault: &Fault) -> Failure {

@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 pub enum Code {
     AgentError,
     AlreadyExists,
+    BoundReached,
     BudgetExhausted,
     Cancelled,
+    Conflict,
     ExpressionError,
     FailedPrecondition,
     Internal,
@@ -22,13 +24,17 @@ pub enum Code {
     LimitExceeded,
     NotFound,
     Overloaded,
+    Parked,
     PermissionDenied,
     ProviderError,
+    Rejected,
     StaleAttempt,
     Timeout,
+    ToolError,
     Unauthenticated,
     Unavailable,
     UnboundedCall,
+    Undecided,
     Undelivered,
     WorkerLost,
 }
@@ -36,6 +42,11 @@ pub enum Code {
 impl Code {
     pub fn as_str(self) -> &'static str {
         self.into()
+    }
+
+    /// Whether trying again would only meet the same bound, or the same person.
+    pub fn is_final(self) -> bool {
+        matches!(self, Code::BoundReached | Code::BudgetExhausted | Code::LimitExceeded | Code::Rejected | Code::Undecided)
     }
 
     pub fn because(self, message: impl Into<String>) -> Fault {

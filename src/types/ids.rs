@@ -65,7 +65,7 @@ impl fmt::Display for TaskId {
 }
 
 /// A node of one task's tree, numbered in the order of opening.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FrameId(pub u32);
 
 impl FrameId {
@@ -145,4 +145,29 @@ impl Priority {
     pub fn is_normal(&self) -> bool {
         *self == Priority::Normal
     }
+}
+
+/// A layer of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString, strum::IntoStaticStr, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Layer {
+    Working,
+    Project,
+    Knowledge,
+}
+
+impl Layer {
+    pub const ALL: [Layer; 3] = [Layer::Working, Layer::Project, Layer::Knowledge];
+    pub const NAMES: [&str; 3] = ["working", "project", "knowledge"];
+}
+
+/// A key of memory may be any short line of text.
+pub fn check_key(key: &str) -> Result<Name, Fault> {
+    const MOST: usize = 256;
+    if key.is_empty() || key.len() > MOST || key.contains(char::is_control) {
+        let message = format!("the memory key {:?} is not 1 to {MOST} bytes without control characters", shorten(key, 60));
+        return Err(Code::InvalidArgument.because(message));
+    }
+    Ok(key.into())
 }

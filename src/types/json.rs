@@ -137,6 +137,24 @@ impl Json {
         if let Shape::Text(text) = self.shape() { Some(text) } else { None }
     }
 
+    pub fn is_true(&self) -> bool {
+        self.text() == "true"
+    }
+
+    /// The same text for every spelling of a value, as far as spacing, escapes and the order of keys go.
+    pub fn canonical(&self) -> Json {
+        match self.shape() {
+            Shape::Text(text) => Json::of(text),
+            Shape::List(items) => Json::list(&items.iter().map(Json::canonical).collect::<Vec<_>>()),
+            Shape::Map(entries) => {
+                let mut entries: Vec<_> = entries.iter().map(|(key, value)| (key.as_str(), value.canonical())).collect();
+                entries.sort_by_key(|(key, _)| *key);
+                Json::map(entries.iter().map(|(key, value)| (*key, value)))
+            }
+            _ => self.clone(),
+        }
+    }
+
     pub fn as_i64(&self) -> Option<i64> {
         self.text().parse().ok()
     }
@@ -165,6 +183,14 @@ impl Json {
         }
     }
 }
+
+/// An object of the server's own making, whose values may be users' exact JSON.
+macro_rules! object {
+    ($($key:literal: $value:expr),* $(,)?) => {
+        $crate::types::Json::map([$(($key, &$crate::types::Json::of(&$value))),*])
+    };
+}
+pub(crate) use object;
 
 /// Where `part`, which borrows from `whole`, lies in it.
 fn offsets(whole: &str, part: &str) -> Range<usize> {

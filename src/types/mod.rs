@@ -11,8 +11,9 @@ mod time;
 
 pub use amount::{Amount, Limit, NanoUsd, Unit};
 pub use fault::{Code, Fault};
-pub use ids::{AttemptId, CallId, FrameId, Holder, Name, NodeId, Priority, TaskId, check_name};
+pub use ids::{AttemptId, CallId, FrameId, Holder, Layer, Name, NodeId, Priority, TaskId, check_key, check_name};
 pub use json::{Json, Shape};
+pub(crate) use json::object;
 pub use limits::Limits;
 pub use payload::{Digest, Payload, Salt};
 pub use text::{nearest, shorten};

@@ -17,7 +17,7 @@ const PREVIEW_BYTES: usize = 1024;
 pub struct Shown<'a>(pub &'a TaskId, pub &'a Previews);
 
 impl Shown<'_> {
-    fn payload(&self, payload: &Payload) -> proto::Payload {
+    pub(super) fn payload(&self, payload: &Payload) -> proto::Payload {
         let text = self.1.text(self.0, payload);
         let (json, preview) = if payload.size <= Previews::WHOLE_BYTES {
             (text, "")
@@ -28,7 +28,7 @@ impl Shown<'_> {
     }
 
     /// As it reads at `step`, which may lie further out than where it began.
-    fn error(&self, failure: &Failure, step: &str) -> proto::Error {
+    pub(super) fn error(&self, failure: &Failure, step: &str) -> proto::Error {
         let message = self.1.string(self.0, &failure.message);
         let is_from_inside = failure.step.len() > step.len() && failure.step.starts_with(step);
         let message = if is_from_inside { format!("step {:?} failed: {message}", failure.step) } else { message };
@@ -87,6 +87,7 @@ impl Shown<'_> {
             step: event.step.to_string(),
             part: event.part.to_string(),
             agent: event.agent.to_string(),
+            tool: event.tool.to_string(),
             message: event
                 .message
                 .as_ref()
@@ -96,7 +97,7 @@ impl Shown<'_> {
         };
         let outcome = |outcome: &Outcome| {
             (
-                outcome.output().map(|output| self.payload(output)),
+                outcome.last_output().map(|output| self.payload(output)),
                 outcome.failure().map(|failure| self.error(failure, &event.step)),
             )
         };
@@ -115,7 +116,22 @@ impl Shown<'_> {
                 (shown.attempt, shown.error, shown.retry_time) =
                     (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(Into::into));
             }
-            Fact::Requeued(_) => {}
+            Fact::Requeued(_) | Fact::Reopened(_) => {}
+            Fact::Joined { claim, .. } => shown.attempt = claim.attempt,
+            Fact::Asked(_, question) => shown.approval = Some(self.approval(&event.step, question)),
+            Fact::Decided(_, question, decision) => {
+                shown.approval = Some(self.approval(&event.step, question));
+                shown.output = decision.value.as_ref().map(|value| self.payload(value));
+                shown.text = self.1.string(self.0, &decision.comment);
+            }
+            Fact::Wrote(memo) => {
+                shown.attempt = memo.attempt.map_or(0, |attempt| attempt.number);
+                shown.memory = Some(self.memory(memo, &event.step, Some(event.time)));
+            }
+            Fact::Read(memo) => {
+                shown.attempt = memo.attempt.map_or(0, |attempt| attempt.number);
+                shown.memory = Some(proto::MemoryEntry { task_id: String::new(), ..self.memory(memo, "", None) });
+            }
             Fact::CallStarted(call) => (shown.attempt, shown.call) = (number(call), Some(model_call(call, None))),
             Fact::CallReused(call) => {
                 (shown.attempt, shown.call) = (number(call), Some(model_call(call, Some(&Settlement::default()))))
@@ -161,24 +177,31 @@ impl Shown<'_> {
         }
     }
 
-    pub fn step(&self, frame: &Frame) -> proto::Step {
-        let status = match (frame.outcome(), frame.job.as_ref().map(|job| &job.state)) {
+    /// `parts` starts with the step's own frame.
+    pub fn step(&self, parts: &[&Frame]) -> proto::Step {
+        let Some(frame) = parts.first() else { return proto::Step::default() };
+        let work = Frame::work(parts);
+        let job = work.and_then(|work| work.job.as_ref());
+        let status = match (frame.outcome(), job.map(|job| &job.state)) {
             (Some(Outcome::Succeeded(_)), _) => proto::StepStatus::Succeeded,
             (Some(Outcome::Failed(_)), _) => proto::StepStatus::Failed,
             (Some(Outcome::Cancelled(_)), _) => proto::StepStatus::Cancelled,
             (Some(Outcome::Skipped), _) => proto::StepStatus::Skipped,
+            _ if parts.iter().any(|part| part.is_open() && part.question().is_some()) => proto::StepStatus::Waiting,
+            (None, Some(JobState::Parked)) => proto::StepStatus::Waiting,
             (None, Some(JobState::Queued { .. } | JobState::Resting { .. })) => proto::StepStatus::Queued,
             (None, _) => proto::StepStatus::Running,
         };
         proto::Step {
             step: frame.step.to_string(),
             status: status.into(),
-            agent: frame.job.as_ref().map(|job| job.agent.to_string()).unwrap_or_default(),
-            attempts: frame.job.as_ref().map_or(0, |job| job.attempts),
+            agent: job.map(|job| job.agent.to_string()).unwrap_or_default(),
+            tool: frame.tool().into(),
+            attempts: job.map_or(0, |job| job.attempts),
             start_time: Some(frame.opened.into()),
             end_time: frame.end.as_ref().map(|(time, _)| (*time).into()),
-            input: frame.input.as_ref().map(|input| self.payload(input)),
-            output: frame.outcome().and_then(Outcome::output).map(|output| self.payload(output)),
+            input: work.and_then(|work| work.input.as_ref()).map(|input| self.payload(input)),
+            output: frame.outcome().and_then(Outcome::last_output).map(|output| self.payload(output)),
             error: frame.outcome().and_then(Outcome::failure).map(|failure| self.error(failure, &frame.step)),
             spent: Some(frame.balance.spent.into()),
         }

@@ -1,11 +1,13 @@
 //! Between the wire's types and the server's own.
 
+mod collaboration;
 mod events;
 mod paging;
 mod requests;
 mod values;
 
+pub use collaboration::errand;
 pub use events::{Shown, model_call};
 pub use paging::Paging;
-pub use requests::{duration, from_worker, hello, limit, new_task};
+pub use requests::{duration, from_worker, hello, limit, new_task, request_id, sequence};
 pub use values::span;

@@ -10,7 +10,7 @@ use crate::{
     engine::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource, Previews},
     proto::{self, attempt_result::Outcome, submit_task_request as submit},
     store::AgentRow,
-    types::{AttemptId, Code, Fault, Json, Limit, Limits, NanoUsd, TaskId, Unit, check_name, shorten},
+    types::{AttemptId, Code, Fault, Json, Limit, Limits, Name, NanoUsd, TaskId, Unit, check_name, shorten},
 };
 
 fn invalid(message: impl Into<String>) -> Fault {
@@ -35,6 +35,16 @@ pub fn limit(limit: proto::Limit) -> Result<Limit, Fault> {
     } else {
         Ok(limit)
     }
+}
+
+pub fn request_id(id: &str) -> Result<Name, Fault> {
+    if (1..=64).contains(&id.len()) { Ok(id.into()) } else { Err(invalid("request_id must be 1 to 64 bytes")) }
+}
+
+/// The place in its task of the event that a message's or an approval's id names. `None` if the id is empty.
+pub fn sequence(field: &str, id: &str, task: &TaskId) -> Result<Option<u64>, Fault> {
+    let parsed = || id.strip_prefix(task.as_str())?.strip_prefix('/')?.parse().ok();
+    (!id.is_empty()).then(|| parsed().ok_or_else(|| invalid(format!("{field} is not an id from task {task}")))).transpose()
 }
 
 pub fn new_task(request: proto::SubmitTaskRequest, caller: &Caller) -> Result<NewTask, Fault> {
@@ -123,6 +133,7 @@ pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<He
             output_schema: spec.output_schema_json,
             timeout_ms: duration("timeout", spec.timeout)?.map(|timeout| timeout.as_millis() as u64),
             retries: spec.retries,
+            delegates: spec.delegates.map(|delegates| delegates.agents.iter().map(|name| check_name("agent name", name, &['-'])).collect()).transpose()?,
         })
     };
     Ok(Hello {
@@ -157,9 +168,9 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Fault> {
             Outcome::OutputJson(text) => Answer::Output(text),
             Outcome::OversizeBytes(size) => Answer::Oversize(size.max(0) as usize),
             Outcome::Failure(failure) => {
-                // Those two are the server's findings, and would let a worker retry without end.
+                // Those are the server's findings, and would let a worker retry without end.
                 let code =
-                    failure.code.parse().ok().filter(|code| !matches!(code, Code::Undelivered | Code::WorkerLost));
+                    failure.code.parse().ok().filter(|code| !matches!(code, Code::Parked | Code::Undelivered | Code::WorkerLost));
                 Answer::Failure {
                     fault: code.unwrap_or(Code::AgentError).because(failure.message),
                     fatal: failure.fatal,

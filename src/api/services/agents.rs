@@ -33,6 +33,11 @@ impl AgentService for Api {
             .ok_or_else(|| Code::InvalidArgument.because("a worker's first frame must hold `hello`"))?;
         let hello = convert::hello(hello, &caller, &engine.limits)?;
 
+        if let Some(agent) = hello.agents.iter().find(|agent| self.prompt_agents.contains_key(&agent.name)) {
+            let message = format!("{:?} is a prompt agent of the server's config, so no worker can serve it", agent.name);
+            return Err(Code::InvalidArgument.because(message).into());
+        }
+
         // A broken connection is the stream's end, and the worker may return. Only its own mistakes are errors.
         let unreadable = too_large(&engine.limits);
         let frames = frames.take_while(|frame| {
@@ -103,6 +108,7 @@ fn agent(name: Name, view: AgentView) -> Agent {
         output_schema_json: newest.output_schema,
         timeout: newest.timeout_ms.map(Duration::from_millis).and_then(span),
         retries: newest.retries,
+        delegates: newest.delegates.map(|agents| Delegates { agents: agents.into_iter().map(Into::into).collect() }),
     };
     let workers = view.workers.into_iter().map(|(worker, agent)| Worker {
         worker_id: worker.holder.worker.into(),

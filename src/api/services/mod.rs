@@ -5,17 +5,22 @@ mod audit;
 mod budgets;
 mod events;
 mod keys;
+mod memory;
+mod messages;
 mod models;
 mod plans;
 mod tasks;
+mod tools;
 
 use futures_util::stream::BoxStream;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    auth::Caller,
+    api::Api,
+    auth::{Caller, Standing},
+    engine::{Acting, aside},
     store::Role,
-    types::{Code, Fault, TaskId},
+    types::{Code, Fault, Json, TaskId},
 };
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -37,4 +42,22 @@ fn chain(id: &str) -> Result<Option<TaskId>, Fault> {
 /// Whether it may read the chains that are not tasks.
 fn oversees(caller: &Caller) -> bool {
     matches!(caller.role(), Some(Role::Admin | Role::Viewer))
+}
+
+/// `None` unless it is an attempt's own key.
+fn acting(caller: &Caller) -> Option<Acting> {
+    let Standing::Attempt(key) = &caller.standing else { return None };
+    Some(Acting { attempt: key.attempt.clone(), agent: key.agent.clone() })
+}
+
+fn require_acting(caller: &Caller) -> Result<Acting, Fault> {
+    acting(caller).ok_or_else(|| Code::PermissionDenied.because("only an attempt's key may make this call"))
+}
+
+impl Api {
+    /// Users' JSON in a field of a request. `None` if the field is empty.
+    async fn json(&self, field: &'static str, text: String) -> Result<Option<Json>, Fault> {
+        let engine = self.engine.clone();
+        aside(text.len(), move || (!text.is_empty()).then(|| engine.limits.admit(field, text, Code::InvalidArgument)).transpose()).await
+    }
 }

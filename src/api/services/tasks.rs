@@ -1,6 +1,6 @@
 use tonic::{Request, Response};
 
-use super::{Reply, open, oversees};
+use super::{Reply, chain, open, oversees};
 use crate::{
     api::{
         Api,
@@ -8,9 +8,9 @@ use crate::{
     },
     engine::{Previews, TaskView},
     proto::{task_service_server::TaskService, *},
-    store::{TaskFilter, TaskRow},
-    task::Outcome,
-    types::{self, Code, Digest, Fault, TaskId, check_name},
+    store::{Role, TaskFilter, TaskRow},
+    task::{Frame, Outcome, Verdict},
+    types::{self, Code, Digest, Fault, FrameId, TaskId, check_name},
 };
 
 /// A task's output is fetched whole or not at all.
@@ -90,20 +90,18 @@ impl TaskService for Api {
         let paging = Paging::new(request.page_size, &request.page_token)?;
         let row = self.engine.task(&TaskId::parse(&request.task_id)?, caller.confinement()).await?;
         let task = self.engine.replay(&row).await?;
-        let later = task.frames().iter().enumerate().skip((paging.number()?.unwrap_or(0) as usize).saturating_add(1));
-        let frames: Vec<_> = later.filter(|(_, frame)| frame.part.is_empty()).take(paging.limit()).collect();
-        let payloads = frames.iter().flat_map(|(_, frame)| {
-            let failure = frame.outcome().and_then(Outcome::failure).map(|failure| &failure.message);
-            frame
-                .input
-                .iter()
-                .chain(frame.outcome().and_then(Outcome::output))
-                .chain(failure)
-                .map(|payload| (&row.id, payload))
+        let first = u32::try_from(paging.number()?.unwrap_or(0)).unwrap_or(u32::MAX).saturating_add(1);
+        let later = (first..task.frames().len() as u32).map(FrameId).filter(|&id| task.is_step(id));
+        let steps: Vec<_> = later.take(paging.limit()).map(|id| (id, task.parts(id))).collect();
+        let payloads = steps.iter().flat_map(|(id, parts)| {
+            let outcome = task[*id].outcome();
+            let (input, failure) = (Frame::work(parts).and_then(|work| work.input.as_ref()), outcome.and_then(Outcome::failure));
+            [input, outcome.and_then(Outcome::last_output), failure.map(|failure| &failure.message)]
         });
-        let previews = Previews::fetch(&*self.engine.store, payloads.collect::<Vec<_>>()).await?;
+        let payloads: Vec<_> = payloads.flatten().map(|payload| (&row.id, payload)).collect();
+        let previews = Previews::fetch(&*self.engine.store, payloads).await?;
         let (steps, next_page_token) =
-            paging.cut(frames.iter().map(|(place, frame)| (place.to_string(), Shown(&row.id, &previews).step(frame))));
+            paging.cut(steps.iter().map(|(id, parts)| (id.0.to_string(), Shown(&row.id, &previews).step(parts))));
         Ok(Response::new(ListStepsResponse { steps, next_page_token }))
     }
 
@@ -112,6 +110,47 @@ impl TaskService for Api {
         let id = self.engine.task(&TaskId::parse(&request.task_id)?, caller.confinement()).await?.id;
         let row = self.engine.cancel(id, request.reason, caller.name).await?;
         Ok(Response::new(CancelTaskResponse { task: self.show(row).await? }))
+    }
+
+    async fn resume_task(&self, request: Request<ResumeTaskRequest>) -> Reply<ResumeTaskResponse> {
+        let (caller, request) = open(request)?;
+        let row = self.engine.task(&TaskId::parse(&request.task_id)?, caller.confinement()).await?;
+        if caller.role() == Some(Role::Approver) && (request.budget.is_some() || row.summary.end.is_some()) {
+            let message = "an approver may retry what `ask` has parked, but not change a budget or resume a task that has ended";
+            return Err(Code::PermissionDenied.because(message).into());
+        }
+        let row = self.engine.resume(row.id, request.budget.map(convert::limit).transpose()?, caller.name).await?;
+        Ok(Response::new(ResumeTaskResponse { task: self.show(row).await? }))
+    }
+
+    async fn list_approvals(&self, request: Request<ListApprovalsRequest>) -> Reply<ListApprovalsResponse> {
+        let (caller, request) = open(request)?;
+        let (paging, task) = (Paging::new(request.page_size, &request.page_token)?, chain(&request.task_id)?);
+        if let Some(id) = &task {
+            self.engine.task(id, caller.confinement()).await?;
+        }
+        let after = paging.number()?.unwrap_or(0);
+        let rows = self.engine.store.approvals(task.as_ref(), caller.confinement(), after, paging.limit()).await?;
+        let payloads = rows.iter().flat_map(|row| row.question.content.iter().chain([&row.question.text]).map(|payload| (&row.task, payload)));
+        let previews = Previews::fetch(&*self.engine.store, payloads.collect::<Vec<_>>()).await?;
+        let (approvals, next_page_token) =
+            paging.cut(rows.iter().map(|row| (row.position.to_string(), Shown(&row.task, &previews).approval(&row.step, &row.question))));
+        Ok(Response::new(ListApprovalsResponse { approvals, next_page_token }))
+    }
+
+    async fn decide_approval(&self, request: Request<DecideApprovalRequest>) -> Reply<DecideApprovalResponse> {
+        const MAX_COMMENT_BYTES: usize = 16 << 10;
+        let (caller, DecideApprovalRequest { task_id, step, approved, value_json, comment, approval_id }) = open(request)?;
+        let id = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?.id;
+        if comment.len() > MAX_COMMENT_BYTES {
+            return Err(Code::LimitExceeded.because(format!("the comment is {} bytes, over the limit of {MAX_COMMENT_BYTES}", comment.len())).into());
+        }
+        if !approved && !value_json.is_empty() {
+            return Err(Code::InvalidArgument.because("a rejection has no value; say why in the comment").into());
+        }
+        let (question, value) = (convert::sequence("approval_id", &approval_id, &id)?, self.json("the value", value_json).await?);
+        let row = self.engine.answer(id, Verdict { step: step.into(), question, approved, value, comment }, caller.name).await?;
+        Ok(Response::new(DecideApprovalResponse { task: self.show(row).await? }))
     }
 
     async fn get_payload(&self, request: Request<GetPayloadRequest>) -> Reply<GetPayloadResponse> {

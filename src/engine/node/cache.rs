@@ -9,8 +9,8 @@ use super::Engine;
 use crate::{
     journal::{Head, Record},
     store::{Driver, TaskRow},
-    task::{Event, Fact, Task},
-    types::{Code, Digest, Fault, TaskId},
+    task::{Event, Fact, Outcome, Task},
+    types::{Code, Digest, Fault, Layer, TaskId},
 };
 
 const KEEP_IDLE: Duration = Duration::from_secs(30);
@@ -115,7 +115,7 @@ impl Cache {
     }
 
     /// Brings these tasks up to date, in three queries. Returns those that cannot be run: over, damaged or unknown.
-    pub async fn load(&mut self, db: &dyn Driver, engine: &Engine, mut ids: Vec<TaskId>) -> Result<Vec<TaskId>, Fault> {
+    pub async fn load(&mut self, db: &dyn Driver, engine: &Engine, mut ids: Vec<TaskId>, even_closed: bool) -> Result<Vec<TaskId>, Fault> {
         ids.retain(|id| self.get(id).is_none());
         ids.sort();
         ids.dedup();
@@ -123,7 +123,7 @@ impl Cache {
         for (id, row) in db.tasks(&ids).await? {
             match row {
                 _ if self.broken.contains_key(&id) => {}
-                Ok(row) if row.summary.closed => _ = self.closed.insert(id, row),
+                Ok(row) if row.summary.closed && !even_closed => _ = self.closed.insert(id, row),
                 Ok(row) => rows.push(row),
                 Err(fault) => self.set_aside(id, fault),
             }
@@ -161,11 +161,7 @@ impl Cache {
             None => {
                 let first = events.next().ok_or_else(|| Code::Internal.because("it has no events"))?;
                 let mut task = Task::begin(row.id.clone(), row.head.salt, first)?;
-                task.attach(
-                    &*engine
-                        .plans
-                        .accepted(task.submission.plan.json().as_str().unwrap_or_default(), &engine.limits)?,
-                );
+                task.attach(engine.plans.program(&task.submission, &engine.limits)?);
                 Cached::new(task, row.created)
             }
         };
@@ -188,12 +184,21 @@ impl Cache {
     }
 }
 
-/// The payloads that `decide` may read. The input of a job that has ended is not among them.
+/// The payloads that `decide` may read: not the input of a job that has succeeded, nor a value of memory that is gone.
 fn needed(tail: &mut [(Record, Event)]) -> impl Iterator<Item = &mut crate::types::Payload> {
-    let ended: HashSet<_> = tail
-        .iter()
-        .filter_map(|(_, event)| if let Fact::Ended { frame, .. } = event.fact { Some(frame) } else { None })
-        .collect();
-    let is_spent = move |event: &Event| matches!(&event.fact, Fact::Opened(opening) if !event.agent.is_empty() && ended.contains(&opening.frame));
+    let (mut done, mut newest) = (HashSet::new(), HashMap::new());
+    for (_, event) in tail.iter() {
+        match &event.fact {
+            Fact::Ended { frame, outcome: Outcome::Succeeded(_), .. } => _ = done.insert(*frame),
+            Fact::Wrote(memo) if memo.layer != Layer::Knowledge => _ = newest.insert((memo.layer, &memo.key), event.sequence),
+            _ => {}
+        }
+    }
+    let newest: HashSet<u64> = newest.into_values().collect();
+    let is_spent = move |event: &Event| match &event.fact {
+        Fact::Opened(opening) => !event.agent.is_empty() && done.contains(&opening.frame),
+        Fact::Wrote(_) | Fact::Read(_) => !newest.contains(&event.sequence),
+        _ => false,
+    };
     tail.iter_mut().filter(move |(_, event)| !is_spent(event)).flat_map(|(_, event)| event.fact.payloads())
 }

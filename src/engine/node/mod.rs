@@ -6,7 +6,10 @@ mod admin;
 mod agenda;
 mod cache;
 mod calls;
+mod errands;
 mod liveness;
+mod lookups;
+mod memory;
 mod sessions;
 mod tasks;
 mod workers;
@@ -17,17 +20,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use self::{agenda::Agenda, cache::Cache, liveness::Liveness, workers::Workers};
+use self::{agenda::Agenda, cache::Cache, errands::Waiter, liveness::Liveness, workers::Workers};
 use super::{
     Engine,
-    command::{Command, Reply},
+    command::{Author, Command, Place, Reply},
 };
 use crate::{
     journal::Head,
     ledger::{Account, Scope},
-    store::{Batch, Driver, HoldRow, Signal, Writer},
+    store::{Batch, Driver, HoldRow, MemoryRow, Signal, WorkerRow, Writer},
     task::{self, SERVER},
-    types::{CallId, Code, Fault, NodeId, TaskId, Time},
+    types::{CallId, Code, Fault, Name, NodeId, TaskId, Time},
 };
 
 /// A round stops taking on work at either of these, so that none keeps the others waiting long.
@@ -35,6 +38,7 @@ const EVENTS_A_ROUND: usize = 4096;
 const BYTES_A_ROUND: usize = 32 << 20;
 const TIME_A_ROUND: Duration = Duration::from_millis(100);
 const TICKS_A_ROUND: usize = 256;
+const ANNOUNCEMENTS_A_CLAIM: usize = 16;
 const TIDY_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Node {
@@ -53,7 +57,9 @@ pub struct Node {
     agenda: Agenda,
     workers: Workers,
     liveness: Liveness,
-    /// These two hold only until another node commits.
+    waiters: HashMap<TaskId, Vec<Waiter>>,
+    /// These three hold only until another node commits.
+    knowledge: HashMap<(Name, Name), Option<MemoryRow>>,
     accounts: HashMap<Scope, Account>,
     chains: HashMap<TaskId, Head>,
     holds: HashMap<CallId, HoldRow>,
@@ -67,6 +73,8 @@ struct Round {
     /// When it began to decide.
     began: Option<Instant>,
     touched: indexmap::IndexSet<TaskId>,
+    /// The workers of every node, once something has needed them.
+    roster: Option<Vec<WorkerRow>>,
     replies: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -93,6 +101,8 @@ impl Node {
             agenda: Agenda::default(),
             workers: Workers::default(),
             liveness: Liveness::new(engine.lease),
+            waiters: HashMap::new(),
+            knowledge: HashMap::new(),
             accounts: HashMap::new(),
             chains: HashMap::new(),
             holds: HashMap::new(),
@@ -162,16 +172,27 @@ impl Node {
     /// A few queries load all that the commands will need, however many they are.
     async fn prefetch(&mut self, db: &dyn Driver, pending: &VecDeque<Command>) -> Result<(), Fault> {
         let mut tasks = self.prefetch_ledger(db, pending).await?;
+        // Only a person has business with a task that is over.
+        let mut even_closed = Vec::new();
         for command in pending {
             match command {
                 Command::Submit(submit, _) => tasks.push(submit.id.clone()),
-                Command::Cancel { id, .. } | Command::Tick(id) | Command::Lose(id, _) => tasks.push(id.clone()),
+                Command::Decide(id, command, ..) if matches!(**command, task::Command::Decide(_) | task::Command::Resume { .. }) => {
+                    even_closed.push(id.clone())
+                }
+                Command::Decide(id, ..) | Command::Tick(id) | Command::Lose(id, _) => tasks.push(id.clone()),
+                Command::Remember(remember, _) => match &remember.author {
+                    Author::Attempt(attempt, _) => tasks.push(attempt.task.clone()),
+                    Author::Key(_, Place::Task(id)) => even_closed.push(id.clone()),
+                    Author::Key(_, Place::Space(_)) => {}
+                },
                 Command::Results(_, results) => tasks.extend(results.iter().map(|(id, _)| id.task.clone())),
-                Command::Check(attempt, _) => tasks.push(attempt.task.clone()),
+                Command::Check(attempt, _) | Command::Errand(attempt, ..) | Command::Recall(attempt, ..) => tasks.push(attempt.task.clone()),
                 _ => {}
             }
         }
-        self.load(db, tasks).await
+        self.cache.load(db, &self.engine, even_closed.clone(), true).await?;
+        self.load(db, tasks.into_iter().chain(even_closed).collect()).await
     }
 
     /// Fails only if the database does. A refusal goes to whoever asked.
@@ -181,11 +202,33 @@ impl Node {
                 let result = self.submit(*submit);
                 self.reply(reply, result);
             }
-            Command::Cancel { id, reason, actor, reply } => {
-                _ = self.decide(&id, task::Command::Cancel { reason }, &actor);
-                self.reply(reply, self.cache.row(&id));
+            Command::Decide(id, command, actor, reply) => {
+                let is_moot = self.cache.get(&id).is_none() && !matches!(*command, task::Command::Note { .. });
+                let decided = if is_moot { Ok(()) } else { self.decide(&id, *command, &actor) };
+                self.reply(reply, decided.and_then(|()| self.cache.row(&id)));
             }
-            Command::Tick(id) => _ = self.decide(&id, task::Command::Tick, &SERVER),
+            Command::Errand(attempt, request, reply) => self.errand(attempt, *request, reply),
+            Command::Recall(attempt, layer, key, reply) => {
+                let result = self.recall(db, &attempt, layer, key).await?;
+                self.reply(reply, result);
+            }
+            Command::Remember(remember, reply) => {
+                let result = self.remember(db, *remember).await?;
+                self.reply(reply, result);
+            }
+            Command::ClaimAnnouncements(lease, reply) => {
+                let due = db.unannounced(self.now, ANNOUNCEMENTS_A_CLAIM).await?;
+                self.round.batch.announcements.extend(due.iter().map(|row| (row.position, self.now + lease)));
+                self.reply(reply, Ok(due));
+            }
+            Command::Announced(position, again, reply) => {
+                self.round.batch.announcements.insert(position, again.map_or(Time(0), |delay| self.now + delay));
+                self.reply(reply, Ok(()));
+            }
+            Command::Tick(id) => {
+                _ = self.decide(&id, task::Command::Tick, &SERVER);
+                self.look_up(db, &id).await?;
+            }
             Command::Connect(connect, reply) => {
                 let holder = self.connect(db, *connect).await?;
                 self.reply(reply, Ok(holder));
@@ -228,6 +271,9 @@ impl Node {
         if batch.holds.values().any(Option::is_none) || batch.chains.contains_key(&TaskId::ADMIN) {
             feed.released.send_replace(());
         }
+        if batch.approvals.values().any(Option::is_some) {
+            feed.asked.send_replace(());
+        }
         for record in &batch.events {
             let (task_id, sequence, agent) =
                 (record.chain.as_str(), record.sequence, Some(record.agent.as_str()).filter(|agent| !agent.is_empty()));
@@ -249,8 +295,9 @@ impl Node {
     pub fn tidy(&mut self) {
         if self.tidied.elapsed() >= TIDY_EVERY || self.cache.is_crowded() {
             self.tidied = Instant::now();
-            self.cache.evict(|id| self.workers.runs(id));
+            self.cache.evict(|id| self.workers.runs(id) || self.waiters.contains_key(id));
             self.accounts.clear();
+            self.knowledge.clear();
         }
     }
 }

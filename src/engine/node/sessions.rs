@@ -39,7 +39,7 @@ impl Node {
             {
                 let attempt_id = AttemptId { task: id.clone(), frame: attempt.frame, number: attempt.number };
                 let job = self.cache.get(id).and_then(|cached| cached.task[attempt.frame].job.as_ref());
-                if job.is_some_and(|job| self.workers.serves(&holder, &job.agent)) && claimed.contains(&attempt_id) {
+                if job.is_some_and(|job| self.workers.serves(&holder, &job.line)) && claimed.contains(&attempt_id) {
                     if self.decide(id, task::Command::Adopt { attempt, holder: holder.clone() }, &holder.key).is_ok()
                         && let Some(cached) = self.cache.get(id)
                     {

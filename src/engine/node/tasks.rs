@@ -5,18 +5,19 @@ use std::time::Instant;
 use super::{Node, cache::Cached};
 use crate::{
     engine::command::Submit,
-    store::{Driver, TaskRow},
+    store::{ApprovalRow, Driver, TaskRow},
     task::{self, Context, Event, Fact, Needs, SERVER, Submission, Task, Try},
     types::{AttemptId, Code, Fault, Name, Salt, TaskId},
 };
 
 impl Node {
     pub(super) async fn load(&mut self, db: &dyn Driver, ids: Vec<TaskId>) -> Result<(), Fault> {
-        for id in self.cache.load(db, &self.engine, ids).await? {
+        for id in self.cache.load(db, &self.engine, ids.clone(), false).await? {
             self.agenda.set(&id, &Needs::default(), self.now);
             self.workers.reconcile(&id, |_, _| false);
         }
-        Ok(())
+        let reads = ids.iter().filter_map(|id| self.cache.get(id)).flat_map(|cached| cached.task.knowledge_reads());
+        self.load_knowledge(db, reads.cloned().collect()).await
     }
 
     /// Learns what other nodes have committed. It needs no lock: anything that it misses is newer than its position.
@@ -33,10 +34,15 @@ impl Node {
             self.agenda.set(id, &row.map(|row| row.summary.needs.clone()).unwrap_or_default(), self.now);
         }
         // Another node may have cancelled, timed out or adopted an attempt of one of this node's workers.
-        ids.retain(|id| self.workers.runs(id));
+        self.knowledge.clear();
+        ids.retain(|id| self.workers.runs(id) || self.waiters.contains_key(id));
         self.load(db, ids.clone()).await?;
         for cached in ids.iter().filter_map(|id| self.cache.get(id)) {
             self.workers.reconcile(&cached.task.id, |attempt, holder| cached.task.holder(attempt) == Some(holder));
+            self.workers.follow_all(&cached.task);
+        }
+        for id in &ids {
+            self.take_answered(id).into_iter().for_each(|(reply, answer)| _ = reply.send(answer));
         }
         self.position = position;
         self.accounts.clear();
@@ -47,21 +53,17 @@ impl Node {
     }
 
     pub(super) fn submit(&mut self, submit: Submit) -> Result<(TaskRow, bool), Fault> {
-        let Submit { id, plan, version, input, metadata, actor } = submit;
+        let Submit { id, program, version, input, metadata, actor } = submit;
         match self.cache.row(&id) {
             Err(fault) if fault.code == Code::NotFound => {}
             existing => return existing.map(|row| (row, false)),
         }
-        let (salt, context) =
-            (Salt(rand::random()), Context { now: self.now, actor: &actor, limits: &self.engine.limits });
+        let knowledge = self.known(program.plans().flat_map(|plan| &plan.knowledge));
+        let context = Context { now: self.now, actor: &actor, limits: &self.engine.limits, knowledge: knowledge.as_ref() };
+        let salt = Salt(rand::random());
+        let submission = Submission::new(&salt, &program, version, input, metadata, context);
         self.deciding = Some(id.clone());
-        let (task, events) = Task::submit(
-            id.clone(),
-            salt,
-            &plan,
-            Submission::new(&salt, &plan, version, input, metadata, context),
-            context,
-        )?;
+        let (task, events) = Task::submit(id.clone(), salt, program, submission, context)?;
         self.cache.insert(Cached::new(task, self.position + 1));
         self.record(&id, events);
         self.cache.row(&id).map(|row| (row, true))
@@ -69,9 +71,11 @@ impl Node {
 
     /// The task must have been loaded in this round.
     pub(super) fn decide(&mut self, id: &TaskId, command: task::Command, actor: &Name) -> Result<(), Fault> {
+        let knowledge = self.known(self.cache.get(id).ok_or_else(ended)?.task.knowledge_reads());
         let cached = self.cache.get_mut(id).ok_or_else(ended)?;
         self.deciding = Some(id.clone());
-        let events = cached.task.decide(command, Context { now: self.now, actor, limits: &self.engine.limits });
+        let context = Context { now: self.now, actor, limits: &self.engine.limits, knowledge: knowledge.as_ref() };
+        let events = cached.task.decide(command, context);
         self.deciding = None;
         self.record(id, events?);
         Ok(())
@@ -85,10 +89,10 @@ impl Node {
 
     fn record(&mut self, id: &TaskId, events: Vec<Event>) {
         self.deciding = None;
-        let Some(cached) = self.cache.get_mut(id) else { return };
-        cached.used = Instant::now();
         self.round.touched.insert(id.clone());
+        self.cache.get_mut(id).into_iter().for_each(|cached| cached.used = Instant::now());
         for mut event in events {
+            let Some(cached) = self.cache.get_mut(id) else { return };
             self.position += 1;
             self.round.batch.events.push(cached.head.append(id, &cached.task.submission.owner, &event, self.position));
             for payload in event.payloads() {
@@ -97,20 +101,39 @@ impl Node {
                     self.round.batch.payloads.insert((id.clone(), payload.digest), body);
                 }
             }
-            match &event.fact {
-                Fact::Assigned { holder, attempt, .. } => {
-                    if let Some(assignment) = cached.task.assignment(&event) {
-                        self.round.bytes += assignment.message.payload.size;
-                        self.workers.grant(holder, &cached.task, *attempt, self.position);
-                        self.workers.send(holder, assignment);
-                    }
+            self.follow(id, &event);
+        }
+    }
+
+    /// Does what an event means for workers, and for the tables beside the log.
+    fn follow(&mut self, id: &TaskId, event: &Event) {
+        let Some(Cached { task, .. }) = self.cache.get(id) else { return };
+        match &event.fact {
+            Fact::Assigned { holder, attempt, .. } => {
+                if let Some(assignment) = task.assignment(event) {
+                    self.round.bytes += assignment.message.payload.size;
+                    self.workers.grant(holder, task, *attempt, self.position);
+                    self.workers.send(holder, assignment);
                 }
-                Fact::AttemptFailed { attempt: Try { frame, .. }, failure, .. } => {
-                    self.workers.revoke(id, *frame, failure.code.as_str())
-                }
-                Fact::Ended { frame, outcome, .. } => self.workers.revoke(id, *frame, outcome.status()),
-                _ => {}
             }
+            Fact::AttemptFailed { attempt: Try { frame, .. }, failure, .. } => {
+                self.workers.revoke(id, *frame, failure.code.as_str())
+            }
+            Fact::Opened(opening) if opening.errand.is_some() => self.workers.follow(task, opening.parent),
+            Fact::Asked(_, question) => {
+                let (owner, step) = (task.submission.owner.clone(), event.step.clone());
+                let row = ApprovalRow { position: self.position, task: id.clone(), owner, step, question: (**question).clone() };
+                self.round.batch.approvals.insert((id.clone(), question.sequence), Some(row));
+            }
+            Fact::Wrote(memo) => self.keep_knowledge(id, memo, &event.step),
+            Fact::Ended { frame, outcome, .. } => {
+                let ended = &task[*frame];
+                self.workers.revoke(id, *frame, outcome.status());
+                ended.errand().and(ended.parent).into_iter().for_each(|job| self.workers.follow(task, job));
+                self.round.batch.approvals.extend(ended.question().map(|question| ((id.clone(), question.sequence), None)));
+                task.cacheable(*frame).into_iter().for_each(|cacheable| self.keep_output(id, cacheable));
+            }
+            _ => {}
         }
     }
 
@@ -129,6 +152,13 @@ impl Node {
             .iter()
             .flat_map(|agent| self.agenda.line(agent).take(self.workers.free_slots(agent, super::EVENTS_A_ROUND)));
         self.load(db, next_up.filter(|id| self.cache.get(id).is_none()).cloned().collect()).await?;
+        let wants_roster = |agent: &Name| {
+            let mut line = self.agenda.line(agent).take(self.workers.free_slots(agent, super::EVENTS_A_ROUND));
+            line.any(|id| self.cache.get(id).is_some_and(|cached| cached.task.wants_roster(agent)))
+        };
+        if agents.iter().any(wants_roster) {
+            self.load_roster(db).await?;
+        }
         // Dispatch has a share of its own, or a queue that is never empty would starve it.
         let (room, bytes) =
             (self.round.batch.events.len() + super::EVENTS_A_ROUND, self.round.bytes + super::BYTES_A_ROUND);
@@ -146,8 +176,11 @@ impl Node {
     /// Gives one slot of the agent to the task at the front of its line.
     fn serve(&mut self, agent: &Name) -> Option<()> {
         let id = self.agenda.line(agent).next().filter(|id| self.cache.get(id).is_some())?.clone();
-        let (holder, terms) = self.workers.next_free(agent)?;
-        _ = self.decide(&id, task::Command::Assign { agent: agent.clone(), holder, terms }, &SERVER);
+        let (holder, mut terms) = self.workers.next_free(agent)?;
+        if self.cache.get(&id)?.task.wants_roster(agent) {
+            terms.roster = Some(self.describe_agents()?);
+        }
+        _ = self.decide(&id, task::Command::Assign { line: agent.clone(), holder, terms }, &SERVER);
         self.agenda.served(agent, &id, self.cache.get(&id)?.task.wanted(agent), self.now);
         Some(())
     }
@@ -161,6 +194,10 @@ impl Node {
             if row.head.position >= first {
                 self.round.batch.tasks.push(row);
             }
+        }
+        let awaited: Vec<TaskId> = self.round.touched.iter().filter(|id| self.waiters.contains_key(id)).cloned().collect();
+        for id in awaited {
+            self.take_answered(&id).into_iter().for_each(|(reply, answer)| self.reply(reply, answer));
         }
     }
 }

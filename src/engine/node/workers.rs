@@ -48,7 +48,9 @@ struct Slots {
 struct Running {
     number: u32,
     holder: Holder,
-    agent: Name,
+    line: Name,
+    /// It waits on a child, and has given its slot back.
+    is_blocked: bool,
 }
 
 impl Workers {
@@ -60,6 +62,8 @@ impl Workers {
                 version: agent.version.clone(),
                 timeout: agent.timeout_ms.map(Duration::from_millis),
                 retries: agent.retries,
+                delegates: agent.delegates.clone(),
+                roster: None,
             };
             self.free.entry(agent.name.clone()).or_default().push_back(session.holder.clone());
             (agent.name.clone(), Slots { terms, free: agent.slots.into() })
@@ -157,20 +161,40 @@ impl Workers {
     /// Takes a slot for an attempt, and sends the worker to the back of the agent's turns.
     pub fn grant(&mut self, holder: &Holder, task: &Task, attempt: Try, position: i64) {
         let frame = &task[attempt.frame];
-        let Some(agent) = frame.job.as_ref().map(|job| &job.agent) else { return };
-        unlist(&mut self.free, agent, holder);
-        self.change_slots(holder, agent, -1, |free| free > 0);
-        let running = Running { number: attempt.number, holder: holder.clone(), agent: agent.clone() };
+        let Some(job) = &frame.job else { return };
+        let running = Running { number: attempt.number, holder: holder.clone(), line: job.line.clone(), is_blocked: true };
         self.running.entry(task.id.clone()).or_default().insert(attempt.frame, running);
+        self.follow(task, attempt.frame);
         let id = AttemptId { task: task.id.clone(), frame: attempt.frame, number: attempt.number };
+        let declared = task.declared(attempt.frame, &job.agent).and_then(|agent| agent.output_schema.clone());
         let grant = Grant {
-            agent: agent.clone(),
+            agent: job.agent.clone(),
             step: frame.step.clone(),
             owner: task.submission.owner.clone(),
-            schema: task.output_schema(attempt),
+            schemas: [task.output_schema(attempt), declared],
             position,
         };
         self.tell(holder, |next| next.granted.push((id, grant)));
+    }
+
+    /// An attempt has no slot while it waits on a child, and takes one afterwards even if none is free.
+    pub fn follow(&mut self, task: &Task, frame: FrameId) {
+        let is_blocked = task[frame].is_blocked();
+        let running = self.running.get_mut(&task.id).and_then(|attempts| attempts.get_mut(&frame));
+        let Some(running) = running.filter(|running| running.is_blocked != is_blocked) else { return };
+        running.is_blocked = is_blocked;
+        let (holder, line) = (running.holder.clone(), running.line.clone());
+        if is_blocked {
+            self.change_slots(&holder, &line, 1, |free| free == 1);
+        } else {
+            unlist(&mut self.free, &line, &holder);
+            self.change_slots(&holder, &line, -1, |free| free > 0);
+        }
+    }
+
+    pub fn follow_all(&mut self, task: &Task) {
+        let frames: Vec<FrameId> = self.running.get(&task.id).into_iter().flat_map(HashMap::keys).copied().collect();
+        frames.into_iter().for_each(|frame| self.follow(task, frame));
     }
 
     fn change_slots(&mut self, holder: &Holder, agent: &Name, change: i64, should_list: impl Fn(i64) -> bool) {
@@ -200,7 +224,9 @@ impl Workers {
         if attempts.is_empty() {
             self.running.remove(task);
         }
-        self.change_slots(&running.holder, &running.agent, 1, |free| free == 1);
+        if !running.is_blocked {
+            self.change_slots(&running.holder, &running.line, 1, |free| free == 1);
+        }
         Some(running)
     }
 

@@ -1,6 +1,7 @@
 //! Answers from the store. None of it goes through the commit loop, so reading never holds up writing.
 
 mod audit;
+mod memory;
 mod previews;
 mod rosters;
 mod tasks;

@@ -25,6 +25,10 @@ impl Previews {
         store.payload_starts(&keys, Self::WHOLE_BYTES).await.map(Self)
     }
 
+    pub(super) fn insert(&mut self, chain: &TaskId, payload: &Payload, start: Bytes) {
+        self.0.insert((chain.clone(), payload.digest), start);
+    }
+
     /// As much as is at hand, which may be all of it or none.
     pub fn text<'a>(&'a self, chain: &TaskId, payload: &'a Payload) -> &'a str {
         let stored = || self.0.get(&(chain.clone(), payload.digest))?.utf8_chunks().next().map(|chunk| chunk.valid());

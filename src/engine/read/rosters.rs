@@ -41,6 +41,7 @@ impl Engine {
         for want in self.store.active_tasks().await?.into_iter().flat_map(|row| row.summary.needs.wants) {
             agents.entry(want.agent).or_default().queued += want.count;
         }
+        agents.remove(&crate::task::PROMPT_LINE);
         Ok(agents)
     }
 

@@ -13,13 +13,15 @@ use minijinja::{
 };
 
 use self::tokens::{Access, Scan};
-use crate::types::{Code, Fault, Json, Limits, Name, shorten};
+use crate::types::{Code, Fault, Json, Layer, Limits, Name, shorten};
 
 /// What the names in an expression stand for.
 pub trait Scope {
     fn name(&self, name: &str) -> Option<Json>;
     /// A field of `steps.NAME`.
     fn step(&self, name: &str, field: &str) -> Option<Json>;
+    /// One key's value or, without a key, the whole layer as an object.
+    fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json>;
 }
 
 /// What one value may cost. All of its expressions draw on the same fuel.
@@ -104,6 +106,7 @@ pub struct Expression {
     is_text: bool,
     names: Vec<Name>,
     steps: Vec<(Name, Option<Name>)>,
+    memory: Vec<(Option<Name>, Option<Name>)>,
 }
 
 impl Expression {
@@ -116,9 +119,9 @@ impl Expression {
     }
 
     pub fn compile(source: &str, fuel: u64) -> Result<Self, String> {
-        let Scan { template, lone, path, steps, filters, tests } = tokens::scan(source, SYNTAX.clone())?;
+        let Scan { template, lone, path, steps, memory, filters, tests } = tokens::scan(source, SYNTAX.clone())?;
         let mut expression =
-            Self { source: shorten(source.trim(), 120).into(), is_text: lone.is_none(), steps, ..Self::default() };
+            Self { source: shorten(source.trim(), 120).into(), is_text: lone.is_none(), steps, memory, ..Self::default() };
         if let Some(Access::Key(name)) = path.as_ref().and_then(|path| path.first()) {
             return Ok(Self { names: vec![name.clone()], path, ..expression });
         }
@@ -164,6 +167,11 @@ impl Expression {
         &self.steps
     }
 
+    /// Each use of `memory`, with the layer and the key as far as it names them.
+    pub fn memory(&self) -> &[(Option<Name>, Option<Name>)] {
+        &self.memory
+    }
+
     pub fn evaluate(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
         let result = match (&self.path, &self.jinja) {
             (Some(path), _) => follow(path, scope),
@@ -173,14 +181,39 @@ impl Expression {
         result.map_err(|fault| fault.within(&self.source))
     }
 
+    /// As much of memory as it reads. A whole layer has to be put together, which costs fuel.
+    fn remembered(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Value, Fault> {
+        if self.memory.is_empty() {
+            return Ok(Value::default());
+        }
+        let mut layers = Vec::new();
+        for (layer, name) in Layer::ALL.into_iter().zip(Layer::NAMES) {
+            let keys = self.memory.iter().filter(|(read, _)| read.as_ref().is_none_or(|read| read == name));
+            let value = match keys.map(|(_, key)| key.as_deref()).collect::<Option<Vec<&str>>>() {
+                Some(keys) => Value::from_pairs(
+                    keys.into_iter().filter_map(|key| Some((key, bridge::to_value(&scope.memory(layer, Some(key))?)))),
+                ),
+                None => {
+                    let Some(whole) = scope.memory(layer, None) else { continue };
+                    fuel.burn(whole.size() as u64 / 64)?;
+                    bridge::to_value(&whole)
+                }
+            };
+            layers.push((name, value));
+        }
+        Ok(Value::from_pairs(layers))
+    }
+
     fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
         let step = |name: &str| {
             Value::from_pairs(
                 ["output", "status", "error"].map(|field| (field, bridge::maybe(scope.step(name, field)))),
             )
         };
+        let memory = self.remembered(scope, fuel)?;
         let context = Value::from_pairs(self.names.iter().map(|name| match name.as_str() {
             "steps" => ("steps", Value::from_pairs(self.steps.iter().map(|(name, _)| (name.as_str(), step(name))))),
+            "memory" => ("memory", memory.clone()),
             name => (name, bridge::maybe(scope.name(name))),
         }));
         let template = jinja.get_template("").map_err(|error| Code::Internal.because(describe(error)))?;
@@ -215,6 +248,9 @@ fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Fault> {
     let (start, rest) = match path {
         [Access::Key(steps), Access::Key(name), Access::Key(field), rest @ ..] if steps == "steps" => {
             (scope.step(name, field), rest)
+        }
+        [Access::Key(memory), Access::Key(layer), Access::Key(key), rest @ ..] if memory == "memory" => {
+            (layer.parse().ok().and_then(|layer| scope.memory(layer, Some(key))), rest)
         }
         [Access::Key(name), rest @ ..] => (scope.name(name), rest),
         _ => (None, path),

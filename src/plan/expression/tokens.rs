@@ -44,6 +44,7 @@ pub struct Scan {
     /// Its name and accesses, if it has nothing else.
     pub path: Option<Vec<Access>>,
     pub steps: Vec<(Name, Option<Name>)>,
+    pub memory: Vec<(Option<Name>, Option<Name>)>,
     pub filters: Vec<Name>,
     pub tests: Vec<Name>,
 }
@@ -70,13 +71,13 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
         let is_name = !matches!(tokens[..at].last(), Some(Token::Dot | Token::Pipe));
         let forgiving = match &tokens[at..] {
             [Token::Ident("steps"), rest @ ..] if is_name => {
-                let mut keys =
-                    accesses(rest).map(|(access, _)| if let Access::Key(key) = access { Some(key) } else { None });
-                let name = keys
-                    .next()
-                    .flatten()
-                    .ok_or("it must name the step that it reads, as steps.NAME or steps[\"NAME\"]")?;
-                scan.steps.push((name, keys.next().flatten()));
+                let (name, field) = first_keys(rest);
+                let name = name.ok_or("it must name the step that it reads, as steps.NAME or steps[\"NAME\"]")?;
+                scan.steps.push((name, field));
+                false
+            }
+            [Token::Ident("memory"), rest @ ..] if is_name => {
+                scan.memory.push(first_keys(rest));
                 false
             }
             // Jinja's word is `none`, but plans' authors think in JSON.
@@ -153,8 +154,14 @@ fn path(tokens: &[Token]) -> Option<Vec<Access>> {
     let (mut path, lengths): (Vec<_>, Vec<_>) = accesses(rest).unzip();
     let whole = lengths.iter().sum::<usize>() == rest.len() && !KEYWORDS.contains(name) && *name != "null";
     path.insert(0, Access::Key(Name::new(name)));
-    // `steps.NAME` by itself is made up by the scope, not stored.
-    (whole && (*name != "steps" || path.len() >= 3)).then_some(path)
+    // `steps.NAME` and `memory.LAYER` by themselves are made up by the scope, not stored.
+    (whole && (!matches!(*name, "steps" | "memory") || first_keys(rest).1.is_some())).then_some(path)
+}
+
+/// The first two accesses, as far as they are constant keys.
+fn first_keys(tokens: &[Token]) -> (Option<Name>, Option<Name>) {
+    let mut keys = accesses(tokens).map_while(|(access, _)| if let Access::Key(key) = access { Some(key) } else { None }).fuse();
+    (keys.next(), keys.next())
 }
 
 /// The constant accesses at the start of `tokens`, each with its number of tokens.

@@ -52,6 +52,10 @@ impl Schema {
         }
     }
 
+    pub fn source(&self) -> &Json {
+        &self.source
+    }
+
     /// Empty if `json` fits. Each issue's item is a JSON pointer into it.
     pub fn issues(&self, json: &Json) -> Result<Vec<Issue>, Fault> {
         let instance: Value = match serde_json::from_str(json.text()) {

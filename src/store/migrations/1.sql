@@ -52,3 +52,32 @@ CREATE TABLE plans (
     body BYTEA NOT NULL,
     PRIMARY KEY (name, version)
 );
+
+-- What waits for a person. `position` is that of the event that asked, and `due` is when the webhook is
+-- next to be told, or 0 once it has been.
+CREATE TABLE approvals (
+    position BIGINT PRIMARY KEY,
+    id TEXT COLLATE "C" NOT NULL UNIQUE,
+    chain TEXT COLLATE "C" NOT NULL,
+    owner TEXT COLLATE "C" NOT NULL,
+    due BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX approvals_by_chain ON approvals (chain, position);
+CREATE INDEX approvals_by_owner ON approvals (owner, position);
+CREATE INDEX approvals_due ON approvals (due) WHERE due > 0;
+
+-- An entry names a payload of the task in `chain`, and has no content of its own.
+CREATE TABLE cache (id TEXT COLLATE "C" PRIMARY KEY, chain TEXT COLLATE "C" NOT NULL, expires BIGINT NOT NULL, record TEXT NOT NULL);
+CREATE INDEX cache_by_chain ON cache (chain);
+CREATE INDEX cache_by_expiry ON cache (expires);
+
+-- Every version of each key. `body` is a copy of the value, so that it outlives its task, and is empty for a deletion.
+CREATE TABLE knowledge (
+    space TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    version BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (space, name, version)
+);

@@ -6,7 +6,7 @@ use super::{At, Child, Flow, Next};
 use crate::{
     plan::{ForEach, Fuel, Op},
     task::Frame,
-    types::{Code, Fault, Json, Limits},
+    types::{Code, Fault, Json, Limits, object},
 };
 
 /// No further element opens while this many jobs wait for a slot, so a long list costs no more at once than a short one.
@@ -15,13 +15,14 @@ const WINDOW: u32 = 256;
 impl Flow for ForEach {
     fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
         let frame = at.frame();
-        let opened = frame.children.len();
+        let fresh = frame.children.last_key_value().map_or(0, |(&slot, _)| slot + 1);
+        let slot = frame.vacant().next().map_or(fresh, |(slot, _)| slot.min(fresh));
         Ok(if let Some(failure) = at.failure() {
             Next::Fail(failure)
-        } else if opened < frame.input().as_list().map_or(0, <[_]>::len) {
+        } else if (slot as usize) < frame.input().as_list().map_or(0, <[_]>::len) {
             let has_room =
                 frame.queued_inside < WINDOW && self.concurrency.is_none_or(|most| frame.open_children < most);
-            if has_room { Next::Open { slots: vec![opened as u32], again: true } } else { Next::WAIT }
+            if has_room { Next::Open { slots: vec![slot], again: true } } else { Next::WAIT }
         } else if frame.open_children == 0 {
             Next::Succeed(Json::list(&at.children().map(Frame::output).collect::<Vec<_>>()))
         } else {
@@ -29,16 +30,15 @@ impl Flow for ForEach {
         })
     }
 
-    fn op(&self, _: u32) -> &Arc<Op> {
-        &self.body
+    fn op(&self, _: At, _: u32) -> Result<Arc<Op>, Fault> {
+        Ok(self.body.clone())
     }
 
     fn child(&self, at: At, slot: u32) -> Child {
         at.step(format_args!("[{slot}]"))
     }
 
-    fn input(&self, at: At, limits: &Limits, fuel: &mut Fuel) -> Result<Option<Json>, Fault> {
-        let list = self.list.render(&at, fuel)?;
+    fn check_input(&self, list: &Json, limits: &Limits) -> Result<(), Fault> {
         match list.as_list().map(<[_]>::len) {
             None => Err(Code::ExpressionError.because(format!("for_each needs a list, and got {}", list.kind()))),
             Some(count) if count > limits.for_each_elements => Err(Limits::exceeded(
@@ -46,7 +46,7 @@ impl Flow for ForEach {
                 "for_each_elements",
                 limits.for_each_elements,
             )),
-            Some(_) => Ok(Some(list)),
+            Some(_) => Ok(()),
         }
     }
 
@@ -60,5 +60,17 @@ impl Flow for ForEach {
 
     fn has_window(&self) -> bool {
         true
+    }
+
+    fn error(&self, at: At) -> Option<Json> {
+        let error = |element: &Frame| {
+            let failure = element.outcome()?.failure()?;
+            Some(object! {"index": element.slot, "code": failure.code, "message": failure.message.json()})
+        };
+        Some(Json::list(&at.children().filter_map(error).collect::<Vec<_>>()))
+    }
+
+    fn readers(&self, _: At, _: u32) -> Vec<u32> {
+        Vec::new()
     }
 }

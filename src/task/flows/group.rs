@@ -6,7 +6,7 @@ use super::{At, Child, Flow, Next};
 use crate::{
     plan::{Fuel, Group, Op},
     task::{Frame, Outcome},
-    types::{Fault, Json},
+    types::{Code, Fault, Json, Limits},
 };
 
 impl Flow for Group {
@@ -34,8 +34,8 @@ impl Flow for Group {
         Ok(Next::Open { slots, again: false })
     }
 
-    fn op(&self, slot: u32) -> &Arc<Op> {
-        &self.steps[slot as usize].op
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+        Ok(self.steps[slot as usize].op.clone())
     }
 
     fn child(&self, at: At, slot: u32) -> Child {
@@ -43,6 +43,16 @@ impl Flow for Group {
             priority: self.steps[slot as usize].priority,
             ..at.step(format_args!(".{}", self.steps.keys()[slot as usize]))
         }
+    }
+
+    fn check_input(&self, input: &Json, limits: &Limits) -> Result<(), Fault> {
+        limits.check_payload("the input", input)?;
+        let schema = self.header.as_ref().and_then(|header| header.input_schema.as_ref());
+        schema.map_or(Ok(()), |schema| schema.require(input, Code::InvalidInput, "the input misses the plan's input_schema"))
+    }
+
+    fn readers(&self, _: At, slot: u32) -> Vec<u32> {
+        self.steps[slot as usize].dependents.clone()
     }
 
     fn admits(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<bool, Fault> {

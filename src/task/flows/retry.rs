@@ -6,18 +6,17 @@ use super::{At, Child, Flow, Next};
 use crate::{
     plan::{Fuel, Op, Retry},
     task::Outcome,
-    types::{Code, Fault},
+    types::Fault,
 };
 
 impl Flow for Retry {
     fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
-        let Some(last) = at.children().next_back() else { return Ok(Next::open(0)) };
+        let Some(last) = at.last() else { return Ok(Next::open(0)) };
         Ok(match last.outcome() {
             None => Next::WAIT,
             Some(_) if last.slot % 2 == 1 => Next::open(last.slot + 1),
             Some(Outcome::Failed(failure)) => {
-                let is_bound = matches!(failure.code, Code::BudgetExhausted | Code::LimitExceeded);
-                if is_bound || last.slot / 2 >= self.retries {
+                if failure.code.is_final() || last.slot / 2 >= self.retries {
                     Next::Fail(failure.clone())
                 } else {
                     Next::open(last.slot + 1)
@@ -27,8 +26,8 @@ impl Flow for Retry {
         })
     }
 
-    fn op(&self, slot: u32) -> &Arc<Op> {
-        if slot % 2 == 1 { &self.pause } else { &self.body }
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+        Ok(if slot % 2 == 1 { &self.pause } else { &self.body }.clone())
     }
 
     fn child(&self, at: At, slot: u32) -> Child {
@@ -46,5 +45,9 @@ impl Flow for Retry {
 
     fn identity(&self, _: u32) -> Option<u32> {
         None
+    }
+
+    fn matters(&self, at: At, slot: u32) -> bool {
+        at.last().is_some_and(|last| last.slot == slot)
     }
 }

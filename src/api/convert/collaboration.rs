@@ -1,0 +1,56 @@
+//! Approvals, memory and the ends of errands on their way out.
+
+use super::Shown;
+use crate::{
+    engine::Previews,
+    plan::About,
+    proto,
+    task::{Memo, Outcome, Question},
+    types::{Layer, TaskId, Time},
+};
+
+impl Shown<'_> {
+    pub fn approval(&self, step: &str, question: &Question) -> proto::Approval {
+        let kind = match question.about {
+            About::Step => proto::ApprovalKind::Step,
+            About::Failure => proto::ApprovalKind::Failure,
+            About::Tool => proto::ApprovalKind::Tool,
+        };
+        proto::Approval {
+            approval_id: format!("{}/{}", self.0, question.sequence),
+            task_id: self.0.to_string(),
+            step: step.into(),
+            kind: kind.into(),
+            question: self.1.string(self.0, &question.text),
+            content: question.content.as_ref().map(|content| self.payload(content)),
+            time: Some(question.time.into()),
+            deadline: question.deadline.map(Into::into),
+        }
+    }
+
+    pub fn memory(&self, memo: &Memo, step: &str, time: Option<Time>) -> proto::MemoryEntry {
+        let layer = match memo.layer {
+            Layer::Working => proto::MemoryLayer::Working,
+            Layer::Project => proto::MemoryLayer::Project,
+            Layer::Knowledge => proto::MemoryLayer::Knowledge,
+        };
+        proto::MemoryEntry {
+            layer: layer.into(),
+            space: memo.space.to_string(),
+            key: memo.key.to_string(),
+            version: memo.version,
+            value: memo.value.as_ref().map(|value| self.payload(value)),
+            writer: memo.writer.to_string(),
+            task_id: self.0.to_string(),
+            step: step.into(),
+            time: time.map(Into::into),
+        }
+    }
+}
+
+/// A child's output or error. Its payloads come whole from the commit loop.
+pub fn errand(task: &TaskId, step: &str, outcome: Option<&Outcome>) -> (String, Option<proto::Error>) {
+    let output = outcome.and_then(Outcome::output).map(|output| output.json().text().into());
+    let error = outcome.and_then(Outcome::failure).map(|failure| Shown(task, &Previews::default()).error(failure, step));
+    (output.unwrap_or_default(), error)
+}

@@ -1,0 +1,28 @@
+use tonic::{Request, Response};
+
+use super::{Reply, open, require_acting};
+use crate::{
+    api::{Api, convert},
+    proto::{message_service_server::MessageService, *},
+    types::{self, Json, check_name},
+};
+
+#[tonic::async_trait]
+impl MessageService for Api {
+    async fn send_message(&self, request: Request<SendMessageRequest>) -> Reply<SendMessageResponse> {
+        let (caller, request) = open(request)?;
+        let attempt = require_acting(&caller)?.attempt;
+        let priority = match request.priority() {
+            Priority::Unspecified => None,
+            Priority::Low => Some(types::Priority::Low),
+            Priority::Normal => Some(types::Priority::Normal),
+            Priority::High => Some(types::Priority::High),
+        };
+        let manner = (request.wait, priority, convert::sequence("reply_to", &request.reply_to, &attempt.task)?);
+        let (id, agent) = (convert::request_id(&request.request_id)?, check_name("agent name", &request.agent, &['-'])?);
+        let input = self.json("the message's input", request.input_json).await?.unwrap_or_else(|| Json::map([]));
+        let (step, outcome) = self.engine.message(&attempt, (id, agent, input), manner).await?;
+        let (output_json, error) = convert::errand(&attempt.task, &step, outcome.as_ref());
+        Ok(Response::new(SendMessageResponse { step: step.into(), output_json, error }))
+    }
+}

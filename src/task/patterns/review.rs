@@ -1,0 +1,74 @@
+//! Work, and a critic who may send it back. Even slots are drafts, and odd ones their reviews.
+
+use std::sync::Arc;
+
+use crate::{
+    plan::{Fuel, Op, Review},
+    task::flows::{At, Child, Flow, Next},
+    types::{Fault, Json, object},
+};
+
+impl Review {
+    /// The issues of a review that name an item of the checklist. So a critic cannot keep adding demands.
+    fn upheld(&self, review: &Json) -> Vec<Json> {
+        let fold = |name: &str| name.trim().to_lowercase();
+        let keys = self.checklist.as_map().into_iter().flat_map(|items| items.keys().map(String::as_str));
+        let items: Vec<String> = keys.chain(self.checklist.as_list().into_iter().flatten().filter_map(Json::as_str)).map(fold).collect();
+        let counts = |issue: &&Json| {
+            items.is_empty() || issue.get("item").and_then(Json::as_str).is_some_and(|item| items.contains(&fold(item)))
+        };
+        review.get("issues").and_then(Json::as_list).into_iter().flatten().filter(counts).cloned().collect()
+    }
+}
+
+impl Flow for Review {
+    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
+        let Some(last) = at.last() else { return Ok(Next::open(0)) };
+        let draft = at.children().rev().skip(1).find(|child| child.slot % 2 == 0);
+        Ok(match (Next::after(last), draft.filter(|_| last.slot % 2 == 1)) {
+            (Next::Fail(failure), _) => Next::fail(&failure, draft),
+            (Next::Succeed(_), None) => Next::open(last.slot + 1),
+            (Next::Succeed(review), Some(draft)) => match &self.upheld(&review)[..] {
+                [] => Next::Succeed(draft.output()),
+                _ if last.slot / 2 + 1 < at.bound(self.max_rounds) => Next::open(last.slot + 1),
+                issues => {
+                    let part = |issue: &Json, key| issue.get(key).and_then(Json::as_str).unwrap_or_default().to_owned();
+                    let issues: Vec<_> = issues.iter().map(|issue| format!("{}: {}", part(issue, "item"), part(issue, "detail"))).collect();
+                    let why = format!("the critic still objects: {}", issues.join("; "));
+                    Next::bound("review.max_rounds", self.max_rounds, &why, draft.output())
+                }
+            },
+            (next, _) => next,
+        })
+    }
+
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+        Ok(if slot % 2 == 1 { &self.critic } else { &self.body }.clone())
+    }
+
+    fn child(&self, at: At, slot: u32) -> Child {
+        match (slot % 2, slot / 2 + 1) {
+            (1, round) => at.step(format_args!(":review#{round}")),
+            (_, 1) => at.part(format_args!("first draft")),
+            (_, round) => at.step(format_args!(":revision#{}", round - 1)),
+        }
+    }
+
+    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
+        let draft = (slot % 2 == 1).then(|| at.child(slot - 1)).flatten();
+        Ok(draft.map(|draft| object! {"input": at.frame().input(), "output": draft.output(), "checklist": self.checklist}))
+    }
+
+    fn feedback(&self, at: At, slot: u32) -> Option<Json> {
+        if slot % 2 == 1 {
+            return Some(Json::null());
+        }
+        let (draft, review) = (at.child(slot.checked_sub(2)?)?, at.child(slot - 1)?);
+        Some(object! {"output": draft.output(), "issues": self.upheld(&review.output())})
+    }
+
+    /// An earlier draft has been replaced, whatever failed inside it.
+    fn matters(&self, at: At, slot: u32) -> bool {
+        at.last().is_some_and(|last| slot / 2 == last.slot / 2)
+    }
+}
