@@ -113,6 +113,7 @@ class AgentSpec(google.protobuf.message.Message):
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
     RETRIES_FIELD_NUMBER: builtins.int
+    DELEGATES_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Letters of any script, digits, `_` and `-`."""
     description: builtins.str
@@ -120,7 +121,8 @@ class AgentSpec(google.protobuf.message.Message):
     """Recorded with each assignment. May be empty."""
     slots: builtins.int
     """How many attempts the worker runs at once. Zero means one. A cancelled attempt frees its slot
-    at once, whether or not its handler has stopped.
+    at once, whether or not its handler has stopped. One that waits on a child does not count, and
+    resumes even if no slot is free, so a worker must start every assignment that it is sent.
     """
     input_schema_json: builtins.str
     """JSON Schema. An input that misses it fails its step and never reaches the worker. Empty allows
@@ -133,6 +135,9 @@ class AgentSpec(google.protobuf.message.Message):
         """For steps that set no `timeout`. Absent means 10 minutes."""
     retries: builtins.int
     """For steps that set no `retries`. Absent means 2."""
+    @property
+    def delegates(self) -> global___Delegates:
+        """The only agents that it may send messages to. Absent allows any."""
     def __init__(
         self,
         *,
@@ -144,12 +149,29 @@ class AgentSpec(google.protobuf.message.Message):
         output_schema_json: builtins.str = ...,
         timeout: google.protobuf.duration_pb2.Duration | None = ...,
         retries: builtins.int | None = ...,
+        delegates: global___Delegates | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_retries", b"_retries", "retries", b"retries", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_retries", b"_retries", "description", b"description", "input_schema_json", b"input_schema_json", "name", b"name", "output_schema_json", b"output_schema_json", "retries", b"retries", "slots", b"slots", "timeout", b"timeout", "version", b"version"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_retries", b"_retries", "delegates", b"delegates", "retries", b"retries", "timeout", b"timeout"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_retries", b"_retries", "delegates", b"delegates", "description", b"description", "input_schema_json", b"input_schema_json", "name", b"name", "output_schema_json", b"output_schema_json", "retries", b"retries", "slots", b"slots", "timeout", b"timeout", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_retries", b"_retries"]) -> typing_extensions.Literal["retries"] | None: ...
 
 global___AgentSpec = AgentSpec
+
+@typing_extensions.final
+class Delegates(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    AGENTS_FIELD_NUMBER: builtins.int
+    @property
+    def agents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        agents: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agents", b"agents"]) -> None: ...
+
+global___Delegates = Delegates
 
 @typing_extensions.final
 class Progress(google.protobuf.message.Message):
@@ -190,6 +212,8 @@ class AttemptResult(google.protobuf.message.Message):
     OUTPUT_JSON_FIELD_NUMBER: builtins.int
     FAILURE_FIELD_NUMBER: builtins.int
     OVERSIZE_BYTES_FIELD_NUMBER: builtins.int
+    CITATIONS_FIELD_NUMBER: builtins.int
+    CONFIDENCE_FIELD_NUMBER: builtins.int
     attempt_id: builtins.str
     output_json: builtins.str
     @property
@@ -198,6 +222,12 @@ class AttemptResult(google.protobuf.message.Message):
     """The size of an output over `Welcome.max_payload_bytes`, sent in its place. The step fails
     without retries.
     """
+    @property
+    def citations(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Citation]:
+        """The sources of an output. At most 1,000, and with the output no more than
+        `Welcome.max_payload_bytes`. If one does not resolve, the output is sent back with feedback.
+        """
+    confidence: ripieno.v1.types_pb2.Confidence.ValueType
     def __init__(
         self,
         *,
@@ -205,12 +235,36 @@ class AttemptResult(google.protobuf.message.Message):
         output_json: builtins.str = ...,
         failure: global___AttemptFailure | None = ...,
         oversize_bytes: builtins.int = ...,
+        citations: collections.abc.Iterable[global___Citation] | None = ...,
+        confidence: ripieno.v1.types_pb2.Confidence.ValueType = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["failure", b"failure", "outcome", b"outcome", "output_json", b"output_json", "oversize_bytes", b"oversize_bytes"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["attempt_id", b"attempt_id", "failure", b"failure", "outcome", b"outcome", "output_json", b"output_json", "oversize_bytes", b"oversize_bytes"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attempt_id", b"attempt_id", "citations", b"citations", "confidence", b"confidence", "failure", b"failure", "outcome", b"outcome", "output_json", b"output_json", "oversize_bytes", b"oversize_bytes"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["outcome", b"outcome"]) -> typing_extensions.Literal["output_json", "failure", "oversize_bytes"] | None: ...
 
 global___AttemptResult = AttemptResult
+
+@typing_extensions.final
+class Citation(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    URI_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """The source's own words."""
+    uri: builtins.str
+    """At most 2 KiB. "input:", "step:NAME" and "memory:LAYER/KEY" resolve if they exist in this task
+    and hold `text`. Any other absolute URI is taken on the agent's word.
+    """
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        uri: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["text", b"text", "uri", b"uri"]) -> None: ...
+
+global___Citation = Citation
 
 @typing_extensions.final
 class AttemptFailure(google.protobuf.message.Message):
@@ -336,8 +390,8 @@ class Assignment(google.protobuf.message.Message):
     def message(self) -> ripieno.v1.types_pb2.Message:
         """The envelope, with the task's id and the deadline. Its payload has only a digest and a size."""
     api_key: builtins.str
-    """The key for this attempt's calls to `ModelService` and to the model routes under `/v1`, on any
-    node. It stops working when the attempt ends.
+    """The key for this attempt's calls to the model, message, memory and tool services and to the model
+    routes under `/v1`, on any node. It stops working when the attempt ends.
     """
     def __init__(
         self,

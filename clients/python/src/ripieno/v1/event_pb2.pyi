@@ -85,17 +85,25 @@ class Event(google.protobuf.message.Message):
       task.submitted                     `input`
       task.succeeded                     `output`
       task.failed, task.cancelled        `error`
+      task.resumed, step.resumed         it had ended, or was parked by `ask`, and goes on
       step.started                       `input`, if an agent runs it. It is then queued for a slot
       step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
-      step.failed, step.cancelled        `error`
+      step.failed, step.cancelled        `error`; `output`, the last that it produced, if any
       step.skipped
-      step.requeued                      its backoff is over
+      step.requeued                      its backoff, or its wait for a person, is over
+      step.reused                        `attempt`: a later attempt has joined this child, or got its result
       part.started, part.succeeded, …    as for a step, about the `part` of one
       attempt.assigned                   `message`, `attempt`, `worker_id`
       attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
       attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
       call.started, call.ended           `message`, `call`; `error`, if it failed
       call.reused                        `message`, `call`: answered from the record, at no charge
+      approval.requested                 `approval`
+      approval.granted, .rejected        `approval`; `output`, the value approved; `text`, the comment
+      memory.written, memory.read        `memory`, `attempt`
+      context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
+      reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
+      tools.withheld                     `detail_json`: tools that a prompt agent lists and does not get
       budget.warning                     `detail_json`: a budget is 80% spent
       budget.set, plan.stored,
       key.created, key.revoked           `detail_json`, under the task id "@admin"
@@ -129,6 +137,10 @@ class Event(google.protobuf.message.Message):
     DETAIL_JSON_FIELD_NUMBER: builtins.int
     HASH_FIELD_NUMBER: builtins.int
     PART_FIELD_NUMBER: builtins.int
+    APPROVAL_FIELD_NUMBER: builtins.int
+    MEMORY_FIELD_NUMBER: builtins.int
+    TOOL_FIELD_NUMBER: builtins.int
+    UNSUPPORTED_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """Model calls made outside any task are logged under "@calls-" and their UTC date."""
     sequence: builtins.int
@@ -167,6 +179,15 @@ class Event(google.protobuf.message.Message):
     """SHA-256 in hex, over the hash before it in its task and the stored event. Empty on a live event."""
     part: builtins.str
     """Which part of the step it is about, such as "try 1" of a group. For people. Usually empty."""
+    @property
+    def approval(self) -> ripieno.v1.types_pb2.Approval: ...
+    @property
+    def memory(self) -> ripieno.v1.types_pb2.MemoryEntry: ...
+    tool: builtins.str
+    """On the events of a tool call, which is a step: the tool's name."""
+    @property
+    def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """As `Step.unsupported`, for `output`."""
     def __init__(
         self,
         *,
@@ -191,9 +212,13 @@ class Event(google.protobuf.message.Message):
         detail_json: builtins.str = ...,
         hash: builtins.str = ...,
         part: builtins.str = ...,
+        approval: ripieno.v1.types_pb2.Approval | None = ...,
+        memory: ripieno.v1.types_pb2.MemoryEntry | None = ...,
+        tool: builtins.str = ...,
+        unsupported: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "call", b"call", "error", b"error", "fraction", b"fraction", "input", b"input", "message", b"message", "output", b"output", "retry_time", b"retry_time", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "actor", b"actor", "agent", b"agent", "attempt", b"attempt", "call", b"call", "cursor", b"cursor", "detail_json", b"detail_json", "error", b"error", "fraction", b"fraction", "hash", b"hash", "input", b"input", "message", b"message", "output", b"output", "part", b"part", "retry_time", b"retry_time", "sequence", b"sequence", "step", b"step", "task_id", b"task_id", "text", b"text", "time", b"time", "type", b"type", "worker_id", b"worker_id"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "approval", b"approval", "call", b"call", "error", b"error", "fraction", b"fraction", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "retry_time", b"retry_time", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "actor", b"actor", "agent", b"agent", "approval", b"approval", "attempt", b"attempt", "call", b"call", "cursor", b"cursor", "detail_json", b"detail_json", "error", b"error", "fraction", b"fraction", "hash", b"hash", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "part", b"part", "retry_time", b"retry_time", "sequence", b"sequence", "step", b"step", "task_id", b"task_id", "text", b"text", "time", b"time", "tool", b"tool", "type", b"type", "unsupported", b"unsupported", "worker_id", b"worker_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_fraction", b"_fraction"]) -> typing_extensions.Literal["fraction"] | None: ...
 
 global___Event = Event

@@ -34,7 +34,7 @@ class EventServiceServicer(object):
         comes exactly once. Live events are not repeated, and a watcher that falls behind misses some.
 
         The stream of one task ends with OK once the task has ended and its model calls are settled. No
-        other stream ends with OK.
+        other stream ends with OK. A task that was resumed has events after its earlier ends.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

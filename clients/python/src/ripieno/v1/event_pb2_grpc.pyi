@@ -32,7 +32,7 @@ class EventServiceStub:
     comes exactly once. Live events are not repeated, and a watcher that falls behind misses some.
 
     The stream of one task ends with OK once the task has ended and its model calls are settled. No
-    other stream ends with OK.
+    other stream ends with OK. A task that was resumed has events after its earlier ends.
     """
 
 class EventServiceAsyncStub:
@@ -49,7 +49,7 @@ class EventServiceAsyncStub:
     comes exactly once. Live events are not repeated, and a watcher that falls behind misses some.
 
     The stream of one task ends with OK once the task has ended and its model calls are settled. No
-    other stream ends with OK.
+    other stream ends with OK. A task that was resumed has events after its earlier ends.
     """
 
 class EventServiceServicer(metaclass=abc.ABCMeta):
@@ -68,7 +68,7 @@ class EventServiceServicer(metaclass=abc.ABCMeta):
         comes exactly once. Live events are not repeated, and a watcher that falls behind misses some.
 
         The stream of one task ends with OK once the task has ended and its model calls are settled. No
-        other stream ends with OK.
+        other stream ends with OK. A task that was resumed has events after its earlier ends.
         """
 
 def add_EventServiceServicer_to_server(servicer: EventServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -61,6 +61,8 @@ class _StepStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     STEP_STATUS_FAILED: _StepStatus.ValueType  # 4
     STEP_STATUS_SKIPPED: _StepStatus.ValueType  # 5
     STEP_STATUS_CANCELLED: _StepStatus.ValueType  # 6
+    STEP_STATUS_WAITING: _StepStatus.ValueType  # 7
+    """For a person."""
 
 class StepStatus(_StepStatus, metaclass=_StepStatusEnumTypeWrapper): ...
 
@@ -72,6 +74,8 @@ STEP_STATUS_SUCCEEDED: StepStatus.ValueType  # 3
 STEP_STATUS_FAILED: StepStatus.ValueType  # 4
 STEP_STATUS_SKIPPED: StepStatus.ValueType  # 5
 STEP_STATUS_CANCELLED: StepStatus.ValueType  # 6
+STEP_STATUS_WAITING: StepStatus.ValueType  # 7
+"""For a person."""
 global___StepStatus = StepStatus
 
 @typing_extensions.final
@@ -109,6 +113,7 @@ class Task(google.protobuf.message.Message):
     METADATA_FIELD_NUMBER: builtins.int
     INPUT_FIELD_NUMBER: builtins.int
     PLAN_FIELD_NUMBER: builtins.int
+    UNSUPPORTED_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     status: global___TaskStatus.ValueType
     plan_name: builtins.str
@@ -144,6 +149,9 @@ class Task(google.protobuf.message.Message):
     @property
     def plan(self) -> ripieno.v1.types_pb2.Payload:
         """The plan's text, as a JSON string."""
+    @property
+    def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """As `Step.unsupported`, for the output."""
     def __init__(
         self,
         *,
@@ -162,9 +170,10 @@ class Task(google.protobuf.message.Message):
         metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         input: ripieno.v1.types_pb2.Payload | None = ...,
         plan: ripieno.v1.types_pb2.Payload | None = ...,
+        unsupported: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "held", b"held", "input", b"input", "plan", b"plan", "spent", b"spent"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "waiting_for", b"waiting_for"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "waiting_for", b"waiting_for"]) -> None: ...
 
 global___Task = Task
 
@@ -428,6 +437,8 @@ class Step(google.protobuf.message.Message):
     OUTPUT_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     SPENT_FIELD_NUMBER: builtins.int
+    TOOL_FIELD_NUMBER: builtins.int
+    UNSUPPORTED_FIELD_NUMBER: builtins.int
     step: builtins.str
     """Such as "each[17].parse"."""
     status: global___StepStatus.ValueType
@@ -442,12 +453,20 @@ class Step(google.protobuf.message.Message):
     @property
     def input(self) -> ripieno.v1.types_pb2.Payload: ...
     @property
-    def output(self) -> ripieno.v1.types_pb2.Payload: ...
+    def output(self) -> ripieno.v1.types_pb2.Payload:
+        """If it failed at a bound, the last that it produced."""
     @property
     def error(self) -> ripieno.v1.types_pb2.Error: ...
     @property
     def spent(self) -> ripieno.v1.types_pb2.Amount:
         """With the steps inside it."""
+    tool: builtins.str
+    """Empty unless it is a tool call."""
+    @property
+    def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Numbers, dates and quotations in the output that `grounded` found no source for, in this step
+        or in one that it came from.
+        """
     def __init__(
         self,
         *,
@@ -461,9 +480,11 @@ class Step(google.protobuf.message.Message):
         output: ripieno.v1.types_pb2.Payload | None = ...,
         error: ripieno.v1.types_pb2.Error | None = ...,
         spent: ripieno.v1.types_pb2.Amount | None = ...,
+        tool: builtins.str = ...,
+        unsupported: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["end_time", b"end_time", "error", b"error", "input", b"input", "output", b"output", "spent", b"spent", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "attempts", b"attempts", "end_time", b"end_time", "error", b"error", "input", b"input", "output", b"output", "spent", b"spent", "start_time", b"start_time", "status", b"status", "step", b"step"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "attempts", b"attempts", "end_time", b"end_time", "error", b"error", "input", b"input", "output", b"output", "spent", b"spent", "start_time", b"start_time", "status", b"status", "step", b"step", "tool", b"tool", "unsupported", b"unsupported"]) -> None: ...
 
 global___Step = Step
 
@@ -546,6 +567,143 @@ class CancelTaskResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["task", b"task"]) -> None: ...
 
 global___CancelTaskResponse = CancelTaskResponse
+
+@typing_extensions.final
+class ResumeTaskRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    BUDGET_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    @property
+    def budget(self) -> ripieno.v1.types_pb2.Limit:
+        """Replaces the task's limit in each unit that is set, and raises to it that of each step that ran
+        out. What was spent still counts.
+        """
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        budget: ripieno.v1.types_pb2.Limit | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["budget", b"budget"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["budget", b"budget", "task_id", b"task_id"]) -> None: ...
+
+global___ResumeTaskRequest = ResumeTaskRequest
+
+@typing_extensions.final
+class ResumeTaskResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: builtins.int
+    @property
+    def task(self) -> global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: global___Task | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["task", b"task"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["task", b"task"]) -> None: ...
+
+global___ResumeTaskResponse = ResumeTaskResponse
+
+@typing_extensions.final
+class ListApprovalsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    """Empty lists those of every task that the key may read."""
+    page_size: builtins.int
+    """Zero means 100. At most 1,000."""
+    page_token: builtins.str
+    """Empty for the first page."""
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["page_size", b"page_size", "page_token", b"page_token", "task_id", b"task_id"]) -> None: ...
+
+global___ListApprovalsRequest = ListApprovalsRequest
+
+@typing_extensions.final
+class ListApprovalsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APPROVALS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    @property
+    def approvals(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[ripieno.v1.types_pb2.Approval]: ...
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    def __init__(
+        self,
+        *,
+        approvals: collections.abc.Iterable[ripieno.v1.types_pb2.Approval] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["approvals", b"approvals", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListApprovalsResponse = ListApprovalsResponse
+
+@typing_extensions.final
+class DecideApprovalRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    APPROVED_FIELD_NUMBER: builtins.int
+    VALUE_JSON_FIELD_NUMBER: builtins.int
+    COMMENT_FIELD_NUMBER: builtins.int
+    APPROVAL_ID_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    step: builtins.str
+    """As `Approval.step` gives it."""
+    approved: builtins.bool
+    value_json: builtins.str
+    """Takes the place of `Approval.content`. Empty approves that as it is. Refused with a rejection."""
+    comment: builtins.str
+    """At most 16 KiB."""
+    approval_id: builtins.str
+    """The `Approval.approval_id` that the person saw. With it, the answer cannot fall on a later wait
+    of the same step. Empty answers whichever is open.
+    """
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        step: builtins.str = ...,
+        approved: builtins.bool = ...,
+        value_json: builtins.str = ...,
+        comment: builtins.str = ...,
+        approval_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["approval_id", b"approval_id", "approved", b"approved", "comment", b"comment", "step", b"step", "task_id", b"task_id", "value_json", b"value_json"]) -> None: ...
+
+global___DecideApprovalRequest = DecideApprovalRequest
+
+@typing_extensions.final
+class DecideApprovalResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: builtins.int
+    @property
+    def task(self) -> global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: global___Task | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["task", b"task"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["task", b"task"]) -> None: ...
+
+global___DecideApprovalResponse = DecideApprovalResponse
 
 @typing_extensions.final
 class GetPayloadRequest(google.protobuf.message.Message):

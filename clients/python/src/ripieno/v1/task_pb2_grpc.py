@@ -45,6 +45,21 @@ class TaskServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_task__pb2.CancelTaskRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_task__pb2.CancelTaskResponse.FromString,
                 )
+        self.ResumeTask = channel.unary_unary(
+                '/ripieno.v1.TaskService/ResumeTask',
+                request_serializer=ripieno_dot_v1_dot_task__pb2.ResumeTaskRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_task__pb2.ResumeTaskResponse.FromString,
+                )
+        self.ListApprovals = channel.unary_unary(
+                '/ripieno.v1.TaskService/ListApprovals',
+                request_serializer=ripieno_dot_v1_dot_task__pb2.ListApprovalsRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_task__pb2.ListApprovalsResponse.FromString,
+                )
+        self.DecideApproval = channel.unary_unary(
+                '/ripieno.v1.TaskService/DecideApproval',
+                request_serializer=ripieno_dot_v1_dot_task__pb2.DecideApprovalRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_task__pb2.DecideApprovalResponse.FromString,
+                )
         self.GetPayload = channel.unary_unary(
                 '/ripieno.v1.TaskService/GetPayload',
                 request_serializer=ripieno_dot_v1_dot_task__pb2.GetPayloadRequest.SerializeToString,
@@ -87,7 +102,8 @@ class TaskServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListSteps(self, request, context):
-        """Lists the steps that have started or been skipped, in that order.
+        """Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
+        afresh is listed as it is now.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -95,6 +111,30 @@ class TaskServiceServicer(object):
 
     def CancelTask(self, request, context):
         """Ends a task and stops its running handlers. A task that has ended is returned unchanged.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeTask(self, request, context):
+        """Goes on with a task. If it has ended, its failed and cancelled steps and elements run again,
+        those under `continue` too, and whatever read them; one with none gets FAILED_PRECONDITION. If
+        it has not, the steps that `ask` has parked are retried.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListApprovals(self, request, context):
+        """Lists what waits for a person, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DecideApproval(self, request, context):
+        """Answers a step that waits for a person. The same answer again from the same key changes nothing
+        and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -139,6 +179,21 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.CancelTask,
                     request_deserializer=ripieno_dot_v1_dot_task__pb2.CancelTaskRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_task__pb2.CancelTaskResponse.SerializeToString,
+            ),
+            'ResumeTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeTask,
+                    request_deserializer=ripieno_dot_v1_dot_task__pb2.ResumeTaskRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_task__pb2.ResumeTaskResponse.SerializeToString,
+            ),
+            'ListApprovals': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListApprovals,
+                    request_deserializer=ripieno_dot_v1_dot_task__pb2.ListApprovalsRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_task__pb2.ListApprovalsResponse.SerializeToString,
+            ),
+            'DecideApproval': grpc.unary_unary_rpc_method_handler(
+                    servicer.DecideApproval,
+                    request_deserializer=ripieno_dot_v1_dot_task__pb2.DecideApprovalRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_task__pb2.DecideApprovalResponse.SerializeToString,
             ),
             'GetPayload': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPayload,
@@ -255,6 +310,57 @@ class TaskService(object):
         return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/CancelTask',
             ripieno_dot_v1_dot_task__pb2.CancelTaskRequest.SerializeToString,
             ripieno_dot_v1_dot_task__pb2.CancelTaskResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ResumeTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/ResumeTask',
+            ripieno_dot_v1_dot_task__pb2.ResumeTaskRequest.SerializeToString,
+            ripieno_dot_v1_dot_task__pb2.ResumeTaskResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListApprovals(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/ListApprovals',
+            ripieno_dot_v1_dot_task__pb2.ListApprovalsRequest.SerializeToString,
+            ripieno_dot_v1_dot_task__pb2.ListApprovalsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DecideApproval(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/DecideApproval',
+            ripieno_dot_v1_dot_task__pb2.DecideApprovalRequest.SerializeToString,
+            ripieno_dot_v1_dot_task__pb2.DecideApprovalResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

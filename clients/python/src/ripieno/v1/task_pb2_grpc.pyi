@@ -49,12 +49,34 @@ class TaskServiceStub:
         ripieno.v1.task_pb2.ListStepsRequest,
         ripieno.v1.task_pb2.ListStepsResponse,
     ]
-    """Lists the steps that have started or been skipped, in that order."""
+    """Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
+    afresh is listed as it is now.
+    """
     CancelTask: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.CancelTaskRequest,
         ripieno.v1.task_pb2.CancelTaskResponse,
     ]
     """Ends a task and stops its running handlers. A task that has ended is returned unchanged."""
+    ResumeTask: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.ResumeTaskRequest,
+        ripieno.v1.task_pb2.ResumeTaskResponse,
+    ]
+    """Goes on with a task. If it has ended, its failed and cancelled steps and elements run again,
+    those under `continue` too, and whatever read them; one with none gets FAILED_PRECONDITION. If
+    it has not, the steps that `ask` has parked are retried.
+    """
+    ListApprovals: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.ListApprovalsRequest,
+        ripieno.v1.task_pb2.ListApprovalsResponse,
+    ]
+    """Lists what waits for a person, oldest first."""
+    DecideApproval: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.DecideApprovalRequest,
+        ripieno.v1.task_pb2.DecideApprovalResponse,
+    ]
+    """Answers a step that waits for a person. The same answer again from the same key changes nothing
+    and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
+    """
     GetPayload: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.GetPayloadRequest,
         ripieno.v1.task_pb2.GetPayloadResponse,
@@ -92,12 +114,34 @@ class TaskServiceAsyncStub:
         ripieno.v1.task_pb2.ListStepsRequest,
         ripieno.v1.task_pb2.ListStepsResponse,
     ]
-    """Lists the steps that have started or been skipped, in that order."""
+    """Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
+    afresh is listed as it is now.
+    """
     CancelTask: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.CancelTaskRequest,
         ripieno.v1.task_pb2.CancelTaskResponse,
     ]
     """Ends a task and stops its running handlers. A task that has ended is returned unchanged."""
+    ResumeTask: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.ResumeTaskRequest,
+        ripieno.v1.task_pb2.ResumeTaskResponse,
+    ]
+    """Goes on with a task. If it has ended, its failed and cancelled steps and elements run again,
+    those under `continue` too, and whatever read them; one with none gets FAILED_PRECONDITION. If
+    it has not, the steps that `ask` has parked are retried.
+    """
+    ListApprovals: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.ListApprovalsRequest,
+        ripieno.v1.task_pb2.ListApprovalsResponse,
+    ]
+    """Lists what waits for a person, oldest first."""
+    DecideApproval: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.DecideApprovalRequest,
+        ripieno.v1.task_pb2.DecideApprovalResponse,
+    ]
+    """Answers a step that waits for a person. The same answer again from the same key changes nothing
+    and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
+    """
     GetPayload: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.GetPayloadRequest,
         ripieno.v1.task_pb2.GetPayloadResponse,
@@ -145,7 +189,9 @@ class TaskServiceServicer(metaclass=abc.ABCMeta):
         request: ripieno.v1.task_pb2.ListStepsRequest,
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.task_pb2.ListStepsResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.ListStepsResponse]]:
-        """Lists the steps that have started or been skipped, in that order."""
+        """Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
+        afresh is listed as it is now.
+        """
     @abc.abstractmethod
     def CancelTask(
         self,
@@ -153,6 +199,32 @@ class TaskServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.task_pb2.CancelTaskResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.CancelTaskResponse]]:
         """Ends a task and stops its running handlers. A task that has ended is returned unchanged."""
+    @abc.abstractmethod
+    def ResumeTask(
+        self,
+        request: ripieno.v1.task_pb2.ResumeTaskRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.task_pb2.ResumeTaskResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.ResumeTaskResponse]]:
+        """Goes on with a task. If it has ended, its failed and cancelled steps and elements run again,
+        those under `continue` too, and whatever read them; one with none gets FAILED_PRECONDITION. If
+        it has not, the steps that `ask` has parked are retried.
+        """
+    @abc.abstractmethod
+    def ListApprovals(
+        self,
+        request: ripieno.v1.task_pb2.ListApprovalsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.task_pb2.ListApprovalsResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.ListApprovalsResponse]]:
+        """Lists what waits for a person, oldest first."""
+    @abc.abstractmethod
+    def DecideApproval(
+        self,
+        request: ripieno.v1.task_pb2.DecideApprovalRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.task_pb2.DecideApprovalResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.DecideApprovalResponse]]:
+        """Answers a step that waits for a person. The same answer again from the same key changes nothing
+        and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
+        """
     @abc.abstractmethod
     def GetPayload(
         self,

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/types.proto\x12\nripieno.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"9\n\x06\x41mount\x12\x0e\n\x06tokens\x18\x01 \x01(\x03\x12\x10\n\x08nano_usd\x18\x02 \x01(\x03\x12\r\n\x05\x63\x61lls\x18\x03 \x01(\x03\"i\n\x05Limit\x12\x13\n\x06tokens\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x15\n\x08nano_usd\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x12\n\x05\x63\x61lls\x18\x03 \x01(\x03H\x02\x88\x01\x01\x42\t\n\x07_tokensB\x0b\n\t_nano_usdB\x08\n\x06_calls\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"L\n\x07Payload\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\x0c\n\x04json\x18\x03 \x01(\t\x12\x0f\n\x07preview\x18\x04 \x01(\t\"\xa4\x03\n\x07Message\x12\x12\n\nmessage_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0e\n\x06sender\x18\x03 \x01(\t\x12\x10\n\x08receiver\x18\x04 \x01(\t\x12\x0c\n\x04type\x18\x05 \x01(\t\x12&\n\x08priority\x18\x06 \x01(\x0e\x32\x14.ripieno.v1.Priority\x12\x10\n\x08reply_to\x18\x07 \x01(\t\x12\x11\n\thop_count\x18\x08 \x01(\r\x12\x13\n\x0bretry_count\x18\t \x01(\r\x12(\n\x04time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x64\x65\x61\x64line\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x07payload\x18\x0c \x01(\x0b\x32\x13.ripieno.v1.Payload\x12\x33\n\x08metadata\x18\r \x03(\x0b\x32!.ripieno.v1.Message.MetadataEntry\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*^\n\x08Priority\x12\x18\n\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x10\n\x0cPRIORITY_LOW\x10\x01\x12\x13\n\x0fPRIORITY_NORMAL\x10\x02\x12\x11\n\rPRIORITY_HIGH\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/types.proto\x12\nripieno.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"9\n\x06\x41mount\x12\x0e\n\x06tokens\x18\x01 \x01(\x03\x12\x10\n\x08nano_usd\x18\x02 \x01(\x03\x12\r\n\x05\x63\x61lls\x18\x03 \x01(\x03\"i\n\x05Limit\x12\x13\n\x06tokens\x18\x01 \x01(\x03H\x00\x88\x01\x01\x12\x15\n\x08nano_usd\x18\x02 \x01(\x03H\x01\x88\x01\x01\x12\x12\n\x05\x63\x61lls\x18\x03 \x01(\x03H\x02\x88\x01\x01\x42\t\n\x07_tokensB\x0b\n\t_nano_usdB\x08\n\x06_calls\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"L\n\x07Payload\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\x0c\n\x04json\x18\x03 \x01(\t\x12\x0f\n\x07preview\x18\x04 \x01(\t\"\xfc\x03\n\x07Message\x12\x12\n\nmessage_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0e\n\x06sender\x18\x03 \x01(\t\x12\x10\n\x08receiver\x18\x04 \x01(\t\x12\x0c\n\x04type\x18\x05 \x01(\t\x12&\n\x08priority\x18\x06 \x01(\x0e\x32\x14.ripieno.v1.Priority\x12\x10\n\x08reply_to\x18\x07 \x01(\t\x12\x11\n\thop_count\x18\x08 \x01(\r\x12\x13\n\x0bretry_count\x18\t \x01(\r\x12(\n\x04time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x64\x65\x61\x64line\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x07payload\x18\x0c \x01(\x0b\x32\x13.ripieno.v1.Payload\x12\x33\n\x08metadata\x18\r \x03(\x0b\x32!.ripieno.v1.Message.MetadataEntry\x12*\n\x0bsource_refs\x18\x0e \x03(\x0b\x32\x15.ripieno.v1.SourceRef\x12*\n\nconfidence\x18\x0f \x01(\x0e\x32\x16.ripieno.v1.Confidence\x1a/\n\rMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\";\n\tSourceRef\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12!\n\x04text\x18\x02 \x01(\x0b\x32\x13.ripieno.v1.Payload\"\x8b\x02\n\x08\x41pproval\x12\x13\n\x0b\x61pproval_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0c\n\x04step\x18\x03 \x01(\t\x12&\n\x04kind\x18\x04 \x01(\x0e\x32\x18.ripieno.v1.ApprovalKind\x12\x10\n\x08question\x18\x05 \x01(\t\x12$\n\x07\x63ontent\x18\x06 \x01(\x0b\x32\x13.ripieno.v1.Payload\x12(\n\x04time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bunsupported\x18\t \x03(\t\"\xdf\x01\n\x0bMemoryEntry\x12&\n\x05layer\x18\x01 \x01(\x0e\x32\x17.ripieno.v1.MemoryLayer\x12\r\n\x05space\x18\x02 \x01(\t\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\x03\x12\"\n\x05value\x18\x05 \x01(\x0b\x32\x13.ripieno.v1.Payload\x12\x0e\n\x06writer\x18\x06 \x01(\t\x12\x0f\n\x07task_id\x18\x07 \x01(\t\x12\x0c\n\x04step\x18\x08 \x01(\t\x12(\n\x04time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp*^\n\x08Priority\x12\x18\n\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x10\n\x0cPRIORITY_LOW\x10\x01\x12\x13\n\x0fPRIORITY_NORMAL\x10\x02\x12\x11\n\rPRIORITY_HIGH\x10\x03*t\n\nConfidence\x12\x1a\n\x16\x43ONFIDENCE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43ONFIDENCE_QUOTED\x10\x01\x12\x17\n\x13\x43ONFIDENCE_INFERRED\x10\x02\x12\x1a\n\x16\x43ONFIDENCE_UNSUPPORTED\x10\x03*x\n\x0c\x41pprovalKind\x12\x1d\n\x19\x41PPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x41PPROVAL_KIND_STEP\x10\x01\x12\x19\n\x15\x41PPROVAL_KIND_FAILURE\x10\x02\x12\x16\n\x12\x41PPROVAL_KIND_TOOL\x10\x03*{\n\x0bMemoryLayer\x12\x1c\n\x18MEMORY_LAYER_UNSPECIFIED\x10\x00\x12\x18\n\x14MEMORY_LAYER_WORKING\x10\x01\x12\x18\n\x14MEMORY_LAYER_PROJECT\x10\x02\x12\x1a\n\x16MEMORY_LAYER_KNOWLEDGE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,8 +23,14 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _MESSAGE_METADATAENTRY._options = None
   _MESSAGE_METADATAENTRY._serialized_options = b'8\001'
-  _globals['_PRIORITY']._serialized_start=778
-  _globals['_PRIORITY']._serialized_end=872
+  _globals['_PRIORITY']._serialized_start=1423
+  _globals['_PRIORITY']._serialized_end=1517
+  _globals['_CONFIDENCE']._serialized_start=1519
+  _globals['_CONFIDENCE']._serialized_end=1635
+  _globals['_APPROVALKIND']._serialized_start=1637
+  _globals['_APPROVALKIND']._serialized_end=1757
+  _globals['_MEMORYLAYER']._serialized_start=1759
+  _globals['_MEMORYLAYER']._serialized_end=1882
   _globals['_AMOUNT']._serialized_start=71
   _globals['_AMOUNT']._serialized_end=128
   _globals['_LIMIT']._serialized_start=130
@@ -34,7 +40,13 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_PAYLOAD']._serialized_start=277
   _globals['_PAYLOAD']._serialized_end=353
   _globals['_MESSAGE']._serialized_start=356
-  _globals['_MESSAGE']._serialized_end=776
-  _globals['_MESSAGE_METADATAENTRY']._serialized_start=729
-  _globals['_MESSAGE_METADATAENTRY']._serialized_end=776
+  _globals['_MESSAGE']._serialized_end=864
+  _globals['_MESSAGE_METADATAENTRY']._serialized_start=817
+  _globals['_MESSAGE_METADATAENTRY']._serialized_end=864
+  _globals['_SOURCEREF']._serialized_start=866
+  _globals['_SOURCEREF']._serialized_end=925
+  _globals['_APPROVAL']._serialized_start=928
+  _globals['_APPROVAL']._serialized_end=1195
+  _globals['_MEMORYENTRY']._serialized_start=1198
+  _globals['_MEMORYENTRY']._serialized_end=1421
 # @@protoc_insertion_point(module_scope)

@@ -50,6 +50,78 @@ PRIORITY_NORMAL: Priority.ValueType  # 2
 PRIORITY_HIGH: Priority.ValueType  # 3
 global___Priority = Priority
 
+class _Confidence:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ConfidenceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Confidence.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    CONFIDENCE_UNSPECIFIED: _Confidence.ValueType  # 0
+    CONFIDENCE_QUOTED: _Confidence.ValueType  # 1
+    CONFIDENCE_INFERRED: _Confidence.ValueType  # 2
+    CONFIDENCE_UNSUPPORTED: _Confidence.ValueType  # 3
+
+class Confidence(_Confidence, metaclass=_ConfidenceEnumTypeWrapper):
+    """How an agent says that its output stands to its sources."""
+
+CONFIDENCE_UNSPECIFIED: Confidence.ValueType  # 0
+CONFIDENCE_QUOTED: Confidence.ValueType  # 1
+CONFIDENCE_INFERRED: Confidence.ValueType  # 2
+CONFIDENCE_UNSUPPORTED: Confidence.ValueType  # 3
+global___Confidence = Confidence
+
+class _ApprovalKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ApprovalKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ApprovalKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    APPROVAL_KIND_UNSPECIFIED: _ApprovalKind.ValueType  # 0
+    APPROVAL_KIND_STEP: _ApprovalKind.ValueType  # 1
+    """An `approval` step. A rejection is its result."""
+    APPROVAL_KIND_FAILURE: _ApprovalKind.ValueType  # 2
+    """A step that failed under `on_failure: ask`. Approving supplies its output, and rejecting fails it."""
+    APPROVAL_KIND_TOOL: _ApprovalKind.ValueType  # 3
+    """A call to a tool under `confirm`. The content is its arguments."""
+
+class ApprovalKind(_ApprovalKind, metaclass=_ApprovalKindEnumTypeWrapper): ...
+
+APPROVAL_KIND_UNSPECIFIED: ApprovalKind.ValueType  # 0
+APPROVAL_KIND_STEP: ApprovalKind.ValueType  # 1
+"""An `approval` step. A rejection is its result."""
+APPROVAL_KIND_FAILURE: ApprovalKind.ValueType  # 2
+"""A step that failed under `on_failure: ask`. Approving supplies its output, and rejecting fails it."""
+APPROVAL_KIND_TOOL: ApprovalKind.ValueType  # 3
+"""A call to a tool under `confirm`. The content is its arguments."""
+global___ApprovalKind = ApprovalKind
+
+class _MemoryLayer:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _MemoryLayerEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_MemoryLayer.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    MEMORY_LAYER_UNSPECIFIED: _MemoryLayer.ValueType  # 0
+    """In a request, means working."""
+    MEMORY_LAYER_WORKING: _MemoryLayer.ValueType  # 1
+    """One task's, and cleared at its end."""
+    MEMORY_LAYER_PROJECT: _MemoryLayer.ValueType  # 2
+    """One task's, and kept with it."""
+    MEMORY_LAYER_KNOWLEDGE: _MemoryLayer.ValueType  # 3
+    """Shared by tasks, in named spaces."""
+
+class MemoryLayer(_MemoryLayer, metaclass=_MemoryLayerEnumTypeWrapper): ...
+
+MEMORY_LAYER_UNSPECIFIED: MemoryLayer.ValueType  # 0
+"""In a request, means working."""
+MEMORY_LAYER_WORKING: MemoryLayer.ValueType  # 1
+"""One task's, and cleared at its end."""
+MEMORY_LAYER_PROJECT: MemoryLayer.ValueType  # 2
+"""One task's, and kept with it."""
+MEMORY_LAYER_KNOWLEDGE: MemoryLayer.ValueType  # 3
+"""Shared by tasks, in named spaces."""
+global___MemoryLayer = MemoryLayer
+
 @typing_extensions.final
 class Amount(google.protobuf.message.Message):
     """What model calls have used, or may use."""
@@ -194,6 +266,8 @@ class Message(google.protobuf.message.Message):
     DEADLINE_FIELD_NUMBER: builtins.int
     PAYLOAD_FIELD_NUMBER: builtins.int
     METADATA_FIELD_NUMBER: builtins.int
+    SOURCE_REFS_FIELD_NUMBER: builtins.int
+    CONFIDENCE_FIELD_NUMBER: builtins.int
     message_id: builtins.str
     """Unique in the store."""
     task_id: builtins.str
@@ -219,6 +293,13 @@ class Message(google.protobuf.message.Message):
     @property
     def metadata(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """As given when the task was submitted."""
+    @property
+    def source_refs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SourceRef]:
+        """On an assignment, what its input was made from. On a result, what the agent cites.
+        `ProvenanceService.TraceTask` joins them with the memory, tools and models that the agent used.
+        """
+    confidence: global___Confidence.ValueType
+    """On a result, as its agent declared it."""
     def __init__(
         self,
         *,
@@ -235,8 +316,138 @@ class Message(google.protobuf.message.Message):
         deadline: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         payload: global___Payload | None = ...,
         metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        source_refs: collections.abc.Iterable[global___SourceRef] | None = ...,
+        confidence: global___Confidence.ValueType = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["deadline", b"deadline", "payload", b"payload", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["deadline", b"deadline", "hop_count", b"hop_count", "message_id", b"message_id", "metadata", b"metadata", "payload", b"payload", "priority", b"priority", "receiver", b"receiver", "reply_to", b"reply_to", "retry_count", b"retry_count", "sender", b"sender", "task_id", b"task_id", "time", b"time", "type", b"type"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["confidence", b"confidence", "deadline", b"deadline", "hop_count", b"hop_count", "message_id", b"message_id", "metadata", b"metadata", "payload", b"payload", "priority", b"priority", "receiver", b"receiver", "reply_to", b"reply_to", "retry_count", b"retry_count", "sender", b"sender", "source_refs", b"source_refs", "task_id", b"task_id", "time", b"time", "type", b"type"]) -> None: ...
 
 global___Message = Message
+
+@typing_extensions.final
+class SourceRef(google.protobuf.message.Message):
+    """Something that an input or an output came from."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    URI_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    uri: builtins.str
+    """In the same task: "input:", "step:NAME", "memory:LAYER/KEY@VERSION" or, for a model call,
+    "call:ID". Any other scheme is outside the server, which never opens it.
+    """
+    @property
+    def text(self) -> global___Payload:
+        """The words that an agent cites, as a JSON string. Absent if the server saw the use itself."""
+    def __init__(
+        self,
+        *,
+        uri: builtins.str = ...,
+        text: global___Payload | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["text", b"text"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["text", b"text", "uri", b"uri"]) -> None: ...
+
+global___SourceRef = SourceRef
+
+@typing_extensions.final
+class Approval(google.protobuf.message.Message):
+    """A question to a person."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APPROVAL_ID_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    QUESTION_FIELD_NUMBER: builtins.int
+    CONTENT_FIELD_NUMBER: builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    DEADLINE_FIELD_NUMBER: builtins.int
+    UNSUPPORTED_FIELD_NUMBER: builtins.int
+    approval_id: builtins.str
+    """Unique in the store."""
+    task_id: builtins.str
+    step: builtins.str
+    kind: global___ApprovalKind.ValueType
+    question: builtins.str
+    """A long one is shortened."""
+    @property
+    def content(self) -> global___Payload:
+        """What is to be approved. Absent if a step failed before it produced any output."""
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def deadline(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When the wait times out. Absent if it has no timeout of its own."""
+    @property
+    def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """As `Step.unsupported`, for the content."""
+    def __init__(
+        self,
+        *,
+        approval_id: builtins.str = ...,
+        task_id: builtins.str = ...,
+        step: builtins.str = ...,
+        kind: global___ApprovalKind.ValueType = ...,
+        question: builtins.str = ...,
+        content: global___Payload | None = ...,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        deadline: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        unsupported: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["content", b"content", "deadline", b"deadline", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["approval_id", b"approval_id", "content", b"content", "deadline", b"deadline", "kind", b"kind", "question", b"question", "step", b"step", "task_id", b"task_id", "time", b"time", "unsupported", b"unsupported"]) -> None: ...
+
+global___Approval = Approval
+
+@typing_extensions.final
+class MemoryEntry(google.protobuf.message.Message):
+    """One version of one key of memory."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LAYER_FIELD_NUMBER: builtins.int
+    SPACE_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    WRITER_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    layer: global___MemoryLayer.ValueType
+    space: builtins.str
+    """Empty unless the layer is knowledge."""
+    key: builtins.str
+    version: builtins.int
+    """From 1, and rising with each write to the key, deletions included."""
+    @property
+    def value(self) -> global___Payload:
+        """Absent if this version deletes the key."""
+    writer: builtins.str
+    """Set by the server: an agent's name, or "@key:NAME"."""
+    task_id: builtins.str
+    """Where and when it was written: "@admin" if a key wrote to a space directly. Not set in a
+    `memory.read` event.
+    """
+    step: builtins.str
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        layer: global___MemoryLayer.ValueType = ...,
+        space: builtins.str = ...,
+        key: builtins.str = ...,
+        version: builtins.int = ...,
+        value: global___Payload | None = ...,
+        writer: builtins.str = ...,
+        task_id: builtins.str = ...,
+        step: builtins.str = ...,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["time", b"time", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "layer", b"layer", "space", b"space", "step", b"step", "task_id", b"task_id", "time", b"time", "value", b"value", "version", b"version", "writer", b"writer"]) -> None: ...
+
+global___MemoryEntry = MemoryEntry
