@@ -8,18 +8,26 @@ import { AuditService } from "../gen/ripieno/v1/audit_pb.js";
 import { BudgetService } from "../gen/ripieno/v1/budget_pb.js";
 import { EventService } from "../gen/ripieno/v1/event_pb.js";
 import { KeyService } from "../gen/ripieno/v1/key_pb.js";
+import { MemoryService } from "../gen/ripieno/v1/memory_pb.js";
+import { MessageService } from "../gen/ripieno/v1/message_pb.js";
 import { ModelService } from "../gen/ripieno/v1/model_pb.js";
 import { PlanService } from "../gen/ripieno/v1/plan_pb.js";
+import { ProvenanceService } from "../gen/ripieno/v1/provenance_pb.js";
 import { TaskService } from "../gen/ripieno/v1/task_pb.js";
+import { ToolService } from "../gen/ripieno/v1/tool_pb.js";
 
 export * from "../gen/ripieno/v1/agent_pb.js";
 export * from "../gen/ripieno/v1/audit_pb.js";
 export * from "../gen/ripieno/v1/budget_pb.js";
 export * from "../gen/ripieno/v1/event_pb.js";
 export * from "../gen/ripieno/v1/key_pb.js";
+export * from "../gen/ripieno/v1/memory_pb.js";
+export * from "../gen/ripieno/v1/message_pb.js";
 export * from "../gen/ripieno/v1/model_pb.js";
 export * from "../gen/ripieno/v1/plan_pb.js";
+export * from "../gen/ripieno/v1/provenance_pb.js";
 export * from "../gen/ripieno/v1/task_pb.js";
+export * from "../gen/ripieno/v1/tool_pb.js";
 export * from "../gen/ripieno/v1/types_pb.js";
 
 export interface ConnectOptions {
@@ -36,9 +44,13 @@ export interface Ripieno {
   budgets: Client<typeof BudgetService>;
   events: Client<typeof EventService>;
   keys: Client<typeof KeyService>;
+  memory: Client<typeof MemoryService>;
+  messages: Client<typeof MessageService>;
   models: Client<typeof ModelService>;
   plans: Client<typeof PlanService>;
+  provenance: Client<typeof ProvenanceService>;
   tasks: Client<typeof TaskService>;
+  tools: Client<typeof ToolService>;
 }
 
 /** Returns a client for each service. A refused call throws a `ConnectError`, and none is retried. */
@@ -59,8 +71,12 @@ export function connect({ address, key }: ConnectOptions): Ripieno {
     budgets: createClient(BudgetService, transport),
     events: createClient(EventService, transport),
     keys: createClient(KeyService, transport),
+    memory: createClient(MemoryService, transport),
+    messages: createClient(MessageService, transport),
     models: createClient(ModelService, transport),
     plans: createClient(PlanService, transport),
+    provenance: createClient(ProvenanceService, transport),
     tasks: createClient(TaskService, transport),
+    tools: createClient(ToolService, transport),
   };
 }

@@ -198,7 +198,8 @@ type AgentSpec struct {
 	// Recorded with each assignment. May be empty.
 	Version string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
 	// How many attempts the worker runs at once. Zero means one. A cancelled attempt frees its slot
-	// at once, whether or not its handler has stopped.
+	// at once, whether or not its handler has stopped. One that waits on a child does not count, and
+	// resumes even if no slot is free, so a worker must start every assignment that it is sent.
 	Slots uint32 `protobuf:"varint,4,opt,name=slots,proto3" json:"slots,omitempty"`
 	// JSON Schema. An input that misses it fails its step and never reaches the worker. Empty allows
 	// anything.
@@ -208,7 +209,9 @@ type AgentSpec struct {
 	// For steps that set no `timeout`. Absent means 10 minutes.
 	Timeout *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// For steps that set no `retries`. Absent means 2.
-	Retries       *uint32 `protobuf:"varint,8,opt,name=retries,proto3,oneof" json:"retries,omitempty"`
+	Retries *uint32 `protobuf:"varint,8,opt,name=retries,proto3,oneof" json:"retries,omitempty"`
+	// The only agents that it may send messages to. Absent allows any.
+	Delegates     *Delegates `protobuf:"bytes,9,opt,name=delegates,proto3" json:"delegates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +302,57 @@ func (x *AgentSpec) GetRetries() uint32 {
 	return 0
 }
 
+func (x *AgentSpec) GetDelegates() *Delegates {
+	if x != nil {
+		return x.Delegates
+	}
+	return nil
+}
+
+type Delegates struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Agents        []string               `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delegates) Reset() {
+	*x = Delegates{}
+	mi := &file_ripieno_v1_agent_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delegates) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delegates) ProtoMessage() {}
+
+func (x *Delegates) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_agent_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delegates.ProtoReflect.Descriptor instead.
+func (*Delegates) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Delegates) GetAgents() []string {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
 // Live output. It reaches whoever is watching now, and is not stored.
 type Progress struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -315,7 +369,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[3]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +381,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[3]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +394,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Progress) GetAttemptId() string {
@@ -379,14 +433,18 @@ type AttemptResult struct {
 	//	*AttemptResult_OutputJson
 	//	*AttemptResult_Failure
 	//	*AttemptResult_OversizeBytes
-	Outcome       isAttemptResult_Outcome `protobuf_oneof:"outcome"`
+	Outcome isAttemptResult_Outcome `protobuf_oneof:"outcome"`
+	// The sources of an output. At most 1,000, and with the output no more than
+	// `Welcome.max_payload_bytes`. If one does not resolve, the output is sent back with feedback.
+	Citations     []*Citation `protobuf:"bytes,5,rep,name=citations,proto3" json:"citations,omitempty"`
+	Confidence    Confidence  `protobuf:"varint,6,opt,name=confidence,proto3,enum=ripieno.v1.Confidence" json:"confidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AttemptResult) Reset() {
 	*x = AttemptResult{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[4]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -398,7 +456,7 @@ func (x *AttemptResult) String() string {
 func (*AttemptResult) ProtoMessage() {}
 
 func (x *AttemptResult) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[4]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -411,7 +469,7 @@ func (x *AttemptResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptResult.ProtoReflect.Descriptor instead.
 func (*AttemptResult) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AttemptResult) GetAttemptId() string {
@@ -455,6 +513,20 @@ func (x *AttemptResult) GetOversizeBytes() int64 {
 	return 0
 }
 
+func (x *AttemptResult) GetCitations() []*Citation {
+	if x != nil {
+		return x.Citations
+	}
+	return nil
+}
+
+func (x *AttemptResult) GetConfidence() Confidence {
+	if x != nil {
+		return x.Confidence
+	}
+	return Confidence_CONFIDENCE_UNSPECIFIED
+}
+
 type isAttemptResult_Outcome interface {
 	isAttemptResult_Outcome()
 }
@@ -479,6 +551,61 @@ func (*AttemptResult_Failure) isAttemptResult_Outcome() {}
 
 func (*AttemptResult_OversizeBytes) isAttemptResult_Outcome() {}
 
+type Citation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The source's own words.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// At most 2 KiB. "input:", "step:NAME" and "memory:LAYER/KEY" resolve if they exist in this task
+	// and hold `text`. Any other absolute URI is taken on the agent's word.
+	Uri           string `protobuf:"bytes,2,opt,name=uri,proto3" json:"uri,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Citation) Reset() {
+	*x = Citation{}
+	mi := &file_ripieno_v1_agent_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Citation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Citation) ProtoMessage() {}
+
+func (x *Citation) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_agent_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Citation.ProtoReflect.Descriptor instead.
+func (*Citation) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Citation) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Citation) GetUri() string {
+	if x != nil {
+		return x.Uri
+	}
+	return ""
+}
+
 type AttemptFailure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The server keeps the first 16 KiB.
@@ -494,7 +621,7 @@ type AttemptFailure struct {
 
 func (x *AttemptFailure) Reset() {
 	*x = AttemptFailure{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[5]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -506,7 +633,7 @@ func (x *AttemptFailure) String() string {
 func (*AttemptFailure) ProtoMessage() {}
 
 func (x *AttemptFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[5]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -519,7 +646,7 @@ func (x *AttemptFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptFailure.ProtoReflect.Descriptor instead.
 func (*AttemptFailure) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *AttemptFailure) GetMessage() string {
@@ -559,7 +686,7 @@ type ConnectResponse struct {
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[6]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +698,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[6]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +711,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ConnectResponse) GetWelcome() *Welcome {
@@ -637,7 +764,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[7]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +776,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[7]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +789,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Welcome) GetHeartbeat() *durationpb.Duration {
@@ -704,8 +831,8 @@ type Assignment struct {
 	FeedbackJson string `protobuf:"bytes,7,opt,name=feedback_json,json=feedbackJson,proto3" json:"feedback_json,omitempty"`
 	// The envelope, with the task's id and the deadline. Its payload has only a digest and a size.
 	Message *Message `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
-	// The key for this attempt's calls to `ModelService` and to the model routes under `/v1`, on any
-	// node. It stops working when the attempt ends.
+	// The key for this attempt's calls to the model, message, memory and tool services and to the model
+	// routes under `/v1`, on any node. It stops working when the attempt ends.
 	ApiKey        string `protobuf:"bytes,9,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -713,7 +840,7 @@ type Assignment struct {
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[8]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +852,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[8]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +865,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Assignment) GetAttemptId() string {
@@ -815,7 +942,7 @@ type Cancellation struct {
 
 func (x *Cancellation) Reset() {
 	*x = Cancellation{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[9]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +954,7 @@ func (x *Cancellation) String() string {
 func (*Cancellation) ProtoMessage() {}
 
 func (x *Cancellation) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[9]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +967,7 @@ func (x *Cancellation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancellation.ProtoReflect.Descriptor instead.
 func (*Cancellation) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Cancellation) GetAttemptId() string {
@@ -869,7 +996,7 @@ type Acknowledgement struct {
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[10]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -881,7 +1008,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[10]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -894,7 +1021,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Acknowledgement) GetAttemptId() string {
@@ -923,7 +1050,7 @@ type ListAgentsRequest struct {
 
 func (x *ListAgentsRequest) Reset() {
 	*x = ListAgentsRequest{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[11]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +1062,7 @@ func (x *ListAgentsRequest) String() string {
 func (*ListAgentsRequest) ProtoMessage() {}
 
 func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[11]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +1075,7 @@ func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsRequest.ProtoReflect.Descriptor instead.
 func (*ListAgentsRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListAgentsRequest) GetPageSize() uint32 {
@@ -976,7 +1103,7 @@ type ListAgentsResponse struct {
 
 func (x *ListAgentsResponse) Reset() {
 	*x = ListAgentsResponse{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[12]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1115,7 @@ func (x *ListAgentsResponse) String() string {
 func (*ListAgentsResponse) ProtoMessage() {}
 
 func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[12]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1128,7 @@ func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsResponse.ProtoReflect.Descriptor instead.
 func (*ListAgentsResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListAgentsResponse) GetAgents() []*Agent {
@@ -1032,7 +1159,7 @@ type Agent struct {
 
 func (x *Agent) Reset() {
 	*x = Agent{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[13]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1044,7 +1171,7 @@ func (x *Agent) String() string {
 func (*Agent) ProtoMessage() {}
 
 func (x *Agent) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[13]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1057,7 +1184,7 @@ func (x *Agent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agent.ProtoReflect.Descriptor instead.
 func (*Agent) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Agent) GetSpec() *AgentSpec {
@@ -1095,7 +1222,7 @@ type Worker struct {
 
 func (x *Worker) Reset() {
 	*x = Worker{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[14]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1234,7 @@ func (x *Worker) String() string {
 func (*Worker) ProtoMessage() {}
 
 func (x *Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[14]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1247,7 @@ func (x *Worker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Worker.ProtoReflect.Descriptor instead.
 func (*Worker) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Worker) GetWorkerId() string {
@@ -1177,7 +1304,7 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\x06agents\x18\x03 \x03(\v2\x15.ripieno.v1.AgentSpecR\x06agents\x12\x1f\n" +
 	"\vattempt_ids\x18\x04 \x03(\tR\n" +
 	"attemptIds\x12\x14\n" +
-	"\x05drain\x18\x05 \x01(\bR\x05drain\"\xab\x02\n" +
+	"\x05drain\x18\x05 \x01(\bR\x05drain\"\xe0\x02\n" +
 	"\tAgentSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x18\n" +
@@ -1186,24 +1313,34 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\x11input_schema_json\x18\x05 \x01(\tR\x0finputSchemaJson\x12,\n" +
 	"\x12output_schema_json\x18\x06 \x01(\tR\x10outputSchemaJson\x123\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
-	"\aretries\x18\b \x01(\rH\x00R\aretries\x88\x01\x01B\n" +
+	"\aretries\x18\b \x01(\rH\x00R\aretries\x88\x01\x01\x123\n" +
+	"\tdelegates\x18\t \x01(\v2\x15.ripieno.v1.DelegatesR\tdelegatesB\n" +
 	"\n" +
-	"\b_retries\"\x81\x01\n" +
+	"\b_retries\"#\n" +
+	"\tDelegates\x12\x16\n" +
+	"\x06agents\x18\x01 \x03(\tR\x06agents\"\x81\x01\n" +
 	"\bProgress\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
 	"\bfraction\x18\x03 \x01(\x01H\x00R\bfraction\x88\x01\x01\x12\x14\n" +
 	"\x05delta\x18\x04 \x01(\tR\x05deltaB\v\n" +
-	"\t_fraction\"\xbd\x01\n" +
+	"\t_fraction\"\xa9\x02\n" +
 	"\rAttemptResult\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12!\n" +
 	"\voutput_json\x18\x02 \x01(\tH\x00R\n" +
 	"outputJson\x126\n" +
 	"\afailure\x18\x03 \x01(\v2\x1a.ripieno.v1.AttemptFailureH\x00R\afailure\x12'\n" +
-	"\x0eoversize_bytes\x18\x04 \x01(\x03H\x00R\roversizeBytesB\t\n" +
-	"\aoutcome\"T\n" +
+	"\x0eoversize_bytes\x18\x04 \x01(\x03H\x00R\roversizeBytes\x122\n" +
+	"\tcitations\x18\x05 \x03(\v2\x14.ripieno.v1.CitationR\tcitations\x126\n" +
+	"\n" +
+	"confidence\x18\x06 \x01(\x0e2\x16.ripieno.v1.ConfidenceR\n" +
+	"confidenceB\t\n" +
+	"\aoutcome\"0\n" +
+	"\bCitation\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x10\n" +
+	"\x03uri\x18\x02 \x01(\tR\x03uri\"T\n" +
 	"\x0eAttemptFailure\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x14\n" +
 	"\x05fatal\x18\x02 \x01(\bR\x05fatal\x12\x12\n" +
@@ -1277,54 +1414,60 @@ func file_ripieno_v1_agent_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_agent_proto_rawDescData
 }
 
-var file_ripieno_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_ripieno_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_ripieno_v1_agent_proto_goTypes = []any{
 	(*ConnectRequest)(nil),        // 0: ripieno.v1.ConnectRequest
 	(*Hello)(nil),                 // 1: ripieno.v1.Hello
 	(*AgentSpec)(nil),             // 2: ripieno.v1.AgentSpec
-	(*Progress)(nil),              // 3: ripieno.v1.Progress
-	(*AttemptResult)(nil),         // 4: ripieno.v1.AttemptResult
-	(*AttemptFailure)(nil),        // 5: ripieno.v1.AttemptFailure
-	(*ConnectResponse)(nil),       // 6: ripieno.v1.ConnectResponse
-	(*Welcome)(nil),               // 7: ripieno.v1.Welcome
-	(*Assignment)(nil),            // 8: ripieno.v1.Assignment
-	(*Cancellation)(nil),          // 9: ripieno.v1.Cancellation
-	(*Acknowledgement)(nil),       // 10: ripieno.v1.Acknowledgement
-	(*ListAgentsRequest)(nil),     // 11: ripieno.v1.ListAgentsRequest
-	(*ListAgentsResponse)(nil),    // 12: ripieno.v1.ListAgentsResponse
-	(*Agent)(nil),                 // 13: ripieno.v1.Agent
-	(*Worker)(nil),                // 14: ripieno.v1.Worker
-	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
-	(*Message)(nil),               // 16: ripieno.v1.Message
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Delegates)(nil),             // 3: ripieno.v1.Delegates
+	(*Progress)(nil),              // 4: ripieno.v1.Progress
+	(*AttemptResult)(nil),         // 5: ripieno.v1.AttemptResult
+	(*Citation)(nil),              // 6: ripieno.v1.Citation
+	(*AttemptFailure)(nil),        // 7: ripieno.v1.AttemptFailure
+	(*ConnectResponse)(nil),       // 8: ripieno.v1.ConnectResponse
+	(*Welcome)(nil),               // 9: ripieno.v1.Welcome
+	(*Assignment)(nil),            // 10: ripieno.v1.Assignment
+	(*Cancellation)(nil),          // 11: ripieno.v1.Cancellation
+	(*Acknowledgement)(nil),       // 12: ripieno.v1.Acknowledgement
+	(*ListAgentsRequest)(nil),     // 13: ripieno.v1.ListAgentsRequest
+	(*ListAgentsResponse)(nil),    // 14: ripieno.v1.ListAgentsResponse
+	(*Agent)(nil),                 // 15: ripieno.v1.Agent
+	(*Worker)(nil),                // 16: ripieno.v1.Worker
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(Confidence)(0),               // 18: ripieno.v1.Confidence
+	(*Message)(nil),               // 19: ripieno.v1.Message
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 }
 var file_ripieno_v1_agent_proto_depIdxs = []int32{
 	1,  // 0: ripieno.v1.ConnectRequest.hello:type_name -> ripieno.v1.Hello
-	3,  // 1: ripieno.v1.ConnectRequest.progress:type_name -> ripieno.v1.Progress
-	4,  // 2: ripieno.v1.ConnectRequest.results:type_name -> ripieno.v1.AttemptResult
+	4,  // 1: ripieno.v1.ConnectRequest.progress:type_name -> ripieno.v1.Progress
+	5,  // 2: ripieno.v1.ConnectRequest.results:type_name -> ripieno.v1.AttemptResult
 	2,  // 3: ripieno.v1.Hello.agents:type_name -> ripieno.v1.AgentSpec
-	15, // 4: ripieno.v1.AgentSpec.timeout:type_name -> google.protobuf.Duration
-	5,  // 5: ripieno.v1.AttemptResult.failure:type_name -> ripieno.v1.AttemptFailure
-	7,  // 6: ripieno.v1.ConnectResponse.welcome:type_name -> ripieno.v1.Welcome
-	8,  // 7: ripieno.v1.ConnectResponse.assignments:type_name -> ripieno.v1.Assignment
-	9,  // 8: ripieno.v1.ConnectResponse.cancellations:type_name -> ripieno.v1.Cancellation
-	10, // 9: ripieno.v1.ConnectResponse.acknowledgements:type_name -> ripieno.v1.Acknowledgement
-	15, // 10: ripieno.v1.Welcome.heartbeat:type_name -> google.protobuf.Duration
-	15, // 11: ripieno.v1.Welcome.lease:type_name -> google.protobuf.Duration
-	16, // 12: ripieno.v1.Assignment.message:type_name -> ripieno.v1.Message
-	13, // 13: ripieno.v1.ListAgentsResponse.agents:type_name -> ripieno.v1.Agent
-	2,  // 14: ripieno.v1.Agent.spec:type_name -> ripieno.v1.AgentSpec
-	14, // 15: ripieno.v1.Agent.workers:type_name -> ripieno.v1.Worker
-	17, // 16: ripieno.v1.Worker.connect_time:type_name -> google.protobuf.Timestamp
-	0,  // 17: ripieno.v1.AgentService.Connect:input_type -> ripieno.v1.ConnectRequest
-	11, // 18: ripieno.v1.AgentService.ListAgents:input_type -> ripieno.v1.ListAgentsRequest
-	6,  // 19: ripieno.v1.AgentService.Connect:output_type -> ripieno.v1.ConnectResponse
-	12, // 20: ripieno.v1.AgentService.ListAgents:output_type -> ripieno.v1.ListAgentsResponse
-	19, // [19:21] is the sub-list for method output_type
-	17, // [17:19] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	17, // 4: ripieno.v1.AgentSpec.timeout:type_name -> google.protobuf.Duration
+	3,  // 5: ripieno.v1.AgentSpec.delegates:type_name -> ripieno.v1.Delegates
+	7,  // 6: ripieno.v1.AttemptResult.failure:type_name -> ripieno.v1.AttemptFailure
+	6,  // 7: ripieno.v1.AttemptResult.citations:type_name -> ripieno.v1.Citation
+	18, // 8: ripieno.v1.AttemptResult.confidence:type_name -> ripieno.v1.Confidence
+	9,  // 9: ripieno.v1.ConnectResponse.welcome:type_name -> ripieno.v1.Welcome
+	10, // 10: ripieno.v1.ConnectResponse.assignments:type_name -> ripieno.v1.Assignment
+	11, // 11: ripieno.v1.ConnectResponse.cancellations:type_name -> ripieno.v1.Cancellation
+	12, // 12: ripieno.v1.ConnectResponse.acknowledgements:type_name -> ripieno.v1.Acknowledgement
+	17, // 13: ripieno.v1.Welcome.heartbeat:type_name -> google.protobuf.Duration
+	17, // 14: ripieno.v1.Welcome.lease:type_name -> google.protobuf.Duration
+	19, // 15: ripieno.v1.Assignment.message:type_name -> ripieno.v1.Message
+	15, // 16: ripieno.v1.ListAgentsResponse.agents:type_name -> ripieno.v1.Agent
+	2,  // 17: ripieno.v1.Agent.spec:type_name -> ripieno.v1.AgentSpec
+	16, // 18: ripieno.v1.Agent.workers:type_name -> ripieno.v1.Worker
+	20, // 19: ripieno.v1.Worker.connect_time:type_name -> google.protobuf.Timestamp
+	0,  // 20: ripieno.v1.AgentService.Connect:input_type -> ripieno.v1.ConnectRequest
+	13, // 21: ripieno.v1.AgentService.ListAgents:input_type -> ripieno.v1.ListAgentsRequest
+	8,  // 22: ripieno.v1.AgentService.Connect:output_type -> ripieno.v1.ConnectResponse
+	14, // 23: ripieno.v1.AgentService.ListAgents:output_type -> ripieno.v1.ListAgentsResponse
+	22, // [22:24] is the sub-list for method output_type
+	20, // [20:22] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_agent_proto_init() }
@@ -1334,8 +1477,8 @@ func file_ripieno_v1_agent_proto_init() {
 	}
 	file_ripieno_v1_types_proto_init()
 	file_ripieno_v1_agent_proto_msgTypes[2].OneofWrappers = []any{}
-	file_ripieno_v1_agent_proto_msgTypes[3].OneofWrappers = []any{}
-	file_ripieno_v1_agent_proto_msgTypes[4].OneofWrappers = []any{
+	file_ripieno_v1_agent_proto_msgTypes[4].OneofWrappers = []any{}
+	file_ripieno_v1_agent_proto_msgTypes[5].OneofWrappers = []any{
 		(*AttemptResult_OutputJson)(nil),
 		(*AttemptResult_Failure)(nil),
 		(*AttemptResult_OversizeBytes)(nil),
@@ -1346,7 +1489,7 @@ func file_ripieno_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_agent_proto_rawDesc), len(file_ripieno_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -172,17 +172,25 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	task.submitted                     `input`
 //	task.succeeded                     `output`
 //	task.failed, task.cancelled        `error`
+//	task.resumed, step.resumed         it had ended, or was parked by `ask`, and goes on
 //	step.started                       `input`, if an agent runs it. It is then queued for a slot
 //	step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
-//	step.failed, step.cancelled        `error`
+//	step.failed, step.cancelled        `error`; `output`, the last that it produced, if any
 //	step.skipped
-//	step.requeued                      its backoff is over
+//	step.requeued                      its backoff, or its wait for a person, is over
+//	step.reused                        `attempt`: a later attempt has joined this child, or got its result
 //	part.started, part.succeeded, …    as for a step, about the `part` of one
 //	attempt.assigned                   `message`, `attempt`, `worker_id`
 //	attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
 //	attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
 //	call.started, call.ended           `message`, `call`; `error`, if it failed
 //	call.reused                        `message`, `call`: answered from the record, at no charge
+//	approval.requested                 `approval`
+//	approval.granted, .rejected        `approval`; `output`, the value approved; `text`, the comment
+//	memory.written, memory.read        `memory`, `attempt`
+//	context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
+//	reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
+//	tools.withheld                     `detail_json`: tools that a prompt agent lists and does not get
 //	budget.warning                     `detail_json`: a budget is 80% spent
 //	budget.set, plan.stored,
 //	key.created, key.revoked           `detail_json`, under the task id "@admin"
@@ -222,7 +230,13 @@ type Event struct {
 	// SHA-256 in hex, over the hash before it in its task and the stored event. Empty on a live event.
 	Hash string `protobuf:"bytes,20,opt,name=hash,proto3" json:"hash,omitempty"`
 	// Which part of the step it is about, such as "try 1" of a group. For people. Usually empty.
-	Part          string `protobuf:"bytes,21,opt,name=part,proto3" json:"part,omitempty"`
+	Part     string       `protobuf:"bytes,21,opt,name=part,proto3" json:"part,omitempty"`
+	Approval *Approval    `protobuf:"bytes,22,opt,name=approval,proto3" json:"approval,omitempty"`
+	Memory   *MemoryEntry `protobuf:"bytes,23,opt,name=memory,proto3" json:"memory,omitempty"`
+	// On the events of a tool call, which is a step: the tool's name.
+	Tool string `protobuf:"bytes,24,opt,name=tool,proto3" json:"tool,omitempty"`
+	// As `Step.unsupported`, for `output`.
+	Unsupported   []string `protobuf:"bytes,25,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -404,6 +418,34 @@ func (x *Event) GetPart() string {
 	return ""
 }
 
+func (x *Event) GetApproval() *Approval {
+	if x != nil {
+		return x.Approval
+	}
+	return nil
+}
+
+func (x *Event) GetMemory() *MemoryEntry {
+	if x != nil {
+		return x.Memory
+	}
+	return nil
+}
+
+func (x *Event) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *Event) GetUnsupported() []string {
+	if x != nil {
+		return x.Unsupported
+	}
+	return nil
+}
+
 // One request to a provider. Each retry or fallback is a call of its own.
 type ModelCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -572,7 +614,7 @@ const file_ripieno_v1_event_proto_rawDesc = "" +
 	"heartbeats\"X\n" +
 	"\x13WatchEventsResponse\x12)\n" +
 	"\x06events\x18\x01 \x03(\v2\x11.ripieno.v1.EventR\x06events\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\xb0\x05\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\xc9\x06\n" +
 	"\x05Event\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
@@ -597,7 +639,11 @@ const file_ripieno_v1_event_proto_rawDesc = "" +
 	"\vdetail_json\x18\x13 \x01(\tR\n" +
 	"detailJson\x12\x12\n" +
 	"\x04hash\x18\x14 \x01(\tR\x04hash\x12\x12\n" +
-	"\x04part\x18\x15 \x01(\tR\x04partB\v\n" +
+	"\x04part\x18\x15 \x01(\tR\x04part\x120\n" +
+	"\bapproval\x18\x16 \x01(\v2\x14.ripieno.v1.ApprovalR\bapproval\x12/\n" +
+	"\x06memory\x18\x17 \x01(\v2\x17.ripieno.v1.MemoryEntryR\x06memory\x12\x12\n" +
+	"\x04tool\x18\x18 \x01(\tR\x04tool\x12 \n" +
+	"\vunsupported\x18\x19 \x03(\tR\vunsupportedB\v\n" +
 	"\t_fraction\"\xf3\x03\n" +
 	"\tModelCall\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x14\n" +
@@ -643,8 +689,10 @@ var file_ripieno_v1_event_proto_goTypes = []any{
 	(*Message)(nil),               // 5: ripieno.v1.Message
 	(*Payload)(nil),               // 6: ripieno.v1.Payload
 	(*Error)(nil),                 // 7: ripieno.v1.Error
-	(*Amount)(nil),                // 8: ripieno.v1.Amount
-	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
+	(*Approval)(nil),              // 8: ripieno.v1.Approval
+	(*MemoryEntry)(nil),           // 9: ripieno.v1.MemoryEntry
+	(*Amount)(nil),                // 10: ripieno.v1.Amount
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 }
 var file_ripieno_v1_event_proto_depIdxs = []int32{
 	2,  // 0: ripieno.v1.WatchEventsResponse.events:type_name -> ripieno.v1.Event
@@ -655,17 +703,19 @@ var file_ripieno_v1_event_proto_depIdxs = []int32{
 	7,  // 5: ripieno.v1.Event.error:type_name -> ripieno.v1.Error
 	3,  // 6: ripieno.v1.Event.call:type_name -> ripieno.v1.ModelCall
 	4,  // 7: ripieno.v1.Event.retry_time:type_name -> google.protobuf.Timestamp
-	8,  // 8: ripieno.v1.ModelCall.hold:type_name -> ripieno.v1.Amount
-	8,  // 9: ripieno.v1.ModelCall.charge:type_name -> ripieno.v1.Amount
-	8,  // 10: ripieno.v1.ModelCall.overrun:type_name -> ripieno.v1.Amount
-	9,  // 11: ripieno.v1.ModelCall.latency:type_name -> google.protobuf.Duration
-	0,  // 12: ripieno.v1.EventService.WatchEvents:input_type -> ripieno.v1.WatchEventsRequest
-	1,  // 13: ripieno.v1.EventService.WatchEvents:output_type -> ripieno.v1.WatchEventsResponse
-	13, // [13:14] is the sub-list for method output_type
-	12, // [12:13] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	8,  // 8: ripieno.v1.Event.approval:type_name -> ripieno.v1.Approval
+	9,  // 9: ripieno.v1.Event.memory:type_name -> ripieno.v1.MemoryEntry
+	10, // 10: ripieno.v1.ModelCall.hold:type_name -> ripieno.v1.Amount
+	10, // 11: ripieno.v1.ModelCall.charge:type_name -> ripieno.v1.Amount
+	10, // 12: ripieno.v1.ModelCall.overrun:type_name -> ripieno.v1.Amount
+	11, // 13: ripieno.v1.ModelCall.latency:type_name -> google.protobuf.Duration
+	0,  // 14: ripieno.v1.EventService.WatchEvents:input_type -> ripieno.v1.WatchEventsRequest
+	1,  // 15: ripieno.v1.EventService.WatchEvents:output_type -> ripieno.v1.WatchEventsResponse
+	15, // [15:16] is the sub-list for method output_type
+	14, // [14:15] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_event_proto_init() }

@@ -35,7 +35,7 @@ type EventServiceClient interface {
 	// comes exactly once. Live events are not repeated, and a watcher that falls behind misses some.
 	//
 	// The stream of one task ends with OK once the task has ended and its model calls are settled. No
-	// other stream ends with OK.
+	// other stream ends with OK. A task that was resumed has events after its earlier ends.
 	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error)
 }
 
@@ -79,7 +79,7 @@ type EventServiceServer interface {
 	// comes exactly once. Live events are not repeated, and a watcher that falls behind misses some.
 	//
 	// The stream of one task ends with OK once the task has ended and its model calls are settled. No
-	// other stream ends with OK.
+	// other stream ends with OK. A task that was resumed has events after its earlier ends.
 	WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error
 	mustEmbedUnimplementedEventServiceServer()
 }

@@ -94,6 +94,8 @@ const (
 	StepStatus_STEP_STATUS_FAILED    StepStatus = 4
 	StepStatus_STEP_STATUS_SKIPPED   StepStatus = 5
 	StepStatus_STEP_STATUS_CANCELLED StepStatus = 6
+	// For a person.
+	StepStatus_STEP_STATUS_WAITING StepStatus = 7
 )
 
 // Enum value maps for StepStatus.
@@ -106,6 +108,7 @@ var (
 		4: "STEP_STATUS_FAILED",
 		5: "STEP_STATUS_SKIPPED",
 		6: "STEP_STATUS_CANCELLED",
+		7: "STEP_STATUS_WAITING",
 	}
 	StepStatus_value = map[string]int32{
 		"STEP_STATUS_UNSPECIFIED": 0,
@@ -115,6 +118,7 @@ var (
 		"STEP_STATUS_FAILED":      4,
 		"STEP_STATUS_SKIPPED":     5,
 		"STEP_STATUS_CANCELLED":   6,
+		"STEP_STATUS_WAITING":     7,
 	}
 )
 
@@ -171,7 +175,9 @@ type Task struct {
 	Metadata   map[string]string `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Input      *Payload          `protobuf:"bytes,14,opt,name=input,proto3" json:"input,omitempty"`
 	// The plan's text, as a JSON string.
-	Plan          *Payload `protobuf:"bytes,15,opt,name=plan,proto3" json:"plan,omitempty"`
+	Plan *Payload `protobuf:"bytes,15,opt,name=plan,proto3" json:"plan,omitempty"`
+	// As `Step.unsupported`, for the output.
+	Unsupported   []string `protobuf:"bytes,16,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -307,6 +313,13 @@ func (x *Task) GetInput() *Payload {
 func (x *Task) GetPlan() *Payload {
 	if x != nil {
 		return x.Plan
+	}
+	return nil
+}
+
+func (x *Task) GetUnsupported() []string {
+	if x != nil {
+		return x.Unsupported
 	}
 	return nil
 }
@@ -950,10 +963,16 @@ type Step struct {
 	// Absent until it ends.
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	Input   *Payload               `protobuf:"bytes,7,opt,name=input,proto3" json:"input,omitempty"`
-	Output  *Payload               `protobuf:"bytes,8,opt,name=output,proto3" json:"output,omitempty"`
-	Error   *Error                 `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
+	// If it failed at a bound, the last that it produced.
+	Output *Payload `protobuf:"bytes,8,opt,name=output,proto3" json:"output,omitempty"`
+	Error  *Error   `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
 	// With the steps inside it.
-	Spent         *Amount `protobuf:"bytes,10,opt,name=spent,proto3" json:"spent,omitempty"`
+	Spent *Amount `protobuf:"bytes,10,opt,name=spent,proto3" json:"spent,omitempty"`
+	// Empty unless it is a tool call.
+	Tool string `protobuf:"bytes,11,opt,name=tool,proto3" json:"tool,omitempty"`
+	// Numbers, dates and quotations in the output that `grounded` found no source for, in this step
+	// or in one that it came from.
+	Unsupported   []string `protobuf:"bytes,12,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1054,6 +1073,20 @@ func (x *Step) GetError() *Error {
 func (x *Step) GetSpent() *Amount {
 	if x != nil {
 		return x.Spent
+	}
+	return nil
+}
+
+func (x *Step) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *Step) GetUnsupported() []string {
+	if x != nil {
+		return x.Unsupported
 	}
 	return nil
 }
@@ -1271,6 +1304,353 @@ func (x *CancelTaskResponse) GetTask() *Task {
 	return nil
 }
 
+type ResumeTaskRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Replaces the task's limit in each unit that is set, and raises to it that of each step that ran
+	// out. What was spent still counts.
+	Budget        *Limit `protobuf:"bytes,2,opt,name=budget,proto3" json:"budget,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeTaskRequest) Reset() {
+	*x = ResumeTaskRequest{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeTaskRequest) ProtoMessage() {}
+
+func (x *ResumeTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeTaskRequest.ProtoReflect.Descriptor instead.
+func (*ResumeTaskRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ResumeTaskRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *ResumeTaskRequest) GetBudget() *Limit {
+	if x != nil {
+		return x.Budget
+	}
+	return nil
+}
+
+type ResumeTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeTaskResponse) Reset() {
+	*x = ResumeTaskResponse{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeTaskResponse) ProtoMessage() {}
+
+func (x *ResumeTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeTaskResponse.ProtoReflect.Descriptor instead.
+func (*ResumeTaskResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ResumeTaskResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+type ListApprovalsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty lists those of every task that the key may read.
+	TaskId string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Zero means 100. At most 1,000.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Empty for the first page.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListApprovalsRequest) Reset() {
+	*x = ListApprovalsRequest{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListApprovalsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListApprovalsRequest) ProtoMessage() {}
+
+func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
+func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ListApprovalsRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *ListApprovalsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListApprovalsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListApprovalsResponse struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Approvals []*Approval            `protobuf:"bytes,1,rep,name=approvals,proto3" json:"approvals,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListApprovalsResponse) Reset() {
+	*x = ListApprovalsResponse{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListApprovalsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListApprovalsResponse) ProtoMessage() {}
+
+func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
+func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListApprovalsResponse) GetApprovals() []*Approval {
+	if x != nil {
+		return x.Approvals
+	}
+	return nil
+}
+
+func (x *ListApprovalsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type DecideApprovalRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// As `Approval.step` gives it.
+	Step     string `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	Approved bool   `protobuf:"varint,3,opt,name=approved,proto3" json:"approved,omitempty"`
+	// Takes the place of `Approval.content`. Empty approves that as it is. Refused with a rejection.
+	ValueJson string `protobuf:"bytes,4,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	// At most 16 KiB.
+	Comment string `protobuf:"bytes,5,opt,name=comment,proto3" json:"comment,omitempty"`
+	// The `Approval.approval_id` that the person saw. With it, the answer cannot fall on a later wait
+	// of the same step. Empty answers whichever is open.
+	ApprovalId    string `protobuf:"bytes,6,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecideApprovalRequest) Reset() {
+	*x = DecideApprovalRequest{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecideApprovalRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecideApprovalRequest) ProtoMessage() {}
+
+func (x *DecideApprovalRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecideApprovalRequest.ProtoReflect.Descriptor instead.
+func (*DecideApprovalRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DecideApprovalRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *DecideApprovalRequest) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *DecideApprovalRequest) GetApproved() bool {
+	if x != nil {
+		return x.Approved
+	}
+	return false
+}
+
+func (x *DecideApprovalRequest) GetValueJson() string {
+	if x != nil {
+		return x.ValueJson
+	}
+	return ""
+}
+
+func (x *DecideApprovalRequest) GetComment() string {
+	if x != nil {
+		return x.Comment
+	}
+	return ""
+}
+
+func (x *DecideApprovalRequest) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
+}
+
+type DecideApprovalResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DecideApprovalResponse) Reset() {
+	*x = DecideApprovalResponse{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DecideApprovalResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DecideApprovalResponse) ProtoMessage() {}
+
+func (x *DecideApprovalResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DecideApprovalResponse.ProtoReflect.Descriptor instead.
+func (*DecideApprovalResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *DecideApprovalResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
 type GetPayloadRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in the event or task that showed the payload.
@@ -1282,7 +1662,7 @@ type GetPayloadRequest struct {
 
 func (x *GetPayloadRequest) Reset() {
 	*x = GetPayloadRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[14]
+	mi := &file_ripieno_v1_task_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1674,7 @@ func (x *GetPayloadRequest) String() string {
 func (*GetPayloadRequest) ProtoMessage() {}
 
 func (x *GetPayloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[14]
+	mi := &file_ripieno_v1_task_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1687,7 @@ func (x *GetPayloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPayloadRequest.ProtoReflect.Descriptor instead.
 func (*GetPayloadRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{14}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetPayloadRequest) GetTaskId() string {
@@ -1333,7 +1713,7 @@ type GetPayloadResponse struct {
 
 func (x *GetPayloadResponse) Reset() {
 	*x = GetPayloadResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[15]
+	mi := &file_ripieno_v1_task_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1725,7 @@ func (x *GetPayloadResponse) String() string {
 func (*GetPayloadResponse) ProtoMessage() {}
 
 func (x *GetPayloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[15]
+	mi := &file_ripieno_v1_task_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1738,7 @@ func (x *GetPayloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPayloadResponse.ProtoReflect.Descriptor instead.
 func (*GetPayloadResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{15}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetPayloadResponse) GetJson() string {
@@ -1373,7 +1753,7 @@ var File_ripieno_v1_task_proto protoreflect.FileDescriptor
 const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/task.proto\x12\n" +
-	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xa3\x05\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xc5\x05\n" +
 	"\x04Task\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.TaskStatusR\x06status\x12\x1b\n" +
@@ -1393,7 +1773,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"waitingFor\x12:\n" +
 	"\bmetadata\x18\r \x03(\v2\x1e.ripieno.v1.Task.MetadataEntryR\bmetadata\x12)\n" +
 	"\x05input\x18\x0e \x01(\v2\x13.ripieno.v1.PayloadR\x05input\x12'\n" +
-	"\x04plan\x18\x0f \x01(\v2\x13.ripieno.v1.PayloadR\x04plan\x1a;\n" +
+	"\x04plan\x18\x0f \x01(\v2\x13.ripieno.v1.PayloadR\x04plan\x12 \n" +
+	"\vunsupported\x18\x10 \x03(\tR\vunsupported\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x02\n" +
@@ -1444,7 +1825,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\tplan_name\x18\x04 \x01(\tR\bplanName\"c\n" +
 	"\x11ListTasksResponse\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.ripieno.v1.TaskR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x99\x03\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcf\x03\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.StepStatusR\x06status\x12\x14\n" +
@@ -1457,7 +1838,9 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x06output\x18\b \x01(\v2\x13.ripieno.v1.PayloadR\x06output\x12'\n" +
 	"\x05error\x18\t \x01(\v2\x11.ripieno.v1.ErrorR\x05error\x12(\n" +
 	"\x05spent\x18\n" +
-	" \x01(\v2\x12.ripieno.v1.AmountR\x05spent\"g\n" +
+	" \x01(\v2\x12.ripieno.v1.AmountR\x05spent\x12\x12\n" +
+	"\x04tool\x18\v \x01(\tR\x04tool\x12 \n" +
+	"\vunsupported\x18\f \x03(\tR\vunsupported\"g\n" +
 	"\x10ListStepsRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
@@ -1470,6 +1853,30 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\":\n" +
 	"\x12CancelTaskResponse\x12$\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"W\n" +
+	"\x11ResumeTaskRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12)\n" +
+	"\x06budget\x18\x02 \x01(\v2\x11.ripieno.v1.LimitR\x06budget\":\n" +
+	"\x12ResumeTaskResponse\x12$\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"k\n" +
+	"\x14ListApprovalsRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"s\n" +
+	"\x15ListApprovalsResponse\x122\n" +
+	"\tapprovals\x18\x01 \x03(\v2\x14.ripieno.v1.ApprovalR\tapprovals\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xba\x01\n" +
+	"\x15DecideApprovalRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x12\x1a\n" +
+	"\bapproved\x18\x03 \x01(\bR\bapproved\x12\x1d\n" +
+	"\n" +
+	"value_json\x18\x04 \x01(\tR\tvalueJson\x12\x18\n" +
+	"\acomment\x18\x05 \x01(\tR\acomment\x12\x1f\n" +
+	"\vapproval_id\x18\x06 \x01(\tR\n" +
+	"approvalId\">\n" +
+	"\x16DecideApprovalResponse\x12$\n" +
 	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"D\n" +
 	"\x11GetPayloadRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x16\n" +
@@ -1483,7 +1890,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x13TASK_STATUS_WAITING\x10\x02\x12\x19\n" +
 	"\x15TASK_STATUS_SUCCEEDED\x10\x03\x12\x16\n" +
 	"\x12TASK_STATUS_FAILED\x10\x04\x12\x19\n" +
-	"\x15TASK_STATUS_CANCELLED\x10\x05*\xc1\x01\n" +
+	"\x15TASK_STATUS_CANCELLED\x10\x05*\xda\x01\n" +
 	"\n" +
 	"StepStatus\x12\x1b\n" +
 	"\x17STEP_STATUS_UNSPECIFIED\x10\x00\x12\x16\n" +
@@ -1492,7 +1899,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x15STEP_STATUS_SUCCEEDED\x10\x03\x12\x16\n" +
 	"\x12STEP_STATUS_FAILED\x10\x04\x12\x17\n" +
 	"\x13STEP_STATUS_SKIPPED\x10\x05\x12\x19\n" +
-	"\x15STEP_STATUS_CANCELLED\x10\x062\x90\x04\n" +
+	"\x15STEP_STATUS_CANCELLED\x10\x06\x12\x17\n" +
+	"\x13STEP_STATUS_WAITING\x10\a2\x8c\x06\n" +
 	"\vTaskService\x12K\n" +
 	"\n" +
 	"SubmitTask\x12\x1d.ripieno.v1.SubmitTaskRequest\x1a\x1e.ripieno.v1.SubmitTaskResponse\x12B\n" +
@@ -1502,6 +1910,10 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\tListSteps\x12\x1c.ripieno.v1.ListStepsRequest\x1a\x1d.ripieno.v1.ListStepsResponse\x12K\n" +
 	"\n" +
 	"CancelTask\x12\x1d.ripieno.v1.CancelTaskRequest\x1a\x1e.ripieno.v1.CancelTaskResponse\x12K\n" +
+	"\n" +
+	"ResumeTask\x12\x1d.ripieno.v1.ResumeTaskRequest\x1a\x1e.ripieno.v1.ResumeTaskResponse\x12T\n" +
+	"\rListApprovals\x12 .ripieno.v1.ListApprovalsRequest\x1a!.ripieno.v1.ListApprovalsResponse\x12W\n" +
+	"\x0eDecideApproval\x12!.ripieno.v1.DecideApprovalRequest\x1a\".ripieno.v1.DecideApprovalResponse\x12K\n" +
 	"\n" +
 	"GetPayload\x12\x1d.ripieno.v1.GetPayloadRequest\x1a\x1e.ripieno.v1.GetPayloadResponseB\x86\x01\n" +
 	"\x0ecom.ripieno.v1B\tTaskProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
@@ -1521,85 +1933,103 @@ func file_ripieno_v1_task_proto_rawDescGZIP() []byte {
 }
 
 var file_ripieno_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_ripieno_v1_task_proto_goTypes = []any{
-	(TaskStatus)(0),               // 0: ripieno.v1.TaskStatus
-	(StepStatus)(0),               // 1: ripieno.v1.StepStatus
-	(*Task)(nil),                  // 2: ripieno.v1.Task
-	(*SubmitTaskRequest)(nil),     // 3: ripieno.v1.SubmitTaskRequest
-	(*SubmitTaskResponse)(nil),    // 4: ripieno.v1.SubmitTaskResponse
-	(*RunTaskRequest)(nil),        // 5: ripieno.v1.RunTaskRequest
-	(*RunTaskResponse)(nil),       // 6: ripieno.v1.RunTaskResponse
-	(*GetTaskRequest)(nil),        // 7: ripieno.v1.GetTaskRequest
-	(*GetTaskResponse)(nil),       // 8: ripieno.v1.GetTaskResponse
-	(*ListTasksRequest)(nil),      // 9: ripieno.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),     // 10: ripieno.v1.ListTasksResponse
-	(*Step)(nil),                  // 11: ripieno.v1.Step
-	(*ListStepsRequest)(nil),      // 12: ripieno.v1.ListStepsRequest
-	(*ListStepsResponse)(nil),     // 13: ripieno.v1.ListStepsResponse
-	(*CancelTaskRequest)(nil),     // 14: ripieno.v1.CancelTaskRequest
-	(*CancelTaskResponse)(nil),    // 15: ripieno.v1.CancelTaskResponse
-	(*GetPayloadRequest)(nil),     // 16: ripieno.v1.GetPayloadRequest
-	(*GetPayloadResponse)(nil),    // 17: ripieno.v1.GetPayloadResponse
-	nil,                           // 18: ripieno.v1.Task.MetadataEntry
-	nil,                           // 19: ripieno.v1.SubmitTaskRequest.MetadataEntry
-	nil,                           // 20: ripieno.v1.RunTaskRequest.MetadataEntry
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*Error)(nil),                 // 22: ripieno.v1.Error
-	(*Amount)(nil),                // 23: ripieno.v1.Amount
-	(*Payload)(nil),               // 24: ripieno.v1.Payload
-	(*structpb.Value)(nil),        // 25: google.protobuf.Value
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(TaskStatus)(0),                // 0: ripieno.v1.TaskStatus
+	(StepStatus)(0),                // 1: ripieno.v1.StepStatus
+	(*Task)(nil),                   // 2: ripieno.v1.Task
+	(*SubmitTaskRequest)(nil),      // 3: ripieno.v1.SubmitTaskRequest
+	(*SubmitTaskResponse)(nil),     // 4: ripieno.v1.SubmitTaskResponse
+	(*RunTaskRequest)(nil),         // 5: ripieno.v1.RunTaskRequest
+	(*RunTaskResponse)(nil),        // 6: ripieno.v1.RunTaskResponse
+	(*GetTaskRequest)(nil),         // 7: ripieno.v1.GetTaskRequest
+	(*GetTaskResponse)(nil),        // 8: ripieno.v1.GetTaskResponse
+	(*ListTasksRequest)(nil),       // 9: ripieno.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),      // 10: ripieno.v1.ListTasksResponse
+	(*Step)(nil),                   // 11: ripieno.v1.Step
+	(*ListStepsRequest)(nil),       // 12: ripieno.v1.ListStepsRequest
+	(*ListStepsResponse)(nil),      // 13: ripieno.v1.ListStepsResponse
+	(*CancelTaskRequest)(nil),      // 14: ripieno.v1.CancelTaskRequest
+	(*CancelTaskResponse)(nil),     // 15: ripieno.v1.CancelTaskResponse
+	(*ResumeTaskRequest)(nil),      // 16: ripieno.v1.ResumeTaskRequest
+	(*ResumeTaskResponse)(nil),     // 17: ripieno.v1.ResumeTaskResponse
+	(*ListApprovalsRequest)(nil),   // 18: ripieno.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),  // 19: ripieno.v1.ListApprovalsResponse
+	(*DecideApprovalRequest)(nil),  // 20: ripieno.v1.DecideApprovalRequest
+	(*DecideApprovalResponse)(nil), // 21: ripieno.v1.DecideApprovalResponse
+	(*GetPayloadRequest)(nil),      // 22: ripieno.v1.GetPayloadRequest
+	(*GetPayloadResponse)(nil),     // 23: ripieno.v1.GetPayloadResponse
+	nil,                            // 24: ripieno.v1.Task.MetadataEntry
+	nil,                            // 25: ripieno.v1.SubmitTaskRequest.MetadataEntry
+	nil,                            // 26: ripieno.v1.RunTaskRequest.MetadataEntry
+	(*timestamppb.Timestamp)(nil),  // 27: google.protobuf.Timestamp
+	(*Error)(nil),                  // 28: ripieno.v1.Error
+	(*Amount)(nil),                 // 29: ripieno.v1.Amount
+	(*Payload)(nil),                // 30: ripieno.v1.Payload
+	(*structpb.Value)(nil),         // 31: google.protobuf.Value
+	(*durationpb.Duration)(nil),    // 32: google.protobuf.Duration
+	(*Limit)(nil),                  // 33: ripieno.v1.Limit
+	(*Approval)(nil),               // 34: ripieno.v1.Approval
 }
 var file_ripieno_v1_task_proto_depIdxs = []int32{
 	0,  // 0: ripieno.v1.Task.status:type_name -> ripieno.v1.TaskStatus
-	21, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
-	21, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
-	22, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
-	23, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
-	23, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
-	18, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
-	24, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
-	24, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
-	25, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
-	19, // 10: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
+	27, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
+	27, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
+	28, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
+	29, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
+	29, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
+	24, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
+	30, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
+	30, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
+	31, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
+	25, // 10: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
 	2,  // 11: ripieno.v1.SubmitTaskResponse.task:type_name -> ripieno.v1.Task
-	25, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
-	20, // 13: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
-	26, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
+	31, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
+	26, // 13: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
+	32, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 15: ripieno.v1.RunTaskResponse.task:type_name -> ripieno.v1.Task
-	26, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
+	32, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 17: ripieno.v1.GetTaskResponse.task:type_name -> ripieno.v1.Task
 	0,  // 18: ripieno.v1.ListTasksRequest.status:type_name -> ripieno.v1.TaskStatus
 	2,  // 19: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
 	1,  // 20: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
-	21, // 21: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
-	21, // 22: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	24, // 23: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
-	24, // 24: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
-	22, // 25: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
-	23, // 26: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
+	27, // 21: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
+	27, // 22: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	30, // 23: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
+	30, // 24: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
+	28, // 25: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
+	29, // 26: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
 	11, // 27: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
 	2,  // 28: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
-	3,  // 29: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
-	5,  // 30: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
-	7,  // 31: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
-	9,  // 32: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
-	12, // 33: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
-	14, // 34: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
-	16, // 35: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
-	4,  // 36: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
-	6,  // 37: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
-	8,  // 38: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
-	10, // 39: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
-	13, // 40: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
-	15, // 41: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
-	17, // 42: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
-	36, // [36:43] is the sub-list for method output_type
-	29, // [29:36] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	33, // 29: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
+	2,  // 30: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
+	34, // 31: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
+	2,  // 32: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
+	3,  // 33: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
+	5,  // 34: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
+	7,  // 35: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
+	9,  // 36: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
+	12, // 37: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
+	14, // 38: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
+	16, // 39: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
+	18, // 40: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
+	20, // 41: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
+	22, // 42: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
+	4,  // 43: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
+	6,  // 44: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
+	8,  // 45: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
+	10, // 46: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
+	13, // 47: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
+	15, // 48: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
+	17, // 49: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
+	19, // 50: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
+	21, // 51: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
+	23, // 52: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
+	43, // [43:53] is the sub-list for method output_type
+	33, // [33:43] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_task_proto_init() }
@@ -1626,7 +2056,7 @@ func file_ripieno_v1_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_task_proto_rawDesc), len(file_ripieno_v1_task_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

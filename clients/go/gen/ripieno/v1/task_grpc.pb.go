@@ -19,13 +19,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	TaskService_SubmitTask_FullMethodName = "/ripieno.v1.TaskService/SubmitTask"
-	TaskService_RunTask_FullMethodName    = "/ripieno.v1.TaskService/RunTask"
-	TaskService_GetTask_FullMethodName    = "/ripieno.v1.TaskService/GetTask"
-	TaskService_ListTasks_FullMethodName  = "/ripieno.v1.TaskService/ListTasks"
-	TaskService_ListSteps_FullMethodName  = "/ripieno.v1.TaskService/ListSteps"
-	TaskService_CancelTask_FullMethodName = "/ripieno.v1.TaskService/CancelTask"
-	TaskService_GetPayload_FullMethodName = "/ripieno.v1.TaskService/GetPayload"
+	TaskService_SubmitTask_FullMethodName     = "/ripieno.v1.TaskService/SubmitTask"
+	TaskService_RunTask_FullMethodName        = "/ripieno.v1.TaskService/RunTask"
+	TaskService_GetTask_FullMethodName        = "/ripieno.v1.TaskService/GetTask"
+	TaskService_ListTasks_FullMethodName      = "/ripieno.v1.TaskService/ListTasks"
+	TaskService_ListSteps_FullMethodName      = "/ripieno.v1.TaskService/ListSteps"
+	TaskService_CancelTask_FullMethodName     = "/ripieno.v1.TaskService/CancelTask"
+	TaskService_ResumeTask_FullMethodName     = "/ripieno.v1.TaskService/ResumeTask"
+	TaskService_ListApprovals_FullMethodName  = "/ripieno.v1.TaskService/ListApprovals"
+	TaskService_DecideApproval_FullMethodName = "/ripieno.v1.TaskService/DecideApproval"
+	TaskService_GetPayload_FullMethodName     = "/ripieno.v1.TaskService/GetPayload"
 )
 
 // TaskServiceClient is the client API for TaskService service.
@@ -44,10 +47,20 @@ type TaskServiceClient interface {
 	GetTask(ctx context.Context, in *GetTaskRequest, opts ...grpc.CallOption) (*GetTaskResponse, error)
 	// Lists tasks, newest first, without their outputs.
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error)
-	// Lists the steps that have started or been skipped, in that order.
+	// Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
+	// afresh is listed as it is now.
 	ListSteps(ctx context.Context, in *ListStepsRequest, opts ...grpc.CallOption) (*ListStepsResponse, error)
 	// Ends a task and stops its running handlers. A task that has ended is returned unchanged.
 	CancelTask(ctx context.Context, in *CancelTaskRequest, opts ...grpc.CallOption) (*CancelTaskResponse, error)
+	// Goes on with a task. If it has ended, its failed and cancelled steps and elements run again,
+	// those under `continue` too, and whatever read them; one with none gets FAILED_PRECONDITION. If
+	// it has not, the steps that `ask` has parked are retried.
+	ResumeTask(ctx context.Context, in *ResumeTaskRequest, opts ...grpc.CallOption) (*ResumeTaskResponse, error)
+	// Lists what waits for a person, oldest first.
+	ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error)
+	// Answers a step that waits for a person. The same answer again from the same key changes nothing
+	// and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
+	DecideApproval(ctx context.Context, in *DecideApprovalRequest, opts ...grpc.CallOption) (*DecideApprovalResponse, error)
 	// Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message.
 	GetPayload(ctx context.Context, in *GetPayloadRequest, opts ...grpc.CallOption) (*GetPayloadResponse, error)
 }
@@ -120,6 +133,36 @@ func (c *taskServiceClient) CancelTask(ctx context.Context, in *CancelTaskReques
 	return out, nil
 }
 
+func (c *taskServiceClient) ResumeTask(ctx context.Context, in *ResumeTaskRequest, opts ...grpc.CallOption) (*ResumeTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResumeTaskResponse)
+	err := c.cc.Invoke(ctx, TaskService_ResumeTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) ListApprovals(ctx context.Context, in *ListApprovalsRequest, opts ...grpc.CallOption) (*ListApprovalsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListApprovalsResponse)
+	err := c.cc.Invoke(ctx, TaskService_ListApprovals_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) DecideApproval(ctx context.Context, in *DecideApprovalRequest, opts ...grpc.CallOption) (*DecideApprovalResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DecideApprovalResponse)
+	err := c.cc.Invoke(ctx, TaskService_DecideApproval_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *taskServiceClient) GetPayload(ctx context.Context, in *GetPayloadRequest, opts ...grpc.CallOption) (*GetPayloadResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetPayloadResponse)
@@ -146,10 +189,20 @@ type TaskServiceServer interface {
 	GetTask(context.Context, *GetTaskRequest) (*GetTaskResponse, error)
 	// Lists tasks, newest first, without their outputs.
 	ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error)
-	// Lists the steps that have started or been skipped, in that order.
+	// Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
+	// afresh is listed as it is now.
 	ListSteps(context.Context, *ListStepsRequest) (*ListStepsResponse, error)
 	// Ends a task and stops its running handlers. A task that has ended is returned unchanged.
 	CancelTask(context.Context, *CancelTaskRequest) (*CancelTaskResponse, error)
+	// Goes on with a task. If it has ended, its failed and cancelled steps and elements run again,
+	// those under `continue` too, and whatever read them; one with none gets FAILED_PRECONDITION. If
+	// it has not, the steps that `ask` has parked are retried.
+	ResumeTask(context.Context, *ResumeTaskRequest) (*ResumeTaskResponse, error)
+	// Lists what waits for a person, oldest first.
+	ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error)
+	// Answers a step that waits for a person. The same answer again from the same key changes nothing
+	// and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
+	DecideApproval(context.Context, *DecideApprovalRequest) (*DecideApprovalResponse, error)
 	// Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message.
 	GetPayload(context.Context, *GetPayloadRequest) (*GetPayloadResponse, error)
 	mustEmbedUnimplementedTaskServiceServer()
@@ -179,6 +232,15 @@ func (UnimplementedTaskServiceServer) ListSteps(context.Context, *ListStepsReque
 }
 func (UnimplementedTaskServiceServer) CancelTask(context.Context, *CancelTaskRequest) (*CancelTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CancelTask not implemented")
+}
+func (UnimplementedTaskServiceServer) ResumeTask(context.Context, *ResumeTaskRequest) (*ResumeTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResumeTask not implemented")
+}
+func (UnimplementedTaskServiceServer) ListApprovals(context.Context, *ListApprovalsRequest) (*ListApprovalsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListApprovals not implemented")
+}
+func (UnimplementedTaskServiceServer) DecideApproval(context.Context, *DecideApprovalRequest) (*DecideApprovalResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DecideApproval not implemented")
 }
 func (UnimplementedTaskServiceServer) GetPayload(context.Context, *GetPayloadRequest) (*GetPayloadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetPayload not implemented")
@@ -312,6 +374,60 @@ func _TaskService_CancelTask_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TaskService_ResumeTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResumeTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).ResumeTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_ResumeTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).ResumeTask(ctx, req.(*ResumeTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TaskService_ListApprovals_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListApprovalsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).ListApprovals(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_ListApprovals_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).ListApprovals(ctx, req.(*ListApprovalsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TaskService_DecideApproval_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DecideApprovalRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).DecideApproval(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_DecideApproval_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).DecideApproval(ctx, req.(*DecideApprovalRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TaskService_GetPayload_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetPayloadRequest)
 	if err := dec(in); err != nil {
@@ -360,6 +476,18 @@ var TaskService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CancelTask",
 			Handler:    _TaskService_CancelTask_Handler,
+		},
+		{
+			MethodName: "ResumeTask",
+			Handler:    _TaskService_ResumeTask_Handler,
+		},
+		{
+			MethodName: "ListApprovals",
+			Handler:    _TaskService_ListApprovals_Handler,
+		},
+		{
+			MethodName: "DecideApproval",
+			Handler:    _TaskService_DecideApproval_Handler,
 		},
 		{
 			MethodName: "GetPayload",

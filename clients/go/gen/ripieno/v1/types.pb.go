@@ -87,6 +87,170 @@ func (Priority) EnumDescriptor() ([]byte, []int) {
 	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{0}
 }
 
+// How an agent says that its output stands to its sources.
+type Confidence int32
+
+const (
+	Confidence_CONFIDENCE_UNSPECIFIED Confidence = 0
+	Confidence_CONFIDENCE_QUOTED      Confidence = 1
+	Confidence_CONFIDENCE_INFERRED    Confidence = 2
+	Confidence_CONFIDENCE_UNSUPPORTED Confidence = 3
+)
+
+// Enum value maps for Confidence.
+var (
+	Confidence_name = map[int32]string{
+		0: "CONFIDENCE_UNSPECIFIED",
+		1: "CONFIDENCE_QUOTED",
+		2: "CONFIDENCE_INFERRED",
+		3: "CONFIDENCE_UNSUPPORTED",
+	}
+	Confidence_value = map[string]int32{
+		"CONFIDENCE_UNSPECIFIED": 0,
+		"CONFIDENCE_QUOTED":      1,
+		"CONFIDENCE_INFERRED":    2,
+		"CONFIDENCE_UNSUPPORTED": 3,
+	}
+)
+
+func (x Confidence) Enum() *Confidence {
+	p := new(Confidence)
+	*p = x
+	return p
+}
+
+func (x Confidence) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Confidence) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_types_proto_enumTypes[1].Descriptor()
+}
+
+func (Confidence) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_types_proto_enumTypes[1]
+}
+
+func (x Confidence) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Confidence.Descriptor instead.
+func (Confidence) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{1}
+}
+
+type ApprovalKind int32
+
+const (
+	ApprovalKind_APPROVAL_KIND_UNSPECIFIED ApprovalKind = 0
+	// An `approval` step. A rejection is its result.
+	ApprovalKind_APPROVAL_KIND_STEP ApprovalKind = 1
+	// A step that failed under `on_failure: ask`. Approving supplies its output, and rejecting fails it.
+	ApprovalKind_APPROVAL_KIND_FAILURE ApprovalKind = 2
+	// A call to a tool under `confirm`. The content is its arguments.
+	ApprovalKind_APPROVAL_KIND_TOOL ApprovalKind = 3
+)
+
+// Enum value maps for ApprovalKind.
+var (
+	ApprovalKind_name = map[int32]string{
+		0: "APPROVAL_KIND_UNSPECIFIED",
+		1: "APPROVAL_KIND_STEP",
+		2: "APPROVAL_KIND_FAILURE",
+		3: "APPROVAL_KIND_TOOL",
+	}
+	ApprovalKind_value = map[string]int32{
+		"APPROVAL_KIND_UNSPECIFIED": 0,
+		"APPROVAL_KIND_STEP":        1,
+		"APPROVAL_KIND_FAILURE":     2,
+		"APPROVAL_KIND_TOOL":        3,
+	}
+)
+
+func (x ApprovalKind) Enum() *ApprovalKind {
+	p := new(ApprovalKind)
+	*p = x
+	return p
+}
+
+func (x ApprovalKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ApprovalKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_types_proto_enumTypes[2].Descriptor()
+}
+
+func (ApprovalKind) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_types_proto_enumTypes[2]
+}
+
+func (x ApprovalKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ApprovalKind.Descriptor instead.
+func (ApprovalKind) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{2}
+}
+
+type MemoryLayer int32
+
+const (
+	// In a request, means working.
+	MemoryLayer_MEMORY_LAYER_UNSPECIFIED MemoryLayer = 0
+	// One task's, and cleared at its end.
+	MemoryLayer_MEMORY_LAYER_WORKING MemoryLayer = 1
+	// One task's, and kept with it.
+	MemoryLayer_MEMORY_LAYER_PROJECT MemoryLayer = 2
+	// Shared by tasks, in named spaces.
+	MemoryLayer_MEMORY_LAYER_KNOWLEDGE MemoryLayer = 3
+)
+
+// Enum value maps for MemoryLayer.
+var (
+	MemoryLayer_name = map[int32]string{
+		0: "MEMORY_LAYER_UNSPECIFIED",
+		1: "MEMORY_LAYER_WORKING",
+		2: "MEMORY_LAYER_PROJECT",
+		3: "MEMORY_LAYER_KNOWLEDGE",
+	}
+	MemoryLayer_value = map[string]int32{
+		"MEMORY_LAYER_UNSPECIFIED": 0,
+		"MEMORY_LAYER_WORKING":     1,
+		"MEMORY_LAYER_PROJECT":     2,
+		"MEMORY_LAYER_KNOWLEDGE":   3,
+	}
+)
+
+func (x MemoryLayer) Enum() *MemoryLayer {
+	p := new(MemoryLayer)
+	*p = x
+	return p
+}
+
+func (x MemoryLayer) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MemoryLayer) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_types_proto_enumTypes[3].Descriptor()
+}
+
+func (MemoryLayer) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_types_proto_enumTypes[3]
+}
+
+func (x MemoryLayer) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MemoryLayer.Descriptor instead.
+func (MemoryLayer) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{3}
+}
+
 // What model calls have used, or may use.
 type Amount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -363,7 +527,12 @@ type Message struct {
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	Payload  *Payload               `protobuf:"bytes,12,opt,name=payload,proto3" json:"payload,omitempty"`
 	// As given when the task was submitted.
-	Metadata      map[string]string `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Metadata map[string]string `protobuf:"bytes,13,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// On an assignment, what its input was made from. On a result, what the agent cites.
+	// `ProvenanceService.TraceTask` joins them with the memory, tools and models that the agent used.
+	SourceRefs []*SourceRef `protobuf:"bytes,14,rep,name=source_refs,json=sourceRefs,proto3" json:"source_refs,omitempty"`
+	// On a result, as its agent declared it.
+	Confidence    Confidence `protobuf:"varint,15,opt,name=confidence,proto3,enum=ripieno.v1.Confidence" json:"confidence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -489,6 +658,305 @@ func (x *Message) GetMetadata() map[string]string {
 	return nil
 }
 
+func (x *Message) GetSourceRefs() []*SourceRef {
+	if x != nil {
+		return x.SourceRefs
+	}
+	return nil
+}
+
+func (x *Message) GetConfidence() Confidence {
+	if x != nil {
+		return x.Confidence
+	}
+	return Confidence_CONFIDENCE_UNSPECIFIED
+}
+
+// Something that an input or an output came from.
+type SourceRef struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the same task: "input:", "step:NAME", "memory:LAYER/KEY@VERSION" or, for a model call,
+	// "call:ID". Any other scheme is outside the server, which never opens it.
+	Uri string `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
+	// The words that an agent cites, as a JSON string. Absent if the server saw the use itself.
+	Text          *Payload `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SourceRef) Reset() {
+	*x = SourceRef{}
+	mi := &file_ripieno_v1_types_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SourceRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SourceRef) ProtoMessage() {}
+
+func (x *SourceRef) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_types_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SourceRef.ProtoReflect.Descriptor instead.
+func (*SourceRef) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *SourceRef) GetUri() string {
+	if x != nil {
+		return x.Uri
+	}
+	return ""
+}
+
+func (x *SourceRef) GetText() *Payload {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+// A question to a person.
+type Approval struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unique in the store.
+	ApprovalId string       `protobuf:"bytes,1,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	TaskId     string       `protobuf:"bytes,2,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	Step       string       `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`
+	Kind       ApprovalKind `protobuf:"varint,4,opt,name=kind,proto3,enum=ripieno.v1.ApprovalKind" json:"kind,omitempty"`
+	// A long one is shortened.
+	Question string `protobuf:"bytes,5,opt,name=question,proto3" json:"question,omitempty"`
+	// What is to be approved. Absent if a step failed before it produced any output.
+	Content *Payload               `protobuf:"bytes,6,opt,name=content,proto3" json:"content,omitempty"`
+	Time    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
+	// When the wait times out. Absent if it has no timeout of its own.
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// As `Step.unsupported`, for the content.
+	Unsupported   []string `protobuf:"bytes,9,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Approval) Reset() {
+	*x = Approval{}
+	mi := &file_ripieno_v1_types_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Approval) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Approval) ProtoMessage() {}
+
+func (x *Approval) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_types_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Approval.ProtoReflect.Descriptor instead.
+func (*Approval) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Approval) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *Approval) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *Approval) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Approval) GetKind() ApprovalKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ApprovalKind_APPROVAL_KIND_UNSPECIFIED
+}
+
+func (x *Approval) GetQuestion() string {
+	if x != nil {
+		return x.Question
+	}
+	return ""
+}
+
+func (x *Approval) GetContent() *Payload {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+func (x *Approval) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Approval) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
+}
+
+func (x *Approval) GetUnsupported() []string {
+	if x != nil {
+		return x.Unsupported
+	}
+	return nil
+}
+
+// One version of one key of memory.
+type MemoryEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Layer MemoryLayer            `protobuf:"varint,1,opt,name=layer,proto3,enum=ripieno.v1.MemoryLayer" json:"layer,omitempty"`
+	// Empty unless the layer is knowledge.
+	Space string `protobuf:"bytes,2,opt,name=space,proto3" json:"space,omitempty"`
+	Key   string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	// From 1, and rising with each write to the key, deletions included.
+	Version int64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
+	// Absent if this version deletes the key.
+	Value *Payload `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
+	// Set by the server: an agent's name, or "@key:NAME".
+	Writer string `protobuf:"bytes,6,opt,name=writer,proto3" json:"writer,omitempty"`
+	// Where and when it was written: "@admin" if a key wrote to a space directly. Not set in a
+	// `memory.read` event.
+	TaskId        string                 `protobuf:"bytes,7,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	Step          string                 `protobuf:"bytes,8,opt,name=step,proto3" json:"step,omitempty"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemoryEntry) Reset() {
+	*x = MemoryEntry{}
+	mi := &file_ripieno_v1_types_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoryEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoryEntry) ProtoMessage() {}
+
+func (x *MemoryEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_types_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoryEntry.ProtoReflect.Descriptor instead.
+func (*MemoryEntry) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *MemoryEntry) GetLayer() MemoryLayer {
+	if x != nil {
+		return x.Layer
+	}
+	return MemoryLayer_MEMORY_LAYER_UNSPECIFIED
+}
+
+func (x *MemoryEntry) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *MemoryEntry) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *MemoryEntry) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *MemoryEntry) GetValue() *Payload {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+func (x *MemoryEntry) GetWriter() string {
+	if x != nil {
+		return x.Writer
+	}
+	return ""
+}
+
+func (x *MemoryEntry) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *MemoryEntry) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *MemoryEntry) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 var File_ripieno_v1_types_proto protoreflect.FileDescriptor
 
 const file_ripieno_v1_types_proto_rawDesc = "" +
@@ -514,7 +982,7 @@ const file_ripieno_v1_types_proto_rawDesc = "" +
 	"\n" +
 	"size_bytes\x18\x02 \x01(\x03R\tsizeBytes\x12\x12\n" +
 	"\x04json\x18\x03 \x01(\tR\x04json\x12\x18\n" +
-	"\apreview\x18\x04 \x01(\tR\apreview\"\xa7\x04\n" +
+	"\apreview\x18\x04 \x01(\tR\apreview\"\x97\x05\n" +
 	"\aMessage\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x17\n" +
@@ -531,15 +999,60 @@ const file_ripieno_v1_types_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x126\n" +
 	"\bdeadline\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12-\n" +
 	"\apayload\x18\f \x01(\v2\x13.ripieno.v1.PayloadR\apayload\x12=\n" +
-	"\bmetadata\x18\r \x03(\v2!.ripieno.v1.Message.MetadataEntryR\bmetadata\x1a;\n" +
+	"\bmetadata\x18\r \x03(\v2!.ripieno.v1.Message.MetadataEntryR\bmetadata\x126\n" +
+	"\vsource_refs\x18\x0e \x03(\v2\x15.ripieno.v1.SourceRefR\n" +
+	"sourceRefs\x126\n" +
+	"\n" +
+	"confidence\x18\x0f \x01(\x0e2\x16.ripieno.v1.ConfidenceR\n" +
+	"confidence\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*^\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
+	"\tSourceRef\x12\x10\n" +
+	"\x03uri\x18\x01 \x01(\tR\x03uri\x12'\n" +
+	"\x04text\x18\x02 \x01(\v2\x13.ripieno.v1.PayloadR\x04text\"\xdb\x02\n" +
+	"\bApproval\x12\x1f\n" +
+	"\vapproval_id\x18\x01 \x01(\tR\n" +
+	"approvalId\x12\x17\n" +
+	"\atask_id\x18\x02 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04step\x18\x03 \x01(\tR\x04step\x12,\n" +
+	"\x04kind\x18\x04 \x01(\x0e2\x18.ripieno.v1.ApprovalKindR\x04kind\x12\x1a\n" +
+	"\bquestion\x18\x05 \x01(\tR\bquestion\x12-\n" +
+	"\acontent\x18\x06 \x01(\v2\x13.ripieno.v1.PayloadR\acontent\x12.\n" +
+	"\x04time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x126\n" +
+	"\bdeadline\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12 \n" +
+	"\vunsupported\x18\t \x03(\tR\vunsupported\"\x9e\x02\n" +
+	"\vMemoryEntry\x12-\n" +
+	"\x05layer\x18\x01 \x01(\x0e2\x17.ripieno.v1.MemoryLayerR\x05layer\x12\x14\n" +
+	"\x05space\x18\x02 \x01(\tR\x05space\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\tR\x03key\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\x03R\aversion\x12)\n" +
+	"\x05value\x18\x05 \x01(\v2\x13.ripieno.v1.PayloadR\x05value\x12\x16\n" +
+	"\x06writer\x18\x06 \x01(\tR\x06writer\x12\x17\n" +
+	"\atask_id\x18\a \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04step\x18\b \x01(\tR\x04step\x12.\n" +
+	"\x04time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x04time*^\n" +
 	"\bPriority\x12\x18\n" +
 	"\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fPRIORITY_LOW\x10\x01\x12\x13\n" +
 	"\x0fPRIORITY_NORMAL\x10\x02\x12\x11\n" +
-	"\rPRIORITY_HIGH\x10\x03B\x87\x01\n" +
+	"\rPRIORITY_HIGH\x10\x03*t\n" +
+	"\n" +
+	"Confidence\x12\x1a\n" +
+	"\x16CONFIDENCE_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11CONFIDENCE_QUOTED\x10\x01\x12\x17\n" +
+	"\x13CONFIDENCE_INFERRED\x10\x02\x12\x1a\n" +
+	"\x16CONFIDENCE_UNSUPPORTED\x10\x03*x\n" +
+	"\fApprovalKind\x12\x1d\n" +
+	"\x19APPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12APPROVAL_KIND_STEP\x10\x01\x12\x19\n" +
+	"\x15APPROVAL_KIND_FAILURE\x10\x02\x12\x16\n" +
+	"\x12APPROVAL_KIND_TOOL\x10\x03*{\n" +
+	"\vMemoryLayer\x12\x1c\n" +
+	"\x18MEMORY_LAYER_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14MEMORY_LAYER_WORKING\x10\x01\x12\x18\n" +
+	"\x14MEMORY_LAYER_PROJECT\x10\x02\x12\x1a\n" +
+	"\x16MEMORY_LAYER_KNOWLEDGE\x10\x03B\x87\x01\n" +
 	"\x0ecom.ripieno.v1B\n" +
 	"TypesProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
 	"Ripieno.V1\xca\x02\n" +
@@ -557,29 +1070,45 @@ func file_ripieno_v1_types_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_types_proto_rawDescData
 }
 
-var file_ripieno_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ripieno_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ripieno_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_ripieno_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ripieno_v1_types_proto_goTypes = []any{
 	(Priority)(0),                 // 0: ripieno.v1.Priority
-	(*Amount)(nil),                // 1: ripieno.v1.Amount
-	(*Limit)(nil),                 // 2: ripieno.v1.Limit
-	(*Error)(nil),                 // 3: ripieno.v1.Error
-	(*Payload)(nil),               // 4: ripieno.v1.Payload
-	(*Message)(nil),               // 5: ripieno.v1.Message
-	nil,                           // 6: ripieno.v1.Message.MetadataEntry
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(Confidence)(0),               // 1: ripieno.v1.Confidence
+	(ApprovalKind)(0),             // 2: ripieno.v1.ApprovalKind
+	(MemoryLayer)(0),              // 3: ripieno.v1.MemoryLayer
+	(*Amount)(nil),                // 4: ripieno.v1.Amount
+	(*Limit)(nil),                 // 5: ripieno.v1.Limit
+	(*Error)(nil),                 // 6: ripieno.v1.Error
+	(*Payload)(nil),               // 7: ripieno.v1.Payload
+	(*Message)(nil),               // 8: ripieno.v1.Message
+	(*SourceRef)(nil),             // 9: ripieno.v1.SourceRef
+	(*Approval)(nil),              // 10: ripieno.v1.Approval
+	(*MemoryEntry)(nil),           // 11: ripieno.v1.MemoryEntry
+	nil,                           // 12: ripieno.v1.Message.MetadataEntry
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
 }
 var file_ripieno_v1_types_proto_depIdxs = []int32{
-	0, // 0: ripieno.v1.Message.priority:type_name -> ripieno.v1.Priority
-	7, // 1: ripieno.v1.Message.time:type_name -> google.protobuf.Timestamp
-	7, // 2: ripieno.v1.Message.deadline:type_name -> google.protobuf.Timestamp
-	4, // 3: ripieno.v1.Message.payload:type_name -> ripieno.v1.Payload
-	6, // 4: ripieno.v1.Message.metadata:type_name -> ripieno.v1.Message.MetadataEntry
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	0,  // 0: ripieno.v1.Message.priority:type_name -> ripieno.v1.Priority
+	13, // 1: ripieno.v1.Message.time:type_name -> google.protobuf.Timestamp
+	13, // 2: ripieno.v1.Message.deadline:type_name -> google.protobuf.Timestamp
+	7,  // 3: ripieno.v1.Message.payload:type_name -> ripieno.v1.Payload
+	12, // 4: ripieno.v1.Message.metadata:type_name -> ripieno.v1.Message.MetadataEntry
+	9,  // 5: ripieno.v1.Message.source_refs:type_name -> ripieno.v1.SourceRef
+	1,  // 6: ripieno.v1.Message.confidence:type_name -> ripieno.v1.Confidence
+	7,  // 7: ripieno.v1.SourceRef.text:type_name -> ripieno.v1.Payload
+	2,  // 8: ripieno.v1.Approval.kind:type_name -> ripieno.v1.ApprovalKind
+	7,  // 9: ripieno.v1.Approval.content:type_name -> ripieno.v1.Payload
+	13, // 10: ripieno.v1.Approval.time:type_name -> google.protobuf.Timestamp
+	13, // 11: ripieno.v1.Approval.deadline:type_name -> google.protobuf.Timestamp
+	3,  // 12: ripieno.v1.MemoryEntry.layer:type_name -> ripieno.v1.MemoryLayer
+	7,  // 13: ripieno.v1.MemoryEntry.value:type_name -> ripieno.v1.Payload
+	13, // 14: ripieno.v1.MemoryEntry.time:type_name -> google.protobuf.Timestamp
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_types_proto_init() }
@@ -593,8 +1122,8 @@ func file_ripieno_v1_types_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_types_proto_rawDesc), len(file_ripieno_v1_types_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   6,
+			NumEnums:      4,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

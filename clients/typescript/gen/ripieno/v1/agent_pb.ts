@@ -6,7 +6,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
-import type { Message as Message$1 } from "./types_pb.js";
+import type { Confidence, Message as Message$1 } from "./types_pb.js";
 import { file_ripieno_v1_types } from "./types_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/agent.proto.
  */
 export const file_ripieno_v1_agent: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL2FnZW50LnByb3RvEgpyaXBpZW5vLnYxIrMBCg5Db25uZWN0UmVxdWVzdBIgCgVoZWxsbxgBIAEoCzIRLnJpcGllbm8udjEuSGVsbG8SHAoUcmVjZWl2ZWRfYXR0ZW1wdF9pZHMYAiADKAkSJgoIcHJvZ3Jlc3MYAyADKAsyFC5yaXBpZW5vLnYxLlByb2dyZXNzEioKB3Jlc3VsdHMYBCADKAsyGS5yaXBpZW5vLnYxLkF0dGVtcHRSZXN1bHQSDQoFZHJhaW4YBSABKAgiegoFSGVsbG8SEQoJd29ya2VyX2lkGAEgASgJEhMKC3dvcmtlcl9uYW1lGAIgASgJEiUKBmFnZW50cxgDIAMoCzIVLnJpcGllbm8udjEuQWdlbnRTcGVjEhMKC2F0dGVtcHRfaWRzGAQgAygJEg0KBWRyYWluGAUgASgIItMBCglBZ2VudFNwZWMSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIPCgd2ZXJzaW9uGAMgASgJEg0KBXNsb3RzGAQgASgNEhkKEWlucHV0X3NjaGVtYV9qc29uGAUgASgJEhoKEm91dHB1dF9zY2hlbWFfanNvbhgGIAEoCRIqCgd0aW1lb3V0GAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhQKB3JldHJpZXMYCCABKA1IAIgBAUIKCghfcmV0cmllcyJfCghQcm9ncmVzcxISCgphdHRlbXB0X2lkGAEgASgJEgwKBHRleHQYAiABKAkSFQoIZnJhY3Rpb24YAyABKAFIAIgBARINCgVkZWx0YRgEIAEoCUILCglfZnJhY3Rpb24ijgEKDUF0dGVtcHRSZXN1bHQSEgoKYXR0ZW1wdF9pZBgBIAEoCRIVCgtvdXRwdXRfanNvbhgCIAEoCUgAEi0KB2ZhaWx1cmUYAyABKAsyGi5yaXBpZW5vLnYxLkF0dGVtcHRGYWlsdXJlSAASGAoOb3ZlcnNpemVfYnl0ZXMYBCABKANIAEIJCgdvdXRjb21lIj4KDkF0dGVtcHRGYWlsdXJlEg8KB21lc3NhZ2UYASABKAkSDQoFZmF0YWwYAiABKAgSDAoEY29kZRgDIAEoCSLdAQoPQ29ubmVjdFJlc3BvbnNlEiQKB3dlbGNvbWUYASABKAsyEy5yaXBpZW5vLnYxLldlbGNvbWUSKwoLYXNzaWdubWVudHMYAiADKAsyFi5yaXBpZW5vLnYxLkFzc2lnbm1lbnQSLwoNY2FuY2VsbGF0aW9ucxgDIAMoCzIYLnJpcGllbm8udjEuQ2FuY2VsbGF0aW9uEjUKEGFja25vd2xlZGdlbWVudHMYBCADKAsyGy5yaXBpZW5vLnYxLkFja25vd2xlZGdlbWVudBIPCgdkcmFpbmVkGAUgASgIInwKB1dlbGNvbWUSLAoJaGVhcnRiZWF0GAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEigKBWxlYXNlGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhkKEW1heF9wYXlsb2FkX2J5dGVzGAMgASgDIskBCgpBc3NpZ25tZW50EhIKCmF0dGVtcHRfaWQYASABKAkSDQoFYWdlbnQYAiABKAkSDAoEc3RlcBgDIAEoCRIPCgdhdHRlbXB0GAQgASgNEhcKD2lkZW1wb3RlbmN5X2tleRgFIAEoCRISCgppbnB1dF9qc29uGAYgASgJEhUKDWZlZWRiYWNrX2pzb24YByABKAkSJAoHbWVzc2FnZRgIIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIPCgdhcGlfa2V5GAkgASgJIjIKDENhbmNlbGxhdGlvbhISCgphdHRlbXB0X2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSI0Cg9BY2tub3dsZWRnZW1lbnQSEgoKYXR0ZW1wdF9pZBgBIAEoCRINCgVzdGFsZRgCIAEoCCI6ChFMaXN0QWdlbnRzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJQChJMaXN0QWdlbnRzUmVzcG9uc2USIQoGYWdlbnRzGAEgAygLMhEucmlwaWVuby52MS5BZ2VudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYQoFQWdlbnQSIwoEc3BlYxgBIAEoCzIVLnJpcGllbm8udjEuQWdlbnRTcGVjEiMKB3dvcmtlcnMYAiADKAsyEi5yaXBpZW5vLnYxLldvcmtlchIOCgZxdWV1ZWQYAyABKAMiewoGV29ya2VyEhEKCXdvcmtlcl9pZBgBIAEoCRIMCgRuYW1lGAIgASgJEg0KBXNsb3RzGAMgASgNEg8KB3ZlcnNpb24YBCABKAkSMAoMY29ubmVjdF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcDKjAQoMQWdlbnRTZXJ2aWNlEkYKB0Nvbm5lY3QSGi5yaXBpZW5vLnYxLkNvbm5lY3RSZXF1ZXN0GhsucmlwaWVuby52MS5Db25uZWN0UmVzcG9uc2UoATABEksKCkxpc3RBZ2VudHMSHS5yaXBpZW5vLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh4ucmlwaWVuby52MS5MaXN0QWdlbnRzUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChZyaXBpZW5vL3YxL2FnZW50LnByb3RvEgpyaXBpZW5vLnYxIrMBCg5Db25uZWN0UmVxdWVzdBIgCgVoZWxsbxgBIAEoCzIRLnJpcGllbm8udjEuSGVsbG8SHAoUcmVjZWl2ZWRfYXR0ZW1wdF9pZHMYAiADKAkSJgoIcHJvZ3Jlc3MYAyADKAsyFC5yaXBpZW5vLnYxLlByb2dyZXNzEioKB3Jlc3VsdHMYBCADKAsyGS5yaXBpZW5vLnYxLkF0dGVtcHRSZXN1bHQSDQoFZHJhaW4YBSABKAgiegoFSGVsbG8SEQoJd29ya2VyX2lkGAEgASgJEhMKC3dvcmtlcl9uYW1lGAIgASgJEiUKBmFnZW50cxgDIAMoCzIVLnJpcGllbm8udjEuQWdlbnRTcGVjEhMKC2F0dGVtcHRfaWRzGAQgAygJEg0KBWRyYWluGAUgASgIIv0BCglBZ2VudFNwZWMSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIPCgd2ZXJzaW9uGAMgASgJEg0KBXNsb3RzGAQgASgNEhkKEWlucHV0X3NjaGVtYV9qc29uGAUgASgJEhoKEm91dHB1dF9zY2hlbWFfanNvbhgGIAEoCRIqCgd0aW1lb3V0GAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhQKB3JldHJpZXMYCCABKA1IAIgBARIoCglkZWxlZ2F0ZXMYCSABKAsyFS5yaXBpZW5vLnYxLkRlbGVnYXRlc0IKCghfcmV0cmllcyIbCglEZWxlZ2F0ZXMSDgoGYWdlbnRzGAEgAygJIl8KCFByb2dyZXNzEhIKCmF0dGVtcHRfaWQYASABKAkSDAoEdGV4dBgCIAEoCRIVCghmcmFjdGlvbhgDIAEoAUgAiAEBEg0KBWRlbHRhGAQgASgJQgsKCV9mcmFjdGlvbiLjAQoNQXR0ZW1wdFJlc3VsdBISCgphdHRlbXB0X2lkGAEgASgJEhUKC291dHB1dF9qc29uGAIgASgJSAASLQoHZmFpbHVyZRgDIAEoCzIaLnJpcGllbm8udjEuQXR0ZW1wdEZhaWx1cmVIABIYCg5vdmVyc2l6ZV9ieXRlcxgEIAEoA0gAEicKCWNpdGF0aW9ucxgFIAMoCzIULnJpcGllbm8udjEuQ2l0YXRpb24SKgoKY29uZmlkZW5jZRgGIAEoDjIWLnJpcGllbm8udjEuQ29uZmlkZW5jZUIJCgdvdXRjb21lIiUKCENpdGF0aW9uEgwKBHRleHQYASABKAkSCwoDdXJpGAIgASgJIj4KDkF0dGVtcHRGYWlsdXJlEg8KB21lc3NhZ2UYASABKAkSDQoFZmF0YWwYAiABKAgSDAoEY29kZRgDIAEoCSLdAQoPQ29ubmVjdFJlc3BvbnNlEiQKB3dlbGNvbWUYASABKAsyEy5yaXBpZW5vLnYxLldlbGNvbWUSKwoLYXNzaWdubWVudHMYAiADKAsyFi5yaXBpZW5vLnYxLkFzc2lnbm1lbnQSLwoNY2FuY2VsbGF0aW9ucxgDIAMoCzIYLnJpcGllbm8udjEuQ2FuY2VsbGF0aW9uEjUKEGFja25vd2xlZGdlbWVudHMYBCADKAsyGy5yaXBpZW5vLnYxLkFja25vd2xlZGdlbWVudBIPCgdkcmFpbmVkGAUgASgIInwKB1dlbGNvbWUSLAoJaGVhcnRiZWF0GAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEigKBWxlYXNlGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhkKEW1heF9wYXlsb2FkX2J5dGVzGAMgASgDIskBCgpBc3NpZ25tZW50EhIKCmF0dGVtcHRfaWQYASABKAkSDQoFYWdlbnQYAiABKAkSDAoEc3RlcBgDIAEoCRIPCgdhdHRlbXB0GAQgASgNEhcKD2lkZW1wb3RlbmN5X2tleRgFIAEoCRISCgppbnB1dF9qc29uGAYgASgJEhUKDWZlZWRiYWNrX2pzb24YByABKAkSJAoHbWVzc2FnZRgIIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIPCgdhcGlfa2V5GAkgASgJIjIKDENhbmNlbGxhdGlvbhISCgphdHRlbXB0X2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSI0Cg9BY2tub3dsZWRnZW1lbnQSEgoKYXR0ZW1wdF9pZBgBIAEoCRINCgVzdGFsZRgCIAEoCCI6ChFMaXN0QWdlbnRzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJQChJMaXN0QWdlbnRzUmVzcG9uc2USIQoGYWdlbnRzGAEgAygLMhEucmlwaWVuby52MS5BZ2VudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYQoFQWdlbnQSIwoEc3BlYxgBIAEoCzIVLnJpcGllbm8udjEuQWdlbnRTcGVjEiMKB3dvcmtlcnMYAiADKAsyEi5yaXBpZW5vLnYxLldvcmtlchIOCgZxdWV1ZWQYAyABKAMiewoGV29ya2VyEhEKCXdvcmtlcl9pZBgBIAEoCRIMCgRuYW1lGAIgASgJEg0KBXNsb3RzGAMgASgNEg8KB3ZlcnNpb24YBCABKAkSMAoMY29ubmVjdF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcDKjAQoMQWdlbnRTZXJ2aWNlEkYKB0Nvbm5lY3QSGi5yaXBpZW5vLnYxLkNvbm5lY3RSZXF1ZXN0GhsucmlwaWVuby52MS5Db25uZWN0UmVzcG9uc2UoATABEksKCkxpc3RBZ2VudHMSHS5yaXBpZW5vLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh4ucmlwaWVuby52MS5MaXN0QWdlbnRzUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * The server handles the fields in the order of their numbers. A frame should stay under 1 MiB,
@@ -140,7 +140,8 @@ export type AgentSpec = Message<"ripieno.v1.AgentSpec"> & {
 
   /**
    * How many attempts the worker runs at once. Zero means one. A cancelled attempt frees its slot
-   * at once, whether or not its handler has stopped.
+   * at once, whether or not its handler has stopped. One that waits on a child does not count, and
+   * resumes even if no slot is free, so a worker must start every assignment that it is sent.
    *
    * @generated from field: uint32 slots = 4;
    */
@@ -174,6 +175,13 @@ export type AgentSpec = Message<"ripieno.v1.AgentSpec"> & {
    * @generated from field: optional uint32 retries = 8;
    */
   retries?: number | undefined;
+
+  /**
+   * The only agents that it may send messages to. Absent allows any.
+   *
+   * @generated from field: ripieno.v1.Delegates delegates = 9;
+   */
+  delegates?: Delegates | undefined;
 };
 
 /**
@@ -182,6 +190,23 @@ export type AgentSpec = Message<"ripieno.v1.AgentSpec"> & {
  */
 export const AgentSpecSchema: GenMessage<AgentSpec> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_agent, 2);
+
+/**
+ * @generated from message ripieno.v1.Delegates
+ */
+export type Delegates = Message<"ripieno.v1.Delegates"> & {
+  /**
+   * @generated from field: repeated string agents = 1;
+   */
+  agents: string[];
+};
+
+/**
+ * Describes the message ripieno.v1.Delegates.
+ * Use `create(DelegatesSchema)` to create a new message.
+ */
+export const DelegatesSchema: GenMessage<Delegates> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_agent, 3);
 
 /**
  * Live output. It reaches whoever is watching now, and is not stored.
@@ -221,7 +246,7 @@ export type Progress = Message<"ripieno.v1.Progress"> & {
  * Use `create(ProgressSchema)` to create a new message.
  */
 export const ProgressSchema: GenMessage<Progress> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 3);
+  messageDesc(file_ripieno_v1_agent, 4);
 
 /**
  * @generated from message ripieno.v1.AttemptResult
@@ -257,6 +282,19 @@ export type AttemptResult = Message<"ripieno.v1.AttemptResult"> & {
     value: bigint;
     case: "oversizeBytes";
   } | { case: undefined; value?: undefined };
+
+  /**
+   * The sources of an output. At most 1,000, and with the output no more than
+   * `Welcome.max_payload_bytes`. If one does not resolve, the output is sent back with feedback.
+   *
+   * @generated from field: repeated ripieno.v1.Citation citations = 5;
+   */
+  citations: Citation[];
+
+  /**
+   * @generated from field: ripieno.v1.Confidence confidence = 6;
+   */
+  confidence: Confidence;
 };
 
 /**
@@ -264,7 +302,34 @@ export type AttemptResult = Message<"ripieno.v1.AttemptResult"> & {
  * Use `create(AttemptResultSchema)` to create a new message.
  */
 export const AttemptResultSchema: GenMessage<AttemptResult> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 4);
+  messageDesc(file_ripieno_v1_agent, 5);
+
+/**
+ * @generated from message ripieno.v1.Citation
+ */
+export type Citation = Message<"ripieno.v1.Citation"> & {
+  /**
+   * The source's own words.
+   *
+   * @generated from field: string text = 1;
+   */
+  text: string;
+
+  /**
+   * At most 2 KiB. "input:", "step:NAME" and "memory:LAYER/KEY" resolve if they exist in this task
+   * and hold `text`. Any other absolute URI is taken on the agent's word.
+   *
+   * @generated from field: string uri = 2;
+   */
+  uri: string;
+};
+
+/**
+ * Describes the message ripieno.v1.Citation.
+ * Use `create(CitationSchema)` to create a new message.
+ */
+export const CitationSchema: GenMessage<Citation> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_agent, 6);
 
 /**
  * @generated from message ripieno.v1.AttemptFailure
@@ -298,7 +363,7 @@ export type AttemptFailure = Message<"ripieno.v1.AttemptFailure"> & {
  * Use `create(AttemptFailureSchema)` to create a new message.
  */
 export const AttemptFailureSchema: GenMessage<AttemptFailure> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 5);
+  messageDesc(file_ripieno_v1_agent, 7);
 
 /**
  * The worker handles the fields in the order of their numbers.
@@ -341,7 +406,7 @@ export type ConnectResponse = Message<"ripieno.v1.ConnectResponse"> & {
  * Use `create(ConnectResponseSchema)` to create a new message.
  */
 export const ConnectResponseSchema: GenMessage<ConnectResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 6);
+  messageDesc(file_ripieno_v1_agent, 8);
 
 /**
  * @generated from message ripieno.v1.Welcome
@@ -375,7 +440,7 @@ export type Welcome = Message<"ripieno.v1.Welcome"> & {
  * Use `create(WelcomeSchema)` to create a new message.
  */
 export const WelcomeSchema: GenMessage<Welcome> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 7);
+  messageDesc(file_ripieno_v1_agent, 9);
 
 /**
  * One attempt at one step. It is sent once.
@@ -437,8 +502,8 @@ export type Assignment = Message<"ripieno.v1.Assignment"> & {
   message?: Message$1 | undefined;
 
   /**
-   * The key for this attempt's calls to `ModelService` and to the model routes under `/v1`, on any
-   * node. It stops working when the attempt ends.
+   * The key for this attempt's calls to the model, message, memory and tool services and to the model
+   * routes under `/v1`, on any node. It stops working when the attempt ends.
    *
    * @generated from field: string api_key = 9;
    */
@@ -450,7 +515,7 @@ export type Assignment = Message<"ripieno.v1.Assignment"> & {
  * Use `create(AssignmentSchema)` to create a new message.
  */
 export const AssignmentSchema: GenMessage<Assignment> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 8);
+  messageDesc(file_ripieno_v1_agent, 10);
 
 /**
  * @generated from message ripieno.v1.Cancellation
@@ -474,7 +539,7 @@ export type Cancellation = Message<"ripieno.v1.Cancellation"> & {
  * Use `create(CancellationSchema)` to create a new message.
  */
 export const CancellationSchema: GenMessage<Cancellation> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 9);
+  messageDesc(file_ripieno_v1_agent, 11);
 
 /**
  * The server has durably dealt with a result, and the worker may forget it.
@@ -500,7 +565,7 @@ export type Acknowledgement = Message<"ripieno.v1.Acknowledgement"> & {
  * Use `create(AcknowledgementSchema)` to create a new message.
  */
 export const AcknowledgementSchema: GenMessage<Acknowledgement> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 10);
+  messageDesc(file_ripieno_v1_agent, 12);
 
 /**
  * @generated from message ripieno.v1.ListAgentsRequest
@@ -526,7 +591,7 @@ export type ListAgentsRequest = Message<"ripieno.v1.ListAgentsRequest"> & {
  * Use `create(ListAgentsRequestSchema)` to create a new message.
  */
 export const ListAgentsRequestSchema: GenMessage<ListAgentsRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 11);
+  messageDesc(file_ripieno_v1_agent, 13);
 
 /**
  * @generated from message ripieno.v1.ListAgentsResponse
@@ -550,7 +615,7 @@ export type ListAgentsResponse = Message<"ripieno.v1.ListAgentsResponse"> & {
  * Use `create(ListAgentsResponseSchema)` to create a new message.
  */
 export const ListAgentsResponseSchema: GenMessage<ListAgentsResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 12);
+  messageDesc(file_ripieno_v1_agent, 14);
 
 /**
  * @generated from message ripieno.v1.Agent
@@ -582,7 +647,7 @@ export type Agent = Message<"ripieno.v1.Agent"> & {
  * Use `create(AgentSchema)` to create a new message.
  */
 export const AgentSchema: GenMessage<Agent> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 13);
+  messageDesc(file_ripieno_v1_agent, 15);
 
 /**
  * @generated from message ripieno.v1.Worker
@@ -621,7 +686,7 @@ export type Worker = Message<"ripieno.v1.Worker"> & {
  * Use `create(WorkerSchema)` to create a new message.
  */
 export const WorkerSchema: GenMessage<Worker> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 14);
+  messageDesc(file_ripieno_v1_agent, 16);
 
 /**
  * Where workers serve agents.

@@ -6,7 +6,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
-import type { Amount, Error, Message as Message$1, Payload } from "./types_pb.js";
+import type { Amount, Approval, Error, MemoryEntry, Message as Message$1, Payload } from "./types_pb.js";
 import { file_ripieno_v1_types } from "./types_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/event.proto.
  */
 export const file_ripieno_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL2V2ZW50LnByb3RvEgpyaXBpZW5vLnYxInsKEldhdGNoRXZlbnRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXR5cGVzGAMgAygJEg4KBmN1cnNvchgEIAEoCRISCgpmcm9tX3N0YXJ0GAUgASgIEhIKCmhlYXJ0YmVhdHMYBiABKAgiSAoTV2F0Y2hFdmVudHNSZXNwb25zZRIhCgZldmVudHMYASADKAsyES5yaXBpZW5vLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCSKLBAoFRXZlbnQSDwoHdGFza19pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBIOCgZjdXJzb3IYAyABKAkSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdHlwZRgFIAEoCRINCgVhY3RvchgGIAEoCRIMCgRzdGVwGAcgASgJEg0KBWFnZW50GAggASgJEg8KB2F0dGVtcHQYCSABKA0SJAoHbWVzc2FnZRgKIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIiCgVpbnB1dBgLIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYDSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiMKBGNhbGwYDiABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIRCgl3b3JrZXJfaWQYDyABKAkSLgoKcmV0cnlfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdGV4dBgRIAEoCRIVCghmcmFjdGlvbhgSIAEoAUgAiAEBEhMKC2RldGFpbF9qc29uGBMgASgJEgwKBGhhc2gYFCABKAkSDAoEcGFydBgVIAEoCUILCglfZnJhY3Rpb24i4gIKCU1vZGVsQ2FsbBIPCgdjYWxsX2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEhAKCHByb3ZpZGVyGAMgASgJEiAKBGhvbGQYBCABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIiCgZjaGFyZ2UYBSABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIUCgxpbnB1dF90b2tlbnMYBiABKAMSGwoTY2FjaGVkX2lucHV0X3Rva2VucxgHIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAggASgDEhgKEHJlYXNvbmluZ190b2tlbnMYCSABKAMSEQoJZXN0aW1hdGVkGAogASgIEiMKB292ZXJydW4YCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIqCgdsYXRlbmN5GAwgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhUKDW1vZGVsX3ZlcnNpb24YDSABKAkyYAoMRXZlbnRTZXJ2aWNlElAKC1dhdGNoRXZlbnRzEh4ucmlwaWVuby52MS5XYXRjaEV2ZW50c1JlcXVlc3QaHy5yaXBpZW5vLnYxLldhdGNoRXZlbnRzUmVzcG9uc2UwAWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChZyaXBpZW5vL3YxL2V2ZW50LnByb3RvEgpyaXBpZW5vLnYxInsKEldhdGNoRXZlbnRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXR5cGVzGAMgAygJEg4KBmN1cnNvchgEIAEoCRISCgpmcm9tX3N0YXJ0GAUgASgIEhIKCmhlYXJ0YmVhdHMYBiABKAgiSAoTV2F0Y2hFdmVudHNSZXNwb25zZRIhCgZldmVudHMYASADKAsyES5yaXBpZW5vLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCSL/BAoFRXZlbnQSDwoHdGFza19pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBIOCgZjdXJzb3IYAyABKAkSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdHlwZRgFIAEoCRINCgVhY3RvchgGIAEoCRIMCgRzdGVwGAcgASgJEg0KBWFnZW50GAggASgJEg8KB2F0dGVtcHQYCSABKA0SJAoHbWVzc2FnZRgKIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIiCgVpbnB1dBgLIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYDSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiMKBGNhbGwYDiABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIRCgl3b3JrZXJfaWQYDyABKAkSLgoKcmV0cnlfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdGV4dBgRIAEoCRIVCghmcmFjdGlvbhgSIAEoAUgAiAEBEhMKC2RldGFpbF9qc29uGBMgASgJEgwKBGhhc2gYFCABKAkSDAoEcGFydBgVIAEoCRImCghhcHByb3ZhbBgWIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwSJwoGbWVtb3J5GBcgASgLMhcucmlwaWVuby52MS5NZW1vcnlFbnRyeRIMCgR0b29sGBggASgJEhMKC3Vuc3VwcG9ydGVkGBkgAygJQgsKCV9mcmFjdGlvbiLiAgoJTW9kZWxDYWxsEg8KB2NhbGxfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSEAoIcHJvdmlkZXIYAyABKAkSIAoEaG9sZBgEIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiIKBmNoYXJnZRgFIAEoCzISLnJpcGllbm8udjEuQW1vdW50EhQKDGlucHV0X3Rva2VucxgGIAEoAxIbChNjYWNoZWRfaW5wdXRfdG9rZW5zGAcgASgDEhUKDW91dHB1dF90b2tlbnMYCCABKAMSGAoQcmVhc29uaW5nX3Rva2VucxgJIAEoAxIRCgllc3RpbWF0ZWQYCiABKAgSIwoHb3ZlcnJ1bhgLIAEoCzISLnJpcGllbm8udjEuQW1vdW50EioKB2xhdGVuY3kYDCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFQoNbW9kZWxfdmVyc2lvbhgNIAEoCTJgCgxFdmVudFNlcnZpY2USUAoLV2F0Y2hFdmVudHMSHi5yaXBpZW5vLnYxLldhdGNoRXZlbnRzUmVxdWVzdBofLnJpcGllbm8udjEuV2F0Y2hFdmVudHNSZXNwb25zZTABYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.WatchEventsRequest
@@ -101,17 +101,25 @@ export const WatchEventsResponseSchema: GenMessage<WatchEventsResponse> = /*@__P
  *   task.submitted                     `input`
  *   task.succeeded                     `output`
  *   task.failed, task.cancelled        `error`
+ *   task.resumed, step.resumed         it had ended, or was parked by `ask`, and goes on
  *   step.started                       `input`, if an agent runs it. It is then queued for a slot
  *   step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
- *   step.failed, step.cancelled        `error`
+ *   step.failed, step.cancelled        `error`; `output`, the last that it produced, if any
  *   step.skipped
- *   step.requeued                      its backoff is over
+ *   step.requeued                      its backoff, or its wait for a person, is over
+ *   step.reused                        `attempt`: a later attempt has joined this child, or got its result
  *   part.started, part.succeeded, …    as for a step, about the `part` of one
  *   attempt.assigned                   `message`, `attempt`, `worker_id`
  *   attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
  *   attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
  *   call.started, call.ended           `message`, `call`; `error`, if it failed
  *   call.reused                        `message`, `call`: answered from the record, at no charge
+ *   approval.requested                 `approval`
+ *   approval.granted, .rejected        `approval`; `output`, the value approved; `text`, the comment
+ *   memory.written, memory.read        `memory`, `attempt`
+ *   context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
+ *   reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
+ *   tools.withheld                     `detail_json`: tools that a prompt agent lists and does not get
  *   budget.warning                     `detail_json`: a budget is 80% spent
  *   budget.set, plan.stored,
  *   key.created, key.revoked           `detail_json`, under the task id "@admin"
@@ -245,6 +253,30 @@ export type Event = Message<"ripieno.v1.Event"> & {
    * @generated from field: string part = 21;
    */
   part: string;
+
+  /**
+   * @generated from field: ripieno.v1.Approval approval = 22;
+   */
+  approval?: Approval | undefined;
+
+  /**
+   * @generated from field: ripieno.v1.MemoryEntry memory = 23;
+   */
+  memory?: MemoryEntry | undefined;
+
+  /**
+   * On the events of a tool call, which is a step: the tool's name.
+   *
+   * @generated from field: string tool = 24;
+   */
+  tool: string;
+
+  /**
+   * As `Step.unsupported`, for `output`.
+   *
+   * @generated from field: repeated string unsupported = 25;
+   */
+  unsupported: string[];
 };
 
 /**
@@ -365,7 +397,7 @@ export const EventService: GenService<{
    * comes exactly once. Live events are not repeated, and a watcher that falls behind misses some.
    *
    * The stream of one task ends with OK once the task has ended and its model calls are settled. No
-   * other stream ends with OK.
+   * other stream ends with OK. A task that was resumed has events after its earlier ends.
    *
    * @generated from rpc ripieno.v1.EventService.WatchEvents
    */

@@ -6,7 +6,7 @@ import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobu
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Duration, Timestamp, Value } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
-import type { Amount, Error, Payload } from "./types_pb.js";
+import type { Amount, Approval, Error, Limit, Payload } from "./types_pb.js";
 import { file_ripieno_v1_types } from "./types_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/task.proto.
  */
 export const file_ripieno_v1_task: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3Rhc2sucHJvdG8SCnJpcGllbm8udjEikQQKBFRhc2sSDwoHdGFza19pZBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAMgASgJEhQKDHBsYW5fdmVyc2lvbhgEIAEoAxINCgVvd25lchgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC291dHB1dF9qc29uGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBITCgt3YWl0aW5nX2ZvchgMIAMoCRIwCghtZXRhZGF0YRgNIAMoCzIeLnJpcGllbm8udjEuVGFzay5NZXRhZGF0YUVudHJ5EiIKBWlucHV0GA4gASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiEKBHBsYW4YDyABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIo4CChFTdWJtaXRUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBHBsYW4YAiABKAlIABITCglwbGFuX25hbWUYAyABKAlIABIUCgppbnB1dF9qc29uGAQgASgJSAESJwoFaW5wdXQYBSABKAsyFi5nb29nbGUucHJvdG9idWYuVmFsdWVIARI9CghtZXRhZGF0YRgGIAMoCzIrLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QuTWV0YWRhdGFFbnRyeRovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCAoGc291cmNlQgoKCGFyZ3VtZW50IkUKElN1Ym1pdFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrEg8KB2NyZWF0ZWQYAiABKAgisQIKDlJ1blRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDgoEcGxhbhgCIAEoCUgAEhMKCXBsYW5fbmFtZRgDIAEoCUgAEhQKCmlucHV0X2pzb24YBCABKAlIARInCgVpbnB1dBgFIAEoCzIWLmdvb2dsZS5wcm90b2J1Zi5WYWx1ZUgBEjoKCG1ldGFkYXRhGAYgAygLMigucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdC5NZXRhZGF0YUVudHJ5EicKBHdhaXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24aLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnNvdXJjZUIKCghhcmd1bWVudCIxCg9SdW5UYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJKCg5HZXRUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEicKBHdhaXQYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iMQoPR2V0VGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2sidAoQTGlzdFRhc2tzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRImCgZzdGF0dXMYAyABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAQgASgJIk0KEUxpc3RUYXNrc1Jlc3BvbnNlEh8KBXRhc2tzGAEgAygLMhAucmlwaWVuby52MS5UYXNrEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLJAgoEU3RlcBIMCgRzdGVwGAEgASgJEiYKBnN0YXR1cxgCIAEoDjIWLnJpcGllbm8udjEuU3RlcFN0YXR1cxINCgVhZ2VudBgDIAEoCRIQCghhdHRlbXB0cxgEIAEoDRIuCgpzdGFydF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASIgoFaW5wdXQYByABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIwoGb3V0cHV0GAggASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50IkoKEExpc3RTdGVwc1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJNChFMaXN0U3RlcHNSZXNwb25zZRIfCgVzdGVwcxgBIAMoCzIQLnJpcGllbm8udjEuU3RlcBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiNAoRQ2FuY2VsVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgZyZWFzb24YAiABKAkiNAoSQ2FuY2VsVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siNAoRR2V0UGF5bG9hZFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgZkaWdlc3QYAiABKAkiIgoSR2V0UGF5bG9hZFJlc3BvbnNlEgwKBGpzb24YASABKAkqqQEKClRhc2tTdGF0dXMSGwoXVEFTS19TVEFUVVNfVU5TUEVDSUZJRUQQABIXChNUQVNLX1NUQVRVU19SVU5OSU5HEAESFwoTVEFTS19TVEFUVVNfV0FJVElORxACEhkKFVRBU0tfU1RBVFVTX1NVQ0NFRURFRBADEhYKElRBU0tfU1RBVFVTX0ZBSUxFRBAEEhkKFVRBU0tfU1RBVFVTX0NBTkNFTExFRBAFKsEBCgpTdGVwU3RhdHVzEhsKF1NURVBfU1RBVFVTX1VOU1BFQ0lGSUVEEAASFgoSU1RFUF9TVEFUVVNfUVVFVUVEEAESFwoTU1RFUF9TVEFUVVNfUlVOTklORxACEhkKFVNURVBfU1RBVFVTX1NVQ0NFRURFRBADEhYKElNURVBfU1RBVFVTX0ZBSUxFRBAEEhcKE1NURVBfU1RBVFVTX1NLSVBQRUQQBRIZChVTVEVQX1NUQVRVU19DQU5DRUxMRUQQBjKQBAoLVGFza1NlcnZpY2USSwoKU3VibWl0VGFzaxIdLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXNwb25zZRJCCgdSdW5UYXNrEhoucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdBobLnJpcGllbm8udjEuUnVuVGFza1Jlc3BvbnNlEkIKB0dldFRhc2sSGi5yaXBpZW5vLnYxLkdldFRhc2tSZXF1ZXN0GhsucmlwaWVuby52MS5HZXRUYXNrUmVzcG9uc2USSAoJTGlzdFRhc2tzEhwucmlwaWVuby52MS5MaXN0VGFza3NSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0VGFza3NSZXNwb25zZRJICglMaXN0U3RlcHMSHC5yaXBpZW5vLnYxLkxpc3RTdGVwc1JlcXVlc3QaHS5yaXBpZW5vLnYxLkxpc3RTdGVwc1Jlc3BvbnNlEksKCkNhbmNlbFRhc2sSHS5yaXBpZW5vLnYxLkNhbmNlbFRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5DYW5jZWxUYXNrUmVzcG9uc2USSwoKR2V0UGF5bG9hZBIdLnJpcGllbm8udjEuR2V0UGF5bG9hZFJlcXVlc3QaHi5yaXBpZW5vLnYxLkdldFBheWxvYWRSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3Rhc2sucHJvdG8SCnJpcGllbm8udjEipgQKBFRhc2sSDwoHdGFza19pZBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAMgASgJEhQKDHBsYW5fdmVyc2lvbhgEIAEoAxINCgVvd25lchgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC291dHB1dF9qc29uGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBITCgt3YWl0aW5nX2ZvchgMIAMoCRIwCghtZXRhZGF0YRgNIAMoCzIeLnJpcGllbm8udjEuVGFzay5NZXRhZGF0YUVudHJ5EiIKBWlucHV0GA4gASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiEKBHBsYW4YDyABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSEwoLdW5zdXBwb3J0ZWQYECADKAkaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIo4CChFTdWJtaXRUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBHBsYW4YAiABKAlIABITCglwbGFuX25hbWUYAyABKAlIABIUCgppbnB1dF9qc29uGAQgASgJSAESJwoFaW5wdXQYBSABKAsyFi5nb29nbGUucHJvdG9idWYuVmFsdWVIARI9CghtZXRhZGF0YRgGIAMoCzIrLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QuTWV0YWRhdGFFbnRyeRovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCAoGc291cmNlQgoKCGFyZ3VtZW50IkUKElN1Ym1pdFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrEg8KB2NyZWF0ZWQYAiABKAgisQIKDlJ1blRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDgoEcGxhbhgCIAEoCUgAEhMKCXBsYW5fbmFtZRgDIAEoCUgAEhQKCmlucHV0X2pzb24YBCABKAlIARInCgVpbnB1dBgFIAEoCzIWLmdvb2dsZS5wcm90b2J1Zi5WYWx1ZUgBEjoKCG1ldGFkYXRhGAYgAygLMigucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdC5NZXRhZGF0YUVudHJ5EicKBHdhaXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24aLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnNvdXJjZUIKCghhcmd1bWVudCIxCg9SdW5UYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJKCg5HZXRUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEicKBHdhaXQYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iMQoPR2V0VGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2sidAoQTGlzdFRhc2tzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRImCgZzdGF0dXMYAyABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAQgASgJIk0KEUxpc3RUYXNrc1Jlc3BvbnNlEh8KBXRhc2tzGAEgAygLMhAucmlwaWVuby52MS5UYXNrEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSLsAgoEU3RlcBIMCgRzdGVwGAEgASgJEiYKBnN0YXR1cxgCIAEoDjIWLnJpcGllbm8udjEuU3RlcFN0YXR1cxINCgVhZ2VudBgDIAEoCRIQCghhdHRlbXB0cxgEIAEoDRIuCgpzdGFydF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASIgoFaW5wdXQYByABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIwoGb3V0cHV0GAggASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EgwKBHRvb2wYCyABKAkSEwoLdW5zdXBwb3J0ZWQYDCADKAkiSgoQTGlzdFN0ZXBzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJIk0KEUxpc3RTdGVwc1Jlc3BvbnNlEh8KBXN0ZXBzGAEgAygLMhAucmlwaWVuby52MS5TdGVwEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSI0ChFDYW5jZWxUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSI0ChJDYW5jZWxUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJHChFSZXN1bWVUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEiEKBmJ1ZGdldBgCIAEoCzIRLnJpcGllbm8udjEuTGltaXQiNAoSUmVzdW1lVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siTgoUTGlzdEFwcHJvdmFsc1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJZChVMaXN0QXBwcm92YWxzUmVzcG9uc2USJwoJYXBwcm92YWxzGAEgAygLMhQucmlwaWVuby52MS5BcHByb3ZhbBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiggEKFURlY2lkZUFwcHJvdmFsUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBHN0ZXAYAiABKAkSEAoIYXBwcm92ZWQYAyABKAgSEgoKdmFsdWVfanNvbhgEIAEoCRIPCgdjb21tZW50GAUgASgJEhMKC2FwcHJvdmFsX2lkGAYgASgJIjgKFkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayI0ChFHZXRQYXlsb2FkUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBmRpZ2VzdBgCIAEoCSIiChJHZXRQYXlsb2FkUmVzcG9uc2USDAoEanNvbhgBIAEoCSqpAQoKVGFza1N0YXR1cxIbChdUQVNLX1NUQVRVU19VTlNQRUNJRklFRBAAEhcKE1RBU0tfU1RBVFVTX1JVTk5JTkcQARIXChNUQVNLX1NUQVRVU19XQUlUSU5HEAISGQoVVEFTS19TVEFUVVNfU1VDQ0VFREVEEAMSFgoSVEFTS19TVEFUVVNfRkFJTEVEEAQSGQoVVEFTS19TVEFUVVNfQ0FOQ0VMTEVEEAUq2gEKClN0ZXBTdGF0dXMSGwoXU1RFUF9TVEFUVVNfVU5TUEVDSUZJRUQQABIWChJTVEVQX1NUQVRVU19RVUVVRUQQARIXChNTVEVQX1NUQVRVU19SVU5OSU5HEAISGQoVU1RFUF9TVEFUVVNfU1VDQ0VFREVEEAMSFgoSU1RFUF9TVEFUVVNfRkFJTEVEEAQSFwoTU1RFUF9TVEFUVVNfU0tJUFBFRBAFEhkKFVNURVBfU1RBVFVTX0NBTkNFTExFRBAGEhcKE1NURVBfU1RBVFVTX1dBSVRJTkcQBzKMBgoLVGFza1NlcnZpY2USSwoKU3VibWl0VGFzaxIdLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXNwb25zZRJCCgdSdW5UYXNrEhoucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdBobLnJpcGllbm8udjEuUnVuVGFza1Jlc3BvbnNlEkIKB0dldFRhc2sSGi5yaXBpZW5vLnYxLkdldFRhc2tSZXF1ZXN0GhsucmlwaWVuby52MS5HZXRUYXNrUmVzcG9uc2USSAoJTGlzdFRhc2tzEhwucmlwaWVuby52MS5MaXN0VGFza3NSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0VGFza3NSZXNwb25zZRJICglMaXN0U3RlcHMSHC5yaXBpZW5vLnYxLkxpc3RTdGVwc1JlcXVlc3QaHS5yaXBpZW5vLnYxLkxpc3RTdGVwc1Jlc3BvbnNlEksKCkNhbmNlbFRhc2sSHS5yaXBpZW5vLnYxLkNhbmNlbFRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5DYW5jZWxUYXNrUmVzcG9uc2USSwoKUmVzdW1lVGFzaxIdLnJpcGllbm8udjEuUmVzdW1lVGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlJlc3VtZVRhc2tSZXNwb25zZRJUCg1MaXN0QXBwcm92YWxzEiAucmlwaWVuby52MS5MaXN0QXBwcm92YWxzUmVxdWVzdBohLnJpcGllbm8udjEuTGlzdEFwcHJvdmFsc1Jlc3BvbnNlElcKDkRlY2lkZUFwcHJvdmFsEiEucmlwaWVuby52MS5EZWNpZGVBcHByb3ZhbFJlcXVlc3QaIi5yaXBpZW5vLnYxLkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USSwoKR2V0UGF5bG9hZBIdLnJpcGllbm8udjEuR2V0UGF5bG9hZFJlcXVlc3QaHi5yaXBpZW5vLnYxLkdldFBheWxvYWRSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.Task
@@ -113,6 +113,13 @@ export type Task = Message<"ripieno.v1.Task"> & {
    * @generated from field: ripieno.v1.Payload plan = 15;
    */
   plan?: Payload | undefined;
+
+  /**
+   * As `Step.unsupported`, for the output.
+   *
+   * @generated from field: repeated string unsupported = 16;
+   */
+  unsupported: string[];
 };
 
 /**
@@ -451,6 +458,8 @@ export type Step = Message<"ripieno.v1.Step"> & {
   input?: Payload | undefined;
 
   /**
+   * If it failed at a bound, the last that it produced.
+   *
    * @generated from field: ripieno.v1.Payload output = 8;
    */
   output?: Payload | undefined;
@@ -466,6 +475,21 @@ export type Step = Message<"ripieno.v1.Step"> & {
    * @generated from field: ripieno.v1.Amount spent = 10;
    */
   spent?: Amount | undefined;
+
+  /**
+   * Empty unless it is a tool call.
+   *
+   * @generated from field: string tool = 11;
+   */
+  tool: string;
+
+  /**
+   * Numbers, dates and quotations in the output that `grounded` found no source for, in this step
+   * or in one that it came from.
+   *
+   * @generated from field: repeated string unsupported = 12;
+   */
+  unsupported: string[];
 };
 
 /**
@@ -574,6 +598,173 @@ export const CancelTaskResponseSchema: GenMessage<CancelTaskResponse> = /*@__PUR
   messageDesc(file_ripieno_v1_task, 13);
 
 /**
+ * @generated from message ripieno.v1.ResumeTaskRequest
+ */
+export type ResumeTaskRequest = Message<"ripieno.v1.ResumeTaskRequest"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * Replaces the task's limit in each unit that is set, and raises to it that of each step that ran
+   * out. What was spent still counts.
+   *
+   * @generated from field: ripieno.v1.Limit budget = 2;
+   */
+  budget?: Limit | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.ResumeTaskRequest.
+ * Use `create(ResumeTaskRequestSchema)` to create a new message.
+ */
+export const ResumeTaskRequestSchema: GenMessage<ResumeTaskRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 14);
+
+/**
+ * @generated from message ripieno.v1.ResumeTaskResponse
+ */
+export type ResumeTaskResponse = Message<"ripieno.v1.ResumeTaskResponse"> & {
+  /**
+   * @generated from field: ripieno.v1.Task task = 1;
+   */
+  task?: Task | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.ResumeTaskResponse.
+ * Use `create(ResumeTaskResponseSchema)` to create a new message.
+ */
+export const ResumeTaskResponseSchema: GenMessage<ResumeTaskResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 15);
+
+/**
+ * @generated from message ripieno.v1.ListApprovalsRequest
+ */
+export type ListApprovalsRequest = Message<"ripieno.v1.ListApprovalsRequest"> & {
+  /**
+   * Empty lists those of every task that the key may read.
+   *
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * Zero means 100. At most 1,000.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * Empty for the first page.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListApprovalsRequest.
+ * Use `create(ListApprovalsRequestSchema)` to create a new message.
+ */
+export const ListApprovalsRequestSchema: GenMessage<ListApprovalsRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 16);
+
+/**
+ * @generated from message ripieno.v1.ListApprovalsResponse
+ */
+export type ListApprovalsResponse = Message<"ripieno.v1.ListApprovalsResponse"> & {
+  /**
+   * @generated from field: repeated ripieno.v1.Approval approvals = 1;
+   */
+  approvals: Approval[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListApprovalsResponse.
+ * Use `create(ListApprovalsResponseSchema)` to create a new message.
+ */
+export const ListApprovalsResponseSchema: GenMessage<ListApprovalsResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 17);
+
+/**
+ * @generated from message ripieno.v1.DecideApprovalRequest
+ */
+export type DecideApprovalRequest = Message<"ripieno.v1.DecideApprovalRequest"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * As `Approval.step` gives it.
+   *
+   * @generated from field: string step = 2;
+   */
+  step: string;
+
+  /**
+   * @generated from field: bool approved = 3;
+   */
+  approved: boolean;
+
+  /**
+   * Takes the place of `Approval.content`. Empty approves that as it is. Refused with a rejection.
+   *
+   * @generated from field: string value_json = 4;
+   */
+  valueJson: string;
+
+  /**
+   * At most 16 KiB.
+   *
+   * @generated from field: string comment = 5;
+   */
+  comment: string;
+
+  /**
+   * The `Approval.approval_id` that the person saw. With it, the answer cannot fall on a later wait
+   * of the same step. Empty answers whichever is open.
+   *
+   * @generated from field: string approval_id = 6;
+   */
+  approvalId: string;
+};
+
+/**
+ * Describes the message ripieno.v1.DecideApprovalRequest.
+ * Use `create(DecideApprovalRequestSchema)` to create a new message.
+ */
+export const DecideApprovalRequestSchema: GenMessage<DecideApprovalRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 18);
+
+/**
+ * @generated from message ripieno.v1.DecideApprovalResponse
+ */
+export type DecideApprovalResponse = Message<"ripieno.v1.DecideApprovalResponse"> & {
+  /**
+   * @generated from field: ripieno.v1.Task task = 1;
+   */
+  task?: Task | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.DecideApprovalResponse.
+ * Use `create(DecideApprovalResponseSchema)` to create a new message.
+ */
+export const DecideApprovalResponseSchema: GenMessage<DecideApprovalResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 19);
+
+/**
  * @generated from message ripieno.v1.GetPayloadRequest
  */
 export type GetPayloadRequest = Message<"ripieno.v1.GetPayloadRequest"> & {
@@ -595,7 +786,7 @@ export type GetPayloadRequest = Message<"ripieno.v1.GetPayloadRequest"> & {
  * Use `create(GetPayloadRequestSchema)` to create a new message.
  */
 export const GetPayloadRequestSchema: GenMessage<GetPayloadRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 14);
+  messageDesc(file_ripieno_v1_task, 20);
 
 /**
  * @generated from message ripieno.v1.GetPayloadResponse
@@ -612,7 +803,7 @@ export type GetPayloadResponse = Message<"ripieno.v1.GetPayloadResponse"> & {
  * Use `create(GetPayloadResponseSchema)` to create a new message.
  */
 export const GetPayloadResponseSchema: GenMessage<GetPayloadResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 15);
+  messageDesc(file_ripieno_v1_task, 21);
 
 /**
  * @generated from enum ripieno.v1.TaskStatus
@@ -697,6 +888,13 @@ export enum StepStatus {
    * @generated from enum value: STEP_STATUS_CANCELLED = 6;
    */
   CANCELLED = 6,
+
+  /**
+   * For a person.
+   *
+   * @generated from enum value: STEP_STATUS_WAITING = 7;
+   */
+  WAITING = 7,
 }
 
 /**
@@ -754,7 +952,8 @@ export const TaskService: GenService<{
     output: typeof ListTasksResponseSchema;
   },
   /**
-   * Lists the steps that have started or been skipped, in that order.
+   * Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
+   * afresh is listed as it is now.
    *
    * @generated from rpc ripieno.v1.TaskService.ListSteps
    */
@@ -772,6 +971,39 @@ export const TaskService: GenService<{
     methodKind: "unary";
     input: typeof CancelTaskRequestSchema;
     output: typeof CancelTaskResponseSchema;
+  },
+  /**
+   * Goes on with a task. If it has ended, its failed and cancelled steps and elements run again,
+   * those under `continue` too, and whatever read them; one with none gets FAILED_PRECONDITION. If
+   * it has not, the steps that `ask` has parked are retried.
+   *
+   * @generated from rpc ripieno.v1.TaskService.ResumeTask
+   */
+  resumeTask: {
+    methodKind: "unary";
+    input: typeof ResumeTaskRequestSchema;
+    output: typeof ResumeTaskResponseSchema;
+  },
+  /**
+   * Lists what waits for a person, oldest first.
+   *
+   * @generated from rpc ripieno.v1.TaskService.ListApprovals
+   */
+  listApprovals: {
+    methodKind: "unary";
+    input: typeof ListApprovalsRequestSchema;
+    output: typeof ListApprovalsResponseSchema;
+  },
+  /**
+   * Answers a step that waits for a person. The same answer again from the same key changes nothing
+   * and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
+   *
+   * @generated from rpc ripieno.v1.TaskService.DecideApproval
+   */
+  decideApproval: {
+    methodKind: "unary";
+    input: typeof DecideApprovalRequestSchema;
+    output: typeof DecideApprovalResponseSchema;
   },
   /**
    * Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message.

@@ -24,7 +24,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/types.proto.
  */
 export const file_ripieno_v1_types: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL3R5cGVzLnByb3RvEgpyaXBpZW5vLnYxIjkKBkFtb3VudBIOCgZ0b2tlbnMYASABKAMSEAoIbmFub191c2QYAiABKAMSDQoFY2FsbHMYAyABKAMiaQoFTGltaXQSEwoGdG9rZW5zGAEgASgDSACIAQESFQoIbmFub191c2QYAiABKANIAYgBARISCgVjYWxscxgDIAEoA0gCiAEBQgkKB190b2tlbnNCCwoJX25hbm9fdXNkQggKBl9jYWxscyImCgVFcnJvchIMCgRjb2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkiTAoHUGF5bG9hZBIOCgZkaWdlc3QYASABKAkSEgoKc2l6ZV9ieXRlcxgCIAEoAxIMCgRqc29uGAMgASgJEg8KB3ByZXZpZXcYBCABKAkipAMKB01lc3NhZ2USEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgd0YXNrX2lkGAIgASgJEg4KBnNlbmRlchgDIAEoCRIQCghyZWNlaXZlchgEIAEoCRIMCgR0eXBlGAUgASgJEiYKCHByaW9yaXR5GAYgASgOMhQucmlwaWVuby52MS5Qcmlvcml0eRIQCghyZXBseV90bxgHIAEoCRIRCglob3BfY291bnQYCCABKA0SEwoLcmV0cnlfY291bnQYCSABKA0SKAoEdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZGVhZGxpbmUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiQKB3BheWxvYWQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSMwoIbWV0YWRhdGEYDSADKAsyIS5yaXBpZW5vLnYxLk1lc3NhZ2UuTWV0YWRhdGFFbnRyeRovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEqXgoIUHJpb3JpdHkSGAoUUFJJT1JJVFlfVU5TUEVDSUZJRUQQABIQCgxQUklPUklUWV9MT1cQARITCg9QUklPUklUWV9OT1JNQUwQAhIRCg1QUklPUklUWV9ISUdIEANiBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("ChZyaXBpZW5vL3YxL3R5cGVzLnByb3RvEgpyaXBpZW5vLnYxIjkKBkFtb3VudBIOCgZ0b2tlbnMYASABKAMSEAoIbmFub191c2QYAiABKAMSDQoFY2FsbHMYAyABKAMiaQoFTGltaXQSEwoGdG9rZW5zGAEgASgDSACIAQESFQoIbmFub191c2QYAiABKANIAYgBARISCgVjYWxscxgDIAEoA0gCiAEBQgkKB190b2tlbnNCCwoJX25hbm9fdXNkQggKBl9jYWxscyImCgVFcnJvchIMCgRjb2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkiTAoHUGF5bG9hZBIOCgZkaWdlc3QYASABKAkSEgoKc2l6ZV9ieXRlcxgCIAEoAxIMCgRqc29uGAMgASgJEg8KB3ByZXZpZXcYBCABKAki/AMKB01lc3NhZ2USEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgd0YXNrX2lkGAIgASgJEg4KBnNlbmRlchgDIAEoCRIQCghyZWNlaXZlchgEIAEoCRIMCgR0eXBlGAUgASgJEiYKCHByaW9yaXR5GAYgASgOMhQucmlwaWVuby52MS5Qcmlvcml0eRIQCghyZXBseV90bxgHIAEoCRIRCglob3BfY291bnQYCCABKA0SEwoLcmV0cnlfY291bnQYCSABKA0SKAoEdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZGVhZGxpbmUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiQKB3BheWxvYWQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSMwoIbWV0YWRhdGEYDSADKAsyIS5yaXBpZW5vLnYxLk1lc3NhZ2UuTWV0YWRhdGFFbnRyeRIqCgtzb3VyY2VfcmVmcxgOIAMoCzIVLnJpcGllbm8udjEuU291cmNlUmVmEioKCmNvbmZpZGVuY2UYDyABKA4yFi5yaXBpZW5vLnYxLkNvbmZpZGVuY2UaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjsKCVNvdXJjZVJlZhILCgN1cmkYASABKAkSIQoEdGV4dBgCIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZCKLAgoIQXBwcm92YWwSEwoLYXBwcm92YWxfaWQYASABKAkSDwoHdGFza19pZBgCIAEoCRIMCgRzdGVwGAMgASgJEiYKBGtpbmQYBCABKA4yGC5yaXBpZW5vLnYxLkFwcHJvdmFsS2luZBIQCghxdWVzdGlvbhgFIAEoCRIkCgdjb250ZW50GAYgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEigKBHRpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGRlYWRsaW5lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgt1bnN1cHBvcnRlZBgJIAMoCSLfAQoLTWVtb3J5RW50cnkSJgoFbGF5ZXIYASABKA4yFy5yaXBpZW5vLnYxLk1lbW9yeUxheWVyEg0KBXNwYWNlGAIgASgJEgsKA2tleRgDIAEoCRIPCgd2ZXJzaW9uGAQgASgDEiIKBXZhbHVlGAUgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEg4KBndyaXRlchgGIAEoCRIPCgd0YXNrX2lkGAcgASgJEgwKBHN0ZXAYCCABKAkSKAoEdGltZRgJIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAqXgoIUHJpb3JpdHkSGAoUUFJJT1JJVFlfVU5TUEVDSUZJRUQQABIQCgxQUklPUklUWV9MT1cQARITCg9QUklPUklUWV9OT1JNQUwQAhIRCg1QUklPUklUWV9ISUdIEAMqdAoKQ29uZmlkZW5jZRIaChZDT05GSURFTkNFX1VOU1BFQ0lGSUVEEAASFQoRQ09ORklERU5DRV9RVU9URUQQARIXChNDT05GSURFTkNFX0lORkVSUkVEEAISGgoWQ09ORklERU5DRV9VTlNVUFBPUlRFRBADKngKDEFwcHJvdmFsS2luZBIdChlBUFBST1ZBTF9LSU5EX1VOU1BFQ0lGSUVEEAASFgoSQVBQUk9WQUxfS0lORF9TVEVQEAESGQoVQVBQUk9WQUxfS0lORF9GQUlMVVJFEAISFgoSQVBQUk9WQUxfS0lORF9UT09MEAMqewoLTWVtb3J5TGF5ZXISHAoYTUVNT1JZX0xBWUVSX1VOU1BFQ0lGSUVEEAASGAoUTUVNT1JZX0xBWUVSX1dPUktJTkcQARIYChRNRU1PUllfTEFZRVJfUFJPSkVDVBACEhoKFk1FTU9SWV9MQVlFUl9LTk9XTEVER0UQA2IGcHJvdG8z", [file_google_protobuf_timestamp]);
 
 /**
  * What model calls have used, or may use.
@@ -245,6 +245,21 @@ export type Message = Message$1<"ripieno.v1.Message"> & {
    * @generated from field: map<string, string> metadata = 13;
    */
   metadata: { [key: string]: string };
+
+  /**
+   * On an assignment, what its input was made from. On a result, what the agent cites.
+   * `ProvenanceService.TraceTask` joins them with the memory, tools and models that the agent used.
+   *
+   * @generated from field: repeated ripieno.v1.SourceRef source_refs = 14;
+   */
+  sourceRefs: SourceRef[];
+
+  /**
+   * On a result, as its agent declared it.
+   *
+   * @generated from field: ripieno.v1.Confidence confidence = 15;
+   */
+  confidence: Confidence;
 };
 
 /**
@@ -253,6 +268,174 @@ export type Message = Message$1<"ripieno.v1.Message"> & {
  */
 export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_types, 4);
+
+/**
+ * Something that an input or an output came from.
+ *
+ * @generated from message ripieno.v1.SourceRef
+ */
+export type SourceRef = Message$1<"ripieno.v1.SourceRef"> & {
+  /**
+   * In the same task: "input:", "step:NAME", "memory:LAYER/KEY@VERSION" or, for a model call,
+   * "call:ID". Any other scheme is outside the server, which never opens it.
+   *
+   * @generated from field: string uri = 1;
+   */
+  uri: string;
+
+  /**
+   * The words that an agent cites, as a JSON string. Absent if the server saw the use itself.
+   *
+   * @generated from field: ripieno.v1.Payload text = 2;
+   */
+  text?: Payload | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.SourceRef.
+ * Use `create(SourceRefSchema)` to create a new message.
+ */
+export const SourceRefSchema: GenMessage<SourceRef> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_types, 5);
+
+/**
+ * A question to a person.
+ *
+ * @generated from message ripieno.v1.Approval
+ */
+export type Approval = Message$1<"ripieno.v1.Approval"> & {
+  /**
+   * Unique in the store.
+   *
+   * @generated from field: string approval_id = 1;
+   */
+  approvalId: string;
+
+  /**
+   * @generated from field: string task_id = 2;
+   */
+  taskId: string;
+
+  /**
+   * @generated from field: string step = 3;
+   */
+  step: string;
+
+  /**
+   * @generated from field: ripieno.v1.ApprovalKind kind = 4;
+   */
+  kind: ApprovalKind;
+
+  /**
+   * A long one is shortened.
+   *
+   * @generated from field: string question = 5;
+   */
+  question: string;
+
+  /**
+   * What is to be approved. Absent if a step failed before it produced any output.
+   *
+   * @generated from field: ripieno.v1.Payload content = 6;
+   */
+  content?: Payload | undefined;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp time = 7;
+   */
+  time?: Timestamp | undefined;
+
+  /**
+   * When the wait times out. Absent if it has no timeout of its own.
+   *
+   * @generated from field: google.protobuf.Timestamp deadline = 8;
+   */
+  deadline?: Timestamp | undefined;
+
+  /**
+   * As `Step.unsupported`, for the content.
+   *
+   * @generated from field: repeated string unsupported = 9;
+   */
+  unsupported: string[];
+};
+
+/**
+ * Describes the message ripieno.v1.Approval.
+ * Use `create(ApprovalSchema)` to create a new message.
+ */
+export const ApprovalSchema: GenMessage<Approval> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_types, 6);
+
+/**
+ * One version of one key of memory.
+ *
+ * @generated from message ripieno.v1.MemoryEntry
+ */
+export type MemoryEntry = Message$1<"ripieno.v1.MemoryEntry"> & {
+  /**
+   * @generated from field: ripieno.v1.MemoryLayer layer = 1;
+   */
+  layer: MemoryLayer;
+
+  /**
+   * Empty unless the layer is knowledge.
+   *
+   * @generated from field: string space = 2;
+   */
+  space: string;
+
+  /**
+   * @generated from field: string key = 3;
+   */
+  key: string;
+
+  /**
+   * From 1, and rising with each write to the key, deletions included.
+   *
+   * @generated from field: int64 version = 4;
+   */
+  version: bigint;
+
+  /**
+   * Absent if this version deletes the key.
+   *
+   * @generated from field: ripieno.v1.Payload value = 5;
+   */
+  value?: Payload | undefined;
+
+  /**
+   * Set by the server: an agent's name, or "@key:NAME".
+   *
+   * @generated from field: string writer = 6;
+   */
+  writer: string;
+
+  /**
+   * Where and when it was written: "@admin" if a key wrote to a space directly. Not set in a
+   * `memory.read` event.
+   *
+   * @generated from field: string task_id = 7;
+   */
+  taskId: string;
+
+  /**
+   * @generated from field: string step = 8;
+   */
+  step: string;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp time = 9;
+   */
+  time?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.MemoryEntry.
+ * Use `create(MemoryEntrySchema)` to create a new message.
+ */
+export const MemoryEntrySchema: GenMessage<MemoryEntry> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_types, 7);
 
 /**
  * Decides which ready step gets a free slot first. Waiting raises it, so low work is not starved.
@@ -286,4 +469,113 @@ export enum Priority {
  */
 export const PrioritySchema: GenEnum<Priority> = /*@__PURE__*/
   enumDesc(file_ripieno_v1_types, 0);
+
+/**
+ * How an agent says that its output stands to its sources.
+ *
+ * @generated from enum ripieno.v1.Confidence
+ */
+export enum Confidence {
+  /**
+   * @generated from enum value: CONFIDENCE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * @generated from enum value: CONFIDENCE_QUOTED = 1;
+   */
+  QUOTED = 1,
+
+  /**
+   * @generated from enum value: CONFIDENCE_INFERRED = 2;
+   */
+  INFERRED = 2,
+
+  /**
+   * @generated from enum value: CONFIDENCE_UNSUPPORTED = 3;
+   */
+  UNSUPPORTED = 3,
+}
+
+/**
+ * Describes the enum ripieno.v1.Confidence.
+ */
+export const ConfidenceSchema: GenEnum<Confidence> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_types, 1);
+
+/**
+ * @generated from enum ripieno.v1.ApprovalKind
+ */
+export enum ApprovalKind {
+  /**
+   * @generated from enum value: APPROVAL_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * An `approval` step. A rejection is its result.
+   *
+   * @generated from enum value: APPROVAL_KIND_STEP = 1;
+   */
+  STEP = 1,
+
+  /**
+   * A step that failed under `on_failure: ask`. Approving supplies its output, and rejecting fails it.
+   *
+   * @generated from enum value: APPROVAL_KIND_FAILURE = 2;
+   */
+  FAILURE = 2,
+
+  /**
+   * A call to a tool under `confirm`. The content is its arguments.
+   *
+   * @generated from enum value: APPROVAL_KIND_TOOL = 3;
+   */
+  TOOL = 3,
+}
+
+/**
+ * Describes the enum ripieno.v1.ApprovalKind.
+ */
+export const ApprovalKindSchema: GenEnum<ApprovalKind> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_types, 2);
+
+/**
+ * @generated from enum ripieno.v1.MemoryLayer
+ */
+export enum MemoryLayer {
+  /**
+   * In a request, means working.
+   *
+   * @generated from enum value: MEMORY_LAYER_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * One task's, and cleared at its end.
+   *
+   * @generated from enum value: MEMORY_LAYER_WORKING = 1;
+   */
+  WORKING = 1,
+
+  /**
+   * One task's, and kept with it.
+   *
+   * @generated from enum value: MEMORY_LAYER_PROJECT = 2;
+   */
+  PROJECT = 2,
+
+  /**
+   * Shared by tasks, in named spaces.
+   *
+   * @generated from enum value: MEMORY_LAYER_KNOWLEDGE = 3;
+   */
+  KNOWLEDGE = 3,
+}
+
+/**
+ * Describes the enum ripieno.v1.MemoryLayer.
+ */
+export const MemoryLayerSchema: GenEnum<MemoryLayer> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_types, 3);
 
