@@ -64,9 +64,13 @@ pub fn http_client(url: &reqwest::Url) -> Result<reqwest::Client, Fault> {
     let mut config = client().with_root_certificates(roots).with_no_client_auth();
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     // A redirect would carry the request, and perhaps a key, to an address that the operator never named.
-    let builder = reqwest::Client::builder().tls_backend_preconfigured(config).redirect(reqwest::redirect::Policy::none());
+    let builder =
+        reqwest::Client::builder().tls_backend_preconfigured(config).redirect(reqwest::redirect::Policy::none());
     let builder = builder.connect_timeout(Duration::from_secs(10)).pool_idle_timeout(Duration::from_secs(4));
     let host = url.host_str().unwrap_or_default();
-    let is_local = host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    if is_local { builder.no_proxy() } else { builder }.build().map_err(|error| Code::Internal.because(error.to_string()))
+    let is_local =
+        host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    if is_local { builder.no_proxy() } else { builder }
+        .build()
+        .map_err(|error| Code::Internal.because(error.to_string()))
 }

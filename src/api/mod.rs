@@ -58,8 +58,12 @@ impl Api {
                 .add_service(
                     model_service_server::ModelServiceServer::new(self.clone()).max_decoding_message_size(most),
                 )
-                .add_service(message_service_server::MessageServiceServer::new(self.clone()).max_decoding_message_size(most))
-                .add_service(memory_service_server::MemoryServiceServer::new(self.clone()).max_decoding_message_size(most))
+                .add_service(
+                    message_service_server::MessageServiceServer::new(self.clone()).max_decoding_message_size(most),
+                )
+                .add_service(
+                    memory_service_server::MemoryServiceServer::new(self.clone()).max_decoding_message_size(most),
+                )
                 .add_service(tool_service_server::ToolServiceServer::new(self.clone()).max_decoding_message_size(most))
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))

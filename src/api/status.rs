@@ -31,14 +31,18 @@ fn catalogue(code: Code) -> (Grpc, u16) {
         Code::NotFound => (Grpc::NotFound, 404),
         Code::AlreadyExists => (Grpc::AlreadyExists, 409),
         Code::Conflict => (Grpc::Aborted, 409),
-        Code::FailedPrecondition | Code::UnboundedCall | Code::BoundReached | Code::Rejected | Code::Undecided => (Grpc::FailedPrecondition, 400),
+        Code::FailedPrecondition | Code::UnboundedCall | Code::BoundReached | Code::Rejected | Code::Undecided => {
+            (Grpc::FailedPrecondition, 400)
+        }
         Code::BudgetExhausted => (Grpc::ResourceExhausted, 402),
         Code::Overloaded => (Grpc::ResourceExhausted, 429),
         Code::Timeout => (Grpc::DeadlineExceeded, 504),
         Code::Cancelled => (Grpc::Cancelled, 499),
         Code::ProviderError | Code::ToolError => (Grpc::FailedPrecondition, 502),
         Code::Unavailable => (Grpc::Unavailable, 503),
-        Code::Internal | Code::AgentError | Code::Parked | Code::Undelivered | Code::WorkerLost => (Grpc::Internal, 500),
+        Code::Internal | Code::AgentError | Code::Parked | Code::Undelivered | Code::WorkerLost => {
+            (Grpc::Internal, 500)
+        }
     }
 }
 

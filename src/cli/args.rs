@@ -4,7 +4,10 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::{proto::Limit, types::{Layer, NanoUsd, parse_duration}};
+use crate::{
+    proto::Limit,
+    types::{Layer, NanoUsd, parse_duration},
+};
 
 /// A control plane for teams of AI agents.
 #[derive(Parser)]

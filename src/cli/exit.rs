@@ -34,7 +34,8 @@ impl Stop {
 impl From<Status> for Stop {
     fn from(status: Status) -> Self {
         use tonic::Code::{Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound};
-        let stop = if matches!(status.code(), Aborted | InvalidArgument | NotFound | AlreadyExists | FailedPrecondition) {
+        let stop = if matches!(status.code(), Aborted | InvalidArgument | NotFound | AlreadyExists | FailedPrecondition)
+        {
             Stop::Usage
         } else {
             Stop::Unreachable

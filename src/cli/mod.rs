@@ -4,6 +4,7 @@ mod admin;
 mod args;
 mod check;
 mod client;
+mod desk;
 mod exec;
 mod exit;
 mod memory;
@@ -49,7 +50,9 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::List { status, plan, limit }) => tasks::list(&client()?, status, plan, limit, out).await,
         Command::Task(Task::Show { task }) => tasks::show(&client()?, task, out).await,
         Command::Task(Task::Cancel { task, reason }) => tasks::cancel(&client()?, task, reason, out).await,
-        Command::Task(Task::Resume { task, budget, detach }) => run::resume(&client()?, task, budget, detach, out).await,
+        Command::Task(Task::Resume { task, budget, detach }) => {
+            run::resume(&client()?, task, budget, detach, out).await
+        }
         Command::Task(Task::Approvals { task }) => people::list(&client()?, task, out).await,
         Command::Task(Task::Approve { answer, value }) => people::decide(&client()?, answer, true, value, out).await,
         Command::Task(Task::Reject(answer)) => people::decide(&client()?, answer, false, None, out).await,

@@ -1,17 +1,11 @@
-//! Answering what waits for a person: by command, or at the terminal while a task is followed.
-
-use std::io::{self, IsTerminal};
-
-use indexmap::IndexMap;
-use tokio::sync::mpsc;
+//! Listing and answering what waits for a person.
 
 use super::{
     args::Answer,
     client::{Client, pages, rpc},
     exit::Stop,
-    progress::Progress,
     run::read_json,
-    show::{self, Printer, plain, plain_lines, word},
+    show::{self, Printer, plain, word},
 };
 use crate::{
     proto::{task_service_client::TaskServiceClient, *},
@@ -33,30 +27,25 @@ pub async fn list(client: &Client, task: Option<String>, out: Printer) -> Result
     })
 }
 
-pub async fn decide(client: &Client, answer: Answer, approved: bool, value: Option<String>, out: Printer) -> Result<(), Stop> {
+pub async fn decide(
+    client: &Client,
+    answer: Answer,
+    approved: bool,
+    value: Option<String>,
+    out: Printer,
+) -> Result<(), Stop> {
     let Answer { task: task_id, step, comment } = answer;
     let value_json = value.map(|value| read_json("the value", &value)).transpose()?.unwrap_or_default();
-    let request = DecideApprovalRequest { task_id, step: step.clone(), approved, value_json, comment: comment.unwrap_or_default(), ..Default::default() };
+    let request = DecideApprovalRequest {
+        task_id,
+        step: step.clone(),
+        approved,
+        value_json,
+        comment: comment.unwrap_or_default(),
+        ..Default::default()
+    };
     let task = rpc!(client, TaskServiceClient.decide_approval(request)).await?.task.unwrap_or_default();
-    out.either(&task, || format!("{} {} of task {}", if approved { "approved" } else { "rejected" }, plain(&step), task.task_id))
-}
-
-/// Puts a followed task's questions to whoever is at the terminal, one at a time. Anyone else may answer meanwhile.
-pub struct Desk {
-    task: String,
-    /// By step, oldest first.
-    open: IndexMap<String, Approval>,
-    /// The id of the one on the screen.
-    shown: Option<String>,
-    is_attended: bool,
-}
-
-impl Desk {
-    pub fn open(task: &str) -> Self {
-        Self { task: task.into(), open: IndexMap::new(), shown: None, is_attended: io::stdin().is_terminal() && io::stderr().is_terminal() }
-    }
-
-    pub async fn follow(&mut self, client: &Client, events: &[Event], progress: &mut Progress) -> Result<(), Stop> {
-        Ok(())
-    }
+    out.either(&task, || {
+        format!("{} {} of task {}", if approved { "approved" } else { "rejected" }, plain(&step), task.task_id)
+    })
 }

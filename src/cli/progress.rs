@@ -16,6 +16,8 @@ pub struct Progress {
     /// `None` if stderr is not a terminal.
     screen: Option<ProgressBar>,
     steps: IndexMap<String, Step>,
+    is_paused: bool,
+    /// How many steps wait for a slot or a person.
     queued: usize,
     spent: Amount,
     waiting_for: Vec<String>,
@@ -39,6 +41,10 @@ fn add(total: &mut Amount, charge: Amount) {
     };
 }
 
+fn tick(screen: &ProgressBar) {
+    screen.enable_steady_tick(std::time::Duration::from_millis(100));
+}
+
 impl Progress {
     pub fn new(id: &str) -> Self {
         let screen = io::stderr().is_terminal().then(|| {
@@ -48,20 +54,30 @@ impl Progress {
         if screen.as_ref().is_none_or(ProgressBar::is_hidden) {
             eprintln!("task {id}");
         }
-        let screen = screen
-            .filter(|screen| !screen.is_hidden())
-            .inspect(|screen| screen.enable_steady_tick(std::time::Duration::from_millis(100)));
+        let screen = screen.filter(|screen| !screen.is_hidden()).inspect(tick);
         Self {
             id: id.into(),
             screen,
             steps: IndexMap::new(),
+            is_paused: false,
             queued: 0,
             spent: Amount::default(),
             waiting_for: Vec::new(),
         }
     }
 
-    pub fn has_queued_steps(&self) -> bool {
+    /// Takes the tree off the screen, while a person is asked something there.
+    pub fn pause(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        match &self.screen {
+            Some(screen) if is_paused => screen.finish_and_clear(),
+            Some(screen) => self.screen = Some(ProgressBar::new_spinner().with_style(screen.style())).inspect(tick),
+            None => {}
+        }
+        self.draw();
+    }
+
+    pub fn may_wait(&self) -> bool {
         self.queued > 0 || !self.waiting_for.is_empty()
     }
 
@@ -105,14 +121,16 @@ impl Progress {
             return;
         }
         let step = self.steps.entry(event.step.clone()).or_default();
-        let was_queued = step.status == "queued";
-        if !event.agent.is_empty() {
-            step.agent.clone_from(&event.agent);
+        let waits = |step: &Step| usize::from(matches!(step.status, "queued" | "waiting"));
+        let waited = waits(step);
+        if !(event.agent.is_empty() && event.tool.is_empty()) {
+            step.agent = format!("{}{}", event.agent, event.tool);
         }
         step.attempt = step.attempt.max(event.attempt);
         step.status = match event.r#type.as_str() {
-            "step.started" | "part.started" if !event.agent.is_empty() => "queued",
-            "step.started" | "attempt.assigned" => "running",
+            "step.started" | "part.started" | "step.resumed" | "part.resumed" if !event.agent.is_empty() => "queued",
+            "step.started" | "step.resumed" | "attempt.assigned" | "approval.granted" => "running",
+            "approval.requested" => "waiting",
             "attempt.failed" => "queued",
             "step.succeeded" => "succeeded",
             "step.failed" => "failed",
@@ -120,7 +138,7 @@ impl Progress {
             "step.skipped" => "skipped",
             _ => step.status,
         };
-        self.queued = self.queued + usize::from(step.status == "queued") - usize::from(was_queued);
+        self.queued = self.queued + waits(step) - waited;
         match event.r#type.as_str() {
             "live.progress" => {
                 step.note = format!(
@@ -145,7 +163,7 @@ impl Progress {
     }
 
     fn draw(&self) {
-        self.screen.iter().for_each(|screen| screen.set_message(self.tree()));
+        self.screen.iter().filter(|_| !self.is_paused).for_each(|screen| screen.set_message(self.tree()));
     }
 
     /// If the steps do not all fit, those that are under way come before the latest of the rest.
@@ -153,7 +171,7 @@ impl Progress {
         let (height, width) = Term::stderr().size();
         let room = usize::from(height).saturating_sub(4 + self.waiting_for.len()).max(3);
         let newest = || self.steps.values().enumerate().rev().take(4096);
-        let urgent = |step: &Step| matches!(step.status, "running" | "failed");
+        let urgent = |step: &Step| matches!(step.status, "running" | "waiting" | "failed");
         let mut shown: Vec<usize> = newest()
             .filter(|(_, step)| urgent(step))
             .chain(newest().filter(|(_, step)| !urgent(step)))
@@ -164,7 +182,7 @@ impl Progress {
         // Each step below whatever it is inside, and otherwise in the order of starting.
         let ancestry = |place: usize| {
             name(place)
-                .match_indices(['.', '[', '#'])
+                .match_indices(['.', '[', '#', ':'])
                 .filter_map(|(end, _)| self.steps.get_index_of(&name(place)[..end]))
                 .chain([place])
                 .collect::<Vec<_>>()
@@ -182,6 +200,7 @@ impl Progress {
                 "succeeded" => style("✓").green(),
                 "failed" => style("✗").red(),
                 "running" => style("●").cyan(),
+                "waiting" => style("?").yellow(),
                 "queued" => style("○").dim(),
                 _ => style("–").dim(),
             };

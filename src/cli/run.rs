@@ -1,13 +1,13 @@
 //! Starting a task and following it to its end.
 
-use std::{path::Path, time::Duration};
+use std::{cell::RefCell, path::Path, time::Duration};
 
 use super::{
     args::Run,
     check::{explain, read_text},
     client::{Client, rpc},
+    desk::Desk,
     exit::Stop,
-    people::Desk,
     progress::Progress,
     serve::stop_signal,
     show::{self, Printer},
@@ -30,7 +30,9 @@ pub fn read_json(what: &str, argument: &str) -> Result<String, Stop> {
         text => text.strip_prefix('@').map_or_else(|| Ok(text.into()), |path| read_text(Path::new(path)))?,
     };
     Json::parse(text).map(|json| json.text().into()).map_err(|error| {
-        Stop::Usage(format!("{what} is not JSON: {error}; text needs its double quotes, and a file an @ before its name"))
+        Stop::Usage(format!(
+            "{what} is not JSON: {error}; text needs its double quotes, and a file an @ before its name"
+        ))
     })
 }
 
@@ -103,8 +105,17 @@ pub async fn call(client: &Client, agent: &str, input: Option<&str>, out: Printe
     follow(client, &task.task_id, out).await
 }
 
-pub async fn resume(client: &Client, task_id: String, budget: Option<Limit>, detach: bool, out: Printer) -> Result<(), Stop> {
-    let task = rpc!(client, TaskServiceClient.resume_task(ResumeTaskRequest { task_id, budget })).await?.task.unwrap_or_default();
+pub async fn resume(
+    client: &Client,
+    task_id: String,
+    budget: Option<Limit>,
+    detach: bool,
+    out: Printer,
+) -> Result<(), Stop> {
+    let task = rpc!(client, TaskServiceClient.resume_task(ResumeTaskRequest { task_id, budget }))
+        .await?
+        .task
+        .unwrap_or_default();
     if detach { out.either(&task, || task.task_id.clone()) } else { follow(client, &task.task_id, out).await }
 }
 
@@ -119,25 +130,27 @@ pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop>
         )
     };
     let interrupted = stop_signal()?;
-    let mut progress = Progress::new(id);
+    let (progress, desk) = (RefCell::new(Progress::new(id)), Desk::default());
     let mut asked = tokio::time::Instant::now();
-    let mut desk = Desk::open(id);
     let watching = client.watch(WatchEventsRequest { task_id: id.into(), ..Default::default() }, async |events| {
-        progress.show(&events);
-        desk.follow(client, &events, &mut progress).await?;
+        progress.borrow_mut().show(&events);
+        desk.follow(&events);
         // Who is connected is no event of the task's.
-        if progress.has_queued_steps() && asked.elapsed() >= ASK_EVERY {
+        if progress.borrow().may_wait() && asked.elapsed() >= ASK_EVERY {
             asked = tokio::time::Instant::now();
-            progress.waiting(get().await?.waiting_for);
+            let reasons = get().await?.waiting_for;
+            progress.borrow_mut().waiting(reasons);
         }
         Ok(())
     });
     tokio::select! {
         result = watching => result?,
+        result = desk.attend(client, &progress) => result?,
         () = interrupted => return Err(Stop::Interrupted(format!("the task goes on; `ripieno task wait {id}` follows it, and `ripieno task cancel {id}` ends it"))),
     }
     let task = get().await?;
-    progress.finish(&task);
+    progress.into_inner().finish(&task);
+    show::unsupported(&task.unsupported).iter().for_each(|warning| eprintln!("{warning}"));
     if out.json || task.status() == TaskStatus::Succeeded {
         out.either(&task, || task.output_json.clone())?;
     }

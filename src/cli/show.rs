@@ -108,6 +108,15 @@ pub fn limit(limit: Option<Limit>) -> String {
     if parts.is_empty() { "no limit".into() } else { parts.join(", ") }
 }
 
+/// A payload's text, or as much of it as came.
+pub fn start(payload: &proto::Payload) -> &str {
+    if payload.json.is_empty() { &payload.preview } else { &payload.json }
+}
+
+pub fn unsupported(claims: &[String]) -> Option<String> {
+    (!claims.is_empty()).then(|| plain(&format!("no source supports: {}", claims.join("; "))))
+}
+
 pub fn error(error: &proto::Error) -> String {
     format!("{}: {}", error.code, error.message)
 }
@@ -130,7 +139,17 @@ pub fn event(event: &Event) -> String {
         (!event.part.is_empty()).then(|| format!("({})", event.part)),
         (!event.agent.is_empty()).then(|| format!("[{}]", event.agent)),
         (event.attempt > 1).then(|| format!("attempt {}", event.attempt)),
+        (!event.tool.is_empty()).then(|| format!("[{}]", event.tool)),
         call,
+        event
+            .approval
+            .as_ref()
+            .filter(|_| event.r#type == "approval.requested")
+            .map(|approval| approval.question.clone()),
+        event
+            .memory
+            .as_ref()
+            .map(|entry| format!("{}/{}@{}", word(entry.layer().as_str_name()), entry.key, entry.version)),
         event.error.as_ref().map(error),
         event.fraction.map(|fraction| format!("{:.0}%", fraction * 100.0)),
         Some(event.text.clone()),

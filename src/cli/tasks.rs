@@ -67,12 +67,12 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
             .collect()
     })?;
     out.table(&steps, ["STEP", "STATUS", "AGENT", "ATTEMPTS", "SPENT", "RESULT"], |step| {
-        let output = step.output.as_ref().map(|output| format!("{}{}", output.json, output.preview));
+        let output = step.output.as_ref().map(|output| show::start(output).into());
         let result = step.error.as_ref().map(show::error).or(output).unwrap_or_default();
         [
             step.step.clone(),
             word(step.status().as_str_name()),
-            step.agent.clone(),
+            format!("{}{}", step.agent, step.tool),
             step.attempts.to_string(),
             show::amount(step.spent),
             shorten(&result, 100).into(),

@@ -44,7 +44,10 @@ impl Engine {
         (id, target, input): (Name, Name, Json),
         (wait, priority, reply_to): (bool, Option<Priority>, Option<u64>),
     ) -> Result<(Name, Option<Outcome>), Fault> {
-        match self.errand(attempt, &Request { id, target, input, wish: Wish::Message { wait, priority, reply_to } }).await? {
+        match self
+            .errand(attempt, &Request { id, target, input, wish: Wish::Message { wait, priority, reply_to } })
+            .await?
+        {
             Errand::Done(step, outcome) => Ok((step, outcome)),
             _ => Err(Code::Internal.because("a message was taken for a tool call")),
         }

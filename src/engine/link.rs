@@ -260,7 +260,8 @@ impl Link {
 
     async fn check_input(&self, assignment: &Assignment) -> Result<(), Fault> {
         let registered = || self.schemas.get(&assignment.agent)?.input.clone();
-        let Some(schema) = assignment.declared.as_ref().map_or_else(registered, |agent| agent.input_schema.clone()) else {
+        let Some(schema) = assignment.declared.as_ref().map_or_else(registered, |agent| agent.input_schema.clone())
+        else {
             return Ok(());
         };
         let (input, agent) = (assignment.message.payload.json(), assignment.agent.clone());
@@ -297,9 +298,10 @@ impl Link {
             };
             let report = match answer {
                 Answer::Failure { fault, fatal } => Ok(Report::Failed { fault, fatal }),
-                Answer::Unusable(text, detail) => {
-                    Ok(Report::Rejected { output: Json::of(&shorten(&text, 4096)), issues: vec![Issue { item: "/".into(), detail }] })
-                }
+                Answer::Unusable(text, detail) => Ok(Report::Rejected {
+                    output: Json::of(&shorten(&text, 4096)),
+                    issues: vec![Issue { item: "/".into(), detail }],
+                }),
                 Answer::Oversize(size) => Err(Limits::exceeded(
                     format_args!("the output is {size} bytes"),
                     "payload_bytes",

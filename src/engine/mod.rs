@@ -23,16 +23,16 @@ use std::{
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::{
-    command::{Admin, Command, Reply},
-    plans::PlanCache,
-};
 pub use self::{
     collaborate::Acting,
     command::{Admitted, Author, Errand, NewTask, Payer, Place, PlanSource, Reservation},
     feed::{Feed, Live, LiveKind},
     link::{Answer, FromWorker, Hello, ToWorker},
     read::{AgentView, BudgetView, Entry, Filter, Page, Previews, TaskView},
+};
+use self::{
+    command::{Admin, Command, Reply},
+    plans::PlanCache,
 };
 use crate::{
     journal::Cursors,
@@ -152,8 +152,7 @@ impl Engine {
             Ok(input)
         })
         .await?;
-        let submit =
-            command::Submit { id, program, version, input: input.clone(), metadata, actor: actor.clone() };
+        let submit = command::Submit { id, program, version, input: input.clone(), metadata, actor: actor.clone() };
         let (row, created) = self.ask(|reply| Command::Submit(Box::new(submit), reply)).await?;
         if !created {
             let first = &row.summary.submission;

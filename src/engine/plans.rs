@@ -55,8 +55,15 @@ impl PlanCache {
 
     pub fn program(&self, submission: &Submission, limits: &Limits) -> Result<Program, Fault> {
         let texts = submission.library.as_ref().map(Payload::json);
-        let library = texts.iter().filter_map(Json::as_map).flatten().map(|(name, text)| Ok((name.into(), self.accepted(text, limits)?)));
-        Ok(Program { plan: self.accepted(&submission.plan.json(), limits)?, library: library.collect::<Result<_, Fault>>()? })
+        let library = texts
+            .iter()
+            .filter_map(Json::as_map)
+            .flatten()
+            .map(|(name, text)| Ok((name.into(), self.accepted(text, limits)?)));
+        Ok(Program {
+            plan: self.accepted(&submission.plan.json(), limits)?,
+            library: library.collect::<Result<_, Fault>>()?,
+        })
     }
 }
 
@@ -94,7 +101,10 @@ impl Engine {
             level = next;
         }
         let program = Program { plan, library };
-        self.limits.check_payload_size("the text of its stored plans", program.library.values().map(|plan| plan.text.size()).sum())?;
+        self.limits.check_payload_size(
+            "the text of its stored plans",
+            program.library.values().map(|plan| plan.text.size()).sum(),
+        )?;
         self.check_new_agents(program.plans().flat_map(|plan| plan.header.agents.keys()).collect()).await?;
         Ok(program)
     }
@@ -104,7 +114,10 @@ impl Engine {
         let workers = if names.is_empty() { Vec::new() } else { self.store.workers().await? };
         let taken = workers.iter().flat_map(|worker| &worker.agents).find(|agent| names.contains(&&agent.name));
         taken.map_or(Ok(()), |agent| {
-            let message = format!("a plan cannot define the agent {:?}, as a worker or the server's config already does; rename it", agent.name);
+            let message = format!(
+                "a plan cannot define the agent {:?}, as a worker or the server's config already does; rename it",
+                agent.name
+            );
             Err(Code::InvalidPlan.because(message))
         })
     }

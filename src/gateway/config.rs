@@ -131,5 +131,6 @@ pub fn http_url(url: &Spanned<String>) -> Result<reqwest::Url, ConfigError> {
 
 /// The value of a variable that the config names.
 pub fn variable(name: &Spanned<String>) -> Result<String, ConfigError> {
-    std::env::var(name.get_ref()).map_err(|_| ConfigError(name.span(), "the variable that this names is not set for the server".into()))
+    std::env::var(name.get_ref())
+        .map_err(|_| ConfigError(name.span(), "the variable that this names is not set for the server".into()))
 }

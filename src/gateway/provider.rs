@@ -2,7 +2,6 @@
 
 use std::{
     env,
-    net::IpAddr,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
@@ -18,7 +17,7 @@ use super::{ConfigError, Dialect, ProviderConfig};
 use crate::{
     ledger::Rates,
     tls,
-    types::{Code, Fault, Name},
+    types::{Fault, Name},
 };
 
 const FAILURES_BEFORE_A_PAUSE: u32 = 5;
@@ -81,8 +80,13 @@ const PRESETS: [Preset; 7] = [
         key_env: Some("ANTHROPIC_API_KEY"),
         ..PLAIN
     },
-    Preset { name: "deepseek",
-        structured_output: StructuredOutput::JsonObject, base_url: "https://api.deepseek.com/v1", key_env: Some("DEEPSEEK_API_KEY"), ..PLAIN },
+    Preset {
+        name: "deepseek",
+        structured_output: StructuredOutput::JsonObject,
+        base_url: "https://api.deepseek.com/v1",
+        key_env: Some("DEEPSEEK_API_KEY"),
+        ..PLAIN
+    },
     Preset {
         name: "dashscope",
         structured_output: StructuredOutput::JsonObject,
@@ -216,7 +220,10 @@ impl Provider {
             rates: Rates { rpm: config.rpm, tpm: config.tpm, concurrency: config.concurrency },
             timeout: config.timeout.unwrap_or(base.timeout),
             retries: config.retries.unwrap_or(base.retries),
-            preset: Preset { structured_output: config.structured_output.unwrap_or(base.preset.structured_output), ..base.preset },
+            preset: Preset {
+                structured_output: config.structured_output.unwrap_or(base.preset.structured_output),
+                ..base.preset
+            },
             ..base
         })
     }
@@ -224,8 +231,12 @@ impl Provider {
     pub fn post(&self, dialect: Dialect, passed: &HeaderMap) -> Result<RequestBuilder, Fault> {
         let mut url = self.base_url.clone();
         url.set_path(&format!("{}/{}", url.path().trim_end_matches('/'), dialect.path()));
-        let request =
-            self.client.get_or_init(|| tls::http_client(&self.base_url)).clone()?.post(url).header(CONTENT_TYPE, "application/json");
+        let request = self
+            .client
+            .get_or_init(|| tls::http_client(&self.base_url))
+            .clone()?
+            .post(url)
+            .header(CONTENT_TYPE, "application/json");
         Ok(match (self.api, &self.key) {
             (Api::OpenAi, None) => request,
             (Api::OpenAi, Some(key)) => request.bearer_auth(key),

@@ -43,7 +43,8 @@ impl Template {
 
     /// An expression of the compiler's own, which only reaches into a value.
     pub(super) fn path(path: &str) -> Self {
-        let expression = Expression::compile(&format!("${{{{ {path} }}}}"), 0).unwrap_or_else(|_| Expression::stand_in());
+        let expression =
+            Expression::compile(&format!("${{{{ {path} }}}}"), 0).unwrap_or_else(|_| Expression::stand_in());
         Self::Expression(Box::new(expression))
     }
 

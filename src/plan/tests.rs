@@ -65,7 +65,10 @@ fn values_follow_yaml_1_2_and_keep_their_json_types() {
         ("${{ input.gone.x is defined }}", "false"),
         ("${{ input.nil == null }}", "true"),
         ("${{ memory.working.f }}", "1.10"),
-        ("${{ [memory.working.gone is defined, memory.working.名, memory.project.x | default(0)] }}", r#"[false,"你好",0]"#),
+        (
+            "${{ [memory.working.gone is defined, memory.working.名, memory.project.x | default(0)] }}",
+            r#"[false,"你好",0]"#,
+        ),
         ("${{ memory.working | length }}", "6"),
         ("${{ input.o | tojson }}", r#""{\"z\": 1.0, \"a\": [1, null]}""#),
         ("${% for k in input.o %}${{ k }}${{ ',' if not loop.last }}${% endfor %}${# note #}", r#""z,a""#),

@@ -42,11 +42,18 @@ impl Conversation {
     pub fn new(system: impl Iterator<Item = String>, input: &Json) -> Self {
         let system = system.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
         let mut this = Self { system, turns: Vec::new(), dropped: 0 };
-        let given = input.get("messages").and_then(Json::as_list).filter(|_| input.as_map().is_some_and(|fields| fields.len() == 1));
-        let given = given.filter(|messages| !messages.is_empty() && messages.iter().all(|message| !role(message).is_empty()));
+        let given = input
+            .get("messages")
+            .and_then(Json::as_list)
+            .filter(|_| input.as_map().is_some_and(|fields| fields.len() == 1));
+        let given =
+            given.filter(|messages| !messages.is_empty() && messages.iter().all(|message| !role(message).is_empty()));
         let alone = [object! {"role": "user", "content": as_text(input)}];
         let is_system = |message: &Json| matches!(role(message), "system" | "developer");
-        for turn in given.unwrap_or(&alone).chunk_by(|before, next| role(next) != "user" && !is_system(before) && !is_system(next)) {
+        for turn in given
+            .unwrap_or(&alone)
+            .chunk_by(|before, next| role(next) != "user" && !is_system(before) && !is_system(next))
+        {
             this.push(turn.to_vec(), turn.iter().any(is_system));
         }
         this.turns.last_mut().into_iter().for_each(|question| question.is_pinned = true);
@@ -64,10 +71,14 @@ impl Conversation {
     pub fn add_feedback(&mut self, feedback: &Json) {
         let part = |issue: &Json, key| issue.get(key).map(as_text).unwrap_or_default().to_owned();
         let issues = feedback.get("issues").and_then(Json::as_list).into_iter().flatten();
-        let issues: String = issues.map(|issue| format!("\n- {}: {}", part(issue, "item"), part(issue, "detail"))).collect();
+        let issues: String =
+            issues.map(|issue| format!("\n- {}: {}", part(issue, "item"), part(issue, "detail"))).collect();
         let earlier = feedback.get("output").map(as_text).filter(|text| !text.is_empty()).unwrap_or("(nothing)");
         let request = format!("That answer was sent back:{issues}\nGive the whole answer again, mended.");
-        self.push(vec![object! {"role": "assistant", "content": earlier}, object! {"role": "user", "content": request}], true);
+        self.push(
+            vec![object! {"role": "assistant", "content": earlier}, object! {"role": "user", "content": request}],
+            true,
+        );
     }
 
     fn system(&self) -> Option<Json> {
@@ -101,10 +112,14 @@ impl Conversation {
         let dropped = newest + 1 - self.turns.len();
         self.dropped = had_dropped + dropped;
         if total > budget.into() {
-            let message = format!("the prompt, tools, input and newest turn alone come to about {total} tokens, over context_tokens ({budget})");
+            let message = format!(
+                "the prompt, tools, input and newest turn alone come to about {total} tokens, over context_tokens ({budget})"
+            );
             return Err(Code::LimitExceeded.because(message));
         }
-        Ok(Some(object! {"dropped_turns": dropped, "tokens_before": before, "tokens_after": total, "context_tokens": budget}))
+        Ok(Some(
+            object! {"dropped_turns": dropped, "tokens_before": before, "tokens_after": total, "context_tokens": budget},
+        ))
     }
 }
 

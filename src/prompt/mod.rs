@@ -57,8 +57,18 @@ impl Prompter {
     /// Returns once its agents are registered, and serves them until the node stops.
     pub async fn start(self) -> Result<(), Fault> {
         // A node that can have no others is its own successor, and so takes up at once what a crash cut short.
-        let id = if self.engine.feed.is_shared() { uuid::Uuid::now_v7().simple().to_string().into() } else { "prompt".into() };
-        let mut worker = Worker { prompter: self, id, handlers: JoinSet::new(), running: HashMap::new(), unacknowledged: HashMap::new() };
+        let id = if self.engine.feed.is_shared() {
+            uuid::Uuid::now_v7().simple().to_string().into()
+        } else {
+            "prompt".into()
+        };
+        let mut worker = Worker {
+            prompter: self,
+            id,
+            handlers: JoinSet::new(),
+            running: HashMap::new(),
+            unacknowledged: HashMap::new(),
+        };
         let mut stream = worker.connect().await;
         stream.as_ref().map_err(Fault::clone)?;
         tokio::spawn(async move {
@@ -76,7 +86,9 @@ impl Prompter {
     }
 
     fn rows(&self) -> Vec<AgentRow> {
-        let source = |schema: &Option<Arc<crate::plan::Schema>>| schema.as_ref().map(|schema| schema.source().text().into()).unwrap_or_default();
+        let source = |schema: &Option<Arc<crate::plan::Schema>>| {
+            schema.as_ref().map(|schema| schema.source().text().into()).unwrap_or_default()
+        };
         let row = |(name, agent): (&Name, &Arc<PromptAgent>)| AgentRow {
             name: name.clone(),
             description: agent.description.clone(),
@@ -87,7 +99,11 @@ impl Prompter {
             delegates: Some(agent.delegates.clone()),
             ..AgentRow::default()
         };
-        self.agents.iter().map(row).chain([AgentRow { name: PROMPT_LINE, slots: SLOTS, ..AgentRow::default() }]).collect()
+        self.agents
+            .iter()
+            .map(row)
+            .chain([AgentRow { name: PROMPT_LINE, slots: SLOTS, ..AgentRow::default() }])
+            .collect()
     }
 }
 
@@ -133,7 +149,10 @@ impl Worker {
             let (id, prompter) = (assignment.id.clone(), self.prompter.clone());
             let handler = async move {
                 let answer = turns::run(&prompter, &assignment).await.unwrap_or_else(|fault| {
-                    let is_passing = matches!(fault.code, Code::ProviderError | Code::Timeout | Code::ToolError | Code::Unavailable | Code::Overloaded);
+                    let is_passing = matches!(
+                        fault.code,
+                        Code::ProviderError | Code::Timeout | Code::ToolError | Code::Unavailable | Code::Overloaded
+                    );
                     Answer::Failure { fault, fatal: !is_passing }
                 });
                 (assignment.id, answer)
@@ -150,7 +169,10 @@ impl Worker {
     fn finish(&mut self, ended: Result<(AttemptId, Answer), tokio::task::JoinError>) -> FromWorker {
         let result = ended.map(Some).unwrap_or_else(|error| {
             let (id, _) = self.running.iter().find(|(_, handler)| handler.id() == error.id())?;
-            Some((id.clone(), Answer::Failure { fault: Code::Internal.because("the prompt agent panicked"), fatal: true }))
+            Some((
+                id.clone(),
+                Answer::Failure { fault: Code::Internal.because("the prompt agent panicked"), fatal: true },
+            ))
         });
         let results: Vec<_> = result.into_iter().filter(|(id, _)| self.running.remove(id).is_some()).collect();
         self.unacknowledged.extend(results.iter().cloned());

@@ -30,11 +30,16 @@ pub async fn run(prompter: &Prompter, assignment: &Assignment) -> Result<Answer,
     }
     let agent = assignment.declared.as_ref().or_else(|| prompter.agents.get(name));
     let agent = agent.ok_or_else(|| Code::Internal.because(format!("this node has no prompt agent {name:?}")))?;
-    Attempt { prompter, assignment, agent, acting: Acting { attempt: assignment.id.clone(), agent: name.clone() } }.run().await
+    Attempt { prompter, assignment, agent, acting: Acting { attempt: assignment.id.clone(), agent: name.clone() } }
+        .run()
+        .await
 }
 
 /// Bears with a database that is briefly away or busy, as an SDK would. The attempt's cancellation ends the wait.
-pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(prompter: &Prompter, ask: impl Fn() -> F) -> Result<T, Fault> {
+pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(
+    prompter: &Prompter,
+    ask: impl Fn() -> F,
+) -> Result<T, Fault> {
     loop {
         if prompter.engine.stopping.is_cancelled() {
             // Another run of a node takes the attempt up. It has not failed.
@@ -52,7 +57,8 @@ pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(prompter: &Promp
 impl Attempt<'_> {
     async fn run(&self) -> Result<Answer, Fault> {
         let Attempt { prompter, assignment, agent, acting } = self;
-        let shape = assignment.schema.as_ref().or(agent.output_schema.as_ref()).map(|schema| Shape::new(schema.source()));
+        let shape =
+            assignment.schema.as_ref().or(agent.output_schema.as_ref()).map(|schema| Shape::new(schema.source()));
         let mut toolbox = Toolbox::gather(prompter, assignment, agent).await?;
         if !toolbox.withheld.is_empty() {
             self.note("tools.withheld", object! {"tools": toolbox.withheld}).await?;
@@ -62,18 +68,23 @@ impl Attempt<'_> {
         assignment.feedback.iter().for_each(|feedback| conversation.add_feedback(feedback));
         let mode = prompter.gateway.catalog().structured_output(&agent.model)?;
         // A provider that is made to answer in JSON calls no tools, so an agent that has some is only asked to.
-        let mut format = shape.as_ref().filter(|_| toolbox.offer().is_none()).and_then(|shape| shape.response_format(mode));
+        let mut format =
+            shape.as_ref().filter(|_| toolbox.offer().is_none()).and_then(|shape| shape.response_format(mode));
 
         let most = agent.max_turns.unwrap_or(PromptAgent::MAX_TURNS);
         for turn in 1..=most {
             let tools = toolbox.offer();
-            if let Some(detail) = agent.context_tokens.map(|budget| conversation.fit(budget, tools.as_ref())).transpose()?.flatten() {
+            if let Some(detail) =
+                agent.context_tokens.map(|budget| conversation.fit(budget, tools.as_ref())).transpose()?.flatten()
+            {
                 self.note("context.trimmed", detail).await?;
             }
             let reply = self.ask(&conversation, tools.as_ref(), &mut format).await?;
             let gateway::Answer { text, finish_reason, tool_calls } = gateway::Answer::of(&reply);
             let is_cut = finish_reason == "length";
-            let Some(calls) = tool_calls.filter(|_| !is_cut) else { return self.conclude(&text, is_cut, shape.as_ref()).await };
+            let Some(calls) = tool_calls.filter(|_| !is_cut) else {
+                return self.conclude(&text, is_cut, shape.as_ref()).await;
+            };
             if turn < most {
                 // As the provider sent it where that is possible, since some need their own fields back.
                 let said = reply.get("choices").and_then(|choices| choices.as_list()?.first()?.get("message")).cloned();
@@ -93,7 +104,9 @@ impl Attempt<'_> {
         let said = extract::without_thoughts(text);
         let unusable = |why: &str| Ok(Answer::Unusable(said.into(), why.into()));
         match shape {
-            _ if is_cut && (shape.is_some() || said.is_empty()) => unusable("the answer was cut short by max_tokens; give a shorter one"),
+            _ if is_cut && (shape.is_some() || said.is_empty()) => {
+                unusable("the answer was cut short by max_tokens; give a shorter one")
+            }
             _ if said.is_empty() => unusable("the answer is empty"),
             Some(shape) => match extract::json(said) {
                 Ok(json) => Ok(Answer::Output(shape.unwrap(json).text().into())),
@@ -109,7 +122,12 @@ impl Attempt<'_> {
     }
 
     /// Providers' modes take only some schemas. If `format` is refused, the prompt and the check are left to do its work.
-    async fn ask(&self, conversation: &Conversation, tools: Option<&Json>, format: &mut Option<Json>) -> Result<Json, Fault> {
+    async fn ask(
+        &self,
+        conversation: &Conversation,
+        tools: Option<&Json>,
+        format: &mut Option<Json>,
+    ) -> Result<Json, Fault> {
         loop {
             let fields = [
                 ("model", Some(Json::of(&self.agent.model))),

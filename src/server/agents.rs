@@ -10,7 +10,9 @@ use crate::{
     types::{Json, Name, check_name},
 };
 
-pub fn prompt_agents(tables: &BTreeMap<Spanned<Name>, AgentConfig>) -> Result<BTreeMap<Name, Arc<PromptAgent>>, ConfigError> {
+pub fn prompt_agents(
+    tables: &BTreeMap<Spanned<Name>, AgentConfig>,
+) -> Result<BTreeMap<Name, Arc<PromptAgent>>, ConfigError> {
     let mut agents = BTreeMap::new();
     for (name, table) in tables {
         agents.extend(prompt_agent(name, table.clone())?.map(|agent| (name.get_ref().clone(), Arc::new(agent))));
@@ -22,7 +24,10 @@ pub fn prompt_agents(tables: &BTreeMap<Spanned<Name>, AgentConfig>) -> Result<BT
 fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<PromptAgent>, ConfigError> {
     let wrong = |why: &str| ConfigError(name.span(), why.into());
     let schema = |source: Option<Spanned<serde_json::Value>>| {
-        let compile = |source: Spanned<_>| Schema::compile(&Json::of(source.get_ref())).map_err(|why| ConfigError(source.span(), format!("this {why}")));
+        let compile = |source: Spanned<_>| {
+            Schema::compile(&Json::of(source.get_ref()))
+                .map_err(|why| ConfigError(source.span(), format!("this {why}")))
+        };
         source.map(compile).transpose().map(|schema| schema.map(Arc::new))
     };
     let agent = PromptAgent {
@@ -42,7 +47,9 @@ fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<Promp
         check_name("agent name", delegate, &['-']).map_err(|fault| wrong(&fault.message))?;
     }
     match table.model {
-        _ if agent.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) => Err(wrong("temperature must be a number, 0 or more")),
+        _ if agent.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) => {
+            Err(wrong("temperature must be a number, 0 or more"))
+        }
         Some(_) if name.get_ref() == "*" => Err(wrong("[agents.\"*\"] sets limits, and cannot be a prompt agent")),
         Some(model) => Ok(Some(PromptAgent { model: model.into_inner(), ..agent })),
         None if agent.description.is_empty() && agent.version() == PromptAgent::default().version() => Ok(None),

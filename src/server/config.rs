@@ -12,7 +12,11 @@ use axum::http::{HeaderValue, Uri};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
 
-use super::{DEFAULT_DB, agents::prompt_agents, webhook::{Webhook, WebhookConfig}};
+use super::{
+    DEFAULT_DB,
+    agents::prompt_agents,
+    webhook::{Webhook, WebhookConfig},
+};
 use crate::{
     gateway::{AgentConfig, Catalog, ConfigError, ModelConfig, ProviderConfig, duration},
     plan::PromptAgent,

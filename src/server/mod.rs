@@ -79,7 +79,9 @@ impl Server {
         let engine = Engine::start(store, limits, settings.lease.unwrap_or(Duration::from_secs(30))).await?;
         let (gateway, tools) = (Gateway::new(engine.clone(), catalog), Tools::new(engine.clone(), toolshed));
         let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(prompt_agents));
-        Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone(), agents: agents.clone() }.start().await?;
+        Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone(), agents: agents.clone() }
+            .start()
+            .await?;
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
         let api = Api { engine, gateway, tools, auth, prompt_agents: agents };
         let router =

@@ -56,11 +56,15 @@ impl Webhook {
             return Ok(false);
         }
         let due = engine.claim_announcements(ANSWER_WITHIN * 3 / 2).await?;
-        let previews = Previews::fetch(&*engine.store, due.iter().map(|row| (&row.task, &row.question.text)).collect::<Vec<_>>()).await?;
+        let previews =
+            Previews::fetch(&*engine.store, due.iter().map(|row| (&row.task, &row.question.text)).collect::<Vec<_>>())
+                .await?;
         let announce = async |row: &ApprovalRow| {
             let delay = now().since(row.question.time).clamp(Duration::from_secs(1), Duration::from_secs(3600));
             let failure = self.post(row, previews.string(&row.task, &row.question.text)).await.err();
-            failure.iter().for_each(|why| tracing::warn!(task_id = %row.task, "the webhook {why}, and is told again later"));
+            failure
+                .iter()
+                .for_each(|why| tracing::warn!(task_id = %row.task, "the webhook {why}, and is told again later"));
             engine.announced(row, failure.map(|_| delay)).await
         };
         join_all(due.iter().map(announce)).await.into_iter().collect::<Result<(), _>>().map(|()| !due.is_empty())
@@ -76,7 +80,8 @@ impl Webhook {
             "kind": row.question.about,
             "question": question,
         };
-        let request = self.client.post(self.url.clone()).timeout(ANSWER_WITHIN).header(CONTENT_TYPE, "application/json");
+        let request =
+            self.client.post(self.url.clone()).timeout(ANSWER_WITHIN).header(CONTENT_TYPE, "application/json");
         let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key));
         match request.body(body.text().to_owned()).send().await {
             Ok(response) if response.status().is_success() => Ok(()),

@@ -127,14 +127,18 @@ impl Batch {
             let due = row.question.time.0;
             [row.position.into(), approval_id(id), (&row.task).into(), (&row.owner).into(), due.into(), Cell::json(row)]
         });
-        let cache = self.cache.iter().map(|(id, row)| [id.to_string().into(), (&row.task).into(), row.expires.0.into(), Cell::json(row)]);
+        let cache = self
+            .cache
+            .iter()
+            .map(|(id, row)| [id.to_string().into(), (&row.task).into(), row.expires.0.into(), Cell::json(row)]);
         let knowledge = self.knowledge.iter().map(|row| {
             let body = row.memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
             [(&row.memo.space).into(), (&row.memo.key).into(), row.memo.version.into(), Cell::json(row), body.into()]
         });
         // Each write to the cache clears out more than it adds.
         let sweep = self.cache.values().next().map(|row| {
-            let sql = "DELETE FROM cache WHERE id IN (SELECT id FROM cache WHERE expires < $1 ORDER BY expires LIMIT $2)";
+            let sql =
+                "DELETE FROM cache WHERE id IN (SELECT id FROM cache WHERE expires < $1 ORDER BY expires LIMIT $2)";
             Query::one(sql, [row.time.0.into(), (2 * self.cache.len()).into()])
         });
         let queries = [

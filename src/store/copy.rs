@@ -6,8 +6,21 @@ use super::{
 };
 use crate::types::{Code, Fault, NodeId};
 
-const TABLES: &[&str] =
-    &["head", "events", "payloads", "tasks", "chains", "accounts", "holds", "keys", "nodes", "plans", "approvals", "cache", "knowledge"];
+const TABLES: &[&str] = &[
+    "head",
+    "events",
+    "payloads",
+    "tasks",
+    "chains",
+    "accounts",
+    "holds",
+    "keys",
+    "nodes",
+    "plans",
+    "approvals",
+    "cache",
+    "knowledge",
+];
 const PAGE_BYTES: i64 = 32 << 20;
 
 /// Returns the number of events. It is one transaction, so a copy that fails leaves the target empty.

@@ -15,8 +15,13 @@ impl Task {
     /// A task as its first event leaves it.
     pub fn begin(id: TaskId, salt: Salt, event: &Event) -> Result<Self, Fault> {
         let Fact::Submitted(submission) = &event.fact else { return Err(damaged(event)) };
-        let root =
-            Frame { opened: event.time, deadline: submission.deadline, input: Some(submission.input.clone()), budget: submission.budget, ..Frame::default() };
+        let root = Frame {
+            opened: event.time,
+            deadline: submission.deadline,
+            input: Some(submission.input.clone()),
+            budget: submission.budget,
+            ..Frame::default()
+        };
         Ok(Self {
             id,
             salt,
@@ -180,7 +185,8 @@ impl Task {
             feedback: opening.feedback.clone(),
             ..Job::default()
         });
-        let errand = |errand: &super::Errand| Rare { errand: Some(errand.clone()), tool: event.tool.clone(), ..Rare::default() };
+        let errand =
+            |errand: &super::Errand| Rare { errand: Some(errand.clone()), tool: event.tool.clone(), ..Rare::default() };
         self.frames.push(Frame {
             parent: Some(opening.parent),
             slot: opening.slot,
@@ -211,7 +217,8 @@ impl Task {
     /// Puts a frame that has just opened, or reopened, into its parent and the indexes.
     fn enter(&mut self, id: FrameId, time: Time) -> Option<()> {
         let frame = self.frame(id)?;
-        let (parent, slot, deadline, is_sent, is_job) = (frame.parent, frame.slot, frame.deadline, frame.is_sent(), frame.job.is_some());
+        let (parent, slot, deadline, is_sent, is_job) =
+            (frame.parent, frame.slot, frame.deadline, frame.is_sent(), frame.job.is_some());
         self.timers.extend(deadline.map(|deadline| (deadline, id)));
         self.sent.extend(is_sent.then_some(id));
         if let Some(parent) = parent {

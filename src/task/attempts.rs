@@ -82,7 +82,12 @@ impl Task {
         for id in self.outwards(attempt.frame) {
             let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
             path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
-            path.extend(self[id].errand().into_iter().flat_map(|errand| errand.request.0.into_iter().chain(errand.nth.to_be_bytes())));
+            path.extend(
+                self[id]
+                    .errand()
+                    .into_iter()
+                    .flat_map(|errand| errand.request.0.into_iter().chain(errand.nth.to_be_bytes())),
+            );
         }
         Some(Assignment {
             id: AttemptId { task: self.id.clone(), frame: attempt.frame, number: attempt.number },
@@ -93,7 +98,11 @@ impl Task {
             feedback: self[attempt.frame].job.as_ref()?.feedback.as_ref().map(Payload::json),
             schema: self.output_schema(attempt),
             declared: self.declared(attempt.frame, &event.agent).cloned(),
-            colleagues: delegates.iter().flatten().filter_map(|name| Some((name.clone(), self.declared(attempt.frame, name)?.clone()))).collect(),
+            colleagues: delegates
+                .iter()
+                .flatten()
+                .filter_map(|name| Some((name.clone(), self.declared(attempt.frame, name)?.clone())))
+                .collect(),
             sequence: event.sequence,
             time: event.time,
             message: (**event.message.as_ref()?).clone(),
@@ -179,7 +188,8 @@ impl Turn<'_> {
             reply_to: frame.errand().and_then(|errand| errand.reply_to),
             ..Envelope::new("assignment", self.task.principal(id), job.agent.clone(), input)
         };
-        let fact = Fact::Assigned { attempt, holder, deadline, retries, version: terms.version, delegates: terms.delegates };
+        let fact =
+            Fact::Assigned { attempt, holder, deadline, retries, version: terms.version, delegates: terms.delegates };
         self.emit(id, Event::draft("attempt.assigned", fact).carrying(self.stamp(attempt, message)));
 
         let windows =
@@ -203,14 +213,16 @@ impl Turn<'_> {
     pub fn report(&mut self, attempt: Try, holder: &Holder, report: Report) -> Result<(), Fault> {
         self.check_holder(attempt, holder)?;
         match report {
-            Report::Output(output) => match self.keep(output).and_then(|output| self.absorb(attempt, &output).map(|()| output)) {
-                Ok(output) => {
-                    let message = self.answer(attempt, "result", output.clone());
-                    let ending = Ending { result: Some((attempt.number, message)), early: false };
-                    self.end_with(attempt.frame, Outcome::Succeeded(output), ending);
+            Report::Output(output) => {
+                match self.keep(output).and_then(|output| self.absorb(attempt, &output).map(|()| output)) {
+                    Ok(output) => {
+                        let message = self.answer(attempt, "result", output.clone());
+                        let ending = Ending { result: Some((attempt.number, message)), early: false };
+                        self.end_with(attempt.frame, Outcome::Succeeded(output), ending);
+                    }
+                    Err(fault) => self.fail_attempt(attempt, &fault, true, None),
                 }
-                Err(fault) => self.fail_attempt(attempt, &fault, true, None),
-            },
+            }
             Report::Rejected { output, issues } => {
                 let fault = Code::InvalidOutput.because(format!("the output was refused: {}", Issue::summary(&issues)));
                 let feedback = Json::map([("output", &output), ("issues", &Json::of(&issues))]);
@@ -263,6 +275,9 @@ impl Turn<'_> {
         let reply_to = job
             .and_then(|job| if let JobState::Running { assignment, .. } = job.state { Some(assignment) } else { None });
         let sender = job.map(|job| job.agent.clone()).unwrap_or_default();
-        self.stamp(attempt, Envelope { reply_to, ..Envelope::new(kind, sender, self.task.principal(attempt.frame), payload) })
+        self.stamp(
+            attempt,
+            Envelope { reply_to, ..Envelope::new(kind, sender, self.task.principal(attempt.frame), payload) },
+        )
     }
 }

@@ -48,7 +48,8 @@ impl Turn<'_> {
         if frame.errand().is_none() && matches!(self.task.op(id).kind, Kind::Pause) {
             return self.end(id, Outcome::Succeeded(self.task.salt.payload(Json::null())));
         }
-        let allowed = self.task.op(id).timeout.unwrap_or_else(|| frame.deadline.unwrap_or(self.now).since(frame.opened));
+        let allowed =
+            self.task.op(id).timeout.unwrap_or_else(|| frame.deadline.unwrap_or(self.now).since(frame.opened));
         let what = match frame.question() {
             Some(_) => "nobody answered within",
             None if id == FrameId::ROOT => "the task ran past",
@@ -93,7 +94,8 @@ impl Turn<'_> {
 
     fn cancel_inside(&mut self, id: FrameId, outcome: &Outcome) {
         let frame = &self.task[id];
-        let children = frame.children.values().filter(|&&child| self.task[child].is_open() && !self.task[child].is_sent());
+        let children =
+            frame.children.values().filter(|&&child| self.task[child].is_open() && !self.task[child].is_sent());
         let mut open: Vec<FrameId> = if frame.open_children > 0 { children.copied().collect() } else { Vec::new() };
         open.extend(self.task.sent.iter().filter(|_| id == FrameId::ROOT));
         if open.is_empty() {
@@ -118,8 +120,12 @@ impl Turn<'_> {
             (Some(Outcome::Failed(failure)), _) if frame.is_sent() => {
                 self.end(FrameId::ROOT, Outcome::Failed(failure.clone()))
             }
-            _ if frame.is_sent() && self.task.sent.is_empty() => self.task.work.push_front(Work::Advance(FrameId::ROOT, None)),
-            (_, Some(job)) if job.state == JobState::Parked && !self.task.waits_for_person(parent) => self.requeue(parent),
+            _ if frame.is_sent() && self.task.sent.is_empty() => {
+                self.task.work.push_front(Work::Advance(FrameId::ROOT, None))
+            }
+            (_, Some(job)) if job.state == JobState::Parked && !self.task.waits_for_person(parent) => {
+                self.requeue(parent)
+            }
             (_, Some(_)) => {}
             (_, None) => self.task.work.push_front(Work::Advance(parent, Some(frame.slot))),
         }

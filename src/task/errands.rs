@@ -28,9 +28,17 @@ pub struct Request {
 
 #[derive(Clone, Debug)]
 pub enum Wish {
-    Message { wait: bool, priority: Option<Priority>, reply_to: Option<u64> },
+    Message {
+        wait: bool,
+        priority: Option<Priority>,
+        reply_to: Option<u64>,
+    },
     /// `node` is the one that would make the call.
-    Tool { confirm: bool, timeout: Duration, node: NodeId },
+    Tool {
+        confirm: bool,
+        timeout: Duration,
+        node: NodeId,
+    },
 }
 
 /// Where a request stands.
@@ -116,7 +124,8 @@ impl Turn<'_> {
         self.check_request(attempt, &request)?;
         let slot = job.children.len() as u32;
         let errand = Errand { kind, request: digest, nth, claim, reply_to: None };
-        let opening = Opening { parent: attempt.frame, slot, priority: job.priority, hops: job.hops, ..Opening::default() };
+        let opening =
+            Opening { parent: attempt.frame, slot, priority: job.priority, hops: job.hops, ..Opening::default() };
         let birth = Birth { opening, step: format_smolstr!("{}:{verb}[{slot}]", job.step), ..Birth::default() };
         self.start(birth, errand, request, next);
         Ok(())
@@ -124,7 +133,8 @@ impl Turn<'_> {
 
     fn choose(&self, id: FrameId, claim: &Claim, wish: &Wish) -> Move {
         let frame: &Frame = &self.task[id];
-        let (Some(errand), Some(job)) = (frame.errand(), frame.parent.and_then(|job| self.task[job].job.as_ref())) else {
+        let (Some(errand), Some(job)) = (frame.errand(), frame.parent.and_then(|job| self.task[job].job.as_ref()))
+        else {
             return Move::Start;
         };
         match (frame.outcome(), errand.kind, wish) {
@@ -133,7 +143,9 @@ impl Turn<'_> {
             (None | Some(Outcome::Succeeded(_)), ..) => Move::Join(id),
             _ if errand.claim == *claim => Move::Join(id),
             // As with a model's reply: an attempt that was only lost must find the conversation as it left it.
-            (Some(Outcome::Failed(_)), _, Wish::Tool { .. }) if errand.claim.attempt >= job.trusted_from => Move::Join(id),
+            (Some(Outcome::Failed(_)), _, Wish::Tool { .. }) if errand.claim.attempt >= job.trusted_from => {
+                Move::Join(id)
+            }
             _ => Move::Start,
         }
     }
@@ -148,7 +160,8 @@ impl Turn<'_> {
         }
         job.delegates.as_ref().filter(|delegates| !delegates.contains(&request.target)).map_or(Ok(()), |delegates| {
             let delegates = if delegates.is_empty() { "it has none".into() } else { delegates.join(", ") };
-            let message = format!("{:?} is not among the delegates of agent {:?}: {delegates}", request.target, job.agent);
+            let message =
+                format!("{:?} is not among the delegates of agent {:?}: {delegates}", request.target, job.agent);
             Err(Code::PermissionDenied.because(message))
         })
     }
@@ -165,12 +178,15 @@ impl Turn<'_> {
                 outcome = self.check_hops(&birth).map(|()| None);
             }
             Wish::Tool { timeout, node, .. } => {
-                let mut question = format!("Agent {:?} wants to call the tool {target}.", self.task[birth.opening.parent].agent());
+                let mut question =
+                    format!("Agent {:?} wants to call the tool {target}.", self.task[birth.opening.parent].agent());
                 match next {
                     Move::Proceed(approved) => (input, errand.kind) = (approved, ErrandKind::Tool(node)),
                     Move::Redo(lost) => {
-                        let fault = Code::Cancelled.because("the node that made this call was lost, so its outcome is unknown");
-                        question += &format!(" It did so as {:?}, but a crash left the outcome unknown.", self.task[lost].step);
+                        let fault =
+                            Code::Cancelled.because("the node that made this call was lost, so its outcome is unknown");
+                        question +=
+                            &format!(" It did so as {:?}, but a crash left the outcome unknown.", self.task[lost].step);
                         self.end(lost, Outcome::Cancelled(self.failure(lost, &fault)));
                     }
                     Move::Start | Move::Join(_) => {}

@@ -153,7 +153,8 @@ impl Turn<'_> {
         let mut path: Vec<Name> = self.task.senders(parent, slot, hops).collect();
         path.reverse();
         path.extend(Some(birth.agent.clone()).filter(|agent| !agent.is_empty()));
-        Err(Code::BoundReached.because(format!("work was passed on more often than max_hops ({most}) allows: {}", path.join(" → "))))
+        Err(Code::BoundReached
+            .because(format!("work was passed on more often than max_hops ({most}) allows: {}", path.join(" → "))))
     }
 
     /// Records a frame's opening. Returns it, and whether it has already ended.
@@ -161,8 +162,10 @@ impl Turn<'_> {
         let Birth { mut opening, step, part, agent, tool, op, question } = birth;
         let id = FrameId(self.task.frames.len() as u32);
         opening.frame = id;
-        let outcome = outcome.unwrap_or_else(|fault| Some(Outcome::Failed(Failure::new(&self.task.salt, &fault, &step))));
-        let (kind, has_ended) = (kind(id, &part, outcome.as_ref().map_or("started", Outcome::status)), outcome.is_some());
+        let outcome =
+            outcome.unwrap_or_else(|fault| Some(Outcome::Failed(Failure::new(&self.task.salt, &fault, &step))));
+        let (kind, has_ended) =
+            (kind(id, &part, outcome.as_ref().map_or("started", Outcome::status)), outcome.is_some());
         let fact = match outcome {
             Some(outcome) => Fact::Passed(opening, outcome),
             None => Fact::Opened(opening),

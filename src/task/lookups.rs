@@ -57,13 +57,15 @@ impl Task {
 
     /// For a frame that has just ended.
     pub fn cacheable(&self, frame: FrameId) -> Option<Cacheable> {
-        let at = Some(At::new(self, frame)).filter(|at| at.child(1).is_some() && matches!(self.op(frame).kind, Kind::Cache(_)))?;
+        let at = Some(At::new(self, frame))
+            .filter(|at| at.child(1).is_some() && matches!(self.op(frame).kind, Kind::Cache(_)))?;
         let (lookup, work) = (at.inner(0)?, at.inner(1)?);
         let first = std::iter::successors(Some(work), |at| at.inner(0)).find(|at| at.frame().job.is_some());
         // The input was rendered twice, and memory may have changed in between.
         let asked = lookup.frame().input().get("input").map(|input| self.salt.digest(input));
         let job = first.map(|at| at.frame()).filter(|job| job.input.as_ref().map(|input| input.digest) == asked);
-        let output = self[frame].outcome()?.output().cloned().zip(job.and_then(|job| Some(job.job.as_ref()?.version.clone())));
+        let output =
+            self[frame].outcome()?.output().cloned().zip(job.and_then(|job| Some(job.job.as_ref()?.version.clone())));
         Some(Cacheable { sought: self.sought(lookup.id)?, output })
     }
 }

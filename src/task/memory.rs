@@ -86,12 +86,15 @@ impl Memory {
     }
 
     fn newest(&self, layer: Layer) -> impl Iterator<Item = &Entry> {
-        let entries = self.keys.get(&layer).into_iter().flat_map(|keys| keys.values().filter_map(|versions| versions.last()));
+        let entries =
+            self.keys.get(&layer).into_iter().flat_map(|keys| keys.values().filter_map(|versions| versions.last()));
         entries.filter(|entry| entry.memo.value.is_some())
     }
 
     pub fn whole(&self, layer: Layer) -> Json {
-        let values = self.newest(layer).filter_map(|entry| Some((entry.memo.key.as_str(), entry.memo.value.as_ref()?.body.as_ref()?)));
+        let values = self
+            .newest(layer)
+            .filter_map(|entry| Some((entry.memo.key.as_str(), entry.memo.value.as_ref()?.body.as_ref()?)));
         Json::map(values)
     }
 }
@@ -124,7 +127,8 @@ impl Task {
     pub fn require_space(&self, attempt: Try) -> Result<&Name, Fault> {
         self.require_running(attempt)?;
         self.space(attempt.frame).ok_or_else(|| {
-            Code::FailedPrecondition.because("the plan names no space of knowledge; give it memory: {knowledge: {space: NAME}}")
+            Code::FailedPrecondition
+                .because("the plan names no space of knowledge; give it memory: {knowledge: {space: NAME}}")
         })
     }
 
@@ -143,7 +147,9 @@ impl Task {
         if writers.map_or(layer == Layer::Working, |writers| writers.contains(&agent) && !is_role) {
             return Ok(());
         }
-        let message = format!("agent {agent:?} may not write {layer} memory; the plan lists who may under memory.{layer}.writers");
+        let message = format!(
+            "agent {agent:?} may not write {layer} memory; the plan lists who may under memory.{layer}.writers"
+        );
         Err(Code::PermissionDenied.because(message))
     }
 }
@@ -160,7 +166,8 @@ impl Turn<'_> {
             }
             Writer::Key(key) => (None, format_smolstr!("@key:{key}")),
         };
-        let space = attempt.filter(|_| change.layer == Layer::Knowledge).map(|attempt| self.task.require_space(attempt));
+        let space =
+            attempt.filter(|_| change.layer == Layer::Knowledge).map(|attempt| self.task.require_space(attempt));
         let space = space.transpose()?.cloned().unwrap_or_default();
         self.check_write(attempt, change.layer, [(change.key.as_str(), change.value.as_ref())])?;
         let version = change.follow(stored)?;
@@ -225,7 +232,10 @@ impl Turn<'_> {
         };
         let changed: Vec<_> = entries.iter().filter(|(key, value)| is_new(key, value)).collect();
         if changed.len() > MAX_MERGED_KEYS {
-            return Err(Code::LimitExceeded.because(format!("the output would change {} keys of the board, over the limit of {MAX_MERGED_KEYS}", changed.len())));
+            return Err(Code::LimitExceeded.because(format!(
+                "the output would change {} keys of the board, over the limit of {MAX_MERGED_KEYS}",
+                changed.len()
+            )));
         }
         if !changed.is_empty() {
             self.check_write(Some(attempt), layer, changed.iter().map(|(key, value)| (key.as_str(), Some(*value))))?;
@@ -238,7 +248,8 @@ impl Turn<'_> {
 
     fn wrote_value(&mut self, attempt: Try, key: Name, value: Json) {
         let (layer, writer, value) = (Layer::Working, self.task[attempt.frame].agent(), Some(self.payload(value)));
-        let (version, space, request) = (self.task.memory.versions(layer, &key).len() as i64 + 1, Name::default(), Name::default());
+        let (version, space, request) =
+            (self.task.memory.versions(layer, &key).len() as i64 + 1, Name::default(), Name::default());
         self.wrote(Memo { layer, space, key, version, value, writer, attempt: Some(attempt), request });
     }
 }

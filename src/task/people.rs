@@ -32,18 +32,25 @@ impl Task {
             (Some(decision), _) => {
                 let value = verdict.value.as_ref().map(|value| self.salt.digest(value));
                 let shown = || asked?.question()?.content.as_ref().map(|content| content.digest);
-                let same_value = !verdict.approved || value.or_else(shown) == decision.value.as_ref().map(|value| value.digest);
+                let same_value =
+                    !verdict.approved || value.or_else(shown) == decision.value.as_ref().map(|value| value.digest);
                 if decision.by == *by && decision.approved == verdict.approved && same_value {
                     return Ok(());
                 }
                 format!("it was already {} by {}", if decision.approved { "approved" } else { "rejected" }, decision.by)
             }
             (None, _) if verdict.question.is_some() => "that question is no longer open".into(),
-            (None, Some(frame)) => frame.outcome().map_or("it is running".into(), |outcome| format!("it has ended as {}", outcome.status())),
+            (None, Some(frame)) => frame
+                .outcome()
+                .map_or("it is running".into(), |outcome| format!("it has ended as {}", outcome.status())),
             (None, None) => "no step of that name has started".into(),
         };
         let waiting: Vec<String> = self.waits.iter().take(10).map(|&id| format!("{:?}", self[id].step)).collect();
-        let waiting = if waiting.is_empty() { "nothing in this task waits".into() } else { format!("these wait: {}", waiting.join(", ")) };
+        let waiting = if waiting.is_empty() {
+            "nothing in this task waits".into()
+        } else {
+            format!("these wait: {}", waiting.join(", "))
+        };
         Err(Code::FailedPrecondition.because(format!("step {step:?} does not wait for a person: {why}; {waiting}")))
     }
 }
@@ -80,7 +87,8 @@ impl Turn<'_> {
             (About::Step, _) => Some(object! {"approved": approved, "comment": comment, "value": value}),
             (_, false) => None,
             (_, true) => Some(value.clone().ok_or_else(|| {
-                Code::InvalidArgument.because("the step produced no output to approve; give the value that it should have")
+                Code::InvalidArgument
+                    .because("the step produced no output to approve; give the value that it should have")
             })?),
         };
         let op = self.task.op(id).clone();
@@ -88,7 +96,9 @@ impl Turn<'_> {
             Some(output) => Outcome::Succeeded(self.accept(&op, output)?),
             None => {
                 let remark = if comment.is_empty() { String::new() } else { format!(": {comment}") };
-                Outcome::Failed(self.failure(id, &Code::Rejected.because(format!("rejected by {}{remark}", self.actor))))
+                Outcome::Failed(
+                    self.failure(id, &Code::Rejected.because(format!("rejected by {}{remark}", self.actor))),
+                )
             }
         };
         let decision = Decision {

@@ -29,7 +29,11 @@ impl Task {
 
     fn owed_slots(&self, id: FrameId) -> impl Iterator<Item = u32> {
         let matters = move |slot| flows::of(self.op(id)).is_some_and(|flow| flow.matters(At::new(self, id), slot));
-        self[id].children.iter().filter(move |&(&slot, &child)| matters(slot) && self.is_owed(child)).map(|(&slot, _)| slot)
+        self[id]
+            .children
+            .iter()
+            .filter(move |&(&slot, &child)| matters(slot) && self.is_owed(child))
+            .map(|(&slot, _)| slot)
     }
 
     /// The slots to reopen, and those to start afresh: what read them, and what has no work inside to keep.
@@ -58,7 +62,8 @@ impl Turn<'_> {
             return Ok(());
         }
         if !self.task.is_owed(FrameId::ROOT) {
-            return Err(Code::FailedPrecondition.because(format!("task {} succeeded, and has no failed step to run again", self.task.id)));
+            return Err(Code::FailedPrecondition
+                .because(format!("task {} succeeded, and has no failed step to run again", self.task.id)));
         }
         self.reopen(FrameId::ROOT, raise);
         // Nothing else would come back to these, as their senders may have succeeded.
@@ -70,11 +75,13 @@ impl Turn<'_> {
     }
 
     fn retry_parked(&mut self, raise: Option<Limit>) {
-        let is_parked = |id: &FrameId| self.task[*id].question().is_some_and(|question| question.about == About::Failure);
+        let is_parked =
+            |id: &FrameId| self.task[*id].question().is_some_and(|question| question.about == About::Failure);
         let parked: Vec<FrameId> = self.task.waits.iter().copied().filter(is_parked).collect();
         if raise.is_some() || !parked.is_empty() {
             let (root, budget) = (FrameId::ROOT, self.budget(FrameId::ROOT, raise));
-            let reopening = Reopening { frame: root, deadline: self.task[root].deadline, budget, raise, ..Reopening::default() };
+            let reopening =
+                Reopening { frame: root, deadline: self.task[root].deadline, budget, raise, ..Reopening::default() };
             self.emit(root, Event::draft("task.resumed", Fact::Reopened(Box::new(reopening))));
         }
         for wait in parked {

@@ -32,13 +32,16 @@ impl<'a> At<'a> {
 
     /// What a critic has said of the work that this child does again.
     pub(super) fn feedback(self) -> Option<Json> {
-        let said = self.upwards().map_while(|at| at.flow().map(|(flow, slot)| flow.feedback(at, slot))).flatten().next();
+        let said =
+            self.upwards().map_while(|at| at.flow().map(|(flow, slot)| flow.feedback(at, slot))).flatten().next();
         said.filter(|feedback| !feedback.is_null())
     }
 
     /// Holds a supervisor's plan to its `allow`, even where an expression chooses the agent.
     pub(super) fn check_allowed(self, agent: &Name) -> Result<(), Fault> {
-        let declares = |at: &At| at.group().and_then(|group| group.header.as_ref()).is_some_and(|header| header.agents.contains_key(agent));
+        let declares = |at: &At| {
+            at.group().and_then(|group| group.header.as_ref()).is_some_and(|header| header.agents.contains_key(agent))
+        };
         let mut lists = self.upwards().take_while(|at| !declares(at)).filter_map(|at| {
             let (flow, slot) = at.flow()?;
             flow.allows(slot)
@@ -74,7 +77,9 @@ impl Scope for At<'_> {
 
     fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
         match (layer, key) {
-            (Layer::Knowledge, key) => self.task.knowledge.get(&(self.task.space(self.id)?.clone(), key?.into())).cloned(),
+            (Layer::Knowledge, key) => {
+                self.task.knowledge.get(&(self.task.space(self.id)?.clone(), key?.into())).cloned()
+            }
             (_, Some(key)) => self.task.memory.value(layer, key).map(|value| value.json()),
             (_, None) => Some(self.task.memory.whole(layer)),
         }

@@ -119,9 +119,18 @@ pub struct Rare {
 /// The end of its frame takes it from any of these to `Over`, and a resumption from there to `Queued`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum JobState {
-    Queued { since: Time },
-    Running { holder: Holder, deadline: Time, retries: u32, assignment: u64 },
-    Resting { until: Time },
+    Queued {
+        since: Time,
+    },
+    Running {
+        holder: Holder,
+        deadline: Time,
+        retries: u32,
+        assignment: u64,
+    },
+    Resting {
+        until: Time,
+    },
     /// Its attempt ran out of time while it waited for a person.
     Parked,
     #[default]

@@ -76,7 +76,13 @@ impl Task {
             Some(Want { agent: agent.clone(), priority: self.wanted(agent)?, count: queue.len() })
         };
         Needs {
-            wake_at: self.timers.first().map(|&(time, _)| time).into_iter().chain(self.lookups.first().map(|_| self.look_at)).min(),
+            wake_at: self
+                .timers
+                .first()
+                .map(|&(time, _)| time)
+                .into_iter()
+                .chain(self.lookups.first().map(|_| self.look_at))
+                .min(),
             unfinished: !self.work.is_empty(),
             wants: self.queued.iter().filter_map(want).collect(),
             holders: self.running.keys().cloned().collect(),

@@ -94,7 +94,14 @@ pub(super) struct Turn<'a> {
 
 impl Submission {
     /// `version` is zero for a plan that is not stored.
-    pub fn new(salt: &Salt, program: &Program, version: i64, input: Json, metadata: Option<Json>, context: Context) -> Self {
+    pub fn new(
+        salt: &Salt,
+        program: &Program,
+        version: i64,
+        input: Json,
+        metadata: Option<Json>,
+        context: Context,
+    ) -> Self {
         let Program { plan, library } = program;
         let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
         Self {
@@ -164,7 +171,8 @@ impl Task {
 
 impl Turn<'_> {
     fn work(&mut self, may_evaluate: bool) {
-        while may_evaluate && self.effort < EFFORT_A_TURN
+        while may_evaluate
+            && self.effort < EFFORT_A_TURN
             && let Some(work) = self.task.work.pop_front()
         {
             self.effort += 1;
@@ -190,7 +198,13 @@ impl Turn<'_> {
     /// Records an event about a frame that exists.
     pub fn emit(&mut self, frame: FrameId, draft: Event) {
         let frame = &self.task[frame];
-        self.append(Event { step: frame.step.clone(), part: frame.part.clone(), agent: frame.agent(), tool: frame.tool(), ..draft });
+        self.append(Event {
+            step: frame.step.clone(),
+            part: frame.part.clone(),
+            agent: frame.agent(),
+            tool: frame.tool(),
+            ..draft
+        });
     }
 
     pub fn append(&mut self, draft: Event) {
@@ -203,7 +217,13 @@ impl Turn<'_> {
     pub fn stamp(&self, attempt: Try, envelope: Envelope) -> Envelope {
         let metadata = self.task.submission.metadata.clone();
         let frame = &self.task[attempt.frame];
-        Envelope { priority: frame.priority, hop_count: frame.hops, retry_count: attempt.number - 1, metadata, ..envelope }
+        Envelope {
+            priority: frame.priority,
+            hop_count: frame.hops,
+            retry_count: attempt.number - 1,
+            metadata,
+            ..envelope
+        }
     }
 
     pub fn payload(&mut self, json: Json) -> Payload {

@@ -41,7 +41,9 @@ pub fn fits(pattern: &str, name: &str) -> bool {
 
 /// Whether a pattern could fit any tool of a server.
 pub(super) fn reaches(pattern: &str, server: &str) -> bool {
-    pattern.split_once('.').map_or_else(|| pattern.ends_with('*') && fits(pattern, server), |(named, _)| named == server)
+    pattern
+        .split_once('.')
+        .map_or_else(|| pattern.ends_with('*') && fits(pattern, server), |(named, _)| named == server)
 }
 
 impl Toolshed {
@@ -51,17 +53,22 @@ impl Toolshed {
         agents: &BTreeMap<Spanned<Name>, AgentConfig>,
         folder: &Path,
     ) -> Result<Self, ConfigError> {
-        let servers = servers.into_iter().map(|(name, config)| Ok((name.get_ref().clone(), server(&name, config, folder)?)));
+        let servers =
+            servers.into_iter().map(|(name, config)| Ok((name.get_ref().clone(), server(&name, config, folder)?)));
         let servers: BTreeMap<Name, Server> = servers.collect::<Result<_, _>>()?;
         let mut grants = BTreeMap::new();
         for (name, agent) in agents.iter().filter(|(_, agent)| agent.allow_tools.is_some() || agent.tools.is_some()) {
             // The operator wrote a prompt agent's `tools` too, so they need no second grant.
             let patterns = agent.allow_tools.iter().chain(&agent.tools).flatten();
             let is_known = |pattern: &Name| {
-                PromptAgent::MEMORY_TOOLS.iter().any(|tool| fits(pattern, tool)) || servers.keys().any(|server| reaches(pattern, server))
+                PromptAgent::MEMORY_TOOLS.iter().any(|tool| fits(pattern, tool))
+                    || servers.keys().any(|server| reaches(pattern, server))
             };
             if let Some(stray) = patterns.clone().find(|pattern| !is_known(pattern.get_ref())) {
-                let why = format!("{:?} is no tool of a server under [tools]; write SERVER.TOOL or SERVER.*", stray.get_ref());
+                let why = format!(
+                    "{:?} is no tool of a server under [tools]; write SERVER.TOOL or SERVER.*",
+                    stray.get_ref()
+                );
                 return Err(ConfigError(stray.span(), why));
             }
             grants.insert(name.get_ref().clone(), patterns.map(|pattern| pattern.get_ref().clone()).collect());
@@ -87,8 +94,14 @@ fn server(name: &Spanned<Name>, config: ServerConfig, folder: &Path) -> Result<S
             env.extend(pass_env.into_iter().map(Spanned::into_inner).zip(secrets.iter().cloned()));
             Address::Command { command, env, folder: Path::new(".").join(folder) }
         }
-        (None, Some(url)) if env.is_empty() && pass_env.is_empty() => Address::Url { url: http_url(&url)?, key: secrets.first().cloned() },
-        _ => return Err(wrong("a tool server has either `command`, with `env` and `pass_env`, or `url`, with `api_key_env`")),
+        (None, Some(url)) if env.is_empty() && pass_env.is_empty() => {
+            Address::Url { url: http_url(&url)?, key: secrets.first().cloned() }
+        }
+        _ => {
+            return Err(wrong(
+                "a tool server has either `command`, with `env` and `pass_env`, or `url`, with `api_key_env`",
+            ));
+        }
     };
     Ok(Server::new(name.get_ref().clone(), address, secrets, confirm, timeout.unwrap_or(Duration::from_secs(60))))
 }

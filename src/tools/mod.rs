@@ -33,10 +33,19 @@ pub struct Tool {
 impl Tool {
     fn check(&self, arguments: &Json) -> Result<(), Fault> {
         if arguments.as_map().is_none() {
-            return Err(Code::InvalidArgument.because(format!("a tool's arguments are an object, not {}", arguments.kind())));
+            return Err(
+                Code::InvalidArgument.because(format!("a tool's arguments are an object, not {}", arguments.kind()))
+            );
         }
-        let schema = self.schema.as_ref().map_err(|why| Code::ToolError.because(format!("the schema of tool {} {why}", self.name)))?;
-        schema.require(arguments, Code::InvalidArgument, &format!("the arguments miss the schema of tool {}", self.name))
+        let schema = self
+            .schema
+            .as_ref()
+            .map_err(|why| Code::ToolError.because(format!("the schema of tool {} {why}", self.name)))?;
+        schema.require(
+            arguments,
+            Code::InvalidArgument,
+            &format!("the arguments miss the schema of tool {}", self.name),
+        )
     }
 }
 
@@ -72,15 +81,20 @@ impl Tools {
     pub async fn call(&self, acting: Acting, call: ToolCall) -> Result<(Name, Outcome), Fault> {
         let name = shorten(&call.name, 200);
         if !self.shed.granted(&acting.agent).iter().any(|pattern| fits(pattern, &call.name)) {
-            let message = format!("agent {:?} is not granted the tool {name:?}; the operator lists its tools under allow_tools", acting.agent);
+            let message = format!(
+                "agent {:?} is not granted the tool {name:?}; the operator lists its tools under allow_tools",
+                acting.agent
+            );
             return Err(Code::PermissionDenied.because(message));
         }
         self.engine.require_running(acting.attempt.clone()).await?;
         let home: Name = call.name.split('.').next().unwrap_or_default().into();
-        let server = self.shed.servers.get(&home).ok_or_else(|| Code::NotFound.because(format!("there is no tool {name:?}")))?;
+        let server =
+            self.shed.servers.get(&home).ok_or_else(|| Code::NotFound.because(format!("there is no tool {name:?}")))?;
         let session = server.session().await?;
         let tool = session.tools.get(&call.name).cloned().ok_or_else(|| {
-            let advice = nearest(&call.name, session.tools.keys().map(Name::as_str)).map(|near| format!("; did you mean {near:?}?"));
+            let advice = nearest(&call.name, session.tools.keys().map(Name::as_str))
+                .map(|near| format!("; did you mean {near:?}?"));
             Code::NotFound.because(format!("there is no tool {name:?}{}", advice.unwrap_or_default()))
         })?;
         tool.check(&call.arguments)?;
@@ -107,7 +121,8 @@ impl Tools {
     ) -> Result<(Name, Outcome), Fault> {
         let engine = self.engine.clone();
         // The node puts in its own id.
-        let request = Request { id, target: name, input: arguments, wish: Wish::Tool { confirm, timeout, node: NodeId(0) } };
+        let request =
+            Request { id, target: name, input: arguments, wish: Wish::Tool { confirm, timeout, node: NodeId(0) } };
         let recording = tokio::spawn(async move {
             loop {
                 match engine.errand(&acting.attempt, &request).await? {
@@ -115,7 +130,9 @@ impl Tools {
                     Errand::Done(_, None) | Errand::AskAgain => {}
                     Errand::Call(frame, arguments) => {
                         let answer = run(arguments).await;
-                        let answer = answer.and_then(|output| engine.limits.check_payload("the tool's result", &output).map(|()| output));
+                        let answer = answer.and_then(|output| {
+                            engine.limits.check_payload("the tool's result", &output).map(|()| output)
+                        });
                         engine.end_tool_call(acting.attempt.task.clone(), frame, answer).await?;
                     }
                 }

@@ -6,7 +6,9 @@ use rmcp::{
     RoleClient, ServiceError, ServiceExt,
     model::{CallToolRequestParams, CallToolResult},
     service::RunningService,
-    transport::{StreamableHttpClientTransport, TokioChildProcess, streamable_http_client::StreamableHttpClientTransportConfig},
+    transport::{
+        StreamableHttpClientTransport, TokioChildProcess, streamable_http_client::StreamableHttpClientTransportConfig,
+    },
 };
 use smol_str::format_smolstr;
 use tokio::sync::Mutex;
@@ -60,8 +62,10 @@ impl Server {
             Address::Command { command, env, folder } => {
                 let (program, arguments) = command.split_first().ok_or("its command is empty")?;
                 // Found on the server's own PATH, which the program does not get.
-                let found = which::which_in(program, std::env::var_os("PATH"), std::path::absolute(folder).map_err(text)?);
-                let mut process = tokio::process::Command::new(found.map_err(|_| format!("there is no program {program:?}"))?);
+                let found =
+                    which::which_in(program, std::env::var_os("PATH"), std::path::absolute(folder).map_err(text)?);
+                let mut process =
+                    tokio::process::Command::new(found.map_err(|_| format!("there is no program {program:?}"))?);
                 process.args(arguments).env_clear().envs(env).current_dir(folder).kill_on_drop(true);
                 // What it logs may hold users' content or its secrets.
                 let (child, _) = TokioChildProcess::builder(process).stderr(Stdio::null()).spawn().map_err(text)?;
@@ -75,7 +79,8 @@ impl Server {
         };
         let service = service.map_err(text)?;
         let listed = service.list_all_tools().await.map_err(text)?;
-        let tools: BTreeMap<Name, Arc<Tool>> = listed.iter().map(|tool| self.describe(tool)).map(|tool| (tool.name.clone(), Arc::new(tool))).collect();
+        let tools: BTreeMap<Name, Arc<Tool>> =
+            listed.iter().map(|tool| self.describe(tool)).map(|tool| (tool.name.clone(), Arc::new(tool))).collect();
         // A slip of the pen must not leave a dangerous tool unguarded.
         let guards_nothing = |pattern: &&Name| !listed.iter().any(|tool| self.guards(pattern, &tool.name));
         match self.confirm.iter().find(guards_nothing) {
@@ -100,10 +105,13 @@ impl Server {
     }
 
     pub async fn call(&self, tool: &Tool, arguments: &Json) -> Result<Json, Fault> {
-        let arguments = serde_json::from_str(arguments.text()).map_err(|error| Code::InvalidArgument.because(error.to_string()))?;
+        let arguments =
+            serde_json::from_str(arguments.text()).map_err(|error| Code::InvalidArgument.because(error.to_string()))?;
         let request = CallToolRequestParams::new(tool.name[self.name.len() + 1..].to_owned()).with_arguments(arguments);
         let session = self.session().await?;
-        let late = || Code::Timeout.because(format!("it ran past its timeout of {}", humantime::format_duration(self.timeout)));
+        let late = || {
+            Code::Timeout.because(format!("it ran past its timeout of {}", humantime::format_duration(self.timeout)))
+        };
         match tokio::time::timeout(self.timeout, session.service.call_tool(request)).await.map_err(|_| late())? {
             Ok(result) if result.is_error == Some(true) => {
                 let said = output(&CallToolResult::success(result.content));

@@ -46,7 +46,10 @@ impl Code {
 
     /// Whether trying again would only meet the same bound, or the same person.
     pub fn is_final(self) -> bool {
-        matches!(self, Code::BoundReached | Code::BudgetExhausted | Code::LimitExceeded | Code::Rejected | Code::Undecided)
+        matches!(
+            self,
+            Code::BoundReached | Code::BudgetExhausted | Code::LimitExceeded | Code::Rejected | Code::Undecided
+        )
     }
 
     pub fn because(self, message: impl Into<String>) -> Fault {

@@ -148,7 +148,21 @@ impl Priority {
 }
 
 /// A layer of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, strum::EnumString, strum::IntoStaticStr, strum::Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Layer {
@@ -166,7 +180,8 @@ impl Layer {
 pub fn check_key(key: &str) -> Result<Name, Fault> {
     const MOST: usize = 256;
     if key.is_empty() || key.len() > MOST || key.contains(char::is_control) {
-        let message = format!("the memory key {:?} is not 1 to {MOST} bytes without control characters", shorten(key, 60));
+        let message =
+            format!("the memory key {:?} is not 1 to {MOST} bytes without control characters", shorten(key, 60));
         return Err(Code::InvalidArgument.because(message));
     }
     Ok(key.into())

@@ -147,7 +147,8 @@ impl Json {
             Shape::Text(text) => Json::of(text),
             Shape::List(items) => Json::list(&items.iter().map(Json::canonical).collect::<Vec<_>>()),
             Shape::Map(entries) => {
-                let mut entries: Vec<_> = entries.iter().map(|(key, value)| (key.as_str(), value.canonical())).collect();
+                let mut entries: Vec<_> =
+                    entries.iter().map(|(key, value)| (key.as_str(), value.canonical())).collect();
                 entries.sort_by_key(|(key, _)| *key);
                 Json::map(entries.iter().map(|(key, value)| (*key, value)))
             }

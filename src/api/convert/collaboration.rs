@@ -25,6 +25,7 @@ impl Shown<'_> {
             content: question.content.as_ref().map(|content| self.payload(content)),
             time: Some(question.time.into()),
             deadline: question.deadline.map(Into::into),
+            ..Default::default()
         }
     }
 
@@ -51,6 +52,7 @@ impl Shown<'_> {
 /// A child's output or error. Its payloads come whole from the commit loop.
 pub fn errand(task: &TaskId, step: &str, outcome: Option<&Outcome>) -> (String, Option<proto::Error>) {
     let output = outcome.and_then(Outcome::output).map(|output| output.json().text().into());
-    let error = outcome.and_then(Outcome::failure).map(|failure| Shown(task, &Previews::default()).error(failure, step));
+    let error =
+        outcome.and_then(Outcome::failure).map(|failure| Shown(task, &Previews::default()).error(failure, step));
     (output.unwrap_or_default(), error)
 }

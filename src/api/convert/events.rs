@@ -58,6 +58,7 @@ impl Shown<'_> {
             deadline: envelope.deadline.map(Into::into),
             payload: Some(payload),
             metadata: self.metadata(&envelope.metadata),
+            ..Default::default()
         }
     }
 
@@ -174,6 +175,7 @@ impl Shown<'_> {
             metadata: self.metadata(&submission.metadata),
             input: Some(self.payload(&submission.input)),
             plan: Some(self.payload(&submission.plan)),
+            ..Default::default()
         }
     }
 
@@ -204,6 +206,7 @@ impl Shown<'_> {
             output: frame.outcome().and_then(Outcome::last_output).map(|output| self.payload(output)),
             error: frame.outcome().and_then(Outcome::failure).map(|failure| self.error(failure, &frame.step)),
             spent: Some(frame.balance.spent.into()),
+            ..Default::default()
         }
     }
 }

@@ -44,7 +44,9 @@ pub fn request_id(id: &str) -> Result<Name, Fault> {
 /// The place in its task of the event that a message's or an approval's id names. `None` if the id is empty.
 pub fn sequence(field: &str, id: &str, task: &TaskId) -> Result<Option<u64>, Fault> {
     let parsed = || id.strip_prefix(task.as_str())?.strip_prefix('/')?.parse().ok();
-    (!id.is_empty()).then(|| parsed().ok_or_else(|| invalid(format!("{field} is not an id from task {task}")))).transpose()
+    (!id.is_empty())
+        .then(|| parsed().ok_or_else(|| invalid(format!("{field} is not an id from task {task}"))))
+        .transpose()
 }
 
 pub fn new_task(request: proto::SubmitTaskRequest, caller: &Caller) -> Result<NewTask, Fault> {
@@ -133,7 +135,10 @@ pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<He
             output_schema: spec.output_schema_json,
             timeout_ms: duration("timeout", spec.timeout)?.map(|timeout| timeout.as_millis() as u64),
             retries: spec.retries,
-            delegates: spec.delegates.map(|delegates| delegates.agents.iter().map(|name| check_name("agent name", name, &['-'])).collect()).transpose()?,
+            delegates: spec
+                .delegates
+                .map(|delegates| delegates.agents.iter().map(|name| check_name("agent name", name, &['-'])).collect())
+                .transpose()?,
         })
     };
     Ok(Hello {
@@ -169,8 +174,11 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Fault> {
             Outcome::OversizeBytes(size) => Answer::Oversize(size.max(0) as usize),
             Outcome::Failure(failure) => {
                 // Those are the server's findings, and would let a worker retry without end.
-                let code =
-                    failure.code.parse().ok().filter(|code| !matches!(code, Code::Parked | Code::Undelivered | Code::WorkerLost));
+                let code = failure
+                    .code
+                    .parse()
+                    .ok()
+                    .filter(|code| !matches!(code, Code::Parked | Code::Undelivered | Code::WorkerLost));
                 Answer::Failure {
                     fault: code.unwrap_or(Code::AgentError).because(failure.message),
                     fatal: failure.fatal,

@@ -34,7 +34,8 @@ impl AgentService for Api {
         let hello = convert::hello(hello, &caller, &engine.limits)?;
 
         if let Some(agent) = hello.agents.iter().find(|agent| self.prompt_agents.contains_key(&agent.name)) {
-            let message = format!("{:?} is a prompt agent of the server's config, so no worker can serve it", agent.name);
+            let message =
+                format!("{:?} is a prompt agent of the server's config, so no worker can serve it", agent.name);
             return Err(Code::InvalidArgument.because(message).into());
         }
 

@@ -28,13 +28,19 @@ impl Api {
         let author = match (acting(caller), &*place.task_id, &*place.space) {
             (Some(acting), "", "") => Author::Attempt(acting.attempt, acting.agent),
             (Some(_), ..) => {
-                return Err(Code::PermissionDenied.because("an attempt reaches its own task and its plan's space, and names neither"));
+                return Err(Code::PermissionDenied
+                    .because("an attempt reaches its own task and its plan's space, and names neither"));
             }
-            (None, "", space) if layer == Layer::Knowledge && !space.is_empty() => key(Place::Space(check_name("space name", space, &['-'])?)),
+            (None, "", space) if layer == Layer::Knowledge && !space.is_empty() => {
+                key(Place::Space(check_name("space name", space, &['-'])?))
+            }
             (None, id, "") if layer != Layer::Knowledge && !id.is_empty() => {
                 key(Place::Task(self.engine.task(&TaskId::parse(id)?, caller.confinement()).await?.id))
             }
-            _ => return Err(Code::InvalidArgument.because("name a task for working or project memory, or a space for knowledge")),
+            _ => {
+                return Err(Code::InvalidArgument
+                    .because("name a task for working or project memory, or a space for knowledge"));
+            }
         };
         Ok((layer, author))
     }
@@ -59,8 +65,15 @@ impl MemoryService for Api {
         if matches!(author, Author::Key(_, Place::Space(_))) && caller.role() != Some(Role::Admin) {
             return Err(Code::PermissionDenied.because("only an admin writes to a space directly").into());
         }
-        let request = (!request_id.is_empty()).then(|| convert::request_id(&request_id)).transpose()?.unwrap_or_default();
-        let change = Change { layer, key: check_key(&key)?, value: self.json("the value", value_json).await?, if_version, request };
+        let request =
+            (!request_id.is_empty()).then(|| convert::request_id(&request_id)).transpose()?.unwrap_or_default();
+        let change = Change {
+            layer,
+            key: check_key(&key)?,
+            value: self.json("the value", value_json).await?,
+            if_version,
+            request,
+        };
         Ok(Response::new(PutMemoryResponse { version: self.engine.remember(author, change).await? }))
     }
 
@@ -71,7 +84,8 @@ impl MemoryService for Api {
         let (layer, Author::Key(_, place)) = self.locate(&caller, request.place).await? else {
             return Err(Code::PermissionDenied.because("an attempt's key may not list memory").into());
         };
-        let (rows, previews) = self.engine.list_memory((&place, layer), key.as_ref(), &paging.after, paging.limit()).await?;
+        let (rows, previews) =
+            self.engine.list_memory((&place, layer), key.as_ref(), &paging.after, paging.limit()).await?;
         let (entries, next_page_token) = paging.cut(rows.iter().map(|row| {
             let token = if key.is_some() { row.memo.version.to_string() } else { row.memo.key.to_string() };
             (token, Shown(&row.chain, &previews).memory(&row.memo, &row.step, Some(row.time)))

@@ -19,7 +19,8 @@ impl MessageService for Api {
             Priority::High => Some(types::Priority::High),
         };
         let manner = (request.wait, priority, convert::sequence("reply_to", &request.reply_to, &attempt.task)?);
-        let (id, agent) = (convert::request_id(&request.request_id)?, check_name("agent name", &request.agent, &['-'])?);
+        let (id, agent) =
+            (convert::request_id(&request.request_id)?, check_name("agent name", &request.agent, &['-'])?);
         let input = self.json("the message's input", request.input_json).await?.unwrap_or_else(|| Json::map([]));
         let (step, outcome) = self.engine.message(&attempt, (id, agent, input), manner).await?;
         let (output_json, error) = convert::errand(&attempt.task, &step, outcome.as_ref());

@@ -58,6 +58,9 @@ impl Api {
     /// Users' JSON in a field of a request. `None` if the field is empty.
     async fn json(&self, field: &'static str, text: String) -> Result<Option<Json>, Fault> {
         let engine = self.engine.clone();
-        aside(text.len(), move || (!text.is_empty()).then(|| engine.limits.admit(field, text, Code::InvalidArgument)).transpose()).await
+        aside(text.len(), move || {
+            (!text.is_empty()).then(|| engine.limits.admit(field, text, Code::InvalidArgument)).transpose()
+        })
+        .await
     }
 }

@@ -95,7 +95,8 @@ impl TaskService for Api {
         let steps: Vec<_> = later.take(paging.limit()).map(|id| (id, task.parts(id))).collect();
         let payloads = steps.iter().flat_map(|(id, parts)| {
             let outcome = task[*id].outcome();
-            let (input, failure) = (Frame::work(parts).and_then(|work| work.input.as_ref()), outcome.and_then(Outcome::failure));
+            let (input, failure) =
+                (Frame::work(parts).and_then(|work| work.input.as_ref()), outcome.and_then(Outcome::failure));
             [input, outcome.and_then(Outcome::last_output), failure.map(|failure| &failure.message)]
         });
         let payloads: Vec<_> = payloads.flatten().map(|payload| (&row.id, payload)).collect();
@@ -116,7 +117,8 @@ impl TaskService for Api {
         let (caller, request) = open(request)?;
         let row = self.engine.task(&TaskId::parse(&request.task_id)?, caller.confinement()).await?;
         if caller.role() == Some(Role::Approver) && (request.budget.is_some() || row.summary.end.is_some()) {
-            let message = "an approver may retry what `ask` has parked, but not change a budget or resume a task that has ended";
+            let message =
+                "an approver may retry what `ask` has parked, but not change a budget or resume a task that has ended";
             return Err(Code::PermissionDenied.because(message).into());
         }
         let row = self.engine.resume(row.id, request.budget.map(convert::limit).transpose()?, caller.name).await?;
@@ -131,25 +133,36 @@ impl TaskService for Api {
         }
         let after = paging.number()?.unwrap_or(0);
         let rows = self.engine.store.approvals(task.as_ref(), caller.confinement(), after, paging.limit()).await?;
-        let payloads = rows.iter().flat_map(|row| row.question.content.iter().chain([&row.question.text]).map(|payload| (&row.task, payload)));
+        let payloads = rows.iter().flat_map(|row| {
+            row.question.content.iter().chain([&row.question.text]).map(|payload| (&row.task, payload))
+        });
         let previews = Previews::fetch(&*self.engine.store, payloads.collect::<Vec<_>>()).await?;
-        let (approvals, next_page_token) =
-            paging.cut(rows.iter().map(|row| (row.position.to_string(), Shown(&row.task, &previews).approval(&row.step, &row.question))));
+        let (approvals, next_page_token) = paging.cut(
+            rows.iter()
+                .map(|row| (row.position.to_string(), Shown(&row.task, &previews).approval(&row.step, &row.question))),
+        );
         Ok(Response::new(ListApprovalsResponse { approvals, next_page_token }))
     }
 
     async fn decide_approval(&self, request: Request<DecideApprovalRequest>) -> Reply<DecideApprovalResponse> {
         const MAX_COMMENT_BYTES: usize = 16 << 10;
-        let (caller, DecideApprovalRequest { task_id, step, approved, value_json, comment, approval_id }) = open(request)?;
+        let (caller, DecideApprovalRequest { task_id, step, approved, value_json, comment, approval_id }) =
+            open(request)?;
         let id = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?.id;
         if comment.len() > MAX_COMMENT_BYTES {
-            return Err(Code::LimitExceeded.because(format!("the comment is {} bytes, over the limit of {MAX_COMMENT_BYTES}", comment.len())).into());
+            return Err(Code::LimitExceeded
+                .because(format!("the comment is {} bytes, over the limit of {MAX_COMMENT_BYTES}", comment.len()))
+                .into());
         }
         if !approved && !value_json.is_empty() {
             return Err(Code::InvalidArgument.because("a rejection has no value; say why in the comment").into());
         }
-        let (question, value) = (convert::sequence("approval_id", &approval_id, &id)?, self.json("the value", value_json).await?);
-        let row = self.engine.answer(id, Verdict { step: step.into(), question, approved, value, comment }, caller.name).await?;
+        let (question, value) =
+            (convert::sequence("approval_id", &approval_id, &id)?, self.json("the value", value_json).await?);
+        let row = self
+            .engine
+            .answer(id, Verdict { step: step.into(), question, approved, value, comment }, caller.name)
+            .await?;
         Ok(Response::new(DecideApprovalResponse { task: self.show(row).await? }))
     }
 

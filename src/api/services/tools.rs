@@ -16,7 +16,8 @@ impl ToolService for Api {
     async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
         let (caller, request) = open(request)?;
         let (acting, id) = (require_acting(&caller)?, convert::request_id(&request.request_id)?);
-        let arguments = self.json("the text of the arguments", request.arguments_json).await?.unwrap_or_else(|| Json::map([]));
+        let arguments =
+            self.json("the text of the arguments", request.arguments_json).await?.unwrap_or_else(|| Json::map([]));
         let task = acting.attempt.task.clone();
         let (step, outcome) = self.tools.call(acting, ToolCall { id, name: request.name.into(), arguments }).await?;
         let (output_json, error) = convert::errand(&task, &step, Some(&outcome));

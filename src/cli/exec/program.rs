@@ -36,7 +36,11 @@ pub async fn run(args: Arc<Exec>, assignment: Assignment, base_url: String, max_
     let failure = |error: io::Error| {
         Outcome::Failure(AttemptFailure { message: format!("{}: {error}", args.command[0]), ..Default::default() })
     };
-    AttemptResult { attempt_id: assignment.attempt_id, outcome: Some(outcome.unwrap_or_else(failure)) }
+    AttemptResult {
+        attempt_id: assignment.attempt_id,
+        outcome: Some(outcome.unwrap_or_else(failure)),
+        ..Default::default()
+    }
 }
 
 async fn attempt(args: &Exec, assignment: &Assignment, base_url: &str, max_bytes: u64) -> io::Result<Outcome> {

@@ -115,7 +115,13 @@ impl Cache {
     }
 
     /// Brings these tasks up to date, in three queries. Returns those that cannot be run: over, damaged or unknown.
-    pub async fn load(&mut self, db: &dyn Driver, engine: &Engine, mut ids: Vec<TaskId>, even_closed: bool) -> Result<Vec<TaskId>, Fault> {
+    pub async fn load(
+        &mut self,
+        db: &dyn Driver,
+        engine: &Engine,
+        mut ids: Vec<TaskId>,
+        even_closed: bool,
+    ) -> Result<Vec<TaskId>, Fault> {
         ids.retain(|id| self.get(id).is_none());
         ids.sort();
         ids.dedup();
@@ -190,7 +196,9 @@ fn needed(tail: &mut [(Record, Event)]) -> impl Iterator<Item = &mut crate::type
     for (_, event) in tail.iter() {
         match &event.fact {
             Fact::Ended { frame, outcome: Outcome::Succeeded(_), .. } => _ = done.insert(*frame),
-            Fact::Wrote(memo) if memo.layer != Layer::Knowledge => _ = newest.insert((memo.layer, &memo.key), event.sequence),
+            Fact::Wrote(memo) if memo.layer != Layer::Knowledge => {
+                _ = newest.insert((memo.layer, &memo.key), event.sequence)
+            }
             _ => {}
         }
     }

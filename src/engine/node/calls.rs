@@ -163,7 +163,11 @@ impl Node {
                         )
                     }
                     None => {
-                        _ = self.decide(&chain, task::Command::Note { attempt: None, kind: Event::BUDGET_WARNING, detail }, &actor)
+                        _ = self.decide(
+                            &chain,
+                            task::Command::Note { attempt: None, kind: Event::BUDGET_WARNING, detail },
+                            &actor,
+                        )
                     }
                 }
             }

@@ -21,16 +21,21 @@ impl Node {
             *node = self.id;
         }
         let id = request.id.clone();
-        let decided = self.attempt_task(&attempt).map(|task| (task.frames().len(), task[attempt.frame].agent())).and_then(|(frames, agent)| {
-            let command = task::Command::Errand { attempt: (&attempt).into(), request };
-            self.decide(&attempt.task, command, &format_smolstr!("@agent:{agent}"))?;
-            let task = self.attempt_task(&attempt)?;
-            Ok(match task.progress((&attempt).into(), &id)? {
-                // Only the request that opened the call is to make it.
-                Progress::Open(frame) if frame.0 as usize >= frames => task.tool_arguments(frame).map(|arguments| Errand::Call(frame, arguments)),
-                _ => None,
-            })
-        });
+        let decided = self
+            .attempt_task(&attempt)
+            .map(|task| (task.frames().len(), task[attempt.frame].agent()))
+            .and_then(|(frames, agent)| {
+                let command = task::Command::Errand { attempt: (&attempt).into(), request };
+                self.decide(&attempt.task, command, &format_smolstr!("@agent:{agent}"))?;
+                let task = self.attempt_task(&attempt)?;
+                Ok(match task.progress((&attempt).into(), &id)? {
+                    // Only the request that opened the call is to make it.
+                    Progress::Open(frame) if frame.0 as usize >= frames => {
+                        task.tool_arguments(frame).map(|arguments| Errand::Call(frame, arguments))
+                    }
+                    _ => None,
+                })
+            });
         match decided.transpose() {
             Some(answer) => self.reply(reply, answer),
             None => self.waiters.entry(attempt.task.clone()).or_default().push(Waiter { attempt, request: id, reply }),
@@ -41,7 +46,10 @@ impl Node {
     pub(super) fn take_answered(&mut self, id: &TaskId) -> Vec<(Reply<Errand>, Result<Errand, Fault>)> {
         let (mut answered, mut waiting) = (Vec::new(), Vec::new());
         for waiter in self.waiters.remove(id).into_iter().flatten().filter(|waiter| !waiter.reply.is_closed()) {
-            match self.attempt_task(&waiter.attempt).and_then(|task| task.progress((&waiter.attempt).into(), &waiter.request)) {
+            match self
+                .attempt_task(&waiter.attempt)
+                .and_then(|task| task.progress((&waiter.attempt).into(), &waiter.request))
+            {
                 Ok(Progress::Open(_)) => waiting.push(waiter),
                 Ok(Progress::Confirmed) => answered.push((waiter.reply, Ok(Errand::AskAgain))),
                 Ok(Progress::Done(step, outcome)) => answered.push((waiter.reply, Ok(Errand::Done(step, outcome)))),

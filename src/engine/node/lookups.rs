@@ -32,13 +32,16 @@ impl Node {
     /// `None` if the roster has not been loaded in this round.
     pub(super) fn describe_agents(&self) -> Option<Json> {
         let schema = |text: &String| Json::parse(text.clone()).ok();
-        let describe = |agent: &AgentRow| object! {
-            "name": agent.name,
-            "description": agent.description,
-            "input_schema": schema(&agent.input_schema),
-            "output_schema": schema(&agent.output_schema),
+        let describe = |agent: &AgentRow| {
+            object! {
+                "name": agent.name,
+                "description": agent.description,
+                "input_schema": schema(&agent.input_schema),
+                "output_schema": schema(&agent.output_schema),
+            }
         };
-        let newest: std::collections::BTreeMap<&str, &AgentRow> = self.registered()?.map(|agent| (agent.name.as_str(), agent)).collect();
+        let newest: std::collections::BTreeMap<&str, &AgentRow> =
+            self.registered()?.map(|agent| (agent.name.as_str(), agent)).collect();
         let described: Vec<Json> = newest.values().map(|agent| describe(agent)).collect();
         Some(Json::map(newest.into_keys().zip(&described)))
     }
@@ -65,7 +68,13 @@ impl Node {
                 None => None,
             };
             if answer.is_none() {
-                let row = CacheRow { task: id.clone(), frame: sought.step, time: now, expires: now + IN_FLIGHT, output: None };
+                let row = CacheRow {
+                    task: id.clone(),
+                    frame: sought.step,
+                    time: now,
+                    expires: now + IN_FLIGHT,
+                    output: None,
+                };
                 self.round.batch.cache.insert(entry, row);
             }
             let answer = Ok(answer.unwrap_or_else(Json::null));
@@ -79,7 +88,7 @@ impl Node {
         Ok(self.cache.get(&row.task).is_some_and(|cached| cached.task.is_filling_cache(row.frame)))
     }
 
-    async fn reusable(&self, db: &dyn Driver, row: CacheRow, sought: &Sought) -> Result<Option<Json>, Fault> {
+    async fn reusable(&mut self, db: &dyn Driver, row: CacheRow, sought: &Sought) -> Result<Option<Json>, Fault> {
         let Some((mut output, version)) = row.output else { return Ok(None) };
         // With no worker connected, the entry's version is the last one known.
         let newest = self.registered().into_iter().flatten().filter(|agent| agent.name == sought.agent).last();
@@ -93,7 +102,13 @@ impl Node {
 
     pub(super) fn keep_output(&mut self, id: &TaskId, Cacheable { sought, output }: Cacheable) {
         if output.is_some() {
-            let row = CacheRow { task: id.clone(), frame: sought.step, time: self.now, expires: self.now + sought.max_age, output };
+            let row = CacheRow {
+                task: id.clone(),
+                frame: sought.step,
+                time: self.now,
+                expires: self.now + sought.max_age,
+                output,
+            };
             self.round.batch.cache.insert(self.entry_id(&sought), row);
         }
     }

@@ -41,7 +41,13 @@ impl Node {
     }
 
     /// The newest version of a key as an attempt sees it.
-    async fn seen_by(&mut self, db: &dyn Driver, attempt: &AttemptId, layer: Layer, key: &Name) -> Refusable<Option<Memo>> {
+    async fn seen_by(
+        &mut self,
+        db: &dyn Driver,
+        attempt: &AttemptId,
+        layer: Layer,
+        key: &Name,
+    ) -> Refusable<Option<Memo>> {
         let task = self.attempt_task(attempt);
         if layer != Layer::Knowledge {
             return Ok(task.map(|task| task.history(layer, key).last().map(|entry| entry.memo.clone())));
@@ -52,12 +58,25 @@ impl Node {
         }
     }
 
-    pub(super) async fn recall(&mut self, db: &dyn Driver, attempt: &AttemptId, layer: Layer, key: Name) -> Refusable<Option<(Json, i64)>> {
+    pub(super) async fn recall(
+        &mut self,
+        db: &dyn Driver,
+        attempt: &AttemptId,
+        layer: Layer,
+        key: Name,
+    ) -> Refusable<Option<(Json, i64)>> {
         Ok(self.seen_by(db, attempt, layer, &key).await?.and_then(|memo| {
-            let Some((value, memo)) = memo.and_then(|memo| Some((memo.value.as_ref()?.json(), memo))) else { return Ok(None) };
+            let Some((value, memo)) = memo.and_then(|memo| Some((memo.value.as_ref()?.json(), memo))) else {
+                return Ok(None);
+            };
             let (task, version) = (self.attempt_task(attempt)?, memo.version);
             let actor = format_smolstr!("@agent:{}", task[attempt.frame].agent());
-            let read = Memo { value: Some(task.salt.payload(value.clone())), attempt: Some(attempt.into()), request: Name::default(), ..memo };
+            let read = Memo {
+                value: Some(task.salt.payload(value.clone())),
+                attempt: Some(attempt.into()),
+                request: Name::default(),
+                ..memo
+            };
             self.decide(&attempt.task, task::Command::Read(read), &actor).map(|()| Some((value, version)))
         }))
     }
@@ -71,11 +90,15 @@ impl Node {
                 return Ok(change.follow(stored).inspect(|&version| self.write_directly(&key, space, change, version)));
             }
             Author::Key(key, Place::Task(id)) => {
-                let stored = self.cache.row(&id).map(|_| self.cache.get(&id).and_then(|cached| cached.task.history(change.layer, &change.key).last()));
+                let stored = self.cache.row(&id).map(|_| {
+                    self.cache.get(&id).and_then(|cached| cached.task.history(change.layer, &change.key).last())
+                });
                 (id, Writer::Key(key.clone()), key, stored.map(|entry| entry.map(|entry| entry.memo.clone())))
             }
             Author::Attempt(attempt, agent) => {
-                if let Some(version) = self.attempt_task(&attempt).ok().and_then(|task| task.written((&attempt).into(), &change.request)) {
+                if let Some(version) =
+                    self.attempt_task(&attempt).ok().and_then(|task| task.written((&attempt).into(), &change.request))
+                {
                     return Ok(Ok(version));
                 }
                 let stored = self.seen_by(db, &attempt, change.layer, &change.key).await?;

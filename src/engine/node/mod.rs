@@ -177,7 +177,9 @@ impl Node {
         for command in pending {
             match command {
                 Command::Submit(submit, _) => tasks.push(submit.id.clone()),
-                Command::Decide(id, command, ..) if matches!(**command, task::Command::Decide(_) | task::Command::Resume { .. }) => {
+                Command::Decide(id, command, ..)
+                    if matches!(**command, task::Command::Decide(_) | task::Command::Resume { .. }) =>
+                {
                     even_closed.push(id.clone())
                 }
                 Command::Decide(id, ..) | Command::Tick(id) | Command::Lose(id, _) => tasks.push(id.clone()),
@@ -187,7 +189,9 @@ impl Node {
                     Author::Key(_, Place::Space(_)) => {}
                 },
                 Command::Results(_, results) => tasks.extend(results.iter().map(|(id, _)| id.task.clone())),
-                Command::Check(attempt, _) | Command::Errand(attempt, ..) | Command::Recall(attempt, ..) => tasks.push(attempt.task.clone()),
+                Command::Check(attempt, _) | Command::Errand(attempt, ..) | Command::Recall(attempt, ..) => {
+                    tasks.push(attempt.task.clone())
+                }
                 _ => {}
             }
         }

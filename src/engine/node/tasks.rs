@@ -59,7 +59,8 @@ impl Node {
             existing => return existing.map(|row| (row, false)),
         }
         let knowledge = self.known(program.plans().flat_map(|plan| &plan.knowledge));
-        let context = Context { now: self.now, actor: &actor, limits: &self.engine.limits, knowledge: knowledge.as_ref() };
+        let context =
+            Context { now: self.now, actor: &actor, limits: &self.engine.limits, knowledge: knowledge.as_ref() };
         let salt = Salt(rand::random());
         let submission = Submission::new(&salt, &program, version, input, metadata, context);
         self.deciding = Some(id.clone());
@@ -122,7 +123,13 @@ impl Node {
             Fact::Opened(opening) if opening.errand.is_some() => self.workers.follow(task, opening.parent),
             Fact::Asked(_, question) => {
                 let (owner, step) = (task.submission.owner.clone(), event.step.clone());
-                let row = ApprovalRow { position: self.position, task: id.clone(), owner, step, question: (**question).clone() };
+                let row = ApprovalRow {
+                    position: self.position,
+                    task: id.clone(),
+                    owner,
+                    step,
+                    question: (**question).clone(),
+                };
                 self.round.batch.approvals.insert((id.clone(), question.sequence), Some(row));
             }
             Fact::Wrote(memo) => self.keep_knowledge(id, memo, &event.step),
@@ -130,7 +137,10 @@ impl Node {
                 let ended = &task[*frame];
                 self.workers.revoke(id, *frame, outcome.status());
                 ended.errand().and(ended.parent).into_iter().for_each(|job| self.workers.follow(task, job));
-                self.round.batch.approvals.extend(ended.question().map(|question| ((id.clone(), question.sequence), None)));
+                self.round
+                    .batch
+                    .approvals
+                    .extend(ended.question().map(|question| ((id.clone(), question.sequence), None)));
                 task.cacheable(*frame).into_iter().for_each(|cacheable| self.keep_output(id, cacheable));
             }
             _ => {}
@@ -195,7 +205,8 @@ impl Node {
                 self.round.batch.tasks.push(row);
             }
         }
-        let awaited: Vec<TaskId> = self.round.touched.iter().filter(|id| self.waiters.contains_key(id)).cloned().collect();
+        let awaited: Vec<TaskId> =
+            self.round.touched.iter().filter(|id| self.waiters.contains_key(id)).cloned().collect();
         for id in awaited {
             self.take_answered(&id).into_iter().for_each(|(reply, answer)| self.reply(reply, answer));
         }

@@ -162,7 +162,8 @@ impl Workers {
     pub fn grant(&mut self, holder: &Holder, task: &Task, attempt: Try, position: i64) {
         let frame = &task[attempt.frame];
         let Some(job) = &frame.job else { return };
-        let running = Running { number: attempt.number, holder: holder.clone(), line: job.line.clone(), is_blocked: true };
+        let running =
+            Running { number: attempt.number, holder: holder.clone(), line: job.line.clone(), is_blocked: true };
         self.running.entry(task.id.clone()).or_default().insert(attempt.frame, running);
         self.follow(task, attempt.frame);
         let id = AttemptId { task: task.id.clone(), frame: attempt.frame, number: attempt.number };

@@ -17,7 +17,9 @@ impl Engine {
     pub async fn value(&self, place: &Place, layer: Layer, key: &Name) -> Result<Option<(Json, i64)>, Fault> {
         let newest = match place {
             Place::Space(space) => self.store.knowledge(&[(space.clone(), key.clone())]).await?.pop(),
-            Place::Task(id) => self.replay(&self.task(id, None).await?).await?.history(layer, key).last().map(|entry| row(id, entry)),
+            Place::Task(id) => {
+                self.replay(&self.task(id, None).await?).await?.history(layer, key).last().map(|entry| row(id, entry))
+            }
         };
         let Some(MemoryRow { mut memo, chain, .. }) = newest else { return Ok(None) };
         self.store.fetch(memo.value.iter_mut().map(|value| (&chain, value)).collect()).await?;
@@ -33,7 +35,8 @@ impl Engine {
         limit: usize,
     ) -> Result<(Vec<MemoryRow>, Previews), Fault> {
         let version = if key.is_none() || after.is_empty() { Ok(0) } else { after.parse::<u32>() };
-        let version = version.map_err(|_| Code::InvalidArgument.because("the page token is not one that this list gave"))?;
+        let version =
+            version.map_err(|_| Code::InvalidArgument.because("the page token is not one that this list gave"))?;
         match place {
             Place::Space(space) => {
                 let size = (limit, Previews::WHOLE_BYTES);
@@ -51,7 +54,9 @@ impl Engine {
                 let task = self.replay(&self.task(id, None).await?).await?;
                 let entries: Vec<&Entry> = match key {
                     Some(key) => task.history(layer, key).iter().skip(version as usize).take(limit).collect(),
-                    None => task.remembered(layer).filter(|entry| entry.memo.key.as_str() > after).take(limit).collect(),
+                    None => {
+                        task.remembered(layer).filter(|entry| entry.memo.key.as_str() > after).take(limit).collect()
+                    }
                 };
                 let rows: Vec<MemoryRow> = entries.into_iter().map(|entry| row(id, entry)).collect();
                 let values: Vec<_> = rows.iter().filter_map(|row| Some((id, row.memo.value.as_ref()?))).collect();

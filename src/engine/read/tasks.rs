@@ -28,7 +28,8 @@ pub struct TaskView {
 impl TaskView {
     fn new(row: TaskRow, connected: &BTreeSet<Name>) -> Self {
         let Summary { needs, asks, approvals, busy, follows, .. } = &row.summary;
-        let names: Vec<&str> = connected.iter().map(Name::as_str).filter(|name| *name != PROMPT_LINE).take(50).collect();
+        let names: Vec<&str> =
+            connected.iter().map(Name::as_str).filter(|name| *name != PROMPT_LINE).take(50).collect();
         let present =
             if names.is_empty() { "no agent is connected".into() } else { format!("connected: {}", names.join(", ")) };
         let absent = needs.wants.iter().filter(|want| !connected.contains(&want.agent));
@@ -36,7 +37,9 @@ impl TaskView {
             absent.map(|want| format!("agent {:?} is not connected; {present}", want.agent)).collect();
         let can_go_on = waiting_for.len() < needs.wants.len() || *busy || needs.unfinished;
         waiting_for.extend(asks.iter().map(|step| format!("step {step:?} waits for a person")));
-        waiting_for.extend((*approvals > asks.len()).then(|| format!("{} more steps wait for a person", approvals - asks.len())));
+        waiting_for.extend(
+            (*approvals > asks.len()).then(|| format!("{} more steps wait for a person", approvals - asks.len())),
+        );
         let is_waiting = !waiting_for.is_empty() && !can_go_on;
         waiting_for.extend(follows.then(|| "a cached step waits for the store, or for its twin in flight".into()));
         Self { row, is_waiting, waiting_for }

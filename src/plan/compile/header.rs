@@ -42,8 +42,10 @@ impl<'a> Compiler<'a> {
         match fields.get("agents").map(|node| (node, &*node.value)) {
             None => {}
             Some((_, Value::Map(entries))) => {
-                header.agents =
-                    entries.iter().map(|(name, entry)| (name.into(), Arc::new(self.prompt_agent(name, entry)))).collect();
+                header.agents = entries
+                    .iter()
+                    .map(|(name, entry)| (name.into(), Arc::new(self.prompt_agent(name, entry))))
+                    .collect();
                 entries.iter().for_each(|(name, entry)| self.confine_role(name, entry, &header));
             }
             Some((node, _)) => self.problems.add(&node.span, "agents must be a map from names to prompt agents"),

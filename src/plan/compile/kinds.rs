@@ -43,7 +43,11 @@ impl<'a> Compiler<'a> {
             return None;
         };
         if let Some((other, entry)) = kinds.next() {
-            self.problems.advise(&entry.key, format!("{} has both {kind} and {other}", self.place), "make them two steps");
+            self.problems.advise(
+                &entry.key,
+                format!("{} has both {kind} and {other}", self.place),
+                "make them two steps",
+            );
         }
         if kind != "steps" {
             self.refuse(fields, "output", "steps");
@@ -76,7 +80,10 @@ impl<'a> Compiler<'a> {
             retries: terms.and_then(|terms| self.problems.count(terms, "retries", 0)),
             backoff: terms.and_then(|terms| self.problems.duration(terms, "backoff")).unwrap_or(AgentCall::BACKOFF),
         };
-        Op { timeout: terms.and_then(|terms| self.problems.duration(terms, "timeout")), ..Kind::Agent(Arc::new(call)).into() }
+        Op {
+            timeout: terms.and_then(|terms| self.problems.duration(terms, "timeout")),
+            ..Kind::Agent(Arc::new(call)).into()
+        }
     }
 
     pub(super) fn agent_name(&mut self, node: &Node) -> Template {

@@ -143,7 +143,8 @@ impl<'a> Compiler<'a> {
 
     /// Whatever the later rounds of a loop could read, apart from memory.
     fn all_in_sight(&self) -> Template {
-        let names = self.names.iter().filter(|name| !matches!(**name, "task" | "steps" | "memory")).map(|name| (*name).into());
+        let names =
+            self.names.iter().filter(|name| !matches!(**name, "task" | "steps" | "memory")).map(|name| (*name).into());
         let steps = self.reads.iter().map(|name| format!("steps[{}].output", Json::of(name).text()));
         Template::List(names.chain(steps).map(|path: String| Template::path(&path)).collect())
     }
@@ -166,11 +167,14 @@ impl<'a> Compiler<'a> {
         let checklist = review.get("checklist").map_or_else(Json::null, |node| {
             let is_sound = match &*node.value {
                 Value::Map(items) => !items.is_empty() && items.values().all(|item| item.value.word().is_some()),
-                Value::List(items) => !items.is_empty() && items.iter().all(|item| matches!(*item.value, Value::Text(_))),
+                Value::List(items) => {
+                    !items.is_empty() && items.iter().all(|item| matches!(*item.value, Value::Text(_)))
+                }
                 _ => false,
             };
             if !is_sound {
-                self.problems.add(&node.span, "checklist must be a map from names to sentences, or a list of sentences");
+                self.problems
+                    .add(&node.span, "checklist must be a map from names to sentences, or a list of sentences");
             }
             node.to_json()
         });

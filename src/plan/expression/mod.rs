@@ -120,8 +120,13 @@ impl Expression {
 
     pub fn compile(source: &str, fuel: u64) -> Result<Self, String> {
         let Scan { template, lone, path, steps, memory, filters, tests } = tokens::scan(source, SYNTAX.clone())?;
-        let mut expression =
-            Self { source: shorten(source.trim(), 120).into(), is_text: lone.is_none(), steps, memory, ..Self::default() };
+        let mut expression = Self {
+            source: shorten(source.trim(), 120).into(),
+            is_text: lone.is_none(),
+            steps,
+            memory,
+            ..Self::default()
+        };
         if let Some(Access::Key(name)) = path.as_ref().and_then(|path| path.first()) {
             return Ok(Self { names: vec![name.clone()], path, ..expression });
         }

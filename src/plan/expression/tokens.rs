@@ -160,7 +160,8 @@ fn path(tokens: &[Token]) -> Option<Vec<Access>> {
 
 /// The first two accesses, as far as they are constant keys.
 fn first_keys(tokens: &[Token]) -> (Option<Name>, Option<Name>) {
-    let mut keys = accesses(tokens).map_while(|(access, _)| if let Access::Key(key) = access { Some(key) } else { None }).fuse();
+    let mut keys =
+        accesses(tokens).map_while(|(access, _)| if let Access::Key(key) = access { Some(key) } else { None }).fuse();
     (keys.next(), keys.next())
 }
 

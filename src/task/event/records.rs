@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
 use crate::{
     ledger::Usage,
     plan::About,
@@ -10,7 +11,6 @@ use crate::{
         shorten,
     },
 };
-use super::is_default;
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
 

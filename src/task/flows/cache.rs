@@ -12,7 +12,9 @@ impl Flow for Cache {
     fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         Ok(match Next::after(last) {
-            Next::Succeed(answer) if last.slot == 0 => answer.get("output").cloned().map_or_else(|| Next::open(1), Next::Succeed),
+            Next::Succeed(answer) if last.slot == 0 => {
+                answer.get("output").cloned().map_or_else(|| Next::open(1), Next::Succeed)
+            }
             next => next,
         })
     }

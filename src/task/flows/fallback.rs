@@ -32,7 +32,7 @@ impl Flow for Fallback {
     fn child(&self, at: At, slot: u32) -> Child {
         match slot.checked_sub(1).map(|remedy| (remedy, &self.remedies[remedy as usize].kind)) {
             None => at.part(format_args!("before on_failure")),
-            Some((remedy, Kind::Agent(_))) => at.step(format_args!(":fallback[{remedy}]")),
+            Some((remedy, Kind::Agent(_))) => at.named(format_args!(":fallback[{remedy}]")),
             Some((_, Kind::Wait(_))) => at.part(format_args!("ask")),
             Some(_) => at.part(format_args!("default")),
         }
@@ -47,7 +47,9 @@ impl Flow for Fallback {
         let (failure, step) = (at.last()?.outcome()?.failure()?, &at.frame().step);
         let message = failure.message.json();
         let why = format!("{}: {}", failure.code.as_str(), message.as_str().unwrap_or_default());
-        Some(Json::of(&format!("Step {step:?} failed ({why}). Approve an output for it, reject it, or resume the task to retry it.")))
+        Some(Json::of(&format!(
+            "Step {step:?} failed ({why}). Approve an output for it, reject it, or resume the task to retry it."
+        )))
     }
 
     fn bind(&self, at: At, slot: u32, name: &str) -> Option<Json> {

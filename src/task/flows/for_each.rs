@@ -35,7 +35,7 @@ impl Flow for ForEach {
     }
 
     fn child(&self, at: At, slot: u32) -> Child {
-        at.step(format_args!("[{slot}]"))
+        at.named(format_args!("[{slot}]"))
     }
 
     fn check_input(&self, list: &Json, limits: &Limits) -> Result<(), Fault> {

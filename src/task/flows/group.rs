@@ -41,14 +41,16 @@ impl Flow for Group {
     fn child(&self, at: At, slot: u32) -> Child {
         Child {
             priority: self.steps[slot as usize].priority,
-            ..at.step(format_args!(".{}", self.steps.keys()[slot as usize]))
+            ..at.named(format_args!(".{}", self.steps.keys()[slot as usize]))
         }
     }
 
     fn check_input(&self, input: &Json, limits: &Limits) -> Result<(), Fault> {
         limits.check_payload("the input", input)?;
         let schema = self.header.as_ref().and_then(|header| header.input_schema.as_ref());
-        schema.map_or(Ok(()), |schema| schema.require(input, Code::InvalidInput, "the input misses the plan's input_schema"))
+        schema.map_or(Ok(()), |schema| {
+            schema.require(input, Code::InvalidInput, "the input misses the plan's input_schema")
+        })
     }
 
     fn readers(&self, _: At, slot: u32) -> Vec<u32> {

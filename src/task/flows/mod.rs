@@ -239,7 +239,7 @@ impl<'a> At<'a> {
     }
 
     /// A child that is a step of its own, named by this suffix to its parent's name.
-    pub fn step(&self, suffix: std::fmt::Arguments) -> Child {
+    pub fn named(&self, suffix: std::fmt::Arguments) -> Child {
         let step = format_smolstr!("{}{suffix}", self.frame().step);
         Child { step: step.strip_prefix('.').map_or(step.clone(), Name::new), ..Child::default() }
     }

@@ -44,7 +44,7 @@ impl Flow for Repeat {
     }
 
     fn child(&self, at: At, slot: u32) -> Child {
-        at.step(format_args!("#{}", slot + 1))
+        at.named(format_args!("#{}", slot + 1))
     }
 
     fn bind(&self, at: At, slot: u32, name: &str) -> Option<Json> {

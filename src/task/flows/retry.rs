@@ -39,7 +39,7 @@ impl Flow for Retry {
                 ..at.part(format_args!("backoff {number}"))
             },
             // A name of its own, so that the steps inside it have theirs.
-            _ => at.step(format_args!("#{number}")),
+            _ => at.named(format_args!("#{number}")),
         }
     }
 

@@ -15,7 +15,8 @@ impl Flow for Stored {
 
     fn op(&self, at: At, _: u32) -> Result<Arc<Op>, Fault> {
         let plan = at.task.program.as_ref().and_then(|program| program.library.get(&self.0));
-        plan.map(|plan| plan.root.clone()).ok_or_else(|| Code::Internal.because(format!("the task has no plan {:?}", self.0)))
+        plan.map(|plan| plan.root.clone())
+            .ok_or_else(|| Code::Internal.because(format!("the task has no plan {:?}", self.0)))
     }
 
     fn child(&self, at: At, _: u32) -> Child {

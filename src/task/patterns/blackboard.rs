@@ -70,7 +70,7 @@ impl Flow for Blackboard {
     }
 
     fn child(&self, at: At, slot: u32) -> Child {
-        at.step(format_args!(":turn#{}", slot / self.width() + 1))
+        at.named(format_args!(":turn#{}", slot / self.width() + 1))
     }
 
     fn give(&self, at: At, _: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {

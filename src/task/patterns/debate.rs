@@ -20,7 +20,9 @@ impl Debate {
 
     fn transcript(&self, at: At, rounds: u32) -> Json {
         let speech = |frame: &Frame| match self.seat(frame.slot) {
-            (round, Some(_)) if round <= rounds => Some(object! {"round": round, "agent": frame.agent(), "output": frame.output()}),
+            (round, Some(_)) if round <= rounds => {
+                Some(object! {"round": round, "agent": frame.agent(), "output": frame.output()})
+            }
             _ => None,
         };
         Json::list(&at.children().filter_map(speech).collect::<Vec<_>>())
@@ -45,7 +47,9 @@ impl Flow for Debate {
             return Ok(Next::Open { slots: (judge + 1..judge + width).collect(), again: false });
         }
         let (verdict, transcript) = (judgement.get("verdict"), self.transcript(at, round));
-        Ok(Next::Succeed(object! {"verdict": verdict, "converged": converged, "rounds": round, "transcript": transcript}))
+        Ok(Next::Succeed(
+            object! {"verdict": verdict, "converged": converged, "rounds": round, "transcript": transcript},
+        ))
     }
 
     fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
@@ -58,8 +62,8 @@ impl Flow for Debate {
 
     fn child(&self, at: At, slot: u32) -> Child {
         match self.seat(slot) {
-            (round, Some(speaker)) => at.step(format_args!(":speaker[{speaker}]#{round}")),
-            (round, None) => at.step(format_args!(":judge#{round}")),
+            (round, Some(speaker)) => at.named(format_args!(":speaker[{speaker}]#{round}")),
+            (round, None) => at.named(format_args!(":judge#{round}")),
         }
     }
 

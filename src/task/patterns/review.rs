@@ -13,7 +13,8 @@ impl Review {
     fn upheld(&self, review: &Json) -> Vec<Json> {
         let fold = |name: &str| name.trim().to_lowercase();
         let keys = self.checklist.as_map().into_iter().flat_map(|items| items.keys().map(String::as_str));
-        let items: Vec<String> = keys.chain(self.checklist.as_list().into_iter().flatten().filter_map(Json::as_str)).map(fold).collect();
+        let items: Vec<String> =
+            keys.chain(self.checklist.as_list().into_iter().flatten().filter_map(Json::as_str)).map(fold).collect();
         let counts = |issue: &&Json| {
             items.is_empty() || issue.get("item").and_then(Json::as_str).is_some_and(|item| items.contains(&fold(item)))
         };
@@ -33,7 +34,10 @@ impl Flow for Review {
                 _ if last.slot / 2 + 1 < at.bound(self.max_rounds) => Next::open(last.slot + 1),
                 issues => {
                     let part = |issue: &Json, key| issue.get(key).and_then(Json::as_str).unwrap_or_default().to_owned();
-                    let issues: Vec<_> = issues.iter().map(|issue| format!("{}: {}", part(issue, "item"), part(issue, "detail"))).collect();
+                    let issues: Vec<_> = issues
+                        .iter()
+                        .map(|issue| format!("{}: {}", part(issue, "item"), part(issue, "detail")))
+                        .collect();
                     let why = format!("the critic still objects: {}", issues.join("; "));
                     Next::bound("review.max_rounds", self.max_rounds, &why, draft.output())
                 }
@@ -48,15 +52,16 @@ impl Flow for Review {
 
     fn child(&self, at: At, slot: u32) -> Child {
         match (slot % 2, slot / 2 + 1) {
-            (1, round) => at.step(format_args!(":review#{round}")),
+            (1, round) => at.named(format_args!(":review#{round}")),
             (_, 1) => at.part(format_args!("first draft")),
-            (_, round) => at.step(format_args!(":revision#{}", round - 1)),
+            (_, round) => at.named(format_args!(":revision#{}", round - 1)),
         }
     }
 
     fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
         let draft = (slot % 2 == 1).then(|| at.child(slot - 1)).flatten();
-        Ok(draft.map(|draft| object! {"input": at.frame().input(), "output": draft.output(), "checklist": self.checklist}))
+        Ok(draft
+            .map(|draft| object! {"input": at.frame().input(), "output": draft.output(), "checklist": self.checklist}))
     }
 
     fn feedback(&self, at: At, slot: u32) -> Option<Json> {

@@ -17,7 +17,9 @@ const MAX_PLAN_BYTES: usize = 128 << 10;
 /// Why the step's `output_schema` refuses an answer's `done`, if it does.
 fn objection(at: At, done: &Json) -> Option<Json> {
     let issues = at.task.op(at.id).output_schema.as_ref()?.issues(done).ok().filter(|issues| !issues.is_empty())?;
-    Some(object! {"code": Code::InvalidOutput, "message": format!("done misses output_schema: {}", Issue::summary(&issues))})
+    Some(
+        object! {"code": Code::InvalidOutput, "message": format!("done misses output_schema: {}", Issue::summary(&issues))},
+    )
 }
 
 /// What came of each round that is over.
@@ -50,7 +52,9 @@ impl Flow for Supervise {
             (Outcome::Failed(failure), _) if last.slot % 2 == 0 => Next::Fail(failure.clone()),
             // No other plan would get any further past a budget or max_hops.
             (Outcome::Failed(failure), _) if failure.code == Code::BudgetExhausted => Next::Fail(failure.clone()),
-            (Outcome::Failed(failure), _) if last.passed && failure.code == Code::BoundReached => Next::Fail(failure.clone()),
+            (Outcome::Failed(failure), _) if last.passed && failure.code == Code::BoundReached => {
+                Next::Fail(failure.clone())
+            }
             (_, Some(done)) if objection(at, done).is_none() => Next::Succeed(done.clone()),
             _ if last.slot / 2 + 1 >= at.bound(self.max_rounds) => {
                 Next::bound("supervise.max_rounds", self.max_rounds, "the supervisor is not done", results(at))
@@ -65,7 +69,10 @@ impl Flow for Supervise {
             return Ok(self.supervisor.clone());
         };
         let text = answer.get("plan").map(|plan| plan.as_str().unwrap_or(plan.text())).unwrap_or_default();
-        let limits = match at.child(slot).or_else(|| Some(&at.task[at.frame().vacant().find(|(vacant, _)| *vacant == slot)?.1?])) {
+        let limits = match at
+            .child(slot)
+            .or_else(|| Some(&at.task[at.frame().vacant().find(|(vacant, _)| *vacant == slot)?.1?]))
+        {
             Some(_) => self.limits.for_accepted_plans(),
             None => Limits { plan_bytes: self.limits.plan_bytes.min(MAX_PLAN_BYTES), ..self.limits.clone() },
         };
@@ -74,8 +81,8 @@ impl Flow for Supervise {
 
     fn child(&self, at: At, slot: u32) -> Child {
         match (slot % 2, slot / 2 + 1) {
-            (0, round) => at.step(format_args!(":supervisor#{round}")),
-            (_, round) => Child { is_hop: true, ..at.step(format_args!("#{round}")) },
+            (0, round) => at.named(format_args!(":supervisor#{round}")),
+            (_, round) => Child { is_hop: true, ..at.named(format_args!("#{round}")) },
         }
     }
 
@@ -85,7 +92,9 @@ impl Flow for Supervise {
             return Ok(Some(goal));
         }
         let is_final = round >= at.bound(self.max_rounds);
-        Ok(Some(object! {"goal": goal, "models": self.models, "results": results(at), "round": round, "final": is_final}))
+        Ok(Some(
+            object! {"goal": goal, "models": self.models, "results": results(at), "round": round, "final": is_final},
+        ))
     }
 
     fn brief(&self, at: At, input: &Json, roster: &Json) -> Option<Json> {

@@ -70,7 +70,9 @@ impl Vote {
             let ballot = match (outcome, &self.by) {
                 (Outcome::Failed(failure) | Outcome::Cancelled(failure), _) => Err(failure.to_json()),
                 (_, None) => Ok(output.clone()),
-                (_, Some(by)) => by.render(&WithOutput(at, &output), fuel).map_err(|fault| object! {"code": fault.code, "message": fault.message}),
+                (_, Some(by)) => by
+                    .render(&WithOutput(at, &output), fuel)
+                    .map_err(|fault| object! {"code": fault.code, "message": fault.message}),
             };
             let (ballot, error) = (ballot.as_ref().ok(), ballot.as_ref().err());
             count.ballots.push(object! {"agent": voter.agent(), "ballot": ballot, "output": output, "error": error});
@@ -134,7 +136,11 @@ impl Flow for Vote {
     fn child(&self, at: At, slot: u32) -> Child {
         let (first, judge) = self.poll(slot);
         let again = if first == 0 { String::new() } else { format!("#{}", first / (judge - first + 1) + 1) };
-        if slot == judge { at.step(format_args!(":judge{again}")) } else { at.step(format_args!(":voter[{}]{again}", slot - first)) }
+        if slot == judge {
+            at.named(format_args!(":judge{again}"))
+        } else {
+            at.named(format_args!(":voter[{}]{again}", slot - first))
+        }
     }
 
     fn give(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<Option<Json>, Fault> {
@@ -143,7 +149,9 @@ impl Flow for Vote {
             return Ok(Some(topic));
         }
         let count = self.count(at, poll, fuel);
-        Ok(Some(object! {"topic": topic, "ballots": count.ballots, "tally": count.tally(), "tied": count.leaders(), "final": true}))
+        Ok(Some(
+            object! {"topic": topic, "ballots": count.ballots, "tally": count.tally(), "tied": count.leaders(), "final": true},
+        ))
     }
 
     fn matters(&self, at: At, slot: u32) -> bool {
