@@ -131,3 +131,12 @@ def test_a_name_is_registered_once():
 def test_a_worker_without_agents_does_not_start():
     with pytest.raises(ValueError, match="no agents"):
         Worker().run()
+
+
+def test_no_delegates_differs_from_none_declared():
+    def handler(ctx, input): ...
+
+    assert not Agent(handler).spec.HasField("delegates")
+    assert Agent(handler, delegates=[]).spec.HasField("delegates")
+    with pytest.raises(TypeError, match="a list of names"):
+        Agent(handler, delegates="writer")

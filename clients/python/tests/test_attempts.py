@@ -95,7 +95,7 @@ def test_a_long_delta_is_split_and_arrives_whole_before_the_result():
     frames = connect(attempts)
     [a] = assign(attempts, "a")
     text = "你好🙂" * 300_000
-    Context(a, attempts, None).stream(text)
+    Context(a, attempts.live, None).stream(text)
     finish(attempts, a)
     sent = until_idle(frames)
     assert "".join(progress.delta for frame in sent for progress in frame.progress) == text
@@ -106,7 +106,7 @@ def test_a_long_delta_is_split_and_arrives_whole_before_the_result():
 def test_a_fraction_is_kept_between_0_and_1():
     attempts = Attempts()
     frames = connect(attempts)
-    ctx = Context(*assign(attempts, "a"), attempts, None)
+    ctx = Context(*assign(attempts, "a"), attempts.live, None)
     for fraction in (None, 0, 1.0000001, float("nan")):
         ctx.progress("working", fraction)
     fractions = [p.fraction if p.HasField("fraction") else None for p in next(frames).progress]
@@ -115,7 +115,7 @@ def test_a_fraction_is_kept_between_0_and_1():
 
 def test_a_plain_handlers_calls_raise_once_it_is_cancelled():
     attempts = Attempts()
-    ctx = SyncContext(*assign(attempts, "a"), attempts, None)
+    ctx = SyncContext(*assign(attempts, "a"), attempts.live, None)
     ctx.progress("working")
     attempts.cancel(["a"])
     assert ctx.cancelled

@@ -60,7 +60,8 @@ def test_a_failed_task_raises_its_error():
 
 def test_each_wait_is_short_and_a_timeout_says_what_the_task_needs():
     request = task_pb2.GetTaskRequest()
-    assert requests.Wait(None).limit(request) == request.wait.ToSeconds() == 5
+    requests.Wait(None).limit(request)
+    assert (request.wait.ToSeconds(), requests.time_limit_s(request, 3)) == (5, 8)
     task = task_pb2.Task(task_id="t", waiting_for=["agent echo is not connected"])
     requests.Wait(None).check(task)
     with pytest.raises(TimeoutError, match="agent echo is not connected"):

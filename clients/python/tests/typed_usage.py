@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from ripieno import AsyncClient, Client, Context, SyncContext, Worker
+from ripieno.patterns import Draft, Issue, Review
+from ripieno.testing import FakeContext, FakeSyncContext
 
 worker = Worker()
 
@@ -55,3 +57,16 @@ def blocking(client: Client) -> list[int]:
 async def asynchronous(client: AsyncClient) -> list[str]:
     task = await client.submit({"steps": {}})
     return [await task.status(), *[event.type async for event in task.events()]]
+
+
+@worker.agent(delegates=["summarizer"])
+async def critic(ctx: Context, input: Draft[Article, Summary]) -> Review:
+    _, version = await ctx.memory.get("drafts", layer="project")
+    await ctx.memory.put("drafts", input.output, layer="other", if_version=version)  # type: ignore[arg-type]
+    await ctx.send("summarizer", input.input, priority="high")
+    return Review([Issue(item="length", detail=input.output.text)])
+
+
+async def fakes_are_contexts() -> str:
+    article = Article(text="text")
+    return (await summarizer(FakeContext(), article)).text + plain(FakeSyncContext(), article)

@@ -1,4 +1,4 @@
-"""Turns the API's messages into the SDK's records."""
+"""Turns the API's messages into the SDK's records, and words into its enums."""
 
 from collections.abc import Callable
 from datetime import datetime, timezone
@@ -8,8 +8,26 @@ from google.protobuf.message import Message as Proto
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from ripieno._json import decode_optional
-from ripieno._records import Amount, Event, Failure, Message, ModelCall, Payload, Reply, Step, TaskInfo
-from ripieno.v1 import event_pb2, model_pb2, task_pb2, types_pb2
+from ripieno._records import (
+    Amount,
+    Approval,
+    Difference,
+    Event,
+    Failure,
+    Hop,
+    MemoryEntry,
+    Message,
+    ModelCall,
+    Payload,
+    Replay,
+    Reply,
+    SourceRef,
+    Step,
+    TaskInfo,
+    Tool,
+    Trace,
+)
+from ripieno.v1 import agent_pb2, event_pb2, model_pb2, provenance_pb2, task_pb2, tool_pb2, types_pb2
 
 T = TypeVar("T")
 
@@ -18,13 +36,27 @@ def _optional(wire: Proto, field: str, convert: Callable[[Any], T]) -> T | None:
     return convert(getattr(wire, field)) if wire.HasField(field) else None
 
 
-def _word(wire: Proto, field: str) -> str:
+def word(wire: Proto, field: str) -> str:
     """TASK_STATUS_RUNNING becomes "running". A value from a later release becomes "unspecified"."""
     enum = wire.DESCRIPTOR.fields_by_name[field].enum_type
     assert enum is not None
     prefix = enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
     value = enum.values_by_number.get(getattr(wire, field), enum.values_by_number[0])
     return str(value.name).removeprefix(prefix).lower()
+
+
+def number(enum: Any, what: str, text: str) -> Any:
+    """The reverse of `word`, for an argument named `what`."""
+    unspecified, *values = enum.DESCRIPTOR.values
+    prefix = unspecified.name.removesuffix("UNSPECIFIED")
+    numbers = {value.name.removeprefix(prefix).lower(): value.number for value in values}
+    if text not in numbers:
+        raise ValueError(f"`{what}` is one of {', '.join(numbers)}, not {text!r}")
+    return numbers[text]
+
+
+def confidence(wire: types_pb2.Message | provenance_pb2.Hop | agent_pb2.AttemptResult) -> str | None:
+    return word(wire, "confidence") if wire.confidence else None
 
 
 def _time(wire: Timestamp) -> datetime:
@@ -68,7 +100,7 @@ def message(wire: types_pb2.Message) -> Message:
         sender=wire.sender,
         receiver=wire.receiver,
         type=wire.type,
-        priority=_word(wire, "priority"),
+        priority=word(wire, "priority"),
         reply_to=wire.reply_to,
         hop_count=wire.hop_count,
         retry_count=wire.retry_count,
@@ -76,7 +108,41 @@ def message(wire: types_pb2.Message) -> Message:
         deadline=_optional(wire, "deadline", _time),
         payload=_optional(wire, "payload", _payload),
         metadata=dict(wire.metadata),
+        source_refs=[SourceRef(ref.uri, _optional(ref, "text", _payload)) for ref in wire.source_refs],
+        confidence=confidence(wire),
     )
+
+
+def approval(wire: types_pb2.Approval) -> Approval:
+    return Approval(
+        approval_id=wire.approval_id,
+        task_id=wire.task_id,
+        step=wire.step,
+        kind=word(wire, "kind"),
+        question=wire.question,
+        content=_optional(wire, "content", _payload),
+        time=_time(wire.time),
+        deadline=_optional(wire, "deadline", _time),
+        unsupported=list(wire.unsupported),
+    )
+
+
+def memory_entry(wire: types_pb2.MemoryEntry) -> MemoryEntry:
+    return MemoryEntry(
+        layer=word(wire, "layer"),
+        space=wire.space,
+        key=wire.key,
+        version=wire.version,
+        value=_optional(wire, "value", _payload),
+        writer=wire.writer,
+        task_id=wire.task_id,
+        step=wire.step,
+        time=_optional(wire, "time", _time),
+    )
+
+
+def tool(wire: tool_pb2.Tool) -> Tool:
+    return Tool(wire.name, wire.description, decode_optional(wire.input_schema_json), wire.confirm)
 
 
 def reply(wire: model_pb2.Reply) -> Reply:
@@ -112,13 +178,17 @@ def event(wire: event_pb2.Event) -> Event:
         fraction=_optional(wire, "fraction", float),
         detail=decode_optional(wire.detail_json),
         hash=wire.hash,
+        approval=_optional(wire, "approval", approval),
+        memory=_optional(wire, "memory", memory_entry),
+        tool=wire.tool,
+        unsupported=list(wire.unsupported),
     )
 
 
 def step(wire: task_pb2.Step) -> Step:
     return Step(
         step=wire.step,
-        status=_word(wire, "status"),
+        status=word(wire, "status"),
         agent=wire.agent,
         attempts=wire.attempts,
         start_time=_optional(wire, "start_time", _time),
@@ -127,13 +197,15 @@ def step(wire: task_pb2.Step) -> Step:
         output=_optional(wire, "output", _payload),
         error=_optional(wire, "error", _failure),
         spent=_amount(wire.spent),
+        tool=wire.tool,
+        unsupported=list(wire.unsupported),
     )
 
 
 def task_info(wire: task_pb2.Task) -> TaskInfo:
     return TaskInfo(
         task_id=wire.task_id,
-        status=_word(wire, "status"),
+        status=word(wire, "status"),
         plan_name=wire.plan_name,
         plan_version=wire.plan_version,
         owner=wire.owner,
@@ -147,4 +219,30 @@ def task_info(wire: task_pb2.Task) -> TaskInfo:
         metadata=dict(wire.metadata),
         input=_optional(wire, "input", _payload),
         plan=_optional(wire, "plan", _payload),
+        unsupported=list(wire.unsupported),
     )
+
+
+def _hop(wire: provenance_pb2.Hop) -> Hop:
+    return Hop(
+        uri=wire.uri,
+        sources=list(wire.sources),
+        origin=wire.origin,
+        excerpt=wire.excerpt,
+        author=wire.author,
+        version=wire.version,
+        tool=wire.tool,
+        models=list(wire.models),
+        spent=_amount(wire.spent),
+        confidence=confidence(wire),
+        unsupported=list(wire.unsupported),
+    )
+
+
+def trace(wire: provenance_pb2.TraceTaskResponse) -> Trace:
+    return Trace([_hop(hop) for hop in wire.hops], wire.truncated)
+
+
+def replay(wire: provenance_pb2.ReplayStepResponse) -> Replay:
+    differences = [Difference(each.path, each.recorded_json, each.replayed_json) for each in wire.differences]
+    return Replay(task_info(wire.task), decode_optional(wire.recorded_output_json), differences)

@@ -22,7 +22,7 @@ class Unauthenticated(RipienoError):
 
 
 class PermissionDenied(RipienoError):
-    """The key's role, or the agent's list of models, forbids the call."""
+    """The key's role, or the agent's list of models, tools, delegates or writers, forbids the call."""
 
 
 class NotFound(RipienoError):
@@ -31,6 +31,14 @@ class NotFound(RipienoError):
 
 class AlreadyExists(RipienoError):
     """The task id is taken by another plan or input."""
+
+
+class Conflict(RipienoError):
+    """A key of memory is not at `if_version`."""
+
+
+class FailedPrecondition(RipienoError):
+    """The task or the step is not in a state that allows it, such as one that waits for nobody."""
 
 
 class BudgetExhausted(RipienoError):
@@ -57,6 +65,15 @@ class TaskFailed(RipienoError):
         return f"task {self.task_id}: {super().__str__()}"
 
 
+class CallFailed(RipienoError):
+    """The child step of `ctx.call`, `ctx.send` or `ctx.tool` failed, with this code."""
+
+    def __init__(self, code: str, message: str, step: str) -> None:
+        super().__init__(code, message)
+        self.args = (code, message, step)
+        self.step = step
+
+
 class Fatal(Exception):
     """Raise this in a handler to fail the step without further attempts."""
 
@@ -71,6 +88,8 @@ class Cancelled(BaseException):
 _CLASSES: dict[str, type[RipienoError]] = {
     "already_exists": AlreadyExists,
     "budget_exhausted": BudgetExhausted,
+    "conflict": Conflict,
+    "failed_precondition": FailedPrecondition,
     "invalid_argument": InvalidArgument,
     "invalid_input": InvalidArgument,
     "invalid_plan": InvalidArgument,

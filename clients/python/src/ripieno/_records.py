@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, TypedDict
+from typing import Any, NamedTuple
+
+# Pydantic refuses typing's own before Python 3.12.
+from typing_extensions import TypedDict
 
 
 class Issue(TypedDict):
@@ -47,6 +50,14 @@ class Payload:
 
 
 @dataclass(frozen=True, slots=True)
+class SourceRef:
+    """Something that an input or an output came from. `text` is set if an agent cites it."""
+
+    uri: str
+    text: Payload | None
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     """The envelope of something said between the coordinator, agents and models."""
 
@@ -63,6 +74,8 @@ class Message:
     deadline: datetime | None
     payload: Payload | None
     metadata: dict[str, str]
+    source_refs: list[SourceRef]
+    confidence: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +109,53 @@ class Reply:
 
 
 @dataclass(frozen=True, slots=True)
+class Approval:
+    """A question to a person. `kind` is `step`, `failure` or `tool`."""
+
+    approval_id: str
+    task_id: str
+    step: str
+    kind: str
+    question: str
+    content: Payload | None
+    time: datetime
+    deadline: datetime | None
+    unsupported: list[str]
+
+
+class Versioned(NamedTuple):
+    """A value in memory. A key with none is at version 0."""
+
+    value: Any
+    version: int
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryEntry:
+    """One version of one key, and who wrote it. One that deletes the key has no `value`."""
+
+    layer: str
+    space: str
+    key: str
+    version: int
+    value: Payload | None
+    writer: str
+    task_id: str
+    step: str
+    time: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """With `confirm`, each call waits for a person."""
+
+    name: str
+    description: str
+    input_schema: Any
+    confirm: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Event:
     """A fact in the log or, with a `sequence` of zero, live output."""
 
@@ -120,11 +180,15 @@ class Event:
     fraction: float | None
     detail: Any
     hash: str
+    approval: Approval | None
+    memory: MemoryEntry | None
+    tool: str
+    unsupported: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """`status` is `queued`, `running`, `succeeded`, `failed`, `skipped` or `cancelled`."""
+    """`status` is `queued`, `running`, `waiting`, `succeeded`, `failed`, `skipped` or `cancelled`."""
 
     step: str
     status: str
@@ -136,6 +200,8 @@ class Step:
     output: Payload | None
     error: Failure | None
     spent: Amount
+    tool: str
+    unsupported: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,3 +223,47 @@ class TaskInfo:
     metadata: dict[str, str]
     input: Payload | None
     plan: Payload | None
+    unsupported: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Hop:
+    """A piece of content on the way back from an output. `sources` names other hops by `uri`."""
+
+    uri: str
+    sources: list[str]
+    origin: bool
+    excerpt: str
+    author: str
+    version: str
+    tool: str
+    models: list[str]
+    spent: Amount
+    confidence: str | None
+    unsupported: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """What an output came from, nearest first."""
+
+    hops: list[Hop]
+    truncated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """`path` is a JSON Pointer. The sides are JSON text, and empty where that output has nothing."""
+
+    path: str
+    recorded_json: str
+    replayed_json: str
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """A step run again. `task` has the new output, or an error."""
+
+    task: TaskInfo
+    recorded_output: Any
+    differences: list[Difference]

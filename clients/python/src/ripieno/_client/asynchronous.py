@@ -1,23 +1,24 @@
 """The client for asyncio."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, TypeVar, cast
 
 import grpc
 import grpc.aio
+from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _json
-from ripieno._client import requests
+from ripieno import _convert, _exchange
+from ripieno._client import requests, tasks
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
-from ripieno._records import Amount, Event, Payload, Step, TaskInfo
+from ripieno._memory import AsyncMemory, Place
+from ripieno._records import Amount, Approval, Event, Payload, Replay, Step, TaskInfo, Trace
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
-from ripieno.v1 import event_pb2, event_pb2_grpc, task_pb2, task_pb2_grpc
+from ripieno.v1 import event_pb2, event_pb2_grpc
 
-Request = TypeVar("Request")
-Response = TypeVar("Response")
+T = TypeVar("T")
 
 
 class AsyncClient:
@@ -45,12 +46,7 @@ class AsyncClient:
         timeout: float | None = None,
     ) -> Any:
         """Does `submit` and then `AsyncTask.result`, in one request if the task is short."""
-        request = requests.submission(task_pb2.RunTaskRequest(), plan, input, task_id, metadata)
-        wait = requests.Wait(timeout)
-        task = (await self._transport.call(lambda tasks: tasks.RunTask, request, wait.limit(request))).task
-        if requests.has_ended(task):
-            return requests.output(task)
-        return await self.task(task.task_id)._result(wait)
+        return await self._transport.run(tasks.run(plan, input, task_id, metadata, timeout))
 
     async def submit(
         self,
@@ -64,13 +60,19 @@ class AsyncClient:
 
         The same `task_id` again joins the same task.
         """
-        request = requests.submission(task_pb2.SubmitTaskRequest(), plan, input, task_id, metadata)
-        response = await self._transport.call(lambda tasks: tasks.SubmitTask, request)
-        return self.task(response.task.task_id)
+        return self.task(await self._transport.run(tasks.submit(plan, input, task_id, metadata)))
 
     def task(self, task_id: str) -> "AsyncTask":
         """Reopens a task. The server is not asked until the handle is used."""
         return AsyncTask(self._transport, task_id)
+
+    async def approvals(self) -> list[Approval]:
+        """What waits for a person in every task that the key may read, oldest first."""
+        return await self._transport.run(tasks.approvals(""))
+
+    def knowledge(self, space: str) -> AsyncMemory:
+        """A space of the memory that tasks share."""
+        return AsyncMemory(self._transport.call, Place(space=space))
 
     async def close(self) -> None:
         """Closes the connections. Tasks go on."""
@@ -95,9 +97,14 @@ class AsyncTask:
     def __repr__(self) -> str:
         return f"AsyncTask({self.id!r})"
 
+    @property
+    def memory(self) -> AsyncMemory:
+        """The task's `working` and `project` memory."""
+        return AsyncMemory(self._transport.call, Place(task_id=self.id))
+
     async def result(self, timeout: float | None = None) -> Any:
         """Waits for the output. Raises `TaskFailed`, or `TimeoutError`, which leaves the task running."""
-        return await self._result(requests.Wait(timeout))
+        return await self._transport.run(tasks.result(self.id, requests.Wait(timeout)))
 
     async def events(
         self, *, cursor: str = "", types: Sequence[str] = (), agent: str = ""
@@ -111,12 +118,10 @@ class AsyncTask:
 
     async def cancel(self, reason: str = "") -> None:
         """Ends the task and stops its handlers. A task that has ended is left as it is."""
-        request = task_pb2.CancelTaskRequest(task_id=self.id, reason=reason)
-        await self._transport.call(lambda tasks: tasks.CancelTask, request)
+        await self._transport.run(tasks.cancel(self.id, reason))
 
     async def info(self) -> TaskInfo:
-        request = task_pb2.GetTaskRequest(task_id=self.id)
-        return _convert.task_info((await self._transport.call(lambda tasks: tasks.GetTask, request)).task)
+        return await self._transport.run(tasks.info(self.id))
 
     async def status(self) -> str:
         return (await self.info()).status
@@ -126,41 +131,59 @@ class AsyncTask:
 
     async def steps(self) -> list[Step]:
         """The steps that have started or been skipped, in that order."""
-        request = task_pb2.ListStepsRequest(task_id=self.id, page_size=1000)
-        steps: list[Step] = []
-        while True:
-            page = await self._transport.call(lambda tasks: tasks.ListSteps, request)
-            steps += map(_convert.step, page.steps)
-            if not page.next_page_token:
-                return steps
-            request.page_token = page.next_page_token
+        return await self._transport.run(tasks.steps(self.id))
 
     async def load(self, payload: Payload) -> Any:
         """The value of one of this task's payloads, fetched if it was too large to be shown."""
-        if payload.json:
-            return _json.decode(payload.json)
-        request = task_pb2.GetPayloadRequest(task_id=self.id, digest=payload.digest)
-        return _json.decode((await self._transport.call(lambda tasks: tasks.GetPayload, request)).json)
+        return await self._transport.run(tasks.load(self.id, payload))
 
-    async def _result(self, wait: requests.Wait) -> Any:
-        request = task_pb2.GetTaskRequest(task_id=self.id)
-        while True:
-            response = await self._transport.call(lambda tasks: tasks.GetTask, request, wait.limit(request))
-            if requests.has_ended(response.task):
-                return requests.output(response.task)
-            wait.check(response.task)
+    async def approvals(self) -> list[Approval]:
+        """What waits for a person in this task, oldest first."""
+        return await self._transport.run(tasks.approvals(self.id))
+
+    async def approve(self, step: str | Approval, value: object = ..., *, comment: str = "") -> None:
+        """Lets a waiting step go on, with `value` in place of what it showed.
+
+        Given an `Approval`, the answer cannot fall on a later wait of the same step.
+        """
+        await self._transport.run(tasks.decide(self.id, step, True, value, comment))
+
+    async def reject(self, step: str | Approval, *, comment: str = "") -> None:
+        """Says no to a waiting step."""
+        await self._transport.run(tasks.decide(self.id, step, False, ..., comment))
+
+    async def resume(
+        self, *, tokens: int | None = None, usd: float | None = None, calls: int | None = None
+    ) -> None:
+        """Runs again what failed, was cancelled or is parked by `ask`. The arguments are the new budget."""
+        await self._transport.run(tasks.resume(self.id, tokens, usd, calls))
+
+    async def trace(self, step: str = "", *, find: str = "") -> Trace:
+        """Walks back from the task's output, or a step's, to what it came from: with `find`, that text."""
+        return await self._transport.run(tasks.trace(self.id, step, find))
+
+    async def fork(
+        self,
+        step: str,
+        *,
+        plan: requests.Plan | None = None,
+        output: object = ...,
+        task_id: str | None = None,
+    ) -> "AsyncTask":
+        """Starts a task in which `step` runs again, or has `output`, and all that does not follow is kept."""
+        return AsyncTask(
+            self._transport, await self._transport.run(tasks.fork(self.id, step, plan, output, task_id))
+        )
+
+    async def replay(self, step: str, *, task_id: str | None = None) -> Replay:
+        """Runs a step's agent again on its recorded input, in a task of its own, and compares the outputs."""
+        return await self._transport.run(tasks.replay(self.id, step, task_id))
 
 
 class _Connection:
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.channel = channel
-        self.tasks = cast("task_pb2_grpc.TaskServiceAsyncStub", task_pb2_grpc.TaskServiceStub(channel))
         self.events = cast("event_pb2_grpc.EventServiceAsyncStub", event_pb2_grpc.EventServiceStub(channel))
-
-
-_Method = Callable[
-    ["task_pb2_grpc.TaskServiceAsyncStub"], "grpc.aio.UnaryUnaryMultiCallable[Request, Response]"
-]
 
 
 class _Transport:
@@ -173,15 +196,17 @@ class _Transport:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closed = False
 
-    async def call(
-        self, method: "_Method[Request, Response]", request: Request, wait_s: float = 0.0
-    ) -> Response:
+    async def run(self, exchange: _exchange.Exchange[T]) -> T:
+        return await _exchange.run_async(exchange, self.call)
+
+    async def call(self, request: Proto) -> Any:
         retries = Retries(len(self._nodes), self._retry_for_s)
         while True:
             address, connection = self._node()
+            method = _exchange.method(connection.channel, request)
             try:
-                timeout = wait_s + ANSWER_S * retries.patience
-                return await method(connection.tasks)(request, timeout=timeout, metadata=self._metadata)
+                timeout = requests.time_limit_s(request, ANSWER_S * retries.patience)
+                return await method(request, timeout=timeout, metadata=self._metadata)
             except grpc.RpcError as error:
                 ending = Ending.of(error, address)
             self._nodes.report(address, connection, ending)

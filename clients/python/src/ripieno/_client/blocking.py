@@ -7,17 +7,18 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 import grpc
+from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _json
-from ripieno._client import requests
+from ripieno import _convert, _exchange
+from ripieno._client import requests, tasks
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
-from ripieno._records import Amount, Event, Payload, Step, TaskInfo
+from ripieno._memory import Memory, Place
+from ripieno._records import Amount, Approval, Event, Payload, Replay, Step, TaskInfo, Trace
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
-from ripieno.v1 import event_pb2, event_pb2_grpc, task_pb2, task_pb2_grpc
+from ripieno.v1 import event_pb2, event_pb2_grpc
 
-Request = TypeVar("Request")
-Response = TypeVar("Response")
+T = TypeVar("T")
 
 
 class Client:
@@ -49,10 +50,7 @@ class Client:
         timeout: float | None = None,
     ) -> Any:
         """Does `submit` and then `Task.result`, in one request if the task is short."""
-        request = requests.submission(task_pb2.RunTaskRequest(), plan, input, task_id, metadata)
-        wait = requests.Wait(timeout)
-        task = self._transport.call(lambda tasks: tasks.RunTask, request, wait.limit(request)).task
-        return requests.output(task) if requests.has_ended(task) else self.task(task.task_id)._result(wait)
+        return self._transport.run(tasks.run(plan, input, task_id, metadata, timeout))
 
     def submit(
         self,
@@ -66,12 +64,19 @@ class Client:
 
         The same `task_id` again joins the same task.
         """
-        request = requests.submission(task_pb2.SubmitTaskRequest(), plan, input, task_id, metadata)
-        return self.task(self._transport.call(lambda tasks: tasks.SubmitTask, request).task.task_id)
+        return self.task(self._transport.run(tasks.submit(plan, input, task_id, metadata)))
 
     def task(self, task_id: str) -> "Task":
         """Reopens a task. The server is not asked until the handle is used."""
         return Task(self._transport, task_id)
+
+    def approvals(self) -> list[Approval]:
+        """What waits for a person in every task that the key may read, oldest first."""
+        return self._transport.run(tasks.approvals(""))
+
+    def knowledge(self, space: str) -> Memory:
+        """A space of the memory that tasks share."""
+        return Memory(self._transport.call, Place(space=space))
 
     def close(self) -> None:
         """Closes the connections. Tasks go on."""
@@ -96,9 +101,14 @@ class Task:
     def __repr__(self) -> str:
         return f"Task({self.id!r})"
 
+    @property
+    def memory(self) -> Memory:
+        """The task's `working` and `project` memory."""
+        return Memory(self._transport.call, Place(task_id=self.id))
+
     def result(self, timeout: float | None = None) -> Any:
         """Waits for the output. Raises `TaskFailed`, or `TimeoutError`, which leaves the task running."""
-        return self._result(requests.Wait(timeout))
+        return self._transport.run(tasks.result(self.id, requests.Wait(timeout)))
 
     def events(self, *, cursor: str = "", types: Sequence[str] = (), agent: str = "") -> Iterator[Event]:
         """Yields each logged event once, from the first or after `cursor`, and live ones, until the end."""
@@ -108,12 +118,10 @@ class Task:
 
     def cancel(self, reason: str = "") -> None:
         """Ends the task and stops its handlers. A task that has ended is left as it is."""
-        request = task_pb2.CancelTaskRequest(task_id=self.id, reason=reason)
-        self._transport.call(lambda tasks: tasks.CancelTask, request)
+        self._transport.run(tasks.cancel(self.id, reason))
 
     def info(self) -> TaskInfo:
-        request = task_pb2.GetTaskRequest(task_id=self.id)
-        return _convert.task_info(self._transport.call(lambda tasks: tasks.GetTask, request).task)
+        return self._transport.run(tasks.info(self.id))
 
     def status(self) -> str:
         return self.info().status
@@ -123,35 +131,56 @@ class Task:
 
     def steps(self) -> list[Step]:
         """The steps that have started or been skipped, in that order."""
-        request = task_pb2.ListStepsRequest(task_id=self.id, page_size=1000)
-        steps: list[Step] = []
-        while True:
-            page = self._transport.call(lambda tasks: tasks.ListSteps, request)
-            steps += map(_convert.step, page.steps)
-            if not page.next_page_token:
-                return steps
-            request.page_token = page.next_page_token
+        return self._transport.run(tasks.steps(self.id))
 
     def load(self, payload: Payload) -> Any:
         """The value of one of this task's payloads, fetched if it was too large to be shown."""
-        if payload.json:
-            return _json.decode(payload.json)
-        request = task_pb2.GetPayloadRequest(task_id=self.id, digest=payload.digest)
-        return _json.decode(self._transport.call(lambda tasks: tasks.GetPayload, request).json)
+        return self._transport.run(tasks.load(self.id, payload))
 
-    def _result(self, wait: requests.Wait) -> Any:
-        request = task_pb2.GetTaskRequest(task_id=self.id)
-        while True:
-            task = self._transport.call(lambda tasks: tasks.GetTask, request, wait.limit(request)).task
-            if requests.has_ended(task):
-                return requests.output(task)
-            wait.check(task)
+    def approvals(self) -> list[Approval]:
+        """What waits for a person in this task, oldest first."""
+        return self._transport.run(tasks.approvals(self.id))
+
+    def approve(self, step: str | Approval, value: object = ..., *, comment: str = "") -> None:
+        """Lets a waiting step go on, with `value` in place of what it showed.
+
+        Given an `Approval`, the answer cannot fall on a later wait of the same step.
+        """
+        self._transport.run(tasks.decide(self.id, step, True, value, comment))
+
+    def reject(self, step: str | Approval, *, comment: str = "") -> None:
+        """Says no to a waiting step."""
+        self._transport.run(tasks.decide(self.id, step, False, ..., comment))
+
+    def resume(
+        self, *, tokens: int | None = None, usd: float | None = None, calls: int | None = None
+    ) -> None:
+        """Runs again what failed, was cancelled or is parked by `ask`. The arguments are the new budget."""
+        self._transport.run(tasks.resume(self.id, tokens, usd, calls))
+
+    def trace(self, step: str = "", *, find: str = "") -> Trace:
+        """Walks back from the task's output, or a step's, to what it came from: with `find`, that text."""
+        return self._transport.run(tasks.trace(self.id, step, find))
+
+    def fork(
+        self,
+        step: str,
+        *,
+        plan: requests.Plan | None = None,
+        output: object = ...,
+        task_id: str | None = None,
+    ) -> "Task":
+        """Starts a task in which `step` runs again, or has `output`, and all that does not follow is kept."""
+        return Task(self._transport, self._transport.run(tasks.fork(self.id, step, plan, output, task_id)))
+
+    def replay(self, step: str, *, task_id: str | None = None) -> Replay:
+        """Runs a step's agent again on its recorded input, in a task of its own, and compares the outputs."""
+        return self._transport.run(tasks.replay(self.id, step, task_id))
 
 
 class _Connection:
     def __init__(self, channel: grpc.Channel) -> None:
         self.channel = channel
-        self.tasks = task_pb2_grpc.TaskServiceStub(channel)
         self.events = event_pb2_grpc.EventServiceStub(channel)
 
 
@@ -162,18 +191,17 @@ class _Transport:
         self._retry_for_s = retry_for_s
         self._closed = False
 
-    def call(
-        self,
-        method: "Callable[[task_pb2_grpc.TaskServiceStub], grpc.UnaryUnaryMultiCallable[Request, Response]]",
-        request: Request,
-        wait_s: float = 0.0,
-    ) -> Response:
+    def run(self, exchange: _exchange.Exchange[T]) -> T:
+        return _exchange.run(exchange, self.call)
+
+    def call(self, request: Proto) -> Any:
         retries = Retries(len(self._nodes), self._retry_for_s)
         while True:
             address, connection = self._node()
+            method = _exchange.method(connection.channel, request)
             try:
-                timeout = wait_s + ANSWER_S * retries.patience
-                return method(connection.tasks)(request, timeout=timeout, metadata=self._metadata)
+                timeout = requests.time_limit_s(request, ANSWER_S * retries.patience)
+                return method(request, timeout=timeout, metadata=self._metadata)
             except grpc.RpcError as error:
                 ending = Ending.of(error, address)
             self._nodes.report(address, connection, ending)

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from google.protobuf.message import Message as Proto
+
 from ripieno import _json
 from ripieno._errors import TaskFailed
-from ripieno.v1 import event_pb2, task_pb2
+from ripieno.v1 import event_pb2, provenance_pb2, task_pb2
 
 Plan = str | os.PathLike[str] | Mapping[str, Any]
 Submission = TypeVar("Submission", task_pb2.SubmitTaskRequest, task_pb2.RunTaskRequest)
@@ -23,13 +25,11 @@ def submission(
     request: Submission, plan: Plan, input: object, task_id: str | None, metadata: Mapping[str, str] | None
 ) -> Submission:
     """Fills in `request`. It always names its task, which makes it safe to send twice."""
-    request.task_id = task_id or _new_task_id()
-    if isinstance(plan, str) and _is_name(plan):
+    request.task_id = task_id or new_task_id()
+    if isinstance(plan, str) and is_name(plan):
         request.plan_name = plan
-    elif isinstance(plan, Mapping):
-        request.plan = _json.encode(dict(plan)).decode()
     else:
-        request.plan = _read(Path(plan))
+        request.plan = plan_text(plan)
     if input is not ...:
         request.input_json = _json.encode(input).decode()
     if metadata:
@@ -37,18 +37,21 @@ def submission(
     return request
 
 
-def _new_task_id() -> str:
+def new_task_id() -> str:
     # Ids that sort by time keep the store's index appending.
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
 
 
-def _is_name(plan: str) -> bool:
+def is_name(plan: str) -> bool:
     if "\n" in plan or plan.startswith("{"):
         raise ValueError("a plan is a path, a dict or a stored plan's name, not the text of a plan")
     return not (plan.endswith((".yaml", ".yml", ".json")) or os.path.dirname(plan) or os.path.isfile(plan))
 
 
-def _read(path: Path) -> str:
+def plan_text(plan: Plan) -> str:
+    if isinstance(plan, Mapping):
+        return _json.encode(dict(plan)).decode()
+    path = Path(plan)
     try:
         return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -60,6 +63,13 @@ def watch(task_id: str, cursor: str, types: Sequence[str], agent: str) -> event_
     return event_pb2.WatchEventsRequest(
         task_id=task_id, cursor=cursor, types=types, agent=agent, heartbeats=True
     )
+
+
+def time_limit_s(request: Proto, answer_s: float) -> float | None:
+    """How long a node may take over `request`, given how long it may take over one that does not wait."""
+    if isinstance(request, (task_pb2.RunTaskRequest, task_pb2.GetTaskRequest)):
+        return request.wait.ToMilliseconds() / 1000 + answer_s
+    return None if isinstance(request, provenance_pb2.ReplayStepRequest) else answer_s
 
 
 def has_ended(task: task_pb2.Task) -> bool:
@@ -80,13 +90,12 @@ class Wait:
         self._timeout_s = timeout_s
         self._end = None if timeout_s is None else time.monotonic() + timeout_s
 
-    def limit(self, request: task_pb2.RunTaskRequest | task_pb2.GetTaskRequest) -> float:
-        """Sets how long the server holds `request`, and returns that in seconds."""
+    def limit(self, request: task_pb2.RunTaskRequest | task_pb2.GetTaskRequest) -> None:
+        """Sets how long the server holds `request`."""
         seconds = LONGEST_WAIT_S
         if self._end is not None:
             seconds = min(seconds, max(self._end - time.monotonic(), 0.0))
         request.wait.FromMilliseconds(int(seconds * 1000))
-        return seconds
 
     def check(self, task: task_pb2.Task) -> None:
         if self._end is not None and time.monotonic() >= self._end:

@@ -3,7 +3,7 @@
 import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
 from types import SimpleNamespace
@@ -30,6 +30,7 @@ class Agent:
         slots: int = 1,
         timeout: Duration | None = None,
         retries: int | None = None,
+        delegates: Iterable[str] | None = None,
     ) -> None:
         function = _function_of(handler)
         name = getattr(handler, "__name__", "") if name is None else name
@@ -39,6 +40,8 @@ class Agent:
             raise ValueError(f"agent {name!r}: `slots` must be at least 1, not {slots}")
         if retries is not None and retries < 0:
             raise ValueError(f"agent {name!r}: `retries` must be at least 0, not {retries}")
+        if isinstance(delegates, str):
+            raise TypeError(f"agent {name!r}: `delegates` is a list of names, such as [{delegates!r}]")
 
         self.handler = handler
         self.is_async = inspect.iscoroutinefunction(function)
@@ -48,6 +51,7 @@ class Agent:
             version=version,
             slots=slots,
             retries=retries,
+            delegates=None if delegates is None else agent_pb2.Delegates(agents=list(delegates)),
         )
         if timeout is not None:
             self.spec.timeout.FromTimedelta(_duration(name, timeout))

@@ -4,7 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from ripieno.v1.agent_pb2 import Assignment, AttemptResult, ConnectRequest, Progress
+from ripieno.v1.agent_pb2 import Assignment, AttemptResult, Citation, ConnectRequest, Progress
+from ripieno.v1.types_pb2 import CONFIDENCE_UNSPECIFIED
 
 # With the ids below and the fields' tags, a frame stays under the protocol's 1 MiB.
 _FRAME_BYTES = 768 * 1024
@@ -15,12 +16,15 @@ _QUEUED_LIVE_ITEMS = 100_000
 
 
 class Attempt:
-    __slots__ = ("assignment", "cancelled", "id", "result")
+    __slots__ = ("assignment", "cancelled", "citations", "confidence", "id", "result")
 
     def __init__(self, assignment: Assignment) -> None:
         self.id = assignment.attempt_id
         self.assignment = assignment
         self.cancelled = False
+        # By text and URI, so that each is there once and in order.
+        self.citations: dict[tuple[str, str], Citation] = {}
+        self.confidence = CONFIDENCE_UNSPECIFIED
         self.result: AttemptResult | None = None
 
 

@@ -8,7 +8,14 @@ from ripieno._errors import Fatal, RipienoError, TaskFailed
 from ripieno.v1.agent_pb2 import AttemptFailure
 
 # Another attempt would be refused in the same way.
-_FINAL = ("budget_exhausted", "limit_exceeded", "permission_denied", "unbounded_call")
+_FINAL = (
+    "bound_reached",
+    "budget_exhausted",
+    "limit_exceeded",
+    "permission_denied",
+    "rejected",
+    "unbounded_call",
+)
 _KEPT_BYTES = 16 * 1024
 
 

@@ -11,7 +11,7 @@ from ripieno._worker import failures
 from ripieno._worker.agent import Agent
 from ripieno._worker.attempts import Attempt, Attempts
 from ripieno._worker.context import Context, SyncContext
-from ripieno._worker.models import Models
+from ripieno._worker.link import Link
 from ripieno._worker.threads import Threads
 from ripieno.v1.agent_pb2 import Assignment, AttemptFailure, AttemptResult
 
@@ -24,12 +24,12 @@ class Runner:
     """Its public methods are for threads other than the loop's, and never wait for a handler."""
 
     def __init__(
-        self, agents: Mapping[str, Agent], attempts: Attempts, models: Models, loop: asyncio.AbstractEventLoop
+        self, agents: Mapping[str, Agent], attempts: Attempts, link: Link, loop: asyncio.AbstractEventLoop
     ) -> None:
         self.max_payload_bytes = 0
         self._agents = agents
         self._attempts = attempts
-        self._models = models
+        self._link = link
         self._loop = loop
         self._threads = Threads()
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}
@@ -50,7 +50,7 @@ class Runner:
             # If the loop has closed, so have its tasks.
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._cancel_tasks, cancelled)
-            self._models.stop_cancelled()
+            self._link.stop_cancelled()
 
     def close(self) -> None:
         self.cancel(self._attempts.ids())
@@ -74,7 +74,7 @@ class Runner:
     async def _run_async(self, agent: Agent, attempt: Attempt) -> None:
         try:
             if (input := self._input(agent, attempt)) is not _UNREADABLE:
-                output = await agent.handler(Context(attempt, self._attempts, self._models), input)
+                output = await agent.handler(Context(attempt, self._attempts.live, self._link), input)
                 self._succeed(agent, attempt, output)
         except (KeyboardInterrupt, GeneratorExit):
             raise
@@ -87,7 +87,7 @@ class Runner:
     def _run_plain(self, agent: Agent, attempt: Attempt) -> None:
         try:
             if not attempt.cancelled and (input := self._input(agent, attempt)) is not _UNREADABLE:
-                output = agent.handler(SyncContext(attempt, self._attempts, self._models), input)
+                output = agent.handler(SyncContext(attempt, self._attempts.live, self._link), input)
                 self._succeed(agent, attempt, output)
         except BaseException as error:
             self._fail(attempt, failures.raised(error), error)
@@ -105,17 +105,26 @@ class Runner:
         except ValueError as error:
             self._fail(attempt, failures.invalid_output(error), error)
             return
-        if len(encoded) > self.max_payload_bytes:
-            result = AttemptResult(attempt_id=attempt.id, oversize_bytes=len(encoded))
+        citations = list(attempt.citations.values())
+        size = len(encoded) + sum(len(each.text.encode()) + len(each.uri.encode()) for each in citations)
+        if size > self.max_payload_bytes:
+            result = AttemptResult(attempt_id=attempt.id, oversize_bytes=size)
         else:
-            result = AttemptResult(attempt_id=attempt.id, output_json=encoded.decode())
+            result = AttemptResult(
+                attempt_id=attempt.id,
+                output_json=encoded.decode(),
+                citations=citations,
+                confidence=attempt.confidence,
+            )
         self._attempts.finish(attempt, result)
 
     def _fail(self, attempt: Attempt, failure: AttemptFailure, error: BaseException | None) -> None:
         if attempt.cancelled:
             return
         assignment = attempt.assignment
-        log.warning(
+        # A refused call can bring the news of a cancellation before the stream does.
+        log.log(
+            logging.DEBUG if failure.code == "stale_attempt" else logging.WARNING,
             "agent %s failed in attempt %d at step %s of task %s (%s)",
             assignment.agent,
             assignment.attempt,

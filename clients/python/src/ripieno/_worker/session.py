@@ -15,7 +15,7 @@ from ripieno._endpoints import Address, Endpoints
 from ripieno._retry import Ending, backoff_s
 from ripieno._worker.agent import Agent
 from ripieno._worker.attempts import Attempts
-from ripieno._worker.models import Models
+from ripieno._worker.link import Link
 from ripieno._worker.runner import Runner
 from ripieno._worker.stream import Stream
 from ripieno.v1.agent_pb2 import Hello
@@ -65,8 +65,8 @@ class Session:
             worker_id=str(uuid.uuid4()), worker_name=name, agents=[agent.spec for agent in agents.values()]
         )
         self._attempts = Attempts()
-        self._models = Models(endpoints)
-        self._runner = Runner(agents, self._attempts, self._models, loop)
+        self._link = Link(endpoints)
+        self._runner = Runner(agents, self._attempts, self._link, loop)
         self._failures = 0
 
     def run(self) -> None:
@@ -86,7 +86,7 @@ class Session:
             if self._attempts:
                 log.warning("stopping with %d attempts unfinished", len(self._attempts))
             self._runner.close()
-            self._models.close()
+            self._link.close()
 
     def _is_over(self) -> bool:
         return self._shutdown.draining and (not self._attempts or self._shutdown.overdue)
@@ -117,7 +117,7 @@ class Session:
                 heard = stream.frames_heard
                 limit_s = welcome_s if stream.heartbeat_s is None else 3 * stream.heartbeat_s
                 if quiet_ticks * _TICK_S >= limit_s:
-                    self._models.suspect(address)
+                    self._link.suspect(address)
                     return Ending.silence(address, limit_s)
         finally:
             ending = stream.close()
@@ -125,5 +125,5 @@ class Session:
 
     def _welcomed(self, address: Address) -> None:
         self._failures = 0
-        self._models.move_to(address)
+        self._link.move_to(address)
         log.info("serving %s on %s", ", ".join(agent.name for agent in self._identity.agents), address)

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 
 class Threads:
-    """Runs each job at once, on an idle thread or a new one. The agents' slots bound their number."""
+    """Runs each job at once, on an idle thread or a new one. The server decides how many there are."""
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()

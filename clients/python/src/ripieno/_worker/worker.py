@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar, overload
@@ -58,6 +58,7 @@ class Worker:
         slots: int = 1,
         timeout: Duration | None = None,
         retries: int | None = None,
+        delegates: Iterable[str] | None = None,
     ) -> Callable[[Handler], Handler]: ...
 
     def agent(self, name: Any = None, **options: Any) -> Any:
@@ -65,6 +66,7 @@ class Worker:
 
         The name, the description and the schemas come from the function's name, docstring and annotations.
         `slots` is how many attempts run at once. `timeout` and `retries` are for steps that set none.
+        `delegates` lists the only agents that it may send messages to.
         """
         if callable(name):
             return self.agent(**options)(name)

@@ -1,0 +1,116 @@
+"""What a client can ask about tasks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ripieno import _convert, _json
+from ripieno._client import requests
+from ripieno._exchange import Exchange, pages
+from ripieno._records import Approval, Payload, Replay, Step, TaskInfo, Trace
+from ripieno.v1 import plan_pb2, provenance_pb2, task_pb2, types_pb2
+
+
+def run(
+    plan: requests.Plan,
+    input: object,
+    task_id: str | None,
+    metadata: Mapping[str, str] | None,
+    timeout_s: float | None,
+) -> Exchange[Any]:
+    request = requests.submission(task_pb2.RunTaskRequest(), plan, input, task_id, metadata)
+    wait = requests.Wait(timeout_s)
+    wait.limit(request)
+    response: task_pb2.RunTaskResponse = yield request
+    if requests.has_ended(response.task):
+        return requests.output(response.task)
+    return (yield from result(response.task.task_id, wait))
+
+
+def submit(
+    plan: requests.Plan, input: object, task_id: str | None, metadata: Mapping[str, str] | None
+) -> Exchange[str]:
+    request = requests.submission(task_pb2.SubmitTaskRequest(), plan, input, task_id, metadata)
+    response: task_pb2.SubmitTaskResponse = yield request
+    return response.task.task_id
+
+
+def result(task_id: str, wait: requests.Wait) -> Exchange[Any]:
+    request = task_pb2.GetTaskRequest(task_id=task_id)
+    while True:
+        wait.limit(request)
+        response: task_pb2.GetTaskResponse = yield request
+        if requests.has_ended(response.task):
+            return requests.output(response.task)
+        wait.check(response.task)
+
+
+def cancel(task_id: str, reason: str) -> Exchange[None]:
+    yield task_pb2.CancelTaskRequest(task_id=task_id, reason=reason)
+
+
+def info(task_id: str) -> Exchange[TaskInfo]:
+    response: task_pb2.GetTaskResponse = yield task_pb2.GetTaskRequest(task_id=task_id)
+    return _convert.task_info(response.task)
+
+
+def steps(task_id: str) -> Exchange[list[Step]]:
+    return pages(task_pb2.ListStepsRequest(task_id=task_id), lambda page: map(_convert.step, page.steps))
+
+
+def load(task_id: str, payload: Payload) -> Exchange[Any]:
+    if payload.json:
+        return _json.decode(payload.json)
+    request = task_pb2.GetPayloadRequest(task_id=task_id, digest=payload.digest)
+    response: task_pb2.GetPayloadResponse = yield request
+    return _json.decode(response.json)
+
+
+def approvals(task_id: str) -> Exchange[list[Approval]]:
+    request = task_pb2.ListApprovalsRequest(task_id=task_id)
+    return pages(request, lambda page: map(_convert.approval, page.approvals))
+
+
+def decide(task_id: str, step: str | Approval, approved: bool, value: object, comment: str) -> Exchange[None]:
+    request = task_pb2.DecideApprovalRequest(task_id=task_id, approved=approved, comment=comment)
+    if isinstance(step, Approval):
+        request.step, request.approval_id = step.step, step.approval_id
+    else:
+        request.step = step
+    if value is not ...:
+        request.value_json = _json.encode(value).decode()
+    yield request
+
+
+def resume(task_id: str, tokens: int | None, usd: float | None, calls: int | None) -> Exchange[None]:
+    budget = types_pb2.Limit(tokens=tokens, nano_usd=None if usd is None else round(usd * 1e9), calls=calls)
+    yield task_pb2.ResumeTaskRequest(task_id=task_id, budget=budget if budget.ListFields() else None)
+
+
+def trace(task_id: str, step: str, find: str) -> Exchange[Trace]:
+    return _convert.trace((yield provenance_pb2.TraceTaskRequest(task_id=task_id, step=step, find=find)))
+
+
+def fork(
+    task_id: str, step: str, plan: requests.Plan | None, output: object, new_task_id: str | None
+) -> Exchange[str]:
+    response: provenance_pb2.ForkTaskResponse = yield provenance_pb2.ForkTaskRequest(
+        task_id=task_id,
+        step=step,
+        new_task_id=new_task_id or requests.new_task_id(),
+        plan="" if plan is None else (yield from _plan_text(plan)),
+        output_json="" if output is ... else _json.encode(output).decode(),
+    )
+    return response.task.task_id
+
+
+def replay(task_id: str, step: str, new_task_id: str | None) -> Exchange[Replay]:
+    new_task_id = new_task_id or requests.new_task_id()
+    request = provenance_pb2.ReplayStepRequest(task_id=task_id, step=step, new_task_id=new_task_id)
+    return _convert.replay((yield request))
+
+
+def _plan_text(plan: requests.Plan) -> Exchange[str]:
+    if not (isinstance(plan, str) and requests.is_name(plan)):
+        return requests.plan_text(plan)
+    response: plan_pb2.GetPlanResponse = yield plan_pb2.GetPlanRequest(name=plan)
+    return response.plan.text

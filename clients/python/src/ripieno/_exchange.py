@@ -1,0 +1,71 @@
+"""Talk with the server, written once for blocking and async callers. No I/O.
+
+An `Exchange` yields requests, is sent each one's response, and returns its result.
+"""
+
+import functools
+import os
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from typing import Any, TypeVar
+
+from google.protobuf import message_factory
+from google.protobuf.message import Message as Proto
+
+T = TypeVar("T")
+
+Exchange = Generator[Proto, Any, T]
+
+PAGE_SIZE = 1000
+
+
+def run(exchange: Exchange[T], send: Callable[[Proto], Any]) -> T:
+    response = None
+    while True:
+        try:
+            request = exchange.send(response)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        response = send(request)
+
+
+async def run_async(exchange: Exchange[T], send: Callable[[Proto], Awaitable[Any]]) -> T:
+    response = None
+    while True:
+        try:
+            request = exchange.send(response)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        response = await send(request)
+
+
+def pages(request: Any, read: Callable[[Any], Iterable[T]]) -> Exchange[list[T]]:
+    request.page_size = PAGE_SIZE
+    items: list[T] = []
+    while True:
+        page = yield request
+        items += read(page)
+        if not page.next_page_token:
+            return items
+        request.page_token = page.next_page_token
+
+
+def request_id() -> str:
+    """Lets the server tell a request that is sent again from a second one like it."""
+    return os.urandom(12).hex()
+
+
+def method(channel: Any, request: Proto) -> Any:
+    """The unary method that takes `request`, on a blocking or an async channel."""
+    return channel.unary_unary(*_route(request.DESCRIPTOR))
+
+
+@functools.cache
+def _route(request: Any) -> tuple[str, Callable[[Any], bytes], Callable[[bytes], Any]]:
+    # `buf lint` holds every request type to one method.
+    services = request.file.services_by_name.values()
+    (found,) = (m for service in services for m in service.methods if m.input_type is request)
+    response = message_factory.GetMessageClass(found.output_type)
+    path = f"/{found.containing_service.full_name}/{found.name}"
+    return path, message_factory.GetMessageClass(request).SerializeToString, response.FromString

@@ -1,0 +1,159 @@
+"""What critics, judges, debaters, supervisors and blackboard agents get, and what they answer.
+
+Annotate a handler with these. A type in brackets, as in `Draft[Brief, Article]`, is that of the plan's own
+data, and is `Any` when left out.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from ripieno._records import Failure, Issue
+
+__all__ = [
+    "AgentCard",
+    "Ballot",
+    "BoardTurn",
+    "Briefing",
+    "Case",
+    "DebateTurn",
+    "Direction",
+    "Draft",
+    "Issue",
+    "Judgement",
+    "PlanFailure",
+    "PlanResult",
+    "Review",
+    "Speech",
+]
+
+_Input = TypeVar("_Input", default=Any)
+_Output = TypeVar("_Output", default=Any)
+
+
+@dataclass(frozen=True)
+class Draft(Generic[_Input, _Output]):
+    """What a critic gets. `unsupported` lists the figures in `output` that `grounded` found no source for."""
+
+    input: _Input
+    output: _Output
+    checklist: dict[str, str] | list[str] | None = None
+    unsupported: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a critic answers. An issue whose `item` is on the checklist sends the work back."""
+
+    issues: list[Issue] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Speech:
+    round: int
+    agent: str
+    output: Any
+
+
+@dataclass(frozen=True)
+class DebateTurn(Generic[_Input]):
+    """What a debater gets. The transcript has the earlier rounds."""
+
+    topic: _Input
+    round: int
+    transcript: list[Speech] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """One voter's answer. `ballot` is what `by` made of `output`, or None if there is an `error`."""
+
+    agent: str
+    ballot: Any
+    output: Any
+    error: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Case(Generic[_Input]):
+    """What a judge gets: `round` and `transcript` in a debate, or `ballots`, `tally` and `tied` in a vote.
+
+    When `final` is true, the judge must give a verdict.
+    """
+
+    topic: _Input
+    final: bool
+    round: int = 0
+    transcript: list[Speech] = field(default_factory=list)
+    ballots: list[Ballot] = field(default_factory=list)
+    tally: dict[str, int] = field(default_factory=dict)
+    tied: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What a judge answers. A vote's verdict is one of `tied`; a debate goes on until it has converged."""
+
+    verdict: Any = None
+    converged: bool = True
+
+
+@dataclass(frozen=True)
+class AgentCard:
+    """An agent that a supervisor may use. One that is not connected has only its name."""
+
+    name: str
+    description: str = ""
+    input_schema: Any = None
+    output_schema: Any = None
+
+
+@dataclass(frozen=True)
+class PlanFailure:
+    """`step` is the plan's step that failed, or None if the plan or the `done` was refused."""
+
+    code: str
+    message: str
+    step: str | None = None
+
+
+@dataclass(frozen=True)
+class PlanResult:
+    """What came of one of a supervisor's answers."""
+
+    plan: Any
+    output: Any
+    error: PlanFailure | None = None
+
+
+@dataclass(frozen=True)
+class Briefing(Generic[_Input]):
+    """What a supervisor gets. When `final` is true, only `done` is accepted."""
+
+    goal: _Input
+    round: int
+    final: bool
+    agents: list[AgentCard] = field(default_factory=list)
+    models: list[str] = field(default_factory=list)
+    results: list[PlanResult] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Direction:
+    """What a supervisor answers: either a `plan` to run, as a dict or as text, or the result in `done`."""
+
+    plan: dict[str, Any] | str | None = None
+    done: Any = None
+
+    def __post_init__(self) -> None:
+        if (self.plan is None) == (self.done is None):
+            raise ValueError("a Direction takes either `plan` or `done`")
+
+
+@dataclass(frozen=True)
+class BoardTurn(Generic[_Input]):
+    """What a blackboard's agent gets. A dict that it returns is merged into the board."""
+
+    goal: _Input
+    board: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,75 @@
+"""Contexts with which to unit-test a handler, with no server.
+
+As in:
+
+    ctx = FakeContext(agents={"translator": lambda input: "hello"}, replies=["A greeting."])
+    assert await summarizer(ctx, Article(text="你好")) == Summary(text="A greeting.")
+    assert ctx.seen.messages[0].agent == "translator"
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timezone
+from typing import Any
+
+from ripieno import _json
+from ripieno._memory import Layer
+from ripieno._records import Feedback
+from ripieno._worker.attempts import Attempt
+from ripieno._worker.context import Context, SyncContext, _BaseContext
+from ripieno._worker.stand_in import Chat, Seen, Sent, StandIn
+from ripieno.v1 import agent_pb2, types_pb2
+
+__all__ = ["Chat", "FakeContext", "FakeSyncContext", "Seen", "Sent"]
+
+
+class _Fake(_BaseContext):
+    def __init__(
+        self,
+        *,
+        agents: Mapping[str, Callable[[Any], object]] | None = None,
+        tools: Mapping[str, Callable[[Any], object]] | None = None,
+        replies: Iterable[str | Exception] = (),
+        memory: Mapping[Layer, Mapping[str, object]] | None = None,
+        feedback: Feedback | None = None,
+        metadata: Mapping[str, str] | None = None,
+        task_id: str = "task",
+        step: str = "step",
+        attempt: int = 1,
+    ) -> None:
+        """`agents` and `tools` are plain functions of the input, and `replies` the model's, in order."""
+        message = types_pb2.Message(
+            message_id=f"{task_id}/{attempt}",
+            task_id=task_id,
+            sender="@coordinator",
+            type="assignment",
+            priority=types_pb2.PRIORITY_NORMAL,
+            retry_count=attempt - 1,
+            metadata=metadata,
+        )
+        message.time.FromDatetime(datetime.now(timezone.utc))
+        assignment = agent_pb2.Assignment(
+            step=step,
+            attempt=attempt,
+            idempotency_key=f"{task_id}/{step}".encode().hex(),
+            feedback_json="" if feedback is None else _json.encode(feedback).decode(),
+            message=message,
+        )
+        self._stand_in = StandIn(agents or {}, tools or {}, replies, memory or {})
+        super().__init__(Attempt(assignment), self._stand_in.live, self._stand_in)
+
+    @property
+    def base_url(self) -> str:
+        raise RuntimeError("a fake context has no `base_url`; its `replies` answer `chat` and `chat_stream`")
+
+    @property
+    def seen(self) -> Seen:
+        """What the handler has done so far."""
+        return self._stand_in.seen(self._attempt)
+
+
+class FakeContext(_Fake, Context):
+    """For an `async` handler."""
+
+
+class FakeSyncContext(_Fake, SyncContext):
+    """For a plain handler."""
