@@ -20,7 +20,8 @@ type agent struct {
 	handle func(ctx *Context, input string) (string, error)
 }
 
-// WithSlots sets how many attempts the worker runs at once for the agent. The default is one.
+// WithSlots sets how many attempts the worker runs at once for the agent. The default is one. An
+// attempt that waits in [Context.Call] does not count, so more handlers than this may be in progress.
 func WithSlots(slots int) AgentOption {
 	return func(a *agent) error {
 		if slots < 1 || slots > math.MaxInt32 {
@@ -31,7 +32,7 @@ func WithSlots(slots int) AgentOption {
 	}
 }
 
-// WithDescription says what the agent does, for listings.
+// WithDescription says what the agent does, for listings and for supervisors.
 func WithDescription(description string) AgentOption {
 	return func(a *agent) error {
 		a.spec.Description = wireText(description)
@@ -65,6 +66,18 @@ func WithRetries(retries int) AgentOption {
 			return fmt.Errorf("retries must be from 0 to %d, not %d", math.MaxInt32, retries)
 		}
 		a.spec.Retries = new(uint32(retries))
+		return nil
+	}
+}
+
+// WithDelegates names the only agents that this one may send messages to. With no names it may send
+// none, and without the option it may send to any.
+func WithDelegates(agents ...string) AgentOption {
+	return func(a *agent) error {
+		a.spec.Delegates = &pb.Delegates{}
+		for _, name := range agents {
+			a.spec.Delegates.Agents = append(a.spec.Delegates.Agents, wireText(name))
+		}
 		return nil
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "ripieno/gen/ripieno/v1"
 )
 
@@ -16,6 +18,8 @@ const (
 	entryOverheadBytes = 64
 	// Live output beyond this much is dropped until the stream has caught up.
 	maxLiveBytes = 8 << 20
+	// The server takes no more.
+	maxCitations = 1000
 )
 
 // attempts is a worker's record of the attempts that it holds, from assignment to acknowledgement,
@@ -41,7 +45,10 @@ type attempt struct {
 	id     string
 	cancel context.CancelCauseFunc
 
-	result *pb.AttemptResult // guarded by attempts.mu
+	// Guarded by attempts.mu.
+	citations  []*pb.Citation
+	confidence pb.Confidence
+	result     *pb.AttemptResult
 }
 
 // An entry is live output or, without any, the result of its attempt.
@@ -83,11 +90,29 @@ func (t *attempts) report(a *attempt, live *pb.Progress) {
 	t.signal()
 }
 
+// cite keeps one too many, so that the server can name the limit and the frame stays small.
+func (t *attempts) cite(a *attempt, citation *pb.Citation) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(a.citations) <= maxCitations {
+		a.citations = append(a.citations, citation)
+	}
+}
+
+func (t *attempts) declare(a *attempt, level pb.Confidence) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	a.confidence = level
+}
+
 func (t *attempts) finish(a *attempt, result *pb.AttemptResult) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byID[a.id] != a {
 		return
+	}
+	if result.GetFailure() == nil {
+		result.Citations, result.Confidence = a.citations, a.confidence
 	}
 	a.result = result
 	if t.connected {
@@ -97,10 +122,14 @@ func (t *attempts) finish(a *attempt, result *pb.AttemptResult) {
 }
 
 func (t *attempts) queueResult(a *attempt) {
-	if size := int64(len(a.result.GetOutputJson())); size > t.maxPayloadBytes {
+	size := int64(len(a.result.GetOutputJson()))
+	for _, citation := range a.result.Citations {
+		size += int64(len(citation.Text) + len(citation.Uri))
+	}
+	if size > t.maxPayloadBytes {
 		a.result = &pb.AttemptResult{AttemptId: a.id, Outcome: &pb.AttemptResult_OversizeBytes{OversizeBytes: size}}
 	}
-	bytes := len(a.id) + len(a.result.GetOutputJson()) + len(a.result.GetFailure().GetMessage()) + entryOverheadBytes
+	bytes := proto.Size(a.result) + entryOverheadBytes
 	t.outboxBytes += bytes
 	t.outbox = append(t.outbox, entry{attempt: a, bytes: bytes})
 }

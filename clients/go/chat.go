@@ -1,10 +1,8 @@
 package ripieno
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"math"
 
 	pb "ripieno/gen/ripieno/v1"
@@ -66,16 +64,11 @@ func (c *Context) Chat(model string, messages []ChatMessage, options ...ChatOpti
 	if err != nil {
 		return nil, err
 	}
-	var response *pb.ChatResponse
-	ctx := authorized(c.Context, c.APIKey())
-	err = c.scope.worker.nodes.call(ctx, func(t *try) (err error) {
-		response, err = pb.NewModelServiceClient(t.link).Chat(ctx, &pb.ChatRequest{Conversation: conversation})
-		return err
-	})
+	reply, err := c.scope.host.Chat(c.Context, conversation)
 	if err != nil {
 		return nil, err
 	}
-	return replyFrom(response.Reply), nil
+	return replyFrom(reply), nil
 }
 
 // ChatStream is [Context.Chat], and also calls onDelta with each piece of text as it comes. An error
@@ -87,38 +80,11 @@ func (c *Context) ChatStream(
 	if err != nil {
 		return nil, err
 	}
-	ctx, hangUp := context.WithCancel(authorized(c.Context, c.APIKey()))
-	defer hangUp()
-	var reply *Reply
-	var declined error
-	err = c.scope.worker.nodes.call(ctx, func(t *try) error {
-		stream, err := pb.NewModelServiceClient(t.link).StreamChat(ctx, &pb.StreamChatRequest{Conversation: conversation})
-		if err != nil {
-			return err
-		}
-		for {
-			response, err := stream.Recv()
-			if err == io.EOF {
-				return errStreamEnded
-			} else if err != nil {
-				return err
-			}
-			switch part := response.Part.(type) {
-			case *pb.StreamChatResponse_Reply:
-				reply = replyFrom(part.Reply)
-				return nil
-			case *pb.StreamChatResponse_Delta:
-				t.final = true
-				if declined = onDelta(part.Delta); declined != nil {
-					return nil
-				}
-			}
-		}
-	})
-	if declined != nil {
-		return nil, declined
+	reply, err := c.scope.host.StreamChat(c.Context, conversation, onDelta)
+	if err != nil {
+		return nil, err
 	}
-	return reply, err
+	return replyFrom(reply), nil
 }
 
 func newConversation(model string, messages []ChatMessage, options []ChatOption) (*pb.Conversation, error) {

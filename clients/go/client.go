@@ -2,13 +2,13 @@ package ripieno
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -91,7 +91,7 @@ func (c *Client) Run(ctx context.Context, plan Plan, input, output any, options 
 	}
 	response, err := unary(ctx, c, pb.TaskServiceClient.RunTask, request)
 	if err != nil {
-		return s.explain(err)
+		return mayHaveStarted(s.id, err)
 	}
 	return c.Task(s.id).await(ctx, response.Task, output)
 }
@@ -112,7 +112,7 @@ func (c *Client) Submit(ctx context.Context, plan Plan, input any, options ...Ta
 		request.Source = &pb.SubmitTaskRequest_PlanName{PlanName: s.planName}
 	}
 	if _, err := unary(ctx, c, pb.TaskServiceClient.SubmitTask, request); err != nil {
-		return nil, s.explain(err)
+		return nil, mayHaveStarted(s.id, err)
 	}
 	return c.Task(s.id), nil
 }
@@ -122,43 +122,46 @@ func (c *Client) Task(id string) *Task {
 	return &Task{client: c, id: wireText(id)}
 }
 
-func newSubmission(plan Plan, input any, options []TaskOption) (*submission, error) {
-	s := &submission{input: "{}"}
+func newSubmission(plan Plan, input any, options []TaskOption) (_ *submission, err error) {
+	s := &submission{}
 	for _, option := range options {
 		option(s)
 	}
-	if s.id == "" {
-		// Chosen here, so that a request whose answer was lost can be sent again.
-		s.id = uuid.Must(uuid.NewV7()).String()
-	} else if !utf8.ValidString(s.id) {
-		return nil, fmt.Errorf("ripieno: the task id %q is not valid UTF-8", s.id)
+	if s.id, err = taskID(s.id); err != nil {
+		return nil, err
 	}
 	for key, value := range s.metadata {
 		if !utf8.ValidString(key) || !utf8.ValidString(value) {
 			return nil, fmt.Errorf("ripieno: the metadata %q is not valid UTF-8", key)
 		}
 	}
-	if plan.load == nil {
-		return nil, errors.New("ripieno: the plan is empty; use PlanFile, PlanText, PlanValue or PlanName")
+	if s.plan, s.planName, err = plan.source(); err != nil {
+		return nil, err
 	}
-	var err error
-	if s.plan, s.planName, err = plan.load(); err != nil {
-		return nil, fmt.Errorf("ripieno: the plan: %w", err)
-	}
-	if input != nil {
-		if s.input, err = encodeJSON(input); err != nil {
-			return nil, fmt.Errorf("ripieno: the input cannot be sent as JSON: %w", err)
-		}
+	if s.input, err = encodeInput(input, "the input"); err != nil {
+		return nil, err
 	}
 	return s, nil
 }
 
-// explain adds the id to an error after which the task may exist.
-func (s *submission) explain(err error) error {
+// taskID checks the id that was given, or chooses one.
+func taskID(given string) (string, error) {
+	if given == "" {
+		// Chosen here, so that a request whose answer was lost can be sent again.
+		return uuid.Must(uuid.NewV7()).String(), nil
+	}
+	if !utf8.ValidString(given) {
+		return "", fmt.Errorf("ripieno: the task id %q is not valid UTF-8", given)
+	}
+	return given, nil
+}
+
+// mayHaveStarted adds the id to an error after which the task may exist.
+func mayHaveStarted(id string, err error) error {
 	if code := ErrorCode(err); code != "" && code != "unavailable" {
 		return err
 	}
-	return fmt.Errorf("task %s may have started: %w", s.id, err)
+	return fmt.Errorf("task %s may have started: %w", id, err)
 }
 
 // unary makes one call of TaskService, all of which are safe to repeat.
@@ -167,15 +170,32 @@ func unary[Request proto.Message, Response any](
 	c *Client,
 	method func(pb.TaskServiceClient, context.Context, Request, ...grpc.CallOption) (Response, error),
 	request Request,
+) (Response, error) {
+	return unaryOf(ctx, c, pb.NewTaskServiceClient, method, request, nil)
+}
+
+// unaryOf makes one call of any service. If a node may have acted on a try without answering it, it
+// sets unanswered, unless that is nil.
+func unaryOf[Service any, Request proto.Message, Response any](
+	ctx context.Context,
+	c *Client,
+	service func(grpc.ClientConnInterface) Service,
+	method func(Service, context.Context, Request, ...grpc.CallOption) (Response, error),
+	request Request,
+	unanswered *bool,
 ) (response Response, err error) {
 	ctx = authorized(ctx, c.key)
 	timeout := callTimeout + time.Duration(proto.Size(request)/slowBytesPerSecond)*time.Second
 	err = c.nodes.call(ctx, func(t *try) (err error) {
 		ctx, cancel := context.WithTimeout(ctx, c.nodes.patience(t, timeout))
 		defer cancel()
-		response, err = method(pb.NewTaskServiceClient(t.link), ctx, request)
+		var reached peer.Peer
+		response, err = method(service(t.link), ctx, request, grpc.Peer(&reached))
 		if err != nil && contextError(ctx) != nil {
-			return errSilent
+			err = errSilent
+		}
+		if unanswered != nil && reached.Addr != nil && nodeFailed(err) {
+			*unanswered = true
 		}
 		return err
 	})

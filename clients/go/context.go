@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	pb "ripieno/gen/ripieno/v1"
+	"ripieno/internal/host"
 )
 
 // Keeps each piece of live output well inside a frame.
@@ -24,13 +25,18 @@ type Context struct {
 
 // A scope is what the Contexts of one attempt share.
 type scope struct {
-	worker     *Worker
-	attempt    *attempt
+	host       host.Host
 	assignment *pb.Assignment
 
 	streaming sync.Mutex
 	// The first bytes of a character whose others Stream has yet to be given.
 	partial string
+}
+
+func init() {
+	host.NewContext = func(ctx context.Context, assignment *pb.Assignment, h host.Host) context.Context {
+		return &Context{Context: ctx, scope: &scope{host: h, assignment: assignment}}
+	}
 }
 
 // Feedback says why the server sent an earlier output back.
@@ -46,7 +52,7 @@ type Issue struct {
 }
 
 // WithContext returns the same attempt under ctx, which should derive from c. Use it to give a model
-// call a shorter deadline.
+// call, a message or a tool call a shorter deadline.
 func (c *Context) WithContext(ctx context.Context) *Context {
 	return &Context{Context: ctx, scope: c.scope}
 }
@@ -82,7 +88,7 @@ func (c *Context) Message() *Message { return messageFrom(c.scope.assignment.Mes
 
 // BaseURL ends in "/v1" and is where an OpenAI or Anthropic client makes metered calls, with
 // [Context.APIKey].
-func (c *Context) BaseURL() string { return c.scope.worker.nodes.currentAddress().String() + "/v1" }
+func (c *Context) BaseURL() string { return c.scope.host.BaseURL() }
 
 // APIKey charges model calls to this attempt, and stops working when it ends.
 func (c *Context) APIKey() string { return c.scope.assignment.ApiKey }
@@ -90,12 +96,12 @@ func (c *Context) APIKey() string { return c.scope.assignment.ApiKey }
 // Progress tells whoever is watching what the agent is doing. The fraction runs from 0 to 1, or is
 // negative if unknown. Progress never blocks, and is dropped while the server is out of reach.
 func (c *Context) Progress(text string, fraction float64) {
-	live := &pb.Progress{AttemptId: c.scope.attempt.id}
+	live := &pb.Progress{}
 	live.Text, _ = cutText(wireText(text), maxLivePieceBytes)
 	if fraction >= 0 {
 		live.Fraction = new(min(fraction, 1))
 	}
-	c.scope.worker.attempts.report(c.scope.attempt, live)
+	c.scope.host.Report(live)
 }
 
 // Stream shows the next piece of the agent's output to whoever is watching. A piece may end inside a
@@ -106,9 +112,9 @@ func (c *Context) Stream(delta string) {
 	defer s.streaming.Unlock()
 	delta, s.partial = cutPartialCharacter(s.partial + delta)
 	for rest := wireText(delta); rest != ""; {
-		live := &pb.Progress{AttemptId: s.attempt.id}
+		live := &pb.Progress{}
 		live.Delta, rest = cutText(rest, maxLivePieceBytes)
-		s.worker.attempts.report(s.attempt, live)
+		s.host.Report(live)
 	}
 }
 

@@ -13,5 +13,6 @@
 //	err = client.Run(ctx, ripieno.PlanFile("count.yaml"), Article{Text: "a b c"}, &counts)
 //
 // Both find the server through RIPIENO_SERVER and RIPIENO_KEY, unless an [Option] says otherwise.
+// Package ripieno/ripienotest runs a handler in a unit test, with no server.
 // The generated gRPC client is in ripieno/gen/ripieno/v1.
 package ripieno

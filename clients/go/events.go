@@ -39,12 +39,18 @@ type Event struct {
 	WorkerID      string
 	// RetryTime is zero unless another attempt follows a failed one.
 	RetryTime time.Time
-	// Text and Fraction are live output. Fraction is nil if unknown.
+	// Text and Fraction are live output, and Text is also a decision's comment. Fraction is nil if unknown.
 	Text     string
 	Fraction *float64
 	Detail   json.RawMessage
 	// Hash is the event's link in its task's SHA-256 chain.
-	Hash string
+	Hash     string
+	Approval *Approval
+	Memory   *MemoryEntry
+	// Tool is set on the events of a tool call.
+	Tool string
+	// Unsupported is as for a [Step], about Output.
+	Unsupported []string
 }
 
 // An EventOption narrows [Task.Events].
@@ -133,26 +139,30 @@ func (w *watch) follow(ctx context.Context, t *try, yield func(*Event, error) bo
 
 func eventFrom(e *pb.Event) *Event {
 	return &Event{
-		TaskID:    e.TaskId,
-		Type:      e.Type,
-		Sequence:  e.Sequence,
-		Cursor:    e.Cursor,
-		Time:      timeFrom(e.Time),
-		Actor:     e.Actor,
-		Step:      e.Step,
-		Part:      e.Part,
-		Agent:     e.Agent,
-		Attempt:   int(e.Attempt),
-		Message:   messageFrom(e.Message),
-		Input:     payloadFrom(e.Input),
-		Output:    payloadFrom(e.Output),
-		Error:     taskErrorFrom(e.TaskId, e.Error),
-		Call:      modelCallFrom(e.Call),
-		WorkerID:  e.WorkerId,
-		RetryTime: timeFrom(e.RetryTime),
-		Text:      e.Text,
-		Fraction:  e.Fraction,
-		Detail:    rawJSON(e.DetailJson),
-		Hash:      e.Hash,
+		TaskID:      e.TaskId,
+		Type:        e.Type,
+		Sequence:    e.Sequence,
+		Cursor:      e.Cursor,
+		Time:        timeFrom(e.Time),
+		Actor:       e.Actor,
+		Step:        e.Step,
+		Part:        e.Part,
+		Agent:       e.Agent,
+		Attempt:     int(e.Attempt),
+		Message:     messageFrom(e.Message),
+		Input:       payloadFrom(e.Input),
+		Output:      payloadFrom(e.Output),
+		Error:       taskErrorFrom(e.TaskId, e.Error),
+		Call:        modelCallFrom(e.Call),
+		WorkerID:    e.WorkerId,
+		RetryTime:   timeFrom(e.RetryTime),
+		Text:        e.Text,
+		Fraction:    e.Fraction,
+		Detail:      rawJSON(e.DetailJson),
+		Hash:        e.Hash,
+		Approval:    approvalFrom(e.Approval),
+		Memory:      memoryEntryFrom(e.Memory),
+		Tool:        e.Tool,
+		Unsupported: e.Unsupported,
 	}
 }

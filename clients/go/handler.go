@@ -39,7 +39,7 @@ func (w *Worker) runAttempt(ctx context.Context, a *attempt, assignment *pb.Assi
 		w.attempts.finish(a, result)
 	}()
 
-	handlerCtx := &Context{Context: ctx, scope: &scope{worker: w, attempt: a, assignment: assignment}}
+	handlerCtx := &Context{Context: ctx, scope: &scope{host: remote{w, a, assignment.ApiKey}, assignment: assignment}}
 	if agent := w.agents[assignment.Agent]; agent == nil {
 		result.Outcome = failure(ctx, fmt.Errorf("this worker has no agent %q", assignment.Agent))
 	} else if output, err := agent.handle(handlerCtx, assignment.InputJson); err != nil {
@@ -71,7 +71,7 @@ func failure(ctx context.Context, err error) *pb.AttemptResult_Failure {
 // isFinal reports whether another attempt would meet the same refusal.
 func isFinal(code string) bool {
 	switch code {
-	case "budget_exhausted", "permission_denied", "unbounded_call", "limit_exceeded":
+	case "budget_exhausted", "permission_denied", "unbounded_call", "limit_exceeded", "bound_reached", "rejected":
 		return true
 	}
 	return false

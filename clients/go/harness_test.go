@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"iter"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -114,11 +115,7 @@ func runWorker(t testing.TB, w *ripieno.Worker) (drain func(), ended <-chan erro
 func serveAgent[In, Out any](
 	t testing.TB, config string, handler func(*ripieno.Context, In) (Out, error), options ...ripieno.AgentOption,
 ) *ripieno.Client {
-	s := startServer(t, config)
-	w := newWorker(t, s.address)
-	ripieno.Register(w, "agent", handler, options...)
-	runWorker(t, w)
-	return newClient(t, s.address)
+	return serveAgents(t, config, func(w *ripieno.Worker) { ripieno.Register(w, "agent", handler, options...) })
 }
 
 // oneStep is a plan that passes its input to "agent" and returns the answer.
@@ -186,11 +183,36 @@ func result[Out any](t testing.TB, task *ripieno.Task) (output Out) {
 	return output
 }
 
-func events(t testing.TB, task *ripieno.Task, options ...ripieno.EventOption) (all []*ripieno.Event) {
+func events(t testing.TB, task *ripieno.Task, options ...ripieno.EventOption) []*ripieno.Event {
 	t.Helper()
-	for event, err := range task.Events(bounded(t), options...) {
+	return collect(t, task.Events(bounded(t), options...))
+}
+
+// serveAgents starts a server, and a worker with the agents that register gives it.
+func serveAgents(t testing.TB, config string, register func(*ripieno.Worker)) *ripieno.Client {
+	s := startServer(t, config)
+	w := newWorker(t, s.address)
+	register(w)
+	runWorker(t, w)
+	return newClient(t, s.address)
+}
+
+func collect[T any](t testing.TB, items iter.Seq2[*T, error]) (all []*T) {
+	t.Helper()
+	for item, err := range items {
 		check(t, err)
-		all = append(all, event)
+		all = append(all, item)
 	}
 	return all
+}
+
+// firstEvent waits for the task's first event of a type.
+func firstEvent(t testing.TB, task *ripieno.Task, kind string) *ripieno.Event {
+	t.Helper()
+	for event, err := range task.Events(bounded(t), ripieno.WithTypes(kind)) {
+		check(t, err)
+		return event
+	}
+	t.Fatalf("the task ended with no %s: %v", kind, task.Result(bounded(t), nil))
+	return nil
 }

@@ -3,6 +3,7 @@ package ripieno
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"strings"
 	"unicode/utf8"
 )
@@ -46,6 +47,29 @@ func decodeJSON(text string, into any) error {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.UseNumber()
 	return decoder.Decode(into)
+}
+
+// encodeInput is encodeJSON with nil as {}.
+func encodeInput(value any, what string) (string, error) {
+	if value == nil {
+		return "{}", nil
+	}
+	text, err := encodeJSON(value)
+	if err != nil {
+		return "", fmt.Errorf("ripieno: %s cannot be sent as JSON: %w", what, err)
+	}
+	return text, nil
+}
+
+// decodeOutput is decodeJSON, except that a nil pointer drops the text.
+func decodeOutput(text string, into any, what string) error {
+	if into == nil {
+		return nil
+	}
+	if err := decodeJSON(text, into); err != nil {
+		return fmt.Errorf("ripieno: %s does not fit: %w", what, err)
+	}
+	return nil
 }
 
 func rawJSON(text string) json.RawMessage {

@@ -13,6 +13,16 @@ type Plan struct {
 	load func() (text, name string, err error)
 }
 
+func (p Plan) source() (text, name string, err error) {
+	if p.load == nil {
+		return "", "", errors.New("ripieno: the plan is empty; use PlanFile, PlanText, PlanValue or PlanName")
+	}
+	if text, name, err = p.load(); err != nil {
+		return "", "", fmt.Errorf("ripieno: the plan: %w", err)
+	}
+	return text, name, nil
+}
+
 // PlanFile is the YAML or JSON plan in a file, which is read at each submission.
 func PlanFile(path string) Plan {
 	return Plan{func() (string, string, error) {

@@ -39,9 +39,8 @@ type Message struct {
 	// Sender and Receiver are an agent's name, "@coordinator", "@model:NAME" or "@key:NAME".
 	Sender, Receiver string
 	// Type is "assignment", "result", "error", "model_request" or "model_reply".
-	Type string
-	// Priority is "low", "normal" or "high".
-	Priority string
+	Type     string
+	Priority Priority
 	// ReplyTo is the ID of the message that this one answers, if any.
 	ReplyTo    string
 	HopCount   int
@@ -52,6 +51,19 @@ type Message struct {
 	Payload  *Payload
 	// Metadata is as given when the task was submitted.
 	Metadata map[string]string
+	// SourceRefs are what an assignment's input was made from, or what a result's agent cites.
+	SourceRefs []SourceRef
+	// Confidence is as a result's agent declared it.
+	Confidence Confidence
+}
+
+// A SourceRef is something that an input or an output came from.
+type SourceRef struct {
+	// URI is "input:", "step:NAME", "memory:LAYER/KEY@VERSION" or "call:ID" in the same task. Any other
+	// scheme is outside the server.
+	URI string
+	// Text is the words that an agent cites, as a JSON string, or nil if the server saw the use itself.
+	Text *Payload
 }
 
 // A ModelCall is one request to a provider. Only its first four fields are set before it has ended.
@@ -90,13 +102,17 @@ func messageFrom(m *pb.Message) *Message {
 	if m == nil {
 		return nil
 	}
+	var sources []SourceRef
+	for _, source := range m.SourceRefs {
+		sources = append(sources, SourceRef{URI: source.Uri, Text: payloadFrom(source.Text)})
+	}
 	return &Message{
 		ID:         m.MessageId,
 		TaskID:     m.TaskId,
 		Sender:     m.Sender,
 		Receiver:   m.Receiver,
 		Type:       m.Type,
-		Priority:   enumWord(m.Priority.String(), "PRIORITY_"),
+		Priority:   Priority(enumWord(m.Priority.String(), "PRIORITY_")),
 		ReplyTo:    m.ReplyTo,
 		HopCount:   int(m.HopCount),
 		RetryCount: int(m.RetryCount),
@@ -104,6 +120,8 @@ func messageFrom(m *pb.Message) *Message {
 		Deadline:   timeFrom(m.Deadline),
 		Payload:    payloadFrom(m.Payload),
 		Metadata:   m.Metadata,
+		SourceRefs: sources,
+		Confidence: confidenceFrom(m.Confidence),
 	}
 }
 
@@ -145,4 +163,9 @@ func timeFrom(t *timestamppb.Timestamp) time.Time {
 
 func enumWord(name, prefix string) string {
 	return strings.ToLower(strings.TrimPrefix(name, prefix))
+}
+
+// enumNumber undoes enumWord, and gives zero for a word that is not in the enum.
+func enumNumber[Word ~string](numbers map[string]int32, prefix string, word Word) int32 {
+	return numbers[prefix+strings.ToUpper(string(word))]
 }

@@ -25,7 +25,8 @@ const (
 	// StatusQueued is a step that waits for a slot, or for the time of its next attempt.
 	StatusQueued  Status = "queued"
 	StatusRunning Status = "running"
-	// StatusWaiting is a task that cannot go on by itself. TaskInfo.WaitingFor says what it needs.
+	// StatusWaiting is a task that cannot go on by itself, or a step that waits for a person.
+	// TaskInfo.WaitingFor says what is needed.
 	StatusWaiting   Status = "waiting"
 	StatusSucceeded Status = "succeeded"
 	StatusFailed    Status = "failed"
@@ -55,6 +56,8 @@ type TaskInfo struct {
 	WaitingFor []string
 	Metadata   map[string]string
 	Input      *Payload
+	// Unsupported is as for a [Step], about the output.
+	Unsupported []string
 }
 
 // A Step is one node of a task at one moment.
@@ -72,6 +75,11 @@ type Step struct {
 	Error         *TaskError
 	// Spent includes the steps inside this one.
 	Spent Amount
+	// Tool is empty unless the step is a tool call.
+	Tool string
+	// Unsupported has the numbers, dates and quotations in the output that `grounded` found no source
+	// for, in this step or in one that it came from.
+	Unsupported []string
 }
 
 // ID returns the task's id, with which [Client.Task] reopens it.
@@ -84,14 +92,23 @@ func (t *Task) Result(ctx context.Context, output any) error {
 	return t.await(ctx, nil, output)
 }
 
-func (t *Task) await(ctx context.Context, known *pb.Task, output any) error {
+// ended returns the task once it has ended. What is known of it may be nil.
+func (t *Task) ended(ctx context.Context, known *pb.Task) (*pb.Task, error) {
 	request := &pb.GetTaskRequest{TaskId: t.id, Wait: durationpb.New(waitSlice)}
 	for known.GetEndTime() == nil {
 		response, err := unary(ctx, t.client, pb.TaskServiceClient.GetTask, request)
 		if err != nil {
-			return fmt.Errorf("waiting for task %s: %w", t.id, err)
+			return nil, fmt.Errorf("waiting for task %s: %w", t.id, err)
 		}
 		known = response.Task
+	}
+	return known, nil
+}
+
+func (t *Task) await(ctx context.Context, known *pb.Task, output any) error {
+	known, err := t.ended(ctx, known)
+	if err != nil {
+		return err
 	}
 	if known.Error != nil {
 		return taskErrorFrom(t.id, known.Error)
@@ -111,44 +128,35 @@ func (t *Task) Info(ctx context.Context) (*TaskInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	task := response.GetTask()
+	return taskInfoFrom(response.Task), nil
+}
+
+func taskInfoFrom(task *pb.Task) *TaskInfo {
 	return &TaskInfo{
-		ID:          t.id,
+		ID:          task.GetTaskId(),
 		Status:      Status(enumWord(task.GetStatus().String(), "TASK_STATUS_")),
 		PlanName:    task.GetPlanName(),
 		PlanVersion: task.GetPlanVersion(),
 		Owner:       task.GetOwner(),
 		CreateTime:  timeFrom(task.GetCreateTime()),
 		EndTime:     timeFrom(task.GetEndTime()),
-		Error:       taskErrorFrom(t.id, task.GetError()),
+		Error:       taskErrorFrom(task.GetTaskId(), task.GetError()),
 		Spent:       amountFrom(task.GetSpent()),
 		Held:        amountFrom(task.GetHeld()),
 		WaitingFor:  task.GetWaitingFor(),
 		Metadata:    task.GetMetadata(),
 		Input:       payloadFrom(task.GetInput()),
-	}, nil
+		Unsupported: task.GetUnsupported(),
+	}
 }
 
 // Steps yields the steps that have started or been skipped, in that order. An error ends it.
 func (t *Task) Steps(ctx context.Context) iter.Seq2[*Step, error] {
-	return func(yield func(*Step, error) bool) {
-		for token := ""; ; {
-			request := &pb.ListStepsRequest{TaskId: t.id, PageSize: 1000, PageToken: token}
-			page, err := unary(ctx, t.client, pb.TaskServiceClient.ListSteps, request)
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for _, step := range page.Steps {
-				if !yield(stepFrom(t.id, step), nil) {
-					return
-				}
-			}
-			if token = page.NextPageToken; token == "" {
-				return
-			}
-		}
-	}
+	return pages(func(token string) ([]*pb.Step, string, error) {
+		request := &pb.ListStepsRequest{TaskId: t.id, PageSize: pageSize, PageToken: token}
+		response, err := unary(ctx, t.client, pb.TaskServiceClient.ListSteps, request)
+		return response.GetSteps(), response.GetNextPageToken(), err
+	}, func(step *pb.Step) *Step { return stepFrom(t.id, step) })
 }
 
 // Cancel ends the task and stops its handlers. The reason, which may be empty, becomes its error's
@@ -156,6 +164,17 @@ func (t *Task) Steps(ctx context.Context) iter.Seq2[*Step, error] {
 func (t *Task) Cancel(ctx context.Context, reason string) error {
 	request := &pb.CancelTaskRequest{TaskId: t.id, Reason: wireText(reason)}
 	_, err := unary(ctx, t.client, pb.TaskServiceClient.CancelTask, request)
+	return err
+}
+
+// Rate records what a person thinks of a task that has ended, from 1 (bad) to 5 (good). Only each key's
+// last rating counts. The comment may be empty.
+func (t *Task) Rate(ctx context.Context, score int, comment string) error {
+	if score < 1 || score > 5 {
+		return fmt.Errorf("ripieno: the score must be from 1 to 5, not %d", score)
+	}
+	request := &pb.RateTaskRequest{TaskId: t.id, Score: uint32(score), Comment: wireText(comment)}
+	_, err := unaryOf(ctx, t.client, pb.NewStatsServiceClient, pb.StatsServiceClient.RateTask, request, nil)
 	return err
 }
 
@@ -178,15 +197,17 @@ func (t *Task) Fetch(ctx context.Context, payload *Payload, output any) error {
 
 func stepFrom(taskID string, s *pb.Step) *Step {
 	return &Step{
-		Name:      s.Step,
-		Status:    Status(enumWord(s.Status.String(), "STEP_STATUS_")),
-		Agent:     s.Agent,
-		Attempts:  int(s.Attempts),
-		StartTime: timeFrom(s.StartTime),
-		EndTime:   timeFrom(s.EndTime),
-		Input:     payloadFrom(s.Input),
-		Output:    payloadFrom(s.Output),
-		Error:     taskErrorFrom(taskID, s.Error),
-		Spent:     amountFrom(s.Spent),
+		Name:        s.Step,
+		Status:      Status(enumWord(s.Status.String(), "STEP_STATUS_")),
+		Agent:       s.Agent,
+		Attempts:    int(s.Attempts),
+		StartTime:   timeFrom(s.StartTime),
+		EndTime:     timeFrom(s.EndTime),
+		Input:       payloadFrom(s.Input),
+		Output:      payloadFrom(s.Output),
+		Error:       taskErrorFrom(taskID, s.Error),
+		Spent:       amountFrom(s.Spent),
+		Tool:        s.Tool,
+		Unsupported: s.Unsupported,
 	}
 }

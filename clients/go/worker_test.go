@@ -95,7 +95,7 @@ func TestARetryGetsFeedbackAndTheSameIdempotencyKey(t *testing.T) {
 	equal(t, string(second.Feedback().Output), `"seven"`)
 	equal(t, strings.Contains(second.Feedback().Issues[0].Detail, "integer"), true)
 	message := second.Message()
-	equal(t, []any{message.Receiver, message.Priority, message.RetryCount, message.Metadata}, []any{"agent", "high", 1, metadata})
+	equal(t, []any{message.Receiver, message.Priority, message.RetryCount, message.Metadata}, []any{"agent", ripieno.PriorityHigh, 1, metadata})
 }
 
 func TestEachWayToFailEndsTheAttemptAndNotTheWorker(t *testing.T) {

@@ -1,0 +1,219 @@
+package ripieno
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"iter"
+	mathrand "math/rand/v2"
+	"time"
+	"unicode/utf8"
+
+	pb "ripieno/gen/ripieno/v1"
+	"ripieno/internal/host"
+)
+
+// A Layer says who shares a piece of memory, and for how long.
+type Layer string
+
+const (
+	// LayerWorking is one task's, and is cleared at its end.
+	LayerWorking Layer = "working"
+	// LayerProject is one task's, and is kept with it.
+	LayerProject Layer = "project"
+	// LayerKnowledge is shared by tasks, in named spaces.
+	LayerKnowledge Layer = "knowledge"
+)
+
+// A Memory is one layer of versioned keys, from [Context.Memory], [Task.Memory] or [Client.Knowledge].
+// It is safe for concurrent use.
+type Memory struct {
+	host          host.Memory
+	layer         Layer
+	taskID, space string
+}
+
+// A MemoryEntry is one version of one key.
+type MemoryEntry struct {
+	Layer Layer
+	// Space is empty unless the layer is knowledge.
+	Space   string
+	Key     string
+	Version int64
+	// Value is nil if this version deletes the key.
+	Value *Payload
+	// Writer is an agent's name, or "@key:NAME".
+	Writer string
+	// TaskID, Step and Time say where and when it was written.
+	TaskID, Step string
+	Time         time.Time
+}
+
+// Memory returns a layer of the task's memory. Knowledge is that of the space which the plan names.
+func (c *Context) Memory(layer Layer) *Memory { return &Memory{host: c.scope.host, layer: layer} }
+
+// Memory returns the task's working or project memory. It can be written until the task ends.
+func (t *Task) Memory(layer Layer) *Memory {
+	return &Memory{host: clientMemory{t.client}, layer: layer, taskID: t.id}
+}
+
+// Knowledge returns a space of knowledge. Only an admin's key may write to it directly.
+func (c *Client) Knowledge(space string) *Memory {
+	return &Memory{host: clientMemory{c}, layer: LayerKnowledge, space: wireText(space)}
+}
+
+// A WriteOption configures [Memory.Put] or [Memory.Delete].
+type WriteOption func(*write)
+
+type write struct{ ifVersion *int64 }
+
+// IfVersion writes only if [Memory.Get] would give this version, so zero means that the key must have
+// no value. Otherwise the write fails with "conflict".
+func IfVersion(version int64) WriteOption {
+	return func(w *write) { w.ifVersion = &version }
+}
+
+// Get decodes a key's value into value, as [Task.Result] does, and returns its version. If the key has
+// no value, the version is zero and value stays as it is.
+func (m *Memory) Get(ctx context.Context, key string, value any) (version int64, err error) {
+	place, err := m.place(key)
+	if err != nil {
+		return 0, err
+	}
+	response, err := m.host.GetMemory(ctx, &pb.GetMemoryRequest{Place: place, Key: key})
+	if err != nil || response.Version == 0 {
+		return 0, err
+	}
+	return response.Version, decodeOutput(response.ValueJson, value, fmt.Sprintf("the value of %q", key))
+}
+
+// Put writes a key and returns its new version. A nil value is null.
+func (m *Memory) Put(ctx context.Context, key string, value any, options ...WriteOption) (version int64, err error) {
+	text, err := encodeJSON(value)
+	if err != nil {
+		return 0, fmt.Errorf("ripieno: the value of %q cannot be sent as JSON: %w", key, err)
+	}
+	return m.write(ctx, key, text, options)
+}
+
+// Delete takes a key's value away. Its history stays.
+func (m *Memory) Delete(ctx context.Context, key string, options ...WriteOption) error {
+	_, err := m.write(ctx, key, "", options)
+	return err
+}
+
+// Update replaces a key's value with what change makes of it, and returns that. A key with no value
+// gives the zero T. If someone else writes in between, it reads again and calls change again, so no
+// update is lost. An error from change is returned, and nothing is written.
+func Update[T any](ctx context.Context, m *Memory, key string, change func(T) (T, error)) (T, error) {
+	var none T
+	for conflicts := 0; ; conflicts++ {
+		var value T
+		version, err := m.Get(ctx, key, &value)
+		if err != nil {
+			return none, err
+		}
+		if value, err = change(value); err != nil {
+			return none, err
+		}
+		if _, err = m.Put(ctx, key, &value, IfVersion(version)); err == nil {
+			return value, nil
+		} else if ErrorCode(err) != "conflict" {
+			return none, err
+		}
+		// Rivals that came back at once would only collide again.
+		select {
+		case <-time.After(mathrand.N(min(5*time.Millisecond<<min(conflicts, 8), maxDelay))):
+		case <-ctx.Done():
+			return none, ctx.Err()
+		}
+	}
+}
+
+// List yields by name the newest version of each key that has a value. It is not for handlers.
+func (m *Memory) List(ctx context.Context) iter.Seq2[*MemoryEntry, error] { return m.list(ctx, "") }
+
+// History yields every version of a key, from the first. It is not for handlers.
+func (m *Memory) History(ctx context.Context, key string) iter.Seq2[*MemoryEntry, error] {
+	// An empty key would list all the others.
+	if key == "" {
+		return failing[MemoryEntry]("the key is empty")
+	}
+	return m.list(ctx, key)
+}
+
+func (m *Memory) list(ctx context.Context, key string) iter.Seq2[*MemoryEntry, error] {
+	return pages(func(token string) ([]*pb.MemoryEntry, string, error) {
+		place, err := m.place(key)
+		if err != nil {
+			return nil, "", err
+		}
+		response, err := m.host.ListMemory(ctx, &pb.ListMemoryRequest{Place: place, Key: key, PageSize: pageSize, PageToken: token})
+		return response.GetEntries(), response.GetNextPageToken(), err
+	}, memoryEntryFrom)
+}
+
+func (m *Memory) write(ctx context.Context, key, text string, options []WriteOption) (int64, error) {
+	var w write
+	for _, option := range options {
+		option(&w)
+	}
+	place, err := m.place(key)
+	if err != nil {
+		return 0, err
+	}
+	request := &pb.PutMemoryRequest{Place: place, Key: key, ValueJson: text, IfVersion: w.ifVersion, RequestId: rand.Text()}
+	response, err := m.host.PutMemory(ctx, request)
+	return response.GetVersion(), err
+}
+
+// place also checks the key, which must not be repaired into another.
+func (m *Memory) place(key string) (*pb.MemoryPlace, error) {
+	layer := pb.MemoryLayer(enumNumber(pb.MemoryLayer_value, "MEMORY_LAYER_", m.layer))
+	if layer == 0 {
+		return nil, fmt.Errorf("ripieno: the layer must be working, project or knowledge, not %q", m.layer)
+	}
+	if !utf8.ValidString(key) {
+		return nil, fmt.Errorf("ripieno: the key %q is not valid UTF-8", key)
+	}
+	return &pb.MemoryPlace{Layer: layer, TaskId: m.taskID, Space: m.space}, nil
+}
+
+// clientMemory reaches memory with a client's key.
+type clientMemory struct{ client *Client }
+
+func (c clientMemory) GetMemory(ctx context.Context, request *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error) {
+	return unaryOf(ctx, c.client, pb.NewMemoryServiceClient, pb.MemoryServiceClient.GetMemory, request, nil)
+}
+
+func (c clientMemory) ListMemory(ctx context.Context, request *pb.ListMemoryRequest) (*pb.ListMemoryResponse, error) {
+	return unaryOf(ctx, c.client, pb.NewMemoryServiceClient, pb.MemoryServiceClient.ListMemory, request, nil)
+}
+
+// PutMemory cannot count on the request's id, which the server remembers only for attempts. A write
+// that is sent again may therefore conflict with itself, and [Update] must not take that for a rival's.
+func (c clientMemory) PutMemory(ctx context.Context, request *pb.PutMemoryRequest) (*pb.PutMemoryResponse, error) {
+	var unanswered bool
+	response, err := unaryOf(ctx, c.client, pb.NewMemoryServiceClient, pb.MemoryServiceClient.PutMemory, request, &unanswered)
+	if unanswered && ErrorCode(err) == "conflict" {
+		return nil, &Error{Code: "unavailable", Message: fmt.Sprintf("the answer to a write of %q was lost, and it may have been made", request.Key)}
+	}
+	return response, err
+}
+
+func memoryEntryFrom(e *pb.MemoryEntry) *MemoryEntry {
+	if e == nil {
+		return nil
+	}
+	return &MemoryEntry{
+		Layer:   Layer(enumWord(e.Layer.String(), "MEMORY_LAYER_")),
+		Space:   e.Space,
+		Key:     e.Key,
+		Version: e.Version,
+		Value:   payloadFrom(e.Value),
+		Writer:  e.Writer,
+		TaskID:  e.TaskId,
+		Step:    e.Step,
+		Time:    timeFrom(e.Time),
+	}
+}

@@ -1,0 +1,59 @@
+package ripieno
+
+import (
+	"crypto/rand"
+	"encoding/json"
+
+	pb "ripieno/gen/ripieno/v1"
+)
+
+// A Tool belongs to an MCP server in the operator's config.
+type Tool struct {
+	// Name is "SERVER.TOOL".
+	Name        string
+	Description string
+	// InputSchema is the JSON Schema of its arguments.
+	InputSchema json.RawMessage
+	// Confirm means that each call waits for a person.
+	Confirm bool
+}
+
+// Tool calls a tool that the agent is granted, and decodes its result into output, as [Task.Result]
+// does. Nil arguments are {}. The result is the tool's structured one; else its text, as a string;
+// else its content blocks, as a list.
+//
+// The call is a child step, as for [Context.Call]. One that a person refuses gives "rejected".
+func (c *Context) Tool(name string, arguments, output any) error {
+	text, err := encodeInput(arguments, "the arguments")
+	if err != nil {
+		return err
+	}
+	request := &pb.CallToolRequest{RequestId: rand.Text(), Name: wireText(name), ArgumentsJson: text}
+	response, err := c.scope.host.CallTool(c.Context, request)
+	if err != nil {
+		return err
+	}
+	if err := childError(response.Step, response.Error); err != nil {
+		return err
+	}
+	return decodeOutput(response.OutputJson, output, "the result of "+name)
+}
+
+// Tools lists by name the tools that the agent is granted.
+func (c *Context) Tools() (tools []*Tool, err error) {
+	page := func(token string) ([]*pb.Tool, string, error) {
+		response, err := c.scope.host.ListTools(c.Context, &pb.ListToolsRequest{PageSize: pageSize, PageToken: token})
+		return response.GetTools(), response.GetNextPageToken(), err
+	}
+	for tool, err := range pages(page, toolFrom) {
+		if err != nil {
+			return nil, err
+		}
+		tools = append(tools, tool)
+	}
+	return tools, nil
+}
+
+func toolFrom(t *pb.Tool) *Tool {
+	return &Tool{Name: t.Name, Description: t.Description, InputSchema: rawJSON(t.InputSchemaJson), Confirm: t.Confirm}
+}
