@@ -17,7 +17,7 @@ GO_PROGRAMS = $(dir $(shell find benches examples tests -name go.mod))
 
 ifdef RIPIENO_BIN
 override RIPIENO_BIN := $(abspath $(RIPIENO_BIN))
-debug-server release-server:
+debug-server release-server test-server:
 	@test -x "$(RIPIENO_BIN)" || { echo "RIPIENO_BIN is not a program: $(RIPIENO_BIN)"; exit 1; }
 else
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
@@ -27,14 +27,15 @@ debug-server:
 	cargo build --locked
 release-server:
 	cargo build --locked --release
+test-server: lint-rust
 endif
 export RIPIENO_BIN
 
 .DEFAULT_GOAL := debug-server
-# Each step already uses every core, and several share the one Python environment.
-.NOTPARALLEL:
-.PHONY: demo test lint generate bench chaos setup debug-server release-server demo-worker \
-	lint-rust lint-python lint-clients lint-go drift test-rust test-clients test-go test-e2e
+LINTS := lint-rust lint-format lint-python lint-clients lint-go drift
+TESTS := test-e2e test-rust $(CLIENTS:%=test-%-client) test-go
+.PHONY: demo test lint generate bench chaos setup debug-server release-server test-server demo-worker \
+	programs model test-worker $(LINTS) $(TESTS)
 
 demo: debug-server demo-worker $(VENV)/.demo
 	@exec $(PY) -m examples.demo $${FILE:+"$$FILE"}
@@ -42,9 +43,23 @@ demo: debug-server demo-worker $(VENV)/.demo
 demo-worker:
 	go build -C examples/demo/splitter -o "$(CURDIR)/.local/bin/demo-splitter" .
 
-test: lint test-rust test-clients test-go test-e2e
+test:
+	@scripts/parts all $(MAKE) $(LINTS) $(TESTS)
 
-lint: lint-rust lint-python lint-clients lint-go drift
+lint:
+	@scripts/parts all $(MAKE) $(LINTS)
+
+# Under those two, parts run side by side: each has a log of its own, and the linters take only the CPU
+# that the rest leaves. A part that is made by its name, as in `make test-e2e`, runs plainly.
+ifdef PART_LOGS
+part = @scripts/parts one $@
+spare = $(part) nice -n 19
+# These read the generated code, which `drift` writes again.
+lint-python test-worker $(filter-out test-rust,$(TESTS)): | drift
+# Go's cache spares a command only the work that another has finished.
+lint-clients test-go: | test-worker
+lint-go: | lint-clients
+endif
 
 bench: release-server setup
 	$(PY) -m benches $(ARGS)
@@ -54,8 +69,8 @@ chaos: release-server setup
 
 # Setting up
 
-each-client = @set -e; for client in $(CLIENTS); do $(MAKE) -C clients/$$client $(1); done
-each-go-program = @set -e; for module in $(GO_PROGRAMS); do (cd $$module && $(1)); done
+each-client = sh -ec 'for client in $(CLIENTS); do $(MAKE) -C clients/$$client $(1); done'
+each-go-program = sh -ec 'for module in $(GO_PROGRAMS); do (cd $$module && $(1)); done'
 
 $(PY):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: set PYTHON=…")'
@@ -70,51 +85,58 @@ $(VENV)/.test: tests/requirements.txt $(VENV)/.demo
 	@touch $@
 
 setup: $(VENV)/.test
-	$(call each-client,setup)
+	$(part) $(call each-client,setup)
+
+# The tests would fetch and build these three themselves, but here it happens while Rust compiles.
+# INSTALL_PACKAGES is a command that installs the system's own programs first.
+programs: $(VENV)/.test
+	$(part) sh -ec '$(or $(INSTALL_PACKAGES),:); PYTHONPATH=tests $(PY) -m harness.tools'
+
+model: $(VENV)/.test
+	$(part) $(PY) -m scripts.local_model --size 135M --install
+
+test-worker: setup
+	$(part) go build -C tests/harness/agents/go -buildvcs=false -o "$(CURDIR)/.local/bin/test-worker" .
 
 generate: setup
 	$(call each-client,generate)
 
 # Linters
 
+# Clippy's driver is rustc with more lints. So one build gives the lints, the server that is tested and the
+# unit tests, where `cargo clippy` would go through every dependency again.
+LINTING_CARGO := env RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo
+
 lint-rust:
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- --deny warnings
+	$(part) $(LINTING_CARGO) build --locked --all-targets
+
+lint-format:
+	$(spare) cargo fmt --check
 
 lint-python: setup
-	$(PY) -m ruff check .
-	$(PY) -m ruff format --check .
-	$(PY) -m mypy
+	$(spare) sh -ec '$(PY) -m ruff check .; $(PY) -m ruff format --check .; $(PY) -m mypy'
 
 # These include buf lint, and mypy on the Python SDK.
 lint-clients: setup
-	$(call each-client,lint)
+	$(spare) $(call each-client,lint)
 
 lint-go:
-	@unformatted=$$(gofmt -l $(GO_PROGRAMS)) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
-	$(call each-go-program,go vet ./... && go mod tidy -diff)
-
-# Compares with the files as they were, not with git, so that it also holds for work not yet committed.
-generated-sums = find clients \( -name node_modules -o -name dist -o -name __pycache__ \) -prune \
-	-o -type f \( -path '*/gen/*' -o -name '*_pb2*' \) -exec cksum {} + | sort -k 3
+	$(spare) $(call each-go-program,gofmt -d . && go vet ./... && go mod tidy -diff)
 
 drift: setup
-	@$(generated-sums) > .local/generated.sums && test -s .local/generated.sums
-	$(call each-client,generate)
-	@$(generated-sums) | diff .local/generated.sums - \
-		|| { echo "The generated code was stale. It is regenerated now: commit it."; exit 1; }
+	$(part) scripts/drift $(call each-client,generate)
 
 # Tests
 
-test-rust: $(VENV)/.test
-	PYTHONPATH=tests $(PY) -m harness.postgres cargo test --locked
+test-rust: lint-rust programs
+	$(part) env PYTHONPATH=tests $(PY) -m harness.postgres $(LINTING_CARGO) test --locked
 
-test-clients: debug-server setup
-	$(call each-client,test)
+$(CLIENTS:%=test-%-client): test-%-client: test-server setup
+	$(part) $(MAKE) -C clients/$* test
 
 test-go:
-	$(call each-go-program,go test ./...)
+	$(spare) $(call each-go-program,go test ./...)
 
-# More processes than cores, as these tests mostly wait.
-test-e2e: debug-server setup
-	$(PY) -m pytest --numprocesses 3 --dist loadscope tests $(ARGS)
+# More processes than cores, as these tests mostly wait. tests/conftest.py puts the longest files first.
+test-e2e: test-server setup programs model test-worker
+	$(part) $(PY) -m pytest --numprocesses 4 --dist loadscope --no-loadscope-reorder tests $(ARGS)

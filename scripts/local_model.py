@@ -28,12 +28,18 @@ _SLOTS = 4
 _TOKENS_PER_SLOT = 4096
 
 
+def install(size: Size) -> tuple[Path, Path]:
+    """Fetches what is missing, and returns the server program and the weights."""
+    return conda.install("llama.cpp=9222", "llama-server"), _weights(size)
+
+
 @contextmanager
 def serve(size: Size, log: Path, port: int = 0) -> Iterator[str]:
     """Installs what is missing, and yields the base URL, which ends in `/v1`."""
+    server, weights = install(size)
     command: list[str | Path] = [
-        conda.install("llama.cpp=9222", "llama-server"),
-        *("--model", str(_weights(size)), "--alias", NAME, "--jinja"),
+        server,
+        *("--model", str(weights), "--alias", NAME, "--jinja"),
         *("--host", "127.0.0.1", "--port", str(port)),
         *("--parallel", str(_SLOTS), "--ctx-size", str(_SLOTS * _TOKENS_PER_SLOT)),
     ]
@@ -75,9 +81,13 @@ def _main() -> None:
     parser = argparse.ArgumentParser(prog="python -m scripts.local_model", description=__doc__)
     parser.add_argument("--size", choices=get_args(Size), default="360M")
     parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument("--install", action="store_true", help="only fetch what is missing")
     arguments = parser.parse_args()
     unwind_on_signals()
     try:
+        if arguments.install:
+            install(arguments.size)
+            return
         with serve(arguments.size, LOCAL / "llama-server.log", arguments.port) as base_url:
             print(f'Serving the model "{NAME}" at {base_url}. Ctrl-C stops it.', flush=True)
             signal.pause()

@@ -1,4 +1,7 @@
-"""Outside programs: the machine's own, or else conda-forge's, installed under `.local/`."""
+"""Outside programs: the machine's own, or else conda-forge's, installed under `.local/`.
+
+`python -m harness.tools` installs all that are missing.
+"""
 
 import functools
 import os
@@ -25,3 +28,8 @@ def tool(name):
     from scripts import conda
 
     return conda.install(package, name)
+
+
+if __name__ == "__main__":
+    for each in _PACKAGES:
+        print(tool(each))
