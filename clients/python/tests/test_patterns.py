@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from ripieno._worker.agent import Agent
-from ripieno.patterns import Direction, Draft, Issue, Review
+from ripieno.patterns import Direction, ReviewRequest, Issue, Review
 
 
 @dataclass
@@ -13,17 +13,17 @@ class Article:
 
 
 def test_a_pattern_takes_the_plans_own_types():
-    def critic(ctx, input: Draft[int, Article]) -> Review: ...
+    def critic(ctx, input: ReviewRequest[int, Article]) -> Review: ...
 
     agent = Agent(critic)
     draft = agent.decode('{"input": 1, "output": {"text": "a"}, "checklist": null, "later": 0}')
-    assert draft == Draft(1, Article("a"))
+    assert draft == ReviewRequest(1, Article("a"))
     review = Review([Issue(item="tone", detail="rude")])
     assert json.loads(agent.encode(review)) == {"issues": [{"item": "tone", "detail": "rude"}]}
 
 
 def test_without_them_it_takes_any_json():
-    def critic(ctx, input: Draft): ...
+    def critic(ctx, input: ReviewRequest): ...
 
     assert Agent(critic).decode('{"input": null, "output": [{}], "checklist": ["a"]}').output == [{}]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from ripieno import AsyncClient, Client, Context, SyncContext, Worker
-from ripieno.patterns import Draft, Issue, Review
+from ripieno.patterns import ReviewRequest, Issue, Review
 from ripieno.testing import FakeContext, FakeSyncContext
 
 worker = Worker()
@@ -60,7 +60,7 @@ async def asynchronous(client: AsyncClient) -> list[str]:
 
 
 @worker.agent(delegates=["summarizer"])
-async def critic(ctx: Context, input: Draft[Article, Summary]) -> Review:
+async def critic(ctx: Context, input: ReviewRequest[Article, Summary]) -> Review:
     _, version = await ctx.memory.get("drafts", layer="project")
     await ctx.memory.put("drafts", input.output, layer="other", if_version=version)  # type: ignore[arg-type]
     await ctx.send("summarizer", input.input, priority="high")

@@ -39,8 +39,10 @@ class Place:
     def delete(self, key: str, layer: Layer | None, if_version: int | None) -> Exchange[int]:
         return self._write(key, "", layer, if_version)
 
-    def entries(self, key: str, layer: Layer | None) -> Exchange[list[MemoryEntry]]:
-        request = memory_pb2.ListMemoryRequest(place=self._at(layer), key=key)
+    def entries(self, key: str | None, layer: Layer | None) -> Exchange[list[MemoryEntry]]:
+        if key == "":
+            raise ValueError("the key is empty")
+        request = memory_pb2.ListMemoryRequest(place=self._at(layer), key=key or "")
         return pages(request, lambda page: map(_convert.memory_entry, page.entries))
 
     def _write(self, key: str, text: str, layer: Layer | None, if_version: int | None) -> Exchange[int]:
@@ -91,8 +93,12 @@ class Memory:
     def delete(self, key: str, *, layer: Layer | None = None, if_version: int | None = None) -> None:
         run(self._place.delete(key, layer, if_version), self._send)
 
-    def entries(self, key: str = "", *, layer: Layer | None = None) -> list[MemoryEntry]:
-        """The newest version of each key or, given a key, all of its versions. For clients only."""
+    def entries(self, *, layer: Layer | None = None) -> list[MemoryEntry]:
+        """The newest version of each key that has a value, by key. For clients only."""
+        return run(self._place.entries(None, layer), self._send)
+
+    def history(self, key: str, *, layer: Layer | None = None) -> list[MemoryEntry]:
+        """Every version of a key, from the first. For clients only."""
         return run(self._place.entries(key, layer), self._send)
 
 
@@ -132,6 +138,10 @@ class AsyncMemory:
     async def delete(self, key: str, *, layer: Layer | None = None, if_version: int | None = None) -> None:
         await run_async(self._place.delete(key, layer, if_version), self._send)
 
-    async def entries(self, key: str = "", *, layer: Layer | None = None) -> list[MemoryEntry]:
-        """The newest version of each key or, given a key, all of its versions. For clients only."""
+    async def entries(self, *, layer: Layer | None = None) -> list[MemoryEntry]:
+        """The newest version of each key that has a value, by key. For clients only."""
+        return await run_async(self._place.entries(None, layer), self._send)
+
+    async def history(self, key: str, *, layer: Layer | None = None) -> list[MemoryEntry]:
+        """Every version of a key, from the first. For clients only."""
         return await run_async(self._place.entries(key, layer), self._send)

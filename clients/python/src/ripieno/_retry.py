@@ -82,9 +82,14 @@ def backoff_s(failures: int, nodes: int) -> float:
 
 
 class Retries:
-    """The tries of one call, from its first failure to its success or the end of `retry_for_s`."""
+    """The tries of one call, from its first failure to its success or the end of `retry_for_s`.
 
-    def __init__(self, nodes: int, retry_for_s: float, clock: Callable[[], float] = time.monotonic) -> None:
+    `remembered` says that the server knows a write that it has already made, as it does an attempt's.
+    """
+
+    def __init__(self, nodes: int, retry_for_s: float, clock: Callable[[], float] = time.monotonic, *, remembered: bool = False) -> None:
+        self._remembered = remembered
+        self._in_doubt = False
         self._nodes = nodes
         self._retry_for_s = retry_for_s
         self._clock = clock
@@ -106,6 +111,10 @@ class Retries:
             delay = ending.retry_after_s * random.uniform(1.0, 1.25)
         elif ending.node_failed:
             delay = backoff_s(self._failures, self._nodes)
+            self._in_doubt = not self._remembered
+        elif ending.error.code == "conflict" and self._in_doubt:
+            # The write may have met itself, and an `update` that started over would then count twice.
+            raise Unavailable("unavailable", "a node failed during the write, which may have been made") from None
         else:
             raise ending.error from None
         now = self._clock()

@@ -1,7 +1,7 @@
 """What critics, judges, debaters, supervisors and blackboard agents get, and what they answer.
 
-Annotate a handler with these. A type in brackets, as in `Draft[Brief, Article]`, is that of the plan's own
-data, and is `Any` when left out.
+Annotate a handler with these. A type in brackets, as in `ReviewRequest[Brief, Article]`, is that of the
+plan's own data, and is `Any` when left out.
 """
 
 from dataclasses import dataclass, field
@@ -12,18 +12,18 @@ from typing_extensions import TypeVar
 from ripieno._records import Failure, Issue
 
 __all__ = [
-    "AgentCard",
+    "AgentInfo",
     "Ballot",
-    "BoardTurn",
-    "Briefing",
-    "Case",
+    "BlackboardTurn",
+    "SupervisorRequest",
+    "JudgeRequest",
     "DebateTurn",
     "Direction",
-    "Draft",
+    "ReviewRequest",
     "Issue",
     "Judgement",
-    "PlanFailure",
-    "PlanResult",
+    "RoundFailure",
+    "RoundResult",
     "Review",
     "Speech",
 ]
@@ -33,7 +33,7 @@ _Output = TypeVar("_Output", default=Any)
 
 
 @dataclass(frozen=True)
-class Draft(Generic[_Input, _Output]):
+class ReviewRequest(Generic[_Input, _Output]):
     """What a critic gets. `unsupported` lists the figures in `output` that `grounded` found no source for."""
 
     input: _Input
@@ -76,7 +76,7 @@ class Ballot:
 
 
 @dataclass(frozen=True)
-class Case(Generic[_Input]):
+class JudgeRequest(Generic[_Input]):
     """What a judge gets: `round` and `transcript` in a debate, or `ballots`, `tally` and `tied` in a vote.
 
     When `final` is true, the judge must give a verdict.
@@ -100,7 +100,7 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class AgentCard:
+class AgentInfo:
     """An agent that a supervisor may use. One that is not connected has only its name."""
 
     name: str
@@ -110,7 +110,7 @@ class AgentCard:
 
 
 @dataclass(frozen=True)
-class PlanFailure:
+class RoundFailure:
     """`step` is the plan's step that failed, or None if the plan or the `done` was refused."""
 
     code: str
@@ -119,24 +119,24 @@ class PlanFailure:
 
 
 @dataclass(frozen=True)
-class PlanResult:
+class RoundResult:
     """What came of one of a supervisor's answers."""
 
     plan: Any
     output: Any
-    error: PlanFailure | None = None
+    error: RoundFailure | None = None
 
 
 @dataclass(frozen=True)
-class Briefing(Generic[_Input]):
+class SupervisorRequest(Generic[_Input]):
     """What a supervisor gets. When `final` is true, only `done` is accepted."""
 
     goal: _Input
     round: int
     final: bool
-    agents: list[AgentCard] = field(default_factory=list)
+    agents: list[AgentInfo] = field(default_factory=list)
     models: list[str] = field(default_factory=list)
-    results: list[PlanResult] = field(default_factory=list)
+    results: list[RoundResult] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class Direction:
 
 
 @dataclass(frozen=True)
-class BoardTurn(Generic[_Input]):
+class BlackboardTurn(Generic[_Input]):
     """What a blackboard's agent gets. A dict that it returns is merged into the board."""
 
     goal: _Input

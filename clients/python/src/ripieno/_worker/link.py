@@ -151,7 +151,8 @@ def _start(channel: grpc.Channel, request: Proto, metadata: Metadata) -> Any:
 
 def _retries(request: Proto) -> Retries:
     """A model call may cost money each time. The others are safe to repeat while the attempt lives."""
-    return Retries(1, RETRY_FOR_S if isinstance(request, model_pb2.ChatRequest) else math.inf)
+    is_chat = isinstance(request, model_pb2.ChatRequest)
+    return Retries(1, RETRY_FOR_S if is_chat else math.inf, remembered=True)
 
 
 class _Inbox:
