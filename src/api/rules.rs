@@ -34,6 +34,8 @@ pub fn rule(path: &str) -> Option<Rule> {
         "MemoryService/PutMemory" => Rule::RolesAndAttempts(&[Client]),
         "PlanService/GetPlan" | "PlanService/ListPlans" | "PlanService/CheckPlan" => READERS,
         "BudgetService/ListBudgets" | "AuditService/ExportAudit" | "AuditService/VerifyAudit" => Rule::Roles(&[Viewer]),
+        "AuditService/CreateCheckpoint" => Rule::Roles(&[Viewer]),
+        "AuditService/EraseTask" | "AuditService/PruneTasks" => Rule::Roles(&[]),
         "PlanService/PutPlan"
         | "BudgetService/SetBudget"
         | "KeyService/CreateKey"

@@ -34,6 +34,8 @@ fn catalogue(code: Code) -> (Grpc, u16) {
         Code::FailedPrecondition | Code::UnboundedCall | Code::BoundReached | Code::Rejected | Code::Undecided => {
             (Grpc::FailedPrecondition, 400)
         }
+        Code::CursorExpired | Code::Erased => (Grpc::FailedPrecondition, 410),
+        Code::Pruned => (Grpc::NotFound, 410),
         Code::BudgetExhausted => (Grpc::ResourceExhausted, 402),
         Code::Overloaded => (Grpc::ResourceExhausted, 429),
         Code::Timeout => (Grpc::DeadlineExceeded, 504),

@@ -1,18 +1,18 @@
-//! The commands for operators: agents, tools, plans, budgets, keys and the audit log.
+//! The commands for operators: agents, tools, plans, budgets and keys.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use super::{
     args,
     client::{Client, pages, rpc},
     exit::Stop,
     run::read_plan,
-    show::{self, Printer, plain, word},
+    show::{self, Printer, word},
 };
 use crate::proto::{
-    agent_service_client::AgentServiceClient, audit_service_client::AuditServiceClient,
-    budget_service_client::BudgetServiceClient, key_service_client::KeyServiceClient,
-    plan_service_client::PlanServiceClient, tool_service_client::ToolServiceClient, *,
+    agent_service_client::AgentServiceClient, budget_service_client::BudgetServiceClient,
+    key_service_client::KeyServiceClient, plan_service_client::PlanServiceClient,
+    tool_service_client::ToolServiceClient, *,
 };
 
 pub async fn agents(client: &Client, out: Printer) -> Result<(), Stop> {
@@ -134,42 +134,4 @@ pub async fn key(client: &Client, command: args::Key, out: Printer) -> Result<()
             show::time(key.revoke_time),
         ]
     })
-}
-
-pub async fn audit(client: &Client, command: args::Audit, out: Printer) -> Result<(), Stop> {
-    match command {
-        args::Audit::Export { task } => {
-            let mut pieces =
-                rpc!(client, AuditServiceClient.export_audit(ExportAuditRequest { task_id: task.unwrap_or_default() }))
-                    .await?;
-            while let Some(piece) = pieces.message().await? {
-                io::stdout().write_all(&piece.data)?;
-            }
-            Ok(())
-        }
-        args::Audit::Verify { task } => {
-            let found =
-                rpc!(client, AuditServiceClient.verify_audit(VerifyAuditRequest { task_id: task.unwrap_or_default() }))
-                    .await?;
-            let describe = |flaw: &Flaw| {
-                plain(&if flaw.task_id.is_empty() {
-                    flaw.message.clone()
-                } else {
-                    format!("task {}, event {}: {}", flaw.task_id, flaw.sequence, flaw.message)
-                })
-            };
-            if found.flaws.is_empty() {
-                return out.either(&found, || {
-                    format!(
-                        "verified {} events in {} chain{}",
-                        found.events,
-                        found.chains,
-                        if found.chains == 1 { "" } else { "s" }
-                    )
-                });
-            }
-            out.either(&found, || found.flaws.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
-            Err(Stop::Failed("the log does not verify".into()))
-        }
-    }
 }

@@ -60,9 +60,9 @@ pub enum Command {
     /// Create and revoke keys
     #[command(subcommand)]
     Key(Key),
-    /// Export and verify the log
+    /// Export, verify and sign the log, and erase or prune tasks
     #[command(subcommand)]
-    Audit(Audit),
+    Audit(super::audit::Audit),
     /// Back up a SQLite store, or move it to PostgreSQL
     #[command(subcommand)]
     Db(Db),
@@ -326,20 +326,6 @@ pub enum Key {
     List,
     /// Refuse a key from now on, and end its streams
     Revoke { name: String },
-}
-
-#[derive(Subcommand)]
-pub enum Audit {
-    /// Print the log as JSON Lines
-    Export {
-        #[arg(long, value_name = "ID")]
-        task: Option<String>,
-    },
-    /// Recompute every hash in the log
-    Verify {
-        #[arg(long, value_name = "ID")]
-        task: Option<String>,
-    },
 }
 
 #[derive(Subcommand)]

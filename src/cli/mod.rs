@@ -1,7 +1,8 @@
-//! The commands. Apart from `serve`, `check` and `db`, they use only the public gRPC API.
+//! The commands. Apart from `serve`, `check`, `db` and `audit verify --file`, they use only the public gRPC API.
 
 mod admin;
 mod args;
+mod audit;
 mod check;
 mod client;
 mod desk;
@@ -65,6 +66,6 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Plan(command) => admin::plan(&client()?, command, out).await,
         Command::Budget(command) => admin::budget(&client()?, command, out).await,
         Command::Key(command) => admin::key(&client()?, command, out).await,
-        Command::Audit(command) => admin::audit(&client()?, command, out).await,
+        Command::Audit(command) => audit::audit(client, command, out).await,
     }
 }

@@ -151,7 +151,7 @@ pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop>
     let task = get().await?;
     progress.into_inner().finish(&task);
     show::unsupported(&task.unsupported).iter().for_each(|warning| eprintln!("{warning}"));
-    if out.json || task.status() == TaskStatus::Succeeded {
+    if out.json || task.error.is_none() {
         out.either(&task, || task.output_json.clone())?;
     }
     task.error.as_ref().map_or(Ok(()), |error| {

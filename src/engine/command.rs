@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::link::Delivery;
+use super::{link::Delivery, removal::Act};
 use crate::{
     ledger::{Budget, Hold, Policy, Scope},
     plan::{Plan, Program},
@@ -76,6 +76,7 @@ pub enum Admin {
     SetBudget(Scope, Option<Budget>, Reply<()>),
     CreateKey { key: KeyRow, replace: bool, reply: Reply<KeyRow> },
     RevokeKey(Name, Reply<KeyRow>),
+    Audit(Act),
 }
 
 pub enum PlanSource {

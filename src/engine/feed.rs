@@ -50,7 +50,7 @@ pub enum News {
     /// It has new events, and is not a task that has ended.
     Grew,
     Ended(Arc<TaskRow>),
-    /// The node was cut off for a while.
+    /// The node was cut off for a while, or the task was erased or pruned.
     Unknown,
 }
 
@@ -109,7 +109,7 @@ impl Feed {
         let topics = lock(&self.topics);
         for (id, row) in chains {
             if let Some(topic) = topics.get(&Some(id.clone())) {
-                topic.news.send_replace(row.map_or(News::Grew, News::of));
+                topic.news.send_replace(row.map_or(if id.is_task() { News::Unknown } else { News::Grew }, News::of));
             }
         }
         if let Some(topic) = topics.get(&None) {

@@ -11,6 +11,7 @@ mod link;
 mod node;
 mod plans;
 mod read;
+mod removal;
 
 use std::{
     sync::{

@@ -8,6 +8,8 @@ use crate::{
     types::{Code, Digest, Fault, Name, Salt, TaskId},
 };
 
+const NO_SALT: Salt = Salt([0; 16]);
+
 /// The end of a chain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Head {
@@ -38,8 +40,9 @@ pub(super) fn origin(chain: &TaskId) -> Digest {
     Digest::of(&[chain.as_str().as_bytes()])
 }
 
-pub(super) fn link(previous: Digest, body: &[u8]) -> Digest {
-    Digest::of(&[&previous.0, body])
+/// The position goes in, so that an event cannot be moved among those of other chains either.
+pub(super) fn link(previous: Digest, position: i64, body: &[u8]) -> Digest {
+    Digest::of(&[&previous.0, &position.to_be_bytes(), body])
 }
 
 impl Head {
@@ -47,10 +50,19 @@ impl Head {
         Self { salt, sequence: 0, position: 0, hash: origin(chain) }
     }
 
+    /// Without the salt, no digest in the chain can confirm a guess at its content.
+    pub fn erase(&mut self) {
+        self.salt = NO_SALT;
+    }
+
+    pub fn is_erased(&self) -> bool {
+        self.salt == NO_SALT
+    }
+
     pub fn append(&mut self, chain: &TaskId, owner: &Name, event: &Event, position: i64) -> Record {
         let mut body = Vec::with_capacity(512);
         serde_json::to_writer(&mut body, event).expect("an event is plain data");
-        *self = Self { sequence: event.sequence, position, hash: link(self.hash, &body), ..*self };
+        *self = Self { sequence: event.sequence, position, hash: link(self.hash, position, &body), ..*self };
         let (kind, agent, owner) = (event.kind.clone(), event.agent.clone(), owner.clone());
         Record {
             position,

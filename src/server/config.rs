@@ -50,6 +50,8 @@ pub struct Settings {
     pub lease: Option<Duration>,
     #[serde(deserialize_with = "duration")]
     pub shutdown_grace: Option<Duration>,
+    #[serde(deserialize_with = "retention")]
+    pub retention: Option<Duration>,
     allowed_origins: Vec<Spanned<String>>,
     pub allowed_hosts: Vec<String>,
     tls: Option<TlsFiles>,
@@ -71,6 +73,13 @@ fn lease<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>,
     } else {
         Ok(lease)
     }
+}
+
+/// Zero is refused, as it often means "for ever" and here would delete each task as it ends.
+fn retention<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let is_short = |age: &Option<Duration>| *age < Some(Duration::from_secs(1));
+    let refusal = || D::Error::custom("the retention must be at least 1s; leave it out to keep tasks for ever");
+    Some(duration(deserializer)?).filter(|age| !is_short(age)).ok_or_else(refusal)
 }
 
 pub struct Config {

@@ -82,6 +82,7 @@ impl Server {
         Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone(), agents: agents.clone() }
             .start()
             .await?;
+        tokio::spawn(engine.clone().clear_out(settings.retention));
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
         let api = Api { engine, gateway, tools, auth, prompt_agents: agents };
         let router =

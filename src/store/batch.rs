@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::{
     ApprovalRow, CacheRow, HoldRow, KeyRow, MemoryRow, PlanRow, TaskRow, WorkerRow,
     driver::{Cell, Query},
+    removal::Removals,
 };
 use crate::{
     journal::{Head, Record},
@@ -34,6 +35,7 @@ pub struct Batch {
     pub cache: HashMap<Digest, CacheRow>,
     /// Each with its value's content.
     pub knowledge: Vec<MemoryRow>,
+    pub removals: Removals,
 }
 
 macro_rules! put {
@@ -118,7 +120,13 @@ impl Batch {
             ),
         ];
         let head = self.events.last().map(|last| Query::one("UPDATE head SET position = $1", [last.position.into()]));
-        queries.into_iter().chain(self.collaboration()).filter(|query| !query.is_void()).chain(head).collect()
+        queries
+            .into_iter()
+            .chain(self.collaboration())
+            .chain(self.removals.queries())
+            .filter(|query| !query.is_void())
+            .chain(head)
+            .collect()
     }
 
     fn collaboration(&self) -> impl Iterator<Item = Query> {

@@ -20,6 +20,8 @@ const TABLES: &[&str] = &[
     "approvals",
     "cache",
     "knowledge",
+    "removals",
+    "checkpoints",
 ];
 const PAGE_BYTES: i64 = 32 << 20;
 

@@ -30,6 +30,12 @@ pub trait Writer: Driver {
 
     /// Gives up the transaction, if there is one.
     async fn abandon(&mut self);
+
+    /// Between transactions: rids the database's files of what was deleted, as far as a client can. False if a reader
+    /// is in the way.
+    async fn scrub(&mut self) -> Result<bool, Fault> {
+        Ok(true)
+    }
 }
 
 pub struct Locked {

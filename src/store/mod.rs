@@ -1,6 +1,6 @@
 //! What is kept, and how it is read and written. It decides nothing.
 //!
-//! Every query is written once, in `reads`, `collaboration` and `batch`. A database supplies only a [`Driver`], which runs a query,
+//! Every query is written once, in `reads`, `collaboration`, `removal` and `batch`. A database supplies only a [`Driver`], which runs a query,
 //! and a [`Writer`], which takes the log's lock and commits.
 
 mod batch;
@@ -9,6 +9,7 @@ mod copy;
 mod driver;
 mod postgres;
 mod reads;
+mod removal;
 mod rows;
 mod sqlite;
 
@@ -18,6 +19,7 @@ pub use batch::Batch;
 pub use copy::copy;
 pub use driver::{Driver, Locked, Signal, Signals, Writer};
 pub use reads::TaskFilter;
+pub use removal::Removal;
 pub use rows::*;
 pub use sqlite::backup;
 

@@ -38,7 +38,7 @@ pub struct TaskFilter {
     pub status: Option<&'static str>,
 }
 
-fn record(row: &mut Row) -> Result<Record, Fault> {
+pub(super) fn record(row: &mut Row) -> Result<Record, Fault> {
     Ok(Record {
         position: row.int()?,
         chain: row.task_id()?,
@@ -62,11 +62,14 @@ fn plan(row: &mut Row) -> Result<PlanRow, Fault> {
 }
 
 /// A task that cannot be read must not hide the others.
-fn task(row: &mut Row) -> Result<(TaskId, Result<TaskRow, Fault>), Fault> {
-    Ok((row.task_id()?, row.json()))
+pub(super) fn task(row: &mut Row) -> Result<(TaskId, Result<TaskRow, Fault>), Fault> {
+    let (id, record) = (row.task_id()?, row.bytes()?);
+    let row =
+        if record.is_empty() { Err(Fault::pruned(&id)) } else { serde_json::from_slice(&record).map_err(unreadable) };
+    Ok((id, row))
 }
 
-fn readable(rows: Vec<(TaskId, Result<TaskRow, Fault>)>) -> Vec<TaskRow> {
+pub(super) fn readable(rows: Vec<(TaskId, Result<TaskRow, Fault>)>) -> Vec<TaskRow> {
     let report = |(id, row): (TaskId, Result<TaskRow, Fault>)| {
         row.inspect_err(|fault| tracing::error!(task_id = %id, "{fault}")).ok()
     };
@@ -140,8 +143,13 @@ impl dyn Driver + '_ {
         Ok(payload.body)
     }
 
+    /// One that was pruned is a fault, so that nobody takes its id for a free one.
     pub async fn tasks(&self, ids: &[TaskId]) -> Result<HashMap<TaskId, Result<TaskRow, Fault>>, Fault> {
-        self.rows(Query::many(by_id!("tasks"), ids.iter().map(|id| [id.into()])), task).await
+        let sql = concat!(
+            by_id!("tasks"),
+            " UNION ALL SELECT r.id, '' FROM k CROSS JOIN removals r WHERE r.id = k.id AND r.pruned_to + 0 > 0"
+        );
+        self.rows(Query::many(sql, ids.iter().map(|id| [id.into()])), task).await
     }
 
     pub async fn task(&self, id: &TaskId) -> Result<Option<TaskRow>, Fault> {

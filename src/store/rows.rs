@@ -6,7 +6,7 @@ use crate::{
     journal::Head,
     ledger::{Policy, Scope},
     task::{Call, Memo, Question, Summary},
-    types::{Digest, FrameId, Holder, Name, NodeId, Payload, TaskId, Time},
+    types::{Digest, Fault, FrameId, Holder, Name, NodeId, Payload, TaskId, Time},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,11 @@ pub struct TaskRow {
 
 impl TaskRow {
     pub const OPEN: &str = "open";
+
+    /// For whatever needs the task's payloads, and not only its events.
+    pub fn require_content(&self) -> Result<&Self, Fault> {
+        if self.head.is_erased() { Err(Fault::erased(&self.id)) } else { Ok(self) }
+    }
 
     pub fn status(&self) -> &'static str {
         self.summary.end.as_ref().map_or(Self::OPEN, |(_, outcome)| outcome.status())

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
@@ -22,6 +22,10 @@ use super::{
 use crate::types::{Code, Fault, NodeId};
 
 const READERS: usize = 4;
+/// Nothing is committed meanwhile.
+const WAIT_FOR_READERS: Duration = Duration::from_millis(100);
+/// rusqlite's default.
+const WAIT_FOR_WRITERS: Duration = Duration::from_secs(5);
 
 pub async fn open(path: &Path) -> Result<Store, Fault> {
     let (writer, path) = open_writer(path).map_err(|fault| fault.within(path.display()))?;
@@ -51,7 +55,8 @@ fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Fault> {
     check_format(
         connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map_err(failed)? as usize
     )?;
-    let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
+    // `secure_delete` is always on, as a row that is updated or moved would otherwise leave a copy behind.
+    let settings = "PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
                     PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432";
     connection.execute_batch(settings).map_err(failed)?;
     connection.set_prepared_statement_cache_capacity(64);
@@ -163,6 +168,14 @@ impl Writer for SqliteWriter {
     async fn abandon(&mut self) {
         // It fails if SQLite has already rolled back.
         _ = self.run(&Query::one("ROLLBACK", []));
+    }
+
+    /// Old versions of pages lie in the WAL until it is emptied.
+    async fn scrub(&mut self) -> Result<bool, Fault> {
+        let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        connection.busy_timeout(WAIT_FOR_READERS).map_err(failed)?;
+        let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+        connection.busy_timeout(WAIT_FOR_WRITERS).and(is_busy).map(|is_busy| !is_busy).map_err(failed)
     }
 }
 

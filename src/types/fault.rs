@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::TaskId;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::EnumString)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
@@ -14,6 +16,8 @@ pub enum Code {
     BudgetExhausted,
     Cancelled,
     Conflict,
+    CursorExpired,
+    Erased,
     ExpressionError,
     FailedPrecondition,
     Internal,
@@ -27,6 +31,7 @@ pub enum Code {
     Parked,
     PermissionDenied,
     ProviderError,
+    Pruned,
     Rejected,
     StaleAttempt,
     Timeout,
@@ -68,6 +73,14 @@ pub struct Fault {
 impl Fault {
     pub fn overloaded(message: impl Into<String>, retry_after: Duration) -> Self {
         Self { retry_after: Some(retry_after), ..Code::Overloaded.because(message) }
+    }
+
+    pub fn erased(task: &TaskId) -> Self {
+        Code::Erased.because(format!("task {task} was erased: its events are kept, and its content is gone for good"))
+    }
+
+    pub fn pruned(task: &TaskId) -> Self {
+        Code::Pruned.because(format!("task {task} was pruned, and is gone for good"))
     }
 
     /// Says where it happened, ahead of what happened.

@@ -44,6 +44,11 @@ impl TaskId {
         Self::chosen(text.strip_prefix('@').unwrap_or(text)).map(|_| Self(text.into()))
     }
 
+    /// That of a day's model calls outside tasks. They sort by day.
+    pub fn calls(time: super::Time) -> Self {
+        Self(smol_str::format_smolstr!("@calls-{}", time.date()))
+    }
+
     /// An id that was checked before it was stored or signed.
     pub fn trusted(text: impl Into<SmolStr>) -> Self {
         Self(text.into())

@@ -14,6 +14,11 @@ impl Time {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)
     }
 
+    /// The moment that long before this one, or 1970.
+    pub fn minus(self, duration: Duration) -> Time {
+        Time((self.0 - duration.min(LONGEST).as_millis() as i64).max(0))
+    }
+
     pub fn date(self) -> jiff::civil::Date {
         let moment = jiff::Timestamp::from_millisecond(self.0).unwrap_or_default();
         jiff::tz::Offset::UTC.to_datetime(moment).date()

@@ -8,7 +8,7 @@ use crate::{
     journal::Record,
     proto,
     task::{Assignment, Call, Envelope, Event, Fact, Failure, Frame, JobState, Outcome, Settlement},
-    types::{Payload, TaskId, Time},
+    types::{Code, Fault, Payload, TaskId, Time},
 };
 
 const PREVIEW_BYTES: usize = 1024;
@@ -168,7 +168,14 @@ impl Shown<'_> {
                 .and_then(|outcome| outcome.output()?.body.as_ref())
                 .map(|output| output.text().into())
                 .unwrap_or_default(),
-            error: outcome.and_then(Outcome::failure).map(|failure| self.error(failure, "")),
+            error: match outcome.and_then(Outcome::failure) {
+                failure if view.row.head.is_erased() => Some(proto::Error {
+                    code: failure.map_or(Code::Erased, |failure| failure.code).as_str().into(),
+                    message: Fault::erased(self.0).message,
+                }),
+                failure => failure.map(|failure| self.error(failure, "")),
+            },
+            erased: view.row.head.is_erased(),
             spent: Some(summary.balance.spent.into()),
             held: Some(summary.balance.held.into()),
             waiting_for: view.waiting_for.clone(),

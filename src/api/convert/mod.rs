@@ -1,5 +1,6 @@
 //! Between the wire's types and the server's own.
 
+mod audit;
 mod collaboration;
 mod events;
 mod paging;

@@ -1,11 +1,11 @@
 use futures_util::{StreamExt, TryStreamExt};
 use tonic::{Request, Response};
 
-use super::{Replies, Reply, chain};
+use super::{Replies, Reply, chain, open};
 use crate::{
-    api::Api,
+    api::{Api, convert},
     proto::{audit_service_server::AuditService, *},
-    types::Code,
+    types::{Code, TaskId},
 };
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -15,7 +15,7 @@ impl AuditService for Api {
     type ExportAuditStream = Replies<ExportAuditResponse>;
 
     async fn export_audit(&self, request: Request<ExportAuditRequest>) -> Reply<Self::ExportAuditStream> {
-        let mut lines = self.engine.export(chain(&request.get_ref().task_id)?).await?.boxed();
+        let mut lines = self.engine.export(request.into_inner().try_into()?).await?.boxed();
         let pieces = async_stream::try_stream! {
             let (mut text, mut is_over) = (Vec::new(), false);
             while !is_over {
@@ -34,12 +34,32 @@ impl AuditService for Api {
     }
 
     async fn verify_audit(&self, request: Request<VerifyAuditRequest>) -> Reply<VerifyAuditResponse> {
-        let findings = self.engine.verify(chain(&request.get_ref().task_id)?).await?;
-        let flaws = findings
-            .flaws
-            .into_iter()
-            .map(|(id, sequence, message)| Flaw { task_id: id.to_string(), sequence, message })
-            .collect();
-        Ok(Response::new(VerifyAuditResponse { events: findings.events, chains: findings.chains, flaws }))
+        let VerifyAuditRequest { task_id, checkpoint } = request.into_inner();
+        let checkpoint = checkpoint.map(TryInto::try_into).transpose()?;
+        Ok(Response::new(self.engine.verify(chain(&task_id)?, checkpoint.as_ref()).await?.into()))
+    }
+
+    async fn create_checkpoint(&self, request: Request<CreateCheckpointRequest>) -> Reply<CreateCheckpointResponse> {
+        let (caller, request) = open(request)?;
+        let previous = request.previous.map(TryInto::try_into).transpose()?;
+        let (findings, checkpoint) = self.engine.checkpoint(previous.as_ref(), caller.name).await?;
+        Ok(Response::new(CreateCheckpointResponse {
+            checkpoint: checkpoint.map(Into::into),
+            verification: Some(findings.into()),
+        }))
+    }
+
+    async fn erase_task(&self, request: Request<EraseTaskRequest>) -> Reply<EraseTaskResponse> {
+        let (caller, request) = open(request)?;
+        self.engine.erase(TaskId::parse(&request.task_id)?, caller.name).await?;
+        Ok(Response::new(EraseTaskResponse {}))
+    }
+
+    async fn prune_tasks(&self, request: Request<PruneTasksRequest>) -> Reply<PruneTasksResponse> {
+        let (caller, PruneTasksRequest { older_than, dry_run }) = open(request)?;
+        let missing = || Code::InvalidArgument.because("say in older_than how long ago a task must have ended");
+        let age = convert::duration("older_than", older_than)?.ok_or_else(missing)?;
+        let tasks = self.engine.prune(age, (!dry_run).then_some(&caller.name)).await? as i64;
+        Ok(Response::new(PruneTasksResponse { tasks }))
     }
 }

@@ -170,7 +170,7 @@ impl TaskService for Api {
         let (caller, request) = open(request)?;
         let id = TaskId::parse(&request.task_id)?;
         if id.is_task() || !oversees(&caller) {
-            self.engine.task(&id, caller.confinement()).await?;
+            self.engine.task(&id, caller.confinement()).await?.require_content()?;
         }
         let digest = Digest::parse(&request.digest)
             .ok_or_else(|| Code::InvalidArgument.because("a digest is 64 hexadecimal digits"))?;

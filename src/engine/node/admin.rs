@@ -36,7 +36,7 @@ impl Node {
         event.sequence
     }
 
-    fn note(&mut self, kind: &'static str, actor: &Name, detail: serde_json::Value) {
+    pub(super) fn note(&mut self, kind: &'static str, actor: &Name, detail: serde_json::Value) {
         let detail = self.chains[&TaskId::ADMIN].salt.payload(Json::of(&detail));
         self.append(&TaskId::ADMIN, &Name::default(), actor, Event::draft(kind, Fact::Noted(detail)));
     }
@@ -44,6 +44,7 @@ impl Node {
     pub(super) async fn administer(&mut self, db: &dyn Driver, actor: &Name, act: Admin) -> Result<(), Fault> {
         self.load_chain(db, &TaskId::ADMIN).await?;
         match act {
+            Admin::Audit(act) => self.audit(db, actor, act).await?,
             Admin::PutPlan(plan, reply) => {
                 let row = self.put_plan(&plan, db.plan(&plan.name, None).await?, actor);
                 self.reply(reply, Ok(row));

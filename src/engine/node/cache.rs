@@ -51,8 +51,8 @@ impl Cached {
 
 pub struct Cache {
     tasks: HashMap<TaskId, Box<Cached>>,
-    /// Looked up in this round, and found to be over. They are not replayed.
-    closed: HashMap<TaskId, TaskRow>,
+    /// Looked up in this round, and found to be over. They are not replayed. An erased or pruned one is a refusal.
+    closed: HashMap<TaskId, Result<TaskRow, Fault>>,
     /// Refused, so that one damaged task stops no other.
     broken: HashMap<TaskId, Fault>,
     /// How many were left by the last eviction.
@@ -81,9 +81,13 @@ impl Cache {
 
     /// Of a task that was loaded in this round.
     pub fn row(&self, id: &TaskId) -> Result<TaskRow, Fault> {
-        let row = self.get(id).map(Cached::row).or_else(|| self.closed.get(id).cloned());
-        row.ok_or_else(|| {
-            self.broken.get(id).cloned().unwrap_or_else(|| Code::NotFound.because(format!("there is no task {id}")))
+        let row = self.get(id).map(|cached| Ok(cached.row())).or_else(|| self.closed.get(id).cloned());
+        row.unwrap_or_else(|| {
+            Err(self
+                .broken
+                .get(id)
+                .cloned()
+                .unwrap_or_else(|| Code::NotFound.because(format!("there is no task {id}"))))
         })
     }
 
@@ -129,7 +133,9 @@ impl Cache {
         for (id, row) in db.tasks(&ids).await? {
             match row {
                 _ if self.broken.contains_key(&id) => {}
-                Ok(row) if row.summary.closed && !even_closed => _ = self.closed.insert(id, row),
+                Ok(row) if row.head.is_erased() => _ = self.closed.insert(id, Err(Fault::erased(&row.id))),
+                Err(fault) if fault.code == Code::Pruned => _ = self.closed.insert(id, Err(fault)),
+                Ok(row) if row.summary.closed && !even_closed => _ = self.closed.insert(id, Ok(row)),
                 Ok(row) => rows.push(row),
                 Err(fault) => self.set_aside(id, fault),
             }

@@ -63,7 +63,7 @@ impl Node {
         // One chain a day, so that calls outside tasks can be exported and removed as tasks are.
         let chain = match &reservation.payer.attempt {
             Some((attempt, _)) => attempt.task.clone(),
-            None => TaskId::trusted(format_smolstr!("@calls-{}", self.now.date())),
+            None => TaskId::calls(self.now),
         };
         self.load_chain(db, &chain).await?;
         Ok(self.admit(chain, reservation))

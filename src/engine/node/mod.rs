@@ -10,6 +10,7 @@ mod errands;
 mod liveness;
 mod lookups;
 mod memory;
+mod removal;
 mod sessions;
 mod tasks;
 mod workers;
@@ -23,7 +24,7 @@ use std::{
 use self::{agenda::Agenda, cache::Cache, errands::Waiter, liveness::Liveness, workers::Workers};
 use super::{
     Engine,
-    command::{Author, Command, Place, Reply},
+    command::{Admin, Author, Command, Place, Reply},
 };
 use crate::{
     journal::Head,
@@ -76,6 +77,8 @@ struct Round {
     /// The workers of every node, once something has needed them.
     roster: Option<Vec<WorkerRow>>,
     replies: Vec<Box<dyn FnOnce() + Send>>,
+    /// Someone wants the store scrubbed after the commit.
+    scrub: Option<Reply<bool>>,
 }
 
 impl Node {
@@ -148,6 +151,10 @@ impl Node {
         while self.has_room()
             && let Some(command) = pending.pop_front()
         {
+            if matches!(command, Command::Admin(_, Admin::Audit(_))) && !self.round.batch.events.is_empty() {
+                pending.push_front(command);
+                break;
+            }
             // Administrative acts read tables that the batch has not written yet, so a round has only one.
             let is_last = matches!(command, Command::Admin(..) | Command::Stop);
             self.run(db, command).await?;
@@ -158,7 +165,11 @@ impl Node {
         self.dispatch(db).await?;
         self.seal();
         writer.commit(self.round.batch.queries()).await?;
+        let scrub = self.round.scrub.take();
         self.act();
+        if let Some(reply) = scrub {
+            _ = reply.send(writer.scrub().await);
+        }
         Ok(())
     }
 
@@ -270,6 +281,7 @@ impl Node {
             feed.publish(
                 batch.tasks.iter().map(|row| (&row.id, Some(row))).chain(batch.chains.keys().map(|id| (id, None))),
             );
+            feed.publish(batch.removals.begun.iter().map(|removal| (&removal.id, None)));
             feed.signal(|| Signal::Committed);
         }
         if batch.holds.values().any(Option::is_none) || batch.chains.contains_key(&TaskId::ADMIN) {

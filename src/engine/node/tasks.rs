@@ -22,8 +22,12 @@ impl Node {
 
     /// Learns what other nodes have committed. It needs no lock: anything that it misses is newer than its position.
     pub async fn catch_up(&mut self, db: &dyn Driver) -> Result<(), Fault> {
-        let changes = db.changes(self.position).await?;
+        let mut changes = db.changes(self.position).await?;
         let Some(&position) = changes.values().max() else { return Ok(()) };
+        if changes.contains_key(&TaskId::ADMIN) {
+            // A pruned task has no events left to tell of it.
+            changes.extend(db.removed_after(self.position).await?.into_iter().map(|id| (id, position)));
+        }
         let mut ids: Vec<TaskId> = changes.keys().filter(|id| id.is_task()).cloned().collect();
         let mut rows = db.tasks(&ids).await?;
         ids.sort_by_key(|id| changes[id]);
@@ -56,6 +60,11 @@ impl Node {
         let Submit { id, program, version, input, metadata, actor } = submit;
         match self.cache.row(&id) {
             Err(fault) if fault.code == Code::NotFound => {}
+            Err(fault) if matches!(fault.code, Code::Erased | Code::Pruned) => {
+                return Err(
+                    Code::AlreadyExists.because(format!("{fault}; an id is never used twice, so choose another"))
+                );
+            }
             existing => return existing.map(|row| (row, false)),
         }
         let knowledge = self.known(program.plans().flat_map(|plan| &plan.knowledge));

@@ -1,10 +1,12 @@
 //! Memory as a key sees it from outside a task.
 
+use std::sync::Arc;
+
 use super::Previews;
 use crate::{
     engine::{Engine, Place},
     store::MemoryRow,
-    task::Entry,
+    task::{Entry, Task},
     types::{Code, Fault, Json, Layer, Name, TaskId},
 };
 
@@ -13,13 +15,15 @@ fn row(task: &TaskId, entry: &Entry) -> MemoryRow {
 }
 
 impl Engine {
+    async fn with_memory(&self, id: &TaskId) -> Result<Arc<Task>, Fault> {
+        self.replay(self.task(id, None).await?.require_content()?).await
+    }
+
     /// The value and its version.
     pub async fn value(&self, place: &Place, layer: Layer, key: &Name) -> Result<Option<(Json, i64)>, Fault> {
         let newest = match place {
             Place::Space(space) => self.store.knowledge(&[(space.clone(), key.clone())]).await?.pop(),
-            Place::Task(id) => {
-                self.replay(&self.task(id, None).await?).await?.history(layer, key).last().map(|entry| row(id, entry))
-            }
+            Place::Task(id) => self.with_memory(id).await?.history(layer, key).last().map(|entry| row(id, entry)),
         };
         let Some(MemoryRow { mut memo, chain, .. }) = newest else { return Ok(None) };
         self.store.fetch(memo.value.iter_mut().map(|value| (&chain, value)).collect()).await?;
@@ -51,7 +55,7 @@ impl Engine {
                 Ok((found.into_iter().map(|(row, _)| row).collect(), previews))
             }
             Place::Task(id) => {
-                let task = self.replay(&self.task(id, None).await?).await?;
+                let task = self.with_memory(id).await?;
                 let entries: Vec<&Entry> = match key {
                     Some(key) => task.history(layer, key).iter().skip(version as usize).take(limit).collect(),
                     None => {

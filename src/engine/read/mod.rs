@@ -1,9 +1,11 @@
 //! Answers from the store. None of it goes through the commit loop, so reading never holds up writing.
 
 mod audit;
+mod expiry;
 mod memory;
 mod previews;
 mod rosters;
+mod scan;
 mod tasks;
 mod watch;
 

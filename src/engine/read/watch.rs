@@ -8,9 +8,13 @@ use tokio::{
     time::Instant,
 };
 
-use super::Previews;
+use super::{Previews, expiry::Expiry};
 use crate::{
-    engine::{Engine, Live, feed::LIVE_BACKLOG, stopping},
+    engine::{
+        Engine, Live,
+        feed::{LIVE_BACKLOG, News},
+        stopping,
+    },
     journal::Record,
     task::Event,
     types::{Code, Fault, Name, TaskId},
@@ -74,6 +78,7 @@ impl Engine {
         if position > end {
             return Err(Code::InvalidArgument.because("the cursor lies past the end of the log, so the store was restored from an older copy; watch again without one"));
         }
+        let mut expiry = Expiry::begin(&*self.store, filter.chain.clone(), position).await?;
         let engine = self.clone();
         Ok(async_stream::try_stream! {
             let mut waiting: VecDeque<Arc<Live>> = VecDeque::new();
@@ -82,8 +87,9 @@ impl Engine {
                 let mut records = Vec::new();
                 let mut is_over = false;
                 if behind {
-                    subscription.news.mark_unchanged();
+                    let is_in_doubt = matches!(*subscription.news.borrow_and_update(), News::Unknown);
                     records = engine.store.events(filter.chain.as_ref(), position, PAGE).await?;
+                    expiry.check(&*engine.store, position, &records, is_in_doubt).await?;
                     behind = records.len() == PAGE;
                     may_have_ended |= records.iter().any(|record| record.kind.starts_with("task."));
                     if let Some(id) = task.as_ref().filter(|_| may_have_ended && !behind) {

@@ -81,3 +81,13 @@ CREATE TABLE knowledge (
     body BYTEA NOT NULL,
     PRIMARY KEY (space, name, version)
 );
+
+-- Each chain that was erased or pruned, so that its id is never used again. `position` is that of the act.
+-- `pruned_to` is that of the chain's last event, or 0 if it was only erased. `pending` is 1 until its rows are gone.
+CREATE TABLE removals (id TEXT COLLATE "C" PRIMARY KEY, position BIGINT NOT NULL, pruned_to BIGINT NOT NULL, pending BIGINT NOT NULL);
+CREATE INDEX removals_by_position ON removals (position);
+CREATE INDEX removals_by_reach ON removals (pruned_to);
+CREATE INDEX pending_removals ON removals (id) WHERE pending = 1;
+
+-- Where checkpoints were taken, for the tombstones of the chains that were open then.
+CREATE TABLE checkpoints (position BIGINT PRIMARY KEY);

@@ -1,0 +1,162 @@
+//! `ripieno audit`.
+
+mod args;
+mod file;
+mod keys;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+pub use self::args::Audit;
+use super::{
+    client::{Client, rpc},
+    exit::Stop,
+    show::{self, Printer, plain},
+};
+use crate::{
+    journal::{self, PublicKey, Selection},
+    proto::{audit_service_client::AuditServiceClient, *},
+    types::Time,
+};
+
+/// `client` is not called for a command that needs no server.
+pub async fn audit(client: impl FnOnce() -> Result<Client, Stop>, command: Audit, out: Printer) -> Result<(), Stop> {
+    match command {
+        Audit::Export { task, agent, since, until } => {
+            let (task_id, agent) = (task.unwrap_or_default(), agent.unwrap_or_default());
+            let request = ExportAuditRequest {
+                task_id,
+                agent,
+                start_time: since.map(Into::into),
+                end_time: until.map(Into::into),
+            };
+            let client = client()?;
+            let mut pieces = rpc!(client, AuditServiceClient.export_audit(request)).await?;
+            while let Some(piece) = pieces.message().await? {
+                io::stdout().write_all(&piece.data)?;
+            }
+            Ok(())
+        }
+        Audit::Verify { task, file, checkpoint, public_key } => {
+            let open = |path: PathBuf| keys::open_checkpoint(&path, keys::trusted_key(public_key.as_deref())?);
+            let checkpoint = checkpoint.map(open).transpose()?;
+            let (found, selection) = match file {
+                Some(path) => file::verify(&path, checkpoint.as_ref())
+                    .map(|(findings, selection)| (findings.into(), selection))?,
+                None => {
+                    let request = VerifyAuditRequest {
+                        task_id: task.unwrap_or_default(),
+                        checkpoint: checkpoint.clone().map(Into::into),
+                    };
+                    let client = client()?;
+                    (rpc!(client, AuditServiceClient.verify_audit(request)).await?, Selection::default())
+                }
+            };
+            if !found.flaws.is_empty() {
+                out.either(&found, || flaws(&found))?;
+                return Err(Stop::Failed("the log does not verify".into()));
+            }
+            out.either(&found, || verdict(&found, checkpoint.as_ref()))?;
+            caveats(&found, &selection, checkpoint.is_some()).for_each(|caveat| eprintln!("{}", plain(&caveat)));
+            Ok(())
+        }
+        Audit::Checkpoint { signing_key, previous } => checkpoint(&client()?, signing_key, previous, out).await,
+        Audit::Erase { task } => {
+            let client = client()?;
+            let erased =
+                rpc!(client, AuditServiceClient.erase_task(EraseTaskRequest { task_id: task.clone() })).await?;
+            out.either(&erased, || format!("erased {}", plain(&task)))
+        }
+        Audit::Prune { older_than, dry_run } => {
+            let (client, request) = (client()?, PruneTasksRequest { older_than: older_than.try_into().ok(), dry_run });
+            let pruned = rpc!(client, AuditServiceClient.prune_tasks(request)).await?;
+            out.either(&pruned, || {
+                format!("{} {}", if dry_run { "would prune" } else { "pruned" }, count(pruned.tasks, "task"))
+            })
+        }
+    }
+}
+
+async fn checkpoint(
+    client: &Client,
+    key: Option<PathBuf>,
+    previous: Option<PathBuf>,
+    out: Printer,
+) -> Result<(), Stop> {
+    let key = keys::signing_key(key)?;
+    let previous = previous.map(|path| keys::open_checkpoint(&path, Some((&key).into()))).transpose()?;
+    let request = CreateCheckpointRequest { previous: previous.clone().map(Into::into) };
+    let created = rpc!(client, AuditServiceClient.create_checkpoint(request)).await?;
+    let found = created.verification.unwrap_or_default();
+    let Some(checkpoint) = created.checkpoint else {
+        return Err(Stop::Failed(format!("the log does not verify, so nothing was signed:\n{}", flaws(&found))));
+    };
+    let signed = journal::Checkpoint::try_from(checkpoint)?.sign(&key);
+    out.line(&serde_json::to_string(&signed).map_err(io::Error::other)?)?;
+    eprintln!("{}", verdict(&found, previous.as_ref()));
+    caveats(&found, &Selection::default(), true).for_each(|caveat| eprintln!("{caveat}"));
+    eprintln!("signed with the public key {}", PublicKey::from(&key));
+    Ok(())
+}
+
+fn count(number: i64, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
+}
+
+fn moment(time: Time) -> String {
+    show::time(Some(time.into()))
+}
+
+fn flaws(found: &VerifyAuditResponse) -> String {
+    let describe = |Flaw { task_id, sequence, message }: &Flaw| match (task_id.as_str(), sequence) {
+        ("", _) => plain(message),
+        (_, 0) => plain(&format!("task {task_id}: {message}")),
+        _ => plain(&format!("task {task_id}, event {sequence}: {message}")),
+    };
+    found.flaws.iter().map(describe).collect::<Vec<_>>().join("\n")
+}
+
+fn removed(removed: &Removed) -> String {
+    let newest = removed.newest_pruned_time.map(|time| format!(", with events up to {}", show::time(Some(time))));
+    format!("{} erased and {} pruned{}", count(removed.erased, "task"), removed.pruned, newest.unwrap_or_default())
+}
+
+fn verdict(found: &VerifyAuditResponse, checkpoint: Option<&journal::Checkpoint>) -> String {
+    let parts = [
+        Some(format!("verified {} in {}", count(found.events, "event"), count(found.chains, "chain"))),
+        checkpoint
+            .map(|it| format!(", and up to position {} against the checkpoint of {}", it.position, moment(it.time))),
+        found.removed.as_ref().map(|all| format!("; {}", removed(all))),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+/// What a verification that has passed does not show.
+fn caveats(found: &VerifyAuditResponse, selection: &Selection, has_checkpoint: bool) -> impl Iterator<Item = String> {
+    let filters = [
+        selection.task_id.as_ref().map(|id| format!("task {id}")),
+        selection.agent.as_ref().map(|agent| format!("agent {agent}")),
+        selection.since.map(|time| format!("since {}", moment(time))),
+        selection.until.map(|time| format!("until {}", moment(time))),
+    ];
+    let filters = filters.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let unseen = if selection.splits_chains() {
+        "that it has every event which passes the filter"
+    } else {
+        "that the task had no later events"
+    };
+    let caveats = [
+        (!selection.is_whole()).then(|| {
+            format!(
+                "the export is filtered ({filters}), so it cannot show {unseen}, nor anything of the rest of the log"
+            )
+        }),
+        (!has_checkpoint).then(|| "without a checkpoint, a cut tail or a recomputed chain would not show".into()),
+        found.removed_since_checkpoint.as_ref().map(|since| {
+            format!("since the checkpoint: {}; nothing signs those acts, so check that they were meant", removed(since))
+        }),
+    ];
+    caveats.into_iter().flatten()
+}
