@@ -81,6 +81,15 @@ impl Conversation {
         );
     }
 
+    /// Asks for what was just said again, in the form that it should have had.
+    pub fn add_reminder(&mut self, said: &str) {
+        let request = "Give that answer as JSON alone, which fits the schema.";
+        self.add_turn(vec![
+            object! {"role": "assistant", "content": said},
+            object! {"role": "user", "content": request},
+        ]);
+    }
+
     fn system(&self) -> Option<Json> {
         let notice = if self.dropped > 0 { "\n\nSome earlier turns have been left out, for room." } else { "" };
         let content = format!("{}{notice}", self.system);

@@ -25,8 +25,15 @@ impl Shape {
         Self { schema: Json::map(fields.chain(definitions)), is_wrapped: true }
     }
 
-    pub fn instruction(&self) -> String {
-        format!("Answer with JSON alone, which fits this JSON Schema:\n{}", self.schema.text())
+    /// An answer is held to its agent's schema as well as its step's, so the model is told of `other` too.
+    pub fn instruction(&self, other: Option<&Json>) -> String {
+        let subject = if self.is_wrapped { format!("Its {WRAPPER:?}") } else { "It".into() };
+        let other = other.map(|other| format!("\n{subject} must also fit this one:\n{}", other.text()));
+        format!(
+            "Answer with JSON alone, which fits this JSON Schema:\n{}{}",
+            self.schema.text(),
+            other.unwrap_or_default()
+        )
     }
 
     pub fn response_format(&self, mode: StructuredOutput) -> Option<Json> {

@@ -12,7 +12,7 @@ use crate::{
     plan::{PromptAgent, Schema},
     task::{Assignment, Change, Outcome},
     tools::{ToolCall, fits},
-    types::{Code, Fault, Json, Layer, Name, check_key, object},
+    types::{Code, Fault, Json, Layer, Name, check_key, object, shorten},
 };
 
 /// How much of a result the model gets at once, unless its context is small.
@@ -110,7 +110,7 @@ impl Toolbox {
                     return Err(fault);
                 }
                 Err(fault) => {
-                    format!("Error ({}): {}", fault.code.as_str(), crate::types::shorten(&fault.message, room.max(500)))
+                    format!("Error ({}): {}", fault.code.as_str(), shorten(&fault.message, room.max(500)))
                 }
             };
             messages.push(object! {"role": "tool", "tool_call_id": call.get("id"), "content": content});
@@ -126,10 +126,15 @@ impl Toolbox {
         room: usize,
     ) -> Result<String, Fault> {
         let names = || self.entries.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-        let (entry, _) = self
-            .entries
-            .get(name)
-            .ok_or_else(|| Code::NotFound.because(format!("there is no tool {name:?}; you have: {}", names())))?;
+        // A prompt that speaks of `memory.put` leads a model to use that name.
+        let mut entries = self.entries.values();
+        let by_own_name =
+            || entries.find(|(entry, _)| matches!(entry, Entry::Tool(own) | Entry::Memory(own, _) if own == name));
+        let Some((entry, _)) = self.entries.get(name).or_else(by_own_name) else {
+            let fault =
+                Code::NotFound.because(format!("there is no tool {:?}; you have: {}", shorten(name, 200), names()));
+            return Err(patiently(prompter, || prompter.tools.refuse(acting, name, fault.clone())).await?);
+        };
         let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
         let arguments =
             prompter.engine.limits.admit("the text of the arguments", arguments.into(), Code::InvalidArgument)?;

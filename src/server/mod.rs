@@ -97,11 +97,11 @@ impl Server {
         Ok(Self { url, api, grace: settings.shutdown_grace.unwrap_or(Duration::from_secs(10)), listener })
     }
 
-    /// Streams end at once, so that their clients go to another node. Model calls in flight get the grace period.
+    /// Streams end at once, so that their clients go to another node. Model and tool calls in flight get the grace period.
     pub async fn stop(self) {
         const LAST_WORDS: Duration = Duration::from_millis(500);
         self.api.engine.stopping.cancel();
-        self.api.gateway.drain(self.grace).await;
+        tokio::join!(self.api.gateway.drain(self.grace), self.api.tools.drain(self.grace));
         _ = tokio::time::timeout(LAST_WORDS, self.listener).await;
         _ = tokio::time::timeout(Duration::from_secs(5), self.api.engine.stop()).await;
     }

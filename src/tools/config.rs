@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::server::{Address, Server};
+use super::{
+    program::Program,
+    server::{Address, Server},
+};
 use crate::{
     gateway::{AgentConfig, ConfigError, duration, http_url, variable},
     plan::PromptAgent,
@@ -88,11 +91,13 @@ fn server(name: &Spanned<Name>, config: ServerConfig, folder: &Path) -> Result<S
         return Err(wrong("the tools under \"memory\" are ripieno's own; give this server another name"));
     }
     let ServerConfig { command, mut env, pass_env, url, api_key_env, confirm, timeout } = config;
-    let secrets: Vec<String> = pass_env.iter().chain(&api_key_env).map(variable).collect::<Result<_, _>>()?;
+    let mut secrets: Vec<String> = pass_env.iter().chain(&api_key_env).map(variable).collect::<Result<_, _>>()?;
     let address = match (command.filter(|command| !command.is_empty()), url) {
         (Some(command), None) if api_key_env.is_none() => {
             env.extend(pass_env.into_iter().map(Spanned::into_inner).zip(secrets.iter().cloned()));
-            Address::Command { command, env, folder: Path::new(".").join(folder) }
+            // Many put a token straight into `env`.
+            secrets = env.values().cloned().collect();
+            Address::Program(Program { command, env, folder: Path::new(".").join(folder) })
         }
         (None, Some(url)) if env.is_empty() && pass_env.is_empty() => {
             Address::Url { url: http_url(&url)?, key: secrets.first().cloned() }

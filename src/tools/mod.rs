@@ -1,9 +1,12 @@
 //! Tool calls. Every one takes the same path: grant, schema, a person if need be, the log, and only then the tool.
 
 mod config;
+mod program;
 mod server;
 
 use std::{sync::Arc, time::Duration};
+
+use tokio_util::task::TaskTracker;
 
 use self::config::reaches;
 pub use self::config::{ServerConfig, Toolshed, fits};
@@ -11,13 +14,14 @@ use crate::{
     engine::{Acting, Engine, Errand},
     plan::Schema,
     task::{Outcome, Request, Wish},
-    types::{Code, Fault, Json, Name, NodeId, nearest, shorten},
+    types::{Code, Fault, Json, Name, NodeId, nearest, object, shorten},
 };
 
 #[derive(Clone)]
 pub struct Tools {
     engine: Engine,
     shed: Arc<Toolshed>,
+    recordings: TaskTracker,
 }
 
 pub struct Tool {
@@ -37,6 +41,13 @@ impl Tool {
                 Code::InvalidArgument.because(format!("a tool's arguments are an object, not {}", arguments.kind()))
             );
         }
+        if let Some(number) = too_wide(arguments) {
+            let message = format!(
+                "{} has over 64 bits, and would reach the tool rounded; pass it as a string",
+                shorten(number, 60)
+            );
+            return Err(Code::InvalidArgument.because(message));
+        }
         let schema = self
             .schema
             .as_ref()
@@ -49,6 +60,16 @@ impl Tool {
     }
 }
 
+/// The first integer that the MCP client cannot hold.
+fn too_wide(value: &Json) -> Option<&str> {
+    let text = value.text();
+    if text.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit()) {
+        return (text.parse::<i64>().is_err() && text.parse::<u64>().is_err()).then_some(text);
+    }
+    let fields = value.as_map().into_iter().flat_map(|fields| fields.values());
+    value.as_list().into_iter().flatten().chain(fields).find_map(too_wide)
+}
+
 /// A call as its maker asks for it.
 pub struct ToolCall {
     /// The same id again, from the same attempt, is the same call.
@@ -59,7 +80,7 @@ pub struct ToolCall {
 
 impl Tools {
     pub fn new(engine: Engine, shed: Toolshed) -> Self {
-        Self { engine, shed: Arc::new(shed) }
+        Self { engine, shed: Arc::new(shed), recordings: TaskTracker::new() }
     }
 
     /// By name, those that fit one of the patterns and, given an agent, that it is granted. No other server is started.
@@ -77,28 +98,14 @@ impl Tools {
         Ok(tools)
     }
 
-    /// Returns the call's step and how it ended. It is refused, with nothing logged, if it may not be made at all.
+    /// Returns the call's step and how it ended. A call that may not be made at all is refused, and has no step.
     pub async fn call(&self, acting: Acting, call: ToolCall) -> Result<(Name, Outcome), Fault> {
-        let name = shorten(&call.name, 200);
-        if !self.shed.granted(&acting.agent).iter().any(|pattern| fits(pattern, &call.name)) {
-            let message = format!(
-                "agent {:?} is not granted the tool {name:?}; the operator lists its tools under allow_tools",
-                acting.agent
-            );
-            return Err(Code::PermissionDenied.because(message));
-        }
         self.engine.require_running(acting.attempt.clone()).await?;
-        let home: Name = call.name.split('.').next().unwrap_or_default().into();
-        let server =
-            self.shed.servers.get(&home).ok_or_else(|| Code::NotFound.because(format!("there is no tool {name:?}")))?;
-        let session = server.session().await?;
-        let tool = session.tools.get(&call.name).cloned().ok_or_else(|| {
-            let advice = nearest(&call.name, session.tools.keys().map(Name::as_str))
-                .map(|near| format!("; did you mean {near:?}?"));
-            Code::NotFound.because(format!("there is no tool {name:?}{}", advice.unwrap_or_default()))
-        })?;
-        tool.check(&call.arguments)?;
-        let (terms, shed) = ((tool.confirm, server.timeout), self.shed.clone());
+        let (home, tool) = match self.admit(&acting.agent, &call).await {
+            Ok(found) => found,
+            Err(fault) => return Err(self.refuse(&acting, &call.name, fault).await?),
+        };
+        let (terms, shed) = ((tool.confirm, self.shed.servers[&home].timeout), self.shed.clone());
         self.record(acting, call, terms, move |arguments| {
             let (shed, tool, home) = (shed.clone(), tool.clone(), home.clone());
             async move {
@@ -108,6 +115,39 @@ impl Tools {
             }
         })
         .await
+    }
+
+    /// The tool and its server's name, if the agent may call it with these arguments.
+    async fn admit(&self, agent: &Name, call: &ToolCall) -> Result<(Name, Arc<Tool>), Fault> {
+        let name = shorten(&call.name, 200);
+        if !self.shed.granted(agent).iter().any(|pattern| fits(pattern, &call.name)) {
+            let message = format!(
+                "agent {agent:?} is not granted the tool {name:?}; the operator lists its tools under allow_tools"
+            );
+            return Err(Code::PermissionDenied.because(message));
+        }
+        let home: Name = call.name.split('.').next().unwrap_or_default().into();
+        let server =
+            self.shed.servers.get(&home).ok_or_else(|| Code::NotFound.because(format!("there is no tool {name:?}")))?;
+        let session = server.session().await?;
+        let tool = session.tools.get(&call.name).cloned().ok_or_else(|| {
+            let advice =
+                nearest(&name, session.tools.keys().map(Name::as_str)).map(|near| format!("; did you mean {near:?}?"));
+            Code::NotFound.because(format!("there is no tool {name:?}{}", advice.unwrap_or_default()))
+        })?;
+        tool.check(&call.arguments).map(|()| (home, tool))
+    }
+
+    /// Logs that a call was not made, and gives the reason back.
+    pub async fn refuse(&self, acting: &Acting, tool: &str, why: Fault) -> Result<Fault, Fault> {
+        let detail = object! {"tool": shorten(tool, 200), "code": why.code, "message": shorten(&why.message, 2000)};
+        self.engine.note(acting, "tool.refused", detail).await.map(|()| why)
+    }
+
+    /// Lets the calls in flight end, so that the next run of a node need not make them again.
+    pub async fn drain(&self, grace: Duration) {
+        self.recordings.close();
+        _ = tokio::time::timeout(grace, self.recordings.wait()).await;
     }
 
     /// Makes a call durable: `run` is called only if the log has no result for it, and never before the log has the call.
@@ -123,7 +163,7 @@ impl Tools {
         // The node puts in its own id.
         let request =
             Request { id, target: name, input: arguments, wish: Wish::Tool { confirm, timeout, node: NodeId(0) } };
-        let recording = tokio::spawn(async move {
+        let recording = self.recordings.spawn(async move {
             loop {
                 match engine.errand(&acting.attempt, &request).await? {
                     Errand::Done(step, Some(outcome)) => return Ok((step, outcome)),

@@ -1,19 +1,24 @@
 //! One MCP server: started or reached when it is first needed, and again whenever it has gone.
 
-use std::{collections::BTreeMap, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
 use rmcp::{
     RoleClient, ServiceError, ServiceExt,
-    model::{CallToolRequestParams, CallToolResult},
+    model::{CallToolRequestParams, CallToolResult, ClientRequest, PingRequest},
     service::RunningService,
-    transport::{
-        StreamableHttpClientTransport, TokioChildProcess, streamable_http_client::StreamableHttpClientTransportConfig,
-    },
+    transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
 };
 use smol_str::format_smolstr;
 use tokio::sync::Mutex;
 
-use super::{Tool, config::fits};
+use super::{Tool, config::fits, program::Program};
 use crate::{
     plan::Schema,
     tls,
@@ -21,9 +26,11 @@ use crate::{
 };
 
 const START_WITHIN: Duration = Duration::from_secs(30);
+const PONG_WITHIN: Duration = Duration::from_secs(2);
+const REQUESTS_AT_ONCE: usize = 256;
 
 pub enum Address {
-    Command { command: Vec<String>, env: BTreeMap<String, String>, folder: PathBuf },
+    Program(Program),
     Url { url: reqwest::Url, key: Option<String> },
 }
 
@@ -33,51 +40,82 @@ pub struct Server {
     secrets: Vec<String>,
     confirm: Vec<Name>,
     pub timeout: Duration,
-    session: Mutex<Option<Arc<Session>>>,
+    link: Mutex<Link>,
+}
+
+enum Link {
+    Closed,
+    Open(Arc<Session>),
+    Failed(Instant, Fault),
 }
 
 pub struct Session {
     service: RunningService<RoleClient, ()>,
     pub tools: BTreeMap<Name, Arc<Tool>>,
+    /// A call has timed out, so the server may hang.
+    is_suspect: AtomicBool,
+}
+
+impl Session {
+    async fn is_alive(&self) -> bool {
+        if self.is_suspect.load(Ordering::Relaxed) {
+            let ping = self.service.send_request(ClientRequest::PingRequest(PingRequest::default()));
+            // A refusal is a sign of life too.
+            if !matches!(tokio::time::timeout(PONG_WITHIN, ping).await, Ok(Ok(_) | Err(ServiceError::McpError(_)))) {
+                return false;
+            }
+            self.is_suspect.store(false, Ordering::Relaxed);
+        }
+        !self.service.is_transport_closed()
+    }
 }
 
 impl Server {
     pub fn new(name: Name, address: Address, secrets: Vec<String>, confirm: Vec<Name>, timeout: Duration) -> Self {
-        Self { name, address, secrets, confirm, timeout, session: Mutex::default() }
+        Self { name, address, secrets, confirm, timeout, link: Mutex::new(Link::Closed) }
     }
 
     pub async fn session(&self) -> Result<Arc<Session>, Fault> {
-        let mut current = self.session.lock().await;
-        if let Some(session) = current.as_ref().filter(|session| !session.service.is_transport_closed()) {
-            return Ok(session.clone());
+        let asked = Instant::now();
+        let mut link = self.link.lock().await;
+        match &*link {
+            Link::Open(session) if session.is_alive().await => return Ok(session.clone()),
+            // Those who waited behind a start that failed share its failure, and do not each wait for their own.
+            Link::Failed(when, fault) if *when > asked => return Err(fault.clone()),
+            _ => *link = Link::Closed,
         }
         tracing::info!(server = %self.name, "connecting to a tool server");
         let opened = tokio::time::timeout(START_WITHIN, self.open()).await;
         let opened = opened.unwrap_or_else(|_| Err(format!("it did not answer within {} s", START_WITHIN.as_secs())));
-        Ok(current.insert(Arc::new(opened.map_err(|why| self.fault("cannot be used", &why))?)).clone())
+        let opened = opened.map(Arc::new).map_err(|why| self.fault("cannot be used", &why));
+        *link = opened.clone().map_or_else(|fault| Link::Failed(Instant::now(), fault), Link::Open);
+        opened
     }
 
-    async fn open(&self) -> Result<Session, String> {
-        let service = match &self.address {
-            Address::Command { command, env, folder } => {
-                let (program, arguments) = command.split_first().ok_or("its command is empty")?;
-                // Found on the server's own PATH, which the program does not get.
-                let found =
-                    which::which_in(program, std::env::var_os("PATH"), std::path::absolute(folder).map_err(text)?);
-                let mut process =
-                    tokio::process::Command::new(found.map_err(|_| format!("there is no program {program:?}"))?);
-                process.args(arguments).env_clear().envs(env).current_dir(folder).kill_on_drop(true);
-                // What it logs may hold users' content or its secrets.
-                let (child, _) = TokioChildProcess::builder(process).stderr(Stdio::null()).spawn().map_err(text)?;
-                ().serve(child).await
+    async fn connect(&self) -> Result<RunningService<RoleClient, ()>, String> {
+        match &self.address {
+            Address::Program(program) => {
+                let (child, last_words) = program.spawn()?;
+                let Ok(service) = ().serve(child).await else {
+                    // For the operator alone. Once it has had calls, its stderr may hold users' content, and is dropped.
+                    let stderr = self.redact(&last_words.read().await);
+                    tracing::warn!(server = %self.name, ?stderr, "a tool server did not start");
+                    return Err("it did not start as an MCP server; ripieno's log has the end of its stderr".into());
+                };
+                Ok(service)
             }
             Address::Url { url, key } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                config.auth_header.clone_from(key);
-                ().serve(StreamableHttpClientTransport::with_client(tls::http_client(url).map_err(text)?, config)).await
+                (config.auth_header, config.max_concurrent_requests) = (key.clone(), REQUESTS_AT_ONCE);
+                let transport =
+                    StreamableHttpClientTransport::with_client(tls::http_client(url).map_err(text)?, config);
+                ().serve(transport).await.map_err(text)
             }
-        };
-        let service = service.map_err(text)?;
+        }
+    }
+
+    async fn open(&self) -> Result<Session, String> {
+        let service = self.connect().await?;
         let listed = service.list_all_tools().await.map_err(text)?;
         let tools: BTreeMap<Name, Arc<Tool>> =
             listed.iter().map(|tool| self.describe(tool)).map(|tool| (tool.name.clone(), Arc::new(tool))).collect();
@@ -85,7 +123,7 @@ impl Server {
         let guards_nothing = |pattern: &&Name| !listed.iter().any(|tool| self.guards(pattern, &tool.name));
         match self.confirm.iter().find(guards_nothing) {
             Some(pattern) => Err(format!("`confirm` names {pattern:?}, which is none of its tools")),
-            None => Ok(Session { service, tools }),
+            None => Ok(Session { service, tools, is_suspect: AtomicBool::new(false) }),
         }
     }
 
@@ -110,6 +148,7 @@ impl Server {
         let request = CallToolRequestParams::new(tool.name[self.name.len() + 1..].to_owned()).with_arguments(arguments);
         let session = self.session().await?;
         let late = || {
+            session.is_suspect.store(true, Ordering::Relaxed);
             Code::Timeout.because(format!("it ran past its timeout of {}", humantime::format_duration(self.timeout)))
         };
         match tokio::time::timeout(self.timeout, session.service.call_tool(request)).await.map_err(|_| late())? {
@@ -120,7 +159,10 @@ impl Server {
             Ok(result) => Ok(output(&result)),
             Err(ServiceError::McpError(error)) => Err(self.fault("refused the call", &error.message)),
             Err(error) => {
-                self.session.lock().await.take_if(|current| Arc::ptr_eq(current, &session));
+                let mut link = self.link.lock().await;
+                if matches!(&*link, Link::Open(current) if Arc::ptr_eq(current, &session)) {
+                    *link = Link::Closed;
+                }
                 Err(self.fault("broke off, so the call's outcome is unknown", &error.to_string()))
             }
         }

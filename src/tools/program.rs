@@ -1,0 +1,55 @@
+//! Starts an MCP server that is a program, with nothing of this process's environment.
+
+use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
+
+use rmcp::transport::TokioChildProcess;
+use tokio::{
+    io::AsyncReadExt,
+    process::{ChildStderr, Command},
+    task::JoinHandle,
+};
+
+/// How much of the end of its stderr is kept.
+const LAST_BYTES: usize = 4096;
+
+pub struct Program {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub folder: PathBuf,
+}
+
+/// The end of what a program has written to stderr.
+pub struct LastWords(JoinHandle<String>);
+
+impl Program {
+    pub fn spawn(&self) -> Result<(TokioChildProcess, LastWords), String> {
+        let (name, arguments) = self.command.split_first().ok_or("its command is empty")?;
+        let unable = |error| format!("{name:?} cannot be run: {error}");
+        // Found on the server's own PATH, which the program does not get.
+        let found = which::which_in(name, std::env::var_os("PATH"), std::path::absolute(&self.folder).map_err(unable)?);
+        let mut process = Command::new(found.map_err(|_| format!("there is no program {name:?}"))?);
+        process.args(arguments).env_clear().envs(&self.env).current_dir(&self.folder).kill_on_drop(true);
+        let (child, stderr) = TokioChildProcess::builder(process).stderr(Stdio::piped()).spawn().map_err(unable)?;
+        Ok((child, LastWords(tokio::spawn(read_to_end(stderr.ok_or("its stderr cannot be read")?)))))
+    }
+}
+
+impl LastWords {
+    /// Empty unless the program has ended, or is about to.
+    pub async fn read(self) -> String {
+        tokio::time::timeout(Duration::from_secs(1), self.0).await.ok().and_then(Result::ok).unwrap_or_default()
+    }
+}
+
+/// It has to be read for as long as the program runs, which would otherwise stop at a full pipe.
+async fn read_to_end(mut stderr: ChildStderr) -> String {
+    let (mut last, mut piece, mut is_cut) = (Vec::new(), [0; LAST_BYTES], false);
+    while let Ok(length @ 1..) = stderr.read(&mut piece).await {
+        last.extend_from_slice(&piece[..length]);
+        is_cut |= last.drain(..last.len().saturating_sub(LAST_BYTES)).len() > 0;
+    }
+    let text = String::from_utf8_lossy(&last);
+    // The cut may have halved a secret, which would then not be recognised.
+    let whole_lines = if is_cut { text.split_once('\n').map_or("", |(_, rest)| rest) } else { &text };
+    whole_lines.trim().into()
+}
