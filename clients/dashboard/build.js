@@ -1,0 +1,30 @@
+// Writes gen/, which the server embeds. The same sources give the same bytes on any machine.
+
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+
+import { build } from "esbuild";
+
+rmSync("gen", { recursive: true, force: true });
+const { metafile } = await build({
+  entryPoints: { app: "src/main.tsx", style: "src/styles/index.css", index: "src/index.html", icon: "src/icon.svg" },
+  loader: { ".html": "copy", ".svg": "copy" },
+  outdir: "gen",
+  bundle: true,
+  minify: true,
+  lineLimit: 500,
+  format: "esm",
+  target: ["chrome123", "firefox120", "safari17.5"],
+  legalComments: "none",
+  banner: { js: "// Generated from clients/dashboard. licenses.txt names the libraries in it." },
+  metafile: true,
+  preserveSymlinks: true,
+  logLevel: "warning",
+});
+
+const folders = Object.keys(metafile.inputs).flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []);
+const notices = [...new Set(folders)].sort().map((folder) => {
+  const { name, version, license } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
+  const text = existsSync(`${folder}/LICENSE`) ? readFileSync(`${folder}/LICENSE`, "utf8") : "";
+  return `${name} ${version}: ${license}\n\n${text}`.trimEnd();
+});
+writeFileSync("gen/licenses.txt", `${notices.join("\n\n\n")}\n`);
