@@ -67,6 +67,7 @@ impl Api {
                 .add_service(tool_service_server::ToolServiceServer::new(self.clone()).max_decoding_message_size(most))
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
+                .add_service(stats_service_server::StatsServiceServer::new(self.clone()))
                 .add_service(key_service_server::KeyServiceServer::new(self.clone()))
                 .add_service(audit_service_server::AuditServiceServer::new(self.clone()))
                 .add_service(tonic_health::pb::health_server::HealthServer::new(self.clone()))

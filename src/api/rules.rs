@@ -41,6 +41,8 @@ pub fn rule(path: &str) -> Option<Rule> {
         | "KeyService/CreateKey"
         | "KeyService/ListKeys"
         | "KeyService/RevokeKey" => Rule::Roles(&[]),
+        "StatsService/GetStats" => READERS,
+        "StatsService/RateTask" => Rule::Roles(&[Client, Approver]),
         "ModelService/Chat" | "ModelService/StreamChat" => SPENDERS,
         "/v1/chat/completions"
         | "/v1/responses"

@@ -63,6 +63,10 @@ pub enum Command {
     /// Export, verify and sign the log, and erase or prune tasks
     #[command(subcommand)]
     Audit(super::audit::Audit),
+    /// Run a plan or an agent over a suite of cases
+    Eval(super::eval::Eval),
+    /// Show how well plans and agents are doing
+    Stats(super::stats::Stats),
     /// Back up a SQLite store, or move it to PostgreSQL
     #[command(subcommand)]
     Db(Db),
@@ -149,6 +153,10 @@ pub enum Task {
         #[arg(long)]
         detach: bool,
     },
+    /// Say how good a task's result was
+    Rate(super::stats::Rate),
+    /// Print a task, or one step of it, as a case for `eval`
+    Case(super::eval::SaveCase),
     /// List what waits for a person
     Approvals {
         /// Without it, of every task

@@ -6,6 +6,7 @@ mod audit;
 mod check;
 mod client;
 mod desk;
+mod eval;
 mod exec;
 mod exit;
 mod memory;
@@ -14,6 +15,7 @@ mod progress;
 mod run;
 mod serve;
 mod show;
+mod stats;
 mod tasks;
 
 use std::process::ExitCode;
@@ -63,6 +65,10 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Agent(Agent::List) => admin::agents(&client()?, out).await,
         Command::Agent(Agent::Call { name, input }) => run::call(&client()?, &name, input.as_deref(), out).await,
         Command::Agent(Agent::Exec(args)) => exec::exec(client()?, args).await,
+        Command::Eval(args) => eval::eval(args, named, out).await,
+        Command::Task(Task::Case(args)) => eval::save_case(&client()?, args, out).await,
+        Command::Stats(args) => stats::stats(&client()?, args, out).await,
+        Command::Task(Task::Rate(args)) => stats::rate(&client()?, args, out).await,
         Command::Plan(command) => admin::plan(&client()?, command, out).await,
         Command::Budget(command) => admin::budget(&client()?, command, out).await,
         Command::Key(command) => admin::key(&client()?, command, out).await,

@@ -57,23 +57,33 @@ pub fn read_plan(path: &Path) -> Result<String, Stop> {
     }
 }
 
-pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), Stop> {
-    let is_name = !Path::new(&args.plan).is_file() && check_name("plan name", &args.plan, &['-']).is_ok();
-    let source = if is_name { Source::PlanName(args.plan) } else { Source::Plan(read_plan(Path::new(&args.plan))?) };
-    let request = SubmitTaskRequest {
-        metadata: args.metadata.into_iter().collect(),
-        ..request(source, args.input.as_deref(), args.id)?
-    };
+/// A file, which may be relative to `folder`, or else the name of a stored plan.
+pub fn plan_source(folder: &Path, plan: &str) -> Result<Source, Stop> {
+    let path = folder.join(plan);
+    let is_name = !path.is_file() && check_name("plan name", plan, &['-']).is_ok();
+    Ok(if is_name { Source::PlanName(plan.into()) } else { Source::Plan(read_plan(&path)?) })
+}
 
-    let hosts = server.is_none() && tokio::net::TcpStream::connect(DEFAULT_ADDRESS).await.is_err();
-    if hosts && args.detach {
-        return Err(Stop::Unreachable(format!(
-            "no server answers at {DEFAULT_ADDRESS}, and a detached task needs one; start it with `ripieno serve`"
-        )));
-    }
+/// One step, whose input and output are the task's.
+pub fn agent_plan(agent: &str) -> Result<Source, Stop> {
+    let agent = check_name("agent name", agent, &['-'])?;
+    let plan = serde_json::json!({"name": agent, "steps": {"call": {"agent": agent, "input": "${{ input }}"}}, "output": "${{ steps.call.output }}"});
+    Ok(Source::Plan(plan.to_string()))
+}
+
+async fn has_no_server(named: Option<&str>) -> bool {
+    named.is_none() && tokio::net::TcpStream::connect(DEFAULT_ADDRESS).await.is_err()
+}
+
+/// If there is no server, hosts one until the work, which people know as `what`, ends.
+pub async fn with_server<T>(
+    server: Option<&str>,
+    what: &str,
+    work: impl AsyncFnOnce(&Client) -> Result<T, Stop>,
+) -> Result<T, Stop> {
     let mut hosted = None;
-    if hosts {
-        eprintln!("no server answers at {DEFAULT_ADDRESS}, so this command hosts one there until the task ends");
+    if has_no_server(server).await {
+        eprintln!("no server answers at {DEFAULT_ADDRESS}, so this command hosts one there until {what} ends");
         hosted = Some(
             Server::start(Options {
                 listen: Some(DEFAULT_ADDRESS.into()),
@@ -83,22 +93,33 @@ pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), St
             .await?,
         );
     }
-    let result = async {
-        let client = Client::new(hosted.as_ref().map(|server| server.url.as_str()).or(server))?;
-        let task = rpc!(client, TaskServiceClient.submit_task(request)).await?.task.unwrap_or_default();
-        if args.detach { out.either(&task, || task.task_id.clone()) } else { follow(&client, &task.task_id, out).await }
-    }
-    .await;
+    let result =
+        async { work(&Client::new(hosted.as_ref().map(|server| server.url.as_str()).or(server))?).await }.await;
     if let Some(server) = hosted {
         server.stop().await;
     }
     result
 }
 
+pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), Stop> {
+    let request = SubmitTaskRequest {
+        metadata: args.metadata.into_iter().collect(),
+        ..request(plan_source(Path::new(""), &args.plan)?, args.input.as_deref(), args.id)?
+    };
+    if args.detach && has_no_server(server).await {
+        return Err(Stop::Unreachable(format!(
+            "no server answers at {DEFAULT_ADDRESS}, and a detached task needs one; start it with `ripieno serve`"
+        )));
+    }
+    with_server(server, "the task", async |client| {
+        let task = rpc!(client, TaskServiceClient.submit_task(request)).await?.task.unwrap_or_default();
+        if args.detach { out.either(&task, || task.task_id.clone()) } else { follow(client, &task.task_id, out).await }
+    })
+    .await
+}
+
 pub async fn call(client: &Client, agent: &str, input: Option<&str>, out: Printer) -> Result<(), Stop> {
-    let agent = check_name("agent name", agent, &['-'])?;
-    let plan = serde_json::json!({"name": agent, "steps": {"call": {"agent": agent, "input": "${{ input }}"}}, "output": "${{ steps.call.output }}"});
-    let task = rpc!(client, TaskServiceClient.submit_task(request(Source::Plan(plan.to_string()), input, None)?))
+    let task = rpc!(client, TaskServiceClient.submit_task(request(agent_plan(agent)?, input, None)?))
         .await?
         .task
         .unwrap_or_default();

@@ -3,6 +3,7 @@
 use std::{
     io::{self, Write},
     sync::LazyLock,
+    time::Duration,
 };
 
 use prost_reflect::{DescriptorPool, DynamicMessage};
@@ -90,6 +91,20 @@ pub fn time(time: Option<Timestamp>) -> String {
     time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok())
         .map(|time| time.to_string())
         .unwrap_or_default()
+}
+
+pub fn elapsed(time: Duration) -> String {
+    match time.as_millis() {
+        millis @ ..1000 => format!("{millis}ms"),
+        ..60_000 => format!("{:.1}s", time.as_secs_f64()),
+        _ => humantime::format_duration(Duration::from_secs(time.as_secs())).to_string(),
+    }
+}
+
+/// Only all is 100%, and only none is 0%.
+pub fn percent(share: f64) -> String {
+    let tenths = (share * 1000.0).round();
+    format!("{}%", if share > 1e-9 && share < 1.0 - 1e-9 { tenths.clamp(1.0, 999.0) } else { tenths } / 10.0)
 }
 
 pub fn amount(amount: Option<Amount>) -> String {

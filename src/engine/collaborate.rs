@@ -10,6 +10,7 @@ use super::{
     stopping,
 };
 use crate::{
+    quality::Rating,
     store::{ApprovalRow, TaskRow},
     task::{self, Change, Outcome, Request, SERVER, Verdict, Wish},
     types::{AttemptId, Code, Fault, FrameId, Json, Layer, Limit, Name, Priority, TaskId},
@@ -29,6 +30,15 @@ impl Engine {
 
     pub async fn resume(&self, id: TaskId, budget: Option<Limit>, actor: Name) -> Result<TaskRow, Fault> {
         self.decide(id, task::Command::Resume { budget }, actor).await
+    }
+
+    pub async fn rate(&self, row: TaskRow, detail: Json, actor: Name) -> Result<(), Fault> {
+        if row.summary.end.is_none() {
+            return Err(
+                Code::FailedPrecondition.because(format!("task {} has not ended, so it has no result to rate", row.id))
+            );
+        }
+        self.decide(row.id, task::Command::Note { attempt: None, kind: Rating::EVENT, detail }, actor).await.map(drop)
     }
 
     /// Waits for as long as the errand is open.

@@ -29,7 +29,7 @@ pub use self::{
     command::{Admitted, Author, Errand, NewTask, Payer, Place, PlanSource, Reservation},
     feed::{Feed, Live, LiveKind},
     link::{Answer, FromWorker, Hello, ToWorker},
-    read::{AgentView, BudgetView, Entry, Filter, Page, Previews, TaskView},
+    read::{AgentView, BudgetView, Entry, Filter, Page, Previews, Stats, StatsQuery, TaskView},
 };
 use self::{
     command::{Admin, Command, Reply},
@@ -60,6 +60,7 @@ pub struct Shared {
     pub stopping: CancellationToken,
     plans: PlanCache,
     replayed: read::Replayed,
+    tallying: tokio::sync::Mutex<()>,
     commands: mpsc::Sender<Command>,
     links: TaskTracker,
     writable: AtomicBool,
@@ -88,6 +89,7 @@ impl Engine {
             stopping: CancellationToken::new(),
             plans: PlanCache::default(),
             replayed: read::Replayed::default(),
+            tallying: Default::default(),
             commands,
             links: TaskTracker::new(),
             writable: AtomicBool::new(false),

@@ -38,6 +38,13 @@ enum Meaning {
     Quotation(Vec<String>),
 }
 
+impl Claim {
+    /// Whether it is a number or a date.
+    pub fn is_figure(&self) -> bool {
+        matches!(self.meaning, Meaning::Figure(_))
+    }
+}
+
 /// The distinct claims in the strings and numbers of a JSON text, in order.
 pub fn claims(json: &str) -> Vec<Claim> {
     collect(json, |figure| figure.is_claim)

@@ -40,6 +40,11 @@ pub struct Entry {
 }
 
 impl Node {
+    /// One that no YAML stands behind.
+    pub fn new(span: &Span, value: Value) -> Self {
+        Self { span: span.clone(), value: Rc::new(value), weight: 0, depth: 0 }
+    }
+
     /// A scalar as it was written.
     pub fn word(&self) -> Option<&str> {
         match &*self.value {
@@ -68,21 +73,27 @@ impl Node {
 
 /// `None` if the text has no tree. There may be problems either way.
 pub fn read(text: &str, limits: &Limits, problems: &mut Problems) -> Option<Node> {
+    read_as("plan", text, limits, problems)
+}
+
+/// `noun` is what messages call the text.
+pub fn read_as(noun: &str, text: &str, limits: &Limits, problems: &mut Problems) -> Option<Node> {
     if text.len() > limits.plan_bytes {
-        let found = format_args!("the plan is {} bytes", text.len());
+        let found = format_args!("the {noun} is {} bytes", text.len());
         problems.exceeded(&(0..0), Limits::exceeded(found, "plan_bytes", limits.plan_bytes));
         return None;
     }
     let mut text = Cow::Borrowed(text);
     for _ in 0..MAX_REPAIRS {
-        let error = match Builder::new(limits, problems).build(&text) {
+        let error = match Builder::new(noun, limits, problems).build(&text) {
             Ok(root) => return root,
             Err(error) => error,
         };
         let at = text.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
         // The scanner reads ahead through `[[[…`, so it can meet its own bound before the builder sees any depth.
         if *error.kind() == granit_parser::ErrorKind::RecursionLimitExceeded {
-            let fault = Limits::exceeded("the plan is nested too deep", "payload_depth", limits.payload_depth);
+            let fault =
+                Limits::exceeded(format_args!("the {noun} is nested too deep"), "payload_depth", limits.payload_depth);
             problems.exceeded(&(at..at), fault);
             return None;
         }
@@ -109,6 +120,7 @@ fn expression_at(text: &str, at: usize) -> Option<Span> {
 }
 
 struct Builder<'a> {
+    noun: &'a str,
     limits: &'a Limits,
     problems: &'a mut Problems,
     anchors: HashMap<usize, Node>,
@@ -124,8 +136,8 @@ struct Open {
 }
 
 impl<'a> Builder<'a> {
-    fn new(limits: &'a Limits, problems: &'a mut Problems) -> Self {
-        Self { limits, problems, anchors: HashMap::new(), open: Vec::new(), weight: 0 }
+    fn new(noun: &'a str, limits: &'a Limits, problems: &'a mut Problems) -> Self {
+        Self { noun, limits, problems, anchors: HashMap::new(), open: Vec::new(), weight: 0 }
     }
 
     fn build(mut self, text: &str) -> Result<Option<Node>, granit_parser::ScanError> {
@@ -134,7 +146,8 @@ impl<'a> Builder<'a> {
             let (event, span) = event?;
             let span = span.byte_range().unwrap_or_default();
             if let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema()) {
-                self.problems.add(&span, format!("plans have no YAML tags, so {} means nothing", tag.original()));
+                self.problems
+                    .add(&span, format!("{}s have no YAML tags, so {} means nothing", self.noun, tag.original()));
             }
             let mut anchor = event.anchor_id().unwrap_or(0);
             let node = match event {
@@ -175,14 +188,14 @@ impl<'a> Builder<'a> {
             match self.open.last_mut() {
                 Some(parent) => parent.items.push(node),
                 None if node.is_null() => {}
-                None if root.is_some() => {
-                    self.problems.add(&node.span, "a second YAML document starts here, and a plan is one")
-                }
+                None if root.is_some() => self
+                    .problems
+                    .add(&node.span, format!("a second YAML document starts here, and a {} is one", self.noun)),
                 None => root = Some(node),
             }
         }
         if root.is_none() {
-            self.problems.add(&(0..0), "the plan is empty");
+            self.problems.add(&(0..0), format!("the {} is empty", self.noun));
         }
         Ok(root)
     }
@@ -191,13 +204,13 @@ impl<'a> Builder<'a> {
         let depth = self.open.len() + node.map_or(0, |node| node.depth);
         let fault = if depth > self.limits.payload_depth {
             Limits::exceeded(
-                format_args!("the plan is nested {depth} deep"),
+                format_args!("the {} is nested {depth} deep", self.noun),
                 "payload_depth",
                 self.limits.payload_depth,
             )
         } else if self.weight / 4 > self.limits.plan_bytes {
             Limits::exceeded(
-                "the plan's YAML aliases expand to more than four times its allowed size",
+                format_args!("the {}'s YAML aliases expand to more than four times its allowed size", self.noun),
                 "plan_bytes",
                 self.limits.plan_bytes,
             )

@@ -10,6 +10,7 @@ mod model;
 mod order;
 mod problem;
 mod schema;
+mod suite;
 mod template;
 mod worst_case;
 
@@ -20,6 +21,7 @@ pub use header::{Header, PromptAgent};
 pub use model::*;
 pub use problem::{Problem, Problems};
 pub use schema::{Issue, Schema};
+pub use suite::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance, parse_share};
 pub use template::Template;
 pub use worst_case::{WorstCase, worst_case};
 

@@ -13,7 +13,7 @@ LAYERS = [
     {"ledger"},
     {"plan"},
     {"task"},
-    {"journal"},
+    {"journal", "quality"},
     {"store"},
     {"engine"},
     {"gateway", "tools", "auth"},
@@ -21,7 +21,7 @@ LAYERS = [
     {"api"},
     {"server"},
 ]
-PURE = {"types", "ledger", "plan", "task", "journal"}
+PURE = {"types", "ledger", "plan", "task", "journal", "quality"}
 
 MAY_USE = {
     module: set().union(*LAYERS[:depth]) | (set() if module in PURE else {"tls"})

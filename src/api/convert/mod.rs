@@ -5,6 +5,7 @@ mod collaboration;
 mod events;
 mod paging;
 mod requests;
+mod stats;
 mod values;
 
 pub use collaboration::errand;

@@ -9,6 +9,7 @@ mod memory;
 mod messages;
 mod models;
 mod plans;
+mod stats;
 mod tasks;
 mod tools;
 

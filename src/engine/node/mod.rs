@@ -189,7 +189,12 @@ impl Node {
             match command {
                 Command::Submit(submit, _) => tasks.push(submit.id.clone()),
                 Command::Decide(id, command, ..)
-                    if matches!(**command, task::Command::Decide(_) | task::Command::Resume { .. }) =>
+                    if matches!(
+                        **command,
+                        task::Command::Decide(_)
+                            | task::Command::Resume { .. }
+                            | task::Command::Note { attempt: None, .. }
+                    ) =>
                 {
                     even_closed.push(id.clone())
                 }

@@ -6,10 +6,12 @@ mod memory;
 mod previews;
 mod rosters;
 mod scan;
+mod stats;
 mod tasks;
 mod watch;
 
 pub use previews::Previews;
 pub use rosters::{AgentView, BudgetView};
+pub use stats::{Stats, StatsQuery};
 pub use tasks::{Replayed, TaskView};
 pub use watch::{Entry, Filter, Page};

@@ -1,0 +1,120 @@
+//! From the command line and the files that it names to what is to be run.
+
+use std::{collections::HashSet, num::NonZeroU32, path::Path, time::Duration};
+
+use super::Eval;
+use crate::{
+    cli::{
+        check::{explain, read_text},
+        exit::Stop,
+        run::{agent_plan, plan_source},
+    },
+    plan::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance},
+    proto::submit_task_request::Source,
+    types::nearest,
+};
+
+pub struct Work {
+    /// The suite's file name.
+    pub name: String,
+    pub source: Source,
+    /// Each with a name of its own.
+    pub cases: Vec<Case>,
+    /// For every case.
+    pub assertions: Vec<Assertion>,
+    tolerance: Tolerance,
+    pub repeat: usize,
+    pub concurrency: usize,
+    pub timeout: Duration,
+    pub min_pass_rate: Option<f64>,
+    pub max_drift: Option<f64>,
+}
+
+impl Work {
+    pub fn tolerance(&self, case: &Case) -> Tolerance {
+        case.tolerance.unwrap_or(self.tolerance)
+    }
+}
+
+fn read(path: &Path) -> Result<Suite, Stop> {
+    let text = read_text(path)?;
+    let is_lines = path
+        .extension()
+        .is_some_and(|ending| ["jsonl", "ndjson"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
+    if is_lines { Suite::read_lines(&text) } else { Suite::read(&text) }
+        .map_err(|problems| explain(path, &text, &problems))
+}
+
+fn read_cases(path: &Path) -> Result<Vec<Case>, Stop> {
+    let suite = read(path)?;
+    let wrong =
+        || Stop::Usage(format!("{} is named under `cases`, so it must hold cases and nothing else", path.display()));
+    if suite.has_settings {
+        return Err(wrong());
+    }
+    suite
+        .cases
+        .into_iter()
+        .map(|entry| if let SuiteEntry::Case(case) = entry { Ok(*case) } else { Err(wrong()) })
+        .collect()
+}
+
+pub fn load(args: &Eval) -> Result<Work, Stop> {
+    let (suite, folder) = (read(&args.suite)?, args.suite.parent().unwrap_or(Path::new("")));
+    let mut cases = Vec::new();
+    for entry in suite.cases {
+        match entry {
+            SuiteEntry::Case(case) => cases.push(*case),
+            SuiteEntry::File(path) => cases.extend(read_cases(&folder.join(path))?),
+        }
+    }
+    let cases = select(cases, args)?;
+    let source = match (&args.plan, &args.agent, &suite.target) {
+        (Some(plan), ..) => plan_source(Path::new(""), plan),
+        (_, Some(agent), _) => agent_plan(agent),
+        (.., Some(Target::Plan(plan))) => plan_source(folder, plan),
+        (.., Some(Target::Agent(agent))) => agent_plan(agent),
+        _ => Err(Stop::Usage(format!(
+            "{} names no `plan` or `agent` to run; give --plan or --agent",
+            args.suite.display()
+        ))),
+    }?;
+    Ok(Work {
+        name: args.suite.file_name().unwrap_or_default().to_string_lossy().into(),
+        source,
+        cases,
+        assertions: suite.assertions,
+        tolerance: suite.tolerance.unwrap_or(Tolerance::EXACT),
+        repeat: args.repeat.map(NonZeroU32::get).or(suite.repeat).unwrap_or(1) as usize,
+        concurrency: args.concurrency.map(NonZeroU32::get).or(suite.concurrency).unwrap_or(4) as usize,
+        timeout: args.timeout.or(suite.timeout).unwrap_or(Duration::from_secs(600)),
+        min_pass_rate: args.min_pass_rate.or(suite.min_pass_rate),
+        max_drift: args.max_drift.or(suite.max_drift),
+    })
+}
+
+/// Names those that have no name, and keeps those that are asked for.
+fn select(mut cases: Vec<Case>, args: &Eval) -> Result<Vec<Case>, Stop> {
+    let refuse = |why: String| Err(Stop::Usage(format!("{} has {why}", args.suite.display())));
+    let mut names = HashSet::new();
+    for (case, number) in cases.iter_mut().zip(1..) {
+        if case.name.is_empty() {
+            case.name = format!("case {number}");
+        }
+        if !names.insert(case.name.clone()) {
+            return refuse(format!(
+                "two cases named {:?}; a baseline tells cases by their names, so rename one",
+                case.name
+            ));
+        }
+    }
+    if let Some(unknown) = args.cases.iter().find(|name| !names.contains(*name)) {
+        let near = nearest(unknown, cases.iter().map(|case| case.name.as_str()));
+        return refuse(format!(
+            "no case {unknown:?}{}",
+            near.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+        ));
+    }
+    cases.retain(|case| args.cases.is_empty() || args.cases.contains(&case.name));
+    if cases.is_empty() { refuse("no cases".into()) } else { Ok(cases) }
+}
