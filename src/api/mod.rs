@@ -65,6 +65,10 @@ impl Api {
                     memory_service_server::MemoryServiceServer::new(self.clone()).max_decoding_message_size(most),
                 )
                 .add_service(tool_service_server::ToolServiceServer::new(self.clone()).max_decoding_message_size(most))
+                .add_service(
+                    provenance_service_server::ProvenanceServiceServer::new(self.clone())
+                        .max_decoding_message_size(most),
+                )
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
                 .add_service(stats_service_server::StatsServiceServer::new(self.clone()))

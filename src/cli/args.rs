@@ -153,6 +153,12 @@ pub enum Task {
         #[arg(long)]
         detach: bool,
     },
+    /// Start a new task from a step, taking over all that does not follow from it
+    Fork(super::provenance::Fork),
+    /// Run a step's agent again on its recorded input, and show the difference
+    Replay(super::provenance::Replay),
+    /// Walk back from an output to what it came from
+    Trace(super::provenance::Trace),
     /// Say how good a task's result was
     Rate(super::stats::Rate),
     /// Print a task, or one step of it, as a case for `eval`

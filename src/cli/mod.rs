@@ -12,6 +12,7 @@ mod exit;
 mod memory;
 mod people;
 mod progress;
+mod provenance;
 mod run;
 mod serve;
 mod show;
@@ -59,6 +60,9 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::Approvals { task }) => people::list(&client()?, task, out).await,
         Command::Task(Task::Approve { answer, value }) => people::decide(&client()?, answer, true, value, out).await,
         Command::Task(Task::Reject(answer)) => people::decide(&client()?, answer, false, None, out).await,
+        Command::Task(Task::Fork(args)) => provenance::fork(&client()?, args, out).await,
+        Command::Task(Task::Replay(args)) => provenance::replay(&client()?, args, out).await,
+        Command::Task(Task::Trace(args)) => provenance::trace(&client()?, args, out).await,
         Command::Memory(command) => memory::memory(&client()?, command, out).await,
         Command::Tool(Tool::List) => admin::tools(&client()?, out).await,
         Command::Task(Task::Watch(args)) => tasks::watch(&client()?, args, out).await,

@@ -36,10 +36,14 @@ pub fn read_json(what: &str, argument: &str) -> Result<String, Stop> {
     })
 }
 
+/// A task's id is chosen here, so that sending the request again cannot start a second task.
+pub fn new_id() -> String {
+    uuid::Uuid::now_v7().simple().to_string()
+}
+
 fn request(source: Source, input: Option<&str>, id: Option<String>) -> Result<SubmitTaskRequest, Stop> {
     let input = read_json("the input", input.unwrap_or("{}"))?;
-    // The id is chosen here, so that sending the request again cannot start a second task.
-    let task_id = id.unwrap_or_else(|| uuid::Uuid::now_v7().simple().to_string());
+    let task_id = id.unwrap_or_else(new_id);
     Ok(SubmitTaskRequest {
         task_id,
         source: Some(source),

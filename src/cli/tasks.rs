@@ -59,6 +59,7 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
             ("waiting", task.waiting_for.join("; ")),
             ("error", task.error.as_ref().map(show::error).unwrap_or_default()),
             ("output", shorten(&task.output_json, 2000).into()),
+            ("warning", show::unsupported(&task.unsupported).unwrap_or_default()),
         ];
         facts
             .iter()

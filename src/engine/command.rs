@@ -97,8 +97,7 @@ pub struct Submit {
     pub id: TaskId,
     pub program: Program,
     pub version: i64,
-    pub input: Json,
-    pub metadata: Option<Json>,
+    pub order: task::Order,
     pub actor: Name,
 }
 

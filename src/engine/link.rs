@@ -24,7 +24,7 @@ use super::{
 use crate::{
     plan::{Issue, Schema},
     store::AgentRow,
-    task::{Assignment, Report},
+    task::{Assignment, Report, Testimony},
     types::{AttemptId, Code, Fault, Json, Limits, Name, shorten},
 };
 
@@ -52,7 +52,7 @@ pub struct FromWorker {
 #[derive(Clone)]
 pub enum Answer {
     /// Not yet known to be JSON.
-    Output(String),
+    Output(String, Testimony),
     Oversize(usize),
     /// A model's text that is no whole answer, and why.
     Unusable(String, String),
@@ -307,11 +307,11 @@ impl Link {
                     "payload_bytes",
                     self.engine.limits.payload_bytes,
                 )),
-                Answer::Output(text) => {
+                Answer::Output(text, testimony) => {
                     let [step, declared] = grant.schemas.clone();
                     let schemas = [declared.or_else(|| self.schemas.get(&grant.agent)?.output.clone()), step];
                     let engine = self.engine.clone();
-                    aside(text.len(), move || check_output(text, schemas, &engine.limits)).await
+                    aside(text.len(), move || check_output(text, testimony, schemas, &engine.limits)).await
                 }
             };
             results.push((id, report.unwrap_or_else(Report::fatal)));
@@ -329,7 +329,13 @@ impl Link {
     }
 }
 
-fn check_output(text: String, schemas: [Option<Arc<Schema>>; 2], limits: &Limits) -> Result<Report, Fault> {
+fn check_output(
+    text: String,
+    testimony: Testimony,
+    schemas: [Option<Arc<Schema>>; 2],
+    limits: &Limits,
+) -> Result<Report, Fault> {
+    testimony.check(text.len(), limits)?;
     let start = shorten(&text, 1024).into_owned();
     let output = match limits.admit("the output", text, Code::InvalidOutput) {
         Err(fault) if fault.code == Code::InvalidOutput => {
@@ -345,5 +351,5 @@ fn check_output(text: String, schemas: [Option<Arc<Schema>>; 2], limits: &Limits
         let new: Vec<Issue> = schema.issues(&output)?.into_iter().filter(|issue| !issues.contains(issue)).collect();
         issues.extend(new);
     }
-    Ok(if issues.is_empty() { Report::Output(output) } else { Report::Rejected { output, issues } })
+    Ok(if issues.is_empty() { Report::Output(output, testimony) } else { Report::Rejected { output, issues } })
 }

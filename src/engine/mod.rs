@@ -10,6 +10,7 @@ mod feed;
 mod link;
 mod node;
 mod plans;
+mod provenance;
 mod read;
 mod removal;
 
@@ -29,6 +30,7 @@ pub use self::{
     command::{Admitted, Author, Errand, NewTask, Payer, Place, PlanSource, Reservation},
     feed::{Feed, Live, LiveKind},
     link::{Answer, FromWorker, Hello, ToWorker},
+    provenance::Rerun,
     read::{AgentView, BudgetView, Entry, Filter, Page, Previews, Stats, StatsQuery, TaskView},
 };
 use self::{
@@ -60,7 +62,8 @@ pub struct Shared {
     pub stopping: CancellationToken,
     plans: PlanCache,
     replayed: read::Replayed,
-    tallying: tokio::sync::Mutex<()>,
+    /// Held while many events are read at once, so that however many ask, they take one reader and one core.
+    studying: tokio::sync::Mutex<()>,
     commands: mpsc::Sender<Command>,
     links: TaskTracker,
     writable: AtomicBool,
@@ -89,7 +92,7 @@ impl Engine {
             stopping: CancellationToken::new(),
             plans: PlanCache::default(),
             replayed: read::Replayed::default(),
-            tallying: Default::default(),
+            studying: Default::default(),
             commands,
             links: TaskTracker::new(),
             writable: AtomicBool::new(false),
@@ -144,9 +147,8 @@ impl Engine {
     /// Returns the task, and whether it is new.
     pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Fault> {
         let NewTask { id, plan, input, metadata, actor } = request;
-        let (plan, version) = self.resolve(plan).await?;
-        let program = self.program(plan.clone()).await?;
-        let (limits, schema) = (self.limits.clone(), plan.header.input_schema.clone());
+        let (program, version) = self.program_of(plan).await?;
+        let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
         let input = aside(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
             let input = limits.admit("the task's input", input, Code::InvalidInput)?;
             schema.map_or(Ok(()), |schema| {
@@ -155,7 +157,14 @@ impl Engine {
             Ok(input)
         })
         .await?;
-        let submit = command::Submit { id, program, version, input: input.clone(), metadata, actor: actor.clone() };
+        let order = task::Order { input, metadata, inheritance: None };
+        self.start_task(command::Submit { id, program, version, order, actor }).await
+    }
+
+    /// A task of that id that was submitted in the same way is joined.
+    async fn start_task(&self, submit: command::Submit) -> Result<(TaskRow, bool), Fault> {
+        let (plan, version, actor) = (submit.program.plan.clone(), submit.version, submit.actor.clone());
+        let (input, inherits) = (submit.order.input.clone(), submit.order.inheritance.is_some());
         let (row, created) = self.ask(|reply| Command::Submit(Box::new(submit), reply)).await?;
         if !created {
             let first = &row.summary.submission;
@@ -164,6 +173,8 @@ impl Engine {
                 Some("another key")
             } else if !same_name && first.plan.digest != row.head.salt.digest(&plan.text) {
                 Some("another plan")
+            } else if first.inheritance.is_some() != inherits {
+                Some("another origin")
             } else if first.input.digest != row.head.salt.digest(&input) {
                 // Clients space their JSON differently.
                 let value = |json: &Json| serde_json::from_str::<serde_json::Value>(json.text()).ok();

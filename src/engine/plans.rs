@@ -81,8 +81,9 @@ impl Engine {
         aside(HEAVY, move || Ok((engine.plans.compile(&text, &engine.limits, true)?, version))).await
     }
 
-    /// Gathers the newest version of every stored plan that this one reaches.
-    pub(super) async fn program(&self, plan: Arc<Plan>) -> Result<Program, Fault> {
+    /// As `resolve`, with the newest version of every stored plan that it reaches.
+    pub(super) async fn program_of(&self, source: PlanSource) -> Result<(Program, i64), Fault> {
+        let (plan, version) = self.resolve(source).await?;
         let mut library: BTreeMap<Name, Arc<Plan>> = BTreeMap::new();
         let mut level = plan.uses.clone();
         for depth in 1.. {
@@ -106,7 +107,7 @@ impl Engine {
             program.library.values().map(|plan| plan.text.size()).sum(),
         )?;
         self.check_new_agents(program.plans().flat_map(|plan| plan.header.agents.keys()).collect()).await?;
-        Ok(program)
+        Ok((program, version))
     }
 
     /// A plan's own agent must not pass for another, whose budget, tools and rights go by its name.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use indexmap::IndexMap;
 
 use super::Schema;
-use crate::types::{Digest, Layer, Name, object};
+use crate::types::{Digest, Json, Layer, Name, object};
 
 #[derive(Debug, Default)]
 pub struct Header {
@@ -45,17 +45,29 @@ impl PromptAgent {
     /// They need no grant but a place among a layer's writers.
     pub const MEMORY_TOOLS: [&str; 2] = ["memory.get", "memory.put"];
 
-    /// Changes with anything that could change its answers.
-    pub fn version(&self) -> Name {
+    /// As a plan would declare it.
+    pub fn declaration(&self) -> Json {
         let source = |schema: &Option<Arc<Schema>>| schema.as_ref().map(|schema| schema.source().clone());
-        let definition = object! {
+        object! {
+            "description": self.description,
             "model": self.model,
             "prompt": self.prompt,
-            "sampling": (self.temperature, self.max_tokens),
-            "schemas": (source(&self.input_schema), source(&self.output_schema)),
-            "reach": (&self.tools, &self.delegates),
-            "bounds": (self.max_turns, self.context_tokens),
-        };
-        Digest(*definition.hash()).to_string()[..12].into()
+            "temperature": self.temperature,
+            "max_tokens": self.max_tokens,
+            "input_schema": source(&self.input_schema),
+            "output_schema": source(&self.output_schema),
+            "tools": self.tools,
+            "delegates": self.delegates,
+            "max_turns": self.max_turns,
+            "context_tokens": self.context_tokens,
+        }
+        .without_nulls()
+    }
+
+    /// Changes with anything that could change its answers.
+    pub fn version(&self) -> Name {
+        let declaration = self.declaration();
+        let fields = declaration.as_map().into_iter().flatten().filter(|(key, _)| *key != "description");
+        Digest(*Json::map(fields.map(|(key, value)| (key.as_str(), value))).hash()).to_string()[..12].into()
     }
 }

@@ -49,11 +49,21 @@ pub struct Op {
     /// For an agent, of each attempt. Otherwise of the whole.
     pub timeout: Option<Duration>,
     pub output_schema: Option<Arc<Schema>>,
+    /// For the agents inside it.
+    pub grounded: Option<Grounded>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(ascii_case_insensitive)]
+pub enum Grounded {
+    Mark,
+    Strict,
 }
 
 impl From<Kind> for Op {
     fn from(kind: Kind) -> Self {
-        Self { kind, input: None, budget: None, timeout: None, output_schema: None }
+        Self { kind, input: None, budget: None, timeout: None, output_schema: None, grounded: None }
     }
 }
 

@@ -121,7 +121,7 @@ impl Attempt<'_> {
                         self.note("reply.truncated", object! {"max_tokens": agent.max_tokens}).await?;
                     }
                     return Ok(match output {
-                        Ok(output) => Answer::Output(output.text().into()),
+                        Ok(output) => Answer::Output(output.text().into(), Default::default()),
                         Err(error) => Answer::Unusable(said.into(), format!("the answer is not JSON: {error}")),
                     });
                 }

@@ -41,10 +41,13 @@ impl Task {
             tools: Default::default(),
             sent: Default::default(),
             raise: None,
+            was_resumed: false,
+            has_marks: false,
             program: None,
             work: Default::default(),
             look_at: event.time,
             knowledge: Default::default(),
+            names: Default::default(),
         })
     }
 
@@ -56,16 +59,17 @@ impl Task {
     }
 
     fn change(&mut self, event: &Event) -> Option<()> {
+        self.has_marks |= event.origin.unsupported.is_some();
         match &event.fact {
             Fact::Submitted(_) => return None,
             Fact::Opened(opening) => self.open(opening, event)?,
             Fact::Passed(opening, outcome) => {
                 self.open(opening, event)?;
                 self.frame(opening.frame)?.passed = true;
-                self.end(opening.frame, outcome, event.time)?;
+                self.end(opening.frame, outcome, event)?;
             }
             Fact::Ended { frame, outcome, early, .. } => {
-                self.end(*frame, outcome, event.time)?;
+                self.end(*frame, outcome, event)?;
                 if *early {
                     self.rare(*frame)?.finished_early = true;
                 }
@@ -79,7 +83,9 @@ impl Task {
             Fact::Decided(frame, _, decision) => self.rare(*frame)?.decision = Some((**decision).clone()),
             Fact::Wrote(memo) => self.wrote(memo, event)?,
             Fact::Read(memo) => {
-                self.dealings(memo.attempt?.frame)?.current.reads.insert((memo.layer, memo.key.clone(), memo.version));
+                let current = &mut self.dealings(memo.attempt?.frame)?.current;
+                current.reads.insert((&**memo).into());
+                current.values.insert((memo.layer, memo.key.clone()), ((&**memo).into(), memo.value.clone()?));
             }
             Fact::Assigned { attempt, holder, deadline, retries, version, delegates } => {
                 self.attempts += 1;
@@ -197,6 +203,7 @@ impl Task {
             opened: event.time,
             deadline: opening.deadline,
             input: opening.input.clone(),
+            input_origin: event.origin.clone(),
             budget: opening.budget,
             job: job.map(Box::new),
             rare: opening.errand.as_deref().map(errand).map(Box::new),
@@ -254,7 +261,7 @@ impl Task {
         Some(())
     }
 
-    fn end(&mut self, id: FrameId, outcome: &Outcome, time: Time) -> Option<()> {
+    fn end(&mut self, id: FrameId, outcome: &Outcome, event: &Event) -> Option<()> {
         let mut outcome = outcome.clone();
         if let Outcome::Succeeded(output) = &mut outcome {
             self.share(output);
@@ -262,7 +269,7 @@ impl Task {
         let spreads = matches!(&outcome, Outcome::Failed(failure) if !failure.tolerated);
         let is_done = outcome.output().is_some();
         let frame = self.frame(id).filter(|frame| frame.is_open())?;
-        frame.end = Some((time, outcome));
+        (frame.end, frame.output_origin) = (Some((event.time, outcome)), event.origin.clone());
         let (parent, deadline) = (frame.parent, frame.deadline);
         if let Some(job) = &mut frame.job {
             // One that failed keeps all that it needs to be resumed.
@@ -302,12 +309,12 @@ impl Task {
         }
         self.rare(id)?.extensions += u32::from(extended);
         if id == FrameId::ROOT {
-            self.raise = raise;
+            (self.raise, self.was_resumed) = (raise, true);
         }
         let frame = self.frame(id)?;
         (frame.budget, frame.failed_child) = (budget, None);
         if frame.end.take().is_some() {
-            frame.deadline = deadline;
+            (frame.deadline, frame.output_origin) = (deadline, Default::default());
             frame.job.iter_mut().for_each(|job| job.failures = 0);
             self.enter(id, time)?;
         }

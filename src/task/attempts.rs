@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Envelope, Event, Fact, JobState, Outcome, Task, Try,
+    Citation, Cited, Envelope, Event, Fact, Failure, JobState, Outcome, Task, Testimony, Try,
     ending::Ending,
     event::COORDINATOR,
     flows::{self, At},
+    marks::Finding,
     state::Work,
     turn::Turn,
 };
@@ -31,7 +32,7 @@ pub struct Terms {
 #[derive(Clone, Debug)]
 pub enum Report {
     /// It has passed every schema.
-    Output(Json),
+    Output(Json, Testimony),
     Rejected {
         output: Json,
         issues: Vec<Issue>,
@@ -186,6 +187,7 @@ impl Turn<'_> {
         let message = Envelope {
             deadline: Some(soonest),
             reply_to: frame.errand().and_then(|errand| errand.reply_to),
+            sources: self.task.input_uris(id),
             ..Envelope::new("assignment", self.task.principal(id), job.agent.clone(), input)
         };
         let fact =
@@ -213,24 +215,46 @@ impl Turn<'_> {
     pub fn report(&mut self, attempt: Try, holder: &Holder, report: Report) -> Result<(), Fault> {
         self.check_holder(attempt, holder)?;
         match report {
-            Report::Output(output) => {
-                match self.keep(output).and_then(|output| self.absorb(attempt, &output).map(|()| output)) {
-                    Ok(output) => {
-                        let message = self.answer(attempt, "result", output.clone());
-                        let ending = Ending { result: Some((attempt.number, message)), early: false };
-                        self.end_with(attempt.frame, Outcome::Succeeded(output), ending);
-                    }
-                    Err(fault) => self.fail_attempt(attempt, &fault, true, None),
+            Report::Output(output, testimony) => {
+                if let Err(fault) = self.take_output(attempt, output, testimony) {
+                    self.fail_attempt(attempt, &fault, true);
                 }
             }
-            Report::Rejected { output, issues } => {
-                let fault = Code::InvalidOutput.because(format!("the output was refused: {}", Issue::summary(&issues)));
-                let feedback = Json::map([("output", &output), ("issues", &Json::of(&issues))]);
-                self.fail_attempt(attempt, &fault, false, Some(feedback));
-            }
-            Report::Failed { fault, fatal } => self.fail_attempt(attempt, &fault, fatal, None),
+            Report::Rejected { output, issues } => self.refuse(attempt, &output, &issues, None),
+            Report::Failed { fault, fatal } => self.fail_attempt(attempt, &fault, fatal),
         }
         Ok(())
+    }
+
+    fn take_output(&mut self, attempt: Try, output: Json, testimony: Testimony) -> Result<(), Fault> {
+        let Finding { sources, marks, objections } = self.examine(attempt.frame, &output, &testimony)?;
+        let kept = self.keep(output.clone())?;
+        if !objections.is_empty() {
+            self.refuse(attempt, &output, &objections, Some((kept, marks)));
+            return Ok(());
+        }
+        self.absorb(attempt, &kept)?;
+        let mut cite = |cited: &Citation| Cited {
+            uri: self.payload(Json::of(&cited.uri)),
+            text: self.payload(Json::of(&cited.text)),
+        };
+        let citations = testimony.citations.iter().map(&mut cite).collect();
+        let message =
+            Envelope { citations, confidence: testimony.confidence, ..self.answer(attempt, "result", kept.clone()) };
+        let ending = Ending { result: Some((attempt.number, message)), early: false, sources, marks: Some(marks) };
+        self.end_with(attempt.frame, Outcome::Succeeded(kept), ending);
+        Ok(())
+    }
+
+    /// `last` is an output that has the right shape, with its marks. A step that ends on it leaves it to `on_failure`.
+    fn refuse(&mut self, attempt: Try, output: &Json, issues: &[Issue], last: Option<(Payload, Vec<String>)>) {
+        let fault = Code::InvalidOutput.because(format!("the output was refused: {}", Issue::summary(issues)));
+        let feedback = Json::map([("output", output), ("issues", &Json::of(issues))]);
+        if let Some(failure) = self.end_attempt(attempt, &fault, false, Some(feedback)) {
+            let (output, marks) = last.unzip();
+            let failure = Failure { output: output.map(Box::new), ..failure };
+            self.end_with(attempt.frame, Outcome::Failed(failure), Ending { marks, ..Ending::default() });
+        }
     }
 
     pub fn job_is_due(&mut self, frame: FrameId) {
@@ -241,7 +265,7 @@ impl Turn<'_> {
                 } else {
                     Code::Timeout.because(format!("attempt {number} ran past its timeout"))
                 };
-                self.fail_attempt(Try { frame, number }, &fault, false, None);
+                self.fail_attempt(Try { frame, number }, &fault, false);
             }
             _ => self.requeue(frame),
         }
@@ -251,9 +275,16 @@ impl Turn<'_> {
         self.emit(frame, Event::draft("step.requeued", Fact::Requeued(frame)));
     }
 
-    fn fail_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool, feedback: Option<Json>) {
-        let Some(job) = &self.task[attempt.frame].job else { return };
-        let JobState::Running { retries, .. } = job.state else { return };
+    fn fail_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool) {
+        if let Some(failure) = self.end_attempt(attempt, fault, fatal, None) {
+            self.end(attempt.frame, Outcome::Failed(failure));
+        }
+    }
+
+    /// Returns the failure if no attempt follows, and so the frame is to end.
+    fn end_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool, feedback: Option<Json>) -> Option<Failure> {
+        let job = self.task[attempt.frame].job.as_ref()?;
+        let JobState::Running { retries, .. } = job.state else { return None };
         let retry_at = match fault.code {
             Code::Undelivered => Some(self.now),
             code if fatal || job.failures >= retries || code.is_final() || code == Code::Parked => None,
@@ -265,9 +296,7 @@ impl Turn<'_> {
         let feedback = feedback.map(|feedback| self.payload(feedback));
         let fact = Fact::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at };
         self.emit(attempt.frame, Event::draft("attempt.failed", fact).carrying(message));
-        if retry_at.is_none() && fault.code != Code::Parked {
-            self.end(attempt.frame, Outcome::Failed(failure));
-        }
+        (retry_at.is_none() && fault.code != Code::Parked).then_some(failure)
     }
 
     fn answer(&self, attempt: Try, kind: &'static str, payload: Payload) -> Envelope {

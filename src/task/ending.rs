@@ -1,6 +1,6 @@
 //! Ending frames: taking their outputs, cancelling what is still open inside them, and telling their parents.
 
-use super::{Envelope, Event, Fact, Failure, JobState, Outcome, frames::kind, state::Work, turn::Turn};
+use super::{Envelope, Event, Fact, Failure, JobState, Origin, Outcome, Source, frames::kind, state::Work, turn::Turn};
 use crate::{
     plan::{Kind, Op},
     types::{Code, Fault, FrameId, Json, Limits, Payload},
@@ -12,6 +12,10 @@ pub struct Ending {
     /// The attempt that gave the output, and its message.
     pub result: Option<(u32, Envelope)>,
     pub early: bool,
+    /// As [`Origin::sources`].
+    pub sources: Vec<Source>,
+    /// Set if the output was searched for them. Otherwise it carries those of its sources.
+    pub marks: Option<Vec<String>>,
 }
 
 impl Turn<'_> {
@@ -64,11 +68,12 @@ impl Turn<'_> {
     }
 
     /// Ends a step with its `output`, and the plan that it is in with `result`.
-    pub fn finish(&mut self, id: FrameId, output: Json, result: Json) -> Result<(), Fault> {
+    pub fn finish(&mut self, id: FrameId, output: Json, result: Json, mut sources: Vec<Source>) -> Result<(), Fault> {
         let plan = self.task.headers(id).next().map_or(FrameId::ROOT, |(plan, _)| plan);
         let (output, result) = (self.keep(output)?, self.accept(&self.task.op(plan).clone(), result)?);
         self.end(id, Outcome::Succeeded(output));
-        self.end_with(plan, Outcome::Succeeded(result), Ending { early: true, ..Ending::default() });
+        sources.push(Source::Output(id));
+        self.end_with(plan, Outcome::Succeeded(result), Ending { early: true, sources, ..Ending::default() });
         Ok(())
     }
 
@@ -85,8 +90,10 @@ impl Turn<'_> {
         let (kind, (attempt, message)) = (kind(id, &self.task[id].part, outcome.status()), ending.result.unzip());
         // Only something further out cancels a frame, and knows it.
         let is_news = !matches!(outcome, Outcome::Cancelled(_));
+        let marks = ending.marks.unwrap_or_else(|| self.carried(id, &ending.sources, &outcome));
+        let origin = Origin { sources: ending.sources.into(), unsupported: self.marks(marks) };
         let fact = Fact::Ended { frame: id, outcome, attempt, early: ending.early };
-        self.emit(id, Event { message: message.map(Box::new), ..Event::draft(kind, fact) });
+        self.emit(id, Event { message: message.map(Box::new), origin, ..Event::draft(kind, fact) });
         if is_news {
             self.tell_parent(id);
         }

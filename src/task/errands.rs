@@ -198,6 +198,7 @@ impl Turn<'_> {
                 birth.tool = target;
             }
         }
+        birth.origin = self.mark_aside(birth.opening.parent, &input);
         (birth.opening.input, birth.opening.errand) = (Some(self.payload(input)), Some(Box::new(errand)));
         self.begin(birth, outcome);
     }

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use smol_str::format_smolstr;
 
 use super::{
-    Event, Fact, Failure, Opening, Outcome,
+    Event, Fact, Failure, Opening, Origin, Outcome, Source,
+    ending::Ending,
     flows::{self, At, Child, Flow, Next},
+    inheritance::Bequest,
+    sources::Seen,
     state::Work,
     turn::Turn,
 };
@@ -26,14 +29,18 @@ pub struct Birth {
     pub op: Option<Arc<Op>>,
     /// For a person.
     pub question: Option<Json>,
+    pub origin: Origin,
+    /// Set if its outcome comes from another task.
+    pub bequest: Option<Bequest>,
 }
 
 impl Turn<'_> {
     pub fn advance(&mut self, id: FrameId, ended: Option<u32>) {
         let op = self.task.op(id).clone();
         let Some(flow) = flows::of(&op).filter(|_| self.task[id].is_open()) else { return };
-        let mut fuel = Fuel::new(self.limits);
-        let next = flow.next(At::new(self.task, id), ended, &mut fuel);
+        let (mut fuel, seen) = (Fuel::new(self.limits), Seen::default());
+        let next = flow.next(At { seen: flow.composes().then_some(&seen), ..At::new(self.task, id) }, ended, &mut fuel);
+        let sources = seen.into_inner().into_iter().collect();
         self.effort += fuel.used() / 100;
         let outcome = match next {
             Ok(Next::Open { slots, again }) => {
@@ -44,10 +51,11 @@ impl Turn<'_> {
             }
             Ok(Next::Succeed(_)) if id == FrameId::ROOT && !self.task.sent.is_empty() => return,
             Ok(Next::Succeed(output)) => self.accept(&op, output).map(Outcome::Succeeded),
-            Ok(Next::Finish { output, result }) => match self.finish(id, output, result) {
-                Ok(()) => return,
-                Err(fault) => Err(fault),
-            },
+            Ok(Next::Finish { output, result }) => {
+                return self
+                    .finish(id, output, result, sources)
+                    .unwrap_or_else(|fault| self.end(id, Outcome::Failed(self.failure(id, &fault))));
+            }
             Ok(Next::Fail(failure)) => Ok(Outcome::Failed(failure)),
             Ok(Next::Stop(fault, last)) => {
                 let output = self.accept(&Kind::Pause.into(), last).ok().map(Box::new);
@@ -56,7 +64,9 @@ impl Turn<'_> {
             Err(fault) => Err(fault),
         };
         let outcome = outcome.unwrap_or_else(|fault| Outcome::Failed(self.failure(id, &fault)));
-        self.end(id, outcome);
+        // What a `finish` has read in order not to finish is no source of its step's output.
+        let sources = if matches!(op.kind, Kind::Finish(_)) { Vec::new() } else { sources };
+        self.end_with(id, outcome, Ending { sources, ..Ending::default() });
     }
 
     pub fn open(&mut self, parent: FrameId, slot: u32) {
@@ -104,14 +114,20 @@ impl Turn<'_> {
         }
         let op = flow.op(at, slot)?;
         birth.op = Some(op.clone());
+        if let Some(output) = self.task.given(&birth.step, &op) {
+            return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
+        }
+        let seen = Seen::default();
+        let at = At { seen: Some(&seen), ..at };
         if at.frame().hops < birth.opening.hops {
             self.effort += 100;
             self.check_hops(birth)?;
         }
         let input = match &op.input {
             Some(input) => Some(input.render(&at, fuel)?),
-            None => flow.give(at, slot, fuel)?,
+            None => flow.give(at, slot, fuel)?.inspect(|_| at.note_shown(at)),
         };
+        at.note(self.task.author(at.id).map(Source::Output));
         match (flows::of(&op), &input) {
             (Some(inner), Some(input)) => inner.check_input(input, self.limits)?,
             (None, Some(input)) => self.limits.check_payload("the input", input)?,
@@ -121,12 +137,13 @@ impl Turn<'_> {
         match &op.kind {
             Kind::Value(value) => {
                 let output = value.render(&at, fuel)?;
+                birth.origin = self.derive(seen.into_inner().into_iter().collect(), Some(&output));
                 return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
             }
             Kind::Agent(call) => {
                 birth.agent = route(call, at, fuel)?;
                 birth.opening.declared = self.task.declared(at.id, &birth.agent).is_some();
-                feedback = at.feedback();
+                feedback = at.feedback().or_else(|| self.task.recorded_feedback());
             }
             Kind::Wait(wait) => {
                 let question = wait.question.as_ref().map(|question| question.render(&at, fuel)).transpose()?;
@@ -139,9 +156,11 @@ impl Turn<'_> {
             birth.opening.deadline = birth.opening.deadline.or(op.timeout.map(|timeout| self.now + timeout));
         }
         birth.opening.budget = op.budget;
+        birth.origin = self.derive(seen.into_inner().into_iter().collect(), input.as_ref());
+        birth.bequest = self.task.bequest(birth, input.as_ref(), feedback.as_ref());
         birth.opening.input = input.map(|input| self.payload(input));
         birth.opening.feedback = feedback.map(|feedback| self.payload(feedback));
-        Ok(None)
+        self.inherit(birth)
     }
 
     pub fn check_hops(&self, birth: &Birth) -> Result<(), Fault> {
@@ -159,7 +178,7 @@ impl Turn<'_> {
 
     /// Records a frame's opening. Returns it, and whether it has already ended.
     pub fn begin(&mut self, birth: Birth, outcome: Result<Option<Outcome>, Fault>) -> (FrameId, bool) {
-        let Birth { mut opening, step, part, agent, tool, op, question } = birth;
+        let Birth { mut opening, step, part, agent, tool, op, question, origin, bequest } = birth;
         let id = FrameId(self.task.frames.len() as u32);
         opening.frame = id;
         let outcome =
@@ -170,10 +189,13 @@ impl Turn<'_> {
             Some(outcome) => Fact::Passed(opening, outcome),
             None => Fact::Opened(opening),
         };
-        self.append(Event { step, part, agent, tool, ..Event::draft(kind, fact) });
+        self.append(Event { step, part, agent, tool, origin, ..Event::draft(kind, fact) });
         op.into_iter().for_each(|op| _ = self.task[id].op.set(op));
         if let Some(question) = question.filter(|_| !has_ended) {
             self.ask(id, &question);
+        }
+        if let Some(bequest) = bequest {
+            self.inherit_memory(id, bequest.memory());
         }
         (id, has_ended)
     }

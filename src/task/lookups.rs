@@ -35,7 +35,7 @@ impl Task {
         let input = self[frame].input.as_ref()?.json();
         let agent: Name = input.get("agent").and_then(Json::as_str).unwrap_or_default().into();
         let version = self.declared(frame, &agent).map(|declared| declared.version());
-        let owner = Json::of(&(&self.submission.owner, &version));
+        let owner = Json::of(&(&self.submission.owner, &version, self.grounded(frame)));
         let key = Digest::of(&[owner.hash(), input.hash()]);
         Some(Sought { frame, step: self[frame].parent?, key, agent, version, max_age, since: self[frame].opened })
     }
@@ -64,6 +64,8 @@ impl Task {
         // The input was rendered twice, and memory may have changed in between.
         let asked = lookup.frame().input().get("input").map(|input| self.salt.digest(input));
         let job = first.map(|at| at.frame()).filter(|job| job.input.as_ref().map(|input| input.digest) == asked);
+        // Another task would get it without its marks.
+        let job = job.filter(|job| !job.passed && self[frame].output_origin.unsupported.is_none());
         let output =
             self[frame].outcome()?.output().cloned().zip(job.and_then(|job| Some(job.job.as_ref()?.version.clone())));
         Some(Cacheable { sought: self.sought(lookup.id)?, output })

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use smol_str::format_smolstr;
 
-use super::{Event, Fact, Memo, Task, Try, flows, turn::Turn};
+use super::{Event, Fact, Memo, Origin, Task, Try, flows, turn::Turn};
 use crate::types::{Code, Fault, FrameId, Json, Layer, Limits, Name, Payload, Time, check_key};
 
-/// Values by space and key.
-pub type Knowledge = HashMap<(Name, Name), Json>;
+/// Values and their versions, by space and key.
+pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
 
 #[derive(Debug, Default)]
 pub struct Memory {
@@ -24,6 +24,7 @@ pub struct Memory {
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub memo: Memo,
+    pub origin: Origin,
     pub step: Name,
     pub time: Time,
 }
@@ -74,10 +75,15 @@ impl Memory {
             self.changes.push((frames, memo.attempt.map(|attempt| attempt.frame)));
         }
         old.into_iter().for_each(|old| old.body = None);
-        versions.push(Entry { memo: memo.clone(), step: event.step.clone(), time: event.time });
+        versions.push(Entry {
+            memo: memo.clone(),
+            origin: event.origin.clone(),
+            step: event.step.clone(),
+            time: event.time,
+        });
     }
 
-    fn versions(&self, layer: Layer, key: &str) -> &[Entry] {
+    pub fn versions(&self, layer: Layer, key: &str) -> &[Entry] {
         self.keys.get(&layer).and_then(|keys| keys.get(key)).map_or(&[], Vec::as_slice)
     }
 
@@ -85,7 +91,7 @@ impl Memory {
         self.versions(layer, key).last()?.memo.value.as_ref()
     }
 
-    fn newest(&self, layer: Layer) -> impl Iterator<Item = &Entry> {
+    pub fn newest(&self, layer: Layer) -> impl Iterator<Item = &Entry> {
         let entries =
             self.keys.get(&layer).into_iter().flat_map(|keys| keys.values().filter_map(|versions| versions.last()));
         entries.filter(|entry| entry.memo.value.is_some())
@@ -175,12 +181,12 @@ impl Turn<'_> {
         if layer == Layer::Knowledge {
             let place = (space.clone(), key.clone());
             _ = match value.clone() {
-                Some(value) => self.task.knowledge.insert(place, value),
+                Some(value) => self.task.knowledge.insert(place, (value, version)),
                 None => self.task.knowledge.remove(&place),
             };
         }
         let value = value.map(|value| self.payload(value));
-        self.wrote(Memo { layer, space, key, version, value, writer: name, attempt, request });
+        self.wrote(Memo { layer, space, key, version, value, writer: name, attempt, request, inherited: 0 });
         Ok(())
     }
 
@@ -207,15 +213,21 @@ impl Turn<'_> {
     }
 
     fn wrote(&mut self, memo: Memo) {
+        let said = memo.attempt.zip(memo.value.as_ref());
+        let origin = said.map(|(attempt, value)| self.mark_aside(attempt.frame, &value.json())).unwrap_or_default();
+        self.remember(memo, origin);
+    }
+
+    pub fn remember(&mut self, memo: Memo, origin: Origin) {
         let frame = memo.attempt.map_or(FrameId::ROOT, |attempt| attempt.frame);
-        self.emit(frame, Event::draft("memory.written", Fact::Wrote(Box::new(memo))));
+        self.emit(frame, Event { origin, ..Event::draft("memory.written", Fact::Wrote(Box::new(memo))) });
     }
 
     /// Records that an attempt has seen a version, the first time that it does.
     pub fn read(&mut self, memo: Memo) -> Result<(), Fault> {
         let Some(attempt) = memo.attempt else { return Ok(()) };
         self.task.require_running(attempt)?;
-        let seen = (memo.layer, memo.key.clone(), memo.version);
+        let seen = (&memo).into();
         if !self.task[attempt.frame].dealings().is_some_and(|dealings| dealings.current.reads.contains(&seen)) {
             self.emit(attempt.frame, Event::draft("memory.read", Fact::Read(Box::new(memo))));
         }
@@ -250,7 +262,7 @@ impl Turn<'_> {
         let (layer, writer, value) = (Layer::Working, self.task[attempt.frame].agent(), Some(self.payload(value)));
         let (version, space, request) =
             (self.task.memory.versions(layer, &key).len() as i64 + 1, Name::default(), Name::default());
-        self.wrote(Memo { layer, space, key, version, value, writer, attempt: Some(attempt), request });
+        self.wrote(Memo { layer, space, key, version, value, writer, attempt: Some(attempt), request, inherited: 0 });
     }
 }
 

@@ -10,23 +10,30 @@
 mod apply;
 mod attempts;
 mod calls;
+mod citations;
+mod dossier;
 mod ending;
 mod errands;
 mod event;
 mod flows;
 mod frames;
+mod inheritance;
 mod lookups;
+mod marks;
 mod memory;
 mod patterns;
 mod people;
 mod resume;
 mod scope;
+mod sources;
 mod state;
 mod summary;
 mod turn;
 
 pub use attempts::{Assignment, Report, Terms};
 pub use calls::{Admission, CallEnd};
+pub use citations::{Citation, Testimony};
+pub use dossier::{Dossier, Hop, differences};
 pub use errands::{Progress, Request, Wish};
 pub use event::*;
 pub use lookups::{Cacheable, Sought};
@@ -34,7 +41,7 @@ pub use memory::{Change, Entry, Knowledge, Writer};
 pub use people::Verdict;
 pub use state::{Frame, JobState, PROMPT_LINE, Task};
 pub use summary::{Needs, Summary};
-pub use turn::{Command, Context};
+pub use turn::{Command, Context, Order};
 
 #[cfg(test)]
 mod simulation;

@@ -68,6 +68,7 @@ impl Turn<'_> {
             about: if let Kind::Wait(wait) = &self.task.op(id).kind { wait.about } else { About::Tool },
             text: self.task.salt.payload(if text.as_str().is_some() { text.clone() } else { Json::of(text.text()) }),
             content: frame.input.clone(),
+            unsupported: frame.input_origin.unsupported.as_deref().cloned(),
             sequence: self.task.sequence + 1,
             time: self.now,
             deadline: frame.deadline,

@@ -1,7 +1,7 @@
 //! What a frame sees from its place in the tree: the names in expressions, feedback, and the agents that it may use.
 
 use super::{
-    Frame, Outcome,
+    Frame, Outcome, Source, Version,
     flows::{self, At, Flow},
 };
 use crate::{
@@ -32,9 +32,30 @@ impl<'a> At<'a> {
 
     /// What a critic has said of the work that this child does again.
     pub(super) fn feedback(self) -> Option<Json> {
-        let said =
-            self.upwards().map_while(|at| at.flow().map(|(flow, slot)| flow.feedback(at, slot))).flatten().next();
-        said.filter(|feedback| !feedback.is_null())
+        let mut said =
+            self.upwards().map_while(|at| at.flow().map(|(flow, slot)| Some((at, flow.feedback(at, slot)?))));
+        let (at, feedback) = said.find_map(|said| said).filter(|(_, feedback)| !feedback.is_null())?;
+        self.note_shown(at);
+        Some(feedback)
+    }
+
+    /// A whole layer of the task's own memory.
+    pub(super) fn layer(self, layer: Layer) -> Json {
+        self.note(self.task.memory.newest(layer).map(|entry| Version::from(&entry.memo).into()));
+        self.task.memory.whole(layer)
+    }
+
+    pub(super) fn note(self, sources: impl IntoIterator<Item = Source>) {
+        if let Some(seen) = self.seen {
+            seen.borrow_mut().extend(sources);
+        }
+    }
+
+    /// Notes all that the flow of `at` draws on for its child.
+    pub(super) fn note_shown(self, at: At) {
+        let Some((flow, slot)) = at.flow() else { return };
+        self.note(at.frame().input.as_ref().map(|_| Source::Input(at.id)));
+        self.note(at.frame().children.range(flow.shows(slot)).map(|(_, &child)| Source::Output(child)));
     }
 
     /// Holds a supervisor's plan to its `allow`, even where an expression chooses the agent.
@@ -56,9 +77,22 @@ impl<'a> At<'a> {
 impl Scope for At<'_> {
     fn name(&self, name: &str) -> Option<Json> {
         match name {
-            "input" => self.task.headers(self.id).next().map(|(plan, _)| self.task[plan].input()),
+            "input" => {
+                let (plan, _) = self.task.headers(self.id).next()?;
+                self.note([Source::Input(plan)]);
+                Some(self.task[plan].input())
+            }
             "task" => Some(object! {"id": self.task.id}),
-            _ => self.upwards().find_map(|at| at.flow().and_then(|(flow, slot)| flow.bind(at, slot, name))),
+            _ => {
+                let (at, value) = self.upwards().find_map(|at| {
+                    let (flow, slot) = at.flow()?;
+                    Some((at, flow.bind(at, slot, name)?))
+                })?;
+                if !matches!(name, "index" | "round") {
+                    self.note_shown(at);
+                }
+                Some(value)
+            }
         }
     }
 
@@ -66,23 +100,32 @@ impl Scope for At<'_> {
         let (at, slot) = self.upwards().find_map(|at| Some((at, at.group()?.steps.get_index_of(name)? as u32)))?;
         let step = at.inner(slot)?;
         let outcome = step.frame().outcome()?;
+        self.note([Source::Output(step.id)]);
         match field {
             "output" => Some(step.frame().output()),
             "status" => Some(Json::of(outcome.status())),
             "error" if *outcome == Outcome::Skipped => Some(Json::null()),
             "error" => Some(step.error()),
+            "unsupported" => Some(Json::of(&step.frame().output_origin.marks())),
             _ => None,
         }
     }
 
     fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
-        match (layer, key) {
+        let (value, version) = match (layer, key) {
             (Layer::Knowledge, key) => {
-                self.task.knowledge.get(&(self.task.space(self.id)?.clone(), key?.into())).cloned()
+                let place = (self.task.space(self.id)?.clone(), key?.into());
+                let (value, number) = self.task.knowledge.get(&place)?.clone();
+                (value, Version { layer, space: place.0, key: place.1, number })
             }
-            (_, Some(key)) => self.task.memory.value(layer, key).map(|value| value.json()),
-            (_, None) => Some(self.task.memory.whole(layer)),
-        }
+            (_, Some(key)) => {
+                let memo = &self.task.memory.versions(layer, key).last()?.memo;
+                (memo.value.as_ref()?.json(), memo.into())
+            }
+            (_, None) => return Some(self.layer(layer)),
+        };
+        self.note([version.into()]);
+        Some(value)
     }
 }
 

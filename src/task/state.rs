@@ -1,14 +1,14 @@
 //! What a task remembers, and the indexes over it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     iter,
     ops::Index,
     sync::{Arc, OnceLock},
 };
 
 use super::{
-    Decision, Errand, ErrandKind, Knowledge, Outcome, Question, Submission, Try, errands,
+    Decision, Errand, ErrandKind, Knowledge, Origin, Outcome, Question, Submission, Try, Version, errands,
     flows::{self, At},
     memory::Memory,
 };
@@ -47,6 +47,9 @@ pub struct Task {
     pub(super) sent: BTreeSet<FrameId>,
     /// The budget that the last resumption gave.
     pub(super) raise: Option<Limit>,
+    pub(super) was_resumed: bool,
+    /// Until something in it is unsupported, no content needs to be searched for marks.
+    pub(super) has_marks: bool,
 
     // The rest does not come from the log.
     pub(super) program: Option<Program>,
@@ -56,6 +59,8 @@ pub struct Task {
     pub(super) look_at: Time,
     /// As `decide` was last handed it.
     pub(super) knowledge: Knowledge,
+    /// The steps among the first so many frames. It grows only when an agent cites one.
+    pub(super) names: (usize, HashMap<Name, FrameId>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,6 +82,8 @@ pub struct Frame {
     pub opened: Time,
     pub deadline: Option<Time>,
     pub input: Option<Payload>,
+    pub input_origin: Origin,
+    pub output_origin: Origin,
     pub budget: Option<Limit>,
     /// With everything inside it.
     pub balance: Balance,
@@ -172,7 +179,9 @@ pub struct Current {
     /// By the ids of their requests.
     pub errands: HashMap<Name, (Digest, u32)>,
     pub writes: HashMap<Name, i64>,
-    pub reads: HashSet<(Layer, Name, i64)>,
+    pub reads: BTreeSet<Version>,
+    /// What it last read of each key, which it may cite.
+    pub values: HashMap<(Layer, Name), (Version, Payload)>,
 }
 
 impl Index<FrameId> for Task {

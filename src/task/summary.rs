@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Outcome, Submission, Task};
 use crate::{
     ledger::Balance,
-    types::{FrameId, Holder, Name, Priority, Time},
+    types::{FrameId, Holder, Name, Payload, Priority, Time},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub struct Summary {
     pub submission: Submission,
     pub created: Time,
     pub end: Option<(Time, Outcome)>,
+    /// As [`super::Origin::unsupported`], for the output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsupported: Option<Payload>,
     pub balance: Balance,
     pub needs: Needs,
     /// The first few steps that wait for a person, and how many do.
@@ -95,6 +98,7 @@ impl Task {
             submission: self.submission.clone(),
             created: root.opened,
             end: root.end.clone(),
+            unsupported: root.output_origin.unsupported.as_deref().cloned(),
             balance: root.balance,
             needs: self.needs(),
             asks: self.waits.iter().take(5).map(|&id| self[id].step.clone()).collect(),

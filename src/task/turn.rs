@@ -38,7 +38,7 @@ pub enum Command {
     },
     EndCall {
         call: Call,
-        end: CallEnd,
+        end: Box<CallEnd>,
     },
     Errand {
         attempt: Try,
@@ -92,16 +92,18 @@ pub(super) struct Turn<'a> {
     events: Vec<Event>,
 }
 
+/// What a task is given besides its plan.
+#[derive(Clone)]
+pub struct Order {
+    pub input: Json,
+    pub metadata: Option<Json>,
+    pub inheritance: Option<Json>,
+}
+
 impl Submission {
     /// `version` is zero for a plan that is not stored.
-    pub fn new(
-        salt: &Salt,
-        program: &Program,
-        version: i64,
-        input: Json,
-        metadata: Option<Json>,
-        context: Context,
-    ) -> Self {
+    pub fn new(salt: &Salt, program: &Program, version: i64, order: Order, context: Context) -> Self {
+        let Order { input, metadata, inheritance } = order;
         let Program { plan, library } = program;
         let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
         Self {
@@ -112,6 +114,7 @@ impl Submission {
             input: salt.payload(input),
             owner: context.actor.clone(),
             metadata: metadata.map(|metadata| salt.payload(metadata)),
+            inheritance: inheritance.map(|inheritance| salt.payload(inheritance)),
             budget: plan.root.budget,
             deadline: plan.root.timeout.map(|timeout| context.now + timeout),
         }
@@ -131,8 +134,12 @@ impl Task {
         let mut task = Self::begin(id, salt, &first)?;
         task.attach(program);
         task.rescan(true);
-        let events = task.decide(Command::Tick, context)?;
-        Ok((task, [first].into_iter().chain(events).collect()))
+        let Context { now, actor, limits, .. } = context;
+        let mut turn = Turn { task: &mut task, now, limits, effort: 0, actor, events: vec![first] };
+        turn.inherit_memory(FrameId::ROOT, turn.task.seeds());
+        let mut events = turn.events;
+        events.extend(task.decide(Command::Tick, context)?);
+        Ok((task, events))
     }
 
     /// A refusal changes nothing.
@@ -146,7 +153,7 @@ impl Task {
             Command::Adopt { attempt, holder } => turn.adopt(attempt, holder)?,
             Command::StartCall { call, request } => turn.start_call(call, request)?,
             Command::ReuseCall { call } => turn.reuse_call(call)?,
-            Command::EndCall { call, end } => turn.end_call(call, end),
+            Command::EndCall { call, end } => turn.end_call(call, *end),
             Command::Errand { attempt, request } => turn.errand(attempt, request)?,
             Command::Answer { frame, answer } => turn.take_answer(frame, answer),
             Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,

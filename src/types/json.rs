@@ -172,6 +172,12 @@ impl Json {
         self.as_map()?.get(key)
     }
 
+    /// An object less the keys whose values are null.
+    pub fn without_nulls(&self) -> Json {
+        let entries = self.as_map().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        Json::map(entries.map(|(key, value)| (key.as_str(), value)))
+    }
+
     /// For messages: "a list", "null" and so on.
     pub fn kind(&self) -> &'static str {
         match self.text().as_bytes().first() {

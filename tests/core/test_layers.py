@@ -10,7 +10,7 @@ SOURCE = ROOT / "src"
 # A module may use those of the layers above its own.
 LAYERS = [
     {"types"},
-    {"ledger"},
+    {"ledger", "grounding"},
     {"plan"},
     {"task"},
     {"journal", "quality"},
@@ -21,7 +21,7 @@ LAYERS = [
     {"api"},
     {"server"},
 ]
-PURE = {"types", "ledger", "plan", "task", "journal", "quality"}
+PURE = {"types", "ledger", "grounding", "plan", "task", "journal", "quality"}
 
 MAY_USE = {
     module: set().union(*LAYERS[:depth]) | (set() if module in PURE else {"tls"})

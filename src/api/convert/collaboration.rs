@@ -25,7 +25,7 @@ impl Shown<'_> {
             content: question.content.as_ref().map(|content| self.payload(content)),
             time: Some(question.time.into()),
             deadline: question.deadline.map(Into::into),
-            ..Default::default()
+            unsupported: self.1.strings(self.0, question.unsupported.as_ref()),
         }
     }
 

@@ -44,6 +44,11 @@ impl Shown<'_> {
 
     fn message(&self, envelope: &Envelope, sequence: u64, time: Time, payload: proto::Payload) -> proto::Message {
         let id = |sequence| format!("{}/{sequence}", self.0);
+        let seen = envelope.sources.iter().map(|uri| proto::SourceRef { uri: uri.to_string(), text: None });
+        let cited = envelope.citations.iter().map(|cited| proto::SourceRef {
+            uri: self.1.string(self.0, &cited.uri),
+            text: Some(self.payload(&cited.text)),
+        });
         proto::Message {
             message_id: id(sequence),
             task_id: self.0.to_string(),
@@ -58,7 +63,8 @@ impl Shown<'_> {
             deadline: envelope.deadline.map(Into::into),
             payload: Some(payload),
             metadata: self.metadata(&envelope.metadata),
-            ..Default::default()
+            source_refs: seen.chain(cited).collect(),
+            confidence: proto::Confidence::from(envelope.confidence).into(),
         }
     }
 
@@ -105,7 +111,10 @@ impl Shown<'_> {
         let number = |call: &Call| call.attempt.map_or(0, |attempt| attempt.number);
         match &event.fact {
             Fact::Submitted(submission) => shown.input = Some(self.payload(&submission.input)),
-            Fact::Opened(opening) => shown.input = opening.input.as_ref().map(|input| self.payload(input)),
+            Fact::Opened(opening) => {
+                shown.input = opening.input.as_ref().map(|input| self.payload(input));
+                shown.feedback = opening.feedback.as_ref().map(|feedback| self.payload(feedback));
+            }
             Fact::Passed(_, ending) => (shown.output, shown.error) = outcome(ending),
             Fact::Ended { outcome: ending, attempt, .. } => {
                 ((shown.output, shown.error), shown.attempt) = (outcome(ending), attempt.unwrap_or(0))
@@ -113,7 +122,8 @@ impl Shown<'_> {
             Fact::Assigned { attempt, holder, .. } | Fact::Adopted { attempt, holder } => {
                 (shown.attempt, shown.worker_id) = (attempt.number, holder.worker.to_string())
             }
-            Fact::AttemptFailed { attempt, failure, retry_at, .. } => {
+            Fact::AttemptFailed { attempt, failure, retry_at, feedback } => {
+                shown.feedback = feedback.as_ref().map(|feedback| self.payload(feedback));
                 (shown.attempt, shown.error, shown.retry_time) =
                     (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(Into::into));
             }
@@ -142,6 +152,9 @@ impl Shown<'_> {
                 shown.error = settlement.failure.as_ref().map(|failure| self.error(failure, &event.step));
             }
             Fact::Noted(detail) => shown.detail_json = self.payload(detail).json,
+        }
+        if shown.output.is_some() {
+            shown.unsupported = self.1.strings(self.0, event.origin.unsupported.as_deref());
         }
         shown
     }
@@ -182,7 +195,7 @@ impl Shown<'_> {
             metadata: self.metadata(&submission.metadata),
             input: Some(self.payload(&submission.input)),
             plan: Some(self.payload(&submission.plan)),
-            ..Default::default()
+            unsupported: self.1.strings(self.0, summary.unsupported.as_ref()),
         }
     }
 
@@ -213,7 +226,7 @@ impl Shown<'_> {
             output: frame.outcome().and_then(Outcome::last_output).map(|output| self.payload(output)),
             error: frame.outcome().and_then(Outcome::failure).map(|failure| self.error(failure, &frame.step)),
             spent: Some(frame.balance.spent.into()),
-            ..Default::default()
+            unsupported: self.1.strings(self.0, frame.output_origin.unsupported.as_deref()),
         }
     }
 }

@@ -11,5 +11,5 @@ mod values;
 pub use collaboration::errand;
 pub use events::{Shown, model_call};
 pub use paging::Paging;
-pub use requests::{duration, from_worker, hello, limit, new_task, request_id, sequence};
+pub use requests::{duration, from_worker, hello, limit, new_task, new_task_id, request_id, sequence};
 pub use values::span;

@@ -10,6 +10,7 @@ use crate::{
     engine::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource, Previews},
     proto::{self, attempt_result::Outcome, submit_task_request as submit},
     store::AgentRow,
+    task::{Citation, Confidence, Testimony},
     types::{AttemptId, Code, Fault, Json, Limit, Limits, Name, NanoUsd, TaskId, Unit, check_name, shorten},
 };
 
@@ -49,12 +50,13 @@ pub fn sequence(field: &str, id: &str, task: &TaskId) -> Result<Option<u64>, Fau
         .transpose()
 }
 
+/// The server chooses it if the caller has not.
+pub fn new_task_id(id: &str) -> Result<TaskId, Fault> {
+    if id.is_empty() { Ok(TaskId::trusted(uuid::Uuid::now_v7().simple().to_string())) } else { TaskId::chosen(id) }
+}
+
 pub fn new_task(request: proto::SubmitTaskRequest, caller: &Caller) -> Result<NewTask, Fault> {
-    let id = if request.task_id.is_empty() {
-        TaskId::trusted(uuid::Uuid::now_v7().simple().to_string())
-    } else {
-        TaskId::chosen(&request.task_id)?
-    };
+    let id = new_task_id(&request.task_id)?;
     let plan = match request
         .source
         .ok_or_else(|| invalid("give the plan's text as `plan`, or a stored one's name as `plan_name`"))?
@@ -169,8 +171,16 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Fault> {
         Ok((piece.attempt_id.parse()?, kind, text, fraction))
     });
     let results = frame.results.into_iter().map(|result| {
+        let confidence = match result.confidence() {
+            proto::Confidence::Unspecified => None,
+            proto::Confidence::Quoted => Some(Confidence::Quoted),
+            proto::Confidence::Inferred => Some(Confidence::Inferred),
+            proto::Confidence::Unsupported => Some(Confidence::Unsupported),
+        };
+        let citations =
+            result.citations.into_iter().map(|proto::Citation { text, uri }| Citation { uri, text }).collect();
         let answer = match result.outcome.ok_or_else(|| invalid("a result needs an outcome"))? {
-            Outcome::OutputJson(text) => Answer::Output(text),
+            Outcome::OutputJson(text) => Answer::Output(text, Testimony { citations, confidence }),
             Outcome::OversizeBytes(size) => Answer::Oversize(size.max(0) as usize),
             Outcome::Failure(failure) => {
                 // Those are the server's findings, and would let a worker retry without end.

@@ -8,6 +8,7 @@ use crate::{
     ledger::Period,
     proto,
     store::{KeyRow, PlanRow, Role},
+    task::{Confidence, Hop},
     types::{Amount, Limit, Priority, Time},
 };
 
@@ -87,6 +88,35 @@ impl From<KeyRow> for proto::Key {
             create_time: Some(row.created.into()),
             expire_time: row.expires.map(Into::into),
             revoke_time: row.revoked.map(Into::into),
+        }
+    }
+}
+
+impl From<Option<Confidence>> for proto::Confidence {
+    fn from(confidence: Option<Confidence>) -> Self {
+        match confidence {
+            None => Self::Unspecified,
+            Some(Confidence::Quoted) => Self::Quoted,
+            Some(Confidence::Inferred) => Self::Inferred,
+            Some(Confidence::Unsupported) => Self::Unsupported,
+        }
+    }
+}
+
+impl From<Hop> for proto::Hop {
+    fn from(hop: Hop) -> Self {
+        Self {
+            uri: hop.uri,
+            sources: hop.sources,
+            origin: hop.is_origin,
+            excerpt: hop.excerpt,
+            author: hop.author.into(),
+            version: hop.version.into(),
+            tool: hop.tool.into(),
+            models: hop.models.into_iter().map(Into::into).collect(),
+            spent: hop.spent.map(Into::into),
+            confidence: proto::Confidence::from(hop.confidence).into(),
+            unsupported: hop.unsupported,
         }
     }
 }

@@ -9,6 +9,7 @@ mod memory;
 mod messages;
 mod models;
 mod plans;
+mod provenance;
 mod stats;
 mod tasks;
 mod tools;

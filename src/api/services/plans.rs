@@ -18,6 +18,7 @@ impl CheckPlanResponse {
                 Self {
                     problems: Vec::new(),
                     worst_case: Some(WorstCase { attempts, spend: Some(spend.into()), notes }),
+                    outline: None,
                 }
             }
             Err(problems) => {
@@ -30,7 +31,7 @@ impl CheckPlanResponse {
                         suggestion: problem.suggestion.clone().unwrap_or_default(),
                     }
                 };
-                Self { problems: problems.list.iter().map(show).collect(), worst_case: None }
+                Self { problems: problems.list.iter().map(show).collect(), ..Self::default() }
             }
         }
     }
@@ -60,10 +61,35 @@ impl PlanService for Api {
     }
 
     async fn check_plan(&self, request: Request<CheckPlanRequest>) -> Reply<CheckPlanResponse> {
-        let (text, limits) = (request.into_inner().plan, self.engine.limits.clone());
-        Ok(Response::new(
-            aside(usize::MAX, move || Ok(CheckPlanResponse::of(&text, &plan::compile(&text, &limits), &limits)))
-                .await?,
-        ))
+        let (request, limits) = (request.into_inner(), self.engine.limits.clone());
+        let check = move || {
+            let checked = plan::compile(&request.plan, &limits);
+            let outline = checked.as_ref().ok().filter(|_| request.outline).map(|plan| Outline {
+                name: plan.name.to_string(),
+                input_schema_json: plan
+                    .header
+                    .input_schema
+                    .as_ref()
+                    .map(|schema| schema.source().text().into())
+                    .unwrap_or_default(),
+                steps: plan::outline(&plan.root).into_iter().map(Into::into).collect(),
+            });
+            Ok(CheckPlanResponse { outline, ..CheckPlanResponse::of(&request.plan, &checked, &limits) })
+        };
+        Ok(Response::new(aside(usize::MAX, check).await?))
+    }
+}
+
+impl From<plan::Outline> for OutlineStep {
+    fn from(step: plan::Outline) -> Self {
+        Self {
+            name: step.name.into(),
+            kind: step.kind.into(),
+            keys: step.keys.into_iter().map(Into::into).collect(),
+            needs: step.needs.into_iter().map(Into::into).collect(),
+            agents: step.agents.into_iter().map(Into::into).collect(),
+            plan: step.plan.into(),
+            steps: step.steps.into_iter().map(Into::into).collect(),
+        }
     }
 }

@@ -20,12 +20,13 @@ fn shown_payloads(view: &TaskView) -> impl Iterator<Item = (&TaskId, &types::Pay
     [&summary.submission.plan, &summary.submission.input]
         .into_iter()
         .chain(&summary.submission.metadata)
+        .chain(&summary.unsupported)
         .chain(failure)
         .map(move |payload| (id, payload))
 }
 
 impl Api {
-    async fn show(&self, row: TaskRow) -> Result<Option<Task>, Fault> {
+    pub(in crate::api) async fn show(&self, row: TaskRow) -> Result<Option<Task>, Fault> {
         let view = self.engine.view(row).await?;
         let previews = Previews::fetch(&*self.engine.store, shown_payloads(&view)).await?;
         Ok(Some(Shown(&view.row.id, &previews).task(&view)))
@@ -97,7 +98,8 @@ impl TaskService for Api {
             let outcome = task[*id].outcome();
             let (input, failure) =
                 (Frame::work(parts).and_then(|work| work.input.as_ref()), outcome.and_then(Outcome::failure));
-            [input, outcome.and_then(Outcome::last_output), failure.map(|failure| &failure.message)]
+            let unsupported = task[*id].output_origin.unsupported.as_deref();
+            [input, outcome.and_then(Outcome::last_output), unsupported, failure.map(|failure| &failure.message)]
         });
         let payloads: Vec<_> = payloads.flatten().map(|payload| (&row.id, payload)).collect();
         let previews = Previews::fetch(&*self.engine.store, payloads).await?;
@@ -134,7 +136,12 @@ impl TaskService for Api {
         let after = paging.number()?.unwrap_or(0);
         let rows = self.engine.store.approvals(task.as_ref(), caller.confinement(), after, paging.limit()).await?;
         let payloads = rows.iter().flat_map(|row| {
-            row.question.content.iter().chain([&row.question.text]).map(|payload| (&row.task, payload))
+            row.question
+                .content
+                .iter()
+                .chain(&row.question.unsupported)
+                .chain([&row.question.text])
+                .map(|payload| (&row.task, payload))
         });
         let previews = Previews::fetch(&*self.engine.store, payloads.collect::<Vec<_>>()).await?;
         let (approvals, next_page_token) = paging.cut(

@@ -211,8 +211,12 @@ fn needed(tail: &mut [(Record, Event)]) -> impl Iterator<Item = &mut crate::type
     let newest: HashSet<u64> = newest.into_values().collect();
     let is_spent = move |event: &Event| match &event.fact {
         Fact::Opened(opening) => !event.agent.is_empty() && done.contains(&opening.frame),
-        Fact::Wrote(_) | Fact::Read(_) => !newest.contains(&event.sequence),
+        Fact::Wrote(_) => !newest.contains(&event.sequence),
+        Fact::Read(memo) => memo.attempt.is_none_or(|attempt| done.contains(&attempt.frame)),
         _ => false,
     };
-    tail.iter_mut().filter(move |(_, event)| !is_spent(event)).flat_map(|(_, event)| event.fact.payloads())
+    tail.iter_mut().flat_map(move |(_, event)| {
+        let payloads = if is_spent(event) { Vec::new() } else { event.fact.payloads() };
+        payloads.into_iter().chain(event.origin.unsupported.as_deref_mut())
+    })
 }

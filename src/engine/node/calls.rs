@@ -145,7 +145,7 @@ impl Node {
         match self.chains.get(&chain).map(|head| head.salt) {
             Some(salt) => _ = self.append(&chain, &owner, &actor, call.ended(&salt, end)),
             // A task that cannot be read still leaves the accounts right.
-            None => _ = self.decide(&chain, task::Command::EndCall { call, end }, &actor),
+            None => _ = self.decide(&chain, task::Command::EndCall { call, end: Box::new(end) }, &actor),
         }
         for (scope, policy) in &scopes {
             let account = self.change_account(scope, |account| account.settle(held, charge, taken));

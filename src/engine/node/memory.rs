@@ -28,8 +28,8 @@ impl Node {
     pub(super) fn known<'a>(&self, keys: impl IntoIterator<Item = &'a (Name, Name)>) -> Option<Knowledge> {
         let mut known = Knowledge::new();
         for key in keys {
-            let value = self.knowledge.get(key)?.as_ref().and_then(|row| row.memo.value.as_ref());
-            known.extend(value.map(|value| (key.clone(), value.json())));
+            let memo = self.knowledge.get(key)?.as_ref().map(|row| &row.memo);
+            known.extend(memo.and_then(|memo| Some((key.clone(), (memo.value.as_ref()?.json(), memo.version)))));
         }
         Some(known)
     }
@@ -120,6 +120,7 @@ impl Node {
             writer: format_smolstr!("@key:{key}"),
             attempt: None,
             request: Name::default(),
+            inherited: 0,
         };
         self.keep_knowledge(&TaskId::ADMIN, &memo, &Name::default());
         self.append(&TaskId::ADMIN, &Name::default(), key, Event::draft("memory.written", Fact::Wrote(Box::new(memo))));

@@ -53,7 +53,7 @@ impl Node {
 
     /// Each of these chains that there is, or why it cannot be removed.
     async fn finished(
-        &self,
+        &mut self,
         db: &dyn Driver,
         ids: Vec<TaskId>,
     ) -> Result<HashMap<TaskId, Result<Finished, Fault>>, Fault> {

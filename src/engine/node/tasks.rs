@@ -57,7 +57,7 @@ impl Node {
     }
 
     pub(super) fn submit(&mut self, submit: Submit) -> Result<(TaskRow, bool), Fault> {
-        let Submit { id, program, version, input, metadata, actor } = submit;
+        let Submit { id, program, version, order, actor } = submit;
         match self.cache.row(&id) {
             Err(fault) if fault.code == Code::NotFound => {}
             Err(fault) if matches!(fault.code, Code::Erased | Code::Pruned) => {
@@ -71,7 +71,7 @@ impl Node {
         let context =
             Context { now: self.now, actor: &actor, limits: &self.engine.limits, knowledge: knowledge.as_ref() };
         let salt = Salt(rand::random());
-        let submission = Submission::new(&salt, &program, version, input, metadata, context);
+        let submission = Submission::new(&salt, &program, version, order, context);
         self.deciding = Some(id.clone());
         let (task, events) = Task::submit(id.clone(), salt, program, submission, context)?;
         self.cache.insert(Cached::new(task, self.position + 1));

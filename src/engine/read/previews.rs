@@ -35,6 +35,13 @@ impl Previews {
         payload.body.as_ref().map(|json| json.text()).or_else(stored).unwrap_or_default()
     }
 
+    /// For a payload that is a list of strings: as many of them as are at hand.
+    pub fn strings(&self, chain: &TaskId, payload: Option<&Payload>) -> Vec<String> {
+        let text = payload.map_or("[]", |payload| self.text(chain, payload));
+        let cut = || serde_json::from_str(&format!("{}\"]", text.rsplit_once("\",\"")?.0)).ok();
+        serde_json::from_str(text).ok().or_else(cut).unwrap_or_default()
+    }
+
     /// For a payload that is a JSON string, such as an error's message: its content, or as much as is at hand.
     pub fn string(&self, chain: &TaskId, payload: &Payload) -> String {
         let text = self.text(chain, payload);

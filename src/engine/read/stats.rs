@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    mem,
     time::{Duration, SystemTime},
 };
 
@@ -75,8 +74,7 @@ impl Allowance {
 
 impl Engine {
     pub async fn stats(&self, query: StatsQuery) -> Result<Stats, Fault> {
-        // One at a time, so that however many ask, they take one reader and one core.
-        let _turn = self.tallying.lock().await;
+        let _turn = self.studying.lock().await;
         let end: Time = SystemTime::now().into();
         let since = Time(end.0.saturating_sub_unsigned(query.window.as_millis() as u64).max(0));
         let (rows, cut) = self.newest(&query, since).await?;
@@ -94,8 +92,13 @@ impl Engine {
         let mut allowance = Allowance { bytes: MOST_OUTPUT_BYTES, passed_over: 0 };
         while !rows.is_empty() {
             let mut events = 0;
-            let count =
-                rows.iter().take_while(|row| mem::replace(&mut events, events + weight(row)) < EVENTS_A_BATCH).count();
+            let count = rows
+                .iter()
+                .take_while(|row| {
+                    events += weight(row);
+                    events - weight(row) < EVENTS_A_BATCH
+                })
+                .count();
             tally = self.tally(tally, rows.drain(..count).collect(), &mut allowance).await?;
         }
         truncated.extend((allowance.passed_over > 0).then(|| {

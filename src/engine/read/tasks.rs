@@ -67,7 +67,7 @@ impl Engine {
         if wait.is_zero() { Ok(row) } else { self.until_ended(row, subscription, Some(wait)).await }
     }
 
-    async fn until_ended(
+    pub(in crate::engine) async fn until_ended(
         &self,
         mut row: TaskRow,
         mut subscription: Subscription,
@@ -94,7 +94,8 @@ impl Engine {
 
     /// With its whole output or error.
     pub async fn view(&self, mut row: TaskRow) -> Result<TaskView, Fault> {
-        let ending = row.summary.end.iter_mut().flat_map(|(_, outcome)| outcome.payloads());
+        let ending =
+            row.summary.end.iter_mut().flat_map(|(_, outcome)| outcome.payloads()).chain(&mut row.summary.unsupported);
         self.store.fetch(ending.map(|payload| (&row.id, payload)).collect()).await?;
         let connected = self.connected_agents([&row]).await?;
         Ok(TaskView::new(row, &connected))

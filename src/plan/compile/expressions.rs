@@ -4,11 +4,15 @@ use std::collections::HashSet;
 
 use super::Compiler;
 use crate::{
-    plan::{Template, document::Node, expression::Expression, fields::Fields, problem::Span},
+    plan::{
+        Template,
+        document::Node,
+        expression::{Expression, STEP_FIELDS},
+        fields::Fields,
+        problem::Span,
+    },
     types::{Layer, Name, check_key},
 };
-
-const STEP_FIELDS: &[&str] = &["output", "status", "error"];
 
 impl Compiler<'_> {
     pub(super) fn seeing<T>(&mut self, names: &[&'static str], compile: impl FnOnce(&mut Self) -> T) -> T {
@@ -62,7 +66,7 @@ impl Compiler<'_> {
                 let message = format!(
                     "a step has no field {field:?}; for a part of its output, write steps.{name}.output.{field}"
                 );
-                self.problems.unknown(span, message, field, STEP_FIELDS.iter().copied());
+                self.problems.unknown(span, message, field, STEP_FIELDS);
             }
         }
         for (layer, key) in expression.memory() {

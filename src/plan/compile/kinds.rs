@@ -55,6 +55,9 @@ impl<'a> Compiler<'a> {
         if matches!(kind, "value" | "steps") {
             self.refuse(fields, "input", "agent");
         }
+        if matches!(kind, "value" | "approval") {
+            self.refuse(fields, "grounded", "agent");
+        }
         if kind != "agent" {
             self.refuse(fields, "cache", "agent");
         }

@@ -30,6 +30,7 @@ pub const KEYS: &[&str] = &[
     "backoff",
     "timeout",
     "output_schema",
+    "grounded",
 ];
 
 const ROUND: &[&str] = &["round", "previous"];
@@ -44,6 +45,12 @@ enum Word {
 
 impl<'a> Compiler<'a> {
     pub(super) fn nest(&mut self, fields: &Fields<'a>) -> Op {
+        let grounded =
+            fields.get("grounded").and_then(|node| self.problems.keyword(node, "grounded", &["mark", "strict"]));
+        Op { grounded, ..self.finish(fields) }
+    }
+
+    fn finish(&mut self, fields: &Fields<'a>) -> Op {
         let body = self.for_each(fields);
         let Some(finish) = self.settings(fields, "finish", &["when", "output"]) else { return body };
         self.seeing(&["output"], |this| {

@@ -15,6 +15,8 @@ use minijinja::{
 use self::tokens::{Access, Scan};
 use crate::types::{Code, Fault, Json, Layer, Limits, Name, shorten};
 
+pub const STEP_FIELDS: [&str; 4] = ["output", "status", "error", "unsupported"];
+
 /// What the names in an expression stand for.
 pub trait Scope {
     fn name(&self, name: &str) -> Option<Json>;
@@ -210,11 +212,8 @@ impl Expression {
     }
 
     fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
-        let step = |name: &str| {
-            Value::from_pairs(
-                ["output", "status", "error"].map(|field| (field, bridge::maybe(scope.step(name, field)))),
-            )
-        };
+        let step =
+            |name: &str| Value::from_pairs(STEP_FIELDS.map(|field| (field, bridge::maybe(scope.step(name, field)))));
         let memory = self.remembered(scope, fuel)?;
         let context = Value::from_pairs(self.names.iter().map(|name| match name.as_str() {
             "steps" => ("steps", Value::from_pairs(self.steps.iter().map(|(name, _)| (name.as_str(), step(name))))),

@@ -1,10 +1,11 @@
 //! The facts of the log. Their serde form is the stored format: add to it, and never change what is there.
 
+mod origin;
 mod records;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::records::*;
+pub use self::{origin::*, records::*};
 use crate::types::{FrameId, Holder, Name, Payload, Time};
 
 /// The actor behind timers and dispatch.
@@ -33,6 +34,9 @@ pub struct Event {
     pub message: Option<Box<Envelope>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tool: Name,
+    /// Of the input that it opens a frame with, the output that it ends one with, or the value that it writes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub origin: Origin,
     pub fact: Fact,
 }
 
@@ -109,6 +113,7 @@ impl Event {
             agent: empty(),
             message: None,
             tool: empty(),
+            origin: Origin::default(),
             fact,
         }
     }
@@ -122,18 +127,22 @@ impl Event {
         if let Some(message) = &mut self.message {
             payloads.push(&mut message.payload);
             payloads.extend(&mut message.metadata);
+            payloads.extend(message.citations.iter_mut().flat_map(|cited| [&mut cited.uri, &mut cited.text]));
         }
+        payloads.extend(self.origin.unsupported.as_deref_mut());
         payloads
     }
 }
 
 impl Fact {
-    /// These are all that `decide` may later need to read. A message's payload is only ever shown.
+    /// These and the event's `origin` are all that `decide` may later need to read. A message's payload is only ever shown.
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
         match self {
             Fact::Submitted(submission) => submission.payloads(),
             Fact::Opened(opening) => opening.input.iter_mut().chain(&mut opening.feedback).collect(),
-            Fact::Passed(opening, outcome) => opening.input.iter_mut().chain(outcome.payloads()).collect(),
+            Fact::Passed(opening, outcome) => {
+                opening.input.iter_mut().chain(&mut opening.feedback).chain(outcome.payloads()).collect()
+            }
             Fact::Ended { outcome, .. } => outcome.payloads(),
             Fact::Asked(_, question) => question.payloads(),
             Fact::Decided(_, question, decision) => {

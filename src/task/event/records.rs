@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{Cited, Confidence, is_default};
 use crate::{
     ledger::Usage,
     plan::About,
@@ -44,6 +44,9 @@ pub struct Submission {
     pub budget: Option<Limit>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Time>,
+    /// What a fork or a replay takes over from another task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inheritance: Option<Payload>,
 }
 
 /// It opens a job if the event names an agent.
@@ -131,6 +134,9 @@ pub struct Question {
     /// A JSON string.
     pub text: Payload,
     pub content: Option<Payload>,
+    /// As [`super::Origin::unsupported`], for the content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsupported: Option<Payload>,
     /// Of the event that asked it.
     pub sequence: u64,
     pub time: Time,
@@ -139,7 +145,7 @@ pub struct Question {
 
 impl Question {
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
-        self.content.iter_mut().chain([&mut self.text]).collect()
+        self.content.iter_mut().chain(&mut self.unsupported).chain([&mut self.text]).collect()
     }
 }
 
@@ -169,6 +175,9 @@ pub struct Memo {
     pub attempt: Option<Try>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub request: Name,
+    /// Its version in the task that this one took it over from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherited: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -263,6 +272,14 @@ pub struct Envelope {
     pub deadline: Option<Time>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Payload>,
+    /// On an assignment: the URIs of what its input was made from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: Vec<Name>,
+    /// These two are on a result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub citations: Vec<Cited>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<Confidence>,
 }
 
 impl Envelope {
@@ -278,6 +295,9 @@ impl Envelope {
             retry_count: 0,
             deadline: None,
             metadata: None,
+            sources: Vec::new(),
+            citations: Vec::new(),
+            confidence: None,
         }
     }
 }
@@ -308,6 +328,11 @@ pub struct Settlement {
 
 impl Submission {
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
-        [&mut self.plan, &mut self.input].into_iter().chain(&mut self.library).chain(&mut self.metadata).collect()
+        [&mut self.plan, &mut self.input]
+            .into_iter()
+            .chain(&mut self.library)
+            .chain(&mut self.metadata)
+            .chain(&mut self.inheritance)
+            .collect()
     }
 }

@@ -34,4 +34,8 @@ impl Flow for Finish {
     fn error(&self, at: At) -> Option<Json> {
         at.inner(0).map(At::error)
     }
+
+    fn composes(&self) -> bool {
+        true
+    }
 }

@@ -1,6 +1,6 @@
 //! The same work for each element of a list, which is the frame's input. An element's slot is its index.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{At, Child, Flow, Next};
 use crate::{
@@ -72,5 +72,9 @@ impl Flow for ForEach {
 
     fn readers(&self, _: At, _: u32) -> Vec<u32> {
         Vec::new()
+    }
+
+    fn shows(&self, _: u32) -> Range<u32> {
+        0..0
     }
 }

@@ -65,4 +65,8 @@ impl Flow for Group {
             None => Ok(step.reads.is_empty() || !step.reads.iter().all(|name| skipped(name))),
         }
     }
+
+    fn composes(&self) -> bool {
+        true
+    }
 }

@@ -12,11 +12,11 @@ mod repeat;
 mod retry;
 mod stored;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use smol_str::format_smolstr;
 
-use super::{Failure, Frame, Outcome, Task};
+use super::{Failure, Frame, Outcome, Task, sources::Seen};
 use crate::{
     plan::{Fuel, Kind, Op},
     types::{Code, Fault, FrameId, Json, Limits, Name, Priority},
@@ -64,6 +64,21 @@ pub trait Flow {
     /// The input of a child whose op has none.
     fn give(&self, _at: At, _slot: u32, _fuel: &mut Fuel) -> Result<Option<Json>, Fault> {
         Ok(None)
+    }
+
+    /// The slots whose outputs go into what this child is given, what is bound for it, and its feedback.
+    fn shows(&self, slot: u32) -> Range<u32> {
+        0..slot
+    }
+
+    /// Whether its output is made by expressions or from memory, and not of its children's.
+    fn composes(&self) -> bool {
+        false
+    }
+
+    /// Whether this answer of a child only steers the work, so that `grounded: strict` has no reason to refuse it.
+    fn is_remark(&self, _slot: u32, _answer: &Json) -> bool {
+        false
     }
 
     /// A child's input as its agent gets it, once it is known which agents are connected.
@@ -185,11 +200,13 @@ pub struct At<'a> {
     pub task: &'a Task,
     pub id: FrameId,
     pub slot: Option<u32>,
+    /// Where to note what is read.
+    pub seen: Option<&'a Seen>,
 }
 
 impl<'a> At<'a> {
     pub fn new(task: &'a Task, id: FrameId) -> Self {
-        Self { task, id, slot: None }
+        Self { task, id, slot: None, seen: None }
     }
 
     pub fn slot(self, slot: u32) -> Self {

@@ -1,6 +1,6 @@
 //! The same work until a condition holds. A round's slot is its number less one.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{At, Child, Flow, Next};
 use crate::{
@@ -53,5 +53,9 @@ impl Flow for Repeat {
             "previous" => Some(previous(at, slot).map_or_else(Json::null, Frame::output)),
             _ => None,
         }
+    }
+
+    fn shows(&self, slot: u32) -> Range<u32> {
+        slot.saturating_sub(1)..slot
     }
 }

@@ -1,6 +1,6 @@
 //! Agents that take turns at the working memory. A turn's slot is its number times their count, plus whose it is.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use crate::{
     plan::{Blackboard, Fuel, Op},
@@ -48,7 +48,7 @@ impl Flow for Blackboard {
         if let Some((slot, _)) = at.frame().vacant().find(|(_, dormant)| dormant.is_some()) {
             return Ok(Next::open(slot));
         }
-        let (board, turns) = (at.task.memory.whole(Layer::Working), at.frame().children.len() as u32);
+        let (board, turns) = (at.layer(Layer::Working), at.frame().children.len() as u32);
         if self.until.as_ref().map_or(Ok(false), |until| until.holds(&WithOutput(at, &board), fuel))? {
             return Ok(Next::Succeed(board));
         }
@@ -74,10 +74,18 @@ impl Flow for Blackboard {
     }
 
     fn give(&self, at: At, _: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
-        Ok(Some(object! {"goal": at.frame().input(), "board": at.task.memory.whole(Layer::Working)}))
+        Ok(Some(object! {"goal": at.frame().input(), "board": at.layer(Layer::Working)}))
     }
 
     fn absorbs(&self) -> bool {
+        true
+    }
+
+    fn shows(&self, _: u32) -> Range<u32> {
+        0..0
+    }
+
+    fn composes(&self) -> bool {
         true
     }
 }

@@ -1,6 +1,6 @@
 //! Rounds in which all speak, each followed by the judge. A round has a slot for each speaker and then the judge's.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use crate::{
     plan::{Debate, Fuel, Op},
@@ -80,5 +80,9 @@ impl Flow for Debate {
     /// A failure ends the debate, so nothing has read one.
     fn readers(&self, _: At, _: u32) -> Vec<u32> {
         Vec::new()
+    }
+
+    fn shows(&self, slot: u32) -> Range<u32> {
+        0..slot - self.seat(slot).1.unwrap_or(0) as u32
     }
 }

@@ -1,6 +1,6 @@
 //! Work, and a critic who may send it back. Even slots are drafts, and odd ones their reviews.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use crate::{
     plan::{Fuel, Op, Review},
@@ -60,8 +60,10 @@ impl Flow for Review {
 
     fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
         let draft = (slot % 2 == 1).then(|| at.child(slot - 1)).flatten();
-        Ok(draft
-            .map(|draft| object! {"input": at.frame().input(), "output": draft.output(), "checklist": self.checklist}))
+        Ok(draft.map(|draft| {
+            let (input, unsupported) = (at.frame().input(), draft.output_origin.marks());
+            object! {"input": input, "output": draft.output(), "checklist": self.checklist, "unsupported": unsupported}
+        }))
     }
 
     fn feedback(&self, at: At, slot: u32) -> Option<Json> {
@@ -75,5 +77,13 @@ impl Flow for Review {
     /// An earlier draft has been replaced, whatever failed inside it.
     fn matters(&self, at: At, slot: u32) -> bool {
         at.last().is_some_and(|last| slot / 2 == last.slot / 2)
+    }
+
+    fn shows(&self, slot: u32) -> Range<u32> {
+        slot.saturating_sub(2 - slot % 2)..slot
+    }
+
+    fn is_remark(&self, slot: u32, _: &Json) -> bool {
+        slot % 2 == 1
     }
 }

@@ -124,4 +124,8 @@ impl Flow for Supervise {
     fn matters(&self, at: At, slot: u32) -> bool {
         at.last().is_some_and(|last| last.slot == slot)
     }
+
+    fn is_remark(&self, _: u32, answer: &Json) -> bool {
+        answer.get("done").is_none_or(Json::is_null)
+    }
 }

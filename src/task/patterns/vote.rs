@@ -2,7 +2,7 @@
 //!
 //! A poll has a slot for each voter and then one for the judge. Resuming a vote that was undecided holds another poll.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use indexmap::IndexMap;
 
@@ -160,5 +160,10 @@ impl Flow for Vote {
 
     fn readers(&self, at: At, slot: u32) -> Vec<u32> {
         Some(self.poll(slot).1).filter(|&judge| judge != slot && at.child(judge).is_some()).into_iter().collect()
+    }
+
+    fn shows(&self, slot: u32) -> Range<u32> {
+        let (first, judge) = self.poll(slot);
+        if slot == judge { first..judge } else { 0..0 }
     }
 }

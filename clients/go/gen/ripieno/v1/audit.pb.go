@@ -9,6 +9,8 @@ package ripienov1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -21,10 +23,17 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// An event must pass every filter that is given.
 type ExportAuditRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty exports the whole log.
-	TaskId        string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Empty exports every chain.
+	TaskId string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Empty matches all.
+	Agent string `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
+	// The first moment that is included. Absent starts from the first event.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// The first moment that is left out. Absent goes on to the last event.
+	EndTime       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -64,6 +73,27 @@ func (x *ExportAuditRequest) GetTaskId() string {
 		return x.TaskId
 	}
 	return ""
+}
+
+func (x *ExportAuditRequest) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *ExportAuditRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *ExportAuditRequest) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
 }
 
 type ExportAuditResponse struct {
@@ -111,17 +141,91 @@ func (x *ExportAuditResponse) GetData() []byte {
 	return nil
 }
 
+// What the log held at one moment. The server takes it on trust: check its signature first.
+type Checkpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The store's name, which its backups and copies share.
+	Store string `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
+	// That of the last event which it covers.
+	Position int64                  `protobuf:"varint,2,opt,name=position,proto3" json:"position,omitempty"`
+	Time     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	// SHA-256 in hex, over where each chain stood.
+	Digest        string `protobuf:"bytes,4,opt,name=digest,proto3" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Checkpoint) GetStore() string {
+	if x != nil {
+		return x.Store
+	}
+	return ""
+}
+
+func (x *Checkpoint) GetPosition() int64 {
+	if x != nil {
+		return x.Position
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
 type VerifyAuditRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty verifies the whole log.
-	TaskId        string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	TaskId string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// The log must still hold all that this covers. Not with `task_id`.
+	Checkpoint    *Checkpoint `protobuf:"bytes,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VerifyAuditRequest) Reset() {
 	*x = VerifyAuditRequest{}
-	mi := &file_ripieno_v1_audit_proto_msgTypes[2]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -133,7 +237,7 @@ func (x *VerifyAuditRequest) String() string {
 func (*VerifyAuditRequest) ProtoMessage() {}
 
 func (x *VerifyAuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_audit_proto_msgTypes[2]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -146,7 +250,7 @@ func (x *VerifyAuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyAuditRequest.ProtoReflect.Descriptor instead.
 func (*VerifyAuditRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{2}
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *VerifyAuditRequest) GetTaskId() string {
@@ -156,20 +260,32 @@ func (x *VerifyAuditRequest) GetTaskId() string {
 	return ""
 }
 
+func (x *VerifyAuditRequest) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
 type VerifyAuditResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Events int64                  `protobuf:"varint,1,opt,name=events,proto3" json:"events,omitempty"`
 	// Tasks, and the chains of administrative acts and of calls outside tasks.
 	Chains int64 `protobuf:"varint,2,opt,name=chains,proto3" json:"chains,omitempty"`
 	// Empty if the log is whole. At most 100.
-	Flaws         []*Flaw `protobuf:"bytes,3,rep,name=flaws,proto3" json:"flaws,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Flaws []*Flaw `protobuf:"bytes,3,rep,name=flaws,proto3" json:"flaws,omitempty"`
+	// Absent if nothing was.
+	Removed *Removed `protobuf:"bytes,4,opt,name=removed,proto3" json:"removed,omitempty"`
+	// The part of that which was removed after the checkpoint. Absent if nothing was. No signature
+	// covers the record of these acts, so hold them against what was meant to be removed.
+	RemovedSinceCheckpoint *Removed `protobuf:"bytes,5,opt,name=removed_since_checkpoint,json=removedSinceCheckpoint,proto3" json:"removed_since_checkpoint,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *VerifyAuditResponse) Reset() {
 	*x = VerifyAuditResponse{}
-	mi := &file_ripieno_v1_audit_proto_msgTypes[3]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -181,7 +297,7 @@ func (x *VerifyAuditResponse) String() string {
 func (*VerifyAuditResponse) ProtoMessage() {}
 
 func (x *VerifyAuditResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_audit_proto_msgTypes[3]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -194,7 +310,7 @@ func (x *VerifyAuditResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyAuditResponse.ProtoReflect.Descriptor instead.
 func (*VerifyAuditResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{3}
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *VerifyAuditResponse) GetEvents() int64 {
@@ -218,10 +334,25 @@ func (x *VerifyAuditResponse) GetFlaws() []*Flaw {
 	return nil
 }
 
+func (x *VerifyAuditResponse) GetRemoved() *Removed {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
+}
+
+func (x *VerifyAuditResponse) GetRemovedSinceCheckpoint() *Removed {
+	if x != nil {
+		return x.RemovedSinceCheckpoint
+	}
+	return nil
+}
+
 type Flaw struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
-	// The first event of the task that does not hold.
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if it is about the log as a whole.
+	TaskId string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// The first event of the task that does not hold. Zero if it is about none.
 	Sequence      uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -230,7 +361,7 @@ type Flaw struct {
 
 func (x *Flaw) Reset() {
 	*x = Flaw{}
-	mi := &file_ripieno_v1_audit_proto_msgTypes[4]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -242,7 +373,7 @@ func (x *Flaw) String() string {
 func (*Flaw) ProtoMessage() {}
 
 func (x *Flaw) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_audit_proto_msgTypes[4]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -255,7 +386,7 @@ func (x *Flaw) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaw.ProtoReflect.Descriptor instead.
 func (*Flaw) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{4}
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Flaw) GetTaskId() string {
@@ -279,29 +410,410 @@ func (x *Flaw) GetMessage() string {
 	return ""
 }
 
+// Counts of chains.
+type Removed struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Erased int64                  `protobuf:"varint,1,opt,name=erased,proto3" json:"erased,omitempty"`
+	Pruned int64                  `protobuf:"varint,2,opt,name=pruned,proto3" json:"pruned,omitempty"`
+	// Of the newest event that was pruned.
+	NewestPrunedTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=newest_pruned_time,json=newestPrunedTime,proto3" json:"newest_pruned_time,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Removed) Reset() {
+	*x = Removed{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Removed) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Removed) ProtoMessage() {}
+
+func (x *Removed) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Removed.ProtoReflect.Descriptor instead.
+func (*Removed) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Removed) GetErased() int64 {
+	if x != nil {
+		return x.Erased
+	}
+	return 0
+}
+
+func (x *Removed) GetPruned() int64 {
+	if x != nil {
+		return x.Pruned
+	}
+	return 0
+}
+
+func (x *Removed) GetNewestPrunedTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NewestPrunedTime
+	}
+	return nil
+}
+
+type CreateCheckpointRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As `VerifyAuditRequest.checkpoint`. Without it, the new one vouches for the log as it is now,
+	// whatever was done to it before.
+	Previous      *Checkpoint `protobuf:"bytes,1,opt,name=previous,proto3" json:"previous,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateCheckpointRequest) Reset() {
+	*x = CreateCheckpointRequest{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateCheckpointRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateCheckpointRequest) ProtoMessage() {}
+
+func (x *CreateCheckpointRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateCheckpointRequest.ProtoReflect.Descriptor instead.
+func (*CreateCheckpointRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CreateCheckpointRequest) GetPrevious() *Checkpoint {
+	if x != nil {
+		return x.Previous
+	}
+	return nil
+}
+
+type CreateCheckpointResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent if the verification found a flaw.
+	Checkpoint    *Checkpoint          `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Verification  *VerifyAuditResponse `protobuf:"bytes,2,opt,name=verification,proto3" json:"verification,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateCheckpointResponse) Reset() {
+	*x = CreateCheckpointResponse{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateCheckpointResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateCheckpointResponse) ProtoMessage() {}
+
+func (x *CreateCheckpointResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateCheckpointResponse.ProtoReflect.Descriptor instead.
+func (*CreateCheckpointResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *CreateCheckpointResponse) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *CreateCheckpointResponse) GetVerification() *VerifyAuditResponse {
+	if x != nil {
+		return x.Verification
+	}
+	return nil
+}
+
+type EraseTaskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A task, or a past day's "@calls-" chain.
+	TaskId        string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseTaskRequest) Reset() {
+	*x = EraseTaskRequest{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseTaskRequest) ProtoMessage() {}
+
+func (x *EraseTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseTaskRequest.ProtoReflect.Descriptor instead.
+func (*EraseTaskRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *EraseTaskRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+type EraseTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseTaskResponse) Reset() {
+	*x = EraseTaskResponse{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseTaskResponse) ProtoMessage() {}
+
+func (x *EraseTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseTaskResponse.ProtoReflect.Descriptor instead.
+func (*EraseTaskResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{10}
+}
+
+type PruneTasksRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Takes the tasks that ended at least this long ago, and the "@calls-" chains whose day did.
+	// Required.
+	OlderThan *durationpb.Duration `protobuf:"bytes,1,opt,name=older_than,json=olderThan,proto3" json:"older_than,omitempty"`
+	// Counts them, and changes nothing.
+	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PruneTasksRequest) Reset() {
+	*x = PruneTasksRequest{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PruneTasksRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PruneTasksRequest) ProtoMessage() {}
+
+func (x *PruneTasksRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PruneTasksRequest.ProtoReflect.Descriptor instead.
+func (*PruneTasksRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *PruneTasksRequest) GetOlderThan() *durationpb.Duration {
+	if x != nil {
+		return x.OlderThan
+	}
+	return nil
+}
+
+func (x *PruneTasksRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type PruneTasksResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With the "@calls-" chains.
+	Tasks         int64 `protobuf:"varint,1,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PruneTasksResponse) Reset() {
+	*x = PruneTasksResponse{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PruneTasksResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PruneTasksResponse) ProtoMessage() {}
+
+func (x *PruneTasksResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PruneTasksResponse.ProtoReflect.Descriptor instead.
+func (*PruneTasksResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PruneTasksResponse) GetTasks() int64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
 var File_ripieno_v1_audit_proto protoreflect.FileDescriptor
 
 const file_ripieno_v1_audit_proto_rawDesc = "" +
 	"\n" +
 	"\x16ripieno/v1/audit.proto\x12\n" +
-	"ripieno.v1\"-\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb5\x01\n" +
 	"\x12ExportAuditRequest\x12\x17\n" +
-	"\atask_id\x18\x01 \x01(\tR\x06taskId\")\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x14\n" +
+	"\x05agent\x18\x02 \x01(\tR\x05agent\x129\n" +
+	"\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\")\n" +
 	"\x13ExportAuditResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data\"-\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x86\x01\n" +
+	"\n" +
+	"Checkpoint\x12\x14\n" +
+	"\x05store\x18\x01 \x01(\tR\x05store\x12\x1a\n" +
+	"\bposition\x18\x02 \x01(\x03R\bposition\x12.\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\tR\x06digest\"e\n" +
 	"\x12VerifyAuditRequest\x12\x17\n" +
-	"\atask_id\x18\x01 \x01(\tR\x06taskId\"m\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x126\n" +
+	"\n" +
+	"checkpoint\x18\x02 \x01(\v2\x16.ripieno.v1.CheckpointR\n" +
+	"checkpoint\"\xeb\x01\n" +
 	"\x13VerifyAuditResponse\x12\x16\n" +
 	"\x06events\x18\x01 \x01(\x03R\x06events\x12\x16\n" +
 	"\x06chains\x18\x02 \x01(\x03R\x06chains\x12&\n" +
-	"\x05flaws\x18\x03 \x03(\v2\x10.ripieno.v1.FlawR\x05flaws\"U\n" +
+	"\x05flaws\x18\x03 \x03(\v2\x10.ripieno.v1.FlawR\x05flaws\x12-\n" +
+	"\aremoved\x18\x04 \x01(\v2\x13.ripieno.v1.RemovedR\aremoved\x12M\n" +
+	"\x18removed_since_checkpoint\x18\x05 \x01(\v2\x13.ripieno.v1.RemovedR\x16removedSinceCheckpoint\"U\n" +
 	"\x04Flaw\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage2\xb0\x01\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\x83\x01\n" +
+	"\aRemoved\x12\x16\n" +
+	"\x06erased\x18\x01 \x01(\x03R\x06erased\x12\x16\n" +
+	"\x06pruned\x18\x02 \x01(\x03R\x06pruned\x12H\n" +
+	"\x12newest_pruned_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x10newestPrunedTime\"M\n" +
+	"\x17CreateCheckpointRequest\x122\n" +
+	"\bprevious\x18\x01 \x01(\v2\x16.ripieno.v1.CheckpointR\bprevious\"\x97\x01\n" +
+	"\x18CreateCheckpointResponse\x126\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\v2\x16.ripieno.v1.CheckpointR\n" +
+	"checkpoint\x12C\n" +
+	"\fverification\x18\x02 \x01(\v2\x1f.ripieno.v1.VerifyAuditResponseR\fverification\"+\n" +
+	"\x10EraseTaskRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\"\x13\n" +
+	"\x11EraseTaskResponse\"f\n" +
+	"\x11PruneTasksRequest\x128\n" +
+	"\n" +
+	"older_than\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tolderThan\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"*\n" +
+	"\x12PruneTasksResponse\x12\x14\n" +
+	"\x05tasks\x18\x01 \x01(\x03R\x05tasks2\xa6\x03\n" +
 	"\fAuditService\x12P\n" +
 	"\vExportAudit\x12\x1e.ripieno.v1.ExportAuditRequest\x1a\x1f.ripieno.v1.ExportAuditResponse0\x01\x12N\n" +
-	"\vVerifyAudit\x12\x1e.ripieno.v1.VerifyAuditRequest\x1a\x1f.ripieno.v1.VerifyAuditResponseB\x87\x01\n" +
+	"\vVerifyAudit\x12\x1e.ripieno.v1.VerifyAuditRequest\x1a\x1f.ripieno.v1.VerifyAuditResponse\x12]\n" +
+	"\x10CreateCheckpoint\x12#.ripieno.v1.CreateCheckpointRequest\x1a$.ripieno.v1.CreateCheckpointResponse\x12H\n" +
+	"\tEraseTask\x12\x1c.ripieno.v1.EraseTaskRequest\x1a\x1d.ripieno.v1.EraseTaskResponse\x12K\n" +
+	"\n" +
+	"PruneTasks\x12\x1d.ripieno.v1.PruneTasksRequest\x1a\x1e.ripieno.v1.PruneTasksResponseB\x87\x01\n" +
 	"\x0ecom.ripieno.v1B\n" +
 	"AuditProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
 	"Ripieno.V1\xca\x02\n" +
@@ -319,25 +831,52 @@ func file_ripieno_v1_audit_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_audit_proto_rawDescData
 }
 
-var file_ripieno_v1_audit_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_ripieno_v1_audit_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ripieno_v1_audit_proto_goTypes = []any{
-	(*ExportAuditRequest)(nil),  // 0: ripieno.v1.ExportAuditRequest
-	(*ExportAuditResponse)(nil), // 1: ripieno.v1.ExportAuditResponse
-	(*VerifyAuditRequest)(nil),  // 2: ripieno.v1.VerifyAuditRequest
-	(*VerifyAuditResponse)(nil), // 3: ripieno.v1.VerifyAuditResponse
-	(*Flaw)(nil),                // 4: ripieno.v1.Flaw
+	(*ExportAuditRequest)(nil),       // 0: ripieno.v1.ExportAuditRequest
+	(*ExportAuditResponse)(nil),      // 1: ripieno.v1.ExportAuditResponse
+	(*Checkpoint)(nil),               // 2: ripieno.v1.Checkpoint
+	(*VerifyAuditRequest)(nil),       // 3: ripieno.v1.VerifyAuditRequest
+	(*VerifyAuditResponse)(nil),      // 4: ripieno.v1.VerifyAuditResponse
+	(*Flaw)(nil),                     // 5: ripieno.v1.Flaw
+	(*Removed)(nil),                  // 6: ripieno.v1.Removed
+	(*CreateCheckpointRequest)(nil),  // 7: ripieno.v1.CreateCheckpointRequest
+	(*CreateCheckpointResponse)(nil), // 8: ripieno.v1.CreateCheckpointResponse
+	(*EraseTaskRequest)(nil),         // 9: ripieno.v1.EraseTaskRequest
+	(*EraseTaskResponse)(nil),        // 10: ripieno.v1.EraseTaskResponse
+	(*PruneTasksRequest)(nil),        // 11: ripieno.v1.PruneTasksRequest
+	(*PruneTasksResponse)(nil),       // 12: ripieno.v1.PruneTasksResponse
+	(*timestamppb.Timestamp)(nil),    // 13: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 14: google.protobuf.Duration
 }
 var file_ripieno_v1_audit_proto_depIdxs = []int32{
-	4, // 0: ripieno.v1.VerifyAuditResponse.flaws:type_name -> ripieno.v1.Flaw
-	0, // 1: ripieno.v1.AuditService.ExportAudit:input_type -> ripieno.v1.ExportAuditRequest
-	2, // 2: ripieno.v1.AuditService.VerifyAudit:input_type -> ripieno.v1.VerifyAuditRequest
-	1, // 3: ripieno.v1.AuditService.ExportAudit:output_type -> ripieno.v1.ExportAuditResponse
-	3, // 4: ripieno.v1.AuditService.VerifyAudit:output_type -> ripieno.v1.VerifyAuditResponse
-	3, // [3:5] is the sub-list for method output_type
-	1, // [1:3] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	13, // 0: ripieno.v1.ExportAuditRequest.start_time:type_name -> google.protobuf.Timestamp
+	13, // 1: ripieno.v1.ExportAuditRequest.end_time:type_name -> google.protobuf.Timestamp
+	13, // 2: ripieno.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
+	2,  // 3: ripieno.v1.VerifyAuditRequest.checkpoint:type_name -> ripieno.v1.Checkpoint
+	5,  // 4: ripieno.v1.VerifyAuditResponse.flaws:type_name -> ripieno.v1.Flaw
+	6,  // 5: ripieno.v1.VerifyAuditResponse.removed:type_name -> ripieno.v1.Removed
+	6,  // 6: ripieno.v1.VerifyAuditResponse.removed_since_checkpoint:type_name -> ripieno.v1.Removed
+	13, // 7: ripieno.v1.Removed.newest_pruned_time:type_name -> google.protobuf.Timestamp
+	2,  // 8: ripieno.v1.CreateCheckpointRequest.previous:type_name -> ripieno.v1.Checkpoint
+	2,  // 9: ripieno.v1.CreateCheckpointResponse.checkpoint:type_name -> ripieno.v1.Checkpoint
+	4,  // 10: ripieno.v1.CreateCheckpointResponse.verification:type_name -> ripieno.v1.VerifyAuditResponse
+	14, // 11: ripieno.v1.PruneTasksRequest.older_than:type_name -> google.protobuf.Duration
+	0,  // 12: ripieno.v1.AuditService.ExportAudit:input_type -> ripieno.v1.ExportAuditRequest
+	3,  // 13: ripieno.v1.AuditService.VerifyAudit:input_type -> ripieno.v1.VerifyAuditRequest
+	7,  // 14: ripieno.v1.AuditService.CreateCheckpoint:input_type -> ripieno.v1.CreateCheckpointRequest
+	9,  // 15: ripieno.v1.AuditService.EraseTask:input_type -> ripieno.v1.EraseTaskRequest
+	11, // 16: ripieno.v1.AuditService.PruneTasks:input_type -> ripieno.v1.PruneTasksRequest
+	1,  // 17: ripieno.v1.AuditService.ExportAudit:output_type -> ripieno.v1.ExportAuditResponse
+	4,  // 18: ripieno.v1.AuditService.VerifyAudit:output_type -> ripieno.v1.VerifyAuditResponse
+	8,  // 19: ripieno.v1.AuditService.CreateCheckpoint:output_type -> ripieno.v1.CreateCheckpointResponse
+	10, // 20: ripieno.v1.AuditService.EraseTask:output_type -> ripieno.v1.EraseTaskResponse
+	12, // 21: ripieno.v1.AuditService.PruneTasks:output_type -> ripieno.v1.PruneTasksResponse
+	17, // [17:22] is the sub-list for method output_type
+	12, // [12:17] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_audit_proto_init() }
@@ -351,7 +890,7 @@ func file_ripieno_v1_audit_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_audit_proto_rawDesc), len(file_ripieno_v1_audit_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,20 +19,34 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AuditService_ExportAudit_FullMethodName = "/ripieno.v1.AuditService/ExportAudit"
-	AuditService_VerifyAudit_FullMethodName = "/ripieno.v1.AuditService/VerifyAudit"
+	AuditService_ExportAudit_FullMethodName      = "/ripieno.v1.AuditService/ExportAudit"
+	AuditService_VerifyAudit_FullMethodName      = "/ripieno.v1.AuditService/VerifyAudit"
+	AuditService_CreateCheckpoint_FullMethodName = "/ripieno.v1.AuditService/CreateCheckpoint"
+	AuditService_EraseTask_FullMethodName        = "/ripieno.v1.AuditService/EraseTask"
+	AuditService_PruneTasks_FullMethodName       = "/ripieno.v1.AuditService/PruneTasks"
 )
 
 // AuditServiceClient is the client API for AuditService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// The log as evidence. Both calls read it up to where it stood when they began, and block no writer.
+// The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+//
+// The calls that read the log block no writer. They read up to where it stood when they began or,
+// if something is erased or pruned meanwhile, up to the record of that.
 type AuditServiceClient interface {
-	// Sends JSON Lines, an event a line in the order of their commits. docs/audit.md has the format.
+	// Sends JSON Lines, an event a line in the order of their commits.
 	ExportAudit(ctx context.Context, in *ExportAuditRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportAuditResponse], error)
 	// Recomputes every hash and every payload's digest. What it finds wrong is an OK reply.
 	VerifyAudit(ctx context.Context, in *VerifyAuditRequest, opts ...grpc.CallOption) (*VerifyAuditResponse, error)
+	// Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
+	// has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
+	CreateCheckpoint(ctx context.Context, in *CreateCheckpointRequest, opts ...grpc.CallOption) (*CreateCheckpointResponse, error)
+	// Deletes a finished task's content for good, and keeps its events. It returns once that is
+	// done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+	EraseTask(ctx context.Context, in *EraseTaskRequest, opts ...grpc.CallOption) (*EraseTaskResponse, error)
+	// Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned.
+	PruneTasks(ctx context.Context, in *PruneTasksRequest, opts ...grpc.CallOption) (*PruneTasksResponse, error)
 }
 
 type auditServiceClient struct {
@@ -72,16 +86,57 @@ func (c *auditServiceClient) VerifyAudit(ctx context.Context, in *VerifyAuditReq
 	return out, nil
 }
 
+func (c *auditServiceClient) CreateCheckpoint(ctx context.Context, in *CreateCheckpointRequest, opts ...grpc.CallOption) (*CreateCheckpointResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateCheckpointResponse)
+	err := c.cc.Invoke(ctx, AuditService_CreateCheckpoint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *auditServiceClient) EraseTask(ctx context.Context, in *EraseTaskRequest, opts ...grpc.CallOption) (*EraseTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EraseTaskResponse)
+	err := c.cc.Invoke(ctx, AuditService_EraseTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *auditServiceClient) PruneTasks(ctx context.Context, in *PruneTasksRequest, opts ...grpc.CallOption) (*PruneTasksResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PruneTasksResponse)
+	err := c.cc.Invoke(ctx, AuditService_PruneTasks_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AuditServiceServer is the server API for AuditService service.
 // All implementations must embed UnimplementedAuditServiceServer
 // for forward compatibility.
 //
-// The log as evidence. Both calls read it up to where it stood when they began, and block no writer.
+// The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+//
+// The calls that read the log block no writer. They read up to where it stood when they began or,
+// if something is erased or pruned meanwhile, up to the record of that.
 type AuditServiceServer interface {
-	// Sends JSON Lines, an event a line in the order of their commits. docs/audit.md has the format.
+	// Sends JSON Lines, an event a line in the order of their commits.
 	ExportAudit(*ExportAuditRequest, grpc.ServerStreamingServer[ExportAuditResponse]) error
 	// Recomputes every hash and every payload's digest. What it finds wrong is an OK reply.
 	VerifyAudit(context.Context, *VerifyAuditRequest) (*VerifyAuditResponse, error)
+	// Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
+	// has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
+	CreateCheckpoint(context.Context, *CreateCheckpointRequest) (*CreateCheckpointResponse, error)
+	// Deletes a finished task's content for good, and keeps its events. It returns once that is
+	// done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+	EraseTask(context.Context, *EraseTaskRequest) (*EraseTaskResponse, error)
+	// Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned.
+	PruneTasks(context.Context, *PruneTasksRequest) (*PruneTasksResponse, error)
 	mustEmbedUnimplementedAuditServiceServer()
 }
 
@@ -97,6 +152,15 @@ func (UnimplementedAuditServiceServer) ExportAudit(*ExportAuditRequest, grpc.Ser
 }
 func (UnimplementedAuditServiceServer) VerifyAudit(context.Context, *VerifyAuditRequest) (*VerifyAuditResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method VerifyAudit not implemented")
+}
+func (UnimplementedAuditServiceServer) CreateCheckpoint(context.Context, *CreateCheckpointRequest) (*CreateCheckpointResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateCheckpoint not implemented")
+}
+func (UnimplementedAuditServiceServer) EraseTask(context.Context, *EraseTaskRequest) (*EraseTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EraseTask not implemented")
+}
+func (UnimplementedAuditServiceServer) PruneTasks(context.Context, *PruneTasksRequest) (*PruneTasksResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PruneTasks not implemented")
 }
 func (UnimplementedAuditServiceServer) mustEmbedUnimplementedAuditServiceServer() {}
 func (UnimplementedAuditServiceServer) testEmbeddedByValue()                      {}
@@ -148,6 +212,60 @@ func _AuditService_VerifyAudit_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AuditService_CreateCheckpoint_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateCheckpointRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).CreateCheckpoint(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_CreateCheckpoint_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).CreateCheckpoint(ctx, req.(*CreateCheckpointRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AuditService_EraseTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EraseTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).EraseTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_EraseTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).EraseTask(ctx, req.(*EraseTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AuditService_PruneTasks_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PruneTasksRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AuditServiceServer).PruneTasks(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AuditService_PruneTasks_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AuditServiceServer).PruneTasks(ctx, req.(*PruneTasksRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AuditService_ServiceDesc is the grpc.ServiceDesc for AuditService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -158,6 +276,18 @@ var AuditService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "VerifyAudit",
 			Handler:    _AuditService_VerifyAudit_Handler,
+		},
+		{
+			MethodName: "CreateCheckpoint",
+			Handler:    _AuditService_CreateCheckpoint_Handler,
+		},
+		{
+			MethodName: "EraseTask",
+			Handler:    _AuditService_EraseTask_Handler,
+		},
+		{
+			MethodName: "PruneTasks",
+			Handler:    _AuditService_PruneTasks_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

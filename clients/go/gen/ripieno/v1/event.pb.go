@@ -32,7 +32,8 @@ type WatchEventsRequest struct {
 	// Types such as "step.failed", or families such as "step". Empty matches all.
 	Types []string `protobuf:"bytes,3,rep,name=types,proto3" json:"types,omitempty"`
 	// Starts after this point. Without it, one task is watched from its first event, and all tasks
-	// from now. A cursor of another store gets INVALID_ARGUMENT.
+	// from now. A cursor of another store gets INVALID_ARGUMENT. If events after it have been
+	// pruned, now or later, the call ends with the reason CURSOR_EXPIRED or, for one task, PRUNED.
 	Cursor string `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Without a cursor, watches all tasks from the start of the log.
 	FromStart bool `protobuf:"varint,5,opt,name=from_start,json=fromStart,proto3" json:"from_start,omitempty"`
@@ -191,9 +192,13 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
 //	reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
 //	tools.withheld                     `detail_json`: tools that a prompt agent lists and does not get
+//	tool.refused                       `detail_json`: a call that never reached its tool, and why
 //	budget.warning                     `detail_json`: a budget is 80% spent
 //	budget.set, plan.stored,
 //	key.created, key.revoked           `detail_json`, under the task id "@admin"
+//	audit.checkpoint, audit.erased,
+//	audit.pruned                       likewise
+//	task.erased                        the task's content is gone, and no event follows
 //	live.progress                      `text`, `fraction`
 //	live.delta                         `text`, from `ctx.stream`
 //	live.token                         `text`, from a streamed model call
@@ -227,7 +232,7 @@ type Event struct {
 	Text       string                 `protobuf:"bytes,17,opt,name=text,proto3" json:"text,omitempty"`
 	Fraction   *float64               `protobuf:"fixed64,18,opt,name=fraction,proto3,oneof" json:"fraction,omitempty"`
 	DetailJson string                 `protobuf:"bytes,19,opt,name=detail_json,json=detailJson,proto3" json:"detail_json,omitempty"`
-	// SHA-256 in hex, over the hash before it in its task and the stored event. Empty on a live event.
+	// SHA-256 in hex, which chains it to the event before it in its task. Empty on a live event.
 	Hash string `protobuf:"bytes,20,opt,name=hash,proto3" json:"hash,omitempty"`
 	// Which part of the step it is about, such as "try 1" of a group. For people. Usually empty.
 	Part     string       `protobuf:"bytes,21,opt,name=part,proto3" json:"part,omitempty"`
@@ -236,7 +241,10 @@ type Event struct {
 	// On the events of a tool call, which is a step: the tool's name.
 	Tool string `protobuf:"bytes,24,opt,name=tool,proto3" json:"tool,omitempty"`
 	// As `Step.unsupported`, for `output`.
-	Unsupported   []string `protobuf:"bytes,25,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	Unsupported []string `protobuf:"bytes,25,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	// As `Assignment.feedback_json`: on the start of a step that revises an output, and on an
+	// `attempt.failed` whose output was refused.
+	Feedback      *Payload `protobuf:"bytes,26,opt,name=feedback,proto3" json:"feedback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -446,6 +454,13 @@ func (x *Event) GetUnsupported() []string {
 	return nil
 }
 
+func (x *Event) GetFeedback() *Payload {
+	if x != nil {
+		return x.Feedback
+	}
+	return nil
+}
+
 // One request to a provider. Each retry or fallback is a call of its own.
 type ModelCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -614,7 +629,7 @@ const file_ripieno_v1_event_proto_rawDesc = "" +
 	"heartbeats\"X\n" +
 	"\x13WatchEventsResponse\x12)\n" +
 	"\x06events\x18\x01 \x03(\v2\x11.ripieno.v1.EventR\x06events\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\xc9\x06\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\xfa\x06\n" +
 	"\x05Event\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
@@ -643,7 +658,8 @@ const file_ripieno_v1_event_proto_rawDesc = "" +
 	"\bapproval\x18\x16 \x01(\v2\x14.ripieno.v1.ApprovalR\bapproval\x12/\n" +
 	"\x06memory\x18\x17 \x01(\v2\x17.ripieno.v1.MemoryEntryR\x06memory\x12\x12\n" +
 	"\x04tool\x18\x18 \x01(\tR\x04tool\x12 \n" +
-	"\vunsupported\x18\x19 \x03(\tR\vunsupportedB\v\n" +
+	"\vunsupported\x18\x19 \x03(\tR\vunsupported\x12/\n" +
+	"\bfeedback\x18\x1a \x01(\v2\x13.ripieno.v1.PayloadR\bfeedbackB\v\n" +
 	"\t_fraction\"\xf3\x03\n" +
 	"\tModelCall\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x14\n" +
@@ -705,17 +721,18 @@ var file_ripieno_v1_event_proto_depIdxs = []int32{
 	4,  // 7: ripieno.v1.Event.retry_time:type_name -> google.protobuf.Timestamp
 	8,  // 8: ripieno.v1.Event.approval:type_name -> ripieno.v1.Approval
 	9,  // 9: ripieno.v1.Event.memory:type_name -> ripieno.v1.MemoryEntry
-	10, // 10: ripieno.v1.ModelCall.hold:type_name -> ripieno.v1.Amount
-	10, // 11: ripieno.v1.ModelCall.charge:type_name -> ripieno.v1.Amount
-	10, // 12: ripieno.v1.ModelCall.overrun:type_name -> ripieno.v1.Amount
-	11, // 13: ripieno.v1.ModelCall.latency:type_name -> google.protobuf.Duration
-	0,  // 14: ripieno.v1.EventService.WatchEvents:input_type -> ripieno.v1.WatchEventsRequest
-	1,  // 15: ripieno.v1.EventService.WatchEvents:output_type -> ripieno.v1.WatchEventsResponse
-	15, // [15:16] is the sub-list for method output_type
-	14, // [14:15] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	6,  // 10: ripieno.v1.Event.feedback:type_name -> ripieno.v1.Payload
+	10, // 11: ripieno.v1.ModelCall.hold:type_name -> ripieno.v1.Amount
+	10, // 12: ripieno.v1.ModelCall.charge:type_name -> ripieno.v1.Amount
+	10, // 13: ripieno.v1.ModelCall.overrun:type_name -> ripieno.v1.Amount
+	11, // 14: ripieno.v1.ModelCall.latency:type_name -> google.protobuf.Duration
+	0,  // 15: ripieno.v1.EventService.WatchEvents:input_type -> ripieno.v1.WatchEventsRequest
+	1,  // 16: ripieno.v1.EventService.WatchEvents:output_type -> ripieno.v1.WatchEventsResponse
+	16, // [16:17] is the sub-list for method output_type
+	15, // [15:16] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_event_proto_init() }

@@ -395,7 +395,9 @@ func (x *ListPlansResponse) GetNextPageToken() string {
 type CheckPlanRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// YAML or JSON text.
-	Plan          string `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	Plan string `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	// Asks for `CheckPlanResponse.outline`.
+	Outline       bool `protobuf:"varint,2,opt,name=outline,proto3" json:"outline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -437,12 +439,21 @@ func (x *CheckPlanRequest) GetPlan() string {
 	return ""
 }
 
+func (x *CheckPlanRequest) GetOutline() bool {
+	if x != nil {
+		return x.Outline
+	}
+	return false
+}
+
 type CheckPlanResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order of the text. Empty if the plan can run.
 	Problems []*Problem `protobuf:"bytes,1,rep,name=problems,proto3" json:"problems,omitempty"`
 	// Absent if there are problems.
-	WorstCase     *WorstCase `protobuf:"bytes,2,opt,name=worst_case,json=worstCase,proto3" json:"worst_case,omitempty"`
+	WorstCase *WorstCase `protobuf:"bytes,2,opt,name=worst_case,json=worstCase,proto3" json:"worst_case,omitempty"`
+	// Absent if there are problems, or if it was not asked for.
+	Outline       *Outline `protobuf:"bytes,3,opt,name=outline,proto3" json:"outline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -491,6 +502,176 @@ func (x *CheckPlanResponse) GetWorstCase() *WorstCase {
 	return nil
 }
 
+func (x *CheckPlanResponse) GetOutline() *Outline {
+	if x != nil {
+		return x.Outline
+	}
+	return nil
+}
+
+// What it takes to draw a plan, and to ask for its input.
+type Outline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty if the plan has no `input_schema`.
+	InputSchemaJson string `protobuf:"bytes,2,opt,name=input_schema_json,json=inputSchemaJson,proto3" json:"input_schema_json,omitempty"`
+	// In the order of the text.
+	Steps         []*OutlineStep `protobuf:"bytes,3,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outline) Reset() {
+	*x = Outline{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outline) ProtoMessage() {}
+
+func (x *Outline) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outline.ProtoReflect.Descriptor instead.
+func (*Outline) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Outline) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Outline) GetInputSchemaJson() string {
+	if x != nil {
+		return x.InputSchemaJson
+	}
+	return ""
+}
+
+func (x *Outline) GetSteps() []*OutlineStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+type OutlineStep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Within its group.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The key that says what it does, such as "agent", "steps" or "vote".
+	Kind string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Which of "when", "finish", "for_each", "on_failure", "cache", "repeat" and "review" it has, from
+	// the outside in. Later releases may add keys.
+	Keys []string `protobuf:"bytes,3,rep,name=keys,proto3" json:"keys,omitempty"`
+	// The steps of its own group that it reads or comes after.
+	Needs []string `protobuf:"bytes,4,rep,name=needs,proto3" json:"needs,omitempty"`
+	// The agents that its kind names, judge last. Without any that an expression chooses.
+	Agents []string `protobuf:"bytes,5,rep,name=agents,proto3" json:"agents,omitempty"`
+	// Empty unless it runs a stored plan.
+	Plan string `protobuf:"bytes,6,opt,name=plan,proto3" json:"plan,omitempty"`
+	// Empty unless it is a group.
+	Steps         []*OutlineStep `protobuf:"bytes,7,rep,name=steps,proto3" json:"steps,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OutlineStep) Reset() {
+	*x = OutlineStep{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OutlineStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OutlineStep) ProtoMessage() {}
+
+func (x *OutlineStep) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OutlineStep.ProtoReflect.Descriptor instead.
+func (*OutlineStep) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *OutlineStep) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OutlineStep) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *OutlineStep) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *OutlineStep) GetNeeds() []string {
+	if x != nil {
+		return x.Needs
+	}
+	return nil
+}
+
+func (x *OutlineStep) GetAgents() []string {
+	if x != nil {
+		return x.Agents
+	}
+	return nil
+}
+
+func (x *OutlineStep) GetPlan() string {
+	if x != nil {
+		return x.Plan
+	}
+	return ""
+}
+
+func (x *OutlineStep) GetSteps() []*OutlineStep {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
 type Problem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From 1.
@@ -506,7 +687,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -518,7 +699,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -531,7 +712,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{9}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Problem) GetLine() uint32 {
@@ -576,7 +757,7 @@ type WorstCase struct {
 
 func (x *WorstCase) Reset() {
 	*x = WorstCase{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -588,7 +769,7 @@ func (x *WorstCase) String() string {
 func (*WorstCase) ProtoMessage() {}
 
 func (x *WorstCase) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -601,7 +782,7 @@ func (x *WorstCase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorstCase.ProtoReflect.Descriptor instead.
 func (*WorstCase) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{10}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WorstCase) GetAttempts() int64 {
@@ -653,13 +834,27 @@ const file_ripieno_v1_plan_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"c\n" +
 	"\x11ListPlansResponse\x12&\n" +
 	"\x05plans\x18\x01 \x03(\v2\x10.ripieno.v1.PlanR\x05plans\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"@\n" +
 	"\x10CheckPlanRequest\x12\x12\n" +
-	"\x04plan\x18\x01 \x01(\tR\x04plan\"z\n" +
+	"\x04plan\x18\x01 \x01(\tR\x04plan\x12\x18\n" +
+	"\aoutline\x18\x02 \x01(\bR\aoutline\"\xa9\x01\n" +
 	"\x11CheckPlanResponse\x12/\n" +
 	"\bproblems\x18\x01 \x03(\v2\x13.ripieno.v1.ProblemR\bproblems\x124\n" +
 	"\n" +
-	"worst_case\x18\x02 \x01(\v2\x15.ripieno.v1.WorstCaseR\tworstCase\"o\n" +
+	"worst_case\x18\x02 \x01(\v2\x15.ripieno.v1.WorstCaseR\tworstCase\x12-\n" +
+	"\aoutline\x18\x03 \x01(\v2\x13.ripieno.v1.OutlineR\aoutline\"x\n" +
+	"\aOutline\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
+	"\x11input_schema_json\x18\x02 \x01(\tR\x0finputSchemaJson\x12-\n" +
+	"\x05steps\x18\x03 \x03(\v2\x17.ripieno.v1.OutlineStepR\x05steps\"\xba\x01\n" +
+	"\vOutlineStep\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04keys\x18\x03 \x03(\tR\x04keys\x12\x14\n" +
+	"\x05needs\x18\x04 \x03(\tR\x05needs\x12\x16\n" +
+	"\x06agents\x18\x05 \x03(\tR\x06agents\x12\x12\n" +
+	"\x04plan\x18\x06 \x01(\tR\x04plan\x12-\n" +
+	"\x05steps\x18\a \x03(\v2\x17.ripieno.v1.OutlineStepR\x05steps\"o\n" +
 	"\aProblem\x12\x12\n" +
 	"\x04line\x18\x01 \x01(\rR\x04line\x12\x16\n" +
 	"\x06column\x18\x02 \x01(\rR\x06column\x12\x18\n" +
@@ -692,7 +887,7 @@ func file_ripieno_v1_plan_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_plan_proto_rawDescData
 }
 
-var file_ripieno_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_ripieno_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_ripieno_v1_plan_proto_goTypes = []any{
 	(*Plan)(nil),                  // 0: ripieno.v1.Plan
 	(*PutPlanRequest)(nil),        // 1: ripieno.v1.PutPlanRequest
@@ -703,32 +898,37 @@ var file_ripieno_v1_plan_proto_goTypes = []any{
 	(*ListPlansResponse)(nil),     // 6: ripieno.v1.ListPlansResponse
 	(*CheckPlanRequest)(nil),      // 7: ripieno.v1.CheckPlanRequest
 	(*CheckPlanResponse)(nil),     // 8: ripieno.v1.CheckPlanResponse
-	(*Problem)(nil),               // 9: ripieno.v1.Problem
-	(*WorstCase)(nil),             // 10: ripieno.v1.WorstCase
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*Limit)(nil),                 // 12: ripieno.v1.Limit
+	(*Outline)(nil),               // 9: ripieno.v1.Outline
+	(*OutlineStep)(nil),           // 10: ripieno.v1.OutlineStep
+	(*Problem)(nil),               // 11: ripieno.v1.Problem
+	(*WorstCase)(nil),             // 12: ripieno.v1.WorstCase
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*Limit)(nil),                 // 14: ripieno.v1.Limit
 }
 var file_ripieno_v1_plan_proto_depIdxs = []int32{
-	11, // 0: ripieno.v1.Plan.create_time:type_name -> google.protobuf.Timestamp
+	13, // 0: ripieno.v1.Plan.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: ripieno.v1.PutPlanResponse.plan:type_name -> ripieno.v1.Plan
 	0,  // 2: ripieno.v1.GetPlanResponse.plan:type_name -> ripieno.v1.Plan
 	0,  // 3: ripieno.v1.ListPlansResponse.plans:type_name -> ripieno.v1.Plan
-	9,  // 4: ripieno.v1.CheckPlanResponse.problems:type_name -> ripieno.v1.Problem
-	10, // 5: ripieno.v1.CheckPlanResponse.worst_case:type_name -> ripieno.v1.WorstCase
-	12, // 6: ripieno.v1.WorstCase.spend:type_name -> ripieno.v1.Limit
-	1,  // 7: ripieno.v1.PlanService.PutPlan:input_type -> ripieno.v1.PutPlanRequest
-	3,  // 8: ripieno.v1.PlanService.GetPlan:input_type -> ripieno.v1.GetPlanRequest
-	5,  // 9: ripieno.v1.PlanService.ListPlans:input_type -> ripieno.v1.ListPlansRequest
-	7,  // 10: ripieno.v1.PlanService.CheckPlan:input_type -> ripieno.v1.CheckPlanRequest
-	2,  // 11: ripieno.v1.PlanService.PutPlan:output_type -> ripieno.v1.PutPlanResponse
-	4,  // 12: ripieno.v1.PlanService.GetPlan:output_type -> ripieno.v1.GetPlanResponse
-	6,  // 13: ripieno.v1.PlanService.ListPlans:output_type -> ripieno.v1.ListPlansResponse
-	8,  // 14: ripieno.v1.PlanService.CheckPlan:output_type -> ripieno.v1.CheckPlanResponse
-	11, // [11:15] is the sub-list for method output_type
-	7,  // [7:11] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	11, // 4: ripieno.v1.CheckPlanResponse.problems:type_name -> ripieno.v1.Problem
+	12, // 5: ripieno.v1.CheckPlanResponse.worst_case:type_name -> ripieno.v1.WorstCase
+	9,  // 6: ripieno.v1.CheckPlanResponse.outline:type_name -> ripieno.v1.Outline
+	10, // 7: ripieno.v1.Outline.steps:type_name -> ripieno.v1.OutlineStep
+	10, // 8: ripieno.v1.OutlineStep.steps:type_name -> ripieno.v1.OutlineStep
+	14, // 9: ripieno.v1.WorstCase.spend:type_name -> ripieno.v1.Limit
+	1,  // 10: ripieno.v1.PlanService.PutPlan:input_type -> ripieno.v1.PutPlanRequest
+	3,  // 11: ripieno.v1.PlanService.GetPlan:input_type -> ripieno.v1.GetPlanRequest
+	5,  // 12: ripieno.v1.PlanService.ListPlans:input_type -> ripieno.v1.ListPlansRequest
+	7,  // 13: ripieno.v1.PlanService.CheckPlan:input_type -> ripieno.v1.CheckPlanRequest
+	2,  // 14: ripieno.v1.PlanService.PutPlan:output_type -> ripieno.v1.PutPlanResponse
+	4,  // 15: ripieno.v1.PlanService.GetPlan:output_type -> ripieno.v1.GetPlanResponse
+	6,  // 16: ripieno.v1.PlanService.ListPlans:output_type -> ripieno.v1.ListPlansResponse
+	8,  // 17: ripieno.v1.PlanService.CheckPlan:output_type -> ripieno.v1.CheckPlanResponse
+	14, // [14:18] is the sub-list for method output_type
+	10, // [10:14] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_plan_proto_init() }
@@ -743,7 +943,7 @@ func file_ripieno_v1_plan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_plan_proto_rawDesc), len(file_ripieno_v1_plan_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

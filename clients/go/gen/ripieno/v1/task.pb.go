@@ -177,7 +177,10 @@ type Task struct {
 	// The plan's text, as a JSON string.
 	Plan *Payload `protobuf:"bytes,15,opt,name=plan,proto3" json:"plan,omitempty"`
 	// As `Step.unsupported`, for the output.
-	Unsupported   []string `protobuf:"bytes,16,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	Unsupported []string `protobuf:"bytes,16,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	// Its content is gone. If it had succeeded, it has an `error` with the code "erased" in place of
+	// its output.
+	Erased        bool `protobuf:"varint,20,opt,name=erased,proto3" json:"erased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,6 +325,13 @@ func (x *Task) GetUnsupported() []string {
 		return x.Unsupported
 	}
 	return nil
+}
+
+func (x *Task) GetErased() bool {
+	if x != nil {
+		return x.Erased
+	}
+	return false
 }
 
 type SubmitTaskRequest struct {
@@ -1753,7 +1763,7 @@ var File_ripieno_v1_task_proto protoreflect.FileDescriptor
 const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/task.proto\x12\n" +
-	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xc5\x05\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xdd\x05\n" +
 	"\x04Task\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.TaskStatusR\x06status\x12\x1b\n" +
@@ -1774,7 +1784,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\bmetadata\x18\r \x03(\v2\x1e.ripieno.v1.Task.MetadataEntryR\bmetadata\x12)\n" +
 	"\x05input\x18\x0e \x01(\v2\x13.ripieno.v1.PayloadR\x05input\x12'\n" +
 	"\x04plan\x18\x0f \x01(\v2\x13.ripieno.v1.PayloadR\x04plan\x12 \n" +
-	"\vunsupported\x18\x10 \x03(\tR\vunsupported\x1a;\n" +
+	"\vunsupported\x18\x10 \x03(\tR\vunsupported\x12\x16\n" +
+	"\x06erased\x18\x14 \x01(\bR\x06erased\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x02\n" +

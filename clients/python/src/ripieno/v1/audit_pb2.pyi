@@ -5,8 +5,10 @@ isort:skip_file
 import builtins
 import collections.abc
 import google.protobuf.descriptor
+import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
 import google.protobuf.message
+import google.protobuf.timestamp_pb2
 import sys
 
 if sys.version_info >= (3, 8):
@@ -18,17 +20,34 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing_extensions.final
 class ExportAuditRequest(google.protobuf.message.Message):
+    """An event must pass every filter that is given."""
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TASK_ID_FIELD_NUMBER: builtins.int
+    AGENT_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    END_TIME_FIELD_NUMBER: builtins.int
     task_id: builtins.str
-    """Empty exports the whole log."""
+    """Empty exports every chain."""
+    agent: builtins.str
+    """Empty matches all."""
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """The first moment that is included. Absent starts from the first event."""
+    @property
+    def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """The first moment that is left out. Absent goes on to the last event."""
     def __init__(
         self,
         *,
         task_id: builtins.str = ...,
+        agent: builtins.str = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["task_id", b"task_id"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "end_time", b"end_time", "start_time", b"start_time", "task_id", b"task_id"]) -> None: ...
 
 global___ExportAuditRequest = ExportAuditRequest
 
@@ -49,18 +68,55 @@ class ExportAuditResponse(google.protobuf.message.Message):
 global___ExportAuditResponse = ExportAuditResponse
 
 @typing_extensions.final
+class Checkpoint(google.protobuf.message.Message):
+    """What the log held at one moment. The server takes it on trust: check its signature first."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STORE_FIELD_NUMBER: builtins.int
+    POSITION_FIELD_NUMBER: builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
+    store: builtins.str
+    """The store's name, which its backups and copies share."""
+    position: builtins.int
+    """That of the last event which it covers."""
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    digest: builtins.str
+    """SHA-256 in hex, over where each chain stood."""
+    def __init__(
+        self,
+        *,
+        store: builtins.str = ...,
+        position: builtins.int = ...,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        digest: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["digest", b"digest", "position", b"position", "store", b"store", "time", b"time"]) -> None: ...
+
+global___Checkpoint = Checkpoint
+
+@typing_extensions.final
 class VerifyAuditRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TASK_ID_FIELD_NUMBER: builtins.int
+    CHECKPOINT_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """Empty verifies the whole log."""
+    @property
+    def checkpoint(self) -> global___Checkpoint:
+        """The log must still hold all that this covers. Not with `task_id`."""
     def __init__(
         self,
         *,
         task_id: builtins.str = ...,
+        checkpoint: global___Checkpoint | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["task_id", b"task_id"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["checkpoint", b"checkpoint"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["checkpoint", b"checkpoint", "task_id", b"task_id"]) -> None: ...
 
 global___VerifyAuditRequest = VerifyAuditRequest
 
@@ -71,20 +127,33 @@ class VerifyAuditResponse(google.protobuf.message.Message):
     EVENTS_FIELD_NUMBER: builtins.int
     CHAINS_FIELD_NUMBER: builtins.int
     FLAWS_FIELD_NUMBER: builtins.int
+    REMOVED_FIELD_NUMBER: builtins.int
+    REMOVED_SINCE_CHECKPOINT_FIELD_NUMBER: builtins.int
     events: builtins.int
     chains: builtins.int
     """Tasks, and the chains of administrative acts and of calls outside tasks."""
     @property
     def flaws(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Flaw]:
         """Empty if the log is whole. At most 100."""
+    @property
+    def removed(self) -> global___Removed:
+        """Absent if nothing was."""
+    @property
+    def removed_since_checkpoint(self) -> global___Removed:
+        """The part of that which was removed after the checkpoint. Absent if nothing was. No signature
+        covers the record of these acts, so hold them against what was meant to be removed.
+        """
     def __init__(
         self,
         *,
         events: builtins.int = ...,
         chains: builtins.int = ...,
         flaws: collections.abc.Iterable[global___Flaw] | None = ...,
+        removed: global___Removed | None = ...,
+        removed_since_checkpoint: global___Removed | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["chains", b"chains", "events", b"events", "flaws", b"flaws"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["removed", b"removed", "removed_since_checkpoint", b"removed_since_checkpoint"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["chains", b"chains", "events", b"events", "flaws", b"flaws", "removed", b"removed", "removed_since_checkpoint", b"removed_since_checkpoint"]) -> None: ...
 
 global___VerifyAuditResponse = VerifyAuditResponse
 
@@ -96,8 +165,9 @@ class Flaw(google.protobuf.message.Message):
     SEQUENCE_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     task_id: builtins.str
+    """Empty if it is about the log as a whole."""
     sequence: builtins.int
-    """The first event of the task that does not hold."""
+    """The first event of the task that does not hold. Zero if it is about none."""
     message: builtins.str
     def __init__(
         self,
@@ -109,3 +179,137 @@ class Flaw(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["message", b"message", "sequence", b"sequence", "task_id", b"task_id"]) -> None: ...
 
 global___Flaw = Flaw
+
+@typing_extensions.final
+class Removed(google.protobuf.message.Message):
+    """Counts of chains."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ERASED_FIELD_NUMBER: builtins.int
+    PRUNED_FIELD_NUMBER: builtins.int
+    NEWEST_PRUNED_TIME_FIELD_NUMBER: builtins.int
+    erased: builtins.int
+    pruned: builtins.int
+    @property
+    def newest_pruned_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Of the newest event that was pruned."""
+    def __init__(
+        self,
+        *,
+        erased: builtins.int = ...,
+        pruned: builtins.int = ...,
+        newest_pruned_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["newest_pruned_time", b"newest_pruned_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["erased", b"erased", "newest_pruned_time", b"newest_pruned_time", "pruned", b"pruned"]) -> None: ...
+
+global___Removed = Removed
+
+@typing_extensions.final
+class CreateCheckpointRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PREVIOUS_FIELD_NUMBER: builtins.int
+    @property
+    def previous(self) -> global___Checkpoint:
+        """As `VerifyAuditRequest.checkpoint`. Without it, the new one vouches for the log as it is now,
+        whatever was done to it before.
+        """
+    def __init__(
+        self,
+        *,
+        previous: global___Checkpoint | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["previous", b"previous"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["previous", b"previous"]) -> None: ...
+
+global___CreateCheckpointRequest = CreateCheckpointRequest
+
+@typing_extensions.final
+class CreateCheckpointResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHECKPOINT_FIELD_NUMBER: builtins.int
+    VERIFICATION_FIELD_NUMBER: builtins.int
+    @property
+    def checkpoint(self) -> global___Checkpoint:
+        """Absent if the verification found a flaw."""
+    @property
+    def verification(self) -> global___VerifyAuditResponse: ...
+    def __init__(
+        self,
+        *,
+        checkpoint: global___Checkpoint | None = ...,
+        verification: global___VerifyAuditResponse | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["checkpoint", b"checkpoint", "verification", b"verification"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["checkpoint", b"checkpoint", "verification", b"verification"]) -> None: ...
+
+global___CreateCheckpointResponse = CreateCheckpointResponse
+
+@typing_extensions.final
+class EraseTaskRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    """A task, or a past day's "@calls-" chain."""
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["task_id", b"task_id"]) -> None: ...
+
+global___EraseTaskRequest = EraseTaskRequest
+
+@typing_extensions.final
+class EraseTaskResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___EraseTaskResponse = EraseTaskResponse
+
+@typing_extensions.final
+class PruneTasksRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OLDER_THAN_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    @property
+    def older_than(self) -> google.protobuf.duration_pb2.Duration:
+        """Takes the tasks that ended at least this long ago, and the "@calls-" chains whose day did.
+        Required.
+        """
+    dry_run: builtins.bool
+    """Counts them, and changes nothing."""
+    def __init__(
+        self,
+        *,
+        older_than: google.protobuf.duration_pb2.Duration | None = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["older_than", b"older_than"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["dry_run", b"dry_run", "older_than", b"older_than"]) -> None: ...
+
+global___PruneTasksRequest = PruneTasksRequest
+
+@typing_extensions.final
+class PruneTasksResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASKS_FIELD_NUMBER: builtins.int
+    tasks: builtins.int
+    """With the "@calls-" chains."""
+    def __init__(
+        self,
+        *,
+        tasks: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["tasks", b"tasks"]) -> None: ...
+
+global___PruneTasksResponse = PruneTasksResponse

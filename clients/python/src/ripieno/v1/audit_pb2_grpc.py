@@ -6,7 +6,10 @@ from ripieno.v1 import audit_pb2 as ripieno_dot_v1_dot_audit__pb2
 
 
 class AuditServiceStub(object):
-    """The log as evidence. Both calls read it up to where it stood when they began, and block no writer.
+    """The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+
+    The calls that read the log block no writer. They read up to where it stood when they began or,
+    if something is erased or pruned meanwhile, up to the record of that.
     """
 
     def __init__(self, channel):
@@ -25,14 +28,32 @@ class AuditServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_audit__pb2.VerifyAuditRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_audit__pb2.VerifyAuditResponse.FromString,
                 )
+        self.CreateCheckpoint = channel.unary_unary(
+                '/ripieno.v1.AuditService/CreateCheckpoint',
+                request_serializer=ripieno_dot_v1_dot_audit__pb2.CreateCheckpointRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_audit__pb2.CreateCheckpointResponse.FromString,
+                )
+        self.EraseTask = channel.unary_unary(
+                '/ripieno.v1.AuditService/EraseTask',
+                request_serializer=ripieno_dot_v1_dot_audit__pb2.EraseTaskRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_audit__pb2.EraseTaskResponse.FromString,
+                )
+        self.PruneTasks = channel.unary_unary(
+                '/ripieno.v1.AuditService/PruneTasks',
+                request_serializer=ripieno_dot_v1_dot_audit__pb2.PruneTasksRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_audit__pb2.PruneTasksResponse.FromString,
+                )
 
 
 class AuditServiceServicer(object):
-    """The log as evidence. Both calls read it up to where it stood when they began, and block no writer.
+    """The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+
+    The calls that read the log block no writer. They read up to where it stood when they began or,
+    if something is erased or pruned meanwhile, up to the record of that.
     """
 
     def ExportAudit(self, request, context):
-        """Sends JSON Lines, an event a line in the order of their commits. docs/audit.md has the format.
+        """Sends JSON Lines, an event a line in the order of their commits.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -40,6 +61,29 @@ class AuditServiceServicer(object):
 
     def VerifyAudit(self, request, context):
         """Recomputes every hash and every payload's digest. What it finds wrong is an OK reply.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateCheckpoint(self, request, context):
+        """Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
+        has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseTask(self, request, context):
+        """Deletes a finished task's content for good, and keeps its events. It returns once that is
+        done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PruneTasks(self, request, context):
+        """Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -58,6 +102,21 @@ def add_AuditServiceServicer_to_server(servicer, server):
                     request_deserializer=ripieno_dot_v1_dot_audit__pb2.VerifyAuditRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_audit__pb2.VerifyAuditResponse.SerializeToString,
             ),
+            'CreateCheckpoint': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateCheckpoint,
+                    request_deserializer=ripieno_dot_v1_dot_audit__pb2.CreateCheckpointRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_audit__pb2.CreateCheckpointResponse.SerializeToString,
+            ),
+            'EraseTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseTask,
+                    request_deserializer=ripieno_dot_v1_dot_audit__pb2.EraseTaskRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_audit__pb2.EraseTaskResponse.SerializeToString,
+            ),
+            'PruneTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.PruneTasks,
+                    request_deserializer=ripieno_dot_v1_dot_audit__pb2.PruneTasksRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_audit__pb2.PruneTasksResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'ripieno.v1.AuditService', rpc_method_handlers)
@@ -66,7 +125,10 @@ def add_AuditServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AuditService(object):
-    """The log as evidence. Both calls read it up to where it stood when they began, and block no writer.
+    """The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+
+    The calls that read the log block no writer. They read up to where it stood when they began or,
+    if something is erased or pruned meanwhile, up to the record of that.
     """
 
     @staticmethod
@@ -100,5 +162,56 @@ class AuditService(object):
         return grpc.experimental.unary_unary(request, target, '/ripieno.v1.AuditService/VerifyAudit',
             ripieno_dot_v1_dot_audit__pb2.VerifyAuditRequest.SerializeToString,
             ripieno_dot_v1_dot_audit__pb2.VerifyAuditResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CreateCheckpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.AuditService/CreateCheckpoint',
+            ripieno_dot_v1_dot_audit__pb2.CreateCheckpointRequest.SerializeToString,
+            ripieno_dot_v1_dot_audit__pb2.CreateCheckpointResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def EraseTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.AuditService/EraseTask',
+            ripieno_dot_v1_dot_audit__pb2.EraseTaskRequest.SerializeToString,
+            ripieno_dot_v1_dot_audit__pb2.EraseTaskResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PruneTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.AuditService/PruneTasks',
+            ripieno_dot_v1_dot_audit__pb2.PruneTasksRequest.SerializeToString,
+            ripieno_dot_v1_dot_audit__pb2.PruneTasksResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

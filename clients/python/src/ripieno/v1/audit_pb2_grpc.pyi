@@ -18,36 +18,86 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class AuditServiceStub:
-    """The log as evidence. Both calls read it up to where it stood when they began, and block no writer."""
+    """The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+
+    The calls that read the log block no writer. They read up to where it stood when they began or,
+    if something is erased or pruned meanwhile, up to the record of that.
+    """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     ExportAudit: grpc.UnaryStreamMultiCallable[
         ripieno.v1.audit_pb2.ExportAuditRequest,
         ripieno.v1.audit_pb2.ExportAuditResponse,
     ]
-    """Sends JSON Lines, an event a line in the order of their commits. docs/audit.md has the format."""
+    """Sends JSON Lines, an event a line in the order of their commits."""
     VerifyAudit: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.audit_pb2.VerifyAuditRequest,
         ripieno.v1.audit_pb2.VerifyAuditResponse,
     ]
     """Recomputes every hash and every payload's digest. What it finds wrong is an OK reply."""
+    CreateCheckpoint: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.audit_pb2.CreateCheckpointRequest,
+        ripieno.v1.audit_pb2.CreateCheckpointResponse,
+    ]
+    """Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
+    has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
+    """
+    EraseTask: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.audit_pb2.EraseTaskRequest,
+        ripieno.v1.audit_pb2.EraseTaskResponse,
+    ]
+    """Deletes a finished task's content for good, and keeps its events. It returns once that is
+    done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+    """
+    PruneTasks: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.audit_pb2.PruneTasksRequest,
+        ripieno.v1.audit_pb2.PruneTasksResponse,
+    ]
+    """Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned."""
 
 class AuditServiceAsyncStub:
-    """The log as evidence. Both calls read it up to where it stood when they began, and block no writer."""
+    """The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+
+    The calls that read the log block no writer. They read up to where it stood when they began or,
+    if something is erased or pruned meanwhile, up to the record of that.
+    """
 
     ExportAudit: grpc.aio.UnaryStreamMultiCallable[
         ripieno.v1.audit_pb2.ExportAuditRequest,
         ripieno.v1.audit_pb2.ExportAuditResponse,
     ]
-    """Sends JSON Lines, an event a line in the order of their commits. docs/audit.md has the format."""
+    """Sends JSON Lines, an event a line in the order of their commits."""
     VerifyAudit: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.audit_pb2.VerifyAuditRequest,
         ripieno.v1.audit_pb2.VerifyAuditResponse,
     ]
     """Recomputes every hash and every payload's digest. What it finds wrong is an OK reply."""
+    CreateCheckpoint: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.audit_pb2.CreateCheckpointRequest,
+        ripieno.v1.audit_pb2.CreateCheckpointResponse,
+    ]
+    """Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
+    has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
+    """
+    EraseTask: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.audit_pb2.EraseTaskRequest,
+        ripieno.v1.audit_pb2.EraseTaskResponse,
+    ]
+    """Deletes a finished task's content for good, and keeps its events. It returns once that is
+    done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+    """
+    PruneTasks: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.audit_pb2.PruneTasksRequest,
+        ripieno.v1.audit_pb2.PruneTasksResponse,
+    ]
+    """Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned."""
 
 class AuditServiceServicer(metaclass=abc.ABCMeta):
-    """The log as evidence. Both calls read it up to where it stood when they began, and block no writer."""
+    """The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+
+    The calls that read the log block no writer. They read up to where it stood when they began or,
+    if something is erased or pruned meanwhile, up to the record of that.
+    """
 
     @abc.abstractmethod
     def ExportAudit(
@@ -55,7 +105,7 @@ class AuditServiceServicer(metaclass=abc.ABCMeta):
         request: ripieno.v1.audit_pb2.ExportAuditRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[ripieno.v1.audit_pb2.ExportAuditResponse], collections.abc.AsyncIterator[ripieno.v1.audit_pb2.ExportAuditResponse]]:
-        """Sends JSON Lines, an event a line in the order of their commits. docs/audit.md has the format."""
+        """Sends JSON Lines, an event a line in the order of their commits."""
     @abc.abstractmethod
     def VerifyAudit(
         self,
@@ -63,5 +113,30 @@ class AuditServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.audit_pb2.VerifyAuditResponse, collections.abc.Awaitable[ripieno.v1.audit_pb2.VerifyAuditResponse]]:
         """Recomputes every hash and every payload's digest. What it finds wrong is an OK reply."""
+    @abc.abstractmethod
+    def CreateCheckpoint(
+        self,
+        request: ripieno.v1.audit_pb2.CreateCheckpointRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.audit_pb2.CreateCheckpointResponse, collections.abc.Awaitable[ripieno.v1.audit_pb2.CreateCheckpointResponse]]:
+        """Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
+        has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
+        """
+    @abc.abstractmethod
+    def EraseTask(
+        self,
+        request: ripieno.v1.audit_pb2.EraseTaskRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.audit_pb2.EraseTaskResponse, collections.abc.Awaitable[ripieno.v1.audit_pb2.EraseTaskResponse]]:
+        """Deletes a finished task's content for good, and keeps its events. It returns once that is
+        done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+        """
+    @abc.abstractmethod
+    def PruneTasks(
+        self,
+        request: ripieno.v1.audit_pb2.PruneTasksRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.audit_pb2.PruneTasksResponse, collections.abc.Awaitable[ripieno.v1.audit_pb2.PruneTasksResponse]]:
+        """Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned."""
 
 def add_AuditServiceServicer_to_server(servicer: AuditServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -38,7 +38,8 @@ class WatchEventsRequest(google.protobuf.message.Message):
         """Types such as "step.failed", or families such as "step". Empty matches all."""
     cursor: builtins.str
     """Starts after this point. Without it, one task is watched from its first event, and all tasks
-    from now. A cursor of another store gets INVALID_ARGUMENT.
+    from now. A cursor of another store gets INVALID_ARGUMENT. If events after it have been
+    pruned, now or later, the call ends with the reason CURSOR_EXPIRED or, for one task, PRUNED.
     """
     from_start: builtins.bool
     """Without a cursor, watches all tasks from the start of the log."""
@@ -104,9 +105,13 @@ class Event(google.protobuf.message.Message):
       context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
       reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
       tools.withheld                     `detail_json`: tools that a prompt agent lists and does not get
+      tool.refused                       `detail_json`: a call that never reached its tool, and why
       budget.warning                     `detail_json`: a budget is 80% spent
       budget.set, plan.stored,
       key.created, key.revoked           `detail_json`, under the task id "@admin"
+      audit.checkpoint, audit.erased,
+      audit.pruned                       likewise
+      task.erased                        the task's content is gone, and no event follows
       live.progress                      `text`, `fraction`
       live.delta                         `text`, from `ctx.stream`
       live.token                         `text`, from a streamed model call
@@ -141,6 +146,7 @@ class Event(google.protobuf.message.Message):
     MEMORY_FIELD_NUMBER: builtins.int
     TOOL_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
+    FEEDBACK_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """Model calls made outside any task are logged under "@calls-" and their UTC date."""
     sequence: builtins.int
@@ -176,7 +182,7 @@ class Event(google.protobuf.message.Message):
     fraction: builtins.float
     detail_json: builtins.str
     hash: builtins.str
-    """SHA-256 in hex, over the hash before it in its task and the stored event. Empty on a live event."""
+    """SHA-256 in hex, which chains it to the event before it in its task. Empty on a live event."""
     part: builtins.str
     """Which part of the step it is about, such as "try 1" of a group. For people. Usually empty."""
     @property
@@ -188,6 +194,11 @@ class Event(google.protobuf.message.Message):
     @property
     def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """As `Step.unsupported`, for `output`."""
+    @property
+    def feedback(self) -> ripieno.v1.types_pb2.Payload:
+        """As `Assignment.feedback_json`: on the start of a step that revises an output, and on an
+        `attempt.failed` whose output was refused.
+        """
     def __init__(
         self,
         *,
@@ -216,9 +227,10 @@ class Event(google.protobuf.message.Message):
         memory: ripieno.v1.types_pb2.MemoryEntry | None = ...,
         tool: builtins.str = ...,
         unsupported: collections.abc.Iterable[builtins.str] | None = ...,
+        feedback: ripieno.v1.types_pb2.Payload | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "approval", b"approval", "call", b"call", "error", b"error", "fraction", b"fraction", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "retry_time", b"retry_time", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "actor", b"actor", "agent", b"agent", "approval", b"approval", "attempt", b"attempt", "call", b"call", "cursor", b"cursor", "detail_json", b"detail_json", "error", b"error", "fraction", b"fraction", "hash", b"hash", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "part", b"part", "retry_time", b"retry_time", "sequence", b"sequence", "step", b"step", "task_id", b"task_id", "text", b"text", "time", b"time", "tool", b"tool", "type", b"type", "unsupported", b"unsupported", "worker_id", b"worker_id"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "approval", b"approval", "call", b"call", "error", b"error", "feedback", b"feedback", "fraction", b"fraction", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "retry_time", b"retry_time", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "actor", b"actor", "agent", b"agent", "approval", b"approval", "attempt", b"attempt", "call", b"call", "cursor", b"cursor", "detail_json", b"detail_json", "error", b"error", "feedback", b"feedback", "fraction", b"fraction", "hash", b"hash", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "part", b"part", "retry_time", b"retry_time", "sequence", b"sequence", "step", b"step", "task_id", b"task_id", "text", b"text", "time", b"time", "tool", b"tool", "type", b"type", "unsupported", b"unsupported", "worker_id", b"worker_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_fraction", b"_fraction"]) -> typing_extensions.Literal["fraction"] | None: ...
 
 global___Event = Event

@@ -162,14 +162,18 @@ class CheckPlanRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PLAN_FIELD_NUMBER: builtins.int
+    OUTLINE_FIELD_NUMBER: builtins.int
     plan: builtins.str
     """YAML or JSON text."""
+    outline: builtins.bool
+    """Asks for `CheckPlanResponse.outline`."""
     def __init__(
         self,
         *,
         plan: builtins.str = ...,
+        outline: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["plan", b"plan"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["outline", b"outline", "plan", b"plan"]) -> None: ...
 
 global___CheckPlanRequest = CheckPlanRequest
 
@@ -179,22 +183,99 @@ class CheckPlanResponse(google.protobuf.message.Message):
 
     PROBLEMS_FIELD_NUMBER: builtins.int
     WORST_CASE_FIELD_NUMBER: builtins.int
+    OUTLINE_FIELD_NUMBER: builtins.int
     @property
     def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Problem]:
         """In the order of the text. Empty if the plan can run."""
     @property
     def worst_case(self) -> global___WorstCase:
         """Absent if there are problems."""
+    @property
+    def outline(self) -> global___Outline:
+        """Absent if there are problems, or if it was not asked for."""
     def __init__(
         self,
         *,
         problems: collections.abc.Iterable[global___Problem] | None = ...,
         worst_case: global___WorstCase | None = ...,
+        outline: global___Outline | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["worst_case", b"worst_case"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["problems", b"problems", "worst_case", b"worst_case"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["outline", b"outline", "worst_case", b"worst_case"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["outline", b"outline", "problems", b"problems", "worst_case", b"worst_case"]) -> None: ...
 
 global___CheckPlanResponse = CheckPlanResponse
+
+@typing_extensions.final
+class Outline(google.protobuf.message.Message):
+    """What it takes to draw a plan, and to ask for its input."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    INPUT_SCHEMA_JSON_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    input_schema_json: builtins.str
+    """Empty if the plan has no `input_schema`."""
+    @property
+    def steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___OutlineStep]:
+        """In the order of the text."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        input_schema_json: builtins.str = ...,
+        steps: collections.abc.Iterable[global___OutlineStep] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["input_schema_json", b"input_schema_json", "name", b"name", "steps", b"steps"]) -> None: ...
+
+global___Outline = Outline
+
+@typing_extensions.final
+class OutlineStep(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    KEYS_FIELD_NUMBER: builtins.int
+    NEEDS_FIELD_NUMBER: builtins.int
+    AGENTS_FIELD_NUMBER: builtins.int
+    PLAN_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Within its group."""
+    kind: builtins.str
+    """The key that says what it does, such as "agent", "steps" or "vote"."""
+    @property
+    def keys(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Which of "when", "finish", "for_each", "on_failure", "cache", "repeat" and "review" it has, from
+        the outside in. Later releases may add keys.
+        """
+    @property
+    def needs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The steps of its own group that it reads or comes after."""
+    @property
+    def agents(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The agents that its kind names, judge last. Without any that an expression chooses."""
+    plan: builtins.str
+    """Empty unless it runs a stored plan."""
+    @property
+    def steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___OutlineStep]:
+        """Empty unless it is a group."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        kind: builtins.str = ...,
+        keys: collections.abc.Iterable[builtins.str] | None = ...,
+        needs: collections.abc.Iterable[builtins.str] | None = ...,
+        agents: collections.abc.Iterable[builtins.str] | None = ...,
+        plan: builtins.str = ...,
+        steps: collections.abc.Iterable[global___OutlineStep] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agents", b"agents", "keys", b"keys", "kind", b"kind", "name", b"name", "needs", b"needs", "plan", b"plan", "steps", b"steps"]) -> None: ...
+
+global___OutlineStep = OutlineStep
 
 @typing_extensions.final
 class Problem(google.protobuf.message.Message):

@@ -114,6 +114,7 @@ class Task(google.protobuf.message.Message):
     INPUT_FIELD_NUMBER: builtins.int
     PLAN_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
+    ERASED_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     status: global___TaskStatus.ValueType
     plan_name: builtins.str
@@ -152,6 +153,10 @@ class Task(google.protobuf.message.Message):
     @property
     def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """As `Step.unsupported`, for the output."""
+    erased: builtins.bool
+    """Its content is gone. If it had succeeded, it has an `error` with the code "erased" in place of
+    its output.
+    """
     def __init__(
         self,
         *,
@@ -171,9 +176,10 @@ class Task(google.protobuf.message.Message):
         input: ripieno.v1.types_pb2.Payload | None = ...,
         plan: ripieno.v1.types_pb2.Payload | None = ...,
         unsupported: collections.abc.Iterable[builtins.str] | None = ...,
+        erased: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "held", b"held", "input", b"input", "plan", b"plan", "spent", b"spent"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "waiting_for", b"waiting_for"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "erased", b"erased", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "waiting_for", b"waiting_for"]) -> None: ...
 
 global___Task = Task
 

@@ -4,24 +4,49 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
+import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file ripieno/v1/audit.proto.
  */
 export const file_ripieno_v1_audit: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL2F1ZGl0LnByb3RvEgpyaXBpZW5vLnYxIiUKEkV4cG9ydEF1ZGl0UmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJIiMKE0V4cG9ydEF1ZGl0UmVzcG9uc2USDAoEZGF0YRgBIAEoDCIlChJWZXJpZnlBdWRpdFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCSJWChNWZXJpZnlBdWRpdFJlc3BvbnNlEg4KBmV2ZW50cxgBIAEoAxIOCgZjaGFpbnMYAiABKAMSHwoFZmxhd3MYAyADKAsyEC5yaXBpZW5vLnYxLkZsYXciOgoERmxhdxIPCgd0YXNrX2lkGAEgASgJEhAKCHNlcXVlbmNlGAIgASgEEg8KB21lc3NhZ2UYAyABKAkysAEKDEF1ZGl0U2VydmljZRJQCgtFeHBvcnRBdWRpdBIeLnJpcGllbm8udjEuRXhwb3J0QXVkaXRSZXF1ZXN0Gh8ucmlwaWVuby52MS5FeHBvcnRBdWRpdFJlc3BvbnNlMAESTgoLVmVyaWZ5QXVkaXQSHi5yaXBpZW5vLnYxLlZlcmlmeUF1ZGl0UmVxdWVzdBofLnJpcGllbm8udjEuVmVyaWZ5QXVkaXRSZXNwb25zZWIGcHJvdG8z");
+  fileDesc("ChZyaXBpZW5vL3YxL2F1ZGl0LnByb3RvEgpyaXBpZW5vLnYxIpIBChJFeHBvcnRBdWRpdFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiIwoTRXhwb3J0QXVkaXRSZXNwb25zZRIMCgRkYXRhGAEgASgMImcKCkNoZWNrcG9pbnQSDQoFc3RvcmUYASABKAkSEAoIcG9zaXRpb24YAiABKAMSKAoEdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGZGlnZXN0GAQgASgJIlEKElZlcmlmeUF1ZGl0UmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEioKCmNoZWNrcG9pbnQYAiABKAsyFi5yaXBpZW5vLnYxLkNoZWNrcG9pbnQiswEKE1ZlcmlmeUF1ZGl0UmVzcG9uc2USDgoGZXZlbnRzGAEgASgDEg4KBmNoYWlucxgCIAEoAxIfCgVmbGF3cxgDIAMoCzIQLnJpcGllbm8udjEuRmxhdxIkCgdyZW1vdmVkGAQgASgLMhMucmlwaWVuby52MS5SZW1vdmVkEjUKGHJlbW92ZWRfc2luY2VfY2hlY2twb2ludBgFIAEoCzITLnJpcGllbm8udjEuUmVtb3ZlZCI6CgRGbGF3Eg8KB3Rhc2tfaWQYASABKAkSEAoIc2VxdWVuY2UYAiABKAQSDwoHbWVzc2FnZRgDIAEoCSJhCgdSZW1vdmVkEg4KBmVyYXNlZBgBIAEoAxIOCgZwcnVuZWQYAiABKAMSNgoSbmV3ZXN0X3BydW5lZF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJDChdDcmVhdGVDaGVja3BvaW50UmVxdWVzdBIoCghwcmV2aW91cxgBIAEoCzIWLnJpcGllbm8udjEuQ2hlY2twb2ludCJ9ChhDcmVhdGVDaGVja3BvaW50UmVzcG9uc2USKgoKY2hlY2twb2ludBgBIAEoCzIWLnJpcGllbm8udjEuQ2hlY2twb2ludBI1Cgx2ZXJpZmljYXRpb24YAiABKAsyHy5yaXBpZW5vLnYxLlZlcmlmeUF1ZGl0UmVzcG9uc2UiIwoQRXJhc2VUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJIhMKEUVyYXNlVGFza1Jlc3BvbnNlIlMKEVBydW5lVGFza3NSZXF1ZXN0Ei0KCm9sZGVyX3RoYW4YASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDwoHZHJ5X3J1bhgCIAEoCCIjChJQcnVuZVRhc2tzUmVzcG9uc2USDQoFdGFza3MYASABKAMypgMKDEF1ZGl0U2VydmljZRJQCgtFeHBvcnRBdWRpdBIeLnJpcGllbm8udjEuRXhwb3J0QXVkaXRSZXF1ZXN0Gh8ucmlwaWVuby52MS5FeHBvcnRBdWRpdFJlc3BvbnNlMAESTgoLVmVyaWZ5QXVkaXQSHi5yaXBpZW5vLnYxLlZlcmlmeUF1ZGl0UmVxdWVzdBofLnJpcGllbm8udjEuVmVyaWZ5QXVkaXRSZXNwb25zZRJdChBDcmVhdGVDaGVja3BvaW50EiMucmlwaWVuby52MS5DcmVhdGVDaGVja3BvaW50UmVxdWVzdBokLnJpcGllbm8udjEuQ3JlYXRlQ2hlY2twb2ludFJlc3BvbnNlEkgKCUVyYXNlVGFzaxIcLnJpcGllbm8udjEuRXJhc2VUYXNrUmVxdWVzdBodLnJpcGllbm8udjEuRXJhc2VUYXNrUmVzcG9uc2USSwoKUHJ1bmVUYXNrcxIdLnJpcGllbm8udjEuUHJ1bmVUYXNrc1JlcXVlc3QaHi5yaXBpZW5vLnYxLlBydW5lVGFza3NSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
+ * An event must pass every filter that is given.
+ *
  * @generated from message ripieno.v1.ExportAuditRequest
  */
 export type ExportAuditRequest = Message<"ripieno.v1.ExportAuditRequest"> & {
   /**
-   * Empty exports the whole log.
+   * Empty exports every chain.
    *
    * @generated from field: string task_id = 1;
    */
   taskId: string;
+
+  /**
+   * Empty matches all.
+   *
+   * @generated from field: string agent = 2;
+   */
+  agent: string;
+
+  /**
+   * The first moment that is included. Absent starts from the first event.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * The first moment that is left out. Absent goes on to the last event.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 4;
+   */
+  endTime?: Timestamp | undefined;
 };
 
 /**
@@ -51,6 +76,46 @@ export const ExportAuditResponseSchema: GenMessage<ExportAuditResponse> = /*@__P
   messageDesc(file_ripieno_v1_audit, 1);
 
 /**
+ * What the log held at one moment. The server takes it on trust: check its signature first.
+ *
+ * @generated from message ripieno.v1.Checkpoint
+ */
+export type Checkpoint = Message<"ripieno.v1.Checkpoint"> & {
+  /**
+   * The store's name, which its backups and copies share.
+   *
+   * @generated from field: string store = 1;
+   */
+  store: string;
+
+  /**
+   * That of the last event which it covers.
+   *
+   * @generated from field: int64 position = 2;
+   */
+  position: bigint;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp time = 3;
+   */
+  time?: Timestamp | undefined;
+
+  /**
+   * SHA-256 in hex, over where each chain stood.
+   *
+   * @generated from field: string digest = 4;
+   */
+  digest: string;
+};
+
+/**
+ * Describes the message ripieno.v1.Checkpoint.
+ * Use `create(CheckpointSchema)` to create a new message.
+ */
+export const CheckpointSchema: GenMessage<Checkpoint> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 2);
+
+/**
  * @generated from message ripieno.v1.VerifyAuditRequest
  */
 export type VerifyAuditRequest = Message<"ripieno.v1.VerifyAuditRequest"> & {
@@ -60,6 +125,13 @@ export type VerifyAuditRequest = Message<"ripieno.v1.VerifyAuditRequest"> & {
    * @generated from field: string task_id = 1;
    */
   taskId: string;
+
+  /**
+   * The log must still hold all that this covers. Not with `task_id`.
+   *
+   * @generated from field: ripieno.v1.Checkpoint checkpoint = 2;
+   */
+  checkpoint?: Checkpoint | undefined;
 };
 
 /**
@@ -67,7 +139,7 @@ export type VerifyAuditRequest = Message<"ripieno.v1.VerifyAuditRequest"> & {
  * Use `create(VerifyAuditRequestSchema)` to create a new message.
  */
 export const VerifyAuditRequestSchema: GenMessage<VerifyAuditRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_audit, 2);
+  messageDesc(file_ripieno_v1_audit, 3);
 
 /**
  * @generated from message ripieno.v1.VerifyAuditResponse
@@ -91,6 +163,21 @@ export type VerifyAuditResponse = Message<"ripieno.v1.VerifyAuditResponse"> & {
    * @generated from field: repeated ripieno.v1.Flaw flaws = 3;
    */
   flaws: Flaw[];
+
+  /**
+   * Absent if nothing was.
+   *
+   * @generated from field: ripieno.v1.Removed removed = 4;
+   */
+  removed?: Removed | undefined;
+
+  /**
+   * The part of that which was removed after the checkpoint. Absent if nothing was. No signature
+   * covers the record of these acts, so hold them against what was meant to be removed.
+   *
+   * @generated from field: ripieno.v1.Removed removed_since_checkpoint = 5;
+   */
+  removedSinceCheckpoint?: Removed | undefined;
 };
 
 /**
@@ -98,19 +185,21 @@ export type VerifyAuditResponse = Message<"ripieno.v1.VerifyAuditResponse"> & {
  * Use `create(VerifyAuditResponseSchema)` to create a new message.
  */
 export const VerifyAuditResponseSchema: GenMessage<VerifyAuditResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_audit, 3);
+  messageDesc(file_ripieno_v1_audit, 4);
 
 /**
  * @generated from message ripieno.v1.Flaw
  */
 export type Flaw = Message<"ripieno.v1.Flaw"> & {
   /**
+   * Empty if it is about the log as a whole.
+   *
    * @generated from field: string task_id = 1;
    */
   taskId: string;
 
   /**
-   * The first event of the task that does not hold.
+   * The first event of the task that does not hold. Zero if it is about none.
    *
    * @generated from field: uint64 sequence = 2;
    */
@@ -127,16 +216,172 @@ export type Flaw = Message<"ripieno.v1.Flaw"> & {
  * Use `create(FlawSchema)` to create a new message.
  */
 export const FlawSchema: GenMessage<Flaw> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_audit, 4);
+  messageDesc(file_ripieno_v1_audit, 5);
 
 /**
- * The log as evidence. Both calls read it up to where it stood when they began, and block no writer.
+ * Counts of chains.
+ *
+ * @generated from message ripieno.v1.Removed
+ */
+export type Removed = Message<"ripieno.v1.Removed"> & {
+  /**
+   * @generated from field: int64 erased = 1;
+   */
+  erased: bigint;
+
+  /**
+   * @generated from field: int64 pruned = 2;
+   */
+  pruned: bigint;
+
+  /**
+   * Of the newest event that was pruned.
+   *
+   * @generated from field: google.protobuf.Timestamp newest_pruned_time = 3;
+   */
+  newestPrunedTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.Removed.
+ * Use `create(RemovedSchema)` to create a new message.
+ */
+export const RemovedSchema: GenMessage<Removed> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 6);
+
+/**
+ * @generated from message ripieno.v1.CreateCheckpointRequest
+ */
+export type CreateCheckpointRequest = Message<"ripieno.v1.CreateCheckpointRequest"> & {
+  /**
+   * As `VerifyAuditRequest.checkpoint`. Without it, the new one vouches for the log as it is now,
+   * whatever was done to it before.
+   *
+   * @generated from field: ripieno.v1.Checkpoint previous = 1;
+   */
+  previous?: Checkpoint | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.CreateCheckpointRequest.
+ * Use `create(CreateCheckpointRequestSchema)` to create a new message.
+ */
+export const CreateCheckpointRequestSchema: GenMessage<CreateCheckpointRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 7);
+
+/**
+ * @generated from message ripieno.v1.CreateCheckpointResponse
+ */
+export type CreateCheckpointResponse = Message<"ripieno.v1.CreateCheckpointResponse"> & {
+  /**
+   * Absent if the verification found a flaw.
+   *
+   * @generated from field: ripieno.v1.Checkpoint checkpoint = 1;
+   */
+  checkpoint?: Checkpoint | undefined;
+
+  /**
+   * @generated from field: ripieno.v1.VerifyAuditResponse verification = 2;
+   */
+  verification?: VerifyAuditResponse | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.CreateCheckpointResponse.
+ * Use `create(CreateCheckpointResponseSchema)` to create a new message.
+ */
+export const CreateCheckpointResponseSchema: GenMessage<CreateCheckpointResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 8);
+
+/**
+ * @generated from message ripieno.v1.EraseTaskRequest
+ */
+export type EraseTaskRequest = Message<"ripieno.v1.EraseTaskRequest"> & {
+  /**
+   * A task, or a past day's "@calls-" chain.
+   *
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+};
+
+/**
+ * Describes the message ripieno.v1.EraseTaskRequest.
+ * Use `create(EraseTaskRequestSchema)` to create a new message.
+ */
+export const EraseTaskRequestSchema: GenMessage<EraseTaskRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 9);
+
+/**
+ * @generated from message ripieno.v1.EraseTaskResponse
+ */
+export type EraseTaskResponse = Message<"ripieno.v1.EraseTaskResponse"> & {
+};
+
+/**
+ * Describes the message ripieno.v1.EraseTaskResponse.
+ * Use `create(EraseTaskResponseSchema)` to create a new message.
+ */
+export const EraseTaskResponseSchema: GenMessage<EraseTaskResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 10);
+
+/**
+ * @generated from message ripieno.v1.PruneTasksRequest
+ */
+export type PruneTasksRequest = Message<"ripieno.v1.PruneTasksRequest"> & {
+  /**
+   * Takes the tasks that ended at least this long ago, and the "@calls-" chains whose day did.
+   * Required.
+   *
+   * @generated from field: google.protobuf.Duration older_than = 1;
+   */
+  olderThan?: Duration | undefined;
+
+  /**
+   * Counts them, and changes nothing.
+   *
+   * @generated from field: bool dry_run = 2;
+   */
+  dryRun: boolean;
+};
+
+/**
+ * Describes the message ripieno.v1.PruneTasksRequest.
+ * Use `create(PruneTasksRequestSchema)` to create a new message.
+ */
+export const PruneTasksRequestSchema: GenMessage<PruneTasksRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 11);
+
+/**
+ * @generated from message ripieno.v1.PruneTasksResponse
+ */
+export type PruneTasksResponse = Message<"ripieno.v1.PruneTasksResponse"> & {
+  /**
+   * With the "@calls-" chains.
+   *
+   * @generated from field: int64 tasks = 1;
+   */
+  tasks: bigint;
+};
+
+/**
+ * Describes the message ripieno.v1.PruneTasksResponse.
+ * Use `create(PruneTasksResponseSchema)` to create a new message.
+ */
+export const PruneTasksResponseSchema: GenMessage<PruneTasksResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 12);
+
+/**
+ * The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
+ *
+ * The calls that read the log block no writer. They read up to where it stood when they began or,
+ * if something is erased or pruned meanwhile, up to the record of that.
  *
  * @generated from service ripieno.v1.AuditService
  */
 export const AuditService: GenService<{
   /**
-   * Sends JSON Lines, an event a line in the order of their commits. docs/audit.md has the format.
+   * Sends JSON Lines, an event a line in the order of their commits.
    *
    * @generated from rpc ripieno.v1.AuditService.ExportAudit
    */
@@ -154,6 +399,38 @@ export const AuditService: GenService<{
     methodKind: "unary";
     input: typeof VerifyAuditRequestSchema;
     output: typeof VerifyAuditResponseSchema;
+  },
+  /**
+   * Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
+   * has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
+   *
+   * @generated from rpc ripieno.v1.AuditService.CreateCheckpoint
+   */
+  createCheckpoint: {
+    methodKind: "unary";
+    input: typeof CreateCheckpointRequestSchema;
+    output: typeof CreateCheckpointResponseSchema;
+  },
+  /**
+   * Deletes a finished task's content for good, and keeps its events. It returns once that is
+   * done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+   *
+   * @generated from rpc ripieno.v1.AuditService.EraseTask
+   */
+  eraseTask: {
+    methodKind: "unary";
+    input: typeof EraseTaskRequestSchema;
+    output: typeof EraseTaskResponseSchema;
+  },
+  /**
+   * Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned.
+   *
+   * @generated from rpc ripieno.v1.AuditService.PruneTasks
+   */
+  pruneTasks: {
+    methodKind: "unary";
+    input: typeof PruneTasksRequestSchema;
+    output: typeof PruneTasksResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_ripieno_v1_audit, 0);

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/event.proto.
  */
 export const file_ripieno_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL2V2ZW50LnByb3RvEgpyaXBpZW5vLnYxInsKEldhdGNoRXZlbnRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXR5cGVzGAMgAygJEg4KBmN1cnNvchgEIAEoCRISCgpmcm9tX3N0YXJ0GAUgASgIEhIKCmhlYXJ0YmVhdHMYBiABKAgiSAoTV2F0Y2hFdmVudHNSZXNwb25zZRIhCgZldmVudHMYASADKAsyES5yaXBpZW5vLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCSL/BAoFRXZlbnQSDwoHdGFza19pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBIOCgZjdXJzb3IYAyABKAkSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdHlwZRgFIAEoCRINCgVhY3RvchgGIAEoCRIMCgRzdGVwGAcgASgJEg0KBWFnZW50GAggASgJEg8KB2F0dGVtcHQYCSABKA0SJAoHbWVzc2FnZRgKIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIiCgVpbnB1dBgLIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYDSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiMKBGNhbGwYDiABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIRCgl3b3JrZXJfaWQYDyABKAkSLgoKcmV0cnlfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdGV4dBgRIAEoCRIVCghmcmFjdGlvbhgSIAEoAUgAiAEBEhMKC2RldGFpbF9qc29uGBMgASgJEgwKBGhhc2gYFCABKAkSDAoEcGFydBgVIAEoCRImCghhcHByb3ZhbBgWIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwSJwoGbWVtb3J5GBcgASgLMhcucmlwaWVuby52MS5NZW1vcnlFbnRyeRIMCgR0b29sGBggASgJEhMKC3Vuc3VwcG9ydGVkGBkgAygJQgsKCV9mcmFjdGlvbiLiAgoJTW9kZWxDYWxsEg8KB2NhbGxfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSEAoIcHJvdmlkZXIYAyABKAkSIAoEaG9sZBgEIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiIKBmNoYXJnZRgFIAEoCzISLnJpcGllbm8udjEuQW1vdW50EhQKDGlucHV0X3Rva2VucxgGIAEoAxIbChNjYWNoZWRfaW5wdXRfdG9rZW5zGAcgASgDEhUKDW91dHB1dF90b2tlbnMYCCABKAMSGAoQcmVhc29uaW5nX3Rva2VucxgJIAEoAxIRCgllc3RpbWF0ZWQYCiABKAgSIwoHb3ZlcnJ1bhgLIAEoCzISLnJpcGllbm8udjEuQW1vdW50EioKB2xhdGVuY3kYDCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFQoNbW9kZWxfdmVyc2lvbhgNIAEoCTJgCgxFdmVudFNlcnZpY2USUAoLV2F0Y2hFdmVudHMSHi5yaXBpZW5vLnYxLldhdGNoRXZlbnRzUmVxdWVzdBofLnJpcGllbm8udjEuV2F0Y2hFdmVudHNSZXNwb25zZTABYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChZyaXBpZW5vL3YxL2V2ZW50LnByb3RvEgpyaXBpZW5vLnYxInsKEldhdGNoRXZlbnRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXR5cGVzGAMgAygJEg4KBmN1cnNvchgEIAEoCRISCgpmcm9tX3N0YXJ0GAUgASgIEhIKCmhlYXJ0YmVhdHMYBiABKAgiSAoTV2F0Y2hFdmVudHNSZXNwb25zZRIhCgZldmVudHMYASADKAsyES5yaXBpZW5vLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCSKmBQoFRXZlbnQSDwoHdGFza19pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBIOCgZjdXJzb3IYAyABKAkSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdHlwZRgFIAEoCRINCgVhY3RvchgGIAEoCRIMCgRzdGVwGAcgASgJEg0KBWFnZW50GAggASgJEg8KB2F0dGVtcHQYCSABKA0SJAoHbWVzc2FnZRgKIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIiCgVpbnB1dBgLIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYDSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiMKBGNhbGwYDiABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIRCgl3b3JrZXJfaWQYDyABKAkSLgoKcmV0cnlfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdGV4dBgRIAEoCRIVCghmcmFjdGlvbhgSIAEoAUgAiAEBEhMKC2RldGFpbF9qc29uGBMgASgJEgwKBGhhc2gYFCABKAkSDAoEcGFydBgVIAEoCRImCghhcHByb3ZhbBgWIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwSJwoGbWVtb3J5GBcgASgLMhcucmlwaWVuby52MS5NZW1vcnlFbnRyeRIMCgR0b29sGBggASgJEhMKC3Vuc3VwcG9ydGVkGBkgAygJEiUKCGZlZWRiYWNrGBogASgLMhMucmlwaWVuby52MS5QYXlsb2FkQgsKCV9mcmFjdGlvbiLiAgoJTW9kZWxDYWxsEg8KB2NhbGxfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSEAoIcHJvdmlkZXIYAyABKAkSIAoEaG9sZBgEIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiIKBmNoYXJnZRgFIAEoCzISLnJpcGllbm8udjEuQW1vdW50EhQKDGlucHV0X3Rva2VucxgGIAEoAxIbChNjYWNoZWRfaW5wdXRfdG9rZW5zGAcgASgDEhUKDW91dHB1dF90b2tlbnMYCCABKAMSGAoQcmVhc29uaW5nX3Rva2VucxgJIAEoAxIRCgllc3RpbWF0ZWQYCiABKAgSIwoHb3ZlcnJ1bhgLIAEoCzISLnJpcGllbm8udjEuQW1vdW50EioKB2xhdGVuY3kYDCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFQoNbW9kZWxfdmVyc2lvbhgNIAEoCTJgCgxFdmVudFNlcnZpY2USUAoLV2F0Y2hFdmVudHMSHi5yaXBpZW5vLnYxLldhdGNoRXZlbnRzUmVxdWVzdBofLnJpcGllbm8udjEuV2F0Y2hFdmVudHNSZXNwb25zZTABYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.WatchEventsRequest
@@ -43,7 +43,8 @@ export type WatchEventsRequest = Message<"ripieno.v1.WatchEventsRequest"> & {
 
   /**
    * Starts after this point. Without it, one task is watched from its first event, and all tasks
-   * from now. A cursor of another store gets INVALID_ARGUMENT.
+   * from now. A cursor of another store gets INVALID_ARGUMENT. If events after it have been
+   * pruned, now or later, the call ends with the reason CURSOR_EXPIRED or, for one task, PRUNED.
    *
    * @generated from field: string cursor = 4;
    */
@@ -120,9 +121,13 @@ export const WatchEventsResponseSchema: GenMessage<WatchEventsResponse> = /*@__P
  *   context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
  *   reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
  *   tools.withheld                     `detail_json`: tools that a prompt agent lists and does not get
+ *   tool.refused                       `detail_json`: a call that never reached its tool, and why
  *   budget.warning                     `detail_json`: a budget is 80% spent
  *   budget.set, plan.stored,
  *   key.created, key.revoked           `detail_json`, under the task id "@admin"
+ *   audit.checkpoint, audit.erased,
+ *   audit.pruned                       likewise
+ *   task.erased                        the task's content is gone, and no event follows
  *   live.progress                      `text`, `fraction`
  *   live.delta                         `text`, from `ctx.stream`
  *   live.token                         `text`, from a streamed model call
@@ -241,7 +246,7 @@ export type Event = Message<"ripieno.v1.Event"> & {
   detailJson: string;
 
   /**
-   * SHA-256 in hex, over the hash before it in its task and the stored event. Empty on a live event.
+   * SHA-256 in hex, which chains it to the event before it in its task. Empty on a live event.
    *
    * @generated from field: string hash = 20;
    */
@@ -277,6 +282,14 @@ export type Event = Message<"ripieno.v1.Event"> & {
    * @generated from field: repeated string unsupported = 25;
    */
   unsupported: string[];
+
+  /**
+   * As `Assignment.feedback_json`: on the start of a step that revises an output, and on an
+   * `attempt.failed` whose output was refused.
+   *
+   * @generated from field: ripieno.v1.Payload feedback = 26;
+   */
+  feedback?: Payload | undefined;
 };
 
 /**

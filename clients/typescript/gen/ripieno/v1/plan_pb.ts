@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/plan.proto.
  */
 export const file_ripieno_v1_plan: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3BsYW4ucHJvdG8SCnJpcGllbm8udjEieQoEUGxhbhIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMSEwoLZGVzY3JpcHRpb24YAyABKAkSDAoEdGV4dBgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiHgoOUHV0UGxhblJlcXVlc3QSDAoEcGxhbhgBIAEoCSIxCg9QdXRQbGFuUmVzcG9uc2USHgoEcGxhbhgBIAEoCzIQLnJpcGllbm8udjEuUGxhbiIvCg5HZXRQbGFuUmVxdWVzdBIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMiMQoPR2V0UGxhblJlc3BvbnNlEh4KBHBsYW4YASABKAsyEC5yaXBpZW5vLnYxLlBsYW4iOQoQTGlzdFBsYW5zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJNChFMaXN0UGxhbnNSZXNwb25zZRIfCgVwbGFucxgBIAMoCzIQLnJpcGllbm8udjEuUGxhbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiIAoQQ2hlY2tQbGFuUmVxdWVzdBIMCgRwbGFuGAEgASgJImUKEUNoZWNrUGxhblJlc3BvbnNlEiUKCHByb2JsZW1zGAEgAygLMhMucmlwaWVuby52MS5Qcm9ibGVtEikKCndvcnN0X2Nhc2UYAiABKAsyFS5yaXBpZW5vLnYxLldvcnN0Q2FzZSJMCgdQcm9ibGVtEgwKBGxpbmUYASABKA0SDgoGY29sdW1uGAIgASgNEg8KB21lc3NhZ2UYAyABKAkSEgoKc3VnZ2VzdGlvbhgEIAEoCSJOCglXb3JzdENhc2USEAoIYXR0ZW1wdHMYASABKAMSIAoFc3BlbmQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0Eg0KBW5vdGVzGAMgAygJMqkCCgtQbGFuU2VydmljZRJCCgdQdXRQbGFuEhoucmlwaWVuby52MS5QdXRQbGFuUmVxdWVzdBobLnJpcGllbm8udjEuUHV0UGxhblJlc3BvbnNlEkIKB0dldFBsYW4SGi5yaXBpZW5vLnYxLkdldFBsYW5SZXF1ZXN0GhsucmlwaWVuby52MS5HZXRQbGFuUmVzcG9uc2USSAoJTGlzdFBsYW5zEhwucmlwaWVuby52MS5MaXN0UGxhbnNSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0UGxhbnNSZXNwb25zZRJICglDaGVja1BsYW4SHC5yaXBpZW5vLnYxLkNoZWNrUGxhblJlcXVlc3QaHS5yaXBpZW5vLnYxLkNoZWNrUGxhblJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3BsYW4ucHJvdG8SCnJpcGllbm8udjEieQoEUGxhbhIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMSEwoLZGVzY3JpcHRpb24YAyABKAkSDAoEdGV4dBgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiHgoOUHV0UGxhblJlcXVlc3QSDAoEcGxhbhgBIAEoCSIxCg9QdXRQbGFuUmVzcG9uc2USHgoEcGxhbhgBIAEoCzIQLnJpcGllbm8udjEuUGxhbiIvCg5HZXRQbGFuUmVxdWVzdBIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMiMQoPR2V0UGxhblJlc3BvbnNlEh4KBHBsYW4YASABKAsyEC5yaXBpZW5vLnYxLlBsYW4iOQoQTGlzdFBsYW5zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJNChFMaXN0UGxhbnNSZXNwb25zZRIfCgVwbGFucxgBIAMoCzIQLnJpcGllbm8udjEuUGxhbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiMQoQQ2hlY2tQbGFuUmVxdWVzdBIMCgRwbGFuGAEgASgJEg8KB291dGxpbmUYAiABKAgiiwEKEUNoZWNrUGxhblJlc3BvbnNlEiUKCHByb2JsZW1zGAEgAygLMhMucmlwaWVuby52MS5Qcm9ibGVtEikKCndvcnN0X2Nhc2UYAiABKAsyFS5yaXBpZW5vLnYxLldvcnN0Q2FzZRIkCgdvdXRsaW5lGAMgASgLMhMucmlwaWVuby52MS5PdXRsaW5lIloKB091dGxpbmUSDAoEbmFtZRgBIAEoCRIZChFpbnB1dF9zY2hlbWFfanNvbhgCIAEoCRImCgVzdGVwcxgDIAMoCzIXLnJpcGllbm8udjEuT3V0bGluZVN0ZXAijAEKC091dGxpbmVTdGVwEgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRIMCgRrZXlzGAMgAygJEg0KBW5lZWRzGAQgAygJEg4KBmFnZW50cxgFIAMoCRIMCgRwbGFuGAYgASgJEiYKBXN0ZXBzGAcgAygLMhcucmlwaWVuby52MS5PdXRsaW5lU3RlcCJMCgdQcm9ibGVtEgwKBGxpbmUYASABKA0SDgoGY29sdW1uGAIgASgNEg8KB21lc3NhZ2UYAyABKAkSEgoKc3VnZ2VzdGlvbhgEIAEoCSJOCglXb3JzdENhc2USEAoIYXR0ZW1wdHMYASABKAMSIAoFc3BlbmQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0Eg0KBW5vdGVzGAMgAygJMqkCCgtQbGFuU2VydmljZRJCCgdQdXRQbGFuEhoucmlwaWVuby52MS5QdXRQbGFuUmVxdWVzdBobLnJpcGllbm8udjEuUHV0UGxhblJlc3BvbnNlEkIKB0dldFBsYW4SGi5yaXBpZW5vLnYxLkdldFBsYW5SZXF1ZXN0GhsucmlwaWVuby52MS5HZXRQbGFuUmVzcG9uc2USSAoJTGlzdFBsYW5zEhwucmlwaWVuby52MS5MaXN0UGxhbnNSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0UGxhbnNSZXNwb25zZRJICglDaGVja1BsYW4SHC5yaXBpZW5vLnYxLkNoZWNrUGxhblJlcXVlc3QaHS5yaXBpZW5vLnYxLkNoZWNrUGxhblJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.Plan
@@ -192,6 +192,13 @@ export type CheckPlanRequest = Message<"ripieno.v1.CheckPlanRequest"> & {
    * @generated from field: string plan = 1;
    */
   plan: string;
+
+  /**
+   * Asks for `CheckPlanResponse.outline`.
+   *
+   * @generated from field: bool outline = 2;
+   */
+  outline: boolean;
 };
 
 /**
@@ -218,6 +225,13 @@ export type CheckPlanResponse = Message<"ripieno.v1.CheckPlanResponse"> & {
    * @generated from field: ripieno.v1.WorstCase worst_case = 2;
    */
   worstCase?: WorstCase | undefined;
+
+  /**
+   * Absent if there are problems, or if it was not asked for.
+   *
+   * @generated from field: ripieno.v1.Outline outline = 3;
+   */
+  outline?: Outline | undefined;
 };
 
 /**
@@ -226,6 +240,101 @@ export type CheckPlanResponse = Message<"ripieno.v1.CheckPlanResponse"> & {
  */
 export const CheckPlanResponseSchema: GenMessage<CheckPlanResponse> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_plan, 8);
+
+/**
+ * What it takes to draw a plan, and to ask for its input.
+ *
+ * @generated from message ripieno.v1.Outline
+ */
+export type Outline = Message<"ripieno.v1.Outline"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Empty if the plan has no `input_schema`.
+   *
+   * @generated from field: string input_schema_json = 2;
+   */
+  inputSchemaJson: string;
+
+  /**
+   * In the order of the text.
+   *
+   * @generated from field: repeated ripieno.v1.OutlineStep steps = 3;
+   */
+  steps: OutlineStep[];
+};
+
+/**
+ * Describes the message ripieno.v1.Outline.
+ * Use `create(OutlineSchema)` to create a new message.
+ */
+export const OutlineSchema: GenMessage<Outline> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 9);
+
+/**
+ * @generated from message ripieno.v1.OutlineStep
+ */
+export type OutlineStep = Message<"ripieno.v1.OutlineStep"> & {
+  /**
+   * Within its group.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * The key that says what it does, such as "agent", "steps" or "vote".
+   *
+   * @generated from field: string kind = 2;
+   */
+  kind: string;
+
+  /**
+   * Which of "when", "finish", "for_each", "on_failure", "cache", "repeat" and "review" it has, from
+   * the outside in. Later releases may add keys.
+   *
+   * @generated from field: repeated string keys = 3;
+   */
+  keys: string[];
+
+  /**
+   * The steps of its own group that it reads or comes after.
+   *
+   * @generated from field: repeated string needs = 4;
+   */
+  needs: string[];
+
+  /**
+   * The agents that its kind names, judge last. Without any that an expression chooses.
+   *
+   * @generated from field: repeated string agents = 5;
+   */
+  agents: string[];
+
+  /**
+   * Empty unless it runs a stored plan.
+   *
+   * @generated from field: string plan = 6;
+   */
+  plan: string;
+
+  /**
+   * Empty unless it is a group.
+   *
+   * @generated from field: repeated ripieno.v1.OutlineStep steps = 7;
+   */
+  steps: OutlineStep[];
+};
+
+/**
+ * Describes the message ripieno.v1.OutlineStep.
+ * Use `create(OutlineStepSchema)` to create a new message.
+ */
+export const OutlineStepSchema: GenMessage<OutlineStep> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 10);
 
 /**
  * @generated from message ripieno.v1.Problem
@@ -263,7 +372,7 @@ export type Problem = Message<"ripieno.v1.Problem"> & {
  * Use `create(ProblemSchema)` to create a new message.
  */
 export const ProblemSchema: GenMessage<Problem> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 9);
+  messageDesc(file_ripieno_v1_plan, 11);
 
 /**
  * The most that one task of a plan can use.
@@ -296,7 +405,7 @@ export type WorstCase = Message<"ripieno.v1.WorstCase"> & {
  * Use `create(WorstCaseSchema)` to create a new message.
  */
 export const WorstCaseSchema: GenMessage<WorstCase> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 10);
+  messageDesc(file_ripieno_v1_plan, 12);
 
 /**
  * Stored plans. A task keeps the version that it started with.

@@ -1,0 +1,66 @@
+use tonic::{Request, Response};
+
+use super::{Reply, open};
+use crate::{
+    api::{Api, convert},
+    auth::Caller,
+    engine::{Rerun, aside},
+    proto::{provenance_service_server::ProvenanceService, *},
+    task::differences,
+    types::{Code, Fault, Json, TaskId},
+};
+
+const FIND_BYTES: usize = 4096;
+
+fn given(text: String) -> Option<String> {
+    (!text.is_empty()).then_some(text)
+}
+
+fn text(json: Option<Json>) -> String {
+    json.map(|json| json.text().into()).unwrap_or_default()
+}
+
+impl Api {
+    async fn rerun(&self, caller: Caller, task_id: &str, step: String, new_id: &str) -> Result<Rerun, Fault> {
+        let of = self.engine.task(&TaskId::parse(task_id)?, caller.confinement()).await?;
+        Ok(Rerun { of, step, id: convert::new_task_id(new_id)?, actor: caller.name })
+    }
+}
+
+#[tonic::async_trait]
+impl ProvenanceService for Api {
+    async fn trace_task(&self, request: Request<TraceTaskRequest>) -> Reply<TraceTaskResponse> {
+        let (caller, TraceTaskRequest { task_id, step, find }) = open(request)?;
+        if find.len() > FIND_BYTES {
+            return Err(Code::LimitExceeded
+                .because(format!("find is {} bytes, over the limit of {FIND_BYTES}", find.len()))
+                .into());
+        }
+        let row = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?;
+        let (hops, truncated) = self.engine.trace(&row, given(step), given(find)).await?;
+        Ok(Response::new(TraceTaskResponse { hops: hops.into_iter().map(Into::into).collect(), truncated }))
+    }
+
+    async fn fork_task(&self, request: Request<ForkTaskRequest>) -> Reply<ForkTaskResponse> {
+        let (caller, ForkTaskRequest { task_id, step, new_task_id, plan, output_json }) = open(request)?;
+        let (rerun, output) =
+            (self.rerun(caller, &task_id, step, &new_task_id).await?, self.json("the output", output_json).await?);
+        let row = self.engine.fork(rerun, given(plan), output).await?;
+        Ok(Response::new(ForkTaskResponse { task: self.show(row).await? }))
+    }
+
+    async fn replay_step(&self, request: Request<ReplayStepRequest>) -> Reply<ReplayStepResponse> {
+        let (caller, ReplayStepRequest { task_id, step, new_task_id }) = open(request)?;
+        let (row, recorded) = self.engine.replay_step(self.rerun(caller, &task_id, step, &new_task_id).await?).await?;
+        let task = self.show(row).await?;
+        let compare = move || {
+            let replayed = task.as_ref().and_then(|task| Json::parse(task.output_json.clone()).ok());
+            let found = recorded.iter().zip(&replayed).flat_map(|(old, new)| differences(old, new));
+            let differences = found
+                .map(|(path, old, new)| Difference { path, recorded_json: text(old), replayed_json: text(new) })
+                .collect();
+            Ok(ReplayStepResponse { task, recorded_output_json: text(recorded), differences })
+        };
+        Ok(Response::new(aside(usize::MAX, compare).await?))
+    }
+}
