@@ -71,7 +71,7 @@ fn values_follow_yaml_1_2_and_keep_their_json_types() {
         ),
         ("${{ memory.working | length }}", "6"),
         ("${{ input.o | tojson }}", r#""{\"z\": 1.0, \"a\": [1, null]}""#),
-        ("${% for k in input.o %}${{ k }}${{ ',' if not loop.last }}${% endfor %}${# note #}", r#""z,a""#),
+        ("${% for k in input.o %}${{ k }}${{ ',' if not loop.last }}${% endfor %}${#note#}", r#""z,a""#),
     ] {
         assert_eq!(evaluate(value, input).as_deref(), Ok(expected), "{value}");
     }

@@ -2,18 +2,14 @@
 
 import contextlib
 import json
-import os
-import pty
 import signal
 import socket
-import termios
-import threading
 
-import pyte
 import pytest
 from harness.api import pb
 from harness.environment import BINARY
 from harness.process import Process, cli
+from harness.terminal import Terminal
 from harness.waiting import until
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -98,35 +94,6 @@ def test_run_outlives_a_restart_of_the_server(rig, server):
 
     assert (run.wait(), run.stdout) == (0, "1\n")
     assert len(worker.started()) == 1
-
-
-class Terminal:
-    """A pty, and the screen that a terminal would show for what is written to it."""
-
-    def __init__(self):
-        self._reader, self.device = pty.openpty()
-        termios.tcsetwinsize(self.device, (24, 120))
-        self._screen = pyte.Screen(120, 24)
-        self._lock = threading.Lock()
-        self._thread = threading.Thread(target=self._read, daemon=True)
-        self._thread.start()
-
-    def rows(self, *words):
-        with self._lock:
-            return [row for row in self._screen.display if all(word in row for word in words)]
-
-    def close(self):
-        os.close(self.device)
-        self._thread.join()
-        os.close(self._reader)
-
-    def _read(self):
-        stream = pyte.ByteStream(self._screen)
-        # Linux reports the close of the other end as an error.
-        with contextlib.suppress(OSError):
-            while data := os.read(self._reader, 65536):
-                with self._lock:
-                    stream.feed(data)
 
 
 def test_run_on_a_terminal_shows_a_live_tree_with_progress_tokens_and_cost(rig, provider):

@@ -1,9 +1,8 @@
 """The examples give what their index says, when run as it says."""
 
-from harness.environment import ROOT
-
 from docs.blocks import blocks_of
 from docs.reader import follow
+from harness.environment import ROOT
 
 INDEX = "examples/README.md"
 TEXT = (ROOT / INDEX).read_text("utf-8")

@@ -1,7 +1,9 @@
 """Every RPC and HTTP route against every kind of caller. An RPC with no row in `RPCS` fails."""
 
+import json
 import re
 import secrets
+import sys
 from types import SimpleNamespace
 
 import grpc
@@ -16,6 +18,7 @@ from harness.waiting import PATIENCE
 from security import web
 from security.cast import (
     CONVERSATION,
+    ENDLESS,
     HELLO,
     INSTANT,
     WITH_KEYS,
@@ -33,6 +36,7 @@ ADMINS = {"admin"}
 CLIENTS = {"admin", "client"}
 READERS = {"admin", "client", "approver", "viewer"}
 AUDITORS = {"admin", "viewer"}
+ATTEMPTS = {"attempt"}
 SPENDERS = {"admin", "client", "attempt"}
 
 # Who may make each call.
@@ -43,7 +47,10 @@ RPCS = {
     "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": ROLES,
     "ripieno.v1.AgentService/Connect": {"admin", "worker"},
     "ripieno.v1.AgentService/ListAgents": READERS,
+    "ripieno.v1.AuditService/CreateCheckpoint": AUDITORS,
+    "ripieno.v1.AuditService/EraseTask": ADMINS,
     "ripieno.v1.AuditService/ExportAudit": AUDITORS,
+    "ripieno.v1.AuditService/PruneTasks": ADMINS,
     "ripieno.v1.AuditService/VerifyAudit": AUDITORS,
     "ripieno.v1.BudgetService/ListBudgets": AUDITORS,
     "ripieno.v1.BudgetService/SetBudget": ADMINS,
@@ -51,19 +58,33 @@ RPCS = {
     "ripieno.v1.KeyService/CreateKey": ADMINS,
     "ripieno.v1.KeyService/ListKeys": ADMINS,
     "ripieno.v1.KeyService/RevokeKey": ADMINS,
+    "ripieno.v1.MemoryService/GetMemory": READERS | ATTEMPTS,
+    "ripieno.v1.MemoryService/ListMemory": READERS,
+    "ripieno.v1.MemoryService/PutMemory": SPENDERS,
+    "ripieno.v1.MessageService/SendMessage": ATTEMPTS,
     "ripieno.v1.ModelService/Chat": SPENDERS,
     "ripieno.v1.ModelService/StreamChat": SPENDERS,
     "ripieno.v1.PlanService/CheckPlan": READERS,
     "ripieno.v1.PlanService/GetPlan": READERS,
     "ripieno.v1.PlanService/ListPlans": READERS,
     "ripieno.v1.PlanService/PutPlan": ADMINS,
+    "ripieno.v1.ProvenanceService/ForkTask": CLIENTS,
+    "ripieno.v1.ProvenanceService/ReplayStep": CLIENTS,
+    "ripieno.v1.ProvenanceService/TraceTask": READERS,
+    "ripieno.v1.StatsService/GetStats": READERS,
+    "ripieno.v1.StatsService/RateTask": CLIENTS | {"approver"},
     "ripieno.v1.TaskService/CancelTask": CLIENTS,
+    "ripieno.v1.TaskService/DecideApproval": {"admin", "approver"},
     "ripieno.v1.TaskService/GetPayload": READERS,
     "ripieno.v1.TaskService/GetTask": READERS,
+    "ripieno.v1.TaskService/ListApprovals": READERS,
     "ripieno.v1.TaskService/ListSteps": READERS,
     "ripieno.v1.TaskService/ListTasks": READERS,
+    "ripieno.v1.TaskService/ResumeTask": CLIENTS | {"approver"},
     "ripieno.v1.TaskService/RunTask": CLIENTS,
     "ripieno.v1.TaskService/SubmitTask": CLIENTS,
+    "ripieno.v1.ToolService/CallTool": ATTEMPTS,
+    "ripieno.v1.ToolService/ListTools": READERS | ATTEMPTS,
 }
 
 # Who may use each route, and a body that it takes.
@@ -79,12 +100,19 @@ ROUTES = {
     "POST /v1/responses": (SPENDERS, {"model": "small", "input": "hello", "max_output_tokens": 16}),
 }
 
+TOOLS = f"""
+[tools.time]
+command = {json.dumps([sys.executable, "-m", "mcp_server_time", "--local-timezone", "UTC"])}
+[agents.busy]
+allow_tools = ["time.*"]
+"""
+
 
 @pytest.fixture(scope="module")
 def world(shared_rig):
     """A server, a key of every kind, and a task of the client's."""
     provider = shared_rig.provider()
-    server = shared_rig.server(both_apis(provider), env=WITH_KEYS)
+    server = shared_rig.server(both_apis(provider) + TOOLS, env=WITH_KEYS)
     keys = {role: create_key(server, f"the-{role}", role) for role in ROLES - {"worker"}}
     keys["worker"] = create_key(server, "the-worker", "worker", agents=["idle"])
     keys["attempt"] = begin_attempt(shared_rig, server, "busy")[1].api_key
@@ -96,11 +124,13 @@ def world(shared_rig):
     worker.succeed(assignment)
     keys["ended attempt"] = assignment.api_key
     server.api.PutPlan(plan=INSTANT)
-    task = server.run(INSTANT, key=keys["client"])
-    return SimpleNamespace(server=server, provider=provider, keys=keys, task=task)
+    shared_rig.worker(server, language="go")
+    task = server.run("steps: {a: {agent: echo}}", key=keys["client"])
+    endless = server.submit(ENDLESS, key=keys["client"])
+    return SimpleNamespace(server=server, provider=provider, keys=keys, task=task, endless=endless)
 
 
-def request_for(rpc, world):
+def request_for(rpc, world, who):
     """A request that succeeds for whoever may send it."""
     name, fresh = rpc.split("/")[1], secrets.token_hex(8)
     if rpc.startswith("grpc.health"):
@@ -109,11 +139,28 @@ def request_for(rpc, world):
         return reflection_pb2.ServerReflectionRequest(list_services="*")
     if name == "RevokeKey":
         create_key(world.server, fresh, "viewer")
+    if name in ("DecideApproval", "EraseTask"):
+        world.server.submit("steps: {a: {approval: Well?}}" if name[0] == "D" else INSTANT, task_id=fresh)
     task = {"task_id": world.task.task_id}
+    place = {} if "attempt" in who else {"place": {"task_id": world.endless}}
     fields = {
         **dict.fromkeys(["CancelTask", "ExportAudit", "GetTask", "ListSteps", "WatchEvents"], task),
         **{each: {"plan": INSTANT} for each in ["CheckPlan", "RunTask", "SubmitTask"]},
         **{each: {"conversation": CONVERSATION} for each in ["Chat", "StreamChat"]},
+        **dict.fromkeys(["ForkTask", "ReplayStep", "TraceTask"], {**task, "step": "a"}),
+        **dict.fromkeys(["GetMemory", "ListMemory"], {**place, "key": "k"}),
+        "CallTool": {
+            "name": "time.get_current_time",
+            "arguments_json": '{"timezone": "UTC"}',
+            "request_id": fresh,
+        },
+        "DecideApproval": {"task_id": fresh, "step": "a"},
+        "EraseTask": {"task_id": fresh},
+        "PruneTasks": {"older_than": {"seconds": 3600}},
+        "PutMemory": {**place, "key": "k", "value_json": "1"},
+        "RateTask": {**task, "score": 3},
+        "ResumeTask": {"task_id": world.endless},
+        "SendMessage": {"agent": "absent", "request_id": fresh},
         "Connect": {"hello": {"worker_id": fresh, "agents": [{"name": "idle"}]}},
         "CreateKey": {"name": fresh, "role": pb.ROLE_ADMIN},
         "GetPayload": {**task, "digest": world.task.input.digest},
@@ -173,7 +220,8 @@ def test_the_manual_gives_the_same_rules():
     table = (ROOT / "docs/security.md").read_text().split("| Calls |")[1].split("\n\n")[0]
     documented = {}
     for calls, who in re.findall(r"^\| (.*) \| (.*) \|$", table, re.M):
-        allowed = ANYONE if "anyone" in who else {"admin", *re.findall(r"`(\w+)`", who)}
+        allowed = ANYONE if "anyone" in who else set(re.findall(r"`(\w+)`", who))
+        allowed |= set() if "not even" in who else ADMINS
         documented |= dict.fromkeys(re.findall(r"`(\S+?)`", calls), allowed)
     walked = {rpc.split("/")[1]: allowed for rpc, allowed in RPCS.items()}
     walked |= {route.split()[1].replace("/v1/v1", "/v1"): allowed for route, (allowed, _) in ROUTES.items()}
@@ -194,7 +242,7 @@ def test_every_role_that_the_api_names_is_walked():
 @pytest.mark.parametrize("rpc", RPCS)
 def test_an_rpc_answers_only_those_whom_its_rule_names(world, rpc, send):
     seen = {
-        who: send(world.server, f"/{rpc}", request_for(rpc, world), web.bearer(key))
+        who: send(world.server, f"/{rpc}", request_for(rpc, world, who), web.bearer(key))
         for who, key in world.keys.items()
     }
     assert seen == outcomes(RPCS[rpc], "OK", "PERMISSION_DENIED", "UNAUTHENTICATED")
@@ -215,7 +263,9 @@ def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
 
 @on_both_transports
 def test_a_denied_call_changes_nothing(world, send):
-    denied = [(rpc, request_for(rpc, world), world.keys[who]) for rpc in RPCS for who in ANYONE - RPCS[rpc]]
+    denied = [
+        (rpc, request_for(rpc, world, who), world.keys[who]) for rpc in RPCS for who in ANYONE - RPCS[rpc]
+    ]
     log, calls = world.server.audit(), len(world.provider.calls)
     for rpc, request, key in denied:
         assert send(world.server, f"/{rpc}", request, web.bearer(key)) != "OK"

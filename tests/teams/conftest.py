@@ -1,9 +1,9 @@
 """One server for each file, with the file's `crew` on it."""
 
 import pytest
+from harness.crew import Desk
 
 from ripieno import Client
-from tests.teams.crew import Desk
 
 
 @pytest.fixture(scope="module")

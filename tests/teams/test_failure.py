@@ -1,10 +1,10 @@
 """Retries, then `on_failure`, then a failed task that `resume` takes up."""
 
 import pytest
+from harness.crew import Crew, failure, output, question, steps
 from harness.waiting import until
 
 from ripieno import FailedPrecondition, InvalidArgument
-from tests.teams.crew import Crew, failure, output, question, steps
 
 crew = Crew()
 

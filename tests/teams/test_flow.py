@@ -4,9 +4,8 @@ import uuid
 
 import pytest
 from harness.api import refusal
+from harness.crew import Crew, failure, named, output, question, steps
 from harness.waiting import until
-
-from tests.teams.crew import Crew, failure, named, output, question, steps
 
 crew = Crew()
 

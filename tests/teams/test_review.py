@@ -1,7 +1,8 @@
 """A critic with a checklist."""
 
+from harness.crew import Crew, failure, output, question, steps
+
 from ripieno.patterns import Issue, Review, ReviewRequest
-from tests.teams.crew import Crew, failure, output, question, steps
 
 crew = Crew()
 

@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from harness.crew import Crew, failure, output, question
 
 from ripieno.patterns import BlackboardTurn, Direction, SupervisorRequest
-from tests.teams.crew import Crew, failure, output, question
 
 crew = Crew()
 
@@ -63,10 +63,16 @@ def test_a_supervisor_is_shown_its_agents_and_gets_its_plans_results(desk):
     assert output(task) == {"last": {"a": 4, "b": 8}}
     assert crew.steps(task, "double") == ["work#1.x", "work#2.a", "work#2.b"]
     told = last_told(task)
-    assert [(result.output, result.error) for result in told.results] == [({"x": 2}, None), ({"a": 4, "b": 8}, None)]
+    assert [(result.output, result.error) for result in told.results] == [
+        ({"x": 2}, None),
+        ({"a": 4, "b": 8}, None),
+    ]
     assert (told.round, told.final) == (3, True)
     assert [agent.name for agent in told.agents] == ["double", "broken", "spender", "lead", "absent"]
-    assert (told.agents[0].description, told.agents[0].input_schema) == ("Doubles a number.", {"type": "integer"})
+    assert (told.agents[0].description, told.agents[0].input_schema) == (
+        "Doubles a number.",
+        {"type": "integer"},
+    )
     assert crew.runs(task, "double")[0].message.sender == "lead"
 
 
@@ -83,7 +89,10 @@ def test_a_supervisor_is_shown_its_agents_and_gets_its_plans_results(desk):
         (one(value="${{ steps.private.output }}"), "private"),
         (one(agnet="double"), "agnet"),
         ({"plan": {**one(value=1)["plan"], "memory": {"project": {"writers": ["double"]}}}}, "memory"),
-        ({"plan": {**one(agent="new")["plan"], "agents": {"new": {"model": "small", "prompt": "Hi"}}}}, "agents"),
+        (
+            {"plan": {**one(agent="new")["plan"], "agents": {"new": {"model": "small", "prompt": "Hi"}}}},
+            "agents",
+        ),
         ({"plan": "steps: ["}, "line"),
         (one(agent="broken"), "out of order"),
     ],

@@ -1,11 +1,11 @@
 """Votes and debates."""
 
 import pytest
+from harness.crew import Crew, failure, output, question, steps
 from harness.waiting import until
 
 from ripieno import Fatal
 from ripieno.patterns import DebateTurn, Judgement, JudgeRequest, Speech
-from tests.teams.crew import Crew, failure, output, question, steps
 
 crew = Crew()
 
@@ -90,7 +90,11 @@ def test_the_judge_breaks_a_tie_and_is_not_asked_otherwise(desk):
 
 @pytest.mark.parametrize(
     ("ballots", "settings", "why"),
-    [(["no", "yes", "late"], "quorum: 3", "quorum of 3"), (["no", "yes"], "quorum: 1", "tie"), (["fail", "fail"], "", "spoilt")],
+    [
+        (["no", "yes", "late"], "quorum: 3", "quorum of 3"),
+        (["no", "yes"], "quorum: 1", "tie"),
+        (["fail", "fail"], "", "spoilt"),
+    ],
 )
 def test_an_undecided_vote_fails_and_says_why(desk, ballots, settings, why):
     error = failure(vote(desk, ballots, settings))
@@ -106,7 +110,9 @@ def test_an_undecided_vote_goes_to_a_person_with_its_tally(desk):
 
 
 def test_ballots_are_compared_as_json_and_one_agent_may_vote_twice(desk):
-    task = desk.start("steps: {poll: {vote: {agents: [echo, echo], quorum: 2}, input: {n: 9007199254740993}}}")
+    task = desk.start(
+        "steps: {poll: {vote: {agents: [echo, echo], quorum: 2}, input: {n: 9007199254740993}}}"
+    )
     assert output(task)["poll"]["winner"] == {"n": 9007199254740993}
     assert len({run.idempotency_key for run in crew.runs(task)}) == 2
 
@@ -186,5 +192,9 @@ def test_patterns_nest_with_each_other_and_with_every_other_key(desk):
     task = desk.start(plan, [{"a": "no", "b": "no"}, {"a": "no", "b": "yes"}])
     assert output(task) == {"cases": ["no", "agreed"]}
     judged = crew.runs(task, "judge")
-    assert [run.step.removeprefix("cases[1].appeal") for run in judged] == ["#1:judge#1", "#2:judge#1", "#2:judge#2"]
+    assert [run.step.removeprefix("cases[1].appeal") for run in judged] == [
+        "#1:judge#1",
+        "#2:judge#1",
+        "#2:judge#2",
+    ]
     assert {run.message.priority for run in judged} == {"high"}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from ripieno._worker.agent import Agent
-from ripieno.patterns import Direction, ReviewRequest, Issue, Review
+from ripieno.patterns import Direction, Issue, Review, ReviewRequest
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from ripieno import AsyncClient, Client, Context, SyncContext, Worker
-from ripieno.patterns import ReviewRequest, Issue, Review
+from ripieno.patterns import Issue, Review, ReviewRequest
 from ripieno.testing import FakeContext, FakeSyncContext
 
 worker = Worker()

@@ -87,7 +87,14 @@ class Retries:
     `remembered` says that the server knows a write that it has already made, as it does an attempt's.
     """
 
-    def __init__(self, nodes: int, retry_for_s: float, clock: Callable[[], float] = time.monotonic, *, remembered: bool = False) -> None:
+    def __init__(
+        self,
+        nodes: int,
+        retry_for_s: float,
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        remembered: bool = False,
+    ) -> None:
         self._remembered = remembered
         self._in_doubt = False
         self._nodes = nodes
@@ -114,7 +121,9 @@ class Retries:
             self._in_doubt = not self._remembered
         elif ending.error.code == "conflict" and self._in_doubt:
             # The write may have met itself, and an `update` that started over would then count twice.
-            raise Unavailable("unavailable", "a node failed during the write, which may have been made") from None
+            raise Unavailable(
+                "unavailable", "a node failed during the write, which may have been made"
+            ) from None
         else:
             raise ending.error from None
         now = self._clock()

@@ -15,17 +15,17 @@ __all__ = [
     "AgentInfo",
     "Ballot",
     "BlackboardTurn",
-    "SupervisorRequest",
-    "JudgeRequest",
     "DebateTurn",
     "Direction",
-    "ReviewRequest",
     "Issue",
+    "JudgeRequest",
     "Judgement",
+    "Review",
+    "ReviewRequest",
     "RoundFailure",
     "RoundResult",
-    "Review",
     "Speech",
+    "SupervisorRequest",
 ]
 
 _Input = TypeVar("_Input", default=Any)

@@ -11,7 +11,6 @@ from typing import Any
 
 from harness.api import pb
 from harness.waiting import PATIENCE, until
-
 from ripieno import Fatal, Message, Worker
 
 
@@ -65,7 +64,15 @@ class Crew:
 
         @contextlib.contextmanager
         def recorded(ctx, input):
-            about = (ctx.task_id, ctx.step, ctx.attempt, input, ctx.feedback, ctx.idempotency_key, ctx.message)
+            about = (
+                ctx.task_id,
+                ctx.step,
+                ctx.attempt,
+                input,
+                ctx.feedback,
+                ctx.idempotency_key,
+                ctx.message,
+            )
             run = Run(options["name"], *about)
             self._runs.append(run)
             try:
