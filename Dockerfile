@@ -3,6 +3,7 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY proto proto
 COPY src src
+COPY clients/dashboard/gen clients/dashboard/gen
 RUN cargo build --release --locked
 
 FROM debian:bookworm-slim

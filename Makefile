@@ -11,7 +11,7 @@
 PYTHON ?= python3
 VENV := .local/venv
 PY := $(VENV)/bin/python
-CLIENTS := typescript go python
+CLIENTS := typescript go python dashboard
 # The Go modules beside the SDK, which lints and tests itself.
 GO_PROGRAMS = $(dir $(shell find benches examples tests -name go.mod))
 

@@ -1,11 +1,17 @@
 // Writes gen/, which the server embeds. The same sources give the same bytes on any machine.
 
-import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 
 import { build } from "esbuild";
 
-rmSync("gen", { recursive: true, force: true });
-const { metafile } = await build({
+/** A file that is as it should be is left alone, or Cargo would build the server again. */
+function write(path, text) {
+  if (!existsSync(path) || readFileSync(path, "utf8") !== text) {
+    writeFileSync(path, text);
+  }
+}
+
+const { metafile, outputFiles } = await build({
   entryPoints: { app: "src/main.tsx", style: "src/styles/index.css", index: "src/index.html", icon: "src/icon.svg" },
   loader: { ".html": "copy", ".svg": "copy" },
   outdir: "gen",
@@ -17,6 +23,7 @@ const { metafile } = await build({
   legalComments: "none",
   banner: { js: "// Generated from clients/dashboard. licenses.txt names the libraries in it." },
   metafile: true,
+  write: false,
   preserveSymlinks: true,
   logLevel: "warning",
 });
@@ -27,4 +34,6 @@ const notices = [...new Set(folders)].sort().map((folder) => {
   const text = existsSync(`${folder}/LICENSE`) ? readFileSync(`${folder}/LICENSE`, "utf8") : "";
   return `${name} ${version}: ${license}\n\n${text}`.trimEnd();
 });
-writeFileSync("gen/licenses.txt", `${notices.join("\n\n\n")}\n`);
+mkdirSync("gen", { recursive: true });
+outputFiles.forEach((file) => write(file.path, file.text));
+write("gen/licenses.txt", `${notices.join("\n\n\n")}\n`);

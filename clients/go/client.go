@@ -184,7 +184,7 @@ func unaryOf[Service any, Request proto.Message, Response any](
 	request Request,
 	unanswered *bool,
 ) (response Response, err error) {
-	ctx = authorized(ctx, c.key)
+	ctx = authorized(traced(ctx), c.key)
 	timeout := callTimeout + time.Duration(proto.Size(request)/slowBytesPerSecond)*time.Second
 	err = c.nodes.call(ctx, func(t *try) (err error) {
 		ctx, cancel := context.WithTimeout(ctx, c.nodes.patience(t, timeout))

@@ -39,7 +39,10 @@ func (w *Worker) runAttempt(ctx context.Context, a *attempt, assignment *pb.Assi
 		w.attempts.finish(a, result)
 	}()
 
-	handlerCtx := &Context{Context: ctx, scope: &scope{host: remote{w, a, assignment.ApiKey}, assignment: assignment}}
+	handlerCtx := &Context{
+		Context: underSpan(ctx, assignment.Traceparent),
+		scope:   &scope{host: remote{w, a, assignment.ApiKey}, assignment: assignment},
+	}
 	if agent := w.agents[assignment.Agent]; agent == nil {
 		result.Outcome = failure(ctx, fmt.Errorf("this worker has no agent %q", assignment.Agent))
 	} else if output, err := agent.handle(handlerCtx, assignment.InputJson); err != nil {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 )
 
-// A Draft is what the critic of a `review` gets. It answers with a [Review].
-type Draft[In, Out any] struct {
+// A ReviewRequest is what the critic of a `review` gets. It answers with a [Review].
+type ReviewRequest[In, Out any] struct {
 	// Input and Output are those of the step under review.
 	Input     In        `json:"input"`
 	Output    Out       `json:"output"`
@@ -97,9 +97,9 @@ type Speech[Out any] struct {
 	Output Out    `json:"output"`
 }
 
-// A Case is what the judge of a `debate` or of a tied `vote` gets, so that one agent can be
+// A JudgeRequest is what the judge of a `debate` or of a tied `vote` gets, so that one agent can be
 // both. Out is what the speakers or the voters answer. The judge answers with a [Judgement].
-type Case[Topic, Out any] struct {
+type JudgeRequest[Topic, Out any] struct {
 	// Topic is the step's input.
 	Topic Topic `json:"topic"`
 	// Final means that the judge must give a verdict.
@@ -134,24 +134,24 @@ type Judgement struct {
 	Verdict any `json:"verdict"`
 }
 
-// A Briefing is what the agent of a `supervise` gets in each round. It answers with a [Direction].
-type Briefing[Goal any] struct {
+// A SupervisorRequest is what the agent of a `supervise` gets in each round. It answers with a [Direction].
+type SupervisorRequest[Goal any] struct {
 	// Goal is the step's input, and the `input` of each plan that the supervisor writes.
 	Goal Goal `json:"goal"`
 	// Agents are those that its plans may use.
-	Agents []AgentCard `json:"agents,omitempty"`
+	Agents []AgentInfo `json:"agents,omitempty"`
 	// Models are those with which its plans may define further agents.
 	Models []string `json:"models,omitempty"`
 	// Results has what came of each earlier round.
-	Results []PlanResult `json:"results"`
+	Results []RoundResult `json:"results"`
 	// Round counts from 1.
 	Round int `json:"round"`
 	// Final means that no further plan would run, so only Done is accepted.
 	Final bool `json:"final"`
 }
 
-// An AgentCard describes an agent to a supervisor. Of one that is not connected, only the name is known.
-type AgentCard struct {
+// An AgentInfo describes an agent to a supervisor. Of one that is not connected, only the name is known.
+type AgentInfo struct {
 	Name        string `json:"name"`
 	Description string `json:"description"`
 	// The schemas are null if they allow anything.
@@ -159,8 +159,8 @@ type AgentCard struct {
 	OutputSchema json.RawMessage `json:"output_schema"`
 }
 
-// A PlanResult is what came of a supervisor's answer.
-type PlanResult struct {
+// A RoundResult is what came of a supervisor's answer.
+type RoundResult struct {
 	// Plan is null if the answer was a Done that missed the step's output_schema.
 	Plan   json.RawMessage `json:"plan"`
 	Output json.RawMessage `json:"output"`
@@ -184,9 +184,9 @@ type Failure struct {
 	Step string `json:"step,omitempty"`
 }
 
-// A BoardTurn is what an agent of a `blackboard` gets. An object that it answers is merged into
+// A BlackboardTurn is what an agent of a `blackboard` gets. An object that it answers is merged into
 // the board, so give optional fields `omitempty`, in Board and in the answer.
-type BoardTurn[Goal, Board any] struct {
+type BlackboardTurn[Goal, Board any] struct {
 	// Goal is the step's input.
 	Goal Goal `json:"goal"`
 	// Board is the working memory.

@@ -11,7 +11,7 @@ import (
 
 func TestACriticGetsTheChecklistInOrderAndItsZeroReviewPasses(t *testing.T) {
 	t.Parallel()
-	drafts := make(chan ripieno.Draft[string, int], 2)
+	drafts := make(chan ripieno.ReviewRequest[string, int], 2)
 	client := serveAgents(t, "", func(w *ripieno.Worker) {
 		ripieno.Register(w, "agent", func(ctx *ripieno.Context, _ string) (int, error) {
 			if feedback := ctx.Feedback(); feedback != nil {
@@ -19,7 +19,7 @@ func TestACriticGetsTheChecklistInOrderAndItsZeroReviewPasses(t *testing.T) {
 			}
 			return 0, nil
 		})
-		ripieno.Register(w, "critic", func(_ *ripieno.Context, draft ripieno.Draft[string, int]) (review ripieno.Review, _ error) {
+		ripieno.Register(w, "critic", func(_ *ripieno.Context, draft ripieno.ReviewRequest[string, int]) (review ripieno.Review, _ error) {
 			if drafts <- draft; draft.Output == 0 {
 				review.Issues = []ripieno.Issue{{Item: "size", Detail: "small"}}
 			}
@@ -32,7 +32,7 @@ func TestACriticGetsTheChecklistInOrderAndItsZeroReviewPasses(t *testing.T) {
 		"max_rounds: 2":                   nil,
 	} {
 		equal(t, run[int](t, client, oneStep("review: {agent: critic, "+key+"}"), "brief"), 5)
-		equal(t, receive(t, drafts), ripieno.Draft[string, int]{Input: "brief", Checklist: want})
+		equal(t, receive(t, drafts), ripieno.ReviewRequest[string, int]{Input: "brief", Checklist: want})
 		equal(t, receive(t, drafts).Output, 5)
 	}
 }
@@ -49,7 +49,7 @@ func TestAChecklistSurvivesJSON(t *testing.T) {
 
 func TestOneJudgeServesAVoteAndADebate(t *testing.T) {
 	t.Parallel()
-	cases := make(chan ripieno.Case[string, int], 3)
+	cases := make(chan ripieno.JudgeRequest[string, int], 3)
 	client := serveAgents(t, "", func(w *ripieno.Worker) {
 		for n := 1; n <= 2; n++ {
 			ripieno.Register(w, fmt.Sprint("voter", n), func(*ripieno.Context, string) (int, error) { return n, nil })
@@ -58,7 +58,7 @@ func TestOneJudgeServesAVoteAndADebate(t *testing.T) {
 		ripieno.Register(w, "speaker", func(_ *ripieno.Context, turn ripieno.DebateTurn[string, int]) (int, error) {
 			return 10*turn.Round + len(turn.Transcript), nil
 		})
-		ripieno.Register(w, "judge", func(_ *ripieno.Context, c ripieno.Case[string, int]) (judgement ripieno.Judgement, _ error) {
+		ripieno.Register(w, "judge", func(_ *ripieno.Context, c ripieno.JudgeRequest[string, int]) (judgement ripieno.Judgement, _ error) {
 			if cases <- c; len(c.Tied) > 0 {
 				judgement.Verdict = c.Tied[1]
 			} else if c.Final {
@@ -78,17 +78,17 @@ output: ["${{ steps.poll.output.winner }}", "${{ steps.talk.output.verdict }}"]`
 	equal(t, vote.Ballots[0], ripieno.Ballot[int]{Agent: "voter1", Ballot: json.Number("1"), Output: new(1)})
 	equal(t, []any{vote.Ballots[2].Output == nil, vote.Ballots[2].Error.Code}, []any{true, "agent_error"})
 	equal(t, receive(t, cases).Final, false)
-	equal(t, receive(t, cases), ripieno.Case[string, int]{Topic: "tea", Final: true, Round: 2, Transcript: []ripieno.Speech[int]{
+	equal(t, receive(t, cases), ripieno.JudgeRequest[string, int]{Topic: "tea", Final: true, Round: 2, Transcript: []ripieno.Speech[int]{
 		{Round: 1, Agent: "speaker", Output: 10}, {Round: 2, Agent: "speaker", Output: 21},
 	}})
 }
 
 func TestASupervisorSeesItsAgentsAndWhatCameOfItsPlans(t *testing.T) {
 	t.Parallel()
-	last := make(chan ripieno.Briefing[int], 1)
+	last := make(chan ripieno.SupervisorRequest[int], 1)
 	client := serveAgents(t, "", func(w *ripieno.Worker) {
 		ripieno.Register(w, "twice", func(_ *ripieno.Context, n int) (int, error) { return 2 * n, nil }, ripieno.WithDescription("Doubles"))
-		ripieno.Register(w, "boss", func(_ *ripieno.Context, briefing ripieno.Briefing[int]) (ripieno.Direction, error) {
+		ripieno.Register(w, "boss", func(_ *ripieno.Context, briefing ripieno.SupervisorRequest[int]) (ripieno.Direction, error) {
 			if briefing.Final {
 				last <- briefing
 				return ripieno.Direction{Done: 0}, nil
@@ -111,7 +111,7 @@ func TestABlackboardAgentGetsTheGoalAndTheBoard(t *testing.T) {
 	type board struct {
 		Count int `json:"count,omitempty"`
 	}
-	client := serveAgent(t, "", func(_ *ripieno.Context, turn ripieno.BoardTurn[int, board]) (board, error) {
+	client := serveAgent(t, "", func(_ *ripieno.Context, turn ripieno.BlackboardTurn[int, board]) (board, error) {
 		return board{Count: min(turn.Board.Count+1, turn.Goal)}, nil
 	})
 	equal(t, run[map[string]board](t, client, ripieno.PlanText(

@@ -13,7 +13,7 @@ type board struct {
 func Register(w *ripieno.Worker) { ripieno.Register(w, "column-filler", fillColumns) }
 
 // fillColumns completes each column that lacks one digit.
-func fillColumns(_ *ripieno.Context, turn ripieno.BoardTurn[string, board]) (board, error) {
+func fillColumns(_ *ripieno.Context, turn ripieno.BlackboardTurn[string, board]) (board, error) {
 	grid := []byte(turn.Board.Grid)
 	for x := range 4 {
 		column := []byte{grid[x], grid[x+4], grid[x+8], grid[x+12]}

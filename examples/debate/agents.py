@@ -2,7 +2,7 @@ import math
 
 from examples.team import worker
 from ripieno import Context
-from ripieno.patterns import Case, DebateTurn, Judgement
+from ripieno.patterns import DebateTurn, Judgement, JudgeRequest
 
 
 @worker.agent
@@ -13,7 +13,7 @@ async def optimist(ctx: Context, turn: DebateTurn[list[int]]) -> int:
 
 
 @worker.agent(name="estimate-judge")
-async def judge(ctx: Context, case: Case[list[int]]) -> Judgement:
+async def judge(ctx: Context, case: JudgeRequest[list[int]]) -> Judgement:
     """Splits the difference once the two sides are within two days, or when it must."""
     low, high = sorted(speech.output for speech in case.transcript if speech.round == case.round)
     converged = high - low <= 2

@@ -9,7 +9,7 @@ import (
 
 func Register(w *ripieno.Worker) { ripieno.Register(w, "style-critic", criticize) }
 
-func criticize(_ *ripieno.Context, draft ripieno.Draft[string, string]) (review ripieno.Review, _ error) {
+func criticize(_ *ripieno.Context, draft ripieno.ReviewRequest[string, string]) (review ripieno.Review, _ error) {
 	subject := draft.Output
 	fails := map[string]bool{
 		"direct":       strings.HasPrefix(subject, "This commit") || strings.HasPrefix(subject, "This change"),

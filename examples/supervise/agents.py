@@ -1,10 +1,10 @@
 from examples.team import worker
 from ripieno import Context, Fatal
-from ripieno.patterns import Briefing, Direction
+from ripieno.patterns import Direction, SupervisorRequest
 
 
 @worker.agent(name="factor-lead")
-async def lead(ctx: Context, briefing: Briefing[int]) -> Direction:
+async def lead(ctx: Context, briefing: SupervisorRequest[int]) -> Direction:
     """Has every factor split, side by side, until none splits any further."""
     primes: list[int] = []
     unsplit = [briefing.goal]

@@ -8,7 +8,7 @@ use std::{
 
 use axum::{
     body::Body,
-    extract::{Request, State},
+    extract::{MatchedPath, Request, State},
     http::{HeaderMap, header},
     middleware::Next,
     response::Response,
@@ -35,7 +35,9 @@ const OPEN_BODY_TIME: Duration = Duration::from_secs(10);
 
 pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> Response {
     let voice = Voice::of(request.uri().path(), request.headers());
-    let rule = match rule(request.uri().path()) {
+    // A gRPC service has one route for all of its methods.
+    let route = request.extensions().get::<MatchedPath>().map(MatchedPath::as_str).filter(|route| !route.contains('*'));
+    let rule = match rule(route.unwrap_or(request.uri().path())) {
         Some(Rule::Open) => {
             return match read_small(request).await {
                 Ok(request) => next.run(request).await,
@@ -71,8 +73,9 @@ async fn read_small(request: Request) -> Result<Request, Fault> {
     let (parts, body) = request.into_parts();
     match tokio::time::timeout(OPEN_BODY_TIME, axum::body::to_bytes(body, OPEN_BODY_BYTES)).await {
         Ok(Ok(bytes)) => Ok(Request::from_parts(parts, bytes.into())),
-        _ => Err(Code::InvalidArgument
-            .because(format!("a health check must be at most {OPEN_BODY_BYTES} bytes, and be sent at once"))),
+        _ => Err(Code::InvalidArgument.because(format!(
+            "a request that needs no key must be at most {OPEN_BODY_BYTES} bytes, and be sent at once"
+        ))),
     }
 }
 
@@ -82,10 +85,7 @@ async fn admit(api: &Api, rule: &Rule, headers: &HeaderMap) -> Result<(Caller, O
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let caller = api.auth.authenticate(text("x-api-key").or(bearer.map(|(_, key)| key.trim()))).await?;
-    if !rule.allows(caller.role()) {
-        let who = caller.role().map_or("an attempt's key".into(), |role| format!("a key with the role {role}"));
-        return Err(Code::PermissionDenied.because(format!("{who} may not make this call")));
-    }
+    rule.require(caller.role())?;
     let permit = caller.meter.admit(&api.engine.limits)?;
     Ok((caller, permit))
 }

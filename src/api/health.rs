@@ -1,8 +1,13 @@
-//! Whether the process is alive, and whether it can serve.
+//! Whether the process is alive, whether it can serve, and its metrics.
 
 use std::time::Duration;
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header},
+    routing::get,
+};
 use futures_util::{StreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status};
 use tonic_health::pb::{
@@ -19,7 +24,13 @@ pub fn routes() -> Router<Api> {
             (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
         }
     };
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
+    let metrics = async |State(api): State<Api>| {
+        (
+            [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+            api.engine.metrics().await,
+        )
+    };
+    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
 }
 
 impl Api {

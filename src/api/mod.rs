@@ -1,6 +1,8 @@
 //! gRPC, gRPC-Web and HTTP on one router. It converts, authorises and calls, and decides nothing.
 
+mod a2a;
 mod convert;
+mod dashboard;
 mod guard;
 mod health;
 mod models;
@@ -8,6 +10,7 @@ mod origins;
 mod rules;
 mod services;
 mod status;
+mod tasks;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,13 +22,13 @@ use axum::{
 };
 use tonic::{Status, service::Routes};
 
-pub use self::origins::Origins;
+pub use self::{a2a::Published, origins::Origins};
 use crate::{
     auth::Auth,
     engine::Engine,
     gateway::Gateway,
-    plan::PromptAgent,
     proto::{self, *},
+    resident::Resident,
     tools::Tools,
     types::{Code, Fault, Name},
 };
@@ -37,7 +40,8 @@ pub struct Api {
     pub tools: Tools,
     pub auth: Auth,
     /// Those of the config, whose names no worker may take.
-    pub prompt_agents: Arc<BTreeMap<Name, Arc<PromptAgent>>>,
+    pub residents: Arc<BTreeMap<Name, Resident>>,
+    pub published: Arc<Published>,
 }
 
 impl Api {
@@ -79,8 +83,18 @@ impl Api {
                 .add_service(reflection().build_v1alpha().map_err(broken)?);
         let guard = middleware::from_fn_with_state(self.clone(), guard::guard);
         // gRPC-Web is translated outside the guard, so that its refusals are translated too.
-        let grpc = grpc.into_axum_router().route_layer(guard.clone()).route_layer(tonic_web::GrpcWebLayer::new());
-        let http = models::routes().merge(health::routes()).route_layer(guard).with_state(self.clone());
+        let grpc = grpc
+            .into_axum_router()
+            .merge(a2a::grpc(&self, most))
+            .route_layer(guard.clone())
+            .route_layer(tonic_web::GrpcWebLayer::new());
+        let http = models::routes()
+            .merge(health::routes())
+            .merge(tasks::routes())
+            .merge(dashboard::routes())
+            .merge(a2a::routes(&self))
+            .route_layer(guard)
+            .with_state(self.clone());
         let cors = origins.cors();
         let origins = middleware::from_fn_with_state((Arc::new(origins), self.auth), origins::check);
         Ok(grpc

@@ -56,7 +56,7 @@ pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequ
     }
 }
 
-async fn read(api: &Api, body: Body) -> Result<Json, Fault> {
+pub async fn read(api: &Api, body: Body) -> Result<Json, Fault> {
     let engine = api.engine.clone();
     let bytes = axum::body::to_bytes(body, engine.limits.payload_bytes).await.map_err(|_| too_large(&engine.limits))?;
     aside(bytes.len(), move || {

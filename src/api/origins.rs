@@ -23,6 +23,15 @@ pub struct Origins {
     pub insecure: bool,
 }
 
+/// The host and port that a request was sent to.
+pub(super) fn authority(request: &Request) -> Option<Authority> {
+    request
+        .uri()
+        .authority()
+        .cloned()
+        .or_else(|| Authority::try_from(request.headers().get(header::HOST)?.as_bytes()).ok())
+}
+
 impl Origins {
     pub(super) fn cors(&self) -> CorsLayer {
         let exposed = ["grpc-status", "grpc-message", "grpc-status-details-bin", "retry-after", "x-should-retry"]
@@ -33,11 +42,7 @@ impl Origins {
 
     fn admit(&self, request: &Request, keys_are_on: bool) -> Result<(), Fault> {
         let headers = request.headers();
-        let authority = request
-            .uri()
-            .authority()
-            .cloned()
-            .or_else(|| Authority::try_from(headers.get(header::HOST)?.as_bytes()).ok());
+        let authority = authority(request);
         let origin = headers.get(header::ORIGIN);
         // No page can set `te`, and every gRPC client does.
         let is_program = self.insecure && origin.is_none() && headers.contains_key(header::TE);

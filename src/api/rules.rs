@@ -1,6 +1,9 @@
 //! Who may call what. Whatever is not listed here, nobody may.
 
-use crate::store::Role::{self, Approver, Client, Viewer, Worker};
+use crate::{
+    store::Role::{self, Approver, Client, Viewer, Worker},
+    types::{Code, Fault},
+};
 
 pub enum Rule {
     /// Needs no key.
@@ -52,18 +55,32 @@ pub fn rule(path: &str) -> Option<Rule> {
         | "/v1/models"
         | "/v1/v1/messages"
         | "/v1/v1/models" => SPENDERS,
+        "/" | "/app.js" | "/style.css" | "/icon.svg" | "/licenses.txt" => Rule::Open,
+        "/metrics" => Rule::Roles(&[Viewer]),
+        "/v1/tasks" => Rule::Roles(&[Client]),
+        "/v1/tasks/{id}" | "/v1/tasks/{id}/events" => READERS,
+        "/a2a/{plan}/.well-known/agent-card.json" => Rule::Open,
+        // Each of A2A's methods is then held to the rule of the call that it stands for.
+        "/a2a/{plan}" => READERS,
+        _ if path.starts_with("/lf.a2a.v1.A2AService/") => READERS,
         _ => return None,
     })
 }
 
+pub fn require(path: &str, role: Option<Role>) -> Result<(), Fault> {
+    rule(path).unwrap_or(Rule::Roles(&[])).require(role)
+}
+
 impl Rule {
     /// `None` is an attempt's key.
-    pub fn allows(&self, role: Option<Role>) -> bool {
-        match (self, role) {
+    pub fn require(&self, role: Option<Role>) -> Result<(), Fault> {
+        let allows = match (self, role) {
             (Rule::Attempts, role) => role.is_none(),
             (Rule::Open | Rule::AnyKey, Some(_)) | (_, Some(Role::Admin)) | (Rule::RolesAndAttempts(_), None) => true,
             (Rule::Roles(roles) | Rule::RolesAndAttempts(roles), Some(role)) => roles.contains(&role),
             _ => false,
-        }
+        };
+        let who = || role.map_or("an attempt's key".into(), |role| format!("a key with the role {role}"));
+        if allows { Ok(()) } else { Err(Code::PermissionDenied.because(format!("{} may not make this call", who()))) }
     }
 }

@@ -39,6 +39,15 @@ pub enum Command {
         #[arg(long)]
         config: Option<PathBuf>,
     },
+    /// Write a first plan, agent and test
+    Init(super::init::Init),
+    /// Print the JSON Schema of plans, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// Read, follow, approve, resume and cancel tasks
     #[command(subcommand)]
     Task(Task),

@@ -1,7 +1,7 @@
 //! The CLI's connection: several addresses, the key, TLS, and trying again.
 
 use std::{
-    env, fs,
+    fs,
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
@@ -19,6 +19,7 @@ use super::exit::Stop;
 use crate::{
     proto::{Event, WatchEventsRequest, event_service_client::EventServiceClient},
     server::DEFAULT_ADDRESS,
+    setting::environment,
 };
 
 /// How long a server that has answered before may stay away.
@@ -73,13 +74,9 @@ macro_rules! pages {
 }
 pub(super) use pages;
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
 fn tls() -> Result<ClientTlsConfig, Stop> {
     let read = |name| {
-        variable(name)
+        environment(name)
             .map(|path| fs::read(&path).map_err(|error| Stop::Usage(format!("{name}: cannot read {path}: {error}"))))
             .transpose()
     };
@@ -107,7 +104,8 @@ pub fn is_passing(status: &Status) -> bool {
 
 impl Client {
     pub fn new(servers: Option<&str>) -> Result<Self, Stop> {
-        let key = variable("RIPIENO_KEY").map(|key| AsciiMetadataValue::try_from(format!("Bearer {key}"))).transpose();
+        let key =
+            environment("RIPIENO_KEY").map(|key| AsciiMetadataValue::try_from(format!("Bearer {key}"))).transpose();
         let bearer = Bearer(key.map_err(|_| Stop::Usage("RIPIENO_KEY has characters that no key has".into()))?);
         let node = |address: &str| {
             let url = if address.contains("://") {

@@ -1,4 +1,4 @@
-//! The commands. Apart from `serve`, `check`, `db` and `audit verify --file`, they use only the public gRPC API.
+//! The commands. Apart from `serve`, `check`, `init`, `db` and `audit verify --file`, they use only the public gRPC API.
 
 mod admin;
 mod args;
@@ -9,6 +9,7 @@ mod desk;
 mod eval;
 mod exec;
 mod exit;
+mod init;
 mod memory;
 mod people;
 mod progress;
@@ -21,7 +22,7 @@ mod tasks;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::{
     args::{Agent, Cli, Command, Task, Tool},
@@ -49,6 +50,13 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Serve(args) => serve::serve(args).await,
         Command::Db(command) => serve::db(command).await,
         Command::Check { plan, config } => check::check(&plan, config.as_deref(), out),
+        Command::Init(args) => init::init(args),
+        Command::Schema => out.line(&init::schema()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ripieno", &mut script);
+            out.line(&String::from_utf8_lossy(&script))
+        }
         Command::Run(args) => run::run(args, named, out).await,
         Command::Task(Task::Wait { task }) => run::follow(&client()?, &task, out).await,
         Command::Task(Task::List { status, plan, limit }) => tasks::list(&client()?, status, plan, limit, out).await,

@@ -117,7 +117,11 @@ pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), St
     }
     with_server(server, "the task", async |client| {
         let task = rpc!(client, TaskServiceClient.submit_task(request)).await?.task.unwrap_or_default();
-        if args.detach { out.either(&task, || task.task_id.clone()) } else { follow(client, &task.task_id, out).await }
+        if args.detach {
+            return out.either(&task, || task.task_id.clone());
+        }
+        eprintln!("dashboard: {}/#/tasks/{}", client.node().0, task.task_id);
+        follow(client, &task.task_id, out).await
     })
     .await
 }

@@ -36,6 +36,7 @@ pub async fn serve(args: Serve) -> Result<(), Stop> {
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let server = Server::start(Options { listen: args.listen, insecure: args.insecure, ..args.store.into() }).await?;
     println!("listening on {}", server.url);
+    tracing::info!("the dashboard is at {}/", server.url);
     told_to_stop.await;
     tracing::info!("shutting down");
     server.stop().await;

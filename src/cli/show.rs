@@ -2,11 +2,9 @@
 
 use std::{
     io::{self, Write},
-    sync::LazyLock,
     time::Duration,
 };
 
-use prost_reflect::{DescriptorPool, DynamicMessage};
 use prost_types::Timestamp;
 
 use super::exit::Stop;
@@ -27,15 +25,7 @@ impl Printer {
 
     /// The message with `--json`, and otherwise the text.
     pub fn either<M: prost::Name>(self, message: &M, text: impl FnOnce() -> String) -> Result<(), Stop> {
-        static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
-            DescriptorPool::decode(proto::DESCRIPTOR).expect("the descriptor is built with the binary")
-        });
-        if !self.json {
-            return self.line(&text());
-        }
-        let descriptor = POOL.get_message_by_name(&M::full_name()).expect("every message is in the descriptor");
-        let dynamic = DynamicMessage::decode(descriptor, &*message.encode_to_vec()).map_err(io::Error::other)?;
-        self.line(&serde_json::to_string(&dynamic).map_err(io::Error::other)?)
+        self.line(&if self.json { proto::to_json(message)? } else { text() })
     }
 
     pub fn table<M: prost::Name, const N: usize>(

@@ -10,7 +10,7 @@ use crate::{
     plan::{Plan, Program},
     store::{AgentRow, ApprovalRow, KeyRow, PlanRow, TaskRow},
     task::{self, CallEnd, Change, Outcome, Report, Request},
-    types::{AttemptId, CallId, Fault, FrameId, Holder, Json, Layer, Name, Payload, TaskId},
+    types::{AttemptId, CallId, Fault, FrameId, Holder, Json, Layer, Name, Payload, TaskId, TraceParent},
 };
 
 /// Dropping it tells the caller that the node is unavailable.
@@ -90,6 +90,7 @@ pub struct NewTask {
     /// Not yet known to be JSON.
     pub input: String,
     pub metadata: Option<Json>,
+    pub traceparent: Option<TraceParent>,
     pub actor: Name,
 }
 
@@ -134,6 +135,7 @@ pub struct Reservation {
     pub payer: Payer,
     pub model: Name,
     pub provider: Name,
+    pub embeds: bool,
     pub hold: Hold,
     pub scopes: Vec<(Scope, Policy)>,
     pub request: Json,

@@ -42,6 +42,7 @@ use crate::{
     ledger::{Budget, Scope},
     store::{Driver, Identity, KeyRow, PlanRow, Store, TaskRow},
     task::{self, CallEnd},
+    telemetry::Telemetry,
     types::{AttemptId, CallId, Code, Fault, Json, Limits, Name, TaskId},
 };
 
@@ -58,6 +59,7 @@ pub struct Shared {
     pub identity: Identity,
     pub cursors: Cursors,
     pub feed: Feed,
+    pub telemetry: Telemetry,
     /// Cancelled when the node begins to shut down. Streams and waits end then.
     pub stopping: CancellationToken,
     plans: PlanCache,
@@ -78,7 +80,7 @@ impl std::ops::Deref for Engine {
 
 impl Engine {
     /// Returns once the node has joined the store and knows what work is open.
-    pub async fn start(store: Store, limits: Limits, lease: Duration) -> Result<Self, Fault> {
+    pub async fn start(store: Store, limits: Limits, lease: Duration, telemetry: Telemetry) -> Result<Self, Fault> {
         let Store { reader, writer, signals, identity } = store;
         let (commands, queue) = mpsc::channel(limits.queued_commands.get() as usize);
         let (send, receive) = signals.map(|signals| (signals.send, signals.receive)).unzip();
@@ -89,6 +91,7 @@ impl Engine {
             cursors: Cursors { store: identity.name.clone() },
             identity,
             feed: Feed::new(send),
+            telemetry,
             stopping: CancellationToken::new(),
             plans: PlanCache::default(),
             replayed: read::Replayed::default(),
@@ -146,7 +149,7 @@ impl Engine {
 
     /// Returns the task, and whether it is new.
     pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Fault> {
-        let NewTask { id, plan, input, metadata, actor } = request;
+        let NewTask { id, plan, input, metadata, traceparent, actor } = request;
         let (program, version) = self.program_of(plan).await?;
         let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
         let input = aside(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
@@ -157,7 +160,7 @@ impl Engine {
             Ok(input)
         })
         .await?;
-        let order = task::Order { input, metadata, inheritance: None };
+        let order = task::Order { input, metadata, inheritance: None, traceparent };
         self.start_task(command::Submit { id, program, version, order, actor }).await
     }
 

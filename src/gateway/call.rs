@@ -115,6 +115,7 @@ impl Caller<'_> {
             payer: payer.clone(),
             model: model.name.clone(),
             provider: provider.name.clone(),
+            embeds: self.request.dialect == super::Dialect::Embeddings,
             hold: prepared.hold.clone(),
             scopes,
             request: self.request.body.clone(),
@@ -128,6 +129,7 @@ impl Caller<'_> {
         let (id, model_name, provider, hold) =
             (reservation.id.clone(), model.name.clone(), model.provider.name.clone(), prepared.hold.amount);
         let call = Call {
+            embeds: reservation.embeds,
             id,
             attempt: None,
             caller: Name::default(),

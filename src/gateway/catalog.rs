@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use toml::Spanned;
 
 use super::{
-    AgentConfig, ConfigError, ModelConfig, ProviderConfig,
+    AgentConfig, ModelConfig, ProviderConfig,
     bound::Tokenizer,
     config::PricesConfig,
     provider::{Api, Provider},
 };
 use crate::{
     ledger::{Policy, Prices, Rates, Scope},
+    setting::ConfigError,
     types::{Code, Fault, Name, NanoUsd, check_name, nearest, shorten},
 };
 

@@ -1,17 +1,15 @@
 //! The operator's tables of providers, models and agents, as they are written.
 
-use std::{num::NonZeroU32, ops::Range, time::Duration};
+use std::{num::NonZeroU32, time::Duration};
 
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
 
 use crate::{
     ledger::{Budget, Period},
-    types::{Limit, Name, NanoUsd, parse_duration},
+    setting::duration,
+    types::{Limit, Name, NanoUsd},
 };
-
-/// A mistake, with the bytes of the file where it stands.
-pub struct ConfigError(pub Range<usize>, pub String);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -77,6 +75,8 @@ pub struct AgentConfig {
     pub delegates: Option<Vec<Name>>,
     pub max_turns: Option<NonZeroU32>,
     pub context_tokens: Option<NonZeroU32>,
+    pub a2a: Option<Spanned<String>>,
+    pub api_key_env: Option<Spanned<String>>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -114,23 +114,7 @@ impl TryFrom<f64> for Usd {
     }
 }
 
-pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    parse_duration(&String::deserialize(deserializer)?).map(Some).map_err(D::Error::custom)
-}
-
 fn period<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Period, D::Error> {
     let word = String::deserialize(deserializer)?;
     word.parse().map_err(|_| D::Error::custom(format!("per cannot be {word:?}; use hour, day or month")))
-}
-
-/// An address that the server is to send requests to. No message shows it, as it may hold a secret.
-pub fn http_url(url: &Spanned<String>) -> Result<reqwest::Url, ConfigError> {
-    let parsed = reqwest::Url::parse(url.get_ref().trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    parsed.ok_or_else(|| ConfigError(url.span(), "this must be an http:// or https:// URL".into()))
-}
-
-/// The value of a variable that the config names.
-pub fn variable(name: &Spanned<String>) -> Result<String, ConfigError> {
-    std::env::var(name.get_ref())
-        .map_err(|_| ConfigError(name.span(), "the variable that this names is not set for the server".into()))
 }

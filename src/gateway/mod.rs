@@ -18,7 +18,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     catalog::Catalog,
-    config::{AgentConfig, ConfigError, ModelConfig, ProviderConfig, duration, http_url, variable},
+    config::{AgentConfig, ModelConfig, ProviderConfig},
     dialect::{Answer, Dialect, Frame},
     provider::StructuredOutput,
 };

@@ -1,7 +1,6 @@
 //! A provider: where it is, its quirks, and whether it should be left alone for a while.
 
 use std::{
-    env,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
 };
@@ -13,9 +12,10 @@ use reqwest::{
 use tokio::time::Instant;
 use toml::Spanned;
 
-use super::{ConfigError, Dialect, ProviderConfig};
+use super::{Dialect, ProviderConfig};
 use crate::{
     ledger::Rates,
+    setting::{ConfigError, environment},
     tls,
     types::{Fault, Name},
 };
@@ -131,10 +131,6 @@ struct Health {
     paused_until: Option<Instant>,
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
 impl Provider {
     fn new(name: Name, api: Api, preset: Preset, base_url: &str, key: Option<String>) -> Result<Self, String> {
         let base_url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -164,7 +160,7 @@ impl Provider {
 
     pub fn from_environment(api: Api) -> Result<Option<Arc<Self>>, ConfigError> {
         let prefix = api.to_string().to_uppercase();
-        let (key, url) = (variable(&format!("{prefix}_API_KEY")), variable(&format!("{prefix}_BASE_URL")));
+        let (key, url) = (environment(&format!("{prefix}_API_KEY")), environment(&format!("{prefix}_BASE_URL")));
         if key.is_none() && url.is_none() {
             return Ok(None);
         }
@@ -201,10 +197,10 @@ impl Provider {
         };
         let key = match &config.api_key_env {
             // The name is not repeated, as people paste the key itself here.
-            Some(name) => Some(variable(name.get_ref()).ok_or_else(|| {
+            Some(name) => Some(environment(name.get_ref()).ok_or_else(|| {
                 ConfigError(name.span(), "api_key_env names an environment variable that is not set".into())
             })?),
-            None => preset.key_env.and_then(variable),
+            None => preset.key_env.and_then(environment),
         };
         let place = config.base_url.as_ref().map_or(name.span(), Spanned::span);
         let base = Self::new(name.get_ref().clone(), api, preset, url.unwrap_or(preset.base_url), key)

@@ -4,6 +4,7 @@ use std::{str::FromStr, time::Duration};
 
 use super::{
     document::{Entry, Node, Value},
+    keys,
     problem::{Problems, Span},
 };
 use crate::types::{Limit, Name, NanoUsd, check_name, parse_duration};
@@ -94,7 +95,7 @@ impl Problems {
     }
 
     pub(super) fn budget(&mut self, fields: &Fields) -> Option<Limit> {
-        let budget = self.fields(fields.get("budget")?, "a budget", &["tokens", "usd", "calls"]);
+        let budget = self.fields(fields.get("budget")?, "a budget", &keys::names(keys::BUDGET));
         let nano_usd = budget.get("usd").and_then(|node| {
             let usd = node.word().and_then(|word| word.parse().ok()).and_then(NanoUsd::from_usd);
             if usd.is_none() {

@@ -23,13 +23,11 @@ struct Attempt<'a> {
     acting: Acting,
 }
 
-pub async fn run(prompter: &Prompter, assignment: &Assignment) -> Result<Answer, Fault> {
+pub async fn run(prompter: &Prompter, assignment: &Assignment, agent: &PromptAgent) -> Result<Answer, Fault> {
     let name = &assignment.agent;
     if assignment.declared.is_some() {
         patiently(prompter, || prompter.engine.check_new_agents(vec![name])).await?;
     }
-    let agent = assignment.declared.as_ref().or_else(|| prompter.agents.get(name));
-    let agent = agent.ok_or_else(|| Code::Internal.because(format!("this node has no prompt agent {name:?}")))?;
     Attempt { prompter, assignment, agent, acting: Acting { attempt: assignment.id.clone(), agent: name.clone() } }
         .run()
         .await

@@ -1,21 +1,44 @@
-//! The prompt agents of the config.
+//! What the config's tables of agents say besides their limits on models.
 
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
 use toml::Spanned;
 
 use crate::{
-    gateway::{AgentConfig, ConfigError},
+    gateway::AgentConfig,
+    outside::Outsider,
     plan::{PromptAgent, Schema},
+    resident::Resident,
+    setting::{ConfigError, http_url, variable},
     types::{Json, Name, check_name},
 };
 
-pub fn prompt_agents(
-    tables: &BTreeMap<Spanned<Name>, AgentConfig>,
-) -> Result<BTreeMap<Name, Arc<PromptAgent>>, ConfigError> {
+type Tables = BTreeMap<Spanned<Name>, AgentConfig>;
+
+/// The operator wrote a prompt agent's `tools` too, so they need no second grant.
+pub fn grants(tables: &Tables) -> BTreeMap<Name, Vec<Spanned<Name>>> {
+    let granting = tables.iter().filter(|(_, table)| table.allow_tools.is_some() || table.tools.is_some());
+    let patterns = |table: &AgentConfig| table.allow_tools.iter().chain(&table.tools).flatten().cloned().collect();
+    granting.map(|(name, table)| (name.get_ref().clone(), patterns(table))).collect()
+}
+
+pub fn residents(tables: &Tables) -> Result<BTreeMap<Name, Resident>, ConfigError> {
     let mut agents = BTreeMap::new();
     for (name, table) in tables {
-        agents.extend(prompt_agent(name, table.clone())?.map(|agent| (name.get_ref().clone(), Arc::new(agent))));
+        let wrong = |why: &str| Err(ConfigError(name.span(), why.into()));
+        let resident = match (prompt_agent(name, table.clone())?, &table.a2a) {
+            (_, None) if table.api_key_env.is_some() => return wrong("api_key_env goes with `a2a`"),
+            (Some(_), Some(_)) => return wrong("an agent has either `model` or `a2a`"),
+            (None, None) => continue,
+            _ if name.get_ref() == "*" => return wrong("[agents.\"*\"] sets limits, and cannot be an agent"),
+            (Some(agent), None) => Resident::Prompt(Arc::new(agent)),
+            (None, Some(url)) => Resident::Outside(Arc::new(Outsider {
+                url: http_url(url)?,
+                key: table.api_key_env.as_ref().map(variable).transpose()?,
+                description: table.description.clone().unwrap_or_default(),
+            })),
+        };
+        agents.insert(name.get_ref().clone(), resident);
     }
     Ok(agents)
 }
@@ -50,9 +73,12 @@ fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<Promp
         _ if agent.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) => {
             Err(wrong("temperature must be a number, 0 or more"))
         }
-        Some(_) if name.get_ref() == "*" => Err(wrong("[agents.\"*\"] sets limits, and cannot be a prompt agent")),
         Some(model) => Ok(Some(PromptAgent { model: model.into_inner(), ..agent })),
-        None if agent.description.is_empty() && agent.version() == PromptAgent::default().version() => Ok(None),
+        None if (agent.description.is_empty() || table.a2a.is_some())
+            && agent.version() == PromptAgent::default().version() =>
+        {
+            Ok(None)
+        }
         None => Err(wrong("this table has the keys of a prompt agent, and so needs a `model`")),
     }
 }

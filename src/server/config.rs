@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
-    sync::Arc,
     time::Duration,
 };
 
@@ -14,12 +13,14 @@ use toml::Spanned;
 
 use super::{
     DEFAULT_DB,
-    agents::prompt_agents,
+    agents::{grants, residents},
     webhook::{Webhook, WebhookConfig},
 };
 use crate::{
-    gateway::{AgentConfig, Catalog, ConfigError, ModelConfig, ProviderConfig, duration},
-    plan::PromptAgent,
+    api::Published,
+    gateway::{AgentConfig, Catalog, ModelConfig, ProviderConfig},
+    resident::Resident,
+    setting::{ConfigError, duration, http_url},
     store::Location,
     tls,
     tools::{ServerConfig, Toolshed},
@@ -38,6 +39,14 @@ struct File {
     agents: BTreeMap<Spanned<Name>, AgentConfig>,
     tools: BTreeMap<Spanned<Name>, ServerConfig>,
     webhook: Option<WebhookConfig>,
+    a2a: A2a,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct A2a {
+    plans: Vec<Name>,
+    url: Option<Spanned<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,7 +96,8 @@ pub struct Config {
     pub limits: Limits,
     pub catalog: Catalog,
     pub toolshed: Toolshed,
-    pub prompt_agents: BTreeMap<Name, Arc<PromptAgent>>,
+    pub residents: BTreeMap<Name, Resident>,
+    pub published: Published,
     pub webhook: Option<Webhook>,
     pub tls: Option<rustls::ServerConfig>,
     pub origins: Vec<HeaderValue>,
@@ -119,7 +129,7 @@ pub fn limits(path: Option<&Path>) -> Result<Limits, Fault> {
 
 impl Config {
     pub fn read(path: Option<&Path>) -> Result<Self, Fault> {
-        with_file(path, |File { server, limits, providers, models, agents, tools, webhook }, folder| {
+        with_file(path, |File { server, limits, providers, models, agents, tools, webhook, a2a }, folder| {
             let record = match &server.record_calls {
                 Some(word) if word.get_ref().eq_ignore_ascii_case("digests") => false,
                 Some(word) if !word.get_ref().eq_ignore_ascii_case("full") => {
@@ -134,8 +144,13 @@ impl Config {
             });
             let origins = server.allowed_origins.iter().map(origin).collect::<Result<_, _>>()?;
             Ok(Self {
-                toolshed: Toolshed::new(tools, &agents, folder)?,
-                prompt_agents: prompt_agents(&agents)?,
+                toolshed: Toolshed::new(tools, grants(&agents), folder)?,
+                residents: residents(&agents)?,
+                published: Published {
+                    plans: a2a.plans,
+                    url: a2a.url.as_ref().map(http_url).transpose()?,
+                    has_tls: tls.is_some(),
+                },
                 webhook: webhook.map(Webhook::new).transpose()?,
                 catalog: Catalog::new(providers, models, agents, record)?,
                 tls: tls.transpose()?,

@@ -6,7 +6,6 @@ mod listener;
 mod webhook;
 
 use std::{
-    env,
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
@@ -23,7 +22,10 @@ use crate::{
     engine::Engine,
     gateway::Gateway,
     prompt::Prompter,
+    resident,
+    setting::environment,
     store::{self, Location, Store},
+    telemetry::Telemetry,
     tools::Tools,
     types::{Code, Fault},
 };
@@ -51,14 +53,14 @@ impl Server {
     pub async fn start(options: Options) -> Result<Self, Fault> {
         let config = Config::read(options.config.as_deref())?;
         let location = config.location(options.db)?;
-        let Config { server: settings, limits, catalog, toolshed, prompt_agents, webhook, tls, origins, .. } = config;
+        let Config { server: settings, limits, catalog, toolshed, residents, published, webhook, tls, origins, .. } =
+            config;
         let address = options.listen.or(settings.listen).unwrap_or_else(|| DEFAULT_ADDRESS.into());
         let unusable = |error| Code::InvalidArgument.because(format!("cannot listen on {address}: {error}"));
         let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&address).await.map_err(unusable)?.collect();
 
         let store = Store::open(&location).await?;
-        let first_key =
-            env::var("RIPIENO_ADMIN_KEY").ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+        let first_key = environment("RIPIENO_ADMIN_KEY");
         let has_keys = first_key.is_some() || !store.reader.list_keys("", 1).await?.is_empty();
         if !has_keys && !options.insecure && addresses.iter().any(|address| !address.ip().is_loopback()) {
             let message = format!(
@@ -76,15 +78,19 @@ impl Server {
         let url =
             format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr().map_err(unusable)?);
 
-        let engine = Engine::start(store, limits, settings.lease.unwrap_or(Duration::from_secs(30))).await?;
+        let engine =
+            Engine::start(store, limits, settings.lease.unwrap_or(Duration::from_secs(30)), Telemetry::start()?)
+                .await?;
         let (gateway, tools) = (Gateway::new(engine.clone(), catalog), Tools::new(engine.clone(), toolshed));
-        let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(prompt_agents));
-        Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone(), agents: agents.clone() }
-            .start()
-            .await?;
+        let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(residents));
+        resident::start(
+            Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone() },
+            agents.clone(),
+        )
+        .await?;
         tokio::spawn(engine.clone().clear_out(settings.retention));
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
-        let api = Api { engine, gateway, tools, auth, prompt_agents: agents };
+        let api = Api { engine, gateway, tools, auth, residents: agents, published: Arc::new(published) };
         let router =
             api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure })?;
         let listener = tokio::spawn(listener::serve(
@@ -104,6 +110,7 @@ impl Server {
         tokio::join!(self.api.gateway.drain(self.grace), self.api.tools.drain(self.grace));
         _ = tokio::time::timeout(LAST_WORDS, self.listener).await;
         _ = tokio::time::timeout(Duration::from_secs(5), self.api.engine.stop()).await;
+        _ = tokio::time::timeout(Duration::from_secs(2), self.api.engine.telemetry.flush()).await;
     }
 }
 

@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use crate::{
     engine::{Engine, Previews},
-    gateway::{ConfigError, http_url, variable},
+    setting::{ConfigError, http_url, variable},
     store::ApprovalRow,
     tls,
     types::{Fault, Time, object},

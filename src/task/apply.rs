@@ -91,6 +91,7 @@ impl Task {
                 self.attempts += 1;
                 let job = self.job(attempt.frame)?;
                 (job.attempts, job.version, job.delegates) = (attempt.number, version.clone(), delegates.clone());
+                job.assigned = event.time;
                 job.dealings.iter_mut().for_each(|dealings| dealings.current = Default::default());
                 let state = JobState::Running {
                     holder: holder.clone(),
@@ -316,6 +317,7 @@ impl Task {
         if frame.end.take().is_some() {
             (frame.deadline, frame.output_origin) = (deadline, Default::default());
             frame.job.iter_mut().for_each(|job| job.failures = 0);
+            self.rare(id)?.revivals += 1;
             self.enter(id, time)?;
         }
         Some(())
@@ -334,6 +336,7 @@ impl Task {
         let handicap = self.frame(id)?.priority.handicap();
         let job = self.job(id)?;
         let agent = job.line.clone();
+        job.was_running = matches!(job.state, JobState::Running { .. });
         match mem::replace(&mut job.state, new.clone()) {
             JobState::Queued { since } => {
                 remove(&mut self.queued, &agent, &(since + handicap, id));

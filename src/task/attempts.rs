@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     plan::{AgentCall, Issue, Kind, PromptAgent, Schema},
-    types::{AttemptId, Code, Digest, Fault, FrameId, Holder, Json, Limits, Name, Payload, Time},
+    types::{AttemptId, Code, Digest, Fault, FrameId, Holder, Json, Limits, Name, Payload, Time, TraceParent},
 };
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
@@ -61,6 +61,8 @@ pub struct Assignment {
     pub step: Name,
     pub owner: Name,
     pub idempotency_key: String,
+    /// The submitter's, unless the node puts the attempt's own in its place.
+    pub traceparent: Option<TraceParent>,
     pub feedback: Option<Json>,
     /// The step's own, for the output.
     pub schema: Option<Arc<Schema>>,
@@ -96,6 +98,7 @@ impl Task {
             step: event.step.clone(),
             owner: self.submission.owner.clone(),
             idempotency_key: hex::encode(&Digest::of(&[b"idempotency", &self.salt.0, &path]).0[..16]),
+            traceparent: self.submission.traceparent,
             feedback: self[attempt.frame].job.as_ref()?.feedback.as_ref().map(Payload::json),
             schema: self.output_schema(attempt),
             declared: self.declared(attempt.frame, &event.agent).cloned(),

@@ -118,6 +118,8 @@ pub struct Rare {
     /// How often it was resumed at its bound.
     pub(super) extensions: u32,
     pub(super) finished_early: bool,
+    /// How often it was resumed after it had ended.
+    pub revivals: u32,
 }
 
 /// ```text
@@ -153,6 +155,10 @@ pub struct Job {
     pub version: Name,
     pub state: JobState,
     pub attempts: u32,
+    /// When the last one began.
+    pub assigned: Time,
+    /// Whether it was running until its state last changed.
+    pub was_running: bool,
     /// The attempts that used up a retry.
     pub(super) failures: u32,
     pub(super) feedback: Option<Payload>,
@@ -284,7 +290,7 @@ impl Task {
     }
 
     /// The frame itself, then each one that it is inside.
-    pub(super) fn outwards(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
+    pub fn outwards(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
         iter::successors(Some(id), |&id| self[id].parent)
     }
 

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     plan::Program,
-    types::{Code, Fault, FrameId, Holder, Json, Limit, Limits, Name, Payload, Salt, TaskId, Time},
+    types::{Code, Fault, FrameId, Holder, Json, Limit, Limits, Name, Payload, Salt, TaskId, Time, TraceParent},
 };
 
 /// A unit is one frame opened or advanced. What is left over waits for the next [`Command::Tick`].
@@ -98,12 +98,13 @@ pub struct Order {
     pub input: Json,
     pub metadata: Option<Json>,
     pub inheritance: Option<Json>,
+    pub traceparent: Option<TraceParent>,
 }
 
 impl Submission {
     /// `version` is zero for a plan that is not stored.
     pub fn new(salt: &Salt, program: &Program, version: i64, order: Order, context: Context) -> Self {
-        let Order { input, metadata, inheritance } = order;
+        let Order { input, metadata, inheritance, traceparent } = order;
         let Program { plan, library } = program;
         let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
         Self {
@@ -115,6 +116,7 @@ impl Submission {
             owner: context.actor.clone(),
             metadata: metadata.map(|metadata| salt.payload(metadata)),
             inheritance: inheritance.map(|inheritance| salt.payload(inheritance)),
+            traceparent,
             budget: plan.root.budget,
             deadline: plan.root.timeout.map(|timeout| context.now + timeout),
         }

@@ -10,8 +10,8 @@ use super::{
     server::{Address, Server},
 };
 use crate::{
-    gateway::{AgentConfig, ConfigError, duration, http_url, variable},
     plan::PromptAgent,
+    setting::{ConfigError, duration, http_url, variable},
     types::{Name, check_name},
 };
 
@@ -53,28 +53,26 @@ impl Toolshed {
     /// `folder` is where commands run.
     pub fn new(
         servers: BTreeMap<Spanned<Name>, ServerConfig>,
-        agents: &BTreeMap<Spanned<Name>, AgentConfig>,
+        granted: BTreeMap<Name, Vec<Spanned<Name>>>,
         folder: &Path,
     ) -> Result<Self, ConfigError> {
         let servers =
             servers.into_iter().map(|(name, config)| Ok((name.get_ref().clone(), server(&name, config, folder)?)));
         let servers: BTreeMap<Name, Server> = servers.collect::<Result<_, _>>()?;
         let mut grants = BTreeMap::new();
-        for (name, agent) in agents.iter().filter(|(_, agent)| agent.allow_tools.is_some() || agent.tools.is_some()) {
-            // The operator wrote a prompt agent's `tools` too, so they need no second grant.
-            let patterns = agent.allow_tools.iter().chain(&agent.tools).flatten();
+        for (name, patterns) in granted {
             let is_known = |pattern: &Name| {
                 PromptAgent::MEMORY_TOOLS.iter().any(|tool| fits(pattern, tool))
                     || servers.keys().any(|server| reaches(pattern, server))
             };
-            if let Some(stray) = patterns.clone().find(|pattern| !is_known(pattern.get_ref())) {
+            if let Some(stray) = patterns.iter().find(|pattern| !is_known(pattern.get_ref())) {
                 let why = format!(
                     "{:?} is no tool of a server under [tools]; write SERVER.TOOL or SERVER.*",
                     stray.get_ref()
                 );
                 return Err(ConfigError(stray.span(), why));
             }
-            grants.insert(name.get_ref().clone(), patterns.map(|pattern| pattern.get_ref().clone()).collect());
+            grants.insert(name, patterns.into_iter().map(Spanned::into_inner).collect());
         }
         Ok(Self { servers, grants })
     }

@@ -24,6 +24,7 @@ def test_the_export_has_each_event_in_order_with_its_hash_and_each_payload_once(
     assert ["salt" in line for line in lines] == [event.sequence == 1 for event in events]
 
     one = json_lines(server.cli("audit", "export", "--task", "one").stdout)
+    assert one[0].pop("filter") == {"task_id": "one"}
     assert one == lines[:4]
     payloads = {digest: text for line in one for digest, text in line.get("payloads", {}).items()}
     assert payloads[events[1].output.digest] == '"pay 你好"'

@@ -14,23 +14,24 @@ LAYERS = [
     {"plan"},
     {"task"},
     {"journal", "quality"},
-    {"store"},
+    {"store", "telemetry"},
     {"engine"},
     {"gateway", "tools", "auth"},
-    {"prompt"},
+    {"prompt", "outside"},
+    {"resident"},
     {"api"},
     {"server"},
 ]
 PURE = {"types", "ledger", "grounding", "plan", "task", "journal", "quality"}
 
 MAY_USE = {
-    module: set().union(*LAYERS[:depth]) | (set() if module in PURE else {"tls"})
+    module: set().union(*LAYERS[:depth]) | (set() if module in PURE else {"tls", "setting"})
     for depth, layer in enumerate(LAYERS)
     for module in layer
 }
 MAY_USE["api"].add("proto")
 MAY_USE["server"].add("proto")
-MAY_USE |= {"proto": set(), "tls": {"types"}, "cli": {"proto", "types", "plan", "journal", "server"}}
+MAY_USE |= {"proto": {"types"}, "tls": {"types"}, "setting": {"types"}, "cli": {"proto", "setting", "types", "plan", "journal", "server"}}
 
 # Matched against each path as it is written, and against what each `use` expands to.
 IMPURE = re.compile(

@@ -148,7 +148,7 @@ class Desk:
 
 def named(plan):
     text = textwrap.dedent(plan)
-    return text if text.lstrip().startswith("name:") else f"name: test\n{text}"
+    return text if "\nname:" in f"\n{text}" else f"name: test\n{text}"
 
 
 def output(task):

@@ -89,6 +89,13 @@ RPCS = {
 
 # Who may use each route, and a body that it takes.
 ROUTES = {
+    **{f"GET /{file}": (ANYONE, None) for file in ["", "app.js", "style.css", "icon.svg", "licenses.txt"]},
+    "GET /a2a/{plan}/.well-known/agent-card.json": (ANYONE, None),
+    "POST /a2a/{plan}": (READERS, {"jsonrpc": "2.0", "id": 1, "method": "ListTasks"}),
+    "GET /metrics": (AUDITORS, None),
+    "POST /v1/tasks": (CLIENTS, {"plan": INSTANT}),
+    "GET /v1/tasks/{id}": (READERS, None),
+    "GET /v1/tasks/{id}/events": (READERS, None),
     "GET /healthz": (ANYONE, None),
     "GET /readyz": (ANYONE, None),
     "GET /v1/models": (SPENDERS, None),
@@ -100,11 +107,13 @@ ROUTES = {
     "POST /v1/responses": (SPENDERS, {"model": "small", "input": "hello", "max_output_tokens": 16}),
 }
 
-TOOLS = f"""
+MORE_CONFIG = f"""
 [tools.time]
 command = {json.dumps([sys.executable, "-m", "mcp_server_time", "--local-timezone", "UTC"])}
 [agents.busy]
 allow_tools = ["time.*"]
+[a2a]
+plans = ["instant"]
 """
 
 
@@ -112,7 +121,7 @@ allow_tools = ["time.*"]
 def world(shared_rig):
     """A server, a key of every kind, and a task of the client's."""
     provider = shared_rig.provider()
-    server = shared_rig.server(both_apis(provider) + TOOLS, env=WITH_KEYS)
+    server = shared_rig.server(both_apis(provider) + MORE_CONFIG, env=WITH_KEYS)
     keys = {role: create_key(server, f"the-{role}", role) for role in ROLES - {"worker"}}
     keys["worker"] = create_key(server, "the-worker", "worker", agents=["idle"])
     keys["attempt"] = begin_attempt(shared_rig, server, "busy")[1].api_key
@@ -147,8 +156,8 @@ def request_for(rpc, world, who):
         **dict.fromkeys(["CancelTask", "ExportAudit", "GetTask", "ListSteps", "WatchEvents"], task),
         **{each: {"plan": INSTANT} for each in ["CheckPlan", "RunTask", "SubmitTask"]},
         **{each: {"conversation": CONVERSATION} for each in ["Chat", "StreamChat"]},
-        **dict.fromkeys(["ForkTask", "ReplayStep", "TraceTask"], {**task, "step": "a"}),
-        **dict.fromkeys(["GetMemory", "ListMemory"], {**place, "key": "k"}),
+        **{each: {**task, "step": "a"} for each in ["ForkTask", "ReplayStep", "TraceTask"]},
+        **{each: {**place, "key": "k"} for each in ["GetMemory", "ListMemory"]},
         "CallTool": {
             "name": "time.get_current_time",
             "arguments_json": '{"timezone": "UTC"}',
@@ -230,7 +239,7 @@ def test_the_manual_gives_the_same_rules():
 
 def test_every_route_that_the_server_allows_is_walked():
     # HTTP has no reflection, but a route that this file of rules leaves out is refused to everyone.
-    allowed = set(re.findall(r'"(/[^".]+)"', (ROOT / "src/api/rules.rs").read_text()))
+    allowed = set(re.findall(r'"(/(?!grpc\.|ripieno\.|lf\.)[^"]*)"', (ROOT / "src/api/rules.rs").read_text()))
     assert allowed == {route.split()[1] for route in ROUTES}
 
 
@@ -253,12 +262,13 @@ def test_an_rpc_answers_only_those_whom_its_rule_names(world, rpc, send):
 def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
     allowed, body = ROUTES[route]
     calls = len(world.provider.calls)
+    path = route.format(plan="instant", id=world.task.task_id)
     seen = {
-        who: web.fetch(world.server, *route.split(), body, header(key) if key else {}).status
+        who: web.fetch(world.server, *path.split(), body, header(key) if key else {}).status
         for who, key in world.keys.items()
     }
-    assert seen == outcomes(allowed, 200, 403, 401)
-    assert len(world.provider.calls) - calls == (len(allowed) if body else 0)
+    assert seen == outcomes(allowed, 201 if route == "POST /v1/tasks" else 200, 403, 401)
+    assert len(world.provider.calls) - calls == (len(allowed) if body and "model" in body else 0)
 
 
 @on_both_transports

@@ -21,7 +21,7 @@ allow_tools = ["shed.search"]
 
 @crew.agent
 async def sayer(ctx, input):
-    """Follows the task's metadata, which is no source. An attempt says its own entry of `say`, or the last."""
+    """Follows the task's metadata, which is no source. Each attempt has an entry of `say`."""
     script = json.loads(ctx.message.metadata["script"])
     for text, uri in script.get("cite", []):
         ctx.cite(text, uri)

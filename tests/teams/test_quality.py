@@ -116,7 +116,7 @@ def test_stats_are_by_plan_version_and_agent_with_ratings(desk, node):
     node.event(good.id, "step.succeeded", step="draft")
     assert refusal(node.api.RateTask, task_id=good.id, score=3).reason == "FAILED_PRECONDITION"
     crew.open(good)
-    node.wait(good.id)
+    assert good.result() == "Of 12"
     desk.store(plan + "    description: second")
     node.wait(desk.client.submit("measured", -1).id)
     for score in ["1", "4"]:

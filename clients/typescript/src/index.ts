@@ -13,8 +13,11 @@ import { MessageService } from "../gen/ripieno/v1/message_pb.js";
 import { ModelService } from "../gen/ripieno/v1/model_pb.js";
 import { PlanService } from "../gen/ripieno/v1/plan_pb.js";
 import { ProvenanceService } from "../gen/ripieno/v1/provenance_pb.js";
+import { StatsService } from "../gen/ripieno/v1/stats_pb.js";
 import { TaskService } from "../gen/ripieno/v1/task_pb.js";
 import { ToolService } from "../gen/ripieno/v1/tool_pb.js";
+
+export { Code, ConnectError } from "@connectrpc/connect";
 
 export * from "../gen/ripieno/v1/agent_pb.js";
 export * from "../gen/ripieno/v1/audit_pb.js";
@@ -26,6 +29,7 @@ export * from "../gen/ripieno/v1/message_pb.js";
 export * from "../gen/ripieno/v1/model_pb.js";
 export * from "../gen/ripieno/v1/plan_pb.js";
 export * from "../gen/ripieno/v1/provenance_pb.js";
+export * from "../gen/ripieno/v1/stats_pb.js";
 export * from "../gen/ripieno/v1/task_pb.js";
 export * from "../gen/ripieno/v1/tool_pb.js";
 export * from "../gen/ripieno/v1/types_pb.js";
@@ -49,6 +53,7 @@ export interface Ripieno {
   models: Client<typeof ModelService>;
   plans: Client<typeof PlanService>;
   provenance: Client<typeof ProvenanceService>;
+  stats: Client<typeof StatsService>;
   tasks: Client<typeof TaskService>;
   tools: Client<typeof ToolService>;
 }
@@ -76,6 +81,7 @@ export function connect({ address, key }: ConnectOptions): Ripieno {
     models: createClient(ModelService, transport),
     plans: createClient(PlanService, transport),
     provenance: createClient(ProvenanceService, transport),
+    stats: createClient(StatsService, transport),
     tasks: createClient(TaskService, transport),
     tools: createClient(ToolService, transport),
   };

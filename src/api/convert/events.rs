@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::span;
 use crate::{
-    engine::{Live, Previews, TaskView},
-    journal::Record,
+    engine::{Entry, Live, Page, Previews, TaskView},
+    journal::{Cursors, Record},
     proto,
     task::{Assignment, Call, Envelope, Event, Fact, Failure, Frame, JobState, Outcome, Settlement},
     types::{Code, Fault, Payload, TaskId, Time},
@@ -28,7 +28,7 @@ impl Shown<'_> {
     }
 
     /// As it reads at `step`, which may lie further out than where it began.
-    pub(super) fn error(&self, failure: &Failure, step: &str) -> proto::Error {
+    pub fn error(&self, failure: &Failure, step: &str) -> proto::Error {
         let message = self.1.string(self.0, &failure.message);
         let is_from_inside = failure.step.len() > step.len() && failure.step.starts_with(step);
         let message = if is_from_inside { format!("step {:?} failed: {message}", failure.step) } else { message };
@@ -80,6 +80,7 @@ impl Shown<'_> {
             feedback_json: assignment.feedback.as_ref().map(|feedback| feedback.text().into()).unwrap_or_default(),
             message: Some(self.message(message, assignment.sequence, assignment.time, reference(&message.payload))),
             api_key,
+            traceparent: assignment.traceparent.map(|parent| parent.to_string()).unwrap_or_default(),
         }
     }
 
@@ -229,6 +230,15 @@ impl Shown<'_> {
             unsupported: self.1.strings(self.0, frame.output_origin.unsupported.as_deref()),
         }
     }
+}
+
+pub fn events<'a>(page: &'a Page, cursors: &'a Cursors) -> impl Iterator<Item = proto::Event> + use<'a> {
+    page.entries.iter().map(|entry| match entry {
+        Entry::Live(live) => (&**live).into(),
+        Entry::Logged(logged) => {
+            Shown(&logged.0.chain, &page.previews).event(&logged.0, &logged.1, cursors.at(logged.0.position))
+        }
+    })
 }
 
 fn reference(payload: &Payload) -> proto::Payload {

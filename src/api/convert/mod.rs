@@ -9,7 +9,7 @@ mod stats;
 mod values;
 
 pub use collaboration::errand;
-pub use events::{Shown, model_call};
+pub use events::{Shown, events, model_call};
 pub use paging::Paging;
-pub use requests::{duration, from_worker, hello, limit, new_task, new_task_id, request_id, sequence};
+pub use requests::{duration, from_worker, hello, limit, new_task, new_task_id, request_id, sequence, traceparent};
 pub use values::span;

@@ -2,16 +2,16 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use prost_types::value::Kind;
-use serde_json::Value;
-
 use crate::{
     auth::Caller,
     engine::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource, Previews},
     proto::{self, attempt_result::Outcome, submit_task_request as submit},
     store::AgentRow,
     task::{Citation, Confidence, Testimony},
-    types::{AttemptId, Code, Fault, Json, Limit, Limits, Name, NanoUsd, TaskId, Unit, check_name, shorten},
+    types::{
+        AttemptId, Code, Fault, Json, Limit, Limits, Name, NanoUsd, TaskId, TraceParent, Unit, check_name, shorten,
+        whole_numbers,
+    },
 };
 
 fn invalid(message: impl Into<String>) -> Fault {
@@ -55,7 +55,16 @@ pub fn new_task_id(id: &str) -> Result<TaskId, Fault> {
     if id.is_empty() { Ok(TaskId::trusted(uuid::Uuid::now_v7().simple().to_string())) } else { TaskId::chosen(id) }
 }
 
-pub fn new_task(request: proto::SubmitTaskRequest, caller: &Caller) -> Result<NewTask, Fault> {
+/// One that is malformed is ignored, as W3C Trace Context says.
+pub fn traceparent(headers: &axum::http::HeaderMap) -> Option<TraceParent> {
+    headers.get("traceparent")?.to_str().ok()?.parse().ok()
+}
+
+pub fn new_task(
+    request: proto::SubmitTaskRequest,
+    caller: &Caller,
+    traceparent: Option<TraceParent>,
+) -> Result<NewTask, Fault> {
     let id = new_task_id(&request.task_id)?;
     let plan = match request
         .source
@@ -66,7 +75,11 @@ pub fn new_task(request: proto::SubmitTaskRequest, caller: &Caller) -> Result<Ne
     };
     let input = match request.argument {
         Some(submit::Argument::InputJson(text)) => text,
-        Some(submit::Argument::Input(value)) => json(value)?.to_string(),
+        Some(submit::Argument::Input(value)) => {
+            let inexact =
+                || Code::InvalidInput.because("`input` cannot hold so large a number exactly; send it in `input_json`");
+            whole_numbers(a2a_pb::pbconv::proto_value_to_json_value(&value)).ok_or_else(inexact)?.to_string()
+        }
         None => "{}".into(),
     };
     let metadata = (!request.metadata.is_empty()).then(|| Json::of(&request.metadata));
@@ -74,31 +87,7 @@ pub fn new_task(request: proto::SubmitTaskRequest, caller: &Caller) -> Result<Ne
         return Err(Code::LimitExceeded
             .because(format!("the metadata is {size} bytes as JSON, over the limit of {}", Previews::WHOLE_BYTES)));
     }
-    Ok(NewTask { id, plan, input, metadata, actor: caller.name.clone() })
-}
-
-fn json(value: prost_types::Value) -> Result<Value, Fault> {
-    const EXACT: f64 = (1u64 << 53) as f64;
-    Ok(match value.kind {
-        None | Some(Kind::NullValue(_)) => Value::Null,
-        Some(Kind::BoolValue(value)) => value.into(),
-        Some(Kind::StringValue(text)) => text.into(),
-        Some(Kind::NumberValue(number)) if number.is_nan() || number.abs() >= EXACT => {
-            return Err(Code::InvalidInput
-                .because(format!("`input` cannot hold a number such as {number} exactly; send it in `input_json`")));
-        }
-        Some(Kind::NumberValue(number)) => {
-            if number.fract() == 0.0 {
-                (number as i64).into()
-            } else {
-                number.into()
-            }
-        }
-        Some(Kind::ListValue(list)) => list.values.into_iter().map(json).collect::<Result<_, _>>()?,
-        Some(Kind::StructValue(fields)) => Value::Object(
-            fields.fields.into_iter().map(|(key, value)| Ok((key, json(value)?))).collect::<Result<_, Fault>>()?,
-        ),
-    })
+    Ok(NewTask { id, plan, input, metadata, traceparent, actor: caller.name.clone() })
 }
 
 pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<Hello, Fault> {

@@ -33,9 +33,8 @@ impl AgentService for Api {
             .ok_or_else(|| Code::InvalidArgument.because("a worker's first frame must hold `hello`"))?;
         let hello = convert::hello(hello, &caller, &engine.limits)?;
 
-        if let Some(agent) = hello.agents.iter().find(|agent| self.prompt_agents.contains_key(&agent.name)) {
-            let message =
-                format!("{:?} is a prompt agent of the server's config, so no worker can serve it", agent.name);
+        if let Some(agent) = hello.agents.iter().find(|agent| self.residents.contains_key(&agent.name)) {
+            let message = format!("{:?} is an agent of the server's config, so no worker can serve it", agent.name);
             return Err(Code::InvalidArgument.because(message).into());
         }
 

@@ -4,8 +4,8 @@ use tonic::{Request, Response, Status};
 
 use super::{Replies, Reply, chain, open, oversees};
 use crate::{
-    api::{Api, convert::Shown},
-    engine::{Entry, Filter, Page},
+    api::{Api, convert},
+    engine::{Filter, Page},
     journal::Cursors,
     proto::{WatchEventsRequest, WatchEventsResponse, event_service_server::EventService},
 };
@@ -40,13 +40,7 @@ impl EventService for Api {
 
 fn responses(page: Page, cursors: &Cursors) -> Vec<WatchEventsResponse> {
     let (mut responses, mut events, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for entry in &page.entries {
-        let event = match entry {
-            Entry::Live(live) => (&**live).into(),
-            Entry::Logged(logged) => {
-                Shown(&logged.0.chain, &page.previews).event(&logged.0, &logged.1, cursors.at(logged.0.position))
-            }
-        };
+    for event in convert::events(&page, cursors) {
         bytes += event.encoded_len();
         let cut = (bytes > RESPONSE_BYTES && !event.cursor.is_empty()).then(|| event.cursor.clone());
         events.push(event);

@@ -36,13 +36,14 @@ impl Api {
 #[tonic::async_trait]
 impl TaskService for Api {
     async fn submit_task(&self, request: Request<SubmitTaskRequest>) -> Reply<SubmitTaskResponse> {
-        let (caller, request) = open(request)?;
-        let (row, created) = self.engine.submit(convert::new_task(request, &caller)?).await?;
+        let (traceparent, (caller, request)) = (convert::traceparent(request.metadata().as_ref()), open(request)?);
+        let (row, created) = self.engine.submit(convert::new_task(request, &caller, traceparent)?).await?;
         Ok(Response::new(SubmitTaskResponse { task: self.show(row).await?, created }))
     }
 
     async fn run_task(&self, request: Request<RunTaskRequest>) -> Reply<RunTaskResponse> {
         use {run_task_request as run, submit_task_request as submit};
+        let traceparent = convert::traceparent(request.metadata().as_ref());
         let (caller, RunTaskRequest { task_id, source, argument, metadata, wait }) = open(request)?;
         let source = source.map(|source| match source {
             run::Source::Plan(text) => submit::Source::Plan(text),
@@ -52,7 +53,7 @@ impl TaskService for Api {
             run::Argument::InputJson(text) => submit::Argument::InputJson(text),
             run::Argument::Input(value) => submit::Argument::Input(value),
         });
-        let task = convert::new_task(SubmitTaskRequest { task_id, source, argument, metadata }, &caller)?;
+        let task = convert::new_task(SubmitTaskRequest { task_id, source, argument, metadata }, &caller, traceparent)?;
         let row = self.engine.run(task, convert::duration("wait", wait)?).await?;
         Ok(Response::new(RunTaskResponse { task: self.show(row).await? }))
     }
@@ -60,7 +61,7 @@ impl TaskService for Api {
     async fn get_task(&self, request: Request<GetTaskRequest>) -> Reply<GetTaskResponse> {
         let (caller, request) = open(request)?;
         let wait = convert::duration("wait", request.wait)?.unwrap_or_default();
-        let row = self.engine.wait(&TaskId::parse(&request.task_id)?, caller.confinement(), wait).await?;
+        let row = self.engine.wait(&TaskId::parse(&request.task_id)?, caller.confinement(), Some(wait)).await?;
         Ok(Response::new(GetTaskResponse { task: self.show(row).await? }))
     }
 

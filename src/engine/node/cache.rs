@@ -23,6 +23,8 @@ pub struct Cached {
     /// Payloads that need not be written again.
     pub stored: HashSet<Digest>,
     pub used: Instant,
+    /// As its stored row has it.
+    pub is_unfinished: bool,
     /// Another node has added to it.
     stale: bool,
 }
@@ -35,6 +37,7 @@ impl Cached {
             created,
             stored: HashSet::new(),
             used: Instant::now(),
+            is_unfinished: false,
             stale: false,
         }
     }
@@ -185,7 +188,7 @@ impl Cache {
             return Err(Code::Internal.because("its last events are missing"));
         }
         cached.task.rescan(row.summary.needs.unfinished);
-        Ok(Cached { stale: false, used: Instant::now(), ..cached })
+        Ok(Cached { stale: false, is_unfinished: row.summary.needs.unfinished, used: Instant::now(), ..cached })
     }
 
     fn set_aside(&mut self, id: TaskId, fault: Fault) {

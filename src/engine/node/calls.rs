@@ -70,7 +70,7 @@ impl Node {
     }
 
     fn admit(&mut self, chain: TaskId, reservation: Reservation) -> Result<Admitted, Fault> {
-        let Reservation { id, payer, model, provider, hold, scopes, request, record, behind } = reservation;
+        let Reservation { id, payer, model, provider, embeds, hold, scopes, request, record, behind } = reservation;
         let task = payer.attempt.as_ref().map(|(attempt, _)| self.attempt_task(attempt)).transpose()?;
         let salt = task.map_or_else(|| self.chains[&chain].salt, |task| task.salt);
         let (attempt, caller, actor) = match &payer.attempt {
@@ -83,6 +83,7 @@ impl Node {
             caller,
             model,
             provider,
+            embeds,
             hold: hold.amount,
             request: salt.digest(&request),
         };

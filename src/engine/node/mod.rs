@@ -31,6 +31,7 @@ use crate::{
     ledger::{Account, Scope},
     store::{Batch, Driver, HoldRow, MemoryRow, Signal, WorkerRow, Writer},
     task::{self, SERVER},
+    telemetry::Observations,
     types::{CallId, Code, Fault, Name, NodeId, TaskId, Time},
 };
 
@@ -71,6 +72,7 @@ pub struct Node {
 struct Round {
     batch: Batch,
     bytes: usize,
+    observations: Observations,
     /// When it began to decide.
     began: Option<Instant>,
     touched: indexmap::IndexSet<TaskId>,
@@ -164,7 +166,11 @@ impl Node {
         }
         self.dispatch(db).await?;
         self.seal();
-        writer.commit(self.round.batch.queries()).await?;
+        let (queries, began) = (self.round.batch.queries(), Instant::now());
+        writer.commit(queries).await?;
+        if !self.round.batch.events.is_empty() {
+            self.engine.telemetry.metrics.committed(began.elapsed());
+        }
         let scrub = self.round.scrub.take();
         self.act();
         if let Some(reply) = scrub {
@@ -278,8 +284,9 @@ impl Node {
     }
 
     fn act(&mut self) {
-        let Round { batch, replies, .. } = mem::take(&mut self.round);
+        let Round { batch, replies, observations, .. } = mem::take(&mut self.round);
         self.deliver();
+        self.engine.telemetry.publish(observations);
         replies.into_iter().for_each(|reply| reply());
         let feed = &self.engine.feed;
         if !batch.events.is_empty() {

@@ -118,9 +118,12 @@ impl Node {
     /// Does what an event means for workers, and for the tables beside the log.
     fn follow(&mut self, id: &TaskId, event: &Event) {
         let Some(Cached { task, .. }) = self.cache.get(id) else { return };
+        self.engine.telemetry.observe(Some(task), event, &mut self.round.observations);
         match &event.fact {
             Fact::Assigned { holder, attempt, .. } => {
-                if let Some(assignment) = task.assignment(event) {
+                if let Some(mut assignment) = task.assignment(event) {
+                    assignment.traceparent =
+                        self.engine.telemetry.traceparent(task, *attempt).or(assignment.traceparent);
                     self.round.bytes += assignment.message.payload.size;
                     self.workers.grant(holder, task, *attempt, self.position);
                     self.workers.send(holder, assignment);
@@ -207,10 +210,13 @@ impl Node {
     /// Adds to the batch the row of each task that changed.
     pub(super) fn seal(&mut self) {
         let first = self.round.batch.events.first().map_or(i64::MAX, |record| record.position);
-        for cached in self.round.touched.iter().filter_map(|id| self.cache.get(id)) {
+        for id in &self.round.touched {
+            let Some(cached) = self.cache.get_mut(id) else { continue };
             let row = cached.row();
             self.agenda.set(&row.id, &row.summary.needs, self.now);
-            if row.head.position >= first {
+            // Work that was left over may come to nothing, and so end without an event.
+            let was_unfinished = std::mem::replace(&mut cached.is_unfinished, row.summary.needs.unfinished);
+            if row.head.position >= first || was_unfinished != cached.is_unfinished {
                 self.round.batch.tasks.push(row);
             }
         }

@@ -45,6 +45,13 @@ impl Engine {
         Ok(agents)
     }
 
+    /// While the database is away, it lacks the steps that are queued.
+    pub async fn metrics(&self) -> String {
+        let rows = if self.is_ready().await { self.store.active_tasks().await.unwrap_or_default() } else { Vec::new() };
+        let wants = rows.into_iter().flat_map(|row| row.summary.needs.wants).map(|want| (want.agent, want.count));
+        self.telemetry.metrics.text(self.commands.max_capacity() - self.commands.capacity(), wants)
+    }
+
     pub async fn budgets(&self, scopes: &[Scope], policy: impl Fn(&Scope) -> Policy) -> Result<Vec<BudgetView>, Fault> {
         let view = |(scope, account): (Scope, crate::ledger::Account)| {
             let budget = account.budget(&policy(&scope));

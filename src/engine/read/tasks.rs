@@ -61,10 +61,10 @@ impl Engine {
         self.until_ended(row, subscription, wait).await
     }
 
-    pub async fn wait(&self, id: &TaskId, owner: Option<&Name>, wait: Duration) -> Result<TaskRow, Fault> {
+    pub async fn wait(&self, id: &TaskId, owner: Option<&Name>, wait: Option<Duration>) -> Result<TaskRow, Fault> {
         let subscription = self.feed.subscribe(Some(id.clone()));
         let row = self.task(id, owner).await?;
-        if wait.is_zero() { Ok(row) } else { self.until_ended(row, subscription, Some(wait)).await }
+        if wait == Some(Duration::ZERO) { Ok(row) } else { self.until_ended(row, subscription, wait).await }
     }
 
     pub(in crate::engine) async fn until_ended(

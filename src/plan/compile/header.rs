@@ -9,23 +9,10 @@ use crate::{
         document::{Entry, Value},
         expression::Expression,
         fields::Fields,
+        keys,
     },
     types::{Layer, Name, check_name},
 };
-
-const AGENT_KEYS: &[&str] = &[
-    "model",
-    "prompt",
-    "description",
-    "temperature",
-    "max_tokens",
-    "input_schema",
-    "output_schema",
-    "tools",
-    "delegates",
-    "max_turns",
-    "context_tokens",
-];
 
 impl<'a> Compiler<'a> {
     pub(super) fn header(&mut self, fields: &Fields<'a>) -> Header {
@@ -57,9 +44,9 @@ impl<'a> Compiler<'a> {
     }
 
     fn memory(&mut self, fields: &Fields<'a>, header: &mut Header) {
-        let Some(memory) = self.settings(fields, "memory", &Layer::NAMES) else { return };
+        let Some(memory) = self.settings(fields, "memory", keys::MEMORY) else { return };
         for layer in Layer::ALL {
-            let known: &[&str] = if layer == Layer::Knowledge { &["space", "writers"] } else { &["writers"] };
+            let known = if layer == Layer::Knowledge { keys::KNOWLEDGE } else { keys::LAYER };
             let Some(rules) = self.settings(&memory, layer.into(), known) else { continue };
             if layer == Layer::Knowledge {
                 header.space =
@@ -76,7 +63,7 @@ impl<'a> Compiler<'a> {
             self.problems.add(&entry.key, fault.message);
         }
         let what = format!("agent {name:?}");
-        let mut fields = self.problems.fields(&entry.value, &what, AGENT_KEYS);
+        let mut fields = self.problems.fields(&entry.value, &what, &keys::names(keys::AGENT));
         fields.span = entry.key.clone();
         let model = self.required(&fields, "model", &what).and_then(|node| self.problems.text(node, "model"));
         let [prompt, description] = ["prompt", "description"]

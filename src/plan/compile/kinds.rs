@@ -4,12 +4,9 @@ use std::sync::Arc;
 
 use super::Compiler;
 use crate::{
-    plan::{About, AgentCall, Kind, Op, Retry, Stored, Template, Wait, document::Node, fields::Fields},
+    plan::{About, AgentCall, Kind, Op, Retry, Stored, Template, Wait, document::Node, fields::Fields, keys},
     types::Json,
 };
-
-pub const KINDS: &[&str] =
-    &["agent", "value", "steps", "plan", "approval", "supervise", "vote", "debate", "blackboard"];
 
 impl<'a> Compiler<'a> {
     /// The step's kind, with its input, its tries and its schema.
@@ -36,9 +33,9 @@ impl<'a> Compiler<'a> {
     }
 
     fn kind(&mut self, fields: &Fields<'a>) -> Option<(&'static str, &'a Node)> {
-        let mut kinds = KINDS.iter().filter_map(|&kind| Some((kind, fields.entry(kind)?)));
+        let mut kinds = keys::names(keys::KINDS).into_iter().filter_map(|kind| Some((kind, fields.entry(kind)?)));
         let Some((kind, entry)) = kinds.next() else {
-            let advice = format!("give it one of: {}", KINDS.join(", "));
+            let advice = format!("give it one of: {}", keys::names(keys::KINDS).join(", "));
             self.problems.advise(&fields.span, format!("{} does nothing", self.place), &advice);
             return None;
         };
@@ -52,7 +49,8 @@ impl<'a> Compiler<'a> {
         if kind != "steps" {
             self.refuse(fields, "output", "steps");
         }
-        if matches!(kind, "value" | "steps") {
+        // A critic is shown the input.
+        if matches!(kind, "value" | "steps") && fields.get("review").is_none() {
             self.refuse(fields, "input", "agent");
         }
         if matches!(kind, "value" | "approval") {

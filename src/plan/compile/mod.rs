@@ -14,12 +14,10 @@ use super::{
     Group, Header, Kind, Op, Plan, Problems, Schema, Step, Supervise,
     document::{self, Entry, Node, Value},
     fields::Fields,
+    keys::{self, Key},
     order,
 };
 use crate::types::{Json, Limits, Name, check_name};
-
-const PLAN_KEYS: &[&str] =
-    &["name", "steps", "output", "description", "input_schema", "agents", "budget", "timeout", "max_hops", "memory"];
 
 pub fn compile(text: &str, limits: &Limits) -> Result<Plan, Problems> {
     compile_for(text, limits, None)
@@ -49,6 +47,8 @@ fn compile_for(text: &str, limits: &Limits, author: Option<&Supervise>) -> Resul
     let plan = compiler.plan(&root);
     let mut problems = compiler.problems;
     problems.list.sort_by_key(|problem| problem.span.start);
+    // Some keys are read by more than one of a step's ops.
+    problems.list.dedup_by(|a, b| (&a.span, &a.message) == (&b.span, &b.message));
     if problems.list.is_empty() { Ok(plan) } else { Err(problems) }
 }
 
@@ -73,7 +73,7 @@ struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     fn plan(&mut self, root: &'a Node) -> Plan {
-        let fields = self.problems.fields(root, "a plan", PLAN_KEYS);
+        let fields = self.problems.fields(root, "a plan", &keys::names(keys::PLAN));
         let name = fields.get("name").and_then(|node| self.problems.name(node, "plan name"));
         let description = fields.get("description").and_then(|node| self.problems.text(node, "description"));
         self.header = Arc::new(self.header(&fields));
@@ -153,7 +153,8 @@ impl<'a> Compiler<'a> {
     fn step(&mut self, name: &str, entry: &'a Entry) -> Step {
         let outer_reads = mem::take(&mut self.reads);
         let outer_place = mem::replace(&mut self.place, format!("step {name:?}"));
-        let mut fields = self.problems.fields(&entry.value, &self.place, &[kinds::KINDS, nest::KEYS].concat());
+        let mut fields =
+            self.problems.fields(&entry.value, &self.place, &[keys::KINDS, keys::STEP].map(keys::names).concat());
         fields.span = entry.key.clone();
         for node in fields.get("after").map(Problems::several).unwrap_or_default() {
             if let Some(name) = self.problems.text(node, "after") {
@@ -162,7 +163,7 @@ impl<'a> Compiler<'a> {
         }
         let when = self.condition(&fields, "when");
         let priority =
-            fields.get("priority").and_then(|node| self.problems.keyword(node, "priority", &["low", "normal", "high"]));
+            fields.get("priority").and_then(|node| self.problems.keyword(node, "priority", keys::PRIORITIES));
         let op = Arc::new(self.nest(&fields));
         let reads: Vec<Name> = mem::replace(&mut self.reads, outer_reads).into_iter().collect();
         self.reads.extend(reads.iter().cloned());
@@ -189,9 +190,9 @@ impl<'a> Compiler<'a> {
     }
 
     /// The map under a key of a step, such as `vote`.
-    fn settings(&mut self, fields: &Fields<'a>, key: &str, known: &[&'static str]) -> Option<Fields<'a>> {
+    fn settings(&mut self, fields: &Fields<'a>, key: &str, known: &[Key]) -> Option<Fields<'a>> {
         let entry = fields.entry(key)?;
-        let mut settings = self.problems.fields(&entry.value, key, known);
+        let mut settings = self.problems.fields(&entry.value, key, &keys::names(known));
         settings.span = entry.key.clone();
         Some(settings)
     }

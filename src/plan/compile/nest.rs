@@ -8,30 +8,10 @@ use crate::{
         About, Cache, Fallback, Finish, ForEach, Kind, Op, Problems, Repeat, Review, Template, Wait, answers,
         document::{Node, Value},
         fields::Fields,
+        keys,
     },
     types::{Digest, Json},
 };
-
-pub const KEYS: &[&str] = &[
-    "input",
-    "output",
-    "after",
-    "when",
-    "priority",
-    "finish",
-    "for_each",
-    "concurrency",
-    "on_failure",
-    "budget",
-    "cache",
-    "repeat",
-    "review",
-    "retries",
-    "backoff",
-    "timeout",
-    "output_schema",
-    "grounded",
-];
 
 const ROUND: &[&str] = &["round", "previous"];
 
@@ -46,13 +26,13 @@ enum Word {
 impl<'a> Compiler<'a> {
     pub(super) fn nest(&mut self, fields: &Fields<'a>) -> Op {
         let grounded =
-            fields.get("grounded").and_then(|node| self.problems.keyword(node, "grounded", &["mark", "strict"]));
+            fields.get("grounded").and_then(|node| self.problems.keyword(node, "grounded", keys::GROUNDINGS));
         Op { grounded, ..self.finish(fields) }
     }
 
     fn finish(&mut self, fields: &Fields<'a>) -> Op {
         let body = self.for_each(fields);
-        let Some(finish) = self.settings(fields, "finish", &["when", "output"]) else { return body };
+        let Some(finish) = self.settings(fields, "finish", keys::FINISH) else { return body };
         self.seeing(&["output"], |this| {
             let output = finish.get("output").map(|node| this.template(node));
             Kind::Finish(Finish { body: Arc::new(body), when: this.condition(&finish, "when"), output }).into()
@@ -83,10 +63,13 @@ impl<'a> Compiler<'a> {
                 self.problems.add(&node.span, "this is never tried, as `continue` or `fail` comes before it");
             }
             if node.word().is_none() {
-                remedies.push(Arc::new(self.remedy(node, fields)));
+                remedies.push(Arc::new(Op {
+                    output_schema: self.schema(fields, "output_schema"),
+                    ..self.remedy(node, fields)
+                }));
                 continue;
             }
-            match self.problems.keyword(node, "on_failure", &["ask", "continue", "fail"]) {
+            match self.problems.keyword(node, "on_failure", keys::REMEDIES) {
                 Some(Word::Ask) => remedies.push(Arc::new(self.ask(fields))),
                 Some(Word::Continue) => (tolerates, is_over) = (true, true),
                 Some(Word::Fail) => is_over = true,
@@ -98,8 +81,8 @@ impl<'a> Compiler<'a> {
     }
 
     fn remedy(&mut self, node: &'a Node, step: &Fields<'a>) -> Op {
-        let remedy = self.problems.fields(node, "on_failure", &["agent", "value", "ask"]);
-        match (remedy.get("agent"), remedy.get("value"), self.settings(&remedy, "ask", &["timeout"])) {
+        let remedy = self.problems.fields(node, "on_failure", &keys::names(keys::REMEDY));
+        match (remedy.get("agent"), remedy.get("value"), self.settings(&remedy, "ask", keys::ASK)) {
             (Some(agent), None, None) => {
                 Op { input: Some(self.first_input(step)), ..self.seeing(&["output"], |this| this.agent(agent, None)) }
             }
@@ -157,7 +140,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn repeat(&mut self, fields: &Fields<'a>) -> Op {
-        let Some(repeat) = self.settings(fields, "repeat", &["until", "max"]) else { return self.review(fields) };
+        let Some(repeat) = self.settings(fields, "repeat", keys::REPEAT) else { return self.review(fields) };
         self.required(&repeat, "max", "repeat");
         let max = self.problems.count(&repeat, "max", 1).unwrap_or(1);
         self.seeing(ROUND, |this| {
@@ -169,7 +152,7 @@ impl<'a> Compiler<'a> {
 
     fn review(&mut self, fields: &Fields<'a>) -> Op {
         let body = self.work(fields);
-        let Some(review) = self.settings(fields, "review", &["agent", "checklist", "max_rounds"]) else { return body };
+        let Some(review) = self.settings(fields, "review", keys::REVIEW) else { return body };
         let Some(critic) = self.required(&review, "agent", "review") else { return body };
         let checklist = review.get("checklist").map_or_else(Json::null, |node| {
             let is_sound = match &*node.value {

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::Compiler;
 use crate::plan::{
-    Blackboard, Debate, Kind, Op, Problems, Schema, Supervise, Vote, answers, document::Node, fields::Fields,
+    Blackboard, Debate, Kind, Op, Problems, Schema, Supervise, Vote, answers, document::Node, fields::Fields, keys,
 };
 
 /// Each answer makes a pattern look at all of its agents again.
@@ -39,7 +39,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn vote(&mut self, step: &Fields<'a>) -> Option<Vote> {
-        let vote = self.settings(step, "vote", &["agents", "by", "quorum", "judge"])?;
+        let vote = self.settings(step, "vote", keys::VOTE)?;
         let voters: Vec<_> = self.listed(&vote, "vote").iter().map(|node| self.member(node, step)).collect();
         let by = vote.get("by").map(|node| {
             let by = self.seeing(&["output"], |this| this.template(node));
@@ -57,7 +57,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn debate(&mut self, step: &Fields<'a>) -> Option<Debate> {
-        let debate = self.settings(step, "debate", &["agents", "judge", "max_rounds"])?;
+        let debate = self.settings(step, "debate", keys::DEBATE)?;
         let speakers = self.listed(&debate, "debate").iter().map(|node| self.member(node, step)).collect();
         let max_rounds = self.problems.count(&debate, "max_rounds", 1).unwrap_or(3);
         let judge = self.required(&debate, "judge", "debate")?;
@@ -70,7 +70,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn supervise(&mut self, step: &Fields<'a>) -> Option<Supervise> {
-        let supervise = self.settings(step, "supervise", &["agent", "allow", "models", "max_rounds"])?;
+        let supervise = self.settings(step, "supervise", keys::SUPERVISE)?;
         let allow = self.problems.names(&supervise, "allow", "agent name", &['-']);
         let models = self.problems.names(&supervise, "models", "model name", &['-', '.', ':', '/', '@', '+']);
         if allow.is_empty() && models.is_empty() {
@@ -89,13 +89,13 @@ impl<'a> Compiler<'a> {
     }
 
     fn blackboard(&mut self, step: &Fields<'a>) -> Option<Blackboard> {
-        let board = self.settings(step, "blackboard", &["agents", "until", "max_turns"])?;
+        let board = self.settings(step, "blackboard", keys::BLACKBOARD)?;
         let listed = self.listed(&board, "blackboard");
         let agents = listed.iter().filter_map(|node| {
             if node.word().is_some() {
                 return Some((self.member(node, step), None));
             }
-            let entry = self.problems.fields(node, "a blackboard's agent", &["agent", "when"]);
+            let entry = self.problems.fields(node, "a blackboard's agent", &keys::names(keys::SEAT));
             let when = self.condition(&entry, "when");
             let agent = self.required(&entry, "agent", "a blackboard's agent")?;
             Some((self.member(agent, step), when))

@@ -44,7 +44,7 @@ impl Dossier {
     fn metadata(&self, relation: &str) -> Option<Json> {
         let old = self.task.submission.metadata.as_ref().map(Payload::json);
         let mut entries = old.as_ref().and_then(Json::as_map).cloned().unwrap_or_default();
-        entries.retain(|key, _| !matches!(key.as_str(), "fork_of" | "replay_of" | "traceparent" | "tracestate"));
+        entries.retain(|key, _| !matches!(key.as_str(), "fork_of" | "replay_of"));
         entries.insert(relation.into(), Json::of(&self.task.id));
         Some(Json::map(entries.iter().map(|(key, value)| (key.as_str(), value))))
     }
@@ -135,6 +135,7 @@ impl Dossier {
             input: self.task[FrameId::ROOT].input(),
             metadata: self.metadata("fork_of"),
             inheritance: Some(inheritance),
+            traceparent: None,
         })
     }
 
@@ -165,6 +166,7 @@ impl Dossier {
             input: input.ok_or_else(|| refuse("it never had an input"))?,
             metadata: self.metadata("replay_of"),
             inheritance: Some(inheritance),
+            traceparent: None,
         };
         Ok((order, self.plan_for(job).text().into(), self.output(job).map(Payload::json)))
     }

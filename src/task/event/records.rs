@@ -8,7 +8,7 @@ use crate::{
     plan::About,
     types::{
         Amount, CallId, Code, Digest, Fault, FrameId, Json, Layer, Limit, Name, NodeId, Payload, Priority, Salt, Time,
-        shorten,
+        TraceParent, shorten,
     },
 };
 
@@ -47,6 +47,9 @@ pub struct Submission {
     /// What a fork or a replay takes over from another task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inheritance: Option<Payload>,
+    /// The submitter's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<TraceParent>,
 }
 
 /// It opens a job if the event names an agent.
@@ -311,6 +314,9 @@ pub struct Call {
     pub caller: Name,
     pub model: Name,
     pub provider: Name,
+    /// It asks for embeddings, and not for text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub embeds: bool,
     pub hold: Amount,
     pub request: Digest,
 }

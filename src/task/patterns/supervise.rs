@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     plan::{Fuel, Issue, Op, Supervise, compile_written},
     task::{
-        Frame, Outcome,
+        Failure, Frame, Outcome,
         flows::{At, Child, Flow, Next},
     },
     types::{Code, Fault, Json, Limits, Name, object},
@@ -20,6 +20,15 @@ fn objection(at: At, done: &Json) -> Option<Json> {
     Some(
         object! {"code": Code::InvalidOutput, "message": format!("done misses output_schema: {}", Issue::summary(&issues))},
     )
+}
+
+/// Whether a failure began where a plan could not start for `max_hops`, however far inside the last round.
+fn is_out_of_hops(at: At, failure: &Failure) -> bool {
+    let has_it =
+        |at: &At| at.frame().outcome().and_then(Outcome::failure).is_some_and(|it| it.message == failure.message);
+    let inner = |at| At::frame(&at).children.values().rev().map(|&id| At::new(at.task, id)).find(has_it);
+    let origin = std::iter::successors(Some(at), |&at| inner(at)).last();
+    failure.code == Code::BoundReached && origin.is_some_and(|origin| origin.frame().passed)
 }
 
 /// What came of each round that is over.
@@ -52,9 +61,7 @@ impl Flow for Supervise {
             (Outcome::Failed(failure), _) if last.slot % 2 == 0 => Next::Fail(failure.clone()),
             // No other plan would get any further past a budget or max_hops.
             (Outcome::Failed(failure), _) if failure.code == Code::BudgetExhausted => Next::Fail(failure.clone()),
-            (Outcome::Failed(failure), _) if last.passed && failure.code == Code::BoundReached => {
-                Next::Fail(failure.clone())
-            }
+            (Outcome::Failed(failure), _) if is_out_of_hops(at, failure) => Next::Fail(failure.clone()),
             (_, Some(done)) if objection(at, done).is_none() => Next::Succeed(done.clone()),
             _ if last.slot / 2 + 1 >= at.bound(self.max_rounds) => {
                 Next::bound("supervise.max_rounds", self.max_rounds, "the supervisor is not done", results(at))

@@ -30,7 +30,12 @@ fn program(text: &str) -> Program {
 fn simulate(seed: u64, first: Option<&str>, crashes: Crashes) -> (World, Generated) {
     let mut dice = StdRng::seed_from_u64(seed);
     let plan = plans::generate(&mut dice, first);
-    let order = Order { input: object! {"exact": Json::trusted(EXACT.into())}, metadata: None, inheritance: None };
+    let order = Order {
+        input: object! {"exact": Json::trusted(EXACT.into())},
+        metadata: None,
+        inheritance: None,
+        traceparent: None,
+    };
     let mut world = World::new(Node::submit(program(&plan.text), order), dice, crashes);
     world.run(true);
     world.node.checker.settled = world.node.checker.clean(&plan.reach).map(|(name, _)| name.clone()).collect();

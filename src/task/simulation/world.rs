@@ -229,6 +229,7 @@ impl World {
             caller: name.clone(),
             model: name.clone(),
             provider: name,
+            embeds: false,
             hold: amount,
             request: digest,
         };

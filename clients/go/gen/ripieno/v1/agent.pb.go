@@ -833,7 +833,10 @@ type Assignment struct {
 	Message *Message `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
 	// The key for this attempt's calls to the model, message, memory and tool services and to the model
 	// routes under `/v1`, on any node. It stops working when the attempt ends.
-	ApiKey        string `protobuf:"bytes,9,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
+	ApiKey string `protobuf:"bytes,9,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
+	// As in W3C Trace Context: the attempt's span or, if the server sends no traces, the submitter's.
+	// Empty if there is neither.
+	Traceparent   string `protobuf:"bytes,10,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -927,6 +930,13 @@ func (x *Assignment) GetMessage() *Message {
 func (x *Assignment) GetApiKey() string {
 	if x != nil {
 		return x.ApiKey
+	}
+	return ""
+}
+
+func (x *Assignment) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
 	}
 	return ""
 }
@@ -1354,7 +1364,7 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\aWelcome\x127\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\theartbeat\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12*\n" +
-	"\x11max_payload_bytes\x18\x03 \x01(\x03R\x0fmaxPayloadBytes\"\xa4\x02\n" +
+	"\x11max_payload_bytes\x18\x03 \x01(\x03R\x0fmaxPayloadBytes\"\xc6\x02\n" +
 	"\n" +
 	"Assignment\x12\x1d\n" +
 	"\n" +
@@ -1367,7 +1377,9 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"input_json\x18\x06 \x01(\tR\tinputJson\x12#\n" +
 	"\rfeedback_json\x18\a \x01(\tR\ffeedbackJson\x12-\n" +
 	"\amessage\x18\b \x01(\v2\x13.ripieno.v1.MessageR\amessage\x12\x17\n" +
-	"\aapi_key\x18\t \x01(\tR\x06apiKey\"E\n" +
+	"\aapi_key\x18\t \x01(\tR\x06apiKey\x12 \n" +
+	"\vtraceparent\x18\n" +
+	" \x01(\tR\vtraceparent\"E\n" +
 	"\fCancellation\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x16\n" +

@@ -141,7 +141,8 @@ func (x *TraceTaskResponse) GetTruncated() bool {
 // A piece of content on the way back.
 type Hop struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As `SourceRef.uri`, or "output:" for the task's output.
+	// As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
+	// the text first appears. A part of a step follows its name in brackets.
 	Uri string `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
 	// The `uri` of each hop that it came from.
 	Sources []string `protobuf:"bytes,2,rep,name=sources,proto3" json:"sources,omitempty"`

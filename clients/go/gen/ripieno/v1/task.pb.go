@@ -180,7 +180,7 @@ type Task struct {
 	Unsupported []string `protobuf:"bytes,16,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
 	// Its content is gone. If it had succeeded, it has an `error` with the code "erased" in place of
 	// its output.
-	Erased        bool `protobuf:"varint,20,opt,name=erased,proto3" json:"erased,omitempty"`
+	Erased        bool `protobuf:"varint,17,opt,name=erased,proto3" json:"erased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1785,7 +1785,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x05input\x18\x0e \x01(\v2\x13.ripieno.v1.PayloadR\x05input\x12'\n" +
 	"\x04plan\x18\x0f \x01(\v2\x13.ripieno.v1.PayloadR\x04plan\x12 \n" +
 	"\vunsupported\x18\x10 \x03(\tR\vunsupported\x12\x16\n" +
-	"\x06erased\x18\x14 \x01(\bR\x06erased\x1a;\n" +
+	"\x06erased\x18\x11 \x01(\bR\x06erased\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x02\n" +

@@ -35,7 +35,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Starts, reads and stops tasks. Every reply describes what is already durable.
+// Starts, reads and stops tasks. Every reply describes what is already durable. A task joins the
+// trace that its submission names in the header `traceparent`.
 type TaskServiceClient interface {
 	// Starts a task and returns at once. A plan or input that is wrong gets INVALID_ARGUMENT, with
 	// every problem in the message.
@@ -177,7 +178,8 @@ func (c *taskServiceClient) GetPayload(ctx context.Context, in *GetPayloadReques
 // All implementations must embed UnimplementedTaskServiceServer
 // for forward compatibility.
 //
-// Starts, reads and stops tasks. Every reply describes what is already durable.
+// Starts, reads and stops tasks. Every reply describes what is already durable. A task joins the
+// trace that its submission names in the header `traceparent`.
 type TaskServiceServer interface {
 	// Starts a task and returns at once. A plan or input that is wrong gets INVALID_ARGUMENT, with
 	// every problem in the message.

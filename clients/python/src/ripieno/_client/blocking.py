@@ -10,6 +10,7 @@ import grpc
 from google.protobuf.message import Message as Proto
 
 from ripieno import _convert, _exchange
+from ripieno import _tracing
 from ripieno._client import requests, tasks
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
@@ -201,7 +202,7 @@ class _Transport:
             method = _exchange.method(connection.channel, request)
             try:
                 timeout = requests.time_limit_s(request, ANSWER_S * retries.patience)
-                return method(request, timeout=timeout, metadata=self._metadata)
+                return method(request, timeout=timeout, metadata=(*self._metadata, *_tracing.headers()))
             except grpc.RpcError as error:
                 ending = Ending.of(error, address)
             self._nodes.report(address, connection, ending)

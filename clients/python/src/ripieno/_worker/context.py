@@ -82,6 +82,11 @@ class _BaseContext:
         return _convert.message(self._attempt.assignment.message)
 
     @property
+    def traceparent(self) -> str:
+        """The attempt's place in a trace, as W3C Trace Context writes it. Empty if it is in none."""
+        return self._attempt.assignment.traceparent
+
+    @property
     def cancelled(self) -> bool:
         """The attempt has ended without this handler, and its result is no longer wanted."""
         return self._attempt.cancelled

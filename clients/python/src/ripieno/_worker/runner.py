@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ripieno import _tracing
 from ripieno._worker import failures
 from ripieno._worker.agent import Agent
 from ripieno._worker.attempts import Attempt, Attempts
@@ -74,7 +75,8 @@ class Runner:
     async def _run_async(self, agent: Agent, attempt: Attempt) -> None:
         try:
             if (input := self._input(agent, attempt)) is not _UNREADABLE:
-                output = await agent.handler(Context(attempt, self._attempts.live, self._link), input)
+                with _tracing.under(attempt.assignment.traceparent):
+                    output = await agent.handler(Context(attempt, self._attempts.live, self._link), input)
                 self._succeed(agent, attempt, output)
         except (KeyboardInterrupt, GeneratorExit):
             raise
@@ -87,7 +89,8 @@ class Runner:
     def _run_plain(self, agent: Agent, attempt: Attempt) -> None:
         try:
             if not attempt.cancelled and (input := self._input(agent, attempt)) is not _UNREADABLE:
-                output = agent.handler(SyncContext(attempt, self._attempts.live, self._link), input)
+                with _tracing.under(attempt.assignment.traceparent):
+                    output = agent.handler(SyncContext(attempt, self._attempts.live, self._link), input)
                 self._succeed(agent, attempt, output)
         except BaseException as error:
             self._fail(attempt, failures.raised(error), error)

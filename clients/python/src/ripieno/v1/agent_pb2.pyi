@@ -372,6 +372,7 @@ class Assignment(google.protobuf.message.Message):
     FEEDBACK_JSON_FIELD_NUMBER: builtins.int
     MESSAGE_FIELD_NUMBER: builtins.int
     API_KEY_FIELD_NUMBER: builtins.int
+    TRACEPARENT_FIELD_NUMBER: builtins.int
     attempt_id: builtins.str
     """Opaque. It is the fencing token: once the attempt has ended, whatever names it is refused."""
     agent: builtins.str
@@ -393,6 +394,10 @@ class Assignment(google.protobuf.message.Message):
     """The key for this attempt's calls to the model, message, memory and tool services and to the model
     routes under `/v1`, on any node. It stops working when the attempt ends.
     """
+    traceparent: builtins.str
+    """As in W3C Trace Context: the attempt's span or, if the server sends no traces, the submitter's.
+    Empty if there is neither.
+    """
     def __init__(
         self,
         *,
@@ -405,9 +410,10 @@ class Assignment(google.protobuf.message.Message):
         feedback_json: builtins.str = ...,
         message: ripieno.v1.types_pb2.Message | None = ...,
         api_key: builtins.str = ...,
+        traceparent: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["message", b"message"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "api_key", b"api_key", "attempt", b"attempt", "attempt_id", b"attempt_id", "feedback_json", b"feedback_json", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "message", b"message", "step", b"step"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "api_key", b"api_key", "attempt", b"attempt", "attempt_id", b"attempt_id", "feedback_json", b"feedback_json", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "message", b"message", "step", b"step", "traceparent", b"traceparent"]) -> None: ...
 
 global___Assignment = Assignment
 

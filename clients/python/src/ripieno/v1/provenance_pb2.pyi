@@ -82,7 +82,9 @@ class Hop(google.protobuf.message.Message):
     CONFIDENCE_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
     uri: builtins.str
-    """As `SourceRef.uri`, or "output:" for the task's output."""
+    """As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
+    the text first appears. A part of a step follows its name in brackets.
+    """
     @property
     def sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The `uri` of each hop that it came from."""

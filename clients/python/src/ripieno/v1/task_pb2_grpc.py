@@ -6,7 +6,8 @@ from ripieno.v1 import task_pb2 as ripieno_dot_v1_dot_task__pb2
 
 
 class TaskServiceStub(object):
-    """Starts, reads and stops tasks. Every reply describes what is already durable.
+    """Starts, reads and stops tasks. Every reply describes what is already durable. A task joins the
+    trace that its submission names in the header `traceparent`.
     """
 
     def __init__(self, channel):
@@ -68,7 +69,8 @@ class TaskServiceStub(object):
 
 
 class TaskServiceServicer(object):
-    """Starts, reads and stops tasks. Every reply describes what is already durable.
+    """Starts, reads and stops tasks. Every reply describes what is already durable. A task joins the
+    trace that its submission names in the header `traceparent`.
     """
 
     def SubmitTask(self, request, context):
@@ -208,7 +210,8 @@ def add_TaskServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TaskService(object):
-    """Starts, reads and stops tasks. Every reply describes what is already durable.
+    """Starts, reads and stops tasks. Every reply describes what is already durable. A task joins the
+    trace that its submission names in the header `traceparent`.
     """
 
     @staticmethod

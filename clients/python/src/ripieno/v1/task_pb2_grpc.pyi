@@ -18,7 +18,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class TaskServiceStub:
-    """Starts, reads and stops tasks. Every reply describes what is already durable."""
+    """Starts, reads and stops tasks. Every reply describes what is already durable. A task joins the
+    trace that its submission names in the header `traceparent`.
+    """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     SubmitTask: grpc.UnaryUnaryMultiCallable[
@@ -84,7 +86,9 @@ class TaskServiceStub:
     """Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message."""
 
 class TaskServiceAsyncStub:
-    """Starts, reads and stops tasks. Every reply describes what is already durable."""
+    """Starts, reads and stops tasks. Every reply describes what is already durable. A task joins the
+    trace that its submission names in the header `traceparent`.
+    """
 
     SubmitTask: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.SubmitTaskRequest,
@@ -149,7 +153,9 @@ class TaskServiceAsyncStub:
     """Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message."""
 
 class TaskServiceServicer(metaclass=abc.ABCMeta):
-    """Starts, reads and stops tasks. Every reply describes what is already durable."""
+    """Starts, reads and stops tasks. Every reply describes what is already durable. A task joins the
+    trace that its submission names in the header `traceparent`.
+    """
 
     @abc.abstractmethod
     def SubmitTask(

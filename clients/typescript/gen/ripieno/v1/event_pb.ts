@@ -127,6 +127,7 @@ export const WatchEventsResponseSchema: GenMessage<WatchEventsResponse> = /*@__P
  *   key.created, key.revoked           `detail_json`, under the task id "@admin"
  *   audit.checkpoint, audit.erased,
  *   audit.pruned                       likewise
+ *   task.rated                         `detail_json`: `score` and `comment`
  *   task.erased                        the task's content is gone, and no event follows
  *   live.progress                      `text`, `fraction`
  *   live.delta                         `text`, from `ctx.stream`

@@ -81,7 +81,8 @@ export const TraceTaskResponseSchema: GenMessage<TraceTaskResponse> = /*@__PURE_
  */
 export type Hop = Message<"ripieno.v1.Hop"> & {
   /**
-   * As `SourceRef.uri`, or "output:" for the task's output.
+   * As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
+   * the text first appears. A part of a step follows its name in brackets.
    *
    * @generated from field: string uri = 1;
    */

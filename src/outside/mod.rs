@@ -1,0 +1,141 @@
+//! An agent somewhere else that speaks A2A, as the config names it.
+
+mod parts;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use a2a::{
+    A2AError, CancelTaskRequest, GetTaskRequest, Message, Role, SendMessageConfiguration, SendMessageRequest,
+    SendMessageResponse, TRANSPORT_PROTOCOL_JSONRPC, TaskState,
+};
+use a2a_client::{ServiceParams, Transport, agent_card::AgentCardResolver, jsonrpc::JsonRpcTransport};
+use reqwest::Url;
+
+pub use self::parts::{from_parts, to_part};
+use crate::{
+    engine::{Answer, aside},
+    task::Assignment,
+    tls,
+    types::{Code, Fault, Json, shorten},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct Outsider {
+    /// Its card lies under this.
+    pub url: Url,
+    pub key: Option<String>,
+    pub description: String,
+}
+
+/// A task of the other agent's, which is cancelled if nobody waits for it any more.
+struct Commission {
+    transport: Arc<JsonRpcTransport>,
+    headers: ServiceParams,
+    tenant: Option<String>,
+    open: Option<String>,
+}
+
+impl Drop for Commission {
+    fn drop(&mut self) {
+        let Some(id) = self.open.take() else { return };
+        let (transport, headers) = (self.transport.clone(), self.headers.clone());
+        let request = CancelTaskRequest { id, metadata: None, tenant: self.tenant.clone() };
+        tokio::spawn(async move {
+            tokio::time::timeout(Duration::from_secs(10), transport.cancel_task(&headers, &request)).await
+        });
+    }
+}
+
+impl Outsider {
+    /// The address may hold a secret too.
+    fn fault(&self, what: &str, why: &str) -> Fault {
+        let secrets = self.key.iter().map(String::as_str).chain([self.url.as_str().trim_end_matches('/')]);
+        let why = secrets
+            .filter(|secret| !secret.is_empty())
+            .fold(why.to_owned(), |why, secret| why.replace(secret, "[redacted]"));
+        Code::AgentError.because(format!("the A2A agent {what}: {}", shorten(&why, 2000)))
+    }
+
+    async fn connect(&self, assignment: &Assignment) -> Result<Commission, Fault> {
+        let url = self.url.clone();
+        let client = aside(usize::MAX, move || tls::http_client(&url)).await?;
+        let card = AgentCardResolver::new(Some(client.clone())).resolve(self.url.as_str()).await;
+        let card = card.map_err(|error| self.fault("has no card that can be read", &error.message))?;
+        // A card must not send the input, or the key, to an address that the operator never named.
+        let interface = card.supported_interfaces.into_iter().find(|interface| {
+            interface.protocol_binding.eq_ignore_ascii_case(TRANSPORT_PROTOCOL_JSONRPC)
+                && interface.protocol_version.starts_with('1')
+                && Url::parse(&interface.url).is_ok_and(|url| url.origin() == self.url.origin())
+        });
+        let why = "its card offers no JSON-RPC interface of A2A 1 at the scheme, host and port that the config names";
+        let interface = interface.ok_or_else(|| self.fault("cannot be used", why))?;
+        let headers = [
+            (a2a::SVC_PARAM_VERSION, Some(a2a::VERSION.to_owned())),
+            ("authorization", self.key.as_ref().map(|key| format!("Bearer {key}"))),
+            ("traceparent", assignment.traceparent.map(|parent| parent.to_string())),
+        ];
+        Ok(Commission {
+            transport: Arc::new(JsonRpcTransport::new(client, interface.url)),
+            headers: headers.into_iter().filter_map(|(name, value)| Some((name.into(), vec![value?]))).collect(),
+            tenant: interface.tenant,
+            open: None,
+        })
+    }
+
+    pub async fn run(&self, assignment: &Assignment) -> Result<Answer, Fault> {
+        let mut commission = self.connect(assignment).await?;
+        let (transport, refused) =
+            (commission.transport.clone(), |error: A2AError| self.fault("refused", &error.message));
+        let request = request(assignment, commission.tenant.clone());
+        let mut task = match transport.send_message(&commission.headers, &request).await.map_err(refused)? {
+            SendMessageResponse::Message(message) => return from_parts(&message.parts).map(output),
+            SendMessageResponse::Task(task) => task,
+        };
+        commission.open = Some(task.id.clone());
+        let mut pause = FIRST_PAUSE;
+        while matches!(task.status.state, TaskState::Submitted | TaskState::Working) {
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+            let request = GetTaskRequest { id: task.id, history_length: Some(0), tenant: commission.tenant.clone() };
+            task = transport.get_task(&commission.headers, &request).await.map_err(refused)?;
+        }
+        commission.open.take_if(|_| task.status.state.is_terminal());
+        let said = task.status.message.as_ref();
+        let fail = |what, fatal| Answer::Failure {
+            fault: self.fault(what, said.and_then(Message::text).unwrap_or("it gave no reason")),
+            fatal,
+        };
+        Ok(match (task.status.state, task.artifacts.filter(|artifacts| !artifacts.is_empty())) {
+            (TaskState::Completed, Some(artifacts)) => {
+                output(from_parts(artifacts.iter().flat_map(|artifact| &artifact.parts))?)
+            }
+            (TaskState::Completed, None) => output(from_parts(said.iter().flat_map(|message| &message.parts))?),
+            (TaskState::InputRequired | TaskState::AuthRequired, _) => fail("wants more than a step can give it", true),
+            (TaskState::Rejected, _) => fail("rejected the task", true),
+            _ => fail("failed", false),
+        })
+    }
+}
+
+fn output(json: Json) -> Answer {
+    Answer::Output(json.text().into(), Default::default())
+}
+
+fn request(assignment: &Assignment, tenant: Option<String>) -> SendMessageRequest {
+    let mut metadata = HashMap::from([("idempotency_key".into(), assignment.idempotency_key.as_str().into())]);
+    metadata.extend(assignment.feedback.as_ref().map(|feedback| ("feedback_json".into(), feedback.text().into())));
+    let message = Message {
+        message_id: format!("{}-{}", assignment.idempotency_key, assignment.id.number),
+        metadata: Some(metadata),
+        ..Message::new(Role::User, vec![to_part(&assignment.message.payload.json())])
+    };
+    let configuration = SendMessageConfiguration {
+        accepted_output_modes: None,
+        task_push_notification_config: None,
+        history_length: Some(0),
+        return_immediately: Some(true),
+    };
+    SendMessageRequest { message, configuration: Some(configuration), metadata: None, tenant }
+}
