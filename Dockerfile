@@ -1,12 +1,33 @@
+# The last stage is the server. Those of the example agents are for compose.yaml.
+
+FROM python:3.11-slim-bookworm AS python-agents
+COPY clients/python /src/clients/python
+RUN pip install --no-cache-dir /src/clients/python
+COPY examples /src/examples
+WORKDIR /src
+USER 10001:10001
+ENTRYPOINT ["python", "-m", "examples"]
+
+FROM golang:1.26-bookworm AS go-build
+COPY clients/go /src/clients/go
+COPY examples /src/examples
+RUN CGO_ENABLED=0 go build -C /src/examples -o /agents .
+
+FROM scratch AS go-agents
+COPY --from=go-build /agents /agents
+USER 10001:10001
+ENTRYPOINT ["/agents"]
+
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY proto proto
 COPY src src
+COPY benches/floor.rs benches/
 COPY clients/dashboard/gen clients/dashboard/gen
 RUN cargo build --release --locked
 
-FROM debian:bookworm-slim
+FROM debian:bookworm-slim AS server
 # The authorities are for providers and PostgreSQL; curl is for the health check.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates curl \

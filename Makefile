@@ -2,6 +2,7 @@
 #
 #   make demo [FILE=document]   run a plan on a real model, with a Python agent and a Go agent
 #   make test                   every linter and every test
+#   make test-slow              the tests with other agent frameworks, and of `cargo install`
 #   make lint                   the linters alone, with the check that generated code is current
 #   make generate               regenerate the clients from proto/
 #   make bench, make chaos      measure a release build; run it under faults. Both take ARGS=…
@@ -26,7 +27,7 @@ bench chaos: RIPIENO_BIN := $(TARGET)/release/ripieno
 debug-server:
 	cargo build --locked
 release-server:
-	cargo build --locked --release
+	cargo build --locked --release --all-features
 test-server: lint-rust
 endif
 export RIPIENO_BIN
@@ -34,7 +35,7 @@ export RIPIENO_BIN
 .DEFAULT_GOAL := debug-server
 LINTS := lint-rust lint-format lint-python lint-clients lint-go drift
 TESTS := test-e2e test-rust $(CLIENTS:%=test-%-client) test-go
-.PHONY: demo test lint generate bench chaos setup debug-server release-server test-server demo-worker \
+.PHONY: demo test test-slow lint generate bench chaos setup debug-server release-server test-server demo-worker \
 	programs model test-worker $(LINTS) $(TESTS)
 
 demo: debug-server demo-worker $(VENV)/.demo
@@ -108,7 +109,7 @@ generate: setup
 LINTING_CARGO := env RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings cargo
 
 lint-rust:
-	$(part) $(LINTING_CARGO) build --locked --all-targets
+	$(part) $(LINTING_CARGO) build --locked --all-targets --all-features
 
 lint-format:
 	$(spare) cargo fmt --check
@@ -129,7 +130,7 @@ drift: setup
 # Tests
 
 test-rust: lint-rust programs
-	$(part) env PYTHONPATH=tests $(PY) -m harness.postgres $(LINTING_CARGO) test --locked
+	$(part) env PYTHONPATH=tests $(PY) -m harness.postgres $(LINTING_CARGO) test --locked --all-features
 
 $(CLIENTS:%=test-%-client): test-%-client: test-server setup
 	$(part) $(MAKE) -C clients/$* test
@@ -139,4 +140,7 @@ test-go:
 
 # More processes than cores, as these tests mostly wait. tests/conftest.py puts the longest files first.
 test-e2e: test-server setup programs model test-worker
-	$(part) $(PY) -m pytest --numprocesses 4 --dist loadscope --no-loadscope-reorder tests $(ARGS)
+	$(part) $(PY) -m pytest --numprocesses 4 --dist loadscope --no-loadscope-reorder -m "not slow" tests $(ARGS)
+
+test-slow: debug-server setup model
+	$(PY) -m pytest -m slow tests $(ARGS)

@@ -1,49 +1,63 @@
-"""Lays figures out as Markdown tables."""
+"""Lays figures out as Markdown tables, and as a plot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
+from benches import targets
 from benches.trials import Contender
-from benches.workloads import WORKLOADS
+from benches.workloads import UNITS
 
 _QUIET_CORES = 0.1
 
 
-def figures(contenders: Sequence[Contender], workloads: Sequence[str]) -> str:
-    rows = [["Median (range)", *(f"{name}, {WORKLOADS[name].unit}" for name in workloads)]]
-    for contender in contenders:
-        rows.append([contender.label, *(_spread(contender, name) for name in workloads)])
+def figures(contenders: Sequence[Contender]) -> str:
+    rows = [["System", "Figure", "Median", "Range"]]
+    for each in contenders:
+        for name, repeats in each.figures.items():
+            median, spread = _number(each.median(name)), f"{_number(min(repeats))} to {_number(max(repeats))}"
+            rows.append(
+                [f"{each.system} {each.version}, {each.variant}", name, f"{median} {UNITS[name]}", spread]
+            )
     return _table(rows)
 
 
-def ratios(ours: Contender, rivals: Mapping[str, Sequence[Contender]], workloads: Sequence[str]) -> str:
-    """How many times as fast `ours` is as each rival's best variant. Below 1, it is behind."""
-    rows = [[f"{ours.system}, {ours.variant}: times as fast as", *workloads]]
-    for rival, variants in rivals.items():
-        row = [rival]
-        for name in workloads:
-            ratio, variant = min((_speedup(ours, other, name), other.variant) for other in variants)
-            row.append(f"{ratio:.2f} ({variant})" if len(variants) > 1 else f"{ratio:.2f}")
-        rows.append(row)
+def verdicts(contenders: Sequence[Contender]) -> str:
+    rows = [["Target", "Measured", "Wanted", "Met"]]
+    for rival, times in targets.speedups(contenders):
+        rows.append([rival.title, f"{_number(times)}×", f"≥ {rival.times:.2g}×", _word(times >= rival.times)])
+    for title, figure, most in targets.bounded(contenders):
+        rows.append([title, _number(figure), f"≤ {most:g}", _word(figure <= most)])
     return _table(rows)
 
 
 def load(contenders: Sequence[Contender]) -> str:
-    cores = [cores for contender in contenders for cores in contender.foreign_cores]
-    if not cores:
-        return "The load from other processes is not measured on this system."
-    advice = " That is too much: measure again on a quiet machine." if max(cores) > _QUIET_CORES else ""
-    return f"Other processes used at most {max(cores):.2f} cores during a trial.{advice}"
+    cores = max(cores for contender in contenders for cores in contender.foreign_cores)
+    advice = " That is too much: measure again on a quiet machine." if cores > _QUIET_CORES else ""
+    return f"Other processes used at most {cores:.2f} cores during a trial.{advice}"
 
 
-def _speedup(ours: Contender, other: Contender, workload: str) -> float:
-    ratio = ours.median(workload) / other.median(workload)
-    return ratio if WORKLOADS[workload].more_is_better else 1 / ratio
+def plot(contenders: Sequence[Contender], path: Path) -> None:
+    """A bar for each speed-up over another system, with a mark at its target."""
+    bars = [(rival, times) for rival, times in targets.speedups(contenders) if rival.times > 1]
+    scale = 400 / max(max(times, rival.times) for rival, times in bars)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{28 * len(bars) + 50}" '
+        'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>',
+        '<text x="250" y="22">Times as fast as the peer. The black mark is the target.</text>',
+    ]
+    for row, (rival, times) in enumerate(bars):
+        y, end = 38 + 28 * row, 258 + scale * max(times, rival.times)
+        parts.append(
+            f'<text x="240" y="{y + 14}" text-anchor="end">{rival.title}</text>'
+            f'<rect x="250" y="{y}" width="{scale * times:.0f}" height="18" fill="#4f56d8"/>'
+            f'<rect x="{249 + scale * rival.times:.0f}" y="{y - 3}" width="2" height="24"/>'
+            f'<text x="{end:.0f}" y="{y + 14}">{_number(times)}×</text>'
+        )
+    path.write_text("\n".join([*parts, "</svg>\n"]), "utf-8")
 
 
-def _spread(contender: Contender, workload: str) -> str:
-    all_repeats = contender.figures(workload)
-    median, low, high = map(_number, (contender.median(workload), min(all_repeats), max(all_repeats)))
-    return f"{median} ({low} to {high})"
+def _word(is_met: bool) -> str:
+    return "yes" if is_met else "no"
 
 
 def _number(value: float) -> str:

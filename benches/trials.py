@@ -10,8 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_ROOT = Path(__file__).resolve().parents[1]
-_NO_TELEMETRY = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
+from benches.programs import LOAD, RESTATE, ROOT
+from scripts.environments import python_with
+
+_NO_TELEMETRY = {
+    "AUTOGEN_DISABLE_RUNTIME_TRACING": "true",
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "OTEL_SDK_DISABLED": "true",
+}
+# Restate asks GitHub for its newest release whatever it is told, so it gets a network with only loopback.
+_CUT_OFF = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 @dataclass
@@ -21,60 +30,47 @@ class Contender:
     system: str
     variant: str
     version: str = ""
-    repeats: list[dict[str, float]] = field(default_factory=list)
+    figures: dict[str, list[float]] = field(default_factory=dict)
     foreign_cores: list[float] = field(default_factory=list)
 
-    @property
-    def label(self) -> str:
-        return f"{self.system} {self.version}, {self.variant}"
-
-    def figures(self, workload: str) -> list[float]:
-        return [repeat[workload] for repeat in self.repeats]
-
-    def median(self, workload: str) -> float:
-        return statistics.median(self.figures(workload))
+    def median(self, figure: str) -> float:
+        return statistics.median(self.figures[figure])
 
 
-def measure(contenders: Sequence[Contender], workloads: Sequence[str], repeats: int, *, tiny: bool) -> None:
-    pythons = {contender.system: _python_for(contender.system) for contender in contenders}
+def measure(contenders: Sequence[Contender], repeats: int, *, tiny: bool) -> None:
+    subprocess.run(["go", "build", "-C", ROOT / "benches/load", "-buildvcs=false", "-o", LOAD], check=True)
+    pythons = {system: _python_for(system) for system in {contender.system for contender in contenders}}
     # They take turns, so that a slow spell of the machine falls on all alike.
-    for repeat in range(1, repeats + 1):
+    for repeat in range(repeats):
         for contender in contenders:
-            print(f"{repeat}/{repeats} {contender.system}, {contender.variant}", file=sys.stderr)
-            command = [pythons[contender.system], "-m", "benches.trial", contender.system, contender.variant]
-            _trial(contender, [*command, *workloads, *(["--tiny"] if tiny else [])])
+            if repeat == 0 or contender.variant not in ("store", "soak"):
+                print(f"{repeat + 1}/{repeats} {contender.system}, {contender.variant}", file=sys.stderr)
+                trial = ["-m", "benches.trial", contender.system, contender.variant, *(["--tiny"] * tiny)]
+                _trial(contender, [*pythons[contender.system], *trial])
 
 
 def _trial(contender: Contender, command: list[str]) -> None:
     start, before = time.monotonic(), _foreign_cpu_s()
-    output = subprocess.check_output(command, cwd=_ROOT, env=os.environ | _NO_TELEMETRY, text=True)
-    after = _foreign_cpu_s()
-    if before is not None and after is not None:
-        contender.foreign_cores.append(max(after - before, 0.0) / (time.monotonic() - start))
+    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | _NO_TELEMETRY, text=True)
+    contender.foreign_cores.append(max(_foreign_cpu_s() - before, 0.0) / (time.monotonic() - start))
     result = json.loads(output.splitlines()[-1])
     contender.version = result["version"]
-    contender.repeats.append(result["figures"])
+    for name, figure in result["figures"].items():
+        contender.figures.setdefault(name, []).append(figure)
 
 
-def _foreign_cpu_s() -> float | None:
-    """CPU time used by all but this process and its ended descendants. Only Linux tells."""
-    stat = Path("/proc/stat")
-    if not stat.exists():
-        return None
-    user, nice, system, _, _, _, _, steal = map(int, stat.read_text("ascii").split()[1:9])
+def _foreign_cpu_s() -> float:
+    """CPU time used by all but this process and its ended descendants."""
+    user, nice, system, _, _, _, _, steal = map(int, Path("/proc/stat").read_text("ascii").split()[1:9])
     return (user + nice + system + steal) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
-def _python_for(system: str) -> str:
-    """A peer gets an environment of its own, where its packages cannot disturb the project's."""
-    requirements = _ROOT / "benches/systems" / f"{system}.txt"
-    if not requirements.exists():
-        return sys.executable
-    venv = _ROOT / ".local" / f"bench-{system}"
-    python, installed = str(venv / "bin/python"), venv / "requirements.txt"
-    if not installed.exists() or installed.read_bytes() != requirements.read_bytes():
-        print(f"installing {system} into {venv}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", requirements], check=True)
-        installed.write_bytes(requirements.read_bytes())
-    return python
+def _python_for(system: str) -> list[str]:
+    """Installs a peer, and returns the command for Python in its environment."""
+    requirements = ROOT / "benches/systems" / f"{system}.txt"
+    python = str(python_with(requirements)) if requirements.exists() else sys.executable
+    if system != "restate":
+        return [python]
+    npm = ["npm", "install", "--silent", "--ignore-scripts", "--no-audit", "--prefix", str(RESTATE)]
+    subprocess.run([*npm, "@restatedev/restate-server@1.8.1"], check=True)
+    return [*_CUT_OFF, python]

@@ -3,14 +3,30 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Protocol
 
 PAYLOAD = "x" * 200
 
+UNITS = {
+    "chain": "ms a step",
+    "pipeline": "steps/s",
+    "fan-out": "s",
+    "added latency": "ms",
+    "requests": "a second",
+    "fan-out of 10,000": "s",
+    "fan-out of 100,000": "s",
+    **{f"pipeline, {size} store": "steps/s" for size in ("small", "large")},
+    **{f"{what}, {size} store": "ms" for what in ("start-up", "listing") for size in ("small", "large")},
+    "disk": "KB a step",
+    "p99 to a watcher": "ms",
+    "rate in the crowd": "steps/s",
+    **{f"memory, {when}": "MB" for when in ("idle", "waiting", "second minute", "last minute")},
+}
+
 _CHAIN_RUNS = 5
-_PIPELINE_STEPS = 3
+PIPELINE_STEPS = 3
 
 
 class Driver(Protocol):
@@ -29,24 +45,22 @@ class Sizes:
     pipeline_tasks: int = 500
     pipeline_in_flight: int = 64
     fan_out_steps: int = 1000
+    # Compiled clients would be through the pipeline's usual tasks before they were warm.
+    compiled_tasks: int = 10_000
+    gateway_seconds: float = 4
+    # The scale suite's sizes are divided by this.
+    shrink: int = 1
 
     @property
     def chain_lengths(self) -> set[int]:
         """Every length that `Driver.chain` will be asked for, so that plans can be prepared untimed."""
-        return {self.chain_steps, _PIPELINE_STEPS}
+        return {self.chain_steps, PIPELINE_STEPS}
 
 
-TINY = Sizes(chain_steps=2, pipeline_tasks=12, pipeline_in_flight=4, fan_out_steps=10)
+TINY = Sizes(2, 12, 4, 10, compiled_tasks=50, gateway_seconds=0.1, shrink=200)
 
 
-@dataclass(frozen=True)
-class Workload:
-    unit: str
-    more_is_better: bool
-    measure: Callable[[Driver, Sizes], Awaitable[float]]
-
-
-async def _seconds(task: Awaitable[object], expected: object) -> float:
+async def seconds(task: Awaitable[object], expected: object) -> float:
     start = time.perf_counter()
     output = await task
     elapsed = time.perf_counter() - start
@@ -57,30 +71,31 @@ async def _seconds(task: Awaitable[object], expected: object) -> float:
 
 async def _chain(driver: Driver, sizes: Sizes) -> float:
     await driver.chain(sizes.chain_steps)
-    runs = [await _seconds(driver.chain(sizes.chain_steps), PAYLOAD) for _ in range(_CHAIN_RUNS)]
+    runs = [await seconds(driver.chain(sizes.chain_steps), PAYLOAD) for _ in range(_CHAIN_RUNS)]
     return statistics.median(runs) / sizes.chain_steps * 1000
 
 
 async def _pipeline(driver: Driver, sizes: Sizes) -> float:
-    await asyncio.gather(*(driver.chain(_PIPELINE_STEPS) for _ in range(sizes.pipeline_in_flight)))
+    await asyncio.gather(*(driver.chain(PIPELINE_STEPS) for _ in range(sizes.pipeline_in_flight)))
     tasks = iter(range(sizes.pipeline_tasks))
 
     async def lane() -> None:
         for _ in tasks:
-            await _seconds(driver.chain(_PIPELINE_STEPS), PAYLOAD)
+            await seconds(driver.chain(PIPELINE_STEPS), PAYLOAD)
 
     start = time.perf_counter()
     await asyncio.gather(*(lane() for _ in range(sizes.pipeline_in_flight)))
-    return sizes.pipeline_tasks * _PIPELINE_STEPS / (time.perf_counter() - start)
+    return sizes.pipeline_tasks * PIPELINE_STEPS / (time.perf_counter() - start)
 
 
-async def _fan_out(driver: Driver, sizes: Sizes) -> float:
+async def fan_out(driver: Driver, steps: int) -> float:
     await driver.fan_out(2)
-    return await _seconds(driver.fan_out(sizes.fan_out_steps), sizes.fan_out_steps)
+    return await seconds(driver.fan_out(steps), steps)
 
 
-WORKLOADS = {
-    "chain": Workload("ms/step", False, _chain),
-    "pipeline": Workload("steps/s", True, _pipeline),
-    "fan-out": Workload("s", False, _fan_out),
-}
+async def steps(driver: Driver, sizes: Sizes) -> dict[str, float]:
+    return {
+        "chain": await _chain(driver, sizes),
+        "pipeline": await _pipeline(driver, sizes),
+        "fan-out": await fan_out(driver, sizes.fan_out_steps),
+    }

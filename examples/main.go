@@ -8,6 +8,7 @@ import (
 	"examples/approval"
 	"examples/blackboard"
 	"examples/debate"
+	"examples/frameworks"
 	"examples/memory"
 	"examples/messages"
 	onfailure "examples/on_failure"
@@ -23,6 +24,7 @@ func main() {
 	approval.Register(w)
 	blackboard.Register(w)
 	debate.Register(w)
+	frameworks.Register(w)
 	memory.Register(w)
 	messages.Register(w)
 	onfailure.Register(w)

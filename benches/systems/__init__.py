@@ -1,12 +1,22 @@
-"""The systems that can be measured.
-
-To add a peer, list it in `PEERS`, pin its packages in NAME.txt, and write NAME.py with:
+"""The systems that can be measured. Each module has:
 
     version() -> str
-    start(folder, variant, sizes), an async context manager that gives a `workloads.Driver`
+    async trial(folder, variant, sizes) -> dict[str, float], with the names of `workloads.UNITS`
+
+To add a peer, write NAME.py, pin its packages in NAME.txt, and list it in `SUITES`.
 """
 
-# Each peer's variants. All are measured, and the best stands for it on each workload.
-PEERS = {
-    "langgraph": ("async", "threads"),
+# The trials of each suite, as system and variant.
+SUITES = {
+    "python": [
+        ("ripieno", "python"),
+        ("restate", "calls"),
+        ("autogen", "grpc"),
+        ("langgraph", "async"),
+        ("langgraph", "threads"),
+    ],
+    "go": [("ripieno", "go"), ("floor", "tonic"), ("ripieno", "postgres-1"), ("ripieno", "postgres-3")],
+    "gateway": [("ripieno", "gateway"), ("litellm", "proxy")],
+    "scale": [("scale", "fan-out"), ("scale", "store"), ("scale", "crowd"), ("scale", "waiting")],
+    "soak": [("scale", "soak")],
 }

@@ -3,16 +3,12 @@
 async: `AsyncSqliteSaver` and `ainvoke`. threads: `SqliteSaver` and `invoke`, on a thread a task.
 """
 
-# It is installed in an environment of its own, which mypy does not see.
-# mypy: disable-error-code="import-not-found"
-
 import asyncio
 import importlib.metadata
 import operator
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -21,7 +17,8 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
-from benches.workloads import PAYLOAD, Driver, Sizes
+from benches import workloads
+from benches.workloads import PAYLOAD, Sizes
 
 
 class _ChainState(TypedDict):
@@ -73,13 +70,11 @@ def version() -> str:
     return importlib.metadata.version("langgraph")
 
 
-@asynccontextmanager
-async def start(folder: Path, variant: str, sizes: Sizes) -> AsyncIterator[Driver]:
+async def trial(folder: Path, variant: str, sizes: Sizes) -> dict[str, float]:
     path = str(folder / "langgraph.db")
     if variant == "threads":
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(sizes.pipeline_in_flight))
         with SqliteSaver.from_conn_string(path) as saver:
-            yield _Graphs(saver, sizes, threads=True)
-    else:
-        async with AsyncSqliteSaver.from_conn_string(path) as async_saver:
-            yield _Graphs(async_saver, sizes, threads=False)
+            return await workloads.steps(_Graphs(saver, sizes, threads=True), sizes)
+    async with AsyncSqliteSaver.from_conn_string(path) as async_saver:
+        return await workloads.steps(_Graphs(async_saver, sizes, threads=False), sizes)

@@ -61,9 +61,7 @@ def delete_task(store):
     store.sql("UPDATE head SET position = 8")
     [(record,)] = store.sql("SELECT record FROM tasks WHERE id = 'three'")
     moved = record.replace('"position":12', '"position":8').replace('"created":9,', '"created":5,')
-    store.sql(
-        "UPDATE tasks SET created = 5, record = ? WHERE id = 'three'", moved
-    )
+    store.sql("UPDATE tasks SET created = 5, record = ? WHERE id = 'three'", moved)
     rehash(store, "three")
 
 

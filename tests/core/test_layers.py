@@ -31,7 +31,12 @@ MAY_USE = {
 }
 MAY_USE["api"].add("proto")
 MAY_USE["server"].add("proto")
-MAY_USE |= {"proto": {"types"}, "tls": {"types"}, "setting": {"types"}, "cli": {"proto", "setting", "types", "plan", "journal", "server"}}
+MAY_USE |= {
+    "proto": {"types"},
+    "tls": {"types"},
+    "setting": {"types"},
+    "cli": {"proto", "setting", "types", "plan", "journal", "server"},
+}
 
 # Matched against each path as it is written, and against what each `use` expands to.
 IMPURE = re.compile(

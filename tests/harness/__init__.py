@@ -28,6 +28,7 @@ A test takes the `rig` fixture, and so runs once on SQLite and once on PostgreSQ
 | `proxy`       | `Proxy`, which cuts or stalls TCP connections                            |
 | `process`     | `Process` and `cli`, for any other program                               |
 | `terminal`    | `Terminal`, a pty with its screen                                        |
+| `browser`     | `chromium()`, for Playwright                                             |
 | `crew`        | `Crew`, agents inside the test's process, and `Desk`, which starts tasks |
 | `tools`       | `tool(name)`, the path of grpcurl, nginx or a PostgreSQL program         |
 | `waiting`     | `until(condition)`                                                       |

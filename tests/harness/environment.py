@@ -22,7 +22,7 @@ def isolate():
     instead of reaching a server at the default one.
     """
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "RIPIENO_", "PG")):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "RIPIENO_", "PG", "OTEL_")):
             del os.environ[name]
     direct = ",".join(filter(None, ["127.0.0.1,localhost,::1", os.environ.get("no_proxy")]))
     os.environ.update(

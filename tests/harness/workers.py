@@ -7,6 +7,7 @@ An agent returns its input. If that is an object, these keys make it do more fir
 | `progress`      | reports this text, with the fraction 0.5                                           |
 | `stream`        | streams each of these strings                                                      |
 | `chat`          | calls `{model, text, max_tokens, stream}`, and will return the reply's text        |
+| `run`           | in Go only: runs this plan as a task of its own, and will return its output        |
 | `sleep`         | sleeps this many seconds                                                           |
 | `gate`          | waits until the test calls `open_gate` with this name                              |
 | `block`         | the same, but deaf to cancellation, and in Python without yielding its event loop  |

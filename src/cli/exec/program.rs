@@ -57,6 +57,7 @@ async fn attempt(args: &Exec, assignment: &Assignment, base_url: &str, max_bytes
         ),
         ("RIPIENO_BASE_URL", base_url),
         ("RIPIENO_API_KEY", &assignment.api_key),
+        ("TRACEPARENT", &assignment.traceparent),
     ];
     let mut command = Command::new(&args.command[0]);
     command

@@ -99,8 +99,10 @@ function BudgetRows({ budget, edit }: { budget: Budget; edit: () => void }) {
 }
 
 function BudgetDialog({ budget, close }: { budget: Budget; close: () => void }) {
-  const save = (answers: Answers) =>
-    api.budgets.setBudget({ scope: budget.scope, limit: readLimit(answers), period: Number(answers("period")) });
+  const save = (answers: Answers) => {
+    const period = [Period.HOUR, Period.DAY, Period.MONTH].find((each) => String(each) === answers("period"));
+    return api.budgets.setBudget({ scope: budget.scope, limit: readLimit(answers), period });
+  };
   return (
     <Dialog title={`Budget of ${budget.scope}`} confirm={{ label: "Save", act: save }} close={close}>
       <p>What was spent still counts. With all three blank, the budget in the server’s config applies again.</p>

@@ -29,6 +29,7 @@ type script struct {
 	Progress    string
 	Stream      []string
 	Chat        *chat
+	Run         string
 	Sleep       float64
 	Gate, Block string
 	Fail        string
@@ -120,6 +121,16 @@ func (a agent) follow(ctx *ripieno.Context, todo script, output any) (any, error
 			return nil, err
 		}
 		output = text
+	}
+	if todo.Run != "" {
+		client, err := ripieno.NewClient()
+		if err != nil {
+			return nil, err
+		}
+		defer client.Close()
+		if err := client.Run(ctx, ripieno.PlanText(todo.Run), nil, &output); err != nil {
+			return nil, err
+		}
 	}
 	if err := sleep(ctx, seconds(todo.Sleep)); err != nil {
 		return nil, err

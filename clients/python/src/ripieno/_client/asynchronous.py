@@ -9,8 +9,7 @@ import grpc
 import grpc.aio
 from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _exchange
-from ripieno import _tracing
+from ripieno import _convert, _exchange, _tracing
 from ripieno._client import requests, tasks
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
@@ -158,6 +157,10 @@ class AsyncTask:
     ) -> None:
         """Runs again what failed, was cancelled or is parked by `ask`. The arguments are the new budget."""
         await self._transport.run(tasks.resume(self.id, tokens, usd, calls))
+
+    async def rate(self, score: int, *, comment: str = "") -> None:
+        """Scores a task that has ended, from 1, bad, to 5, good."""
+        await self._transport.run(tasks.rate(self.id, score, comment))
 
     async def trace(self, step: str = "", *, find: str = "") -> Trace:
         """Walks back from the task's output, or a step's, to what it came from: with `find`, that text."""

@@ -7,7 +7,7 @@ from ripieno import _convert, _json
 from ripieno._client import requests
 from ripieno._exchange import Exchange, pages
 from ripieno._records import Approval, Payload, Replay, Step, TaskInfo, Trace
-from ripieno.v1 import plan_pb2, provenance_pb2, task_pb2, types_pb2
+from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2, types_pb2
 
 
 def run(
@@ -84,6 +84,10 @@ def decide(task_id: str, step: str | Approval, approved: bool, value: object, co
 def resume(task_id: str, tokens: int | None, usd: float | None, calls: int | None) -> Exchange[None]:
     budget = types_pb2.Limit(tokens=tokens, nano_usd=None if usd is None else round(usd * 1e9), calls=calls)
     yield task_pb2.ResumeTaskRequest(task_id=task_id, budget=budget if budget.ListFields() else None)
+
+
+def rate(task_id: str, score: int, comment: str) -> Exchange[None]:
+    yield stats_pb2.RateTaskRequest(task_id=task_id, score=score, comment=comment)
 
 
 def trace(task_id: str, step: str, find: str) -> Exchange[Trace]:

@@ -1,0 +1,40 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"strings"
+)
+
+// provider answers every chat completion at once, until it is killed.
+func provider() figures {
+	reply := fmt.Sprintf(`{"id": "1", "object": "chat.completion", "created": 1, "model": "gpt-4o-mini",
+		"choices": [{"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": %q}}],
+		"usage": {"prompt_tokens": 50, "completion_tokens": 10, "total_tokens": 60}}`, payload)
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	fmt.Printf("listening on http://%s\n", listener.Addr())
+	check(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, reply)
+	})))
+	return nil
+}
+
+func calls() figures {
+	body := fmt.Sprintf(`{"model": "gpt-4o-mini", "max_tokens": 10, "messages": [{"role": "user", "content": %q}]}`, payload)
+	client := http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: *lanes}}
+	return repeated(func() {
+		request := must(http.NewRequest(http.MethodPost, *urls+"/chat/completions", strings.NewReader(body)))
+		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("Authorization", "Bearer sk-for-the-benchmark-on-loopback")
+		response := must(client.Do(request))
+		defer response.Body.Close()
+		if text := string(must(io.ReadAll(response.Body))); !strings.Contains(text, payload) {
+			log.Fatalf("%s: %s", response.Status, text)
+		}
+	})
+}

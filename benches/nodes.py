@@ -1,0 +1,94 @@
+"""ripieno's server with its default settings, and the workloads' plans on it."""
+
+import asyncio
+import importlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from benches.programs import ROOT, announced, environment, process
+from benches.workloads import PAYLOAD, Driver, Sizes
+from ripieno import AsyncClient
+
+BINARY = Path(os.environ.get("RIPIENO_BIN") or ROOT / "target/release/ripieno").resolve()
+
+_FAN_OUT = {
+    "name": "fan_out",
+    "steps": {
+        "each": {"for_each": "${{ input.items }}", "agent": "echo", "input": "${{ input.payload }}"},
+        "join": {"agent": "count", "input": "${{ steps.each.output }}"},
+    },
+    "output": "${{ steps.join.output }}",
+}
+_WAITING = {"name": "waiting", "steps": {"sign": {"approval": "Send it?", "input": "${{ input.payload }}"}}}
+
+
+def _chain_plan(length: int) -> dict[str, object]:
+    steps, last = {}, "${{ input.payload }}"
+    for index in range(length):
+        steps[f"s{index}"] = {"agent": "echo", "input": last}
+        last = "${{ " + f"steps.s{index}.output" + " }}"
+    return {"name": f"chain_{length}", "steps": steps, "output": last}
+
+
+@dataclass
+class Node:
+    url: str
+    pid: int
+    folder: Path
+
+    def cli(self, *arguments: str | Path) -> str:
+        return subprocess.check_output(
+            [BINARY, *arguments], env=environment(RIPIENO_SERVER=self.url), text=True
+        )
+
+    def store_plans(self, sizes: Sizes) -> None:
+        for plan in (_FAN_OUT, _WAITING, *map(_chain_plan, sizes.chain_lengths)):
+            (self.folder / "plan.json").write_text(json.dumps(plan), "utf-8")
+            self.cli("plan", "put", self.folder / "plan.json")
+
+
+def version() -> str:
+    return subprocess.check_output([BINARY, "--version"], text=True).split()[-1]
+
+
+@contextmanager
+def node(folder: Path, db: str = "ripieno.db") -> Iterator[Node]:
+    with process(
+        [BINARY, "serve", "--listen", "127.0.0.1:0"], folder, RIPIENO_DB=db, RIPIENO_LOG="warn"
+    ) as child:
+        yield Node(announced(child), child.pid, folder)
+
+
+@contextmanager
+def postgres() -> Iterator[str]:
+    sys.path.append(str(ROOT / "tests"))
+    # The tests run PostgreSQL without fsync, which would flatter it here.
+    with importlib.import_module("harness.postgres").Postgres({"fsync": "on"}) as instance:
+        yield instance.url()
+
+
+@dataclass
+class _Python:
+    client: AsyncClient
+
+    async def chain(self, steps: int) -> str:
+        return str(await self.client.run(f"chain_{steps}", {"payload": PAYLOAD}))
+
+    async def fan_out(self, steps: int) -> int:
+        return int(await self.client.run("fan_out", {"items": [*range(steps)], "payload": PAYLOAD}))
+
+
+@asynccontextmanager
+async def in_python(folder: Path, sizes: Sizes) -> AsyncIterator[Driver]:
+    with node(folder) as server, process([sys.executable, "-m", "benches.worker"], RIPIENO_SERVER=server.url):
+        server.store_plans(sizes)
+        while "echo" not in server.cli("--json", "agent", "list"):
+            await asyncio.sleep(0.05)
+        async with AsyncClient(server.url, key="") as client:
+            yield _Python(client)
