@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.environment import BINARY, ROOT
 from harness.process import cli
+from harness.tools import tool
 from harness.waiting import until
 
 from docs.blocks import blocks_of
@@ -41,6 +42,7 @@ class _Reader:
             (self._folder / name).symlink_to(ROOT / name)
         (rig.directory / "bin").mkdir()
         (rig.directory / "bin/ripieno").symlink_to(BINARY)
+        (rig.directory / "bin/grpcurl").symlink_to(tool("grpcurl"))
 
     def take(self, block):
         if block.file:

@@ -7,7 +7,7 @@ from docs.reader import follow
 
 pytestmark = pytest.mark.stores("sqlite")
 
-PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", "README.zh.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.timeout(1800)  # The first page that needs the model downloads it.

@@ -119,8 +119,8 @@ def test_stats_are_by_plan_version_and_agent_with_ratings(desk, node):
     assert good.result() == "Of 12"
     desk.store(plan + "    description: second")
     node.wait(desk.client.submit("measured", -1).id)
-    for score in ["1", "4"]:
-        node.cli("task", "rate", good.id, score)
+    node.cli("task", "rate", good.id, "1")
+    good.rate(4, comment="on second thoughts")
 
     stats = node.api.GetStats(plan_name="measured")
 

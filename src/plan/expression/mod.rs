@@ -121,7 +121,7 @@ impl Expression {
     }
 
     pub fn compile(source: &str, fuel: u64) -> Result<Self, String> {
-        let Scan { template, lone, path, steps, memory, filters, tests } = tokens::scan(source, SYNTAX.clone())?;
+        let Scan { template, unsliced, lone, path, steps, memory, filters, tests } = tokens::scan(source, SYNTAX.clone())?;
         let mut expression = Self {
             source: shorten(source.trim(), 120).into(),
             is_text: lone.is_none(),
@@ -154,7 +154,8 @@ impl Expression {
         {
             return Err(format!("there is no test {name:?}"));
         }
-        let names = jinja.get_template("").map_err(describe)?.undeclared_variables(false);
+        let readable = unsliced.as_ref().map_or_else(|| jinja.get_template(""), |text| jinja.template_from_str(text));
+        let names = readable.map_err(describe)?.undeclared_variables(false);
         expression.names =
             names.iter().filter(|name| jinja.globals().all(|(global, _)| global != *name)).map(Name::from).collect();
         expression.names.sort();

@@ -1,6 +1,6 @@
 //! What can be learnt of an expression from its tokens: its form, and what it reads.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use minijinja::{
     machinery::{Token, tokenize},
@@ -39,6 +39,8 @@ impl fmt::Display for Access {
 pub struct Scan {
     /// The source, as Jinja should read it.
     pub template: String,
+    /// If it has a slice: the same with `a[1:]` as `a([][1:])`. Jinja's list of names leaves out what is sliced.
+    pub unsliced: Option<String>,
     /// The inside of `template`, if that is one `${{ }}` and nothing else.
     pub lone: Option<String>,
     /// Its name and accesses, if it has nothing else.
@@ -116,16 +118,11 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
             edits.extend(links[1..].iter().map(|&link| (point(link), format!("|{SOFTEN})"))));
         }
     }
-    edits.sort_by_key(|(range, _)| (range.start, range.end));
-    let edited = |start: u32, end: u32| {
-        let (mut text, mut done) = (String::new(), start as usize);
-        for (range, replacement) in &edits {
-            text.extend([&source[done..range.start as usize], replacement]);
-            done = range.end as usize;
-        }
-        text + &source[done..end as usize]
-    };
+    let edited = |start: u32, end: u32| edit(source, start..end, edits.clone());
     scan.template = edited(0, source.len() as u32);
+    let replace = |at: usize, text: &str| (spans[at].start_offset..spans[at].end_offset, text.to_owned());
+    let calls: Vec<_> = slices(&tokens).flat_map(|(open, close)| [replace(open, "([]["), replace(close, "])")]).collect();
+    scan.unsliced = (!calls.is_empty()).then(|| edit(source, 0..source.len() as u32, [edits.clone(), calls].concat()));
 
     // A YAML block scalar ends in a line break that its author did not mean.
     if let [Token::VariableStart, inside @ .., Token::VariableEnd]
@@ -138,6 +135,31 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
     scan.steps.sort();
     scan.steps.dedup();
     Ok(scan)
+}
+
+fn edit(source: &str, part: Range<u32>, mut edits: Vec<(Range<u32>, String)>) -> String {
+    edits.sort_by_key(|(range, _)| (range.start, range.end));
+    let (mut text, mut done) = (String::new(), part.start as usize);
+    for (range, replacement) in &edits {
+        text.extend([&source[done..range.start as usize], replacement]);
+        done = range.end as usize;
+    }
+    text + &source[done..part.end as usize]
+}
+
+/// Where each slice's brackets are.
+fn slices(tokens: &[Token]) -> impl Iterator<Item = (usize, usize)> {
+    let mut open: Vec<(usize, bool)> = Vec::new();
+    tokens.iter().enumerate().filter_map(move |(at, token)| {
+        match token {
+            Token::BracketOpen | Token::BraceOpen | Token::ParenOpen => open.push((at, false)),
+            Token::Colon => open.last_mut()?.1 = true,
+            Token::BraceClose | Token::ParenClose => _ = open.pop(),
+            Token::BracketClose => return open.pop().filter(|(_, has_colon)| *has_colon).map(|(start, _)| (start, at)),
+            _ => {}
+        }
+        None
+    })
 }
 
 fn may_end_a_constant(token: &Token) -> bool {
