@@ -70,7 +70,8 @@ async fn serve() -> Result<(), Box<dyn Error>> {
     };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     println!("listening on http://{}", listener.local_addr()?);
-    Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), Router::new().route(PATH, post(handle))).await?)
+    Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), Router::new().route(PATH, post(handle)))
+        .await?)
 }
 
 async fn drive(url: String, steps: usize) -> Result<(), Box<dyn Error>> {
@@ -78,7 +79,8 @@ async fn drive(url: String, steps: usize) -> Result<(), Box<dyn Error>> {
     client.ready().await?;
     let (send, outgoing) = unbounded_channel::<Step>();
     let request = tonic::Request::new(UnboundedReceiverStream::new(outgoing));
-    let mut answers = client.streaming(request, PathAndQuery::from_static(PATH), ProstCodec::default()).await?.into_inner();
+    let mut answers =
+        client.streaming(request, PathAndQuery::from_static(PATH), ProstCodec::default()).await?.into_inner();
     let start = Instant::now();
     (0..IN_FLIGHT).try_for_each(|_| send.send(vec![b'x'; 200]))?;
     for _ in 0..steps {

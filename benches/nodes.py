@@ -17,14 +17,14 @@ from ripieno import AsyncClient
 
 BINARY = Path(os.environ.get("RIPIENO_BIN") or ROOT / "target/release/ripieno").resolve()
 
+_EACH = {"for_each": "${{ input.items }}", "agent": "echo", "input": "${{ input.payload }}"}
 _FAN_OUT = {
     "name": "fan_out",
-    "steps": {
-        "each": {"for_each": "${{ input.items }}", "agent": "echo", "input": "${{ input.payload }}"},
-        "join": {"agent": "count", "input": "${{ steps.each.output }}"},
-    },
+    "steps": {"each": _EACH, "join": {"agent": "count", "input": "${{ steps.each.output }}"}},
     "output": "${{ steps.join.output }}",
 }
+# The results of 100,000 steps are more than an agent's input may be, so the server counts them.
+_WIDE = {"name": "wide", "steps": {"each": _EACH}, "output": "${{ steps.each.output | length }}"}
 _WAITING = {"name": "waiting", "steps": {"sign": {"approval": "Send it?", "input": "${{ input.payload }}"}}}
 
 
@@ -48,7 +48,7 @@ class Node:
         )
 
     def store_plans(self, sizes: Sizes) -> None:
-        for plan in (_FAN_OUT, _WAITING, *map(_chain_plan, sizes.chain_lengths)):
+        for plan in (_FAN_OUT, _WIDE, _WAITING, *map(_chain_plan, sizes.chain_lengths)):
             (self.folder / "plan.json").write_text(json.dumps(plan), "utf-8")
             self.cli("plan", "put", self.folder / "plan.json")
 
@@ -76,19 +76,20 @@ def postgres() -> Iterator[str]:
 @dataclass
 class _Python:
     client: AsyncClient
+    fan: str
 
     async def chain(self, steps: int) -> str:
         return str(await self.client.run(f"chain_{steps}", {"payload": PAYLOAD}))
 
     async def fan_out(self, steps: int) -> int:
-        return int(await self.client.run("fan_out", {"items": [*range(steps)], "payload": PAYLOAD}))
+        return int(await self.client.run(self.fan, {"items": [*range(steps)], "payload": PAYLOAD}))
 
 
 @asynccontextmanager
-async def in_python(folder: Path, sizes: Sizes) -> AsyncIterator[Driver]:
+async def in_python(folder: Path, sizes: Sizes, fan: str = "fan_out") -> AsyncIterator[Driver]:
     with node(folder) as server, process([sys.executable, "-m", "benches.worker"], RIPIENO_SERVER=server.url):
         server.store_plans(sizes)
         while "echo" not in server.cli("--json", "agent", "list"):
             await asyncio.sleep(0.05)
         async with AsyncClient(server.url, key="") as client:
-            yield _Python(client)
+            yield _Python(client, fan)

@@ -93,13 +93,13 @@ func crowd() figures {
 	for range *lanes {
 		serve(*urls, "slow", 1, time.Second)
 	}
-	time.Sleep(3 * time.Second)
+	time.Sleep(time.Duration(*lanes) * 3 * time.Millisecond)
 	var steps atomic.Int64
-	// The lanes start over one second, and only the time in which all of them run is counted.
-	from := time.Now().Add(1500 * time.Millisecond)
-	until := from.Add(time.Duration(len(items)-2) * time.Second)
+	// The lanes start over two seconds, and only the time in which all of them run is counted.
+	from := time.Now().Add(2500 * time.Millisecond)
+	until := from.Add(time.Duration(len(items)-3) * time.Second)
 	seen := timed(func(lane int) (delays []time.Duration) {
-		time.Sleep(time.Second * time.Duration(lane) / time.Duration(*lanes))
+		time.Sleep(2 * time.Second * time.Duration(lane) / time.Duration(*lanes))
 		client := must(ripieno.NewClient(ripieno.WithServer(*urls)))
 		for event, err := range must(client.Submit(ctx, ripieno.PlanText(plan), items)).Events(ctx) {
 			check(err)

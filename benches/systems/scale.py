@@ -15,7 +15,7 @@ version = nodes.version
 
 async def trial(folder: Path, variant: str, sizes: Sizes) -> dict[str, float]:
     if variant == "fan-out":
-        async with nodes.in_python(folder, sizes) as driver:
+        async with nodes.in_python(folder, sizes, "wide") as driver:
             return {
                 f"fan-out of {steps:,}": await workloads.fan_out(driver, steps // sizes.shrink)
                 for steps in (10_000, 100_000)
@@ -51,7 +51,7 @@ def _store(folder: Path, sizes: Sizes) -> dict[str, float]:
 
 def _crowd(server: nodes.Node, sizes: Sizes) -> dict[str, float]:
     seen = load(
-        "crowd", "-urls", server.url, "-lanes", 1000 // sizes.shrink, "-seconds", 15 / sizes.shrink**0.3
+        "crowd", "-urls", server.url, "-lanes", 1000 // sizes.shrink, "-seconds", max(5, 15 // sizes.shrink)
     )
     return {"p99 to a watcher": seen["p99"], "rate in the crowd": seen["rate"]}
 

@@ -19,6 +19,7 @@ build: setup
 
 lint: setup
 	$(BIN)/buf lint ../..
+	$(BIN)/buf breaking ../.. --against ../../tests/surface/api.binpb
 	$(BIN)/tsc --noEmit
 	$(BIN)/eslint --max-warnings 0 .
 

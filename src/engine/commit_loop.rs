@@ -18,7 +18,6 @@ use crate::{
     types::{Code, Fault, NodeId, TaskId},
 };
 
-const COMMANDS_A_ROUND: usize = 512;
 const REJOIN_AFTER: Duration = Duration::from_millis(200);
 
 struct CommitLoop {
@@ -137,12 +136,7 @@ impl CommitLoop {
                     }
                 }
             }
-            while self.pending.len() < COMMANDS_A_ROUND
-                && let Ok(command) = self.queue.try_recv()
-            {
-                self.pending.push_back(command);
-            }
-            node.round(&mut *self.writer, &mut self.pending).await?;
+            node.round(&mut *self.writer, &mut self.pending, &mut self.queue).await?;
         }
         Ok(())
     }

@@ -65,6 +65,8 @@ type Topics = HashMap<Option<TaskId>, Topic>;
 
 struct Topic {
     news: watch::Sender<News>,
+    /// Someone has wanted to hear of more than its end.
+    is_followed: bool,
     /// Made for the first watcher that wants it.
     live: Option<broadcast::Sender<Arc<Live>>>,
 }
@@ -99,9 +101,19 @@ impl Feed {
 
     /// Subscribe before reading, and nothing can fall between the two.
     pub fn subscribe(&self, key: Option<TaskId>) -> Subscription {
+        self.join(key, true)
+    }
+
+    /// The same, for one that need not be woken by each step.
+    pub fn subscribe_to_end(&self, id: &TaskId) -> Subscription {
+        self.join(Some(id.clone()), false)
+    }
+
+    fn join(&self, key: Option<TaskId>, follows: bool) -> Subscription {
         let mut topics = lock(&self.topics);
-        let topic =
-            topics.entry(key.clone()).or_insert_with(|| Topic { news: watch::Sender::new(News::Grew), live: None });
+        let new = || Topic { news: watch::Sender::new(News::Grew), is_followed: false, live: None };
+        let topic = topics.entry(key.clone()).or_insert_with(new);
+        topic.is_followed |= follows;
         Subscription { news: topic.news.subscribe(), key, topics: self.topics.clone() }
     }
 
@@ -109,7 +121,11 @@ impl Feed {
         let topics = lock(&self.topics);
         for (id, row) in chains {
             if let Some(topic) = topics.get(&Some(id.clone())) {
-                topic.news.send_replace(row.map_or(if id.is_task() { News::Unknown } else { News::Grew }, News::of));
+                let news = row.map_or(if id.is_task() { News::Unknown } else { News::Grew }, News::of);
+                topic.news.send_if_modified(|latest| {
+                    *latest = news;
+                    topic.is_followed || !matches!(latest, News::Grew)
+                });
             }
         }
         if let Some(topic) = topics.get(&None) {

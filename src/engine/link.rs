@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     pin::pin,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicU64, Ordering},
     },
     time::{Duration, SystemTime},
@@ -105,6 +105,25 @@ struct Link {
     out: mpsc::Sender<Result<ToWorker, Fault>>,
 }
 
+/// How many of this node's streams serve each agent.
+#[derive(Default)]
+pub(super) struct Served(Mutex<HashMap<Name, isize>>);
+
+impl Served {
+    fn count<'a>(&self, agents: impl Iterator<Item = &'a Name>, change: isize) {
+        let mut counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        for agent in agents {
+            let count = counts.remove(agent).unwrap_or(0) + change;
+            counts.extend((count > 0).then(|| (agent.clone(), count)));
+        }
+    }
+
+    pub fn has_all<'a>(&self, agents: impl IntoIterator<Item = &'a Name>) -> bool {
+        let counts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        agents.into_iter().all(|agent| counts.contains_key(agent))
+    }
+}
+
 /// Why a link ends, and how long its worker then has to come back.
 struct Parting(Option<Fault>, Duration);
 
@@ -134,10 +153,12 @@ impl Engine {
                 Ok(holder) => holder,
                 Err(fault) => return drop(joined.send(Err(fault))),
             };
+            engine.served.count(schemas.keys(), 1);
             _ = joined.send(Ok(()));
             let session = Session { holder, serial };
             let mut link = Link { engine, session, schemas, attempts: HashMap::new(), unconfirmed: HashMap::new(), unsent: HashSet::new(), out };
             let Err(Parting(fault, grace)) = link.serve(frames, deliveries).await;
+            link.engine.served.count(link.schemas.keys(), -1);
             tracing::info!(worker = %link.session.holder.worker, reason = fault.as_ref().map_or("it closed its stream", |fault| fault.code.as_str()), "a worker left");
             _ = fault.map(|fault| link.out.try_send(Err(fault)));
             _ = link.engine.commands.send(Command::Disconnect(link.session, grace)).await;

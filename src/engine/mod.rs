@@ -63,6 +63,7 @@ pub struct Shared {
     /// Cancelled when the node begins to shut down. Streams and waits end then.
     pub stopping: CancellationToken,
     plans: PlanCache,
+    served: link::Served,
     replayed: read::Replayed,
     /// Held while many events are read at once, so that however many ask, they take one reader and one core.
     studying: tokio::sync::Mutex<()>,
@@ -94,6 +95,7 @@ impl Engine {
             telemetry,
             stopping: CancellationToken::new(),
             plans: PlanCache::default(),
+            served: link::Served::default(),
             replayed: read::Replayed::default(),
             studying: Default::default(),
             commands,

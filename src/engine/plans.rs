@@ -22,12 +22,23 @@ pub struct PlanCache(Mutex<Cached>);
 struct Cached {
     /// By text, and by whether it was read under the limits on new plans.
     plans: HashMap<(Digest, bool), Arc<Plan>>,
+    /// The newest version of stored plans. Only a node that has the store to itself can know that.
+    newest: HashMap<Name, (Arc<Plan>, i64)>,
+    /// Rises whenever `newest` may have gone stale, so that a read from before then is not kept.
+    epoch: u64,
     bytes: usize,
 }
 
 impl PlanCache {
     fn lock(&self) -> MutexGuard<'_, Cached> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For the commit loop, before it tells anyone that a plan is stored.
+    pub fn forget_newest(&self) {
+        let mut cached = self.lock();
+        cached.epoch += 1;
+        cached.newest.clear();
     }
 
     fn get(&self, text: &str, is_new: bool) -> Option<Arc<Plan>> {
@@ -41,7 +52,7 @@ impl PlanCache {
         let mut cached = self.lock();
         cached.bytes += text.len() + 1024;
         if cached.bytes > CAPACITY_BYTES {
-            *cached = Cached::default();
+            *cached = Cached { epoch: cached.epoch, ..Cached::default() };
         }
         cached.plans.insert((Digest::of(&[text.as_bytes()]), is_new), plan.clone());
         Ok(plan)
@@ -70,15 +81,29 @@ impl PlanCache {
 impl Engine {
     /// The plan, and its version if it is a stored one.
     pub(super) async fn resolve(&self, source: PlanSource) -> Result<(Arc<Plan>, i64), Fault> {
-        let (text, version) = match source {
-            PlanSource::Text(text) => (text, 0),
-            PlanSource::Stored(name) => self.stored_plan(&name, None).await.map(|row| (row.text, row.version))?,
+        let name = match source {
+            PlanSource::Text(text) => return Ok((self.compiled(text).await?, 0)),
+            PlanSource::Stored(name) => name,
         };
+        let epoch = self.plans.lock().epoch;
+        if let Some(newest) = self.plans.lock().newest.get(&name) {
+            return Ok(newest.clone());
+        }
+        let row = self.stored_plan(&name, None).await?;
+        let newest = (self.compiled(row.text).await?, row.version);
+        let mut cached = self.plans.lock();
+        if cached.epoch == epoch && !self.feed.is_shared() {
+            cached.newest.insert(name, newest.clone());
+        }
+        Ok(newest)
+    }
+
+    async fn compiled(&self, text: String) -> Result<Arc<Plan>, Fault> {
         if let Some(plan) = self.plans.get(&text, true) {
-            return Ok((plan, version));
+            return Ok(plan);
         }
         let engine = self.clone();
-        aside(HEAVY, move || Ok((engine.plans.compile(&text, &engine.limits, true)?, version))).await
+        aside(HEAVY, move || engine.plans.compile(&text, &engine.limits, true)).await
     }
 
     /// As `resolve`, with the newest version of every stored plan that it reaches.

@@ -103,7 +103,7 @@ impl Engine {
         let Rerun { of, step, id, actor } = rerun;
         let (order, plan, recorded) = self.study(&of, move |dossier| dossier.replay(&step)).await?;
         let (program, version) = self.program_of(PlanSource::Text(plan)).await?;
-        let subscription = self.feed.subscribe(Some(id.clone()));
+        let subscription = self.feed.subscribe_to_end(&id);
         let row = self.start_again(&of, Submit { id, program, version, order, actor }).await?;
         Ok((self.until_ended(row, subscription, None).await?, recorded))
     }

@@ -91,7 +91,9 @@ pub enum Cell {
 
 impl Cell {
     pub(super) fn json(record: &impl Serialize) -> Self {
-        Self::Text(serde_json::to_string(record).expect("a record is plain data"))
+        let mut text = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut text, record).expect("a record is plain data");
+        Self::Text(String::from_utf8(text).expect("JSON is UTF-8"))
     }
 }
 

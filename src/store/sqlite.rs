@@ -9,7 +9,9 @@ use std::{
 
 use async_trait::async_trait;
 use rusqlite::{
-    Connection, OpenFlags, ToSql, params_from_iter,
+    Connection, OpenFlags, ToSql,
+    config::DbConfig,
+    params_from_iter,
     types::{ToSqlOutput, ValueRef},
 };
 use rusqlite_migration::{M, Migrations};
@@ -59,7 +61,7 @@ fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Fault> {
     let settings = "PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
                     PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432";
     connection.execute_batch(settings).map_err(failed)?;
-    connection.set_prepared_statement_cache_capacity(64);
+    keep_statements(&connection)?;
     let scripts: Vec<String> = MIGRATIONS
         .iter()
         .map(|sql| sql.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB").replace(" COLLATE \"C\"", ""))
@@ -83,8 +85,15 @@ pub fn backup(source: &Path, target: &Path) -> Result<(), Fault> {
 }
 
 fn open_reader(path: &Path) -> Result<Connection, Fault> {
-    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)
-        .map_err(failed)
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, flags).map_err(failed)?;
+    keep_statements(&connection).map(|()| connection)
+}
+
+/// Otherwise SQLite plans a statement again whenever a limit or a range is bound to it.
+fn keep_statements(connection: &Connection) -> Result<(), Fault> {
+    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map(drop).map_err(failed)
 }
 
 fn failed(error: impl std::fmt::Display) -> Fault {
@@ -195,8 +204,9 @@ impl Driver for Readers {
             let connection = idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
             let connection = connection.map_or_else(|| open_reader(&path), Ok)?;
             // One snapshot for all of the query's rows, which is also quicker than one each.
-            let snapshot = connection.unchecked_transaction().map_err(failed)?;
-            let rows = run(&snapshot, &query)?;
+            let is_several = query.width.is_some_and(|width| query.cells.len() > width);
+            let snapshot = is_several.then(|| connection.unchecked_transaction()).transpose().map_err(failed)?;
+            let rows = run(&connection, &query)?;
             drop(snapshot);
             idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
             Ok(rows)

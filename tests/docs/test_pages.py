@@ -1,5 +1,7 @@
 """Every page works as written, and a page that does not is caught."""
 
+import re
+
 import pytest
 from harness.environment import ROOT
 
@@ -31,3 +33,13 @@ def test_the_examples_of_a_page_work(rig, page):
 def test_a_wrong_example_fails_with_its_place(rig, markdown):
     with pytest.raises(AssertionError, match=r"^page\.md:\d+: "):
         follow(rig, markdown, "page.md")
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md", "examples/README.md"])
+def test_the_links_of_a_page_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text("utf-8")):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

@@ -118,6 +118,9 @@ class Crew:
         """Takes a name, or a task's handle for its id."""
         self._gates.add(getattr(gate, "id", gate))
 
+    def close(self, gate):
+        self._gates.discard(gate)
+
     async def gate(self, name):
         while name not in self._gates:
             await asyncio.sleep(0.005)

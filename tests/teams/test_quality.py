@@ -108,7 +108,7 @@ def test_stats_are_by_plan_version_and_agent_with_ratings(desk, node):
         steps:
           slow: {agent: sleeper}
           draft: {agent: doubler, input: "${{ input }}", review: {agent: critic}}
-          last: {value: "${{ steps.slow.output[:5] }}", after: draft}
+          last: {agent: echo, input: "${{ steps.slow.output[:5] }}", after: draft}
         output: ${{ steps.last.output }}
     """
     desk.store(plan)

@@ -21,6 +21,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use tokio::sync::mpsc;
+
 use self::{agenda::Agenda, cache::Cache, errands::Waiter, liveness::Liveness, workers::Workers};
 use super::{
     Engine,
@@ -39,6 +41,7 @@ use crate::{
 const EVENTS_A_ROUND: usize = 4096;
 const BYTES_A_ROUND: usize = 32 << 20;
 const TIME_A_ROUND: Duration = Duration::from_millis(100);
+const COMMANDS_A_ROUND: usize = 512;
 const TICKS_A_ROUND: usize = 256;
 const ANNOUNCEMENTS_A_CLAIM: usize = 16;
 const TIDY_EVERY: Duration = Duration::from_secs(2);
@@ -133,7 +136,12 @@ impl Node {
         timers.chain(self.liveness.next_beat()).fold(TIDY_EVERY, Duration::min)
     }
 
-    pub async fn round(&mut self, writer: &mut dyn Writer, pending: &mut VecDeque<Command>) -> Result<(), Fault> {
+    pub async fn round(
+        &mut self,
+        writer: &mut dyn Writer,
+        pending: &mut VecDeque<Command>,
+        queue: &mut mpsc::Receiver<Command>,
+    ) -> Result<(), Fault> {
         let locked = writer.lock(self.id).await?;
         if !locked.alive || locked.position < self.position {
             return Err(
@@ -144,6 +152,12 @@ impl Node {
         let db: &dyn Driver = writer;
         if locked.position > self.position {
             self.catch_up(db).await?;
+        }
+        // Only now, so that whatever came during the wait for the lock shares this commit.
+        while pending.len() < COMMANDS_A_ROUND
+            && let Ok(command) = queue.try_recv()
+        {
+            pending.push_back(command);
         }
         self.beat(db, pending).await?;
         self.expire_sessions(pending);
@@ -167,7 +181,12 @@ impl Node {
         self.dispatch(db).await?;
         self.seal();
         let (queries, began) = (self.round.batch.queries(), Instant::now());
-        writer.commit(queries).await?;
+        let committed = writer.commit(queries).await;
+        // One that failed may have happened all the same.
+        if !self.round.batch.plans.is_empty() {
+            self.engine.plans.forget_newest();
+        }
+        committed?;
         if !self.round.batch.events.is_empty() {
             self.engine.telemetry.metrics.committed(began.elapsed());
         }

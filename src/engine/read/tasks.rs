@@ -56,13 +56,13 @@ impl Engine {
 
     /// Submits a task and waits for its end, for ever if `wait` is `None`.
     pub async fn run(&self, request: NewTask, wait: Option<Duration>) -> Result<TaskRow, Fault> {
-        let subscription = self.feed.subscribe(Some(request.id.clone()));
+        let subscription = self.feed.subscribe_to_end(&request.id);
         let (row, _) = self.submit(request).await?;
         self.until_ended(row, subscription, wait).await
     }
 
     pub async fn wait(&self, id: &TaskId, owner: Option<&Name>, wait: Option<Duration>) -> Result<TaskRow, Fault> {
-        let subscription = self.feed.subscribe(Some(id.clone()));
+        let subscription = self.feed.subscribe_to_end(id);
         let row = self.task(id, owner).await?;
         if wait == Some(Duration::ZERO) { Ok(row) } else { self.until_ended(row, subscription, wait).await }
     }
@@ -107,10 +107,12 @@ impl Engine {
         Ok(rows.into_iter().map(|row| TaskView::new(row, &connected)).collect())
     }
 
-    /// Not looked up unless one of the tasks wants an agent.
+    /// The workers of all nodes are read only if a task wants an agent that this one lacks.
     async fn connected_agents(&self, rows: impl IntoIterator<Item = &TaskRow>) -> Result<BTreeSet<Name>, Fault> {
-        if rows.into_iter().all(|row| row.summary.needs.wants.is_empty()) {
-            return Ok(BTreeSet::new());
+        let wants = rows.into_iter().flat_map(|row| &row.summary.needs.wants);
+        let wanted: BTreeSet<Name> = wants.map(|want| want.agent.clone()).collect();
+        if self.served.has_all(&wanted) {
+            return Ok(wanted);
         }
         Ok(self.store.workers().await?.into_iter().flat_map(|worker| worker.agents).map(|agent| agent.name).collect())
     }

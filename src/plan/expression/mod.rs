@@ -121,7 +121,8 @@ impl Expression {
     }
 
     pub fn compile(source: &str, fuel: u64) -> Result<Self, String> {
-        let Scan { template, unsliced, lone, path, steps, memory, filters, tests } = tokens::scan(source, SYNTAX.clone())?;
+        let Scan { template, unsliced, lone, path, steps, memory, filters, tests } =
+            tokens::scan(source, SYNTAX.clone())?;
         let mut expression = Self {
             source: shorten(source.trim(), 120).into(),
             is_text: lone.is_none(),

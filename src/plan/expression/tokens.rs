@@ -121,7 +121,8 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
     let edited = |start: u32, end: u32| edit(source, start..end, edits.clone());
     scan.template = edited(0, source.len() as u32);
     let replace = |at: usize, text: &str| (spans[at].start_offset..spans[at].end_offset, text.to_owned());
-    let calls: Vec<_> = slices(&tokens).flat_map(|(open, close)| [replace(open, "([]["), replace(close, "])")]).collect();
+    let calls: Vec<_> =
+        slices(&tokens).flat_map(|(open, close)| [replace(open, "([]["), replace(close, "])")]).collect();
     scan.unsliced = (!calls.is_empty()).then(|| edit(source, 0..source.len() as u32, [edits.clone(), calls].concat()));
 
     // A YAML block scalar ends in a line break that its author did not mean.

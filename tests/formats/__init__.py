@@ -1,0 +1,1 @@
+"""A store of each released format, on each database. record.py makes them."""

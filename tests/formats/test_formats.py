@@ -1,0 +1,63 @@
+"""What a release stored opens, whole, in this one."""
+
+import gzip
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness.api import refusal
+from harness.environment import ROOT
+from harness.tools import tool
+
+from ripieno import Client
+from tests.formats.cast import ENV, INPUT, KEY, crew, finish
+
+FORMATS = sorted(path.stem for path in ROOT.glob("src/store/migrations/*.sql"))
+
+
+def restore(store, content):
+    if store.kind == "sqlite":
+        store.path.write_bytes(content)
+    else:
+        psql = [tool("psql"), "--quiet", "--no-psqlrc", "--set", "ON_ERROR_STOP=1", store.url]
+        subprocess.run(psql, input=content, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_recorded_store_opens_verifies_and_finishes_its_tasks(rig, provider, number):
+    recorded = Path(__file__).parent / number / rig.store.kind
+    facts = json.loads(recorded.with_suffix(".json").read_text("utf-8"))
+    restore(rig.store, gzip.decompress(recorded.with_suffix(".gz").read_bytes()))
+    server = rig.server('[server]\nlease = "1s"' + provider.config(), env=ENV)
+    checkpoint = rig.write("checkpoint.json", json.dumps(facts["checkpoint"]))
+    verify = [
+        "audit",
+        "verify",
+        "--checkpoint",
+        checkpoint,
+        "--public-key",
+        facts["checkpoint"]["public_key"],
+    ]
+    server.cli(*verify, env={"RIPIENO_KEY": facts["viewer"]})
+
+    for gate in ("running", "failed"):
+        crew.close(gate)
+    with crew.serving(server), Client(server.address, KEY) as client:
+        assert facts["output"]["agent"] == INPUT
+        assert client.task("finished").result() == facts["output"]
+        assert client.task("finished").memory.get("seen", layer="project") == (10, 1)
+        assert client.knowledge("notes").get("seen") == (10, 2)
+
+        assert finish(client.task("running")) == {**facts["output"], "cached": "running"}
+        assert "reviewed" not in crew.steps("running")
+
+        crew.open("failed")
+        client.task("failed").resume()
+        assert client.task("failed").result(60) == {"a": {}, "b": "bad"}
+
+    assert refusal(server.api.ResumeTask, task_id="erased").reason == "ERASED"
+    assert refusal(server.api.GetTask, task_id="pruned").reason == "PRUNED"
+    [budget] = (each for each in server.api.ListBudgets().budgets if each.scope == "agent:caller")
+    assert budget.limit.calls == 1000 and budget.spent.calls >= 2
+    server.cli(*verify)
