@@ -28,7 +28,8 @@ async def trial(folder: Path, variant: str, sizes: Sizes) -> dict[str, float]:
 
 
 def _store(folder: Path, sizes: Sizes) -> dict[str, float]:
-    figures, stored = {}, 0
+    figures: dict[str, float] = {}
+    stored = 0
     for name, steps in (("small", 100_000), ("large", 1_000_000)):
         with nodes.node(folder) as server:
             server.store_plans(sizes)

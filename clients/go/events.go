@@ -51,6 +51,8 @@ type Event struct {
 	Tool string
 	// Unsupported is as for a [Step], about Output.
 	Unsupported []string
+	// Feedback is why an output was sent back, on the start of a revision and on a refused attempt.
+	Feedback *Payload
 }
 
 // An EventOption narrows [Task.Events].
@@ -164,5 +166,6 @@ func eventFrom(e *pb.Event) *Event {
 		Memory:      memoryEntryFrom(e.Memory),
 		Tool:        e.Tool,
 		Unsupported: e.Unsupported,
+		Feedback:    payloadFrom(e.Feedback),
 	}
 }

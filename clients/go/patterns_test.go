@@ -32,7 +32,7 @@ func TestACriticGetsTheChecklistInOrderAndItsZeroReviewPasses(t *testing.T) {
 		"max_rounds: 2":                   nil,
 	} {
 		equal(t, run[int](t, client, oneStep("review: {agent: critic, "+key+"}"), "brief"), 5)
-		equal(t, receive(t, drafts), ripieno.ReviewRequest[string, int]{Input: "brief", Checklist: want})
+		equal(t, receive(t, drafts), ripieno.ReviewRequest[string, int]{Input: "brief", Checklist: want, Unsupported: []string{}})
 		equal(t, receive(t, drafts).Output, 5)
 	}
 }

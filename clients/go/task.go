@@ -58,6 +58,8 @@ type TaskInfo struct {
 	Input      *Payload
 	// Unsupported is as for a [Step], about the output.
 	Unsupported []string
+	// Erased is true once the task's content has been deleted.
+	Erased bool
 }
 
 // A Step is one node of a task at one moment.
@@ -147,6 +149,7 @@ func taskInfoFrom(task *pb.Task) *TaskInfo {
 		Metadata:    task.GetMetadata(),
 		Input:       payloadFrom(task.GetInput()),
 		Unsupported: task.GetUnsupported(),
+		Erased:      task.GetErased(),
 	}
 }
 

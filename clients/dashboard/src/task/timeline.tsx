@@ -79,7 +79,7 @@ export function Timeline({ history, needs, selected, now }: Props) {
             <small>{step.children.length > 0 && !isOpen(step) ? count(step.children.length) : step.tool || step.agent}</small>
           </span>
           <span class="track" style={{ "--tick": share(tick) }}>
-            <i class={step.agent && !step.tool ? "idle" : step.children.length > 0 ? "scope" : step.status} style={extent(step)} />
+            <i class={step.children.length > 0 ? "scope" : step.agent && !step.tool ? "idle" : step.status} style={extent(step)} />
             {step.attempts
               .filter((attempt) => attempt.start >= step.start)
               .map((attempt) => (

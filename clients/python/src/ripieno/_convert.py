@@ -220,6 +220,7 @@ def task_info(wire: task_pb2.Task) -> TaskInfo:
         input=_optional(wire, "input", _payload),
         plan=_optional(wire, "plan", _payload),
         unsupported=list(wire.unsupported),
+        erased=wire.erased,
     )
 
 

@@ -224,6 +224,7 @@ class TaskInfo:
     input: Payload | None
     plan: Payload | None
     unsupported: list[str]
+    erased: bool
 
 
 @dataclass(frozen=True, slots=True)
