@@ -77,28 +77,29 @@ fn collect(json: &str, wanted: impl Fn(&Figure) -> bool) -> Vec<Claim> {
 /// The texts that claims may rest on.
 #[derive(Debug, Default)]
 pub struct Sources {
-    /// Each leaf, followed by `BOUNDARY`.
+    /// The leaves, one after the other.
     text: String,
+    /// Where each ends, so that no figure or quotation is pieced together out of two.
+    ends: Vec<usize>,
 }
-
-/// Keeps a figure or a quotation from being pieced together out of two leaves.
-const BOUNDARY: char = '\u{1e}';
 
 impl Sources {
     /// Keys count here: `{"2024": 5}` says something of 2024.
     pub fn add_json(&mut self, json: &str) {
-        leaves(json, &mut |leaf| {
-            self.text.push_str(leaf.text());
-            self.text.push(BOUNDARY);
-        });
+        leaves(json, &mut |leaf| self.push(leaf.text()));
     }
 
     pub fn add_text(&mut self, text: &str) {
-        if leaves::is_document(text) {
-            return self.add_json(text);
-        }
-        self.text.push_str(text);
-        self.text.push(BOUNDARY);
+        if leaves::is_document(text) { self.add_json(text) } else { self.push(text) }
+    }
+
+    fn push(&mut self, leaf: &str) {
+        self.text.push_str(leaf);
+        self.ends.push(self.text.len());
+    }
+
+    fn leaves(&self) -> impl Iterator<Item = &str> {
+        [&0].into_iter().chain(&self.ends).zip(&self.ends).map(|(&start, &end)| &self.text[start..end])
     }
 
     /// The texts of the claims that no source holds. One call reads the sources twice, however many claims it has.
@@ -111,7 +112,7 @@ impl Sources {
             }
         }
         let mut scanner = Scanner::default();
-        for text in self.text.split(BOUNDARY) {
+        for text in self.leaves() {
             if missing.is_empty() {
                 break;
             }
@@ -121,7 +122,7 @@ impl Sources {
                 }
             });
         }
-        let present = phrases::present(&quoted, self.text.split(BOUNDARY));
+        let present = phrases::present(&quoted, self.leaves());
         let lacks = |claim: &&Claim| match &claim.meaning {
             Meaning::Figure(readings) => readings.iter().all(|value| missing.contains(value)),
             Meaning::Quotation(parts) => parts.iter().any(|part| !present.contains(part.as_str())),
@@ -195,7 +196,7 @@ pub fn quotes(text: &str, json: &str) -> bool {
     }
     // A citation may be a stretch of the JSON itself, key and all.
     let wanted: Vec<_> = parts.iter().map(String::as_str).collect();
-    let present = phrases::present(&wanted, sources.text.split(BOUNDARY).chain([json]));
+    let present = phrases::present(&wanted, sources.leaves().chain([json]));
     let mut figures = Vec::new();
     Scanner::default().scan(text, |figure| {
         if figure.is_claim {

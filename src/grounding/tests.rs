@@ -232,3 +232,12 @@ proptest! {
         prop_assert_eq!(phrases::present(&wanted, [text.as_str()].into_iter()), expected);
     }
 }
+
+#[test]
+fn a_quotation_with_a_control_character_in_it_is_found_in_its_source() {
+    let json = r#""he said \"one record\u001eand then the next one\" twice""#;
+    let (mut sources, found) = (Sources::default(), claims(json));
+    sources.add_json(json);
+    assert!(found.iter().any(|claim| !claim.is_figure()));
+    assert_eq!(sources.unsupported(&found), Vec::<String>::new());
+}

@@ -182,6 +182,7 @@ def event(wire: event_pb2.Event) -> Event:
         memory=_optional(wire, "memory", memory_entry),
         tool=wire.tool,
         unsupported=list(wire.unsupported),
+        feedback=_optional(wire, "feedback", _payload),
     )
 
 

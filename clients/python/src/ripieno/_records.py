@@ -184,6 +184,7 @@ class Event:
     memory: MemoryEntry | None
     tool: str
     unsupported: list[str]
+    feedback: Payload | None
 
 
 @dataclass(frozen=True, slots=True)
