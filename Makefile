@@ -29,6 +29,8 @@ debug-server:
 release-server:
 	cargo build --locked --release --all-features
 test-server: lint-rust
+# The inner make would take it for a server that the user has named, and not wait for the build.
+unexported := env -u RIPIENO_BIN
 endif
 export RIPIENO_BIN
 
@@ -45,10 +47,10 @@ demo-worker:
 	go build -C examples/demo/splitter -o "$(CURDIR)/.local/bin/demo-splitter" .
 
 test:
-	@scripts/parts all $(MAKE) $(LINTS) $(TESTS)
+	@$(unexported) scripts/parts all $(MAKE) $(LINTS) $(TESTS)
 
 lint:
-	@scripts/parts all $(MAKE) $(LINTS)
+	@$(unexported) scripts/parts all $(MAKE) $(LINTS)
 
 # Under those two, parts run side by side: each has a log of its own, and the linters take only the CPU
 # that the rest leaves. A part that is made by its name, as in `make test-e2e`, runs plainly.
