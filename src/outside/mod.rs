@@ -10,6 +10,7 @@ use a2a::{
 };
 use a2a_client::{ServiceParams, Transport, agent_card::AgentCardResolver, jsonrpc::JsonRpcTransport};
 use reqwest::Url;
+use tokio::sync::oneshot;
 
 pub use self::parts::{from_parts, to_part};
 use crate::{
@@ -21,6 +22,8 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// How long a request may still take once its step has stopped waiting.
+const GRACE: Duration = Duration::from_secs(10);
 
 pub struct Outsider {
     /// Its card lies under this.
@@ -37,14 +40,34 @@ struct Commission {
     open: Option<String>,
 }
 
+impl Commission {
+    /// The request outlives a caller that is dropped, since only its reply names the task to cancel.
+    async fn send(mut self, request: SendMessageRequest) -> Result<(Self, SendMessageResponse), A2AError> {
+        let (mut caller, reply) = oneshot::channel();
+        tokio::spawn(async move {
+            let given_up = async {
+                caller.closed().await;
+                tokio::time::sleep(GRACE).await;
+            };
+            let response = tokio::select! {
+                response = self.transport.send_message(&self.headers, &request) => response,
+                () = given_up => return,
+            };
+            if let Ok(SendMessageResponse::Task(task)) = &response {
+                self.open = Some(task.id.clone());
+            }
+            drop(caller.send(response.map(|response| (self, response))));
+        });
+        reply.await.unwrap_or_else(|_| Err(A2AError::internal("the request was cut off")))
+    }
+}
+
 impl Drop for Commission {
     fn drop(&mut self) {
         let Some(id) = self.open.take() else { return };
         let (transport, headers) = (self.transport.clone(), self.headers.clone());
         let request = CancelTaskRequest { id, metadata: None, tenant: self.tenant.clone() };
-        tokio::spawn(async move {
-            tokio::time::timeout(Duration::from_secs(10), transport.cancel_task(&headers, &request)).await
-        });
+        tokio::spawn(async move { tokio::time::timeout(GRACE, transport.cancel_task(&headers, &request)).await });
     }
 }
 
@@ -85,21 +108,20 @@ impl Outsider {
     }
 
     pub async fn run(&self, assignment: &Assignment) -> Result<Answer, Fault> {
-        let mut commission = self.connect(assignment).await?;
-        let (transport, refused) =
-            (commission.transport.clone(), |error: A2AError| self.fault("refused", &error.message));
+        let commission = self.connect(assignment).await?;
+        let refused = |error: A2AError| self.fault("refused", &error.message);
         let request = request(assignment, commission.tenant.clone());
-        let mut task = match transport.send_message(&commission.headers, &request).await.map_err(refused)? {
+        let (mut commission, response) = commission.send(request).await.map_err(refused)?;
+        let mut task = match response {
             SendMessageResponse::Message(message) => return from_parts(&message.parts).map(output),
             SendMessageResponse::Task(task) => task,
         };
-        commission.open = Some(task.id.clone());
         let mut pause = FIRST_PAUSE;
         while matches!(task.status.state, TaskState::Submitted | TaskState::Working) {
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
             let request = GetTaskRequest { id: task.id, history_length: Some(0), tenant: commission.tenant.clone() };
-            task = transport.get_task(&commission.headers, &request).await.map_err(refused)?;
+            task = commission.transport.get_task(&commission.headers, &request).await.map_err(refused)?;
         }
         commission.open.take_if(|_| task.status.state.is_terminal());
         let said = task.status.message.as_ref();

@@ -141,13 +141,17 @@ def test_only_published_plans_have_a_card_and_it_asks_for_a_key(node):
 class Shouter(AgentExecutor):
     def __init__(self):
         self.heard, self.cancelled = [], []
+        self.may_reply = threading.Event()
+        self.may_reply.set()
 
     async def execute(self, context, queue):
+        text = context.get_user_input()
+        self.heard.append((text, context.call_context.state["headers"].get("authorization")))
+        await asyncio.to_thread(self.may_reply.wait, 30)
         task = helpers.new_task_from_user_message(context.message)
         await queue.enqueue_event(task)
-        updater, text = TaskUpdater(queue, task.id, task.context_id), context.get_user_input()
+        updater = TaskUpdater(queue, task.id, task.context_id)
         await updater.start_work()
-        self.heard.append((text, context.call_context.state["headers"].get("authorization")))
         if text == "hang":
             await asyncio.Event().wait()
         elif text == "refuse":
@@ -207,6 +211,19 @@ def test_an_official_server_serves_a_step_and_is_told_of_a_cancellation(outside)
     task_id = server.submit(SHOUT, "hang")
     until(lambda: len(agent.heard) == 3)
     server.api.CancelTask(task_id=task_id)
+    until(lambda: agent.cancelled)
+
+
+@pytest.mark.stores("sqlite")
+def test_an_outside_task_is_cancelled_even_if_its_id_comes_after_the_step_has_ended(outside):
+    agent, server = outside()
+    agent.may_reply.clear()
+    task_id = server.submit(SHOUT, "hang")
+    until(lambda: agent.heard)
+
+    server.api.CancelTask(task_id=task_id)
+    agent.may_reply.set()
+
     until(lambda: agent.cancelled)
 
 
