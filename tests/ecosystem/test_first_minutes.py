@@ -78,7 +78,8 @@ def test_cargo_installs_it_with_neither_protoc_nor_node(rig, repository, source)
     origin = repository if source == "path" else repository.as_uri()
     install = ["cargo", "install", "--locked", "--debug", "--root", rig.directory, f"--{source}", origin]
     path = f"{rig.directory / 'absent'}{os.pathsep}{os.environ['PATH']}"
-    run(*install, cwd=rig.directory, PATH=path, CARGO_TARGET_DIR=ROOT / "target")
+    # Not the checkout's own target: cargo moves the program out of it, and other tests run that one.
+    run(*install, cwd=rig.directory, PATH=path, CARGO_TARGET_DIR=ROOT / "target/install")
 
     program = rig.directory / "bin/ripieno"
     node = rig.process(program, "serve", "--listen", "127.0.0.1:0")
