@@ -22,7 +22,8 @@ UNITS = {
     "disk": "KB a step",
     "p99 to a watcher": "ms",
     "rate in the crowd": "steps/s",
-    **{f"memory, {when}": "MB" for when in ("idle", "waiting", "second minute", "last minute")},
+    **{f"memory, {when}": "MB" for when in ("idle", "waiting", "second minute", "last minute", "highest")},
+    "rate, slowest minute": "steps/s",
 }
 
 _CHAIN_RUNS = 5

@@ -3,8 +3,10 @@
 import statistics
 import time
 from pathlib import Path
+from urllib.request import urlopen
 
 import psutil
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from benches import nodes, workloads
 from benches.programs import LOAD, load, process
@@ -67,14 +69,31 @@ def _waiting(server: nodes.Node, sizes: Sizes) -> dict[str, float]:
     return {"memory, idle": idle, "memory, waiting": _megabytes(server)}
 
 
+def _steps_done(server: nodes.Node) -> float:
+    with urlopen(f"{server.url}/metrics", timeout=10) as reply:
+        families = text_string_to_metric_families(reply.read().decode())  # type: ignore[no-untyped-call]
+    samples = [sample for family in families if family.name == "ripieno_tasks" for sample in family.samples]
+    return PIPELINE_STEPS * sum(each.value for each in samples if each.labels["status"] == "succeeded")
+
+
+def _minute(server: nodes.Node, sizes: Sizes) -> tuple[list[float], float]:
+    """The memory at each second, and the steps a second: an idle server's memory would be flat too."""
+    samples, began, before = [], time.perf_counter(), _steps_done(server)
+    for _ in range(60):
+        time.sleep(1 / sizes.shrink)
+        samples.append(_megabytes(server))
+    return samples, (_steps_done(server) - before) / (time.perf_counter() - began)
+
+
 def _soak(server: nodes.Node, sizes: Sizes) -> dict[str, float]:
-    samples = []
     # At full speed it would write tens of gigabytes.
     with process([LOAD, "pipeline", "-urls", server.url, "-tasks", "1000000000", "-rate", "500"]) as child:
-        for _ in range(600):
-            time.sleep(1 / sizes.shrink)
-            samples.append(_megabytes(server))
+        memory, rates = zip(*(_minute(server, sizes) for _ in range(10)), strict=True)
         if child.poll() is not None:
             raise RuntimeError("the load ended early")
-    second, last = statistics.median(samples[60:120]), statistics.median(samples[-60:])
-    return {"memory, second minute": second, "memory, last minute": last}
+    return {
+        "memory, second minute": statistics.median(memory[1]),
+        "memory, last minute": statistics.median(memory[-1]),
+        "memory, highest": max(map(max, memory)),
+        "rate, slowest minute": min(rates),
+    }
