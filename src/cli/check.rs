@@ -2,14 +2,14 @@
 
 use std::{fs, io, path::Path};
 
-use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Report};
+use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Report, Severity};
 
 use super::{
     exit::Stop,
     show::{Printer, plain},
 };
 use crate::{
-    plan::{self, Problems},
+    plan::{self, Problem, Problems},
     proto::CheckPlanResponse,
     server,
     types::Unit,
@@ -29,6 +29,9 @@ pub fn check(path: &Path, config: Option<&Path>, out: Printer) -> Result<(), Sto
     let (text, limits) = (read_text(path)?, server::limits(config)?);
     let checked = plan::compile(&text, &limits);
     let response = CheckPlanResponse::of(&text, &checked, &limits);
+    if let Ok(plan) = &checked {
+        warn(path, &text, &plan.warnings);
+    }
     if out.json || checked.is_ok() {
         out.either(&response, || {
             let worst = response.worst_case.clone().unwrap_or_default();
@@ -52,8 +55,23 @@ pub fn check(path: &Path, config: Option<&Path>, out: Printer) -> Result<(), Sto
     checked.map(drop).map_err(|problems| explain(path, &text, &problems))
 }
 
-/// Prints each problem with its excerpt.
+/// Prints the warnings and then the errors, each with its excerpt.
 pub fn explain(path: &Path, text: &str, problems: &Problems) -> Stop {
+    warn(path, text, &problems.warnings);
+    print_excerpts(path, text, &problems.list, Severity::Error);
+    let count = problems.list.len();
+    Stop::Usage(format!("{} has {count} problem{}", path.display(), if count == 1 { "" } else { "s" }))
+}
+
+pub fn warn(path: &Path, text: &str, warnings: &[Problem]) {
+    print_excerpts(path, text, warnings, Severity::Warning);
+}
+
+fn print_excerpts(path: &Path, text: &str, problems: &[Problem], severity: Severity) {
+    if problems.is_empty() {
+        return;
+    }
+    let label = if severity == Severity::Warning { "warning: " } else { "" };
     // Byte for byte, so that the spans still fit.
     let harmless =
         |c: char| if c.is_control() && !matches!(c, '\n' | '\r' | '\t') { "?".repeat(c.len_utf8()) } else { c.into() };
@@ -62,9 +80,10 @@ pub fn explain(path: &Path, text: &str, problems: &Problems) -> Stop {
         text.chars().map(harmless).collect::<String>(),
     ));
     let longest_line = text.lines().map(str::len).max().unwrap_or(0);
-    for problem in &problems.list {
+    for problem in problems {
         let (line, _) = problem.position(text);
-        let mut diagnostic = MietteDiagnostic::new(format!("line {line}: {}", plain(&problem.message)));
+        let mut diagnostic =
+            MietteDiagnostic::new(format!("{label}line {line}: {}", plain(&problem.message))).with_severity(severity);
         diagnostic.help = problem.suggestion.as_deref().map(plain);
         if longest_line < 2000 && problem.span.end > 0 {
             diagnostic = diagnostic.with_label(LabeledSpan::underline(
@@ -77,6 +96,4 @@ pub fn explain(path: &Path, text: &str, problems: &Problems) -> Stop {
             .render_report(&mut shown, Report::new(diagnostic).with_source_code(source.clone()).as_ref());
         eprintln!("{shown}");
     }
-    let count = problems.list.len();
-    Stop::Usage(format!("{} has {count} problem{}", path.display(), if count == 1 { "" } else { "s" }))
 }

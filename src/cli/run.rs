@@ -4,7 +4,7 @@ use std::{cell::RefCell, path::Path, time::Duration};
 
 use super::{
     args::Run,
-    check::{explain, read_text},
+    check::{explain, read_text, warn},
     client::{Client, rpc},
     desk::Desk,
     exit::Stop,
@@ -56,9 +56,11 @@ fn request(source: Source, input: Option<&str>, id: Option<String>) -> Result<Su
 pub fn read_plan(path: &Path) -> Result<String, Stop> {
     let text = read_text(path)?;
     match plan::compile(&text, &Limits::default()) {
-        Err(problems) if !problems.over_limit => Err(explain(path, &text, &problems)),
-        _ => Ok(text),
+        Ok(plan) => warn(path, &text, &plan.warnings),
+        Err(problems) if problems.over_limit => {}
+        Err(problems) => return Err(explain(path, &text, &problems)),
     }
+    Ok(text)
 }
 
 /// A file, which may be relative to `folder`, or else the name of a stored plan.

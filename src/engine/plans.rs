@@ -7,7 +7,7 @@ use std::{
 
 use super::{Engine, HEAVY, PlanSource, aside};
 use crate::{
-    plan::{self, Plan, Program},
+    plan::{self, Plan, Program, Purpose},
     task::Submission,
     types::{Code, Digest, Fault, Json, Limits, Name, Payload, nearest},
 };
@@ -20,8 +20,8 @@ pub struct PlanCache(Mutex<Cached>);
 
 #[derive(Default)]
 struct Cached {
-    /// By text, and by whether it was read under the limits on new plans.
-    plans: HashMap<(Digest, bool), Arc<Plan>>,
+    /// By text, and by why it was compiled. One that was admitted can also be loaded.
+    plans: HashMap<(Digest, Purpose), Arc<Plan>>,
     /// The newest version of stored plans. Only a node that has the store to itself can know that.
     newest: HashMap<Name, (Arc<Plan>, i64)>,
     /// Rises whenever `newest` may have gone stale, so that a read from before then is not kept.
@@ -41,27 +41,28 @@ impl PlanCache {
         cached.newest.clear();
     }
 
-    fn get(&self, text: &str, is_new: bool) -> Option<Arc<Plan>> {
+    fn get(&self, text: &str, purpose: Purpose) -> Option<Arc<Plan>> {
         let (digest, cached) = (Digest::of(&[text.as_bytes()]), self.lock());
-        cached.plans.get(&(digest, true)).or_else(|| cached.plans.get(&(digest, is_new))).cloned()
+        cached.plans.get(&(digest, Purpose::Admit)).or_else(|| cached.plans.get(&(digest, purpose))).cloned()
     }
 
-    fn compile(&self, text: &str, limits: &Limits, is_new: bool) -> Result<Arc<Plan>, Fault> {
-        let plan = Arc::new(plan::compile(text, limits).map_err(|problems| problems.into_fault(text))?);
+    fn compile(&self, text: &str, limits: &Limits, purpose: Purpose) -> Result<Arc<Plan>, Fault> {
+        let plan =
+            Arc::new(plan::compile_for(purpose, text, limits, None).map_err(|problems| problems.into_fault(text))?);
         plan.text.hash();
         let mut cached = self.lock();
         cached.bytes += text.len() + 1024;
         if cached.bytes > CAPACITY_BYTES {
             *cached = Cached { epoch: cached.epoch, ..Cached::default() };
         }
-        cached.plans.insert((Digest::of(&[text.as_bytes()]), is_new), plan.clone());
+        cached.plans.insert((Digest::of(&[text.as_bytes()]), purpose), plan.clone());
         Ok(plan)
     }
 
     /// A plan that a task has already started with.
     fn accepted(&self, text: &Json, limits: &Limits) -> Result<Arc<Plan>, Fault> {
         let text = text.as_str().unwrap_or_default();
-        self.get(text, false).map_or_else(|| self.compile(text, &limits.for_accepted_plans(), false), Ok)
+        self.get(text, Purpose::Load).map_or_else(|| self.compile(text, limits, Purpose::Load), Ok)
     }
 
     pub fn program(&self, submission: &Submission, limits: &Limits) -> Result<Program, Fault> {
@@ -99,11 +100,11 @@ impl Engine {
     }
 
     async fn compiled(&self, text: String) -> Result<Arc<Plan>, Fault> {
-        if let Some(plan) = self.plans.get(&text, true) {
+        if let Some(plan) = self.plans.get(&text, Purpose::Admit) {
             return Ok(plan);
         }
         let engine = self.clone();
-        aside(HEAVY, move || engine.plans.compile(&text, &engine.limits, true)).await
+        aside(HEAVY, move || engine.plans.compile(&text, &engine.limits, Purpose::Admit)).await
     }
 
     /// As `resolve`, with the newest version of every stored plan that it reaches.

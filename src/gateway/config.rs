@@ -75,6 +75,7 @@ pub struct AgentConfig {
     pub delegates: Option<Vec<Name>>,
     pub max_turns: Option<NonZeroU32>,
     pub context_tokens: Option<NonZeroU32>,
+    pub options: Option<serde_json::Map<String, serde_json::Value>>,
     pub a2a: Option<Spanned<String>>,
     pub api_key_env: Option<Spanned<String>>,
 }

@@ -81,6 +81,15 @@ impl Problems {
         count
     }
 
+    pub(super) fn flag(&mut self, fields: &Fields, key: &str) -> Option<bool> {
+        let node = fields.get(key)?;
+        let flag = node.word().and_then(|word| word.to_ascii_lowercase().parse().ok());
+        if flag.is_none() {
+            self.add(&node.span, format!("{key} must be true or false"));
+        }
+        flag
+    }
+
     pub(super) fn duration(&mut self, fields: &Fields, key: &str) -> Option<Duration> {
         let node = fields.get(key)?;
         let text = self.text(node, key)?;

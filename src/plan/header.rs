@@ -38,6 +38,8 @@ pub struct PromptAgent {
     pub delegates: Vec<Name>,
     pub max_turns: Option<u32>,
     pub context_tokens: Option<u32>,
+    /// Further fields for its requests to the model: an object with at least one field.
+    pub options: Option<Json>,
 }
 
 impl PromptAgent {
@@ -60,6 +62,7 @@ impl PromptAgent {
             "delegates": self.delegates,
             "max_turns": self.max_turns,
             "context_tokens": self.context_tokens,
+            "options": self.options,
         }
         .without_nulls()
     }

@@ -13,6 +13,7 @@ enum Holds {
     /// A whole number, no less than this.
     Count(u8),
     Number,
+    Flag,
     Duration,
     Word(&'static [&'static str]),
     Keys(&'static [Key]),
@@ -55,6 +56,7 @@ pub const AGENT: &[Key] = &[
     Key("delegates", NAMES, "The agents that it may ask."),
     Key("max_turns", Count(1), "Model calls in one attempt. 10 by default."),
     Key("context_tokens", Count(1), "Beyond this, the oldest turns are dropped."),
+    Key("options", Named(&Any), "Further fields for its requests to the model."),
 ];
 
 pub const BUDGET: &[Key] = &[
@@ -102,7 +104,7 @@ pub const STEP: &[Key] = &[
         "What to try, in order, once its retries have failed.",
     ),
     Key("budget", Keys(BUDGET), "Limits on the step's model calls."),
-    Key("cache", Duration, "For how long the agent's output serves the same input."),
+    Key("cache", Either(&Duration, &Keys(CACHE)), "For how long the agent's output serves the same input."),
     Key("repeat", Keys(REPEAT), "Runs it again, with round and previous."),
     Key("review", Keys(REVIEW), "A critic may send the output back."),
     Key("retries", Count(0), "Further attempts. 2 by default, for an agent."),
@@ -124,6 +126,11 @@ pub const REMEDY: &[Key] = &[
 ];
 
 pub const ASK: &[Key] = &[Key("timeout", Duration, "How long to wait.")];
+
+pub const CACHE: &[Key] = &[
+    Key("for", Duration, "For how long the output is reused."),
+    Key("shared", Flag, "The input alone decides the output, so tasks share it whatever their metadata."),
+];
 
 pub const REPEAT: &[Key] =
     &[Key("until", Any, "It sees output. Without it, every round runs."), Key("max", Count(1), "The most rounds.")];
@@ -185,6 +192,7 @@ impl Holds {
             Text => json!({"type": ["string", "number"]}),
             Count(least) => json!({"type": ["integer", "string"], "minimum": least, "pattern": "^[0-9_]+$"}),
             Number => json!({"type": "number", "minimum": 0}),
+            Flag => json!({"type": "boolean"}),
             Duration => json!({"type": "string", "examples": ["500ms", "30s", "10m", "2h"]}),
             Word(words) => json!({"enum": words}),
             Keys(keys) => object(*keys),

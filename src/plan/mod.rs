@@ -17,13 +17,13 @@ mod template;
 mod worst_case;
 
 pub use answers::tie_break;
-pub use compile::{compile, compile_written};
+pub use compile::{compile, compile_for};
 pub use expression::{Fuel, Scope};
 pub use header::{Header, PromptAgent};
 pub use keys::editor_schema;
 pub use model::*;
 pub use outline::{Outline, outline};
-pub use problem::{Problem, Problems};
+pub use problem::{Problem, Problems, Purpose};
 pub use schema::{Issue, Schema};
 pub use suite::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance, parse_share};
 pub use template::Template;

@@ -9,7 +9,7 @@ use std::{
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Header, Schema, Template};
+use super::{Header, Problem, Schema, Template};
 use crate::types::{Json, Limit, Limits, Name, Priority};
 
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub struct Plan {
     pub uses: BTreeSet<Name>,
     /// The spaces and keys of knowledge that its expressions read.
     pub knowledge: BTreeSet<(Name, Name)>,
+    /// In the order of the text. Empty if it was compiled only to load a task.
+    pub warnings: Vec<Problem>,
 }
 
 /// A plan with every stored plan that it reaches, as they stood when its task began.
@@ -184,6 +186,8 @@ pub struct Cache {
     pub lookup: Arc<Op>,
     pub body: Arc<Op>,
     pub repeats: bool,
+    /// The input alone decides the output, so tasks share it whatever their metadata.
+    pub shared: bool,
 }
 
 #[derive(Debug)]

@@ -25,13 +25,68 @@ impl Problem {
     }
 }
 
+/// Why a plan's text is being compiled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    /// It is being checked, stored or submitted, or a supervisor has just written it.
+    #[default]
+    Admit,
+    /// A task has already started with it, perhaps under an earlier release, and must be able to finish.
+    Load,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Problems {
+    /// The errors.
     pub list: Vec<Problem>,
+    /// Likely mistakes that do not stop the plan from running.
+    pub warnings: Vec<Problem>,
     pub over_limit: bool,
+    purpose: Purpose,
+}
+
+/// Adds a problem unless the list is full or has it already, as when an alias repeats the problems of its anchor.
+fn record(list: &mut Vec<Problem>, span: &Span, message: &str, suggestion: impl FnOnce() -> Option<String>) {
+    let message = shorten(message, 1000);
+    if list.len() < MAX_PROBLEMS && !list.iter().any(|known| known.span == *span && known.message == message) {
+        list.push(Problem { span: span.clone(), message: message.into(), suggestion: suggestion() });
+    }
+}
+
+/// Suggests the nearest of the `known` words, or else lists them.
+pub(super) fn alternatives<'a>(word: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> Option<String> {
+    match nearest(word, known.clone()) {
+        Some(name) => Some(format!("did you mean {name:?}?")),
+        None => {
+            let names: Vec<&str> = known.into_iter().take(40).collect();
+            (!names.is_empty()).then(|| format!("use one of: {}", names.join(", ")))
+        }
+    }
 }
 
 impl Problems {
+    pub(super) fn new(purpose: Purpose) -> Self {
+        Self { purpose, ..Self::default() }
+    }
+
+    /// Reports errors that an earlier release did not have. They are skipped when a task's plan is loaded, so the
+    /// compiler must still build a plan that runs.
+    pub(super) fn on_admission(&mut self, report: impl FnOnce(&mut Self)) {
+        if self.purpose == Purpose::Admit {
+            report(self);
+        }
+    }
+
+    pub(super) fn warn(&mut self, span: &Span, message: impl AsRef<str>, suggestion: impl FnOnce() -> Option<String>) {
+        self.on_admission(|this| record(&mut this.warnings, span, message.as_ref(), suggestion));
+    }
+
+    /// Into the order of the text.
+    pub(super) fn sort(&mut self) {
+        self.list.sort_by_key(|problem| problem.span.start);
+        self.warnings.sort_by_key(|problem| problem.span.start);
+    }
+
     pub(super) fn add(&mut self, span: &Span, message: impl AsRef<str>) {
         self.suggest(span, message, || None);
     }
@@ -48,13 +103,7 @@ impl Problems {
         word: &str,
         known: impl IntoIterator<Item = &'a str> + Clone,
     ) {
-        self.suggest(span, message, || match nearest(word, known.clone()) {
-            Some(name) => Some(format!("did you mean {name:?}?")),
-            None => {
-                let names: Vec<&str> = known.into_iter().take(40).collect();
-                (!names.is_empty()).then(|| format!("use one of: {}", names.join(", ")))
-            }
-        });
+        self.suggest(span, message, || alternatives(word, known));
     }
 
     pub(super) fn exceeded(&mut self, span: &Span, fault: Fault) {
@@ -63,13 +112,7 @@ impl Problems {
     }
 
     fn suggest(&mut self, span: &Span, message: impl AsRef<str>, suggestion: impl FnOnce() -> Option<String>) {
-        let message = shorten(message.as_ref(), 1000);
-        // An alias repeats the problems of its anchor.
-        if self.list.len() < MAX_PROBLEMS
-            && !self.list.iter().any(|known| known.span == *span && known.message == message)
-        {
-            self.list.push(Problem { span: span.clone(), message: message.into(), suggestion: suggestion() });
-        }
+        record(&mut self.list, span, message.as_ref(), suggestion);
     }
 
     /// All of them in one refusal, for a caller that has only the message to show.

@@ -65,6 +65,7 @@ fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<Promp
         delegates: table.delegates.unwrap_or_default(),
         max_turns: table.max_turns.map(NonZeroU32::get),
         context_tokens: table.context_tokens.map(NonZeroU32::get),
+        options: table.options.filter(|options| !options.is_empty()).map(|options| Json::of(&options)),
     };
     for delegate in &agent.delegates {
         check_name("agent name", delegate, &['-']).map_err(|fault| wrong(&fault.message))?;

@@ -9,29 +9,34 @@ use crate::{
     types::{Limits, check_name},
 };
 
+impl Problem {
+    fn of(problem: &plan::Problem, text: &str) -> Self {
+        let (line, column) = problem.position(text);
+        Self {
+            line: line as u32,
+            column: column as u32,
+            message: problem.message.clone(),
+            suggestion: problem.suggestion.clone().unwrap_or_default(),
+        }
+    }
+}
+
 impl CheckPlanResponse {
     /// `ripieno check` gives the same answer without a server.
     pub fn of(text: &str, checked: &Result<plan::Plan, plan::Problems>, limits: &Limits) -> Self {
+        let show = |problems: &[plan::Problem]| problems.iter().map(|problem| Problem::of(problem, text)).collect();
         match checked {
             Ok(plan) => {
                 let plan::WorstCase { attempts, spend, notes } = plan::worst_case(plan, limits);
                 Self {
                     problems: Vec::new(),
+                    warnings: show(&plan.warnings),
                     worst_case: Some(WorstCase { attempts, spend: Some(spend.into()), notes }),
                     outline: None,
                 }
             }
             Err(problems) => {
-                let show = |problem: &plan::Problem| {
-                    let (line, column) = problem.position(text);
-                    Problem {
-                        line: line as u32,
-                        column: column as u32,
-                        message: problem.message.clone(),
-                        suggestion: problem.suggestion.clone().unwrap_or_default(),
-                    }
-                };
-                Self { problems: problems.list.iter().map(show).collect(), ..Self::default() }
+                Self { problems: show(&problems.list), warnings: show(&problems.warnings), ..Self::default() }
             }
         }
     }

@@ -6,12 +6,12 @@ use super::Compiler;
 use crate::{
     plan::{
         Header, Problems, PromptAgent,
-        document::{Entry, Value},
+        document::{Entry, Node, Value},
         expression::Expression,
         fields::Fields,
         keys,
     },
-    types::{Layer, Name, check_name},
+    types::{Json, Layer, Name, check_name},
 };
 
 impl<'a> Compiler<'a> {
@@ -91,7 +91,20 @@ impl<'a> Compiler<'a> {
             delegates: self.problems.names(&fields, "delegates", "agent name", &['-']),
             max_turns: self.problems.count(&fields, "max_turns", 1),
             context_tokens: self.problems.count(&fields, "context_tokens", 1),
+            options: fields.get("options").and_then(|node| self.options(node)),
         }
+    }
+
+    fn options(&mut self, node: &Node) -> Option<Json> {
+        let Value::Map(entries) = &*node.value else {
+            self.problems.add(&node.span, "options must be a map of fields for the model's requests");
+            return None;
+        };
+        let options = node.to_json();
+        if Expression::occurs_in(options.text()) {
+            self.problems.add(&node.span, "options are plain values, and have no expressions");
+        }
+        (!entries.is_empty()).then_some(options)
     }
 
     /// A role that a supervisor defines reaches no further than the supervisor's step does.
@@ -104,6 +117,8 @@ impl<'a> Compiler<'a> {
             format!("agent {name:?} already exists, and cannot be defined again")
         } else if !author.models.contains(&role.model) {
             format!("agent {name:?} cannot use the model {:?}; use one of: {}", role.model, author.models.join(", "))
+        } else if role.options.is_some() {
+            format!("agent {name:?} cannot have options, as a supervisor's agents use a model as it is configured")
         } else if let Some(tool) = role.tools.iter().find(|tool| !PromptAgent::MEMORY_TOOLS.contains(&tool.as_str())) {
             format!("agent {name:?} cannot have the tool {tool:?}, as a supervisor's agents have only memory's")
         } else if let Some(agent) = role.delegates.iter().find(|agent| !is_known(agent)) {

@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, mem, sync::Arc};
 use indexmap::IndexMap;
 
 use super::{
-    Group, Header, Kind, Op, Plan, Problems, Schema, Step, Supervise,
+    Group, Header, Kind, Op, Plan, Problems, Purpose, Schema, Step, Supervise,
     document::{self, Entry, Node, Value},
     fields::Fields,
     keys::{self, Key},
@@ -19,17 +19,20 @@ use super::{
 };
 use crate::types::{Json, Limits, Name, check_name};
 
+/// A new plan of a user's.
 pub fn compile(text: &str, limits: &Limits) -> Result<Plan, Problems> {
-    compile_for(text, limits, None)
+    compile_for(Purpose::Admit, text, limits, None)
 }
 
-/// A plan that a supervisor wrote, which may use only what its step allows.
-pub fn compile_written(text: &str, limits: &Limits, author: &Supervise) -> Result<Plan, Problems> {
-    compile_for(text, limits, Some(author))
-}
-
-fn compile_for(text: &str, limits: &Limits, author: Option<&Supervise>) -> Result<Plan, Problems> {
-    let mut problems = Problems::default();
+/// `author` is the step whose supervisor wrote the plan, which may use only what that step allows.
+pub fn compile_for(
+    purpose: Purpose,
+    text: &str,
+    limits: &Limits,
+    author: Option<&Supervise>,
+) -> Result<Plan, Problems> {
+    let limits = &if purpose == Purpose::Load { limits.for_accepted_plans() } else { limits.clone() };
+    let mut problems = Problems::new(purpose);
     let Some(root) = document::read(text, limits, &mut problems) else { return Err(problems) };
     let mut compiler = Compiler {
         text,
@@ -46,10 +49,8 @@ fn compile_for(text: &str, limits: &Limits, author: Option<&Supervise>) -> Resul
     };
     let plan = compiler.plan(&root);
     let mut problems = compiler.problems;
-    problems.list.sort_by_key(|problem| problem.span.start);
-    // Some keys are read by more than one of a step's ops.
-    problems.list.dedup_by(|a, b| (&a.span, &a.message) == (&b.span, &b.message));
-    if problems.list.is_empty() { Ok(plan) } else { Err(problems) }
+    problems.sort();
+    if problems.list.is_empty() { Ok(Plan { warnings: problems.warnings, ..plan }) } else { Err(problems) }
 }
 
 /// After a problem it goes on with a stand-in, which never runs.
@@ -90,6 +91,7 @@ impl<'a> Compiler<'a> {
             root: Arc::new(root),
             uses: mem::take(&mut self.uses),
             knowledge: mem::take(&mut self.knowledge),
+            warnings: Vec::new(),
         }
     }
 

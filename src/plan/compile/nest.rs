@@ -1,6 +1,6 @@
 //! The keys that any step may have. Each wraps the next, from `finish` on the outside to `review` on the inside.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::Compiler;
 use crate::{
@@ -21,6 +21,11 @@ enum Word {
     Ask,
     Continue,
     Fail,
+}
+
+struct CacheSettings {
+    age: Duration,
+    shared: bool,
 }
 
 impl<'a> Compiler<'a> {
@@ -112,7 +117,8 @@ impl<'a> Compiler<'a> {
 
     fn cache(&mut self, fields: &Fields<'a>) -> Op {
         let body = self.repeat(fields);
-        let (Some(age), Some(agent)) = (self.problems.duration(fields, "cache"), fields.get("agent")) else {
+        let (Some(CacheSettings { age, shared }), Some(agent)) = (self.cache_settings(fields), fields.get("agent"))
+        else {
             return body;
         };
         // An output that passed other checks, or came out of another loop, is another output.
@@ -128,7 +134,18 @@ impl<'a> Compiler<'a> {
         key.extend(repeats.then(|| ("context", self.all_in_sight())));
         let key = Template::Map(key.into_iter().map(|(name, template)| (Json::of(name), template)).collect());
         let lookup = Arc::new(Op { input: Some(key), ..Kind::Lookup(age).into() });
-        Kind::Cache(Cache { lookup, body: Arc::new(body), repeats }).into()
+        Kind::Cache(Cache { lookup, body: Arc::new(body), repeats, shared }).into()
+    }
+
+    /// `cache: 1h`, or `cache: {for: 1h, shared: true}`.
+    fn cache_settings(&mut self, fields: &Fields<'a>) -> Option<CacheSettings> {
+        if !matches!(*fields.get("cache")?.value, Value::Map(_)) {
+            return Some(CacheSettings { age: self.problems.duration(fields, "cache")?, shared: false });
+        }
+        let cache = self.settings(fields, "cache", keys::CACHE)?;
+        let shared = self.problems.flag(&cache, "shared").unwrap_or(false);
+        self.required(&cache, "for", "cache")?;
+        Some(CacheSettings { age: self.problems.duration(&cache, "for")?, shared })
     }
 
     /// Whatever the later rounds of a loop could read, apart from memory.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    plan::{Fuel, Issue, Op, Supervise, compile_written},
+    plan::{Fuel, Issue, Op, Purpose, Supervise, compile_for},
     task::{
         Failure, Frame, Outcome,
         flows::{At, Child, Flow, Next},
@@ -76,14 +76,17 @@ impl Flow for Supervise {
             return Ok(self.supervisor.clone());
         };
         let text = answer.get("plan").map(|plan| plan.as_str().unwrap_or(plan.text())).unwrap_or_default();
-        let limits = match at
+        let purpose = match at
             .child(slot)
             .or_else(|| Some(&at.task[at.frame().vacant().find(|(vacant, _)| *vacant == slot)?.1?]))
         {
-            Some(_) => self.limits.for_accepted_plans(),
-            None => Limits { plan_bytes: self.limits.plan_bytes.min(MAX_PLAN_BYTES), ..self.limits.clone() },
+            Some(_) => Purpose::Load,
+            None => Purpose::Admit,
         };
-        compile_written(text, &limits, self).map(|plan| plan.root).map_err(|problems| problems.into_fault(text))
+        let limits = Limits { plan_bytes: self.limits.plan_bytes.min(MAX_PLAN_BYTES), ..self.limits.clone() };
+        compile_for(purpose, text, &limits, Some(self))
+            .map(|plan| plan.root)
+            .map_err(|problems| problems.into_fault(text))
     }
 
     fn child(&self, at: At, slot: u32) -> Child {
