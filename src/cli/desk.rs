@@ -128,6 +128,14 @@ async fn ask(client: &Client, approval: &Approval, keyboard: &mut Keyboard) -> R
             }
             _ => continue,
         }
+        // "no problem" and "yes but not today" start with a word that they do not mean.
+        if !request.comment.is_empty() && word.len() > 1 && !word.eq_ignore_ascii_case("edit") {
+            eprintln!(
+                "that could be read either way; to add a comment, put it after the one letter: y TEXT, or n TEXT"
+            );
+            request.approved = false;
+            continue;
+        }
         return Ok(Some(Choice::Decide(request)));
     }
 }

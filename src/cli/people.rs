@@ -42,6 +42,7 @@ pub async fn decide(
         approved,
         value_json,
         comment: comment.unwrap_or_default(),
+        request_id: uuid::Uuid::now_v7().to_string(),
         ..Default::default()
     };
     let task = rpc!(client, TaskServiceClient.decide_approval(request)).await?.task.unwrap_or_default();

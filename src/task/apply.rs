@@ -39,6 +39,7 @@ impl Task {
             waits: Default::default(),
             lookups: Default::default(),
             tools: Default::default(),
+            decision_requests: Default::default(),
             sent: Default::default(),
             raise: None,
             was_resumed: false,
@@ -80,7 +81,12 @@ impl Task {
                 self.rare(*frame)?.question = Some((**question).clone());
                 self.waits.insert(*frame);
             }
-            Fact::Decided(frame, _, decision) => self.rare(*frame)?.decision = Some((**decision).clone()),
+            Fact::Decided(frame, _, decision) => {
+                self.rare(*frame)?.decision = Some((**decision).clone());
+                if let Some(request) = &decision.request {
+                    self.decision_requests.insert(request.id, request.verdict);
+                }
+            }
             Fact::Wrote(memo) => self.wrote(memo, event)?,
             Fact::Read(memo) => {
                 let current = &mut self.dealings(memo.attempt?.frame)?.current;

@@ -1,20 +1,23 @@
 //! Waits for a person, and their answers.
 
-use super::{Decision, Event, Fact, Outcome, Question, Task, turn::Turn};
+use super::{Decision, DecisionRequest, Event, Fact, Outcome, Question, Task, turn::Turn};
 use crate::{
     plan::{About, Kind},
-    types::{Code, Fault, FrameId, Json, Name, Payload, object, shorten},
+    types::{Code, Fault, FrameId, Json, Name, Payload, Salt, object, shorten},
 };
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
-    pub step: Name,
+    /// `None` answers the oldest wait, whatever its step.
+    pub step: Option<Name>,
     /// The sequence number of the question that the person saw.
     pub question: Option<u64>,
     pub approved: bool,
     /// In place of the question's content.
     pub value: Option<Json>,
     pub comment: String,
+    /// Chosen by the caller. A verdict that is sent again with the same id decides nothing more.
+    pub request_id: Option<Name>,
 }
 
 impl Task {
@@ -24,8 +27,12 @@ impl Task {
 
     /// Why a verdict finds no wait. `Ok` if it is one that has already been given.
     fn explain(&self, verdict: &Verdict, by: &Name) -> Result<(), Fault> {
-        let step = shorten(&verdict.step, 200);
-        let named = || self.frames.iter().rev().filter(|frame| frame.step == verdict.step);
+        let Some(name) = &verdict.step else {
+            let why = if verdict.question.is_some() { "that question is no longer open" } else { "nothing waits" };
+            return Err(Code::FailedPrecondition.because(format!("task {} takes no answer: {why}", self.id)));
+        };
+        let step = shorten(name, 200);
+        let named = || self.frames.iter().rev().filter(|frame| frame.step == *name);
         let asked = named().find(|frame| frame.question().is_some_and(|question| verdict.answers(question)));
         let decision = asked.and_then(|frame| frame.rare.as_ref()?.decision.as_ref());
         let why = match (decision, named().find(|frame| frame.part.is_empty())) {
@@ -59,6 +66,13 @@ impl Verdict {
     fn answers(&self, question: &Question) -> bool {
         self.question.is_none_or(|sequence| sequence == question.sequence)
     }
+
+    fn request(&self, by: &Name, salt: &Salt) -> Option<DecisionRequest> {
+        let Self { step, question, approved, value, comment, request_id } = self;
+        let id = salt.digest(&Json::of(request_id.as_ref()?));
+        let value = value.as_ref().map(|value| salt.digest(&value.canonical()));
+        Some(DecisionRequest { id, verdict: salt.digest(&Json::of(&(by, step, question, approved, value, comment))) })
+    }
 }
 
 impl Turn<'_> {
@@ -77,9 +91,19 @@ impl Turn<'_> {
     }
 
     pub fn hear(&mut self, verdict: Verdict) -> Result<(), Fault> {
-        let waits = self.task.waits.iter().filter(|&&id| self.task[id].step == verdict.step);
-        let mut questions = waits.filter_map(|&id| Some((id, self.task[id].question()?.clone())));
-        let Some((id, question)) = questions.find(|(_, question)| verdict.answers(question)) else {
+        let request = verdict.request(self.actor, &self.task.salt);
+        if let Some(request) = &request
+            && let Some(earlier) = self.task.decision_requests.get(&request.id)
+        {
+            let why = "the id of this answer was already used for another answer in this task; give each its own id";
+            return if *earlier == request.verdict { Ok(()) } else { Err(Code::InvalidArgument.because(why)) };
+        }
+        let is_named = |id: &FrameId| verdict.step.as_ref().is_none_or(|step| self.task[*id].step == *step);
+        let waits = self.task.waits.iter().copied().filter(is_named);
+        let questions = waits.filter_map(|id| Some((id, self.task[id].question()?)));
+        let oldest =
+            questions.filter(|(_, question)| verdict.answers(question)).min_by_key(|(_, question)| question.sequence);
+        let Some((id, question)) = oldest.map(|(id, question)| (id, question.clone())) else {
             return self.task.explain(&verdict, self.actor);
         };
         let Verdict { approved, value, comment, .. } = verdict;
@@ -107,6 +131,7 @@ impl Turn<'_> {
             approved,
             value: value.filter(|_| approved).map(|value| self.payload(value)),
             comment: self.payload(Json::of(&comment)),
+            request,
         };
         let kind = if approved { "approval.granted" } else { "approval.rejected" };
         self.emit(id, Event::draft(kind, Fact::Decided(id, Box::new(question), Box::new(decision))));

@@ -43,6 +43,8 @@ pub struct Task {
     pub(super) waits: BTreeSet<FrameId>,
     pub(super) lookups: BTreeSet<FrameId>,
     pub(super) tools: BTreeSet<FrameId>,
+    /// The digest of each verdict that has decided a wait, by the digest of its request id.
+    pub(super) decision_requests: HashMap<Digest, Digest>,
     /// The messages that are open and that nobody waits for.
     pub(super) sent: BTreeSet<FrameId>,
     /// The budget that the last resumption gave.

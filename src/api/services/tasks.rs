@@ -154,7 +154,7 @@ impl TaskService for Api {
 
     async fn decide_approval(&self, request: Request<DecideApprovalRequest>) -> Reply<DecideApprovalResponse> {
         const MAX_COMMENT_BYTES: usize = 16 << 10;
-        let (caller, DecideApprovalRequest { task_id, step, approved, value_json, comment, approval_id }) =
+        let (caller, DecideApprovalRequest { task_id, step, approved, value_json, comment, approval_id, request_id }) =
             open(request)?;
         let id = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?.id;
         if comment.len() > MAX_COMMENT_BYTES {
@@ -167,10 +167,9 @@ impl TaskService for Api {
         }
         let (question, value) =
             (convert::sequence("approval_id", &approval_id, &id)?, self.json("the value", value_json).await?);
-        let row = self
-            .engine
-            .answer(id, Verdict { step: step.into(), question, approved, value, comment }, caller.name)
-            .await?;
+        let request_id = (!request_id.is_empty()).then(|| convert::request_id(&request_id)).transpose()?;
+        let verdict = Verdict { step: Some(step.into()), question, approved, value, comment, request_id };
+        let row = self.engine.answer(id, verdict, caller.name).await?;
         Ok(Response::new(DecideApprovalResponse { task: self.show(row).await? }))
     }
 

@@ -160,6 +160,17 @@ pub struct Decision {
     pub value: Option<Payload>,
     /// A JSON string.
     pub comment: Payload,
+    /// `None` if the caller gave its request no id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<DecisionRequest>,
+}
+
+/// Tells a retry from a new answer. Both fields are salted digests, so that erasing a task leaves no caller's text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DecisionRequest {
+    pub id: Digest,
+    /// Of who answered, and of all that they said.
+    pub verdict: Digest,
 }
 
 /// A version of a key of memory, as it is written or read.

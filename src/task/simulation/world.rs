@@ -125,11 +125,12 @@ impl World {
                 let approved = self.dice.random_bool(0.8);
                 let value = approved.then(|| Json::of("edited"));
                 Command::Decide(Verdict {
-                    step: waits[nth].clone(),
+                    step: Some(waits[nth].clone()),
                     question: None,
                     approved,
                     value,
                     comment: String::new(),
+                    request_id: None,
                 })
             }
             4 => {
