@@ -61,7 +61,7 @@ pub fn rule(path: &str) -> Option<Rule> {
         "/v1/tasks/{id}" | "/v1/tasks/{id}/events" => READERS,
         "/a2a/{plan}/.well-known/agent-card.json" => Rule::Open,
         // Each of A2A's methods is then held to the rule of the call that it stands for.
-        "/a2a/{plan}" => READERS,
+        "/a2a/{plan}" | "/a2a/{plan}/" => READERS,
         _ if path.starts_with("/lf.a2a.v1.A2AService/") => READERS,
         _ => return None,
     })

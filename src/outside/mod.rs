@@ -1,18 +1,23 @@
 //! An agent somewhere else that speaks A2A, as the config names it.
 
+mod endpoint;
 mod parts;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use a2a::{
-    A2AError, CancelTaskRequest, GetTaskRequest, Message, Role, SendMessageConfiguration, SendMessageRequest,
-    SendMessageResponse, TRANSPORT_PROTOCOL_JSONRPC, TaskState,
+    CancelTaskRequest, GetTaskRequest, Message, Role, SendMessageConfiguration, SendMessageRequest,
+    SendMessageResponse, TRANSPORT_PROTOCOL_JSONRPC, Task, TaskState, methods,
 };
-use a2a_client::{ServiceParams, Transport, agent_card::AgentCardResolver, jsonrpc::JsonRpcTransport};
+use a2a_client::agent_card::AgentCardResolver;
 use reqwest::Url;
 use tokio::sync::oneshot;
 
 pub use self::parts::{from_parts, to_part};
+use self::{
+    endpoint::{Endpoint, RpcError},
+    parts::from_artifacts,
+};
 use crate::{
     engine::{Answer, aside},
     task::Assignment,
@@ -34,15 +39,14 @@ pub struct Outsider {
 
 /// A task of the other agent's, which is cancelled if nobody waits for it any more.
 struct Commission {
-    transport: Arc<JsonRpcTransport>,
-    headers: ServiceParams,
+    endpoint: Arc<Endpoint>,
     tenant: Option<String>,
     open: Option<String>,
 }
 
 impl Commission {
     /// The request outlives a caller that is dropped, since only its reply names the task to cancel.
-    async fn send(mut self, request: SendMessageRequest) -> Result<(Self, SendMessageResponse), A2AError> {
+    async fn send(mut self, request: SendMessageRequest) -> Result<(Self, SendMessageResponse), RpcError> {
         let (mut caller, reply) = oneshot::channel();
         tokio::spawn(async move {
             let given_up = async {
@@ -50,7 +54,7 @@ impl Commission {
                 tokio::time::sleep(GRACE).await;
             };
             let response = tokio::select! {
-                response = self.transport.send_message(&self.headers, &request) => response,
+                response = self.endpoint.call::<SendMessageResponse>(methods::SEND_MESSAGE, &request) => response,
                 () = given_up => return,
             };
             if let Ok(SendMessageResponse::Task(task)) = &response {
@@ -58,16 +62,18 @@ impl Commission {
             }
             drop(caller.send(response.map(|response| (self, response))));
         });
-        reply.await.unwrap_or_else(|_| Err(A2AError::internal("the request was cut off")))
+        reply.await.unwrap_or_else(|_| Err(RpcError::transient("the request was cut off")))
     }
 }
 
 impl Drop for Commission {
     fn drop(&mut self) {
         let Some(id) = self.open.take() else { return };
-        let (transport, headers) = (self.transport.clone(), self.headers.clone());
+        let endpoint = self.endpoint.clone();
         let request = CancelTaskRequest { id, metadata: None, tenant: self.tenant.clone() };
-        tokio::spawn(async move { tokio::time::timeout(GRACE, transport.cancel_task(&headers, &request)).await });
+        tokio::spawn(async move {
+            tokio::time::timeout(GRACE, endpoint.call_until_answered::<Task>(methods::CANCEL_TASK, &request)).await
+        });
     }
 }
 
@@ -99,9 +105,9 @@ impl Outsider {
             ("authorization", self.key.as_ref().map(|key| format!("Bearer {key}"))),
             ("traceparent", assignment.traceparent.map(|parent| parent.to_string())),
         ];
+        let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
         Ok(Commission {
-            transport: Arc::new(JsonRpcTransport::new(client, interface.url)),
-            headers: headers.into_iter().filter_map(|(name, value)| Some((name.into(), vec![value?]))).collect(),
+            endpoint: Arc::new(Endpoint { client, url: interface.url, headers }),
             tenant: interface.tenant,
             open: None,
         })
@@ -109,7 +115,7 @@ impl Outsider {
 
     pub async fn run(&self, assignment: &Assignment) -> Result<Answer, Fault> {
         let commission = self.connect(assignment).await?;
-        let refused = |error: A2AError| self.fault("refused", &error.message);
+        let refused = |error: RpcError| self.fault("refused", &error.message);
         let request = request(assignment, commission.tenant.clone());
         let (mut commission, response) = commission.send(request).await.map_err(refused)?;
         let mut task = match response {
@@ -121,7 +127,7 @@ impl Outsider {
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
             let request = GetTaskRequest { id: task.id, history_length: Some(0), tenant: commission.tenant.clone() };
-            task = commission.transport.get_task(&commission.headers, &request).await.map_err(refused)?;
+            task = commission.endpoint.call_until_answered(methods::GET_TASK, &request).await.map_err(refused)?;
         }
         commission.open.take_if(|_| task.status.state.is_terminal());
         let said = task.status.message.as_ref();
@@ -130,9 +136,7 @@ impl Outsider {
             fatal,
         };
         Ok(match (task.status.state, task.artifacts.filter(|artifacts| !artifacts.is_empty())) {
-            (TaskState::Completed, Some(artifacts)) => {
-                output(from_parts(artifacts.iter().flat_map(|artifact| &artifact.parts))?)
-            }
+            (TaskState::Completed, Some(artifacts)) => output(from_artifacts(&artifacts)?),
             (TaskState::Completed, None) => output(from_parts(said.iter().flat_map(|message| &message.parts))?),
             (TaskState::InputRequired | TaskState::AuthRequired, _) => fail("wants more than a step can give it", true),
             (TaskState::Rejected, _) => fail("rejected the task", true),

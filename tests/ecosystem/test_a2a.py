@@ -19,6 +19,8 @@ from harness.api import pb
 from harness.environment import free_port
 from harness.waiting import until
 from starlette.applications import Starlette
+from starlette.responses import JSONResponse, PlainTextResponse
+from starlette.routing import Route
 
 ADMIN = "an-admin-key-that-is-long-enough-for-a2a"
 PLANS = {
@@ -110,7 +112,7 @@ def test_an_approval_is_input_required_and_only_an_approver_may_answer(node, bin
             task = await sent(app, said("draft"))
             assert task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
             assert helpers.get_message_text(task.status.message) == "Send it?"
-            with pytest.raises(Exception, match="client"):
+            with pytest.raises(Exception, match=r"403|role client"):
                 await sent(app, said("yes", task_id=task.id))
             return await sent(boss, said("Yes, fine", task_id=task.id))
 
@@ -138,9 +140,24 @@ def test_only_published_plans_have_a_card_and_it_asks_for_a_key(node):
     assert httpx.post(f"{node.url}/a2a/greet", json={}).status_code == 401
 
 
+def texts(*chunks, **fields):
+    return [types.Part(text=chunk, **fields) for chunk in chunks]
+
+
+# The chunks of each artifact.
+ANSWERS = {
+    "chunks": {"a": texts("Hel", "lo", " 世", "界"), "b": texts("Bye")},
+    "json": {"a": texts('{"n": 9007199', "254740993}", media_type="application/json")},
+    "both": {"a": [*texts("Not ", "booked."), helpers.new_data_part({"seats": 2})]},
+    "rows": {"a": [helpers.new_data_part({"row": 1}), helpers.new_data_part({"row": 2})]},
+}
+
+
 class Shouter(AgentExecutor):
     def __init__(self):
         self.heard, self.cancelled = [], []
+        # For each method, what a proxy answers to its next requests in the agent's place.
+        self.outages = {"GetTask": [], "CancelTask": []}
         self.may_reply = threading.Event()
         self.may_reply.set()
 
@@ -156,6 +173,11 @@ class Shouter(AgentExecutor):
             await asyncio.Event().wait()
         elif text == "refuse":
             await updater.reject(helpers.new_text_message("not today"))
+        elif text in ANSWERS:
+            for name, parts in ANSWERS[text].items():
+                for number, part in enumerate(parts):
+                    await updater.add_artifact([part], artifact_id=name, append=number > 0)
+            await updater.complete()
         else:
             await updater.add_artifact([helpers.new_text_part(text.upper())])
             await updater.complete()
@@ -187,7 +209,15 @@ def outside(rig):
             skills=[{"id": "shout", "name": "shout", "description": "Shouts.", "tags": ["text"]}],
         )
         handler = DefaultRequestHandler(agent, InMemoryTaskStore(), card)
-        app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+        [rpc] = create_jsonrpc_routes(handler, "/")
+
+        async def behind_a_proxy(request):
+            outages = agent.outages.get((await request.json())["method"])
+            return outages.pop() if outages else await rpc.endpoint(request)
+
+        app = Starlette(
+            routes=[*create_agent_card_routes(card), Route("/", behind_a_proxy, methods=["POST"])]
+        )
         web = uvicorn.Server(uvicorn.Config(app, port=port, log_level="error"))
         threading.Thread(target=web.run, daemon=True).start()
         rig.callback(setattr, web, "should_exit", True)
@@ -225,6 +255,47 @@ def test_an_outside_task_is_cancelled_even_if_its_id_comes_after_the_step_has_en
     agent.may_reply.set()
 
     until(lambda: agent.cancelled)
+
+
+@pytest.mark.stores("sqlite")
+def test_a_failed_poll_or_cancellation_is_repeated_and_the_task_is_sent_once(outside):
+    agent, server = outside()
+    internal = {"jsonrpc": "2.0", "id": 1, "error": {"code": -32603, "message": "the database is away"}}
+    agent.outages["GetTask"] += [
+        JSONResponse(internal),
+        *(PlainTextResponse("", code) for code in [429, 502, 503]),
+    ]
+    agent.outages["CancelTask"] += [PlainTextResponse("", 503)]
+
+    task_id = server.submit(SHOUT, "hang")
+    until(lambda: not agent.outages["GetTask"])
+    server.api.CancelTask(task_id=task_id)
+    until(lambda: agent.cancelled)
+
+    assert len(agent.heard) == len(agent.cancelled) == 1 and not agent.outages["CancelTask"]
+
+
+@pytest.mark.stores("sqlite")
+def test_a_task_that_the_agent_has_lost_is_sent_again(outside):
+    agent, server = outside()
+    lost = {"jsonrpc": "2.0", "id": 1, "error": {"code": -32001, "message": "no such task"}}
+    agent.outages["GetTask"].append(JSONResponse(lost))
+
+    server.submit(SHOUT, "hang")
+
+    until(lambda: len(agent.heard) == 2)
+
+
+@pytest.mark.stores("sqlite")
+def test_an_answer_in_chunks_or_with_text_beside_data_arrives_whole(outside):
+    _, server = outside()
+
+    assert {name: server.output(SHOUT, name)["a"] for name in ANSWERS} == {
+        "chunks": "Hello 世界\nBye",
+        "json": {"n": 9007199254740993},
+        "both": {"text": "Not booked.", "data": {"seats": 2}},
+        "rows": [{"row": 1}, {"row": 2}],
+    }
 
 
 @pytest.mark.stores("sqlite")

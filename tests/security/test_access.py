@@ -92,6 +92,7 @@ ROUTES = {
     **{f"GET /{file}": (ANYONE, None) for file in ["", "app.js", "style.css", "icon.svg", "licenses.txt"]},
     "GET /a2a/{plan}/.well-known/agent-card.json": (ANYONE, None),
     "POST /a2a/{plan}": (READERS, {"jsonrpc": "2.0", "id": 1, "method": "ListTasks"}),
+    "POST /a2a/{plan}/": (READERS, {"jsonrpc": "2.0", "id": 1, "method": "ListTasks"}),
     "GET /metrics": (AUDITORS, None),
     "POST /v1/tasks": (CLIENTS, {"plan": INSTANT}),
     "GET /v1/tasks/{id}": (READERS, None),

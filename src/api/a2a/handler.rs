@@ -4,105 +4,117 @@ use a2a::*;
 use a2a_server::{RequestHandler, ServiceParams};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 
-use super::{VISIT, Visit, tasks::CONTEXT};
+use super::{
+    VISIT, Visit,
+    answer::verdict,
+    tasks::{CONTEXT, Until},
+    validate,
+};
 use crate::{
-    api::{Api, convert::Paging, rules::require},
+    api::{Api, rules::require},
     auth::Caller,
     engine::{NewTask, PlanSource},
     outside::from_parts,
     store::{TaskFilter, TaskRow},
-    task::Verdict,
     types::{self, Code, Digest, Fault, Json, Name, shorten},
 };
 
 type Updates = BoxStream<'static, Result<StreamResponse, A2AError>>;
 
-const CONTEXT_BYTES: usize = 256;
-
 impl From<Fault> for A2AError {
     fn from(fault: Fault) -> Self {
         let code = match fault.code {
-            Code::NotFound | Code::Pruned => error_code::TASK_NOT_FOUND,
+            Code::NotFound | Code::Pruned | Code::Erased => error_code::TASK_NOT_FOUND,
             Code::InvalidArgument
             | Code::InvalidInput
             | Code::InvalidOutput
             | Code::LimitExceeded
             | Code::AlreadyExists => error_code::INVALID_PARAMS,
-            Code::FailedPrecondition | Code::PermissionDenied => error_code::UNSUPPORTED_OPERATION,
+            Code::FailedPrecondition => error_code::UNSUPPORTED_OPERATION,
+            Code::PermissionDenied | Code::Overloaded | Code::Unavailable => {
+                _ = VISIT.try_with(|visit| visit.refusal.set(fault.clone()));
+                error_code::INTERNAL_ERROR
+            }
             _ => error_code::INTERNAL_ERROR,
         };
         Self::new(code, fault.message)
     }
 }
 
-/// A person's answer: `{"approved": …, "value": …, "comment": …, "step": …}`, or yes or no and then a comment.
-fn verdict(answer: &Json, step: Name) -> Result<Verdict, Fault> {
-    let text = |key| answer.get(key).and_then(Json::as_str);
-    let said = answer.as_str().map(|said| said.trim().split_once([' ', ',', ':', '\n']).unwrap_or((said.trim(), "")));
-    let word = said.map(|(word, _)| word.to_lowercase()).or_else(|| answer.get("approved").map(|it| it.text().into()));
-    let approved = match word.as_deref() {
-        Some("yes" | "approve" | "true") => true,
-        Some("no" | "reject" | "false") => false,
-        _ => return Err(Code::InvalidArgument.because("answer yes or no, or with data that has `approved`")),
-    };
-    let comment = said.map(|(_, comment)| comment.trim()).or(text("comment")).unwrap_or_default();
-    let value = answer.get("value").filter(|_| approved).cloned();
-    Ok(Verdict {
-        step: text("step").map_or(step, Name::new),
-        question: None,
-        approved,
-        value,
-        comment: shorten(comment, 16 << 10).into(),
-    })
-}
-
 impl Api {
     /// The caller, if it may make that call of ripieno's own, and the plan that it has come for.
-    fn visitor(&self, call: &str, tenant: Option<String>) -> Result<(Caller, Name), Fault> {
-        let Visit { caller, plan } =
+    fn visitor(&self, call: &str, tenant: Option<String>) -> Result<(Caller, Name), A2AError> {
+        let Visit { caller, plan, version, .. } =
             VISIT.try_with(Visit::clone).map_err(|_| Code::Internal.because("the call has no caller"))?;
+        validate::version(version.as_deref())?;
         require(&format!("TaskService/{call}"), caller.role())?;
-        let plan = plan.or(tenant).ok_or_else(|| Code::InvalidArgument.because("give the plan's name as `tenant`"))?;
+        let plan = match (plan, tenant) {
+            (Some(plan), Some(tenant)) if plan != tenant => {
+                return Err(A2AError::invalid_params("`tenant` names another plan than the URL does"));
+            }
+            (Some(plan), _) | (None, Some(plan)) => plan,
+            (None, None) => return Err(A2AError::invalid_params("give the plan's name as `tenant`")),
+        };
         Ok((caller, self.published.require(&plan)?.clone()))
     }
 
-    async fn visited(&self, call: &str, tenant: Option<String>, id: &str) -> Result<(Caller, TaskRow), Fault> {
+    async fn visited(&self, call: &str, tenant: Option<String>, id: &str) -> Result<(Caller, TaskRow), A2AError> {
         let (caller, plan) = self.visitor(call, tenant)?;
-        let row = self.engine.task(&types::TaskId::parse(id)?, caller.confinement()).await?;
-        if row.summary.submission.plan_name != plan {
-            return Err(Code::NotFound.because(format!("plan {plan:?} has no task {id}")));
+        if id.is_empty() {
+            return Err(A2AError::invalid_params("`id` is required"));
+        }
+        // A2A's ids are opaque, so one that ripieno would never give names no task.
+        let missing = || A2AError::task_not_found(&shorten(id, 128));
+        let id = types::TaskId::parse(id).map_err(|_| missing())?;
+        let row = self.engine.task(&id, caller.confinement()).await?;
+        if row.summary.submission.plan_name != plan || row.head.is_erased() {
+            return Err(missing());
         }
         Ok((caller, row))
     }
 
     /// Starts a task, or answers the one that the message names.
-    async fn receive(&self, headers: &ServiceParams, request: SendMessageRequest) -> Result<TaskRow, Fault> {
+    async fn receive(&self, headers: &ServiceParams, request: SendMessageRequest) -> Result<TaskRow, A2AError> {
+        validate::message(&request)?;
         let SendMessageRequest { message, tenant, .. } = request;
-        let content = from_parts(&message.parts)?;
         if let Some(id) = &message.task_id {
-            let (caller, row) = self.visited("DecideApproval", tenant, id).await?;
-            let asked = self.engine.store.approvals(Some(&row.id), None, 0, 1).await?.pop();
-            let asked =
-                asked.ok_or_else(|| Code::FailedPrecondition.because(format!("task {id} waits for no answer")))?;
-            self.engine.limits.check_payload("the answer", &content)?;
-            return self.engine.answer(row.id, verdict(&content, asked.step)?, caller.name).await;
+            return self.receive_answer(tenant, id, &message).await;
         }
         let (caller, plan) = self.visitor("SubmitTask", tenant)?;
-        if message.message_id.is_empty() || message.context_id.as_ref().is_some_and(|id| id.len() > CONTEXT_BYTES) {
-            return Err(Code::InvalidArgument
-                .because(format!("a message needs an id, and its context's is at most {CONTEXT_BYTES} bytes")));
-        }
         // The same message again joins the same task.
         let id = Digest(*Json::of(&(&caller.name, &plan, &message.message_id)).hash()).to_string();
         let task = NewTask {
             id: types::TaskId::trusted(&id[..32]),
             plan: PlanSource::Stored(plan),
-            input: content.text().into(),
-            metadata: message.context_id.map(|id| Json::map([(CONTEXT, &Json::of(&id))])),
+            input: from_parts(&message.parts)?.text().into(),
+            metadata: message.context_id.as_ref().map(|id| Json::map([(CONTEXT, &Json::of(id))])),
             traceparent: headers.get("traceparent").and_then(|values| values.first()?.parse().ok()),
             actor: caller.name,
         };
-        Ok(self.engine.submit(task).await?.0)
+        let mut row = self.engine.submit(task).await?.0;
+        self.require_context(&mut row, &message).await?;
+        Ok(row)
+    }
+
+    async fn receive_answer(&self, tenant: Option<String>, id: &str, message: &Message) -> Result<TaskRow, A2AError> {
+        let (caller, mut row) = self.visited("DecideApproval", tenant, id).await?;
+        self.require_context(&mut row, message).await?;
+        let content = from_parts(&message.parts)?;
+        self.engine.limits.check_payload("the answer", &content)?;
+        // Whether a well-formed answer is a retry is for the engine to say, even if nothing waits.
+        match verdict(&row.id, &message.message_id, &content) {
+            Ok(verdict) => Ok(self.engine.answer(row.id, verdict, caller.name).await?),
+            Err(fault) if row.summary.approvals > 0 => Err(fault.into()),
+            Err(_) => Err(A2AError::unsupported_operation(format!("task {} takes no answer: nothing waits", row.id))),
+        }
+    }
+
+    async fn require_context(&self, row: &mut TaskRow, message: &Message) -> Result<(), A2AError> {
+        let Some(context_id) = &message.context_id else { return Ok(()) };
+        if self.context_ids(std::slice::from_mut(row)).await?.contains(context_id) {
+            return Ok(());
+        }
+        Err(A2AError::invalid_params(format!("`contextId` is not that of task {}, which the message is for", row.id)))
     }
 }
 
@@ -116,11 +128,14 @@ impl RequestHandler for Api {
         let waits =
             request.configuration.as_ref().and_then(|configuration| configuration.return_immediately) != Some(true);
         let mut row = self.receive(headers, request).await?;
-        if waits {
-            self.a2a_updates(row.clone()).try_for_each(async |_| Ok(())).await?;
+        loop {
+            let task = self.a2a_task(row.clone()).await?;
+            if !waits || Until::Interrupted.is_reached(&task) {
+                return Ok(SendMessageResponse::Task(task));
+            }
+            self.a2a_updates(row.clone(), Until::Interrupted).try_for_each(async |_| Ok(())).await?;
             row = self.engine.task(&row.id, None).await?;
         }
-        Ok(SendMessageResponse::Task(self.a2a_task(row).await?))
     }
 
     async fn send_streaming_message(
@@ -128,36 +143,20 @@ impl RequestHandler for Api {
         headers: &ServiceParams,
         request: SendMessageRequest,
     ) -> Result<Updates, A2AError> {
-        Ok(self.a2a_updates(self.receive(headers, request).await?).err_into().boxed())
+        Ok(self.a2a_updates(self.receive(headers, request).await?, Until::Interrupted).err_into().boxed())
     }
 
     async fn get_task(&self, _: &ServiceParams, request: GetTaskRequest) -> Result<Task, A2AError> {
+        validate::history_length(request.history_length)?;
         Ok(self.a2a_task(self.visited("GetTask", request.tenant, &request.id).await?.1).await?)
     }
 
     async fn list_tasks(&self, _: &ServiceParams, request: ListTasksRequest) -> Result<ListTasksResponse, A2AError> {
-        let (caller, plan) = self.visitor("ListTasks", request.tenant)?;
-        let paging =
-            Paging::new(request.page_size.unwrap_or(50).clamp(1, 100) as u32, &request.page_token.unwrap_or_default())?;
-        let filter = TaskFilter { owner: caller.confinement().cloned(), plan: Some(plan), status: None };
-        let rows = self.engine.store.list_tasks(&filter, paging.number()?.unwrap_or(i64::MAX), paging.limit()).await?;
-        let (page, next_page_token) = paging.cut(rows.iter().map(|row| (row.created.to_string(), ())));
-        let since = request.status_timestamp_after.map_or(0, |time| time.timestamp_millis());
-        let mut tasks = Vec::new();
-        for row in rows
-            .into_iter()
-            .take(page.len())
-            .filter(|row| row.summary.end.as_ref().is_none_or(|(time, _)| time.0 >= since))
-        {
-            let task = self.a2a_task(row).await?;
-            let fits = request.context_id.as_ref().is_none_or(|id| *id == task.context_id)
-                && request.status.as_ref().is_none_or(|state| *state == task.status.state);
-            tasks.extend(fits.then(|| Task {
-                artifacts: task.artifacts.filter(|_| request.include_artifacts == Some(true)),
-                ..task
-            }));
-        }
-        Ok(ListTasksResponse { total_size: tasks.len() as i32, tasks, next_page_token, page_size: paging.size as i32 })
+        validate::history_length(request.history_length)?;
+        validate::page_size(request.page_size.map(i64::from))?;
+        let (caller, plan) = self.visitor("ListTasks", request.tenant.clone())?;
+        let visible = TaskFilter { owner: caller.confinement().cloned(), plan: Some(plan), status: None };
+        Ok(self.list_a2a_tasks(visible, &request).await?)
     }
 
     async fn cancel_task(&self, _: &ServiceParams, request: CancelTaskRequest) -> Result<Task, A2AError> {
@@ -171,7 +170,7 @@ impl RequestHandler for Api {
         if row.summary.end.is_some() {
             return Err(A2AError::unsupported_operation(format!("task {} has ended", row.id)));
         }
-        Ok(self.a2a_updates(row).err_into().boxed())
+        Ok(self.a2a_updates(row, Until::Terminal).err_into().boxed())
     }
 
     async fn create_push_config(
@@ -211,6 +210,6 @@ impl RequestHandler for Api {
         _: &ServiceParams,
         _: GetExtendedAgentCardRequest,
     ) -> Result<AgentCard, A2AError> {
-        Err(A2AError::extended_card_not_configured())
+        Err(A2AError::unsupported_operation("this agent has no extended card"))
     }
 }

@@ -1,19 +1,24 @@
-//! Stored plans as A2A agents: their cards, and the way from a request to the handler.
+//! Stored plans as A2A agents: the way from a request to the handler.
 
+mod answer;
+mod card;
 mod handler;
+mod list;
 mod tasks;
+mod validate;
 
-use std::{collections::HashMap, sync::Arc};
-
-use a2a::{
-    AgentCapabilities, AgentCard, AgentInterface, AgentSkill, HttpAuthSecurityScheme, SecurityScheme,
-    TRANSPORT_PROTOCOL_GRPC, TRANSPORT_PROTOCOL_JSONRPC,
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
 };
+
+use a2a::{JsonRpcRequest, JsonRpcResponse, methods};
 use a2a_grpc::GrpcHandler;
 use a2a_pb::proto::a2a_service_server::A2aServiceServer;
 use axum::{
     Router,
-    extract::{Path, Request, State},
+    body::HttpBody,
+    extract::{Path, Query, Request},
     http::Uri,
     middleware::{self, Next},
     response::{IntoResponse, Response},
@@ -21,11 +26,15 @@ use axum::{
 };
 use tonic::codegen::Service;
 
-use super::{Api, origins::authority};
+use super::{Api, status::Voice};
 use crate::{
     auth::Caller,
-    types::{Code, Fault, Name, shorten},
+    types::{Code, Fault, Json, Name, shorten},
 };
+
+const VERSION_HEADER: &str = "a2a-version";
+/// Room for any request that carries no message.
+const SMALL_REQUEST_BYTES: usize = 4096;
 
 /// The config's `[a2a]`.
 pub struct Published {
@@ -40,6 +49,10 @@ pub struct Published {
 struct Visit {
     caller: Caller,
     plan: Option<String>,
+    /// Of the protocol, if the caller names one.
+    version: Option<String>,
+    /// An error for which A2A has no code, and which it wants as a status of HTTP or gRPC.
+    refusal: Arc<OnceLock<Fault>>,
 }
 
 tokio::task_local! {
@@ -48,19 +61,58 @@ tokio::task_local! {
 }
 
 async fn visit(plan: Option<String>, request: Request, serve: impl AsyncFnOnce(Request) -> Response) -> Response {
-    match request.extensions().get::<Caller>().cloned() {
-        Some(caller) => VISIT.scope(Visit { caller, plan }, serve(request)).await,
-        None => Code::PermissionDenied.because("the request did not pass the guard").into_response(),
+    let Some(caller) = request.extensions().get::<Caller>().cloned() else {
+        return Code::PermissionDenied.because("the request did not pass the guard").into_response();
+    };
+    let voice = Voice::of(request.uri().path(), request.headers());
+    let version = request.headers().get(VERSION_HEADER).map(|value| String::from_utf8_lossy(value.as_bytes()).into());
+    let refusal = Arc::new(OnceLock::new());
+    let response = VISIT.scope(Visit { caller, plan, version, refusal: refusal.clone() }, serve(request)).await;
+    refusal.get().map_or(response, |fault| voice.refuse(fault.clone()))
+}
+
+/// Covers what the protocol's crate does not: a version in the query, a request without `params`, and a page size
+/// below 1, which the crate reads as none.
+async fn normalize(request: Request) -> Result<Request, Box<Response>> {
+    let (mut head, body) = request.into_parts();
+    let query = Query::<HashMap<String, String>>::try_from_uri(&head.uri).map(|query| query.0).unwrap_or_default();
+    let version = query.iter().find(|(name, _)| name.eq_ignore_ascii_case(VERSION_HEADER));
+    if let Some(version) = version.and_then(|(_, version)| version.parse::<axum::http::HeaderValue>().ok()) {
+        head.headers.entry(VERSION_HEADER).or_insert(version);
     }
+    head.uri = Uri::from_static("/");
+    if body.size_hint().upper().is_none_or(|size| size > SMALL_REQUEST_BYTES as u64) {
+        return Ok(Request::from_parts(head, body));
+    }
+    let bytes = axum::body::to_bytes(body, SMALL_REQUEST_BYTES).await;
+    let bytes = bytes.map_err(|_| Code::InvalidArgument.because("the request was cut off").into_response())?;
+    let body = match serde_json::from_slice::<JsonRpcRequest>(&bytes) {
+        Ok(rpc @ JsonRpcRequest { params: None, .. }) => {
+            Json::of(&JsonRpcRequest { params: Some(serde_json::json!({})), ..rpc }).text().to_owned().into()
+        }
+        Ok(JsonRpcRequest { id, method, params: Some(params), .. }) if method == methods::LIST_TASKS => {
+            let refuse = |error: a2a::A2AError| axum::Json(JsonRpcResponse::error(id, error.into())).into_response();
+            validate::page_size(params["pageSize"].as_i64()).map_err(|error| Box::new(refuse(error)))?;
+            bytes.into()
+        }
+        _ => bytes.into(),
+    };
+    Ok(Request::from_parts(head, body))
 }
 
 pub fn routes(api: &Api) -> Router<Api> {
     let rpc = a2a_server::jsonrpc::jsonrpc_router(Arc::new(api.clone()));
-    let forward = async move |Path(plan): Path<String>, mut request: Request| {
-        *request.uri_mut() = Uri::from_static("/");
-        visit(Some(plan), request, async move |request| rpc.clone().call(request).await.into_response()).await
+    let forward = async move |Path(plan): Path<String>, request: Request| match normalize(request).await {
+        Ok(request) => {
+            visit(Some(plan), request, async move |request| rpc.clone().call(request).await.into_response()).await
+        }
+        Err(refusal) => *refusal,
     };
-    Router::new().route("/a2a/{plan}", post(forward)).route("/a2a/{plan}/.well-known/agent-card.json", get(card))
+    let forward = post(forward);
+    Router::new()
+        .route("/a2a/{plan}", forward.clone())
+        .route("/a2a/{plan}/", forward)
+        .route("/a2a/{plan}/.well-known/agent-card.json", get(card::serve))
 }
 
 pub fn grpc(api: &Api, most_bytes: usize) -> Router {
@@ -77,62 +129,6 @@ impl Published {
                 "no plan {:?} is published; the operator lists those under a2a.plans",
                 shorten(plan, 128)
             ))
-        })
-    }
-}
-
-async fn card(State(api): State<Api>, Path(plan): Path<String>, request: Request) -> Response {
-    let own = || {
-        format!(
-            "{}://{}",
-            if api.published.has_tls { "https" } else { "http" },
-            authority(&request).map(|it| it.to_string()).unwrap_or_default()
-        )
-    };
-    let base = api.published.url.as_ref().map_or_else(own, |url| url.as_str().trim_end_matches('/').into());
-    api.card(&plan, &base).await.map(axum::Json).into_response()
-}
-
-impl Api {
-    async fn card(&self, plan: &str, base: &str) -> Result<AgentCard, Fault> {
-        let row = self.engine.stored_plan(self.published.require(plan)?, None).await?;
-        let description = if row.description.is_empty() { format!("Runs the plan {plan}.") } else { row.description };
-        let modes = vec!["text/plain".to_owned(), "application/json".to_owned()];
-        let bearer = HttpAuthSecurityScheme { scheme: "Bearer".into(), description: None, bearer_format: None };
-        let has_keys = self.auth.keys_are_on();
-        let skill = AgentSkill {
-            id: plan.into(),
-            name: plan.into(),
-            description: description.clone(),
-            tags: vec!["plan".into()],
-            examples: None,
-            input_modes: None,
-            output_modes: None,
-            security_requirements: None,
-        };
-        Ok(AgentCard {
-            name: plan.into(),
-            description,
-            version: row.version.to_string(),
-            supported_interfaces: vec![
-                AgentInterface::new(format!("{base}/a2a/{plan}"), TRANSPORT_PROTOCOL_JSONRPC),
-                AgentInterface { tenant: Some(plan.into()), ..AgentInterface::new(base, TRANSPORT_PROTOCOL_GRPC) },
-            ],
-            capabilities: AgentCapabilities {
-                streaming: Some(true),
-                push_notifications: Some(false),
-                extensions: None,
-                extended_agent_card: None,
-            },
-            default_input_modes: modes.clone(),
-            default_output_modes: modes,
-            skills: vec![skill],
-            provider: None,
-            documentation_url: None,
-            icon_url: None,
-            security_schemes: has_keys.then(|| HashMap::from([("key".into(), SecurityScheme::HttpAuth(bearer))])),
-            security_requirements: has_keys.then(|| vec![HashMap::from([("key".into(), Vec::new())])]),
-            signatures: None,
         })
     }
 }
