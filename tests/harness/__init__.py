@@ -25,6 +25,7 @@ A test takes the `rig` fixture, and so runs once on SQLite and once on PostgreSQ
 | `workers`     | SDK worker processes in Python and Go, whose agents follow their input   |
 | `raw_worker`  | `RawWorker`, the worker's stream driven frame by frame                   |
 | `provider`    | `Provider`, a scripted OpenAI and Anthropic endpoint                     |
+| `kinds`       | each real provider's rules (`refusals`) and replies (`dialects`)         |
 | `proxy`       | `Proxy`, which cuts or stalls TCP connections                            |
 | `process`     | `Process` and `cli`, for any other program                               |
 | `terminal`    | `Terminal`, a pty with its screen                                        |

@@ -26,6 +26,7 @@ class Rig(contextlib.ExitStack):
         self.callback(store.close)
         self._servers = []
         self._processes = []
+        self._providers = []
 
     def server(self, config="", *, db=None, start=True, **options):
         """A `Server` on the rig's store, or on `db`. On PostgreSQL each call adds a node."""
@@ -58,8 +59,10 @@ class Rig(contextlib.ExitStack):
         self.callback(worker.close)
         return worker
 
-    def provider(self, answer=None):
-        return self.enter_context(contextlib.closing(Provider(answer)))
+    def provider(self, answer=None, *, kind="generic"):
+        """A scripted `Provider`, which stands in for the provider of the preset `kind`."""
+        self._providers.append(self.enter_context(contextlib.closing(Provider(answer, kind))))
+        return self._providers[-1]
 
     def proxy(self, target):
         """A `Proxy` before `target`: `host:port`, or anything with an `address`."""
@@ -80,9 +83,11 @@ class Rig(contextlib.ExitStack):
         return path
 
     def log_tails(self):
-        """A title and the end of stderr for each process, for the report of a failed test."""
+        """A title and the end of stderr for each process, and what providers refused, for a failed test."""
         runs = [run for server in self._servers for run in server.runs] + self._processes
-        return [(f"stderr of {run.name} {run.pid}", text[-3000:]) for run in runs if (text := run.stderr)]
+        tails = [(f"stderr of {run.name} {run.pid}", text[-3000:]) for run in runs if (text := run.stderr)]
+        refusals = [message for provider in self._providers for message in provider.refusals]
+        return tails + ([("refused by a scripted provider", "\n".join(refusals[-10:]))] if refusals else [])
 
     def _keep(self, process):
         self._processes.append(process)
