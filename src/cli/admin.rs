@@ -1,6 +1,9 @@
 //! The commands for operators: agents, tools, plans, budgets and keys.
 
-use std::io::{self, IsTerminal};
+use std::{
+    collections::BTreeMap,
+    io::{self, IsTerminal},
+};
 
 use super::{
     args,
@@ -31,11 +34,23 @@ pub async fn agents(client: &Client, out: Printer) -> Result<(), Stop> {
 }
 
 pub async fn tools(client: &Client, out: Printer) -> Result<(), Stop> {
-    let tools = pages!(client, ToolServiceClient.list_tools(ListToolsRequest::default()).tools, usize::MAX);
+    let (mut tools, mut unavailable) = (Vec::new(), BTreeMap::new());
+    let mut request = ListToolsRequest { page_size: 1000, ..ListToolsRequest::default() };
+    loop {
+        let page = rpc!(client, ToolServiceClient.list_tools(request.clone())).await?;
+        tools.extend(page.tools);
+        unavailable.extend(page.unavailable_servers.into_iter().map(|server| (server.name, server.message)));
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            break;
+        }
+    }
     out.table(&tools, ["TOOL", "CONFIRM", "DESCRIPTION"], |tool| {
         let summary = tool.description.trim().lines().next().unwrap_or_default();
         [tool.name.clone(), if tool.confirm { "yes" } else { "no" }.into(), summary.into()]
-    })
+    })?;
+    let problems: Vec<String> = unavailable.into_values().collect();
+    if problems.is_empty() { Ok(()) } else { Err(Stop::Failed(problems.join("\n"))) }
 }
 
 pub async fn plan(client: &Client, command: args::Plan, out: Printer) -> Result<(), Stop> {

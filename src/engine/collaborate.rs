@@ -63,6 +63,20 @@ impl Engine {
         }
     }
 
+    /// Never returns for a call that ends in another way.
+    pub async fn tool_call_cancelled(&self, task: &TaskId, frame: FrameId) {
+        loop {
+            // Most calls end sooner, and so cost no command.
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            match self.insist(|reply| Command::WatchToolCall(task.clone(), frame, reply)).await {
+                Ok(Errand::Done(_, None | Some(Outcome::Cancelled(_)))) => return,
+                Ok(_) => return std::future::pending().await,
+                // The node is rejoining its store.
+                Err(_) => {}
+            }
+        }
+    }
+
     pub async fn end_tool_call(&self, task: TaskId, frame: FrameId, answer: Result<Json, Fault>) -> Result<(), Fault> {
         let command = Box::new(task::Command::Answer { frame, answer });
         self.insist(|reply| Command::Decide(task, command, SERVER, reply)).await.map(drop)

@@ -21,6 +21,8 @@ pub enum Command {
     /// With its actor. It needs nothing of the node but its task.
     Decide(TaskId, Box<task::Command>, Name, Reply<TaskRow>),
     Errand(AttemptId, Box<Request>, Reply<Errand>),
+    /// Answers when a tool call has ended. There is no outcome if its whole task has.
+    WatchToolCall(TaskId, FrameId, Reply<Errand>),
     /// The value and version of a key of memory.
     Recall(AttemptId, Layer, Name, Reply<Option<(Json, i64)>>),
     Remember(Box<Remember>, Reply<i64>),

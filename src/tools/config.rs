@@ -1,14 +1,11 @@
 //! The operator's table of MCP servers, and who is granted which tools.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{
-    program::Program,
-    server::{Address, Server},
-};
+use super::{program::Program, server::Server, session::Address};
 use crate::{
     plan::PromptAgent,
     setting::{ConfigError, duration, http_url, variable},
@@ -32,7 +29,7 @@ pub struct ServerConfig {
 }
 
 pub struct Toolshed {
-    pub(super) servers: BTreeMap<Name, Server>,
+    pub(super) servers: BTreeMap<Name, Arc<Server>>,
     /// Patterns by agent, or by "*".
     grants: BTreeMap<Name, Vec<Name>>,
 }
@@ -56,9 +53,10 @@ impl Toolshed {
         granted: BTreeMap<Name, Vec<Spanned<Name>>>,
         folder: &Path,
     ) -> Result<Self, ConfigError> {
-        let servers =
-            servers.into_iter().map(|(name, config)| Ok((name.get_ref().clone(), server(&name, config, folder)?)));
-        let servers: BTreeMap<Name, Server> = servers.collect::<Result<_, _>>()?;
+        let servers = servers
+            .into_iter()
+            .map(|(name, config)| Ok((name.get_ref().clone(), Arc::new(server(&name, config, folder)?))));
+        let servers: BTreeMap<Name, Arc<Server>> = servers.collect::<Result<_, _>>()?;
         let mut grants = BTreeMap::new();
         for (name, patterns) in granted {
             let is_known = |pattern: &Name| {

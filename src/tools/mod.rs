@@ -1,21 +1,36 @@
 //! Tool calls. Every one takes the same path: grant, schema, a person if need be, the log, and only then the tool.
 
 mod config;
+mod environment;
 mod program;
+mod result;
 mod server;
+mod session;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, future::try_join_all, stream::FuturesUnordered};
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use self::config::reaches;
-pub use self::config::{ServerConfig, Toolshed, fits};
+use self::{
+    config::reaches,
+    server::{Catalog, Listed},
+};
+pub use self::{
+    config::{ServerConfig, Toolshed, fits},
+    result::{content_blocks, main_value},
+};
 use crate::{
     engine::{Acting, Engine, Errand},
     plan::Schema,
     task::{Outcome, Request, Wish},
     types::{Code, Fault, Json, Name, NodeId, nearest, object, shorten},
 };
+
+/// How long a list of all tools waits for a first server, and then for the others.
+const FIRST_SERVER_WAIT: Duration = Duration::from_secs(20);
+const OTHER_SERVERS_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Tools {
@@ -32,6 +47,13 @@ pub struct Tool {
     pub source: Json,
     schema: Result<Schema, String>,
     pub confirm: bool,
+}
+
+/// The tools of the servers that answered, by name, and what is wrong with each of the others.
+#[derive(Default)]
+pub struct Inventory {
+    pub tools: Vec<Arc<Tool>>,
+    pub unavailable: BTreeMap<Name, Fault>,
 }
 
 impl Tool {
@@ -83,19 +105,48 @@ impl Tools {
         Self { engine, shed: Arc::new(shed), recordings: TaskTracker::new() }
     }
 
-    /// By name, those that fit one of the patterns and, given an agent, that it is granted. No other server is started.
+    /// By name, those that the agent is granted and that fit one of the patterns. No other server is started. It fails,
+    /// naming the server, if one that may have such a tool cannot be used.
     pub async fn list(&self, agent: Option<&Name>, patterns: &[Name]) -> Result<Vec<Arc<Tool>>, Fault> {
         let lists: Vec<&[Name]> = agent.map(|agent| self.shed.granted(agent)).into_iter().chain([patterns]).collect();
         let all = |holds: &dyn Fn(&Name) -> bool| lists.iter().all(|patterns| patterns.iter().any(holds));
-        let mut tools = Vec::new();
+        let mut listings = Vec::new();
         for (name, server) in &self.shed.servers {
             if all(&|pattern| reaches(pattern, name)) {
-                let session = server.session().await?;
-                tools.extend(session.tools.values().filter(|tool| all(&|pattern| fits(pattern, &tool.name))).cloned());
+                listings.push(server.list_tools());
             }
         }
+        let listed = try_join_all(listings).await?;
+        let offered = listed.iter().flat_map(|listed| listed.catalog.tools.values());
+        let mut tools: Vec<_> = offered.filter(|tool| all(&|pattern| fits(pattern, &tool.name))).cloned().collect();
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(tools)
+    }
+
+    /// Asks every server, and does not let a slow one hold up the rest. One that is still starting goes on starting.
+    pub async fn inventory(&self) -> Inventory {
+        let mut inventory = Inventory::default();
+        let mut listings = FuturesUnordered::new();
+        for (name, server) in &self.shed.servers {
+            let late = server.fault("has not answered yet", "it hangs or is still starting; try again in a moment");
+            inventory.unavailable.insert(name.clone(), late);
+            listings.push(async move { (name, server.list_tools().await) });
+        }
+        let mut deadline = Instant::now() + FIRST_SERVER_WAIT;
+        while let Ok(Some((name, listed))) = tokio::time::timeout_at(deadline, listings.next()).await {
+            match listed {
+                Ok(Listed { catalog, stale: None }) => {
+                    inventory.unavailable.remove(name);
+                    inventory.tools.extend(catalog.tools.values().cloned());
+                    deadline = deadline.min(Instant::now() + OTHER_SERVERS_WAIT);
+                }
+                Ok(Listed { stale: Some(fault), .. }) | Err(fault) => {
+                    inventory.unavailable.insert(name.clone(), fault);
+                }
+            }
+        }
+        inventory.tools.sort_by(|a, b| a.name.cmp(&b.name));
+        inventory
     }
 
     /// Returns the call's step and how it ended. A call that may not be made at all is refused, and has no step.
@@ -129,13 +180,21 @@ impl Tools {
         let home: Name = call.name.split('.').next().unwrap_or_default().into();
         let server =
             self.shed.servers.get(&home).ok_or_else(|| Code::NotFound.because(format!("there is no tool {name:?}")))?;
-        let session = server.session().await?;
-        let tool = session.tools.get(&call.name).cloned().ok_or_else(|| {
-            let advice =
-                nearest(&name, session.tools.keys().map(Name::as_str)).map(|near| format!("; did you mean {near:?}?"));
-            Code::NotFound.because(format!("there is no tool {name:?}{}", advice.unwrap_or_default()))
-        })?;
-        tool.check(&call.arguments).map(|()| (home, tool))
+        let find = |catalog: &Catalog| -> Result<Arc<Tool>, Fault> {
+            let tool = catalog.tools.get(&call.name).ok_or_else(|| {
+                let near = nearest(&name, catalog.tools.keys().map(Name::as_str));
+                let advice = near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
+                Code::NotFound.because(format!("there is no tool {name:?}{advice}"))
+            })?;
+            tool.check(&call.arguments).map(|()| tool.clone())
+        };
+        let known = server.known_tools().await?;
+        let tool = match find(&known) {
+            Ok(tool) => tool,
+            // The server may have gained the tool, or changed its schema, without notice.
+            Err(_) => find(&server.list_tools().await?.catalog)?,
+        };
+        Ok((home, tool))
     }
 
     /// Logs that a call was not made, and gives the reason back.
@@ -151,7 +210,8 @@ impl Tools {
     }
 
     /// Makes a call durable: `run` is called only if the log has no result for it, and never before the log has the call.
-    /// It runs in a task of its own, so that a result is recorded even if nobody waits for it any more.
+    /// It runs in a task of its own, so that it outlives its attempt, and the next attempt gets its result. It is dropped
+    /// when its step is cancelled, as nobody can get the result then.
     pub async fn record<F: Future<Output = Result<Json, Fault>> + Send>(
         &self,
         acting: Acting,
@@ -169,7 +229,13 @@ impl Tools {
                     Errand::Done(step, Some(outcome)) => return Ok((step, outcome)),
                     Errand::Done(_, None) | Errand::AskAgain => {}
                     Errand::Call(frame, arguments) => {
-                        let answer = run(arguments).await;
+                        let running = run(arguments);
+                        let answer = tokio::select! {
+                            answer = running => answer,
+                            () = engine.tool_call_cancelled(&acting.attempt.task, frame) => {
+                                Err(Code::Cancelled.because("the call was cancelled, so its outcome is unknown"))
+                            }
+                        };
                         let answer = answer.and_then(|output| {
                             engine.limits.check_payload("the tool's result", &output).map(|()| output)
                         });

@@ -1,4 +1,4 @@
-//! Starts an MCP server that is a program, with nothing of this process's environment.
+//! Starts an MCP server that is a program, and keeps the end of its stderr.
 
 use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
 
@@ -8,6 +8,8 @@ use tokio::{
     process::{ChildStderr, Command},
     task::JoinHandle,
 };
+
+use super::environment::inherited;
 
 /// How much of the end of its stderr is kept.
 const LAST_BYTES: usize = 4096;
@@ -19,22 +21,31 @@ pub struct Program {
 }
 
 /// The end of what a program has written to stderr.
-pub struct LastWords(JoinHandle<String>);
+pub struct StderrTail(JoinHandle<String>);
 
 impl Program {
-    pub fn spawn(&self) -> Result<(TokioChildProcess, LastWords), String> {
+    pub fn spawn(&self) -> Result<(TokioChildProcess, StderrTail), String> {
         let (name, arguments) = self.command.split_first().ok_or("its command is empty")?;
         let unable = |error| format!("{name:?} cannot be run: {error}");
-        // Found on the server's own PATH, which the program does not get.
         let found = which::which_in(name, std::env::var_os("PATH"), std::path::absolute(&self.folder).map_err(unable)?);
         let mut process = Command::new(found.map_err(|_| format!("there is no program {name:?}"))?);
-        process.args(arguments).env_clear().envs(&self.env).current_dir(&self.folder).kill_on_drop(true);
+        process.env_clear().envs(inherited(name, &self.env).variables).envs(&self.env);
+        process.args(arguments).current_dir(&self.folder).kill_on_drop(true);
         let (child, stderr) = TokioChildProcess::builder(process).stderr(Stdio::piped()).spawn().map_err(unable)?;
-        Ok((child, LastWords(tokio::spawn(read_to_end(stderr.ok_or("its stderr cannot be read")?)))))
+        Ok((child, StderrTail(tokio::spawn(read_to_end(stderr.ok_or("its stderr cannot be read")?)))))
+    }
+
+    /// What to add to the reason why it did not start. It is empty, or begins with a full stop.
+    pub fn advice(&self) -> String {
+        let stripped = self.command.first().map(|name| inherited(name, &self.env).stripped).unwrap_or_default();
+        if stripped.is_empty() {
+            return String::new();
+        }
+        format!(". It got {} without the credentials; to pass them too, use `pass_env`", stripped.join(" and "))
     }
 }
 
-impl LastWords {
+impl StderrTail {
     /// Empty unless the program has ended, or is about to.
     pub async fn read(self) -> String {
         tokio::time::timeout(Duration::from_secs(1), self.0).await.ok().and_then(Result::ok).unwrap_or_default()

@@ -2,40 +2,36 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, PoisonError, RwLock},
     time::{Duration, Instant},
 };
 
-use rmcp::{
-    RoleClient, ServiceError, ServiceExt,
-    model::{CallToolRequestParams, CallToolResult, ClientRequest, PingRequest},
-    service::RunningService,
-    transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
-};
+use humantime::format_duration;
+use rmcp::{ServiceError, model::CallToolRequestParams};
 use smol_str::format_smolstr;
-use tokio::sync::Mutex;
+use tokio::{
+    sync::Mutex,
+    time::{timeout, timeout_at},
+};
 
-use super::{Tool, config::fits, program::Program};
+use super::{
+    Tool,
+    config::fits,
+    result::ToolResult,
+    session::{Address, Session, describe},
+};
 use crate::{
     plan::Schema,
-    tls,
     types::{Code, Fault, Json, Name, shorten},
 };
 
-const START_WITHIN: Duration = Duration::from_secs(30);
-const PONG_WITHIN: Duration = Duration::from_secs(2);
-const REQUESTS_AT_ONCE: usize = 256;
-
-pub enum Address {
-    Program(Program),
-    Url { url: reqwest::Url, key: Option<String> },
-}
+/// A server has its `timeout` to start in, or this if it is longer.
+const MIN_START_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a server that is running has to list its tools again.
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Server {
-    name: Name,
+    pub name: Name,
     address: Address,
     secrets: Vec<String>,
     confirm: Vec<Name>,
@@ -45,28 +41,33 @@ pub struct Server {
 
 enum Link {
     Closed,
-    Open(Arc<Session>),
+    Open(Arc<Connection>),
     Failed(Instant, Fault),
 }
 
-pub struct Session {
-    service: RunningService<RoleClient, ()>,
-    pub tools: BTreeMap<Name, Arc<Tool>>,
-    /// A call has timed out, so the server may hang.
-    is_suspect: AtomicBool,
+struct Connection {
+    session: Session,
+    catalog: RwLock<Arc<Catalog>>,
+    /// When `catalog` was asked for. It is locked while the server is asked, so that those who wait share one answer.
+    listed_at: Mutex<Instant>,
 }
 
-impl Session {
-    async fn is_alive(&self) -> bool {
-        if self.is_suspect.load(Ordering::Relaxed) {
-            let ping = self.service.send_request(ClientRequest::PingRequest(PingRequest::default()));
-            // A refusal is a sign of life too.
-            if !matches!(tokio::time::timeout(PONG_WITHIN, ping).await, Ok(Ok(_) | Err(ServiceError::McpError(_)))) {
-                return false;
-            }
-            self.is_suspect.store(false, Ordering::Relaxed);
-        }
-        !self.service.is_transport_closed()
+/// A server's tools at one time.
+pub struct Catalog {
+    pub tools: BTreeMap<Name, Arc<Tool>>,
+    /// As the server gave them, so that the same schemas are not compiled again.
+    source: Vec<rmcp::model::Tool>,
+}
+
+pub struct Listed {
+    pub catalog: Arc<Catalog>,
+    /// Set if the server is too busy to answer, or hangs. The catalog is then the last that it gave.
+    pub stale: Option<Fault>,
+}
+
+impl Connection {
+    fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
 
@@ -75,56 +76,105 @@ impl Server {
         Self { name, address, secrets, confirm, timeout, link: Mutex::new(Link::Closed) }
     }
 
-    pub async fn session(&self) -> Result<Arc<Session>, Fault> {
+    /// The tools that it last listed, unless it has said that they changed.
+    pub async fn known_tools(self: &Arc<Self>) -> Result<Arc<Catalog>, Fault> {
+        let connection = self.connection().await?;
+        if connection.session.tools_changed() { Ok(self.list_tools().await?.catalog) } else { Ok(connection.catalog()) }
+    }
+
+    /// Asks the server, as a redeploy changes its tools without notice.
+    pub async fn list_tools(self: &Arc<Self>) -> Result<Listed, Fault> {
+        let asked = Instant::now();
+        let connection = self.connection().await?;
+        match timeout(LIST_TIMEOUT, self.refresh(&connection, asked)).await {
+            Ok(Ok(())) => Ok(Listed { catalog: connection.catalog(), stale: None }),
+            // A redeploy also ends the session. If more is wrong, opening another says what.
+            Ok(Err(_)) => {
+                self.close(&connection).await;
+                Ok(Listed { catalog: self.connection().await?.catalog(), stale: None })
+            }
+            Err(_) => {
+                let why = format!("it did not list its tools within {}", format_duration(LIST_TIMEOUT));
+                Ok(Listed { catalog: connection.catalog(), stale: Some(self.fault("does not answer", &why)) })
+            }
+        }
+    }
+
+    /// Makes the catalog no older than `since`.
+    async fn refresh(&self, connection: &Connection, since: Instant) -> Result<(), String> {
+        let mut listed_at = connection.listed_at.lock().await;
+        if *listed_at < since {
+            let asked = Instant::now();
+            let source = connection.session.list_tools().await?;
+            if source != connection.catalog().source {
+                let catalog = Arc::new(self.catalog(source)?);
+                *connection.catalog.write().unwrap_or_else(PoisonError::into_inner) = catalog;
+            }
+            *listed_at = asked;
+        }
+        Ok(())
+    }
+
+    /// In a task of its own, so that a slow start goes on when its caller stops waiting.
+    async fn connection(self: &Arc<Self>) -> Result<Arc<Connection>, Fault> {
+        let server = self.clone();
+        let connecting = tokio::spawn(async move { server.connect().await });
+        connecting.await.map_err(|error| Code::Internal.because(error.to_string()))?
+    }
+
+    async fn connect(&self) -> Result<Arc<Connection>, Fault> {
         let asked = Instant::now();
         let mut link = self.link.lock().await;
         match &*link {
-            Link::Open(session) if session.is_alive().await => return Ok(session.clone()),
+            Link::Open(connection) if connection.session.is_alive().await => return Ok(connection.clone()),
             // Those who waited behind a start that failed share its failure, and do not each wait for their own.
             Link::Failed(when, fault) if *when > asked => return Err(fault.clone()),
             _ => *link = Link::Closed,
         }
         tracing::info!(server = %self.name, "connecting to a tool server");
-        let opened = tokio::time::timeout(START_WITHIN, self.open()).await;
-        let opened = opened.unwrap_or_else(|_| Err(format!("it did not answer within {} s", START_WITHIN.as_secs())));
+        let allowed = self.timeout.max(MIN_START_TIMEOUT);
+        let opened = timeout(allowed, self.open()).await.unwrap_or_else(|_| {
+            Err(format!(
+                "it did not answer within {}; raise its `timeout` if it needs longer",
+                format_duration(allowed)
+            ))
+        });
         let opened = opened.map(Arc::new).map_err(|why| self.fault("cannot be used", &why));
         *link = opened.clone().map_or_else(|fault| Link::Failed(Instant::now(), fault), Link::Open);
         opened
     }
 
-    async fn connect(&self) -> Result<RunningService<RoleClient, ()>, String> {
-        match &self.address {
-            Address::Program(program) => {
-                let (child, last_words) = program.spawn()?;
-                let Ok(service) = ().serve(child).await else {
-                    // For the operator alone. Once it has had calls, its stderr may hold users' content, and is dropped.
-                    let stderr = self.redact(&last_words.read().await);
-                    tracing::warn!(server = %self.name, ?stderr, "a tool server did not start");
-                    return Err("it did not start as an MCP server; ripieno's log has the end of its stderr".into());
-                };
-                Ok(service)
+    async fn open(&self) -> Result<Connection, String> {
+        let session = Session::connect(&self.address).await.map_err(|error| {
+            // For the operator alone. Once a server has had calls, its stderr may hold users' content, and is dropped.
+            if let Some(stderr) = error.stderr.map(|stderr| self.redact(&stderr)) {
+                tracing::warn!(server = %self.name, ?stderr, "a tool server did not start");
             }
-            Address::Url { url, key } => {
-                let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-                (config.auth_header, config.max_concurrent_requests) = (key.clone(), REQUESTS_AT_ONCE);
-                let transport =
-                    StreamableHttpClientTransport::with_client(tls::http_client(url).map_err(text)?, config);
-                ().serve(transport).await.map_err(text)
+            match &self.address {
+                Address::Program(program) => error.reason + &program.advice(),
+                Address::Url { .. } => error.reason,
             }
+        })?;
+        let listed_at = Mutex::new(Instant::now());
+        let catalog = RwLock::new(Arc::new(self.catalog(session.list_tools().await?)?));
+        Ok(Connection { session, catalog, listed_at })
+    }
+
+    async fn close(&self, connection: &Arc<Connection>) {
+        let mut link = self.link.lock().await;
+        if matches!(&*link, Link::Open(current) if Arc::ptr_eq(current, connection)) {
+            *link = Link::Closed;
         }
     }
 
-    async fn open(&self) -> Result<Session, String> {
-        let service = self.connect().await?;
-        let listed = service.list_all_tools().await.map_err(text)?;
-        let tools: BTreeMap<Name, Arc<Tool>> =
-            listed.iter().map(|tool| self.describe(tool)).map(|tool| (tool.name.clone(), Arc::new(tool))).collect();
-        // A slip of the pen must not leave a dangerous tool unguarded.
-        let guards_nothing = |pattern: &&Name| !listed.iter().any(|tool| self.guards(pattern, &tool.name));
-        match self.confirm.iter().find(guards_nothing) {
-            Some(pattern) => Err(format!("`confirm` names {pattern:?}, which is none of its tools")),
-            None => Ok(Session { service, tools, is_suspect: AtomicBool::new(false) }),
+    fn catalog(&self, source: Vec<rmcp::model::Tool>) -> Result<Catalog, String> {
+        // A typing mistake must not leave a dangerous tool unguarded.
+        let guards_nothing = |pattern: &&Name| !source.iter().any(|tool| self.guards(pattern, &tool.name));
+        if let Some(pattern) = self.confirm.iter().find(guards_nothing) {
+            return Err(format!("`confirm` names {pattern:?}, which is none of its tools"));
         }
+        let tools = source.iter().map(|tool| self.describe(tool)).map(|tool| (tool.name.clone(), Arc::new(tool)));
+        Ok(Catalog { tools: tools.collect(), source })
     }
 
     fn guards(&self, pattern: &str, tool: &str) -> bool {
@@ -142,33 +192,32 @@ impl Server {
         }
     }
 
-    pub async fn call(&self, tool: &Tool, arguments: &Json) -> Result<Json, Fault> {
+    /// The server is told to cancel the call if it times out, or if the future is dropped.
+    pub async fn call(self: &Arc<Self>, tool: &Tool, arguments: &Json) -> Result<Json, Fault> {
         let arguments =
             serde_json::from_str(arguments.text()).map_err(|error| Code::InvalidArgument.because(error.to_string()))?;
         let request = CallToolRequestParams::new(tool.name[self.name.len() + 1..].to_owned()).with_arguments(arguments);
-        let session = self.session().await?;
-        let late = || {
-            session.is_suspect.store(true, Ordering::Relaxed);
-            Code::Timeout.because(format!("it ran past its timeout of {}", humantime::format_duration(self.timeout)))
+        let deadline = tokio::time::Instant::now() + self.timeout;
+        let late = || Code::Timeout.because(format!("it ran past its timeout of {}", format_duration(self.timeout)));
+        let connection = timeout_at(deadline, self.connection()).await.map_err(|_| late())??;
+        let Ok(answer) = timeout_at(deadline, connection.session.call(request)).await else {
+            connection.session.mark_suspect();
+            return Err(late());
         };
-        match tokio::time::timeout(self.timeout, session.service.call_tool(request)).await.map_err(|_| late())? {
+        match answer {
             Ok(result) if result.is_error == Some(true) => {
-                let said = output(&CallToolResult::success(result.content));
-                Err(Code::ToolError.because(self.redact(said.as_str().unwrap_or(said.text()))))
+                Err(Code::ToolError.because(self.redact(&ToolResult::from(result).message())))
             }
-            Ok(result) => Ok(output(&result)),
+            Ok(result) => Ok(ToolResult::from(result).output()),
             Err(ServiceError::McpError(error)) => Err(self.fault("refused the call", &error.message)),
             Err(error) => {
-                let mut link = self.link.lock().await;
-                if matches!(&*link, Link::Open(current) if Arc::ptr_eq(current, &session)) {
-                    *link = Link::Closed;
-                }
-                Err(self.fault("broke off, so the call's outcome is unknown", &error.to_string()))
+                self.close(&connection).await;
+                Err(self.fault("broke off, so the call's outcome is unknown", &describe(&error)))
             }
         }
     }
 
-    fn fault(&self, what: &str, why: &str) -> Fault {
+    pub fn fault(&self, what: &str, why: &str) -> Fault {
         Code::ToolError.because(format!("tool server {:?} {what}: {}", self.name, shorten(&self.redact(why), 2000)))
     }
 
@@ -177,18 +226,5 @@ impl Server {
         let url = if let Address::Url { url, .. } = &self.address { Some(url.as_str()) } else { None };
         let secrets = url.into_iter().chain(self.secrets.iter().map(String::as_str)).filter(|secret| secret.len() >= 6);
         secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
-    }
-}
-
-fn text(error: impl std::fmt::Display) -> String {
-    error.to_string()
-}
-
-fn output(result: &CallToolResult) -> Json {
-    let texts: Option<Vec<&str>> = result.content.iter().map(|block| Some(block.as_text()?.text.as_str())).collect();
-    match (&result.structured_content, texts) {
-        (Some(structured), _) => Json::of(structured),
-        (None, Some(texts)) => Json::of(&texts.join("\n")),
-        (None, None) => Json::of(&result.content),
     }
 }

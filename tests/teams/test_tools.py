@@ -15,7 +15,15 @@ from ripieno import Client, RipienoError
 crew = Crew()
 
 SHED = [sys.executable, str(Path(__file__).with_name("toolshed.py"))]
-ENV = {"PASSED": "to the tool", "KEPT": "from the tool"}
+BASIC = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"}
+ENV = {
+    "PASSED": "to the tool",
+    "KEPT": "from the tool",
+    "LOGNAME": "a",
+    "USER": "a",
+    "SHELL": "sh",
+    "TERM": "x",
+}
 CONFIG = f"""
 [tools.time]
 command = {json.dumps([sys.executable, "-m", "mcp_server_time", "--local-timezone", "UTC"])}
@@ -141,13 +149,13 @@ def test_a_call_under_confirm_waits_for_a_person_who_sees_its_arguments(desk, no
 
 
 @pytest.mark.stores("sqlite")
-def test_a_server_gets_only_the_environment_that_is_named_and_is_restarted_if_it_dies(desk):
+def test_a_server_gets_only_basic_and_named_variables_and_is_restarted_if_it_dies(desk):
     assert output(start(desk, "shed.die"))[0] == "tool_error"
 
     names = set(output(start(desk, "shed.environment")).split())
 
     # Python sets the last one itself.
-    assert names - {"LC_CTYPE"} == {"GIVEN", "PASSED"}
+    assert names - {"LC_CTYPE"} == {"GIVEN", "PASSED", *BASIC}
 
 
 @pytest.mark.stores("sqlite")

@@ -7,7 +7,7 @@ use crate::{
         convert::{self, Paging},
     },
     proto::{tool_service_server::ToolService, *},
-    tools::ToolCall,
+    tools::{Inventory, ToolCall, content_blocks, main_value},
     types::Json,
 };
 
@@ -20,17 +20,29 @@ impl ToolService for Api {
             self.json("the text of the arguments", request.arguments_json).await?.unwrap_or_else(|| Json::map([]));
         let task = acting.attempt.task.clone();
         let (step, outcome) = self.tools.call(acting, ToolCall { id, name: request.name.into(), arguments }).await?;
-        let (output_json, error) = convert::errand(&task, &step, Some(&outcome));
+        let view = if request.content { content_blocks } else { main_value };
+        let (output_json, error) = match outcome.output() {
+            Some(output) => (view(&output.json()).text().into(), None),
+            None => convert::errand(&task, &step, Some(&outcome)),
+        };
         Ok(Response::new(CallToolResponse { step: step.into(), output_json, error }))
     }
 
     async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ListToolsResponse> {
         let (caller, request) = open(request)?;
         let (paging, acting) = (Paging::new(request.page_size, &request.page_token)?, acting(&caller));
-        if let Some(acting) = &acting {
-            self.engine.require_running(acting.attempt.clone()).await?;
-        }
-        let all = self.tools.list(acting.as_ref().map(|acting| &acting.agent), &["*".into()]).await?;
+        let Inventory { tools: all, unavailable } = match acting {
+            // An agent that went on without one of its tools could report work that was never done.
+            Some(acting) => {
+                self.engine.require_running(acting.attempt.clone()).await?;
+                Inventory { tools: self.tools.list(Some(&acting.agent), &["*".into()]).await?, ..Inventory::default() }
+            }
+            None => self.tools.inventory().await,
+        };
+        let unavailable_servers = unavailable
+            .into_iter()
+            .map(|(name, fault)| UnavailableToolServer { name: name.into(), message: fault.message })
+            .collect();
         let later = all.iter().filter(|tool| tool.name.as_str() > paging.after.as_str()).map(|tool| Tool {
             name: tool.name.to_string(),
             description: tool.description.clone(),
@@ -38,6 +50,6 @@ impl ToolService for Api {
             confirm: tool.confirm,
         });
         let (tools, next_page_token) = paging.cut(later.map(|tool| (tool.name.clone(), tool)));
-        Ok(Response::new(ListToolsResponse { tools, next_page_token }))
+        Ok(Response::new(ListToolsResponse { tools, next_page_token, unavailable_servers }))
     }
 }

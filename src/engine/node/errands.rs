@@ -6,13 +6,19 @@ use super::Node;
 use crate::{
     engine::command::{Errand, Reply},
     task::{self, Progress, Request, Wish},
-    types::{AttemptId, Fault, Name, TaskId},
+    types::{AttemptId, Fault, FrameId, Name, TaskId},
 };
 
 pub struct Waiter {
-    attempt: AttemptId,
-    request: Name,
+    awaited: Awaited,
     reply: Reply<Errand>,
+}
+
+enum Awaited {
+    /// The end of an attempt's request, or of the attempt.
+    Request { attempt: AttemptId, id: Name },
+    /// The end of a tool call, which can outlive the attempt that made it.
+    ToolCall(FrameId),
 }
 
 impl Node {
@@ -38,7 +44,38 @@ impl Node {
             });
         match decided.transpose() {
             Some(answer) => self.reply(reply, answer),
-            None => self.waiters.entry(attempt.task.clone()).or_default().push(Waiter { attempt, request: id, reply }),
+            None => {
+                let waiters = self.waiters.entry(attempt.task.clone()).or_default();
+                waiters.push(Waiter { awaited: Awaited::Request { attempt, id }, reply });
+            }
+        }
+    }
+
+    pub(super) fn watch_tool_call(&mut self, task: TaskId, frame: FrameId, reply: Reply<Errand>) {
+        let awaited = Awaited::ToolCall(frame);
+        match self.waiter_answer(&task, &awaited) {
+            Some(answer) => self.reply(reply, answer),
+            None => self.waiters.entry(task).or_default().push(Waiter { awaited, reply }),
+        }
+    }
+
+    /// `None` while what is awaited is open.
+    fn waiter_answer(&self, task: &TaskId, awaited: &Awaited) -> Option<Result<Errand, Fault>> {
+        match awaited {
+            Awaited::Request { attempt, id } => {
+                match self.attempt_task(attempt).and_then(|task| task.progress(attempt.into(), id)) {
+                    Ok(Progress::Open(_)) => None,
+                    Ok(Progress::Confirmed) => Some(Ok(Errand::AskAgain)),
+                    Ok(Progress::Done(step, outcome)) => Some(Ok(Errand::Done(step, outcome))),
+                    Err(fault) => Some(Err(fault)),
+                }
+            }
+            Awaited::ToolCall(frame) => {
+                match self.cache.get(task).and_then(|cached| cached.task.frames().get(frame.0 as usize)) {
+                    Some(call) => Some(Ok(Errand::Done(call.step.clone(), Some(call.outcome()?.clone())))),
+                    None => Some(Ok(Errand::Done(Name::default(), None))),
+                }
+            }
         }
     }
 
@@ -46,14 +83,9 @@ impl Node {
     pub(super) fn take_answered(&mut self, id: &TaskId) -> Vec<(Reply<Errand>, Result<Errand, Fault>)> {
         let (mut answered, mut waiting) = (Vec::new(), Vec::new());
         for waiter in self.waiters.remove(id).into_iter().flatten().filter(|waiter| !waiter.reply.is_closed()) {
-            match self
-                .attempt_task(&waiter.attempt)
-                .and_then(|task| task.progress((&waiter.attempt).into(), &waiter.request))
-            {
-                Ok(Progress::Open(_)) => waiting.push(waiter),
-                Ok(Progress::Confirmed) => answered.push((waiter.reply, Ok(Errand::AskAgain))),
-                Ok(Progress::Done(step, outcome)) => answered.push((waiter.reply, Ok(Errand::Done(step, outcome)))),
-                Err(fault) => answered.push((waiter.reply, Err(fault))),
+            match self.waiter_answer(id, &waiter.awaited) {
+                Some(answer) => answered.push((waiter.reply, answer)),
+                None => waiting.push(waiter),
             }
         }
         self.waiters.extend((!waiting.is_empty()).then(|| (id.clone(), waiting)));

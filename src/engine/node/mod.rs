@@ -223,7 +223,9 @@ impl Node {
                 {
                     even_closed.push(id.clone())
                 }
-                Command::Decide(id, ..) | Command::Tick(id) | Command::Lose(id, _) => tasks.push(id.clone()),
+                Command::Decide(id, ..) | Command::Tick(id) | Command::Lose(id, _) | Command::WatchToolCall(id, ..) => {
+                    tasks.push(id.clone())
+                }
                 Command::Remember(remember, _) => match &remember.author {
                     Author::Attempt(attempt, _) => tasks.push(attempt.task.clone()),
                     Author::Key(_, Place::Task(id)) => even_closed.push(id.clone()),
@@ -253,6 +255,7 @@ impl Node {
                 self.reply(reply, decided.and_then(|()| self.cache.row(&id)));
             }
             Command::Errand(attempt, request, reply) => self.errand(attempt, *request, reply),
+            Command::WatchToolCall(task, frame, reply) => self.watch_tool_call(task, frame, reply),
             Command::Recall(attempt, layer, key, reply) => {
                 let result = self.recall(db, &attempt, layer, key).await?;
                 self.reply(reply, result);
