@@ -3,7 +3,7 @@
 use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use rustls::{
-    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
+    ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SupportedProtocolVersion, WantsVerifier,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
@@ -17,9 +17,16 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 pub fn client() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    client_with_versions(rustls::DEFAULT_VERSIONS)
+}
+
+/// `versions` must not be empty.
+pub fn client_with_versions(
+    versions: &[&'static SupportedProtocolVersion],
+) -> ConfigBuilder<ClientConfig, WantsVerifier> {
     ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .expect("ring supports the default versions")
+        .with_protocol_versions(versions)
+        .expect("ring supports every version")
 }
 
 /// The authorities in a PEM file, or else the system's.
@@ -48,13 +55,13 @@ pub fn server(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Serve
     Ok(config)
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
     let found: Vec<_> =
         CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| unusable(path, error))?;
     if found.is_empty() { Err(unusable(path, "it has no certificate in PEM")) } else { Ok(found) }
 }
 
-fn unusable(path: &Path, why: impl std::fmt::Display) -> Fault {
+pub fn unusable(path: &Path, why: impl std::fmt::Display) -> Fault {
     Code::InvalidArgument.because(format!("{} cannot be used for TLS: {why}", path.display()))
 }
 

@@ -32,7 +32,7 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 #[derive(Clone)]
 pub enum Location {
     Sqlite(PathBuf),
-    /// The URL may hold a password, so it is never shown.
+    /// `url` is a connection string in either of libpq's forms. It may hold a password, so it is never shown.
     Postgres {
         url: String,
         ca: Option<PathBuf>,
@@ -41,11 +41,8 @@ pub enum Location {
 
 impl Location {
     pub fn parse(text: &str, ca: Option<PathBuf>) -> Result<Self, Fault> {
-        match text.split_once("://") {
-            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres { url: text.into(), ca }),
-            Some(_) => Err(Code::InvalidArgument.because("the database must be a file's path or a postgres:// URL")),
-            None => Ok(Self::Sqlite(text.into())),
-        }
+        let is_postgres = postgres::is_connection_string(text)?;
+        Ok(if is_postgres { Self::Postgres { url: text.into(), ca } } else { Self::Sqlite(text.into()) })
     }
 }
 

@@ -1,7 +1,12 @@
 //! PostgreSQL: any number of nodes, which take turns at writing.
 
+mod connector;
+mod conninfo;
+mod passfile;
+mod settings;
 mod signals;
 mod tls;
+mod verifier;
 mod writer;
 
 use std::{
@@ -11,17 +16,22 @@ use std::{
 };
 
 use async_trait::async_trait;
-use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
+use deadpool::managed::{self, PoolError};
 use tokio_postgres::{
     Statement,
     types::{ToSql, Type},
 };
 
+pub use self::conninfo::is_connection_string;
+use self::{connector::Connector, settings::Settings};
 use super::{
     Driver, Identity, MIGRATIONS, Store, check_format,
     driver::{Cell, Query, ROWS, Row, unreadable},
 };
 use crate::types::{Code, Fault};
+
+type Pool = managed::Pool<Connector>;
+type Object = managed::Object<Connector>;
 
 const APPLICATION: &str = "ripieno";
 const CONNECTIONS: usize = 8;
@@ -35,20 +45,12 @@ const SESSION: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET 
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub async fn open(url: &str, ca: Option<&Path>) -> Result<Store, Fault> {
-    let (mut config, tls) = tls::configure(url, ca)?;
-    config.application_name(APPLICATION).connect_timeout(Duration::from_secs(3));
-    config.keepalives_idle(Duration::from_secs(10)).tcp_user_timeout(Duration::from_secs(10));
-    let prepare =
-        Hook::async_fn(|client, _| Box::pin(async { client.batch_execute(SESSION).await.map_err(HookError::Backend) }));
-    let pool = Pool::builder(Manager::new(config.clone(), tls.clone()))
-        .max_size(CONNECTIONS)
-        .post_create(prepare)
-        .build()
-        .map_err(unreadable)?;
+    let connector = Connector::new(Settings::read(url, ca)?);
+    let pool = Pool::builder(connector.clone()).max_size(CONNECTIONS).build().map_err(unreadable)?;
     let reader = Readers(pool);
     migrate(&reader.0).await?;
     let identity = Identity::read(&reader).await?;
-    let signals = signals::start(config, tls, format!("ripieno_{}", identity.name));
+    let signals = signals::start(connector, format!("ripieno_{}", identity.name));
     let writer = writer::PostgresWriter::new(reader.0.clone());
     Ok(Store { reader: Arc::new(reader), writer: Box::new(writer), signals: Some(signals), identity })
 }
@@ -70,19 +72,22 @@ async fn migrate(pool: &Pool) -> Result<(), Fault> {
 }
 
 /// The server's own message, without its detail, which may quote rows.
-fn failed(error: tokio_postgres::Error) -> Fault {
-    let why = match (error.as_db_error(), std::error::Error::source(&error)) {
+fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
         (Some(error), _) => error.message().to_owned(),
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
-    };
-    Code::Unavailable.because(format!("the database failed: {why}"))
+    }
+}
+
+fn failed(error: tokio_postgres::Error) -> Fault {
+    Code::Unavailable.because(format!("the database failed: {}", describe(&error)))
 }
 
 async fn connect(pool: &Pool) -> Result<Object, Fault> {
-    within(Duration::from_secs(10), async {
+    within(pool.manager().time_limit(), async {
         pool.get().await.map_err(|error| match error {
-            deadpool_postgres::PoolError::Backend(error) => failed(error),
+            PoolError::Backend(fault) => fault,
             error => Code::Unavailable.because(format!("the database failed: {error}")),
         })
     })

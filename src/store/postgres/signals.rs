@@ -3,10 +3,9 @@
 use std::{future::poll_fn, time::Duration};
 
 use tokio::{sync::mpsc, time::timeout};
-use tokio_postgres::{AsyncMessage, Config};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::AsyncMessage;
 
-use super::{PATIENCE, failed, within};
+use super::{Connector, PATIENCE, failed, within};
 use crate::{
     store::{Signal, Signals},
     types::Fault,
@@ -18,11 +17,11 @@ const QUEUE: usize = 4096;
 /// A node with nothing to say sends an empty list this often, to find out if its connection hangs.
 const PING_EVERY: Duration = Duration::from_secs(5);
 
-pub fn start(config: Config, tls: MakeRustlsConnect, channel: String) -> Signals {
+pub fn start(connector: Connector, channel: String) -> Signals {
     let (send, mut outgoing) = mpsc::channel(QUEUE);
     let (incoming, receive) = mpsc::channel(QUEUE);
     tokio::spawn(async move {
-        while let Err(fault) = relay(&config, &tls, &channel, &mut outgoing, &incoming).await {
+        while let Err(fault) = relay(&connector, &channel, &mut outgoing, &incoming).await {
             tracing::debug!("the connection for signals failed: {fault}");
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
@@ -35,13 +34,12 @@ async fn answer<T>(request: impl Future<Output = Result<T, tokio_postgres::Error
 }
 
 async fn relay(
-    config: &Config,
-    tls: &MakeRustlsConnect,
+    connector: &Connector,
     channel: &str,
     outgoing: &mut mpsc::Receiver<Signal>,
     incoming: &mpsc::Sender<Signal>,
 ) -> Result<(), Fault> {
-    let (client, mut connection) = answer(config.connect(tls.clone())).await?;
+    let (client, mut connection) = connector.connect().await?;
     // A message starts with its sender and a count: PostgreSQL sends it back to us too, and merges equal ones.
     let sender = format!("{:08x}", rand::random::<u32>());
     let receive = async {

@@ -1,73 +1,116 @@
-//! A connection's settings, with `sslmode` meaning what it means to every other PostgreSQL client.
+//! The TLS side of a connection. Its files are read for each one, so a renewed certificate needs no restart.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    env, fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rustls::{
-    DigitallySignedStruct, Error, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, ServerName, UnixTime},
+    SupportedProtocolVersion,
+    crypto::CryptoProvider,
+    pki_types::{PrivateKeyDer, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
 };
-use tokio_postgres::{Config, config::SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::verifier::{Trust, Verifier};
 use crate::{
-    tls,
+    tls::{self, certificates, unusable},
     types::{Code, Fault},
 };
 
-pub fn configure(url: &str, ca: Option<&Path>) -> Result<(Config, MakeRustlsConnect), Fault> {
-    // tokio-postgres knows the modes that say whether to encrypt, and leaves verifying to us.
-    let plain = url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
-    // The parser's error may quote a part of the URL, and so of a password.
-    let wrong = "the database's URL cannot be read; write postgres://USER:PASSWORD@HOST:PORT/NAME?sslmode=MODE, with special characters percent-encoded";
-    let mut config: Config = plain.parse().map_err(|_| Code::InvalidArgument.because(wrong))?;
-    let builder = tls::client();
-    let algorithms = builder.crypto_provider().signature_verification_algorithms;
-    let builder = if ca.is_some() || plain != url {
-        config.ssl_mode(SslMode::Require);
-        builder.with_root_certificates(tls::roots(ca)?)
-    } else {
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(algorithms)))
-    };
-    Ok((config, MakeRustlsConnect::new(builder.with_no_client_auth())))
+#[derive(Clone, Copy, PartialEq)]
+pub enum SslMode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
 }
 
-/// For `prefer` and `require`, which encrypt without asking who answers.
-#[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
+pub enum Roots {
+    /// `~/.postgresql/root.crt`, if there is one.
+    Default,
+    File(PathBuf),
+    System,
+}
 
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
+pub struct TlsSettings {
+    pub mode: SslMode,
+    pub roots: Roots,
+    pub sends_certificate: bool,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+    /// By SNI.
+    pub sends_name: bool,
+    pub versions: Vec<&'static SupportedProtocolVersion>,
+}
+
+fn default_file(name: &str) -> Option<PathBuf> {
+    Some(env::home_dir()?.join(".postgresql").join(name)).filter(|path| path.exists())
+}
+
+impl TlsSettings {
+    /// Blocks while it reads files.
+    pub fn load(&self) -> Result<MakeRustlsConnect, Fault> {
+        let builder = tls::client_with_versions(&self.versions);
+        let provider = builder.crypto_provider().clone();
+        let verifier = Verifier { trust: self.trust()?, algorithms: provider.signature_verification_algorithms };
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let mut config = match self.identity(&provider)? {
+            Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
+            None => builder.with_no_client_auth(),
+        };
+        config.enable_sni = self.sends_name;
+        Ok(MakeRustlsConnect::new(config))
     }
 
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signed, &self.0)
+    /// A file of root certificates turns verification on in every mode.
+    fn trust(&self) -> Result<Option<Trust>, Fault> {
+        let file = match &self.roots {
+            Roots::Default => default_file("root.crt"),
+            Roots::File(path) => Some(path.clone()),
+            Roots::System => None,
+        };
+        let Some(file) = file else {
+            // Anyone can get a certificate from a public authority, so the name is checked under verify-ca too.
+            let system = || Trust { roots: rustls_native_certs::load_native_certs().certs, checks_name: true };
+            return Ok(matches!(self.mode, SslMode::VerifyCa | SslMode::VerifyFull).then(system));
+        };
+        if let Some(list) = default_file("root.crl") {
+            return Err(unusable(&list, "ripieno does not support certificate revocation lists (sslcrl)"));
+        }
+        let roots = certificates(&file)
+            .map_err(|fault| fault.within("the database's root certificate (sslrootcert or db_ca)"))?;
+        Ok(Some(Trust { roots, checks_name: self.mode == SslMode::VerifyFull }))
     }
 
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signed, &self.0)
+    fn identity(&self, provider: &CryptoProvider) -> Result<Option<CertifiedKey>, Fault> {
+        let certificate = self.certificate.clone().or_else(|| default_file("postgresql.crt"));
+        let Some(certificate) = certificate.filter(|_| self.sends_certificate) else { return Ok(None) };
+        let chain = certificates(&certificate).map_err(|fault| fault.within("sslcert"))?;
+        let no_key = || Code::InvalidArgument.because(format!("{} has no key; set sslkey", certificate.display()));
+        let path = self.key.clone().or_else(|| default_file("postgresql.key")).ok_or_else(no_key)?;
+        let key = private_key(&path)
+            .and_then(|key| provider.key_provider.load_private_key(key).map_err(|error| unusable(&path, error)));
+        // `CertifiedKey::from_der` would refuse an X.509 v1 certificate.
+        Ok(Some(CertifiedKey::new(chain, key.map_err(|fault| fault.within("sslkey"))?)))
     }
+}
 
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Fault> {
+    let metadata = fs::metadata(path).map_err(|error| unusable(path, error))?;
+    // A key that root owns may be shared with a group.
+    let forbidden = if metadata.uid() == 0 { 0o037 } else { 0o077 };
+    if metadata.mode() & forbidden != 0 {
+        return Err(unusable(path, "others have access to it; run chmod 600 on it"));
     }
+    let bytes = fs::read(path).map_err(|error| unusable(path, error))?;
+    let key = PrivateKeyDer::from_pem_slice(&bytes).ok().or_else(|| PrivateKeyDer::try_from(bytes).ok());
+    key.ok_or_else(|| {
+        unusable(path, "it has no private key in PEM or DER, or the key is encrypted (sslpassword is not supported)")
+    })
 }

@@ -6,10 +6,9 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use deadpool_postgres::{Object, Pool};
 use futures_util::{StreamExt, TryStreamExt, stream::FuturesOrdered};
 
-use super::{APPLICATION, PATIENCE, connect, execute, failed, prepare, read, run, within};
+use super::{APPLICATION, Object, PATIENCE, Pool, connect, execute, failed, prepare, read, run, within};
 use crate::{
     store::{
         Driver, Locked, Writer,
@@ -62,7 +61,7 @@ impl PostgresWriter {
     /// in the middle of sending a statement. A holder that is itself waiting for the database is spared.
     async fn evict_frozen_holders(&self, pid: i64) {
         let sql = "SELECT pid::bigint FROM pg_stat_activity \
-                   WHERE CASE WHEN pid = ANY (pg_blocking_pids($1::integer)) AND application_name = $2 AND wait_event_type = 'Client' \
+                   WHERE CASE WHEN pid = ANY (pg_blocking_pids($1::integer)) AND split_part(application_name, ' ', 1) = $2 AND wait_event_type = 'Client' \
                    AND state_change < clock_timestamp() - $3 * interval '1 second' THEN pg_terminate_backend(pid) END";
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
