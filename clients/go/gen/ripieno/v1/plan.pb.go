@@ -453,7 +453,9 @@ type CheckPlanResponse struct {
 	// Absent if there are problems.
 	WorstCase *WorstCase `protobuf:"bytes,2,opt,name=worst_case,json=worstCase,proto3" json:"worst_case,omitempty"`
 	// Absent if there are problems, or if it was not asked for.
-	Outline       *Outline `protobuf:"bytes,3,opt,name=outline,proto3" json:"outline,omitempty"`
+	Outline *Outline `protobuf:"bytes,3,opt,name=outline,proto3" json:"outline,omitempty"`
+	// Likely mistakes that do not stop the plan from running, in the order of the text.
+	Warnings      []*Problem `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -505,6 +507,13 @@ func (x *CheckPlanResponse) GetWorstCase() *WorstCase {
 func (x *CheckPlanResponse) GetOutline() *Outline {
 	if x != nil {
 		return x.Outline
+	}
+	return nil
+}
+
+func (x *CheckPlanResponse) GetWarnings() []*Problem {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -837,12 +846,13 @@ const file_ripieno_v1_plan_proto_rawDesc = "" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"@\n" +
 	"\x10CheckPlanRequest\x12\x12\n" +
 	"\x04plan\x18\x01 \x01(\tR\x04plan\x12\x18\n" +
-	"\aoutline\x18\x02 \x01(\bR\aoutline\"\xa9\x01\n" +
+	"\aoutline\x18\x02 \x01(\bR\aoutline\"\xda\x01\n" +
 	"\x11CheckPlanResponse\x12/\n" +
 	"\bproblems\x18\x01 \x03(\v2\x13.ripieno.v1.ProblemR\bproblems\x124\n" +
 	"\n" +
 	"worst_case\x18\x02 \x01(\v2\x15.ripieno.v1.WorstCaseR\tworstCase\x12-\n" +
-	"\aoutline\x18\x03 \x01(\v2\x13.ripieno.v1.OutlineR\aoutline\"x\n" +
+	"\aoutline\x18\x03 \x01(\v2\x13.ripieno.v1.OutlineR\aoutline\x12/\n" +
+	"\bwarnings\x18\x04 \x03(\v2\x13.ripieno.v1.ProblemR\bwarnings\"x\n" +
 	"\aOutline\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x11input_schema_json\x18\x02 \x01(\tR\x0finputSchemaJson\x12-\n" +
@@ -913,22 +923,23 @@ var file_ripieno_v1_plan_proto_depIdxs = []int32{
 	11, // 4: ripieno.v1.CheckPlanResponse.problems:type_name -> ripieno.v1.Problem
 	12, // 5: ripieno.v1.CheckPlanResponse.worst_case:type_name -> ripieno.v1.WorstCase
 	9,  // 6: ripieno.v1.CheckPlanResponse.outline:type_name -> ripieno.v1.Outline
-	10, // 7: ripieno.v1.Outline.steps:type_name -> ripieno.v1.OutlineStep
-	10, // 8: ripieno.v1.OutlineStep.steps:type_name -> ripieno.v1.OutlineStep
-	14, // 9: ripieno.v1.WorstCase.spend:type_name -> ripieno.v1.Limit
-	1,  // 10: ripieno.v1.PlanService.PutPlan:input_type -> ripieno.v1.PutPlanRequest
-	3,  // 11: ripieno.v1.PlanService.GetPlan:input_type -> ripieno.v1.GetPlanRequest
-	5,  // 12: ripieno.v1.PlanService.ListPlans:input_type -> ripieno.v1.ListPlansRequest
-	7,  // 13: ripieno.v1.PlanService.CheckPlan:input_type -> ripieno.v1.CheckPlanRequest
-	2,  // 14: ripieno.v1.PlanService.PutPlan:output_type -> ripieno.v1.PutPlanResponse
-	4,  // 15: ripieno.v1.PlanService.GetPlan:output_type -> ripieno.v1.GetPlanResponse
-	6,  // 16: ripieno.v1.PlanService.ListPlans:output_type -> ripieno.v1.ListPlansResponse
-	8,  // 17: ripieno.v1.PlanService.CheckPlan:output_type -> ripieno.v1.CheckPlanResponse
-	14, // [14:18] is the sub-list for method output_type
-	10, // [10:14] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	11, // 7: ripieno.v1.CheckPlanResponse.warnings:type_name -> ripieno.v1.Problem
+	10, // 8: ripieno.v1.Outline.steps:type_name -> ripieno.v1.OutlineStep
+	10, // 9: ripieno.v1.OutlineStep.steps:type_name -> ripieno.v1.OutlineStep
+	14, // 10: ripieno.v1.WorstCase.spend:type_name -> ripieno.v1.Limit
+	1,  // 11: ripieno.v1.PlanService.PutPlan:input_type -> ripieno.v1.PutPlanRequest
+	3,  // 12: ripieno.v1.PlanService.GetPlan:input_type -> ripieno.v1.GetPlanRequest
+	5,  // 13: ripieno.v1.PlanService.ListPlans:input_type -> ripieno.v1.ListPlansRequest
+	7,  // 14: ripieno.v1.PlanService.CheckPlan:input_type -> ripieno.v1.CheckPlanRequest
+	2,  // 15: ripieno.v1.PlanService.PutPlan:output_type -> ripieno.v1.PutPlanResponse
+	4,  // 16: ripieno.v1.PlanService.GetPlan:output_type -> ripieno.v1.GetPlanResponse
+	6,  // 17: ripieno.v1.PlanService.ListPlans:output_type -> ripieno.v1.ListPlansResponse
+	8,  // 18: ripieno.v1.PlanService.CheckPlan:output_type -> ripieno.v1.CheckPlanResponse
+	15, // [15:19] is the sub-list for method output_type
+	11, // [11:15] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_plan_proto_init() }

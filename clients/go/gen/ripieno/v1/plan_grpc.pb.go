@@ -37,7 +37,7 @@ type PlanServiceClient interface {
 	GetPlan(ctx context.Context, in *GetPlanRequest, opts ...grpc.CallOption) (*GetPlanResponse, error)
 	// Lists by name the newest version of each plan, without its text.
 	ListPlans(ctx context.Context, in *ListPlansRequest, opts ...grpc.CallOption) (*ListPlansResponse, error)
-	// Reports every problem in a plan, or else its worst case. It stores nothing.
+	// Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing.
 	CheckPlan(ctx context.Context, in *CheckPlanRequest, opts ...grpc.CallOption) (*CheckPlanResponse, error)
 }
 
@@ -101,7 +101,7 @@ type PlanServiceServer interface {
 	GetPlan(context.Context, *GetPlanRequest) (*GetPlanResponse, error)
 	// Lists by name the newest version of each plan, without its text.
 	ListPlans(context.Context, *ListPlansRequest) (*ListPlansResponse, error)
-	// Reports every problem in a plan, or else its worst case. It stores nothing.
+	// Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing.
 	CheckPlan(context.Context, *CheckPlanRequest) (*CheckPlanResponse, error)
 	mustEmbedUnimplementedPlanServiceServer()
 }

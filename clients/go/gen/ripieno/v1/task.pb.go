@@ -1540,7 +1540,11 @@ type DecideApprovalRequest struct {
 	Comment string `protobuf:"bytes,5,opt,name=comment,proto3" json:"comment,omitempty"`
 	// The `Approval.approval_id` that the person saw. With it, the answer cannot fall on a later wait
 	// of the same step. Empty answers whichever is open.
-	ApprovalId    string `protobuf:"bytes,6,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	ApprovalId string `protobuf:"bytes,6,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	// Chosen by the caller, at most 64 bytes, and recorded with the decision. The same request again is OK
+	// and decides nothing more, even if the step waits again by then. Another answer with an id that the
+	// task has recorded gets INVALID_ARGUMENT. Empty makes every request a new answer.
+	RequestId     string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1613,6 +1617,13 @@ func (x *DecideApprovalRequest) GetComment() string {
 func (x *DecideApprovalRequest) GetApprovalId() string {
 	if x != nil {
 		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *DecideApprovalRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
 	}
 	return ""
 }
@@ -1877,7 +1888,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\"s\n" +
 	"\x15ListApprovalsResponse\x122\n" +
 	"\tapprovals\x18\x01 \x03(\v2\x14.ripieno.v1.ApprovalR\tapprovals\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xba\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd9\x01\n" +
 	"\x15DecideApprovalRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\tR\x04step\x12\x1a\n" +
@@ -1886,7 +1897,9 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"value_json\x18\x04 \x01(\tR\tvalueJson\x12\x18\n" +
 	"\acomment\x18\x05 \x01(\tR\acomment\x12\x1f\n" +
 	"\vapproval_id\x18\x06 \x01(\tR\n" +
-	"approvalId\">\n" +
+	"approvalId\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\a \x01(\tR\trequestId\">\n" +
 	"\x16DecideApprovalResponse\x12$\n" +
 	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"D\n" +
 	"\x11GetPayloadRequest\x12\x17\n" +

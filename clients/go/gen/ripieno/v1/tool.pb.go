@@ -28,6 +28,9 @@ type CallToolRequest struct {
 	Name      string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// An object. Empty means `{}`.
 	ArgumentsJson string `protobuf:"bytes,3,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
+	// Asks for the whole result in `output_json`, as a list of MCP content blocks. Structured content
+	// is the first block, as JSON text.
+	Content       bool `protobuf:"varint,4,opt,name=content,proto3" json:"content,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -83,12 +86,20 @@ func (x *CallToolRequest) GetArgumentsJson() string {
 	return ""
 }
 
+func (x *CallToolRequest) GetContent() bool {
+	if x != nil {
+		return x.Content
+	}
+	return false
+}
+
 type CallToolResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The child's name, such as "plan:tool[0]".
 	Step string `protobuf:"bytes,1,opt,name=step,proto3" json:"step,omitempty"`
 	// The tool's structured result if it gives one; else its text, as a string; else its content
-	// blocks, as a list. Empty if the call failed.
+	// blocks, as a list. See `content` for a tool that gives more than one of these.
+	// Empty if the call failed.
 	OutputJson string `protobuf:"bytes,2,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
 	// Set if the tool reported an error, timed out or could not be reached, or a person rejected the call.
 	Error         *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
@@ -276,8 +287,10 @@ type ListToolsResponse struct {
 	Tools []*Tool                `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The servers whose tools are missing from this page, by name.
+	UnavailableServers []*UnavailableToolServer `protobuf:"bytes,3,rep,name=unavailable_servers,json=unavailableServers,proto3" json:"unavailable_servers,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ListToolsResponse) Reset() {
@@ -324,17 +337,79 @@ func (x *ListToolsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListToolsResponse) GetUnavailableServers() []*UnavailableToolServer {
+	if x != nil {
+		return x.UnavailableServers
+	}
+	return nil
+}
+
+type UnavailableToolServer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in the config.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A sentence that names it and says what is wrong.
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnavailableToolServer) Reset() {
+	*x = UnavailableToolServer{}
+	mi := &file_ripieno_v1_tool_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnavailableToolServer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnavailableToolServer) ProtoMessage() {}
+
+func (x *UnavailableToolServer) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_tool_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnavailableToolServer.ProtoReflect.Descriptor instead.
+func (*UnavailableToolServer) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_tool_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *UnavailableToolServer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UnavailableToolServer) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 var File_ripieno_v1_tool_proto protoreflect.FileDescriptor
 
 const file_ripieno_v1_tool_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/tool.proto\x12\n" +
-	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"k\n" +
+	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"\x85\x01\n" +
 	"\x0fCallToolRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
-	"\x0earguments_json\x18\x03 \x01(\tR\rargumentsJson\"p\n" +
+	"\x0earguments_json\x18\x03 \x01(\tR\rargumentsJson\x12\x18\n" +
+	"\acontent\x18\x04 \x01(\bR\acontent\"p\n" +
 	"\x10CallToolResponse\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12\x1f\n" +
 	"\voutput_json\x18\x02 \x01(\tR\n" +
@@ -348,10 +423,14 @@ const file_ripieno_v1_tool_proto_rawDesc = "" +
 	"\x10ListToolsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"c\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"\xb7\x01\n" +
 	"\x11ListToolsResponse\x12&\n" +
 	"\x05tools\x18\x01 \x03(\v2\x10.ripieno.v1.ToolR\x05tools\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\x9e\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12R\n" +
+	"\x13unavailable_servers\x18\x03 \x03(\v2!.ripieno.v1.UnavailableToolServerR\x12unavailableServers\"E\n" +
+	"\x15UnavailableToolServer\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage2\x9e\x01\n" +
 	"\vToolService\x12E\n" +
 	"\bCallTool\x12\x1b.ripieno.v1.CallToolRequest\x1a\x1c.ripieno.v1.CallToolResponse\x12H\n" +
 	"\tListTools\x12\x1c.ripieno.v1.ListToolsRequest\x1a\x1d.ripieno.v1.ListToolsResponseB\x86\x01\n" +
@@ -371,27 +450,29 @@ func file_ripieno_v1_tool_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_tool_proto_rawDescData
 }
 
-var file_ripieno_v1_tool_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_ripieno_v1_tool_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_ripieno_v1_tool_proto_goTypes = []any{
-	(*CallToolRequest)(nil),   // 0: ripieno.v1.CallToolRequest
-	(*CallToolResponse)(nil),  // 1: ripieno.v1.CallToolResponse
-	(*Tool)(nil),              // 2: ripieno.v1.Tool
-	(*ListToolsRequest)(nil),  // 3: ripieno.v1.ListToolsRequest
-	(*ListToolsResponse)(nil), // 4: ripieno.v1.ListToolsResponse
-	(*Error)(nil),             // 5: ripieno.v1.Error
+	(*CallToolRequest)(nil),       // 0: ripieno.v1.CallToolRequest
+	(*CallToolResponse)(nil),      // 1: ripieno.v1.CallToolResponse
+	(*Tool)(nil),                  // 2: ripieno.v1.Tool
+	(*ListToolsRequest)(nil),      // 3: ripieno.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),     // 4: ripieno.v1.ListToolsResponse
+	(*UnavailableToolServer)(nil), // 5: ripieno.v1.UnavailableToolServer
+	(*Error)(nil),                 // 6: ripieno.v1.Error
 }
 var file_ripieno_v1_tool_proto_depIdxs = []int32{
-	5, // 0: ripieno.v1.CallToolResponse.error:type_name -> ripieno.v1.Error
+	6, // 0: ripieno.v1.CallToolResponse.error:type_name -> ripieno.v1.Error
 	2, // 1: ripieno.v1.ListToolsResponse.tools:type_name -> ripieno.v1.Tool
-	0, // 2: ripieno.v1.ToolService.CallTool:input_type -> ripieno.v1.CallToolRequest
-	3, // 3: ripieno.v1.ToolService.ListTools:input_type -> ripieno.v1.ListToolsRequest
-	1, // 4: ripieno.v1.ToolService.CallTool:output_type -> ripieno.v1.CallToolResponse
-	4, // 5: ripieno.v1.ToolService.ListTools:output_type -> ripieno.v1.ListToolsResponse
-	4, // [4:6] is the sub-list for method output_type
-	2, // [2:4] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	5, // 2: ripieno.v1.ListToolsResponse.unavailable_servers:type_name -> ripieno.v1.UnavailableToolServer
+	0, // 3: ripieno.v1.ToolService.CallTool:input_type -> ripieno.v1.CallToolRequest
+	3, // 4: ripieno.v1.ToolService.ListTools:input_type -> ripieno.v1.ListToolsRequest
+	1, // 5: ripieno.v1.ToolService.CallTool:output_type -> ripieno.v1.CallToolResponse
+	4, // 6: ripieno.v1.ToolService.ListTools:output_type -> ripieno.v1.ListToolsResponse
+	5, // [5:7] is the sub-list for method output_type
+	3, // [3:5] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_tool_proto_init() }
@@ -406,7 +487,7 @@ func file_ripieno_v1_tool_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_tool_proto_rawDesc), len(file_ripieno_v1_tool_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -36,6 +36,9 @@ type ToolServiceClient interface {
 	// Calls are told apart as messages are, so a later attempt gets the result of one that succeeded.
 	CallTool(ctx context.Context, in *CallToolRequest, opts ...grpc.CallOption) (*CallToolResponse, error)
 	// Lists by name the tools that an attempt's agent is granted or, for any other key, all of them.
+	//
+	// An attempt gets all of its tools, or an error that names the server which cannot be used. Any
+	// other key gets the tools of the servers that answer, and the rest in `unavailable_servers`.
 	ListTools(ctx context.Context, in *ListToolsRequest, opts ...grpc.CallOption) (*ListToolsResponse, error)
 }
 
@@ -80,6 +83,9 @@ type ToolServiceServer interface {
 	// Calls are told apart as messages are, so a later attempt gets the result of one that succeeded.
 	CallTool(context.Context, *CallToolRequest) (*CallToolResponse, error)
 	// Lists by name the tools that an attempt's agent is granted or, for any other key, all of them.
+	//
+	// An attempt gets all of its tools, or an error that names the server which cannot be used. Any
+	// other key gets the tools of the servers that answer, and the rest in `unavailable_servers`.
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
 	mustEmbedUnimplementedToolServiceServer()
 }

@@ -184,6 +184,7 @@ class CheckPlanResponse(google.protobuf.message.Message):
     PROBLEMS_FIELD_NUMBER: builtins.int
     WORST_CASE_FIELD_NUMBER: builtins.int
     OUTLINE_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
     @property
     def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Problem]:
         """In the order of the text. Empty if the plan can run."""
@@ -193,15 +194,19 @@ class CheckPlanResponse(google.protobuf.message.Message):
     @property
     def outline(self) -> global___Outline:
         """Absent if there are problems, or if it was not asked for."""
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Problem]:
+        """Likely mistakes that do not stop the plan from running, in the order of the text."""
     def __init__(
         self,
         *,
         problems: collections.abc.Iterable[global___Problem] | None = ...,
         worst_case: global___WorstCase | None = ...,
         outline: global___Outline | None = ...,
+        warnings: collections.abc.Iterable[global___Problem] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["outline", b"outline", "worst_case", b"worst_case"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["outline", b"outline", "problems", b"problems", "worst_case", b"worst_case"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["outline", b"outline", "problems", b"problems", "warnings", b"warnings", "worst_case", b"worst_case"]) -> None: ...
 
 global___CheckPlanResponse = CheckPlanResponse
 

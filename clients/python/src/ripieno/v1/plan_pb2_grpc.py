@@ -63,7 +63,7 @@ class PlanServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CheckPlan(self, request, context):
-        """Reports every problem in a plan, or else its worst case. It stores nothing.
+        """Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,7 +41,7 @@ class PlanServiceStub:
         ripieno.v1.plan_pb2.CheckPlanRequest,
         ripieno.v1.plan_pb2.CheckPlanResponse,
     ]
-    """Reports every problem in a plan, or else its worst case. It stores nothing."""
+    """Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing."""
 
 class PlanServiceAsyncStub:
     """Stored plans. A task keeps the version that it started with."""
@@ -66,7 +66,7 @@ class PlanServiceAsyncStub:
         ripieno.v1.plan_pb2.CheckPlanRequest,
         ripieno.v1.plan_pb2.CheckPlanResponse,
     ]
-    """Reports every problem in a plan, or else its worst case. It stores nothing."""
+    """Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing."""
 
 class PlanServiceServicer(metaclass=abc.ABCMeta):
     """Stored plans. A task keeps the version that it started with."""
@@ -99,6 +99,6 @@ class PlanServiceServicer(metaclass=abc.ABCMeta):
         request: ripieno.v1.plan_pb2.CheckPlanRequest,
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.plan_pb2.CheckPlanResponse, collections.abc.Awaitable[ripieno.v1.plan_pb2.CheckPlanResponse]]:
-        """Reports every problem in a plan, or else its worst case. It stores nothing."""
+        """Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing."""
 
 def add_PlanServiceServicer_to_server(servicer: PlanServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

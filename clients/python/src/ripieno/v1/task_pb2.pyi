@@ -668,6 +668,7 @@ class DecideApprovalRequest(google.protobuf.message.Message):
     VALUE_JSON_FIELD_NUMBER: builtins.int
     COMMENT_FIELD_NUMBER: builtins.int
     APPROVAL_ID_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     step: builtins.str
     """As `Approval.step` gives it."""
@@ -680,6 +681,11 @@ class DecideApprovalRequest(google.protobuf.message.Message):
     """The `Approval.approval_id` that the person saw. With it, the answer cannot fall on a later wait
     of the same step. Empty answers whichever is open.
     """
+    request_id: builtins.str
+    """Chosen by the caller, at most 64 bytes, and recorded with the decision. The same request again is OK
+    and decides nothing more, even if the step waits again by then. Another answer with an id that the
+    task has recorded gets INVALID_ARGUMENT. Empty makes every request a new answer.
+    """
     def __init__(
         self,
         *,
@@ -689,8 +695,9 @@ class DecideApprovalRequest(google.protobuf.message.Message):
         value_json: builtins.str = ...,
         comment: builtins.str = ...,
         approval_id: builtins.str = ...,
+        request_id: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["approval_id", b"approval_id", "approved", b"approved", "comment", b"comment", "step", b"step", "task_id", b"task_id", "value_json", b"value_json"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["approval_id", b"approval_id", "approved", b"approved", "comment", b"comment", "request_id", b"request_id", "step", b"step", "task_id", b"task_id", "value_json", b"value_json"]) -> None: ...
 
 global___DecideApprovalRequest = DecideApprovalRequest
 

@@ -24,19 +24,25 @@ class CallToolRequest(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     NAME_FIELD_NUMBER: builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: builtins.int
+    CONTENT_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Required: up to 64 bytes, chosen at random. The same id again is the same call."""
     name: builtins.str
     arguments_json: builtins.str
     """An object. Empty means `{}`."""
+    content: builtins.bool
+    """Asks for the whole result in `output_json`, as a list of MCP content blocks. Structured content
+    is the first block, as JSON text.
+    """
     def __init__(
         self,
         *,
         request_id: builtins.str = ...,
         name: builtins.str = ...,
         arguments_json: builtins.str = ...,
+        content: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["arguments_json", b"arguments_json", "name", b"name", "request_id", b"request_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["arguments_json", b"arguments_json", "content", b"content", "name", b"name", "request_id", b"request_id"]) -> None: ...
 
 global___CallToolRequest = CallToolRequest
 
@@ -51,7 +57,8 @@ class CallToolResponse(google.protobuf.message.Message):
     """The child's name, such as "plan:tool[0]"."""
     output_json: builtins.str
     """The tool's structured result if it gives one; else its text, as a string; else its content
-    blocks, as a list. Empty if the call failed.
+    blocks, as a list. See `content` for a tool that gives more than one of these.
+    Empty if the call failed.
     """
     @property
     def error(self) -> ripieno.v1.types_pb2.Error:
@@ -120,16 +127,41 @@ class ListToolsResponse(google.protobuf.message.Message):
 
     TOOLS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    UNAVAILABLE_SERVERS_FIELD_NUMBER: builtins.int
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tool]: ...
     next_page_token: builtins.str
     """Empty on the last page."""
+    @property
+    def unavailable_servers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___UnavailableToolServer]:
+        """The servers whose tools are missing from this page, by name."""
     def __init__(
         self,
         *,
         tools: collections.abc.Iterable[global___Tool] | None = ...,
         next_page_token: builtins.str = ...,
+        unavailable_servers: collections.abc.Iterable[global___UnavailableToolServer] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["next_page_token", b"next_page_token", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["next_page_token", b"next_page_token", "tools", b"tools", "unavailable_servers", b"unavailable_servers"]) -> None: ...
 
 global___ListToolsResponse = ListToolsResponse
+
+@typing_extensions.final
+class UnavailableToolServer(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Its name in the config."""
+    message: builtins.str
+    """A sentence that names it and says what is wrong."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        message: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["message", b"message", "name", b"name"]) -> None: ...
+
+global___UnavailableToolServer = UnavailableToolServer

@@ -44,6 +44,9 @@ class ToolServiceServicer(object):
 
     def ListTools(self, request, context):
         """Lists by name the tools that an attempt's agent is granted or, for any other key, all of them.
+
+        An attempt gets all of its tools, or an error that names the server which cannot be used. Any
+        other key gets the tools of the servers that answer, and the rest in `unavailable_servers`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -35,7 +35,11 @@ class ToolServiceStub:
         ripieno.v1.tool_pb2.ListToolsRequest,
         ripieno.v1.tool_pb2.ListToolsResponse,
     ]
-    """Lists by name the tools that an attempt's agent is granted or, for any other key, all of them."""
+    """Lists by name the tools that an attempt's agent is granted or, for any other key, all of them.
+
+    An attempt gets all of its tools, or an error that names the server which cannot be used. Any
+    other key gets the tools of the servers that answer, and the rest in `unavailable_servers`.
+    """
 
 class ToolServiceAsyncStub:
     """The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL"."""
@@ -54,7 +58,11 @@ class ToolServiceAsyncStub:
         ripieno.v1.tool_pb2.ListToolsRequest,
         ripieno.v1.tool_pb2.ListToolsResponse,
     ]
-    """Lists by name the tools that an attempt's agent is granted or, for any other key, all of them."""
+    """Lists by name the tools that an attempt's agent is granted or, for any other key, all of them.
+
+    An attempt gets all of its tools, or an error that names the server which cannot be used. Any
+    other key gets the tools of the servers that answer, and the rest in `unavailable_servers`.
+    """
 
 class ToolServiceServicer(metaclass=abc.ABCMeta):
     """The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL"."""
@@ -77,6 +85,10 @@ class ToolServiceServicer(metaclass=abc.ABCMeta):
         request: ripieno.v1.tool_pb2.ListToolsRequest,
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.tool_pb2.ListToolsResponse, collections.abc.Awaitable[ripieno.v1.tool_pb2.ListToolsResponse]]:
-        """Lists by name the tools that an attempt's agent is granted or, for any other key, all of them."""
+        """Lists by name the tools that an attempt's agent is granted or, for any other key, all of them.
+
+        An attempt gets all of its tools, or an error that names the server which cannot be used. Any
+        other key gets the tools of the servers that answer, and the rest in `unavailable_servers`.
+        """
 
 def add_ToolServiceServicer_to_server(servicer: ToolServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

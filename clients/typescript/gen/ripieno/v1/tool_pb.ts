@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/tool.proto.
  */
 export const file_ripieno_v1_tool: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3Rvb2wucHJvdG8SCnJpcGllbm8udjEiSwoPQ2FsbFRvb2xSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDAoEbmFtZRgCIAEoCRIWCg5hcmd1bWVudHNfanNvbhgDIAEoCSJXChBDYWxsVG9vbFJlc3BvbnNlEgwKBHN0ZXAYASABKAkSEwoLb3V0cHV0X2pzb24YAiABKAkSIAoFZXJyb3IYAyABKAsyES5yaXBpZW5vLnYxLkVycm9yIlUKBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIZChFpbnB1dF9zY2hlbWFfanNvbhgDIAEoCRIPCgdjb25maXJtGAQgASgIIjkKEExpc3RUb29sc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkiTQoRTGlzdFRvb2xzUmVzcG9uc2USHwoFdG9vbHMYASADKAsyEC5yaXBpZW5vLnYxLlRvb2wSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJMp4BCgtUb29sU2VydmljZRJFCghDYWxsVG9vbBIbLnJpcGllbm8udjEuQ2FsbFRvb2xSZXF1ZXN0GhwucmlwaWVuby52MS5DYWxsVG9vbFJlc3BvbnNlEkgKCUxpc3RUb29scxIcLnJpcGllbm8udjEuTGlzdFRvb2xzUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdFRvb2xzUmVzcG9uc2ViBnByb3RvMw", [file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3Rvb2wucHJvdG8SCnJpcGllbm8udjEiXAoPQ2FsbFRvb2xSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDAoEbmFtZRgCIAEoCRIWCg5hcmd1bWVudHNfanNvbhgDIAEoCRIPCgdjb250ZW50GAQgASgIIlcKEENhbGxUb29sUmVzcG9uc2USDAoEc3RlcBgBIAEoCRITCgtvdXRwdXRfanNvbhgCIAEoCRIgCgVlcnJvchgDIAEoCzIRLnJpcGllbm8udjEuRXJyb3IiVQoEVG9vbBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhkKEWlucHV0X3NjaGVtYV9qc29uGAMgASgJEg8KB2NvbmZpcm0YBCABKAgiOQoQTGlzdFRvb2xzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSKNAQoRTGlzdFRvb2xzUmVzcG9uc2USHwoFdG9vbHMYASADKAsyEC5yaXBpZW5vLnYxLlRvb2wSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEj4KE3VuYXZhaWxhYmxlX3NlcnZlcnMYAyADKAsyIS5yaXBpZW5vLnYxLlVuYXZhaWxhYmxlVG9vbFNlcnZlciI2ChVVbmF2YWlsYWJsZVRvb2xTZXJ2ZXISDAoEbmFtZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJMp4BCgtUb29sU2VydmljZRJFCghDYWxsVG9vbBIbLnJpcGllbm8udjEuQ2FsbFRvb2xSZXF1ZXN0GhwucmlwaWVuby52MS5DYWxsVG9vbFJlc3BvbnNlEkgKCUxpc3RUb29scxIcLnJpcGllbm8udjEuTGlzdFRvb2xzUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdFRvb2xzUmVzcG9uc2ViBnByb3RvMw", [file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.CallToolRequest
@@ -36,6 +36,14 @@ export type CallToolRequest = Message<"ripieno.v1.CallToolRequest"> & {
    * @generated from field: string arguments_json = 3;
    */
   argumentsJson: string;
+
+  /**
+   * Asks for the whole result in `output_json`, as a list of MCP content blocks. Structured content
+   * is the first block, as JSON text.
+   *
+   * @generated from field: bool content = 4;
+   */
+  content: boolean;
 };
 
 /**
@@ -58,7 +66,8 @@ export type CallToolResponse = Message<"ripieno.v1.CallToolResponse"> & {
 
   /**
    * The tool's structured result if it gives one; else its text, as a string; else its content
-   * blocks, as a list. Empty if the call failed.
+   * blocks, as a list. See `content` for a tool that gives more than one of these.
+   * Empty if the call failed.
    *
    * @generated from field: string output_json = 2;
    */
@@ -156,6 +165,13 @@ export type ListToolsResponse = Message<"ripieno.v1.ListToolsResponse"> & {
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * The servers whose tools are missing from this page, by name.
+   *
+   * @generated from field: repeated ripieno.v1.UnavailableToolServer unavailable_servers = 3;
+   */
+  unavailableServers: UnavailableToolServer[];
 };
 
 /**
@@ -164,6 +180,32 @@ export type ListToolsResponse = Message<"ripieno.v1.ListToolsResponse"> & {
  */
 export const ListToolsResponseSchema: GenMessage<ListToolsResponse> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_tool, 4);
+
+/**
+ * @generated from message ripieno.v1.UnavailableToolServer
+ */
+export type UnavailableToolServer = Message<"ripieno.v1.UnavailableToolServer"> & {
+  /**
+   * Its name in the config.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * A sentence that names it and says what is wrong.
+   *
+   * @generated from field: string message = 2;
+   */
+  message: string;
+};
+
+/**
+ * Describes the message ripieno.v1.UnavailableToolServer.
+ * Use `create(UnavailableToolServerSchema)` to create a new message.
+ */
+export const UnavailableToolServerSchema: GenMessage<UnavailableToolServer> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_tool, 5);
 
 /**
  * The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL".
@@ -187,6 +229,9 @@ export const ToolService: GenService<{
   },
   /**
    * Lists by name the tools that an attempt's agent is granted or, for any other key, all of them.
+   *
+   * An attempt gets all of its tools, or an error that names the server which cannot be used. Any
+   * other key gets the tools of the servers that answer, and the rest in `unavailable_servers`.
    *
    * @generated from rpc ripieno.v1.ToolService.ListTools
    */
