@@ -8,6 +8,15 @@ x-confined: &confined
   security_opt: ["no-new-privileges:true"]
   cpus: 1
   mem_limit: 512m
+  # Longer than a server's shutdown_grace and a worker's grace. Docker's default of 10s would kill their calls.
+  stop_grace_period: 2m
+
+x-config: &config
+  type: bind
+  source: ./deploy/ripieno.toml
+  target: /data/ripieno.toml
+  read_only: true
+  bind: {create_host_path: false}
 
 x-node: &node
   <<: *confined
@@ -15,6 +24,9 @@ x-node: &node
   pull_policy: build
   build: {context: ., target: server}
   tmpfs: [/tmp]
+  volumes: [*config]
+  # For the variables that the config names, such as a provider's api_key_env.
+  env_file: [{path: .env, required: false}]
 
 x-secrets: &server-secrets
   RIPIENO_ADMIN_KEY: ${RIPIENO_ADMIN_KEY:?set it to a long random string}
@@ -37,7 +49,7 @@ services:
     profiles: [single]
     environment: *server-secrets
     ports: ["127.0.0.1:7717:7717"]
-    volumes: ["data:/data"]
+    volumes: ["data:/data", *config]
 
   node1:
     <<: *cluster-node

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 _PACKAGES = {
+    "docker-compose": "docker-compose",
     "grpcurl": "grpcurl",
     "nginx": "nginx",
     **dict.fromkeys(["postgres", "initdb", "psql", "pg_ctl", "pg_dump"], "postgresql"),
@@ -17,7 +18,7 @@ _PACKAGES = {
 
 @functools.cache
 def tool(name):
-    """The path of `grpcurl`, `nginx`, `postgres`, `initdb`, `psql`, `pg_ctl` or `pg_dump`."""
+    """The path of `docker-compose`, `grpcurl`, `nginx`, or a PostgreSQL program named above."""
     package = _PACKAGES[name]
     # Debian keeps PostgreSQL's programs and nginx off a user's PATH.
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: -float(path.parent.name))
