@@ -2,6 +2,7 @@ package ripieno
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"iter"
 	"time"
@@ -90,6 +91,7 @@ func (t *Task) decide(ctx context.Context, step string, approved bool, options [
 	}
 	request := &pb.DecideApprovalRequest{
 		TaskId: t.id, Step: wireText(step), Approved: approved, Comment: wireText(d.comment), ApprovalId: wireText(d.approvalID),
+		RequestId: rand.Text(),
 	}
 	if d.value != nil {
 		if request.ValueJson, err = encodeJSON(*d.value); err != nil {

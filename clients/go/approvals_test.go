@@ -66,3 +66,26 @@ func TestResumeRaisesOnlyTheUnitsThatItIsGiven(t *testing.T) {
 	check(t, task.Resume(bounded(t), ripieno.WithBudget(ripieno.Amount{Tokens: 1000})))
 	equal(t, result[ripieno.Reply](t, task).Text, "你好")
 }
+
+func TestAnAnswerWhoseReplyIsLostLeavesTheNextWaitOpen(t *testing.T) {
+	t.Parallel()
+	s := startServer(t, "")
+	way, ctx := startRelay(t, s.address), bounded(t)
+	task := submit(t, newClient(t, s.address), ripieno.PlanText(`steps: {a: {value: "${{ input.nothing }}", on_failure: ask}}`), map[string]int{})
+	firstEvent(t, task, "approval.requested")
+	relayed := newClient(t, way.address).Task(task.ID())
+	equal(t, len(collect(t, relayed.Approvals(ctx))), 1)
+	way.dropReplies.Store(true)
+	ended := make(chan error)
+	go func() { ended <- relayed.Reject(ctx, "a") }()
+	failsWith(t, task.Result(ctx, nil), "rejected")
+	check(t, task.Resume(ctx))
+	equal(t, len(collect(t, task.Approvals(ctx))), 1)
+
+	way.redirect("")
+	way.dropReplies.Store(false)
+	way.redirect(s.address)
+
+	check(t, receive(t, ended))
+	equal(t, len(collect(t, task.Approvals(ctx))), 1)
+}

@@ -5,7 +5,7 @@ from typing import Any
 
 from ripieno import _convert, _json
 from ripieno._client import requests
-from ripieno._exchange import Exchange, pages
+from ripieno._exchange import Exchange, pages, request_id
 from ripieno._records import Approval, Payload, Replay, Step, TaskInfo, Trace
 from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2, types_pb2
 
@@ -71,7 +71,9 @@ def approvals(task_id: str) -> Exchange[list[Approval]]:
 
 
 def decide(task_id: str, step: str | Approval, approved: bool, value: object, comment: str) -> Exchange[None]:
-    request = task_pb2.DecideApprovalRequest(task_id=task_id, approved=approved, comment=comment)
+    request = task_pb2.DecideApprovalRequest(
+        task_id=task_id, approved=approved, comment=comment, request_id=request_id()
+    )
     if isinstance(step, Approval):
         request.step, request.approval_id = step.step, step.approval_id
     else:
