@@ -446,7 +446,7 @@ def test_reasoning_is_capped_and_counted_as_the_provider_does_it(post, kind, fie
     assert (usage["completion_tokens"], usage["total_tokens"]) == (completion, total)
 
 
-@pytest.mark.parametrize("kind", ["vllm", "ollama"])
+@pytest.mark.parametrize("kind", ["vllm", "ollama", "llama.cpp"])
 def test_a_model_that_is_held_to_a_format_cannot_call_a_tool(post, kind):
     assert "tool_calls" in post(kind, CHAT, BUSY, **tools(CHAT)).text
     assert "tool_calls" not in post(kind, CHAT, BUSY, **tools(CHAT), **strict(CLOSED)).text

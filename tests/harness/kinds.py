@@ -158,6 +158,6 @@ _ALL = [
     ),
     Kind("ollama", _compatible(key=()), cap_fields=("max_tokens",), format_prevents_tools=True),
     Kind("vllm", _compatible(key=()), format_prevents_tools=True),
-    Kind("llama.cpp", _compatible(key=())),
+    Kind("llama.cpp", _compatible(key=()), format_prevents_tools=True),
 ]
 KINDS = {kind.name: kind for kind in _ALL}
