@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::SystemTime};
 use axum::{
     Extension, Router,
     body::Body,
-    extract::{Request, State},
+    extract::{Path, Request, State},
     http::{HeaderMap, header},
     response::{IntoResponse, Response, Sse, sse},
     routing::{get, post},
@@ -20,21 +20,28 @@ use crate::{
     auth::{Caller, Standing},
     engine::{Payer, aside},
     gateway::{CallError, DEFAULT_DEADLINE, Dialect, Frame, ModelRequest, Output},
-    types::{Code, Fault, Json},
+    types::{Code, Fault, Json, Name},
 };
 
 const PASSED_HEADERS: [&str; 3] = ["anthropic-version", "anthropic-beta", "openai-beta"];
 
 pub fn routes() -> Router<Api> {
-    let handler = |dialect| post(move |api, caller, request| call(api, caller, dialect, request));
-    let routes = Dialect::ALL
-        .into_iter()
-        .fold(Router::new(), |routes, dialect| routes.route(&format!("/v1/{}", dialect.path()), handler(dialect)));
+    let mut routes = Router::new();
     // Anthropic's client adds `/v1` to a base URL that already has it.
+    for (prefix, dialects) in [("/v1", &Dialect::ALL[..]), ("/v1/v1", &[Dialect::Messages][..])] {
+        for &dialect in dialects {
+            let handler = post(move |api, caller, request| call(api, caller, dialect, request));
+            routes = routes.route(&format!("{prefix}/{}", dialect.path()), handler);
+            if let Some(path) = dialect.counting_path() {
+                let handler = post(move |api, caller, request| count_tokens(api, caller, dialect, request));
+                routes = routes.route(&format!("{prefix}/{path}"), handler);
+            }
+        }
+        routes = routes
+            .route(&format!("{prefix}/models"), get(list))
+            .route(&format!("{prefix}/models/{{model}}"), get(show));
+    }
     routes
-        .route("/v1/v1/messages", handler(Dialect::Messages))
-        .route("/v1/models", get(list))
-        .route("/v1/v1/models", get(list))
 }
 
 /// The caller's key decides who pays, and how long the call may take.
@@ -67,21 +74,43 @@ pub async fn read(api: &Api, body: Body) -> Result<Json, Fault> {
     .await
 }
 
+fn voice(dialect: Dialect) -> Voice {
+    if dialect == Dialect::Messages { Voice::Anthropic } else { Voice::OpenAi }
+}
+
+async fn read_request(api: &Api, caller: &Caller, dialect: Dialect, request: Request) -> Result<ModelRequest, Fault> {
+    let (parts, body) = request.into_parts();
+    let body = read(api, body).await?;
+    let passed = parts.headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
+    let headers = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
+    Ok(ModelRequest { headers, ..model_request(caller, dialect, body) })
+}
+
+fn json_response(body: Json) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], bytes::Bytes::from_owner(body)).into_response()
+}
+
+async fn count_tokens(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+    dialect: Dialect,
+    request: Request,
+) -> Response {
+    let count = async { api.gateway.count_tokens(read_request(&api, &caller, dialect, request).await?).await };
+    count.await.map_or_else(|error| voice(dialect).refuse(error), json_response)
+}
+
 async fn call(
     State(api): State<Api>,
     Extension(caller): Extension<Caller>,
     dialect: Dialect,
     request: Request,
 ) -> Response {
-    let voice = if dialect == Dialect::Messages { Voice::Anthropic } else { Voice::OpenAi };
-    let (parts, body) = request.into_parts();
-    let body = match read(&api, body).await {
-        Ok(body) => body,
+    let voice = voice(dialect);
+    let mut outputs = match read_request(&api, &caller, dialect, request).await {
+        Ok(request) => api.gateway.call(request),
         Err(fault) => return voice.refuse(fault),
     };
-    let passed = parts.headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
-    let headers = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
-    let mut outputs = api.gateway.call(ModelRequest { headers, ..model_request(&caller, dialect, body) });
     // The status waits for the first output, so that a refusal of a stream is an ordinary error.
     let first = match outputs
         .recv()
@@ -89,10 +118,7 @@ async fn call(
         .unwrap_or_else(|| Err(Code::Internal.because("the call ended without an answer").into()))
     {
         Err(error) => return voice.refuse(error),
-        Ok(Output::Done(completion)) => {
-            return ([(header::CONTENT_TYPE, "application/json")], bytes::Bytes::from_owner(completion.body))
-                .into_response();
-        }
+        Ok(Output::Done(completion)) => return json_response(completion.body),
         first => first,
     };
     let event = move |output: Result<Output, CallError>| async move {
@@ -111,16 +137,39 @@ async fn call(
     Sse::new(stream::iter([first]).chain(ReceiverStream::new(outputs)).filter_map(event)).into_response()
 }
 
+/// The agent whose attempt the caller is, if it is one. The attempt must still be running.
+pub async fn calling_agent(api: &Api, caller: &Caller) -> Result<Option<Name>, Fault> {
+    let Standing::Attempt(key) = &caller.standing else { return Ok(None) };
+    api.engine.require_running(key.attempt.clone()).await?;
+    Ok(Some(key.agent.clone()))
+}
+
 /// One shape that both clients can read.
-async fn list(State(api): State<Api>, Extension(caller): Extension<Caller>, headers: HeaderMap) -> Response {
-    let key = if let Standing::Attempt(key) = &caller.standing { Some(key) } else { None };
-    if let Some(key) = key
-        && let Err(fault) = api.engine.require_running(key.attempt.clone()).await
-    {
-        return Voice::of("", &headers).refuse(fault);
+fn describe(name: &Name, provider: &Name) -> serde_json::Value {
+    json!({"id": name, "object": "model", "type": "model", "display_name": name, "owned_by": provider, "created": 0, "created_at": "1970-01-01T00:00:00Z"})
+}
+
+async fn show(
+    State(api): State<Api>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Response {
+    let found =
+        calling_agent(&api, &caller).await.and_then(|agent| api.gateway.catalog().provider_of(agent.as_ref(), &id));
+    match found {
+        Ok(provider) => axum::Json(describe(&id.into(), &provider)).into_response(),
+        Err(fault) => Voice::of("", &headers).refuse(fault),
     }
-    let describe = |(name, provider)| json!({"id": name, "object": "model", "type": "model", "display_name": name, "owned_by": provider, "created": 0, "created_at": "1970-01-01T00:00:00Z"});
-    let models: Vec<_> = api.gateway.catalog().list(key.map(|key| &key.agent)).map(describe).collect();
+}
+
+async fn list(State(api): State<Api>, Extension(caller): Extension<Caller>, headers: HeaderMap) -> Response {
+    let agent = match calling_agent(&api, &caller).await {
+        Ok(agent) => agent,
+        Err(fault) => return Voice::of("", &headers).refuse(fault),
+    };
+    let models: Vec<_> =
+        api.gateway.catalog().list(agent.as_ref()).map(|(name, provider)| describe(name, provider)).collect();
     let id = |model: Option<&serde_json::Value>| model.map(|model| model["id"].clone());
     axum::Json(json!({"object": "list", "first_id": id(models.first()), "last_id": id(models.last()), "has_more": false, "data": models})).into_response()
 }

@@ -47,14 +47,20 @@ pub fn rule(path: &str) -> Option<Rule> {
         | "KeyService/RevokeKey" => Rule::Roles(&[]),
         "StatsService/GetStats" => READERS,
         "StatsService/RateTask" => Rule::Roles(&[Client, Approver]),
+        "ModelService/ListModels" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),
         "ModelService/Chat" | "ModelService/StreamChat" => SPENDERS,
         "/v1/chat/completions"
         | "/v1/responses"
         | "/v1/embeddings"
         | "/v1/messages"
+        | "/v1/messages/count_tokens"
+        | "/v1/responses/input_tokens"
         | "/v1/models"
+        | "/v1/models/{model}"
         | "/v1/v1/messages"
-        | "/v1/v1/models" => SPENDERS,
+        | "/v1/v1/messages/count_tokens"
+        | "/v1/v1/models"
+        | "/v1/v1/models/{model}" => SPENDERS,
         "/" | "/app.js" | "/style.css" | "/icon.svg" | "/licenses.txt" => Rule::Open,
         "/metrics" => Rule::Roles(&[Viewer]),
         "/v1/tasks" => Rule::Roles(&[Client]),

@@ -63,6 +63,9 @@ pub enum Command {
     /// Read and write a task's memory, or a space of knowledge
     #[command(subcommand)]
     Memory(Memory),
+    /// Show the models and their prices
+    #[command(subcommand)]
+    Model(super::models::Model),
     /// List the tools of the config's MCP servers
     #[command(subcommand)]
     Tool(Tool),

@@ -11,6 +11,7 @@ mod exec;
 mod exit;
 mod init;
 mod memory;
+mod models;
 mod people;
 mod progress;
 mod provenance;
@@ -72,6 +73,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::Replay(args)) => provenance::replay(&client()?, args, out).await,
         Command::Task(Task::Trace(args)) => provenance::trace(&client()?, args, out).await,
         Command::Memory(command) => memory::memory(&client()?, command, out).await,
+        Command::Model(command) => models::model(&client()?, command, out).await,
         Command::Tool(Tool::List) => admin::tools(&client()?, out).await,
         Command::Task(Task::Watch(args)) => tasks::watch(&client()?, args, out).await,
         Command::Agent(Agent::List) => admin::agents(&client()?, out).await,

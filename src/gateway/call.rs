@@ -11,6 +11,7 @@ use super::{
     dialect,
     exchange::{Ending, Remedy},
     request::{self, Prepared},
+    usage,
 };
 use crate::{
     engine::{Engine, Reservation, aside},
@@ -75,10 +76,7 @@ impl Caller<'_> {
                 Code::InvalidArgument.because("the request must be a JSON object that names a model")
             })?)?;
         let usable = |model: Arc<Model>| {
-            if let Some(agent) = self.agent().filter(|&agent| !catalog.allows(Some(agent), &model.name)) {
-                return Err(Code::PermissionDenied
-                    .because(format!("model {:?} is not among the allow_models of agent {agent:?}", model.name)));
-            }
+            catalog.check_allowed(self.agent(), &model.name)?;
             let mismatch = || {
                 format!(
                     "model {:?} is served in the {} API, which has no /v1/{}",
@@ -96,11 +94,16 @@ impl Caller<'_> {
     }
 
     async fn prepare(&self, model: &Arc<Model>, dialect: Dialect) -> Result<Prepared, Fault> {
-        let (body, from, model) = (self.request.body.clone(), self.request.dialect, model.clone());
-        aside(if model.tokenizer.is_some() { usize::MAX } else { body.size() }, move || {
-            request::prepare(&body, from, dialect, &model)
+        let (body, from, shared) = (self.request.body.clone(), self.request.dialect, model.clone());
+        let is_slow = model.tokenizer.is_some() || model.uses_price_list();
+        let prepared = aside(if is_slow { usize::MAX } else { body.size() }, move || {
+            let body = shared.with_options(&body, from);
+            let body = if from == dialect { body } else { dialect::to_messages(&body)? };
+            request::prepare(&body, dialect, &shared)
         })
-        .await
+        .await?;
+        self.gateway.catalog.check_other_models(self.agent(), model, &prepared.needs.other_models)?;
+        Ok(prepared)
     }
 
     fn reservation(&self, model: &Model, prepared: &Prepared) -> Reservation {
@@ -153,15 +156,15 @@ impl Caller<'_> {
         let started = Instant::now();
         let Ending { reply, was_served, last_frame } = self.exchange(model, prepared, position, step).await;
         let body = reply.as_ref().ok();
-        let usage = body.and_then(dialect::usage);
+        let bill = body.and_then(|body| model.bill(&prepared.needs, body));
         let settlement = Settlement {
-            charge: match usage {
-                Some(usage) => model.prices.unwrap_or_default().charge(usage),
+            charge: match &bill {
+                Some(bill) => bill.charge,
                 None if was_served => hold,
                 None => Amount::default(),
             },
-            usage: usage.unwrap_or_default(),
-            estimated: usage.is_none() && was_served,
+            usage: bill.as_ref().map(|bill| bill.usage).unwrap_or_default(),
+            estimated: bill.map_or(was_served, |bill| bill.estimated),
             latency_ms: started.elapsed().as_millis() as u64,
             model_version: body
                 .and_then(|body| body.get("model")?.as_str())
@@ -181,7 +184,7 @@ impl Caller<'_> {
         let end = CallEnd {
             settlement: settlement.clone(),
             reply: recorded,
-            record: self.gateway.catalog.record,
+            record: self.gateway.catalog.record && body.is_none_or(|body| body.size() <= engine.limits.payload_bytes),
             started: 0,
         };
         settle(engine, &call.id, end).await.map_err(|fault| (fault.into(), Remedy::None))?;
@@ -208,7 +211,7 @@ impl Caller<'_> {
                 _ = self.patiently("its caller", self.out.send(Ok(Output::Frame(frame)))).await?;
             }
         }
-        let settlement = Settlement { usage: dialect::usage(&body).unwrap_or_default(), ..Settlement::default() };
+        let settlement = Settlement { usage: usage::total(&body).unwrap_or_default(), ..Settlement::default() };
         Ok(Completion { body, call: Call { hold: Amount::default(), ..call }, settlement })
     }
 

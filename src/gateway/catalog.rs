@@ -2,18 +2,25 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use indexmap::IndexMap;
 use toml::Spanned;
 
 use super::{
     AgentConfig, ModelConfig, ProviderConfig,
-    bound::Tokenizer,
+    bound::OtherModels,
     config::PricesConfig,
+    family::Family,
+    presets::{Listing, Preset, ReasoningCap},
+    price_list,
+    pricing::ConfiguredPrices,
     provider::{Api, Provider},
+    request,
+    tokenizer::Tokenizer,
 };
 use crate::{
     ledger::{Policy, Prices, Rates, Scope},
     setting::ConfigError,
-    types::{Code, Fault, Name, NanoUsd, check_name, nearest, shorten},
+    types::{Code, Fault, Json, Name, NanoUsd, check_name, nearest, shorten},
 };
 
 const DEFAULTS: &str = "*";
@@ -33,31 +40,53 @@ pub(super) struct Model {
     pub provider: Arc<Provider>,
     /// The provider's name for it.
     pub remote: String,
-    pub prices: Option<Prices>,
+    pub family: Family,
+    pub prices: ConfiguredPrices,
+    /// Added to each of its requests.
+    pub options: IndexMap<String, Json>,
+    /// The fields of a chat request in which the output cap is sent.
+    pub cap_fields: Vec<String>,
+    pub reasoning_cap: ReasoningCap,
     pub max_tokens: i64,
     pub fallback: Vec<Name>,
     pub tokenizer: Option<Tokenizer>,
     pub overhead_tokens: i64,
-    pub image_tokens: i64,
+    pub image_tokens: Option<i64>,
     pub file_tokens: Option<i64>,
     pub context_tokens: Option<i64>,
+    pub reasoning_tokens: Option<i64>,
 }
 
 impl Model {
     fn new(name: Name, provider: Arc<Provider>, remote: String) -> Self {
-        let tokenizer = Tokenizer::of_model(&remote);
+        let (tokenizer, preset) = (Tokenizer::of_model(&remote), provider.preset);
+        // A local server answers to any name.
+        let family = if preset.is_local { Family::default() } else { Family::of(&remote) };
+        let is_proxied_reasoner = preset.name.is_empty() && family.refuses_max_tokens();
+        let cap_field = if is_proxied_reasoner { "max_completion_tokens" } else { preset.cap_field };
+        let cap_fields = provider.cap_fields.clone().unwrap_or_else(|| vec![cap_field.into()]);
+        let reasoning_cap = match family.maker() {
+            _ if family.never_reasons() => ReasoningCap::Included,
+            Some("x-ai") => ReasoningCap::None,
+            _ => preset.reasoning_cap,
+        };
         Self {
             name,
             provider,
             remote,
-            prices: None,
+            family,
+            prices: ConfiguredPrices::default(),
+            options: IndexMap::new(),
+            cap_fields,
+            reasoning_cap,
             max_tokens: 4096,
             fallback: Vec::new(),
             tokenizer,
             overhead_tokens: 64,
-            image_tokens: 4096,
+            image_tokens: None,
             file_tokens: None,
             context_tokens: None,
+            reasoning_tokens: None,
         }
     }
 
@@ -67,30 +96,53 @@ impl Model {
             let unknown = format!("tokenizer cannot be {:?}; use o200k_base or cl100k_base", word.get_ref());
             word.get_ref().parse().map_err(|_| ConfigError(word.span(), unknown))
         });
+        let option = |(key, value): (Spanned<String>, serde_json::Value)| {
+            let is_cap = base.cap_fields.contains(key.get_ref());
+            request::check_option(if is_cap { "max_tokens" } else { key.get_ref() })
+                .map_err(|why| ConfigError(key.span(), why))?;
+            Ok((key.into_inner(), Json::of(&value)))
+        };
+        let options = config.options.into_iter().map(option).collect::<Result<_, ConfigError>>()?;
+        let prices = ConfiguredPrices {
+            standard: config.usd_per_mtok.map(|config| prices(config, &base.provider)),
+            tiers: config
+                .tiers
+                .into_iter()
+                .map(|(tier, config)| (tier.to_lowercase(), prices(config, &base.provider)))
+                .collect(),
+        };
         Ok(Self {
-            prices: config.usd_per_mtok.map(|config| prices(config, base.provider.api)),
+            prices,
+            options,
             max_tokens: config.max_tokens.map_or(base.max_tokens, |count| count.get().into()),
             fallback: config.fallback.into_iter().map(Spanned::into_inner).collect(),
             tokenizer: tokenizer.transpose()?.or(base.tokenizer),
             overhead_tokens: config.overhead_tokens.map_or(base.overhead_tokens, i64::from),
-            image_tokens: config.image_tokens.map_or(base.image_tokens, i64::from),
+            image_tokens: config.image_tokens.map(i64::from),
             file_tokens: config.file_tokens.map(i64::from),
             context_tokens: config.context_tokens.map(i64::from),
+            reasoning_tokens: config.reasoning_tokens.map(i64::from),
             ..base
         })
     }
 }
 
-fn prices(config: PricesConfig, api: Api) -> Prices {
+fn prices(config: PricesConfig, provider: &Provider) -> Prices {
     let input = config.input.0;
-    let write =
-        |percent: i64| NanoUsd(if api == Api::Anthropic { input.0.saturating_mul(percent) / 100 } else { input.0 });
+    // Providers that report writes to their cache charge a quarter more for them, and still more for long-lived ones.
+    let percent = |percent: i64| NanoUsd(input.0.saturating_mul(percent) / 100);
+    let cache_write = config.cache_write.map_or(percent(if provider.preset.is_local { 100 } else { 125 }), |usd| usd.0);
+    let long_write =
+        if provider.api == Api::Anthropic { percent(200) } else { NanoUsd(cache_write.0.saturating_mul(2)) };
     Prices {
         input,
         output: config.output.0,
         cache_read: config.cached_input.map_or(input, |usd| usd.0),
-        cache_write: config.cache_write.map_or(write(125), |usd| usd.0),
-        cache_write_1h: config.cache_write_1h.map_or(write(200), |usd| usd.0),
+        cache_write,
+        cache_write_1h: config.cache_write_1h.map_or(long_write, |usd| usd.0),
+        audio_input: config.audio_input.map(|usd| usd.0),
+        audio_output: config.audio_output.map(|usd| usd.0),
+        searches: NanoUsd(0),
     }
 }
 
@@ -179,10 +231,60 @@ impl Catalog {
         [agent, DEFAULTS].into_iter().find_map(|name| get(self.agents.get(name)?))
     }
 
-    /// `None` is a caller that is no agent.
+    /// `None` is a caller that is no agent. It may use every model, like an agent without `allow_models`.
+    fn allowed(&self, agent: Option<&Name>) -> Option<&Vec<Spanned<Name>>> {
+        self.setting(agent?, |config| config.allow_models.as_ref())
+    }
+
     pub(super) fn allows(&self, agent: Option<&Name>, model: &Name) -> bool {
-        let allowed = agent.and_then(|agent| self.setting(agent, |config| config.allow_models.as_ref()));
-        allowed.is_none_or(|allowed| allowed.iter().any(|name| name.get_ref() == model))
+        self.allowed(agent).is_none_or(|allowed| allowed.iter().any(|name| name.get_ref() == model))
+    }
+
+    pub(super) fn check_allowed(&self, agent: Option<&Name>, model: &Name) -> Result<(), Fault> {
+        match agent {
+            Some(name) if !self.allows(agent, model) => Err(Code::PermissionDenied
+                .because(format!("model {model:?} is not among the allow_models of agent {name:?}"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Holds the models that a request to `model` lets its provider call to the agent's `allow_models` too.
+    pub(super) fn check_other_models(
+        &self,
+        agent: Option<&Name>,
+        model: &Model,
+        others: &OtherModels,
+    ) -> Result<(), Fault> {
+        let (Some(agent), Some(allowed)) = (agent, self.allowed(agent)) else { return Ok(()) };
+        let deny = |what: String| {
+            Err(Code::PermissionDenied.because(format!("{what} not among the allow_models of agent {agent:?}")))
+        };
+        if let Some(what) = &others.unnamed {
+            return deny(format!("{what} lets the provider choose models, which may be"));
+        }
+        // The provider reads these names, so they are compared with its own, and not with the config's.
+        let is_allowed = |remote: &str| {
+            let mut models = allowed.iter().filter_map(|name| self.model(name.get_ref()).ok());
+            models.any(|allowed| allowed.remote == remote && Arc::ptr_eq(&allowed.provider, &model.provider))
+        };
+        match others.named.iter().find(|remote| !is_allowed(remote)) {
+            Some(remote) => deny(format!("the request lets the provider call {:?}, which is", shorten(remote, 128))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn is_configured(&self, model: &Name) -> bool {
+        self.models.contains_key(model)
+    }
+
+    /// The names that the built-in price list has for the providers from the environment.
+    pub(super) fn listed_names(&self) -> impl Iterator<Item = &'static str> {
+        let id = |provider: &Arc<Provider>| match (provider.preset.listing, Preset::of_api(provider.api).listing) {
+            (Listing::Under(id), _) => Some(id),
+            (Listing::Unknown, Listing::Under(id)) => provider.listed_as().or(Some(id)),
+            _ => None,
+        };
+        self.openai.iter().chain(&self.anthropic).filter_map(id).flat_map(price_list::models)
     }
 
     /// The config's models that the caller may use, each with its provider.

@@ -1,6 +1,6 @@
 //! The operator's tables of providers, models and agents, as they are written.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
@@ -26,6 +26,7 @@ pub struct ProviderConfig {
     pub(super) timeout: Option<Duration>,
     pub(super) retries: Option<u8>,
     pub(super) structured_output: Option<super::StructuredOutput>,
+    pub(super) responses_api: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -34,6 +35,10 @@ pub struct ModelConfig {
     pub(super) provider: Spanned<Name>,
     pub(super) name: Option<String>,
     pub(super) usd_per_mtok: Option<PricesConfig>,
+    #[serde(default)]
+    pub(super) tiers: BTreeMap<String, PricesConfig>,
+    #[serde(default)]
+    pub(super) options: BTreeMap<Spanned<String>, serde_json::Value>,
     pub(super) max_tokens: Option<NonZeroU32>,
     #[serde(default)]
     pub(super) fallback: Vec<Spanned<Name>>,
@@ -42,6 +47,7 @@ pub struct ModelConfig {
     pub(super) image_tokens: Option<u32>,
     pub(super) file_tokens: Option<u32>,
     pub(super) context_tokens: Option<u32>,
+    pub(super) reasoning_tokens: Option<u32>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -52,6 +58,8 @@ pub(super) struct PricesConfig {
     pub cached_input: Option<Usd>,
     pub cache_write: Option<Usd>,
     pub cache_write_1h: Option<Usd>,
+    pub audio_input: Option<Usd>,
+    pub audio_output: Option<Usd>,
 }
 
 #[derive(Clone, Default, Deserialize)]

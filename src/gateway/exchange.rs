@@ -19,7 +19,7 @@ use super::{
     request::Prepared,
 };
 use crate::{
-    engine::{Live, LiveKind, stopping},
+    engine::{Live, LiveKind, aside, stopping},
     types::{Code, Fault, Json, Limits, Name, shorten},
 };
 
@@ -126,8 +126,9 @@ impl Exchange<'_> {
             ));
         }
         let body = if self.prepared.streams { self.stream(response).await? } else { self.whole(response).await? };
-        let body = limits
-            .admit("the provider's reply", body, Code::ProviderError)
+        let limits = Limits { payload_bytes: self.prepared.reply_bytes(limits.payload_bytes), ..Limits::clone(limits) };
+        let body = aside(body.len(), move || limits.admit("the provider's reply", body, Code::ProviderError))
+            .await
             .map_err(|fault| (fault.into(), Remedy::Fallback))?;
         match body.get("error").filter(|error| !error.is_null()) {
             Some(_) if body.get("usage").is_none_or(Json::is_null) => Err(refused(provider, 502, body.text(), None)),
@@ -152,9 +153,9 @@ impl Exchange<'_> {
     }
 
     async fn whole(&self, response: Response) -> Result<String, Failure> {
-        let chunks: Vec<_> =
-            self.bytes(response, self.caller.gateway.engine.limits.payload_bytes).try_collect().await?;
-        Ok(String::from_utf8_lossy(&chunks.concat()).into_owned())
+        let most = self.prepared.reply_bytes(self.caller.gateway.engine.limits.payload_bytes);
+        let bytes: Vec<u8> = self.bytes(response, most).map_ok(Vec::from).try_concat().await?;
+        Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
     async fn stream(&mut self, response: Response) -> Result<String, Failure> {
@@ -220,7 +221,7 @@ fn refused(provider: &Provider, status: u16, body: &str, retry_after: Option<Dur
     let fault =
         Code::ProviderError.because(format!("provider {:?} answered {status}: {}", provider.name, shorten(said, 2000)));
     let remedy = match status {
-        _ if provider.preset.final_errors.iter().any(|word| body.contains(word)) => Remedy::Fallback,
+        _ if provider.preset.is_final(&body) => Remedy::Fallback,
         408 | 409 | 429 | 500.. => Remedy::Retry(retry_after),
         400 | 413 | 422 => Remedy::None,
         _ => Remedy::Fallback,

@@ -6,10 +6,19 @@ mod bound;
 mod call;
 mod catalog;
 mod config;
+mod counting;
 mod dialect;
 mod exchange;
+mod family;
+mod fields;
+mod overview;
+mod presets;
+mod price_list;
+mod pricing;
 mod provider;
 mod request;
+mod tokenizer;
+mod usage;
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,6 +29,8 @@ pub use self::{
     catalog::Catalog,
     config::{AgentConfig, ModelConfig, ProviderConfig},
     dialect::{Answer, Dialect, Frame},
+    overview::ModelOverview,
+    price_list::DATE as PRICE_LIST_DATE,
     provider::StructuredOutput,
 };
 use crate::{

@@ -1,7 +1,7 @@
-//! A provider: where it is, its quirks, and whether it should be left alone for a while.
+//! A provider: where it is, how it is called, and whether it should be left alone for a while.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -12,7 +12,11 @@ use reqwest::{
 use tokio::time::Instant;
 use toml::Spanned;
 
-use super::{Dialect, ProviderConfig};
+use super::{
+    Dialect, ProviderConfig,
+    presets::{Listing, Preset},
+    price_list,
+};
 use crate::{
     ledger::Rates,
     setting::{ConfigError, environment},
@@ -39,90 +43,30 @@ pub enum StructuredOutput {
     None,
 }
 
-#[derive(Clone, Copy)]
-pub struct Preset {
-    pub structured_output: StructuredOutput,
-    name: &'static str,
-    api: Api,
-    base_url: &'static str,
-    key_env: Option<&'static str>,
-    /// The one that it honours. A cap that is silently ignored would break the budget.
-    cap_field: &'static str,
-    /// A field that caps thinking, where the cap on output does not.
-    pub thinking_cap_field: Option<&'static str>,
-    /// Words in an error that mean that trying again will not help, whatever its status.
-    pub final_errors: &'static [&'static str],
-}
-
-const PLAIN: Preset = Preset {
-    structured_output: StructuredOutput::JsonSchema,
-    name: "",
-    api: Api::OpenAi,
-    base_url: "",
-    key_env: None,
-    cap_field: "max_tokens",
-    thinking_cap_field: None,
-    final_errors: &["insufficient_quota"],
-};
-
-const PRESETS: [Preset; 7] = [
-    Preset {
-        name: "openai",
-        base_url: "https://api.openai.com/v1",
-        key_env: Some("OPENAI_API_KEY"),
-        cap_field: "max_completion_tokens",
-        ..PLAIN
-    },
-    Preset {
-        name: "anthropic",
-        api: Api::Anthropic,
-        base_url: "https://api.anthropic.com/v1",
-        key_env: Some("ANTHROPIC_API_KEY"),
-        ..PLAIN
-    },
-    Preset {
-        name: "deepseek",
-        structured_output: StructuredOutput::JsonObject,
-        base_url: "https://api.deepseek.com/v1",
-        key_env: Some("DEEPSEEK_API_KEY"),
-        ..PLAIN
-    },
-    Preset {
-        name: "dashscope",
-        structured_output: StructuredOutput::JsonObject,
-        base_url: "https://dashscope.aliyuncs.com/compatible-mode/v1",
-        key_env: Some("DASHSCOPE_API_KEY"),
-        thinking_cap_field: Some("thinking_budget"),
-        // Its `insufficient_quota` is a throttle that lifts within a minute.
-        final_errors: &["Arrearage"],
-        ..PLAIN
-    },
-    Preset { name: "ollama", base_url: "http://127.0.0.1:11434/v1", ..PLAIN },
-    Preset { name: "vllm", base_url: "http://127.0.0.1:8000/v1", ..PLAIN },
-    Preset { name: "llama.cpp", base_url: "http://127.0.0.1:8080/v1", ..PLAIN },
-];
-
-impl Preset {
-    /// That of the hosted service at this address, if it is one.
-    fn of_url(url: &str) -> Preset {
-        let host =
-            |url: &str| Url::parse(&url.replace("dashscope-intl.", "dashscope.")).ok()?.domain().map(str::to_owned);
-        PRESETS.into_iter().find(|preset| host(url).is_some() && host(preset.base_url) == host(url)).unwrap_or(PLAIN)
-    }
-}
-
 pub struct Provider {
     pub name: Name,
     pub api: Api,
     pub preset: Preset,
-    pub cap_fields: Vec<String>,
+    /// From the config, in place of the preset's.
+    pub cap_fields: Option<Vec<String>>,
+    /// Whether prompt agents and `ctx.chat` may use the Responses API.
+    pub responses_api: bool,
+    pub defaults_seen: DefaultsSeen,
     pub rates: Rates,
     pub timeout: Duration,
     pub retries: u8,
     base_url: Url,
     key: Option<String>,
     client: OnceLock<Result<Client, Fault>>,
+    listed_as: OnceLock<Option<&'static str>>,
     health: Mutex<Health>,
+}
+
+/// Dearer service that replies have shown the account to get without asking. Later holds cover it.
+#[derive(Default)]
+pub struct DefaultsSeen {
+    pub priority: AtomicBool,
+    pub regional: AtomicBool,
 }
 
 #[derive(Default)]
@@ -135,25 +79,34 @@ impl Provider {
     fn new(name: Name, api: Api, preset: Preset, base_url: &str, key: Option<String>) -> Result<Self, String> {
         let base_url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut base_url = base_url.ok_or_else(|| {
-            format!("provider {name:?} needs a base_url that starts with http:// or https://, or a preset")
+            let example = if preset.name == "azure" { "such as https://NAME.openai.azure.com" } else { "or a preset" };
+            format!("provider {name:?} needs a base_url that starts with http:// or https://, {example}")
         })?;
         let path = base_url.path().trim_end_matches('/').to_owned();
-        base_url.set_path(&if api == Api::Anthropic && !path.ends_with("/v1") { path + "/v1" } else { path });
+        // Azure's addresses of single deployments have no Responses API.
+        let responses_api = preset.responses_api && api == Api::OpenAi && !path.contains("/deployments/");
+        base_url.set_path(&match api {
+            Api::Anthropic if !path.ends_with("/v1") => path + "/v1",
+            Api::OpenAi if preset.name == "azure" && matches!(path.as_str(), "" | "/openai") => "/openai/v1".into(),
+            _ => path,
+        });
         if key.as_ref().is_some_and(|key| HeaderValue::from_str(key).is_err()) {
             return Err(format!("the key of provider {name:?} has characters that cannot be sent in a header"));
         }
-        let (cap_fields, timeout) = (vec![preset.cap_field.into()], Duration::from_secs(600));
         Ok(Self {
             name,
             api,
             preset,
-            cap_fields,
+            cap_fields: None,
+            responses_api,
+            defaults_seen: DefaultsSeen::default(),
             rates: Rates::default(),
-            timeout,
+            timeout: Duration::from_secs(600),
             retries: 2,
             base_url,
             key,
             client: OnceLock::new(),
+            listed_as: OnceLock::new(),
             health: Mutex::default(),
         })
     }
@@ -164,8 +117,11 @@ impl Provider {
         if key.is_none() && url.is_none() {
             return Ok(None);
         }
-        let url = url.unwrap_or_else(|| PRESETS[api as usize].base_url.into());
-        let provider = Self::new(api.to_string().into(), api, Preset::of_url(&url), &url, key);
+        let url = url.unwrap_or_else(|| Preset::of_api(api).base_url.into());
+        let preset = Preset::of_url(&url);
+        // An unknown address that needs no key is a local server rather than a proxy.
+        let listing = if key.is_none() && preset.listing == Listing::Unknown { Listing::None } else { preset.listing };
+        let provider = Self::new(api.to_string().into(), api, Preset { listing, ..preset }, &url, key);
         provider
             .map(|provider| Some(Arc::new(provider)))
             .map_err(|why| ConfigError(0..0, format!("{prefix}_BASE_URL or {prefix}_API_KEY: {why}")))
@@ -174,19 +130,7 @@ impl Provider {
     pub fn configured(name: &Spanned<Name>, config: ProviderConfig) -> Result<Self, ConfigError> {
         let url = config.base_url.as_ref().map(|url| url.get_ref().as_str());
         let preset = match &config.preset {
-            Some(word) => PRESETS
-                .into_iter()
-                .find(|preset| preset.name.eq_ignore_ascii_case(word.get_ref()))
-                .ok_or_else(|| {
-                    ConfigError(
-                        word.span(),
-                        format!(
-                            "there is no preset {:?}; use one of {}",
-                            word.get_ref(),
-                            PRESETS.map(|preset| preset.name).join(", ")
-                        ),
-                    )
-                })?,
+            Some(word) => Preset::named(word.get_ref()).map_err(|why| ConfigError(word.span(), why))?,
             None => Preset::of_url(url.unwrap_or_default()),
         };
         let api = match &config.api {
@@ -212,7 +156,8 @@ impl Provider {
             ));
         }
         Ok(Self {
-            cap_fields: config.cap_fields.map_or(base.cap_fields, Spanned::into_inner),
+            cap_fields: config.cap_fields.map(Spanned::into_inner),
+            responses_api: api == Api::OpenAi && config.responses_api.unwrap_or(base.responses_api),
             rates: Rates { rpm: config.rpm, tpm: config.tpm, concurrency: config.concurrency },
             timeout: config.timeout.unwrap_or(base.timeout),
             retries: config.retries.unwrap_or(base.retries),
@@ -224,9 +169,28 @@ impl Provider {
         })
     }
 
+    /// The price list's id for a provider that has no preset, if the list knows its address.
+    pub fn listed_as(&self) -> Option<&'static str> {
+        let url = &self.base_url;
+        *self.listed_as.get_or_init(|| {
+            url.domain().filter(|domain| domain.contains('.'))?;
+            price_list::provider_at(&format!("{}{}", url.origin().ascii_serialization(), url.path()))
+        })
+    }
+
+    /// Whether it is one of OpenAI's hosts that keep calls within a region.
+    pub fn is_regional(&self) -> bool {
+        self.base_url.domain().is_some_and(|domain| domain.ends_with(".api.openai.com"))
+    }
+
     pub fn post(&self, dialect: Dialect, passed: &HeaderMap) -> Result<RequestBuilder, Fault> {
+        self.post_to(dialect.path(), passed)
+    }
+
+    /// `path` is below the base URL.
+    pub fn post_to(&self, path: &str, passed: &HeaderMap) -> Result<RequestBuilder, Fault> {
         let mut url = self.base_url.clone();
-        url.set_path(&format!("{}/{}", url.path().trim_end_matches('/'), dialect.path()));
+        url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
         let request = self
             .client
             .get_or_init(|| tls::http_client(&self.base_url))
@@ -235,6 +199,10 @@ impl Provider {
             .header(CONTENT_TYPE, "application/json");
         Ok(match (self.api, &self.key) {
             (Api::OpenAi, None) => request,
+            // A token from Microsoft Entra is a JWT, and goes as a bearer token.
+            (Api::OpenAi, Some(key)) if self.preset.name == "azure" && !key.starts_with("eyJ") => {
+                request.header("api-key", key)
+            }
             (Api::OpenAi, Some(key)) => request.bearer_auth(key),
             (Api::Anthropic, key) => {
                 key.iter().fold(request.header("anthropic-version", "2023-06-01"), |request, key| {

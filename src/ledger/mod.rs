@@ -6,4 +6,4 @@ mod price;
 
 pub use account::{Account, Budget, Period, Policy, Rates, Scope};
 pub use balance::{Balance, Hold, Obstacle};
-pub use price::{Prices, Usage};
+pub use price::{Metered, Prices, Usage};

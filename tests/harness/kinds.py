@@ -104,7 +104,7 @@ def _anthropic(*rules):
 
 _ALL = [
     # Serves both APIs, needs no key, ignores unknown fields, and has no rule about any one model.
-    Kind("generic", _compatible(key=()) | _anthropic(typed(), *MESSAGES)),
+    Kind("generic", _compatible(key=()) | _anthropic(typed(), *MESSAGES) | {"responses/input_tokens": ()}),
     Kind("openai", _openai(BEARER)),
     Kind("azure", _openai(key_in("api-key", "authorization")), base_path="/openai/v1"),
     Kind(

@@ -63,6 +63,7 @@ RPCS = {
     "ripieno.v1.MemoryService/PutMemory": SPENDERS,
     "ripieno.v1.MessageService/SendMessage": ATTEMPTS,
     "ripieno.v1.ModelService/Chat": SPENDERS,
+    "ripieno.v1.ModelService/ListModels": READERS | ATTEMPTS,
     "ripieno.v1.ModelService/StreamChat": SPENDERS,
     "ripieno.v1.PlanService/CheckPlan": READERS,
     "ripieno.v1.PlanService/GetPlan": READERS,
@@ -105,6 +106,11 @@ ROUTES = {
     "POST /v1/messages": (SPENDERS, {"model": "claude", "messages": HELLO, "max_tokens": 8}),
     "GET /v1/v1/models": (SPENDERS, None),
     "POST /v1/v1/messages": (SPENDERS, {"model": "claude", "messages": HELLO, "max_tokens": 8}),
+    "GET /v1/models/{model}": (SPENDERS, None),
+    "GET /v1/v1/models/{model}": (SPENDERS, None),
+    "POST /v1/messages/count_tokens": (SPENDERS, {"model": "claude", "messages": HELLO}),
+    "POST /v1/v1/messages/count_tokens": (SPENDERS, {"model": "claude", "messages": HELLO}),
+    "POST /v1/responses/input_tokens": (SPENDERS, {"model": "small", "input": "hello"}),
     "POST /v1/responses": (SPENDERS, {"model": "small", "input": "hello", "max_output_tokens": 16}),
 }
 
@@ -263,7 +269,7 @@ def test_an_rpc_answers_only_those_whom_its_rule_names(world, rpc, send):
 def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
     allowed, body = ROUTES[route]
     calls = len(world.provider.calls)
-    path = route.format(plan="instant", id=world.task.task_id)
+    path = route.format(plan="instant", model="small", id=world.task.task_id)
     seen = {
         who: web.fetch(world.server, *path.split(), body, header(key) if key else {}).status
         for who, key in world.keys.items()

@@ -4,10 +4,14 @@ use tonic::{Request, Response};
 
 use super::{Replies, Reply, open};
 use crate::{
-    api::{Api, convert::model_call, models::model_request},
+    api::{
+        Api,
+        convert::{Paging, model_call},
+        models::{calling_agent, model_request},
+    },
     auth::Caller,
     engine::aside,
-    gateway::{Answer, Completion, Dialect, ModelRequest, Output, Outputs},
+    gateway::{Answer, Completion, Dialect, ModelOverview, ModelRequest, Output, Outputs, PRICE_LIST_DATE},
     proto::{self, model_service_server::ModelService, stream_chat_response::Part, *},
     types::{Code, Fault, Json, Limits},
 };
@@ -65,9 +69,48 @@ fn reply(completion: &Completion) -> proto::Reply {
     }
 }
 
+fn model(overview: ModelOverview) -> Model {
+    let source = match overview.bands.first() {
+        None => PriceSource::Unspecified,
+        Some(_) if overview.has_configured_price => PriceSource::Config,
+        Some(_) => PriceSource::BuiltIn,
+    };
+    let prices = overview.bands.iter().map(|band| ModelPrices {
+        above_input_tokens: band.from_input - 1,
+        input: band.prices.input.0,
+        cached_input: band.prices.cache_read.0,
+        cache_write: band.prices.cache_write.0,
+        output: band.prices.output.0,
+    });
+    Model {
+        name: overview.name.into(),
+        provider: overview.provider.into(),
+        provider_model: overview.remote,
+        configured: overview.is_configured,
+        price_source: source.into(),
+        prices: prices.collect(),
+        price_date: if source == PriceSource::BuiltIn { PRICE_LIST_DATE } else { "" }.into(),
+    }
+}
+
 #[tonic::async_trait]
 impl ModelService for Api {
     type StreamChatStream = Replies<StreamChatResponse>;
+
+    async fn list_models(&self, request: Request<ListModelsRequest>) -> Reply<ListModelsResponse> {
+        let (caller, request) = open(request)?;
+        let paging = Paging::new(request.page_size, &request.page_token)?;
+        let (agent, gateway) = (calling_agent(self, &caller).await?, self.gateway.clone());
+        let (models, next_page_token) = aside(usize::MAX, move || {
+            if !request.name.is_empty() {
+                return Ok((vec![model(gateway.catalog().overview(agent.as_ref(), &request.name)?)], String::new()));
+            }
+            let models = gateway.catalog().overviews(agent.as_ref(), &paging.after).map(model);
+            Ok(paging.cut(models.map(|model| (model.name.clone(), model))))
+        })
+        .await?;
+        Ok(Response::new(ListModelsResponse { models, next_page_token, price_list_date: PRICE_LIST_DATE.into() }))
+    }
 
     async fn chat(&self, request: Request<ChatRequest>) -> Reply<ChatResponse> {
         let (caller, request) = open(request)?;

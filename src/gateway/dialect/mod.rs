@@ -8,8 +8,6 @@ pub use assembly::{Assembly, Heard};
 pub use restream::restream;
 pub use translate::{Answer, to_messages};
 
-use crate::{ledger::Usage, types::Json};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Chat,
@@ -43,41 +41,12 @@ pub struct Frame {
     pub text: String,
 }
 
-/// The provider's own count, from a whole reply in any dialect. `None` if it gave none that can be believed.
-pub fn usage(reply: &Json) -> Option<Usage> {
-    let usage = reply.get("usage")?;
-    let first = |paths: &[&str]| paths.iter().find_map(|path| path.split('.').try_fold(usage, Json::get)?.as_i64());
-    let any = |paths: &[&str]| first(paths).unwrap_or(0);
-    // Anthropic counts its cache beside the input, and OpenAI inside it.
-    let (read_beside, written) = (any(&["cache_read_input_tokens"]), any(&["cache_creation_input_tokens"]));
-    let input = first(&["prompt_tokens"])
-        .or_else(|| Some(first(&["input_tokens"])?.saturating_add(read_beside).saturating_add(written)))?;
-    let output = first(&["completion_tokens", "output_tokens"]).or(reply.get("data").map(|_| 0))?;
-    let cache_write_1h = any(&["cache_creation.ephemeral_1h_input_tokens"]).min(written);
-    let cache_read = any(&[
-        "prompt_tokens_details.cached_tokens",
-        "input_tokens_details.cached_tokens",
-        "prompt_cache_hit_tokens",
-        "cache_read_input_tokens",
-    ]);
-    let reasoning = any(&["completion_tokens_details.reasoning_tokens", "output_tokens_details.reasoning_tokens"]);
-    let is_credible =
-        input > 0 && [output, written, cache_write_1h, cache_read, reasoning].iter().all(|&count| count >= 0);
-    is_credible.then(|| Usage {
-        input,
-        cache_read: cache_read.min(input),
-        cache_write: written - cache_write_1h,
-        cache_write_1h,
-        output,
-        reasoning,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::{gateway::usage::total as usage, ledger::Usage, types::Json};
 
     #[test]
     fn a_reply_streamed_again_is_put_together_as_it_was() {

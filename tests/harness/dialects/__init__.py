@@ -15,6 +15,7 @@ ROUTES = {
     "embeddings": embeddings.reply,
     "messages": messages.reply,
     "messages/count_tokens": messages.count,
+    "responses/input_tokens": messages.count,
 }
 
 

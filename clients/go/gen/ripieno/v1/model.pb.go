@@ -21,6 +21,56 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type PriceSource int32
+
+const (
+	// The model has no price, so a budget in dollars refuses it.
+	PriceSource_PRICE_SOURCE_UNSPECIFIED PriceSource = 0
+	PriceSource_PRICE_SOURCE_CONFIG      PriceSource = 1
+	PriceSource_PRICE_SOURCE_BUILT_IN    PriceSource = 2
+)
+
+// Enum value maps for PriceSource.
+var (
+	PriceSource_name = map[int32]string{
+		0: "PRICE_SOURCE_UNSPECIFIED",
+		1: "PRICE_SOURCE_CONFIG",
+		2: "PRICE_SOURCE_BUILT_IN",
+	}
+	PriceSource_value = map[string]int32{
+		"PRICE_SOURCE_UNSPECIFIED": 0,
+		"PRICE_SOURCE_CONFIG":      1,
+		"PRICE_SOURCE_BUILT_IN":    2,
+	}
+)
+
+func (x PriceSource) Enum() *PriceSource {
+	p := new(PriceSource)
+	*p = x
+	return p
+}
+
+func (x PriceSource) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PriceSource) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_model_proto_enumTypes[0].Descriptor()
+}
+
+func (PriceSource) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_model_proto_enumTypes[0]
+}
+
+func (x PriceSource) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PriceSource.Descriptor instead.
+func (PriceSource) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_model_proto_rawDescGZIP(), []int{0}
+}
+
 // A conversation in the shape of OpenAI's chat API, which the server translates for Anthropic's.
 type Conversation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -396,6 +446,305 @@ func (*StreamChatResponse_Delta) isStreamChatResponse_Part() {}
 
 func (*StreamChatResponse_Reply) isStreamChatResponse_Part() {}
 
+// In nano-dollars for a million tokens.
+type ModelPrices struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These prices apply to the whole of a call that has more input tokens than this.
+	AboveInputTokens int64 `protobuf:"varint,1,opt,name=above_input_tokens,json=aboveInputTokens,proto3" json:"above_input_tokens,omitempty"`
+	Input            int64 `protobuf:"varint,2,opt,name=input,proto3" json:"input,omitempty"`
+	CachedInput      int64 `protobuf:"varint,3,opt,name=cached_input,json=cachedInput,proto3" json:"cached_input,omitempty"`
+	CacheWrite       int64 `protobuf:"varint,4,opt,name=cache_write,json=cacheWrite,proto3" json:"cache_write,omitempty"`
+	Output           int64 `protobuf:"varint,5,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *ModelPrices) Reset() {
+	*x = ModelPrices{}
+	mi := &file_ripieno_v1_model_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelPrices) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelPrices) ProtoMessage() {}
+
+func (x *ModelPrices) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_model_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelPrices.ProtoReflect.Descriptor instead.
+func (*ModelPrices) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_model_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ModelPrices) GetAboveInputTokens() int64 {
+	if x != nil {
+		return x.AboveInputTokens
+	}
+	return 0
+}
+
+func (x *ModelPrices) GetInput() int64 {
+	if x != nil {
+		return x.Input
+	}
+	return 0
+}
+
+func (x *ModelPrices) GetCachedInput() int64 {
+	if x != nil {
+		return x.CachedInput
+	}
+	return 0
+}
+
+func (x *ModelPrices) GetCacheWrite() int64 {
+	if x != nil {
+		return x.CacheWrite
+	}
+	return 0
+}
+
+func (x *ModelPrices) GetOutput() int64 {
+	if x != nil {
+		return x.Output
+	}
+	return 0
+}
+
+type Model struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Provider string                 `protobuf:"bytes,2,opt,name=provider,proto3" json:"provider,omitempty"`
+	// The provider's name for it.
+	ProviderModel string `protobuf:"bytes,3,opt,name=provider_model,json=providerModel,proto3" json:"provider_model,omitempty"`
+	// False if the config does not name it, and a provider from the environment serves it.
+	Configured  bool        `protobuf:"varint,4,opt,name=configured,proto3" json:"configured,omitempty"`
+	PriceSource PriceSource `protobuf:"varint,5,opt,name=price_source,json=priceSource,proto3,enum=ripieno.v1.PriceSource" json:"price_source,omitempty"`
+	// Today's, at the standard tier, in order of `above_input_tokens`. Empty if it has no price.
+	Prices []*ModelPrices `protobuf:"bytes,6,rep,name=prices,proto3" json:"prices,omitempty"`
+	// The date of the built-in list, as YYYY-MM-DD. Empty unless the prices are from it.
+	PriceDate     string `protobuf:"bytes,7,opt,name=price_date,json=priceDate,proto3" json:"price_date,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Model) Reset() {
+	*x = Model{}
+	mi := &file_ripieno_v1_model_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Model) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Model) ProtoMessage() {}
+
+func (x *Model) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_model_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Model.ProtoReflect.Descriptor instead.
+func (*Model) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_model_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Model) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Model) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *Model) GetProviderModel() string {
+	if x != nil {
+		return x.ProviderModel
+	}
+	return ""
+}
+
+func (x *Model) GetConfigured() bool {
+	if x != nil {
+		return x.Configured
+	}
+	return false
+}
+
+func (x *Model) GetPriceSource() PriceSource {
+	if x != nil {
+		return x.PriceSource
+	}
+	return PriceSource_PRICE_SOURCE_UNSPECIFIED
+}
+
+func (x *Model) GetPrices() []*ModelPrices {
+	if x != nil {
+		return x.Prices
+	}
+	return nil
+}
+
+func (x *Model) GetPriceDate() string {
+	if x != nil {
+		return x.PriceDate
+	}
+	return ""
+}
+
+type ListModelsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Zero means 100. At most 1,000.
+	PageSize uint32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Empty for the first page.
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only the model that a call with this name would reach, listed or not. Empty means all.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListModelsRequest) Reset() {
+	*x = ListModelsRequest{}
+	mi := &file_ripieno_v1_model_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListModelsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListModelsRequest) ProtoMessage() {}
+
+func (x *ListModelsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_model_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListModelsRequest.ProtoReflect.Descriptor instead.
+func (*ListModelsRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_model_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListModelsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListModelsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListModelsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type ListModelsResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Models []*Model               `protobuf:"bytes,1,rep,name=models,proto3" json:"models,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The date of the built-in list, as YYYY-MM-DD.
+	PriceListDate string `protobuf:"bytes,3,opt,name=price_list_date,json=priceListDate,proto3" json:"price_list_date,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListModelsResponse) Reset() {
+	*x = ListModelsResponse{}
+	mi := &file_ripieno_v1_model_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListModelsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListModelsResponse) ProtoMessage() {}
+
+func (x *ListModelsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_model_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListModelsResponse.ProtoReflect.Descriptor instead.
+func (*ListModelsResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_model_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListModelsResponse) GetModels() []*Model {
+	if x != nil {
+		return x.Models
+	}
+	return nil
+}
+
+func (x *ListModelsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListModelsResponse) GetPriceListDate() string {
+	if x != nil {
+		return x.PriceListDate
+	}
+	return ""
+}
+
 var File_ripieno_v1_model_proto protoreflect.FileDescriptor
 
 const file_ripieno_v1_model_proto_rawDesc = "" +
@@ -425,11 +774,44 @@ const file_ripieno_v1_model_proto_rawDesc = "" +
 	"\x12StreamChatResponse\x12\x16\n" +
 	"\x05delta\x18\x01 \x01(\tH\x00R\x05delta\x12)\n" +
 	"\x05reply\x18\x02 \x01(\v2\x11.ripieno.v1.ReplyH\x00R\x05replyB\x06\n" +
-	"\x04part2\x98\x01\n" +
+	"\x04part\"\xad\x01\n" +
+	"\vModelPrices\x12,\n" +
+	"\x12above_input_tokens\x18\x01 \x01(\x03R\x10aboveInputTokens\x12\x14\n" +
+	"\x05input\x18\x02 \x01(\x03R\x05input\x12!\n" +
+	"\fcached_input\x18\x03 \x01(\x03R\vcachedInput\x12\x1f\n" +
+	"\vcache_write\x18\x04 \x01(\x03R\n" +
+	"cacheWrite\x12\x16\n" +
+	"\x06output\x18\x05 \x01(\x03R\x06output\"\x8a\x02\n" +
+	"\x05Model\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bprovider\x18\x02 \x01(\tR\bprovider\x12%\n" +
+	"\x0eprovider_model\x18\x03 \x01(\tR\rproviderModel\x12\x1e\n" +
+	"\n" +
+	"configured\x18\x04 \x01(\bR\n" +
+	"configured\x12:\n" +
+	"\fprice_source\x18\x05 \x01(\x0e2\x17.ripieno.v1.PriceSourceR\vpriceSource\x12/\n" +
+	"\x06prices\x18\x06 \x03(\v2\x17.ripieno.v1.ModelPricesR\x06prices\x12\x1d\n" +
+	"\n" +
+	"price_date\x18\a \x01(\tR\tpriceDate\"c\n" +
+	"\x11ListModelsRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\x8f\x01\n" +
+	"\x12ListModelsResponse\x12)\n" +
+	"\x06models\x18\x01 \x03(\v2\x11.ripieno.v1.ModelR\x06models\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12&\n" +
+	"\x0fprice_list_date\x18\x03 \x01(\tR\rpriceListDate*_\n" +
+	"\vPriceSource\x12\x1c\n" +
+	"\x18PRICE_SOURCE_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13PRICE_SOURCE_CONFIG\x10\x01\x12\x19\n" +
+	"\x15PRICE_SOURCE_BUILT_IN\x10\x022\xe5\x01\n" +
 	"\fModelService\x129\n" +
 	"\x04Chat\x12\x17.ripieno.v1.ChatRequest\x1a\x18.ripieno.v1.ChatResponse\x12M\n" +
 	"\n" +
-	"StreamChat\x12\x1d.ripieno.v1.StreamChatRequest\x1a\x1e.ripieno.v1.StreamChatResponse0\x01B\x87\x01\n" +
+	"StreamChat\x12\x1d.ripieno.v1.StreamChatRequest\x1a\x1e.ripieno.v1.StreamChatResponse0\x01\x12K\n" +
+	"\n" +
+	"ListModels\x12\x1d.ripieno.v1.ListModelsRequest\x1a\x1e.ripieno.v1.ListModelsResponseB\x87\x01\n" +
 	"\x0ecom.ripieno.v1B\n" +
 	"ModelProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
 	"Ripieno.V1\xca\x02\n" +
@@ -447,31 +829,42 @@ func file_ripieno_v1_model_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_model_proto_rawDescData
 }
 
-var file_ripieno_v1_model_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_ripieno_v1_model_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_ripieno_v1_model_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_ripieno_v1_model_proto_goTypes = []any{
-	(*Conversation)(nil),       // 0: ripieno.v1.Conversation
-	(*Reply)(nil),              // 1: ripieno.v1.Reply
-	(*ChatRequest)(nil),        // 2: ripieno.v1.ChatRequest
-	(*ChatResponse)(nil),       // 3: ripieno.v1.ChatResponse
-	(*StreamChatRequest)(nil),  // 4: ripieno.v1.StreamChatRequest
-	(*StreamChatResponse)(nil), // 5: ripieno.v1.StreamChatResponse
-	(*ModelCall)(nil),          // 6: ripieno.v1.ModelCall
+	(PriceSource)(0),           // 0: ripieno.v1.PriceSource
+	(*Conversation)(nil),       // 1: ripieno.v1.Conversation
+	(*Reply)(nil),              // 2: ripieno.v1.Reply
+	(*ChatRequest)(nil),        // 3: ripieno.v1.ChatRequest
+	(*ChatResponse)(nil),       // 4: ripieno.v1.ChatResponse
+	(*StreamChatRequest)(nil),  // 5: ripieno.v1.StreamChatRequest
+	(*StreamChatResponse)(nil), // 6: ripieno.v1.StreamChatResponse
+	(*ModelPrices)(nil),        // 7: ripieno.v1.ModelPrices
+	(*Model)(nil),              // 8: ripieno.v1.Model
+	(*ListModelsRequest)(nil),  // 9: ripieno.v1.ListModelsRequest
+	(*ListModelsResponse)(nil), // 10: ripieno.v1.ListModelsResponse
+	(*ModelCall)(nil),          // 11: ripieno.v1.ModelCall
 }
 var file_ripieno_v1_model_proto_depIdxs = []int32{
-	6, // 0: ripieno.v1.Reply.call:type_name -> ripieno.v1.ModelCall
-	0, // 1: ripieno.v1.ChatRequest.conversation:type_name -> ripieno.v1.Conversation
-	1, // 2: ripieno.v1.ChatResponse.reply:type_name -> ripieno.v1.Reply
-	0, // 3: ripieno.v1.StreamChatRequest.conversation:type_name -> ripieno.v1.Conversation
-	1, // 4: ripieno.v1.StreamChatResponse.reply:type_name -> ripieno.v1.Reply
-	2, // 5: ripieno.v1.ModelService.Chat:input_type -> ripieno.v1.ChatRequest
-	4, // 6: ripieno.v1.ModelService.StreamChat:input_type -> ripieno.v1.StreamChatRequest
-	3, // 7: ripieno.v1.ModelService.Chat:output_type -> ripieno.v1.ChatResponse
-	5, // 8: ripieno.v1.ModelService.StreamChat:output_type -> ripieno.v1.StreamChatResponse
-	7, // [7:9] is the sub-list for method output_type
-	5, // [5:7] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	11, // 0: ripieno.v1.Reply.call:type_name -> ripieno.v1.ModelCall
+	1,  // 1: ripieno.v1.ChatRequest.conversation:type_name -> ripieno.v1.Conversation
+	2,  // 2: ripieno.v1.ChatResponse.reply:type_name -> ripieno.v1.Reply
+	1,  // 3: ripieno.v1.StreamChatRequest.conversation:type_name -> ripieno.v1.Conversation
+	2,  // 4: ripieno.v1.StreamChatResponse.reply:type_name -> ripieno.v1.Reply
+	0,  // 5: ripieno.v1.Model.price_source:type_name -> ripieno.v1.PriceSource
+	7,  // 6: ripieno.v1.Model.prices:type_name -> ripieno.v1.ModelPrices
+	8,  // 7: ripieno.v1.ListModelsResponse.models:type_name -> ripieno.v1.Model
+	3,  // 8: ripieno.v1.ModelService.Chat:input_type -> ripieno.v1.ChatRequest
+	5,  // 9: ripieno.v1.ModelService.StreamChat:input_type -> ripieno.v1.StreamChatRequest
+	9,  // 10: ripieno.v1.ModelService.ListModels:input_type -> ripieno.v1.ListModelsRequest
+	4,  // 11: ripieno.v1.ModelService.Chat:output_type -> ripieno.v1.ChatResponse
+	6,  // 12: ripieno.v1.ModelService.StreamChat:output_type -> ripieno.v1.StreamChatResponse
+	10, // 13: ripieno.v1.ModelService.ListModels:output_type -> ripieno.v1.ListModelsResponse
+	11, // [11:14] is the sub-list for method output_type
+	8,  // [8:11] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_model_proto_init() }
@@ -490,13 +883,14 @@ func file_ripieno_v1_model_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_model_proto_rawDesc), len(file_ripieno_v1_model_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   6,
+			NumEnums:      1,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_ripieno_v1_model_proto_goTypes,
 		DependencyIndexes: file_ripieno_v1_model_proto_depIdxs,
+		EnumInfos:         file_ripieno_v1_model_proto_enumTypes,
 		MessageInfos:      file_ripieno_v1_model_proto_msgTypes,
 	}.Build()
 	File_ripieno_v1_model_proto = out.File

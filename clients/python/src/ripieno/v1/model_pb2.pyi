@@ -3,17 +3,40 @@
 isort:skip_file
 """
 import builtins
+import collections.abc
 import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import ripieno.v1.event_pb2
 import sys
+import typing
 
-if sys.version_info >= (3, 8):
+if sys.version_info >= (3, 10):
     import typing as typing_extensions
 else:
     import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _PriceSource:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _PriceSourceEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_PriceSource.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    PRICE_SOURCE_UNSPECIFIED: _PriceSource.ValueType  # 0
+    """The model has no price, so a budget in dollars refuses it."""
+    PRICE_SOURCE_CONFIG: _PriceSource.ValueType  # 1
+    PRICE_SOURCE_BUILT_IN: _PriceSource.ValueType  # 2
+
+class PriceSource(_PriceSource, metaclass=_PriceSourceEnumTypeWrapper): ...
+
+PRICE_SOURCE_UNSPECIFIED: PriceSource.ValueType  # 0
+"""The model has no price, so a budget in dollars refuses it."""
+PRICE_SOURCE_CONFIG: PriceSource.ValueType  # 1
+PRICE_SOURCE_BUILT_IN: PriceSource.ValueType  # 2
+global___PriceSource = PriceSource
 
 @typing_extensions.final
 class Conversation(google.protobuf.message.Message):
@@ -154,3 +177,119 @@ class StreamChatResponse(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing_extensions.Literal["part", b"part"]) -> typing_extensions.Literal["delta", "reply"] | None: ...
 
 global___StreamChatResponse = StreamChatResponse
+
+@typing_extensions.final
+class ModelPrices(google.protobuf.message.Message):
+    """In nano-dollars for a million tokens."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ABOVE_INPUT_TOKENS_FIELD_NUMBER: builtins.int
+    INPUT_FIELD_NUMBER: builtins.int
+    CACHED_INPUT_FIELD_NUMBER: builtins.int
+    CACHE_WRITE_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    above_input_tokens: builtins.int
+    """These prices apply to the whole of a call that has more input tokens than this."""
+    input: builtins.int
+    cached_input: builtins.int
+    cache_write: builtins.int
+    output: builtins.int
+    def __init__(
+        self,
+        *,
+        above_input_tokens: builtins.int = ...,
+        input: builtins.int = ...,
+        cached_input: builtins.int = ...,
+        cache_write: builtins.int = ...,
+        output: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["above_input_tokens", b"above_input_tokens", "cache_write", b"cache_write", "cached_input", b"cached_input", "input", b"input", "output", b"output"]) -> None: ...
+
+global___ModelPrices = ModelPrices
+
+@typing_extensions.final
+class Model(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    PROVIDER_FIELD_NUMBER: builtins.int
+    PROVIDER_MODEL_FIELD_NUMBER: builtins.int
+    CONFIGURED_FIELD_NUMBER: builtins.int
+    PRICE_SOURCE_FIELD_NUMBER: builtins.int
+    PRICES_FIELD_NUMBER: builtins.int
+    PRICE_DATE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    provider: builtins.str
+    provider_model: builtins.str
+    """The provider's name for it."""
+    configured: builtins.bool
+    """False if the config does not name it, and a provider from the environment serves it."""
+    price_source: global___PriceSource.ValueType
+    @property
+    def prices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelPrices]:
+        """Today's, at the standard tier, in order of `above_input_tokens`. Empty if it has no price."""
+    price_date: builtins.str
+    """The date of the built-in list, as YYYY-MM-DD. Empty unless the prices are from it."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        provider: builtins.str = ...,
+        provider_model: builtins.str = ...,
+        configured: builtins.bool = ...,
+        price_source: global___PriceSource.ValueType = ...,
+        prices: collections.abc.Iterable[global___ModelPrices] | None = ...,
+        price_date: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["configured", b"configured", "name", b"name", "price_date", b"price_date", "price_source", b"price_source", "prices", b"prices", "provider", b"provider", "provider_model", b"provider_model"]) -> None: ...
+
+global___Model = Model
+
+@typing_extensions.final
+class ListModelsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    page_size: builtins.int
+    """Zero means 100. At most 1,000."""
+    page_token: builtins.str
+    """Empty for the first page."""
+    name: builtins.str
+    """Only the model that a call with this name would reach, listed or not. Empty means all."""
+    def __init__(
+        self,
+        *,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+
+global___ListModelsRequest = ListModelsRequest
+
+@typing_extensions.final
+class ListModelsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODELS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    PRICE_LIST_DATE_FIELD_NUMBER: builtins.int
+    @property
+    def models(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Model]: ...
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    price_list_date: builtins.str
+    """The date of the built-in list, as YYYY-MM-DD."""
+    def __init__(
+        self,
+        *,
+        models: collections.abc.Iterable[global___Model] | None = ...,
+        next_page_token: builtins.str = ...,
+        price_list_date: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["models", b"models", "next_page_token", b"next_page_token", "price_list_date", b"price_list_date"]) -> None: ...
+
+global___ListModelsResponse = ListModelsResponse

@@ -30,6 +30,11 @@ class ModelServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_model__pb2.StreamChatRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_model__pb2.StreamChatResponse.FromString,
                 )
+        self.ListModels = channel.unary_unary(
+                '/ripieno.v1.ModelService/ListModels',
+                request_serializer=ripieno_dot_v1_dot_model__pb2.ListModelsRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_model__pb2.ListModelsResponse.FromString,
+                )
 
 
 class ModelServiceServicer(object):
@@ -54,6 +59,14 @@ class ModelServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListModels(self, request, context):
+        """In order of name: the config's models, and those in the built-in price list that a provider from
+        the server's environment serves. An attempt's key sees only its agent's `allow_models`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ModelServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -66,6 +79,11 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     servicer.StreamChat,
                     request_deserializer=ripieno_dot_v1_dot_model__pb2.StreamChatRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_model__pb2.StreamChatResponse.SerializeToString,
+            ),
+            'ListModels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListModels,
+                    request_deserializer=ripieno_dot_v1_dot_model__pb2.ListModelsRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_model__pb2.ListModelsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -114,5 +132,22 @@ class ModelService(object):
         return grpc.experimental.unary_stream(request, target, '/ripieno.v1.ModelService/StreamChat',
             ripieno_dot_v1_dot_model__pb2.StreamChatRequest.SerializeToString,
             ripieno_dot_v1_dot_model__pb2.StreamChatResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListModels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.ModelService/ListModels',
+            ripieno_dot_v1_dot_model__pb2.ListModelsRequest.SerializeToString,
+            ripieno_dot_v1_dot_model__pb2.ListModelsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -36,6 +36,13 @@ class ModelServiceStub:
         ripieno.v1.model_pb2.StreamChatResponse,
     ]
     """Sends the text as it comes, then one last response with the whole reply."""
+    ListModels: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.model_pb2.ListModelsRequest,
+        ripieno.v1.model_pb2.ListModelsResponse,
+    ]
+    """In order of name: the config's models, and those in the built-in price list that a provider from
+    the server's environment serves. An attempt's key sees only its agent's `allow_models`.
+    """
 
 class ModelServiceAsyncStub:
     """Metered model calls. The key decides who pays: an attempt's `api_key` charges its step, task and
@@ -55,6 +62,13 @@ class ModelServiceAsyncStub:
         ripieno.v1.model_pb2.StreamChatResponse,
     ]
     """Sends the text as it comes, then one last response with the whole reply."""
+    ListModels: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.model_pb2.ListModelsRequest,
+        ripieno.v1.model_pb2.ListModelsResponse,
+    ]
+    """In order of name: the config's models, and those in the built-in price list that a provider from
+    the server's environment serves. An attempt's key sees only its agent's `allow_models`.
+    """
 
 class ModelServiceServicer(metaclass=abc.ABCMeta):
     """Metered model calls. The key decides who pays: an attempt's `api_key` charges its step, task and
@@ -78,5 +92,14 @@ class ModelServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[ripieno.v1.model_pb2.StreamChatResponse], collections.abc.AsyncIterator[ripieno.v1.model_pb2.StreamChatResponse]]:
         """Sends the text as it comes, then one last response with the whole reply."""
+    @abc.abstractmethod
+    def ListModels(
+        self,
+        request: ripieno.v1.model_pb2.ListModelsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.model_pb2.ListModelsResponse, collections.abc.Awaitable[ripieno.v1.model_pb2.ListModelsResponse]]:
+        """In order of name: the config's models, and those in the built-in price list that a provider from
+        the server's environment serves. An attempt's key sees only its agent's `allow_models`.
+        """
 
 def add_ModelServiceServicer_to_server(servicer: ModelServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -2,8 +2,8 @@
 // @generated from file ripieno/v1/model.proto (package ripieno.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { ModelCall } from "./event_pb.js";
 import { file_ripieno_v1_event } from "./event_pb.js";
 import type { Message } from "@bufbuild/protobuf";
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/model.proto.
  */
 export const file_ripieno_v1_model: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL21vZGVsLnByb3RvEgpyaXBpZW5vLnYxIogBCgxDb252ZXJzYXRpb24SDQoFbW9kZWwYASABKAkSFQoNbWVzc2FnZXNfanNvbhgCIAEoCRISCgptYXhfdG9rZW5zGAMgASgNEhgKC3RlbXBlcmF0dXJlGAQgASgBSACIAQESFAoMb3B0aW9uc19qc29uGAUgASgJQg4KDF90ZW1wZXJhdHVyZSJ8CgVSZXBseRIMCgR0ZXh0GAEgASgJEhUKDWZpbmlzaF9yZWFzb24YAiABKAkSFwoPdG9vbF9jYWxsc19qc29uGAMgASgJEiMKBGNhbGwYBCABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIQCghyYXdfanNvbhgFIAEoCSI9CgtDaGF0UmVxdWVzdBIuCgxjb252ZXJzYXRpb24YASABKAsyGC5yaXBpZW5vLnYxLkNvbnZlcnNhdGlvbiIwCgxDaGF0UmVzcG9uc2USIAoFcmVwbHkYASABKAsyES5yaXBpZW5vLnYxLlJlcGx5IkMKEVN0cmVhbUNoYXRSZXF1ZXN0Ei4KDGNvbnZlcnNhdGlvbhgBIAEoCzIYLnJpcGllbm8udjEuQ29udmVyc2F0aW9uIlEKElN0cmVhbUNoYXRSZXNwb25zZRIPCgVkZWx0YRgBIAEoCUgAEiIKBXJlcGx5GAIgASgLMhEucmlwaWVuby52MS5SZXBseUgAQgYKBHBhcnQymAEKDE1vZGVsU2VydmljZRI5CgRDaGF0EhcucmlwaWVuby52MS5DaGF0UmVxdWVzdBoYLnJpcGllbm8udjEuQ2hhdFJlc3BvbnNlEk0KClN0cmVhbUNoYXQSHS5yaXBpZW5vLnYxLlN0cmVhbUNoYXRSZXF1ZXN0Gh4ucmlwaWVuby52MS5TdHJlYW1DaGF0UmVzcG9uc2UwAWIGcHJvdG8z", [file_ripieno_v1_event]);
+  fileDesc("ChZyaXBpZW5vL3YxL21vZGVsLnByb3RvEgpyaXBpZW5vLnYxIogBCgxDb252ZXJzYXRpb24SDQoFbW9kZWwYASABKAkSFQoNbWVzc2FnZXNfanNvbhgCIAEoCRISCgptYXhfdG9rZW5zGAMgASgNEhgKC3RlbXBlcmF0dXJlGAQgASgBSACIAQESFAoMb3B0aW9uc19qc29uGAUgASgJQg4KDF90ZW1wZXJhdHVyZSJ8CgVSZXBseRIMCgR0ZXh0GAEgASgJEhUKDWZpbmlzaF9yZWFzb24YAiABKAkSFwoPdG9vbF9jYWxsc19qc29uGAMgASgJEiMKBGNhbGwYBCABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIQCghyYXdfanNvbhgFIAEoCSI9CgtDaGF0UmVxdWVzdBIuCgxjb252ZXJzYXRpb24YASABKAsyGC5yaXBpZW5vLnYxLkNvbnZlcnNhdGlvbiIwCgxDaGF0UmVzcG9uc2USIAoFcmVwbHkYASABKAsyES5yaXBpZW5vLnYxLlJlcGx5IkMKEVN0cmVhbUNoYXRSZXF1ZXN0Ei4KDGNvbnZlcnNhdGlvbhgBIAEoCzIYLnJpcGllbm8udjEuQ29udmVyc2F0aW9uIlEKElN0cmVhbUNoYXRSZXNwb25zZRIPCgVkZWx0YRgBIAEoCUgAEiIKBXJlcGx5GAIgASgLMhEucmlwaWVuby52MS5SZXBseUgAQgYKBHBhcnQicwoLTW9kZWxQcmljZXMSGgoSYWJvdmVfaW5wdXRfdG9rZW5zGAEgASgDEg0KBWlucHV0GAIgASgDEhQKDGNhY2hlZF9pbnB1dBgDIAEoAxITCgtjYWNoZV93cml0ZRgEIAEoAxIOCgZvdXRwdXQYBSABKAMivwEKBU1vZGVsEgwKBG5hbWUYASABKAkSEAoIcHJvdmlkZXIYAiABKAkSFgoOcHJvdmlkZXJfbW9kZWwYAyABKAkSEgoKY29uZmlndXJlZBgEIAEoCBItCgxwcmljZV9zb3VyY2UYBSABKA4yFy5yaXBpZW5vLnYxLlByaWNlU291cmNlEicKBnByaWNlcxgGIAMoCzIXLnJpcGllbm8udjEuTW9kZWxQcmljZXMSEgoKcHJpY2VfZGF0ZRgHIAEoCSJIChFMaXN0TW9kZWxzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRIMCgRuYW1lGAMgASgJImkKEkxpc3RNb2RlbHNSZXNwb25zZRIhCgZtb2RlbHMYASADKAsyES5yaXBpZW5vLnYxLk1vZGVsEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIXCg9wcmljZV9saXN0X2RhdGUYAyABKAkqXwoLUHJpY2VTb3VyY2USHAoYUFJJQ0VfU09VUkNFX1VOU1BFQ0lGSUVEEAASFwoTUFJJQ0VfU09VUkNFX0NPTkZJRxABEhkKFVBSSUNFX1NPVVJDRV9CVUlMVF9JThACMuUBCgxNb2RlbFNlcnZpY2USOQoEQ2hhdBIXLnJpcGllbm8udjEuQ2hhdFJlcXVlc3QaGC5yaXBpZW5vLnYxLkNoYXRSZXNwb25zZRJNCgpTdHJlYW1DaGF0Eh0ucmlwaWVuby52MS5TdHJlYW1DaGF0UmVxdWVzdBoeLnJpcGllbm8udjEuU3RyZWFtQ2hhdFJlc3BvbnNlMAESSwoKTGlzdE1vZGVscxIdLnJpcGllbm8udjEuTGlzdE1vZGVsc1JlcXVlc3QaHi5yaXBpZW5vLnYxLkxpc3RNb2RlbHNSZXNwb25zZWIGcHJvdG8z", [file_ripieno_v1_event]);
 
 /**
  * A conversation in the shape of OpenAI's chat API, which the server translates for Anthropic's.
@@ -187,6 +187,194 @@ export const StreamChatResponseSchema: GenMessage<StreamChatResponse> = /*@__PUR
   messageDesc(file_ripieno_v1_model, 5);
 
 /**
+ * In nano-dollars for a million tokens.
+ *
+ * @generated from message ripieno.v1.ModelPrices
+ */
+export type ModelPrices = Message<"ripieno.v1.ModelPrices"> & {
+  /**
+   * These prices apply to the whole of a call that has more input tokens than this.
+   *
+   * @generated from field: int64 above_input_tokens = 1;
+   */
+  aboveInputTokens: bigint;
+
+  /**
+   * @generated from field: int64 input = 2;
+   */
+  input: bigint;
+
+  /**
+   * @generated from field: int64 cached_input = 3;
+   */
+  cachedInput: bigint;
+
+  /**
+   * @generated from field: int64 cache_write = 4;
+   */
+  cacheWrite: bigint;
+
+  /**
+   * @generated from field: int64 output = 5;
+   */
+  output: bigint;
+};
+
+/**
+ * Describes the message ripieno.v1.ModelPrices.
+ * Use `create(ModelPricesSchema)` to create a new message.
+ */
+export const ModelPricesSchema: GenMessage<ModelPrices> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_model, 6);
+
+/**
+ * @generated from message ripieno.v1.Model
+ */
+export type Model = Message<"ripieno.v1.Model"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string provider = 2;
+   */
+  provider: string;
+
+  /**
+   * The provider's name for it.
+   *
+   * @generated from field: string provider_model = 3;
+   */
+  providerModel: string;
+
+  /**
+   * False if the config does not name it, and a provider from the environment serves it.
+   *
+   * @generated from field: bool configured = 4;
+   */
+  configured: boolean;
+
+  /**
+   * @generated from field: ripieno.v1.PriceSource price_source = 5;
+   */
+  priceSource: PriceSource;
+
+  /**
+   * Today's, at the standard tier, in order of `above_input_tokens`. Empty if it has no price.
+   *
+   * @generated from field: repeated ripieno.v1.ModelPrices prices = 6;
+   */
+  prices: ModelPrices[];
+
+  /**
+   * The date of the built-in list, as YYYY-MM-DD. Empty unless the prices are from it.
+   *
+   * @generated from field: string price_date = 7;
+   */
+  priceDate: string;
+};
+
+/**
+ * Describes the message ripieno.v1.Model.
+ * Use `create(ModelSchema)` to create a new message.
+ */
+export const ModelSchema: GenMessage<Model> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_model, 7);
+
+/**
+ * @generated from message ripieno.v1.ListModelsRequest
+ */
+export type ListModelsRequest = Message<"ripieno.v1.ListModelsRequest"> & {
+  /**
+   * Zero means 100. At most 1,000.
+   *
+   * @generated from field: uint32 page_size = 1;
+   */
+  pageSize: number;
+
+  /**
+   * Empty for the first page.
+   *
+   * @generated from field: string page_token = 2;
+   */
+  pageToken: string;
+
+  /**
+   * Only the model that a call with this name would reach, listed or not. Empty means all.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListModelsRequest.
+ * Use `create(ListModelsRequestSchema)` to create a new message.
+ */
+export const ListModelsRequestSchema: GenMessage<ListModelsRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_model, 8);
+
+/**
+ * @generated from message ripieno.v1.ListModelsResponse
+ */
+export type ListModelsResponse = Message<"ripieno.v1.ListModelsResponse"> & {
+  /**
+   * @generated from field: repeated ripieno.v1.Model models = 1;
+   */
+  models: Model[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+
+  /**
+   * The date of the built-in list, as YYYY-MM-DD.
+   *
+   * @generated from field: string price_list_date = 3;
+   */
+  priceListDate: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListModelsResponse.
+ * Use `create(ListModelsResponseSchema)` to create a new message.
+ */
+export const ListModelsResponseSchema: GenMessage<ListModelsResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_model, 9);
+
+/**
+ * @generated from enum ripieno.v1.PriceSource
+ */
+export enum PriceSource {
+  /**
+   * The model has no price, so a budget in dollars refuses it.
+   *
+   * @generated from enum value: PRICE_SOURCE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * @generated from enum value: PRICE_SOURCE_CONFIG = 1;
+   */
+  CONFIG = 1,
+
+  /**
+   * @generated from enum value: PRICE_SOURCE_BUILT_IN = 2;
+   */
+  BUILT_IN = 2,
+}
+
+/**
+ * Describes the enum ripieno.v1.PriceSource.
+ */
+export const PriceSourceSchema: GenEnum<PriceSource> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_model, 0);
+
+/**
  * Metered model calls. The key decides who pays: an attempt's `api_key` charges its step, task and
  * agent, and a client's key charges that key.
  *
@@ -214,6 +402,17 @@ export const ModelService: GenService<{
     methodKind: "server_streaming";
     input: typeof StreamChatRequestSchema;
     output: typeof StreamChatResponseSchema;
+  },
+  /**
+   * In order of name: the config's models, and those in the built-in price list that a provider from
+   * the server's environment serves. An attempt's key sees only its agent's `allow_models`.
+   *
+   * @generated from rpc ripieno.v1.ModelService.ListModels
+   */
+  listModels: {
+    methodKind: "unary";
+    input: typeof ListModelsRequestSchema;
+    output: typeof ListModelsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_ripieno_v1_model, 0);
