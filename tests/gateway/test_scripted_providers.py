@@ -235,6 +235,8 @@ REFUSALS = {
     ],
     ("dashscope", CHAT): [
         ("simultaneously", {"thinking_budget": 9, "reasoning_effort": "low"}, {"thinking_budget": ...}),
+        ("[8192]", {"max_completion_tokens": 8192, "reasoning_effort": "low"},
+         {"max_completion_tokens": 8193}),
         ("positive", {"thinking_budget": 0}, {"thinking_budget": 1}),
         ("thinking mode", tools(CHAT) | REQUIRED, {"enable_thinking": False}),
     ],
@@ -438,7 +440,7 @@ def test_reasoning_that_is_dropped_or_altered_is_refused(post, kind, route, path
         ("ollama", {"max_completion_tokens": 100}, 905, 915),
         ("dashscope", {"max_tokens": 100}, 905, 915),
         ("dashscope", {"max_tokens": 100, "thinking_budget": 200}, 300, 310),
-        ("dashscope", {"max_completion_tokens": 100}, 100, 110),
+        ("dashscope", {"max_completion_tokens": 100, "thinking_budget": 50}, 100, 110),
     ],
 )
 def test_reasoning_is_capped_and_counted_as_the_provider_does_it(post, kind, fields, completion, total):

@@ -109,8 +109,14 @@ def dashscope(call):
     both = budget is not None and call.body.get("reasoning_effort") is not None
     require(not both, "'reasoning_effort' and 'thinking_budget' cannot be set simultaneously", code=code)
     require(budget is None or budget > 0, "The thinking_budget parameter must be positive", code=code)
-    forced = dashscope_thinks(call.body) and forces_a_tool(call)
-    require(not forced, "tool_choice cannot be 'required' or an object in thinking mode", code=code)
+    if not dashscope_thinks(call.body):
+        return
+    require(not forces_a_tool(call), "tool_choice cannot be forced in thinking mode", code=code)
+    by_effort = {"minimal": 8192, "low": 8192, "medium": 32768, None: 32768}
+    budget = budget or by_effort.get(call.body.get("reasoning_effort"), 0)
+    cap = call.body.get("max_completion_tokens")
+    message = f"max_completion_tokens [{cap}] must be greater than thinking_budget [{budget}]"
+    require(cap is None or cap > budget, message, code=code)
 
 
 def gemini(call):
