@@ -26,6 +26,7 @@ MODELS = {
     "deepseek": "deepseek-flash",
     "dashscope": "qwen3.8-max",
     "xai": "grok-4.7",
+    "openrouter": "google/gemini-3.8-flash",
 }
 HEADERS = {"authorization": "Bearer key", "anthropic-version": "2023-06-01"}
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -398,7 +399,6 @@ def test_a_provider_takes_back_its_own_reply(post, kind, route):
 @pytest.mark.parametrize(
     ("kind", "route", "path", "value", "why"),
     [
-        ("anthropic", MESSAGES, [1, "content", 0], ..., "Expected `thinking`"),
         ("anthropic", MESSAGES, [1, "content", 0, "thinking"], "Hmm", "Invalid `signature`"),
         ("anthropic", MESSAGES, [0, "content"], "an edited question", "Invalid `signature`"),
         ("openai", RESPONSES, [1], ..., "required 'reasoning' item"),
@@ -413,7 +413,7 @@ def test_a_provider_takes_back_its_own_reply(post, kind, route):
             "A",
             "Corrupt",
         ),
-        ("openrouter", CHAT, [1, "reasoning_details"], ..., "must be preserved"),
+        ("openrouter", CHAT, [1, "reasoning_details"], ..., "to be preserved"),
         ("openrouter", CHAT, [1, "reasoning_details", 0, "text"], "Hmm", "Invalid `signature`"),
     ],
 )
@@ -428,6 +428,13 @@ def test_reasoning_that_is_dropped_or_altered_is_refused(post, kind, route, path
         parent[path[-1]] = value
     refused = post(kind, route, **fields)
     assert refused.is_client_error and why in refused.text
+
+
+def test_anthropic_needs_its_thinking_back_only_under_a_thinking_budget(post):
+    fields = next_turn(MESSAGES, post("anthropic", MESSAGES, BUSY).json())
+    del fields["messages"][1]["content"][0]
+    assert "Expected `thinking`" in post("anthropic", MESSAGES, **fields, **HAIKU, **budget(1024)).text
+    assert post("anthropic", MESSAGES, **fields).is_success
 
 
 @pytest.mark.parametrize(

@@ -93,11 +93,12 @@ def thinking_comes_back_intact(call):
         for block in blocks:
             if block["type"] == "thinking":
                 intact = block["signature"] == thinking_signature(body, block["thinking"], index)
-                why = "the block, or the system prompt, tools or messages before it, changed"
-                require(intact, f"messages.{index}: Invalid `signature` in `thinking` block: {why}")
+                why = "The block was altered, or is bound to a different conversation."
+                require(intact, f"messages.{index}: Invalid `signature` in `thinking` block. {why}")
             if block["type"] == "tool_use" and came_with_reasoning(block["id"]) and kinds[0] != "thinking":
                 dropped = index
-    if body.get("thinking", {}).get("type") != "disabled":
+    # With adaptive thinking, the model goes on without what was dropped.
+    if body.get("thinking", {}).get("type") == "enabled":
         require(dropped is None, f"messages.{dropped}.content.0.type: Expected `thinking`")
 
 

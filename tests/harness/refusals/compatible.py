@@ -147,7 +147,10 @@ def openrouter(call):
     for turn in _tool_turns(call):
         details = turn.get("reasoning_details") or []
         dropped = came_with_reasoning(turn["tool_calls"][0]["id"]) and not details
-        require(not dropped, "Provider returned error: reasoning_details must be preserved")
+        needed = call.body["model"].startswith("google/gemini-3")
+        require(
+            not (dropped and needed), "Gemini models require OpenRouter reasoning details to be preserved."
+        )
         for detail in details:
             intact = detail.get("signature") == signature(detail.get("text"))
             require(intact, "Provider returned error: Invalid `signature` in `thinking` block")
