@@ -17,15 +17,19 @@ type ChatMessage struct {
 	Name       string          `json:"name,omitempty"`
 	ToolCalls  json.RawMessage `json:"tool_calls,omitempty"`
 	ToolCallID string          `json:"tool_call_id,omitempty"`
+	// ReasoningState is set in a [Reply]'s Message. Send it back unchanged.
+	ReasoningState json.RawMessage `json:"reasoning_state,omitempty"`
 }
 
 // A Reply is a model's answer.
 type Reply struct {
 	Text string
-	// FinishReason is "stop", "length", "tool_calls", or another that the provider gave.
+	// FinishReason is "stop", "length" or "tool_calls". Any other ending is an error.
 	FinishReason string
 	// ToolCalls is a list in OpenAI's shape, or nil if the model called no tool.
 	ToolCalls json.RawMessage
+	// Message is the assistant's message, to append to the conversation. It carries the model's reasoning.
+	Message ChatMessage
 	// Call has the tokens, the cost and the latency.
 	Call ModelCall
 	// Raw is the provider's whole reply, in its own shape.
@@ -117,6 +121,9 @@ func replyFrom(r *pb.Reply) *Reply {
 		FinishReason: r.GetFinishReason(),
 		ToolCalls:    rawJSON(r.GetToolCallsJson()),
 		Raw:          rawJSON(r.GetRawJson()),
+	}
+	if json.Unmarshal([]byte(r.GetMessageJson()), &reply.Message) != nil {
+		reply.Message = ChatMessage{Role: "assistant", Content: reply.Text, ToolCalls: reply.ToolCalls}
 	}
 	if call := modelCallFrom(r.GetCall()); call != nil {
 		reply.Call = *call

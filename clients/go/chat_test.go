@@ -34,7 +34,7 @@ func startProvider(t *testing.T) (config string, requests chan map[string]any) {
 		if request["stream"] != true {
 			w.Header().Set("Content-Type", "application/json")
 			fmt.Fprintf(w, `{"model":"smol-1","choices":[{"index":0,"finish_reason":"stop",
-				"message":{"role":"assistant","content":"你好"}}],%s}`, usage)
+				"message":{"role":"assistant","content":"你好","reasoning_content":"A greeting."}}],%s}`, usage)
 			return
 		}
 		w.Header().Set("Content-Type", "text/event-stream")
@@ -90,6 +90,23 @@ func TestChatSendsItsOptionsAndIsChargedToTheTask(t *testing.T) {
 	request := <-requests
 	equal(t, []any{request["max_tokens"], request["temperature"], request["seed"], request["messages"]},
 		[]any{20.0, 0.0, 7.0, []any{map[string]any{"role": "user", "content": "hello"}}})
+}
+
+func TestAReplysMessageTakesItsReasoningBackToTheModel(t *testing.T) {
+	t.Parallel()
+	config, requests := startProvider(t)
+	client := serveAgent(t, config, func(ctx *ripieno.Context, _ any) (*ripieno.Reply, error) {
+		reply, err := ctx.Chat("small", hello)
+		if err != nil {
+			return nil, err
+		}
+		return ctx.Chat("small", []ripieno.ChatMessage{hello[0], reply.Message, hello[0]})
+	})
+
+	result[ripieno.Reply](t, submit(t, client, oneStep(), nil))
+	<-requests
+	equal(t, (<-requests)["messages"].([]any)[1],
+		any(map[string]any{"role": "assistant", "content": "你好", "reasoning_content": "A greeting."}))
 }
 
 func TestChatStreamGivesThePiecesAndThenTheReply(t *testing.T) {

@@ -19,7 +19,7 @@ use super::{Api, guard::too_large, status::Voice};
 use crate::{
     auth::{Caller, Standing},
     engine::{Payer, aside},
-    gateway::{CallError, DEFAULT_DEADLINE, Dialect, Frame, ModelRequest, Output},
+    gateway::{CallError, DEFAULT_DEADLINE, Dialect, Frame, Mode, ModelRequest, Output},
     types::{Code, Fault, Json, Name},
 };
 
@@ -57,7 +57,7 @@ pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequ
         payer,
         deadline: Instant::now() + allowed,
         dialect,
-        translate: false,
+        mode: Mode::PassThrough,
         body,
         headers: HeaderMap::new(),
     }

@@ -11,6 +11,7 @@ mod exec;
 mod exit;
 mod init;
 mod memory;
+mod model_test;
 mod models;
 mod people;
 mod progress;

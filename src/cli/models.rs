@@ -5,6 +5,7 @@ use clap::Subcommand;
 use super::{
     client::{Client, pages, rpc},
     exit::Stop,
+    model_test,
     show::Printer,
 };
 use crate::{
@@ -19,11 +20,17 @@ pub enum Model {
         /// Show only the model that a call with this name would reach
         name: Option<String>,
     },
+    /// Make a few small, paid calls, and report whether the key, the cap, usage, tools and structured output work
+    Test {
+        /// The model, as a call would name it
+        name: String,
+    },
 }
 
 pub async fn model(client: &Client, command: Model, out: Printer) -> Result<(), Stop> {
     match command {
         Model::List { name } => list(client, name.unwrap_or_default(), out).await,
+        Model::Test { name } => model_test::test(client, &name, out).await,
     }
 }
 

@@ -5,19 +5,22 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
-    CallError, Completion, Dialect, Inner, ModelRequest, Output,
+    Answered, CallError, Completion, Dialect, Frame, Inner, Mode, ModelRequest, Output,
     admission::Ticket,
     catalog::Model,
+    conversation::{Adjustment, Apis, Conversation, Target},
     dialect,
-    exchange::{Ending, Remedy},
+    exchange::Exchanged,
+    failure::{Failure, Remedy},
+    provider::Api,
     request::{self, Prepared},
     usage,
 };
 use crate::{
     engine::{Engine, Reservation, aside},
-    ledger::{Policy, Scope},
+    ledger::{Policy, Scope, Usage},
     task::{Call, CallEnd, Settlement},
-    types::{Amount, CallId, Code, Digest, Fault, Name, shorten},
+    types::{Amount, CallId, Code, Digest, Fault, Json, Name, Payload, shorten},
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -28,6 +31,12 @@ pub struct Caller<'a> {
     pub out: &'a mpsc::Sender<Result<Output, CallError>>,
 }
 
+/// The request for one model, and the adjustments that are in it.
+struct Draft {
+    prepared: Prepared,
+    adjustments: Vec<Adjustment>,
+}
+
 impl Caller<'_> {
     fn agent(&self) -> Option<&Name> {
         self.request.payer.attempt.as_ref().map(|(_, agent)| agent)
@@ -36,11 +45,10 @@ impl Caller<'_> {
     pub async fn run(&self) -> Result<Completion, CallError> {
         let candidates = self.candidates()?;
         let mut last = None;
-        for (place, (model, dialect)) in candidates.iter().enumerate() {
-            let prepared = self.prepare(model, *dialect).await?;
+        for (place, model) in candidates.iter().enumerate() {
+            let mut draft = self.prepare(model, Vec::new()).await?;
             for retry in 0..=model.provider.retries {
-                let has_fallback =
-                    candidates[place + 1..].iter().any(|(model, _)| model.provider.paused_until().is_none());
+                let has_fallback = candidates[place + 1..].iter().any(|model| model.provider.paused_until().is_none());
                 match model.provider.paused_until() {
                     Some(_) if has_fallback => break,
                     Some(until) if until >= self.request.deadline && last.is_some() => break,
@@ -50,11 +58,12 @@ impl Caller<'_> {
                     }
                     _ => {}
                 }
-                let (error, remedy) = match self.try_once(model, &prepared).await {
+                let Failure { error, remedy, had_output } = match self.try_adjusting(model, &mut draft).await {
                     Ok(completion) => return Ok(completion),
                     Err(failure) => failure,
                 };
                 match remedy {
+                    _ if had_output => return Err(error),
                     Remedy::None => return Err(error),
                     Remedy::Retry(_) => last = Some(error),
                     Remedy::Fallback => {
@@ -68,8 +77,8 @@ impl Caller<'_> {
     }
 
     /// The model that was asked for, then those of its fallbacks that this caller may use on this route.
-    fn candidates(&self) -> Result<Vec<(Arc<Model>, Dialect)>, Fault> {
-        let (catalog, ModelRequest { body, dialect, translate, .. }) = (&self.gateway.catalog, self.request);
+    fn candidates(&self) -> Result<Vec<Arc<Model>>, Fault> {
+        let (catalog, ModelRequest { body, dialect, mode, .. }) = (&self.gateway.catalog, self.request);
         let name = body.get("model").and_then(|name| name.as_str()).filter(|name| !name.is_empty());
         let first =
             catalog.model(name.ok_or_else(|| {
@@ -77,33 +86,62 @@ impl Caller<'_> {
             })?)?;
         let usable = |model: Arc<Model>| {
             catalog.check_allowed(self.agent(), &model.name)?;
-            let mismatch = || {
-                format!(
-                    "model {:?} is served in the {} API, which has no /v1/{}",
-                    model.name,
-                    model.provider.api,
-                    dialect.path()
-                )
-            };
-            let dialect = request::dialect_for(&model, *dialect, *translate)
-                .ok_or_else(|| Code::InvalidArgument.because(mismatch()))?;
-            Ok((model, dialect))
+            let api = model.provider.api;
+            if *mode == Mode::PassThrough && (api == Api::Anthropic) != (*dialect == Dialect::Messages) {
+                let (name, path) = (&model.name, dialect.path());
+                let message = format!("model {name:?} is served in the {api} API, which has no /v1/{path}");
+                return Err(Code::InvalidArgument.because(message));
+            }
+            Ok(model)
         };
-        let fallbacks = first.fallback.iter().filter_map(|name| catalog.model(name).and_then(usable).ok());
+        let fallbacks = first.fallback.iter().filter(|_| *mode != Mode::Diagnostic);
+        let fallbacks = fallbacks.filter_map(|name| catalog.model(name).and_then(usable).ok());
         Ok([usable(first.clone())?].into_iter().chain(fallbacks).collect())
     }
 
-    async fn prepare(&self, model: &Arc<Model>, dialect: Dialect) -> Result<Prepared, Fault> {
-        let (body, from, shared) = (self.request.body.clone(), self.request.dialect, model.clone());
+    async fn prepare(&self, model: &Arc<Model>, adjustments: Vec<Adjustment>) -> Result<Draft, Fault> {
+        let ModelRequest { dialect, mode, .. } = *self.request;
+        let (body, shared) = (self.request.body.clone(), model.clone());
         let is_slow = model.tokenizer.is_some() || model.uses_price_list();
-        let prepared = aside(if is_slow { usize::MAX } else { body.size() }, move || {
-            let body = shared.with_options(&body, from);
-            let body = if from == dialect { body } else { dialect::to_messages(&body)? };
-            request::prepare(&body, dialect, &shared)
+        let draft = aside(if is_slow { usize::MAX } else { body.size() }, move || {
+            let (body, model) = (shared.with_options(&body, dialect), shared);
+            if mode == Mode::PassThrough {
+                return Ok(Draft { prepared: request::prepare(&body, dialect, &model)?, adjustments });
+            }
+            let apis = match model.provider.api {
+                Api::Anthropic => Apis::Messages,
+                Api::OpenAi if model.provider.responses_api => Apis::ChatAndResponses,
+                Api::OpenAi => Apis::Chat,
+            };
+            let target =
+                Target { origin: model.origin(), apis, default_cap: model.max_tokens, adjustments: &adjustments };
+            let written = Conversation::read(&body)?.write(&target);
+            Ok(Draft { prepared: request::prepare(&written.body, written.dialect, &model)?, adjustments })
         })
         .await?;
-        self.gateway.catalog.check_other_models(self.agent(), model, &prepared.needs.other_models)?;
-        Ok(prepared)
+        self.gateway.catalog.check_other_models(self.agent(), model, &draft.prepared.needs.other_models)?;
+        Ok(draft)
+    }
+
+    /// One try. If the provider's refusal of a conversation says what to change, that is sent as part of the same try.
+    /// Each adjustment is made at most once, so this ends.
+    async fn try_adjusting(&self, model: &Arc<Model>, draft: &mut Draft) -> Result<Completion, Failure> {
+        loop {
+            let failure = match self.try_once(model, &draft.prepared).await {
+                Ok(completion) => return Ok(completion),
+                Err(failure) => failure,
+            };
+            let refusal = failure.error.refusal.as_ref().filter(|_| self.request.mode != Mode::PassThrough);
+            let mut new = refusal.map(|(status, body)| Adjustment::called_for(*status, body)).unwrap_or_default();
+            new.retain(|adjustment| !draft.adjustments.contains(adjustment));
+            if new.is_empty() || failure.had_output {
+                return Err(failure);
+            }
+            match self.prepare(model, [draft.adjustments.as_slice(), &new].concat()).await {
+                Ok(adjusted) if adjusted.prepared.body != draft.prepared.body => *draft = adjusted,
+                _ => return Err(failure),
+            }
+        }
     }
 
     fn reservation(&self, model: &Model, prepared: &Prepared) -> Reservation {
@@ -118,7 +156,7 @@ impl Caller<'_> {
             payer: payer.clone(),
             model: model.name.clone(),
             provider: provider.name.clone(),
-            embeds: self.request.dialect == super::Dialect::Embeddings,
+            embeds: self.request.dialect == Dialect::Embeddings,
             hold: prepared.hold.clone(),
             scopes,
             request: self.request.body.clone(),
@@ -127,7 +165,7 @@ impl Caller<'_> {
         }
     }
 
-    async fn try_once(&self, model: &Model, prepared: &Prepared) -> Result<Completion, (CallError, Remedy)> {
+    async fn try_once(&self, model: &Model, prepared: &Prepared) -> Result<Completion, Failure> {
         let (engine, reservation) = (&self.gateway.engine, self.reservation(model, prepared));
         let (id, model_name, provider, hold) =
             (reservation.id.clone(), model.name.clone(), model.provider.name.clone(), prepared.hold.amount);
@@ -144,18 +182,19 @@ impl Caller<'_> {
         let ticket = self.admit(reservation, &model.provider).await.map_err(|fault| {
             // A cheaper or smaller model may yet fit.
             let may_fit = matches!(fault.code, Code::BudgetExhausted | Code::UnboundedCall | Code::LimitExceeded);
-            (fault.into(), if may_fit { Remedy::Fallback } else { Remedy::None })
+            Failure::new(fault, if may_fit { Remedy::Fallback } else { Remedy::None })
         })?;
         let (position, step) = match ticket {
             Ticket::Held(position, step) => (position, step),
-            Ticket::Recorded(reply) => {
-                return self.replay(call, reply.digest).await.map_err(|fault| (fault.into(), Remedy::None));
+            Ticket::Recorded(recorded) => {
+                return self.replay(call, recorded, model).await.map_err(|error| Failure::new(error, Remedy::None));
             }
         };
 
         let started = Instant::now();
-        let Ending { reply, was_served, last_frame } = self.exchange(model, prepared, position, step).await;
-        let body = reply.as_ref().ok();
+        let Exchanged { reply, report, was_served, caller_has_output, unsent } =
+            self.exchange(model, prepared, position, step).await;
+        let body = reply.as_ref().ok().or(report.as_ref());
         let bill = body.and_then(|body| model.bill(&prepared.needs, body));
         let settlement = Settlement {
             charge: match &bill {
@@ -172,47 +211,57 @@ impl Caller<'_> {
                 .unwrap_or_default(),
             failure: None,
         };
+        // A reply that is no answer is charged, and recorded as a failure so that it is never served again.
+        let reply = reply.and_then(|body| Ok((self.read(&body, settlement.usage, model)?, body)));
         match &reply {
-            Ok(body) => {
+            Ok((_, body)) => {
                 body.hash();
                 model.provider.succeeded();
             }
-            Err((_, Remedy::Retry(retry_after))) => model.provider.failed(*retry_after),
+            Err(Failure { remedy: Remedy::Retry(retry_after), .. }) => model.provider.failed(*retry_after),
             Err(_) => {}
         }
-        let recorded = reply.as_ref().cloned().map_err(|(error, _)| error.fault.clone());
+        let is_too_large = reply.as_ref().is_ok_and(|(_, body)| body.size() > engine.limits.payload_bytes);
         let end = CallEnd {
             settlement: settlement.clone(),
-            reply: recorded,
-            record: self.gateway.catalog.record && body.is_none_or(|body| body.size() <= engine.limits.payload_bytes),
+            reply: reply.as_ref().map(|(_, body)| body.clone()).map_err(|failure| failure.error.fault.clone()),
+            record: self.gateway.catalog.record && !is_too_large,
             started: 0,
         };
-        settle(engine, &call.id, end).await.map_err(|fault| (fault.into(), Remedy::None))?;
-        let body = reply?;
+        settle(engine, &call.id, end).await.map_err(|fault| Failure::new(fault, Remedy::None))?;
+        let (answer, body) = reply.map_err(|failure| Failure { had_output: caller_has_output, ..failure })?;
         // Only now, so that a caller that has seen the end of its stream finds the charge made.
-        if let Some(frame) = last_frame {
+        for frame in unsent {
             _ = self.out.send(Ok(Output::Frame(frame))).await;
         }
-        Ok(Completion { body, call, settlement })
+        Ok(Completion { body, answer, call, settlement, held_output_tokens: prepared.needs.output_tokens })
     }
 
-    async fn replay(&self, call: Call, reply: Digest) -> Result<Completion, Fault> {
+    /// A conversation's reply must also be an answer. Any other passes through as it is.
+    fn read(&self, body: &Json, usage: Usage, model: &Model) -> Result<Option<Answered>, Failure> {
+        (self.request.mode != Mode::PassThrough).then(|| Answered::read(body, usage, model, self.request)).transpose()
+    }
+
+    async fn replay(&self, call: Call, recorded: Payload, asked: &Model) -> Result<Completion, CallError> {
         let task = self.request.payer.attempt.as_ref().map(|(attempt, _)| &attempt.task);
         let missing = || Code::Internal.because("the recorded reply is missing");
-        let body = self.gateway.engine.store.payload(task.ok_or_else(missing)?, reply).await?.ok_or_else(missing)?;
+        let body = self.gateway.engine.store.payload(task.ok_or_else(missing)?, recorded.digest).await?;
+        let body = body.ok_or_else(missing)?;
+        let usage = usage::total(&body).unwrap_or_default();
+        let answer = self.read(&body, usage, asked).map_err(|failure| failure.error)?;
         if request::streams(&self.request.body) {
-            let with_usage = self
-                .request
-                .body
-                .get("stream_options")
-                .and_then(|options| options.get("include_usage"))
-                .is_some_and(|include| include.text() == "true");
-            for frame in dialect::restream(&body, with_usage) {
+            let with_usage = self.request.body.get("stream_options").and_then(|options| options.get("include_usage"));
+            let frames = match &answer {
+                Some(answer) => vec![Frame { text: answer.reply.message.content.text(), ..Frame::default() }],
+                None => dialect::restream(&body, with_usage.is_some_and(Json::is_true)),
+            };
+            for frame in frames {
                 _ = self.patiently("its caller", self.out.send(Ok(Output::Frame(frame)))).await?;
             }
         }
-        let settlement = Settlement { usage: usage::total(&body).unwrap_or_default(), ..Settlement::default() };
-        Ok(Completion { body, call: Call { hold: Amount::default(), ..call }, settlement })
+        let call = Call { hold: Amount::default(), ..call };
+        let settlement = Settlement { usage, ..Settlement::default() };
+        Ok(Completion { body, answer, call, settlement, held_output_tokens: 0 })
     }
 
     /// The hold may have been committed although the answer said not. Nothing was sent, so it costs nothing.

@@ -1,49 +1,42 @@
 //! One request to a provider and its answer, whole or streamed.
 
-use std::{
-    error::Error,
-    time::{Duration, SystemTime},
-};
+use std::time::SystemTime;
 
-use eventsource_stream::Eventsource;
+use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use reqwest::{Response, header::HeaderMap};
+use reqwest::Response;
 use tokio::time::Instant;
 
 use super::{
-    CallError, Frame, Output,
+    Frame, Mode, Output,
     call::Caller,
     catalog::Model,
+    conversation::{ThoughtFilter, has_output},
     dialect::{Assembly, Heard},
+    failure::{Failure, Remedy, retry_after},
     provider::Provider,
     request::Prepared,
 };
 use crate::{
     engine::{Live, LiveKind, aside, stopping},
-    types::{Code, Fault, Json, Limits, Name, shorten},
+    types::{Code, Fault, Json, Limits, Name, object},
 };
 
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// A stream says in about this many bytes what a whole reply says in one.
 const STREAM_OVERHEAD: usize = 16;
+/// A stream that has said nothing for this many events is passed on all the same, so that its caller hears its pings.
+const MOST_HELD_FRAMES: usize = 8;
 
-/// What might still get the caller an answer.
-#[derive(Clone, Copy)]
-pub enum Remedy {
-    /// Not before the delay, if the provider gave one.
-    Retry(Option<Duration>),
-    Fallback,
-    None,
-}
-
-type Failure = (CallError, Remedy);
-
-pub struct Ending {
+pub struct Exchanged {
     pub reply: Result<Json, Failure>,
+    /// What the provider said of a call that failed, which may include its usage.
+    pub report: Option<Json>,
     /// Whether the provider may have done work that it will bill.
     pub was_served: bool,
-    /// The event that closes a stream, held back.
-    pub last_frame: Option<Frame>,
+    /// If so, another try would repeat it.
+    pub caller_has_output: bool,
+    /// The end of a stream, held back until the call is charged.
+    pub unsent: Vec<Frame>,
 }
 
 struct Exchange<'a> {
@@ -51,13 +44,15 @@ struct Exchange<'a> {
     provider: &'a Provider,
     prepared: &'a Prepared,
     live: Option<Live>,
+    report: Option<Json>,
     was_served: bool,
     caller_has_output: bool,
-    last_frame: Option<Frame>,
+    /// Until content comes, the events that open a stream wait here, so that a failure can still be retried.
+    unsent: Vec<Frame>,
 }
 
 impl Caller<'_> {
-    pub async fn exchange(&self, model: &Model, prepared: &Prepared, after: i64, step: Name) -> Ending {
+    pub async fn exchange(&self, model: &Model, prepared: &Prepared, after: i64, step: Name) -> Exchanged {
         let (provider, payer) = (&*model.provider, &self.request.payer);
         let live = payer.attempt.clone().map(|(attempt, agent)| {
             let (owner, time) = (payer.owner.clone(), SystemTime::now().into());
@@ -79,11 +74,16 @@ impl Caller<'_> {
             provider,
             prepared,
             live,
+            report: None,
             was_served: false,
             caller_has_output: false,
-            last_frame: None,
+            unsent: Vec::new(),
         };
-        let give_up = |fault: Fault| Err((fault.into(), Remedy::None));
+        let give_up = |fault: Fault| Err(Failure::new(fault, Remedy::None));
+        let timed_out = |_| {
+            let timeout = humantime::format_duration(provider.timeout);
+            Err(Failure::broken(provider, &format!("gave no full answer within its timeout of {timeout}")))
+        };
         // It may have been paused while the hold was committed.
         let reply = match self.outwait_pause(provider).await {
             Err(fault) => give_up(fault),
@@ -92,54 +92,54 @@ impl Caller<'_> {
                 () = self.out.closed() => give_up(Code::Cancelled.because("the caller hung up")),
                 () = self.gateway.abort.cancelled() => give_up(stopping()),
                 () = tokio::time::sleep_until(self.request.deadline) => give_up(Code::Timeout.because("the call's deadline came before its answer")),
-                reply = tokio::time::timeout_at(Instant::now() + provider.timeout, exchange.run()) => {
-                    reply.unwrap_or_else(|_| Err(broken(provider, &format!("gave no full answer within its timeout of {}", humantime::format_duration(provider.timeout)))))
-                }
+                reply = tokio::time::timeout_at(Instant::now() + provider.timeout, exchange.run()) => reply.unwrap_or_else(timed_out),
             },
         };
-        let reply =
-            reply.map_err(|(error, remedy)| (error, if exchange.caller_has_output { Remedy::None } else { remedy }));
-        Ending { reply, was_served: exchange.was_served, last_frame: exchange.last_frame }
+        let Exchange { report, was_served, caller_has_output, unsent, .. } = exchange;
+        Exchanged { reply, report, was_served, caller_has_output, unsent }
     }
 }
 
-impl Exchange<'_> {
+impl<'a> Exchange<'a> {
     async fn run(&mut self) -> Result<Json, Failure> {
         let (provider, limits) = (self.provider, &self.caller.gateway.engine.limits);
         let request = provider
             .post(self.prepared.dialect, &self.caller.request.headers)
-            .map_err(|fault| (fault.into(), Remedy::Fallback))?;
+            .map_err(|fault| Failure::new(fault, Remedy::Fallback))?;
         self.was_served = true;
         let response =
             request.body(bytes::Bytes::from_owner(self.prepared.body.clone())).send().await.map_err(|error| {
                 self.was_served = !error.is_connect();
-                unreachable(provider, error)
+                Failure::unreachable(provider, error)
             })?;
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
         if !status.is_success() {
             self.was_served = false;
-            return Err(refused(
-                provider,
-                status.as_u16(),
-                &self.whole(response).await.unwrap_or_default(),
-                retry_after,
-            ));
+            let body = self.whole(response).await.unwrap_or_default();
+            return Err(Failure::refused(provider, status.as_u16(), &body, retry_after));
         }
         let body = if self.prepared.streams { self.stream(response).await? } else { self.whole(response).await? };
         let limits = Limits { payload_bytes: self.prepared.reply_bytes(limits.payload_bytes), ..Limits::clone(limits) };
         let body = aside(body.len(), move || limits.admit("the provider's reply", body, Code::ProviderError))
             .await
-            .map_err(|fault| (fault.into(), Remedy::Fallback))?;
-        match body.get("error").filter(|error| !error.is_null()) {
-            Some(_) if body.get("usage").is_none_or(Json::is_null) => Err(refused(provider, 502, body.text(), None)),
-            _ => Ok(body),
+            .map_err(|fault| Failure::new(fault, Remedy::Fallback))?;
+
+        let Some(error) = reported_error(&body) else { return Ok(body) };
+        let has_output = has_output(&body);
+        let has = |key| body.get(key).is_some_and(|value| !value.is_null());
+        if has_output && (has("usage") || !has("error")) {
+            // The caller can read in it how it ended.
+            return Ok(body);
         }
+        self.was_served = has_output || self.caller_has_output;
+        self.report = Some(body);
+        Err(Failure::reported(provider, error.text()))
     }
 
-    fn bytes(&self, response: Response, most: usize) -> impl Stream<Item = Result<bytes::Bytes, Failure>> + use<'_> {
+    fn bytes(&self, response: Response, most: usize) -> impl Stream<Item = Result<bytes::Bytes, Failure>> + use<'a> {
         let (provider, limits, mut size) = (self.provider, &self.caller.gateway.engine.limits, 0);
         response.bytes_stream().map(move |chunk| {
-            let chunk = chunk.map_err(|error| unreachable(provider, error))?;
+            let chunk = chunk.map_err(|error| Failure::unreachable(provider, error))?;
             size += chunk.len();
             let too_large = || {
                 Limits::exceeded(
@@ -148,7 +148,7 @@ impl Exchange<'_> {
                     limits.payload_bytes,
                 )
             };
-            if size > most { Err((too_large().into(), Remedy::None)) } else { Ok(chunk) }
+            if size > most { Err(Failure::new(too_large(), Remedy::None)) } else { Ok(chunk) }
         })
     }
 
@@ -159,82 +159,76 @@ impl Exchange<'_> {
     }
 
     async fn stream(&mut self, response: Response) -> Result<String, Failure> {
-        let (caller, provider) = (self.caller, self.provider);
-        let reader = Exchange { live: None, last_frame: None, ..*self };
-        let mut events = std::pin::pin!(
-            reader
-                .bytes(response, caller.gateway.engine.limits.payload_bytes.saturating_mul(STREAM_OVERHEAD))
-                .eventsource()
-        );
+        let (provider, passes_through) = (self.provider, self.caller.request.mode == Mode::PassThrough);
+        let most = self.caller.gateway.engine.limits.payload_bytes.saturating_mul(STREAM_OVERHEAD);
+        let mut events = std::pin::pin!(self.bytes(response, most).eventsource());
         let mut assembly = Assembly::new(self.prepared.dialect, self.prepared.hide_usage);
+        let (mut thoughts, mut last) = (ThoughtFilter::default(), None);
         while let Some(event) = events.next().await {
             let event = event.map_err(|error| match error {
-                eventsource_stream::EventStreamError::Transport(failure) => failure,
-                _ => broken(provider, "sent a stream that cannot be read"),
+                EventStreamError::Transport(failure) => failure,
+                _ => Failure::broken(provider, "sent a stream that cannot be read"),
             })?;
             match assembly.hear(event.event, event.data) {
                 Heard::Nothing => {}
-                Heard::Error(body) => return Err(refused(provider, 502, &body, None)),
+                Heard::Error(body) => {
+                    let counted = Json::parse(body.clone()).ok();
+                    let counted = counted.filter(|event| event.get("usage").is_some_and(|usage| !usage.is_null()));
+                    self.was_served = assembly.has_content();
+                    self.report = counted.or_else(|| (!assembly.has_content()).then(|| assembly.opening()));
+                    return Err(Failure::reported(provider, &body));
+                }
                 Heard::Last(frame) => {
-                    self.last_frame = Some(frame);
+                    last = Some(frame);
                     break;
                 }
-                Heard::Frame(frame) => {
-                    if let Some(live) = self.live.as_ref().filter(|_| !frame.text.is_empty()) {
-                        caller.gateway.engine.feed.show(Live {
-                            text: frame.text.clone(),
-                            time: SystemTime::now().into(),
-                            ..live.clone()
-                        });
+                Heard::Frame(frame) if passes_through => {
+                    self.unsent.push(frame);
+                    if self.caller_has_output || assembly.has_content() || self.unsent.len() > MOST_HELD_FRAMES {
+                        for frame in std::mem::take(&mut self.unsent) {
+                            self.send(frame).await;
+                        }
                     }
-                    self.caller_has_output = true;
-                    _ = caller.out.send(Ok(Output::Frame(frame))).await;
                 }
+                Heard::Frame(frame) => self.send_text(thoughts.push(&frame.text)).await,
             }
         }
-        assembly
-            .finish(self.last_frame.is_some())
-            .ok_or_else(|| broken(provider, "ended its stream before the reply was complete"))
+        let whole = assembly.finish(last.is_some());
+        let whole = whole.ok_or_else(|| Failure::broken(provider, "ended its stream before the reply was complete"))?;
+        if passes_through {
+            self.unsent.extend(last);
+        } else {
+            self.send_text(thoughts.finish()).await;
+        }
+        Ok(whole)
+    }
+
+    /// The caller of a conversation gets only its text.
+    async fn send_text(&mut self, text: String) {
+        if !text.is_empty() {
+            self.send(Frame { text, ..Frame::default() }).await;
+        }
+    }
+
+    async fn send(&mut self, frame: Frame) {
+        if let Some(live) = self.live.as_ref().filter(|_| !frame.text.is_empty()) {
+            let token = Live { text: frame.text.clone(), time: SystemTime::now().into(), ..live.clone() };
+            self.caller.gateway.engine.feed.show(token);
+        }
+        self.caller_has_output = true;
+        _ = self.caller.out.send(Ok(Output::Frame(frame))).await;
     }
 }
 
-fn broken(provider: &Provider, what: &str) -> Failure {
-    (
-        Code::ProviderError.because(provider.redact(&format!("provider {:?} {what}", provider.name))).into(),
-        Remedy::Retry(None),
-    )
-}
-
-fn unreachable(provider: &Provider, error: reqwest::Error) -> Failure {
-    let what = if error.is_connect() { "cannot be reached" } else { "broke off" };
-    let error = error.without_url();
-    let cause =
-        std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last().map(ToString::to_string);
-    broken(provider, &format!("{what}: {}", cause.unwrap_or_default()))
-}
-
-fn refused(provider: &Provider, status: u16, body: &str, retry_after: Option<Duration>) -> Failure {
-    let body = provider.redact(&shorten(body, 64 << 10));
-    let json = Json::parse(body.clone()).ok();
-    let said =
-        json.as_ref().and_then(|json| json.get("error").unwrap_or(json).get("message")?.as_str()).unwrap_or(&body);
-    let fault =
-        Code::ProviderError.because(format!("provider {:?} answered {status}: {}", provider.name, shorten(said, 2000)));
-    let remedy = match status {
-        _ if provider.preset.is_final(&body) => Remedy::Fallback,
-        408 | 409 | 429 | 500.. => Remedy::Retry(retry_after),
-        400 | 413 | 422 => Remedy::None,
-        _ => Remedy::Fallback,
-    };
-    (CallError { fault: Fault { retry_after, ..fault }, refusal: Some((status, body)) }, remedy)
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
-    let seconds = |name, unit: f64| Duration::try_from_secs_f64(header(name)?.parse::<f64>().ok()? * unit).ok();
-    let date = || httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(SystemTime::now()).ok();
-    seconds("retry-after-ms", 0.001)
-        .or_else(|| seconds("retry-after", 1.0))
-        .or_else(date)
-        .map(|delay| delay.min(LONGEST_RETRY_AFTER))
+/// The body of an error that a provider reports inside a reply with a status of 200.
+fn reported_error(reply: &Json) -> Option<Json> {
+    let error = |part: &Json| part.get("error").filter(|error| !error.is_null()).cloned();
+    if error(reply).is_some() {
+        return Some(reply.clone());
+    }
+    let choice = reply.get("choices").and_then(|choices| choices.as_list()?.first());
+    let ending = choice.map_or_else(|| reply.get("status"), |choice| choice.get("finish_reason"));
+    let word = ending.and_then(Json::as_str).filter(|word| matches!(*word, "error" | "failed"));
+    let unexplained = || word.map(|word| object! {"message": format!("the reply ended with {word:?}")});
+    choice.and_then(error).or_else(unexplained).map(|error| object! {"error": error})
 }

@@ -2,13 +2,16 @@
 //! call arrived.
 
 mod admission;
+mod answer;
 mod bound;
 mod call;
 mod catalog;
 mod config;
+mod conversation;
 mod counting;
 mod dialect;
 mod exchange;
+mod failure;
 mod family;
 mod fields;
 mod overview;
@@ -26,9 +29,11 @@ use tokio::{sync::mpsc, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
+    answer::Answered,
     catalog::Catalog,
     config::{AgentConfig, ModelConfig, ProviderConfig},
-    dialect::{Answer, Dialect, Frame},
+    conversation::{Content, Ending, Message, Part, Reply, ToolCall},
+    dialect::{Dialect, Frame},
     overview::ModelOverview,
     price_list::DATE as PRICE_LIST_DATE,
     provider::StructuredOutput,
@@ -36,7 +41,7 @@ pub use self::{
 use crate::{
     engine::{Engine, Payer},
     task::{Call, Settlement},
-    types::{Fault, Json},
+    types::{Code, Fault, Json},
 };
 
 /// How long a call made outside any attempt may wait and run.
@@ -58,11 +63,20 @@ pub struct ModelRequest {
     pub payer: Payer,
     pub deadline: Instant,
     pub dialect: Dialect,
-    /// Whether a chat request may be translated for a provider that speaks Anthropic's API.
-    pub translate: bool,
+    pub mode: Mode,
     pub body: Json,
     /// Passed on to the provider.
     pub headers: reqwest::header::HeaderMap,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// The request and its reply pass as they are, so the provider must speak the request's dialect.
+    PassThrough,
+    /// A chat request is written in whichever API the model needs, and its reply must be an answer.
+    Conversation,
+    /// A conversation that tests a model. No fallback answers, and a reply that the cap cut short is returned.
+    Diagnostic,
 }
 
 pub enum Output {
@@ -75,8 +89,18 @@ pub enum Output {
 pub struct Completion {
     /// As the provider sent it or, for a stream, would have sent it whole.
     pub body: Json,
+    answer: Option<Answered>,
     pub call: Call,
     pub settlement: Settlement,
+    /// The most output that the hold allowed for. Zero for a reply from the record.
+    pub held_output_tokens: i64,
+}
+
+impl Completion {
+    /// Only a conversation has one.
+    pub fn take_answer(&mut self) -> Result<Answered, Fault> {
+        self.answer.take().ok_or_else(|| Code::Internal.because("the call was not made as a conversation"))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -84,11 +108,13 @@ pub struct CallError {
     pub fault: Fault,
     /// The provider's own status and body, if it refused the call.
     pub refusal: Option<(u16, String)>,
+    /// The model or a filter declined, so asking again would only be paid for again.
+    pub is_final: bool,
 }
 
 impl From<Fault> for CallError {
     fn from(fault: Fault) -> Self {
-        Self { fault, refusal: None }
+        Self { fault, refusal: None, is_final: false }
     }
 }
 

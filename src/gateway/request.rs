@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::{Dialect, bound::Needs, catalog::Model, presets::ReasoningCap, provider::Api};
+use super::{Dialect, bound::Needs, catalog::Model, presets::ReasoningCap};
 use crate::{
     ledger::Hold,
     types::{Code, Fault, Json},
@@ -45,14 +45,6 @@ impl Prepared {
 
 pub fn streams(body: &Json) -> bool {
     body.get("stream").is_some_and(|stream| stream.text() == "true")
-}
-
-/// The dialect in which a model can take the request, if there is one.
-pub fn dialect_for(model: &Model, dialect: Dialect, translate: bool) -> Option<Dialect> {
-    match (model.provider.api, dialect) {
-        (Api::Anthropic, Dialect::Chat) if translate => Some(Dialect::Messages),
-        (api, _) => ((api == Api::Anthropic) == (dialect == Dialect::Messages)).then_some(dialect),
-    }
 }
 
 fn invalid(message: String) -> Fault {

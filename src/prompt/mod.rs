@@ -1,7 +1,9 @@
 //! Prompt agents: a model, a prompt and tools. It runs one attempt, and knows nothing of how that was assigned.
 
-mod conversation;
 mod extract;
+mod history;
+mod readable;
+mod results;
 mod shape;
 mod toolbox;
 mod turns;

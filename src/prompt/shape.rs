@@ -1,5 +1,6 @@
 //! Asking a model for JSON of a schema. Providers take only an object at the root, so anything else is wrapped in one.
 
+use super::readable::readable;
 use crate::{
     gateway::StructuredOutput,
     types::{Json, object},
@@ -28,10 +29,10 @@ impl Shape {
     /// An answer is held to its agent's schema as well as its step's, so the model is told of `other` too.
     pub fn instruction(&self, other: Option<&Json>) -> String {
         let subject = if self.is_wrapped { format!("Its {WRAPPER:?}") } else { "It".into() };
-        let other = other.map(|other| format!("\n{subject} must also fit this one:\n{}", other.text()));
+        let other = other.map(|other| format!("\n{subject} must also fit this one:\n{}", readable(other)));
         format!(
             "Answer with JSON alone, which fits this JSON Schema:\n{}{}",
-            self.schema.text(),
+            readable(&self.schema),
             other.unwrap_or_default()
         )
     }

@@ -6,13 +6,14 @@ use indexmap::IndexMap;
 use serde_json::json;
 use smol_str::format_smolstr;
 
-use super::{Prompter, conversation::as_text, shape::Shape, turns::patiently};
+use super::{Prompter, readable::readable, results::Shown, shape::Shape, turns::patiently};
 use crate::{
     engine::{Acting, Author, Engine},
+    gateway::{self, Content, Message, Part},
     plan::{PromptAgent, Schema},
     task::{Assignment, Change, Outcome},
     tools::{ToolCall, fits},
-    types::{Code, Fault, Json, Layer, Name, check_key, object, shorten},
+    types::{Code, Digest, Fault, Json, Layer, Name, check_key, object, shorten},
 };
 
 /// How much of a result the model gets at once, unless its context is small.
@@ -24,8 +25,6 @@ const RETURN_WITHIN: Duration = Duration::from_secs(3);
 pub struct Toolbox {
     /// By the names that the model knows, each with its entry in a request's `tools`.
     entries: IndexMap<String, (Entry, Json)>,
-    /// Those of the agent's `tools` that do not exist, or that it is not granted.
-    pub withheld: Vec<Name>,
     long_results: Vec<String>,
     context_tokens: Option<u32>,
 }
@@ -38,14 +37,18 @@ enum Entry {
 }
 
 impl Toolbox {
+    /// Fails if any of the agent's `tools` cannot be offered, as a model that lacks a tool may claim to have used it.
     pub async fn gather(prompter: &Prompter, assignment: &Assignment, agent: &PromptAgent) -> Result<Self, Fault> {
-        let mut this = Self {
-            entries: IndexMap::new(),
-            withheld: Vec::new(),
-            long_results: Vec::new(),
-            context_tokens: agent.context_tokens,
+        let mut this =
+            Self { entries: IndexMap::new(), long_results: Vec::new(), context_tokens: agent.context_tokens };
+        let unlisted = |fault: Fault| {
+            fault.within(format!(
+                "agent {:?} cannot run without its tools {}",
+                assignment.agent,
+                agent.tools.join(", ")
+            ))
         };
-        let tools = prompter.tools.list(Some(&assignment.agent), &agent.tools).await?;
+        let tools = prompter.tools.list(Some(&assignment.agent), &agent.tools).await.map_err(unlisted)?;
         for tool in &tools {
             this.add(&tool.name, &tool.description, &tool.source, Entry::Tool(tool.name.clone()));
         }
@@ -57,8 +60,9 @@ impl Toolbox {
             this.add(name, description, &source, Entry::Memory(name.into(), Arc::new(schema)));
         }
         let offered = || tools.iter().map(|tool| tool.name.as_str()).chain(PromptAgent::MEMORY_TOOLS);
-        this.withheld =
-            agent.tools.iter().filter(|pattern| !offered().any(|name| fits(pattern, name))).cloned().collect();
+        if let Some(pattern) = agent.tools.iter().find(|pattern| !offered().any(|name| fits(pattern, name))) {
+            return Err(missing_tool(prompter, &assignment.agent, pattern).await);
+        }
         for (name, (description, schema)) in
             agent.delegates.iter().zip(describe_delegates(prompter, assignment, agent).await?)
         {
@@ -70,12 +74,18 @@ impl Toolbox {
         Ok(this)
     }
 
-    /// Providers take up to 64 ASCII letters, digits, `_` and `-` in a name.
-    fn add(&mut self, name: &str, description: &str, parameters: &Json, entry: Entry) -> String {
-        let mut name: String =
-            name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(58).collect();
-        while self.entries.contains_key(&name) {
-            name = format!("{name}{}", self.entries.len());
+    /// Providers take up to 64 ASCII letters, digits, `_` and `-` in a name, and some no digit first. A name that
+    /// loses more than its dots ends in a digest of the real one, which the description then gives.
+    fn add(&mut self, real: &str, description: &str, parameters: &Json, entry: Entry) -> String {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+        let (mut name, mut description) = (real.replace('.', "_"), description.to_owned());
+        let is_valid = name.len() <= 64 && name.chars().all(is_allowed) && name.starts_with(char::is_alphabetic);
+        if !is_valid || self.entries.contains_key(&name) {
+            let words: Vec<_> = name.split(|c| c == '_' || !is_allowed(c)).filter(|word| !word.is_empty()).collect();
+            let stem = words.join("_");
+            let stem = if stem.starts_with(char::is_alphabetic) { stem } else { format!("tool{stem}") };
+            name = format!("{stem:.55}_{:.8}", Digest::of(&[real.as_bytes()]).to_string());
+            description = format!("{real}: {description}");
         }
         let offer = object! {"type": "function", "function": object! {"name": name, "description": description, "parameters": parameters}};
         self.entries.insert(name.clone(), (entry, offer));
@@ -91,29 +101,32 @@ impl Toolbox {
         &mut self,
         prompter: &Prompter,
         acting: &Acting,
-        calls: &[Json],
+        calls: &[gateway::ToolCall],
         turn: u32,
-    ) -> Result<Vec<Json>, Fault> {
+    ) -> Result<Vec<Message>, Fault> {
         // So that one turn's results take about a third of the context at most.
         let room = self
             .context_tokens
             .map_or(PIECE_BYTES, |tokens| (tokens as usize / 2 / calls.len().max(1)).clamp(64, PIECE_BYTES));
         let mut messages = Vec::new();
         for (place, call) in calls.iter().enumerate() {
-            let part =
-                |key| call.get("function").and_then(|function| function.get(key)).map(as_text).unwrap_or_default();
             let id = format_smolstr!("{turn}.{place}");
-            let content = match self.call(prompter, acting, (id, part("name"), part("arguments")), room).await {
-                Ok(content) => content,
+            let Shown { text, images } = match self.call(prompter, acting, id, call, room).await {
+                Ok(shown) => shown,
                 // The model can do nothing about these.
                 Err(fault) if matches!(fault.code, Code::StaleAttempt | Code::BoundReached | Code::BudgetExhausted) => {
                     return Err(fault);
                 }
                 Err(fault) => {
-                    format!("Error ({}): {}", fault.code.as_str(), shorten(&fault.message, room.max(500)))
+                    Shown::text(format!("Error ({}): {}", fault.code.as_str(), shorten(&fault.message, room.max(500))))
                 }
             };
-            messages.push(object! {"role": "tool", "tool_call_id": call.get("id"), "content": content});
+            let content = match (text.is_empty(), images.is_empty()) {
+                (_, true) => Content::Text(text),
+                (true, false) => Content::Parts(images),
+                (false, false) => Content::Parts([Part::text(text)].into_iter().chain(images).collect()),
+            };
+            messages.push(Message::tool_result(call, content));
         }
         Ok(messages)
     }
@@ -122,9 +135,11 @@ impl Toolbox {
         &mut self,
         prompter: &Prompter,
         acting: &Acting,
-        (id, name, arguments): (Name, &str, &str),
+        id: Name,
+        asked: &gateway::ToolCall,
         room: usize,
-    ) -> Result<String, Fault> {
+    ) -> Result<Shown, Fault> {
+        let (name, arguments) = (asked.name.as_str(), asked.arguments.as_str());
         let names = || self.entries.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         // A prompt that speaks of `memory.put` leads a model to use that name.
         let mut entries = self.entries.values();
@@ -140,7 +155,7 @@ impl Toolbox {
             prompter.engine.limits.admit("the text of the arguments", arguments.into(), Code::InvalidArgument)?;
         let call = |name: &Name| ToolCall { id: id.clone(), name: name.clone(), arguments: arguments.clone() };
         let outcome = match entry {
-            Entry::ReadMore => return self.read_more(&arguments, room),
+            Entry::ReadMore => return self.read_more(&arguments, room).map(Shown::text),
             Entry::Tool(name) => Some(patiently(prompter, || prompter.tools.call(acting.clone(), call(name))).await?.1),
             Entry::Delegate(agent, shape) => {
                 let message = (id.clone(), agent.clone(), shape.unwrap(arguments.clone()));
@@ -160,14 +175,16 @@ impl Toolbox {
             }
         };
         if let Some(failure) = outcome.as_ref().and_then(Outcome::failure) {
-            return Err(failure.code.because(as_text(&failure.message.json())));
+            return Err(failure.code.because(readable(&failure.message.json())));
         }
         let output = outcome.as_ref().and_then(Outcome::output).map_or_else(Json::null, |output| output.json());
-        if as_text(&output).len() <= room {
-            return Ok(as_text(&output).into());
+        let mut shown =
+            if matches!(entry, Entry::Tool(_)) { Shown::of_mcp(&output) } else { Shown::text(readable(&output)) };
+        if shown.text.len() > room {
+            self.long_results.push(std::mem::take(&mut shown.text));
+            shown.text = self.piece(self.long_results.len(), 0, room);
         }
-        self.long_results.push(as_text(&output).into());
-        Ok(self.piece(self.long_results.len(), 0, room))
+        Ok(shown)
     }
 
     fn read_more(&mut self, arguments: &Json, room: usize) -> Result<String, Fault> {
@@ -198,6 +215,18 @@ impl Toolbox {
     }
 }
 
+/// Why an entry of an agent's `tools` gives it none.
+async fn missing_tool(prompter: &Prompter, agent: &Name, pattern: &Name) -> Fault {
+    let exists = prompter.tools.list(None, std::slice::from_ref(pattern)).await.map(|tools| !tools.is_empty());
+    let lists = format!("agent {agent:?} lists the tool {pattern:?}");
+    if exists.unwrap_or(true) {
+        let advice = format!("add {pattern:?} to allow_tools under [agents.{agent:?}] in the server's config");
+        Code::PermissionDenied.because(format!("{lists}, which it is not granted; {advice}"))
+    } else {
+        Code::NotFound.because(format!("{lists}, which does not exist; `ripieno tool list` shows those that do"))
+    }
+}
+
 fn describe_memory(tool: &str) -> (&'static str, Json) {
     let layer = json!({"type": "string", "enum": Layer::NAMES, "description": "By default, working."});
     let mut schema =
@@ -213,8 +242,8 @@ fn describe_memory(tool: &str) -> (&'static str, Json) {
 }
 
 async fn use_memory(engine: Engine, acting: Acting, writes: bool, arguments: Json) -> Result<Json, Fault> {
-    let key = check_key(arguments.get("key").map(as_text).unwrap_or_default())?;
-    let layer = arguments.get("layer").and_then(|layer| as_text(layer).parse().ok()).unwrap_or(Layer::Working);
+    let key = check_key(arguments.get("key").and_then(Json::as_str).unwrap_or_default())?;
+    let layer = arguments.get("layer").and_then(|layer| layer.as_str()?.parse().ok()).unwrap_or(Layer::Working);
     if !writes {
         let (value, version) = engine.recall(acting.attempt, layer, key).await?.unzip();
         return Ok(object! {"value": value, "version": version.unwrap_or(0)});

@@ -9,6 +9,7 @@ import statistics
 from pathlib import Path
 
 import pytest
+from harness.environment import ROOT
 from harness.server import json_lines
 
 from gateway.books import cost, ended_calls, set_budget, spent
@@ -54,3 +55,17 @@ def test_the_charge_equals_the_reported_usage_and_never_exceeds_the_hold(rig):
         f"\n{len(calls)} calls: {spent(server).tokens} tokens charged, {held} held; "
         f"charge/hold min {min(shares):.2f}, median {statistics.median(shares):.2f}, max {max(shares):.2f}"
     )
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.timeout(1800)  # The first run downloads the model.
+def test_model_test_passes_and_says_that_this_model_has_no_tools(rig):
+    base_url = rig.enter_context(local_model.serve("135M", rig.directory / "model.log"))
+    config = (ROOT / "examples/demo/local.toml").read_text("utf-8")
+    server = rig.server(config.replace("http://127.0.0.1:8080/v1", base_url))
+
+    found = {line["check"]: line["result"] for line in server.cli_json("model", "test", "small", timeout=300)}
+
+    # It writes at random, and may stop before the cap. Its chat template has no place for tools.
+    assert found.pop("cap") in ("ok", "unknown")
+    assert found == {"key": "ok", "usage": "ok", "tools": "unsupported", "structured output": "ok"}

@@ -11,7 +11,7 @@ use crate::{
     },
     auth::Caller,
     engine::aside,
-    gateway::{Answer, Completion, Dialect, ModelOverview, ModelRequest, Output, Outputs, PRICE_LIST_DATE},
+    gateway::{Completion, Dialect, Mode, ModelOverview, ModelRequest, Output, Outputs, PRICE_LIST_DATE},
     proto::{self, model_service_server::ModelService, stream_chat_response::Part, *},
     types::{Code, Fault, Json, Limits},
 };
@@ -24,16 +24,17 @@ impl Api {
         streams: bool,
     ) -> Result<Outputs, Fault> {
         let (conversation, engine) = (conversation.unwrap_or_default(), self.engine.clone());
+        let mode = if conversation.diagnostic { Mode::Diagnostic } else { Mode::Conversation };
         let body = aside(conversation.messages_json.len() + conversation.options_json.len(), move || {
             body(conversation, streams, &engine.limits)
         })
         .await?;
-        Ok(self.gateway.call(ModelRequest { translate: true, ..model_request(caller, Dialect::Chat, body) }))
+        Ok(self.gateway.call(ModelRequest { mode, ..model_request(caller, Dialect::Chat, body) }))
     }
 }
 
 fn body(conversation: Conversation, streams: bool, limits: &Limits) -> Result<Json, Fault> {
-    let Conversation { model, messages_json, max_tokens, temperature, options_json } = conversation;
+    let Conversation { model, messages_json, max_tokens, temperature, options_json, .. } = conversation;
     let messages = limits.admit("messages_json", messages_json, Code::InvalidArgument)?;
     let options = if options_json.is_empty() {
         Json::map([])
@@ -58,15 +59,18 @@ fn body(conversation: Conversation, streams: bool, limits: &Limits) -> Result<Js
     limits.check_payload("the request", &body).map(|()| body)
 }
 
-fn reply(completion: &Completion) -> proto::Reply {
-    let Answer { text, finish_reason, tool_calls } = Answer::of(&completion.body);
-    proto::Reply {
-        text,
-        finish_reason,
-        tool_calls_json: tool_calls.map(|calls| calls.text().into()).unwrap_or_default(),
+fn reply(mut completion: Box<Completion>) -> Result<proto::Reply, Fault> {
+    let reply = completion.take_answer()?.reply;
+    let message = reply.message.to_json();
+    Ok(proto::Reply {
+        text: reply.message.content.text(),
+        finish_reason: reply.ending.finish_reason().into(),
+        tool_calls_json: message.get("tool_calls").map(|calls| calls.text().into()).unwrap_or_default(),
+        message_json: message.text().into(),
+        held_output_tokens: completion.held_output_tokens,
         call: Some(model_call(&completion.call, Some(&completion.settlement))),
         raw_json: completion.body.text().into(),
-    }
+    })
 }
 
 fn model(overview: ModelOverview) -> Model {
@@ -115,7 +119,7 @@ impl ModelService for Api {
     async fn chat(&self, request: Request<ChatRequest>) -> Reply<ChatResponse> {
         let (caller, request) = open(request)?;
         match self.converse(&caller, request.conversation, false).await?.recv().await.transpose()? {
-            Some(Output::Done(completion)) => Ok(Response::new(ChatResponse { reply: Some(reply(&completion)) })),
+            Some(Output::Done(completion)) => Ok(Response::new(ChatResponse { reply: Some(reply(completion)?) })),
             _ => Err(Code::Internal.because("the call ended without an answer").into()),
         }
     }
@@ -126,7 +130,7 @@ impl ModelService for Api {
             ReceiverStream::new(self.converse(&caller, request.conversation, true).await?).filter_map(async |output| {
                 match output {
                     Ok(Output::Frame(frame)) => (!frame.text.is_empty()).then_some(Ok(Part::Delta(frame.text))),
-                    Ok(Output::Done(completion)) => Some(Ok(Part::Reply(reply(&completion)))),
+                    Ok(Output::Done(completion)) => Some(reply(completion).map(Part::Reply).map_err(Into::into)),
                     Err(error) => Some(Err(error.into())),
                 }
             });

@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{Dialect, Frame};
+use super::{
+    Dialect, Frame,
+    choice::Choice,
+    merge::{is_blank, merge, object, overwrite, take},
+};
+use crate::types::Json;
 
 pub enum Heard {
     Frame(Frame),
@@ -18,111 +23,121 @@ pub struct Assembly {
     dialect: Dialect,
     hide_usage: bool,
     reply: Map<String, Value>,
-    /// A chat's choices, or a message's blocks, by index.
+    choices: BTreeMap<u64, Choice>,
+    /// A message's blocks, or a response's items, by index.
     parts: BTreeMap<u64, Map<String, Value>>,
     /// Whether the count of output is the final one.
     counted: bool,
-}
-
-fn object(value: Value) -> Map<String, Value> {
-    if let Value::Object(fields) = value { fields } else { Map::new() }
-}
-
-fn take(fields: &mut Map<String, Value>, key: &str) -> Value {
-    fields.shift_remove(key).unwrap_or_default()
-}
-
-fn overwrite(fields: &mut Map<String, Value>, new: Map<String, Value>) {
-    fields.extend(new.into_iter().filter(|(_, value)| !value.is_null()));
-}
-
-/// Adds a delta: text is appended, and the elements of a list are matched by their `index`.
-fn merge(whole: &mut Value, delta: Value, key: &str) {
-    match (whole, delta) {
-        (_, Value::Null) => {}
-        (Value::String(_), Value::String(more)) if more.is_empty() => {}
-        (Value::String(text), Value::String(more)) if !matches!(key, "role" | "type" | "id" | "name") => {
-            text.push_str(&more)
-        }
-        (Value::Object(fields), Value::Object(more)) => {
-            more.into_iter().for_each(|(key, value)| merge(fields.entry(&key).or_insert(Value::Null), value, &key))
-        }
-        (Value::Array(items), Value::Array(more)) => {
-            for item in more {
-                match item
-                    .get("index")
-                    .and_then(|index| items.iter_mut().rev().find(|known| known.get("index") == Some(index)))
-                {
-                    Some(known) => merge(known, item, key),
-                    None => items.push(item),
-                }
-            }
-        }
-        (whole, delta) => *whole = delta,
-    }
+    has_content: bool,
 }
 
 impl Assembly {
     pub fn new(dialect: Dialect, hide_usage: bool) -> Self {
-        Self { dialect, hide_usage, reply: Map::new(), parts: BTreeMap::new(), counted: dialect != Dialect::Messages }
+        Self {
+            dialect,
+            hide_usage,
+            reply: Map::new(),
+            choices: BTreeMap::new(),
+            parts: BTreeMap::new(),
+            counted: dialect != Dialect::Messages,
+            has_content: false,
+        }
+    }
+
+    /// Whether the model has begun to reason or to write. The events before that only open the reply.
+    pub fn has_content(&self) -> bool {
+        self.has_content
+    }
+
+    /// The reply as far as its opening events go, with the input that they report and no output.
+    pub fn opening(&self) -> Json {
+        let mut reply = self.reply.clone();
+        if let Some(output) = reply.get_mut("usage").and_then(|usage| usage.get_mut("output_tokens")) {
+            *output = 0.into();
+        }
+        Json::of(&reply)
     }
 
     pub fn hear(&mut self, name: String, data: String) -> Heard {
         // "message" is what the parser calls an event that has no name.
-        let mut frame = Frame { name: if name == "message" { String::new() } else { name }, data, text: String::new() };
+        let frame = Frame { name: if name == "message" { String::new() } else { name }, data, text: String::new() };
         if frame.data.trim() == "[DONE]" {
             return Heard::Last(frame);
         }
         let event: Value = serde_json::from_str(&frame.data).unwrap_or_default();
-        if event["type"] == "error" || !event["error"].is_null() {
+        if frame.name == "error"
+            || event["type"] == "error"
+            || !event["error"].is_null()
+            || !event[0]["error"].is_null()
+        {
             return Heard::Error(frame.data);
         }
-        let text = match self.dialect {
-            Dialect::Messages => &event["delta"]["text"],
-            Dialect::Responses if event["type"] == "response.output_text.delta" => &event["delta"],
-            _ if event["choices"][0]["index"].as_u64().unwrap_or(0) == 0 => &event["choices"][0]["delta"]["content"],
-            _ => &Value::Null,
-        };
-        frame.text = text.as_str().unwrap_or_default().into();
         match self.dialect {
             Dialect::Messages => self.message_event(object(event), frame),
-            Dialect::Responses => match event["type"].as_str() {
-                Some("response.completed" | "response.incomplete" | "response.failed") => {
-                    self.reply = object(take(&mut object(event), "response"));
-                    Heard::Last(frame)
-                }
-                _ => Heard::Frame(frame),
-            },
+            Dialect::Responses => self.response_event(object(event), frame),
             _ => self.chunk(object(event), frame),
         }
     }
 
-    fn chunk(&mut self, mut chunk: Map<String, Value>, frame: Frame) -> Heard {
-        let choices = if let Value::Array(choices) = take(&mut chunk, "choices") { choices } else { Vec::new() };
+    fn chunk(&mut self, mut chunk: Map<String, Value>, mut frame: Frame) -> Heard {
+        let mut choices = if let Value::Array(choices) = take(&mut chunk, "choices") { choices } else { Vec::new() };
         let is_usage = choices.is_empty() && chunk.get("usage").is_some_and(|usage| !usage.is_null());
         overwrite(&mut self.reply, chunk);
-        for mut choice in choices.into_iter().map(object) {
-            let whole = self.parts.entry(choice.get("index").and_then(Value::as_u64).unwrap_or(0)).or_default();
-            merge(
-                whole.entry("message").or_insert_with(|| json!({"role": "assistant", "content": null})),
-                take(&mut choice, "delta"),
-                "",
-            );
-            overwrite(whole, choice);
+        let mut is_mended = false;
+        for choice in &mut choices {
+            let index = choice["index"].as_u64().unwrap_or(0);
+            let added = self.choices.entry(index).or_default().add(choice);
+            self.has_content |= added.has_content;
+            is_mended |= added.is_mended;
+            if index == 0 {
+                frame.text.push_str(&added.text);
+            }
+        }
+        if is_mended && let Ok(chunk) = Json::parse(frame.data.clone()) {
+            let mut fields = chunk.as_map().cloned().unwrap_or_default();
+            fields.insert("choices".into(), Json::of(&choices));
+            frame.data = Json::of(&fields).text().into();
         }
         if is_usage && self.hide_usage { Heard::Nothing } else { Heard::Frame(frame) }
     }
 
-    fn message_event(&mut self, mut event: Map<String, Value>, frame: Frame) -> Heard {
+    fn response_event(&mut self, mut event: Map<String, Value>, mut frame: Frame) -> Heard {
+        let index = take(&mut event, "output_index").as_u64().unwrap_or(0);
+        let (item, delta) = (take(&mut event, "item"), take(&mut event, "delta"));
+        self.has_content |= !is_blank(&delta) || item.is_object() && item["type"] != "message";
+        match take(&mut event, "type").as_str().unwrap_or_default() {
+            "response.output_item.added" | "response.output_item.done" => _ = self.parts.insert(index, object(item)),
+            "response.output_text.delta" => {
+                let phase = self.parts.get(&index).and_then(|item| item.get("phase"));
+                if phase.is_none_or(|phase| phase != "commentary") {
+                    frame.text = delta.as_str().unwrap_or_default().into();
+                }
+            }
+            "response.completed" | "response.incomplete" | "response.failed" => {
+                self.reply = object(take(&mut event, "response"));
+                return Heard::Last(frame);
+            }
+            _ => {}
+        }
+        Heard::Frame(frame)
+    }
+
+    fn message_event(&mut self, mut event: Map<String, Value>, mut frame: Frame) -> Heard {
         let index = take(&mut event, "index").as_u64().unwrap_or(0);
         match take(&mut event, "type").as_str().unwrap_or_default() {
             "message_start" => self.reply = object(take(&mut event, "message")),
-            "content_block_start" => _ = self.parts.insert(index, object(take(&mut event, "content_block"))),
+            "content_block_start" => {
+                let block = take(&mut event, "content_block");
+                frame.text = block["text"].as_str().unwrap_or_default().into();
+                self.has_content |= block["type"] != "text" || !frame.text.is_empty();
+                self.parts.insert(index, object(block));
+            }
             "content_block_delta" => {
-                let block = self.parts.entry(index).or_default();
-                for (key, value) in object(take(&mut event, "delta")) {
+                let (block, delta) = (self.parts.entry(index).or_default(), take(&mut event, "delta"));
+                frame.text = delta["text"].as_str().unwrap_or_default().into();
+                for (key, value) in object(delta).into_iter().filter(|(key, _)| key != "type") {
+                    self.has_content |= !is_blank(&value);
                     match key.as_str() {
-                        "type" => {}
                         "citation" => merge(block.entry("citations").or_insert(Value::Null), json!([value]), &key),
                         _ => merge(block.entry(&key).or_insert(Value::Null), value, &key),
                     }
@@ -145,29 +160,56 @@ impl Assembly {
     /// `None` if the stream was cut short. `closed` says whether its last event came.
     pub fn finish(mut self, closed: bool) -> Option<String> {
         // Not every server sends `[DONE]`.
-        let has_finished =
-            !self.parts.is_empty() && self.parts.values().all(|choice| choice.contains_key("finish_reason"));
-        let mut parts: Vec<Value> = self.parts.into_values().map(Value::Object).collect();
-        match self.dialect {
-            Dialect::Responses => {}
-            Dialect::Messages => {
-                for block in parts.iter_mut().filter_map(Value::as_object_mut) {
-                    let input =
-                        take(block, "partial_json").as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
-                    block.extend(input.map(|input| ("input".into(), input)));
-                }
-                self.reply.insert("content".into(), parts.into());
-            }
-            _ => {
-                let calls =
-                    parts.iter_mut().filter_map(|choice| choice.pointer_mut("/message/tool_calls")?.as_array_mut());
-                calls.flatten().filter_map(Value::as_object_mut).for_each(|call| _ = take(call, "index"));
-                self.reply.extend([("object".into(), "chat.completion".into()), ("choices".into(), parts.into())]);
-            }
+        if !closed && (self.choices.is_empty() || !self.choices.values().all(Choice::has_finished)) {
+            return None;
         }
         if !self.counted {
             take(&mut self.reply, "usage");
         }
-        (closed || has_finished).then(|| Value::Object(self.reply).to_string())
+        match self.dialect {
+            Dialect::Messages => {
+                let blocks: Vec<_> = self.parts.into_values().map(finish_block).collect();
+                return Some(with_exact(self.reply, "content", Json::list(&blocks)).text().into());
+            }
+            Dialect::Responses => finish_output(self.reply.entry("output").or_insert(Value::Null), self.parts),
+            _ => {
+                self.reply.insert("object".into(), "chat.completion".into());
+                self.reply.insert("choices".into(), self.choices.into_values().map(Choice::finish).collect());
+            }
+        }
+        Some(Value::Object(self.reply).to_string())
+    }
+}
+
+/// An object with a field that keeps its text, and so numbers of any size.
+fn with_exact(fields: Map<String, Value>, key: &str, value: Json) -> Json {
+    let mut fields = Json::of(&fields).as_map().cloned().unwrap_or_default();
+    fields.insert(key.into(), value);
+    Json::of(&fields)
+}
+
+/// Arguments that are not JSON stay as a string. The empty object that opened the block would pass for a valid call.
+fn finish_block(mut block: Map<String, Value>) -> Json {
+    match take(&mut block, "partial_json") {
+        Value::String(text) if !text.trim().is_empty() => {
+            with_exact(block, "input", Json::parse(text.clone()).unwrap_or_else(|_| Json::of(&text)))
+        }
+        _ => Json::of(&block),
+    }
+}
+
+/// The last event may leave out the output, or its encrypted reasoning, which the items' own events had.
+fn finish_output(output: &mut Value, items: BTreeMap<u64, Map<String, Value>>) {
+    if is_blank(output) {
+        *output = items.into_values().map(Value::Object).collect();
+        return;
+    }
+    for (index, mut item) in items {
+        let encrypted = take(&mut item, "encrypted_content");
+        if let Some(known) = output.get_mut(index as usize).filter(|known| known["type"] == "reasoning")
+            && !is_blank(&encrypted)
+        {
+            known["encrypted_content"] = encrypted;
+        }
     }
 }

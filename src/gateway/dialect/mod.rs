@@ -1,12 +1,12 @@
 //! The shapes of providers' APIs. Pure: it reads and writes JSON, and does nothing with it.
 
 mod assembly;
+mod choice;
+mod merge;
 mod restream;
-mod translate;
 
 pub use assembly::{Assembly, Heard};
 pub use restream::restream;
-pub use translate::{Answer, to_messages};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {

@@ -152,6 +152,7 @@ def reply(wire: model_pb2.Reply) -> Reply:
         tool_calls=decode_optional(wire.tool_calls_json) or [],
         call=_model_call(wire.call),
         raw=decode_optional(wire.raw_json),
+        message=decode_optional(wire.message_json) or {"role": "assistant", "content": wire.text},
     )
 
 

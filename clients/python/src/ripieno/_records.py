@@ -1,6 +1,6 @@
 """What the server tells of tasks, events and model calls, as plain data. The protos describe each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -99,13 +99,17 @@ class ModelCall:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A model's answer. `tool_calls` are in OpenAI's shape, and `raw` is in the provider's own."""
+    """A model's answer. `tool_calls` are in OpenAI's shape, and `raw` is in the provider's own.
+
+    `message` is the assistant's message, to append to the conversation. It carries the model's reasoning.
+    """
 
     text: str
     finish_reason: str
     tool_calls: list[dict[str, Any]]
     call: ModelCall
     raw: Any
+    message: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

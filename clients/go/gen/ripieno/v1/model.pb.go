@@ -71,7 +71,7 @@ func (PriceSource) EnumDescriptor() ([]byte, []int) {
 	return file_ripieno_v1_model_proto_rawDescGZIP(), []int{0}
 }
 
-// A conversation in the shape of OpenAI's chat API, which the server translates for Anthropic's.
+// A conversation in the shape of OpenAI's chat API, which the server translates for the model's own.
 type Conversation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Model string                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
@@ -81,7 +81,10 @@ type Conversation struct {
 	MaxTokens   uint32   `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
 	Temperature *float64 `protobuf:"fixed64,4,opt,name=temperature,proto3,oneof" json:"temperature,omitempty"`
 	// An object of further request fields, such as `tools` or `response_format`. May be empty.
-	OptionsJson   string `protobuf:"bytes,5,opt,name=options_json,json=optionsJson,proto3" json:"options_json,omitempty"`
+	OptionsJson string `protobuf:"bytes,5,opt,name=options_json,json=optionsJson,proto3" json:"options_json,omitempty"`
+	// For testing the model itself: no fallback answers in its place, and a reply that `max_tokens` cut
+	// short is returned even if it is empty or has half a tool call.
+	Diagnostic    bool `protobuf:"varint,6,opt,name=diagnostic,proto3" json:"diagnostic,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -151,19 +154,32 @@ func (x *Conversation) GetOptionsJson() string {
 	return ""
 }
 
+func (x *Conversation) GetDiagnostic() bool {
+	if x != nil {
+		return x.Diagnostic
+	}
+	return false
+}
+
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	// In OpenAI's words: "stop", "length", "tool_calls", or another that the provider gave.
+	// Without the model's reasoning.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// In OpenAI's words: "stop", "length" or "tool_calls". Any other ending is an error.
 	FinishReason string `protobuf:"bytes,2,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`
 	// A list in OpenAI's shape. Empty if the model called no tool.
 	ToolCallsJson string `protobuf:"bytes,3,opt,name=tool_calls_json,json=toolCallsJson,proto3" json:"tool_calls_json,omitempty"`
 	// Tokens, cost and latency.
 	Call *ModelCall `protobuf:"bytes,4,opt,name=call,proto3" json:"call,omitempty"`
 	// The provider's whole reply, in its own shape.
-	RawJson       string `protobuf:"bytes,5,opt,name=raw_json,json=rawJson,proto3" json:"raw_json,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RawJson string `protobuf:"bytes,5,opt,name=raw_json,json=rawJson,proto3" json:"raw_json,omitempty"`
+	// The assistant's message, to append to the conversation. It carries the model's reasoning, which
+	// the server sends back to that model and to no other.
+	MessageJson string `protobuf:"bytes,6,opt,name=message_json,json=messageJson,proto3" json:"message_json,omitempty"`
+	// The most output that the call's hold allowed for. Zero for a reply from the record.
+	HeldOutputTokens int64 `protobuf:"varint,7,opt,name=held_output_tokens,json=heldOutputTokens,proto3" json:"held_output_tokens,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Reply) Reset() {
@@ -229,6 +245,20 @@ func (x *Reply) GetRawJson() string {
 		return x.RawJson
 	}
 	return ""
+}
+
+func (x *Reply) GetMessageJson() string {
+	if x != nil {
+		return x.MessageJson
+	}
+	return ""
+}
+
+func (x *Reply) GetHeldOutputTokens() int64 {
+	if x != nil {
+		return x.HeldOutputTokens
+	}
+	return 0
 }
 
 type ChatRequest struct {
@@ -750,21 +780,26 @@ var File_ripieno_v1_model_proto protoreflect.FileDescriptor
 const file_ripieno_v1_model_proto_rawDesc = "" +
 	"\n" +
 	"\x16ripieno/v1/model.proto\x12\n" +
-	"ripieno.v1\x1a\x16ripieno/v1/event.proto\"\xc2\x01\n" +
+	"ripieno.v1\x1a\x16ripieno/v1/event.proto\"\xe2\x01\n" +
 	"\fConversation\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12#\n" +
 	"\rmessages_json\x18\x02 \x01(\tR\fmessagesJson\x12\x1d\n" +
 	"\n" +
 	"max_tokens\x18\x03 \x01(\rR\tmaxTokens\x12%\n" +
 	"\vtemperature\x18\x04 \x01(\x01H\x00R\vtemperature\x88\x01\x01\x12!\n" +
-	"\foptions_json\x18\x05 \x01(\tR\voptionsJsonB\x0e\n" +
-	"\f_temperature\"\xae\x01\n" +
+	"\foptions_json\x18\x05 \x01(\tR\voptionsJson\x12\x1e\n" +
+	"\n" +
+	"diagnostic\x18\x06 \x01(\bR\n" +
+	"diagnosticB\x0e\n" +
+	"\f_temperature\"\xff\x01\n" +
 	"\x05Reply\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
 	"\rfinish_reason\x18\x02 \x01(\tR\ffinishReason\x12&\n" +
 	"\x0ftool_calls_json\x18\x03 \x01(\tR\rtoolCallsJson\x12)\n" +
 	"\x04call\x18\x04 \x01(\v2\x15.ripieno.v1.ModelCallR\x04call\x12\x19\n" +
-	"\braw_json\x18\x05 \x01(\tR\arawJson\"K\n" +
+	"\braw_json\x18\x05 \x01(\tR\arawJson\x12!\n" +
+	"\fmessage_json\x18\x06 \x01(\tR\vmessageJson\x12,\n" +
+	"\x12held_output_tokens\x18\a \x01(\x03R\x10heldOutputTokens\"K\n" +
 	"\vChatRequest\x12<\n" +
 	"\fconversation\x18\x01 \x01(\v2\x18.ripieno.v1.ConversationR\fconversation\"7\n" +
 	"\fChatResponse\x12'\n" +

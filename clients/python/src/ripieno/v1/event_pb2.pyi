@@ -104,7 +104,6 @@ class Event(google.protobuf.message.Message):
       memory.written, memory.read        `memory`, `attempt`
       context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
       reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
-      tools.withheld                     `detail_json`: tools that a prompt agent lists and does not get
       tool.refused                       `detail_json`: a call that never reached its tool, and why
       budget.warning                     `detail_json`: a budget is 80% spent
       budget.set, plan.stored,

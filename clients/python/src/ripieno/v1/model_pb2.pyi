@@ -40,7 +40,7 @@ global___PriceSource = PriceSource
 
 @typing_extensions.final
 class Conversation(google.protobuf.message.Message):
-    """A conversation in the shape of OpenAI's chat API, which the server translates for Anthropic's."""
+    """A conversation in the shape of OpenAI's chat API, which the server translates for the model's own."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -49,6 +49,7 @@ class Conversation(google.protobuf.message.Message):
     MAX_TOKENS_FIELD_NUMBER: builtins.int
     TEMPERATURE_FIELD_NUMBER: builtins.int
     OPTIONS_JSON_FIELD_NUMBER: builtins.int
+    DIAGNOSTIC_FIELD_NUMBER: builtins.int
     model: builtins.str
     messages_json: builtins.str
     """A list of `{"role": …, "content": …}`."""
@@ -57,6 +58,10 @@ class Conversation(google.protobuf.message.Message):
     temperature: builtins.float
     options_json: builtins.str
     """An object of further request fields, such as `tools` or `response_format`. May be empty."""
+    diagnostic: builtins.bool
+    """For testing the model itself: no fallback answers in its place, and a reply that `max_tokens` cut
+    short is returned even if it is empty or has half a tool call.
+    """
     def __init__(
         self,
         *,
@@ -65,9 +70,10 @@ class Conversation(google.protobuf.message.Message):
         max_tokens: builtins.int = ...,
         temperature: builtins.float | None = ...,
         options_json: builtins.str = ...,
+        diagnostic: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["_temperature", b"_temperature", "temperature", b"temperature"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_temperature", b"_temperature", "max_tokens", b"max_tokens", "messages_json", b"messages_json", "model", b"model", "options_json", b"options_json", "temperature", b"temperature"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_temperature", b"_temperature", "diagnostic", b"diagnostic", "max_tokens", b"max_tokens", "messages_json", b"messages_json", "model", b"model", "options_json", b"options_json", "temperature", b"temperature"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_temperature", b"_temperature"]) -> typing_extensions.Literal["temperature"] | None: ...
 
 global___Conversation = Conversation
@@ -81,9 +87,12 @@ class Reply(google.protobuf.message.Message):
     TOOL_CALLS_JSON_FIELD_NUMBER: builtins.int
     CALL_FIELD_NUMBER: builtins.int
     RAW_JSON_FIELD_NUMBER: builtins.int
+    MESSAGE_JSON_FIELD_NUMBER: builtins.int
+    HELD_OUTPUT_TOKENS_FIELD_NUMBER: builtins.int
     text: builtins.str
+    """Without the model's reasoning."""
     finish_reason: builtins.str
-    """In OpenAI's words: "stop", "length", "tool_calls", or another that the provider gave."""
+    """In OpenAI's words: "stop", "length" or "tool_calls". Any other ending is an error."""
     tool_calls_json: builtins.str
     """A list in OpenAI's shape. Empty if the model called no tool."""
     @property
@@ -91,6 +100,12 @@ class Reply(google.protobuf.message.Message):
         """Tokens, cost and latency."""
     raw_json: builtins.str
     """The provider's whole reply, in its own shape."""
+    message_json: builtins.str
+    """The assistant's message, to append to the conversation. It carries the model's reasoning, which
+    the server sends back to that model and to no other.
+    """
+    held_output_tokens: builtins.int
+    """The most output that the call's hold allowed for. Zero for a reply from the record."""
     def __init__(
         self,
         *,
@@ -99,9 +114,11 @@ class Reply(google.protobuf.message.Message):
         tool_calls_json: builtins.str = ...,
         call: ripieno.v1.event_pb2.ModelCall | None = ...,
         raw_json: builtins.str = ...,
+        message_json: builtins.str = ...,
+        held_output_tokens: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["call", b"call"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["call", b"call", "finish_reason", b"finish_reason", "raw_json", b"raw_json", "text", b"text", "tool_calls_json", b"tool_calls_json"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["call", b"call", "finish_reason", b"finish_reason", "held_output_tokens", b"held_output_tokens", "message_json", b"message_json", "raw_json", b"raw_json", "text", b"text", "tool_calls_json", b"tool_calls_json"]) -> None: ...
 
 global___Reply = Reply
 

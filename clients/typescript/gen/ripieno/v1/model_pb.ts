@@ -12,10 +12,10 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/model.proto.
  */
 export const file_ripieno_v1_model: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL21vZGVsLnByb3RvEgpyaXBpZW5vLnYxIogBCgxDb252ZXJzYXRpb24SDQoFbW9kZWwYASABKAkSFQoNbWVzc2FnZXNfanNvbhgCIAEoCRISCgptYXhfdG9rZW5zGAMgASgNEhgKC3RlbXBlcmF0dXJlGAQgASgBSACIAQESFAoMb3B0aW9uc19qc29uGAUgASgJQg4KDF90ZW1wZXJhdHVyZSJ8CgVSZXBseRIMCgR0ZXh0GAEgASgJEhUKDWZpbmlzaF9yZWFzb24YAiABKAkSFwoPdG9vbF9jYWxsc19qc29uGAMgASgJEiMKBGNhbGwYBCABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIQCghyYXdfanNvbhgFIAEoCSI9CgtDaGF0UmVxdWVzdBIuCgxjb252ZXJzYXRpb24YASABKAsyGC5yaXBpZW5vLnYxLkNvbnZlcnNhdGlvbiIwCgxDaGF0UmVzcG9uc2USIAoFcmVwbHkYASABKAsyES5yaXBpZW5vLnYxLlJlcGx5IkMKEVN0cmVhbUNoYXRSZXF1ZXN0Ei4KDGNvbnZlcnNhdGlvbhgBIAEoCzIYLnJpcGllbm8udjEuQ29udmVyc2F0aW9uIlEKElN0cmVhbUNoYXRSZXNwb25zZRIPCgVkZWx0YRgBIAEoCUgAEiIKBXJlcGx5GAIgASgLMhEucmlwaWVuby52MS5SZXBseUgAQgYKBHBhcnQicwoLTW9kZWxQcmljZXMSGgoSYWJvdmVfaW5wdXRfdG9rZW5zGAEgASgDEg0KBWlucHV0GAIgASgDEhQKDGNhY2hlZF9pbnB1dBgDIAEoAxITCgtjYWNoZV93cml0ZRgEIAEoAxIOCgZvdXRwdXQYBSABKAMivwEKBU1vZGVsEgwKBG5hbWUYASABKAkSEAoIcHJvdmlkZXIYAiABKAkSFgoOcHJvdmlkZXJfbW9kZWwYAyABKAkSEgoKY29uZmlndXJlZBgEIAEoCBItCgxwcmljZV9zb3VyY2UYBSABKA4yFy5yaXBpZW5vLnYxLlByaWNlU291cmNlEicKBnByaWNlcxgGIAMoCzIXLnJpcGllbm8udjEuTW9kZWxQcmljZXMSEgoKcHJpY2VfZGF0ZRgHIAEoCSJIChFMaXN0TW9kZWxzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRIMCgRuYW1lGAMgASgJImkKEkxpc3RNb2RlbHNSZXNwb25zZRIhCgZtb2RlbHMYASADKAsyES5yaXBpZW5vLnYxLk1vZGVsEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIXCg9wcmljZV9saXN0X2RhdGUYAyABKAkqXwoLUHJpY2VTb3VyY2USHAoYUFJJQ0VfU09VUkNFX1VOU1BFQ0lGSUVEEAASFwoTUFJJQ0VfU09VUkNFX0NPTkZJRxABEhkKFVBSSUNFX1NPVVJDRV9CVUlMVF9JThACMuUBCgxNb2RlbFNlcnZpY2USOQoEQ2hhdBIXLnJpcGllbm8udjEuQ2hhdFJlcXVlc3QaGC5yaXBpZW5vLnYxLkNoYXRSZXNwb25zZRJNCgpTdHJlYW1DaGF0Eh0ucmlwaWVuby52MS5TdHJlYW1DaGF0UmVxdWVzdBoeLnJpcGllbm8udjEuU3RyZWFtQ2hhdFJlc3BvbnNlMAESSwoKTGlzdE1vZGVscxIdLnJpcGllbm8udjEuTGlzdE1vZGVsc1JlcXVlc3QaHi5yaXBpZW5vLnYxLkxpc3RNb2RlbHNSZXNwb25zZWIGcHJvdG8z", [file_ripieno_v1_event]);
+  fileDesc("ChZyaXBpZW5vL3YxL21vZGVsLnByb3RvEgpyaXBpZW5vLnYxIpwBCgxDb252ZXJzYXRpb24SDQoFbW9kZWwYASABKAkSFQoNbWVzc2FnZXNfanNvbhgCIAEoCRISCgptYXhfdG9rZW5zGAMgASgNEhgKC3RlbXBlcmF0dXJlGAQgASgBSACIAQESFAoMb3B0aW9uc19qc29uGAUgASgJEhIKCmRpYWdub3N0aWMYBiABKAhCDgoMX3RlbXBlcmF0dXJlIq4BCgVSZXBseRIMCgR0ZXh0GAEgASgJEhUKDWZpbmlzaF9yZWFzb24YAiABKAkSFwoPdG9vbF9jYWxsc19qc29uGAMgASgJEiMKBGNhbGwYBCABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIQCghyYXdfanNvbhgFIAEoCRIUCgxtZXNzYWdlX2pzb24YBiABKAkSGgoSaGVsZF9vdXRwdXRfdG9rZW5zGAcgASgDIj0KC0NoYXRSZXF1ZXN0Ei4KDGNvbnZlcnNhdGlvbhgBIAEoCzIYLnJpcGllbm8udjEuQ29udmVyc2F0aW9uIjAKDENoYXRSZXNwb25zZRIgCgVyZXBseRgBIAEoCzIRLnJpcGllbm8udjEuUmVwbHkiQwoRU3RyZWFtQ2hhdFJlcXVlc3QSLgoMY29udmVyc2F0aW9uGAEgASgLMhgucmlwaWVuby52MS5Db252ZXJzYXRpb24iUQoSU3RyZWFtQ2hhdFJlc3BvbnNlEg8KBWRlbHRhGAEgASgJSAASIgoFcmVwbHkYAiABKAsyES5yaXBpZW5vLnYxLlJlcGx5SABCBgoEcGFydCJzCgtNb2RlbFByaWNlcxIaChJhYm92ZV9pbnB1dF90b2tlbnMYASABKAMSDQoFaW5wdXQYAiABKAMSFAoMY2FjaGVkX2lucHV0GAMgASgDEhMKC2NhY2hlX3dyaXRlGAQgASgDEg4KBm91dHB1dBgFIAEoAyK/AQoFTW9kZWwSDAoEbmFtZRgBIAEoCRIQCghwcm92aWRlchgCIAEoCRIWCg5wcm92aWRlcl9tb2RlbBgDIAEoCRISCgpjb25maWd1cmVkGAQgASgIEi0KDHByaWNlX3NvdXJjZRgFIAEoDjIXLnJpcGllbm8udjEuUHJpY2VTb3VyY2USJwoGcHJpY2VzGAYgAygLMhcucmlwaWVuby52MS5Nb2RlbFByaWNlcxISCgpwcmljZV9kYXRlGAcgASgJIkgKEUxpc3RNb2RlbHNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoDRISCgpwYWdlX3Rva2VuGAIgASgJEgwKBG5hbWUYAyABKAkiaQoSTGlzdE1vZGVsc1Jlc3BvbnNlEiEKBm1vZGVscxgBIAMoCzIRLnJpcGllbm8udjEuTW9kZWwSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhcKD3ByaWNlX2xpc3RfZGF0ZRgDIAEoCSpfCgtQcmljZVNvdXJjZRIcChhQUklDRV9TT1VSQ0VfVU5TUEVDSUZJRUQQABIXChNQUklDRV9TT1VSQ0VfQ09ORklHEAESGQoVUFJJQ0VfU09VUkNFX0JVSUxUX0lOEAIy5QEKDE1vZGVsU2VydmljZRI5CgRDaGF0EhcucmlwaWVuby52MS5DaGF0UmVxdWVzdBoYLnJpcGllbm8udjEuQ2hhdFJlc3BvbnNlEk0KClN0cmVhbUNoYXQSHS5yaXBpZW5vLnYxLlN0cmVhbUNoYXRSZXF1ZXN0Gh4ucmlwaWVuby52MS5TdHJlYW1DaGF0UmVzcG9uc2UwARJLCgpMaXN0TW9kZWxzEh0ucmlwaWVuby52MS5MaXN0TW9kZWxzUmVxdWVzdBoeLnJpcGllbm8udjEuTGlzdE1vZGVsc1Jlc3BvbnNlYgZwcm90bzM", [file_ripieno_v1_event]);
 
 /**
- * A conversation in the shape of OpenAI's chat API, which the server translates for Anthropic's.
+ * A conversation in the shape of OpenAI's chat API, which the server translates for the model's own.
  *
  * @generated from message ripieno.v1.Conversation
  */
@@ -50,6 +50,14 @@ export type Conversation = Message<"ripieno.v1.Conversation"> & {
    * @generated from field: string options_json = 5;
    */
   optionsJson: string;
+
+  /**
+   * For testing the model itself: no fallback answers in its place, and a reply that `max_tokens` cut
+   * short is returned even if it is empty or has half a tool call.
+   *
+   * @generated from field: bool diagnostic = 6;
+   */
+  diagnostic: boolean;
 };
 
 /**
@@ -64,12 +72,14 @@ export const ConversationSchema: GenMessage<Conversation> = /*@__PURE__*/
  */
 export type Reply = Message<"ripieno.v1.Reply"> & {
   /**
+   * Without the model's reasoning.
+   *
    * @generated from field: string text = 1;
    */
   text: string;
 
   /**
-   * In OpenAI's words: "stop", "length", "tool_calls", or another that the provider gave.
+   * In OpenAI's words: "stop", "length" or "tool_calls". Any other ending is an error.
    *
    * @generated from field: string finish_reason = 2;
    */
@@ -95,6 +105,21 @@ export type Reply = Message<"ripieno.v1.Reply"> & {
    * @generated from field: string raw_json = 5;
    */
   rawJson: string;
+
+  /**
+   * The assistant's message, to append to the conversation. It carries the model's reasoning, which
+   * the server sends back to that model and to no other.
+   *
+   * @generated from field: string message_json = 6;
+   */
+  messageJson: string;
+
+  /**
+   * The most output that the call's hold allowed for. Zero for a reply from the record.
+   *
+   * @generated from field: int64 held_output_tokens = 7;
+   */
+  heldOutputTokens: bigint;
 };
 
 /**

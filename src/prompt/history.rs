@@ -1,11 +1,12 @@
 //! The messages that a prompt agent's model is sent, and keeping them within its context budget. Pure.
 
+use super::readable::readable;
 use crate::types::{Code, Fault, Json, object};
 
 /// What an image or other medium is taken to cost.
 const MEDIUM_TOKENS: u64 = 1000;
 
-pub struct Conversation {
+pub struct History {
     system: String,
     turns: Vec<Turn>,
     dropped: usize,
@@ -33,12 +34,7 @@ fn role(message: &Json) -> &str {
     message.get("role").and_then(Json::as_str).unwrap_or_default()
 }
 
-/// Text as it is, and anything else as JSON.
-pub fn as_text(value: &Json) -> &str {
-    value.as_str().unwrap_or(value.text())
-}
-
-impl Conversation {
+impl History {
     pub fn new(system: impl Iterator<Item = String>, input: &Json) -> Self {
         let system = system.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
         let mut this = Self { system, turns: Vec::new(), dropped: 0 };
@@ -48,7 +44,7 @@ impl Conversation {
             .filter(|_| input.as_map().is_some_and(|fields| fields.len() == 1));
         let given =
             given.filter(|messages| !messages.is_empty() && messages.iter().all(|message| !role(message).is_empty()));
-        let alone = [object! {"role": "user", "content": as_text(input)}];
+        let alone = [object! {"role": "user", "content": readable(input)}];
         let is_system = |message: &Json| matches!(role(message), "system" | "developer");
         for turn in given
             .unwrap_or(&alone)
@@ -56,7 +52,9 @@ impl Conversation {
         {
             this.push(turn.to_vec(), turn.iter().any(is_system));
         }
-        this.turns.last_mut().into_iter().for_each(|question| question.is_pinned = true);
+        if let Some(question) = this.turns.last_mut() {
+            question.is_pinned = true;
+        }
         this
     }
 
@@ -69,11 +67,12 @@ impl Conversation {
     }
 
     pub fn add_feedback(&mut self, feedback: &Json) {
-        let part = |issue: &Json, key| issue.get(key).map(as_text).unwrap_or_default().to_owned();
+        let part = |issue: &Json, key| issue.get(key).map(readable).unwrap_or_default().into_owned();
         let issues = feedback.get("issues").and_then(Json::as_list).into_iter().flatten();
         let issues: String =
             issues.map(|issue| format!("\n- {}: {}", part(issue, "item"), part(issue, "detail"))).collect();
-        let earlier = feedback.get("output").map(as_text).filter(|text| !text.is_empty()).unwrap_or("(nothing)");
+        let earlier =
+            feedback.get("output").map(readable).filter(|text| !text.is_empty()).unwrap_or("(nothing)".into());
         let request = format!("That answer was sent back:{issues}\nGive the whole answer again, mended.");
         self.push(
             vec![object! {"role": "assistant", "content": earlier}, object! {"role": "user", "content": request}],
@@ -82,12 +81,9 @@ impl Conversation {
     }
 
     /// Asks for what was just said again, in the form that it should have had.
-    pub fn add_reminder(&mut self, said: &str) {
+    pub fn add_reminder(&mut self, said: Json) {
         let request = "Give that answer as JSON alone, which fits the schema.";
-        self.add_turn(vec![
-            object! {"role": "assistant", "content": said},
-            object! {"role": "user", "content": request},
-        ]);
+        self.add_turn(vec![said, object! {"role": "user", "content": request}]);
     }
 
     fn system(&self) -> Option<Json> {
@@ -142,11 +138,11 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn trimming_keeps_the_input_the_newest_turn_and_each_call_with_its_result(sizes in prop::collection::vec(0..150usize, 1..20), budget in 450..900u32) {
-            let mut conversation = Conversation::new(["Be brief.".to_owned()].into_iter(), &Json::of("问题"));
+            let mut history = History::new(["Be brief.".to_owned()].into_iter(), &Json::of("问题"));
             for (id, size) in sizes.iter().enumerate() {
-                conversation.add_turn(vec![object! {"role": "assistant", "id": id}, object! {"role": "tool", "id": id, "content": "字".repeat(*size)}]);
-                conversation.fit(budget, None).unwrap();
-                let messages = conversation.messages();
+                history.add_turn(vec![object! {"role": "assistant", "id": id}, object! {"role": "tool", "id": id, "content": "字".repeat(*size)}]);
+                history.fit(budget, None).unwrap();
+                let messages = history.messages();
                 let [_, input, turns @ ..] = messages.as_list().unwrap() else { panic!() };
                 prop_assert!(messages.as_list().unwrap().iter().map(message_tokens).sum::<u64>() <= budget.into());
                 prop_assert_eq!(input.get("content").unwrap().as_str(), Some("问题"));
