@@ -25,7 +25,7 @@ use crate::{
     types::{Code, Digest, Fault, Name, TaskId, Time, check_name},
 };
 
-const ANONYMOUS: Name = Name::new_static("anonymous");
+pub const ANONYMOUS: Name = Name::new_static("anonymous");
 const FIRST_KEY: Name = Name::new_static("admin");
 
 #[derive(Clone)]
@@ -123,6 +123,7 @@ impl Auth {
                 created: now(),
                 expires: None,
                 revoked: None,
+                replaced: Vec::new(),
             };
             engine.create_key(key, true, SERVER).await?;
         }
@@ -259,6 +260,7 @@ impl Auth {
             created: now(),
             expires: lifetime.map(|lifetime| now() + lifetime),
             revoked: None,
+            replaced: Vec::new(),
         };
         Ok((self.0.engine.create_key(key, false, actor).await?, secret))
     }

@@ -104,6 +104,9 @@ pub struct Serve {
     /// Listen beyond loopback without keys, so that anyone who can connect is an admin
     #[arg(long)]
     pub insecure: bool,
+    /// Replace the limits, prices and grants of the running nodes. Those that have the old ones stop
+    #[arg(long)]
+    pub new_config: bool,
     #[arg(long, default_value = "text", ignore_case = true)]
     pub log_format: LogFormat,
 }
@@ -366,6 +369,11 @@ pub enum Db {
     Copy {
         #[arg(value_name = "postgres://…")]
         target: String,
+        #[command(flatten)]
+        store: StoreArgs,
+    },
+    /// Let the source of a copy be served again, because the copy is given up
+    Reclaim {
         #[command(flatten)]
         store: StoreArgs,
     },

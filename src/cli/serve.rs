@@ -34,13 +34,22 @@ pub async fn serve(args: Serve) -> Result<(), Stop> {
     // A write past a limit on file size must fail as one to a full disk does, and not kill the process.
     let _too_large = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(25))?;
     _ = rlimit::increase_nofile_limit(u64::MAX);
-    let server = Server::start(Options { listen: args.listen, insecure: args.insecure, ..args.store.into() }).await?;
+    let server = Server::start(Options {
+        listen: args.listen,
+        insecure: args.insecure,
+        new_config: args.new_config,
+        ..args.store.into()
+    })
+    .await?;
     println!("listening on {}", server.url);
     tracing::info!("the dashboard is at {}/", server.url);
-    told_to_stop.await;
+    let outcome = tokio::select! {
+        () = told_to_stop => Ok(()),
+        fault = server.config_replaced() => Err(fault.into()),
+    };
     tracing::info!("shutting down");
     server.stop().await;
-    Ok(())
+    outcome
 }
 
 /// SIGTERM or Ctrl-C, from this call on.
@@ -62,6 +71,10 @@ pub async fn db(command: Db) -> Result<(), Stop> {
             eprintln!("backed up to {}", file.display());
         }
         Db::Copy { target, store } => eprintln!("copied {} events", server::copy(store.into(), target).await?),
+        Db::Reclaim { store } => match server::reclaim(store.into()).await? {
+            true => eprintln!("the store can be served again; never serve its copy as well"),
+            false => eprintln!("the store had not been copied"),
+        },
     }
     Ok(())
 }

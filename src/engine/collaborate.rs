@@ -5,7 +5,7 @@ use std::time::Duration;
 use smol_str::format_smolstr;
 
 use super::{
-    Author, Engine, Errand,
+    Author, Engine, Errand, Place,
     command::{Command, Remember},
     stopping,
 };
@@ -25,6 +25,7 @@ pub struct Acting {
 
 impl Engine {
     pub async fn answer(&self, id: TaskId, verdict: Verdict, actor: Name) -> Result<TaskRow, Fault> {
+        self.check_edit(&id, &verdict, &actor).await?;
         self.decide(id, task::Command::Decide(verdict), actor).await
     }
 
@@ -93,7 +94,12 @@ impl Engine {
 
     /// Returns the new version.
     pub async fn remember(&self, author: Author, change: Change) -> Result<i64, Fault> {
-        self.ask(|reply| Command::Remember(Box::new(Remember { author, change }), reply)).await
+        let is_forgetting = change.value.is_none() && matches!(author, Author::Key(_, Place::Space(_)));
+        let version = self.ask(|reply| Command::Remember(Box::new(Remember { author, change }), reply)).await?;
+        if is_forgetting {
+            self.scrub().await?;
+        }
+        Ok(version)
     }
 
     pub async fn claim_announcements(&self, lease: Duration) -> Result<Vec<ApprovalRow>, Fault> {

@@ -8,7 +8,7 @@ use super::{link::Delivery, removal::Act};
 use crate::{
     ledger::{Budget, Hold, Policy, Scope},
     plan::{Plan, Program},
-    store::{AgentRow, ApprovalRow, KeyRow, PlanRow, TaskRow},
+    store::{AgentRow, ApprovalRow, CopyKind, KeyRow, PlanRow, TaskRow},
     task::{self, CallEnd, Change, Outcome, Report, Request},
     types::{AttemptId, CallId, Fault, FrameId, Holder, Json, Layer, Name, Payload, TaskId, TraceParent},
 };
@@ -94,6 +94,8 @@ pub struct NewTask {
     pub metadata: Option<Json>,
     pub traceparent: Option<TraceParent>,
     pub actor: Name,
+    /// The actor has the role `client`, and not an admin's rights.
+    pub is_client: bool,
 }
 
 pub struct Submit {
@@ -102,6 +104,8 @@ pub struct Submit {
     pub version: i64,
     pub order: task::Order,
     pub actor: Name,
+    /// The task that a fork or a replay takes its content from.
+    pub copy_of: Option<(TaskId, CopyKind)>,
 }
 
 /// One stream of a worker. The serial number tells it from that worker's earlier and later ones.

@@ -91,6 +91,7 @@ pub struct Grant {
 #[derive(Clone, Default)]
 struct Schemas {
     input: Option<Arc<Schema>>,
+    input_id: Name,
     output: Option<Arc<Schema>>,
 }
 
@@ -180,6 +181,7 @@ fn compile(agents: &[AgentRow]) -> Result<HashMap<Name, Schemas>, Fault> {
             agent.name.clone(),
             Schemas {
                 input: schema(agent, "input", &agent.input_schema)?,
+                input_id: agent.input_schema_id(),
                 output: schema(agent, "output", &agent.output_schema)?,
             },
         ))
@@ -256,7 +258,16 @@ impl Link {
                     self.unconfirmed.insert(assignment.id.clone(), Instant::now());
                     frame.assignments.push(assignment);
                 }
-                Err(fault) => refused.push((assignment.id, Report::fatal(fault))),
+                Err(fault) => {
+                    // A plan's own agent has one schema, whichever worker runs it.
+                    let report = match self.schemas.get(&assignment.agent).filter(|_| assignment.declared.is_none()) {
+                        Some(schemas) => {
+                            Report::Unfit { fault, schema: schemas.input_id.clone(), connected: Vec::new() }
+                        }
+                        None => Report::fatal(fault),
+                    };
+                    refused.push((assignment.id, report));
+                }
             }
         }
         // The worker hears nothing of an attempt that it was never sent.

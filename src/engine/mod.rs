@@ -3,9 +3,11 @@
 //! [`Engine`] is the handle. A write becomes a command in a bounded queue. `commit_loop` drains the queue into one
 //! transaction, in which `node` decides. Only after the commit do replies, assignments and the feed hear of it.
 
+mod admission;
 mod collaborate;
 mod command;
 mod commit_loop;
+mod erasure;
 mod feed;
 mod link;
 mod node;
@@ -16,7 +18,7 @@ mod removal;
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -26,8 +28,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
+    admission::AgentCheck,
     collaborate::Acting,
     command::{Admitted, Author, Errand, NewTask, Payer, Place, PlanSource, Reservation},
+    erasure::{Erasure, ErasureScope},
     feed::{Feed, Live, LiveKind},
     link::{Answer, FromWorker, Hello, ToWorker},
     provenance::Rerun,
@@ -43,7 +47,7 @@ use crate::{
     store::{Driver, Identity, KeyRow, PlanRow, Store, TaskRow},
     task::{self, CallEnd},
     telemetry::Telemetry,
-    types::{AttemptId, CallId, Code, Fault, Json, Limits, Name, TaskId},
+    types::{AttemptId, CallId, Code, Fault, Json, Limit, Limits, Name, TaskId},
 };
 
 /// Parsers and expressions recurse, to a bounded depth.
@@ -52,8 +56,18 @@ pub const STACK_BYTES: usize = 16 << 20;
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
 
+/// What the operator's config says of the engine.
+pub struct Settings {
+    pub limits: Limits,
+    pub lease: Duration,
+    /// For each task whose plan has no budget.
+    pub task_budget: Option<Limit>,
+}
+
 pub struct Shared {
     pub limits: Limits,
+    task_budget: Option<Limit>,
+    agent_check: OnceLock<Box<dyn AgentCheck>>,
     pub lease: Duration,
     pub store: Arc<dyn Driver>,
     pub identity: Identity,
@@ -81,12 +95,15 @@ impl std::ops::Deref for Engine {
 
 impl Engine {
     /// Returns once the node has joined the store and knows what work is open.
-    pub async fn start(store: Store, limits: Limits, lease: Duration, telemetry: Telemetry) -> Result<Self, Fault> {
+    pub async fn start(store: Store, settings: Settings, telemetry: Telemetry) -> Result<Self, Fault> {
+        let Settings { limits, lease, task_budget } = settings;
         let Store { reader, writer, signals, identity } = store;
         let (commands, queue) = mpsc::channel(limits.queued_commands.get() as usize);
         let (send, receive) = signals.map(|signals| (signals.send, signals.receive)).unzip();
         let engine = Self(Arc::new(Shared {
             limits,
+            task_budget,
+            agent_check: OnceLock::new(),
             lease,
             store: reader,
             cursors: Cursors { store: identity.name.clone() },
@@ -151,7 +168,7 @@ impl Engine {
 
     /// Returns the task, and whether it is new.
     pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Fault> {
-        let NewTask { id, plan, input, metadata, traceparent, actor } = request;
+        let NewTask { id, plan, input, metadata, traceparent, actor, is_client } = request;
         let (program, version) = self.program_of(plan).await?;
         let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
         let input = aside(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
@@ -162,14 +179,21 @@ impl Engine {
             Ok(input)
         })
         .await?;
-        let order = task::Order { input, metadata, inheritance: None, traceparent };
-        self.start_task(command::Submit { id, program, version, order, actor }).await
+        let order =
+            task::Order { input, metadata, inheritance: None, traceparent, confined: is_client && version == 0 };
+        self.start_task(command::Submit { id, program, version, order, actor, copy_of: None }).await
     }
 
     /// A task of that id that was submitted in the same way is joined.
     async fn start_task(&self, submit: command::Submit) -> Result<(TaskRow, bool), Fault> {
         let (plan, version, actor) = (submit.program.plan.clone(), submit.version, submit.actor.clone());
         let (input, inherits) = (submit.order.input.clone(), submit.order.inheritance.is_some());
+        // A request that is sent again joins its task, even if it would not be admitted now.
+        if let Err(fault) = self.admit(&submit).await
+            && self.store.task(&submit.id).await?.is_none()
+        {
+            return Err(fault);
+        }
         let (row, created) = self.ask(|reply| Command::Submit(Box::new(submit), reply)).await?;
         if !created {
             let first = &row.summary.submission;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Engine, PlanSource, Previews, aside, command::Submit};
 use crate::{
-    store::TaskRow,
+    store::{CopyKind, TaskRow},
     task::{Dossier, Fact, Hop, Memo, Version},
     types::{Code, Fault, Json, Limits, Name, TaskId},
 };
@@ -19,6 +19,8 @@ pub struct Rerun {
     pub step: String,
     pub id: TaskId,
     pub actor: Name,
+    /// The actor has the role `client`, and not an admin's rights.
+    pub is_client: bool,
 }
 
 impl Engine {
@@ -88,23 +90,34 @@ impl Engine {
 
     /// Without a plan's text, the fork has the plans that the first task started with.
     pub async fn fork(&self, rerun: Rerun, plan: Option<String>, output: Option<Json>) -> Result<TaskRow, Fault> {
-        let Rerun { of, step, id, actor } = rerun;
-        let (order, program) =
-            self.study(&of, move |dossier| Ok((dossier.fork(&step, output)?, dossier.program()))).await?;
+        let Rerun { of, step, id, actor, is_client } = rerun;
+        let prepare = move |dossier: &Dossier| {
+            if is_client && output.is_some() && dossier.has_approval(&step)? {
+                return Err(Code::PermissionDenied.because(format!(
+                    "step {step:?} asks for an approval, which a client may not give; fork it without an output to ask again"
+                )));
+            }
+            Ok((dossier.fork(&step, output)?, dossier.program()))
+        };
+        let (mut order, program) = self.study(&of, prepare).await?;
         let (program, version) = match program.filter(|_| plan.is_none()) {
             Some(program) => (program, of.summary.submission.plan_version),
             None => self.program_of(PlanSource::Text(plan.unwrap_or_default())).await?,
         };
-        self.start_again(&of, Submit { id, program, version, order, actor }).await
+        order.confined = is_client && version == 0;
+        let copy_of = Some((of.id.clone(), CopyKind::Fork));
+        self.start_again(&of, Submit { id, program, version, order, actor, copy_of }).await
     }
 
     /// Returns the new task once it has ended, and the output that the agent had given.
     pub async fn replay_step(&self, rerun: Rerun) -> Result<(TaskRow, Option<Json>), Fault> {
-        let Rerun { of, step, id, actor } = rerun;
-        let (order, plan, recorded) = self.study(&of, move |dossier| dossier.replay(&step)).await?;
+        let Rerun { of, step, id, actor, is_client } = rerun;
+        let (mut order, plan, recorded) = self.study(&of, move |dossier| dossier.replay(&step)).await?;
         let (program, version) = self.program_of(PlanSource::Text(plan)).await?;
         let subscription = self.feed.subscribe_to_end(&id);
-        let row = self.start_again(&of, Submit { id, program, version, order, actor }).await?;
+        order.confined &= is_client;
+        let copy_of = Some((of.id.clone(), CopyKind::Replay));
+        let row = self.start_again(&of, Submit { id, program, version, order, actor, copy_of }).await?;
         Ok((self.until_ended(row, subscription, None).await?, recorded))
     }
 

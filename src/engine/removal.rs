@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use super::{
@@ -13,18 +13,18 @@ use super::{
 };
 use crate::{
     journal::{Point, Tombstone},
-    task::SERVER,
-    types::{Code, Fault, Name, TaskId, Time},
+    task::{SERVER, Version},
+    types::{Fault, Name, TaskId, Time},
 };
 
 const CHAINS_A_COMMIT: usize = 128;
 const PLACES_A_QUERY: usize = 1024;
-const WAIT_FOR_READERS: Duration = Duration::from_secs(3);
 
 pub enum Act {
     /// Answered with its position and time.
     Checkpoint(Reply<(i64, Time)>),
     Erase(TaskId, Reply<()>),
+    EraseKnowledge(Vec<Version>, Reply<()>),
     /// Passes over a chain that has gone on since its tombstone was made. Answered with how many it took.
     Prune(Vec<Tombstone>, Reply<usize>),
     /// Answered with whether nothing is left.
@@ -48,25 +48,8 @@ impl Engine {
         self.insist(|reply| Command::Admin(actor.clone(), Admin::Audit(act(reply)))).await
     }
 
-    async fn sweep(&self) -> Result<(), Fault> {
+    pub(super) async fn sweep(&self) -> Result<(), Fault> {
         while !self.perform(&SERVER, Act::Sweep).await? {}
-        Ok(())
-    }
-
-    /// Returns once the content is out of the store's files.
-    pub async fn erase(&self, id: TaskId, actor: Name) -> Result<(), Fault> {
-        self.perform(&actor, |reply| Act::Erase(id.clone(), reply)).await?;
-        self.sweep().await?;
-        let began = Instant::now();
-        while !self.perform(&SERVER, Act::Scrub).await? {
-            if began.elapsed() > WAIT_FOR_READERS {
-                return Err(Code::FailedPrecondition.because(format!(
-                    "task {id} is erased, but another program, such as a backup, is reading the database and keeps \
-                     the content in its files; erase it again once that has ended"
-                )));
-            }
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
         Ok(())
     }
 

@@ -226,6 +226,25 @@ impl Catalog {
         self.model(model).map(|model| model.provider.preset.structured_output)
     }
 
+    /// For a plan's submission. A provider from the environment takes any name, so one that the price list does not
+    /// know either, and that is close to a model of the config, is taken for a slip.
+    pub fn require_model(&self, agent: Option<&Name>, name: &Name) -> Result<(), Fault> {
+        let model = self.model(name)?;
+        if !self.models.contains_key(&model.name)
+            && nearest(name, self.models.keys().map(Name::as_str)).is_some()
+            && model.standard_bands(std::time::SystemTime::now()).is_empty()
+        {
+            let message = missing("model", name, self.models.keys());
+            return Err(Code::NotFound.because(format!("{message} If not, add it under [models] in the config")));
+        }
+        if !self.allows(agent, &model.name) {
+            return Err(
+                Code::PermissionDenied.because(format!("model {name:?} is not among its allow_models in the config"))
+            );
+        }
+        Ok(())
+    }
+
     /// The agent's own setting, or else the default for all.
     fn setting<'a, T>(&'a self, agent: &str, get: impl Fn(&'a AgentConfig) -> Option<T>) -> Option<T> {
         [agent, DEFAULTS].into_iter().find_map(|name| get(self.agents.get(name)?))

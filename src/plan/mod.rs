@@ -14,6 +14,7 @@ mod problem;
 mod schema;
 mod suite;
 mod template;
+mod verdicts;
 mod worst_case;
 
 pub use answers::tie_break;
@@ -27,6 +28,7 @@ pub use problem::{Problem, Problems, Purpose};
 pub use schema::{Issue, Schema};
 pub use suite::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance, parse_share};
 pub use template::Template;
+pub use verdicts::{APPROVED, Access, Manner, StepUse, StepUses};
 pub use worst_case::{WorstCase, worst_case};
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use std::{
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Header, Problem, Schema, Template};
+use super::{Header, Problem, Schema, StepUses, Template};
 use crate::types::{Json, Limit, Limits, Name, Priority};
 
 #[derive(Debug)]
@@ -23,6 +23,8 @@ pub struct Plan {
     pub root: Arc<Op>,
     /// The stored plans that its steps run.
     pub uses: BTreeSet<Name>,
+    /// The models on which its supervisors may define agents.
+    pub supervisor_models: BTreeSet<Name>,
     /// The spaces and keys of knowledge that its expressions read.
     pub knowledge: BTreeSet<(Name, Name)>,
     /// In the order of the text. Empty if it was compiled only to load a task.
@@ -132,6 +134,7 @@ pub struct Group {
     /// In the order of the text. A step's place here is its slot in the log.
     pub steps: IndexMap<Name, Step>,
     pub output: Option<Template>,
+    pub output_uses: StepUses,
     /// Set if it is a whole plan. No expression inside sees past it.
     pub header: Option<Arc<Header>>,
 }
@@ -148,6 +151,18 @@ pub struct Step {
     pub needs: Vec<u32>,
     /// The slots of the steps that need this one.
     pub dependents: Vec<u32>,
+    pub kind: StepKind,
+    /// Of its own keys, without those of the steps inside it.
+    pub uses: StepUses,
+}
+
+/// As far as approvals treat kinds of step differently.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StepKind {
+    Approval,
+    Group,
+    Value,
+    Other,
 }
 
 /// Its input is the list.
@@ -188,6 +203,8 @@ pub struct Cache {
     pub repeats: bool,
     /// The input alone decides the output, so tasks share it whatever their metadata.
     pub shared: bool,
+    /// Its rounds read `memory` or `task`, which the lookup's input does not cover.
+    pub reads_task_state: bool,
 }
 
 #[derive(Debug)]

@@ -14,6 +14,7 @@ use toml::Spanned;
 use super::{
     DEFAULT_DB,
     agents::{grants, residents},
+    cluster::SharedConfig,
     webhook::{Webhook, WebhookConfig},
 };
 use crate::{
@@ -24,7 +25,7 @@ use crate::{
     store::Location,
     tls,
     tools::{ServerConfig, Toolshed},
-    types::{Code, Fault, Limits, Name},
+    types::{Code, Fault, Limit, Limits, Name, NanoUsd},
 };
 
 const DEFAULT_FILE: &str = "ripieno.toml";
@@ -40,6 +41,8 @@ struct File {
     tools: BTreeMap<Spanned<Name>, ServerConfig>,
     webhook: Option<WebhookConfig>,
     a2a: A2a,
+    #[serde(skip)]
+    shared: SharedConfig,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,6 +68,48 @@ pub struct Settings {
     pub allowed_hosts: Vec<String>,
     tls: Option<TlsFiles>,
     record_calls: Option<Spanned<String>>,
+    pub task_budget: TaskBudget,
+}
+
+/// For each task whose plan has no budget. `None` if it is turned off.
+pub struct TaskBudget(pub Option<Limit>);
+
+impl TaskBudget {
+    const DEFAULT: Limit = Limit { tokens: Some(25_000_000), nano_usd: Some(NanoUsd(25_000_000_000)), calls: None };
+}
+
+impl Default for TaskBudget {
+    fn default() -> Self {
+        Self(Some(Self::DEFAULT))
+    }
+}
+
+/// A unit that the table leaves out keeps its default, so a limit in dollars alone still bounds a model with no price.
+impl<'de> Deserialize<'de> for TaskBudget {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Units {
+            tokens: Option<u64>,
+            usd: Option<f64>,
+            calls: Option<u64>,
+        }
+        let wrong = |why: &str| D::Error::custom(format!("task_budget {why}"));
+        let units: Units = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Boolean(false) => return Ok(Self(None)),
+            table @ toml::Value::Table(_) => {
+                table.try_into().map_err(|error| wrong(&format!("is wrong: {}", error.message())))?
+            }
+            _ => return Err(wrong("must be false, or a table such as { usd = 25, tokens = 25_000_000 }")),
+        };
+        let usd = units.usd.map(|usd| NanoUsd::from_usd(usd).ok_or_else(|| wrong("needs a number of dollars in usd")));
+        let count = |count: Option<u64>| count.map(|count| count.try_into().unwrap_or(i64::MAX));
+        Ok(Self(Some(Limit {
+            tokens: count(units.tokens).or(Self::DEFAULT.tokens),
+            nano_usd: usd.transpose()?.or(Self::DEFAULT.nano_usd),
+            calls: count(units.calls),
+        })))
+    }
 }
 
 #[derive(Deserialize)]
@@ -101,6 +146,7 @@ pub struct Config {
     pub webhook: Option<Webhook>,
     pub tls: Option<rustls::ServerConfig>,
     pub origins: Vec<HeaderValue>,
+    pub shared: SharedConfig,
     /// What the file's paths are relative to.
     folder: PathBuf,
 }
@@ -113,6 +159,7 @@ fn with_file<T>(path: Option<&Path>, build: impl FnOnce(File, &Path) -> Result<T
         text.map_err(|error| Code::InvalidArgument.because(format!("cannot read {}: {error}", file.display())))?;
     let parsed =
         toml::from_str(&text).map_err(|error| ConfigError(error.span().unwrap_or_default(), error.message().into()));
+    let parsed = parsed.map(|file| File { shared: SharedConfig::of(&text.parse().unwrap_or_default()), ..file });
     parsed.and_then(|parsed| build(parsed, file.parent().unwrap_or(Path::new("")))).map_err(|ConfigError(span, why)| {
         let line = text[..text.floor_char_boundary(span.start)].matches('\n').count() + 1;
         Code::InvalidArgument.because(if span.end == 0 {
@@ -129,7 +176,7 @@ pub fn limits(path: Option<&Path>) -> Result<Limits, Fault> {
 
 impl Config {
     pub fn read(path: Option<&Path>) -> Result<Self, Fault> {
-        with_file(path, |File { server, limits, providers, models, agents, tools, webhook, a2a }, folder| {
+        with_file(path, |File { server, limits, providers, models, agents, tools, webhook, a2a, shared }, folder| {
             let record = match &server.record_calls {
                 Some(word) if word.get_ref().eq_ignore_ascii_case("digests") => false,
                 Some(word) if !word.get_ref().eq_ignore_ascii_case("full") => {
@@ -155,6 +202,7 @@ impl Config {
                 catalog: Catalog::new(providers, models, agents, record)?,
                 tls: tls.transpose()?,
                 origins,
+                shared,
                 server,
                 limits,
                 folder: folder.into(),

@@ -1,6 +1,8 @@
 //! Puts a node together, and takes it down in order.
 
+mod agent_check;
 mod agents;
+mod cluster;
 mod config;
 mod listener;
 mod webhook;
@@ -14,12 +16,12 @@ use std::{
 
 use tokio::{net::TcpListener, task::JoinHandle};
 
-use self::config::Config;
+use self::{agent_check::ServerAgentCheck, cluster::SharedConfig, config::Config};
 pub use crate::engine::STACK_BYTES;
 use crate::{
     api::{Api, Origins},
     auth::Auth,
-    engine::Engine,
+    engine::{self, Engine},
     gateway::Gateway,
     prompt::Prompter,
     resident,
@@ -40,12 +42,15 @@ pub struct Options {
     pub listen: Option<String>,
     pub db: Option<String>,
     pub insecure: bool,
+    /// The config replaces that of the nodes that are running.
+    pub new_config: bool,
 }
 
 pub struct Server {
     pub url: String,
     api: Api,
     grace: Duration,
+    shared: SharedConfig,
     listener: JoinHandle<()>,
 }
 
@@ -53,13 +58,24 @@ impl Server {
     pub async fn start(options: Options) -> Result<Self, Fault> {
         let config = Config::read(options.config.as_deref())?;
         let location = config.location(options.db)?;
-        let Config { server: settings, limits, catalog, toolshed, residents, published, webhook, tls, origins, .. } =
-            config;
+        let Config {
+            server: settings,
+            limits,
+            catalog,
+            toolshed,
+            residents,
+            published,
+            webhook,
+            tls,
+            origins,
+            shared,
+            ..
+        } = config;
         let address = options.listen.or(settings.listen).unwrap_or_else(|| DEFAULT_ADDRESS.into());
         let unusable = |error| Code::InvalidArgument.because(format!("cannot listen on {address}: {error}"));
         let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&address).await.map_err(unusable)?.collect();
 
-        let store = Store::open(&location).await?;
+        let mut store = Store::open(&location).await?;
         let first_key = environment("RIPIENO_ADMIN_KEY");
         let has_keys = first_key.is_some() || !store.reader.list_keys("", 1).await?.is_empty();
         if !has_keys && !options.insecure && addresses.iter().any(|address| !address.ip().is_loopback()) {
@@ -78,10 +94,12 @@ impl Server {
         let url =
             format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr().map_err(unusable)?);
 
-        let engine =
-            Engine::start(store, limits, settings.lease.unwrap_or(Duration::from_secs(30)), Telemetry::start()?)
-                .await?;
+        shared.join(&mut store, options.new_config).await?;
+        let lease = settings.lease.unwrap_or(Duration::from_secs(30));
+        let engine_settings = engine::Settings { limits, lease, task_budget: settings.task_budget.0 };
+        let engine = Engine::start(store, engine_settings, Telemetry::start()?).await?;
         let (gateway, tools) = (Gateway::new(engine.clone(), catalog), Tools::new(engine.clone(), toolshed));
+        engine.set_agent_check(ServerAgentCheck { gateway: gateway.clone(), tools: tools.clone() });
         let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(residents));
         resident::start(
             Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone() },
@@ -100,7 +118,12 @@ impl Server {
             api.engine.limits.connections,
             api.engine.stopping.clone(),
         ));
-        Ok(Self { url, api, grace: settings.shutdown_grace.unwrap_or(Duration::from_secs(10)), listener })
+        Ok(Self { url, api, grace: settings.shutdown_grace.unwrap_or(Duration::from_secs(10)), shared, listener })
+    }
+
+    /// Completes, with the reason, once another node has replaced the config that this one has.
+    pub async fn config_replaced(&self) -> Fault {
+        self.shared.until_replaced(&self.api.engine).await
     }
 
     /// Streams end at once, so that their clients go to another node. Model and tool calls in flight get the grace period.
@@ -127,6 +150,11 @@ pub fn backup(options: Options, target: &Path) -> Result<(), Fault> {
 pub async fn copy(options: Options, target: String) -> Result<i64, Fault> {
     let config = Config::read(options.config.as_deref())?;
     store::copy(&config.location(options.db)?, &config.location(Some(target))?).await
+}
+
+/// Returns whether the store had been copied.
+pub async fn reclaim(options: Options) -> Result<bool, Fault> {
+    store::reclaim(&Config::read(options.config.as_deref())?.location(options.db)?).await
 }
 
 /// The limits that a server started here would have.

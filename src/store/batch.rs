@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::{
-    ApprovalRow, CacheRow, HoldRow, KeyRow, MemoryRow, PlanRow, TaskRow, WorkerRow,
+    ApprovalRow, CacheRow, HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow,
     driver::{Cell, Query},
+    knowledge::KnowledgeChanges,
     removal::Removals,
 };
 use crate::{
@@ -33,8 +34,7 @@ pub struct Batch {
     /// When the approval at each position is next to be announced. Zero is never.
     pub announcements: HashMap<i64, Time>,
     pub cache: HashMap<Digest, CacheRow>,
-    /// Each with its value's content.
-    pub knowledge: Vec<MemoryRow>,
+    pub knowledge: KnowledgeChanges,
     pub removals: Removals,
 }
 
@@ -123,6 +123,7 @@ impl Batch {
         queries
             .into_iter()
             .chain(self.collaboration())
+            .chain(self.knowledge.queries())
             .chain(self.removals.queries())
             .filter(|query| !query.is_void())
             .chain(head)
@@ -139,10 +140,6 @@ impl Batch {
             .cache
             .iter()
             .map(|(id, row)| [id.to_string().into(), (&row.task).into(), row.expires.0.into(), Cell::json(row)]);
-        let knowledge = self.knowledge.iter().map(|row| {
-            let body = row.memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
-            [(&row.memo.space).into(), (&row.memo.key).into(), row.memo.version.into(), Cell::json(row), body.into()]
-        });
         // Each write to the cache clears out more than it adds.
         let sweep = self.cache.values().next().map(|row| {
             let sql =
@@ -160,7 +157,6 @@ impl Batch {
                 "INSERT INTO cache {rows} ON CONFLICT (id) DO UPDATE SET chain = excluded.chain, expires = excluded.expires, record = excluded.record",
                 cache,
             ),
-            Query::many("INSERT INTO knowledge {rows}", knowledge),
         ];
         queries.into_iter().chain(sweep)
     }

@@ -1,10 +1,12 @@
 //! Moves a SQLite store into an empty PostgreSQL one, row for row, so that hashes, cursors and keys all still hold.
 
+use std::time::SystemTime;
+
 use super::{
-    Driver, Location, Store,
+    Driver, Location, Setting, Store,
     driver::{Cell, Query},
 };
-use crate::types::{Code, Fault, NodeId};
+use crate::types::{Code, Fault, NodeId, Time};
 
 const TABLES: &[&str] = &[
     "head",
@@ -22,16 +24,15 @@ const TABLES: &[&str] = &[
     "knowledge",
     "removals",
     "checkpoints",
+    "spaces",
+    "copies",
 ];
 const PAGE_BYTES: i64 = 32 << 20;
 
 /// Returns the number of events. It is one transaction, so a copy that fails leaves the target empty.
 pub async fn copy(source: &Location, target: &Location) -> Result<i64, Fault> {
     match (source, target) {
-        (Location::Sqlite(path), Location::Postgres { .. }) if path.is_file() => {}
-        (Location::Sqlite(path), Location::Postgres { .. }) => {
-            return Err(Code::InvalidArgument.because(format!("there is no store at {}", path.display())));
-        }
+        (Location::Sqlite(path), Location::Postgres { .. }) => require_file(path)?,
         _ => {
             return Err(
                 Code::InvalidArgument.because("the source must be a SQLite file, and the target a postgres:// URL")
@@ -39,7 +40,7 @@ pub async fn copy(source: &Location, target: &Location) -> Result<i64, Fault> {
         }
     }
     // Opening the source locks it, so no server can change it meanwhile.
-    let (source, mut target) = (Store::open(source).await?, Store::open(target).await?);
+    let (mut source, mut target) = (Store::open(source).await?, Store::open(target).await?);
     let position = target.writer.lock(NodeId(0)).await?.position;
     let (from, to): (&dyn Driver, &dyn Driver) = (&*source.writer, &*target.writer);
     if position > 0 || !to.nodes().await?.is_empty() {
@@ -70,6 +71,37 @@ pub async fn copy(source: &Location, target: &Location) -> Result<i64, Fault> {
         }
     }
     let events = from.position().await?;
-    target.writer.commit(Vec::new()).await?;
+    // The source is marked first, so that no crash leaves two stores that would run the same tasks.
+    source.writer.lock(NodeId(0)).await?;
+    source.writer.commit(vec![Setting::Copied.put(&Time::from(SystemTime::now()))]).await?;
+    target.writer.commit(Vec::new()).await.map_err(|fault| {
+        let advice = "if the target is empty, run `ripieno db reclaim` on the source and copy again";
+        fault.code.because(format!("{fault}; {advice}"))
+    })?;
     Ok(events)
+}
+
+pub(super) async fn require_not_copied(db: &dyn Driver) -> Result<(), Fault> {
+    let Some(time) = db.setting::<Time>(Setting::Copied).await? else { return Ok(()) };
+    Err(Code::FailedPrecondition.because(format!(
+        "this store was moved to PostgreSQL by `db copy` on {}, and serving both would run the same tasks twice; \
+         use the copy, or run `ripieno db reclaim` if the copy will never be served again",
+        time.date()
+    )))
+}
+
+/// Lets the source of a copy be served again. Returns whether it was one.
+pub async fn reclaim(location: &Location) -> Result<bool, Fault> {
+    if let Location::Sqlite(path) = location {
+        require_file(path)?;
+    }
+    let mut store = Store::connect(location).await?;
+    let was_copied = store.reader.setting::<Time>(Setting::Copied).await?.is_some();
+    store.writer.lock(NodeId(0)).await?;
+    store.writer.commit(vec![Setting::Copied.delete()]).await.map(|()| was_copied)
+}
+
+fn require_file(path: &std::path::Path) -> Result<(), Fault> {
+    let missing = || Code::InvalidArgument.because(format!("there is no store at {}", path.display()));
+    path.is_file().then_some(()).ok_or_else(missing)
 }

@@ -1,33 +1,37 @@
 //! What is kept, and how it is read and written. It decides nothing.
 //!
-//! Every query is written once, in `reads`, `collaboration`, `removal` and `batch`. A database supplies only a [`Driver`], which runs a query,
+//! Every query is written once, for both databases. A database supplies only a [`Driver`], which runs a query,
 //! and a [`Writer`], which takes the log's lock and commits.
 
 mod batch;
 mod collaboration;
 mod copy;
 mod driver;
+mod knowledge;
 mod postgres;
 mod reads;
 mod removal;
 mod rows;
+mod settings;
 mod sqlite;
+mod upgrade;
 
 use std::{path::PathBuf, sync::Arc};
 
 pub use batch::Batch;
-pub use copy::copy;
+pub use copy::{copy, reclaim};
 pub use driver::{Driver, Locked, Signal, Signals, Writer};
 pub use reads::TaskFilter;
 pub use removal::Removal;
 pub use rows::*;
+pub use settings::Setting;
 pub use sqlite::backup;
 
 use self::driver::Query;
 use crate::types::{Code, Fault, Name};
 
 /// In order. The format's version is their number.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 #[derive(Clone)]
 pub enum Location {
@@ -77,7 +81,15 @@ impl Identity {
 }
 
 impl Store {
+    /// Refuses a store that `db copy` has moved elsewhere.
     pub async fn open(location: &Location) -> Result<Self, Fault> {
+        let mut store = Self::connect(location).await?;
+        copy::require_not_copied(&*store.reader).await?;
+        upgrade::finish(&mut *store.writer).await?;
+        Ok(store)
+    }
+
+    async fn connect(location: &Location) -> Result<Self, Fault> {
         match location {
             Location::Sqlite(path) => sqlite::open(path).await,
             Location::Postgres { url, ca } => postgres::open(url, ca.as_deref()).await,

@@ -206,6 +206,13 @@ impl dyn Driver + '_ {
             .collect())
     }
 
+    pub async fn has_account(&self, scope: &Scope) -> Result<bool, Fault> {
+        Ok(!self
+            .query(Query::one("SELECT id FROM accounts WHERE id = $1", [scope.to_string().into()]))
+            .await?
+            .is_empty())
+    }
+
     /// The agents and keys that have accounts, by name.
     pub async fn list_scopes(&self, after: &str, limit: usize) -> Result<Vec<Scope>, Fault> {
         let sql = "SELECT id FROM accounts WHERE id > $1 AND id < 'provider:' ORDER BY id LIMIT $2";

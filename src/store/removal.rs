@@ -1,12 +1,12 @@
 //! Erasing and pruning: finding what is to go, and deleting it a bounded piece at a time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 
 use super::{
-    Driver, TaskRow,
-    driver::{Query, Row},
+    CopyKind, CopyRow, Driver, TaskRow,
+    driver::{Cell, Query, Row},
     reads::{readable, record, task},
 };
 use crate::{
@@ -25,6 +25,8 @@ pub struct Removals {
     pub swept: Leftovers,
     /// Its position, if one is taken.
     pub checkpoint: Option<i64>,
+    /// By source and target.
+    copies: HashMap<(TaskId, TaskId), CopyKind>,
 }
 
 pub struct Removal {
@@ -46,6 +48,13 @@ pub struct Leftovers {
 }
 
 impl Removals {
+    /// Records that `target` holds content of `source`, so that erasing `source` reaches it.
+    pub fn copied(&mut self, source: &TaskId, target: &TaskId, kind: CopyKind) {
+        if source != target && source.is_task() {
+            self.copies.entry((source.clone(), target.clone())).or_insert(kind);
+        }
+    }
+
     pub(super) fn queries(&self) -> impl Iterator<Item = Query> {
         let begun = self
             .begun
@@ -53,7 +62,17 @@ impl Removals {
             .map(|it| [(&it.id).into(), it.position.into(), it.pruned_to.unwrap_or(0).into(), 1i64.into()]);
         let pruned = || self.begun.iter().filter(|it| it.pruned_to.is_some()).map(|it| [(&it.id).into()]);
         let Leftovers { cache, payloads, events, is_all } = &self.swept;
+        let copies =
+            self.copies.iter().map(|((source, target), kind)| [source.into(), target.into(), Cell::json(kind)]);
         let queries = [
+            Query::many("INSERT INTO copies {rows} ON CONFLICT DO NOTHING", copies),
+            // The rows of a pruned task stay only if they lead on to content that still exists.
+            Query::many(
+                "WITH gone (id) AS ({rows}) DELETE FROM copies WHERE target IN (SELECT id FROM gone \
+                 WHERE NOT EXISTS (SELECT 1 FROM copies c WHERE c.source = gone.id) \
+                 AND NOT EXISTS (SELECT 1 FROM knowledge k WHERE k.chain = gone.id))",
+                pruned(),
+            ),
             Query::many("INSERT INTO checkpoints {rows}", self.checkpoint.map(|position| [position.into()])),
             Query::many(
                 "INSERT INTO removals {rows} ON CONFLICT (id) DO UPDATE \
@@ -105,6 +124,13 @@ impl dyn Driver + '_ {
         let payloads: Vec<_> = fitting.map(|(key, _)| key).collect();
         let is_all = payloads.len() == found && found.max(cache.len()).max(events.len()) < SWEEP_ROWS;
         Ok(Leftovers { cache, payloads, events, is_all })
+    }
+
+    /// The tasks that hold content of these.
+    pub async fn copies_of(&self, sources: &[TaskId]) -> Result<Vec<CopyRow>, Fault> {
+        let sql = "WITH k (id) AS ({rows}) SELECT t.source, t.target, t.record FROM k CROSS JOIN copies t WHERE t.source = k.id";
+        let read = |row: &mut Row| Ok(CopyRow { source: row.task_id()?, target: row.task_id()?, kind: row.json()? });
+        self.rows(Query::many(sql, sources.iter().map(|id| [id.into()])), read).await
     }
 
     /// The position of the last act that erased or pruned something, or 0.

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     journal::Head,
     ledger::{Policy, Scope},
-    task::{Call, Memo, Question, Summary},
-    types::{Digest, Fault, FrameId, Holder, Name, NodeId, Payload, TaskId, Time},
+    task::{Call, Contributor, Memo, Question, Summary},
+    types::{Code, Digest, Fault, FrameId, Holder, Name, NodeId, Payload, TaskId, Time},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,16 @@ impl TaskRow {
     /// For whatever needs the task's payloads, and not only its events.
     pub fn require_content(&self) -> Result<&Self, Fault> {
         if self.head.is_erased() { Err(Fault::erased(&self.id)) } else { Ok(self) }
+    }
+
+    /// For erasing and pruning.
+    pub fn require_closed(&self) -> Result<(), Fault> {
+        let why = match self.summary.end {
+            None => "has not ended; wait for it, or cancel it",
+            Some(_) if !self.summary.closed => "has model calls in flight; try again once they end",
+            Some(_) => return Ok(()),
+        };
+        Err(Code::FailedPrecondition.because(format!("task {} {why}", self.id)))
     }
 
     pub fn status(&self) -> &'static str {
@@ -65,6 +75,13 @@ pub struct AgentRow {
     pub delegates: Option<Vec<Name>>,
 }
 
+impl AgentRow {
+    /// Equal for workers that accept the same inputs.
+    pub fn input_schema_id(&self) -> Name {
+        Digest::of(&[self.input_schema.as_bytes()]).to_string()[..12].into()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlanRow {
     pub name: Name,
@@ -96,6 +113,9 @@ pub struct KeyRow {
     pub created: Time,
     pub expires: Option<Time>,
     pub revoked: Option<Time>,
+    /// The hashes of its earlier secrets, none of which it takes again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,8 +135,14 @@ pub struct CacheRow {
     pub frame: FrameId,
     pub time: Time,
     pub expires: Time,
-    /// With the agent's version. `None` until the step has ended.
-    pub output: Option<(Payload, Name)>,
+    /// `None` until the step has ended.
+    pub output: Option<Payload>,
+    /// The agents that had a part in the output, with where each one's behaviour was defined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contributors: Vec<Contributor>,
+    /// The step succeeded with an output that cannot be reused, so its twins need not wait for each other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uncacheable: bool,
 }
 
 /// A version of a key of memory.
@@ -127,4 +153,51 @@ pub struct MemoryRow {
     pub chain: TaskId,
     pub step: Name,
     pub time: Time,
+}
+
+/// It decides what a client may do with a space of knowledge, other than through a stored plan that names it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SpaceOwner {
+    /// An admin wrote to it first. Every client may read it.
+    Admin,
+    /// This client's task wrote to it first, and no other client's has since. Only it may read and write.
+    Client(Name),
+    /// It holds the data of several clients, so none may read or write it.
+    StoredPlans,
+}
+
+impl SpaceOwner {
+    /// `owner` is `None` for a space that nobody has written yet.
+    pub fn require(owner: Option<&Self>, space: &str, client: &Name, writes: bool) -> Result<(), Fault> {
+        let why = match owner {
+            None => return Ok(()),
+            Some(Self::Client(owner)) if owner == client => return Ok(()),
+            Some(Self::Admin) if !writes => return Ok(()),
+            Some(Self::Admin) => "an admin began it, so clients can only read it",
+            Some(Self::Client(_)) => "it belongs to another key",
+            Some(Self::StoredPlans) => "it holds the data of several keys",
+        };
+        Err(Code::PermissionDenied.because(format!(
+            "the key {client:?} may not {} the space {space:?}: {why}; use a stored plan that names it, or another space",
+            if writes { "write to" } else { "read" }
+        )))
+    }
+}
+
+/// The server copied content of `source` into `target`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CopyRow {
+    pub source: TaskId,
+    pub target: TaskId,
+    pub kind: CopyKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CopyKind {
+    Fork,
+    Replay,
+    Cache,
+    Knowledge,
 }

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, mem};
 
 use super::{
-    Claim, ErrandKind, Event, Fact, Frame, JobState, Memo, Opening, Outcome, PROMPT_LINE, Reopening, Task,
+    Claim, ErrandKind, Event, Fact, Frame, JobState, Memo, Opening, Outcome, PROMPT_LINE, Reopening, Task, routed_line,
     state::{Dealings, Job, Rare},
 };
 use crate::{
     ledger::Balance,
-    types::{Code, Fault, FrameId, Payload, Salt, TaskId, Time},
+    types::{Code, Fault, FrameId, Name, Payload, Salt, TaskId, Time},
 };
 
 impl Task {
@@ -44,6 +44,7 @@ impl Task {
             raise: None,
             was_resumed: false,
             has_marks: false,
+            has_refusals: false,
             program: None,
             work: Default::default(),
             look_at: event.time,
@@ -61,6 +62,7 @@ impl Task {
 
     fn change(&mut self, event: &Event) -> Option<()> {
         self.has_marks |= event.origin.unsupported.is_some();
+        self.has_refusals |= !event.origin.refusals.is_empty();
         match &event.fact {
             Fact::Submitted(_) => return None,
             Fact::Opened(opening) => self.open(opening, event)?,
@@ -89,15 +91,18 @@ impl Task {
             }
             Fact::Wrote(memo) => self.wrote(memo, event)?,
             Fact::Read(memo) => {
-                let current = &mut self.dealings(memo.attempt?.frame)?.current;
-                current.reads.insert((&**memo).into());
-                current.values.insert((memo.layer, memo.key.clone()), ((&**memo).into(), memo.value.clone()?));
+                self.job(memo.attempt?.frame)?.used_memory = true;
+                if let Some(value) = &memo.value {
+                    let current = &mut self.dealings(memo.attempt?.frame)?.current;
+                    current.reads.insert((&**memo).into());
+                    current.values.insert((memo.layer, memo.key.clone()), ((&**memo).into(), value.clone()));
+                }
             }
             Fact::Assigned { attempt, holder, deadline, retries, version, delegates } => {
                 self.attempts += 1;
                 let job = self.job(attempt.frame)?;
                 (job.attempts, job.version, job.delegates) = (attempt.number, version.clone(), delegates.clone());
-                job.assigned = event.time;
+                (job.assigned, job.worker) = (event.time, holder.worker.clone());
                 job.dealings.iter_mut().for_each(|dealings| dealings.current = Default::default());
                 let state = JobState::Running {
                     holder: holder.clone(),
@@ -116,8 +121,9 @@ impl Task {
                     JobState::Running { holder: holder.clone(), deadline, retries, assignment },
                 )?;
             }
-            Fact::AttemptFailed { attempt, failure, feedback, retry_at } => {
+            Fact::AttemptFailed { attempt, failure, feedback, retry_at, reroute } => {
                 let job = self.job(attempt.frame)?;
+                job.refused_by.extend(reroute.iter().map(|reroute| reroute.from.clone()));
                 job.failures += u32::from(!matches!(failure.code, Code::Undelivered | Code::Parked));
                 job.feedback = feedback.clone().or(job.feedback.take());
                 if !matches!(failure.code, Code::WorkerLost | Code::Undelivered | Code::Parked) {
@@ -126,13 +132,15 @@ impl Task {
                 }
                 let state = match *retry_at {
                     Some(until) if until > event.time => JobState::Resting { until },
-                    Some(since) => JobState::Queued { since },
+                    Some(since) => {
+                        JobState::Queued { since, schema: reroute.as_ref().map(|reroute| reroute.to.clone()) }
+                    }
                     None if failure.code == Code::Parked => JobState::Parked,
                     None => JobState::Over,
                 };
                 self.set_state(attempt.frame, state)?;
             }
-            Fact::Requeued(frame) => self.set_state(*frame, JobState::Queued { since: event.time })?,
+            Fact::Requeued(frame) => self.set_state(*frame, JobState::Queued { since: event.time, schema: None })?,
             Fact::CallStarted(call) => {
                 self.open_calls += 1;
                 self.each_balance(call.attempt?.frame, |balance| balance.reserve(call.hold))?;
@@ -241,7 +249,7 @@ impl Task {
             parent.open_children += u32::from(!is_sent);
             parent.rare.iter_mut().for_each(|rare| _ = rare.vacant.remove(&slot));
         }
-        if is_job { self.set_state(id, JobState::Queued { since: time }) } else { Some(()) }
+        if is_job { self.set_state(id, JobState::Queued { since: time, schema: None }) } else { Some(()) }
     }
 
     fn claim(&mut self, id: FrameId, claim: &Claim) -> Option<()> {
@@ -261,6 +269,9 @@ impl Task {
     }
 
     fn wrote(&mut self, memo: &Memo, event: &Event) -> Option<()> {
+        if let Some(job) = memo.attempt.and_then(|attempt| self.job(attempt.frame)) {
+            job.used_memory = true;
+        }
         if let Some(attempt) = memo.attempt.filter(|_| !memo.request.is_empty()) {
             self.dealings(attempt.frame)?.current.writes.insert(memo.request.clone(), memo.version);
         }
@@ -342,10 +353,11 @@ impl Task {
         let handicap = self.frame(id)?.priority.handicap();
         let job = self.job(id)?;
         let agent = job.line.clone();
+        let line = |schema: Option<Name>| schema.map_or_else(|| agent.clone(), |schema| routed_line(&agent, &schema));
         job.was_running = matches!(job.state, JobState::Running { .. });
         match mem::replace(&mut job.state, new.clone()) {
-            JobState::Queued { since } => {
-                remove(&mut self.queued, &agent, &(since + handicap, id));
+            JobState::Queued { since, schema } => {
+                remove(&mut self.queued, &line(schema), &(since + handicap, id));
                 self.each_outwards(id, |frame| frame.queued_inside -= 1)?;
             }
             JobState::Running { holder, deadline, .. } => {
@@ -356,8 +368,8 @@ impl Task {
             JobState::Parked | JobState::Over => {}
         }
         match new {
-            JobState::Queued { since } => {
-                self.queued.entry(agent).or_default().insert((since + handicap, id));
+            JobState::Queued { since, schema } => {
+                self.queued.entry(line(schema)).or_default().insert((since + handicap, id));
                 self.each_outwards(id, |frame| frame.queued_inside += 1)?;
             }
             JobState::Running { holder, deadline, .. } => {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Citation, Cited, Envelope, Event, Fact, Failure, JobState, Outcome, Task, Testimony, Try,
+    Citation, Cited, Envelope, Event, Fact, Failure, JobState, Outcome, Reroute, Task, Testimony, Try,
     ending::Ending,
     event::COORDINATOR,
     flows::{self, At},
@@ -40,6 +40,13 @@ pub enum Report {
     Failed {
         fault: Fault,
         fatal: bool,
+    },
+    /// The input failed the schema of the worker that it was assigned to, and was not sent.
+    Unfit {
+        fault: Fault,
+        schema: Name,
+        /// The ids of the input schemas of all the agent's workers.
+        connected: Vec<Name>,
     },
 }
 
@@ -225,6 +232,7 @@ impl Turn<'_> {
             }
             Report::Rejected { output, issues } => self.refuse(attempt, &output, &issues, None),
             Report::Failed { fault, fatal } => self.fail_attempt(attempt, &fault, fatal),
+            Report::Unfit { fault, schema, connected } => self.reroute(attempt, &fault, schema, connected),
         }
         Ok(())
     }
@@ -278,7 +286,7 @@ impl Turn<'_> {
         self.emit(frame, Event::draft("step.requeued", Fact::Requeued(frame)));
     }
 
-    fn fail_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool) {
+    pub(super) fn fail_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool) {
         if let Some(failure) = self.end_attempt(attempt, fault, fatal, None) {
             self.end(attempt.frame, Outcome::Failed(failure));
         }
@@ -294,12 +302,24 @@ impl Turn<'_> {
             Code::WorkerLost => Some(self.now),
             _ => Some(self.now + self.task.backoff(attempt.frame, self.task.policy(attempt.frame).1, job.failures + 1)),
         };
+        let failure = self.record_failure(attempt, fault, retry_at, feedback, None);
+        (retry_at.is_none() && fault.code != Code::Parked).then_some(failure)
+    }
+
+    pub(super) fn record_failure(
+        &mut self,
+        attempt: Try,
+        fault: &Fault,
+        retry_at: Option<Time>,
+        feedback: Option<Json>,
+        reroute: Option<Box<Reroute>>,
+    ) -> Failure {
         let failure = self.failure(attempt.frame, fault);
         let message = self.answer(attempt, "error", failure.message.clone());
         let feedback = feedback.map(|feedback| self.payload(feedback));
-        let fact = Fact::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at };
+        let fact = Fact::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at, reroute };
         self.emit(attempt.frame, Event::draft("attempt.failed", fact).carrying(message));
-        (retry_at.is_none() && fault.code != Code::Parked).then_some(failure)
+        failure
     }
 
     fn answer(&self, attempt: Try, kind: &'static str, payload: Payload) -> Envelope {

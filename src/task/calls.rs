@@ -78,8 +78,25 @@ impl Task {
         if let Some(reply) = self.recorded(attempt, request) {
             return Ok(Admission::Recorded(reply.clone()));
         }
-        let obstacle = |id: FrameId| self[id].balance.obstacle(self.budget_owner(id), self[id].budget?, hold);
-        Ok(Admission::Subject(self.outwards(attempt.frame).filter_map(obstacle).collect()))
+        Ok(Admission::Subject(self.outwards(attempt.frame).filter_map(|id| self.obstacle(id, hold)).collect()))
+    }
+
+    fn obstacle(&self, id: FrameId, hold: &Hold) -> Option<Obstacle> {
+        let (balance, limit) = (self[id].balance, self[id].budget?);
+        if id != FrameId::ROOT || !self.submission.default_budget {
+            return balance.obstacle(self.budget_owner(id), limit, hold);
+        }
+        // Nobody asked for this budget, so it counts what can be counted and refuses no call for the rest.
+        let estimate = Hold { amount: hold.amount, ..Hold::default() };
+        Some(match balance.obstacle(self.budget_owner(id), limit, &estimate)? {
+            Obstacle::Refused(fault) => Obstacle::Refused(fault.code.because(format!(
+                "{fault}. Its plan sets no budget, so the server's task_budget applies. To go on, run \
+                 `ripieno task resume {} --budget usd=…,tokens=…` with higher limits. For new tasks, give the plan a \
+                 `budget`, or raise task_budget under [server] in the config",
+                self.id
+            ))),
+            wait => wait,
+        })
     }
 
     pub fn require_running(&self, attempt: Try) -> Result<(), Fault> {

@@ -1,6 +1,8 @@
 //! Ending frames: taking their outputs, cancelling what is still open inside them, and telling their parents.
 
-use super::{Envelope, Event, Fact, Failure, JobState, Origin, Outcome, Source, frames::kind, state::Work, turn::Turn};
+use super::{
+    Envelope, Event, Fact, Failure, JobState, Origin, Outcome, Source, flows::At, frames::kind, state::Work, turn::Turn,
+};
 use crate::{
     plan::{Kind, Op},
     types::{Code, Fault, FrameId, Json, Limits, Payload},
@@ -91,7 +93,10 @@ impl Turn<'_> {
         // Only something further out cancels a frame, and knows it.
         let is_news = !matches!(outcome, Outcome::Cancelled(_));
         let marks = ending.marks.unwrap_or_else(|| self.carried(id, &ending.sources, &outcome));
-        let origin = Origin { sources: ending.sources.into(), unsupported: self.marks(marks) };
+        let place = self.task[id].parent.map(|parent| At::new(self.task, parent).slot(self.task[id].slot));
+        // A plan that finishes early has decided what its approvals mean.
+        let refusals = if ending.early { Box::default() } else { self.task.refusals(id, place, &outcome) };
+        let origin = Origin { sources: ending.sources.into(), unsupported: self.marks(marks), refusals };
         let fact = Fact::Ended { frame: id, outcome, attempt, early: ending.early };
         self.emit(id, Event { message: message.map(Box::new), origin, ..Event::draft(kind, fact) });
         if is_news {

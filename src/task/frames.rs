@@ -178,13 +178,17 @@ impl Turn<'_> {
 
     /// Records a frame's opening. Returns it, and whether it has already ended.
     pub fn begin(&mut self, birth: Birth, outcome: Result<Option<Outcome>, Fault>) -> (FrameId, bool) {
-        let Birth { mut opening, step, part, agent, tool, op, question, origin, bequest } = birth;
+        let Birth { mut opening, step, part, agent, tool, op, question, mut origin, bequest } = birth;
         let id = FrameId(self.task.frames.len() as u32);
         opening.frame = id;
         let outcome =
             outcome.unwrap_or_else(|fault| Some(Outcome::Failed(Failure::new(&self.task.salt, &fault, &step))));
         let (kind, has_ended) =
             (kind(id, &part, outcome.as_ref().map_or("started", Outcome::status)), outcome.is_some());
+        if let Some(outcome) = &outcome {
+            origin.refusals =
+                self.task.refusals(id, Some(At::new(self.task, opening.parent).slot(opening.slot)), outcome);
+        }
         let fact = match outcome {
             Some(outcome) => Fact::Passed(opening, outcome),
             None => Fact::Opened(opening),

@@ -1,8 +1,10 @@
 //! What a task asks of the cache, which lies outside it, and what it leaves there.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use super::{Task, flows::At};
+use serde::{Deserialize, Serialize};
+
+use super::{PROMPT_LINE, Task, flows::At};
 use crate::{
     plan::Kind,
     types::{Digest, FrameId, Json, Name, Payload, Time},
@@ -15,29 +17,48 @@ pub struct Sought {
     pub step: FrameId,
     /// It is not salted, so it is not for the log.
     pub key: Digest,
-    pub agent: Name,
-    /// Known only if the agent is one of the plan's.
-    pub version: Option<Name>,
     pub max_age: Duration,
     pub since: Time,
 }
 
-/// The end of a cached step that had found nothing.
+/// The success of a cached step that had found nothing.
 pub struct Cacheable {
     pub sought: Sought,
-    /// With the agent's version. `None` if there is nothing to keep.
-    pub output: Option<(Payload, Name)>,
+    /// `None` if it depends on more than the lookup's key.
+    pub output: Option<Payload>,
+    pub contributors: Vec<Contributor>,
+}
+
+/// An agent that had a part in a cached output: the step's own, its critic, or one that it asked.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Contributor {
+    pub agent: Name,
+    pub definition: Definition,
+}
+
+/// What tells whether an agent still behaves as it did.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    /// The version of a prompt agent of the plan.
+    Declared(Name),
+    /// The version that a worker registered.
+    Version(Name),
+    /// The worker, for an agent without a version, whose code may change with any new process.
+    Worker(Name),
 }
 
 impl Task {
     fn sought(&self, frame: FrameId) -> Option<Sought> {
         let Kind::Lookup(max_age) = self.op(frame).kind else { return None };
-        let input = self[frame].input.as_ref()?.json();
-        let agent: Name = input.get("agent").and_then(Json::as_str).unwrap_or_default().into();
-        let version = self.declared(frame, &agent).map(|declared| declared.version());
-        let owner = Json::of(&(&self.submission.owner, &version, self.grounded(frame)));
-        let key = Digest::of(&[owner.hash(), input.hash()]);
-        Some(Sought { frame, step: self[frame].parent?, key, agent, version, max_age, since: self[frame].opened })
+        let (input, step) = (self[frame].input.as_ref()?.json(), self[frame].parent?);
+        let Kind::Cache(cache) = &self.op(step).kind else { return None };
+        let agent = input.get("agent").and_then(Json::as_str).unwrap_or_default();
+        let version = self.declared(frame, agent).map(|declared| declared.version());
+        let metadata = self.submission.metadata.as_ref().filter(|_| !cache.shared).map(Payload::json);
+        let context = Json::of(&(&self.submission.owner, version, self.grounded(frame), cache.shared, metadata));
+        let key = Digest::of(&[context.hash(), input.hash()]);
+        Some(Sought { frame, step, key, max_age, since: self[frame].opened })
     }
 
     /// The open lookups, if it is time to ask the store.
@@ -57,17 +78,33 @@ impl Task {
 
     /// For a frame that has just ended.
     pub fn cacheable(&self, frame: FrameId) -> Option<Cacheable> {
-        let at = Some(At::new(self, frame))
-            .filter(|at| at.child(1).is_some() && matches!(self.op(frame).kind, Kind::Cache(_)))?;
-        let (lookup, work) = (at.inner(0)?, at.inner(1)?);
+        let at = Some(At::new(self, frame)).filter(|at| at.child(1).is_some())?;
+        let Kind::Cache(cache) = &self.op(frame).kind else { return None };
+        let (lookup, work, output) = (at.inner(0)?, at.inner(1)?, self[frame].outcome()?.output()?);
         let first = std::iter::successors(Some(work), |at| at.inner(0)).find(|at| at.frame().job.is_some());
         // The input was rendered twice, and memory may have changed in between.
         let asked = lookup.frame().input().get("input").map(|input| self.salt.digest(input));
         let job = first.map(|at| at.frame()).filter(|job| job.input.as_ref().map(|input| input.digest) == asked);
         // Another task would get it without its marks.
         let job = job.filter(|job| !job.passed && self[frame].output_origin.unsupported.is_none());
-        let output =
-            self[frame].outcome()?.output().cloned().zip(job.and_then(|job| Some(job.job.as_ref()?.version.clone())));
-        Some(Cacheable { sought: self.sought(lookup.id)?, output })
+
+        let (mut contributors, mut unvisited) = (BTreeSet::new(), vec![work.id]);
+        let (mut used_memory, mut asked_person) = (cache.reads_task_state, false);
+        while let Some(id) = unvisited.pop() {
+            unvisited.extend(self[id].children.values());
+            asked_person |= self[id].question().is_some();
+            let Some(job) = self[id].job.as_ref().filter(|job| job.attempts > 0) else { continue };
+            used_memory |= job.used_memory;
+            let definition = match job.version.clone() {
+                version if job.line == PROMPT_LINE => Definition::Declared(version),
+                version if version.is_empty() => Definition::Worker(job.worker.clone()),
+                version => Definition::Version(version),
+            };
+            contributors.insert(Contributor { agent: job.agent.clone(), definition });
+        }
+        // What a person approved for one task is not approved for another.
+        let job = job.filter(|_| !asked_person && (cache.shared || !used_memory));
+        let output = job.map(|_| output.clone());
+        Some(Cacheable { sought: self.sought(lookup.id)?, output, contributors: Vec::from_iter(contributors) })
     }
 }

@@ -81,7 +81,7 @@ impl Turn<'_> {
     /// The origin of content that the server has made from these sources.
     pub fn derive(&mut self, sources: Vec<Source>, content: Option<&Json>) -> Origin {
         let marks = content.map(|content| self.repeated(&sources, content)).unwrap_or_default();
-        Origin { unsupported: self.marks(marks), sources: sources.into() }
+        Origin { unsupported: self.marks(marks), sources: sources.into(), ..Origin::default() }
     }
 
     /// The marks of a frame's output, if no agent gave it.

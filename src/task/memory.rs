@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use smol_str::format_smolstr;
 
 use super::{Event, Fact, Memo, Origin, Task, Try, flows, turn::Turn};
-use crate::types::{Code, Fault, FrameId, Json, Layer, Limits, Name, Payload, Time, check_key};
+use crate::{
+    plan::{Header, Kind},
+    types::{Code, Fault, FrameId, Json, Layer, Limits, Name, Payload, Time, check_key},
+};
 
 /// Values and their versions, by space and key.
 pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
@@ -129,6 +132,18 @@ impl Task {
         self.headers(frame).find_map(|(_, header)| header.space.as_ref())
     }
 
+    /// The client whose own rights decide whether a frame may read, or write, its space. `None` if a stored plan
+    /// grants that, or an admin does.
+    pub fn confinement(&self, frame: FrameId, writes: bool) -> Option<&Name> {
+        let is_clients = |has: fn(&Header) -> bool| {
+            self.headers(frame).find(|(_, header)| has(header)).is_some_and(|(plan, _)| plan == FrameId::ROOT)
+        };
+        let is_confined = self.submission.confined
+            && (is_clients(|header| header.space.is_some())
+                || writes && is_clients(|header| header.writers.contains_key(&Layer::Knowledge)));
+        is_confined.then_some(&self.submission.owner)
+    }
+
     /// The space that an attempt's knowledge is in.
     pub fn require_space(&self, attempt: Try) -> Result<&Name, Fault> {
         self.require_running(attempt)?;
@@ -232,6 +247,28 @@ impl Turn<'_> {
             self.emit(attempt.frame, Event::draft("memory.read", Fact::Read(Box::new(memo))));
         }
         Ok(())
+    }
+
+    /// It is recorded only where it matters: a cached step's output may depend on the key's absence.
+    pub fn read_absent(&mut self, attempt: Try, layer: Layer, key: Name) -> Result<(), Fault> {
+        self.task.require_running(attempt)?;
+        let is_cached = self.task.outwards(attempt.frame).any(|id| matches!(self.task.op(id).kind, Kind::Cache(_)));
+        if !is_cached || self.task[attempt.frame].job.as_ref().is_some_and(|job| job.used_memory) {
+            return Ok(());
+        }
+        let space = self.task.space(attempt.frame).filter(|_| layer == Layer::Knowledge).cloned().unwrap_or_default();
+        let (writer, request) = Default::default();
+        self.read(Memo {
+            layer,
+            space,
+            key,
+            version: 0,
+            value: None,
+            writer,
+            attempt: Some(attempt),
+            request,
+            inherited: 0,
+        })
     }
 
     /// Merges an output into the working memory, where its flow wants that. It shares a commit with the job's end.

@@ -8,6 +8,7 @@
 //! and needs neither the plan nor any payload's content, so replaying the log rebuilds a task exactly.
 
 mod apply;
+mod approval_gate;
 mod attempts;
 mod calls;
 mod citations;
@@ -24,6 +25,7 @@ mod memory;
 mod patterns;
 mod people;
 mod resume;
+mod routing;
 mod scope;
 mod sources;
 mod state;
@@ -36,9 +38,10 @@ pub use citations::{Citation, Testimony};
 pub use dossier::{Dossier, Hop, differences};
 pub use errands::{Progress, Request, Wish};
 pub use event::*;
-pub use lookups::{Cacheable, Sought};
+pub use lookups::{Cacheable, Contributor, Definition, Sought};
 pub use memory::{Change, Entry, Knowledge, Writer};
-pub use people::Verdict;
+pub use people::{PendingToolCall, Verdict};
+pub use routing::{routed_line, split_line};
 pub use state::{Frame, JobState, PROMPT_LINE, Task};
 pub use summary::{Needs, Summary};
 pub use turn::{Command, Context, Order};

@@ -20,9 +20,28 @@ pub struct Verdict {
     pub request_id: Option<Name>,
 }
 
+pub struct PendingToolCall {
+    pub agent: Name,
+    pub tool: Name,
+}
+
 impl Task {
     pub(super) fn waits_for_person(&self, job: FrameId) -> bool {
         self.waits.iter().any(|&wait| self[wait].parent == Some(job))
+    }
+
+    /// The oldest open wait that the verdict is for.
+    fn wait_for(&self, verdict: &Verdict) -> Option<(FrameId, &Question)> {
+        let is_named = |id: &FrameId| verdict.step.as_ref().is_none_or(|step| self[*id].step == *step);
+        let questions = self.waits.iter().copied().filter(is_named).filter_map(|id| Some((id, self[id].question()?)));
+        questions.filter(|(_, question)| verdict.answers(question)).min_by_key(|(_, question)| question.sequence)
+    }
+
+    /// The tool call that a verdict would decide, if it would decide one.
+    pub fn tool_call_for(&self, verdict: &Verdict, by: &Name) -> Option<PendingToolCall> {
+        let is_repeat = verdict.request(by, &self.salt).is_some_and(|it| self.decision_requests.contains_key(&it.id));
+        let (id, _) = self.wait_for(verdict).filter(|(_, question)| question.about == About::Tool && !is_repeat)?;
+        Some(PendingToolCall { agent: self[self[id].parent?].agent(), tool: self[id].tool() })
     }
 
     /// Why a verdict finds no wait. `Ok` if it is one that has already been given.
@@ -98,12 +117,7 @@ impl Turn<'_> {
             let why = "the id of this answer was already used for another answer in this task; give each its own id";
             return if *earlier == request.verdict { Ok(()) } else { Err(Code::InvalidArgument.because(why)) };
         }
-        let is_named = |id: &FrameId| verdict.step.as_ref().is_none_or(|step| self.task[*id].step == *step);
-        let waits = self.task.waits.iter().copied().filter(is_named);
-        let questions = waits.filter_map(|id| Some((id, self.task[id].question()?)));
-        let oldest =
-            questions.filter(|(_, question)| verdict.answers(question)).min_by_key(|(_, question)| question.sequence);
-        let Some((id, question)) = oldest.map(|(id, question)| (id, question.clone())) else {
+        let Some((id, question)) = self.task.wait_for(&verdict).map(|(id, question)| (id, question.clone())) else {
             return self.task.explain(&verdict, self.actor);
         };
         let Verdict { approved, value, comment, .. } = verdict;

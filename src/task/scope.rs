@@ -1,7 +1,7 @@
 //! What a frame sees from its place in the tree: the names in expressions, feedback, and the agents that it may use.
 
 use super::{
-    Frame, Outcome, Source, Version,
+    Outcome, Source, Version,
     flows::{self, At, Flow},
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
 
 impl<'a> At<'a> {
     /// This frame and each that it is inside, with the slot through which the way comes up.
-    fn upwards(self) -> impl Iterator<Item = At<'a>> {
+    pub(super) fn upwards(self) -> impl Iterator<Item = At<'a>> {
         let task = self.task;
         std::iter::successors(Some(self), move |at| Some(At::new(task, at.frame().parent?).slot(at.frame().slot)))
     }
@@ -20,14 +20,14 @@ impl<'a> At<'a> {
         flows::of(self.task.op(self.id)).zip(self.slot)
     }
 
-    fn group(&self) -> Option<&'a Group> {
+    pub(super) fn group(&self) -> Option<&'a Group> {
         if let Kind::Group(group) = &self.task.op(self.id).kind { Some(group) } else { None }
     }
 
     /// The step of this name in the nearest group that has one, once it has been reached. A plan is checked to read
     /// only its own, so the search never leaves it.
-    pub(super) fn step_frame(&self, name: &str) -> Option<&'a Frame> {
-        self.upwards().find_map(|at| Some(at.child(at.group()?.steps.get_index_of(name)? as u32))).flatten()
+    pub(super) fn step_at(&self, name: &str) -> Option<At<'a>> {
+        self.upwards().find_map(|at| Some(at.inner(at.group()?.steps.get_index_of(name)? as u32))).flatten()
     }
 
     /// What a critic has said of the work that this child does again.
@@ -97,8 +97,7 @@ impl Scope for At<'_> {
     }
 
     fn step(&self, name: &str, field: &str) -> Option<Json> {
-        let (at, slot) = self.upwards().find_map(|at| Some((at, at.group()?.steps.get_index_of(name)? as u32)))?;
-        let step = at.inner(slot)?;
+        let step = self.step_at(name)?;
         let outcome = step.frame().outcome()?;
         self.note([Source::Output(step.id)]);
         match field {

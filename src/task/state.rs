@@ -52,6 +52,8 @@ pub struct Task {
     pub(super) was_resumed: bool,
     /// Until something in it is unsupported, no content needs to be searched for marks.
     pub(super) has_marks: bool,
+    /// Likewise, until an approval is refused no step needs to be checked for one.
+    pub(super) has_refusals: bool,
 
     // The rest does not come from the log.
     pub(super) program: Option<Program>,
@@ -132,6 +134,8 @@ pub struct Rare {
 pub enum JobState {
     Queued {
         since: Time,
+        /// Set if it waits only for the workers that registered this input schema.
+        schema: Option<Name>,
     },
     Running {
         holder: Holder,
@@ -155,6 +159,8 @@ pub struct Job {
     pub line: Name,
     /// Of the agent, on the last attempt.
     pub version: Name,
+    /// That had the last attempt.
+    pub(super) worker: Name,
     pub state: JobState,
     pub attempts: u32,
     /// When the last one began.
@@ -170,6 +176,10 @@ pub struct Job {
     pub(super) trusted_from: u32,
     pub(super) delegates: Option<Vec<Name>>,
     pub(super) dealings: Option<Box<Dealings>>,
+    /// The workers' input schemas that its input has failed.
+    pub(super) refused_by: Vec<Name>,
+    /// One of its attempts has read or written memory.
+    pub(super) used_memory: bool,
 }
 
 /// What a job's attempts have asked of the task.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Submission, Task};
+use super::{Outcome, Submission, Task, routed_line, split_line};
 use crate::{
     ledger::Balance,
     types::{FrameId, Holder, Name, Payload, Priority, Time},
@@ -61,6 +61,15 @@ pub struct Want {
     /// Of the first in line.
     pub priority: Priority,
     pub count: usize,
+    /// Set if only the workers that registered this input schema will do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Name>,
+}
+
+impl Want {
+    pub fn line(&self) -> Name {
+        self.schema.as_ref().map_or_else(|| self.agent.clone(), |schema| routed_line(&self.agent, schema))
+    }
 }
 
 impl Needs {
@@ -75,8 +84,10 @@ impl Task {
     }
 
     pub fn needs(&self) -> Needs {
-        let want = |(agent, queue): (&Name, &BTreeSet<_>)| {
-            Some(Want { agent: agent.clone(), priority: self.wanted(agent)?, count: queue.len() })
+        let want = |(line, queue): (&Name, &BTreeSet<_>)| {
+            let (agent, schema) = split_line(line);
+            let schema = schema.map(Name::new);
+            Some(Want { agent: agent.into(), priority: self.wanted(line)?, count: queue.len(), schema })
         };
         Needs {
             wake_at: self

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     plan::Program,
-    types::{Code, Fault, FrameId, Holder, Json, Limit, Limits, Name, Payload, Salt, TaskId, Time, TraceParent},
+    types::{Code, Fault, FrameId, Holder, Json, Layer, Limit, Limits, Name, Payload, Salt, TaskId, Time, TraceParent},
 };
 
 /// A unit is one frame opened or advanced. What is left over waits for the next [`Command::Tick`].
@@ -56,6 +56,16 @@ pub enum Command {
         stored: (i64, bool),
     },
     Read(Memo),
+    /// An attempt has read a key that has no value.
+    ReadAbsent {
+        attempt: Try,
+        layer: Layer,
+        key: Name,
+    },
+    /// No worker serves this routed line any more.
+    Unroute {
+        line: Name,
+    },
     Decide(Verdict),
     Resume {
         budget: Option<Limit>,
@@ -99,12 +109,14 @@ pub struct Order {
     pub metadata: Option<Json>,
     pub inheritance: Option<Json>,
     pub traceparent: Option<TraceParent>,
+    /// As [`Submission::confined`].
+    pub confined: bool,
 }
 
 impl Submission {
     /// `version` is zero for a plan that is not stored.
     pub fn new(salt: &Salt, program: &Program, version: i64, order: Order, context: Context) -> Self {
-        let Order { input, metadata, inheritance, traceparent } = order;
+        let Order { input, metadata, inheritance, traceparent, confined } = order;
         let Program { plan, library } = program;
         let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
         Self {
@@ -117,9 +129,16 @@ impl Submission {
             metadata: metadata.map(|metadata| salt.payload(metadata)),
             inheritance: inheritance.map(|inheritance| salt.payload(inheritance)),
             traceparent,
+            confined,
             budget: plan.root.budget,
+            default_budget: false,
             deadline: plan.root.timeout.map(|timeout| context.now + timeout),
         }
+    }
+
+    /// Gives it the server's `task_budget`, unless its plan has a budget.
+    pub fn or_budget(self, default: Option<Limit>) -> Self {
+        Self { budget: self.budget.or(default), default_budget: self.budget.is_none() && default.is_some(), ..self }
     }
 }
 
@@ -160,6 +179,8 @@ impl Task {
             Command::Answer { frame, answer } => turn.take_answer(frame, answer),
             Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
             Command::Read(memo) => turn.read(memo)?,
+            Command::ReadAbsent { attempt, layer, key } => turn.read_absent(attempt, layer, key)?,
+            Command::Unroute { line } => turn.unroute(&line),
             Command::Decide(verdict) => turn.hear(verdict)?,
             Command::Resume { budget } => turn.resume(budget)?,
             Command::Note { attempt, kind, detail } => {

@@ -2,6 +2,7 @@
 
 mod config;
 mod environment;
+mod grants;
 mod program;
 mod result;
 mod server;
@@ -195,6 +196,12 @@ impl Tools {
             Err(_) => find(&server.list_tools().await?.catalog)?,
         };
         Ok((home, tool))
+    }
+
+    /// For arguments that a person has edited.
+    pub async fn check_arguments(&self, agent: &Name, tool: &Name, arguments: &Json) -> Result<(), Fault> {
+        let call = ToolCall { id: Name::default(), name: tool.clone(), arguments: arguments.clone() };
+        self.admit(agent, &call).await.map(drop)
     }
 
     /// Logs that a call was not made, and gives the reason back.

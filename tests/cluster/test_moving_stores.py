@@ -172,3 +172,18 @@ def test_a_store_that_is_newer_than_the_binary_is_refused(rig, server):
     assert process.wait() != 0
     assert "format 999" in process.stderr
     assert "upgrade" in process.stderr
+
+
+@on_sqlite
+def test_the_source_of_a_copy_is_not_served_again_until_it_is_reclaimed(rig, server, target):
+    task_id = server.run(NO_AGENT, 1).task_id
+    server.terminate()
+    copy(server, target)
+
+    process = server.launch()
+
+    assert process.wait() == 2 and "ripieno db reclaim" in process.stderr
+    assert "db reclaim" in copy(server, target, code=2).stderr
+    assert output_of(rig.server(db=target.url).task(task_id)) == 1
+    server.cli("db", "reclaim", "--db", server.db)
+    assert output_of(server.start().task(task_id)) == 1

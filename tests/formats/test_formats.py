@@ -12,8 +12,15 @@ from harness.tools import tool
 
 from ripieno import Client
 from tests.formats.cast import ENV, INPUT, KEY, crew, finish
+from tests.formats.copies import SECRET
 
-FORMATS = sorted(path.stem for path in ROOT.glob("src/store/migrations/*.sql"))
+FORMATS = sorted(path.name for path in Path(__file__).parent.glob("[0-9]*"))
+
+
+def test_every_format_before_the_one_in_development_is_recorded():
+    migrations = sorted(path.stem for path in ROOT.glob("src/store/migrations/*.sql"))
+
+    assert FORMATS and FORMATS in (migrations, migrations[:-1])
 
 
 def restore(store, content):
@@ -61,3 +68,26 @@ def test_a_recorded_store_opens_verifies_and_finishes_its_tasks(rig, provider, n
     [budget] = (each for each in server.api.ListBudgets().budgets if each.scope == "agent:caller")
     assert budget.limit.calls == 1000 and budget.spent.calls >= 2
     server.cli(*verify)
+
+
+def test_the_spaces_and_copies_of_format_1_are_known_after_the_upgrade(rig):
+    recorded = Path(__file__).parent / "1" / f"copies-{rig.store.kind}"
+    keys = json.loads(recorded.with_suffix(".json").read_text("utf-8"))
+    restore(rig.store, gzip.decompress(recorded.with_suffix(".gz").read_bytes()))
+    server = rig.server(env=ENV)
+
+    def get(name, key, space, **options):
+        return server.cli("memory", "get", key, "--space", space, env={"RIPIENO_KEY": keys[name]}, **options)
+
+    assert SECRET in get("ada", "phone", "adas").stdout
+    assert "belongs to another key" in get("bob", "phone", "adas", code=3).stderr
+    assert get("bob", "tea", "prices").stdout == "3\n"
+    assert "withdrawn" not in server.cli("memory", "list", "old", "--space", "prices").stdout
+
+    erased = server.api.EraseTask(task_id="first")
+
+    assert sorted(copy.task_id for copy in erased.copies) == ["fork", "hit", "reader"]
+    assert [version.key for version in erased.knowledge] == ["phone"]
+    assert SECRET not in server.cli("audit", "export").stdout
+    assert server.task("bystander").output_json == '{"a":1}'
+    server.cli("audit", "verify")

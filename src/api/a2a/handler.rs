@@ -89,6 +89,7 @@ impl Api {
             input: from_parts(&message.parts)?.text().into(),
             metadata: message.context_id.as_ref().map(|id| Json::map([(CONTEXT, &Json::of(id))])),
             traceparent: headers.get("traceparent").and_then(|values| values.first()?.parse().ok()),
+            is_client: caller.confinement().is_some(),
             actor: caller.name,
         };
         let mut row = self.engine.submit(task).await?.0;

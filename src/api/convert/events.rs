@@ -123,7 +123,7 @@ impl Shown<'_> {
             Fact::Assigned { attempt, holder, .. } | Fact::Adopted { attempt, holder } => {
                 (shown.attempt, shown.worker_id) = (attempt.number, holder.worker.to_string())
             }
-            Fact::AttemptFailed { attempt, failure, retry_at, feedback } => {
+            Fact::AttemptFailed { attempt, failure, retry_at, feedback, .. } => {
                 shown.feedback = feedback.as_ref().map(|feedback| self.payload(feedback));
                 (shown.attempt, shown.error, shown.retry_time) =
                     (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(Into::into));

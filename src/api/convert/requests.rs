@@ -87,7 +87,15 @@ pub fn new_task(
         return Err(Code::LimitExceeded
             .because(format!("the metadata is {size} bytes as JSON, over the limit of {}", Previews::WHOLE_BYTES)));
     }
-    Ok(NewTask { id, plan, input, metadata, traceparent, actor: caller.name.clone() })
+    Ok(NewTask {
+        id,
+        plan,
+        input,
+        metadata,
+        traceparent,
+        actor: caller.name.clone(),
+        is_client: caller.confinement().is_some(),
+    })
 }
 
 pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<Hello, Fault> {

@@ -4,7 +4,9 @@ use tonic::{Request, Response};
 use super::{Replies, Reply, chain, open};
 use crate::{
     api::{Api, convert},
+    engine::{Erasure, ErasureScope},
     proto::{audit_service_server::AuditService, *},
+    store,
     types::{Code, TaskId},
 };
 
@@ -50,9 +52,15 @@ impl AuditService for Api {
     }
 
     async fn erase_task(&self, request: Request<EraseTaskRequest>) -> Reply<EraseTaskResponse> {
-        let (caller, request) = open(request)?;
-        self.engine.erase(TaskId::parse(&request.task_id)?, caller.name).await?;
-        Ok(Response::new(EraseTaskResponse {}))
+        let (caller, EraseTaskRequest { task_id, dry_run, max_copies }) = open(request)?;
+        let task = TaskId::parse(&task_id)?;
+        let erasure = if dry_run {
+            self.engine.find_copies(&task).await?
+        } else {
+            let max_copies = max_copies.map_or(ErasureScope::MAX_COPIES, |most| most as usize);
+            self.engine.erase(ErasureScope { task, max_copies }, caller.name).await?
+        };
+        Ok(Response::new(erasure.into()))
     }
 
     async fn prune_tasks(&self, request: Request<PruneTasksRequest>) -> Reply<PruneTasksResponse> {
@@ -61,5 +69,29 @@ impl AuditService for Api {
         let age = convert::duration("older_than", older_than)?.ok_or_else(missing)?;
         let tasks = self.engine.prune(age, (!dry_run).then_some(&caller.name)).await? as i64;
         Ok(Response::new(PruneTasksResponse { tasks }))
+    }
+}
+
+impl From<Erasure> for EraseTaskResponse {
+    fn from(erasure: Erasure) -> Self {
+        let copy = |row: &store::CopyRow| {
+            let kind = match row.kind {
+                store::CopyKind::Fork => CopyKind::Fork,
+                store::CopyKind::Replay => CopyKind::Replay,
+                store::CopyKind::Cache => CopyKind::Cache,
+                store::CopyKind::Knowledge => CopyKind::Knowledge,
+            };
+            TaskCopy { task_id: row.target.to_string(), source_task_id: row.source.to_string(), kind: kind.into() }
+        };
+        let version = |row: &store::MemoryRow| KnowledgeVersion {
+            space: row.memo.space.to_string(),
+            key: row.memo.key.to_string(),
+            version: row.memo.version,
+            task_id: row.chain.to_string(),
+        };
+        Self {
+            copies: erasure.copies.iter().map(copy).collect(),
+            knowledge: erasure.knowledge.iter().map(version).collect(),
+        }
     }
 }

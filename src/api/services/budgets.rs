@@ -6,13 +6,45 @@ use crate::{
         Api,
         convert::{self, Paging},
     },
+    auth::ANONYMOUS,
     engine::BudgetView,
     ledger::{self, Scope},
     proto::{budget_service_server::BudgetService, *},
-    types::Fault,
+    types::{Code, Fault, Name, nearest},
 };
 
 impl Api {
+    /// A budget under a mistyped name would bound nothing. An agent may get one before it first connects, so its name
+    /// is refused only if it looks like a slip for one that is connected.
+    async fn require_scope(&self, scope: &Scope) -> Result<(), Fault> {
+        let store = &self.engine.store;
+        let (kind, name, known): (_, _, Vec<Name>) = match scope {
+            Scope::Key(name) if store.keys(std::slice::from_ref(name)).await?.contains_key(name) => return Ok(()),
+            Scope::Key(name) if self.auth.keys_are_on() => {
+                ("key", name, store.list_keys("", 1000).await?.into_iter().map(|key| key.name).collect())
+            }
+            Scope::Key(name) => ("key", name, vec![ANONYMOUS]),
+            Scope::Agent(name) => {
+                let agents = store.workers().await?.into_iter().flat_map(|worker| worker.agents);
+                ("agent", name, agents.map(|agent| agent.name).collect())
+            }
+            Scope::Provider(_) => return Ok(()),
+        };
+        if known.contains(name) || store.has_account(scope).await? {
+            return Ok(());
+        }
+        let advice = match (nearest(name, known.iter().map(Name::as_str)), scope) {
+            (Some(near), Scope::Agent(_)) => {
+                format!("did you mean {near:?}? If not, connect it first, or give it a budget in the config")
+            }
+            (Some(near), _) => format!("did you mean {near:?}?"),
+            (None, Scope::Agent(_)) => return Ok(()),
+            (None, _) if self.auth.keys_are_on() => "`ripieno key list` shows the keys".into(),
+            (None, _) => format!("this server has no keys, and its callers share key:{ANONYMOUS}"),
+        };
+        Err(Code::NotFound.because(format!("there is no {kind} named {name:?}; {advice}")))
+    }
+
     async fn budgets(&self, scopes: &[Scope]) -> Result<impl Iterator<Item = Budget>, Fault> {
         let views = self.engine.budgets(scopes, |scope| self.gateway.catalog().policy(scope)).await?;
         Ok(views.into_iter().map(|BudgetView { scope, budget, balance }| Budget {
@@ -42,6 +74,9 @@ impl BudgetService for Api {
     async fn set_budget(&self, request: Request<SetBudgetRequest>) -> Reply<SetBudgetResponse> {
         let (caller, request) = open(request)?;
         let scope: Scope = request.scope.parse()?;
+        if !self.gateway.catalog().budgeted().any(|budgeted| budgeted == scope) {
+            self.require_scope(&scope).await?;
+        }
         let period = match request.period() {
             Period::Unspecified => ledger::Period::Ever,
             Period::Hour => ledger::Period::Hour,

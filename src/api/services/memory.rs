@@ -53,7 +53,10 @@ impl MemoryService for Api {
         let key = check_key(&request.key)?;
         let found = match self.locate(&caller, request.place).await? {
             (layer, Author::Attempt(attempt, _)) => self.engine.recall(attempt, layer, key).await?,
-            (layer, Author::Key(_, place)) => self.engine.value(&place, layer, &key).await?,
+            (layer, Author::Key(_, place)) => {
+                let found = self.engine.value(&place, layer, &key).await?;
+                self.engine.require_reader(&place, caller.confinement()).await.map(|()| found)?
+            }
         };
         let (value_json, version) = found.map(|(value, version)| (value.text().into(), version)).unwrap_or_default();
         Ok(Response::new(GetMemoryResponse { value_json, version }))
@@ -86,6 +89,7 @@ impl MemoryService for Api {
         };
         let (rows, previews) =
             self.engine.list_memory((&place, layer), key.as_ref(), &paging.after, paging.limit()).await?;
+        self.engine.require_reader(&place, caller.confinement()).await?;
         let (entries, next_page_token) = paging.cut(rows.iter().map(|row| {
             let token = if key.is_some() { row.memo.version.to_string() } else { row.memo.key.to_string() };
             (token, Shown(&row.chain, &previews).memory(&row.memo, &row.step, Some(row.time)))

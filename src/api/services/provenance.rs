@@ -23,7 +23,13 @@ fn text(json: Option<Json>) -> String {
 impl Api {
     async fn rerun(&self, caller: Caller, task_id: &str, step: String, new_id: &str) -> Result<Rerun, Fault> {
         let of = self.engine.task(&TaskId::parse(task_id)?, caller.confinement()).await?;
-        Ok(Rerun { of, step, id: convert::new_task_id(new_id)?, actor: caller.name })
+        Ok(Rerun {
+            of,
+            step,
+            id: convert::new_task_id(new_id)?,
+            is_client: caller.confinement().is_some(),
+            actor: caller.name,
+        })
     }
 }
 

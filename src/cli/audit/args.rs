@@ -48,8 +48,16 @@ pub enum Audit {
         #[arg(long, value_name = "FILE")]
         previous: Option<PathBuf>,
     },
-    /// Delete a finished task's content for good, and keep its events
-    Erase { task: String },
+    /// Delete a finished task's content for good, with every copy of it, and keep the events
+    Erase {
+        task: String,
+        /// List what would be erased, and delete nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Refuse if more other tasks than this hold copies [default: 100]
+        #[arg(long, value_name = "N")]
+        max_copies: Option<u32>,
+    },
     /// Delete old finished tasks for good, events and all
     Prune {
         /// How long ago they must have ended, such as 90d

@@ -63,11 +63,10 @@ pub async fn audit(client: impl FnOnce() -> Result<Client, Stop>, command: Audit
             Ok(())
         }
         Audit::Checkpoint { signing_key, previous } => checkpoint(&client()?, signing_key, previous, out).await,
-        Audit::Erase { task } => {
-            let client = client()?;
-            let erased =
-                rpc!(client, AuditServiceClient.erase_task(EraseTaskRequest { task_id: task.clone() })).await?;
-            out.either(&erased, || format!("erased {}", plain(&task)))
+        Audit::Erase { task, dry_run, max_copies } => {
+            let (client, request) = (client()?, EraseTaskRequest { task_id: task.clone(), dry_run, max_copies });
+            let erased = rpc!(client, AuditServiceClient.erase_task(request)).await?;
+            out.either(&erased, || erasure(if dry_run { "would erase" } else { "erased" }, &task, &erased))
         }
         Audit::Prune { older_than, dry_run } => {
             let (client, request) = (client()?, PruneTasksRequest { older_than: older_than.try_into().ok(), dry_run });
@@ -99,6 +98,24 @@ async fn checkpoint(
     caveats(&found, &Selection::default(), true).for_each(|caveat| eprintln!("{caveat}"));
     eprintln!("signed with the public key {}", PublicKey::from(&key));
     Ok(())
+}
+
+fn erasure(verb: &str, task: &str, erased: &EraseTaskResponse) -> String {
+    let copies = erased.copies.iter().map(|copy| {
+        let relation = match copy.kind() {
+            CopyKind::Fork => "a fork of",
+            CopyKind::Replay => "a replay of",
+            CopyKind::Cache => "which took a cached output from",
+            CopyKind::Knowledge => "which read knowledge from",
+            CopyKind::Unspecified => "which holds content of",
+        };
+        format!("{}, {relation} {}", copy.task_id, copy.source_task_id)
+    });
+    let knowledge = erased.knowledge.iter().map(|KnowledgeVersion { space, key, version, task_id }| {
+        format!("version {version} of {key:?} in the space {space}, written by {task_id}")
+    });
+    let things = [task.to_owned()].into_iter().chain(copies).chain(knowledge);
+    things.map(|thing| format!("{verb} {}", plain(&thing))).collect::<Vec<_>>().join("\n")
 }
 
 fn count(number: i64, thing: &str) -> String {

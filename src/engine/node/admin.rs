@@ -65,7 +65,14 @@ impl Node {
                         .because(format!("there is already a key named {:?}; a name is never used twice", key.name))),
                     // Starting again with the same secret does not undo its revocation.
                     Some(existing) if existing.hash == key.hash => Ok(existing),
-                    _ => Ok(self.put_key("key.created", KeyRow { created: self.now, ..key }, actor)),
+                    Some(existing) if existing.replaced.contains(&key.hash) => Err(Code::FailedPrecondition.because(
+                        "RIPIENO_ADMIN_KEY is a secret that has since been replaced; give this node the current one",
+                    )),
+                    existing => {
+                        let replaced = existing.into_iter().flat_map(|old| old.replaced.into_iter().chain([old.hash]));
+                        let key = KeyRow { created: self.now, replaced: replaced.collect(), ..key };
+                        Ok(self.put_key("key.created", key, actor))
+                    }
                 };
                 self.reply(reply, result);
             }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::{
-    task::Needs,
+    task::{Needs, split_line},
     types::{Holder, Name, Priority, TaskId, Time},
 };
 
@@ -12,6 +12,8 @@ pub struct Agenda {
     tasks: HashMap<TaskId, Item>,
     wakes: BTreeSet<(Time, TaskId)>,
     lines: HashMap<Name, BTreeMap<Place, TaskId>>,
+    /// Those of `lines` that only workers with one input schema serve.
+    routed: BTreeSet<Name>,
     arrivals: u64,
 }
 
@@ -35,14 +37,15 @@ impl Agenda {
         }
         let mut places = BTreeMap::new();
         for want in &needs.wants {
-            let place = match old.places.remove(&want.agent) {
+            let line = want.line();
+            let place = match old.places.remove(&line) {
                 Some((priority, place)) if priority == want.priority => place,
                 changed => {
-                    changed.inspect(|(_, place)| self.leave(&want.agent, place));
-                    self.join(&want.agent, id, want.priority, now)
+                    changed.inspect(|(_, place)| self.leave(&line, place));
+                    self.join(&line, id, want.priority, now)
                 }
             };
-            places.insert(want.agent.clone(), (want.priority, place));
+            places.insert(line, (want.priority, place));
         }
         old.places.iter().for_each(|(agent, (_, place))| self.leave(agent, place));
         if !needs.is_empty() {
@@ -52,6 +55,9 @@ impl Agenda {
 
     fn join(&mut self, agent: &Name, id: &TaskId, priority: Priority, now: Time) -> Place {
         self.arrivals += 1;
+        if split_line(agent).1.is_some() {
+            self.routed.insert(agent.clone());
+        }
         let place = (now + priority.handicap(), self.arrivals);
         self.lines.entry(agent.clone()).or_default().insert(place, id.clone());
         place
@@ -60,6 +66,7 @@ impl Agenda {
     fn leave(&mut self, agent: &Name, place: &Place) {
         if self.lines.get_mut(agent).is_some_and(|line| line.remove(place).is_some() && line.is_empty()) {
             self.lines.remove(agent);
+            self.routed.remove(agent);
         }
     }
 
@@ -74,6 +81,10 @@ impl Agenda {
     /// The tasks that wait for an agent, the first to be served first.
     pub fn line(&self, agent: &Name) -> impl Iterator<Item = &TaskId> {
         self.lines.get(agent).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn routed_lines(&self) -> impl Iterator<Item = &Name> {
+        self.routed.iter()
     }
 
     pub fn next_wake(&self) -> Option<Time> {

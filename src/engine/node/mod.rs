@@ -11,6 +11,7 @@ mod liveness;
 mod lookups;
 mod memory;
 mod removal;
+mod routing;
 mod sessions;
 mod tasks;
 mod workers;
@@ -23,7 +24,9 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use self::{agenda::Agenda, cache::Cache, errands::Waiter, liveness::Liveness, workers::Workers};
+use self::{
+    agenda::Agenda, cache::Cache, errands::Waiter, liveness::Liveness, memory::KnowledgeCache, workers::Workers,
+};
 use super::{
     Engine,
     command::{Admin, Author, Command, Place, Reply},
@@ -31,10 +34,10 @@ use super::{
 use crate::{
     journal::Head,
     ledger::{Account, Scope},
-    store::{Batch, Driver, HoldRow, MemoryRow, Signal, WorkerRow, Writer},
+    store::{Batch, Driver, HoldRow, Signal, WorkerRow, Writer},
     task::{self, SERVER},
     telemetry::Observations,
-    types::{CallId, Code, Fault, Name, NodeId, TaskId, Time},
+    types::{CallId, Code, Fault, NodeId, TaskId, Time},
 };
 
 /// A round stops taking on work at either of these, so that none keeps the others waiting long.
@@ -64,7 +67,7 @@ pub struct Node {
     liveness: Liveness,
     waiters: HashMap<TaskId, Vec<Waiter>>,
     /// These three hold only until another node commits.
-    knowledge: HashMap<(Name, Name), Option<MemoryRow>>,
+    knowledge: KnowledgeCache,
     accounts: HashMap<Scope, Account>,
     chains: HashMap<TaskId, Head>,
     holds: HashMap<CallId, HoldRow>,
@@ -110,7 +113,7 @@ impl Node {
             workers: Workers::default(),
             liveness: Liveness::new(engine.lease),
             waiters: HashMap::new(),
-            knowledge: HashMap::new(),
+            knowledge: KnowledgeCache::default(),
             accounts: HashMap::new(),
             chains: HashMap::new(),
             holds: HashMap::new(),
@@ -178,6 +181,7 @@ impl Node {
                 break;
             }
         }
+        self.release_stranded_jobs(db).await?;
         self.dispatch(db).await?;
         self.seal();
         let (queries, began) = (self.round.batch.queries(), Instant::now());
@@ -212,7 +216,10 @@ impl Node {
         let mut even_closed = Vec::new();
         for command in pending {
             match command {
-                Command::Submit(submit, _) => tasks.push(submit.id.clone()),
+                Command::Submit(submit, _) => {
+                    tasks.push(submit.id.clone());
+                    tasks.extend(submit.copy_of.iter().map(|(source, _)| source.clone()));
+                }
                 Command::Decide(id, command, ..)
                     if matches!(
                         **command,
@@ -250,7 +257,9 @@ impl Node {
                 self.reply(reply, result);
             }
             Command::Decide(id, command, actor, reply) => {
-                let is_moot = self.cache.get(&id).is_none() && !matches!(*command, task::Command::Note { .. });
+                // The row then says why: the task is over, erased or unknown. Only an attempt is told that it has ended.
+                let is_moot =
+                    self.cache.get(&id).is_none() && !matches!(*command, task::Command::Note { attempt: Some(_), .. });
                 let decided = if is_moot { Ok(()) } else { self.decide(&id, *command, &actor) };
                 self.reply(reply, decided.and_then(|()| self.cache.row(&id)));
             }
@@ -281,7 +290,10 @@ impl Node {
                 let holder = self.connect(db, *connect).await?;
                 self.reply(reply, Ok(holder));
             }
-            Command::Results(session, results) => self.results(&session, results),
+            Command::Results(session, mut results) => {
+                self.offer_other_schemas(db, &mut results).await?;
+                self.results(&session, results);
+            }
             Command::Drain(session) => self.workers.drain(&session),
             Command::Disconnect(session, grace) => self.disconnect(&session, grace),
             Command::Lose(id, holder) => self.lose(&id, &holder),
@@ -332,6 +344,9 @@ impl Node {
             } else {
                 tracing::debug!(task_id, sequence, agent, "{}", record.kind);
             }
+        }
+        if !batch.knowledge.erased.is_empty() {
+            self.knowledge.clear();
         }
         self.cache.forget_closed(batch.tasks.iter().filter(|row| row.summary.closed).map(|row| &row.id));
         self.tidy();

@@ -33,6 +33,11 @@ impl Node {
                 let result = found.map(|finished| self.erase(id, finished, actor));
                 self.reply(reply, result);
             }
+            Act::EraseKnowledge(versions, reply) => {
+                self.note("memory.erased", actor, json!({"versions": versions.len()}));
+                self.round.batch.knowledge.erased = versions;
+                self.reply(reply, Ok(()));
+            }
             Act::Prune(mut tombstones, reply) => {
                 let finished = self.finished(db, tombstones.iter().map(|it| it.task_id.clone()).collect()).await?;
                 tombstones.retain(|it| match (finished.get(&it.task_id), it.points.last()) {
@@ -61,13 +66,7 @@ impl Node {
         let (tasks, others): (Vec<_>, Vec<_>) = ids.into_iter().partition(TaskId::is_task);
         let mut found = HashMap::new();
         for (id, row) in db.tasks(&tasks).await? {
-            let finished = row.and_then(|row| match row.summary.end {
-                None => refuse(format!("task {id} has not ended; wait for it, or cancel it")),
-                Some(_) if !row.summary.closed => {
-                    refuse(format!("task {id} has model calls in flight; try again once they end"))
-                }
-                Some(_) => Ok((row.head.clone(), Some(row))),
-            });
+            let finished = row.and_then(|row| row.require_closed().map(|()| (row.head.clone(), Some(row))));
             found.insert(id, finished);
         }
         for (id, head) in db.heads(&others).await? {

@@ -7,7 +7,7 @@ use crate::{
     engine::command::Submit,
     store::{ApprovalRow, Driver, TaskRow},
     task::{self, Context, Event, Fact, Needs, SERVER, Submission, Task, Try},
-    types::{AttemptId, Code, Fault, Name, Salt, TaskId},
+    types::{AttemptId, Code, Fault, FrameId, Name, Salt, TaskId},
 };
 
 impl Node {
@@ -17,7 +17,7 @@ impl Node {
             self.workers.reconcile(&id, |_, _| false);
         }
         let reads = ids.iter().filter_map(|id| self.cache.get(id)).flat_map(|cached| cached.task.knowledge_reads());
-        self.load_knowledge(db, reads.cloned().collect()).await
+        self.knowledge.load(db, reads.cloned().collect()).await
     }
 
     /// Learns what other nodes have committed. It needs no lock: anything that it misses is newer than its position.
@@ -57,7 +57,7 @@ impl Node {
     }
 
     pub(super) fn submit(&mut self, submit: Submit) -> Result<(TaskRow, bool), Fault> {
-        let Submit { id, program, version, order, actor } = submit;
+        let Submit { id, program, version, order, actor, copy_of } = submit;
         match self.cache.row(&id) {
             Err(fault) if fault.code == Code::NotFound => {}
             Err(fault) if matches!(fault.code, Code::Erased | Code::Pruned) => {
@@ -67,11 +67,17 @@ impl Node {
             }
             existing => return existing.map(|row| (row, false)),
         }
-        let knowledge = self.known(program.plans().flat_map(|plan| &plan.knowledge));
+        if let Some((source, kind)) = copy_of {
+            // It may have been erased since it was read.
+            self.cache.row(&source)?;
+            self.round.batch.removals.copied(&source, &id, kind);
+        }
+        let confined = program.plan.header.space.as_ref().zip(order.confined.then_some(&actor));
+        let knowledge = self.knowledge.values(program.plans().flat_map(|plan| &plan.knowledge), confined);
         let context =
             Context { now: self.now, actor: &actor, limits: &self.engine.limits, knowledge: knowledge.as_ref() };
         let salt = Salt(rand::random());
-        let submission = Submission::new(&salt, &program, version, order, context);
+        let submission = Submission::new(&salt, &program, version, order, context).or_budget(self.engine.task_budget);
         self.deciding = Some(id.clone());
         let (task, events) = Task::submit(id.clone(), salt, program, submission, context)?;
         self.cache.insert(Cached::new(task, self.position + 1));
@@ -81,7 +87,9 @@ impl Node {
 
     /// The task must have been loaded in this round.
     pub(super) fn decide(&mut self, id: &TaskId, command: task::Command, actor: &Name) -> Result<(), Fault> {
-        let knowledge = self.known(self.cache.get(id).ok_or_else(ended)?.task.knowledge_reads());
+        let task = &self.cache.get(id).ok_or_else(ended)?.task;
+        let confined = task.space(FrameId::ROOT).zip(task.confinement(FrameId::ROOT, false));
+        let knowledge = self.knowledge.values(task.knowledge_reads(), confined);
         let cached = self.cache.get_mut(id).ok_or_else(ended)?;
         self.deciding = Some(id.clone());
         let context = Context { now: self.now, actor, limits: &self.engine.limits, knowledge: knowledge.as_ref() };
@@ -111,6 +119,7 @@ impl Node {
                     self.round.batch.payloads.insert((id.clone(), payload.digest), body);
                 }
             }
+            self.note_knowledge_read(id, &event);
             self.follow(id, &event);
         }
     }
@@ -159,9 +168,10 @@ impl Node {
         }
     }
 
-    /// The agents that have both a free slot here and a task that wants it.
+    /// The lines that have both a free slot here and a task that wants it.
     pub(super) fn dispatchable(&self) -> impl Iterator<Item = &Name> {
-        self.workers.available().filter(|agent| self.agenda.line(agent).next().is_some())
+        let routed = self.agenda.routed_lines().filter(|line| self.workers.next_free(line).is_some());
+        routed.chain(self.workers.available().filter(|agent| self.agenda.line(agent).next().is_some()))
     }
 
     /// In the same transaction as the results that freed the slots and readied the jobs, so a hand-off costs one sync.

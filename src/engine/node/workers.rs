@@ -14,7 +14,7 @@ use crate::{
         link::{Delivery, Grant},
     },
     store::AgentRow,
-    task::{Assignment, Task, Terms, Try},
+    task::{Assignment, Task, Terms, Try, split_line},
     types::{AttemptId, FrameId, Holder, Name, TaskId, Time},
 };
 
@@ -41,6 +41,7 @@ struct Worker {
 
 struct Slots {
     terms: Terms,
+    input_schema_id: Name,
     /// Below zero if it came back with more attempts than slots.
     free: i64,
 }
@@ -66,7 +67,7 @@ impl Workers {
                 roster: None,
             };
             self.free.entry(agent.name.clone()).or_default().push_back(session.holder.clone());
-            (agent.name.clone(), Slots { terms, free: agent.slots.into() })
+            (agent.name.clone(), Slots { terms, input_schema_id: agent.input_schema_id(), free: agent.slots.into() })
         };
         let worker = Worker {
             serial: session.serial,
@@ -144,18 +145,21 @@ impl Workers {
         self.free.keys()
     }
 
-    pub fn free_slots(&self, agent: &Name, most: usize) -> usize {
-        let workers = self.free.get(agent).into_iter().flatten().take(most);
-        workers
-            .filter_map(|holder| self.workers.get(holder)?.agents.get(agent))
-            .map(|slots| slots.free as usize)
-            .sum::<usize>()
-            .min(most)
+    /// The workers that serve a line and have a free slot, in the order of their turns.
+    fn free_in<'a>(&'a self, line: &'a str) -> impl Iterator<Item = (&'a Holder, &'a Slots)> {
+        let (agent, schema) = split_line(line);
+        let holders = self.free.get(agent).into_iter().flatten();
+        holders
+            .filter_map(move |holder| Some((holder, self.workers.get(holder)?.agents.get(agent)?)))
+            .filter(move |(_, slots)| schema.is_none_or(|schema| slots.input_schema_id == schema))
     }
 
-    pub fn next_free(&self, agent: &Name) -> Option<(Holder, Terms)> {
-        let holder = self.free.get(agent)?.front()?;
-        Some((holder.clone(), self.workers.get(holder)?.agents.get(agent)?.terms.clone()))
+    pub fn free_slots(&self, line: &Name, most: usize) -> usize {
+        self.free_in(line).take(most).map(|(_, slots)| slots.free as usize).sum::<usize>().min(most)
+    }
+
+    pub fn next_free(&self, line: &Name) -> Option<(Holder, Terms)> {
+        self.free_in(line).next().map(|(holder, slots)| (holder.clone(), slots.terms.clone()))
     }
 
     /// Takes a slot for an attempt, and sends the worker to the back of the agent's turns.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Previews;
 use crate::{
     engine::{Engine, Place},
-    store::MemoryRow,
+    store::{MemoryRow, SpaceOwner},
     task::{Entry, Task},
     types::{Code, Fault, Json, Layer, Name, TaskId},
 };
@@ -17,6 +17,14 @@ fn row(task: &TaskId, entry: &Entry) -> MemoryRow {
 impl Engine {
     async fn with_memory(&self, id: &TaskId) -> Result<Arc<Task>, Fault> {
         self.replay(self.task(id, None).await?.require_content()?).await
+    }
+
+    /// For after the read, so that a space which another key begins meanwhile is not missed. `client` is `None` for
+    /// the roles that read everything.
+    pub async fn require_reader(&self, place: &Place, client: Option<&Name>) -> Result<(), Fault> {
+        let (Place::Space(space), Some(client)) = (place, client) else { return Ok(()) };
+        let owners = self.store.space_owners(std::slice::from_ref(space)).await?;
+        SpaceOwner::require(owners.get(space), space, client, false)
     }
 
     /// The value and its version.
@@ -62,7 +70,13 @@ impl Engine {
                         task.remembered(layer).filter(|entry| entry.memo.key.as_str() > after).take(limit).collect()
                     }
                 };
-                let rows: Vec<MemoryRow> = entries.into_iter().map(|entry| row(id, entry)).collect();
+                let mut rows: Vec<MemoryRow> = entries.into_iter().map(|entry| row(id, entry)).collect();
+                let versions = key.map(|key| task.history(layer, key)).unwrap_or_default();
+                if let Some(deletion) = versions.iter().rfind(|entry| entry.memo.value.is_none()) {
+                    for row in rows.iter_mut().filter(|row| row.memo.version < deletion.memo.version) {
+                        row.memo.value = None;
+                    }
+                }
                 let values: Vec<_> = rows.iter().filter_map(|row| Some((id, row.memo.value.as_ref()?))).collect();
                 let previews = Previews::fetch(&*self.store, values).await?;
                 Ok((rows, previews))

@@ -47,6 +47,7 @@ impl Compiler<'_> {
     }
 
     fn check_reads(&mut self, expression: &Expression, span: &Span) {
+        self.reads_task_state |= expression.names().iter().any(|name| name == "memory" || name == "task");
         let known: HashSet<&str> = self.names.iter().copied().collect();
         for name in expression.names().iter().filter(|name| !known.contains(name.as_str())) {
             let message = format!("{} reads {name:?}, which means nothing here", self.place);

@@ -5,6 +5,7 @@ mod header;
 mod kinds;
 mod nest;
 mod patterns;
+mod uses;
 
 use std::{collections::BTreeSet, mem, sync::Arc};
 
@@ -45,6 +46,8 @@ pub fn compile_for(
         reads: BTreeSet::new(),
         place: "the plan's output".into(),
         uses: BTreeSet::new(),
+        supervisor_models: BTreeSet::new(),
+        reads_task_state: false,
         knowledge: BTreeSet::new(),
     };
     let plan = compiler.plan(&root);
@@ -69,6 +72,9 @@ struct Compiler<'a> {
     /// How messages name it.
     place: String,
     uses: BTreeSet<Name>,
+    supervisor_models: BTreeSet<Name>,
+    /// An expression has read `memory` or `task` since this was last cleared.
+    reads_task_state: bool,
     knowledge: BTreeSet<(Name, Name)>,
 }
 
@@ -90,6 +96,7 @@ impl<'a> Compiler<'a> {
             header: self.header.clone(),
             root: Arc::new(root),
             uses: mem::take(&mut self.uses),
+            supervisor_models: mem::take(&mut self.supervisor_models),
             knowledge: mem::take(&mut self.knowledge),
             warnings: Vec::new(),
         }
@@ -130,6 +137,7 @@ impl<'a> Compiler<'a> {
             group.steps.insert(name.into(), step);
         }
         group.output = fields.get("output").map(|node| self.template(node));
+        group.output_uses = uses::of_output(fields);
         self.groups.pop();
         // What its steps read further out, the group as a whole must wait for.
         self.reads.retain(|name| !entries.contains_key(name.as_str()));
@@ -170,7 +178,16 @@ impl<'a> Compiler<'a> {
         let reads: Vec<Name> = mem::replace(&mut self.reads, outer_reads).into_iter().collect();
         self.reads.extend(reads.iter().cloned());
         self.place = outer_place;
-        Step { op, when, priority, reads, needs: Vec::new(), dependents: Vec::new() }
+        Step {
+            op,
+            when,
+            priority,
+            reads,
+            needs: Vec::new(),
+            dependents: Vec::new(),
+            kind: uses::kind(&fields),
+            uses: uses::of_step(&fields),
+        }
     }
 
     fn refuse(&mut self, fields: &Fields, key: &str, partner: &str) {

@@ -116,6 +116,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn cache(&mut self, fields: &Fields<'a>) -> Op {
+        self.reads_task_state = false;
         let body = self.repeat(fields);
         let (Some(CacheSettings { age, shared }), Some(agent)) = (self.cache_settings(fields), fields.get("agent"))
         else {
@@ -134,7 +135,14 @@ impl<'a> Compiler<'a> {
         key.extend(repeats.then(|| ("context", self.all_in_sight())));
         let key = Template::Map(key.into_iter().map(|(name, template)| (Json::of(name), template)).collect());
         let lookup = Arc::new(Op { input: Some(key), ..Kind::Lookup(age).into() });
-        Kind::Cache(Cache { lookup, body: Arc::new(body), repeats, shared }).into()
+        Kind::Cache(Cache {
+            lookup,
+            body: Arc::new(body),
+            repeats,
+            shared,
+            reads_task_state: repeats && self.reads_task_state,
+        })
+        .into()
     }
 
     /// `cache: 1h`, or `cache: {for: 1h, shared: true}`.

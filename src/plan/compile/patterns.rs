@@ -85,6 +85,7 @@ impl<'a> Compiler<'a> {
         let max_rounds = self.problems.count(&supervise, "max_rounds", 1).unwrap_or(5);
         let supervisor = self.required(&supervise, "agent", "supervise")?;
         let supervisor = self.answering(supervisor, step, &answers::DIRECTION);
+        self.supervisor_models.extend(models.iter().cloned());
         Some(Supervise { supervisor, allow, models, max_rounds, limits: self.limits.clone() })
     }
 

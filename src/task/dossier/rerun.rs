@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::Dossier;
 use crate::{
-    plan::Kind,
+    plan::{About, Kind},
     task::{
         Event, Fact, Order, Outcome,
         flows::{self, At},
@@ -99,6 +99,16 @@ impl Dossier {
         ]))
     }
 
+    /// An output that stands in for this step would stand in for a person's answer too.
+    pub fn has_approval(&self, step: &str) -> Result<bool, Fault> {
+        let target = self.step(step)?;
+        let is_inside = |id: FrameId| self.task.outwards(id).any(|outer| outer == target);
+        let op = (!self.task[target].passed || self.task[target].input.is_some()).then(|| self.task.op(target));
+        let mut frames = (0..self.task.frames.len() as u32).map(FrameId);
+        Ok(op.is_some_and(|op| matches!(op.kind, Kind::Wait(_)))
+            || frames.any(|id| self.task[id].question().is_some_and(|it| it.about == About::Step) && is_inside(id)))
+    }
+
     pub fn fork(&self, step: &str, output: Option<Json>) -> Result<Order, Fault> {
         let target = self.step(step)?;
         if let Some(sender) = self.task.outwards(target).filter(|&id| self.task[id].errand().is_some()).last() {
@@ -136,6 +146,7 @@ impl Dossier {
             metadata: self.metadata("fork_of"),
             inheritance: Some(inheritance),
             traceparent: None,
+            confined: self.task.submission.confined,
         })
     }
 
@@ -167,6 +178,7 @@ impl Dossier {
             metadata: self.metadata("replay_of"),
             inheritance: Some(inheritance),
             traceparent: None,
+            confined: self.task.confinement(job, false).is_some(),
         };
         Ok((order, self.plan_for(job).text().into(), self.output(job).map(Payload::json)))
     }
@@ -185,7 +197,7 @@ impl Dossier {
             ("project", writers(Layer::Project)),
             ("knowledge", knowledge),
         ]);
-        let budget = self.task[FrameId::ROOT].budget.map(|limit| {
+        let budget = self.task[FrameId::ROOT].budget.filter(|_| !self.task.submission.default_budget).map(|limit| {
             let usd = limit.nano_usd.map(|usd| usd.0 as f64 / 1e9);
             object! {"tokens": limit.tokens, "usd": usd, "calls": limit.calls}.without_nulls()
         });

@@ -101,7 +101,7 @@ impl Dossier {
         for event in attempt.into_iter().rev() {
             let place = event.sequence as usize - 1;
             match &event.fact {
-                Fact::Read(memo) => nodes.push(Node::Content(Version::from(&**memo).into())),
+                Fact::Read(memo) if memo.value.is_some() => nodes.push(Node::Content(Version::from(&**memo).into())),
                 Fact::CallReused(_) => nodes.push(Node::Call(place)),
                 Fact::CallEnded(_, settlement) if settlement.failure.is_none() => nodes.push(Node::Call(place)),
                 _ => {}

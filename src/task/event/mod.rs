@@ -6,7 +6,7 @@ mod records;
 use serde::{Deserialize, Serialize};
 
 pub use self::{origin::*, records::*};
-use crate::types::{FrameId, Holder, Name, Payload, Time};
+use crate::types::{FrameId, Holder, Layer, Name, Payload, Time};
 
 /// The actor behind timers and dispatch.
 pub const SERVER: Name = Name::new_static("@server");
@@ -80,8 +80,11 @@ pub enum Fact {
         feedback: Option<Payload>,
         /// `None` if the frame's end comes next, or the job is parked.
         retry_at: Option<Time>,
+        /// Set if the input did not fit the worker's schema, and the job goes on to workers that have another.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reroute: Option<Box<Reroute>>,
     },
-    /// A backoff, or a wait for a person, is over.
+    /// A backoff or a wait for a person is over, or the workers that it was waiting for are gone.
     Requeued(FrameId),
     /// An attempt asks for an errand that an earlier one began.
     Joined {
@@ -91,6 +94,7 @@ pub enum Fact {
     Asked(FrameId, Box<Question>),
     Decided(FrameId, Box<Question>, Box<Decision>),
     Wrote(Box<Memo>),
+    /// Without a value, the key had none.
     Read(Box<Memo>),
     CallStarted(Box<Call>),
     CallEnded(Box<Call>, Box<Settlement>),
@@ -120,6 +124,19 @@ impl Event {
 
     pub(super) fn carrying(self, message: Envelope) -> Self {
         Self { message: Some(Box::new(message)), ..self }
+    }
+
+    /// The versions of knowledge that its expressions or its agent read.
+    pub fn knowledge_read(&self) -> impl Iterator<Item = Version> {
+        let by_expressions = self.origin.sources.iter().filter_map(|source| match source {
+            Source::Memory(version) => Some((**version).clone()),
+            _ => None,
+        });
+        let by_agent = match &self.fact {
+            Fact::Read(memo) if memo.value.is_some() => Some(Version::from(&**memo)),
+            _ => None,
+        };
+        by_expressions.chain(by_agent).filter(|version| version.layer == Layer::Knowledge)
     }
 
     pub fn payloads(&mut self) -> Vec<&mut Payload> {

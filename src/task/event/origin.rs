@@ -16,6 +16,20 @@ pub struct Origin {
     /// A list of its claims that no source bears out. `None` if there are none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unsupported: Option<Box<Payload>>,
+    /// Only of an output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refusals: Box<[Refusal]>,
+}
+
+/// An approval that was rejected or never answered, and that an output rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// The approval's step.
+    pub approval: FrameId,
+    /// The output was made in sight of the verdict, so whatever reads it has seen the verdict too.
+    pub informed: bool,
+    /// No step has acted on the verdict yet.
+    pub pending: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -42,6 +42,12 @@ pub struct Submission {
     pub metadata: Option<Payload>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<Limit>,
+    /// `budget` is the server's `task_budget`, as the plan has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_budget: bool,
+    /// A client wrote the plan, so its space of knowledge is reached with that client's own rights.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub confined: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Time>,
     /// What a fork or a replay takes over from another task.
@@ -111,6 +117,13 @@ pub enum ErrandKind {
 pub struct Claim {
     pub attempt: u32,
     pub id: Name,
+}
+
+/// Both are ids of input schemas, as workers registered them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reroute {
+    pub from: Name,
+    pub to: Name,
 }
 
 /// A frame goes on. Those of its children that are to run again are set aside until its flow comes to them.

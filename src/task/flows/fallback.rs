@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{At, Child, Flow, Next, repeat::first_round};
 use crate::{
     plan::{Fallback, Fuel, Kind, Op},
-    task::Failure,
+    task::{Failure, Frame, Outcome},
     types::{Code, Fault, Json},
 };
 
@@ -17,9 +17,13 @@ impl Flow for Fallback {
     fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         let Next::Fail(failure) = Next::after(last) else { return Ok(Next::after(last)) };
-        let is_refused = last.slot > 0 && failure.code == Code::Rejected;
-        if (last.slot as usize) < self.remedies.len() && !is_refused {
-            return Ok(Next::open(last.slot + 1));
+        // No other agent is given work that a person has rejected, and a rejection of the failed step itself is final.
+        let is_rejected =
+            |child: &Frame| child.outcome().and_then(Outcome::failure).is_some_and(|it| it.code == Code::Rejected);
+        let may_try = |remedy: &Op| !(at.child(0).is_some_and(is_rejected) && matches!(remedy.kind, Kind::Agent(_)));
+        let next = (last.slot..self.remedies.len() as u32).find(|&place| may_try(&self.remedies[place as usize]));
+        if let Some(place) = next.filter(|_| last.slot == 0 || !is_rejected(last)) {
+            return Ok(Next::open(place + 1));
         }
         let output = at.child(0).and_then(|work| work.outcome()?.failure()?.output.clone());
         Ok(Next::Fail(Failure { tolerated: self.tolerates, output, ..failure }))
@@ -61,6 +65,6 @@ impl Flow for Fallback {
     }
 
     fn matters(&self, at: At, slot: u32) -> bool {
-        slot == 0 && (!at.has_succeeded() || at.child(1).is_none())
+        slot == 0 && (!at.has_succeeded() || at.last().is_none_or(|last| last.slot == 0))
     }
 }

@@ -15,6 +15,7 @@ impl Flow for Group {
             return Ok(Next::Fail(failure));
         }
         if at.frame().open_children == 0 && at.frame().children.len() == self.steps.len() {
+            at.require_approvals_for_output(self)?;
             return Ok(Next::Succeed(match &self.output {
                 Some(output) => output.render(&at, fuel)?,
                 None => {
@@ -59,11 +60,15 @@ impl Flow for Group {
 
     fn admits(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<bool, Fault> {
         let step = &self.steps[slot as usize];
-        let skipped = |name| at.step_frame(name).and_then(Frame::outcome) == Some(&Outcome::Skipped);
-        match &step.when {
-            Some(when) => when.holds(&at, fuel),
-            None => Ok(step.reads.is_empty() || !step.reads.iter().all(|name| skipped(name))),
+        let skipped = |name| at.step_at(name).and_then(|step| step.frame().outcome()) == Some(&Outcome::Skipped);
+        let runs = match &step.when {
+            Some(when) => when.holds(&at, fuel)?,
+            None => step.reads.is_empty() || !step.reads.iter().all(|name| skipped(name)),
+        };
+        if runs {
+            at.require_approvals()?;
         }
+        Ok(runs)
     }
 
     fn composes(&self) -> bool {

@@ -31,6 +31,7 @@ fn simulate(seed: u64, first: Option<&str>, crashes: Crashes) -> (World, Generat
     let mut dice = StdRng::seed_from_u64(seed);
     let plan = plans::generate(&mut dice, first);
     let order = Order {
+        confined: false,
         input: object! {"exact": Json::trusted(EXACT.into())},
         metadata: None,
         inheritance: None,

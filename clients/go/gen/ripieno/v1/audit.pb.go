@@ -23,6 +23,63 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type CopyKind int32
+
+const (
+	CopyKind_COPY_KIND_UNSPECIFIED CopyKind = 0
+	CopyKind_COPY_KIND_FORK        CopyKind = 1
+	CopyKind_COPY_KIND_REPLAY      CopyKind = 2
+	// A step took its output from the cache.
+	CopyKind_COPY_KIND_CACHE CopyKind = 3
+	// It read knowledge that the source wrote.
+	CopyKind_COPY_KIND_KNOWLEDGE CopyKind = 4
+)
+
+// Enum value maps for CopyKind.
+var (
+	CopyKind_name = map[int32]string{
+		0: "COPY_KIND_UNSPECIFIED",
+		1: "COPY_KIND_FORK",
+		2: "COPY_KIND_REPLAY",
+		3: "COPY_KIND_CACHE",
+		4: "COPY_KIND_KNOWLEDGE",
+	}
+	CopyKind_value = map[string]int32{
+		"COPY_KIND_UNSPECIFIED": 0,
+		"COPY_KIND_FORK":        1,
+		"COPY_KIND_REPLAY":      2,
+		"COPY_KIND_CACHE":       3,
+		"COPY_KIND_KNOWLEDGE":   4,
+	}
+)
+
+func (x CopyKind) Enum() *CopyKind {
+	p := new(CopyKind)
+	*p = x
+	return p
+}
+
+func (x CopyKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CopyKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_audit_proto_enumTypes[0].Descriptor()
+}
+
+func (CopyKind) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_audit_proto_enumTypes[0]
+}
+
+func (x CopyKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CopyKind.Descriptor instead.
+func (CopyKind) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{0}
+}
+
 // An event must pass every filter that is given.
 type ExportAuditRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -574,7 +631,11 @@ func (x *CreateCheckpointResponse) GetVerification() *VerifyAuditResponse {
 type EraseTaskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A task, or a past day's "@calls-" chain.
-	TaskId        string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	TaskId string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Lists the copies, and changes nothing.
+	DryRun bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// If more other tasks than this hold copies, it gets FAILED_PRECONDITION. Absent means 100.
+	MaxCopies     *uint32 `protobuf:"varint,3,opt,name=max_copies,json=maxCopies,proto3,oneof" json:"max_copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -616,8 +677,27 @@ func (x *EraseTaskRequest) GetTaskId() string {
 	return ""
 }
 
+func (x *EraseTaskRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *EraseTaskRequest) GetMaxCopies() uint32 {
+	if x != nil && x.MaxCopies != nil {
+		return *x.MaxCopies
+	}
+	return 0
+}
+
+// What was erased besides the task itself, or would be.
 type EraseTaskResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each of these tasks is erased whole.
+	Copies []*TaskCopy `protobuf:"bytes,1,rep,name=copies,proto3" json:"copies,omitempty"`
+	// The values that the task and those others wrote.
+	Knowledge     []*KnowledgeVersion `protobuf:"bytes,2,rep,name=knowledge,proto3" json:"knowledge,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -652,6 +732,150 @@ func (*EraseTaskResponse) Descriptor() ([]byte, []int) {
 	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{10}
 }
 
+func (x *EraseTaskResponse) GetCopies() []*TaskCopy {
+	if x != nil {
+		return x.Copies
+	}
+	return nil
+}
+
+func (x *EraseTaskResponse) GetKnowledge() []*KnowledgeVersion {
+	if x != nil {
+		return x.Knowledge
+	}
+	return nil
+}
+
+type TaskCopy struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Where it got the content: the task that was named, or another that holds a copy.
+	SourceTaskId  string   `protobuf:"bytes,2,opt,name=source_task_id,json=sourceTaskId,proto3" json:"source_task_id,omitempty"`
+	Kind          CopyKind `protobuf:"varint,3,opt,name=kind,proto3,enum=ripieno.v1.CopyKind" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskCopy) Reset() {
+	*x = TaskCopy{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskCopy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskCopy) ProtoMessage() {}
+
+func (x *TaskCopy) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskCopy.ProtoReflect.Descriptor instead.
+func (*TaskCopy) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *TaskCopy) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *TaskCopy) GetSourceTaskId() string {
+	if x != nil {
+		return x.SourceTaskId
+	}
+	return ""
+}
+
+func (x *TaskCopy) GetKind() CopyKind {
+	if x != nil {
+		return x.Kind
+	}
+	return CopyKind_COPY_KIND_UNSPECIFIED
+}
+
+type KnowledgeVersion struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Space   string                 `protobuf:"bytes,1,opt,name=space,proto3" json:"space,omitempty"`
+	Key     string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Version int64                  `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	// The task that wrote it.
+	TaskId        string `protobuf:"bytes,4,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KnowledgeVersion) Reset() {
+	*x = KnowledgeVersion{}
+	mi := &file_ripieno_v1_audit_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KnowledgeVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KnowledgeVersion) ProtoMessage() {}
+
+func (x *KnowledgeVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_audit_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KnowledgeVersion.ProtoReflect.Descriptor instead.
+func (*KnowledgeVersion) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *KnowledgeVersion) GetSpace() string {
+	if x != nil {
+		return x.Space
+	}
+	return ""
+}
+
+func (x *KnowledgeVersion) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *KnowledgeVersion) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *KnowledgeVersion) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
 type PruneTasksRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Takes the tasks that ended at least this long ago, and the "@calls-" chains whose day did.
@@ -665,7 +889,7 @@ type PruneTasksRequest struct {
 
 func (x *PruneTasksRequest) Reset() {
 	*x = PruneTasksRequest{}
-	mi := &file_ripieno_v1_audit_proto_msgTypes[11]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -677,7 +901,7 @@ func (x *PruneTasksRequest) String() string {
 func (*PruneTasksRequest) ProtoMessage() {}
 
 func (x *PruneTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_audit_proto_msgTypes[11]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -690,7 +914,7 @@ func (x *PruneTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneTasksRequest.ProtoReflect.Descriptor instead.
 func (*PruneTasksRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{11}
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PruneTasksRequest) GetOlderThan() *durationpb.Duration {
@@ -717,7 +941,7 @@ type PruneTasksResponse struct {
 
 func (x *PruneTasksResponse) Reset() {
 	*x = PruneTasksResponse{}
-	mi := &file_ripieno_v1_audit_proto_msgTypes[12]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +953,7 @@ func (x *PruneTasksResponse) String() string {
 func (*PruneTasksResponse) ProtoMessage() {}
 
 func (x *PruneTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_audit_proto_msgTypes[12]
+	mi := &file_ripieno_v1_audit_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +966,7 @@ func (x *PruneTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PruneTasksResponse.ProtoReflect.Descriptor instead.
 func (*PruneTasksResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{12}
+	return file_ripieno_v1_audit_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PruneTasksResponse) GetTasks() int64 {
@@ -797,16 +1021,37 @@ const file_ripieno_v1_audit_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x16.ripieno.v1.CheckpointR\n" +
 	"checkpoint\x12C\n" +
-	"\fverification\x18\x02 \x01(\v2\x1f.ripieno.v1.VerifyAuditResponseR\fverification\"+\n" +
+	"\fverification\x18\x02 \x01(\v2\x1f.ripieno.v1.VerifyAuditResponseR\fverification\"w\n" +
 	"\x10EraseTaskRequest\x12\x17\n" +
-	"\atask_id\x18\x01 \x01(\tR\x06taskId\"\x13\n" +
-	"\x11EraseTaskResponse\"f\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12\"\n" +
+	"\n" +
+	"max_copies\x18\x03 \x01(\rH\x00R\tmaxCopies\x88\x01\x01B\r\n" +
+	"\v_max_copies\"}\n" +
+	"\x11EraseTaskResponse\x12,\n" +
+	"\x06copies\x18\x01 \x03(\v2\x14.ripieno.v1.TaskCopyR\x06copies\x12:\n" +
+	"\tknowledge\x18\x02 \x03(\v2\x1c.ripieno.v1.KnowledgeVersionR\tknowledge\"s\n" +
+	"\bTaskCopy\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12$\n" +
+	"\x0esource_task_id\x18\x02 \x01(\tR\fsourceTaskId\x12(\n" +
+	"\x04kind\x18\x03 \x01(\x0e2\x14.ripieno.v1.CopyKindR\x04kind\"m\n" +
+	"\x10KnowledgeVersion\x12\x14\n" +
+	"\x05space\x18\x01 \x01(\tR\x05space\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\x03R\aversion\x12\x17\n" +
+	"\atask_id\x18\x04 \x01(\tR\x06taskId\"f\n" +
 	"\x11PruneTasksRequest\x128\n" +
 	"\n" +
 	"older_than\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tolderThan\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"*\n" +
 	"\x12PruneTasksResponse\x12\x14\n" +
-	"\x05tasks\x18\x01 \x01(\x03R\x05tasks2\xa6\x03\n" +
+	"\x05tasks\x18\x01 \x01(\x03R\x05tasks*}\n" +
+	"\bCopyKind\x12\x19\n" +
+	"\x15COPY_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eCOPY_KIND_FORK\x10\x01\x12\x14\n" +
+	"\x10COPY_KIND_REPLAY\x10\x02\x12\x13\n" +
+	"\x0fCOPY_KIND_CACHE\x10\x03\x12\x17\n" +
+	"\x13COPY_KIND_KNOWLEDGE\x10\x042\xa6\x03\n" +
 	"\fAuditService\x12P\n" +
 	"\vExportAudit\x12\x1e.ripieno.v1.ExportAuditRequest\x1a\x1f.ripieno.v1.ExportAuditResponse0\x01\x12N\n" +
 	"\vVerifyAudit\x12\x1e.ripieno.v1.VerifyAuditRequest\x1a\x1f.ripieno.v1.VerifyAuditResponse\x12]\n" +
@@ -831,52 +1076,59 @@ func file_ripieno_v1_audit_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_audit_proto_rawDescData
 }
 
-var file_ripieno_v1_audit_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_ripieno_v1_audit_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_ripieno_v1_audit_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_ripieno_v1_audit_proto_goTypes = []any{
-	(*ExportAuditRequest)(nil),       // 0: ripieno.v1.ExportAuditRequest
-	(*ExportAuditResponse)(nil),      // 1: ripieno.v1.ExportAuditResponse
-	(*Checkpoint)(nil),               // 2: ripieno.v1.Checkpoint
-	(*VerifyAuditRequest)(nil),       // 3: ripieno.v1.VerifyAuditRequest
-	(*VerifyAuditResponse)(nil),      // 4: ripieno.v1.VerifyAuditResponse
-	(*Flaw)(nil),                     // 5: ripieno.v1.Flaw
-	(*Removed)(nil),                  // 6: ripieno.v1.Removed
-	(*CreateCheckpointRequest)(nil),  // 7: ripieno.v1.CreateCheckpointRequest
-	(*CreateCheckpointResponse)(nil), // 8: ripieno.v1.CreateCheckpointResponse
-	(*EraseTaskRequest)(nil),         // 9: ripieno.v1.EraseTaskRequest
-	(*EraseTaskResponse)(nil),        // 10: ripieno.v1.EraseTaskResponse
-	(*PruneTasksRequest)(nil),        // 11: ripieno.v1.PruneTasksRequest
-	(*PruneTasksResponse)(nil),       // 12: ripieno.v1.PruneTasksResponse
-	(*timestamppb.Timestamp)(nil),    // 13: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),      // 14: google.protobuf.Duration
+	(CopyKind)(0),                    // 0: ripieno.v1.CopyKind
+	(*ExportAuditRequest)(nil),       // 1: ripieno.v1.ExportAuditRequest
+	(*ExportAuditResponse)(nil),      // 2: ripieno.v1.ExportAuditResponse
+	(*Checkpoint)(nil),               // 3: ripieno.v1.Checkpoint
+	(*VerifyAuditRequest)(nil),       // 4: ripieno.v1.VerifyAuditRequest
+	(*VerifyAuditResponse)(nil),      // 5: ripieno.v1.VerifyAuditResponse
+	(*Flaw)(nil),                     // 6: ripieno.v1.Flaw
+	(*Removed)(nil),                  // 7: ripieno.v1.Removed
+	(*CreateCheckpointRequest)(nil),  // 8: ripieno.v1.CreateCheckpointRequest
+	(*CreateCheckpointResponse)(nil), // 9: ripieno.v1.CreateCheckpointResponse
+	(*EraseTaskRequest)(nil),         // 10: ripieno.v1.EraseTaskRequest
+	(*EraseTaskResponse)(nil),        // 11: ripieno.v1.EraseTaskResponse
+	(*TaskCopy)(nil),                 // 12: ripieno.v1.TaskCopy
+	(*KnowledgeVersion)(nil),         // 13: ripieno.v1.KnowledgeVersion
+	(*PruneTasksRequest)(nil),        // 14: ripieno.v1.PruneTasksRequest
+	(*PruneTasksResponse)(nil),       // 15: ripieno.v1.PruneTasksResponse
+	(*timestamppb.Timestamp)(nil),    // 16: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 17: google.protobuf.Duration
 }
 var file_ripieno_v1_audit_proto_depIdxs = []int32{
-	13, // 0: ripieno.v1.ExportAuditRequest.start_time:type_name -> google.protobuf.Timestamp
-	13, // 1: ripieno.v1.ExportAuditRequest.end_time:type_name -> google.protobuf.Timestamp
-	13, // 2: ripieno.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
-	2,  // 3: ripieno.v1.VerifyAuditRequest.checkpoint:type_name -> ripieno.v1.Checkpoint
-	5,  // 4: ripieno.v1.VerifyAuditResponse.flaws:type_name -> ripieno.v1.Flaw
-	6,  // 5: ripieno.v1.VerifyAuditResponse.removed:type_name -> ripieno.v1.Removed
-	6,  // 6: ripieno.v1.VerifyAuditResponse.removed_since_checkpoint:type_name -> ripieno.v1.Removed
-	13, // 7: ripieno.v1.Removed.newest_pruned_time:type_name -> google.protobuf.Timestamp
-	2,  // 8: ripieno.v1.CreateCheckpointRequest.previous:type_name -> ripieno.v1.Checkpoint
-	2,  // 9: ripieno.v1.CreateCheckpointResponse.checkpoint:type_name -> ripieno.v1.Checkpoint
-	4,  // 10: ripieno.v1.CreateCheckpointResponse.verification:type_name -> ripieno.v1.VerifyAuditResponse
-	14, // 11: ripieno.v1.PruneTasksRequest.older_than:type_name -> google.protobuf.Duration
-	0,  // 12: ripieno.v1.AuditService.ExportAudit:input_type -> ripieno.v1.ExportAuditRequest
-	3,  // 13: ripieno.v1.AuditService.VerifyAudit:input_type -> ripieno.v1.VerifyAuditRequest
-	7,  // 14: ripieno.v1.AuditService.CreateCheckpoint:input_type -> ripieno.v1.CreateCheckpointRequest
-	9,  // 15: ripieno.v1.AuditService.EraseTask:input_type -> ripieno.v1.EraseTaskRequest
-	11, // 16: ripieno.v1.AuditService.PruneTasks:input_type -> ripieno.v1.PruneTasksRequest
-	1,  // 17: ripieno.v1.AuditService.ExportAudit:output_type -> ripieno.v1.ExportAuditResponse
-	4,  // 18: ripieno.v1.AuditService.VerifyAudit:output_type -> ripieno.v1.VerifyAuditResponse
-	8,  // 19: ripieno.v1.AuditService.CreateCheckpoint:output_type -> ripieno.v1.CreateCheckpointResponse
-	10, // 20: ripieno.v1.AuditService.EraseTask:output_type -> ripieno.v1.EraseTaskResponse
-	12, // 21: ripieno.v1.AuditService.PruneTasks:output_type -> ripieno.v1.PruneTasksResponse
-	17, // [17:22] is the sub-list for method output_type
-	12, // [12:17] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	16, // 0: ripieno.v1.ExportAuditRequest.start_time:type_name -> google.protobuf.Timestamp
+	16, // 1: ripieno.v1.ExportAuditRequest.end_time:type_name -> google.protobuf.Timestamp
+	16, // 2: ripieno.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
+	3,  // 3: ripieno.v1.VerifyAuditRequest.checkpoint:type_name -> ripieno.v1.Checkpoint
+	6,  // 4: ripieno.v1.VerifyAuditResponse.flaws:type_name -> ripieno.v1.Flaw
+	7,  // 5: ripieno.v1.VerifyAuditResponse.removed:type_name -> ripieno.v1.Removed
+	7,  // 6: ripieno.v1.VerifyAuditResponse.removed_since_checkpoint:type_name -> ripieno.v1.Removed
+	16, // 7: ripieno.v1.Removed.newest_pruned_time:type_name -> google.protobuf.Timestamp
+	3,  // 8: ripieno.v1.CreateCheckpointRequest.previous:type_name -> ripieno.v1.Checkpoint
+	3,  // 9: ripieno.v1.CreateCheckpointResponse.checkpoint:type_name -> ripieno.v1.Checkpoint
+	5,  // 10: ripieno.v1.CreateCheckpointResponse.verification:type_name -> ripieno.v1.VerifyAuditResponse
+	12, // 11: ripieno.v1.EraseTaskResponse.copies:type_name -> ripieno.v1.TaskCopy
+	13, // 12: ripieno.v1.EraseTaskResponse.knowledge:type_name -> ripieno.v1.KnowledgeVersion
+	0,  // 13: ripieno.v1.TaskCopy.kind:type_name -> ripieno.v1.CopyKind
+	17, // 14: ripieno.v1.PruneTasksRequest.older_than:type_name -> google.protobuf.Duration
+	1,  // 15: ripieno.v1.AuditService.ExportAudit:input_type -> ripieno.v1.ExportAuditRequest
+	4,  // 16: ripieno.v1.AuditService.VerifyAudit:input_type -> ripieno.v1.VerifyAuditRequest
+	8,  // 17: ripieno.v1.AuditService.CreateCheckpoint:input_type -> ripieno.v1.CreateCheckpointRequest
+	10, // 18: ripieno.v1.AuditService.EraseTask:input_type -> ripieno.v1.EraseTaskRequest
+	14, // 19: ripieno.v1.AuditService.PruneTasks:input_type -> ripieno.v1.PruneTasksRequest
+	2,  // 20: ripieno.v1.AuditService.ExportAudit:output_type -> ripieno.v1.ExportAuditResponse
+	5,  // 21: ripieno.v1.AuditService.VerifyAudit:output_type -> ripieno.v1.VerifyAuditResponse
+	9,  // 22: ripieno.v1.AuditService.CreateCheckpoint:output_type -> ripieno.v1.CreateCheckpointResponse
+	11, // 23: ripieno.v1.AuditService.EraseTask:output_type -> ripieno.v1.EraseTaskResponse
+	15, // 24: ripieno.v1.AuditService.PruneTasks:output_type -> ripieno.v1.PruneTasksResponse
+	20, // [20:25] is the sub-list for method output_type
+	15, // [15:20] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_audit_proto_init() }
@@ -884,18 +1136,20 @@ func file_ripieno_v1_audit_proto_init() {
 	if File_ripieno_v1_audit_proto != nil {
 		return
 	}
+	file_ripieno_v1_audit_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_audit_proto_rawDesc), len(file_ripieno_v1_audit_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   13,
+			NumEnums:      1,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_ripieno_v1_audit_proto_goTypes,
 		DependencyIndexes: file_ripieno_v1_audit_proto_depIdxs,
+		EnumInfos:         file_ripieno_v1_audit_proto_enumTypes,
 		MessageInfos:      file_ripieno_v1_audit_proto_msgTypes,
 	}.Build()
 	File_ripieno_v1_audit_proto = out.File

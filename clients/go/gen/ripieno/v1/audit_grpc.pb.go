@@ -42,8 +42,9 @@ type AuditServiceClient interface {
 	// Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
 	// has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
 	CreateCheckpoint(ctx context.Context, in *CreateCheckpointRequest, opts ...grpc.CallOption) (*CreateCheckpointResponse, error)
-	// Deletes a finished task's content for good, and keeps its events. It returns once that is
-	// done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+	// Deletes a finished task's content for good, with every copy that the server made of it, and
+	// keeps the events. It returns once that is done, and is safe to repeat. If the task, or one that
+	// holds a copy, has not ended, it gets FAILED_PRECONDITION.
 	EraseTask(ctx context.Context, in *EraseTaskRequest, opts ...grpc.CallOption) (*EraseTaskResponse, error)
 	// Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned.
 	PruneTasks(ctx context.Context, in *PruneTasksRequest, opts ...grpc.CallOption) (*PruneTasksResponse, error)
@@ -132,8 +133,9 @@ type AuditServiceServer interface {
 	// Verifies the whole log and states what it holds. The caller signs that and keeps it: no node
 	// has a signing key, so whoever controls a node or its database cannot forge a checkpoint.
 	CreateCheckpoint(context.Context, *CreateCheckpointRequest) (*CreateCheckpointResponse, error)
-	// Deletes a finished task's content for good, and keeps its events. It returns once that is
-	// done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+	// Deletes a finished task's content for good, with every copy that the server made of it, and
+	// keeps the events. It returns once that is done, and is safe to repeat. If the task, or one that
+	// holds a copy, has not ended, it gets FAILED_PRECONDITION.
 	EraseTask(context.Context, *EraseTaskRequest) (*EraseTaskResponse, error)
 	// Deletes old finished tasks, events and all. Hanging up leaves each task whole or pruned.
 	PruneTasks(context.Context, *PruneTasksRequest) (*PruneTasksResponse, error)

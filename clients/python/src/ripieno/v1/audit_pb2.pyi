@@ -7,16 +7,43 @@ import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import sys
+import typing
 
-if sys.version_info >= (3, 8):
+if sys.version_info >= (3, 10):
     import typing as typing_extensions
 else:
     import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _CopyKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _CopyKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_CopyKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    COPY_KIND_UNSPECIFIED: _CopyKind.ValueType  # 0
+    COPY_KIND_FORK: _CopyKind.ValueType  # 1
+    COPY_KIND_REPLAY: _CopyKind.ValueType  # 2
+    COPY_KIND_CACHE: _CopyKind.ValueType  # 3
+    """A step took its output from the cache."""
+    COPY_KIND_KNOWLEDGE: _CopyKind.ValueType  # 4
+    """It read knowledge that the source wrote."""
+
+class CopyKind(_CopyKind, metaclass=_CopyKindEnumTypeWrapper): ...
+
+COPY_KIND_UNSPECIFIED: CopyKind.ValueType  # 0
+COPY_KIND_FORK: CopyKind.ValueType  # 1
+COPY_KIND_REPLAY: CopyKind.ValueType  # 2
+COPY_KIND_CACHE: CopyKind.ValueType  # 3
+"""A step took its output from the cache."""
+COPY_KIND_KNOWLEDGE: CopyKind.ValueType  # 4
+"""It read knowledge that the source wrote."""
+global___CopyKind = CopyKind
 
 @typing_extensions.final
 class ExportAuditRequest(google.protobuf.message.Message):
@@ -253,26 +280,97 @@ class EraseTaskRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TASK_ID_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    MAX_COPIES_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """A task, or a past day's "@calls-" chain."""
+    dry_run: builtins.bool
+    """Lists the copies, and changes nothing."""
+    max_copies: builtins.int
+    """If more other tasks than this hold copies, it gets FAILED_PRECONDITION. Absent means 100."""
     def __init__(
         self,
         *,
         task_id: builtins.str = ...,
+        dry_run: builtins.bool = ...,
+        max_copies: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["task_id", b"task_id"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_max_copies", b"_max_copies", "max_copies", b"max_copies"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_max_copies", b"_max_copies", "dry_run", b"dry_run", "max_copies", b"max_copies", "task_id", b"task_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_max_copies", b"_max_copies"]) -> typing_extensions.Literal["max_copies"] | None: ...
 
 global___EraseTaskRequest = EraseTaskRequest
 
 @typing_extensions.final
 class EraseTaskResponse(google.protobuf.message.Message):
+    """What was erased besides the task itself, or would be."""
+
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    COPIES_FIELD_NUMBER: builtins.int
+    KNOWLEDGE_FIELD_NUMBER: builtins.int
+    @property
+    def copies(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskCopy]:
+        """Each of these tasks is erased whole."""
+    @property
+    def knowledge(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KnowledgeVersion]:
+        """The values that the task and those others wrote."""
     def __init__(
         self,
+        *,
+        copies: collections.abc.Iterable[global___TaskCopy] | None = ...,
+        knowledge: collections.abc.Iterable[global___KnowledgeVersion] | None = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["copies", b"copies", "knowledge", b"knowledge"]) -> None: ...
 
 global___EraseTaskResponse = EraseTaskResponse
+
+@typing_extensions.final
+class TaskCopy(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    SOURCE_TASK_ID_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    source_task_id: builtins.str
+    """Where it got the content: the task that was named, or another that holds a copy."""
+    kind: global___CopyKind.ValueType
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        source_task_id: builtins.str = ...,
+        kind: global___CopyKind.ValueType = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["kind", b"kind", "source_task_id", b"source_task_id", "task_id", b"task_id"]) -> None: ...
+
+global___TaskCopy = TaskCopy
+
+@typing_extensions.final
+class KnowledgeVersion(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SPACE_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    space: builtins.str
+    key: builtins.str
+    version: builtins.int
+    task_id: builtins.str
+    """The task that wrote it."""
+    def __init__(
+        self,
+        *,
+        space: builtins.str = ...,
+        key: builtins.str = ...,
+        version: builtins.int = ...,
+        task_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "space", b"space", "task_id", b"task_id", "version", b"version"]) -> None: ...
+
+global___KnowledgeVersion = KnowledgeVersion
 
 @typing_extensions.final
 class PruneTasksRequest(google.protobuf.message.Message):

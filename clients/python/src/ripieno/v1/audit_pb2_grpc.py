@@ -75,8 +75,9 @@ class AuditServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def EraseTask(self, request, context):
-        """Deletes a finished task's content for good, and keeps its events. It returns once that is
-        done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+        """Deletes a finished task's content for good, with every copy that the server made of it, and
+        keeps the events. It returns once that is done, and is safe to repeat. If the task, or one that
+        holds a copy, has not ended, it gets FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

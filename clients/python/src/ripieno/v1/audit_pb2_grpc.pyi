@@ -46,8 +46,9 @@ class AuditServiceStub:
         ripieno.v1.audit_pb2.EraseTaskRequest,
         ripieno.v1.audit_pb2.EraseTaskResponse,
     ]
-    """Deletes a finished task's content for good, and keeps its events. It returns once that is
-    done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+    """Deletes a finished task's content for good, with every copy that the server made of it, and
+    keeps the events. It returns once that is done, and is safe to repeat. If the task, or one that
+    holds a copy, has not ended, it gets FAILED_PRECONDITION.
     """
     PruneTasks: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.audit_pb2.PruneTasksRequest,
@@ -83,8 +84,9 @@ class AuditServiceAsyncStub:
         ripieno.v1.audit_pb2.EraseTaskRequest,
         ripieno.v1.audit_pb2.EraseTaskResponse,
     ]
-    """Deletes a finished task's content for good, and keeps its events. It returns once that is
-    done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+    """Deletes a finished task's content for good, with every copy that the server made of it, and
+    keeps the events. It returns once that is done, and is safe to repeat. If the task, or one that
+    holds a copy, has not ended, it gets FAILED_PRECONDITION.
     """
     PruneTasks: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.audit_pb2.PruneTasksRequest,
@@ -128,8 +130,9 @@ class AuditServiceServicer(metaclass=abc.ABCMeta):
         request: ripieno.v1.audit_pb2.EraseTaskRequest,
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.audit_pb2.EraseTaskResponse, collections.abc.Awaitable[ripieno.v1.audit_pb2.EraseTaskResponse]]:
-        """Deletes a finished task's content for good, and keeps its events. It returns once that is
-        done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+        """Deletes a finished task's content for good, with every copy that the server made of it, and
+        keeps the events. It returns once that is done, and is safe to repeat. If the task, or one that
+        holds a copy, has not ended, it gets FAILED_PRECONDITION.
         """
     @abc.abstractmethod
     def PruneTasks(

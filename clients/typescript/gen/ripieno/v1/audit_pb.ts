@@ -2,8 +2,8 @@
 // @generated from file ripieno/v1/audit.proto (package ripieno.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/audit.proto.
  */
 export const file_ripieno_v1_audit: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL2F1ZGl0LnByb3RvEgpyaXBpZW5vLnYxIpIBChJFeHBvcnRBdWRpdFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiIwoTRXhwb3J0QXVkaXRSZXNwb25zZRIMCgRkYXRhGAEgASgMImcKCkNoZWNrcG9pbnQSDQoFc3RvcmUYASABKAkSEAoIcG9zaXRpb24YAiABKAMSKAoEdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGZGlnZXN0GAQgASgJIlEKElZlcmlmeUF1ZGl0UmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEioKCmNoZWNrcG9pbnQYAiABKAsyFi5yaXBpZW5vLnYxLkNoZWNrcG9pbnQiswEKE1ZlcmlmeUF1ZGl0UmVzcG9uc2USDgoGZXZlbnRzGAEgASgDEg4KBmNoYWlucxgCIAEoAxIfCgVmbGF3cxgDIAMoCzIQLnJpcGllbm8udjEuRmxhdxIkCgdyZW1vdmVkGAQgASgLMhMucmlwaWVuby52MS5SZW1vdmVkEjUKGHJlbW92ZWRfc2luY2VfY2hlY2twb2ludBgFIAEoCzITLnJpcGllbm8udjEuUmVtb3ZlZCI6CgRGbGF3Eg8KB3Rhc2tfaWQYASABKAkSEAoIc2VxdWVuY2UYAiABKAQSDwoHbWVzc2FnZRgDIAEoCSJhCgdSZW1vdmVkEg4KBmVyYXNlZBgBIAEoAxIOCgZwcnVuZWQYAiABKAMSNgoSbmV3ZXN0X3BydW5lZF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJDChdDcmVhdGVDaGVja3BvaW50UmVxdWVzdBIoCghwcmV2aW91cxgBIAEoCzIWLnJpcGllbm8udjEuQ2hlY2twb2ludCJ9ChhDcmVhdGVDaGVja3BvaW50UmVzcG9uc2USKgoKY2hlY2twb2ludBgBIAEoCzIWLnJpcGllbm8udjEuQ2hlY2twb2ludBI1Cgx2ZXJpZmljYXRpb24YAiABKAsyHy5yaXBpZW5vLnYxLlZlcmlmeUF1ZGl0UmVzcG9uc2UiIwoQRXJhc2VUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJIhMKEUVyYXNlVGFza1Jlc3BvbnNlIlMKEVBydW5lVGFza3NSZXF1ZXN0Ei0KCm9sZGVyX3RoYW4YASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDwoHZHJ5X3J1bhgCIAEoCCIjChJQcnVuZVRhc2tzUmVzcG9uc2USDQoFdGFza3MYASABKAMypgMKDEF1ZGl0U2VydmljZRJQCgtFeHBvcnRBdWRpdBIeLnJpcGllbm8udjEuRXhwb3J0QXVkaXRSZXF1ZXN0Gh8ucmlwaWVuby52MS5FeHBvcnRBdWRpdFJlc3BvbnNlMAESTgoLVmVyaWZ5QXVkaXQSHi5yaXBpZW5vLnYxLlZlcmlmeUF1ZGl0UmVxdWVzdBofLnJpcGllbm8udjEuVmVyaWZ5QXVkaXRSZXNwb25zZRJdChBDcmVhdGVDaGVja3BvaW50EiMucmlwaWVuby52MS5DcmVhdGVDaGVja3BvaW50UmVxdWVzdBokLnJpcGllbm8udjEuQ3JlYXRlQ2hlY2twb2ludFJlc3BvbnNlEkgKCUVyYXNlVGFzaxIcLnJpcGllbm8udjEuRXJhc2VUYXNrUmVxdWVzdBodLnJpcGllbm8udjEuRXJhc2VUYXNrUmVzcG9uc2USSwoKUHJ1bmVUYXNrcxIdLnJpcGllbm8udjEuUHJ1bmVUYXNrc1JlcXVlc3QaHi5yaXBpZW5vLnYxLlBydW5lVGFza3NSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChZyaXBpZW5vL3YxL2F1ZGl0LnByb3RvEgpyaXBpZW5vLnYxIpIBChJFeHBvcnRBdWRpdFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiIwoTRXhwb3J0QXVkaXRSZXNwb25zZRIMCgRkYXRhGAEgASgMImcKCkNoZWNrcG9pbnQSDQoFc3RvcmUYASABKAkSEAoIcG9zaXRpb24YAiABKAMSKAoEdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGZGlnZXN0GAQgASgJIlEKElZlcmlmeUF1ZGl0UmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEioKCmNoZWNrcG9pbnQYAiABKAsyFi5yaXBpZW5vLnYxLkNoZWNrcG9pbnQiswEKE1ZlcmlmeUF1ZGl0UmVzcG9uc2USDgoGZXZlbnRzGAEgASgDEg4KBmNoYWlucxgCIAEoAxIfCgVmbGF3cxgDIAMoCzIQLnJpcGllbm8udjEuRmxhdxIkCgdyZW1vdmVkGAQgASgLMhMucmlwaWVuby52MS5SZW1vdmVkEjUKGHJlbW92ZWRfc2luY2VfY2hlY2twb2ludBgFIAEoCzITLnJpcGllbm8udjEuUmVtb3ZlZCI6CgRGbGF3Eg8KB3Rhc2tfaWQYASABKAkSEAoIc2VxdWVuY2UYAiABKAQSDwoHbWVzc2FnZRgDIAEoCSJhCgdSZW1vdmVkEg4KBmVyYXNlZBgBIAEoAxIOCgZwcnVuZWQYAiABKAMSNgoSbmV3ZXN0X3BydW5lZF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJDChdDcmVhdGVDaGVja3BvaW50UmVxdWVzdBIoCghwcmV2aW91cxgBIAEoCzIWLnJpcGllbm8udjEuQ2hlY2twb2ludCJ9ChhDcmVhdGVDaGVja3BvaW50UmVzcG9uc2USKgoKY2hlY2twb2ludBgBIAEoCzIWLnJpcGllbm8udjEuQ2hlY2twb2ludBI1Cgx2ZXJpZmljYXRpb24YAiABKAsyHy5yaXBpZW5vLnYxLlZlcmlmeUF1ZGl0UmVzcG9uc2UiXAoQRXJhc2VUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg8KB2RyeV9ydW4YAiABKAgSFwoKbWF4X2NvcGllcxgDIAEoDUgAiAEBQg0KC19tYXhfY29waWVzImoKEUVyYXNlVGFza1Jlc3BvbnNlEiQKBmNvcGllcxgBIAMoCzIULnJpcGllbm8udjEuVGFza0NvcHkSLwoJa25vd2xlZGdlGAIgAygLMhwucmlwaWVuby52MS5Lbm93bGVkZ2VWZXJzaW9uIlcKCFRhc2tDb3B5Eg8KB3Rhc2tfaWQYASABKAkSFgoOc291cmNlX3Rhc2tfaWQYAiABKAkSIgoEa2luZBgDIAEoDjIULnJpcGllbm8udjEuQ29weUtpbmQiUAoQS25vd2xlZGdlVmVyc2lvbhINCgVzcGFjZRgBIAEoCRILCgNrZXkYAiABKAkSDwoHdmVyc2lvbhgDIAEoAxIPCgd0YXNrX2lkGAQgASgJIlMKEVBydW5lVGFza3NSZXF1ZXN0Ei0KCm9sZGVyX3RoYW4YASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SDwoHZHJ5X3J1bhgCIAEoCCIjChJQcnVuZVRhc2tzUmVzcG9uc2USDQoFdGFza3MYASABKAMqfQoIQ29weUtpbmQSGQoVQ09QWV9LSU5EX1VOU1BFQ0lGSUVEEAASEgoOQ09QWV9LSU5EX0ZPUksQARIUChBDT1BZX0tJTkRfUkVQTEFZEAISEwoPQ09QWV9LSU5EX0NBQ0hFEAMSFwoTQ09QWV9LSU5EX0tOT1dMRURHRRAEMqYDCgxBdWRpdFNlcnZpY2USUAoLRXhwb3J0QXVkaXQSHi5yaXBpZW5vLnYxLkV4cG9ydEF1ZGl0UmVxdWVzdBofLnJpcGllbm8udjEuRXhwb3J0QXVkaXRSZXNwb25zZTABEk4KC1ZlcmlmeUF1ZGl0Eh4ucmlwaWVuby52MS5WZXJpZnlBdWRpdFJlcXVlc3QaHy5yaXBpZW5vLnYxLlZlcmlmeUF1ZGl0UmVzcG9uc2USXQoQQ3JlYXRlQ2hlY2twb2ludBIjLnJpcGllbm8udjEuQ3JlYXRlQ2hlY2twb2ludFJlcXVlc3QaJC5yaXBpZW5vLnYxLkNyZWF0ZUNoZWNrcG9pbnRSZXNwb25zZRJICglFcmFzZVRhc2sSHC5yaXBpZW5vLnYxLkVyYXNlVGFza1JlcXVlc3QaHS5yaXBpZW5vLnYxLkVyYXNlVGFza1Jlc3BvbnNlEksKClBydW5lVGFza3MSHS5yaXBpZW5vLnYxLlBydW5lVGFza3NSZXF1ZXN0Gh4ucmlwaWVuby52MS5QcnVuZVRhc2tzUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * An event must pass every filter that is given.
@@ -303,6 +303,20 @@ export type EraseTaskRequest = Message<"ripieno.v1.EraseTaskRequest"> & {
    * @generated from field: string task_id = 1;
    */
   taskId: string;
+
+  /**
+   * Lists the copies, and changes nothing.
+   *
+   * @generated from field: bool dry_run = 2;
+   */
+  dryRun: boolean;
+
+  /**
+   * If more other tasks than this hold copies, it gets FAILED_PRECONDITION. Absent means 100.
+   *
+   * @generated from field: optional uint32 max_copies = 3;
+   */
+  maxCopies?: number | undefined;
 };
 
 /**
@@ -313,9 +327,24 @@ export const EraseTaskRequestSchema: GenMessage<EraseTaskRequest> = /*@__PURE__*
   messageDesc(file_ripieno_v1_audit, 9);
 
 /**
+ * What was erased besides the task itself, or would be.
+ *
  * @generated from message ripieno.v1.EraseTaskResponse
  */
 export type EraseTaskResponse = Message<"ripieno.v1.EraseTaskResponse"> & {
+  /**
+   * Each of these tasks is erased whole.
+   *
+   * @generated from field: repeated ripieno.v1.TaskCopy copies = 1;
+   */
+  copies: TaskCopy[];
+
+  /**
+   * The values that the task and those others wrote.
+   *
+   * @generated from field: repeated ripieno.v1.KnowledgeVersion knowledge = 2;
+   */
+  knowledge: KnowledgeVersion[];
 };
 
 /**
@@ -324,6 +353,69 @@ export type EraseTaskResponse = Message<"ripieno.v1.EraseTaskResponse"> & {
  */
 export const EraseTaskResponseSchema: GenMessage<EraseTaskResponse> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_audit, 10);
+
+/**
+ * @generated from message ripieno.v1.TaskCopy
+ */
+export type TaskCopy = Message<"ripieno.v1.TaskCopy"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * Where it got the content: the task that was named, or another that holds a copy.
+   *
+   * @generated from field: string source_task_id = 2;
+   */
+  sourceTaskId: string;
+
+  /**
+   * @generated from field: ripieno.v1.CopyKind kind = 3;
+   */
+  kind: CopyKind;
+};
+
+/**
+ * Describes the message ripieno.v1.TaskCopy.
+ * Use `create(TaskCopySchema)` to create a new message.
+ */
+export const TaskCopySchema: GenMessage<TaskCopy> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 11);
+
+/**
+ * @generated from message ripieno.v1.KnowledgeVersion
+ */
+export type KnowledgeVersion = Message<"ripieno.v1.KnowledgeVersion"> & {
+  /**
+   * @generated from field: string space = 1;
+   */
+  space: string;
+
+  /**
+   * @generated from field: string key = 2;
+   */
+  key: string;
+
+  /**
+   * @generated from field: int64 version = 3;
+   */
+  version: bigint;
+
+  /**
+   * The task that wrote it.
+   *
+   * @generated from field: string task_id = 4;
+   */
+  taskId: string;
+};
+
+/**
+ * Describes the message ripieno.v1.KnowledgeVersion.
+ * Use `create(KnowledgeVersionSchema)` to create a new message.
+ */
+export const KnowledgeVersionSchema: GenMessage<KnowledgeVersion> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_audit, 12);
 
 /**
  * @generated from message ripieno.v1.PruneTasksRequest
@@ -350,7 +442,7 @@ export type PruneTasksRequest = Message<"ripieno.v1.PruneTasksRequest"> & {
  * Use `create(PruneTasksRequestSchema)` to create a new message.
  */
 export const PruneTasksRequestSchema: GenMessage<PruneTasksRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_audit, 11);
+  messageDesc(file_ripieno_v1_audit, 13);
 
 /**
  * @generated from message ripieno.v1.PruneTasksResponse
@@ -369,7 +461,47 @@ export type PruneTasksResponse = Message<"ripieno.v1.PruneTasksResponse"> & {
  * Use `create(PruneTasksResponseSchema)` to create a new message.
  */
 export const PruneTasksResponseSchema: GenMessage<PruneTasksResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_audit, 12);
+  messageDesc(file_ripieno_v1_audit, 14);
+
+/**
+ * @generated from enum ripieno.v1.CopyKind
+ */
+export enum CopyKind {
+  /**
+   * @generated from enum value: COPY_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * @generated from enum value: COPY_KIND_FORK = 1;
+   */
+  FORK = 1,
+
+  /**
+   * @generated from enum value: COPY_KIND_REPLAY = 2;
+   */
+  REPLAY = 2,
+
+  /**
+   * A step took its output from the cache.
+   *
+   * @generated from enum value: COPY_KIND_CACHE = 3;
+   */
+  CACHE = 3,
+
+  /**
+   * It read knowledge that the source wrote.
+   *
+   * @generated from enum value: COPY_KIND_KNOWLEDGE = 4;
+   */
+  KNOWLEDGE = 4,
+}
+
+/**
+ * Describes the enum ripieno.v1.CopyKind.
+ */
+export const CopyKindSchema: GenEnum<CopyKind> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_audit, 0);
 
 /**
  * The log as evidence, and the removal of what should not be kept. docs/audit.md has the formats.
@@ -412,8 +544,9 @@ export const AuditService: GenService<{
     output: typeof CreateCheckpointResponseSchema;
   },
   /**
-   * Deletes a finished task's content for good, and keeps its events. It returns once that is
-   * done, and is safe to repeat. A task that has not ended gets FAILED_PRECONDITION.
+   * Deletes a finished task's content for good, with every copy that the server made of it, and
+   * keeps the events. It returns once that is done, and is safe to repeat. If the task, or one that
+   * holds a copy, has not ended, it gets FAILED_PRECONDITION.
    *
    * @generated from rpc ripieno.v1.AuditService.EraseTask
    */

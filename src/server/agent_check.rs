@@ -1,0 +1,33 @@
+//! Holds what agents would do against this server's models, tools and grants.
+
+use async_trait::async_trait;
+
+use crate::{
+    engine::AgentCheck,
+    gateway::Gateway,
+    plan::PromptAgent,
+    task::PendingToolCall,
+    tools::Tools,
+    types::{Fault, Json, Name},
+};
+
+pub struct ServerAgentCheck {
+    pub gateway: Gateway,
+    pub tools: Tools,
+}
+
+#[async_trait]
+impl AgentCheck for ServerAgentCheck {
+    fn check_agent(&self, name: &Name, agent: &PromptAgent) -> Result<(), Fault> {
+        self.gateway.catalog().require_model(Some(name), &agent.model)?;
+        agent.tools.iter().try_for_each(|pattern| self.tools.require_grant(name, pattern))
+    }
+
+    fn check_model(&self, model: &Name) -> Result<(), Fault> {
+        self.gateway.catalog().require_model(None, model)
+    }
+
+    async fn check_arguments(&self, call: &PendingToolCall, arguments: &Json) -> Result<(), Fault> {
+        self.tools.check_arguments(&call.agent, &call.tool, arguments).await
+    }
+}

@@ -1,0 +1,144 @@
+//! Knowledge: the versions of each key, and who owns each space.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+
+use super::{
+    Driver, MemoryRow, Role, SpaceOwner,
+    driver::{Cell, Query, Row, unreadable},
+};
+use crate::{
+    task::Version,
+    types::{Fault, Json, Name, TaskId},
+};
+
+/// What one transaction writes.
+#[derive(Default)]
+pub struct KnowledgeChanges {
+    /// Each with its value's content. A deletion also empties the key's earlier versions.
+    pub versions: Vec<MemoryRow>,
+    pub spaces: HashMap<Name, SpaceOwner>,
+    /// Versions to empty, as the task that wrote them is being erased.
+    pub erased: Vec<Version>,
+}
+
+impl KnowledgeChanges {
+    pub(super) fn queries(&self) -> [Query; 4] {
+        let versions = self.versions.iter().map(|row| {
+            let (memo, chain) = (&row.memo, (&row.chain).into());
+            let body = memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
+            [(&memo.space).into(), (&memo.key).into(), memo.version.into(), Cell::json(row), body.into(), chain]
+        });
+        let deletions = self.versions.iter().filter(|row| row.memo.value.is_none()).map(|row| (&row.memo).into());
+        let cells = |Version { space, key, number, .. }: Version| [(&space).into(), (&key).into(), number.into()];
+        let empty = |versions: &str| {
+            format!(
+                "WITH k (space, name, version) AS ({{rows}}) UPDATE knowledge SET body = substr(body, 1, 0) FROM k \
+                 WHERE knowledge.space = k.space AND knowledge.name = k.name AND knowledge.version {versions} k.version \
+                 AND length(body) > 0"
+            )
+        };
+        [
+            Query::many("INSERT INTO knowledge {rows}", versions),
+            Query::many(empty("<"), deletions.map(cells)),
+            Query::many(empty("="), self.erased.iter().cloned().map(cells)),
+            Query::many(
+                "INSERT INTO spaces {rows} ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+                self.spaces.iter().map(|(space, owner)| [space.into(), Cell::json(owner)]),
+            ),
+        ]
+    }
+}
+
+/// The row, and its value as far as the query has read it. A version that was emptied reads as a deletion.
+fn version(row: &mut Row) -> Result<(MemoryRow, Bytes), Fault> {
+    let (mut found, body): (MemoryRow, _) = (row.json()?, row.bytes()?);
+    found.memo.value.take_if(|_| body.is_empty());
+    Ok((found, body))
+}
+
+macro_rules! is_newest {
+    () => {
+        " t.version = (SELECT MAX(version) FROM knowledge WHERE space = t.space AND name = t.name)"
+    };
+}
+
+impl dyn Driver + '_ {
+    /// The newest version of each of these keys of these spaces, with its whole value.
+    pub async fn knowledge(&self, keys: &[(Name, Name)]) -> Result<Vec<MemoryRow>, Fault> {
+        let sql = concat!(
+            "WITH k (space, name) AS ({rows}) SELECT t.record, t.body FROM k CROSS JOIN knowledge t \
+             WHERE t.space = k.space AND t.name = k.name AND",
+            is_newest!()
+        );
+        let read = |row: &mut Row| {
+            let (mut found, body) = version(row)?;
+            if let Some(value) = &mut found.memo.value {
+                value.body =
+                    Some(Json::parse(String::from_utf8(body.into()).map_err(unreadable)?).map_err(unreadable)?);
+            }
+            Ok(found)
+        };
+        self.rows(Query::many(sql, keys.iter().map(|(space, key)| [space.into(), key.into()])), read).await
+    }
+
+    /// The keys after `after` that have a value, each with the first `bytes` of that.
+    pub async fn list_knowledge(
+        &self,
+        space: &Name,
+        after: &str,
+        (limit, bytes): (usize, usize),
+    ) -> Result<Vec<(MemoryRow, Bytes)>, Fault> {
+        let sql = concat!(
+            "SELECT record, substr(body, 1, CAST(CAST($4 AS BIGINT) AS INTEGER)) FROM knowledge t \
+             WHERE space = $1 AND name > $2 AND length(body) > 0 AND",
+            is_newest!(),
+            " ORDER BY name LIMIT $3"
+        );
+        self.rows(Query::one(sql, [space.into(), after.into(), limit.into(), bytes.into()]), version).await
+    }
+
+    /// The versions of a key after `after`, each with the first `bytes` of its value.
+    pub async fn knowledge_history(
+        &self,
+        (space, key): (&Name, &Name),
+        after: i64,
+        (limit, bytes): (usize, usize),
+    ) -> Result<Vec<(MemoryRow, Bytes)>, Fault> {
+        let sql = "SELECT record, substr(body, 1, CAST(CAST($5 AS BIGINT) AS INTEGER)) FROM knowledge \
+                   WHERE space = $1 AND name = $2 AND version > $3 ORDER BY version LIMIT $4";
+        self.rows(Query::one(sql, [space.into(), key.into(), after.into(), limit.into(), bytes.into()]), version).await
+    }
+
+    /// The versions that these chains wrote and that still have a value, without its content.
+    pub async fn knowledge_written_by(&self, chains: &[TaskId]) -> Result<Vec<MemoryRow>, Fault> {
+        let sql = "WITH k (id) AS ({rows}) SELECT t.record FROM k CROSS JOIN knowledge t \
+                   WHERE t.chain = k.id AND length(t.body) > 0";
+        self.rows(Query::many(sql, chains.iter().map(|id| [id.into()])), Row::json).await
+    }
+
+    /// A space that nobody has written is left out.
+    pub async fn space_owners(&self, spaces: &[Name]) -> Result<HashMap<Name, SpaceOwner>, Fault> {
+        let sql = "WITH k (id) AS ({rows}) SELECT t.id, t.record FROM k CROSS JOIN spaces t WHERE t.id = k.id";
+        self.rows(Query::many(sql, spaces.iter().map(|space| [space.into()])), |row| Ok((row.name()?, row.json()?)))
+            .await
+    }
+
+    /// Who owns a space once `key`, or a task of that key, has written to it.
+    pub async fn owner_after_write(&self, owner: Option<&SpaceOwner>, key: &Name) -> Result<SpaceOwner, Fault> {
+        let other_client = match owner {
+            None => None,
+            Some(SpaceOwner::Client(client)) if client != key => Some(client),
+            Some(owner) => return Ok(owner.clone()),
+        };
+        let is_client =
+            self.keys(std::slice::from_ref(key)).await?.get(key).is_some_and(|key| key.role == Role::Client);
+        Ok(match (other_client, is_client) {
+            (None, true) => SpaceOwner::Client(key.clone()),
+            (None, false) => SpaceOwner::Admin,
+            (Some(_), true) => SpaceOwner::StoredPlans,
+            (Some(client), false) => SpaceOwner::Client(client.clone()),
+        })
+    }
+}

@@ -1,0 +1,19 @@
+-- Format 2. `upgrade.rs` fills the new tables from what format 1 stored.
+
+-- `chain` is where the version was written. Its `body` is emptied when that task is erased or the key is deleted.
+ALTER TABLE knowledge ADD COLUMN chain TEXT COLLATE "C" NOT NULL DEFAULT '';
+CREATE INDEX knowledge_by_chain ON knowledge (chain);
+
+-- Entries of format 1 were reused whatever the task's metadata.
+DELETE FROM cache;
+
+-- Who owns each space of knowledge that has been written.
+CREATE TABLE spaces (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
+
+-- The server copied content of the task `source` into the task `target`. Erasing follows these rows.
+CREATE TABLE copies (source TEXT COLLATE "C" NOT NULL, target TEXT COLLATE "C" NOT NULL, record TEXT NOT NULL, PRIMARY KEY (source, target));
+CREATE INDEX copies_by_target ON copies (target);
+
+-- Facts about this database itself, which `db copy` leaves behind.
+CREATE TABLE settings (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO settings VALUES ('upgrade', '2');
