@@ -87,7 +87,7 @@ func WithDelegates(agents ...string) AgentOption {
 //
 // In and Out follow the rules of encoding/json, and the server checks inputs and outputs against the
 // JSON Schemas that they imply. A number in an `any` arrives as a json.Number, and a json.RawMessage
-// passes through untouched.
+// passes through untouched. A nil slice is sent as [] and a nil map as {}.
 //
 // Each attempt runs on a goroutine of its own. An error or a panic fails it, and the server retries
 // unless the error is [Fatal] or a final refusal such as "budget_exhausted".

@@ -2,52 +2,16 @@ package ripieno
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
+
+	"ripieno/internal/jsonvalue"
 )
 
-// encodeJSON is json.Marshal without HTML escaping, and with a json.RawMessage kept to the byte.
-func encodeJSON(value any) (string, error) {
-	var text string
-	if raw := asRaw(value); raw != nil && json.Valid(raw) {
-		text = string(raw)
-	} else {
-		var out strings.Builder
-		encoder := json.NewEncoder(&out)
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(value); err != nil {
-			return "", err
-		}
-		text = strings.TrimSuffix(out.String(), "\n")
-	}
-	// encoding/json repairs strings, but not what a json.Marshaler returns. Protobuf would refuse the
-	// whole frame.
-	if !utf8.ValidString(text) {
-		return "", errors.New("it is not valid UTF-8")
-	}
-	return text, nil
-}
+func encodeJSON(value any) (string, error) { return jsonvalue.Encode(value) }
 
-func asRaw(value any) json.RawMessage {
-	switch value := value.(type) {
-	case json.RawMessage:
-		return value
-	case *json.RawMessage:
-		if value != nil {
-			return *value
-		}
-	}
-	return nil
-}
-
-// decodeJSON is json.Unmarshal with numbers in an `any` kept as json.Number.
-func decodeJSON(text string, into any) error {
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.UseNumber()
-	return decoder.Decode(into)
-}
+func decodeJSON(text string, into any) error { return jsonvalue.Decode(text, into) }
 
 // encodeInput is encodeJSON with nil as {}.
 func encodeInput(value any, what string) (string, error) {

@@ -85,19 +85,21 @@ func TestSchemasAllowWhateverEncodingJSONMakesOfAType(t *testing.T) {
 	t.Parallel()
 	client := serveAgent(t, "", echo[awkward], ripieno.WithRetries(0))
 	full := awkward{
-		Slice: []string{"a"}, Map: map[string][]int{"nil": nil}, Numbered: map[int]string{-1: "a"}, Bytes: []byte{0xff},
+		Slice: []string{"a"}, Map: map[string][]int{"none": {}}, Numbered: map[int]string{-1: "a"}, Bytes: []byte{0xff},
 		Pointer: &Base{1}, Raw: json.RawMessage(`{"a":1}`), RawAt: new(json.RawMessage(`[]`)), Number: "1.5",
 		BigAt: big.NewInt(1 << 60), Time: time.Unix(1, 0).UTC(), Address: netip.IPv6Loopback(),
-		Tree: Tree{[]*Tree{nil, {}}}, Any: true, Optional: "set",
+		Tree: Tree{[]*Tree{nil, {[]*Tree{}}}}, Any: true, Optional: "set",
 	}
-	for _, value := range []*awkward{{}, &full} {
+	empty := awkward{Slice: []string{}, Map: map[string][]int{}, Numbered: map[int]string{}, Bytes: []byte{}, Tree: Tree{[]*Tree{}}}
+	empty.Embedded.Tree, full.Embedded.Tree = empty.Tree, empty.Tree
+	for _, value := range []*awkward{&empty, &full} {
 		want, err := json.Marshal(value)
 		check(t, err)
 		equal(t, string(run[json.RawMessage](t, client, oneStep(), value)), string(want))
 	}
 
 	fields := run[map[string]any](t, client, oneStep(), &full)
-	fields["Optional"] = nil
+	fields["Optional"], fields["Slice"], fields["Map"], fields["Bytes"] = nil, nil, nil, nil
 	run[any](t, client, oneStep(), fields)
 
 	// The loosening goes no further than it must.

@@ -1,10 +1,14 @@
 package ripieno
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // A Plan is what a task runs. Make one with [PlanFile], [PlanText], [PlanValue] or [PlanName].
@@ -23,14 +27,20 @@ func (p Plan) source() (text, name string, err error) {
 	return text, name, nil
 }
 
-// PlanFile is the YAML or JSON plan in a file, which is read at each submission.
+// PlanFile is the YAML or JSON plan in a file, which is read at each submission. The file is UTF-8,
+// or UTF-16 with its byte order mark.
 func PlanFile(path string) Plan {
 	return Plan{func() (string, string, error) {
-		text, err := os.ReadFile(path)
-		if err == nil && !utf8.Valid(text) {
-			err = fmt.Errorf("%s is not valid UTF-8", path)
+		content, err := os.ReadFile(path)
+		if err != nil {
+			return "", "", err
 		}
-		return string(text), "", err
+		text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+		// The decoder marks what is broken with U+FFFD, and gives no error.
+		if err != nil || !utf8.Valid(content) && bytes.ContainsRune(text, utf8.RuneError) {
+			return "", "", fmt.Errorf("%s is not valid UTF-8; save it in that encoding", path)
+		}
+		return string(text), "", nil
 	}}
 }
 

@@ -6,7 +6,6 @@
 package ripienotest
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/hex"
 	"encoding/json"
@@ -19,6 +18,7 @@ import (
 	"ripieno"
 	pb "ripieno/gen/ripieno/v1"
 	"ripieno/internal/host"
+	"ripieno/internal/jsonvalue"
 )
 
 // A Fake answers a handler in the server's place. A call that it has no answer for fails the test.
@@ -51,9 +51,7 @@ type Func func(input json.RawMessage) (any, error)
 func Typed[In, Out any](f func(In) (Out, error)) Func {
 	return func(text json.RawMessage) (any, error) {
 		var input In
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.UseNumber()
-		if err := decoder.Decode(&input); err != nil {
+		if err := jsonvalue.Decode(string(text), &input); err != nil {
 			return nil, &ripieno.Error{Code: "invalid_input", Message: err.Error()}
 		}
 		output, err := f(input)
@@ -115,11 +113,11 @@ type Progress struct {
 func (f *Fake) Context(t testing.TB) *ripieno.Context {
 	t.Helper()
 	encode := func(value any) string {
-		text, err := json.Marshal(value)
+		text, err := jsonvalue.Encode(value)
 		if err != nil {
 			t.Fatalf("ripienotest: %v", err)
 		}
-		return string(text)
+		return text
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 
 	"ripieno"
 	pb "ripieno/gen/ripieno/v1"
+	"ripieno/internal/jsonvalue"
 )
 
 // A standIn is the host of one of a Fake's contexts.
@@ -62,9 +63,9 @@ func (s standIn) Declare(level pb.Confidence) {
 
 func (s standIn) Chat(ctx context.Context, c *pb.Conversation) (*pb.Reply, error) {
 	chat := Chat{Model: c.Model, MaxTokens: int(c.MaxTokens), Temperature: c.Temperature}
-	err := errors.Join(ctx.Err(), json.Unmarshal([]byte(c.MessagesJson), &chat.Messages))
+	err := errors.Join(ctx.Err(), jsonvalue.Decode(c.MessagesJson, &chat.Messages))
 	if err == nil && c.OptionsJson != "" {
-		err = json.Unmarshal([]byte(c.OptionsJson), &chat.Fields)
+		err = jsonvalue.Decode(c.OptionsJson, &chat.Fields)
 	}
 	if err != nil {
 		return nil, err
@@ -178,11 +179,11 @@ func answer(f Func, input, code string) (string, *pb.Error) {
 	} else if err != nil {
 		return "", &pb.Error{Code: code, Message: err.Error()}
 	}
-	text, err := json.Marshal(output)
+	text, err := jsonvalue.Encode(output)
 	if err != nil {
 		return "", &pb.Error{Code: "invalid_output", Message: err.Error()}
 	}
-	return string(text), nil
+	return text, nil
 }
 
 // newest gives the version zero if the key has no value.
