@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import json
 from dataclasses import dataclass
@@ -103,12 +104,30 @@ def unknown_type(ctx, input: "Missing"): ...  # noqa: F821
 def not_json(ctx, input: Worker): ...
 
 
+def generator(ctx, input):
+    yield input
+
+
+async def async_generator(ctx, input):
+    yield input
+
+
+def unwrapped(handler):
+    def call(*arguments):
+        return handler(*arguments)
+
+    return call
+
+
 @pytest.mark.parametrize(
     ("handler", "options", "message"),
     [
         (one_argument, {}, "must take two arguments"),
         (unknown_type, {}, "'Missing' is not defined"),
         (not_json, {}, "no JSON form"),
+        (generator, {}, "is a generator.*ctx.stream"),
+        (functools.partial(async_generator), {"name": "a"}, "is a generator.*ctx.stream"),
+        (unwrapped(echo), {}, "functools.wraps"),
         (lambda ctx, input: None, {}, "needs a `name`"),
         (echo, {"slots": 0}, "`slots` must be at least 1"),
         (echo, {"retries": -1}, "`retries` must be at least 0"),
@@ -131,6 +150,27 @@ def test_a_name_is_registered_once():
 def test_a_worker_without_agents_does_not_start():
     with pytest.raises(ValueError, match="no agents"):
         Worker().run()
+
+
+def test_run_inside_an_event_loop_says_what_to_use():
+    worker = Worker()
+    worker.agent(echo)
+
+    async def cell():
+        worker.run()
+
+    with pytest.raises(RuntimeError, match=r"await worker\.serve\(\)"):
+        asyncio.run(cell())
+
+
+def test_a_decorator_that_is_an_object_keeps_the_handlers_types_and_description():
+    class Logged:
+        def __init__(self, handler):
+            functools.update_wrapper(self, handler)
+
+        def __call__(self, *arguments): ...
+
+    assert Agent(Logged(counter)).spec == Agent(counter).spec
 
 
 def test_no_delegates_differs_from_none_declared():

@@ -30,8 +30,15 @@ def test_a_missing_file_is_not_taken_for_a_name(plan):
         submission(plan)
 
 
-def test_a_file_in_another_encoding_is_refused():
-    Path("plan.yaml").write_bytes("name: 摘要".encode("utf-16"))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_gives_the_encoding(encoding):
+    Path("plan.yaml").write_bytes("\ufeffname: 摘要🙂\r\n".encode(encoding))
+    assert submission("plan.yaml").plan == "name: 摘要🙂\r\n"
+
+
+@pytest.mark.parametrize("content", ["name: 你好".encode("gbk"), "name: 摘要".encode("utf-16")[:-1]])
+def test_a_file_in_another_encoding_or_cut_short_is_refused(content):
+    Path("plan.yaml").write_bytes(content)
     with pytest.raises(ValueError, match=r"plan\.yaml is not UTF-8"):
         submission("plan.yaml")
 

@@ -52,6 +52,12 @@ class ProviderError(RipienoError):
 class Unavailable(RipienoError):
     """No node could be reached, or all stayed overloaded, for as long as the SDK tried."""
 
+    task_id = ""
+    """The task that the call was starting or waiting for, which may be running. Empty for other calls."""
+
+    def __str__(self) -> str:
+        return super().__str__() + (f"; task {self.task_id} may be running" if self.task_id else "")
+
 
 class TaskFailed(RipienoError):
     """The task failed or, with the code `cancelled`, was cancelled."""

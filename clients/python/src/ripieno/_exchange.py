@@ -11,6 +11,9 @@ from typing import Any, TypeVar
 from google.protobuf import message_factory
 from google.protobuf.message import Message as Proto
 
+from ripieno._errors import Unavailable
+from ripieno.v1 import provenance_pb2, task_pb2
+
 T = TypeVar("T")
 
 Exchange = Generator[Proto, Any, T]
@@ -26,7 +29,10 @@ def run(exchange: Exchange[T], send: Callable[[Proto], Any]) -> T:
         except StopIteration as end:
             result: T = end.value
             return result
-        response = send(request)
+        try:
+            response = send(request)
+        except Unavailable as error:
+            raise _naming_task(error, request) from None
 
 
 async def run_async(exchange: Exchange[T], send: Callable[[Proto], Awaitable[Any]]) -> T:
@@ -37,7 +43,19 @@ async def run_async(exchange: Exchange[T], send: Callable[[Proto], Awaitable[Any
         except StopIteration as end:
             result: T = end.value
             return result
-        response = await send(request)
+        try:
+            response = await send(request)
+        except Unavailable as error:
+            raise _naming_task(error, request) from None
+
+
+def _naming_task(error: Unavailable, request: Proto) -> Unavailable:
+    """The caller may not know the id of a task that was started, as the client chose it."""
+    if isinstance(request, (task_pb2.SubmitTaskRequest, task_pb2.RunTaskRequest, task_pb2.GetTaskRequest)):
+        error.task_id = request.task_id
+    elif isinstance(request, (provenance_pb2.ForkTaskRequest, provenance_pb2.ReplayStepRequest)):
+        error.task_id = request.new_task_id
+    return error
 
 
 def pages(request: Any, read: Callable[[Any], Iterable[T]]) -> Exchange[list[T]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _exchange, _tracing
+from ripieno import _convert, _exchange, _loops, _tracing
 from ripieno._client import requests, tasks
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
@@ -205,9 +205,13 @@ class _Transport:
             method = _exchange.method(connection.channel, request)
             try:
                 timeout = requests.time_limit_s(request, ANSWER_S * retries.patience)
-                return method(request, timeout=timeout, metadata=(*self._metadata, *_tracing.headers()))
+                response = method(request, timeout=timeout, metadata=(*self._metadata, *_tracing.headers()))
             except grpc.RpcError as error:
                 ending = Ending.of(error, address)
+            else:
+                if requests.waited_in_vain(request, response):
+                    _loops.refuse_deadlock(response.task.task_id)
+                return response
             self._nodes.report(address, connection, ending)
             time.sleep(retries.delay_after(ending))
 
@@ -219,12 +223,17 @@ class _Transport:
             address, connection = self._node()
             call = connection.events.WatchEvents(request, metadata=self._metadata)
             watchdog = _Watchdog(call.cancel, WATCH_SILENCE_S * retries.patience)
+            heard = False
             try:
                 for response in call:
                     # The time that the caller takes over a response is not the node's silence.
                     watchdog.since = None
                     retries.succeeded()
                     request.cursor = response.cursor or request.cursor
+                    # The first response may be empty without any wait.
+                    if not response.events and heard:
+                        _loops.refuse_deadlock(request.task_id)
+                    heard = True
                     yield response
                     watchdog.since = time.monotonic()
                 return

@@ -1,5 +1,6 @@
 """What the blocking and the async client send, and how they read the answers."""
 
+import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -31,7 +32,7 @@ def submission(
     else:
         request.plan = plan_text(plan)
     if input is not ...:
-        request.input_json = _json.encode(input).decode()
+        request.input_json = _json.encode(input, "input").decode()
     if metadata:
         request.metadata.update(metadata)
     return request
@@ -50,12 +51,13 @@ def is_name(plan: str) -> bool:
 
 def plan_text(plan: Plan) -> str:
     if isinstance(plan, Mapping):
-        return _json.encode(dict(plan)).decode()
+        return _json.encode(dict(plan), "plan").decode()
     path = Path(plan)
+    content = path.read_bytes()
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8: {error}") from None
+        raise ValueError(f"{path} is not UTF-8; save it in that encoding ({error})") from None
 
 
 def watch(task_id: str, cursor: str, types: Sequence[str], agent: str) -> event_pb2.WatchEventsRequest:
@@ -70,6 +72,15 @@ def time_limit_s(request: Proto, answer_s: float) -> float | None:
     if isinstance(request, (task_pb2.RunTaskRequest, task_pb2.GetTaskRequest)):
         return request.wait.ToMilliseconds() / 1000 + answer_s
     return None if isinstance(request, provenance_pb2.ReplayStepRequest) else answer_s
+
+
+def waited_in_vain(request: Proto, response: Any) -> bool:
+    """Whether the server held `request` for the longest wait, and the task did not end."""
+    return (
+        isinstance(request, (task_pb2.RunTaskRequest, task_pb2.GetTaskRequest))
+        and request.wait.ToSeconds() >= LONGEST_WAIT_S
+        and not has_ended(response.task)
+    )
 
 
 def has_ended(task: task_pb2.Task) -> bool:

@@ -11,12 +11,14 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from ripieno import _json
+from ripieno import _fields, _json
+from ripieno._worker.schemas import Schema
 from ripieno.v1 import agent_pb2
 
 Duration = float | str | timedelta
 
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_WRAPPER_NAMES = ("wrapper", "wrapped", "inner")
 
 
 class Agent:
@@ -32,10 +34,15 @@ class Agent:
         retries: int | None = None,
         delegates: Iterable[str] | None = None,
     ) -> None:
-        function = _function_of(handler)
-        name = getattr(handler, "__name__", "") if name is None else name
+        called, function = _function_of(handler), _undecorated(handler)
+        name = _name_of(handler) if name is None else name
         if not name or name == "<lambda>":
             raise ValueError(f"{handler!r} needs a `name`")
+        if inspect.isgeneratorfunction(called) or inspect.isasyncgenfunction(called):
+            raise TypeError(
+                f"agent {name!r} is a generator, and a handler must return its output; "
+                "pass each piece to `ctx.stream(…)` in place of `yield`, and return the whole"
+            )
         if slots < 1:
             raise ValueError(f"agent {name!r}: `slots` must be at least 1, not {slots}")
         if retries is not None and retries < 0:
@@ -44,7 +51,8 @@ class Agent:
             raise TypeError(f"agent {name!r}: `delegates` is a list of names, such as [{delegates!r}]")
 
         self.handler = handler
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_async = inspect.iscoroutinefunction(called)
+        self.wraps_async = inspect.iscoroutinefunction(function)
         self.spec = agent_pb2.AgentSpec(
             name=name,
             description=inspect.cleandoc(function.__doc__ or "") if description is None else description,
@@ -57,26 +65,72 @@ class Agent:
             self.spec.timeout.FromTimedelta(_duration(name, timeout))
 
         self.decode: Callable[[str], Any] = _json.decode
-        self.encode: Callable[[Any], bytes] = _json.encode
+        self.encode: Callable[[Any], bytes] = partial(_json.encode, name="output")
         input_type, output_type = _types(name, handler, function)
         try:
             if input_type is not Any:
-                reader: TypeAdapter[Any] = TypeAdapter(input_type)
-                self.decode = reader.validate_json
-                self.spec.input_schema_json = _json.encode(reader.json_schema()).decode()
+                self.spec.input_schema_json, self.decode = _reader(input_type)
             if output_type is not Any:
-                writer: TypeAdapter[Any] = TypeAdapter(output_type)
-                # An output of the wrong type is sent as it is, and the server returns it with feedback.
-                self.encode = partial(writer.dump_json, by_alias=True, warnings=False)
-                self.spec.output_schema_json = _json.encode(writer.json_schema(mode="serialization")).decode()
+                self.spec.output_schema_json, self.encode = _writer(output_type)
         except PydanticUserError as error:
             raise TypeError(f"agent {name!r}: its input or output has no JSON form: {error}") from None
+        except re.error as error:
+            raise TypeError(f"agent {name!r}: the pattern {error.pattern!r} is not valid: {error}") from None
+
+
+def _reader(annotation: Any) -> tuple[str, Callable[[str], Any]]:
+    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+    schema = Schema(adapter, "validation")
+
+    def decode(text: str) -> Any:
+        value = adapter.validate_json(text)
+        schema.check_patterns(text, "input")
+        return value
+
+    return schema.text, decode
+
+
+def _writer(annotation: Any) -> tuple[str, Callable[[Any], bytes]]:
+    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+    schema = Schema(adapter, "serialization")
+    # An output of the wrong type is sent as it is, and the server returns it with feedback.
+    write = partial(adapter.dump_json, by_alias=True, warnings=False)
+    custom = _fields.has_serializer(annotation)
+
+    def encode(output: object) -> bytes:
+        text = _json.encode(output, "output", write, custom)
+        schema.check_patterns(text, "output")
+        return text
+
+    return schema.text, encode
+
+
+def _name_of(handler: Callable[..., Any]) -> str:
+    name: str = getattr(handler, "__name__", "")
+    if inspect.isfunction(handler) and handler.__closure__ and not hasattr(handler, "__wrapped__"):
+        takes_anything = handler.__code__.co_flags & inspect.CO_VARARGS and not handler.__code__.co_argcount
+        if takes_anything or name in _WRAPPER_NAMES:
+            raise TypeError(
+                f"{handler.__qualname__} hides the name and the types of the handler that it wraps; "
+                "put @functools.wraps on it, or give the agent a `name`"
+            )
+    return name
 
 
 def _function_of(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that a call of `handler` runs first."""
     while isinstance(handler, partial):
         handler = handler.func
     return handler if inspect.isroutine(handler) else type(handler).__call__
+
+
+def _undecorated(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """The function under all partials, callable objects and decorators that say what they wrap."""
+    handler = inspect.unwrap(handler)
+    if isinstance(handler, partial):
+        return _undecorated(handler.func)
+    function: Callable[..., Any] = inspect.unwrap(_function_of(handler))
+    return function
 
 
 def _types(name: str, handler: Callable[..., Any], function: Callable[..., Any]) -> tuple[Any, Any]:
@@ -93,7 +147,7 @@ def _types(name: str, handler: Callable[..., Any], function: Callable[..., Any])
             annotations["input"] = signature.parameters[parameter].annotation
     # The context's annotation is left out, as it may be imported for type checkers alone.
     known = {key: value for key, value in annotations.items() if value is not signature.empty}
-    names = getattr(inspect.unwrap(function), "__globals__", {})
+    names = getattr(function, "__globals__", {})
     try:
         hints = typing.get_type_hints(SimpleNamespace(__annotations__=known), names, include_extras=True)
     except NameError as error:

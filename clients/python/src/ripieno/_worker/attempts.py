@@ -16,12 +16,13 @@ _QUEUED_LIVE_ITEMS = 100_000
 
 
 class Attempt:
-    __slots__ = ("assignment", "cancelled", "citations", "confidence", "id", "result")
+    __slots__ = ("assignment", "cancelled", "citations", "confidence", "id", "on_loop", "result")
 
     def __init__(self, assignment: Assignment) -> None:
         self.id = assignment.attempt_id
         self.assignment = assignment
         self.cancelled = False
+        self.on_loop = False
         # By text and URI, so that each is there once and in order.
         self.citations: dict[tuple[str, str], Citation] = {}
         self.confidence = CONFIDENCE_UNSPECIFIED
@@ -111,6 +112,12 @@ class Attempts:
     def ids(self) -> list[str]:
         with self._lock:
             return list(self._held)
+
+    def waits_for_loop(self, task_id: str) -> bool:
+        """Whether an async handler of this task has yet to finish."""
+        with self._lock:
+            unfinished = (each for each in self._held.values() if each.on_loop and each.result is None)
+            return any(each.assignment.message.task_id == task_id for each in unfinished)
 
     def attach(self, outbox: Outbox) -> None:
         """Sends through `outbox` from now on, beginning with every result that is unacknowledged."""

@@ -34,7 +34,7 @@ def broadcast(
 
 
 def tool(name: str, arguments: object) -> Exchange[Any]:
-    text = "" if arguments is None else _json.encode(arguments).decode()
+    text = "" if arguments is None else _json.encode(arguments, "arguments").decode()
     response = yield tool_pb2.CallToolRequest(request_id=request_id(), name=name, arguments_json=text)
     return _json.decode(_succeeded(response).output_json)
 
@@ -52,7 +52,7 @@ def _message(
     return message_pb2.SendMessageRequest(
         request_id=request_id(),
         agent=agent,
-        input_json="{}" if input is ... else _json.encode(input).decode(),
+        input_json="{}" if input is ... else _json.encode(input, "input").decode(),
         wait=wait,
         priority=number,
         reply_to=reply_to,

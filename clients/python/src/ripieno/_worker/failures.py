@@ -35,13 +35,13 @@ def raised(error: BaseException) -> AttemptFailure:
 
 def invalid_input(error: Exception) -> AttemptFailure:
     if not isinstance(error, ValidationError):
-        return _failure("invalid_input", f"the input cannot be read: {_describe(error)}", fatal=True)
+        return _failure("invalid_input", f"the input cannot be read: {error}", fatal=True)
     problems = (f"{'.'.join(map(str, e['loc'])) or 'input'}: {e['msg']}" for e in error.errors())
     return _failure("invalid_input", f"the input is not a {error.title}: {'; '.join(problems)}", fatal=True)
 
 
 def invalid_output(error: Exception) -> AttemptFailure:
-    return _failure("invalid_output", f"the output is not JSON: {error}", fatal=False)
+    return _failure("invalid_output", f"the output cannot be sent: {error}", fatal=False)
 
 
 def _failure(code: str, message: str, *, fatal: bool) -> AttemptFailure:

@@ -22,10 +22,10 @@ def conversation(
         raise ValueError(f"`max_tokens` must be at least 1, not {max_tokens}")
     return model_pb2.Conversation(
         model=model,
-        messages_json=_json.encode(messages).decode(),
+        messages_json=_json.encode(messages, "messages").decode(),
         max_tokens=max_tokens or 0,
         temperature=temperature,
-        options_json=_json.encode(options).decode() if options else "",
+        options_json=_json.encode(options, "options").decode() if options else "",
     )
 
 

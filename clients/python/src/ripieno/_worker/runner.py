@@ -1,13 +1,18 @@
-"""Runs handlers: async ones on the worker's loop, plain ones each on a thread."""
+"""Runs handlers: async ones on the worker's loop, plain ones each on a thread.
+
+A plain decorator around an async handler is both: it is called on a thread, and the awaitable that it
+returns is awaited on the loop.
+"""
 
 import asyncio
+import inspect
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ripieno import _tracing
+from ripieno import _loops, _tracing
 from ripieno._worker import failures
 from ripieno._worker.agent import Agent
 from ripieno._worker.attempts import Attempt, Attempts
@@ -34,12 +39,14 @@ class Runner:
         self._loop = loop
         self._threads = Threads()
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}
+        _loops.workers.add(self._needs_loop)
 
     def start(self, assignments: Iterable[Assignment]) -> None:
         for_loop = []
         for attempt in self._attempts.add(assignments):
             agent = self._agents[attempt.assignment.agent]
             if agent.is_async:
+                attempt.on_loop = True
                 for_loop.append((agent, attempt))
             else:
                 self._threads.run(partial(self._run_plain, agent, attempt))
@@ -56,11 +63,21 @@ class Runner:
     def close(self) -> None:
         self.cancel(self._attempts.ids())
         self._threads.close()
+        _loops.workers.discard(self._needs_loop)
+
+    def _needs_loop(self, loop: asyncio.AbstractEventLoop, task_id: str) -> bool:
+        return loop is self._loop and self._attempts.waits_for_loop(task_id)
 
     def _create_tasks(self, work: list[tuple[Agent, Attempt]]) -> None:
         for agent, attempt in work:
             if not attempt.cancelled:
                 self._tasks[attempt] = self._loop.create_task(self._run_async(agent, attempt))
+
+    def _create_task_for(self, agent: Agent, attempt: Attempt, pending: Awaitable[Any]) -> None:
+        if not attempt.cancelled:
+            self._tasks[attempt] = self._loop.create_task(self._run_async(agent, attempt, pending))
+        elif inspect.iscoroutine(pending):
+            pending.close()
 
     def _cancel_tasks(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
@@ -72,9 +89,11 @@ class Runner:
     def _forget(self, attempt: Attempt, _: object = None) -> None:
         self._tasks.pop(attempt, None)
 
-    async def _run_async(self, agent: Agent, attempt: Attempt) -> None:
+    async def _run_async(self, agent: Agent, attempt: Attempt, pending: Awaitable[Any] | None = None) -> None:
         try:
-            if (input := self._input(agent, attempt)) is not _UNREADABLE:
+            if pending is not None:
+                self._succeed(agent, attempt, await pending)
+            elif (input := self._input(agent, attempt)) is not _UNREADABLE:
                 with _tracing.under(attempt.assignment.traceparent):
                     output = await agent.handler(Context(attempt, self._attempts.live, self._link), input)
                 self._succeed(agent, attempt, output)
@@ -89,8 +108,18 @@ class Runner:
     def _run_plain(self, agent: Agent, attempt: Attempt) -> None:
         try:
             if not attempt.cancelled and (input := self._input(agent, attempt)) is not _UNREADABLE:
+                context_class = Context if agent.wraps_async else SyncContext
+                ctx: Any = context_class(attempt, self._attempts.live, self._link)
                 with _tracing.under(attempt.assignment.traceparent):
-                    output = agent.handler(SyncContext(attempt, self._attempts.live, self._link), input)
+                    output = agent.handler(ctx, input)
+                    if inspect.isawaitable(output):
+                        # Without `functools.wraps`, only this shows that the handler is async. It holds
+                        # `ctx` already, and has not started.
+                        ctx.__class__ = Context
+                        attempt.on_loop = True
+                        # The task takes this thread's context variables, and so the trace.
+                        self._loop.call_soon_threadsafe(self._create_task_for, agent, attempt, output)
+                        return
                 self._succeed(agent, attempt, output)
         except BaseException as error:
             self._fail(attempt, failures.raised(error), error)

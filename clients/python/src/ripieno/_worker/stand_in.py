@@ -181,4 +181,8 @@ def _outcome(
     except Exception as error:
         failure = failures.raised(error)
         return {"error": types_pb2.Error(code=failure.code or code, message=failure.message)}
-    return {"output_json": _json.encode(output).decode()}
+    try:
+        return {"output_json": _json.encode(output, "output").decode()}
+    except ValueError as error:
+        failure = failures.invalid_output(error)
+        return {"error": types_pb2.Error(code=failure.code, message=failure.message)}

@@ -10,7 +10,9 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar, overload
 
+from ripieno import _loops
 from ripieno._endpoints import Endpoints, File, Servers
+from ripieno._worker import children
 from ripieno._worker.agent import Agent, Duration
 from ripieno._worker.context import Context, SyncContext
 from ripieno._worker.session import Session, Shutdown
@@ -87,11 +89,20 @@ class Worker:
 
         Raises `RipienoError` if the server refuses the key or an agent.
         """
+        if _loops.running():
+            raise RuntimeError(
+                "`worker.run()` cannot be used while an event loop is running, as in a notebook; use "
+                "`await worker.serve()`, or `asyncio.create_task(worker.serve())` to serve in the background"
+            )
         with self._draining_on_signals():
             asyncio.run(self.serve())
 
+    @_loops.starts_a_worker
     async def serve(self) -> None:
         """`run` on the caller's event loop, leaving signals to the caller. Cancelling it stops at once."""
+        if children.is_importing_main():
+            # A script with no `if __name__ == "__main__"` would make each child a worker that never returns.
+            return
         if not self._agents:
             raise ValueError("the worker has no agents; register one with @worker.agent")
         if self._serving:
@@ -101,7 +112,8 @@ class Worker:
         self._serving = True
         ended = asyncio.wrap_future(_in_thread(session.run))
         try:
-            await asyncio.shield(ended)
+            with children.with_default_signals():
+                await asyncio.shield(ended)
         except asyncio.CancelledError:
             self._shutdown.drain(0)
             await asyncio.wait([ended])
