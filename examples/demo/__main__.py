@@ -26,6 +26,9 @@ SPLITTER = LOCAL / "bin" / "demo-splitter"
 OWN_DOCS = [ROOT / "README.md", ROOT / "docs" / "architecture.md"]
 AGENTS = {"splitter", "counter", "summarizer", "editor"}
 TASK = "demo"
+HOSTED_MODEL = "gpt-6-luna"
+# The summaries' caps leave no room for reasoning.
+HOSTED_CONFIG = f'[models.{HOSTED_MODEL}]\nprovider = "openai"\noptions = {{ reasoning_effort = "none" }}\n'
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,10 @@ def read(path: Path) -> str:
 
 def choose_model(stack: ExitStack, folder: Path) -> Model:
     if os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL"):
-        name = os.environ.get("OPENAI_MODEL") or "gpt-4o-mini"
+        name = os.environ.get("OPENAI_MODEL") or HOSTED_MODEL
         print(f"Model: {name}, from the provider in OPENAI_*. OPENAI_MODEL chooses another.")
-        return Model(name, part_bytes=8000, max_parts=16, note=report.UNPRICED)
+        config = HOSTED_CONFIG if name == HOSTED_MODEL else ""
+        return Model(name, part_bytes=8000, max_parts=16, config=config, note=report.PRICES)
     print("Model: SmolLM2-360M on this machine, as OPENAI_API_KEY and OPENAI_BASE_URL are not set.")
     try:
         base_url = stack.enter_context(local_model.serve("360M", folder / "model.log"))

@@ -7,9 +7,9 @@ TINY_MODEL = (
     "The local model is tiny: it shows the plumbing, but it makes things up, above all in Chinese. "
     "For a summary worth reading, set OPENAI_API_KEY, or OPENAI_BASE_URL and OPENAI_MODEL."
 )
-UNPRICED = (
-    "A model from the environment has no price, so its bill is in tokens alone. "
-    "docs/models.md shows how to give it one."
+PRICES = (
+    "Dollars come from the server's built-in price list, and are zero for a model that is not in it. "
+    "docs/models.md shows how to set a price."
 )
 NO_MODEL = (
     "Nothing was summarised, as there was no model. To get a summary, set OPENAI_API_KEY, "

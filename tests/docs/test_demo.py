@@ -74,6 +74,14 @@ def test_it_uses_the_provider_in_the_environment_and_asks_in_the_documents_langu
     assert all("概括" in call.body["messages"][0]["content"] for call in provider.calls)
 
 
+def test_with_only_a_key_it_uses_a_current_model_without_reasoning_and_shows_dollars(rig, start):
+    provider = rig.provider(Answer("Short."), kind="openai")
+    printed = finish(start(ENGLISH, OPENAI_BASE_URL=provider.base_url, OPENAI_API_KEY="the-providers-key"))
+    assert [call.body["reasoning_effort"] for call in provider.calls] == ["none", "none"]
+    # Two calls of 10 tokens in at $0.10 a million, and 5 out at $0.50.
+    assert "Summary: Short." in printed and "0.000007" in printed
+
+
 def test_with_no_model_it_says_what_to_set_and_runs_the_other_steps(rig, start):
     (rig.directory / "bin").mkdir()
     rig.write("bin/micromamba", "#!/bin/sh\necho 'no network' >&2\nexit 1\n").chmod(0o755)
