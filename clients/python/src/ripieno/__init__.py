@@ -2,6 +2,7 @@
 
 from ripieno._client.asynchronous import AsyncClient, AsyncTask
 from ripieno._client.blocking import Client, Task
+from ripieno._client.models import Model, ModelPrices
 from ripieno._errors import (
     AlreadyExists,
     BudgetExhausted,
@@ -71,7 +72,9 @@ __all__ = [
     "Memory",
     "MemoryEntry",
     "Message",
+    "Model",
     "ModelCall",
+    "ModelPrices",
     "NotFound",
     "Payload",
     "PermissionDenied",

@@ -11,6 +11,7 @@ from google.protobuf.message import Message as Proto
 
 from ripieno import _convert, _exchange, _tracing
 from ripieno._client import requests, tasks
+from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
 from ripieno._memory import AsyncMemory, Place
@@ -69,6 +70,10 @@ class AsyncClient:
     async def approvals(self) -> list[Approval]:
         """What waits for a person in every task that the key may read, oldest first."""
         return await self._transport.run(tasks.approvals(""))
+
+    async def models(self) -> list[Model]:
+        """The server's models with their prices, in order of name."""
+        return await self._transport.run(list_models())
 
     def knowledge(self, space: str) -> AsyncMemory:
         """A space of the memory that tasks share."""

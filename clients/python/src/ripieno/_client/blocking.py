@@ -11,6 +11,7 @@ from google.protobuf.message import Message as Proto
 
 from ripieno import _convert, _exchange, _loops, _tracing
 from ripieno._client import requests, tasks
+from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
 from ripieno._memory import Memory, Place
@@ -73,6 +74,10 @@ class Client:
     def approvals(self) -> list[Approval]:
         """What waits for a person in every task that the key may read, oldest first."""
         return self._transport.run(tasks.approvals(""))
+
+    def models(self) -> list[Model]:
+        """The server's models with their prices, in order of name."""
+        return self._transport.run(list_models())
 
     def knowledge(self, space: str) -> Memory:
         """A space of the memory that tasks share."""
