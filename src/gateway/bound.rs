@@ -1,6 +1,8 @@
 //! The most that a request can use, and what decides its price. Every field counts, known or not, as any may reach
 //! the prompt.
 
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use imagesize::ImageSize;
 use indexmap::IndexMap;
 
 use super::{
@@ -102,6 +104,16 @@ fn is_off(value: &Json) -> bool {
 /// An object with half a surrogate pair in a key. The provider may read what the server cannot.
 fn is_unreadable(value: &Json) -> bool {
     matches!(value.shape(), Shape::Opaque) && value.text().starts_with('{')
+}
+
+/// The size of an image that is given as a data URL.
+fn image_size(part: &Json) -> Option<ImageSize> {
+    /// Room for a photograph's metadata, which comes before its size. A multiple of four.
+    const HEAD_CHARS: usize = 256 << 10;
+    let image = part.get("image_url")?;
+    let url = image.as_str().or_else(|| text_at(image, "url"))?;
+    let data = url.strip_prefix("data:")?.split_once(";base64,")?.1.as_bytes();
+    imagesize::blob_size(&BASE64_STANDARD.decode(&data[..data.len().min(HEAD_CHARS)]).ok()?).ok()
 }
 
 impl Counter<'_> {
@@ -292,7 +304,9 @@ impl Counter<'_> {
             Part::Image => {
                 let detail = text_at(part, "detail").or_else(|| text_at(part.get("image_url")?, "detail"));
                 let is_scaled = matches!(detail, Some("low" | "high"));
-                self.model.image_tokens.unwrap_or_else(|| self.model.family.image_tokens(is_scaled))
+                self.model
+                    .image_tokens
+                    .unwrap_or_else(|| self.model.family.image_tokens(is_scaled, || image_size(part)))
             }
             Part::File if matches!(part.get("source").and_then(|it| text_at(it, "type")), Some("text" | "content")) => {
                 return None;

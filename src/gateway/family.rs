@@ -1,5 +1,7 @@
 //! What a hosted model's name says about it, whichever provider or proxy serves it.
 
+use imagesize::ImageSize;
+
 /// A model's name in lower case, without a router's prefix such as `openai/`.
 #[derive(Default)]
 pub struct Family(String);
@@ -59,16 +61,21 @@ impl Family {
         marks.iter().any(|mark| self.0.contains(mark)) || self.0.starts_with("compound")
     }
 
-    /// The most that one image can count. `is_scaled` says that the request asks for `low` or `high` detail.
-    pub fn image_tokens(&self, is_scaled: bool) -> i64 {
-        match () {
+    /// The most that one image can count. `is_scaled` says that the request asks for `low` or `high` detail, and
+    /// `size` gives the image's size, if that can be known.
+    pub fn image_tokens(&self, is_scaled: bool, size: impl FnOnce() -> Option<ImageSize>) -> i64 {
+        // Most models scale images down. Claude then counts the most, up to 4,784.
+        const SCALED: i64 = 5000;
+        let most = match () {
             // Eight tiles at 5,667, and 2,833 more.
-            () if self.0.starts_with("gpt-4o-mini") => 48_200,
+            () if self.0.starts_with("gpt-4o-mini") => return 48_200,
             // At its original size an image is up to 30,000 patches, at 1.2 tokens each.
             () if self.gpt_version() >= Some((5, 4)) && !is_scaled => 36_100,
             () if self.0.starts_with("qwen") || self.0.starts_with("qvq") => 16_400,
-            // Claude counts up to 4,784.
-            () => 5000,
-        }
+            () => return SCALED,
+        };
+        // Neither counts more than a token for each square of 28 pixels.
+        let squares = |size: ImageSize| (size.width.div_ceil(28) + 1).saturating_mul(size.height.div_ceil(28) + 1);
+        size().and_then(|size| i64::try_from(squares(size)).ok()).unwrap_or(most).clamp(SCALED, most)
     }
 }

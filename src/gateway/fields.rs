@@ -135,6 +135,7 @@ const PARTS: &[(Part, &str)] = &[
     (Part::Text, "apply_patch_call apply_patch_call_output computer_call computer_call_output"),
     (Part::Text, "local_shell_call local_shell_call_output shell_call shell_call_output clock_call clock_call_output"),
     (Part::Text, "video_metadata_call video_metadata_call_output video_read_call video_read_call_output"),
+    (Part::Text, "agent_message encrypted_content multi_agent_call multi_agent_call_output"),
     (Part::Text, "code_interpreter_call program program_output"),
     (Part::Text, "mcp_approval_request mcp_approval_response mcp_call mcp_list_tools"),
     (Part::Text, "mcp_tool_listing mcp_tool_result mcp_tool_use"),

@@ -237,8 +237,13 @@ impl Preset {
         let host = url.domain().unwrap_or_default().trim_end_matches('.');
         let is_under =
             |domain: &&str| host.strip_suffix(*domain).is_some_and(|sub| sub.is_empty() || sub.ends_with('.'));
-        let has_port_of = |preset: &Preset| Url::parse(preset.base_url).is_ok_and(|usual| usual.port() == url.port());
-        let fits = |preset: &Preset| preset.domains.iter().any(is_under) || (preset.is_local && has_port_of(preset));
+        // Ollama's port is its own. Elsewhere than on this machine, the others' are as likely to be a proxy's.
+        let is_here = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]" | "0.0.0.0"));
+        let is_at_port_of = |preset: &Preset| {
+            (is_here || preset.name == "ollama")
+                && Url::parse(preset.base_url).is_ok_and(|usual| usual.port() == url.port())
+        };
+        let fits = |preset: &Preset| preset.domains.iter().any(is_under) || (preset.is_local && is_at_port_of(preset));
         PRESETS.into_iter().find(fits).unwrap_or(PLAIN)
     }
 
@@ -271,6 +276,7 @@ mod tests {
             ("https://notopenrouter.ai/v1", ""),
             ("https://example.com/api.openai.com/v1", ""),
             ("http://127.0.0.1:4000/v1", ""),
+            ("https://proxy.example.com:8080/v1", ""),
         ] {
             assert_eq!(Preset::of_url(url).name, name, "{url}");
         }

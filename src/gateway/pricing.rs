@@ -21,6 +21,7 @@ use crate::{
 };
 
 const PRIORITY: &str = "priority";
+const FAST: &str = "fast";
 /// It is never dearer than the standard tier.
 const FLEX: &str = "flex";
 /// What a tier without a known price is taken to cost, where no budget needs to be sure. Most cost double.
@@ -49,7 +50,7 @@ impl Tier {
             "auto" if model.provider.preset.name == "mistral" => Tier::Named(PRIORITY.into()),
             "auto" => Tier::Auto,
             "" | "default" | "standard" | "standard_only" | "on_demand" | "scale" => Tier::Standard,
-            "fast" => Tier::Named(PRIORITY.into()),
+            FAST => Tier::Named(PRIORITY.into()),
             _ => Tier::Named(shorten(word, 64).into()),
         }
     }
@@ -123,7 +124,7 @@ impl Model {
     /// Its prices at the standard tier. Empty if it has none.
     pub fn standard_bands(&self, time: SystemTime) -> Vec<Band> {
         match self.prices.standard {
-            Some(prices) => vec![Band { from_input: 1, prices }],
+            Some(prices) => vec![Band { from_input: 1, prices, date: None }],
             None => self.listed(&self.remote, None, time),
         }
     }
@@ -133,11 +134,13 @@ impl Model {
         let standard = at_input(&self.standard_bands(time), input);
         let Some(tier) = tier else { return standard };
         let listed = || {
-            let tier = [PRIORITY, FLEX].into_iter().find(|&known| known == tier && self.uses_price_list())?;
+            let tier = [PRIORITY, FLEX, FAST].into_iter().find(|&known| known == tier && self.uses_price_list())?;
             at_input(&self.listed(&self.remote, Some(tier), time), input).filter(|&prices| Some(prices) != standard)
         };
         let unchanged = standard.filter(|prices| tier == FLEX || prices.is_free());
-        self.prices.tiers.get(tier).copied().or_else(listed).or(unchanged)
+        // OpenAI has two names for this tier.
+        let other_name = || self.prices.tiers.get(FAST).filter(|_| tier == PRIORITY);
+        self.prices.tiers.get(tier).or_else(other_name).copied().or_else(listed).or(unchanged)
     }
 
     pub fn hold(&self, needs: &Needs) -> Hold {
@@ -148,7 +151,9 @@ impl Model {
         };
         let (standard, mut unknown) = (dearest(None), Vec::new());
         if standard.is_none() {
-            unknown.push(format!("model {name:?} has no usd_per_mtok in the config, and no built-in price"));
+            let listed =
+                if self.uses_price_list() { "no built-in price" } else { "its provider has no built-in prices" };
+            unknown.push(format!("model {name:?} has no usd_per_mtok in the config, and {listed}"));
         }
         let mut prices = standard.unwrap_or_default();
         let may_be_upgraded = needs.tier == Tier::Auto || (needs.tier == Tier::Unset && seen.priority.load(Relaxed));

@@ -20,11 +20,18 @@ from gateway.callers import (
     openai_client,
     user,
 )
+from gateway.meter import Meter
 
 pytestmark = pytest.mark.stores("sqlite")
 on_both_stores = pytest.mark.stores("sqlite", "postgres")
 
 PROMPT = "x" * 1000
+
+
+@pytest.fixture(scope="module")
+def plain(shared_rig):
+    provider = shared_rig.provider()
+    return Meter(shared_rig, provider, provider.config())
 
 
 def priced(rig, provider, prices):
@@ -142,3 +149,46 @@ def test_the_opening_count_of_a_broken_anthropic_stream_is_not_taken_for_its_tot
     assert error.body["error"]["code"] == "provider_error"
     call = ended_call(server)
     assert (call.estimated, call.charge) == (True, call.hold)
+
+
+@on(*CHATS)
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"completion_tokens": 10, "total_tokens": 910},
+        {
+            "completion_tokens": 10,
+            "total_tokens": 910,
+            "completion_tokens_details": {"reasoning_tokens": 890},
+        },
+        {
+            "completion_tokens": 10,
+            "total_tokens": None,
+            "completion_tokens_details": {"reasoning_tokens": 890},
+        },
+        {"completion_tokens": None, "total_tokens": 910},
+    ],
+    ids=["in the total", "in both", "in the details", "with no count of output"],
+)
+def test_reasoning_that_is_counted_beside_the_output_is_charged(plain, route, usage):
+    call = plain.call("chat", "small", Answer(input_tokens=10, usage=usage), stream=route.stream)
+    assert (call.charge, call.estimated) == (cost(10, 900), False)
+    assert call.reasoning_tokens >= 890
+    assert call.overrun.tokens == 910 - call.hold.tokens
+
+
+@pytest.mark.parametrize(
+    ("route", "details", "field"),
+    [
+        ("chat", "prompt_tokens_details", "cache_write_tokens"),
+        ("chat", "prompt_tokens_details", "cache_creation_input_tokens"),
+        ("responses", "input_tokens_details", "cache_write_tokens"),
+    ],
+)
+def test_a_write_to_the_cache_in_openais_api_is_held_for_and_costs_a_quarter_more(
+    plain, route, details, field
+):
+    answer = Answer(input_tokens=8000, output_tokens=100, usage={details: {"cached_tokens": 0, field: 8000}})
+    call = plain.call(route, "small", answer, user="x" * 8000)
+    assert call.charge.nano_usd == 8000 * 1250 + 100 * 2000
+    assert not call.HasField("overrun")

@@ -152,3 +152,14 @@ def test_a_dollar_budget_refuses_an_unpriced_model_and_allows_a_free_one_when_sp
     assert isinstance(error, openai.BadRequestError)
     assert (error.code, "usd_per_mtok" in error.message) == ("unbounded_call", True)
     assert CHAT.ask(server, model="free") == "ok"
+
+
+def test_dashscopes_thinking_stays_within_the_hold_with_or_without_an_effort(rig):
+    provider = rig.provider(kind="dashscope")
+    server = rig.server(provider.config(model_keys='name = "qwen3.8-max"'), env=provider.env)
+    set_budget(server, tokens=10**6)
+    requests = [{}, {"reasoning_effort": "low"}, {"reasoning_effort": "high"}, {"reasoning_effort": "none"}]
+    held = holds(server, *requests)
+    for request, call, tokens in zip(requests, provider.calls, held, strict=True):
+        assert request.items() <= call.body.items()
+        assert call.output_limit < tokens < call.output_limit + 200

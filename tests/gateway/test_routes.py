@@ -207,3 +207,12 @@ def test_a_malformed_request_is_refused_with_its_cause(server, provider, body, c
     assert caught.value.code == "invalid_argument"
     assert cause in caught.value.body["message"]
     assert provider.calls == []
+
+
+def test_an_azure_resources_bare_address_gets_its_path_and_the_key_in_its_header(rig):
+    provider = rig.provider(kind="azure")
+    config = provider.config().replace(provider.base_url, f"http://{provider.address}/")
+    assert CHAT.ask(rig.server(config, env=provider.env)) == "ok"
+    [call] = provider.calls
+    assert (call.path, "authorization" in call.headers) == ("/openai/v1/chat/completions", False)
+    assert call.headers["api-key"] in provider.env.values()

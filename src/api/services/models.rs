@@ -93,7 +93,7 @@ fn model(overview: ModelOverview) -> Model {
         configured: overview.is_configured,
         price_source: source.into(),
         prices: prices.collect(),
-        price_date: if source == PriceSource::BuiltIn { PRICE_LIST_DATE } else { "" }.into(),
+        price_date: overview.bands.first().and_then(|band| band.date).unwrap_or_default().into(),
     }
 }
 

@@ -3,6 +3,8 @@
 //! The crate prices a call in floating point and does not show its rates. So each rate is read off the price of a
 //! call that has only that kind of token, and all sums are made in integers.
 
+mod recent;
+
 use std::{
     collections::HashMap,
     sync::{Arc, LazyLock, Mutex, PoisonError},
@@ -28,6 +30,8 @@ const MOST_CACHED: usize = 1024;
 pub struct Band {
     pub from_input: i64,
     pub prices: Prices,
+    /// Of the list that they are from. Prices from the config have none.
+    pub date: Option<&'static str>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,7 +51,8 @@ pub fn bands(provider: &'static str, model: &str, service_tier: Option<&'static 
     if let Some(bands) = cache().get(&query) {
         return bands.clone();
     }
-    let bands: Arc<[Band]> = query.bands().unwrap_or_default().into();
+    let bands: Arc<[Band]> =
+        recent::bands(provider, model, service_tier).or_else(|| query.bands()).unwrap_or_default().into();
     let mut cache = cache();
     if cache.len() >= MOST_CACHED {
         cache.clear();
@@ -62,8 +67,8 @@ pub fn provider_at(url: &str) -> Option<&'static str> {
 }
 
 pub fn models(provider: &'static str) -> impl Iterator<Item = &'static str> {
-    let provider = Calculator::bundled().find_provider(Some(provider), None).ok().flatten();
-    provider.into_iter().flat_map(|provider| provider.models()).map(|model| model.id())
+    let listed = Calculator::bundled().find_provider(Some(provider), None).ok().flatten();
+    listed.into_iter().flat_map(|listed| listed.models()).map(|model| model.id()).chain(recent::models(provider))
 }
 
 impl Query {
@@ -73,7 +78,7 @@ impl Query {
         if first.is_free() && !self.model.ends_with(":free") {
             return None;
         }
-        let (mut bands, mut start) = (vec![Band { from_input: 1, prices: first }], 1);
+        let (mut bands, mut start) = (vec![Band { from_input: 1, prices: first, date: Some(DATE) }], 1);
         while self.main_rates(start)? != self.main_rates(LARGEST_INPUT)? {
             let (rates, mut same, mut different) = (self.main_rates(start)?, start, LARGEST_INPUT);
             while different - same > 1 {
@@ -81,7 +86,7 @@ impl Query {
                 if self.main_rates(middle)? == rates { same = middle } else { different = middle }
             }
             start = different;
-            bands.push(Band { from_input: start, prices: self.prices(start)? });
+            bands.push(Band { from_input: start, prices: self.prices(start)?, date: Some(DATE) });
         }
         Some(bands)
     }
@@ -140,16 +145,16 @@ mod tests {
 
     #[test]
     fn the_date_is_that_of_the_version_in_use() {
-        assert!(include_str!("../../Cargo.lock").contains("name = \"genai-prices\"\nversion = \"0.2.1\""));
+        assert!(include_str!("../../../Cargo.lock").contains("name = \"genai-prices\"\nversion = \"0.2.1\""));
     }
 
     #[test]
     fn the_rates_that_are_read_off_give_the_crates_own_price_on_both_sides_of_each_threshold() {
-        let (time, mut compared) = (UNIX_EPOCH + Duration::from_secs(1_000_000 * PERIOD_SECONDS), 0);
+        let mut compared = 0;
         for provider in ["openai", "anthropic", "x-ai", "deepseek"] {
             for model in models(provider) {
                 let query = Query { provider, model: model.into(), service_tier: None, period: 1_000_000 };
-                let bands = bands(provider, model, None, time);
+                let bands = query.bands().unwrap_or_default();
                 for input in bands.iter().flat_map(|band| [(band.from_input - 1).max(900), band.from_input.max(900)]) {
                     let prices = bands.iter().rfind(|band| band.from_input <= input).unwrap().prices;
                     let usage = Usage { input, cache_read: 300, cache_write: 200, output: 77, ..Usage::default() };
