@@ -6,16 +6,12 @@ agents:
   analyst:
     model: small
     prompt: Say in one sentence what the users of this product need most.
-    max_tokens: 40
   designer:
     model: small
     prompt: Propose in one sentence a design that meets this need.
-    max_tokens: 40
   reviewer:
     model: small
     prompt: Decide whether to build this design or to revise it.
-    temperature: 0
-    max_tokens: 40
     output_schema: {enum: [build, revise]}
 steps:
   analyse:

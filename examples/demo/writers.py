@@ -37,7 +37,7 @@ worker = Worker()
 async def summarizer(ctx: Context, part: Part) -> str:
     """Summarises one part of a document."""
     ctx.progress("summarising")
-    return await ask(ctx, part.model, SUMMARIZE[part.language].format(text=part.text), max_tokens=80)
+    return await ask(ctx, part.model, SUMMARIZE[part.language].format(text=part.text))
 
 
 @worker.agent()
@@ -45,14 +45,14 @@ async def editor(ctx: Context, notes: Notes) -> str:
     """Merges the summaries of a document's parts into one."""
     ctx.progress(f"merging {len(notes.summaries)} summaries")
     text = "\n".join(f"- {summary}" for summary in notes.summaries)
-    return await ask(ctx, notes.model, MERGE[notes.language].format(text=text), max_tokens=160)
+    return await ask(ctx, notes.model, MERGE[notes.language].format(text=text))
 
 
-async def ask(ctx: Context, model: str, prompt: str, max_tokens: int) -> str:
-    reply = await ctx.chat(model, [{"role": "user", "content": prompt}], max_tokens=max_tokens)
+async def ask(ctx: Context, model: str, prompt: str) -> str:
+    reply = await ctx.chat(model, [{"role": "user", "content": prompt}])
     text = reply.text.strip()
     if not text:
-        raise RuntimeError(f"{model} wrote nothing in {max_tokens} tokens; use a model that does not reason")
+        raise RuntimeError(f"{model} wrote nothing")
     return text + "…" if reply.finish_reason == "length" else text
 
 

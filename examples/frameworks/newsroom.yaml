@@ -1,7 +1,7 @@
 name: newsroom
 description: Four frameworks and a Go agent write an article, under one budget.
 input_schema: {type: string}
-budget: {tokens: 20000, calls: 8}
+budget: {tokens: 40000, calls: 8}
 steps:
   facts:
     agent: researcher

@@ -14,7 +14,7 @@ worker = Worker()
 @worker.agent(slots=4)
 async def translator(ctx: Context, input: str) -> str:
     credential = OpenAICredential(base_url=ctx.base_url, api_key=ctx.api_key)
-    model = OpenAIChatModel(credential, "small", OpenAIChatModel.Parameters(max_tokens=60))
+    model = OpenAIChatModel(credential, "small")
     text = ""
     async for event in Agent("translator", "Translate into Chinese.", model).reply_stream(
         UserMsg("user", input)

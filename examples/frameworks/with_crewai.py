@@ -9,7 +9,7 @@ worker = Worker()
 
 @worker.agent(slots=4)
 def author(ctx: SyncContext, input: str) -> str:
-    llm = LLM("small", provider="openai", base_url=ctx.base_url, api_key=ctx.api_key, max_tokens=60)
+    llm = LLM("small", provider="openai", base_url=ctx.base_url, api_key=ctx.api_key)
     # The step has retries of its own.
     writer = Agent(role="Author", goal="Write clearly", backstory="A journalist", llm=llm, max_retry_limit=0)
     task = Task(description="Write up these notes: {notes}", expected_output="A paragraph", agent=writer)

@@ -10,7 +10,7 @@ worker = Worker()
 
 @worker.agent(slots=4)
 async def researcher(ctx: Context, input: str) -> str:
-    model = ChatOpenAI(model="small", base_url=ctx.base_url, api_key=ctx.api_key, max_tokens=60)
+    model = ChatOpenAI(model="small", base_url=ctx.base_url, api_key=ctx.api_key)
 
     async def research(state: MessagesState) -> MessagesState:
         return {"messages": [await model.ainvoke(state["messages"])]}

@@ -1,6 +1,6 @@
 """An agent of the OpenAI Agents SDK as the agent `headliner`."""
 
-from agents import Agent, ModelSettings, OpenAIResponsesModel, RunConfig, Runner
+from agents import Agent, OpenAIResponsesModel, RunConfig, Runner
 from openai import AsyncOpenAI
 
 from ripieno import Context, Worker
@@ -11,7 +11,7 @@ worker = Worker()
 @worker.agent(slots=4)
 async def headliner(ctx: Context, input: str) -> str:
     model = OpenAIResponsesModel("small", AsyncOpenAI(base_url=ctx.base_url, api_key=ctx.api_key))
-    agent = Agent("headliner", instructions="Write a headline.", model_settings=ModelSettings(max_tokens=30))
+    agent = Agent("headliner", instructions="Write a headline.")
     run = Runner.run_streamed(agent, input, run_config=RunConfig(model=model, tracing_disabled=True))
     async for event in run.stream_events():
         if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":

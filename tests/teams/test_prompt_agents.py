@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from harness.api import refusal
 from harness.crew import Crew, failure, output, question
+from harness.environment import ROOT
 from harness.provider import Answer, Gate
 
 from scripts import local_model
@@ -162,11 +163,26 @@ def test_the_research_plan_runs_and_its_critic_and_approver_see_what_is_unsuppor
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.parametrize(("kind", "name"), [("openai", "gpt-6-luna"), ("anthropic", "claude-sonnet-5-5")])
+def test_the_example_of_three_roles_runs_on_a_model_that_reasons(rig, kind, name):
+    def answer(call):
+        text = '{"value": "build"}' if b"JSON" in call.raw else "A sentence."
+        return Answer(text, reasoning="Hm.", reasoning_tokens=900, truncated=call.cap < 905)
+
+    provider = rig.provider(answer, kind=kind)
+    server = rig.server(provider.config(model_keys=f'name = "{name}"'), env=provider.env)
+
+    assert server.output((ROOT / "examples/roles.yaml").read_text("utf-8"), "A lamp")["verdict"] == "build"
+    assert (len(provider.calls), provider.refusals) == (3, [])
+
+
+@pytest.mark.stores("sqlite")
 @pytest.mark.timeout(1800)  # The first run downloads the model.
 def test_three_roles_reach_a_result_on_a_real_model_with_no_worker(rig):
     base_url = rig.enter_context(local_model.serve("135M", rig.directory / "model.log"))
-    server = rig.server(f'[providers.local]\nbase_url = "{base_url}"\n[models.small]\nprovider = "local"')
-    plan = Path(__file__).parents[2] / "examples/roles.yaml"
+    config = (ROOT / "examples/demo/local.toml").read_text("utf-8")
+    server = rig.server(config.replace("http://127.0.0.1:8080/v1", base_url))
+    plan = ROOT / "examples/roles.yaml"
 
     [task] = server.cli_json("run", plan, "--input", '"A reading lamp for children"', timeout=250)
 
