@@ -67,8 +67,24 @@ pub fn unusable(path: &Path, why: impl std::fmt::Display) -> Fault {
 
 /// For requests to one address of the operator's. Make it on first use, as reading the system's certificates is slow.
 pub fn http_client(url: &reqwest::Url) -> Result<reqwest::Client, Fault> {
-    let roots = if url.scheme() == "https" { roots(None)? } else { RootCertStore::empty() };
-    let mut config = client().with_root_certificates(roots).with_no_client_auth();
+    http_builder(url, None, None)?.build().map_err(|error| Code::Internal.because(error.to_string()))
+}
+
+/// `ca` replaces the system's authorities. `identity` is a client certificate and its key.
+pub fn http_builder(
+    url: &reqwest::Url,
+    ca: Option<&Path>,
+    identity: Option<(&Path, &Path)>,
+) -> Result<reqwest::ClientBuilder, Fault> {
+    let roots = if url.scheme() == "https" { roots(ca)? } else { RootCertStore::empty() };
+    let config = client().with_root_certificates(roots);
+    let mut config = match identity {
+        Some((cert, key)) => {
+            let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, error))?;
+            config.with_client_auth_cert(certificates(cert)?, secret).map_err(|error| unusable(key, error))?
+        }
+        None => config.with_no_client_auth(),
+    };
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     // A redirect would carry the request, and perhaps a key, to an address that the operator never named.
     let builder =
@@ -77,7 +93,5 @@ pub fn http_client(url: &reqwest::Url) -> Result<reqwest::Client, Fault> {
     let host = url.host_str().unwrap_or_default();
     let is_local =
         host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    if is_local { builder.no_proxy() } else { builder }
-        .build()
-        .map_err(|error| Code::Internal.because(error.to_string()))
+    Ok(if is_local { builder.no_proxy() } else { builder })
 }

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     ledger::{Policy, Prices, Rates, Scope},
     setting::ConfigError,
+    telemetry::RemoteModel,
     types::{Code, Fault, Json, Name, NanoUsd, check_name, nearest, shorten},
 };
 
@@ -220,6 +221,13 @@ impl Catalog {
         let configured =
             self.models.values().find(|model| model.remote == name && Arc::ptr_eq(&model.provider, provider));
         Ok(configured.cloned().unwrap_or_else(|| Arc::new(Model::new(name.clone(), provider.clone(), name.into()))))
+    }
+
+    pub fn remote_model(&self, name: &str) -> Option<RemoteModel> {
+        let model = self.model(name).ok()?;
+        let provider = &model.provider;
+        let kind = if provider.preset.name.is_empty() { provider.api.to_string() } else { provider.preset.name.into() };
+        Some(RemoteModel { name: model.remote.clone(), provider: kind, host: provider.host().into() })
     }
 
     pub fn structured_output(&self, model: &str) -> Result<super::StructuredOutput, Fault> {

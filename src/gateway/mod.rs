@@ -52,7 +52,7 @@ pub struct Gateway(Arc<Inner>);
 
 struct Inner {
     engine: Engine,
-    catalog: Catalog,
+    catalog: Arc<Catalog>,
     lines: admission::Lines,
     calls: TaskTracker,
     /// Cuts short the calls in flight, which then settle.
@@ -121,7 +121,7 @@ impl From<Fault> for CallError {
 pub type Outputs = mpsc::Receiver<Result<Output, CallError>>;
 
 impl Gateway {
-    pub fn new(engine: Engine, catalog: Catalog) -> Self {
+    pub fn new(engine: Engine, catalog: Arc<Catalog>) -> Self {
         Self(Arc::new(Inner {
             engine,
             catalog,

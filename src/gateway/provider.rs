@@ -224,6 +224,10 @@ impl Provider {
         self.health.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn host(&self) -> &str {
+        self.base_url.host_str().unwrap_or_default()
+    }
+
     pub fn paused_until(&self) -> Option<Instant> {
         self.health().paused_until.filter(|&until| until > Instant::now())
     }

@@ -97,7 +97,10 @@ impl Server {
         shared.join(&mut store, options.new_config).await?;
         let lease = settings.lease.unwrap_or(Duration::from_secs(30));
         let engine_settings = engine::Settings { limits, lease, task_budget: settings.task_budget.0 };
-        let engine = Engine::start(store, engine_settings, Telemetry::start()?).await?;
+        let catalog = Arc::new(catalog);
+        let models = catalog.clone();
+        let telemetry = Telemetry::start(move |name| models.remote_model(name))?;
+        let engine = Engine::start(store, engine_settings, telemetry).await?;
         let (gateway, tools) = (Gateway::new(engine.clone(), catalog), Tools::new(engine.clone(), toolshed));
         engine.set_agent_check(ServerAgentCheck { gateway: gateway.clone(), tools: tools.clone() });
         let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(residents));

@@ -1,13 +1,14 @@
 //! Metrics and traces, made from the events that this node commits. It changes nothing, and no user's content is in it.
 
+mod exporter;
 mod metrics;
-mod otlp;
 mod spans;
+mod tracer;
 
-use opentelemetry_proto::tonic::trace::v1::Span;
+use opentelemetry_sdk::trace::SpanData;
 
-pub use self::metrics::Metrics;
-use self::{metrics::Sample, otlp::Exporter};
+pub use self::{metrics::Metrics, spans::RemoteModel};
+use self::{metrics::Sample, spans::ModelLookup, tracer::Tracer};
 use crate::{
     task::{Event, Task, Try},
     types::{Fault, TraceParent},
@@ -15,47 +16,49 @@ use crate::{
 
 pub struct Telemetry {
     pub metrics: Metrics,
-    exporter: Option<Exporter>,
+    tracer: Option<Tracer>,
+    models: Box<ModelLookup>,
 }
 
 /// What a round's events will have to say, once they are committed.
 #[derive(Default)]
 pub struct Observations {
     samples: Vec<Sample>,
-    spans: Vec<Span>,
+    spans: Vec<SpanData>,
 }
 
 impl Telemetry {
-    pub fn start() -> Result<Self, Fault> {
-        Ok(Self { metrics: Metrics::new(), exporter: Exporter::from_environment()? })
-    }
-
-    fn traces(&self, task: &Task) -> bool {
-        self.exporter.is_some() && task.submission.traceparent.is_none_or(|parent| parent.sampled)
+    /// `models` tells what a model's name in the config stands for.
+    pub fn start(models: impl Fn(&str) -> Option<RemoteModel> + Send + Sync + 'static) -> Result<Self, Fault> {
+        Ok(Self { metrics: Metrics::new(), tracer: Tracer::from_environment()?, models: Box::new(models) })
     }
 
     /// `task` has the event behind it. A model call may belong to none.
     pub fn observe(&self, task: Option<&Task>, event: &Event, into: &mut Observations) {
         into.samples.extend(Sample::of(task, event));
-        into.spans
-            .extend(task.filter(|task| self.traces(task)).into_iter().flat_map(|task| spans::ended_by(task, event)));
+        if let (Some(task), Some(tracer)) = (task, &self.tracer)
+            && tracer.samples(task)
+        {
+            into.spans.extend(spans::ended_by(task, event, &*self.models));
+        }
     }
 
     pub fn publish(&self, observations: Observations) {
         observations.samples.into_iter().for_each(|sample| self.metrics.add(sample));
-        if let Some(exporter) = &self.exporter {
-            exporter.send(observations.spans);
+        if let Some(tracer) = &self.tracer {
+            observations.spans.into_iter().for_each(|span| tracer.send(span));
         }
     }
 
-    /// That of an attempt's span, if it is to have one.
+    /// That of an attempt's span, with the decision whether to sample it. `None` if this node sends no traces.
     pub fn traceparent(&self, task: &Task, attempt: Try) -> Option<TraceParent> {
-        self.traces(task).then(|| spans::of_attempt(task, attempt))
+        let sampled = self.tracer.as_ref()?.samples(task);
+        Some(TraceParent { sampled, ..spans::of_attempt(task, attempt) })
     }
 
     pub async fn flush(&self) {
-        if let Some(exporter) = &self.exporter {
-            exporter.flush().await;
+        if let Some(tracer) = &self.tracer {
+            tracer.flush().await;
         }
     }
 }

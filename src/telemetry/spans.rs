@@ -3,12 +3,13 @@
 //! A span is made whole by the event that ends it. Its ids follow from the task's salt, so any node can name its
 //! parent, and a task that outlives a node still has one trace.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use opentelemetry_proto::tonic::{
-    common::v1::{AnyValue, KeyValue, any_value::Value},
-    trace::v1::{Span, Status, span::SpanKind, status::StatusCode},
+use opentelemetry::{
+    InstrumentationScope, KeyValue, Value,
+    trace::{self, SpanContext, SpanKind, Status, TraceFlags, TraceId, TraceState},
 };
+use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
 use crate::{
     task::{Call, Event, Fact, Outcome, Settlement, Task, Try},
@@ -17,12 +18,28 @@ use crate::{
 
 type SpanId = [u8; 8];
 
-pub fn text(key: &str, value: &str) -> KeyValue {
-    pair(key, Value::StringValue(value.into()))
+/// A model as its provider knows it.
+#[derive(Default)]
+pub struct RemoteModel {
+    pub name: String,
+    /// The provider's preset or, if it has none, the API that it speaks.
+    pub provider: String,
+    pub host: String,
 }
 
-fn pair(key: &str, value: Value) -> KeyValue {
-    KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }), ..KeyValue::default() }
+pub type ModelLookup = dyn Fn(&str) -> Option<RemoteModel> + Send + Sync;
+
+fn text(key: &'static str, value: &str) -> KeyValue {
+    KeyValue::new(key, value.to_owned())
+}
+
+pub fn context(parent: TraceParent) -> SpanContext {
+    let (trace, span) = (TraceId::from_bytes(parent.trace), trace::SpanId::from_bytes(parent.span));
+    SpanContext::new(trace, span, TraceFlags::default().with_sampled(parent.sampled), false, TraceState::NONE)
+}
+
+fn system_time(time: Time) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_millis(time.0.try_into().unwrap_or(0))
 }
 
 fn derived<const N: usize>(task: &Task, kind: &str, numbers: [u64; 2]) -> [u8; N] {
@@ -30,7 +47,7 @@ fn derived<const N: usize>(task: &Task, kind: &str, numbers: [u64; 2]) -> [u8; N
     std::array::from_fn(|place| digest.0[place])
 }
 
-fn trace(task: &Task) -> [u8; 16] {
+pub fn trace(task: &Task) -> [u8; 16] {
     task.submission.traceparent.map_or_else(|| derived(task, "trace", [0, 0]), |parent| parent.trace)
 }
 
@@ -58,7 +75,7 @@ struct Outline {
     attributes: Vec<KeyValue>,
 }
 
-pub fn ended_by(task: &Task, event: &Event) -> Vec<Span> {
+pub fn ended_by(task: &Task, event: &Event, models: &ModelLookup) -> Vec<SpanData> {
     let outlines = match &event.fact {
         Fact::Passed(_, Outcome::Skipped) => Vec::new(),
         Fact::Passed(opening, outcome) => Vec::from_iter(step(task, opening.frame, outcome)),
@@ -74,32 +91,35 @@ pub fn ended_by(task: &Task, event: &Event) -> Vec<Span> {
         Fact::AttemptFailed { attempt: failed, failure, .. } => {
             Vec::from_iter(attempt(task, *failed, Some(failure.code)))
         }
-        Fact::CallEnded(ended, settlement) => Vec::from_iter(call(task, event, ended, settlement)),
+        Fact::CallEnded(ended, settlement) => Vec::from_iter(call(task, event, ended, settlement, models)),
         _ => Vec::new(),
     };
     let span = |Outline { name, id, parent, start, error, mut attributes }| {
         attributes.extend([text("gen_ai.conversation.id", task.id.as_str()), text("ripieno.step", &event.step)]);
         attributes.extend(error.map(|code| text("error.type", code.as_str())));
-        attributes.retain(|pair| {
-            pair.value.as_ref().and_then(|it| it.value.as_ref()) != Some(&Value::StringValue(String::new()))
-        });
-        Span {
-            trace_id: trace(task).into(),
-            span_id: id.into(),
-            parent_span_id: parent.map(Vec::from).unwrap_or_default(),
-            name: name.trim_end().into(),
-            kind: if matches!(event.fact, Fact::CallEnded(..)) { SpanKind::Client } else { SpanKind::Internal }.into(),
-            start_time_unix_nano: start.0 as u64 * 1_000_000,
-            end_time_unix_nano: event.time.0 as u64 * 1_000_000,
+        attributes.retain(|pair| !matches!(&pair.value, Value::String(text) if text.as_str().is_empty()));
+        SpanData {
+            span_context: context(TraceParent { trace: trace(task), span: id, sampled: true }),
+            parent_span_id: parent.map_or(trace::SpanId::INVALID, trace::SpanId::from_bytes),
+            parent_span_is_remote: task.submission.traceparent.is_some_and(|submitter| parent == Some(submitter.span)),
+            span_kind: if matches!(event.fact, Fact::CallEnded(..)) { SpanKind::Client } else { SpanKind::Internal },
+            name: name.trim_end().to_owned().into(),
+            start_time: system_time(start),
+            end_time: system_time(event.time),
             attributes,
-            status: error.map(|_| Status { code: StatusCode::Error.into(), ..Status::default() }),
-            ..Span::default()
+            dropped_attributes_count: 0,
+            events: SpanEvents::default(),
+            links: SpanLinks::default(),
+            status: error.map_or(Status::Unset, |_| Status::error("")),
+            instrumentation_scope: InstrumentationScope::builder("ripieno")
+                .with_version(env!("CARGO_PKG_VERSION"))
+                .build(),
         }
     };
     outlines.into_iter().map(span).collect()
 }
 
-fn operation(name: &str, key: &str, subject: &str) -> (String, Vec<KeyValue>) {
+fn operation(name: &str, key: &'static str, subject: &str) -> (String, Vec<KeyValue>) {
     (format!("{name} {subject}"), vec![text("gen_ai.operation.name", name), text(key, subject)])
 }
 
@@ -124,21 +144,37 @@ fn attempt(task: &Task, attempt: Try, error: Option<Code>) -> Option<Outline> {
     let (name, mut attributes) = operation("invoke_agent", "gen_ai.agent.name", &job.agent);
     attributes.extend([
         text("gen_ai.agent.version", &job.version),
-        pair("ripieno.attempt", Value::IntValue(attempt.number.into())),
+        KeyValue::new("ripieno.attempt", i64::from(attempt.number)),
     ]);
     let (id, parent) = (of_attempt(task, attempt).span, Some(of_step(task, attempt.frame)));
     Some(Outline { name, id, parent, start: job.assigned, error, attributes })
 }
 
-fn call(task: &Task, event: &Event, call: &Call, settlement: &Settlement) -> Option<Outline> {
+/// The conventions' name for the provider behind a preset.
+fn provider_name(preset: &str) -> &str {
+    match preset {
+        "azure" => "azure.ai.openai",
+        "gemini" => "gcp.gemini",
+        "mistral" => "mistral_ai",
+        "xai" => "x_ai",
+        same => same,
+    }
+}
+
+fn call(task: &Task, event: &Event, call: &Call, settlement: &Settlement, models: &ModelLookup) -> Option<Outline> {
+    // The node that began the call may have had another config.
+    let remote = models(&call.model).unwrap_or_default();
     let (name, mut attributes) =
-        operation(if call.embeds { "embeddings" } else { "chat" }, "gen_ai.request.model", &call.model);
+        operation(if call.embeds { "embeddings" } else { "chat" }, "gen_ai.request.model", &remote.name);
     attributes.extend([
-        text("gen_ai.provider.name", &call.provider),
+        text("gen_ai.provider.name", provider_name(&remote.provider)),
         text("gen_ai.response.model", &settlement.model_version),
-        pair("gen_ai.usage.input_tokens", Value::IntValue(settlement.usage.input)),
-        pair("gen_ai.usage.output_tokens", Value::IntValue(settlement.usage.output)),
-        pair("ripieno.nano_usd", Value::IntValue(settlement.charge.nano_usd.0)),
+        KeyValue::new("gen_ai.usage.input_tokens", settlement.usage.input),
+        KeyValue::new("gen_ai.usage.output_tokens", settlement.usage.output),
+        text("server.address", &remote.host),
+        text("ripieno.model", &call.model),
+        text("ripieno.provider", &call.provider),
+        KeyValue::new("ripieno.nano_usd", settlement.charge.nano_usd.0),
     ]);
     Some(Outline {
         name,
