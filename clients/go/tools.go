@@ -24,11 +24,22 @@ type Tool struct {
 //
 // The call is a child step, as for [Context.Call]. One that a person refuses gives "rejected".
 func (c *Context) Tool(name string, arguments, output any) error {
+	return c.callTool(name, arguments, false, output)
+}
+
+// ToolContent calls a tool as [Context.Tool] does, and returns all of its result as MCP content
+// blocks. Structured content is the first block, as JSON text.
+func (c *Context) ToolContent(name string, arguments any) (blocks []json.RawMessage, err error) {
+	err = c.callTool(name, arguments, true, &blocks)
+	return blocks, err
+}
+
+func (c *Context) callTool(name string, arguments any, content bool, output any) error {
 	text, err := encodeInput(arguments, "the arguments")
 	if err != nil {
 		return err
 	}
-	request := &pb.CallToolRequest{RequestId: rand.Text(), Name: wireText(name), ArgumentsJson: text}
+	request := &pb.CallToolRequest{RequestId: rand.Text(), Name: wireText(name), ArgumentsJson: text, Content: content}
 	response, err := c.scope.host.CallTool(c.Context, request)
 	if err != nil {
 		return err

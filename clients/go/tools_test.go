@@ -58,6 +58,10 @@ func TestAHandlerListsAndCallsTheToolsThatItIsGranted(t *testing.T) {
 	var got number
 	check(t, ctx.Tool("sums.double", number{21}, &got))
 	equal(t, got.N, 42)
+	blocks, err := ctx.ToolContent("sums.double", number{4})
+	check(t, err)
+	equal(t, len(blocks), 2)
+	equal(t, string(blocks[1]), `{"type":"text","text":"got 4"}`)
 	failsWith(t, ctx.Tool("sums.double", number{0}, nil), "tool_error")
 	failsWith(t, ctx.Tool("sums.double", nil, nil), "invalid_argument", "required")
 	failsWith(t, ctx.Tool("sums.secret", number{1}, nil), "permission_denied")

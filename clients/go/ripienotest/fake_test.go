@@ -118,3 +118,18 @@ func TestTheContextsOfOneFakeShareItsMemory(t *testing.T) {
 	handlers.Wait()
 	equal(t, string(fake.Seen().Memory[ripieno.LayerWorking]["n"]), "20")
 }
+
+func TestAFakeGivesAToolsResultAsContentBlocks(t *testing.T) {
+	echo := func(arguments json.RawMessage) (any, error) { return arguments, nil }
+	ctx := (&ripienotest.Fake{Tools: map[string]ripienotest.Func{"a.echo": echo}}).Context(t)
+
+	for result, want := range map[string]string{
+		`"noon"`:             `{"text":"noon","type":"text"}`,
+		`{"n":1}`:            `{"text":"{\"n\":1}","type":"text"}`,
+		`[{"type":"image"}]`: `{"type":"image"}`,
+	} {
+		blocks, err := ctx.ToolContent("a.echo", json.RawMessage(result))
+		equal(t, err, nil)
+		equal(t, blocks, []json.RawMessage{json.RawMessage(want)})
+	}
+}

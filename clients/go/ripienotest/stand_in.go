@@ -129,6 +129,14 @@ func (s standIn) CallTool(ctx context.Context, r *pb.CallToolRequest) (*pb.CallT
 		return nil, s.unforeseen("Tools has no %q", r.Name)
 	}
 	response.OutputJson, response.Error = answer(s.Tools[r.Name], r.ArgumentsJson, "tool_error")
+	// A list is taken to be the blocks, and any other result is one block of text.
+	if r.Content && response.Error == nil && !strings.HasPrefix(response.OutputJson, "[") {
+		text := response.OutputJson
+		_ = json.Unmarshal([]byte(text), &text) // Only a string is unquoted.
+		blocks, err := jsonvalue.Encode([]map[string]string{{"type": "text", "text": text}})
+		response.OutputJson = blocks
+		return response, err
+	}
 	return response, nil
 }
 

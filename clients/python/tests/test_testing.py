@@ -131,3 +131,14 @@ def test_the_citation_past_the_limit_is_refused():
         ctx.cite(str(number), "input:")
     with pytest.raises(InvalidArgument, match="at most 1000 citations"):
         ctx.cite("more", "input:")
+
+
+def test_a_tools_result_can_be_read_as_content_blocks():
+    ctx = FakeSyncContext(tools={"a.echo": lambda arguments: arguments["result"]})
+
+    def blocks(result):
+        return ctx.tool("a.echo", {"result": result}, content=True)
+
+    assert blocks("noon") == [{"type": "text", "text": "noon"}]
+    assert blocks({"n": 1}) == [{"type": "text", "text": '{"n":1}'}]
+    assert blocks([{"type": "image"}]) == [{"type": "image"}]

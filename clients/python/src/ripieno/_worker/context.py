@@ -193,9 +193,13 @@ class Context(_BaseContext):
         """Does `send` to each agent in turn."""
         return await run_async(errands.broadcast(agents, input, priority, reply_to), self._send)
 
-    async def tool(self, name: str, arguments: object = None) -> Any:
-        """Calls a tool that the operator has granted to this agent. Raises `CallFailed`."""
-        return await run_async(errands.tool(name, arguments), self._send)
+    async def tool(self, name: str, arguments: object = None, *, content: bool = False) -> Any:
+        """Calls a tool that the operator has granted to this agent. Raises `CallFailed`.
+
+        Returns its structured content, or else its text. With `content`, returns all of the result as a
+        list of MCP content blocks.
+        """
+        return await run_async(errands.tool(name, arguments, content), self._send)
 
     async def tools(self) -> list[Tool]:
         """The tools that this agent is granted."""
@@ -264,9 +268,13 @@ class SyncContext(_BaseContext):
         """Does `send` to each agent in turn."""
         return run(errands.broadcast(agents, input, priority, reply_to), self._send)
 
-    def tool(self, name: str, arguments: object = None) -> Any:
-        """Calls a tool that the operator has granted to this agent. Raises `CallFailed`."""
-        return run(errands.tool(name, arguments), self._send)
+    def tool(self, name: str, arguments: object = None, *, content: bool = False) -> Any:
+        """Calls a tool that the operator has granted to this agent. Raises `CallFailed`.
+
+        Returns its structured content, or else its text. With `content`, returns all of the result as a
+        list of MCP content blocks.
+        """
+        return run(errands.tool(name, arguments, content), self._send)
 
     def tools(self) -> list[Tool]:
         """The tools that this agent is granted."""

@@ -33,9 +33,11 @@ def broadcast(
     return steps
 
 
-def tool(name: str, arguments: object) -> Exchange[Any]:
+def tool(name: str, arguments: object, content: bool) -> Exchange[Any]:
     text = "" if arguments is None else _json.encode(arguments, "arguments").decode()
-    response = yield tool_pb2.CallToolRequest(request_id=request_id(), name=name, arguments_json=text)
+    response = yield tool_pb2.CallToolRequest(
+        request_id=request_id(), name=name, arguments_json=text, content=content
+    )
     return _json.decode(_succeeded(response).output_json)
 
 

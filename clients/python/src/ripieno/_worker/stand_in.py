@@ -150,6 +150,8 @@ class StandIn:
         step, arguments = self._child(attempt, "tool"), request.arguments_json or "{}"
         self._seen.tool_calls.append((request.name, _json.decode(arguments)))
         outcome = _outcome("tools", self._tools, request.name, arguments, "tool_error")
+        if request.content and "output_json" in outcome:
+            outcome["output_json"] = _content_blocks(outcome["output_json"])
         return tool_pb2.CallToolResponse(step=step, **outcome)
 
     def _child(self, attempt: Attempt, verb: str) -> str:
@@ -167,6 +169,15 @@ class StandIn:
         versions = self._memory[_convert.word(request.place, "layer")].setdefault(request.key, [])
         versions.append(request.value_json)
         return memory_pb2.PutMemoryResponse(version=len(versions))
+
+
+def _content_blocks(output_json: str) -> str:
+    """A list is taken to be the blocks, and any other result is one block of text."""
+    output = _json.decode(output_json)
+    if isinstance(output, list):
+        return output_json
+    block = {"type": "text", "text": output if isinstance(output, str) else output_json}
+    return _json.encode([block], "output").decode()
 
 
 def _outcome(
