@@ -16,8 +16,8 @@ type ReviewRequest[In, Out any] struct {
 	Unsupported []string `json:"unsupported,omitempty"`
 }
 
-// A Review is a critic's answer. Issues whose Item is in the checklist send the work back; with none,
-// it passes.
+// A Review is a critic's answer. Issues send the work back; with none, it passes. If the plan has a
+// checklist, each Item must be one of its names, or the answer is invalid and the critic is retried.
 type Review struct {
 	Issues []Issue `json:"issues"`
 }
@@ -29,7 +29,7 @@ func (r Review) MarshalJSON() ([]byte, error) {
 }
 
 // A Checklist has a review's items in the plan's order. It is empty if the plan gives none, and then
-// every issue counts.
+// an issue may have any Item.
 type Checklist []ChecklistItem
 
 // A ChecklistItem is one demand on an output. If the plan lists sentences, each is its own Name.

@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     args,
+    check::warn_from_server,
     client::{Client, pages, rpc},
     exit::Stop,
     run::read_plan,
@@ -56,10 +57,10 @@ pub async fn tools(client: &Client, out: Printer) -> Result<(), Stop> {
 pub async fn plan(client: &Client, command: args::Plan, out: Printer) -> Result<(), Stop> {
     match command {
         args::Plan::Put { file } => {
-            let plan = rpc!(client, PlanServiceClient.put_plan(PutPlanRequest { plan: read_plan(&file)? }))
-                .await?
-                .plan
-                .unwrap_or_default();
+            let text = read_plan(&file)?;
+            warn_from_server(client, &file, &text).await?;
+            let plan =
+                rpc!(client, PlanServiceClient.put_plan(PutPlanRequest { plan: text })).await?.plan.unwrap_or_default();
             out.either(&plan, || format!("{} version {}", plan.name, plan.version))
         }
         args::Plan::List => {

@@ -5,12 +5,13 @@ use std::{fs, io, path::Path};
 use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Report, Severity};
 
 use super::{
+    client::{Client, rpc},
     exit::Stop,
     show::{Printer, plain},
 };
 use crate::{
     plan::{self, Problem, Problems},
-    proto::CheckPlanResponse,
+    proto::{self, CheckPlanRequest, CheckPlanResponse, plan_service_client::PlanServiceClient},
     server,
     types::Unit,
 };
@@ -27,7 +28,7 @@ pub fn read_text(path: &Path) -> Result<String, Stop> {
 
 pub fn check(path: &Path, config: Option<&Path>, out: Printer) -> Result<(), Stop> {
     let (text, limits) = (read_text(path)?, server::limits(config)?);
-    let checked = plan::compile(&text, &limits);
+    let checked = plan::check(&text, &limits, &[]);
     let response = CheckPlanResponse::of(&text, &checked, &limits);
     if let Ok(plan) = &checked {
         warn(path, &text, &plan.warnings);
@@ -67,6 +68,25 @@ pub fn warn(path: &Path, text: &str, warnings: &[Problem]) {
     print_excerpts(path, text, warnings, Severity::Warning);
 }
 
+/// Prints the server's warnings for a plan, as only the server knows which agents are connected.
+pub async fn warn_from_server(client: &Client, path: &Path, text: &str) -> Result<(), Stop> {
+    let reply =
+        rpc!(client, PlanServiceClient.check_plan(CheckPlanRequest { plan: text.into(), outline: false })).await?;
+    warn(path, text, &reply.warnings.into_iter().map(|warning| locate(warning, text)).collect::<Vec<_>>());
+    Ok(())
+}
+
+/// Marks the word at the problem's line and column.
+fn locate(problem: proto::Problem, text: &str) -> Problem {
+    let ends = text.match_indices(['\n', '\r']).map(|(at, _)| at).filter(|&at| !text[at..].starts_with("\r\n"));
+    let line = [0].into_iter().chain(ends.map(|at| at + 1)).nth(problem.line.saturating_sub(1) as usize).unwrap_or(0);
+    let column = text[line..].char_indices().nth(problem.column.saturating_sub(1) as usize);
+    let start = line + column.map_or(0, |(at, _)| at);
+    let word = text[start..].split(|c: char| c.is_whitespace() || ",]}".contains(c)).next().unwrap_or_default();
+    let suggestion = Some(problem.suggestion).filter(|suggestion| !suggestion.is_empty());
+    Problem { span: start..start + word.len(), message: problem.message, suggestion }
+}
+
 fn print_excerpts(path: &Path, text: &str, problems: &[Problem], severity: Severity) {
     if problems.is_empty() {
         return;
@@ -86,9 +106,9 @@ fn print_excerpts(path: &Path, text: &str, problems: &[Problem], severity: Sever
             MietteDiagnostic::new(format!("{label}line {line}: {}", plain(&problem.message))).with_severity(severity);
         diagnostic.help = problem.suggestion.as_deref().map(plain);
         if longest_line < 2000 && problem.span.end > 0 {
-            diagnostic = diagnostic.with_label(LabeledSpan::underline(
-                problem.span.start..problem.span.end.min(problem.span.start + 2000),
-            ));
+            let [start, end] = [problem.span.start, problem.span.end.min(problem.span.start + 2000)]
+                .map(|at| text.floor_char_boundary(at));
+            diagnostic = diagnostic.with_label(LabeledSpan::underline(start..end));
         }
         let mut shown = String::new();
         _ = GraphicalReportHandler::new()

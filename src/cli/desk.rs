@@ -118,10 +118,10 @@ async fn ask(client: &Client, approval: &Approval, keyboard: &mut Keyboard) -> R
             "e" | "edit" => {
                 eprint!("the value, as JSON on one line: ");
                 let Some(line) = keyboard.next_line().await? else { return Ok(None) };
-                match Json::parse(line) {
+                match Json::parse(line.clone()) {
                     Ok(value) => (request.approved, request.value_json) = (true, value.text().into()),
                     Err(error) => {
-                        eprintln!("that is not JSON: {error}; text needs its double quotes");
+                        eprintln!("that is not JSON: {}", crate::plan::JsonMistake::of(&line, &error).cause);
                         continue;
                     }
                 }

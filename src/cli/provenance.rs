@@ -8,6 +8,7 @@ use std::{
 use clap::Args;
 
 use super::{
+    check::warn_from_server,
     client::{Client, rpc},
     exit::Stop,
     run::{follow, new_id, read_json, read_plan},
@@ -114,6 +115,9 @@ pub async fn fork(client: &Client, args: Fork, out: Printer) -> Result<(), Stop>
         plan: args.plan.as_deref().map(read_plan).transpose()?.unwrap_or_default(),
         output_json: args.output.map(|output| read_json("the output", &output)).transpose()?.unwrap_or_default(),
     };
+    if let Some(path) = &args.plan {
+        warn_from_server(client, path, &request.plan).await?;
+    }
     let task = rpc!(client, ProvenanceServiceClient.fork_task(request)).await?.task.unwrap_or_default();
     if args.detach { out.either(&task, || task.task_id.clone()) } else { follow(client, &task.task_id, out).await }
 }

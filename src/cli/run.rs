@@ -4,7 +4,7 @@ use std::{cell::RefCell, path::Path, time::Duration};
 
 use super::{
     args::Run,
-    check::{explain, read_text, warn},
+    check::{explain, read_text, warn_from_server},
     client::{Client, rpc},
     desk::Desk,
     exit::Stop,
@@ -20,20 +20,21 @@ use crate::{
         *,
     },
     server::{DEFAULT_ADDRESS, Options, Server},
-    types::{Json, Limits, check_name},
+    types::{Limits, check_name},
 };
 
 /// An argument that is JSON, `@FILE`, or `-` for stdin.
 pub fn read_json(what: &str, argument: &str) -> Result<String, Stop> {
-    let text = match argument {
-        "-" => read_text(Path::new("-"))?,
-        text => text.strip_prefix('@').map_or_else(|| Ok(text.into()), |path| read_text(Path::new(path)))?,
-    };
-    Json::parse(text).map(|json| json.text().into()).map_err(|error| {
-        Stop::Usage(format!(
-            "{what} is not JSON: {error}; text needs its double quotes, and a file an @ before its name"
-        ))
-    })
+    let file = argument.strip_prefix('@').or((argument == "-").then_some("-"));
+    let text = file.map_or_else(|| Ok(argument.into()), |path| read_text(Path::new(path)))?;
+    let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&text) else { return Ok(text.trim().into()) };
+    let mistake = plan::JsonMistake::describe(&text, &error);
+    Err(Stop::Usage(match file {
+        Some("-") => format!("{what} is not JSON: {mistake}"),
+        Some(path) => format!("{what} is not JSON: {path}, {mistake}"),
+        None if Path::new(argument).is_file() => format!("{what} is not JSON; to read that file, write @{argument}"),
+        None => format!("{what} is not JSON: {mistake}"),
+    }))
 }
 
 /// A task's id is chosen here, so that sending the request again cannot start a second task.
@@ -56,11 +57,9 @@ fn request(source: Source, input: Option<&str>, id: Option<String>) -> Result<Su
 pub fn read_plan(path: &Path) -> Result<String, Stop> {
     let text = read_text(path)?;
     match plan::compile(&text, &Limits::default()) {
-        Ok(plan) => warn(path, &text, &plan.warnings),
-        Err(problems) if problems.over_limit => {}
-        Err(problems) => return Err(explain(path, &text, &problems)),
+        Err(problems) if !problems.over_limit => Err(explain(path, &text, &problems)),
+        _ => Ok(text),
     }
-    Ok(text)
 }
 
 /// A file, which may be relative to `folder`, or else the name of a stored plan.
@@ -118,6 +117,9 @@ pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), St
         )));
     }
     with_server(server, "the task", async |client| {
+        if let Some(Source::Plan(text)) = &request.source {
+            warn_from_server(client, Path::new(&args.plan), text).await?;
+        }
         let task = rpc!(client, TaskServiceClient.submit_task(request)).await?.task.unwrap_or_default();
         if args.detach {
             return out.either(&task, || task.task_id.clone());

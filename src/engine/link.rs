@@ -172,7 +172,7 @@ fn compile(agents: &[AgentRow]) -> Result<HashMap<Name, Schemas>, Fault> {
     let schema = |agent: &AgentRow, which: &str, text: &str| {
         let schema = Json::parse(text.into())
             .map_err(|error| format!("is not JSON: {error}"))
-            .and_then(|json| Schema::compile(&json));
+            .and_then(|json| Schema::compile_declared(&json));
         let wrong = |why| Code::InvalidArgument.because(format!("the {which} schema of agent {:?} {why}", agent.name));
         (!text.is_empty()).then(|| schema.map(Arc::new).map_err(wrong)).transpose()
     };

@@ -3,7 +3,7 @@
 use std::{str::FromStr, time::Duration};
 
 use super::{
-    document::{Entry, Node, Value},
+    document::{Entry, Node, Value, report_not_a_map},
     keys,
     problem::{Problems, Span},
 };
@@ -13,6 +13,8 @@ use crate::types::{Limit, Name, NanoUsd, check_name, parse_duration};
 pub struct Fields<'n> {
     /// Where to point when a key is missing.
     pub span: Span,
+    /// Otherwise that has been reported, and no key needs reporting as missing.
+    pub is_map: bool,
     entries: Vec<(&'static str, &'n Entry)>,
 }
 
@@ -28,12 +30,10 @@ impl<'n> Fields<'n> {
 
 impl Problems {
     pub(super) fn fields<'n>(&mut self, node: &'n Node, what: &str, known: &[&'static str]) -> Fields<'n> {
-        let mut fields = Fields { span: node.span.clone(), entries: Vec::new() };
+        let mut fields = Fields { span: node.span.clone(), is_map: node.entries().is_some(), entries: Vec::new() };
         let Value::Map(entries) = &*node.value else {
-            self.add(
-                &node.span,
-                format!("{what} must be a map, with keys such as {}", known[..known.len().min(3)].join(", ")),
-            );
+            let message = format!("{what} must be a map, with keys such as {}", known[..known.len().min(3)].join(", "));
+            report_not_a_map(node, &message, self);
             return fields;
         };
         for (key, entry) in entries {

@@ -137,7 +137,7 @@ pub const REPEAT: &[Key] =
 
 pub const REVIEW: &[Key] = &[
     Key("agent", Text, "The critic."),
-    Key("checklist", Any, "Sentences by name. Only issues that name one count."),
+    Key("checklist", Any, "Sentences by name. Each issue must name one."),
     Key("max_rounds", Count(1), "The most reviews. 2 by default."),
 ];
 

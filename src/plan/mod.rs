@@ -14,12 +14,12 @@ mod problem;
 mod schema;
 mod suite;
 mod template;
-mod verdicts;
+mod typos;
 mod worst_case;
 
 pub use answers::tie_break;
-pub use compile::{compile, compile_for};
-pub use expression::{Fuel, Scope};
+pub use compile::{check, compile, compile_for};
+pub use expression::{APPROVED, Access, Fuel, Manner, Scope, StepUse, StepUses};
 pub use header::{Header, PromptAgent};
 pub use keys::editor_schema;
 pub use model::*;
@@ -28,7 +28,7 @@ pub use problem::{Problem, Problems, Purpose};
 pub use schema::{Issue, Schema};
 pub use suite::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance, parse_share};
 pub use template::Template;
-pub use verdicts::{APPROVED, Access, Manner, StepUse, StepUses};
+pub use typos::JsonMistake;
 pub use worst_case::{WorstCase, worst_case};
 
 #[cfg(test)]

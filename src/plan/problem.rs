@@ -19,10 +19,22 @@ pub struct Problem {
 impl Problem {
     /// Line and column, from 1.
     pub fn position(&self, text: &str) -> (usize, usize) {
-        let before = &text[..text.floor_char_boundary(self.span.start)];
-        let line = before.rsplit('\n').next().unwrap_or_default();
-        (before.matches('\n').count() + 1, line.trim_start_matches('\u{feff}').chars().count() + 1)
+        position(text, self.span.start)
     }
+}
+
+/// The line and column of a byte, from 1.
+pub(super) fn position(text: &str, at: usize) -> (usize, usize) {
+    let before = &text[..text.floor_char_boundary(at)];
+    let line = before.rsplit(['\n', '\r']).next().unwrap_or_default();
+    let breaks = before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
+    (breaks + 1, line.trim_start_matches('\u{feff}').chars().count() + 1)
+}
+
+/// The first `part` in `span` of `text`, which may be a block of many lines.
+pub(super) fn narrow(text: &str, span: &Span, part: &str) -> Span {
+    let within = text.get(span.start..text.floor_char_boundary(span.end.min(span.start + 8192)));
+    within.and_then(|source| source.find(part)).map_or(span.clone(), |at| span.start + at..span.start + at + part.len())
 }
 
 /// Why a plan's text is being compiled.
@@ -69,6 +81,18 @@ impl Problems {
         Self { purpose, ..Self::default() }
     }
 
+    pub(super) fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub(super) fn absorb(&mut self, other: Self) {
+        for (list, more) in [(&mut self.list, other.list), (&mut self.warnings, other.warnings)] {
+            for Problem { span, message, suggestion } in more {
+                record(list, &span, &message, || suggestion);
+            }
+        }
+    }
+
     /// Reports errors that an earlier release did not have. They are skipped when a task's plan is loaded, so the
     /// compiler must still build a plan that runs.
     pub(super) fn on_admission(&mut self, report: impl FnOnce(&mut Self)) {
@@ -81,8 +105,9 @@ impl Problems {
         self.on_admission(|this| record(&mut this.warnings, span, message.as_ref(), suggestion));
     }
 
-    /// Into the order of the text.
+    /// Into the order of the text. A warning is dropped where an error has the same place.
     pub(super) fn sort(&mut self) {
+        self.warnings.retain(|warning| !self.list.iter().any(|error| error.span.contains(&warning.span.start)));
         self.list.sort_by_key(|problem| problem.span.start);
         self.warnings.sort_by_key(|problem| problem.span.start);
     }
@@ -111,7 +136,12 @@ impl Problems {
         self.add(span, fault.message);
     }
 
-    fn suggest(&mut self, span: &Span, message: impl AsRef<str>, suggestion: impl FnOnce() -> Option<String>) {
+    pub(super) fn suggest(
+        &mut self,
+        span: &Span,
+        message: impl AsRef<str>,
+        suggestion: impl FnOnce() -> Option<String>,
+    ) {
         record(&mut self.list, span, message.as_ref(), suggestion);
     }
 

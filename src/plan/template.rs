@@ -69,9 +69,12 @@ impl Template {
         }
     }
 
-    /// By Jinja's rule: null, false, zero and whatever is empty are false.
+    /// Null, false, zero and whatever is empty are false.
     pub fn holds(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<bool, Fault> {
-        self.render(scope, fuel).map(|json| super::expression::is_true(&json))
+        match self {
+            Self::Expression(expression) => expression.holds(scope, fuel),
+            _ => self.render(scope, fuel).map(|json| super::expression::is_true(&json)),
+        }
     }
 
     fn write(&self, text: &mut String, scope: &dyn Scope, fuel: &mut Fuel) -> Result<(), Fault> {

@@ -48,7 +48,7 @@ fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<Promp
     let wrong = |why: &str| ConfigError(name.span(), why.into());
     let schema = |source: Option<Spanned<serde_json::Value>>| {
         let compile = |source: Spanned<_>| {
-            Schema::compile(&Json::of(source.get_ref()))
+            Schema::compile_written(&Json::of(source.get_ref()))
                 .map_err(|why| ConfigError(source.span(), format!("this {why}")))
         };
         source.map(compile).transpose().map(|schema| schema.map(Arc::new))

@@ -186,7 +186,7 @@ impl Server {
         Tool {
             name: format_smolstr!("{}.{}", self.name, tool.name),
             description: tool.description.as_deref().unwrap_or_default().into(),
-            schema: Schema::compile(&source),
+            schema: Schema::compile_declared(&source),
             source,
             confirm: self.confirm.iter().any(|pattern| self.guards(pattern, &tool.name)),
         }

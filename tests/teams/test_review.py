@@ -1,6 +1,10 @@
 """A critic with a checklist."""
 
+import json
+
+import pytest
 from harness.crew import Crew, failure, output, question, steps
+from harness.provider import Answer
 
 from ripieno.patterns import Issue, Review, ReviewRequest
 
@@ -15,11 +19,17 @@ async def writer(ctx, input):
 
 @crew.agent
 def critic(ctx, input: ReviewRequest[int, int]) -> Review:
-    """Wants the output to reach the input, and always grumbles about something else."""
-    issues = [Issue(item="font", detail="I dislike it")]
-    if input.output < input.input:
-        issues.append(Issue(item="Size", detail=f"{input.output} is too small"))
-    return Review(issues)
+    """Wants the output to reach the input."""
+    is_small = input.output < input.input
+    return Review([Issue(item="size", detail=f"{input.output} is too small")] if is_small else [])
+
+
+@crew.agent
+def grumbler(ctx, input) -> Review:
+    return Review([Issue(item="font", detail="I dislike it")])
+
+
+crew.agent(grumbler, name="hasty", retries=1)
 
 
 def reviewed(more=""):
@@ -34,14 +44,14 @@ def reviewed(more=""):
     """
 
 
-def test_only_issues_on_the_checklist_send_the_work_back(desk):
+def test_an_issue_sends_the_work_back(desk):
     task = desk.start(reviewed(), 2)
     assert output(task) == 2
     assert crew.steps(task) == ["draft", "draft:review#1", "draft:revision#1", "draft:review#2"]
     draft, review, revision, _ = crew.runs(task)
     assert review.input == ReviewRequest(2, 1, {"size": "It is large enough."}, [])
     assert (revision.input, review.feedback) == (2, None)
-    assert revision.feedback == {"output": 1, "issues": [{"item": "Size", "detail": "1 is too small"}]}
+    assert revision.feedback == {"output": 1, "issues": [{"item": "size", "detail": "1 is too small"}]}
     assert revision.idempotency_key != draft.idempotency_key
 
 
@@ -67,9 +77,51 @@ def test_a_person_can_take_the_last_draft_over_the_critics_head(desk):
 
 
 def test_without_a_checklist_every_issue_counts_for_two_rounds(desk):
-    task = desk.start("steps: {draft: {agent: writer, input: 0, review: {agent: critic}}}")
+    task = desk.start("steps: {draft: {agent: writer, input: 0, review: {agent: grumbler}}}")
     assert "I dislike it" in failure(task).message
-    assert len(crew.runs(task, "critic")) == 2
+    assert len(crew.runs(task, "grumbler")) == 2
+
+
+@pytest.mark.parametrize("checklist", ["{size: It is large enough.}", "[size]"])
+def test_an_issue_that_is_not_on_the_checklist_is_retried_and_never_passes_the_work(desk, checklist):
+    task = desk.start(
+        f"steps: {{draft: {{agent: writer, review: {{agent: hasty, checklist: {checklist}}}}}}}"
+    )
+    assert failure(task).code == "invalid_output"
+    first, second = crew.runs(task, "hasty")
+    [issue] = second.feedback["issues"]
+    assert first.feedback is None
+    assert issue["item"] == "/issues/0/item" and '"size"' in issue["detail"]
+
+
+def test_a_prompt_critic_is_shown_the_items_and_its_corrected_objection_counts(desk, models):
+    objections = [[{"item": item, "detail": "Says who?"}] for item in ("unsourced_claim", "sourced")]
+    models.script(*(Answer(json.dumps({"issues": issues})) for issues in [*objections, []]))
+    task = desk.start("""
+        agents: {reader: {model: small}}
+        steps:
+          draft: {agent: writer, review: {agent: reader, checklist: {sourced: It cites., 简短: 不长。}}}
+    """)
+    assert output(task) == {"draft": 2}
+    schema = models.calls[0].body["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["issues"]["items"]["properties"]["item"]["enum"] == ["sourced", "简短"]
+    assert "unsourced_claim" in json.dumps(models.calls[1].body["messages"])
+
+
+def test_a_supervisor_that_gives_a_plan_and_done_together_is_asked_again(desk, models):
+    plan = {"steps": {"a": {"agent": "writer"}}}
+    models.script(
+        *(
+            Answer(json.dumps(answer))
+            for answer in [{"plan": plan, "done": False}, {"plan": plan}, {"done": 7}]
+        )
+    )
+    task = desk.start("""
+        agents: {lead: {model: small}}
+        steps: {work: {supervise: {agent: lead, allow: [writer]}, backoff: 1ms}}
+    """)
+    assert output(task) == {"work": 7}
+    assert len(crew.runs(task, "writer")) == 1
 
 
 def test_a_critic_whose_answer_has_the_wrong_shape_is_told_and_does_not_pass_the_work(desk):

@@ -6,7 +6,7 @@ use crate::{
     engine::aside,
     plan,
     proto::{plan_service_server::PlanService, *},
-    types::{Limits, check_name},
+    types::{Limits, Name, check_name},
 };
 
 impl Problem {
@@ -67,8 +67,10 @@ impl PlanService for Api {
 
     async fn check_plan(&self, request: Request<CheckPlanRequest>) -> Reply<CheckPlanResponse> {
         let (request, limits) = (request.into_inner(), self.engine.limits.clone());
+        let workers = self.engine.store.workers().await?;
+        let served: Vec<Name> = workers.into_iter().flat_map(|worker| worker.agents).map(|agent| agent.name).collect();
         let check = move || {
-            let checked = plan::compile(&request.plan, &limits);
+            let checked = plan::check(&request.plan, &limits, &served);
             let outline = checked.as_ref().ok().filter(|_| request.outline).map(|plan| Outline {
                 name: plan.name.to_string(),
                 input_schema_json: plan

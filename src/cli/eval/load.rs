@@ -5,13 +5,13 @@ use std::{collections::HashSet, num::NonZeroU32, path::Path, time::Duration};
 use super::Eval;
 use crate::{
     cli::{
-        check::{explain, read_text},
+        check::{explain, read_text, warn},
         exit::Stop,
         run::{agent_plan, plan_source},
     },
-    plan::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance},
+    plan::{self, Assertion, Case, Suite, SuiteEntry, Target, Tolerance},
     proto::submit_task_request::Source,
-    types::nearest,
+    types::{Limits, nearest},
 };
 
 pub struct Work {
@@ -43,6 +43,7 @@ fn read(path: &Path) -> Result<Suite, Stop> {
         .is_some_and(|ending| ["jsonl", "ndjson"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
     if is_lines { Suite::read_lines(&text) } else { Suite::read(&text) }
         .map_err(|problems| explain(path, &text, &problems))
+        .inspect(|suite| warn(path, &text, &suite.warnings))
 }
 
 fn read_cases(path: &Path) -> Result<Vec<Case>, Stop> {
@@ -59,6 +60,17 @@ fn read_cases(path: &Path) -> Result<Vec<Case>, Stop> {
         .collect()
 }
 
+/// Prints the warnings of a plan that is a file.
+fn checked_source(folder: &Path, name: &str) -> Result<Source, Stop> {
+    let source = plan_source(folder, name)?;
+    if let Source::Plan(text) = &source
+        && let Ok(checked) = plan::check(text, &Limits::default(), &[])
+    {
+        warn(&folder.join(name), text, &checked.warnings);
+    }
+    Ok(source)
+}
+
 pub fn load(args: &Eval) -> Result<Work, Stop> {
     let (suite, folder) = (read(&args.suite)?, args.suite.parent().unwrap_or(Path::new("")));
     let mut cases = Vec::new();
@@ -70,9 +82,9 @@ pub fn load(args: &Eval) -> Result<Work, Stop> {
     }
     let cases = select(cases, args)?;
     let source = match (&args.plan, &args.agent, &suite.target) {
-        (Some(plan), ..) => plan_source(Path::new(""), plan),
+        (Some(plan), ..) => checked_source(Path::new(""), plan),
         (_, Some(agent), _) => agent_plan(agent),
-        (.., Some(Target::Plan(plan))) => plan_source(folder, plan),
+        (.., Some(Target::Plan(plan))) => checked_source(folder, plan),
         (.., Some(Target::Agent(agent))) => agent_plan(agent),
         _ => Err(Stop::Usage(format!(
             "{} names no `plan` or `agent` to run; give --plan or --agent",

@@ -9,7 +9,7 @@ use crate::{
         document::Node,
         expression::{Expression, STEP_FIELDS},
         fields::Fields,
-        problem::Span,
+        problem::{Span, narrow},
     },
     types::{Layer, Name, check_key},
 };
@@ -29,6 +29,8 @@ impl Compiler<'_> {
         if template.is_text() || template.constant().is_some_and(|json| json.as_str().is_some()) {
             let message = format!("{key} must be true, false or one expression");
             self.problems.advise(&node.span, message, "put the whole condition inside one ${{ … }}");
+        } else {
+            self.problems.check_condition(node, key);
         }
         Some(template)
     }
@@ -37,6 +39,7 @@ impl Compiler<'_> {
         Template::compile(node, &mut |text, span| match Expression::compile(text, self.limits.expression_fuel) {
             Ok(expression) => {
                 self.check_reads(&expression, span);
+                self.problems.check_calls(&expression, span, &format!("bad expression in {}", self.place));
                 expression
             }
             Err(why) => {
@@ -62,7 +65,7 @@ impl Compiler<'_> {
             }
         }
         for (name, field) in expression.steps() {
-            self.read_step(name, &self.narrow(span, &format!("steps.{name}")), "reads steps.");
+            self.read_step(name, &narrow(self.text, span, &format!("steps.{name}")), "reads steps.");
             if let Some(field) = field.as_deref().filter(|field| !STEP_FIELDS.contains(field)) {
                 let message = format!(
                     "a step has no field {field:?}; for a part of its output, write steps.{name}.output.{field}"
@@ -92,14 +95,6 @@ impl Compiler<'_> {
             },
             _ => {}
         }
-    }
-
-    /// The first `text` in `span`, which may be a block of many lines.
-    fn narrow(&self, span: &Span, text: &str) -> Span {
-        let within = self.text.get(span.start..self.text.floor_char_boundary(span.end.min(span.start + 8192)));
-        within
-            .and_then(|source| source.find(text))
-            .map_or(span.clone(), |at| span.start + at..span.start + at + text.len())
     }
 
     pub(super) fn is_step(&self, name: &str) -> bool {

@@ -6,7 +6,7 @@ use super::Compiler;
 use crate::{
     plan::{
         Header, Problems, PromptAgent,
-        document::{Entry, Node, Value},
+        document::{Entry, Node, Value, report_not_a_map},
         expression::Expression,
         fields::Fields,
         keys,
@@ -35,7 +35,9 @@ impl<'a> Compiler<'a> {
                     .collect();
                 entries.iter().for_each(|(name, entry)| self.confine_role(name, entry, &header));
             }
-            Some((node, _)) => self.problems.add(&node.span, "agents must be a map from names to prompt agents"),
+            Some((node, _)) => {
+                report_not_a_map(node, "agents must be a map from names to prompt agents", &mut self.problems)
+            }
         }
         if let Some(entry) = fields.entry("memory").filter(|_| header.is_written) {
             self.problems.add(&entry.key, "a supervisor's plan cannot declare memory");
@@ -53,7 +55,7 @@ impl<'a> Compiler<'a> {
                     self.required(&rules, "space", "knowledge").and_then(|node| self.problems.name(node, "space name"));
             }
             if layer != Layer::Working || rules.get("writers").is_some() {
-                header.writers.insert(layer, self.problems.names(&rules, "writers", "agent name", &['-']));
+                header.writers.insert(layer, self.agent_names(&rules, "writers"));
             }
         }
     }
@@ -88,11 +90,16 @@ impl<'a> Compiler<'a> {
             input_schema: self.schema(&fields, "input_schema"),
             output_schema: self.schema(&fields, "output_schema"),
             tools: self.problems.names(&fields, "tools", "tool name", &['-', '.', '*', '/']),
-            delegates: self.problems.names(&fields, "delegates", "agent name", &['-']),
+            delegates: self.agent_names(&fields, "delegates"),
             max_turns: self.problems.count(&fields, "max_turns", 1),
             context_tokens: self.problems.count(&fields, "context_tokens", 1),
             options: fields.get("options").and_then(|node| self.options(node)),
         }
+    }
+
+    fn agent_names(&mut self, fields: &Fields, key: &str) -> Vec<Name> {
+        self.mentions.extend_from_slice(fields.get(key).map(Problems::several).unwrap_or_default());
+        self.problems.names(fields, key, "agent name", &['-'])
     }
 
     fn options(&mut self, node: &Node) -> Option<Json> {

@@ -36,7 +36,9 @@ impl<'a> Compiler<'a> {
         let mut kinds = keys::names(keys::KINDS).into_iter().filter_map(|kind| Some((kind, fields.entry(kind)?)));
         let Some((kind, entry)) = kinds.next() else {
             let advice = format!("give it one of: {}", keys::names(keys::KINDS).join(", "));
-            self.problems.advise(&fields.span, format!("{} does nothing", self.place), &advice);
+            if fields.is_map {
+                self.problems.advise(&fields.span, format!("{} does nothing", self.place), &advice);
+            }
             return None;
         };
         if let Some((other, entry)) = kinds.next() {
@@ -93,6 +95,7 @@ impl<'a> Compiler<'a> {
             return template;
         }
         let name = self.problems.name(node, "agent name");
+        self.mentions.push(node.clone());
         if let (Some(author), Some(name)) = (self.author, &name)
             && !author.allow.contains(name)
             && !self.header.agents.contains_key(name)

@@ -5,9 +5,14 @@ mod header;
 mod kinds;
 mod nest;
 mod patterns;
+mod reads;
 mod uses;
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    sync::Arc,
+};
 
 use indexmap::IndexMap;
 
@@ -17,12 +22,22 @@ use super::{
     fields::Fields,
     keys::{self, Key},
     order,
+    schema::Slip,
+    typos::likely_meant,
 };
 use crate::types::{Json, Limits, Name, check_name};
+
+/// Bounds the search for misspelt agents in a huge plan.
+const MAX_COMPARED_NAMES: usize = 300;
 
 /// A new plan of a user's.
 pub fn compile(text: &str, limits: &Limits) -> Result<Plan, Problems> {
     compile_for(Purpose::Admit, text, limits, None)
+}
+
+/// As `compile`, with warnings too for names that are close to one of the `connected` agents.
+pub fn check(text: &str, limits: &Limits, connected: &[Name]) -> Result<Plan, Problems> {
+    compile_with(Purpose::Admit, text, limits, None, connected)
 }
 
 /// `author` is the step whose supervisor wrote the plan, which may use only what that step allows.
@@ -31,6 +46,16 @@ pub fn compile_for(
     text: &str,
     limits: &Limits,
     author: Option<&Supervise>,
+) -> Result<Plan, Problems> {
+    compile_with(purpose, text, limits, author, &[])
+}
+
+fn compile_with(
+    purpose: Purpose,
+    text: &str,
+    limits: &Limits,
+    author: Option<&Supervise>,
+    connected: &[Name],
 ) -> Result<Plan, Problems> {
     let limits = &if purpose == Purpose::Load { limits.for_accepted_plans() } else { limits.clone() };
     let mut problems = Problems::new(purpose);
@@ -49,8 +74,13 @@ pub fn compile_for(
         supervisor_models: BTreeSet::new(),
         reads_task_state: false,
         knowledge: BTreeSet::new(),
+        mentions: Vec::new(),
     };
     let plan = compiler.plan(&root);
+    if purpose == Purpose::Admit {
+        compiler.check_mentions(connected);
+        reads::check_reads(text, &root, &mut compiler.problems);
+    }
     let mut problems = compiler.problems;
     problems.sort();
     if problems.list.is_empty() { Ok(Plan { warnings: problems.warnings, ..plan }) } else { Err(problems) }
@@ -76,6 +106,8 @@ struct Compiler<'a> {
     /// An expression has read `memory` or `task` since this was last cleared.
     reads_task_state: bool,
     knowledge: BTreeSet<(Name, Name)>,
+    /// Every place that names an agent.
+    mentions: Vec<Node>,
 }
 
 impl<'a> Compiler<'a> {
@@ -109,7 +141,12 @@ impl<'a> Compiler<'a> {
         let entries = match node.map(|node| &*node.value) {
             Some(Value::Map(entries)) if !entries.is_empty() => entries,
             _ => {
-                self.problems.add(span, "steps must be a map from names to steps, with at least one");
+                let message = "steps must be a map from names to steps, with at least one";
+                match node {
+                    Some(node) => document::report_not_a_map(node, message, &mut self.problems),
+                    None if fields.is_map => self.problems.add(span, message),
+                    None => {}
+                }
                 return group;
             }
         };
@@ -190,6 +227,23 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    /// Warns of each unknown agent whose name is close to a known one. A worker may still connect under it.
+    fn check_mentions(&mut self, connected: &[Name]) {
+        let known: BTreeSet<&str> = self.header.agents.keys().chain(connected).map(Name::as_str).collect();
+        let mut nearest = HashMap::new();
+        for node in &self.mentions {
+            let Some(name) = node.word().filter(|name| !known.contains(name)) else { continue };
+            if nearest.len() >= MAX_COMPARED_NAMES && !nearest.contains_key(name) {
+                continue;
+            }
+            let candidates = known.iter().copied().take(MAX_COMPARED_NAMES);
+            if let Some(meant) = nearest.entry(name).or_insert_with(|| likely_meant(name, candidates)) {
+                let message = format!("no agent is named {name:?}, so this waits until a worker serves it");
+                self.problems.warn(&node.span, message, || Some(format!("did you mean {meant:?}?")));
+            }
+        }
+    }
+
     fn refuse(&mut self, fields: &Fields, key: &str, partner: &str) {
         if let Some(entry) = fields.entry(key) {
             self.problems.advise(
@@ -202,10 +256,34 @@ impl<'a> Compiler<'a> {
 
     fn schema(&mut self, fields: &Fields, key: &str) -> Option<Arc<Schema>> {
         let node = fields.get(key)?;
-        Schema::compile(&node.to_json())
-            .map_err(|why| self.problems.add(&node.span, format!("{key} {why}")))
-            .ok()
-            .map(Arc::new)
+        let source = node.to_json();
+        let mut report = |slip: Slip, is_new: bool| {
+            let found = node.locate(&slip.pointer);
+            let span = found.map_or(&node.span, |(key, value)| if slip.is_key { key } else { &value.span });
+            let (message, suggestion) = (format!("in {key}: {}", slip.cause), || slip.suggestion);
+            match (slip.is_error, is_new) {
+                (false, _) => self.problems.warn(span, message, suggestion),
+                (true, true) => self.problems.on_admission(|problems| problems.suggest(span, message, suggestion)),
+                (true, false) => self.problems.suggest(
+                    span,
+                    format!("{key} is not a usable JSON Schema: {}", slip.cause),
+                    suggestion,
+                ),
+            }
+        };
+        let slips = Schema::slips(&source);
+        let is_explained = slips.iter().any(|slip| slip.is_error);
+        let schema = Schema::build(&source);
+        let is_usable = schema.is_ok();
+        slips.into_iter().for_each(|slip| report(slip, is_usable));
+        match schema {
+            Ok(schema) => Some(Arc::new(schema)),
+            Err(_) if is_explained => None,
+            Err(slip) => {
+                report(slip, false);
+                None
+            }
+        }
     }
 
     /// The map under a key of a step, such as `vote`.
@@ -218,7 +296,7 @@ impl<'a> Compiler<'a> {
 
     fn required<'n>(&mut self, fields: &Fields<'n>, key: &str, owner: &str) -> Option<&'n Node> {
         let node = fields.get(key);
-        if node.is_none() {
+        if node.is_none() && fields.is_map {
             self.problems.add(&fields.span, format!("{owner} needs the key {key:?}"));
         }
         node

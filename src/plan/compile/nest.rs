@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use indexmap::IndexSet;
+
 use super::Compiler;
 use crate::{
     plan::{
@@ -193,9 +195,14 @@ impl<'a> Compiler<'a> {
             }
             node.to_json()
         });
+        let items = match review.get("checklist").map(|node| &*node.value) {
+            Some(Value::Map(items)) => items.keys().map(String::as_str).collect(),
+            Some(Value::List(items)) => items.iter().filter_map(Node::word).collect(),
+            _ => IndexSet::new(),
+        };
         let review = Review {
             body: Arc::new(body),
-            critic: Arc::new(Op { output_schema: Some(answers::REVIEW.clone()), ..self.agent(critic, None) }),
+            critic: Arc::new(Op { output_schema: Some(answers::review(&items)), ..self.agent(critic, None) }),
             checklist,
             max_rounds: self.problems.count(&review, "max_rounds", 1).unwrap_or(2),
         };

@@ -7,11 +7,8 @@ use minijinja::{
     value::{Enumerator, Object, ObjectRepr, ValueKind},
 };
 
-use super::Fuel;
+use super::{Fuel, weights::BYTES_PER_UNIT};
 use crate::types::{Code, Fault, Json, Limits, Shape};
-
-/// Jinja counts a unit of fuel for this many bytes.
-const BYTES_A_UNIT: usize = 64;
 
 #[derive(Debug)]
 struct Exact(Json);
@@ -67,9 +64,9 @@ pub fn to_value(json: &Json) -> Value {
     native.unwrap_or_else(|| Value::from_object(Exact(json.clone())))
 }
 
-/// The size of its text, if it is users' JSON that has passed through unchanged.
-pub fn exact_size(value: &Value) -> Option<usize> {
-    value.downcast_object_ref().map(|Exact(json)| json.size())
+/// Its text, if it is users' JSON that has passed through unchanged.
+pub fn exact_text(value: &Value) -> Option<&str> {
+    value.downcast_object_ref().map(|Exact(json)| json.text())
 }
 
 pub fn maybe(json: Option<Json>) -> Value {
@@ -130,7 +127,7 @@ pub fn to_json_text(state: &State, value: &Value) -> Result<String, Error> {
     let left = state.fuel_levels().map_or(0, |(_, left)| left);
     let limits = Limits {
         expression_fuel: left,
-        value_bytes: (left as usize).saturating_mul(BYTES_A_UNIT),
+        value_bytes: (left as usize).saturating_mul(BYTES_PER_UNIT),
         ..Limits::default()
     };
     let mut fuel = Fuel::new(&limits);
@@ -138,7 +135,7 @@ pub fn to_json_text(state: &State, value: &Value) -> Result<String, Error> {
         Code::LimitExceeded => Error::from(ErrorKind::OutOfFuel),
         _ => Error::new(ErrorKind::InvalidOperation, fault.message),
     })?;
-    state.consume_fuel(fuel.used() + (json.size() / BYTES_A_UNIT) as u64)?;
+    state.consume_fuel(fuel.used() + (json.size() / BYTES_PER_UNIT) as u64)?;
     Ok(json.text().to_owned())
 }
 
@@ -146,7 +143,7 @@ pub fn to_json_text(state: &State, value: &Value) -> Result<String, Error> {
 pub fn insert(output: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
     match value.as_str() {
         Some(text) => {
-            state.consume_fuel((text.len() / BYTES_A_UNIT) as u64)?;
+            state.consume_fuel((text.len() / BYTES_PER_UNIT) as u64)?;
             Ok(output.write_str(text)?)
         }
         // `a if b`, with no `else`, gives an undefined that Jinja lets through to here so that it prints as nothing.

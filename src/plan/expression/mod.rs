@@ -1,18 +1,36 @@
 //! Jinja between `${{ }}`, over users' exact JSON and on limited fuel.
 
 mod bridge;
+mod compare;
+mod convert;
+mod errors;
+mod guards;
+mod library;
+mod missing;
+mod problems;
+mod tautology;
+#[cfg(test)]
+mod tests;
 mod tokens;
+mod verdicts;
 mod weights;
 
-use std::{collections::BTreeMap, sync::LazyLock};
-
-use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value, machinery,
-    syntax::SyntaxConfig,
-    value::{Rest, ValueKind},
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
 };
 
-use self::tokens::{Access, Scan};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value, machinery, syntax::SyntaxConfig};
+
+use self::{
+    errors::describe,
+    missing::{MISSES, Misses},
+    tokens::{Callee, Scan},
+};
+pub use self::{
+    tokens::Access,
+    verdicts::{APPROVED, Manner, StepUse, StepUses},
+};
 use crate::types::{Code, Fault, Json, Layer, Limits, Name, shorten};
 
 pub const STEP_FIELDS: [&str; 4] = ["output", "status", "error", "unsupported"];
@@ -65,7 +83,7 @@ impl<'a> Fuel<'a> {
 
 const RESULT: &str = "__result";
 
-static SYNTAX: LazyLock<SyntaxConfig> = LazyLock::new(|| {
+pub(super) static SYNTAX: LazyLock<SyntaxConfig> = LazyLock::new(|| {
     let mut syntax = SyntaxConfig::builder();
     syntax.variable_delimiters("${{", "}}").block_delimiters("${%", "%}").comment_delimiters("${#", "#}");
     syntax.keep_trailing_newline(true).build().expect("the delimiters are distinct")
@@ -77,23 +95,11 @@ static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
     jinja.set_undefined_behavior(UndefinedBehavior::Strict);
     jinja.set_auto_escape_callback(|_| AutoEscape::None);
     jinja.set_formatter(bridge::insert);
-    for name in ["default", "d"] {
-        jinja.add_filter(name, |value: &Value, rest: Rest<Value>| {
-            let absent = value.is_undefined()
-                || value.is_none()
-                || (rest.get(1).is_some_and(Value::is_true) && !value.is_true());
-            if absent { rest.first().cloned().unwrap_or_else(|| Value::from("")) } else { value.clone() }
-        });
-    }
-    jinja.add_filter(tokens::SOFTEN, |value: &Value| {
-        if value.kind() == ValueKind::Undefined { Value::from(()) } else { value.clone() }
-    });
-    jinja.add_filter("tojson", bridge::to_json_text);
     // A namespace can be made to hold itself, which would never be freed.
     for name in ["namespace", "debug"] {
         jinja.remove_global(name);
     }
-    weights::install(&mut jinja);
+    guards::install(&mut jinja);
     jinja
 });
 
@@ -109,6 +115,7 @@ pub struct Expression {
     names: Vec<Name>,
     steps: Vec<(Name, Option<Name>)>,
     memory: Vec<(Option<Name>, Option<Name>)>,
+    calls: Vec<Callee>,
 }
 
 impl Expression {
@@ -121,13 +128,13 @@ impl Expression {
     }
 
     pub fn compile(source: &str, fuel: u64) -> Result<Self, String> {
-        let Scan { template, unsliced, lone, path, steps, memory, filters, tests } =
-            tokens::scan(source, SYNTAX.clone())?;
+        let Scan { template, unsliced, lone, path, steps, memory, calls } = tokens::scan(source, SYNTAX.clone())?;
         let mut expression = Self {
             source: shorten(source.trim(), 120).into(),
             is_text: lone.is_none(),
             steps,
             memory,
+            calls,
             ..Self::default()
         };
         if let Some(Access::Key(name)) = path.as_ref().and_then(|path| path.first()) {
@@ -144,17 +151,6 @@ impl Expression {
             None => template,
         };
         jinja.add_template_owned("", template).map_err(describe)?;
-        let is = |kind, error: Option<Error>| error.is_some_and(|error| error.kind() == kind);
-        if let Some(name) =
-            filters.iter().find(|name| is(ErrorKind::UnknownFilter, jinja.empty_state().apply_filter(name, &[]).err()))
-        {
-            return Err(format!("there is no filter {name:?}"));
-        }
-        if let Some(name) =
-            tests.iter().find(|name| is(ErrorKind::UnknownTest, jinja.empty_state().perform_test(name, &[]).err()))
-        {
-            return Err(format!("there is no test {name:?}"));
-        }
         let readable = unsliced.as_ref().map_or_else(|| jinja.get_template(""), |text| jinja.template_from_str(text));
         let names = readable.map_err(describe)?.undeclared_variables(false);
         expression.names =
@@ -190,6 +186,12 @@ impl Expression {
         result.map_err(|fault| fault.within(&self.source))
     }
 
+    /// Evaluates it as a condition.
+    pub fn holds(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<bool, Fault> {
+        let value = bridge::to_value(&self.evaluate(scope, fuel)?);
+        convert::truth(&value).map_err(|error| Code::ExpressionError.because(describe(error)).within(&self.source))
+    }
+
     /// As much of memory as it reads. A whole layer has to be put together, which costs fuel.
     fn remembered(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Value, Fault> {
         if self.memory.is_empty() {
@@ -214,16 +216,20 @@ impl Expression {
     }
 
     fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
-        let step =
-            |name: &str| Value::from_pairs(STEP_FIELDS.map(|field| (field, bridge::maybe(scope.step(name, field)))));
+        let step = |name: &str| {
+            let field = |field| Some((field, bridge::to_value(&scope.step(name, field)?)));
+            Value::from_pairs(STEP_FIELDS.into_iter().filter_map(field))
+        };
+        let misses = Arc::new(Misses::default());
         let memory = self.remembered(scope, fuel)?;
-        let context = Value::from_pairs(self.names.iter().map(|name| match name.as_str() {
+        let names = self.names.iter().map(|name| match name.as_str() {
             "steps" => ("steps", Value::from_pairs(self.steps.iter().map(|(name, _)| (name.as_str(), step(name))))),
             "memory" => ("memory", memory.clone()),
             name => (name, bridge::maybe(scope.name(name))),
-        }));
+        });
+        let context = Value::from_pairs(names.chain([(MISSES, Value::from_dyn_object(misses.clone()))]));
         let template = jinja.get_template("").map_err(|error| Code::Internal.because(describe(error)))?;
-        let program = weights::weighed(&machinery::get_compiled_template(&template).instructions);
+        let program = guards::guarded(&machinery::get_compiled_template(&template).instructions);
         let (blocks, mut text) = (BTreeMap::new(), String::new());
         let ended = machinery::eval(
             jinja,
@@ -239,14 +245,19 @@ impl Expression {
                 fuel.burn(if error.kind() == ErrorKind::OutOfFuel { u64::MAX } else { 0 })?;
                 // How much a failed render used is not known, so the loop is told the worst.
                 fuel.used = fuel.limits.expression_fuel;
-                return Err(Code::ExpressionError.because(describe(error)));
+                let why = if error.kind() == ErrorKind::UndefinedError { misses.explain() } else { describe(error) };
+                return Err(Code::ExpressionError.because(why));
             }
         };
         fuel.burn(state.fuel_levels().map_or(0, |(used, _)| used))?;
         if self.is_text {
             return Ok(Json::of(&text));
         }
-        bridge::to_json(&state.lookup(RESULT).unwrap_or_default(), fuel)
+        let result = state.lookup(RESULT).unwrap_or_default();
+        if missing::is_missing(&state, &result) {
+            return Err(Code::ExpressionError.because(misses.explain()));
+        }
+        bridge::to_json(&result, fuel)
     }
 }
 
@@ -261,8 +272,7 @@ fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Fault> {
         [Access::Key(name), rest @ ..] => (scope.name(name), rest),
         _ => (None, path),
     };
-    let missing =
-        |why: String| Code::ExpressionError.because(format!("{why}; give it a `| default(…)` if it may be missing"));
+    let missing = |why: String| Code::ExpressionError.because(format!("{why}; {}", missing::ADVICE));
     let mut json = start.ok_or_else(|| missing("it is undefined".into()))?;
     for access in rest {
         let part = match access {
@@ -284,11 +294,4 @@ fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Fault> {
 
 pub fn is_true(json: &Json) -> bool {
     bridge::to_value(json).is_true()
-}
-
-fn describe(error: Error) -> String {
-    match error.detail() {
-        Some(detail) => format!("{}: {}", error.kind(), shorten(detail, 500)),
-        None => error.kind().to_string(),
-    }
 }

@@ -7,10 +7,17 @@ use minijinja::{
     syntax::SyntaxConfig,
 };
 
+use super::{errors::describe, library::Kind};
 use crate::types::Name;
 
 /// A filter that turns undefined into null, whose fields are undefined and no error.
 pub const SOFTEN: &str = "__soften";
+/// A filter that does nothing. Jinja computes constants as it compiles, without fuel or guards, and this prevents that.
+pub const UNFOLDED: &str = "__unfolded";
+/// A filter that marks quoted text beside a `*`.
+pub const LITERAL: &str = "__literal";
+/// A filter that does nothing. It follows a list whose missing items the next filter drops or replaces.
+pub const ALLOW_MISSING_ITEMS: &str = "__allow_missing_items";
 
 /// Jinja's compiler recurses over an expression's length, and its parser over a chain of `elif`.
 const MAX_TOKENS_A_TAG: usize = 1000;
@@ -47,12 +54,20 @@ pub struct Scan {
     pub path: Option<Vec<Access>>,
     pub steps: Vec<(Name, Option<Name>)>,
     pub memory: Vec<(Option<Name>, Option<Name>)>,
-    pub filters: Vec<Name>,
-    pub tests: Vec<Name>,
+    pub calls: Vec<Callee>,
+}
+
+/// A filter, test or method that an expression names.
+#[derive(Debug)]
+pub struct Callee {
+    pub kind: Kind,
+    pub name: Name,
+    /// It is named in quotes, as the argument of a filter such as `map`.
+    pub is_quoted: bool,
 }
 
 pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
-    let lexed = tokenize(source, false, syntax).collect::<Result<Vec<_>, _>>().map_err(super::describe)?;
+    let lexed = tokenize(source, false, syntax).collect::<Result<Vec<_>, _>>().map_err(describe)?;
     let (tokens, spans): (Vec<_>, Vec<_>) = lexed.into_iter().unzip();
     if tokens
         .split(|token| matches!(token, Token::VariableEnd | Token::BlockEnd))
@@ -70,6 +85,10 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
     // Each replaces the bytes of a range, and they do not overlap.
     let mut edits = Vec::new();
     for at in 0..tokens.len() {
+        scan.calls.extend(callee(&tokens[..at], &tokens[at..]));
+        if let Some(filter) = marker(&tokens[..at], &tokens[at..]) {
+            edits.push((spans[at].start_offset..spans[at].start_offset, format!("|{filter} ")));
+        }
         let is_name = !matches!(tokens[..at].last(), Some(Token::Dot | Token::Pipe));
         let forgiving = match &tokens[at..] {
             [Token::Ident("steps"), rest @ ..] if is_name => {
@@ -93,22 +112,9 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
             [Token::ParenOpen | Token::Comma, Token::Mul, ..] => {
                 return Err("arguments cannot be spread with *".into());
             }
-            // Jinja works out constants as it compiles, without fuel. The filter keeps a repetition from being one.
-            [Token::Mul, ..] if tokens[..at].last().is_some_and(may_end_a_constant) => {
-                edits.push((spans[at].start_offset..spans[at].start_offset, format!("|{SOFTEN}")));
-                false
-            }
-            [Token::Pipe, Token::Ident(filter), ..] => {
-                scan.filters.push(Name::new(filter));
-                matches!(*filter, "default" | "d")
-            }
-            [Token::Ident("is"), Token::Ident("not"), Token::Ident(test), ..]
-            | [Token::Ident("is"), Token::Ident(test), ..]
-                if is_name && *test != "null" =>
-            {
-                scan.tests.push(Name::new(test));
-                matches!(*test, "defined" | "undefined")
-            }
+            [Token::Pipe, Token::Ident("default" | "d"), ..] => true,
+            [Token::Ident("is"), Token::Ident("not"), Token::Ident("defined" | "undefined"), ..]
+            | [Token::Ident("is"), Token::Ident("defined" | "undefined"), ..] => is_name,
             _ => false,
         };
         // Jinja forgives only the last link of `a.b.c | default(…)`. This makes it `(a.b|soften).c | default(…)`.
@@ -163,8 +169,55 @@ fn slices(tokens: &[Token]) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-fn may_end_a_constant(token: &Token) -> bool {
-    !matches!(token, Token::Ident(name) if !KEYWORDS.contains(name))
+/// What is named at the start of `rest`.
+fn callee(before: &[Token], rest: &[Token]) -> Option<Callee> {
+    use Token::{Comma, Dot, Ident, ParenOpen, Pipe, Str};
+    let named = |kind, name: &str| Callee { kind, name: Name::new(name), is_quoted: false };
+    let quoted = |kind, name: &str| Callee { is_quoted: true, ..named(kind, name) };
+    match rest {
+        [Pipe, Ident("map"), ParenOpen, Str(name), Comma | Token::ParenClose, ..] => Some(quoted(Kind::Filter, name)),
+        [Pipe, Ident("select" | "reject"), ParenOpen, Str(name), Comma | Token::ParenClose, ..]
+        | [Pipe, Ident("selectattr" | "rejectattr"), ParenOpen, _, Comma, Str(name), Comma | Token::ParenClose, ..] => {
+            Some(quoted(Kind::Test, name))
+        }
+        [Pipe, Ident(name), ..] => Some(named(Kind::Filter, name)),
+        [Ident("is"), Ident("not"), Ident(name), ..] | [Ident("is"), Ident(name), ..]
+            if !matches!(before.last(), Some(Dot | Pipe)) && *name != "null" =>
+        {
+            Some(named(Kind::Test, name))
+        }
+        [Dot, Ident(name), ParenOpen, ..] => Some(named(Kind::Method, name)),
+        _ => None,
+    }
+}
+
+/// The filter to insert between `before` and `rest`, if one is needed.
+fn marker(before: &[Token], rest: &[Token]) -> Option<&'static str> {
+    use Token::*;
+    let is_scalar = |token: &Token| {
+        matches!(token, Str(_) | String(_) | Int(_) | Int128(_) | Float(_))
+            || matches!(token, Ident("true" | "True" | "false" | "False" | "none" | "None" | "null"))
+    };
+    match (before, rest) {
+        ([.., Str(_) | String(_)], [Mul, ..]) => Some(LITERAL),
+        ([.., Mul, Str(_) | String(_)], [next, ..])
+            if !matches!(next, Pipe | Dot | BracketOpen | ParenOpen | Str(_) | String(_) | Ident("is")) =>
+        {
+            Some(LITERAL)
+        }
+        ([.., last], [Mul | Eq | Ne | Lt | Lte | Gt | Gte, ..])
+            if is_scalar(last) || matches!(last, ParenClose | BracketClose | BraceClose) =>
+        {
+            Some(UNFOLDED)
+        }
+        ([.., last], [Ident("in"), ..] | [Ident("not"), Ident("in"), ..]) if is_scalar(last) => Some(UNFOLDED),
+        (_, [Pipe, Ident("select"), ParenOpen, Str("defined"), ParenClose, ..])
+        | (_, [Pipe, Ident("reject"), ParenOpen, Str("undefined"), ParenClose, ..])
+        | (_, [Pipe, Ident("map"), ParenOpen, Str("default" | "d"), Comma | ParenClose, ..]) => {
+            Some(ALLOW_MISSING_ITEMS)
+        }
+        _ => None,
+    }
 }
 
 fn is_in_for_tag(before: &[Token]) -> bool {
@@ -189,7 +242,7 @@ fn first_keys(tokens: &[Token]) -> (Option<Name>, Option<Name>) {
 }
 
 /// The constant accesses at the start of `tokens`, each with its number of tokens.
-fn accesses<'a>(mut tokens: &'a [Token]) -> impl Iterator<Item = (Access, usize)> + 'a {
+pub(super) fn accesses<'a>(mut tokens: &'a [Token]) -> impl Iterator<Item = (Access, usize)> + 'a {
     std::iter::from_fn(move || {
         let (access, length) = match tokens {
             [Token::Dot, Token::Ident(key), ..] => (Access::Key(Name::new(key)), 2),

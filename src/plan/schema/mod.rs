@@ -1,12 +1,15 @@
 //! JSON Schema that is safe to take from anyone: no reference leaves the document, patterns run in linear time, and
 //! a check costs at most a multiple of its instance's size.
 
+mod keywords;
 mod metered;
+mod relax;
 
 use jsonschema::{PatternOptions, Validator};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+pub(super) use self::keywords::Slip;
 use self::metered::{Metered, Part};
 use crate::types::{Code, Fault, Json, shorten};
 
@@ -36,20 +39,55 @@ impl std::fmt::Debug for Schema {
     }
 }
 
+fn validator(schema: &Value) -> Result<Validator<Metered>, Slip> {
+    let options = jsonschema::options_for::<Metered>()
+        .offline()
+        .with_pattern_options(PatternOptions::regex().size_limit(1 << 20));
+    options.build(schema).map_err(|error| keywords::explain(&error))
+}
+
+/// Whether the validator can run a pattern, which it does only in linear time.
+fn is_linear(pattern: &str) -> bool {
+    validator(&json!({"pattern": pattern, "patternProperties": {pattern: {"type": "string"}}})).is_ok()
+}
+
+fn parse(source: &Json) -> Result<Value, Slip> {
+    serde_json::from_str(source.text()).map_err(|error| Slip::error(format!("it cannot be read: {error}"), None))
+}
+
 impl Schema {
     /// The error completes a sentence that starts with the schema's name.
     pub fn compile(source: &Json) -> Result<Self, String> {
-        let schema: Value = serde_json::from_str(source.text()).map_err(|error| format!("cannot be read: {error}"))?;
-        let options = jsonschema::options_for::<Metered>()
-            .offline()
-            .with_pattern_options(PatternOptions::regex().size_limit(1 << 20));
-        match options.build(&schema) {
-            Ok(validator) => Ok(Self { validator, source: source.clone() }),
-            Err(error) => Err(format!(
-                "is not a usable JSON Schema: {} (references stay inside it, and patterns have no look-around or back-references)",
-                shorten(&error.to_string(), 300)
-            )),
-        }
+        Self::build(source).map_err(|slip| slip.refusal())
+    }
+
+    /// For a schema that a person wrote, in which a misspelt keyword is an error too.
+    pub fn compile_written(source: &Json) -> Result<Self, String> {
+        let slip = Self::slips(source).into_iter().find(|slip| slip.is_error);
+        slip.map_or_else(|| Self::compile(source), |slip| Err(slip.refusal()))
+    }
+
+    /// For the schema of a worker or a tool. A pattern that the server cannot run is left for its owner to check.
+    pub fn compile_declared(source: &Json) -> Result<Self, String> {
+        let relax = |schema: Value| match validator(&schema) {
+            Ok(exact) => Ok(exact),
+            Err(_) => match relax::relaxed(&schema).map(|relaxed| validator(&relaxed)) {
+                Some(Ok(relaxed)) => Ok(relaxed),
+                // Such as when a reference points into a part that was taken out. Then all of it is left to its owner.
+                _ => validator(&relax::blanked(&schema)).and_then(|_| validator(&Value::Bool(true))),
+            },
+        };
+        let validator = parse(source).and_then(relax).map_err(|slip| slip.refusal())?;
+        Ok(Self { validator, source: source.clone() })
+    }
+
+    pub(super) fn build(source: &Json) -> Result<Self, Slip> {
+        Ok(Self { validator: validator(&parse(source)?)?, source: source.clone() })
+    }
+
+    /// The misspelt keywords and types in a schema.
+    pub(super) fn slips(source: &Json) -> Vec<Slip> {
+        parse(source).map(|schema| keywords::slips(&schema)).unwrap_or_default()
     }
 
     pub fn source(&self) -> &Json {

@@ -1,11 +1,7 @@
 //! An expression that has to be true of a task.
 
 use crate::{
-    plan::{
-        Fuel, Problems, Scope,
-        document::Node,
-        expression::{Expression, is_true},
-    },
+    plan::{Fuel, Problems, Scope, document::Node, expression::Expression},
     types::{Limits, Name, shorten},
 };
 
@@ -25,7 +21,10 @@ impl Assertion {
         if expression.is_text() {
             let advice = "put the whole condition inside one ${{ … }}, in quotes if it contains \": \"";
             problems.advise(&node.span, "an assertion must be one expression", advice);
+        } else {
+            problems.check_condition(node, "the assertion");
         }
+        problems.check_calls(&expression, &node.span, "bad assertion");
         for name in expression.names().iter().filter(|name| !NAMES.contains(&name.as_str())) {
             problems.unknown(
                 &node.span,
@@ -44,8 +43,8 @@ impl Assertion {
 
     /// Why it does not hold, if it does not.
     pub fn objection(&self, scope: &dyn Scope) -> Option<String> {
-        match self.expression.evaluate(scope, &mut Fuel::new(&Limits::default())) {
-            Ok(value) => (!is_true(&value)).then(|| format!("{} is false", self.source)),
+        match self.expression.holds(scope, &mut Fuel::new(&Limits::default())) {
+            Ok(holds) => (!holds).then(|| format!("{} is false", self.source)),
             Err(fault) => Some(fault.message),
         }
     }

@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     plan::{
-        Problems,
+        JsonMistake, Problems,
         document::{Entry, Node, Value},
         problem::Span,
     },
@@ -24,12 +24,9 @@ pub fn read(text: &str, problems: &mut Problems) -> Vec<Node> {
             None => return nodes,
             Some(Ok(raw)) => nodes.push(tree(&Json::trusted(raw.get().into()), &(start..start + raw.get().len()), 2)),
             Some(Err(error)) => {
-                let line = start..start + text[start..].lines().next().unwrap_or_default().len();
-                problems.advise(
-                    &line,
-                    format!("this is not JSON: {error}"),
-                    "write one object a line, with nothing between them",
-                );
+                let JsonMistake { at, cause } = JsonMistake::of(text, &error);
+                let advice = "write one object a line, with nothing between them";
+                problems.advise(&(at..text.ceil_char_boundary(at + 1)), format!("this is not JSON: {cause}"), advice);
                 return nodes;
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use self::{assertion::Assertion, tolerance::Tolerance};
 use super::{
-    Problems,
+    Problem, Problems,
     document::{self, Node, Value},
     fields::Fields,
 };
@@ -42,6 +42,7 @@ pub struct Suite {
     pub tolerance: Option<Tolerance>,
     pub assertions: Vec<Assertion>,
     pub cases: Vec<SuiteEntry>,
+    pub warnings: Vec<Problem>,
 }
 
 pub enum Target {
@@ -104,8 +105,8 @@ pub fn parse_share(text: &str) -> Result<f64, &'static str> {
 
 impl Problems {
     fn unless_any(mut self, suite: Suite) -> Result<Suite, Problems> {
-        self.list.sort_by_key(|problem| problem.span.start);
-        if self.list.is_empty() { Ok(suite) } else { Err(self) }
+        self.sort();
+        if self.list.is_empty() { Ok(Suite { warnings: self.warnings, ..suite }) } else { Err(self) }
     }
 
     fn suite(&mut self, root: &Node) -> Suite {
@@ -126,6 +127,7 @@ impl Problems {
             tolerance: self.parsed(&fields, "tolerance", str::parse),
             assertions: self.assertions(&fields),
             cases: fields.get("cases").map(|cases| self.entries(cases)).unwrap_or_default(),
+            warnings: Vec::new(),
         }
     }
 

@@ -8,18 +8,9 @@ use crate::{
     types::{Fault, Json, object},
 };
 
-impl Review {
-    /// The issues of a review that name an item of the checklist. So a critic cannot keep adding demands.
-    fn upheld(&self, review: &Json) -> Vec<Json> {
-        let fold = |name: &str| name.trim().to_lowercase();
-        let keys = self.checklist.as_map().into_iter().flat_map(|items| items.keys().map(String::as_str));
-        let items: Vec<String> =
-            keys.chain(self.checklist.as_list().into_iter().flatten().filter_map(Json::as_str)).map(fold).collect();
-        let counts = |issue: &&Json| {
-            items.is_empty() || issue.get("item").and_then(Json::as_str).is_some_and(|item| items.contains(&fold(item)))
-        };
-        review.get("issues").and_then(Json::as_list).into_iter().flatten().filter(counts).cloned().collect()
-    }
+/// Every one counts. The critic's schema has already held them to the checklist.
+fn issues(review: &Json) -> &[Json] {
+    review.get("issues").and_then(Json::as_list).unwrap_or_default()
 }
 
 impl Flow for Review {
@@ -29,7 +20,7 @@ impl Flow for Review {
         Ok(match (Next::after(last), draft.filter(|_| last.slot % 2 == 1)) {
             (Next::Fail(failure), _) => Next::fail(&failure, draft),
             (Next::Succeed(_), None) => Next::open(last.slot + 1),
-            (Next::Succeed(review), Some(draft)) => match &self.upheld(&review)[..] {
+            (Next::Succeed(review), Some(draft)) => match issues(&review) {
                 [] => Next::Succeed(draft.output()),
                 _ if last.slot / 2 + 1 < at.bound(self.max_rounds) => Next::open(last.slot + 1),
                 issues => {
@@ -71,7 +62,7 @@ impl Flow for Review {
             return Some(Json::null());
         }
         let (draft, review) = (at.child(slot.checked_sub(2)?)?, at.child(slot - 1)?);
-        Some(object! {"output": draft.output(), "issues": self.upheld(&review.output())})
+        Some(object! {"output": draft.output(), "issues": issues(&review.output())})
     }
 
     /// An earlier draft has been replaced, whatever failed inside it.

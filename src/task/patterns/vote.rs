@@ -112,6 +112,10 @@ impl Flow for Vote {
             undecided(format!("{} ballots tie, and there is no judge", leaders.len()))
         } else {
             match at.child(judge).map(|judge| (judge, Next::after(judge))) {
+                // Without that schema, any answer of the judge's would win.
+                None if tie_break(&leaders).is_none() => {
+                    undecided("the ballots that tie cannot be put to the judge".into())
+                }
                 None => Next::open(judge),
                 Some((judge, Next::Succeed(answer))) => {
                     let mut count = count;

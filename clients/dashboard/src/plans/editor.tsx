@@ -29,9 +29,9 @@ function useCheck(plan: string) {
   return { ...last, error };
 }
 
-function Problems({ problems, show }: { problems: Problem[]; show: (problem: Problem) => void }) {
+function Problems({ label, problems, show }: { label: "Problems" | "Warnings"; problems: Problem[]; show: (problem: Problem) => void }) {
   return problems.length === 0 ? null : (
-    <div class="problems" role="group" aria-label="Problems">
+    <div class={label === "Warnings" ? "problems warnings" : "problems"} role="group" aria-label={label}>
       {problems.map((problem) => (
         <button onClick={() => show(problem)}>
           <code>
@@ -129,6 +129,7 @@ function Editor({ stored, starter, models }: { stored?: Plan; starter: string; m
     setText(next);
     sessionStorage.setItem(draftKey, next);
   };
+  const show = (problem: Problem) => area.current && moveTo(area.current, problem);
   const revert = () => {
     setText(saved.text);
     sessionStorage.removeItem(draftKey);
@@ -173,7 +174,8 @@ function Editor({ stored, starter, models }: { stored?: Plan; starter: string; m
       <div class="split editor">
         <div class="stage">
           <Source text={text} problems={problems} area={area} change={change} />
-          <Problems problems={problems} show={(problem) => area.current && moveTo(area.current, problem)} />
+          <Problems label="Problems" problems={problems} show={show} />
+          <Problems label="Warnings" problems={check?.warnings ?? []} show={show} />
         </div>
         <div class={isSound ? "stage" : "stage stale"}>{outline && <PlanGraph steps={outline.steps} />}</div>
         <aside class="inspector">

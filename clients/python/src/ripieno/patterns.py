@@ -44,7 +44,7 @@ class ReviewRequest(Generic[_Input, _Output]):
 
 @dataclass(frozen=True)
 class Review:
-    """What a critic answers. An issue whose `item` is on the checklist sends the work back."""
+    """What a critic answers. Issues send the work back. With a checklist, each `item` must be on it."""
 
     issues: list[Issue] = field(default_factory=list)
 

@@ -2,7 +2,10 @@
 
 use minijinja::machinery::{Token, tokenize};
 
-use super::expression::Expression;
+use super::{
+    Expression, SYNTAX,
+    tokens::{Access, accesses},
+};
 use crate::{
     plan::document::{Node, Value},
     types::Name,
@@ -57,7 +60,7 @@ impl StepUses {
 
     /// Errors are reported when the expression is compiled.
     fn scan(&mut self, text: &str, lone: Manner) {
-        let tokens: Vec<Token> = tokenize(text, false, syntax()).map_while(Result::ok).map(|it| it.0).collect();
+        let tokens: Vec<Token> = tokenize(text, false, SYNTAX.clone()).map_while(Result::ok).map(|it| it.0).collect();
         let is_lone = |start: usize, end: usize| {
             matches!(tokens[..start].last(), Some(Token::VariableStart))
                 && matches!(tokens[end..], [Token::VariableEnd, ..] | [Token::Pipe, Token::Ident("tojson"), ..])
@@ -84,31 +87,4 @@ impl StepUses {
             }
         }
     }
-}
-
-#[derive(Debug)]
-pub enum Access {
-    Key(Name),
-    Index(usize),
-}
-
-fn syntax() -> minijinja::syntax::SyntaxConfig {
-    let mut syntax = minijinja::syntax::SyntaxConfig::builder();
-    syntax.variable_delimiters("${{", "}}").block_delimiters("${%", "%}").comment_delimiters("${#", "#}");
-    syntax.build().expect("the delimiters are distinct")
-}
-
-/// The constant accesses at the start of `tokens`, each with its number of tokens.
-fn accesses<'a>(mut tokens: &'a [Token]) -> impl Iterator<Item = (Access, usize)> + 'a {
-    std::iter::from_fn(move || {
-        let (access, length) = match tokens {
-            [Token::Dot, Token::Ident(key), ..] => (Access::Key(Name::new(key)), 2),
-            [Token::BracketOpen, Token::Str(key), Token::BracketClose, ..] => (Access::Key(Name::new(key)), 3),
-            [Token::BracketOpen, Token::String(key), Token::BracketClose, ..] => (Access::Key(Name::new(key)), 3),
-            [Token::BracketOpen, Token::Int(index), Token::BracketClose, ..] => (Access::Index(*index as usize), 3),
-            _ => return None,
-        };
-        tokens = &tokens[length..];
-        Some((access, length))
-    })
 }

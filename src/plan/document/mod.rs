@@ -1,15 +1,22 @@
 //! YAML 1.2 with merge keys, as a tree that remembers where each part stood. It knows nothing of plans' keys.
 
+mod pitfalls;
+mod syntax;
+
 use std::{
     borrow::Cow,
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     rc::Rc,
 };
 
 use granit_parser::{Event, Parser, ScalarKind};
 use indexmap::IndexMap;
 
-use super::problem::{Problems, Span};
+use self::{
+    pitfalls::{Plain, Role},
+    syntax::Mistake,
+};
+use super::problem::{Problems, Purpose, Span};
 use crate::types::{Json, Limits};
 
 /// Each costs another pass over the text.
@@ -57,6 +64,32 @@ impl Node {
         matches!(&*self.value, Value::Atom(json, _) if json.is_null())
     }
 
+    pub fn entries(&self) -> Option<&IndexMap<String, Entry>> {
+        if let Value::Map(entries) = &*self.value { Some(entries) } else { None }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        Some(&self.entries()?.get(key)?.value)
+    }
+
+    /// The node that a JSON pointer names.
+    pub fn at(&self, pointer: &str) -> Option<&Node> {
+        self.locate(pointer).map(|(_, node)| node)
+    }
+
+    /// As `at`, with the span of its key, or its own if it has none.
+    pub fn locate(&self, pointer: &str) -> Option<(&Span, &Node)> {
+        let mut keys = pointer.split('/');
+        keys.next().filter(|root| root.is_empty())?;
+        keys.try_fold((&self.span, self), |(_, node), key| match &*node.value {
+            Value::List(items) => items.get(key.parse::<usize>().ok()?).map(|item| (&item.span, item)),
+            Value::Map(entries) => {
+                entries.get(&key.replace("~1", "/").replace("~0", "~")).map(|entry| (&entry.key, &entry.value))
+            }
+            _ => None,
+        })
+    }
+
     /// As data: expressions in it are only text.
     pub fn to_json(&self) -> Json {
         match &*self.value {
@@ -83,9 +116,12 @@ pub fn read_as(noun: &str, text: &str, limits: &Limits, problems: &mut Problems)
         problems.exceeded(&(0..0), Limits::exceeded(found, "plan_bytes", limits.plan_bytes));
         return None;
     }
+    // JSON has none of YAML's pitfalls.
+    let is_json = || serde_json::from_str::<serde::de::IgnoredAny>(text.trim_start_matches('\u{feff}')).is_ok();
+    let is_checked = problems.purpose() == Purpose::Admit && !is_json();
     let mut text = Cow::Borrowed(text);
     for _ in 0..MAX_REPAIRS {
-        let error = match Builder::new(noun, limits, problems).build(&text) {
+        let error = match Builder::new(noun, &text, limits, problems, is_checked).build() {
             Ok(root) => return root,
             Err(error) => error,
         };
@@ -97,57 +133,78 @@ pub fn read_as(noun: &str, text: &str, limits: &Limits, problems: &mut Problems)
             problems.exceeded(&(at..at), fault);
             return None;
         }
-        let Some(span) = expression_at(&text, at) else {
-            problems.add(&(at..at), format!("this is not valid YAML: {}", error.info()));
+        let Mistake { span, cause, advice, can_blank } = syntax::diagnose(&text, at, &error);
+        problems
+            .suggest(&span, format!("this is not valid YAML: {cause}"), || Some(advice).filter(|it| !it.is_empty()));
+        if !can_blank {
             return None;
-        };
-        let message = "YAML cannot read this expression without quotes, as it is inside {…} or […] or contains \": \"";
-        problems.advise(&span, message, &format!("put quotes round the value: '{}'", &text[span.clone()]));
-        // Blank it out, so that the rest of the plan is still checked.
+        }
+        // So that the rest of the plan is still checked.
         text.to_mut().replace_range(span.clone(), &"x".repeat(span.len()));
     }
     None
 }
 
-/// The `${{ … }}` that covers byte `at`, on one line.
-fn expression_at(text: &str, at: usize) -> Option<Span> {
-    let line_start = text[..at].rfind('\n').map_or(0, |end| end + 1);
-    let line = text[line_start..].lines().next()?;
-    let start =
-        line.match_indices("${{").map(|(start, _)| start).take_while(|&start| line_start + start <= at).last()?;
-    let end = start + line[start..].find("}}")? + 2;
-    (at <= line_start + end).then_some(line_start + start..line_start + end)
+/// For a node that should be a map. If it is text that was meant as one, the message names the slip.
+pub fn report_not_a_map(node: &Node, message: &str, problems: &mut Problems) {
+    let word = node.word().unwrap_or_default();
+    match syntax::mistyped_entry(word, node.span.start) {
+        Some(Mistake { span, cause, advice, .. }) => {
+            let span = if word.len() == node.span.len() { &span } else { &node.span };
+            problems.advise(span, format!("{cause}, so this is text; {message}"), &advice);
+        }
+        None => problems.add(&node.span, message),
+    }
 }
 
 struct Builder<'a> {
     noun: &'a str,
+    text: &'a str,
     limits: &'a Limits,
     problems: &'a mut Problems,
     anchors: HashMap<usize, Node>,
     open: Vec<Open>,
     weight: usize,
+    /// Kept apart until the whole text has parsed. `None` if they are not looked for.
+    pitfalls: Option<Problems>,
+    /// A stray space has changed the tree, so that checking it would only report what follows from that.
+    is_garbled: bool,
+    /// Where each plain text starts whose anchor no alias has named yet.
+    unused_anchors: BTreeMap<usize, usize>,
 }
 
 struct Open {
     start: usize,
+    is_map: bool,
     anchor: usize,
     /// For a map, keys and values by turns.
     items: Vec<Node>,
 }
 
 impl<'a> Builder<'a> {
-    fn new(noun: &'a str, limits: &'a Limits, problems: &'a mut Problems) -> Self {
-        Self { noun, limits, problems, anchors: HashMap::new(), open: Vec::new(), weight: 0 }
+    fn new(noun: &'a str, text: &'a str, limits: &'a Limits, problems: &'a mut Problems, is_checked: bool) -> Self {
+        Self {
+            noun,
+            text,
+            limits,
+            problems,
+            anchors: HashMap::new(),
+            open: Vec::new(),
+            weight: 0,
+            pitfalls: is_checked.then(Problems::default),
+            is_garbled: false,
+            unused_anchors: BTreeMap::new(),
+        }
     }
 
-    fn build(mut self, text: &str) -> Result<Option<Node>, granit_parser::ScanError> {
+    fn build(mut self) -> Result<Option<Node>, granit_parser::ScanError> {
         let mut root = None;
-        for event in Parser::new_from_str(text) {
+        for event in Parser::new_from_str(self.text) {
             let (event, span) = event?;
             let span = span.byte_range().unwrap_or_default();
             if let Some(tag) = event.tag().filter(|tag| !tag.is_yaml_core_schema()) {
-                self.problems
-                    .add(&span, format!("{}s have no YAML tags, so {} means nothing", self.noun, tag.original()));
+                let message = format!("{}s have no YAML tags, so {} means nothing", self.noun, tag.original());
+                self.problems.advise(&span, message, "text that starts with ! needs quotes");
             }
             let mut anchor = event.anchor_id().unwrap_or(0);
             let node = match event {
@@ -158,7 +215,9 @@ impl<'a> Builder<'a> {
                     self.weight += weight;
                     let value =
                         Rc::new(if quoted { Value::Text(value.into()) } else { self.resolve(value.into(), &span) });
-                    Some(Node { span: span.clone(), value, weight, depth: 0 })
+                    let node = Node { span: span.clone(), value, weight, depth: 0 };
+                    self.check_scalar(&node, style.kind(), anchor);
+                    Some(node)
                 }
                 Event::Alias { anchor_id, .. } => {
                     let Some(node) = self.anchors.get(&anchor_id) else {
@@ -166,15 +225,17 @@ impl<'a> Builder<'a> {
                         return Ok(None);
                     };
                     self.weight += node.weight;
+                    self.unused_anchors.remove(&anchor_id);
                     Some(Node { span: span.clone(), ..node.clone() })
                 }
                 Event::SequenceStart { .. } | Event::MappingStart { .. } => {
-                    self.open.push(Open { start: span.start, anchor, items: Vec::new() });
+                    let is_map = matches!(event, Event::MappingStart { .. });
+                    self.open.push(Open { start: span.start, is_map, anchor, items: Vec::new() });
                     None
                 }
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => self.open.pop().map(|open| {
                     anchor = open.anchor;
-                    self.close(open, matches!(event, Event::MappingEnd { .. }))
+                    self.close(open)
                 }),
                 _ => None,
             };
@@ -197,7 +258,58 @@ impl<'a> Builder<'a> {
         if root.is_none() {
             self.problems.add(&(0..0), format!("the {} is empty", self.noun));
         }
-        Ok(root)
+        if let Some(mut found) = self.pitfalls {
+            for &start in self.unused_anchors.values() {
+                pitfalls::check_unused_anchor(self.text, start, &mut found);
+            }
+            if let Some(root) = &root {
+                pitfalls::check_data(root, false, &mut found);
+            }
+            self.problems.absorb(found);
+        }
+        Ok(root.filter(|_| !self.is_garbled))
+    }
+
+    /// Of the next node to be added.
+    fn role(&self) -> Role {
+        match self.open.last() {
+            Some(Open { is_map: true, items, .. }) if items.len() % 2 == 0 => Role::Key,
+            Some(Open { is_map: true, .. }) => Role::Value,
+            _ => Role::Item,
+        }
+    }
+
+    fn check_scalar(&mut self, node: &Node, kind: ScalarKind, anchor: usize) {
+        let role = self.role();
+        let (Some(found), Some(value)) = (&mut self.pitfalls, node.word()) else { return };
+        if kind == ScalarKind::DoubleQuoted {
+            let written = self.text.get(node.span.clone()).unwrap_or_default();
+            pitfalls::check_double_quoted(written, value, &node.span, found);
+        } else if kind == ScalarKind::Plain {
+            let is_text = matches!(*node.value, Value::Text(_));
+            let plain = Plain { source: self.text, span: &node.span, value, is_text, role };
+            plain.check(found);
+            if let Some(Mistake { span, cause, advice, .. }) = plain.stray_space() {
+                found.advise(&span, cause, &advice);
+                self.is_garbled = true;
+            }
+            if anchor != 0 && is_text {
+                self.unused_anchors.insert(anchor, node.span.start);
+            }
+        }
+    }
+
+    /// Checks what is inside `{…}` or `[…]`, and drops the entries that are reported as errors.
+    fn check_flow(&mut self, open: &mut Open) {
+        let is_flow =
+            self.text.get(open.start..).is_some_and(|rest| rest.starts_with(['{', '['])) && self.role() != Role::Key;
+        let Some(found) = self.pitfalls.as_mut().filter(|_| is_flow) else { return };
+        pitfalls::check_commas(self.text, &open.items, open.is_map, found);
+        if open.is_map {
+            let pairs = open.items.as_chunks::<2>().0.iter();
+            let sound = pairs.filter(|[key, value]| !pitfalls::lacks_colon(self.text, key, value, found));
+            open.items = sound.flatten().cloned().collect();
+        }
     }
 
     fn within_limits(&mut self, node: Option<&Node>, span: &Span) -> bool {
@@ -221,11 +333,12 @@ impl<'a> Builder<'a> {
         false
     }
 
-    fn close(&mut self, open: Open, is_map: bool) -> Node {
+    fn close(&mut self, mut open: Open) -> Node {
+        self.check_flow(&mut open);
         self.weight += 1;
         let weight = 1 + open.items.iter().map(|item| item.weight).sum::<usize>();
         let depth = 1 + open.items.iter().map(|item| item.depth).max().unwrap_or(0);
-        let value = if is_map { Value::Map(self.pair_up(&open.items)) } else { Value::List(open.items) };
+        let value = if open.is_map { Value::Map(self.pair_up(&open.items)) } else { Value::List(open.items) };
         Node { span: open.start..open.start, value: Rc::new(value), weight, depth }
     }
 
@@ -287,6 +400,46 @@ impl<'a> Builder<'a> {
         match json {
             Some(json) => Value::Atom(json, word),
             None => Value::Text(word),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use crate::{
+        plan::{Purpose, check, compile_for},
+        types::Limits,
+    };
+
+    #[test]
+    fn a_task_still_loads_a_plan_that_is_refused_as_a_new_one() {
+        for keys in [
+            "value: Order #${{ input.id }}",
+            "value: {a, b}",
+            "value: 1\u{a0}",
+            "value: 1\n    output_schema: {tpye: string}",
+        ] {
+            let text = format!("steps:\n  a:\n    {keys}\n");
+            let compiles = |purpose| compile_for(purpose, &text, &Limits::default(), None).is_ok();
+            assert!(compiles(Purpose::Load) && !compiles(Purpose::Admit), "{keys}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 3000, ..crate::seeded() })]
+        #[test]
+        fn no_text_panics_and_whatever_is_admitted_loads(pieces in prop::collection::vec(prop::sample::select(&[
+            "a", "你", ":", ": ", "：", "，", ",", " ", "\u{a0}", "\u{feff}", "\t", "\n", "\r", "\n      ", "- ", " #", "{", "}", "[", "]",
+            "\"", "'", "”", "${{", "}}", "input.a", "&a ", "*a", "|", "010", "\\", "!!str ",
+        ][..]), 0..10)) {
+            for text in [pieces.concat(), format!("steps:\n  a:\n    value: {}", pieces.concat())] {
+                match check(&text, &Limits::default(), &[]) {
+                    Ok(_) => prop_assert!(compile_for(Purpose::Load, &text, &Limits::default(), None).is_ok()),
+                    Err(problems) => prop_assert!(!problems.list.is_empty()),
+                }
+            }
         }
     }
 }
