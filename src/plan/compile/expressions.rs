@@ -10,6 +10,7 @@ use crate::{
         expression::{Expression, STEP_FIELDS},
         fields::Fields,
         problem::{Span, narrow},
+        typos::Lookalike,
     },
     types::{Layer, Name, check_key},
 };
@@ -43,7 +44,14 @@ impl Compiler<'_> {
                 expression
             }
             Err(why) => {
-                self.problems.add(span, format!("bad expression in {}: {why}", self.place));
+                let tags = text.split("${").skip(1).filter_map(|tag| tag.split("}}").next()?.split("%}").next());
+                match tags.filter_map(Lookalike::find).next() {
+                    Some((_, found)) => {
+                        let message = format!("bad expression in {}: {}", self.place, found.cause());
+                        self.problems.advise(span, message, &found.advice());
+                    }
+                    None => self.problems.add(span, format!("bad expression in {}: {why}", self.place)),
+                }
                 Expression::stand_in()
             }
         })
