@@ -22,6 +22,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY proto proto
+COPY crates crates
 COPY src src
 COPY benches/floor.rs benches/
 COPY clients/dashboard/gen clients/dashboard/gen

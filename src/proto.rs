@@ -6,14 +6,18 @@ tonic::include_proto!("ripieno.v1");
 pub const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descriptor");
 
 /// In proto3 JSON, on one line.
-pub fn to_json<M: prost::Name>(message: &M) -> Result<String, crate::types::Fault> {
+pub fn to_json<M: prost::Name>(message: &M) -> Result<String, ripieno_core::Fault> {
     use prost_reflect::{DescriptorPool, DynamicMessage};
 
     static POOL: std::sync::LazyLock<DescriptorPool> = std::sync::LazyLock::new(|| {
         DescriptorPool::decode(DESCRIPTOR).expect("the descriptor is built with the binary")
     });
-    let unfit = |error: &dyn std::fmt::Display| crate::types::Code::Internal.because(error.to_string());
+    let unfit = |error: &dyn std::fmt::Display| ripieno_core::Code::Internal.because(error.to_string());
     let descriptor = POOL.get_message_by_name(&M::full_name()).expect("every message is in the descriptor");
     let dynamic = DynamicMessage::decode(descriptor, &*message.encode_to_vec()).map_err(|error| unfit(&error))?;
     serde_json::to_string(&dynamic).map_err(|error| unfit(&error))
+}
+
+pub fn timestamp(time: ripieno_core::Time) -> prost_types::Timestamp {
+    prost_types::Timestamp { seconds: time.0.div_euclid(1000), nanos: time.0.rem_euclid(1000) as i32 * 1_000_000 }
 }

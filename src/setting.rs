@@ -2,10 +2,9 @@
 
 use std::{ops::Range, time::Duration};
 
+use ripieno_core::parse_duration;
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
-
-use crate::types::parse_duration;
 
 /// A mistake, with the bytes of the file where it stands.
 pub struct ConfigError(pub Range<usize>, pub String);

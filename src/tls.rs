@@ -2,14 +2,13 @@
 
 use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 
+use ripieno_core::{Code, Fault};
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SupportedProtocolVersion, WantsVerifier,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
-
-use crate::types::{Code, Fault};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
 fn provider() -> Arc<CryptoProvider> {

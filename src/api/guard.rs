@@ -16,18 +16,16 @@ use axum::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http_body::{Frame, SizeHint};
+use ripieno_core::{Code, Fault, Limits};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
 use super::{
     Api,
     rules::{Rule, rule},
-    status::Voice,
+    status::{Voice, grpc_status},
 };
-use crate::{
-    auth::Caller,
-    types::{Code, Fault, Limits},
-};
+use crate::api::auth::Caller;
 
 /// What a request that needs no key may take. A health check names a service at most.
 const OPEN_BODY_BYTES: usize = 1024;
@@ -114,7 +112,7 @@ impl http_body::Body for Guarded {
         (self.ended, self.inner) = (None, Body::empty());
         let mut trailers = HeaderMap::new();
         Poll::Ready(Some(match self.voice {
-            Voice::Grpc => Status::from(fault)
+            Voice::Grpc => grpc_status(fault)
                 .add_header(&mut trailers)
                 .map(|()| Frame::trailers(trailers))
                 .map_err(axum::Error::new),

@@ -60,7 +60,7 @@ impl Health for Api {
     async fn watch(&self, request: Request<HealthCheckRequest>) -> Result<Response<Self::WatchStream>, Status> {
         let api = self.clone();
         // It needs no key, so nothing else would bound how many there are.
-        let permit = self.auth.keyless_meter().admit(&self.engine.limits)?;
+        let permit = self.auth.keyless_meter().admit(&self.engine.limits).map_err(super::status::grpc_status)?;
         let changes = async_stream::stream! {
             let _permit = permit;
             let mut last = None;

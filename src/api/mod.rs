@@ -1,6 +1,7 @@
 //! gRPC, gRPC-Web and HTTP on one router. It converts, authorises and calls, and decides nothing.
 
 mod a2a;
+pub mod auth;
 mod convert;
 mod dashboard;
 mod guard;
@@ -20,17 +21,16 @@ use axum::{
     middleware,
     response::IntoResponse,
 };
+use ripieno_core::{Code, Fault, Name};
 use tonic::{Status, service::Routes};
 
 pub use self::{a2a::Published, origins::Origins};
 use crate::{
-    auth::Auth,
-    engine::Engine,
+    agents::{builtin::Resident, mcp::Tools},
+    api::auth::Auth,
     gateway::Gateway,
     proto::{self, *},
-    resident::Resident,
-    tools::Tools,
-    types::{Code, Fault, Name},
+    runtime::Engine,
 };
 
 #[derive(Clone)]

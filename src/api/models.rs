@@ -11,16 +11,16 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::{StreamExt, stream};
+use ripieno_core::{Code, Fault, Json, Name};
 use serde_json::json;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Api, guard::too_large, status::Voice};
 use crate::{
-    auth::{Caller, Standing},
-    engine::{Payer, aside},
+    api::auth::{Caller, Standing},
     gateway::{CallError, DEFAULT_DEADLINE, Dialect, Frame, Mode, ModelRequest, Output},
-    types::{Code, Fault, Json, Name},
+    runtime::{Payer, aside},
 };
 
 const PASSED_HEADERS: [&str; 3] = ["anthropic-version", "anthropic-beta", "openai-beta"];

@@ -8,13 +8,11 @@ use axum::{
     middleware::Next,
     response::Response,
 };
+use ripieno_core::{Code, Fault, shorten};
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
 
 use super::status::Voice;
-use crate::{
-    auth::Auth,
-    types::{Code, Fault, shorten},
-};
+use crate::api::auth::Auth;
 
 pub struct Origins {
     pub origins: Vec<HeaderValue>,

@@ -1,9 +1,7 @@
 //! Who may call what. Whatever is not listed here, nobody may.
 
-use crate::{
-    store::Role::{self, Approver, Client, Viewer, Worker},
-    types::{Code, Fault},
-};
+use ripieno_core::{Code, Fault};
+use ripieno_machine::rows::Role::{self, Approver, Client, Viewer, Worker};
 
 pub enum Rule {
     /// Needs no key.

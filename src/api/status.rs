@@ -6,14 +6,12 @@ use axum::{
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use ripieno_core::{Code, Fault, shorten};
 use serde_json::json;
 use tonic::{Code as Grpc, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::{
-    gateway::CallError,
-    types::{Code, Fault, shorten},
-};
+use crate::gateway::CallError;
 
 /// A status travels in headers, escaped, and clients take 8 KB of those.
 const MAX_MESSAGE_BYTES: usize = 1400;
@@ -57,9 +55,43 @@ fn status(code: Grpc, fault: &Fault) -> Status {
     Status::with_error_details(code, shorten(&fault.message, room), details)
 }
 
-impl From<Fault> for Status {
+pub fn grpc_status(fault: Fault) -> Status {
+    status(catalogue(fault.code).0, &fault)
+}
+
+/// The error of a gRPC method.
+pub struct GrpcError(pub Status);
+
+impl From<Status> for GrpcError {
+    fn from(status: Status) -> Self {
+        Self(status)
+    }
+}
+
+impl From<Fault> for GrpcError {
     fn from(fault: Fault) -> Self {
-        status(catalogue(fault.code).0, &fault)
+        Self(grpc_status(fault))
+    }
+}
+
+impl From<CallError> for GrpcError {
+    fn from(error: CallError) -> Self {
+        Self(error.into())
+    }
+}
+
+/// The error of a route that speaks plain JSON.
+pub struct HttpError(Fault);
+
+impl From<Fault> for HttpError {
+    fn from(fault: Fault) -> Self {
+        Self(fault)
+    }
+}
+
+impl IntoResponse for HttpError {
+    fn into_response(self) -> Response {
+        Voice::OpenAi.refuse(self.0)
     }
 }
 
@@ -68,7 +100,7 @@ impl From<CallError> for Status {
         if matches!(error.refusal, Some((400 | 413 | 422, _))) {
             status(Grpc::InvalidArgument, &error.fault)
         } else {
-            error.fault.into()
+            grpc_status(error.fault)
         }
     }
 }

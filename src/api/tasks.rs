@@ -10,16 +10,20 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::{StreamExt, stream};
+use ripieno_core::{Code, Fault, Json, TaskId};
+use ripieno_machine::rows::TaskRow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Api, convert, models::read, status::Voice};
+use super::{
+    Api, convert,
+    models::read,
+    status::{HttpError, Voice},
+};
 use crate::{
-    auth::Caller,
-    engine::Filter,
+    api::auth::Caller,
     proto::{self, SubmitTaskRequest, submit_task_request as submit},
-    store::TaskRow,
-    types::{Code, Fault, Json, TaskId},
+    query::Filter,
 };
 
 #[derive(Deserialize)]
@@ -43,12 +47,6 @@ struct Body<'a> {
 struct Options {
     #[serde(default)]
     wait: bool,
-}
-
-impl IntoResponse for Fault {
-    fn into_response(self) -> Response {
-        Voice::OpenAi.refuse(self)
-    }
 }
 
 pub fn routes() -> Router<Api> {
@@ -76,7 +74,7 @@ fn submission(json: &Json) -> Result<SubmitTaskRequest, Fault> {
 }
 
 /// The `Task` in proto3 JSON, and its output in place as well.
-async fn reply(api: &Api, status: StatusCode, row: TaskRow) -> Result<Response, Fault> {
+async fn reply(api: &Api, status: StatusCode, row: TaskRow) -> Result<Response, HttpError> {
     let task = api.show(row).await?.unwrap_or_default();
     let (mut text, output) = (proto::to_json(&task)?, task.output_json);
     if !output.is_empty() {
@@ -90,7 +88,7 @@ async fn submit(
     Extension(caller): Extension<Caller>,
     options: Result<Query<Options>, QueryRejection>,
     request: Request,
-) -> Result<Response, Fault> {
+) -> Result<Response, HttpError> {
     let ((parts, body), waits) = (request.into_parts(), waits(options)?);
     let task = convert::new_task(submission(&read(&api, body).await?)?, &caller, convert::traceparent(&parts.headers))?;
     let (row, created) =
@@ -103,7 +101,7 @@ async fn show(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
     options: Result<Query<Options>, QueryRejection>,
-) -> Result<Response, Fault> {
+) -> Result<Response, HttpError> {
     let wait = if waits(options)? { None } else { Some(Default::default()) };
     reply(&api, StatusCode::OK, api.engine.wait(&TaskId::parse(&id)?, caller.confinement(), wait).await?).await
 }
@@ -113,7 +111,7 @@ async fn events(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
     headers: HeaderMap,
-) -> Result<Response, Fault> {
+) -> Result<Response, HttpError> {
     let (row, cursors) =
         (api.engine.task(&TaskId::parse(&id)?, caller.confinement()).await?, api.engine.cursors.clone());
     let last = headers.get("last-event-id").filter(|id| !id.is_empty());

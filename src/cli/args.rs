@@ -3,11 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use ripieno_core::{Layer, NanoUsd, parse_duration};
 
-use crate::{
-    proto::Limit,
-    types::{Layer, NanoUsd, parse_duration},
-};
+use crate::proto::Limit;
 
 /// A control plane for teams of AI agents.
 #[derive(Parser)]

@@ -3,6 +3,8 @@
 use std::{fs, io, path::Path};
 
 use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource, Report, Severity};
+use ripieno_core::Unit;
+use ripieno_plan::{Problem, Problems};
 
 use super::{
     client::{Client, rpc},
@@ -10,10 +12,8 @@ use super::{
     show::{Printer, plain},
 };
 use crate::{
-    plan::{self, Problem, Problems},
     proto::{self, CheckPlanRequest, CheckPlanResponse, plan_service_client::PlanServiceClient},
     server,
-    types::Unit,
 };
 
 /// UTF-8, or UTF-16 with its byte order mark. `-` is stdin.
@@ -28,7 +28,7 @@ pub fn read_text(path: &Path) -> Result<String, Stop> {
 
 pub fn check(path: &Path, config: Option<&Path>, out: Printer) -> Result<(), Stop> {
     let (text, limits) = (read_text(path)?, server::limits(config)?);
-    let checked = plan::check(&text, &limits, &[]);
+    let checked = ripieno_plan::check(&text, &limits, &[]);
     let response = CheckPlanResponse::of(&text, &checked, &limits);
     if let Ok(plan) = &checked {
         warn(path, &text, &plan.warnings);

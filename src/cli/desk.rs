@@ -6,6 +6,7 @@ use std::{
     io::{self, IsTerminal},
 };
 
+use ripieno_core::Json;
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines, Stdin},
     sync::watch,
@@ -17,10 +18,7 @@ use super::{
     progress::Progress,
     show::{self, plain, plain_lines},
 };
-use crate::{
-    proto::{task_service_client::TaskServiceClient, *},
-    types::Json,
-};
+use crate::proto::{task_service_client::TaskServiceClient, *};
 
 type Keyboard = Lines<BufReader<Stdin>>;
 
@@ -121,7 +119,7 @@ async fn ask(client: &Client, approval: &Approval, keyboard: &mut Keyboard) -> R
                 match Json::parse(line.clone()) {
                     Ok(value) => (request.approved, request.value_json) = (true, value.text().into()),
                     Err(error) => {
-                        eprintln!("that is not JSON: {}", crate::plan::JsonMistake::of(&line, &error).cause);
+                        eprintln!("that is not JSON: {}", ripieno_plan::JsonMistake::of(&line, &error).cause);
                         continue;
                     }
                 }

@@ -2,10 +2,10 @@
 
 use std::{io, process::ExitCode};
 
+use ripieno_core::{Code, Fault};
 use tonic::Status;
 
 use super::show::plain_lines;
-use crate::types::{Code, Fault};
 
 pub enum Stop {
     /// The task or the verification failed.

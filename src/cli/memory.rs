@@ -1,5 +1,7 @@
 //! `ripieno memory`.
 
+use ripieno_core::shorten;
+
 use super::{
     args::{Memory, Place},
     client::{Client, pages, rpc},
@@ -7,10 +9,7 @@ use super::{
     run::read_json,
     show::{self, Printer},
 };
-use crate::{
-    proto::{memory_service_client::MemoryServiceClient, *},
-    types::shorten,
-};
+use crate::proto::{memory_service_client::MemoryServiceClient, *};
 
 fn named(Place { task, space, layer }: Place) -> Option<MemoryPlace> {
     let layer = layer.and_then(|layer| MemoryLayer::from_str_name(&format!("MEMORY_LAYER_{}", layer.to_uppercase())));

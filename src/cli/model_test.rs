@@ -1,5 +1,6 @@
 //! `ripieno model test`: a few small calls that show whether a model's provider does what the server counts on.
 
+use ripieno_core::{Json, NanoUsd, shorten};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tonic::Status;
@@ -10,10 +11,7 @@ use super::{
     exit::Stop,
     show::{self, Printer},
 };
-use crate::{
-    proto::{Amount, ChatRequest, Conversation, ModelCall, Reply, model_service_client::ModelServiceClient},
-    types::{Json, NanoUsd, shorten},
-};
+use crate::proto::{Amount, ChatRequest, Conversation, ModelCall, Reply, model_service_client::ModelServiceClient};
 
 /// The lowest that every API takes.
 const SMALL_CAP: u32 = 16;

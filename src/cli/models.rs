@@ -1,6 +1,7 @@
 //! `ripieno model`.
 
 use clap::Subcommand;
+use ripieno_core::NanoUsd;
 
 use super::{
     client::{Client, pages, rpc},
@@ -8,10 +9,7 @@ use super::{
     model_test,
     show::Printer,
 };
-use crate::{
-    proto::{self, ListModelsRequest, ModelPrices, PriceSource, model_service_client::ModelServiceClient},
-    types::NanoUsd,
-};
+use crate::proto::{self, ListModelsRequest, ModelPrices, PriceSource, model_service_client::ModelServiceClient};
 
 #[derive(Subcommand)]
 pub enum Model {

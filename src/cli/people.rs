@@ -1,5 +1,7 @@
 //! Listing and answering what waits for a person.
 
+use ripieno_core::shorten;
+
 use super::{
     args::Answer,
     client::{Client, pages, rpc},
@@ -7,10 +9,7 @@ use super::{
     run::read_json,
     show::{self, Printer, plain, word},
 };
-use crate::{
-    proto::{task_service_client::TaskServiceClient, *},
-    types::shorten,
-};
+use crate::proto::{task_service_client::TaskServiceClient, *};
 
 pub async fn list(client: &Client, task: Option<String>, out: Printer) -> Result<(), Stop> {
     let request = ListApprovalsRequest { task_id: task.unwrap_or_default(), ..Default::default() };

@@ -6,6 +6,7 @@ use std::{
 };
 
 use clap::Args;
+use ripieno_core::shorten;
 
 use super::{
     check::warn_from_server,
@@ -14,10 +15,7 @@ use super::{
     run::{follow, new_id, read_json, read_plan},
     show::{self, Printer, plain, word},
 };
-use crate::{
-    proto::{provenance_service_client::ProvenanceServiceClient, *},
-    types::shorten,
-};
+use crate::proto::{provenance_service_client::ProvenanceServiceClient, *};
 
 /// Deeper hops are indented no further.
 const DEEPEST: usize = 20;

@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, path::Path, time::Duration};
 
+use ripieno_core::{Limits, check_name};
+
 use super::{
     args::Run,
     check::{explain, read_text, warn_from_server},
@@ -13,14 +15,12 @@ use super::{
     show::{self, Printer},
 };
 use crate::{
-    plan,
     proto::{
         submit_task_request::{Argument, Source},
         task_service_client::TaskServiceClient,
         *,
     },
     server::{DEFAULT_ADDRESS, Options, Server},
-    types::{Limits, check_name},
 };
 
 /// An argument that is JSON, `@FILE`, or `-` for stdin.
@@ -28,7 +28,7 @@ pub fn read_json(what: &str, argument: &str) -> Result<String, Stop> {
     let file = argument.strip_prefix('@').or((argument == "-").then_some("-"));
     let text = file.map_or_else(|| Ok(argument.into()), |path| read_text(Path::new(path)))?;
     let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&text) else { return Ok(text.trim().into()) };
-    let mistake = plan::JsonMistake::describe(&text, &error);
+    let mistake = ripieno_plan::JsonMistake::describe(&text, &error);
     Err(Stop::Usage(match file {
         Some("-") => format!("{what} is not JSON: {mistake}"),
         Some(path) => format!("{what} is not JSON: {path}, {mistake}"),
@@ -56,7 +56,7 @@ fn request(source: Source, input: Option<&str>, id: Option<String>) -> Result<Su
 /// Checked here too, as the server's refusal has no room for excerpts. Limits are the server's to apply.
 pub fn read_plan(path: &Path) -> Result<String, Stop> {
     let text = read_text(path)?;
-    match plan::compile(&text, &Limits::default()) {
+    match ripieno_plan::compile(&text, &Limits::default()) {
         Err(problems) if !problems.over_limit => Err(explain(path, &text, &problems)),
         _ => Ok(text),
     }

@@ -6,12 +6,10 @@ use std::{
 };
 
 use prost_types::Timestamp;
+use ripieno_core::{NanoUsd, Unit, shorten};
 
 use super::exit::Stop;
-use crate::{
-    proto::{self, Amount, Event, Limit},
-    types::{NanoUsd, Unit, shorten},
-};
+use crate::proto::{self, Amount, Event, Limit};
 
 #[derive(Clone, Copy)]
 pub struct Printer {

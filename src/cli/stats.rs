@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use ripieno_core::{NanoUsd, Unit, parse_duration};
 
 use super::{
     client::{Client, rpc},
     exit::Stop,
     show::{self, Printer},
 };
-use crate::{
-    proto::{stats_service_client::StatsServiceClient, *},
-    types::{NanoUsd, Unit, parse_duration},
-};
+use crate::proto::{stats_service_client::StatsServiceClient, *};
 
 #[derive(Args)]
 pub struct Stats {

@@ -1,15 +1,14 @@
 //! `ripieno task`.
 
+use ripieno_core::shorten;
+
 use super::{
     args::Watch,
     client::{Client, pages, rpc},
     exit::Stop,
     show::{self, Printer, plain, word},
 };
-use crate::{
-    proto::{task_service_client::TaskServiceClient, *},
-    types::shorten,
-};
+use crate::proto::{task_service_client::TaskServiceClient, *};
 
 pub async fn list(
     client: &Client,

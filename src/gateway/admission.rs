@@ -8,14 +8,12 @@ use std::{
 };
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use ripieno_core::{Code, Fault, Name, Payload};
+use ripieno_machine::ledger::Scope;
 use tokio::sync::{Mutex as Turnstile, OwnedMutexGuard};
 
 use super::{call::Caller, provider::Provider};
-use crate::{
-    engine::{Admitted, Reservation},
-    ledger::Scope,
-    types::{Code, Fault, Name, Payload},
-};
+use crate::runtime::{Admitted, Reservation};
 
 /// In case news of another node's settlement is lost, or a new period has begun.
 const ASK_AGAIN: Duration = Duration::from_secs(1);
@@ -120,7 +118,7 @@ impl Caller<'_> {
         tokio::select! {
             biased;
             () = self.out.closed() => Err(Code::Cancelled.because("the caller hung up")),
-            () = self.gateway.engine.stopping.cancelled() => Err(crate::engine::stopping()),
+            () = self.gateway.engine.stopping.cancelled() => Err(crate::runtime::stopping()),
             value = wait => Ok(value),
             () = tokio::time::sleep_until(self.request.deadline) => Err(Code::Timeout.because(format!("the call's deadline came while it waited for {what}"))),
         }

@@ -1,14 +1,13 @@
 //! Whether a model's reply to a conversation is an answer. Only an ending that is known to be good makes it one.
 
+use ripieno_core::{Code, Fault, Json, Name, shorten};
+use ripieno_machine::ledger::Usage;
+
 use super::{
     CallError, Mode, ModelRequest,
     catalog::Model,
     conversation::{Ending, Origin, Reply, given_cap},
     failure::{Failure, Remedy},
-};
-use crate::{
-    ledger::Usage,
-    types::{Code, Fault, Json, Name, shorten},
 };
 
 /// A reply that ended with `Stop`, `ToolCalls` or `Length`.

@@ -4,13 +4,13 @@
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use imagesize::ImageSize;
 use indexmap::IndexMap;
+use ripieno_core::{Json, Shape, shorten};
 
 use super::{
     catalog::Model,
     fields::{Field, Part, Tool},
     pricing::Tier,
 };
-use crate::types::{Json, Shape, shorten};
 
 /// For the punctuation and role markers round each key and value. A message has five, and templates use fewer.
 const TOKENS_A_NODE: i64 = 3;

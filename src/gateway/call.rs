@@ -2,6 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use ripieno_core::{Amount, CallId, Code, Digest, Fault, Json, Name, Payload, shorten};
+use ripieno_machine::{
+    ledger::{Policy, Scope, Usage},
+    task::{Call, CallEnd, Settlement},
+};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
@@ -16,12 +21,7 @@ use super::{
     request::{self, Prepared},
     usage,
 };
-use crate::{
-    engine::{Engine, Reservation, aside},
-    ledger::{Policy, Scope, Usage},
-    task::{Call, CallEnd, Settlement},
-    types::{Amount, CallId, Code, Digest, Fault, Json, Name, Payload, shorten},
-};
+use crate::runtime::{Engine, Reservation, aside};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 

@@ -3,6 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use indexmap::IndexMap;
+use ripieno_core::{Code, Fault, Json, Name, NanoUsd, check_name, nearest, shorten};
+use ripieno_machine::ledger::{Policy, Prices, Rates, Scope};
 use toml::Spanned;
 
 use super::{
@@ -17,12 +19,7 @@ use super::{
     request,
     tokenizer::Tokenizer,
 };
-use crate::{
-    ledger::{Policy, Prices, Rates, Scope},
-    setting::ConfigError,
-    telemetry::RemoteModel,
-    types::{Code, Fault, Json, Name, NanoUsd, check_name, nearest, shorten},
-};
+use crate::{setting::ConfigError, telemetry::RemoteModel};
 
 const DEFAULTS: &str = "*";
 

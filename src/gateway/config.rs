@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
+use ripieno_core::{Limit, Name, NanoUsd};
+use ripieno_machine::ledger::{Budget, Period};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
 
-use crate::{
-    ledger::{Budget, Period},
-    setting::duration,
-    types::{Limit, Name, NanoUsd},
-};
+use crate::setting::duration;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

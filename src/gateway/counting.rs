@@ -1,9 +1,9 @@
 //! Asking a provider how many tokens a request has. That is free, so it takes no hold and is not recorded.
 
 use futures_util::TryStreamExt;
+use ripieno_core::{Code, Fault, Json, shorten};
 
 use super::{CallError, Dialect, Gateway, ModelRequest, provider::Api, request};
-use crate::types::{Code, Fault, Json, shorten};
 
 /// A count or an error is far smaller.
 const MOST_REPLY_BYTES: usize = 64 << 10;

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::Response;
+use ripieno_core::{Code, Fault, Json, Limits, Name, object};
 use tokio::time::Instant;
 
 use super::{
@@ -17,10 +18,7 @@ use super::{
     provider::Provider,
     request::Prepared,
 };
-use crate::{
-    engine::{Live, LiveKind, aside, stopping},
-    types::{Code, Fault, Json, Limits, Name, object},
-};
+use crate::runtime::{Live, LiveKind, aside, stopping};
 
 /// A stream says in about this many bytes what a whole reply says in one.
 const STREAM_OVERHEAD: usize = 16;

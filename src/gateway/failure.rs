@@ -6,9 +6,9 @@ use std::{
 };
 
 use reqwest::header::HeaderMap;
+use ripieno_core::{Code, Fault, Json, shorten};
 
 use super::{CallError, provider::Provider};
-use crate::types::{Code, Fault, Json, shorten};
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 

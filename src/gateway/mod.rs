@@ -25,6 +25,8 @@ mod usage;
 
 use std::{sync::Arc, time::Duration};
 
+use ripieno_core::{Code, Fault, Json};
+use ripieno_machine::task::{Call, Settlement};
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -38,11 +40,7 @@ pub use self::{
     price_list::DATE as PRICE_LIST_DATE,
     provider::StructuredOutput,
 };
-use crate::{
-    engine::{Engine, Payer},
-    task::{Call, Settlement},
-    types::{Code, Fault, Json},
-};
+use crate::runtime::{Engine, Payer};
 
 /// How long a call made outside any attempt may wait and run.
 pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);

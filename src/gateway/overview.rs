@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
+use ripieno_core::{Fault, Name};
+
 use super::{Catalog, price_list::Band};
-use crate::types::{Fault, Name};
 
 /// Words in the names of listed models that no route of the server can call.
 const OTHER_MEDIA: [&str; 7] = ["realtime", "live", "image", "tts", "transcribe", "voice", "instruct"];

@@ -6,6 +6,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use ripieno_core::{Amount, Json, shorten};
+use ripieno_machine::ledger::{Hold, Prices, Usage};
+
 use super::{
     bound::Needs,
     catalog::Model,
@@ -14,10 +17,6 @@ use super::{
     price_list::{self, Band},
     provider::Api,
     usage,
-};
-use crate::{
-    ledger::{Hold, Prices, Usage},
-    types::{Amount, Json, shorten},
 };
 
 const PRIORITY: &str = "priority";

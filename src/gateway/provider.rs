@@ -9,6 +9,8 @@ use reqwest::{
     Client, RequestBuilder, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue},
 };
+use ripieno_core::{Fault, Name};
+use ripieno_machine::ledger::Rates;
 use tokio::time::Instant;
 use toml::Spanned;
 
@@ -18,10 +20,8 @@ use super::{
     price_list,
 };
 use crate::{
-    ledger::Rates,
     setting::{ConfigError, environment},
     tls,
-    types::{Fault, Name},
 };
 
 const FAILURES_BEFORE_A_PAUSE: u32 = 5;

@@ -1,12 +1,10 @@
 //! A caller's request as one model's provider is to get it: capped, bounded, and otherwise untouched.
 
 use indexmap::IndexMap;
+use ripieno_core::{Code, Fault, Json};
+use ripieno_machine::ledger::Hold;
 
 use super::{Dialect, bound::Needs, catalog::Model, presets::ReasoningCap};
-use crate::{
-    ledger::Hold,
-    types::{Code, Fault, Json},
-};
 
 /// Whatever some provider takes as the cap on output. Each is replaced, so that none can override ours.
 const CAPS: [&str; 4] = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];

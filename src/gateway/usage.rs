@@ -1,9 +1,7 @@
 //! Reading what a provider says that a call used, from a whole reply in any dialect.
 
-use crate::{
-    ledger::{Metered, Usage},
-    types::{Json, NanoUsd},
-};
+use ripieno_core::{Json, NanoUsd};
+use ripieno_machine::ledger::{Metered, Usage};
 
 /// One model call that the provider made for a request. Most requests have one.
 pub struct Pass {
@@ -144,7 +142,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ripieno_core::seeded!())]
         #[test]
         fn no_count_that_the_provider_gives_exceeds_what_is_charged(counts in prop::array::uniform6(0..1000i64)) {
             let [input, output, all, reasoning, read, written] = counts;

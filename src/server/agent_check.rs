@@ -1,15 +1,11 @@
 //! Holds what agents would do against this server's models, tools and grants.
 
 use async_trait::async_trait;
+use ripieno_core::{Fault, Json, Name};
+use ripieno_machine::task::PendingToolCall;
+use ripieno_plan::PromptAgent;
 
-use crate::{
-    engine::AgentCheck,
-    gateway::Gateway,
-    plan::PromptAgent,
-    task::PendingToolCall,
-    tools::Tools,
-    types::{Fault, Json, Name},
-};
+use crate::{agents::mcp::Tools, gateway::Gateway, runtime::AgentCheck};
 
 pub struct ServerAgentCheck {
     pub gateway: Gateway,

@@ -2,15 +2,14 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
+use ripieno_core::{Json, Name, check_name};
+use ripieno_plan::{PromptAgent, Schema};
 use toml::Spanned;
 
 use crate::{
+    agents::{a2a::Outsider, builtin::Resident},
     gateway::AgentConfig,
-    outside::Outsider,
-    plan::{PromptAgent, Schema},
-    resident::Resident,
     setting::{ConfigError, http_url, variable},
-    types::{Json, Name, check_name},
 };
 
 type Tables = BTreeMap<Spanned<Name>, AgentConfig>;

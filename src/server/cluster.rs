@@ -5,13 +5,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use ripieno_core::{Code, Digest, Fault, NodeId};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use crate::{
-    engine::Engine,
+    runtime::Engine,
     store::{Driver, Setting, Store},
-    types::{Code, Digest, Fault, NodeId},
 };
 
 const SERVER_KEYS: &[&str] = &["task_budget", "retention", "record_calls"];

@@ -8,6 +8,7 @@ use std::{
 };
 
 use axum::http::{HeaderValue, Uri};
+use ripieno_core::{Code, Fault, Limit, Limits, Name, NanoUsd};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Spanned;
 
@@ -18,14 +19,15 @@ use super::{
     webhook::{Webhook, WebhookConfig},
 };
 use crate::{
+    agents::{
+        builtin::Resident,
+        mcp::{ServerConfig, Toolshed},
+    },
     api::Published,
     gateway::{AgentConfig, Catalog, ModelConfig, ProviderConfig},
-    resident::Resident,
     setting::{ConfigError, duration, http_url},
     store::Location,
     tls,
-    tools::{ServerConfig, Toolshed},
-    types::{Code, Fault, Limit, Limits, Name, NanoUsd},
 };
 
 const DEFAULT_FILE: &str = "ripieno.toml";

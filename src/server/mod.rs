@@ -14,22 +14,19 @@ use std::{
     time::Duration,
 };
 
+use ripieno_core::{Code, Fault};
 use tokio::{net::TcpListener, task::JoinHandle};
 
 use self::{agent_check::ServerAgentCheck, cluster::SharedConfig, config::Config};
-pub use crate::engine::STACK_BYTES;
+pub use crate::runtime::STACK_BYTES;
 use crate::{
-    api::{Api, Origins},
-    auth::Auth,
-    engine::{self, Engine},
+    agents::{builtin, mcp::Tools, prompt::Prompter},
+    api::{Api, Origins, auth::Auth},
     gateway::Gateway,
-    prompt::Prompter,
-    resident,
+    runtime::{self, Engine},
     setting::environment,
     store::{self, Location, Store},
     telemetry::Telemetry,
-    tools::Tools,
-    types::{Code, Fault},
 };
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7717";
@@ -96,7 +93,7 @@ impl Server {
 
         shared.join(&mut store, options.new_config).await?;
         let lease = settings.lease.unwrap_or(Duration::from_secs(30));
-        let engine_settings = engine::Settings { limits, lease, task_budget: settings.task_budget.0 };
+        let engine_settings = runtime::Settings { limits, lease, task_budget: settings.task_budget.0 };
         let catalog = Arc::new(catalog);
         let models = catalog.clone();
         let telemetry = Telemetry::start(move |name| models.remote_model(name))?;
@@ -104,7 +101,7 @@ impl Server {
         let (gateway, tools) = (Gateway::new(engine.clone(), catalog), Tools::new(engine.clone(), toolshed));
         engine.set_agent_check(ServerAgentCheck { gateway: gateway.clone(), tools: tools.clone() });
         let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(residents));
-        resident::start(
+        builtin::start(
             Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone() },
             agents.clone(),
         )
@@ -161,6 +158,6 @@ pub async fn reclaim(options: Options) -> Result<bool, Fault> {
 }
 
 /// The limits that a server started here would have.
-pub fn limits(config: Option<&Path>) -> Result<crate::types::Limits, Fault> {
+pub fn limits(config: Option<&Path>) -> Result<ripieno_core::Limits, Fault> {
     config::limits(config)
 }

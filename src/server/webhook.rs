@@ -4,15 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use reqwest::{Client, Url, header::CONTENT_TYPE};
+use ripieno_core::{Fault, Time, object};
+use ripieno_machine::rows::ApprovalRow;
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::{
-    engine::{Engine, Previews},
+    query::Previews,
+    runtime::Engine,
     setting::{ConfigError, http_url, variable},
-    store::ApprovalRow,
     tls,
-    types::{Fault, Time, object},
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use ripieno_core::{CallId, Digest, Holder, Json, NodeId, TaskId, Time};
+use ripieno_machine::{
+    ledger::{Account, Scope},
+    log::{Head, Record},
+    rows::{ApprovalRow, CacheRow, HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow},
+};
 
 use super::{
-    ApprovalRow, CacheRow, HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow,
     driver::{Cell, Query},
     knowledge::KnowledgeChanges,
     removal::Removals,
-};
-use crate::{
-    journal::{Head, Record},
-    ledger::{Account, Scope},
-    types::{CallId, Digest, Holder, Json, NodeId, TaskId, Time},
 };
 
 /// In the maps, `None` deletes the row.

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
+use ripieno_core::{Digest, Fault, Name, TaskId, Time};
+use ripieno_machine::rows::{ApprovalRow, CacheRow};
+
 use super::{
-    ApprovalRow, CacheRow, Driver,
+    Driver,
     driver::{Cell, Query, Row},
 };
-use crate::types::{Digest, Fault, Name, TaskId, Time};
 
 impl dyn Driver + '_ {
     /// Oldest first, after a position.

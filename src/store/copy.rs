@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
+use ripieno_core::{Code, Fault, NodeId, Time};
+
 use super::{
     Driver, Location, Setting, Store,
     driver::{Cell, Query},
 };
-use crate::types::{Code, Fault, NodeId, Time};
 
 const TABLES: &[&str] = &[
     "head",

@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use ripieno_core::{Code, Digest, Fault, Name, NodeId, TaskId, Time};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
-
-use crate::types::{Code, Digest, Fault, Name, NodeId, TaskId, Time};
 
 /// Stands in a query for its rows of arguments, as `VALUES (…), (…)` would.
 pub(super) const ROWS: &str = "{rows}";

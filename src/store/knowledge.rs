@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use ripieno_core::{Fault, Json, Name, TaskId};
+use ripieno_machine::{
+    rows::{MemoryRow, Role, SpaceOwner},
+    task::Version,
+};
 
 use super::{
-    Driver, MemoryRow, Role, SpaceOwner,
+    Driver,
     driver::{Cell, Query, Row, unreadable},
-};
-use crate::{
-    task::Version,
-    types::{Fault, Json, Name, TaskId},
 };
 
 /// What one transaction writes.

@@ -11,24 +11,22 @@ mod knowledge;
 mod postgres;
 mod reads;
 mod removal;
-mod rows;
 mod settings;
 mod sqlite;
 mod upgrade;
 
 use std::{path::PathBuf, sync::Arc};
 
+use ripieno_core::{Code, Fault, Name};
+
+use self::driver::Query;
 pub use batch::Batch;
 pub use copy::{copy, reclaim};
 pub use driver::{Driver, Locked, Signal, Signals, Writer};
 pub use reads::TaskFilter;
 pub use removal::Removal;
-pub use rows::*;
 pub use settings::Setting;
 pub use sqlite::backup;
-
-use self::driver::Query;
-use crate::types::{Code, Fault, Name};
 
 /// In order. The format's version is their number.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];

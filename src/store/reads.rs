@@ -3,15 +3,16 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
+use ripieno_core::{CallId, Digest, Fault, Json, Name, NodeId, Payload, TaskId, Time};
+use ripieno_machine::{
+    ledger::{Account, Scope},
+    log::{Head, Record},
+    rows::{HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow},
+};
 
 use super::{
-    Driver, HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow,
+    Driver,
     driver::{Cell, Query, Row, unreadable},
-};
-use crate::{
-    journal::{Head, Record},
-    ledger::{Account, Scope},
-    types::{CallId, Digest, Fault, Json, Name, NodeId, Payload, TaskId, Time},
 };
 
 macro_rules! events {

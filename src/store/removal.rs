@@ -3,15 +3,16 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
+use ripieno_core::{Fault, TaskId};
+use ripieno_machine::{
+    log::{Head, Record},
+    rows::{CopyKind, CopyRow, TaskRow},
+};
 
 use super::{
-    CopyKind, CopyRow, Driver, TaskRow,
+    Driver,
     driver::{Cell, Query, Row},
     reads::{readable, record, task},
-};
-use crate::{
-    journal::{Head, Record},
-    types::{Fault, TaskId},
 };
 
 /// What one commit deletes at most: this many rows of each table, and payloads until their bytes pass this.

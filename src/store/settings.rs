@@ -1,12 +1,12 @@
 //! Facts about a database itself, each a row of JSON.
 
+use ripieno_core::Fault;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Driver,
     driver::{Cell, Query, Row},
 };
-use crate::types::Fault;
 
 #[derive(Clone, Copy, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]

@@ -8,6 +8,7 @@ use std::{
 };
 
 use async_trait::async_trait;
+use ripieno_core::{Code, Fault, NodeId};
 use rusqlite::{
     Connection, OpenFlags, ToSql,
     config::DbConfig,
@@ -21,7 +22,6 @@ use super::{
     Driver, Identity, Locked, MIGRATIONS, Store, Writer, check_format,
     driver::{Cell, Query, ROWS, Row},
 };
-use crate::types::{Code, Fault, NodeId};
 
 const READERS: usize = 4;
 /// Nothing is committed meanwhile.

@@ -5,16 +5,17 @@
 use std::{collections::HashMap, env, io::Write, time::Duration};
 
 use futures_util::future::join_all;
+use ripieno_core::{Digest, Json, NodeId, Salt, TaskId, Time};
+use ripieno_machine::{
+    ledger::{Account, Budget, Scope},
+    log::{Head, Record},
+    rows::*,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{driver::Query, *};
-use crate::{
-    journal::{Head, Record},
-    ledger::{Account, Budget, Scope},
-    types::{Digest, Json, NodeId, Salt, TaskId, Time},
-};
 
 type Checked = Result<(), Fault>;
 

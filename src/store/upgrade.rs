@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use ripieno_core::{Fault, Json, Name, NodeId, Payload, TaskId};
+use ripieno_machine::{
+    rows::{CopyKind, MemoryRow, SpaceOwner},
+    task::{Event, Fact, Outcome, Version},
+};
+
 use super::{
-    Batch, CopyKind, Driver, MemoryRow, Setting, SpaceOwner, Writer,
+    Batch, Driver, Setting, Writer,
     driver::{Query, Row},
     reads::record,
-};
-use crate::{
-    task::{Event, Fact, Outcome, Version},
-    types::{Fault, Json, Name, NodeId, Payload, TaskId},
 };
 
 const PAGE: usize = 2048;

@@ -11,12 +11,9 @@ use opentelemetry_sdk::{
 };
 use percent_encoding::percent_decode_str;
 use reqwest::{Url, header::HeaderName};
+use ripieno_core::{Code, Fault};
 
-use crate::{
-    setting::environment,
-    tls,
-    types::{Code, Fault},
-};
+use crate::{setting::environment, tls};
 
 const DEFAULT_ENDPOINT: &str = "http://localhost:4318/v1/traces";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);

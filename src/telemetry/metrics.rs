@@ -16,11 +16,10 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-
-use crate::{
+use ripieno_core::{Code, FrameId, Name, NanoUsd};
+use ripieno_machine::{
     ledger::Usage,
     task::{Event, Fact, Task},
-    types::{Code, FrameId, Name, NanoUsd},
 };
 
 const MOST_NAMES: usize = 200;

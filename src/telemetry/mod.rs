@@ -6,13 +6,11 @@ mod spans;
 mod tracer;
 
 use opentelemetry_sdk::trace::SpanData;
+use ripieno_core::{Fault, TraceParent};
+use ripieno_machine::task::{Event, Task, Try};
 
 pub use self::{metrics::Metrics, spans::RemoteModel};
 use self::{metrics::Sample, spans::ModelLookup, tracer::Tracer};
-use crate::{
-    task::{Event, Task, Try},
-    types::{Fault, TraceParent},
-};
 
 pub struct Telemetry {
     pub metrics: Metrics,

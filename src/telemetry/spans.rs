@@ -10,11 +10,8 @@ use opentelemetry::{
     trace::{self, SpanContext, SpanKind, Status, TraceFlags, TraceId, TraceState},
 };
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
-
-use crate::{
-    task::{Call, Event, Fact, Outcome, Settlement, Task, Try},
-    types::{Code, Digest, FrameId, Time, TraceParent},
-};
+use ripieno_core::{Code, Digest, FrameId, Time, TraceParent};
+use ripieno_machine::task::{Call, Event, Fact, Outcome, Settlement, Task, Try};
 
 type SpanId = [u8; 8];
 

@@ -14,9 +14,11 @@ use opentelemetry_sdk::{
     trace::{BatchConfigBuilder, BatchSpanProcessor, Config, SamplingDecision, SpanData, SpanProcessor},
 };
 use percent_encoding::percent_decode_str;
+use ripieno_core::Fault;
+use ripieno_machine::task::Task;
 
 use super::{exporter::Exporter, spans};
-use crate::{setting::environment, task::Task, types::Fault};
+use crate::setting::environment;
 
 /// In place of the SDK's defaults, whose queue of 2,048 spans one large commit can overflow.
 const MAX_QUEUED_SPANS: usize = 16_384;

@@ -1,10 +1,9 @@
 //! Reads a message as a person's answer to a wait. Whatever could mean something else is refused.
 
-use crate::{
-    api::convert,
-    task::Verdict,
-    types::{Code, Fault, Json, Name, TaskId, shorten},
-};
+use ripieno_core::{Code, Fault, Json, Name, TaskId, shorten};
+use ripieno_machine::task::Verdict;
+
+use crate::api::convert;
 
 const MAX_COMMENT_BYTES: usize = 16 << 10;
 const FIELDS: [&str; 5] = ["approved", "comment", "value", "step", "approval_id"];

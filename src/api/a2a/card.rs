@@ -11,11 +11,9 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use ripieno_core::{Fault, Json};
 
-use crate::{
-    api::{Api, origins::authority},
-    types::{Fault, Json},
-};
+use crate::api::{Api, origins::authority, status::HttpError};
 
 const CACHE_CONTROL: &str = "max-age=300";
 
@@ -30,7 +28,7 @@ pub async fn serve(State(api): State<Api>, Path(plan): Path<String>, request: Re
     let base = api.published.url.as_ref().map_or_else(own, |url| url.as_str().trim_end_matches('/').into());
     let body = match api.card(&plan, &base).await {
         Ok(card) => Json::of(&card),
-        Err(fault) => return fault.into_response(),
+        Err(fault) => return HttpError::from(fault).into_response(),
     };
     let etag = format!("\"{}\"", hex::encode(&body.hash()[..16]));
     let is_cached = is_listed(request.headers(), &etag);

@@ -3,6 +3,8 @@
 use a2a::*;
 use a2a_server::{RequestHandler, ServiceParams};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use ripieno_core::{Code, Digest, Fault, Json, Name, shorten};
+use ripieno_machine::rows::TaskRow;
 
 use super::{
     VISIT, Visit,
@@ -11,43 +13,39 @@ use super::{
     validate,
 };
 use crate::{
-    api::{Api, rules::require},
-    auth::Caller,
-    engine::{NewTask, PlanSource},
-    outside::from_parts,
-    store::{TaskFilter, TaskRow},
-    types::{self, Code, Digest, Fault, Json, Name, shorten},
+    agents::a2a::from_parts,
+    api::{Api, auth::Caller, rules::require},
+    runtime::{NewTask, PlanSource},
+    store::TaskFilter,
 };
 
 type Updates = BoxStream<'static, Result<StreamResponse, A2AError>>;
 
-impl From<Fault> for A2AError {
-    fn from(fault: Fault) -> Self {
-        let code = match fault.code {
-            Code::NotFound | Code::Pruned | Code::Erased => error_code::TASK_NOT_FOUND,
-            Code::InvalidArgument
-            | Code::InvalidInput
-            | Code::InvalidOutput
-            | Code::LimitExceeded
-            | Code::AlreadyExists => error_code::INVALID_PARAMS,
-            Code::FailedPrecondition => error_code::UNSUPPORTED_OPERATION,
-            Code::PermissionDenied | Code::Overloaded | Code::Unavailable => {
-                _ = VISIT.try_with(|visit| visit.refusal.set(fault.clone()));
-                error_code::INTERNAL_ERROR
-            }
-            _ => error_code::INTERNAL_ERROR,
-        };
-        Self::new(code, fault.message)
-    }
+pub fn a2a_error(fault: Fault) -> A2AError {
+    let code = match fault.code {
+        Code::NotFound | Code::Pruned | Code::Erased => error_code::TASK_NOT_FOUND,
+        Code::InvalidArgument
+        | Code::InvalidInput
+        | Code::InvalidOutput
+        | Code::LimitExceeded
+        | Code::AlreadyExists => error_code::INVALID_PARAMS,
+        Code::FailedPrecondition => error_code::UNSUPPORTED_OPERATION,
+        Code::PermissionDenied | Code::Overloaded | Code::Unavailable => {
+            _ = VISIT.try_with(|visit| visit.refusal.set(fault.clone()));
+            error_code::INTERNAL_ERROR
+        }
+        _ => error_code::INTERNAL_ERROR,
+    };
+    A2AError::new(code, fault.message)
 }
 
 impl Api {
     /// The caller, if it may make that call of ripieno's own, and the plan that it has come for.
     fn visitor(&self, call: &str, tenant: Option<String>) -> Result<(Caller, Name), A2AError> {
         let Visit { caller, plan, version, .. } =
-            VISIT.try_with(Visit::clone).map_err(|_| Code::Internal.because("the call has no caller"))?;
+            VISIT.try_with(Visit::clone).map_err(|_| A2AError::internal("the call has no caller"))?;
         validate::version(version.as_deref())?;
-        require(&format!("TaskService/{call}"), caller.role())?;
+        require(&format!("TaskService/{call}"), caller.role()).map_err(a2a_error)?;
         let plan = match (plan, tenant) {
             (Some(plan), Some(tenant)) if plan != tenant => {
                 return Err(A2AError::invalid_params("`tenant` names another plan than the URL does"));
@@ -55,7 +53,7 @@ impl Api {
             (Some(plan), _) | (None, Some(plan)) => plan,
             (None, None) => return Err(A2AError::invalid_params("give the plan's name as `tenant`")),
         };
-        Ok((caller, self.published.require(&plan)?.clone()))
+        Ok((caller, self.published.require(&plan).map_err(a2a_error)?.clone()))
     }
 
     async fn visited(&self, call: &str, tenant: Option<String>, id: &str) -> Result<(Caller, TaskRow), A2AError> {
@@ -65,8 +63,8 @@ impl Api {
         }
         // A2A's ids are opaque, so one that ripieno would never give names no task.
         let missing = || A2AError::task_not_found(&shorten(id, 128));
-        let id = types::TaskId::parse(id).map_err(|_| missing())?;
-        let row = self.engine.task(&id, caller.confinement()).await?;
+        let id = ripieno_core::TaskId::parse(id).map_err(|_| missing())?;
+        let row = self.engine.task(&id, caller.confinement()).await.map_err(a2a_error)?;
         if row.summary.submission.plan_name != plan || row.head.is_erased() {
             return Err(missing());
         }
@@ -84,15 +82,15 @@ impl Api {
         // The same message again joins the same task.
         let id = Digest(*Json::of(&(&caller.name, &plan, &message.message_id)).hash()).to_string();
         let task = NewTask {
-            id: types::TaskId::trusted(&id[..32]),
+            id: ripieno_core::TaskId::trusted(&id[..32]),
             plan: PlanSource::Stored(plan),
-            input: from_parts(&message.parts)?.text().into(),
+            input: from_parts(&message.parts).map_err(a2a_error)?.text().into(),
             metadata: message.context_id.as_ref().map(|id| Json::map([(CONTEXT, &Json::of(id))])),
             traceparent: headers.get("traceparent").and_then(|values| values.first()?.parse().ok()),
             is_client: caller.confinement().is_some(),
             actor: caller.name,
         };
-        let mut row = self.engine.submit(task).await?.0;
+        let mut row = self.engine.submit(task).await.map_err(a2a_error)?.0;
         self.require_context(&mut row, &message).await?;
         Ok(row)
     }
@@ -100,19 +98,19 @@ impl Api {
     async fn receive_answer(&self, tenant: Option<String>, id: &str, message: &Message) -> Result<TaskRow, A2AError> {
         let (caller, mut row) = self.visited("DecideApproval", tenant, id).await?;
         self.require_context(&mut row, message).await?;
-        let content = from_parts(&message.parts)?;
-        self.engine.limits.check_payload("the answer", &content)?;
+        let content = from_parts(&message.parts).map_err(a2a_error)?;
+        self.engine.limits.check_payload("the answer", &content).map_err(a2a_error)?;
         // Whether a well-formed answer is a retry is for the engine to say, even if nothing waits.
         match verdict(&row.id, &message.message_id, &content) {
-            Ok(verdict) => Ok(self.engine.answer(row.id, verdict, caller.name).await?),
-            Err(fault) if row.summary.approvals > 0 => Err(fault.into()),
+            Ok(verdict) => self.engine.answer(row.id, verdict, caller.name).await.map_err(a2a_error),
+            Err(fault) if row.summary.approvals > 0 => Err(a2a_error(fault)),
             Err(_) => Err(A2AError::unsupported_operation(format!("task {} takes no answer: nothing waits", row.id))),
         }
     }
 
     async fn require_context(&self, row: &mut TaskRow, message: &Message) -> Result<(), A2AError> {
         let Some(context_id) = &message.context_id else { return Ok(()) };
-        if self.context_ids(std::slice::from_mut(row)).await?.contains(context_id) {
+        if self.context_ids(std::slice::from_mut(row)).await.map_err(a2a_error)?.contains(context_id) {
             return Ok(());
         }
         Err(A2AError::invalid_params(format!("`contextId` is not that of task {}, which the message is for", row.id)))
@@ -130,12 +128,15 @@ impl RequestHandler for Api {
             request.configuration.as_ref().and_then(|configuration| configuration.return_immediately) != Some(true);
         let mut row = self.receive(headers, request).await?;
         loop {
-            let task = self.a2a_task(row.clone()).await?;
+            let task = self.a2a_task(row.clone()).await.map_err(a2a_error)?;
             if !waits || Until::Interrupted.is_reached(&task) {
                 return Ok(SendMessageResponse::Task(task));
             }
-            self.a2a_updates(row.clone(), Until::Interrupted).try_for_each(async |_| Ok(())).await?;
-            row = self.engine.task(&row.id, None).await?;
+            self.a2a_updates(row.clone(), Until::Interrupted)
+                .try_for_each(async |_| Ok(()))
+                .await
+                .map_err(a2a_error)?;
+            row = self.engine.task(&row.id, None).await.map_err(a2a_error)?;
         }
     }
 
@@ -144,12 +145,12 @@ impl RequestHandler for Api {
         headers: &ServiceParams,
         request: SendMessageRequest,
     ) -> Result<Updates, A2AError> {
-        Ok(self.a2a_updates(self.receive(headers, request).await?, Until::Interrupted).err_into().boxed())
+        Ok(self.a2a_updates(self.receive(headers, request).await?, Until::Interrupted).map_err(a2a_error).boxed())
     }
 
     async fn get_task(&self, _: &ServiceParams, request: GetTaskRequest) -> Result<Task, A2AError> {
         validate::history_length(request.history_length)?;
-        Ok(self.a2a_task(self.visited("GetTask", request.tenant, &request.id).await?.1).await?)
+        self.a2a_task(self.visited("GetTask", request.tenant, &request.id).await?.1).await.map_err(a2a_error)
     }
 
     async fn list_tasks(&self, _: &ServiceParams, request: ListTasksRequest) -> Result<ListTasksResponse, A2AError> {
@@ -157,12 +158,15 @@ impl RequestHandler for Api {
         validate::page_size(request.page_size.map(i64::from))?;
         let (caller, plan) = self.visitor("ListTasks", request.tenant.clone())?;
         let visible = TaskFilter { owner: caller.confinement().cloned(), plan: Some(plan), status: None };
-        Ok(self.list_a2a_tasks(visible, &request).await?)
+        self.list_a2a_tasks(visible, &request).await.map_err(a2a_error)
     }
 
     async fn cancel_task(&self, _: &ServiceParams, request: CancelTaskRequest) -> Result<Task, A2AError> {
         let (caller, row) = self.visited("CancelTask", request.tenant, &request.id).await?;
-        let task = self.a2a_task(self.engine.cancel(row.id, String::new(), caller.name).await?).await?;
+        let task = self
+            .a2a_task(self.engine.cancel(row.id, String::new(), caller.name).await.map_err(a2a_error)?)
+            .await
+            .map_err(a2a_error)?;
         if task.status.state == TaskState::Canceled { Ok(task) } else { Err(A2AError::task_not_cancelable(&task.id)) }
     }
 
@@ -171,7 +175,7 @@ impl RequestHandler for Api {
         if row.summary.end.is_some() {
             return Err(A2AError::unsupported_operation(format!("task {} has ended", row.id)));
         }
-        Ok(self.a2a_updates(row, Until::Terminal).err_into().boxed())
+        Ok(self.a2a_updates(row, Until::Terminal).map_err(a2a_error).boxed())
     }
 
     async fn create_push_config(

@@ -6,13 +6,11 @@ use std::collections::BTreeMap;
 
 use a2a::{ListTasksRequest, ListTasksResponse, TaskState};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use ripieno_core::{Code, Fault, Json};
+use ripieno_machine::rows::TaskRow;
 
 use super::tasks::state;
-use crate::{
-    api::Api,
-    store::{TaskFilter, TaskRow},
-    types::{Code, Fault, Json},
-};
+use crate::{api::Api, store::TaskFilter};
 
 const DEFAULT_PAGE_SIZE: i32 = 50;
 const ROWS_PER_QUERY: usize = 256;

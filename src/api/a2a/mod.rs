@@ -24,13 +24,11 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
+use ripieno_core::{Code, Fault, Json, Name, shorten};
 use tonic::codegen::Service;
 
 use super::{Api, status::Voice};
-use crate::{
-    auth::Caller,
-    types::{Code, Fault, Json, Name, shorten},
-};
+use crate::api::{auth::Caller, status::HttpError};
 
 const VERSION_HEADER: &str = "a2a-version";
 /// Room for any request that carries no message.
@@ -62,7 +60,7 @@ tokio::task_local! {
 
 async fn visit(plan: Option<String>, request: Request, serve: impl AsyncFnOnce(Request) -> Response) -> Response {
     let Some(caller) = request.extensions().get::<Caller>().cloned() else {
-        return Code::PermissionDenied.because("the request did not pass the guard").into_response();
+        return HttpError::from(Code::PermissionDenied.because("the request did not pass the guard")).into_response();
     };
     let voice = Voice::of(request.uri().path(), request.headers());
     let version = request.headers().get(VERSION_HEADER).map(|value| String::from_utf8_lossy(value.as_bytes()).into());
@@ -85,7 +83,8 @@ async fn normalize(request: Request) -> Result<Request, Box<Response>> {
         return Ok(Request::from_parts(head, body));
     }
     let bytes = axum::body::to_bytes(body, SMALL_REQUEST_BYTES).await;
-    let bytes = bytes.map_err(|_| Code::InvalidArgument.because("the request was cut off").into_response())?;
+    let bytes =
+        bytes.map_err(|_| HttpError::from(Code::InvalidArgument.because("the request was cut off")).into_response())?;
     let body = match serde_json::from_slice::<JsonRpcRequest>(&bytes) {
         Ok(rpc @ JsonRpcRequest { params: None, .. }) => {
             Json::of(&JsonRpcRequest { params: Some(serde_json::json!({})), ..rpc }).text().to_owned().into()

@@ -11,14 +11,14 @@ use a2a::{
     TaskStatusUpdateEvent,
 };
 use futures_util::{Stream, StreamExt};
+use ripieno_core::{Fault, Json, Time, object};
+use ripieno_machine::{rows::TaskRow, task::Outcome};
 
 use crate::{
+    agents::a2a::to_part,
     api::{Api, convert::Shown},
-    engine::{Entry, Filter, LiveKind, Previews},
-    outside::to_part,
-    store::TaskRow,
-    task::Outcome,
-    types::{Fault, Json, Time, object},
+    query::{Entry, Filter, Previews},
+    runtime::LiveKind,
 };
 
 /// The key of a task's metadata that has its context's id.

@@ -1,8 +1,7 @@
 //! What the specification requires of a request, and the protocol's crates leave unchecked.
 
 use a2a::{A2AError, Part, PartContent, Role, SendMessageRequest, error_code};
-
-use crate::types::shorten;
+use ripieno_core::shorten;
 
 const MAX_CONTEXT_ID_BYTES: usize = 256;
 const MAX_PAGE_SIZE: i64 = 100;

@@ -1,12 +1,10 @@
 //! Checkpoints, filters and findings, in and out.
 
 use prost_types::Timestamp;
+use ripieno_core::{Code, Digest, Fault, TaskId, Time, check_name};
+use ripieno_machine::log::{Checkpoint, Findings, Removed, Selection};
 
-use crate::{
-    journal::{Checkpoint, Findings, Removed, Selection},
-    proto,
-    types::{Code, Digest, Fault, TaskId, Time, check_name},
-};
+use crate::proto::{self, timestamp};
 
 fn moment(field: &str, time: Timestamp) -> Result<Time, Fault> {
     let moment = jiff::Timestamp::new(time.seconds, time.nanos);
@@ -48,7 +46,7 @@ impl TryFrom<proto::Checkpoint> for Checkpoint {
 
 impl From<Checkpoint> for proto::Checkpoint {
     fn from(Checkpoint { store, position, time, digest }: Checkpoint) -> Self {
-        Self { store: store.into(), position, time: Some(time.into()), digest: digest.to_string() }
+        Self { store: store.into(), position, time: Some(timestamp(time)), digest: digest.to_string() }
     }
 }
 
@@ -57,7 +55,7 @@ fn removed(removed: Removed) -> Option<proto::Removed> {
     (removed != Removed::default()).then(|| proto::Removed {
         erased,
         pruned,
-        newest_pruned_time: newest.map(Into::into),
+        newest_pruned_time: newest.map(timestamp),
     })
 }
 

@@ -1,12 +1,13 @@
 //! Approvals, memory and the ends of errands on their way out.
 
+use ripieno_core::{Layer, TaskId, Time};
+use ripieno_machine::task::{Memo, Outcome, Question};
+use ripieno_plan::About;
+
 use super::Shown;
 use crate::{
-    engine::Previews,
-    plan::About,
-    proto,
-    task::{Memo, Outcome, Question},
-    types::{Layer, TaskId, Time},
+    proto::{self, timestamp},
+    query::Previews,
 };
 
 impl Shown<'_> {
@@ -23,8 +24,8 @@ impl Shown<'_> {
             kind: kind.into(),
             question: self.1.string(self.0, &question.text),
             content: question.content.as_ref().map(|content| self.payload(content)),
-            time: Some(question.time.into()),
-            deadline: question.deadline.map(Into::into),
+            time: Some(timestamp(question.time)),
+            deadline: question.deadline.map(timestamp),
             unsupported: self.1.strings(self.0, question.unsupported.as_ref()),
         }
     }
@@ -44,7 +45,7 @@ impl Shown<'_> {
             writer: memo.writer.to_string(),
             task_id: self.0.to_string(),
             step: step.into(),
-            time: time.map(Into::into),
+            time: time.map(timestamp),
         }
     }
 }

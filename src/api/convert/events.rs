@@ -2,13 +2,17 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use ripieno_core::{Code, Fault, Payload, TaskId, Time};
+use ripieno_machine::{
+    log::{Cursors, Record},
+    task::{Assignment, Call, Envelope, Event, Fact, Failure, Frame, JobState, Outcome, Settlement},
+};
+
 use super::span;
 use crate::{
-    engine::{Entry, Live, Page, Previews, TaskView},
-    journal::{Cursors, Record},
-    proto,
-    task::{Assignment, Call, Envelope, Event, Fact, Failure, Frame, JobState, Outcome, Settlement},
-    types::{Code, Fault, Payload, TaskId, Time},
+    proto::{self, timestamp},
+    query::{Entry, Page, Previews, TaskView},
+    runtime::Live,
 };
 
 const PREVIEW_BYTES: usize = 1024;
@@ -59,8 +63,8 @@ impl Shown<'_> {
             reply_to: envelope.reply_to.map(id).unwrap_or_default(),
             hop_count: envelope.hop_count,
             retry_count: envelope.retry_count,
-            time: Some(time.into()),
-            deadline: envelope.deadline.map(Into::into),
+            time: Some(timestamp(time)),
+            deadline: envelope.deadline.map(timestamp),
             payload: Some(payload),
             metadata: self.metadata(&envelope.metadata),
             source_refs: seen.chain(cited).collect(),
@@ -89,7 +93,7 @@ impl Shown<'_> {
             task_id: self.0.to_string(),
             sequence: event.sequence,
             cursor,
-            time: Some(event.time.into()),
+            time: Some(timestamp(event.time)),
             r#type: event.kind.to_string(),
             actor: event.actor.to_string(),
             step: event.step.to_string(),
@@ -126,7 +130,7 @@ impl Shown<'_> {
             Fact::AttemptFailed { attempt, failure, retry_at, feedback, .. } => {
                 shown.feedback = feedback.as_ref().map(|feedback| self.payload(feedback));
                 (shown.attempt, shown.error, shown.retry_time) =
-                    (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(Into::into));
+                    (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(timestamp));
             }
             Fact::Requeued(_) | Fact::Reopened(_) => {}
             Fact::Joined { claim, .. } => shown.attempt = claim.attempt,
@@ -176,8 +180,8 @@ impl Shown<'_> {
             plan_name: submission.plan_name.to_string(),
             plan_version: submission.plan_version,
             owner: submission.owner.to_string(),
-            create_time: Some(summary.created.into()),
-            end_time: summary.end.as_ref().map(|(time, _)| (*time).into()),
+            create_time: Some(timestamp(summary.created)),
+            end_time: summary.end.as_ref().map(|(time, _)| timestamp(*time)),
             output_json: outcome
                 .and_then(|outcome| outcome.output()?.body.as_ref())
                 .map(|output| output.text().into())
@@ -221,8 +225,8 @@ impl Shown<'_> {
             agent: job.map(|job| job.agent.to_string()).unwrap_or_default(),
             tool: frame.tool().into(),
             attempts: job.map_or(0, |job| job.attempts),
-            start_time: Some(frame.opened.into()),
-            end_time: frame.end.as_ref().map(|(time, _)| (*time).into()),
+            start_time: Some(timestamp(frame.opened)),
+            end_time: frame.end.as_ref().map(|(time, _)| timestamp(*time)),
             input: work.and_then(|work| work.input.as_ref()).map(|input| self.payload(input)),
             output: frame.outcome().and_then(Outcome::last_output).map(|output| self.payload(output)),
             error: frame.outcome().and_then(Outcome::failure).map(|failure| self.error(failure, &frame.step)),
@@ -249,7 +253,7 @@ impl From<&Live> for proto::Event {
     fn from(live: &Live) -> Self {
         Self {
             task_id: live.task.to_string(),
-            time: Some(live.time.into()),
+            time: Some(timestamp(live.time)),
             r#type: <&str>::from(live.kind).into(),
             actor: format!("@agent:{}", live.agent),
             step: live.step.to_string(),

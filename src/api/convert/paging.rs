@@ -2,8 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use prost::Message;
-
-use crate::types::{Code, Fault};
+use ripieno_core::{Code, Fault};
 
 /// Under the 4 MB that gRPC's clients take by default.
 const PAGE_BYTES: usize = 3 << 20;

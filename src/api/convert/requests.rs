@@ -2,16 +2,20 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use crate::{
-    auth::Caller,
-    engine::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource, Previews},
-    proto::{self, attempt_result::Outcome, submit_task_request as submit},
-    store::AgentRow,
+use ripieno_core::{
+    AttemptId, Code, Fault, Json, Limit, Limits, Name, NanoUsd, TaskId, TraceParent, Unit, check_name, shorten,
+    whole_numbers,
+};
+use ripieno_machine::{
+    rows::AgentRow,
     task::{Citation, Confidence, Testimony},
-    types::{
-        AttemptId, Code, Fault, Json, Limit, Limits, Name, NanoUsd, TaskId, TraceParent, Unit, check_name, shorten,
-        whole_numbers,
-    },
+};
+
+use crate::{
+    api::auth::Caller,
+    proto::{self, attempt_result::Outcome, submit_task_request as submit},
+    query::Previews,
+    runtime::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource},
 };
 
 fn invalid(message: impl Into<String>) -> Fault {

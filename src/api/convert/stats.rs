@@ -2,20 +2,21 @@
 
 use std::cmp::Reverse;
 
+use ripieno_core::Name;
+use ripieno_machine::quality::{AgentTally, Counts, Interval, Latencies, PlanTally, Ratings, Tally};
+
 use super::span;
 use crate::{
-    engine::Stats,
-    proto,
-    quality::{AgentTally, Counts, Interval, Latencies, PlanTally, Ratings, Tally},
-    types::Name,
+    proto::{self, timestamp},
+    query::Stats,
 };
 
 impl From<Stats> for proto::GetStatsResponse {
     fn from(stats: Stats) -> Self {
         let Tally { total, plans, versions, agents, timeline } = stats.tally;
         Self {
-            start_time: Some(stats.start.into()),
-            end_time: Some(stats.end.into()),
+            start_time: Some(timestamp(stats.start)),
+            end_time: Some(timestamp(stats.end)),
             truncated: stats.truncated,
             agents: agents.into_iter().map(|(name, tally)| agent(name, tally, &total)).collect(),
             total: Some(plan(Name::default(), 0, total)),
@@ -85,7 +86,7 @@ impl From<Counts> for proto::TaskCounts {
 impl From<Interval> for proto::Interval {
     fn from(interval: Interval) -> Self {
         Self {
-            start_time: Some(interval.start.into()),
+            start_time: Some(timestamp(interval.start)),
             tasks: Some(interval.tasks.into()),
             spent: Some(interval.spent.into()),
             spent_by: interval.spent_by.into_iter().map(|(scope, spent)| (scope.into(), spent.into())).collect(),

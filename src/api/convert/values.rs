@@ -2,21 +2,14 @@
 
 use std::time::Duration;
 
-use prost_types::Timestamp;
-
-use crate::{
+use ripieno_core::{Amount, Limit, Priority};
+use ripieno_machine::{
     ledger::Period,
-    proto,
-    store::{KeyRow, PlanRow, Role},
+    rows::{KeyRow, PlanRow, Role},
     task::{Confidence, Hop},
-    types::{Amount, Limit, Priority, Time},
 };
 
-impl From<Time> for Timestamp {
-    fn from(time: Time) -> Self {
-        Self { seconds: time.0.div_euclid(1000), nanos: time.0.rem_euclid(1000) as i32 * 1_000_000 }
-    }
-}
+use crate::proto::{self, timestamp};
 
 pub fn span(duration: Duration) -> Option<prost_types::Duration> {
     duration.try_into().ok()
@@ -74,7 +67,7 @@ impl From<PlanRow> for proto::Plan {
             version: row.version,
             description: row.description,
             text: row.text,
-            create_time: Some(row.created.into()),
+            create_time: Some(timestamp(row.created)),
         }
     }
 }
@@ -85,9 +78,9 @@ impl From<KeyRow> for proto::Key {
             name: row.name.into(),
             role: proto::Role::from(row.role).into(),
             agents: row.agents.into_iter().map(Into::into).collect(),
-            create_time: Some(row.created.into()),
-            expire_time: row.expires.map(Into::into),
-            revoke_time: row.revoked.map(Into::into),
+            create_time: Some(timestamp(row.created)),
+            expire_time: row.expires.map(timestamp),
+            revoke_time: row.revoked.map(timestamp),
         }
     }
 }

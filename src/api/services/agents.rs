@@ -1,30 +1,36 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use ripieno_core::{Code, Name};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Streaming};
 
 use super::{Replies, Reply, open};
 use crate::{
     api::{
         Api,
+        auth::AttemptKey,
         convert::{self, Paging, Shown, span},
         guard::too_large,
+        status::grpc_status,
     },
-    auth::AttemptKey,
-    engine::{AgentView, Previews, ToWorker},
     proto::{agent_service_server::AgentService, *},
-    types::{Code, Name},
+    query::{AgentView, Previews},
+    runtime::ToWorker,
 };
 
 /// A frame is cut at about this size, unless it holds one assignment.
 const FRAME_BYTES: usize = 1 << 20;
 
-#[tonic::async_trait]
-impl AgentService for Api {
-    type ConnectStream = Replies<ConnectResponse>;
+serve! {
+    AgentService:
+    stream ConnectStream = ConnectResponse;
+    fn connect(Streaming<ConnectRequest>) -> Self::ConnectStream;
+    fn list_agents(ListAgentsRequest) -> ListAgentsResponse;
+}
 
-    async fn connect(&self, request: Request<Streaming<ConnectRequest>>) -> Reply<Self::ConnectStream> {
+impl Api {
+    async fn connect(&self, request: Request<Streaming<ConnectRequest>>) -> Reply<Replies<ConnectResponse>> {
         let (caller, mut frames) = open(request)?;
         let engine = self.engine.clone();
         let first = tokio::time::timeout(engine.lease, frames.message()).await.unwrap_or(Ok(None))?;
@@ -55,7 +61,7 @@ impl AgentService for Api {
         };
         let first = ConnectResponse { welcome: Some(welcome), ..Default::default() };
         let rest = to_worker
-            .map_err(Status::from)
+            .map_err(grpc_status)
             .map_ok(move |frame| stream::iter(responses(frame, &engine.identity.secret)).map(Ok))
             .try_flatten();
         Ok(Response::new(stream::iter([Ok(first)]).chain(rest).boxed()))
@@ -115,7 +121,7 @@ fn agent(name: Name, view: AgentView) -> Agent {
         name: worker.name,
         slots: agent.slots,
         version: agent.version.into(),
-        connect_time: Some(worker.connected.into()),
+        connect_time: Some(timestamp(worker.connected)),
     });
     Agent { spec: Some(spec), workers: workers.collect(), queued: view.queued as i64 }
 }

@@ -1,22 +1,29 @@
 use futures_util::{StreamExt, TryStreamExt};
+use ripieno_core::{Code, TaskId};
+use ripieno_machine::rows;
 use tonic::{Request, Response};
 
 use super::{Replies, Reply, chain, open};
 use crate::{
-    api::{Api, convert},
-    engine::{Erasure, ErasureScope},
+    api::{Api, convert, status::grpc_status},
     proto::{audit_service_server::AuditService, *},
-    store,
-    types::{Code, TaskId},
+    runtime::{Erasure, ErasureScope},
 };
 
 const PIECE_BYTES: usize = 256 << 10;
 
-#[tonic::async_trait]
-impl AuditService for Api {
-    type ExportAuditStream = Replies<ExportAuditResponse>;
+serve! {
+    AuditService:
+    stream ExportAuditStream = ExportAuditResponse;
+    fn export_audit(ExportAuditRequest) -> Self::ExportAuditStream;
+    fn verify_audit(VerifyAuditRequest) -> VerifyAuditResponse;
+    fn create_checkpoint(CreateCheckpointRequest) -> CreateCheckpointResponse;
+    fn erase_task(EraseTaskRequest) -> EraseTaskResponse;
+    fn prune_tasks(PruneTasksRequest) -> PruneTasksResponse;
+}
 
-    async fn export_audit(&self, request: Request<ExportAuditRequest>) -> Reply<Self::ExportAuditStream> {
+impl Api {
+    async fn export_audit(&self, request: Request<ExportAuditRequest>) -> Reply<Replies<ExportAuditResponse>> {
         let mut lines = self.engine.export(request.into_inner().try_into()?).await?.boxed();
         let pieces = async_stream::try_stream! {
             let (mut text, mut is_over) = (Vec::new(), false);
@@ -32,7 +39,7 @@ impl AuditService for Api {
                 }
             }
         };
-        Ok(Response::new(pieces.boxed()))
+        Ok(Response::new(futures_util::TryStreamExt::map_err(pieces, grpc_status).boxed()))
     }
 
     async fn verify_audit(&self, request: Request<VerifyAuditRequest>) -> Reply<VerifyAuditResponse> {
@@ -74,16 +81,16 @@ impl AuditService for Api {
 
 impl From<Erasure> for EraseTaskResponse {
     fn from(erasure: Erasure) -> Self {
-        let copy = |row: &store::CopyRow| {
+        let copy = |row: &rows::CopyRow| {
             let kind = match row.kind {
-                store::CopyKind::Fork => CopyKind::Fork,
-                store::CopyKind::Replay => CopyKind::Replay,
-                store::CopyKind::Cache => CopyKind::Cache,
-                store::CopyKind::Knowledge => CopyKind::Knowledge,
+                rows::CopyKind::Fork => CopyKind::Fork,
+                rows::CopyKind::Replay => CopyKind::Replay,
+                rows::CopyKind::Cache => CopyKind::Cache,
+                rows::CopyKind::Knowledge => CopyKind::Knowledge,
             };
             TaskCopy { task_id: row.target.to_string(), source_task_id: row.source.to_string(), kind: kind.into() }
         };
-        let version = |row: &store::MemoryRow| KnowledgeVersion {
+        let version = |row: &rows::MemoryRow| KnowledgeVersion {
             space: row.memo.space.to_string(),
             key: row.memo.key.to_string(),
             version: row.memo.version,

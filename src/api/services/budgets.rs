@@ -1,16 +1,16 @@
+use ripieno_core::{Code, Fault, Name, nearest};
+use ripieno_machine::ledger::{self, Scope};
 use tonic::{Request, Response};
 
 use super::{Reply, open};
 use crate::{
     api::{
         Api,
+        auth::ANONYMOUS,
         convert::{self, Paging},
     },
-    auth::ANONYMOUS,
-    engine::BudgetView,
-    ledger::{self, Scope},
     proto::{budget_service_server::BudgetService, *},
-    types::{Code, Fault, Name, nearest},
+    query::BudgetView,
 };
 
 impl Api {
@@ -58,8 +58,13 @@ impl Api {
     }
 }
 
-#[tonic::async_trait]
-impl BudgetService for Api {
+serve! {
+    BudgetService:
+    fn list_budgets(ListBudgetsRequest) -> ListBudgetsResponse;
+    fn set_budget(SetBudgetRequest) -> SetBudgetResponse;
+}
+
+impl Api {
     async fn list_budgets(&self, request: Request<ListBudgetsRequest>) -> Reply<ListBudgetsResponse> {
         let paging = Paging::new(request.get_ref().page_size, &request.get_ref().page_token)?;
         let mut scopes = self.engine.store.list_scopes(&paging.after, paging.limit()).await?;

@@ -1,22 +1,25 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
-use tonic::{Request, Response, Status};
+use ripieno_machine::log::Cursors;
+use tonic::{Request, Response};
 
 use super::{Replies, Reply, chain, open, oversees};
 use crate::{
-    api::{Api, convert},
-    engine::{Filter, Page},
-    journal::Cursors,
+    api::{Api, convert, status::grpc_status},
     proto::{WatchEventsRequest, WatchEventsResponse, event_service_server::EventService},
+    query::{Filter, Page},
 };
 
 const RESPONSE_BYTES: usize = 1 << 20;
 
-#[tonic::async_trait]
-impl EventService for Api {
-    type WatchEventsStream = Replies<WatchEventsResponse>;
+serve! {
+    EventService:
+    stream WatchEventsStream = WatchEventsResponse;
+    fn watch_events(WatchEventsRequest) -> Self::WatchEventsStream;
+}
 
-    async fn watch_events(&self, request: Request<WatchEventsRequest>) -> Reply<Self::WatchEventsStream> {
+impl Api {
+    async fn watch_events(&self, request: Request<WatchEventsRequest>) -> Reply<Replies<WatchEventsResponse>> {
         let (caller, request) = open(request)?;
         let cursors = self.engine.cursors.clone();
         let after = if request.cursor.is_empty() {
@@ -31,7 +34,7 @@ impl EventService for Api {
             owner: caller.confinement().cloned(),
             tasks_only: !oversees(&caller),
         };
-        let pages = self.engine.watch(filter, after, request.heartbeats).await?.map_err(Status::from);
+        let pages = self.engine.watch(filter, after, request.heartbeats).await?.map_err(grpc_status);
         Ok(Response::new(
             pages.map_ok(move |page| stream::iter(responses(page, &cursors)).map(Ok)).try_flatten().boxed(),
         ))

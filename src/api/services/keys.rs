@@ -1,3 +1,5 @@
+use ripieno_core::{Code, check_name};
+use ripieno_machine::rows;
 use tonic::{Request, Response};
 
 use super::{Reply, open};
@@ -7,21 +9,25 @@ use crate::{
         convert::{self, Paging},
     },
     proto::{key_service_server::KeyService, *},
-    store,
-    types::{Code, check_name},
 };
 
-#[tonic::async_trait]
-impl KeyService for Api {
+serve! {
+    KeyService:
+    fn create_key(CreateKeyRequest) -> CreateKeyResponse;
+    fn list_keys(ListKeysRequest) -> ListKeysResponse;
+    fn revoke_key(RevokeKeyRequest) -> RevokeKeyResponse;
+}
+
+impl Api {
     async fn create_key(&self, request: Request<CreateKeyRequest>) -> Reply<CreateKeyResponse> {
         let (caller, request) = open(request)?;
         let role = match request.role() {
             Role::Unspecified => return Err(Code::InvalidArgument.because("a key needs a role").into()),
-            Role::Admin => store::Role::Admin,
-            Role::Client => store::Role::Client,
-            Role::Worker => store::Role::Worker,
-            Role::Approver => store::Role::Approver,
-            Role::Viewer => store::Role::Viewer,
+            Role::Admin => rows::Role::Admin,
+            Role::Client => rows::Role::Client,
+            Role::Worker => rows::Role::Worker,
+            Role::Approver => rows::Role::Approver,
+            Role::Viewer => rows::Role::Viewer,
         };
         let lifetime = convert::duration("expires_in", request.expires_in)?;
         let (key, secret) = self.auth.create_key(&request.name, role, &request.agents, lifetime, caller.name).await?;

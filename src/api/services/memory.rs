@@ -1,17 +1,16 @@
+use ripieno_core::{Code, Fault, Layer, TaskId, check_key, check_name};
+use ripieno_machine::{rows::Role, task::Change};
 use tonic::{Request, Response};
 
 use super::{Reply, acting, open};
 use crate::{
     api::{
         Api,
+        auth::Caller,
         convert::{self, Paging, Shown},
     },
-    auth::Caller,
-    engine::{Author, Place},
     proto::{memory_service_server::MemoryService, *},
-    store::Role,
-    task::Change,
-    types::{Code, Fault, Layer, TaskId, check_key, check_name},
+    runtime::{Author, Place},
 };
 
 impl Api {
@@ -46,8 +45,14 @@ impl Api {
     }
 }
 
-#[tonic::async_trait]
-impl MemoryService for Api {
+serve! {
+    MemoryService:
+    fn get_memory(GetMemoryRequest) -> GetMemoryResponse;
+    fn put_memory(PutMemoryRequest) -> PutMemoryResponse;
+    fn list_memory(ListMemoryRequest) -> ListMemoryResponse;
+}
+
+impl Api {
     async fn get_memory(&self, request: Request<GetMemoryRequest>) -> Reply<GetMemoryResponse> {
         let (caller, request) = open(request)?;
         let key = check_key(&request.key)?;

@@ -1,22 +1,26 @@
+use ripieno_core::{Json, check_name};
 use tonic::{Request, Response};
 
 use super::{Reply, open, require_acting};
 use crate::{
     api::{Api, convert},
     proto::{message_service_server::MessageService, *},
-    types::{self, Json, check_name},
 };
 
-#[tonic::async_trait]
-impl MessageService for Api {
+serve! {
+    MessageService:
+    fn send_message(SendMessageRequest) -> SendMessageResponse;
+}
+
+impl Api {
     async fn send_message(&self, request: Request<SendMessageRequest>) -> Reply<SendMessageResponse> {
         let (caller, request) = open(request)?;
         let attempt = require_acting(&caller)?.attempt;
         let priority = match request.priority() {
             Priority::Unspecified => None,
-            Priority::Low => Some(types::Priority::Low),
-            Priority::Normal => Some(types::Priority::Normal),
-            Priority::High => Some(types::Priority::High),
+            Priority::Low => Some(ripieno_core::Priority::Low),
+            Priority::Normal => Some(ripieno_core::Priority::Normal),
+            Priority::High => Some(ripieno_core::Priority::High),
         };
         let manner = (request.wait, priority, convert::sequence("reply_to", &request.reply_to, &attempt.task)?);
         let (id, agent) =

@@ -1,5 +1,19 @@
 //! One file for each gRPC service.
 
+/// Implements a generated service by the methods of [`Api`] that have the same names. Those return a [`GrpcError`], so
+/// that `?` works on the server's own errors.
+macro_rules! serve {
+    ($service:ident: $(stream $stream:ident = $item:ty;)* $(fn $method:ident($request:ty) -> $response:ty;)*) => {
+        #[tonic::async_trait]
+        impl $service for Api {
+            $(type $stream = super::Replies<$item>;)*
+            $(async fn $method(&self, request: Request<$request>) -> Result<Response<$response>, tonic::Status> {
+                Api::$method(self, request).await.map_err(|error| error.0)
+            })*
+        }
+    };
+}
+
 mod agents;
 mod audit;
 mod budgets;
@@ -15,17 +29,20 @@ mod tasks;
 mod tools;
 
 use futures_util::stream::BoxStream;
+use ripieno_core::{Code, Fault, Json, TaskId};
+use ripieno_machine::rows::Role;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    api::Api,
-    auth::{Caller, Standing},
-    engine::{Acting, aside},
-    store::Role,
-    types::{Code, Fault, Json, TaskId},
+    api::{
+        Api,
+        auth::{Caller, Standing},
+        status::GrpcError,
+    },
+    runtime::{Acting, aside},
 };
 
-type Reply<T> = Result<Response<T>, Status>;
+type Reply<T> = Result<Response<T>, GrpcError>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 /// The caller that the guard admitted, and its message.

@@ -1,4 +1,5 @@
 use futures_util::StreamExt;
+use ripieno_core::{Code, Fault, Json, Limits};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response};
 
@@ -6,14 +7,14 @@ use super::{Replies, Reply, open};
 use crate::{
     api::{
         Api,
+        auth::Caller,
         convert::{Paging, model_call},
         models::{calling_agent, model_request},
+        status::grpc_status,
     },
-    auth::Caller,
-    engine::aside,
     gateway::{Completion, Dialect, Mode, ModelOverview, ModelRequest, Output, Outputs, PRICE_LIST_DATE},
     proto::{self, model_service_server::ModelService, stream_chat_response::Part, *},
-    types::{Code, Fault, Json, Limits},
+    runtime::aside,
 };
 
 impl Api {
@@ -97,10 +98,15 @@ fn model(overview: ModelOverview) -> Model {
     }
 }
 
-#[tonic::async_trait]
-impl ModelService for Api {
-    type StreamChatStream = Replies<StreamChatResponse>;
+serve! {
+    ModelService:
+    stream StreamChatStream = StreamChatResponse;
+    fn list_models(ListModelsRequest) -> ListModelsResponse;
+    fn chat(ChatRequest) -> ChatResponse;
+    fn stream_chat(StreamChatRequest) -> Self::StreamChatStream;
+}
 
+impl Api {
     async fn list_models(&self, request: Request<ListModelsRequest>) -> Reply<ListModelsResponse> {
         let (caller, request) = open(request)?;
         let paging = Paging::new(request.page_size, &request.page_token)?;
@@ -124,13 +130,13 @@ impl ModelService for Api {
         }
     }
 
-    async fn stream_chat(&self, request: Request<StreamChatRequest>) -> Reply<Self::StreamChatStream> {
+    async fn stream_chat(&self, request: Request<StreamChatRequest>) -> Reply<Replies<StreamChatResponse>> {
         let (caller, request) = open(request)?;
         let parts =
             ReceiverStream::new(self.converse(&caller, request.conversation, true).await?).filter_map(async |output| {
                 match output {
                     Ok(Output::Frame(frame)) => (!frame.text.is_empty()).then_some(Ok(Part::Delta(frame.text))),
-                    Ok(Output::Done(completion)) => Some(reply(completion).map(Part::Reply).map_err(Into::into)),
+                    Ok(Output::Done(completion)) => Some(reply(completion).map(Part::Reply).map_err(grpc_status)),
                     Err(error) => Some(Err(error.into())),
                 }
             });

@@ -1,16 +1,15 @@
+use ripieno_core::{Limits, Name, check_name};
 use tonic::{Request, Response};
 
 use super::{Reply, open};
 use crate::{
     api::{Api, convert::Paging},
-    engine::aside,
-    plan,
     proto::{plan_service_server::PlanService, *},
-    types::{Limits, Name, check_name},
+    runtime::aside,
 };
 
 impl Problem {
-    fn of(problem: &plan::Problem, text: &str) -> Self {
+    fn of(problem: &ripieno_plan::Problem, text: &str) -> Self {
         let (line, column) = problem.position(text);
         Self {
             line: line as u32,
@@ -23,11 +22,12 @@ impl Problem {
 
 impl CheckPlanResponse {
     /// `ripieno check` gives the same answer without a server.
-    pub fn of(text: &str, checked: &Result<plan::Plan, plan::Problems>, limits: &Limits) -> Self {
-        let show = |problems: &[plan::Problem]| problems.iter().map(|problem| Problem::of(problem, text)).collect();
+    pub fn of(text: &str, checked: &Result<ripieno_plan::Plan, ripieno_plan::Problems>, limits: &Limits) -> Self {
+        let show =
+            |problems: &[ripieno_plan::Problem]| problems.iter().map(|problem| Problem::of(problem, text)).collect();
         match checked {
             Ok(plan) => {
-                let plan::WorstCase { attempts, spend, notes } = plan::worst_case(plan, limits);
+                let ripieno_plan::WorstCase { attempts, spend, notes } = ripieno_plan::worst_case(plan, limits);
                 Self {
                     problems: Vec::new(),
                     warnings: show(&plan.warnings),
@@ -42,8 +42,15 @@ impl CheckPlanResponse {
     }
 }
 
-#[tonic::async_trait]
-impl PlanService for Api {
+serve! {
+    PlanService:
+    fn put_plan(PutPlanRequest) -> PutPlanResponse;
+    fn get_plan(GetPlanRequest) -> GetPlanResponse;
+    fn list_plans(ListPlansRequest) -> ListPlansResponse;
+    fn check_plan(CheckPlanRequest) -> CheckPlanResponse;
+}
+
+impl Api {
     async fn put_plan(&self, request: Request<PutPlanRequest>) -> Reply<PutPlanResponse> {
         let (caller, request) = open(request)?;
         Ok(Response::new(PutPlanResponse { plan: Some(self.engine.put_plan(request.plan, caller.name).await?.into()) }))
@@ -70,7 +77,7 @@ impl PlanService for Api {
         let workers = self.engine.store.workers().await?;
         let served: Vec<Name> = workers.into_iter().flat_map(|worker| worker.agents).map(|agent| agent.name).collect();
         let check = move || {
-            let checked = plan::check(&request.plan, &limits, &served);
+            let checked = ripieno_plan::check(&request.plan, &limits, &served);
             let outline = checked.as_ref().ok().filter(|_| request.outline).map(|plan| Outline {
                 name: plan.name.to_string(),
                 input_schema_json: plan
@@ -79,7 +86,7 @@ impl PlanService for Api {
                     .as_ref()
                     .map(|schema| schema.source().text().into())
                     .unwrap_or_default(),
-                steps: plan::outline(&plan.root).into_iter().map(Into::into).collect(),
+                steps: ripieno_plan::outline(&plan.root).into_iter().map(Into::into).collect(),
             });
             Ok(CheckPlanResponse { outline, ..CheckPlanResponse::of(&request.plan, &checked, &limits) })
         };
@@ -87,8 +94,8 @@ impl PlanService for Api {
     }
 }
 
-impl From<plan::Outline> for OutlineStep {
-    fn from(step: plan::Outline) -> Self {
+impl From<ripieno_plan::Outline> for OutlineStep {
+    fn from(step: ripieno_plan::Outline) -> Self {
         Self {
             name: step.name.into(),
             kind: step.kind.into(),

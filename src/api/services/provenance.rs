@@ -1,13 +1,12 @@
+use ripieno_core::{Code, Fault, Json, TaskId};
+use ripieno_machine::task::differences;
 use tonic::{Request, Response};
 
 use super::{Reply, open};
 use crate::{
-    api::{Api, convert},
-    auth::Caller,
-    engine::{Rerun, aside},
+    api::{Api, auth::Caller, convert},
     proto::{provenance_service_server::ProvenanceService, *},
-    task::differences,
-    types::{Code, Fault, Json, TaskId},
+    runtime::{Rerun, aside},
 };
 
 const FIND_BYTES: usize = 4096;
@@ -33,8 +32,14 @@ impl Api {
     }
 }
 
-#[tonic::async_trait]
-impl ProvenanceService for Api {
+serve! {
+    ProvenanceService:
+    fn trace_task(TraceTaskRequest) -> TraceTaskResponse;
+    fn fork_task(ForkTaskRequest) -> ForkTaskResponse;
+    fn replay_step(ReplayStepRequest) -> ReplayStepResponse;
+}
+
+impl Api {
     async fn trace_task(&self, request: Request<TraceTaskRequest>) -> Reply<TraceTaskResponse> {
         let (caller, TraceTaskRequest { task_id, step, find }) = open(request)?;
         if find.len() > FIND_BYTES {

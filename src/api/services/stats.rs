@@ -1,23 +1,28 @@
 use std::time::Duration;
 
+use ripieno_core::{Code, TaskId, check_name};
+use ripieno_machine::quality::Rating;
 use tonic::{Request, Response};
 
 use super::{Reply, open, oversees};
 use crate::{
     api::{Api, convert},
-    engine::StatsQuery,
     proto::{stats_service_server::StatsService, *},
-    quality::Rating,
+    query::StatsQuery,
     store::TaskFilter,
-    types::{Code, TaskId, check_name},
 };
 
 const WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 const TASKS: u32 = 1000;
 const MOST_TASKS: u32 = 10_000;
 
-#[tonic::async_trait]
-impl StatsService for Api {
+serve! {
+    StatsService:
+    fn get_stats(GetStatsRequest) -> GetStatsResponse;
+    fn rate_task(RateTaskRequest) -> RateTaskResponse;
+}
+
+impl Api {
     async fn get_stats(&self, request: Request<GetStatsRequest>) -> Reply<GetStatsResponse> {
         let (caller, GetStatsRequest { window, plan_name, max_tasks }) = open(request)?;
         if max_tasks > MOST_TASKS {

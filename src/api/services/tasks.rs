@@ -1,3 +1,8 @@
+use ripieno_core::{Code, Digest, Fault, FrameId, TaskId, check_name};
+use ripieno_machine::{
+    rows::{Role, TaskRow},
+    task::{Frame, Outcome, Verdict},
+};
 use tonic::{Request, Response};
 
 use super::{Reply, chain, open, oversees};
@@ -6,15 +11,13 @@ use crate::{
         Api,
         convert::{self, Paging, Shown},
     },
-    engine::{Previews, TaskView},
     proto::{task_service_server::TaskService, *},
-    store::{Role, TaskFilter, TaskRow},
-    task::{Frame, Outcome, Verdict},
-    types::{self, Code, Digest, Fault, FrameId, TaskId, check_name},
+    query::{Previews, TaskView},
+    store::TaskFilter,
 };
 
 /// A task's output is fetched whole or not at all.
-fn shown_payloads(view: &TaskView) -> impl Iterator<Item = (&TaskId, &types::Payload)> {
+fn shown_payloads(view: &TaskView) -> impl Iterator<Item = (&TaskId, &ripieno_core::Payload)> {
     let (id, summary) = (&view.row.id, &view.row.summary);
     let failure = summary.end.as_ref().and_then(|(_, outcome)| outcome.failure()).map(|failure| &failure.message);
     [&summary.submission.plan, &summary.submission.input]
@@ -33,8 +36,21 @@ impl Api {
     }
 }
 
-#[tonic::async_trait]
-impl TaskService for Api {
+serve! {
+    TaskService:
+    fn submit_task(SubmitTaskRequest) -> SubmitTaskResponse;
+    fn run_task(RunTaskRequest) -> RunTaskResponse;
+    fn get_task(GetTaskRequest) -> GetTaskResponse;
+    fn list_tasks(ListTasksRequest) -> ListTasksResponse;
+    fn list_steps(ListStepsRequest) -> ListStepsResponse;
+    fn cancel_task(CancelTaskRequest) -> CancelTaskResponse;
+    fn resume_task(ResumeTaskRequest) -> ResumeTaskResponse;
+    fn list_approvals(ListApprovalsRequest) -> ListApprovalsResponse;
+    fn decide_approval(DecideApprovalRequest) -> DecideApprovalResponse;
+    fn get_payload(GetPayloadRequest) -> GetPayloadResponse;
+}
+
+impl Api {
     async fn submit_task(&self, request: Request<SubmitTaskRequest>) -> Reply<SubmitTaskResponse> {
         let (traceparent, (caller, request)) = (convert::traceparent(request.metadata().as_ref()), open(request)?);
         let (row, created) = self.engine.submit(convert::new_task(request, &caller, traceparent)?).await?;

@@ -1,18 +1,23 @@
+use ripieno_core::Json;
 use tonic::{Request, Response};
 
 use super::{Reply, acting, open, require_acting};
 use crate::{
+    agents::mcp::{Inventory, ToolCall, content_blocks, main_value},
     api::{
         Api,
         convert::{self, Paging},
     },
     proto::{tool_service_server::ToolService, *},
-    tools::{Inventory, ToolCall, content_blocks, main_value},
-    types::Json,
 };
 
-#[tonic::async_trait]
-impl ToolService for Api {
+serve! {
+    ToolService:
+    fn call_tool(CallToolRequest) -> CallToolResponse;
+    fn list_tools(ListToolsRequest) -> ListToolsResponse;
+}
+
+impl Api {
     async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
         let (caller, request) = open(request)?;
         let (acting, id) = (require_acting(&caller)?, convert::request_id(&request.request_id)?);

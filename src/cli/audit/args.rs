@@ -7,8 +7,7 @@ use std::{
 
 use clap::Subcommand;
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
-
-use crate::types::{Time, parse_duration};
+use ripieno_core::{Time, parse_duration};
 
 #[derive(Subcommand)]
 pub enum Audit {

@@ -6,10 +6,9 @@ use std::{
     path::Path,
 };
 
-use crate::{
-    cli::exit::Stop,
-    journal::{Checkpoint, Findings, Line, Selection, Verifier},
-};
+use ripieno_machine::log::{Checkpoint, Findings, Line, Selection, Verifier};
+
+use crate::cli::exit::Stop;
 
 /// Hands over each line that is not blank, with its number. The text is UTF-8, or UTF-16 with its byte order mark.
 fn each_line(path: &Path, mut each: impl FnMut(usize, &str)) -> io::Result<()> {

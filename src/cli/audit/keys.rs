@@ -10,12 +10,10 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::signature::Ed25519KeyPair;
+use ripieno_machine::log::{Checkpoint, PublicKey, Signed};
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer, pem::PemObject};
 
-use crate::{
-    cli::{check::read_text, exit::Stop},
-    journal::{Checkpoint, PublicKey, Signed},
-};
+use crate::cli::{check::read_text, exit::Stop};
 
 /// What comes before an Ed25519 key's 32 bytes in DER (RFC 8410).
 const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";

@@ -9,29 +9,24 @@ use std::{
     path::PathBuf,
 };
 
+use ripieno_core::Time;
+use ripieno_machine::log::{self, PublicKey, Selection};
+
 pub use self::args::Audit;
 use super::{
     client::{Client, rpc},
     exit::Stop,
     show::{self, Printer, plain},
 };
-use crate::{
-    journal::{self, PublicKey, Selection},
-    proto::{audit_service_client::AuditServiceClient, *},
-    types::Time,
-};
+use crate::proto::{audit_service_client::AuditServiceClient, timestamp, *};
 
 /// `client` is not called for a command that needs no server.
 pub async fn audit(client: impl FnOnce() -> Result<Client, Stop>, command: Audit, out: Printer) -> Result<(), Stop> {
     match command {
         Audit::Export { task, agent, since, until } => {
             let (task_id, agent) = (task.unwrap_or_default(), agent.unwrap_or_default());
-            let request = ExportAuditRequest {
-                task_id,
-                agent,
-                start_time: since.map(Into::into),
-                end_time: until.map(Into::into),
-            };
+            let request =
+                ExportAuditRequest { task_id, agent, start_time: since.map(timestamp), end_time: until.map(timestamp) };
             let client = client()?;
             let mut pieces = rpc!(client, AuditServiceClient.export_audit(request)).await?;
             while let Some(piece) = pieces.message().await? {
@@ -92,7 +87,7 @@ async fn checkpoint(
     let Some(checkpoint) = created.checkpoint else {
         return Err(Stop::Failed(format!("the log does not verify, so nothing was signed:\n{}", flaws(&found))));
     };
-    let signed = journal::Checkpoint::try_from(checkpoint)?.sign(&key);
+    let signed = log::Checkpoint::try_from(checkpoint)?.sign(&key);
     out.line(&serde_json::to_string(&signed).map_err(io::Error::other)?)?;
     eprintln!("{}", verdict(&found, previous.as_ref()));
     caveats(&found, &Selection::default(), true).for_each(|caveat| eprintln!("{caveat}"));
@@ -123,7 +118,7 @@ fn count(number: i64, thing: &str) -> String {
 }
 
 fn moment(time: Time) -> String {
-    show::time(Some(time.into()))
+    show::time(Some(timestamp(time)))
 }
 
 fn flaws(found: &VerifyAuditResponse) -> String {
@@ -140,7 +135,7 @@ fn removed(removed: &Removed) -> String {
     format!("{} erased and {} pruned{}", count(removed.erased, "task"), removed.pruned, newest.unwrap_or_default())
 }
 
-fn verdict(found: &VerifyAuditResponse, checkpoint: Option<&journal::Checkpoint>) -> String {
+fn verdict(found: &VerifyAuditResponse, checkpoint: Option<&log::Checkpoint>) -> String {
     let parts = [
         Some(format!("verified {} in {}", count(found.events, "event"), count(found.chains, "chain"))),
         checkpoint

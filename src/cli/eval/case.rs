@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use clap::Args;
+use ripieno_core::{Json, object};
 
 use crate::{
     cli::{
@@ -11,7 +12,6 @@ use crate::{
         show::{Printer, word},
     },
     proto::{task_service_client::TaskServiceClient, *},
-    types::{Json, object},
 };
 
 #[derive(Args)]

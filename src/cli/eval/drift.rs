@@ -1,17 +1,15 @@
 //! How a suite's results differ from a baseline's. Cases are matched by name.
 
 use indexmap::IndexMap;
+use ripieno_core::{Json, NanoUsd};
+use ripieno_plan::Tolerance;
 use serde::Serialize;
 
 use super::{
     load::Work,
     report::{CaseReport, Report, Run, seconds},
 };
-use crate::{
-    cli::show::percent,
-    plan::Tolerance,
-    types::{Json, NanoUsd},
-};
+use crate::cli::show::percent;
 
 #[derive(Default, Serialize)]
 pub struct Drift {

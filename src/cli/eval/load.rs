@@ -2,6 +2,9 @@
 
 use std::{collections::HashSet, num::NonZeroU32, path::Path, time::Duration};
 
+use ripieno_core::{Limits, nearest};
+use ripieno_plan::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance};
+
 use super::Eval;
 use crate::{
     cli::{
@@ -9,9 +12,7 @@ use crate::{
         exit::Stop,
         run::{agent_plan, plan_source},
     },
-    plan::{self, Assertion, Case, Suite, SuiteEntry, Target, Tolerance},
     proto::submit_task_request::Source,
-    types::{Limits, nearest},
 };
 
 pub struct Work {
@@ -64,7 +65,7 @@ fn read_cases(path: &Path) -> Result<Vec<Case>, Stop> {
 fn checked_source(folder: &Path, name: &str) -> Result<Source, Stop> {
     let source = plan_source(folder, name)?;
     if let Source::Plan(text) = &source
-        && let Ok(checked) = plan::check(text, &Limits::default(), &[])
+        && let Ok(checked) = ripieno_plan::check(text, &Limits::default(), &[])
     {
         warn(&folder.join(name), text, &checked.warnings);
     }

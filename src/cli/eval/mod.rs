@@ -15,6 +15,8 @@ use std::{
 };
 
 use clap::Args;
+use ripieno_core::parse_duration;
+use ripieno_plan::parse_share;
 
 pub use self::case::{SaveCase, save_case};
 use self::{drift::Drift, report::Report};
@@ -23,7 +25,6 @@ use super::{
     run::with_server,
     show::{Printer, percent},
 };
-use crate::{plan::parse_share, types::parse_duration};
 
 /// Each option wins over the suite's key of that name.
 #[derive(Args)]

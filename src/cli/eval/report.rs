@@ -2,6 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
+use ripieno_core::shorten;
 use serde::{Deserialize, Serialize};
 
 use super::drift::Drift;
@@ -12,7 +13,6 @@ use crate::{
         show::{self, elapsed, percent, plain},
     },
     proto::Amount,
-    types::shorten,
 };
 
 #[derive(Serialize, Deserialize)]

@@ -8,6 +8,8 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use indicatif::{ProgressBar, ProgressStyle};
+use ripieno_core::{Json, Layer, object, shorten};
+use ripieno_plan::{Case, Scope};
 use tonic::Status;
 use tonic_types::StatusExt;
 
@@ -23,9 +25,7 @@ use crate::{
         serve::stop_signal,
         show::{self, plain, word},
     },
-    plan::{Case, Scope},
     proto::{submit_task_request::Argument, task_service_client::TaskServiceClient, *},
-    types::{Json, Layer, object, shorten},
 };
 
 /// How soon it is said what a task waits for.

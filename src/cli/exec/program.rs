@@ -2,6 +2,7 @@
 
 use std::{io, process::Stdio, sync::Arc};
 
+use ripieno_core::Json;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -11,7 +12,6 @@ use tokio::{
 use crate::{
     cli::args::Exec,
     proto::{Assignment, AttemptFailure, AttemptResult, attempt_result::Outcome},
-    types::Json,
 };
 
 const STDERR_BYTES: usize = 4096;

@@ -3,9 +3,9 @@
 use std::{fs, path::PathBuf};
 
 use clap::{Args, ValueEnum};
+use ripieno_plan::editor_schema;
 
 use super::{exit::Stop, show::plain};
-use crate::plan::editor_schema;
 
 #[derive(Args)]
 pub struct Init {

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use ripieno_core::{Json, object};
+
 use super::{
     Adjustment, Content, Conversation, Ending, Message, Part, Target, ToolCall, derived_id,
     fields::{Fields, list, text},
@@ -9,7 +11,6 @@ use super::{
     reply::Turn,
     thoughts::without_thoughts,
 };
-use crate::types::{Json, object};
 
 /// The fields of a reply's message that OpenAI defines. Any other is a provider's reasoning, such as DeepSeek's
 /// `reasoning_content`, OpenRouter's `reasoning_details` or Gemini's `extra_content`.

@@ -1,9 +1,8 @@
 //! Editing a JSON object while its values keep their exact text.
 
 use indexmap::IndexMap;
+use ripieno_core::Json;
 use serde::Serialize;
-
-use crate::types::Json;
 
 #[derive(Clone, Default)]
 pub struct Fields(IndexMap<String, Json>);

@@ -1,10 +1,9 @@
 //! A message, and its form in OpenAI's chat API, which is the one that callers use.
 
+use ripieno_core::{Code, Fault, Json, Name, object};
+
 use super::fields::{Fields, list, text};
-use crate::{
-    gateway::Dialect,
-    types::{Code, Fault, Json, Name, object},
-};
+use crate::gateway::Dialect;
 
 /// The field that carries `Reasoning` to a caller and back.
 const REASONING: &str = "reasoning_state";

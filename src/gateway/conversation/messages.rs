@@ -1,5 +1,7 @@
 //! The adapter for Anthropic's messages.
 
+use ripieno_core::{Json, object};
+
 use super::{
     Adjustment, Content, Conversation, Ending, Message, Part, Target, ToolCall,
     fields::{Fields, list, text},
@@ -7,7 +9,6 @@ use super::{
     reply::Turn,
     schema,
 };
-use crate::types::{Json, object};
 
 /// This API has a mode only for JSON of a given schema.
 const JSON_INSTRUCTION: &str = "Answer with one JSON object and nothing else, and without a code fence.";

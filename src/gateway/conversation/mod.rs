@@ -16,6 +16,8 @@ mod thoughts;
 
 use std::collections::{HashMap, HashSet};
 
+use ripieno_core::{Code, Digest, Fault, Json};
+
 use self::fields::Fields;
 pub use self::{
     adjustment::Adjustment,
@@ -24,7 +26,6 @@ pub use self::{
     thoughts::ThoughtFilter,
 };
 use super::Dialect;
-use crate::types::{Code, Digest, Fault, Json};
 
 /// Options that only chat completions has, each with the value that asks for nothing. That value is left out elsewhere.
 const CHAT_DEFAULTS: [(&str, &str); 6] = [

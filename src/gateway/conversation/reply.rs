@@ -1,12 +1,15 @@
 //! What a model said and why it stopped, whichever API it came by.
 
+use ripieno_core::Json;
+use ripieno_machine::ledger::Usage;
+
 use super::{
     Content, Message, Origin, ToolCall, chat,
     message::{Reasoning, Role},
     messages, responses,
     thoughts::without_thoughts,
 };
-use crate::{gateway::Dialect, ledger::Usage, types::Json};
+use crate::gateway::Dialect;
 
 pub struct Reply {
     /// Ready to be the next message of the conversation. Its text has no thoughts.

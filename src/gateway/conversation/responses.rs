@@ -2,16 +2,15 @@
 
 use std::collections::HashSet;
 
+use ripieno_core::{Json, object};
+
 use super::{
     Adjustment, Content, Conversation, Ending, Message, Part, Target, ToolCall,
     fields::{Fields, list, text},
     message::Role,
     reply::Turn,
 };
-use crate::{
-    gateway::Dialect,
-    types::{Json, object},
-};
+use crate::gateway::Dialect;
 
 /// Options of chat completions that this API does not have.
 const MISSING: [&str; 13] = [

@@ -1,7 +1,8 @@
 //! Fits JSON Schemas to the subsets that providers take.
 
+use ripieno_core::Json;
+
 use super::fields::{Fields, list, text};
-use crate::types::Json;
 
 /// Constraints that Anthropic refuses. They move into the description, where the model still reads them.
 const REFUSED: [&str; 11] = [

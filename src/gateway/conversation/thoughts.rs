@@ -101,7 +101,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ripieno_core::seeded!())]
         #[test]
         fn a_stream_shows_the_answer_alone_however_it_is_cut(
             thoughts in prop::collection::vec("[a你</ \n]{0,12}", 0..3),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ripieno_core::Json;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -9,7 +10,6 @@ use super::{
     choice::Choice,
     merge::{is_blank, merge, object, overwrite, take},
 };
-use crate::types::Json;
 
 pub enum Heard {
     Frame(Frame),

@@ -43,10 +43,12 @@ pub struct Frame {
 
 #[cfg(test)]
 mod tests {
+    use ripieno_core::Json;
+    use ripieno_machine::ledger::Usage;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{gateway::usage::total as usage, ledger::Usage, types::Json};
+    use crate::gateway::usage::total as usage;
 
     #[test]
     fn a_reply_streamed_again_is_put_together_as_it_was() {

@@ -1,9 +1,9 @@
 //! A recorded reply as a stream again, for an attempt that repeats the call of one that was lost.
 
+use ripieno_core::Json;
 use serde_json::{Value, json};
 
 use super::Frame;
-use crate::types::Json;
 
 pub fn restream(reply: &Json, with_usage: bool) -> Vec<Frame> {
     let reply: Value = serde_json::from_str(reply.text()).unwrap_or_default();

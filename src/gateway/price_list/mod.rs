@@ -12,8 +12,8 @@ use std::{
 };
 
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, Usage, UsageKey};
-
-use crate::{ledger::Prices, types::NanoUsd};
+use ripieno_core::NanoUsd;
+use ripieno_machine::ledger::Prices;
 
 /// The day of the newest price that was checked for version 0.2.1 of the crate.
 pub const DATE: &str = "2026-10-26";
@@ -140,8 +140,9 @@ impl Query {
 
 #[cfg(test)]
 mod tests {
+    use ripieno_machine::ledger::{Metered, Usage};
+
     use super::*;
-    use crate::ledger::{Metered, Usage};
 
     #[test]
     fn the_date_is_that_of_the_version_in_use() {

@@ -1,7 +1,9 @@
 //! Prices that the crate's list lacks, or has too low. Remove a row once the crate has caught up with it.
 
+use ripieno_core::NanoUsd;
+use ripieno_machine::ledger::Prices;
+
 use super::Band;
-use crate::{ledger::Prices, types::NanoUsd};
 
 /// The day on which these were read from genai-prices 0.4.1, the Python package of the same project.
 const DATE: &str = "2026-12-29";

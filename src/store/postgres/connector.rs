@@ -11,6 +11,7 @@ use std::{
 
 use deadpool::managed::{self, Metrics, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
+use ripieno_core::{Code, Fault};
 use tokio::time::timeout;
 use tokio_postgres::{Client, Config, Socket, config::SslMode as Encryption, error::SqlState, tls::MakeTlsConnect};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -20,10 +21,7 @@ use super::{
     settings::{Host, Settings, default_socket_folder},
     tls::SslMode,
 };
-use crate::{
-    tls,
-    types::{Code, Fault},
-};
+use crate::tls;
 
 pub type Connection = tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
 

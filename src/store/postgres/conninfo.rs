@@ -5,8 +5,7 @@
 use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
-
-use crate::types::{Code, Fault, nearest, shorten};
+use ripieno_core::{Code, Fault, nearest, shorten};
 
 /// Every parameter of libpq 18, with the variable that gives its default, if that is read.
 pub const PARAMETERS: &[(&str, Option<&str>)] = &[

@@ -17,6 +17,7 @@ use std::{
 
 use async_trait::async_trait;
 use deadpool::managed::{self, PoolError};
+use ripieno_core::{Code, Fault};
 use tokio_postgres::{
     Statement,
     types::{ToSql, Type},
@@ -28,7 +29,6 @@ use super::{
     Driver, Identity, MIGRATIONS, Store, check_format,
     driver::{Cell, Query, ROWS, Row, unreadable},
 };
-use crate::types::{Code, Fault};
 
 type Pool = managed::Pool<Connector>;
 type Object = managed::Object<Connector>;

@@ -10,6 +10,7 @@ use std::{
 };
 
 use rand::seq::SliceRandom;
+use ripieno_core::{Code, Fault};
 use rustls::version::{TLS12, TLS13};
 use tokio_postgres::{Config, config::ChannelBinding};
 
@@ -18,7 +19,6 @@ use super::{
     conninfo::{Conninfo, PARAMETERS},
     tls::{Roots, SslMode, TlsSettings},
 };
-use crate::types::{Code, Fault};
 
 const DEFAULT_PORT: u16 = 5432;
 const TCP_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);

@@ -2,14 +2,12 @@
 
 use std::{future::poll_fn, time::Duration};
 
+use ripieno_core::Fault;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_postgres::AsyncMessage;
 
 use super::{Connector, PATIENCE, failed, within};
-use crate::{
-    store::{Signal, Signals},
-    types::Fault,
-};
+use crate::store::{Signal, Signals};
 
 /// PostgreSQL takes less than 8,000.
 const MAX_BYTES: usize = 7900;

@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use ripieno_core::{Code, Fault};
 use rustls::{
     SupportedProtocolVersion,
     crypto::CryptoProvider,
@@ -16,10 +17,7 @@ use rustls::{
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::verifier::{Trust, Verifier};
-use crate::{
-    tls::{self, certificates, unusable},
-    types::{Code, Fault},
-};
+use crate::tls::{self, certificates, unusable};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum SslMode {

@@ -7,14 +7,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream::FuturesOrdered};
+use ripieno_core::{Code, Fault, NodeId, Time};
 
 use super::{APPLICATION, Object, PATIENCE, Pool, connect, execute, failed, prepare, read, run, within};
-use crate::{
-    store::{
-        Driver, Locked, Writer,
-        driver::{Query, Row, unreadable},
-    },
-    types::{Code, Fault, NodeId, Time},
+use crate::store::{
+    Driver, Locked, Writer,
+    driver::{Query, Row, unreadable},
 };
 
 /// How long a node may sit on the lock without doing anything.

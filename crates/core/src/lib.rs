@@ -1,0 +1,35 @@
+//! Ids, amounts, users' JSON, limits and errors, which every other crate uses.
+
+mod amount;
+mod doubles;
+mod fault;
+mod ids;
+mod json;
+mod limits;
+mod payload;
+mod text;
+mod time;
+mod trace;
+
+pub use amount::{Amount, Limit, NanoUsd, Unit};
+pub use doubles::whole_numbers;
+pub use fault::{Code, Fault};
+pub use ids::{AttemptId, CallId, FrameId, Holder, Layer, Name, NodeId, Priority, TaskId, check_key, check_name};
+pub use json::{Json, Shape};
+pub use limits::Limits;
+pub use payload::{Digest, Payload, Salt};
+pub use text::{nearest, shorten};
+pub use time::{Time, parse_duration};
+pub use trace::TraceParent;
+
+/// The configuration of property tests, which try the same cases on every run.
+#[macro_export]
+macro_rules! seeded {
+    () => {
+        proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(7717),
+            failure_persistence: None,
+            ..Default::default()
+        }
+    };
+}

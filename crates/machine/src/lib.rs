@@ -1,0 +1,7 @@
+//! Everything that the server decides. It has no I/O, clock or source of randomness: those come in as arguments.
+
+pub mod ledger;
+pub mod log;
+pub mod quality;
+pub mod rows;
+pub mod task;

@@ -1,0 +1,206 @@
+//! Sums over many tasks.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use ripieno_core::{Amount, Name, NanoUsd, Time};
+
+use super::{Charge, History, Rating, Ratings, retention::Retention, timeline::Timeline};
+use crate::task::{Outcome, Summary};
+
+pub(super) fn ratio(part: i64, whole: i64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+pub struct Tally {
+    pub total: PlanTally,
+    pub plans: BTreeMap<Name, PlanTally>,
+    pub versions: BTreeMap<(Name, i64), PlanTally>,
+    pub agents: BTreeMap<Name, AgentTally>,
+    pub timeline: Timeline,
+}
+
+#[derive(Default)]
+pub struct PlanTally {
+    pub tasks: Counts,
+    pub reviews: Reviews,
+    pub spent: Amount,
+    spent_by_ended: Amount,
+    pub latencies: Latencies,
+    /// How long the tasks that succeeded waited for each agent.
+    pub critical: BTreeMap<Name, Duration>,
+    /// The summed latency of those whose critical path is known.
+    explained: Duration,
+    pub retention: Retention,
+    pub ratings: Ratings,
+}
+
+#[derive(Default)]
+pub struct AgentTally {
+    /// Of attempts.
+    pub attempts: Counts,
+    pub latencies: Latencies,
+    pub spent: Amount,
+    pub reviews: Reviews,
+    pub retention: Retention,
+    pub ratings: Ratings,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub open: i64,
+    pub succeeded: i64,
+    pub failed: i64,
+    pub cancelled: i64,
+}
+
+impl Counts {
+    fn add(&mut self, outcome: Option<&Outcome>) {
+        *match outcome {
+            None => &mut self.open,
+            Some(Outcome::Succeeded(_)) => &mut self.succeeded,
+            Some(Outcome::Failed(_)) => &mut self.failed,
+            Some(_) => &mut self.cancelled,
+        } += 1;
+    }
+
+    /// A cancellation is somebody's choice, and so counts neither way.
+    pub fn success_rate(self) -> Option<f64> {
+        ratio(self.succeeded, self.succeeded + self.failed)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Reviews {
+    steps: i64,
+    rounds: i64,
+}
+
+impl Reviews {
+    fn add(&mut self, rounds: i64) {
+        *self = Self { steps: self.steps + 1, rounds: self.rounds + rounds };
+    }
+
+    pub fn mean(self) -> Option<f64> {
+        ratio(self.rounds, self.steps)
+    }
+}
+
+#[derive(Default)]
+pub struct Latencies(Vec<Duration>);
+
+impl Latencies {
+    /// By nearest rank.
+    pub fn percentiles<const N: usize>(mut self, percents: [usize; N]) -> Option<[Duration; N]> {
+        self.0.sort_unstable();
+        (!self.0.is_empty()).then(|| percents.map(|percent| self.0[(percent * self.0.len()).div_ceil(100).max(1) - 1]))
+    }
+}
+
+impl PlanTally {
+    pub fn spent_per_task(&self) -> Option<Amount> {
+        let ended = self.tasks.succeeded + self.tasks.failed + self.tasks.cancelled;
+        let (sum, mean) = (self.spent_by_ended, |sum: i64| sum.saturating_add(ended / 2) / ended);
+        (ended > 0).then(|| Amount {
+            tokens: mean(sum.tokens),
+            nano_usd: NanoUsd(mean(sum.nano_usd.0)),
+            calls: mean(sum.calls),
+        })
+    }
+
+    pub fn critical_share(&self, agent: &Name) -> f64 {
+        let time = self.critical.get(agent).copied().unwrap_or_default();
+        ratio(time.as_millis() as i64, self.explained.as_millis() as i64).unwrap_or(0.0).min(1.0)
+    }
+}
+
+impl Tally {
+    pub fn new(start: Time, end: Time) -> Self {
+        let (total, timeline) = (PlanTally::default(), Timeline::new(start, end));
+        Self { total, plans: BTreeMap::new(), versions: BTreeMap::new(), agents: BTreeMap::new(), timeline }
+    }
+
+    /// Without its `history`, a task counts only for what its summary tells. Payloads count if they have been fetched.
+    pub fn add(&mut self, summary: &Summary, history: Option<&History>) {
+        let (submission, spent) = (&summary.submission, summary.balance.spent);
+        let outcome = summary.end.as_ref().map(|(_, outcome)| outcome);
+        let output = outcome.and_then(Outcome::output);
+        let latency = summary.end.as_ref().filter(|_| output.is_some()).map(|(time, _)| time.since(summary.created));
+        let details = history.iter().flat_map(|history| history.ratings.values());
+        let ratings: Vec<Rating> = details.filter_map(|detail| Rating::read(detail.body.as_ref()?)).collect();
+        let (retention, by_agent) = match (history, output.and_then(|output| output.body.as_ref())) {
+            (Some(history), Some(output)) => Retention::of(&history.handed_on, output),
+            _ => Default::default(),
+        };
+
+        let plan = self.plans.entry(submission.plan_name.clone()).or_default();
+        let version = self.versions.entry((submission.plan_name.clone(), submission.plan_version)).or_default();
+        for tally in [&mut self.total, plan, version] {
+            tally.tasks.add(outcome);
+            tally.spent = tally.spent + spent;
+            tally.spent_by_ended = tally.spent_by_ended + outcome.map(|_| spent).unwrap_or_default();
+            tally.latencies.0.extend(latency);
+            tally.retention += retention;
+            tally.ratings.add(&ratings);
+            history.iter().flat_map(|history| &history.reviews).for_each(|(_, rounds)| tally.reviews.add(*rounds));
+            if let Some((history, latency)) = history.zip(latency) {
+                tally.explained += latency;
+                for (agent, time) in &history.critical {
+                    *tally.critical.entry(agent.clone()).or_default() += *time;
+                }
+            }
+        }
+        self.timeline.at(summary.created).tasks.add(outcome);
+        match history {
+            Some(history) => self.add_agents(history, &submission.owner, &ratings),
+            None => {
+                let (agent, model) = Default::default();
+                self.timeline.charge(&submission.owner, &Charge { time: summary.created, agent, model, amount: spent });
+            }
+        }
+        by_agent.into_iter().for_each(|(agent, retention)| self.agent(&agent).retention += retention);
+    }
+
+    fn agent(&mut self, name: &Name) -> &mut AgentTally {
+        self.agents.entry(name.clone()).or_default()
+    }
+
+    fn add_agents(&mut self, history: &History, key: &Name, ratings: &[Rating]) {
+        for (agent, latency) in &history.attempts {
+            let tally = self.agent(agent);
+            *if latency.is_some() { &mut tally.attempts.succeeded } else { &mut tally.attempts.failed } += 1;
+            tally.latencies.0.extend(latency);
+        }
+        for charge in &history.charges {
+            self.timeline.charge(key, charge);
+            let tally = self.agent(&charge.agent);
+            tally.spent = tally.spent + charge.amount;
+        }
+        for (agent, rounds) in history.reviews.iter().filter(|(agent, _)| !agent.is_empty()) {
+            self.agent(agent).reviews.add(*rounds);
+        }
+        for agent in history.attempts.iter().map(|(agent, _)| agent).collect::<BTreeSet<_>>() {
+            self.agent(agent).ratings.add(ratings);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ripieno_core::seeded!())]
+        #[test]
+        fn a_percentile_is_the_least_latency_that_so_many_are_within(millis in prop::collection::vec(0..50u64, 1..300), percent in 1..=100usize) {
+            let latencies: Vec<Duration> = millis.into_iter().map(Duration::from_millis).collect();
+            let is_enough = |bound: &&Duration| 100 * latencies.iter().filter(|latency| latency <= bound).count() >= percent * latencies.len();
+            let least = latencies.iter().filter(is_enough).min().map(|least| [*least]);
+            prop_assert_eq!(Latencies(latencies.clone()).percentiles([percent]), least);
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The records of the tables beside the log. Their serde form is the stored format.
+
+use ripieno_core::{Code, Digest, Fault, FrameId, Holder, Name, NodeId, Payload, TaskId, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ledger::{Policy, Scope},
+    log::Head,
+    task::{Call, Contributor, Memo, Question, Summary},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRow {
+    pub id: TaskId,
+    /// The position of its first event.
+    pub created: i64,
+    pub head: Head,
+    pub summary: Summary,
+}
+
+impl TaskRow {
+    pub const OPEN: &str = "open";
+
+    /// For whatever needs the task's payloads, and not only its events.
+    pub fn require_content(&self) -> Result<&Self, Fault> {
+        if self.head.is_erased() { Err(Fault::erased(&self.id)) } else { Ok(self) }
+    }
+
+    /// For erasing and pruning.
+    pub fn require_closed(&self) -> Result<(), Fault> {
+        let why = match self.summary.end {
+            None => "has not ended; wait for it, or cancel it",
+            Some(_) if !self.summary.closed => "has model calls in flight; try again once they end",
+            Some(_) => return Ok(()),
+        };
+        Err(Code::FailedPrecondition.because(format!("task {} {why}", self.id)))
+    }
+
+    pub fn status(&self) -> &'static str {
+        self.summary.end.as_ref().map_or(Self::OPEN, |(_, outcome)| outcome.status())
+    }
+}
+
+/// A model call that has not been settled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HoldRow {
+    pub call: Call,
+    pub node: NodeId,
+    pub chain: TaskId,
+    pub owner: Name,
+    /// The time and sequence number of its `call.started`.
+    pub taken: Time,
+    pub started: u64,
+    pub scopes: Vec<(Scope, Policy)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerRow {
+    pub holder: Holder,
+    pub name: String,
+    pub connected: Time,
+    pub agents: Vec<AgentRow>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentRow {
+    pub name: Name,
+    pub description: String,
+    pub version: Name,
+    pub slots: u32,
+    pub input_schema: String,
+    pub output_schema: String,
+    pub timeout_ms: Option<u64>,
+    pub retries: Option<u32>,
+    pub delegates: Option<Vec<Name>>,
+}
+
+impl AgentRow {
+    /// Equal for workers that accept the same inputs.
+    pub fn input_schema_id(&self) -> Name {
+        Digest::of(&[self.input_schema.as_bytes()]).to_string()[..12].into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlanRow {
+    pub name: Name,
+    pub version: i64,
+    pub created: Time,
+    pub description: String,
+    /// Empty in a listing.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Role {
+    Admin,
+    Client,
+    Worker,
+    Approver,
+    Viewer,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeyRow {
+    pub name: Name,
+    /// Of the secret, which is not kept.
+    pub hash: Digest,
+    pub role: Role,
+    pub agents: Vec<Name>,
+    pub created: Time,
+    pub expires: Option<Time>,
+    pub revoked: Option<Time>,
+    /// The hashes of its earlier secrets, none of which it takes again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalRow {
+    /// Of the event that asked.
+    pub position: i64,
+    pub task: TaskId,
+    pub owner: Name,
+    pub step: Name,
+    pub question: Question,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CacheRow {
+    /// The step that did the work, or is doing it.
+    pub task: TaskId,
+    pub frame: FrameId,
+    pub time: Time,
+    pub expires: Time,
+    /// `None` until the step has ended.
+    pub output: Option<Payload>,
+    /// The agents that had a part in the output, with where each one's behaviour was defined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contributors: Vec<Contributor>,
+    /// The step succeeded with an output that cannot be reused, so its twins need not wait for each other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uncacheable: bool,
+}
+
+/// A version of a key of memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryRow {
+    pub memo: Memo,
+    /// Where it was written.
+    pub chain: TaskId,
+    pub step: Name,
+    pub time: Time,
+}
+
+/// It decides what a client may do with a space of knowledge, other than through a stored plan that names it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SpaceOwner {
+    /// An admin wrote to it first. Every client may read it.
+    Admin,
+    /// This client's task wrote to it first, and no other client's has since. Only it may read and write.
+    Client(Name),
+    /// It holds the data of several clients, so none may read or write it.
+    StoredPlans,
+}
+
+impl SpaceOwner {
+    /// `owner` is `None` for a space that nobody has written yet.
+    pub fn require(owner: Option<&Self>, space: &str, client: &Name, writes: bool) -> Result<(), Fault> {
+        let why = match owner {
+            None => return Ok(()),
+            Some(Self::Client(owner)) if owner == client => return Ok(()),
+            Some(Self::Admin) if !writes => return Ok(()),
+            Some(Self::Admin) => "an admin began it, so clients can only read it",
+            Some(Self::Client(_)) => "it belongs to another key",
+            Some(Self::StoredPlans) => "it holds the data of several keys",
+        };
+        Err(Code::PermissionDenied.because(format!(
+            "the key {client:?} may not {} the space {space:?}: {why}; use a stored plan that names it, or another space",
+            if writes { "write to" } else { "read" }
+        )))
+    }
+}
+
+/// The server copied content of `source` into `target`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CopyRow {
+    pub source: TaskId,
+    pub target: TaskId,
+    pub kind: CopyKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CopyKind {
+    Fork,
+    Replay,
+    Cache,
+    Knowledge,
+}

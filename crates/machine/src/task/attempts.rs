@@ -1,0 +1,334 @@
+//! A job's attempts: assigning them, fencing off stale ones, and retrying.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use ripieno_core::{AttemptId, Code, Digest, Fault, FrameId, Holder, Json, Limits, Name, Payload, Time, TraceParent};
+use ripieno_plan::{AgentCall, Issue, Kind, PromptAgent, Schema};
+
+use super::{
+    Citation, Cited, Envelope, Event, Fact, Failure, JobState, Outcome, Reroute, Task, Testimony, Try,
+    ending::Ending,
+    event::COORDINATOR,
+    flows::{self, At},
+    marks::Finding,
+    state::Work,
+    turn::Turn,
+};
+
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+
+/// What a worker registered for an agent. A step's own keys win over it.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub version: Name,
+    pub timeout: Option<Duration>,
+    pub retries: Option<u32>,
+    pub delegates: Option<Vec<Name>>,
+    /// An object that describes each agent that is connected, if [`Task::wants_roster`].
+    pub roster: Option<Json>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Report {
+    /// It has passed every schema.
+    Output(Json, Testimony),
+    Rejected {
+        output: Json,
+        issues: Vec<Issue>,
+    },
+    Failed {
+        fault: Fault,
+        fatal: bool,
+    },
+    /// The input failed the schema of the worker that it was assigned to, and was not sent.
+    Unfit {
+        fault: Fault,
+        schema: Name,
+        /// The ids of the input schemas of all the agent's workers.
+        connected: Vec<Name>,
+    },
+}
+
+impl Report {
+    pub fn failed(fault: Fault) -> Self {
+        Self::Failed { fault, fatal: false }
+    }
+
+    pub fn fatal(fault: Fault) -> Self {
+        Self::Failed { fault, fatal: true }
+    }
+}
+
+/// What a worker is sent.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub id: AttemptId,
+    pub agent: Name,
+    pub step: Name,
+    pub owner: Name,
+    pub idempotency_key: String,
+    /// The submitter's, unless the node puts the attempt's own in its place.
+    pub traceparent: Option<TraceParent>,
+    pub feedback: Option<Json>,
+    /// The step's own, for the output.
+    pub schema: Option<Arc<Schema>>,
+    /// Set if the agent is one of the plan's.
+    pub declared: Option<Arc<PromptAgent>>,
+    /// Those of its delegates that are the plan's too.
+    pub colleagues: BTreeMap<Name, Arc<PromptAgent>>,
+    /// The `attempt.assigned` event's place and time, and its message, which has the input.
+    pub sequence: u64,
+    pub time: Time,
+    pub message: Envelope,
+}
+
+impl Task {
+    /// `None` unless `event` assigns an attempt that is still running.
+    pub fn assignment(&self, event: &Event) -> Option<Assignment> {
+        let Fact::Assigned { attempt, ref delegates, .. } = event.fact else { return None };
+        self.holder(attempt)?;
+        let mut path = Vec::new();
+        for id in self.outwards(attempt.frame) {
+            let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
+            path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
+            path.extend(
+                self[id]
+                    .errand()
+                    .into_iter()
+                    .flat_map(|errand| errand.request.0.into_iter().chain(errand.nth.to_be_bytes())),
+            );
+        }
+        Some(Assignment {
+            id: AttemptId { task: self.id.clone(), frame: attempt.frame, number: attempt.number },
+            agent: event.agent.clone(),
+            step: event.step.clone(),
+            owner: self.submission.owner.clone(),
+            idempotency_key: hex::encode(&Digest::of(&[b"idempotency", &self.salt.0, &path]).0[..16]),
+            traceparent: self.submission.traceparent,
+            feedback: self[attempt.frame].job.as_ref()?.feedback.as_ref().map(Payload::json),
+            schema: self.output_schema(attempt),
+            declared: self.declared(attempt.frame, &event.agent).cloned(),
+            colleagues: delegates
+                .iter()
+                .flatten()
+                .filter_map(|name| Some((name.clone(), self.declared(attempt.frame, name)?.clone())))
+                .collect(),
+            sequence: event.sequence,
+            time: event.time,
+            message: (**event.message.as_ref()?).clone(),
+        })
+    }
+
+    /// The step's own schema for this attempt's output.
+    pub fn output_schema(&self, attempt: Try) -> Option<Arc<Schema>> {
+        self.op(attempt.frame).output_schema.clone()
+    }
+
+    /// The prompt agent of that name in the nearest plan round the frame that has one.
+    pub fn declared(&self, frame: FrameId, agent: &str) -> Option<&Arc<PromptAgent>> {
+        self.headers(frame).find_map(|(_, header)| header.agents.get(agent))
+    }
+
+    /// Whether the next job in a line is to be told which agents there are.
+    pub fn wants_roster(&self, line: &str) -> bool {
+        let parent = self.queued.get(line).and_then(|queue| self[queue.first()?.1].parent);
+        parent.is_some_and(|parent| matches!(self.op(parent).kind, Kind::Supervise(_)))
+    }
+
+    /// The agents that passed the work on to a frame's child, from the last to the first.
+    pub(super) fn senders(&self, parent: FrameId, slot: u32, hops: u32) -> impl Iterator<Item = Name> {
+        let mut child = (slot, hops);
+        self.outwards(parent).filter_map(move |id| {
+            let (slot, hops) = std::mem::replace(&mut child, (self[id].slot, self[id].hops));
+            // If it is no job, then it is a plan, and its author stands just before it.
+            let author = || At::new(self, id).child(slot.checked_sub(1)?);
+            let sender = if self[id].job.is_some() { Some(&self[id]) } else { author() };
+            sender.filter(|_| hops > self[id].hops).map(|sender| sender.agent())
+        })
+    }
+
+    /// Whom a job answers to.
+    fn principal(&self, id: FrameId) -> Name {
+        let frame = &self[id];
+        let parent = frame.parent.filter(|_| frame.hops > 0);
+        parent.and_then(|parent| self.senders(parent, frame.slot, frame.hops).next()).unwrap_or(COORDINATOR)
+    }
+
+    /// How long to wait before the try that follows this many failures.
+    pub(super) fn backoff(&self, frame: FrameId, first: Duration, failures: u32) -> Duration {
+        let delay = first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(LONGEST_BACKOFF.max(first));
+        let dice = Digest::of(&[&self.salt.0, &frame.0.to_be_bytes(), &failures.to_be_bytes()]).0[0];
+        delay + delay * u32::from(dice) / 1024
+    }
+
+    fn policy(&self, frame: FrameId) -> (Option<u32>, Duration) {
+        match &self.op(frame).kind {
+            Kind::Agent(call) => (call.retries, call.backoff),
+            _ => (None, AgentCall::BACKOFF),
+        }
+    }
+}
+
+impl Turn<'_> {
+    pub fn assign(&mut self, line: &Name, holder: Holder, mut terms: Terms) {
+        let Some(&(_, id)) = self.task.queued.get(line).and_then(|queue| queue.first()) else { return };
+        if self.task.attempts >= self.limits.task_attempts {
+            return self.fail_task(&Limits::exceeded(
+                "the task needs another attempt",
+                "task_attempts",
+                self.limits.task_attempts,
+            ));
+        }
+        let frame = &self.task[id];
+        let (Some(job), Some(input)) = (&frame.job, frame.input.clone()) else { return };
+        let attempt = Try { frame: id, number: job.attempts + 1 };
+        let deadline = self.now + self.task.op(id).timeout.or(terms.timeout).unwrap_or(AgentCall::TIMEOUT);
+        let retries = self.task.policy(id).0.or(terms.retries).unwrap_or(AgentCall::RETRIES);
+        let enclosing = self.task.outwards(id).map(|id| &self.task[id]).filter(|frame| frame.is_open());
+        let soonest = enclosing.filter_map(|frame| frame.deadline).fold(deadline, Time::min);
+        if let Some(declared) = self.task.declared(id, &job.agent) {
+            (terms.version, terms.delegates) = (declared.version(), Some(declared.delegates.clone()));
+        }
+        let briefing = frame.parent.zip(terms.roster).and_then(|(parent, roster)| {
+            flows::of(self.task.op(parent))?.brief(At::new(self.task, parent), &input.json(), &roster)
+        });
+        let input = briefing.map_or(input, |briefing| self.task.salt.payload(briefing));
+        let message = Envelope {
+            deadline: Some(soonest),
+            reply_to: frame.errand().and_then(|errand| errand.reply_to),
+            sources: self.task.input_uris(id),
+            ..Envelope::new("assignment", self.task.principal(id), job.agent.clone(), input)
+        };
+        let fact =
+            Fact::Assigned { attempt, holder, deadline, retries, version: terms.version, delegates: terms.delegates };
+        self.emit(id, Event::draft("attempt.assigned", fact).carrying(self.stamp(attempt, message)));
+
+        let windows =
+            self.task.outwards(id).filter(|&id| flows::of(self.task.op(id)).is_some_and(|flow| flow.has_window()));
+        let windows: Vec<Work> = windows.map(|id| Work::Advance(id, None)).collect();
+        windows.into_iter().rev().for_each(|work| self.task.work.push_front(work));
+    }
+
+    fn check_holder(&self, attempt: Try, holder: &Holder) -> Result<&Holder, Fault> {
+        let current = self.task.holder(attempt).filter(|current| current.same_worker(holder));
+        current.ok_or_else(|| Code::StaleAttempt.because("the attempt has ended"))
+    }
+
+    pub fn adopt(&mut self, attempt: Try, holder: Holder) -> Result<(), Fault> {
+        if *self.check_holder(attempt, &holder)? != holder {
+            self.emit(attempt.frame, Event::draft("attempt.adopted", Fact::Adopted { attempt, holder }));
+        }
+        Ok(())
+    }
+
+    pub fn report(&mut self, attempt: Try, holder: &Holder, report: Report) -> Result<(), Fault> {
+        self.check_holder(attempt, holder)?;
+        match report {
+            Report::Output(output, testimony) => {
+                if let Err(fault) = self.take_output(attempt, output, testimony) {
+                    self.fail_attempt(attempt, &fault, true);
+                }
+            }
+            Report::Rejected { output, issues } => self.refuse(attempt, &output, &issues, None),
+            Report::Failed { fault, fatal } => self.fail_attempt(attempt, &fault, fatal),
+            Report::Unfit { fault, schema, connected } => self.reroute(attempt, &fault, schema, connected),
+        }
+        Ok(())
+    }
+
+    fn take_output(&mut self, attempt: Try, output: Json, testimony: Testimony) -> Result<(), Fault> {
+        let Finding { sources, marks, objections } = self.examine(attempt.frame, &output, &testimony)?;
+        let kept = self.keep(output.clone())?;
+        if !objections.is_empty() {
+            self.refuse(attempt, &output, &objections, Some((kept, marks)));
+            return Ok(());
+        }
+        self.absorb(attempt, &kept)?;
+        let mut cite = |cited: &Citation| Cited {
+            uri: self.payload(Json::of(&cited.uri)),
+            text: self.payload(Json::of(&cited.text)),
+        };
+        let citations = testimony.citations.iter().map(&mut cite).collect();
+        let message =
+            Envelope { citations, confidence: testimony.confidence, ..self.answer(attempt, "result", kept.clone()) };
+        let ending = Ending { result: Some((attempt.number, message)), early: false, sources, marks: Some(marks) };
+        self.end_with(attempt.frame, Outcome::Succeeded(kept), ending);
+        Ok(())
+    }
+
+    /// `last` is an output that has the right shape, with its marks. A step that ends on it leaves it to `on_failure`.
+    fn refuse(&mut self, attempt: Try, output: &Json, issues: &[Issue], last: Option<(Payload, Vec<String>)>) {
+        let fault = Code::InvalidOutput.because(format!("the output was refused: {}", Issue::summary(issues)));
+        let feedback = Json::map([("output", output), ("issues", &Json::of(issues))]);
+        if let Some(failure) = self.end_attempt(attempt, &fault, false, Some(feedback)) {
+            let (output, marks) = last.unzip();
+            let failure = Failure { output: output.map(Box::new), ..failure };
+            self.end_with(attempt.frame, Outcome::Failed(failure), Ending { marks, ..Ending::default() });
+        }
+    }
+
+    pub fn job_is_due(&mut self, frame: FrameId) {
+        match self.task[frame].job.as_deref().map(|job| (&job.state, job.attempts)) {
+            Some((JobState::Running { .. }, number)) => {
+                let fault = if self.task.waits_for_person(frame) {
+                    Code::Parked.because("the attempt still waits for a person, and another follows their answer")
+                } else {
+                    Code::Timeout.because(format!("attempt {number} ran past its timeout"))
+                };
+                self.fail_attempt(Try { frame, number }, &fault, false);
+            }
+            _ => self.requeue(frame),
+        }
+    }
+
+    pub fn requeue(&mut self, frame: FrameId) {
+        self.emit(frame, Event::draft("step.requeued", Fact::Requeued(frame)));
+    }
+
+    pub(super) fn fail_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool) {
+        if let Some(failure) = self.end_attempt(attempt, fault, fatal, None) {
+            self.end(attempt.frame, Outcome::Failed(failure));
+        }
+    }
+
+    /// Returns the failure if no attempt follows, and so the frame is to end.
+    fn end_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool, feedback: Option<Json>) -> Option<Failure> {
+        let job = self.task[attempt.frame].job.as_ref()?;
+        let JobState::Running { retries, .. } = job.state else { return None };
+        let retry_at = match fault.code {
+            Code::Undelivered => Some(self.now),
+            code if fatal || job.failures >= retries || code.is_final() || code == Code::Parked => None,
+            Code::WorkerLost => Some(self.now),
+            _ => Some(self.now + self.task.backoff(attempt.frame, self.task.policy(attempt.frame).1, job.failures + 1)),
+        };
+        let failure = self.record_failure(attempt, fault, retry_at, feedback, None);
+        (retry_at.is_none() && fault.code != Code::Parked).then_some(failure)
+    }
+
+    pub(super) fn record_failure(
+        &mut self,
+        attempt: Try,
+        fault: &Fault,
+        retry_at: Option<Time>,
+        feedback: Option<Json>,
+        reroute: Option<Box<Reroute>>,
+    ) -> Failure {
+        let failure = self.failure(attempt.frame, fault);
+        let message = self.answer(attempt, "error", failure.message.clone());
+        let feedback = feedback.map(|feedback| self.payload(feedback));
+        let fact = Fact::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at, reroute };
+        self.emit(attempt.frame, Event::draft("attempt.failed", fact).carrying(message));
+        failure
+    }
+
+    fn answer(&self, attempt: Try, kind: &'static str, payload: Payload) -> Envelope {
+        let job = self.task[attempt.frame].job.as_deref();
+        let reply_to = job
+            .and_then(|job| if let JobState::Running { assignment, .. } = job.state { Some(assignment) } else { None });
+        let sender = job.map(|job| job.agent.clone()).unwrap_or_default();
+        self.stamp(
+            attempt,
+            Envelope { reply_to, ..Envelope::new(kind, sender, self.task.principal(attempt.frame), payload) },
+        )
+    }
+}

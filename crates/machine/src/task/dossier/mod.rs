@@ -1,0 +1,113 @@
+//! A whole task with its content, for asking how a result came about and for running part of it again.
+
+mod difference;
+mod rerun;
+mod trace;
+
+use std::collections::HashMap;
+
+use ripieno_core::{Code, Fault, FrameId, Json, Payload, Salt, TaskId, nearest, shorten};
+use ripieno_plan::Program;
+
+pub use self::{difference::differences, trace::Hop};
+use super::{Event, Fact, Memo, Opening, Source, Task, Version};
+
+pub struct Dossier {
+    task: Task,
+    events: Vec<Event>,
+    /// The places of each frame's events.
+    places: Vec<Vec<usize>>,
+    /// The place of each version's write or, if that was in another task, of its first read.
+    versions: HashMap<Version, usize>,
+    /// Knowledge that expressions read, which leaves no event.
+    knowledge: HashMap<Version, Memo>,
+}
+
+fn frame_of(event: &Event) -> Option<FrameId> {
+    match &event.fact {
+        Fact::Opened(opening) | Fact::Passed(opening, _) => Some(opening.frame),
+        Fact::Ended { frame, .. } | Fact::Decided(frame, ..) => Some(*frame),
+        Fact::Assigned { attempt, .. } | Fact::AttemptFailed { attempt, .. } => Some(attempt.frame),
+        Fact::Wrote(memo) | Fact::Read(memo) => Some(memo.attempt.map_or(FrameId::ROOT, |attempt| attempt.frame)),
+        Fact::CallEnded(call, _) | Fact::CallReused(call) => call.attempt.map(|attempt| attempt.frame),
+        _ => None,
+    }
+}
+
+impl Dossier {
+    /// Those of an event's payloads whose content a dossier needs. Requests to models are most of a log, and are not.
+    pub fn needs(event: &mut Event) -> Vec<&mut Payload> {
+        if matches!(event.fact, Fact::CallStarted(_)) { Vec::new() } else { event.payloads() }
+    }
+
+    /// The versions of knowledge that an event's expressions read.
+    pub fn knowledge_in(event: &Event) -> impl Iterator<Item = &Version> {
+        event.origin.sources.iter().filter_map(|source| match source {
+            Source::Memory(version) if !version.space.is_empty() => Some(&**version),
+            _ => None,
+        })
+    }
+
+    pub fn new(
+        id: TaskId,
+        salt: Salt,
+        program: Program,
+        events: Vec<Event>,
+        knowledge: Vec<Memo>,
+    ) -> Result<Self, Fault> {
+        let first = events.first().ok_or_else(|| Code::Internal.because(format!("task {id} has no events")))?;
+        let mut task = Task::begin(id, salt, first)?;
+        task.attach(program);
+        events[1..].iter().try_for_each(|event| task.apply(event))?;
+        let (mut places, mut versions) = (vec![Vec::new(); task.frames.len()], HashMap::new());
+        for (place, event) in events.iter().enumerate() {
+            frame_of(event).into_iter().for_each(|frame| places[frame.0 as usize].push(place));
+            if let Fact::Wrote(memo) | Fact::Read(memo) = &event.fact {
+                versions.entry(Version::from(&**memo)).or_insert(place);
+            }
+        }
+        let knowledge = knowledge.into_iter().map(|memo| ((&memo).into(), memo)).collect();
+        Ok(Self { task, events, places, versions, knowledge })
+    }
+
+    pub fn program(&self) -> Option<Program> {
+        self.task.program.clone()
+    }
+
+    fn events_of(&self, id: FrameId) -> impl DoubleEndedIterator<Item = &Event> {
+        self.places[id.0 as usize].iter().map(|&place| &self.events[place])
+    }
+
+    /// `None` for the root. Unlike the frame, it keeps the content of the input.
+    fn opening(&self, id: FrameId) -> Option<&Opening> {
+        match &self.events_of(id).next()?.fact {
+            Fact::Opened(opening) | Fact::Passed(opening, _) => Some(opening),
+            _ => None,
+        }
+    }
+
+    fn input(&self, id: FrameId) -> Option<Json> {
+        self.opening(id).map_or(self.task[id].input.as_ref(), |opening| opening.input.as_ref()).map(Payload::json)
+    }
+
+    fn feedback(&self, id: FrameId) -> Option<Json> {
+        self.opening(id)?.feedback.as_ref().map(Payload::json)
+    }
+
+    fn output(&self, id: FrameId) -> Option<&Payload> {
+        self.task[id].outcome()?.last_output()
+    }
+
+    fn step(&self, name: &str) -> Result<FrameId, Fault> {
+        let steps = || (0..self.task.frames.len() as u32).map(FrameId).filter(|&id| self.task.is_step(id));
+        steps().find(|&id| self.task[id].step == name).ok_or_else(|| {
+            let near = nearest(name, steps().map(|id| self.task[id].step.as_str()));
+            let advice = near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
+            Code::NotFound.because(format!(
+                "no step {:?} has started in task {}{advice}",
+                shorten(name, 200),
+                self.task.id
+            ))
+        })
+    }
+}

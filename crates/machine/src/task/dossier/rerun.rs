@@ -1,0 +1,221 @@
+//! What a fork and a replay are submitted with.
+
+use std::collections::{BTreeMap, HashSet};
+
+use ripieno_core::{Code, Fault, FrameId, Json, Layer, Name, Payload, object};
+use ripieno_plan::{About, Kind};
+
+use super::Dossier;
+use crate::task::{
+    Event, Fact, Order, Outcome,
+    flows::{self, At},
+    inheritance::Likeness,
+};
+
+/// An object of those entries that have a value, which may be null.
+fn present<'a>(entries: impl IntoIterator<Item = (&'a str, Option<Json>)>) -> Json {
+    let entries: Vec<_> = entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+    Json::map(entries.iter().map(|(key, value)| (*key, value)))
+}
+
+/// The events' writes to the task's own memory. Knowledge has outlived the task, and is not written again.
+fn writes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Json {
+    let newest: BTreeMap<_, _> = events
+        .into_iter()
+        .filter_map(|event| if let Fact::Wrote(memo) = &event.fact { Some((memo, event)) } else { None })
+        .filter(|(memo, _)| memo.layer != Layer::Knowledge)
+        .map(|(memo, event)| ((memo.layer, &memo.key), (memo, event)))
+        .collect();
+    let write = |(memo, event): (&crate::task::Memo, &Event)| {
+        present([
+            ("layer", Some(Json::of(&memo.layer))),
+            ("key", Some(Json::of(&memo.key))),
+            ("version", Some(Json::of(&memo.version))),
+            ("writer", Some(Json::of(&memo.writer))),
+            ("unsupported", event.origin.unsupported.as_deref().map(Payload::json)),
+            ("value", memo.value.as_ref().map(Payload::json)),
+        ])
+    };
+    Json::list(&newest.into_values().map(|(memo, event)| write((memo, event))).collect::<Vec<_>>())
+}
+
+impl Dossier {
+    fn metadata(&self, relation: &str) -> Option<Json> {
+        let old = self.task.submission.metadata.as_ref().map(Payload::json);
+        let mut entries = old.as_ref().and_then(Json::as_map).cloned().unwrap_or_default();
+        entries.retain(|key, _| !matches!(key.as_str(), "fork_of" | "replay_of"));
+        entries.insert(relation.into(), Json::of(&self.task.id));
+        Some(Json::map(entries.iter().map(|(key, value)| (key.as_str(), value))))
+    }
+
+    /// The frame, and all that rests on it in each flow round it.
+    fn following(&self, id: FrameId) -> HashSet<FrameId> {
+        let mut found = HashSet::from([id]);
+        for (parent, slot) in self.task.outwards(id).filter_map(|id| Some((self.task[id].parent?, self.task[id].slot)))
+        {
+            let (at, Some(flow)) = (At::new(&self.task, parent), flows::of(self.task.op(parent))) else { continue };
+            let (mut seen, mut unread) = (HashSet::new(), vec![slot]);
+            while let Some(slot) = unread.pop() {
+                unread.extend(flow.readers(at, slot).into_iter().filter(|&reader| seen.insert(reader)));
+            }
+            found.extend(seen.into_iter().filter_map(|slot| Some(at.inner(slot)?.id)));
+        }
+        found
+    }
+
+    /// The events of a frame and of all inside it, in the order of the log.
+    fn events_within(&self, id: FrameId) -> Vec<&Event> {
+        let (mut unvisited, mut events) = (vec![id], Vec::new());
+        while let Some(id) = unvisited.pop() {
+            events.extend(self.events_of(id));
+            unvisited.extend(self.task[id].children.values());
+        }
+        events.sort_by_key(|event| event.sequence);
+        events
+    }
+
+    /// `None` if the frame is to run again.
+    fn bequest(&self, id: FrameId, is_rerun: bool) -> Option<Json> {
+        let frame = &self.task[id];
+        if is_rerun {
+            // An empty answer, or the cache would give the step its old output.
+            return matches!(self.task.op(id).kind, Kind::Lookup(_)).then(|| object! {"output": ()});
+        }
+        let is_past = |id: FrameId| match self.task[id].outcome() {
+            Some(Outcome::Failed(failure)) => failure.tolerated,
+            outcome => outcome.is_some_and(|outcome| outcome.output().is_some()),
+        };
+        let error = match frame.outcome()? {
+            Outcome::Succeeded(_) => None,
+            Outcome::Failed(failure) if self.task.outwards(id).any(is_past) => Some(failure.to_json()),
+            _ => return None,
+        };
+        Some(present([
+            ("output", self.output(id).map(Payload::json)),
+            ("error", error),
+            ("unsupported", frame.output_origin.unsupported.as_deref().map(Payload::json)),
+            ("memory", Some(writes(self.events_within(id))).filter(|writes| writes.text() != "[]")),
+        ]))
+    }
+
+    /// An output that stands in for this step would stand in for a person's answer too.
+    pub fn has_approval(&self, step: &str) -> Result<bool, Fault> {
+        let target = self.step(step)?;
+        let is_inside = |id: FrameId| self.task.outwards(id).any(|outer| outer == target);
+        let op = (!self.task[target].passed || self.task[target].input.is_some()).then(|| self.task.op(target));
+        let mut frames = (0..self.task.frames.len() as u32).map(FrameId);
+        Ok(op.is_some_and(|op| matches!(op.kind, Kind::Wait(_)))
+            || frames.any(|id| self.task[id].question().is_some_and(|it| it.about == About::Step) && is_inside(id)))
+    }
+
+    pub fn fork(&self, step: &str, output: Option<Json>) -> Result<Order, Fault> {
+        let target = self.step(step)?;
+        if let Some(sender) = self.task.outwards(target).filter(|&id| self.task[id].errand().is_some()).last() {
+            let sender = self.task[sender].parent.map(|job| &self.task[job].step).cloned().unwrap_or_default();
+            return Err(Code::FailedPrecondition
+                .because(format!("step {step:?} is not in the plan, as an agent asked for it; fork from {sender:?}")));
+        }
+        let (following, mut frames, mut unvisited) = (self.following(target), Vec::new(), vec![(FrameId::ROOT, false)]);
+        while let Some((id, is_rerun)) = unvisited.pop() {
+            let (frame, is_rerun) = (&self.task[id], is_rerun || following.contains(&id));
+            if frame.job.is_none() {
+                unvisited.extend(frame.children.values().map(|&child| (child, is_rerun)));
+            }
+            // One that was skipped or refused never had its terms worked out.
+            let Some(parent) = frame.parent.filter(|_| !frame.passed || frame.input.is_some()) else { continue };
+            let (input, agent) = (self.input(id), frame.agent());
+            let prompt = self.feedback(id).or_else(|| Some(frame.question()?.text.json()));
+            let likeness = Likeness {
+                parent,
+                op: self.task.op(id),
+                step: &frame.step,
+                agent: &agent,
+                input: input.as_ref(),
+                prompt: prompt.as_ref(),
+            };
+            frames.extend(self.task.key(likeness).and_then(|key| Some((key, self.bequest(id, is_rerun)?))));
+        }
+        let inheritance = present([
+            ("memory", Some(writes(self.events_of(FrameId::ROOT)))),
+            ("given", output.map(|output| object! {"step": step, "output": output})),
+            ("frames", Some(Json::map(frames.iter().map(|(key, entry)| (key.as_str(), entry))))),
+        ]);
+        Ok(Order {
+            input: self.task[FrameId::ROOT].input(),
+            metadata: self.metadata("fork_of"),
+            inheritance: Some(inheritance),
+            traceparent: None,
+            confined: self.task.submission.confined,
+        })
+    }
+
+    /// The job of a step: its own, or else the one whose output it passed on.
+    fn job_of(&self, step: FrameId) -> Option<FrameId> {
+        let mut unvisited = vec![step];
+        while let Some(id) = unvisited.pop() {
+            if self.task[id].job.is_some() {
+                return Some(id);
+            }
+            let passed_on = self.output(id).and_then(|output| self.task.passed_on(id, output));
+            let parts = self.task[id].children.values().rev().filter(|&&child| !self.task[child].part.is_empty());
+            unvisited.extend(parts.chain(&passed_on));
+        }
+        None
+    }
+
+    /// With the text of its plan, and the output that the agent had given.
+    pub fn replay(&self, step: &str) -> Result<(Order, String, Option<Json>), Fault> {
+        let refuse = |why: &str| Code::FailedPrecondition.because(format!("step {step:?} cannot be replayed: {why}"));
+        let job =
+            self.job_of(self.step(step)?).ok_or_else(|| refuse("no one agent ran it; name a step that one did"))?;
+        let assigned = self.events_of(job).rfind(|event| matches!(event.fact, Fact::Assigned { .. }));
+        let input = assigned.and_then(|event| Some(event.message.as_ref()?.payload.json())).or_else(|| self.input(job));
+        let began = assigned.or_else(|| self.events_of(job).next()).map_or(0, |event| event.sequence as usize);
+        let inheritance = present([("memory", Some(writes(&self.events[..began]))), ("feedback", self.feedback(job))]);
+        let order = Order {
+            input: input.ok_or_else(|| refuse("it never had an input"))?,
+            metadata: self.metadata("replay_of"),
+            inheritance: Some(inheritance),
+            traceparent: None,
+            confined: self.task.confinement(job, false).is_some(),
+        };
+        Ok((order, self.plan_for(job).text().into(), self.output(job).map(Payload::json)))
+    }
+
+    /// A plan of one step, in which the job has what it had round it, except that it writes no knowledge.
+    fn plan_for(&self, job: FrameId) -> Json {
+        let headers = || self.task.headers(job).map(|(_, header)| header);
+        let mut agents: BTreeMap<&Name, Json> = BTreeMap::new();
+        for (name, agent) in headers().flat_map(|header| &header.agents) {
+            agents.entry(name).or_insert_with(|| agent.declaration());
+        }
+        let writers = |layer| Some(object! {"writers": headers().find_map(|header| header.writers.get(&layer))?});
+        let knowledge = self.task.space(job).map(|space| object! {"space": space});
+        let memory = present([
+            ("working", writers(Layer::Working)),
+            ("project", writers(Layer::Project)),
+            ("knowledge", knowledge),
+        ]);
+        let budget = self.task[FrameId::ROOT].budget.filter(|_| !self.task.submission.default_budget).map(|limit| {
+            let usd = limit.nano_usd.map(|usd| usd.0 as f64 / 1e9);
+            object! {"tokens": limit.tokens, "usd": usd, "calls": limit.calls}.without_nulls()
+        });
+        let (agent, op) = (self.task[job].agent(), self.task.op(job));
+        let step = object! {
+            "agent": agent,
+            "input": "${{ input }}",
+            "output_schema": op.output_schema.as_ref().map(|schema| schema.source()),
+            "timeout": op.timeout.map(|timeout| format!("{}ms", timeout.as_millis())),
+            "grounded": self.task.grounded(job).map(|_| "mark"),
+        };
+        let plan = object! {
+            "name": agent,
+            "agents": (!agents.is_empty()).then_some(&agents),
+            "memory": memory,
+            "budget": budget,
+            "steps": object! {"replay": step.without_nulls()},
+            "output": "${{ steps.replay.output }}",
+        };
+        plan.without_nulls()
+    }
+}

@@ -1,0 +1,185 @@
+//! The facts of the log. Their serde form is the stored format: add to it, and never change what is there.
+
+mod origin;
+mod records;
+
+use ripieno_core::{FrameId, Holder, Layer, Name, Payload, Time};
+use serde::{Deserialize, Serialize};
+
+pub use self::{origin::*, records::*};
+
+/// The actor behind timers and dispatch.
+pub const SERVER: Name = Name::new_static("@server");
+pub(super) const COORDINATOR: Name = Name::new_static("@coordinator");
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The fields before `fact` repeat what state would tell, so that an event can be shown on its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub sequence: u64,
+    pub time: Time,
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub actor: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub part: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<Box<Envelope>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool: Name,
+    /// Of the input that it opens a frame with, the output that it ends one with, or the value that it writes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub origin: Origin,
+    pub fact: Fact,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    /// Opens the root frame.
+    Submitted(Box<Submission>),
+    Opened(Opening),
+    /// A frame that ends as soon as it is reached.
+    Passed(Opening, Outcome),
+    Ended {
+        frame: FrameId,
+        outcome: Outcome,
+        /// The attempt whose result this is.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        attempt: Option<u32>,
+        /// A `finish` ended it, so what it had not done by then is not owed.
+        #[serde(default, skip_serializing_if = "is_default")]
+        early: bool,
+    },
+    Reopened(Box<Reopening>),
+    Assigned {
+        attempt: Try,
+        holder: Holder,
+        deadline: Time,
+        retries: u32,
+        #[serde(default, skip_serializing_if = "is_default")]
+        version: Name,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        delegates: Option<Vec<Name>>,
+    },
+    Adopted {
+        attempt: Try,
+        holder: Holder,
+    },
+    AttemptFailed {
+        attempt: Try,
+        failure: Failure,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        feedback: Option<Payload>,
+        /// `None` if the frame's end comes next, or the job is parked.
+        retry_at: Option<Time>,
+        /// Set if the input did not fit the worker's schema, and the job goes on to workers that have another.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reroute: Option<Box<Reroute>>,
+    },
+    /// A backoff or a wait for a person is over, or the workers that it was waiting for are gone.
+    Requeued(FrameId),
+    /// An attempt asks for an errand that an earlier one began.
+    Joined {
+        frame: FrameId,
+        claim: Claim,
+    },
+    Asked(FrameId, Box<Question>),
+    Decided(FrameId, Box<Question>, Box<Decision>),
+    Wrote(Box<Memo>),
+    /// Without a value, the key had none.
+    Read(Box<Memo>),
+    CallStarted(Box<Call>),
+    CallEnded(Box<Call>, Box<Settlement>),
+    CallReused(Box<Call>),
+    /// Something to know, which changes no task.
+    Noted(Payload),
+}
+
+impl Event {
+    /// Whoever appends it sets the sequence number, the time and the actor.
+    pub fn draft(kind: impl Into<Name>, fact: Fact) -> Self {
+        let empty = Name::default;
+        Self {
+            sequence: 0,
+            time: Time(0),
+            kind: kind.into(),
+            actor: SERVER,
+            step: empty(),
+            part: empty(),
+            agent: empty(),
+            message: None,
+            tool: empty(),
+            origin: Origin::default(),
+            fact,
+        }
+    }
+
+    pub(super) fn carrying(self, message: Envelope) -> Self {
+        Self { message: Some(Box::new(message)), ..self }
+    }
+
+    /// The versions of knowledge that its expressions or its agent read.
+    pub fn knowledge_read(&self) -> impl Iterator<Item = Version> {
+        let by_expressions = self.origin.sources.iter().filter_map(|source| match source {
+            Source::Memory(version) => Some((**version).clone()),
+            _ => None,
+        });
+        let by_agent = match &self.fact {
+            Fact::Read(memo) if memo.value.is_some() => Some(Version::from(&**memo)),
+            _ => None,
+        };
+        by_expressions.chain(by_agent).filter(|version| version.layer == Layer::Knowledge)
+    }
+
+    pub fn payloads(&mut self) -> Vec<&mut Payload> {
+        let mut payloads = self.fact.payloads();
+        if let Some(message) = &mut self.message {
+            payloads.push(&mut message.payload);
+            payloads.extend(&mut message.metadata);
+            payloads.extend(message.citations.iter_mut().flat_map(|cited| [&mut cited.uri, &mut cited.text]));
+        }
+        payloads.extend(self.origin.unsupported.as_deref_mut());
+        payloads
+    }
+}
+
+impl Fact {
+    /// These and the event's `origin` are all that `decide` may later need to read. A message's payload is only ever shown.
+    pub fn payloads(&mut self) -> Vec<&mut Payload> {
+        match self {
+            Fact::Submitted(submission) => submission.payloads(),
+            Fact::Opened(opening) => opening.input.iter_mut().chain(&mut opening.feedback).collect(),
+            Fact::Passed(opening, outcome) => {
+                opening.input.iter_mut().chain(&mut opening.feedback).chain(outcome.payloads()).collect()
+            }
+            Fact::Ended { outcome, .. } => outcome.payloads(),
+            Fact::Asked(_, question) => question.payloads(),
+            Fact::Decided(_, question, decision) => {
+                question.payloads().into_iter().chain(&mut decision.value).chain([&mut decision.comment]).collect()
+            }
+            Fact::Wrote(memo) | Fact::Read(memo) => memo.value.iter_mut().collect(),
+            Fact::AttemptFailed { failure, feedback, .. } => {
+                feedback.iter_mut().chain([&mut failure.message]).collect()
+            }
+            Fact::CallEnded(_, settlement) => {
+                settlement.failure.iter_mut().map(|failure| &mut failure.message).collect()
+            }
+            Fact::Noted(detail) => vec![detail],
+            Fact::Assigned { .. }
+            | Fact::Adopted { .. }
+            | Fact::Requeued(_)
+            | Fact::Reopened(_)
+            | Fact::Joined { .. }
+            | Fact::CallStarted(_)
+            | Fact::CallReused(_) => Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! What facts are made of. Their serde form is the stored format too.
+
+use ripieno_core::{
+    Amount, CallId, Code, Digest, Fault, FrameId, Json, Layer, Limit, Name, NodeId, Payload, Priority, Salt, Time,
+    TraceParent, shorten,
+};
+use ripieno_plan::About;
+use serde::{Deserialize, Serialize};
+
+use super::{Cited, Confidence, is_default};
+use crate::ledger::Usage;
+
+const MAX_ERROR_BYTES: usize = 16 << 10;
+
+/// An attempt, within its task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Try {
+    pub frame: FrameId,
+    pub number: u32,
+}
+
+impl From<&ripieno_core::AttemptId> for Try {
+    fn from(id: &ripieno_core::AttemptId) -> Self {
+        Self { frame: id.frame, number: id.number }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    pub plan: Payload,
+    pub plan_name: Name,
+    /// Zero if the plan came as text.
+    pub plan_version: i64,
+    /// An object with the text of each stored plan that it reaches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub library: Option<Payload>,
+    pub input: Payload,
+    pub owner: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Payload>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Limit>,
+    /// `budget` is the server's `task_budget`, as the plan has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_budget: bool,
+    /// A client wrote the plan, so its space of knowledge is reached with that client's own rights.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub confined: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+    /// What a fork or a replay takes over from another task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inheritance: Option<Payload>,
+    /// The submitter's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<TraceParent>,
+}
+
+/// It opens a job if the event names an agent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Opening {
+    pub frame: FrameId,
+    pub parent: FrameId,
+    /// Which of its parent's children it is. The parent's flow gives the number its meaning.
+    pub slot: u32,
+    #[serde(skip_serializing_if = "Priority::is_normal")]
+    pub priority: Priority,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hops: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Payload>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<Payload>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Limit>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+    /// Its agent is a prompt agent of the plan, which no worker has registered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub declared: bool,
+    /// It waits for the store's answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lookup: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub errand: Option<Box<Errand>>,
+}
+
+/// Something that an attempt asked for, as a child of its job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Errand {
+    pub kind: ErrandKind,
+    /// These two tell it from the job's others: what was asked, and how often the attempt had asked that before.
+    pub request: Digest,
+    pub nth: u32,
+    pub claim: Claim,
+    /// The sequence number of the message that this one answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_to: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrandKind {
+    Call,
+    /// Nobody waits for it, and it outlives the job.
+    Send,
+    Confirm,
+    /// With the run of a node that makes the call.
+    Tool(NodeId),
+}
+
+/// The last attempt that asked for an errand, and the id of its request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub attempt: u32,
+    pub id: Name,
+}
+
+/// Both are ids of input schemas, as workers registered them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reroute {
+    pub from: Name,
+    pub to: Name,
+}
+
+/// A frame goes on. Those of its children that are to run again are set aside until its flow comes to them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reopening {
+    pub frame: FrameId,
+    pub deadline: Option<Time>,
+    pub budget: Option<Limit>,
+    /// On the root: what whoever resumed the task gave as its budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub raise: Option<Limit>,
+    /// It had reached its bound, and gets as many rounds again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub extended: bool,
+    /// The slots whose frames will themselves be reopened, and those that will start afresh.
+    pub again: Vec<u32>,
+    pub afresh: Vec<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    pub about: About,
+    /// A JSON string.
+    pub text: Payload,
+    pub content: Option<Payload>,
+    /// As [`super::Origin::unsupported`], for the content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsupported: Option<Payload>,
+    /// Of the event that asked it.
+    pub sequence: u64,
+    pub time: Time,
+    pub deadline: Option<Time>,
+}
+
+impl Question {
+    pub fn payloads(&mut self) -> Vec<&mut Payload> {
+        self.content.iter_mut().chain(&mut self.unsupported).chain([&mut self.text]).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub by: Name,
+    pub approved: bool,
+    /// `None` with a rejection.
+    pub value: Option<Payload>,
+    /// A JSON string.
+    pub comment: Payload,
+    /// `None` if the caller gave its request no id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<DecisionRequest>,
+}
+
+/// Tells a retry from a new answer. Both fields are salted digests, so that erasing a task leaves no caller's text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DecisionRequest {
+    pub id: Digest,
+    /// Of who answered, and of all that they said.
+    pub verdict: Digest,
+}
+
+/// A version of a key of memory, as it is written or read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Memo {
+    pub layer: Layer,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub space: Name,
+    pub key: Name,
+    pub version: i64,
+    /// `None` deletes the key.
+    pub value: Option<Payload>,
+    /// The agent that wrote this version, or "@key:NAME".
+    pub writer: Name,
+    /// Who now writes or reads it. `None` for a key.
+    pub attempt: Option<Try>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: Name,
+    /// Its version in the task that this one took it over from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inherited: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Succeeded(Payload),
+    Failed(Failure),
+    Cancelled(Failure),
+    Skipped,
+}
+
+impl Outcome {
+    pub fn status(&self) -> &'static str {
+        match self {
+            Outcome::Succeeded(_) => "succeeded",
+            Outcome::Failed(_) => "failed",
+            Outcome::Cancelled(_) => "cancelled",
+            Outcome::Skipped => "skipped",
+        }
+    }
+
+    pub fn output(&self) -> Option<&Payload> {
+        if let Outcome::Succeeded(output) = self { Some(output) } else { None }
+    }
+
+    /// For a failure, what the step had got to.
+    pub fn last_output(&self) -> Option<&Payload> {
+        self.output().or_else(|| self.failure()?.output.as_deref())
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        if let Outcome::Failed(failure) | Outcome::Cancelled(failure) = self { Some(failure) } else { None }
+    }
+
+    pub fn payloads(&mut self) -> Vec<&mut Payload> {
+        match self {
+            Outcome::Succeeded(output) => vec![output],
+            Outcome::Failed(failure) | Outcome::Cancelled(failure) => {
+                failure.output.as_deref_mut().into_iter().chain([&mut failure.message]).collect()
+            }
+            Outcome::Skipped => Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub code: Code,
+    /// A JSON string. It is a payload because it may quote users' content.
+    pub message: Payload,
+    /// Where it began. It stays the same as the failure passes outwards.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Name,
+    /// The last that the step produced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Box<Payload>>,
+    /// Under `on_failure: continue`, so it goes no further.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerated: bool,
+}
+
+impl Failure {
+    pub fn new(salt: &Salt, fault: &Fault, step: &Name) -> Self {
+        let message = salt.payload(Json::of(&shorten(&fault.message, MAX_ERROR_BYTES)));
+        Self { code: fault.code, message, step: step.clone(), output: None, tolerated: false }
+    }
+
+    /// As expressions and agents see it.
+    pub fn to_json(&self) -> Json {
+        Json::map([("code", &Json::of(&self.code)), ("message", &self.message.json())])
+    }
+}
+
+/// A message's id is its event's place in the task, and its time is the event's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Envelope {
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub sender: Name,
+    pub receiver: Name,
+    pub payload: Payload,
+    #[serde(default, skip_serializing_if = "Priority::is_normal")]
+    pub priority: Priority,
+    /// The sequence number of the message that this answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_to: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hop_count: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_count: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Payload>,
+    /// On an assignment: the URIs of what its input was made from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sources: Vec<Name>,
+    /// These two are on a result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub citations: Vec<Cited>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<Confidence>,
+}
+
+impl Envelope {
+    pub(in crate::task) fn new(kind: &'static str, sender: Name, receiver: Name, payload: Payload) -> Self {
+        Self {
+            kind: Name::new_static(kind),
+            sender,
+            receiver,
+            payload,
+            priority: Priority::Normal,
+            reply_to: None,
+            hop_count: 0,
+            retry_count: 0,
+            deadline: None,
+            metadata: None,
+            sources: Vec::new(),
+            citations: Vec::new(),
+            confidence: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub id: CallId,
+    /// `None` for a call made with a client's key, outside any task.
+    pub attempt: Option<Try>,
+    /// The agent, or "@key:NAME".
+    pub caller: Name,
+    pub model: Name,
+    pub provider: Name,
+    /// It asks for embeddings, and not for text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub embeds: bool,
+    pub hold: Amount,
+    pub request: Digest,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub charge: Amount,
+    pub usage: Usage,
+    pub estimated: bool,
+    pub latency_ms: u64,
+    pub model_version: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+impl Submission {
+    pub fn payloads(&mut self) -> Vec<&mut Payload> {
+        [&mut self.plan, &mut self.input]
+            .into_iter()
+            .chain(&mut self.library)
+            .chain(&mut self.metadata)
+            .chain(&mut self.inheritance)
+            .collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! What a fork or a replay takes over from another task. It is one payload, so the new task needs nothing of the old:
+//!
+//! ```text
+//! {"memory": [WRITE, …], "given": {"step": …, "output": …}, "feedback": …,
+//!  "frames": {KEY: {"output": …, "error": {"code": …, "message": …}, "unsupported": […], "memory": [WRITE, …]}}}
+//! ```
+//!
+//! Any key may be missing. A `WRITE` has `layer`, `key`, `version`, `writer`, `unsupported` and, unless it deletes, `value`.
+
+use ripieno_core::{Code, Digest, Fault, FrameId, Json, Layer, Name, object};
+use ripieno_plan::{Kind, Op};
+
+use super::{Failure, Memo, Origin, Outcome, Task, Try, frames::Birth, turn::Turn};
+
+/// One entry of `frames`.
+pub struct Bequest(Json);
+
+impl Bequest {
+    pub fn memory(&self) -> Option<Json> {
+        self.0.get("memory").cloned()
+    }
+}
+
+/// A frame that an agent, a person or the cache answers, with all that the answer rests on.
+pub struct Likeness<'a> {
+    pub parent: FrameId,
+    pub op: &'a Op,
+    pub step: &'a str,
+    pub agent: &'a str,
+    pub input: Option<&'a Json>,
+    /// The feedback or the question.
+    pub prompt: Option<&'a Json>,
+}
+
+fn marks(entry: &Json) -> Vec<String> {
+    let marks = entry.get("unsupported").and_then(Json::as_list).into_iter().flatten();
+    marks.filter_map(Json::as_str).map(String::from).collect()
+}
+
+impl Task {
+    fn inherited(&self, key: &str) -> Option<Json> {
+        self.submission.inheritance.as_ref()?.json().get(key).cloned()
+    }
+
+    /// `None` for any other kind of frame.
+    pub(super) fn key(&self, frame: Likeness) -> Option<String> {
+        let Likeness { parent, op, step, agent, input, prompt } = frame;
+        let terms = object! {
+            "step": step,
+            "agent": agent,
+            "version": self.declared(parent, agent).map(|declared| declared.version()),
+            "schema": op.output_schema.as_ref().map(|schema| schema.source()),
+            "grounded": self.grounded(parent).max(op.grounded),
+            "input": input.map(|input| Digest(*input.hash())),
+            "prompt": prompt.map(|prompt| prompt.as_str().unwrap_or(prompt.text())),
+        };
+        matches!(op.kind, Kind::Agent(_) | Kind::Wait(_) | Kind::Lookup(_)).then(|| Digest(*terms.hash()).to_string())
+    }
+
+    /// The output that whoever forked the task gave for this step. A `finish` round it is still to have its say.
+    pub(super) fn given(&self, step: &str, op: &Op) -> Option<Json> {
+        let given = self.inherited("given").filter(|_| !matches!(op.kind, Kind::Finish(_)))?;
+        given.get("output").filter(|_| given.get("step").and_then(Json::as_str) == Some(step)).cloned()
+    }
+
+    /// For the one step of a replay.
+    pub(super) fn recorded_feedback(&self) -> Option<Json> {
+        self.inherited("feedback")
+    }
+
+    pub(super) fn seeds(&self) -> Option<Json> {
+        self.inherited("memory")
+    }
+
+    pub(super) fn bequest(&self, birth: &Birth, input: Option<&Json>, feedback: Option<&Json>) -> Option<Bequest> {
+        let (frames, prompt) = (self.inherited("frames")?, feedback.or(birth.question.as_ref()));
+        let Birth { opening, step, agent, op, .. } = birth;
+        let entry = frames.get(&self.key(Likeness {
+            parent: opening.parent,
+            op: op.as_ref()?,
+            step,
+            agent,
+            input,
+            prompt,
+        })?)?;
+        // Whoever resumes a task wants its failures tried again.
+        (entry.get("error").is_none() || !self.was_resumed).then(|| Bequest(entry.clone()))
+    }
+}
+
+impl Turn<'_> {
+    /// The outcome of a frame that has a bequest.
+    pub fn inherit(&mut self, birth: &mut Birth) -> Result<Option<Outcome>, Fault> {
+        let Some(Bequest(entry)) = &birth.bequest else { return Ok(None) };
+        birth.origin.unsupported = self.marks(marks(entry));
+        let output = entry.get("output").map(|output| self.keep(output.clone())).transpose()?;
+        let Some(error) = entry.get("error") else { return Ok(output.map(Outcome::Succeeded)) };
+        let text = |key| error.get(key).and_then(Json::as_str).unwrap_or_default();
+        let fault = text("code").parse().unwrap_or(Code::AgentError).because(text("message"));
+        let failure = Failure::new(&self.task.salt, &fault, &birth.step);
+        Ok(Some(Outcome::Failed(Failure { output: output.map(Box::new), ..failure })))
+    }
+
+    pub fn inherit_memory(&mut self, frame: FrameId, writes: Option<Json>) {
+        for write in writes.iter().filter_map(Json::as_list).flatten() {
+            let text = |key| Name::new(write.get(key).and_then(Json::as_str).unwrap_or_default());
+            let (layer, key) = (text("layer").parse().unwrap_or(Layer::Working), text("key"));
+            let (inherited, versions) =
+                (write.get("version").and_then(Json::as_i64).unwrap_or(1), self.task.memory.versions(layer, &key));
+            // Steps that ran side by side are taken over in the plan's order, which need not be that of their writes.
+            if versions.last().is_some_and(|newest| newest.memo.inherited > inherited) {
+                continue;
+            }
+            let memo = Memo {
+                layer,
+                space: Name::default(),
+                key,
+                version: versions.len() as i64 + 1,
+                value: write.get("value").map(|value| self.payload(value.clone())),
+                writer: text("writer"),
+                attempt: (frame != FrameId::ROOT).then_some(Try { frame, number: 0 }),
+                request: Name::default(),
+                inherited,
+            };
+            let origin = Origin { unsupported: self.marks(marks(write)), ..Origin::default() };
+            self.remember(memo, origin);
+        }
+    }
+}

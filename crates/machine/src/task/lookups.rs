@@ -1,0 +1,108 @@
+//! What a task asks of the cache, which lies outside it, and what it leaves there.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use ripieno_core::{Digest, FrameId, Json, Name, Payload, Time};
+use ripieno_plan::Kind;
+use serde::{Deserialize, Serialize};
+
+use super::{PROMPT_LINE, Task, flows::At};
+
+/// An open lookup. Its answer is null, or `{"output": …, "task_id": …}`.
+pub struct Sought {
+    pub frame: FrameId,
+    /// The frame of the step that would do the work.
+    pub step: FrameId,
+    /// It is not salted, so it is not for the log.
+    pub key: Digest,
+    pub max_age: Duration,
+    pub since: Time,
+}
+
+/// The success of a cached step that had found nothing.
+pub struct Cacheable {
+    pub sought: Sought,
+    /// `None` if it depends on more than the lookup's key.
+    pub output: Option<Payload>,
+    pub contributors: Vec<Contributor>,
+}
+
+/// An agent that had a part in a cached output: the step's own, its critic, or one that it asked.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Contributor {
+    pub agent: Name,
+    pub definition: Definition,
+}
+
+/// What tells whether an agent still behaves as it did.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    /// The version of a prompt agent of the plan.
+    Declared(Name),
+    /// The version that a worker registered.
+    Version(Name),
+    /// The worker, for an agent without a version, whose code may change with any new process.
+    Worker(Name),
+}
+
+impl Task {
+    fn sought(&self, frame: FrameId) -> Option<Sought> {
+        let Kind::Lookup(max_age) = self.op(frame).kind else { return None };
+        let (input, step) = (self[frame].input.as_ref()?.json(), self[frame].parent?);
+        let Kind::Cache(cache) = &self.op(step).kind else { return None };
+        let agent = input.get("agent").and_then(Json::as_str).unwrap_or_default();
+        let version = self.declared(frame, agent).map(|declared| declared.version());
+        let metadata = self.submission.metadata.as_ref().filter(|_| !cache.shared).map(Payload::json);
+        let context = Json::of(&(&self.submission.owner, version, self.grounded(frame), cache.shared, metadata));
+        let key = Digest::of(&[context.hash(), input.hash()]);
+        Some(Sought { frame, step, key, max_age, since: self[frame].opened })
+    }
+
+    /// The open lookups, if it is time to ask the store.
+    pub fn due_lookups(&self, now: Time) -> Vec<Sought> {
+        self.lookups.iter().filter(|_| self.look_at <= now).filter_map(|&frame| self.sought(frame)).collect()
+    }
+
+    pub fn look_again(&mut self, at: Time) {
+        self.look_at = at;
+    }
+
+    /// Whether a cached step is open and past its lookup.
+    pub fn is_filling_cache(&self, frame: FrameId) -> bool {
+        let step = self.frames.get(frame.0 as usize).filter(|step| step.is_open());
+        step.is_some() && At::new(self, frame).child(0).is_some_and(|lookup| !lookup.is_open())
+    }
+
+    /// For a frame that has just ended.
+    pub fn cacheable(&self, frame: FrameId) -> Option<Cacheable> {
+        let at = Some(At::new(self, frame)).filter(|at| at.child(1).is_some())?;
+        let Kind::Cache(cache) = &self.op(frame).kind else { return None };
+        let (lookup, work, output) = (at.inner(0)?, at.inner(1)?, self[frame].outcome()?.output()?);
+        let first = std::iter::successors(Some(work), |at| at.inner(0)).find(|at| at.frame().job.is_some());
+        // The input was rendered twice, and memory may have changed in between.
+        let asked = lookup.frame().input().get("input").map(|input| self.salt.digest(input));
+        let job = first.map(|at| at.frame()).filter(|job| job.input.as_ref().map(|input| input.digest) == asked);
+        // Another task would get it without its marks.
+        let job = job.filter(|job| !job.passed && self[frame].output_origin.unsupported.is_none());
+
+        let (mut contributors, mut unvisited) = (BTreeSet::new(), vec![work.id]);
+        let (mut used_memory, mut asked_person) = (cache.reads_task_state, false);
+        while let Some(id) = unvisited.pop() {
+            unvisited.extend(self[id].children.values());
+            asked_person |= self[id].question().is_some();
+            let Some(job) = self[id].job.as_ref().filter(|job| job.attempts > 0) else { continue };
+            used_memory |= job.used_memory;
+            let definition = match job.version.clone() {
+                version if job.line == PROMPT_LINE => Definition::Declared(version),
+                version if version.is_empty() => Definition::Worker(job.worker.clone()),
+                version => Definition::Version(version),
+            };
+            contributors.insert(Contributor { agent: job.agent.clone(), definition });
+        }
+        // What a person approved for one task is not approved for another.
+        let job = job.filter(|_| !asked_person && (cache.shared || !used_memory));
+        let output = job.map(|_| output.clone());
+        Some(Cacheable { sought: self.sought(lookup.id)?, output, contributors: Vec::from_iter(contributors) })
+    }
+}

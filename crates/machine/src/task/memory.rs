@@ -1,0 +1,305 @@
+//! Versioned keys that agents share, and who may write them. Knowledge is written through here, but kept by the store.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use ripieno_core::{Code, Fault, FrameId, Json, Layer, Limits, Name, Payload, Time, check_key};
+use ripieno_plan::{Header, Kind};
+use smol_str::format_smolstr;
+
+use super::{Event, Fact, Memo, Origin, Task, Try, flows, turn::Turn};
+
+/// Values and their versions, by space and key.
+pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
+
+#[derive(Debug, Default)]
+pub struct Memory {
+    /// Every version of each key of the task's own layers. Only the newest has its content.
+    keys: BTreeMap<Layer, BTreeMap<Name, Vec<Entry>>>,
+    /// The size of each layer's newest values.
+    bytes: BTreeMap<Layer, usize>,
+    /// For each write that changed the working memory: how many frames there were by then, and which one wrote.
+    pub changes: Vec<(usize, Option<FrameId>)>,
+    pub writes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub memo: Memo,
+    pub origin: Origin,
+    pub step: Name,
+    pub time: Time,
+}
+
+#[derive(Clone, Debug)]
+pub enum Writer {
+    Attempt(Try),
+    Key(Name),
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub layer: Layer,
+    pub key: Name,
+    /// `None` deletes the key.
+    pub value: Option<Json>,
+    pub if_version: Option<i64>,
+    /// May be empty.
+    pub request: Name,
+}
+
+impl Change {
+    /// The version that it makes, given the newest one and whether that has a value.
+    pub fn follow(&self, (newest, has_value): (i64, bool)) -> Result<i64, Fault> {
+        let found = if has_value { newest } else { 0 };
+        match self.if_version.filter(|&expected| expected != found) {
+            None => Ok(newest + 1),
+            Some(expected) => Err(Code::Conflict.because(format!(
+                "{:?} is at version {found} and not {expected}, as someone else has written it; read it again",
+                self.key
+            ))),
+        }
+    }
+}
+
+impl Memory {
+    pub fn record(&mut self, memo: &Memo, event: &Event, frames: usize) {
+        self.writes += 1;
+        if memo.layer == Layer::Knowledge {
+            return;
+        }
+        let versions = self.keys.entry(memo.layer).or_default().entry(memo.key.clone()).or_default();
+        let old = versions.last_mut().and_then(|entry| entry.memo.value.as_mut());
+        let size = |value: Option<&Payload>| value.map_or(0, |value| memo.key.len() + value.size);
+        let bytes = self.bytes.entry(memo.layer).or_default();
+        *bytes = *bytes + size(memo.value.as_ref()) - size(old.as_deref());
+        if memo.layer == Layer::Working && old.as_deref() != memo.value.as_ref() {
+            self.changes.push((frames, memo.attempt.map(|attempt| attempt.frame)));
+        }
+        old.into_iter().for_each(|old| old.body = None);
+        versions.push(Entry {
+            memo: memo.clone(),
+            origin: event.origin.clone(),
+            step: event.step.clone(),
+            time: event.time,
+        });
+    }
+
+    pub fn versions(&self, layer: Layer, key: &str) -> &[Entry] {
+        self.keys.get(&layer).and_then(|keys| keys.get(key)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn value(&self, layer: Layer, key: &str) -> Option<&Payload> {
+        self.versions(layer, key).last()?.memo.value.as_ref()
+    }
+
+    pub fn newest(&self, layer: Layer) -> impl Iterator<Item = &Entry> {
+        let entries =
+            self.keys.get(&layer).into_iter().flat_map(|keys| keys.values().filter_map(|versions| versions.last()));
+        entries.filter(|entry| entry.memo.value.is_some())
+    }
+
+    pub fn whole(&self, layer: Layer) -> Json {
+        let values = self
+            .newest(layer)
+            .filter_map(|entry| Some((entry.memo.key.as_str(), entry.memo.value.as_ref()?.body.as_ref()?)));
+        Json::map(values)
+    }
+}
+
+impl Task {
+    /// Working memory is cleared at the task's end, and is back if the task is resumed.
+    fn shows(&self, layer: Layer) -> bool {
+        layer != Layer::Working || self[FrameId::ROOT].is_open()
+    }
+
+    /// Every version of a key, from the first.
+    pub fn history(&self, layer: Layer, key: &str) -> &[Entry] {
+        if self.shows(layer) { self.memory.versions(layer, key) } else { &[] }
+    }
+
+    /// The newest version of each key that has a value, by key.
+    pub fn remembered(&self, layer: Layer) -> impl Iterator<Item = &Entry> {
+        self.memory.newest(layer).filter(move |_| self.shows(layer))
+    }
+
+    pub fn knowledge_reads(&self) -> BTreeSet<&(Name, Name)> {
+        self.program.iter().flat_map(|program| program.plans()).flat_map(|plan| &plan.knowledge).collect()
+    }
+
+    pub fn space(&self, frame: FrameId) -> Option<&Name> {
+        self.headers(frame).find_map(|(_, header)| header.space.as_ref())
+    }
+
+    /// The client whose own rights decide whether a frame may read, or write, its space. `None` if a stored plan
+    /// grants that, or an admin does.
+    pub fn confinement(&self, frame: FrameId, writes: bool) -> Option<&Name> {
+        let is_clients = |has: fn(&Header) -> bool| {
+            self.headers(frame).find(|(_, header)| has(header)).is_some_and(|(plan, _)| plan == FrameId::ROOT)
+        };
+        let is_confined = self.submission.confined
+            && (is_clients(|header| header.space.is_some())
+                || writes && is_clients(|header| header.writers.contains_key(&Layer::Knowledge)));
+        is_confined.then_some(&self.submission.owner)
+    }
+
+    /// The space that an attempt's knowledge is in.
+    pub fn require_space(&self, attempt: Try) -> Result<&Name, Fault> {
+        self.require_running(attempt)?;
+        self.space(attempt.frame).ok_or_else(|| {
+            Code::FailedPrecondition
+                .because("the plan names no space of knowledge; give it memory: {knowledge: {space: NAME}}")
+        })
+    }
+
+    /// The version that this request has already made.
+    pub fn written(&self, attempt: Try, request: &str) -> Option<i64> {
+        self.holder(attempt)?;
+        self[attempt.frame].dealings()?.current.writes.get(request).copied()
+    }
+
+    fn check_writer(&self, frame: FrameId, layer: Layer) -> Result<(), Fault> {
+        let agent = self[frame].agent();
+        let writers = self.headers(frame).find_map(|(_, header)| header.writers.get(&layer));
+        // A supervisor chooses its roles' names, so those earn nothing.
+        let home = self.headers(frame).find(|(_, header)| header.agents.contains_key(&agent));
+        let is_role = home.is_some_and(|(_, header)| header.is_written);
+        if writers.map_or(layer == Layer::Working, |writers| writers.contains(&agent) && !is_role) {
+            return Ok(());
+        }
+        let message = format!(
+            "agent {agent:?} may not write {layer} memory; the plan lists who may under memory.{layer}.writers"
+        );
+        Err(Code::PermissionDenied.because(message))
+    }
+}
+
+impl Turn<'_> {
+    pub fn write(&mut self, writer: Writer, change: Change, stored: (i64, bool)) -> Result<(), Fault> {
+        let (attempt, name) = match writer {
+            Writer::Attempt(attempt) => {
+                self.task.require_running(attempt)?;
+                (Some(attempt), self.task[attempt.frame].agent())
+            }
+            Writer::Key(_) if !self.task[FrameId::ROOT].is_open() => {
+                return Err(Code::FailedPrecondition.because(format!("task {} has ended", self.task.id)));
+            }
+            Writer::Key(key) => (None, format_smolstr!("@key:{key}")),
+        };
+        let space =
+            attempt.filter(|_| change.layer == Layer::Knowledge).map(|attempt| self.task.require_space(attempt));
+        let space = space.transpose()?.cloned().unwrap_or_default();
+        self.check_write(attempt, change.layer, [(change.key.as_str(), change.value.as_ref())])?;
+        let version = change.follow(stored)?;
+        let Change { layer, key, value, request, .. } = change;
+        if layer == Layer::Knowledge {
+            let place = (space.clone(), key.clone());
+            _ = match value.clone() {
+                Some(value) => self.task.knowledge.insert(place, (value, version)),
+                None => self.task.knowledge.remove(&place),
+            };
+        }
+        let value = value.map(|value| self.payload(value));
+        self.wrote(Memo { layer, space, key, version, value, writer: name, attempt, request, inherited: 0 });
+        Ok(())
+    }
+
+    /// A layer is given to agents whole, so it is held to the size of one payload.
+    fn check_write<'v>(
+        &self,
+        attempt: Option<Try>,
+        layer: Layer,
+        values: impl IntoIterator<Item = (&'v str, Option<&'v Json>)>,
+    ) -> Result<(), Fault> {
+        attempt.map(|attempt| self.task.check_writer(attempt.frame, layer)).transpose()?;
+        self.check_room()?;
+        let mut total = self.task.memory.bytes.get(&layer).copied().unwrap_or(0);
+        for (key, value) in values {
+            check_key(key)?;
+            total += value.map_or(0, |value| key.len() + value.size());
+            total -= self.task.memory.value(layer, key).map_or(0, |old| key.len() + old.size);
+        }
+        if layer != Layer::Knowledge && total > self.limits.payload_bytes {
+            let found = format_args!("{layer} memory would come to {total} bytes");
+            return Err(Limits::exceeded(found, "payload_bytes", self.limits.payload_bytes));
+        }
+        Ok(())
+    }
+
+    fn wrote(&mut self, memo: Memo) {
+        let said = memo.attempt.zip(memo.value.as_ref());
+        let origin = said.map(|(attempt, value)| self.mark_aside(attempt.frame, &value.json())).unwrap_or_default();
+        self.remember(memo, origin);
+    }
+
+    pub fn remember(&mut self, memo: Memo, origin: Origin) {
+        let frame = memo.attempt.map_or(FrameId::ROOT, |attempt| attempt.frame);
+        self.emit(frame, Event { origin, ..Event::draft("memory.written", Fact::Wrote(Box::new(memo))) });
+    }
+
+    /// Records that an attempt has seen a version, the first time that it does.
+    pub fn read(&mut self, memo: Memo) -> Result<(), Fault> {
+        let Some(attempt) = memo.attempt else { return Ok(()) };
+        self.task.require_running(attempt)?;
+        let seen = (&memo).into();
+        if !self.task[attempt.frame].dealings().is_some_and(|dealings| dealings.current.reads.contains(&seen)) {
+            self.emit(attempt.frame, Event::draft("memory.read", Fact::Read(Box::new(memo))));
+        }
+        Ok(())
+    }
+
+    /// It is recorded only where it matters: a cached step's output may depend on the key's absence.
+    pub fn read_absent(&mut self, attempt: Try, layer: Layer, key: Name) -> Result<(), Fault> {
+        self.task.require_running(attempt)?;
+        let is_cached = self.task.outwards(attempt.frame).any(|id| matches!(self.task.op(id).kind, Kind::Cache(_)));
+        if !is_cached || self.task[attempt.frame].job.as_ref().is_some_and(|job| job.used_memory) {
+            return Ok(());
+        }
+        let space = self.task.space(attempt.frame).filter(|_| layer == Layer::Knowledge).cloned().unwrap_or_default();
+        let (writer, request) = Default::default();
+        self.read(Memo {
+            layer,
+            space,
+            key,
+            version: 0,
+            value: None,
+            writer,
+            attempt: Some(attempt),
+            request,
+            inherited: 0,
+        })
+    }
+
+    /// Merges an output into the working memory, where its flow wants that. It shares a commit with the job's end.
+    pub fn absorb(&mut self, attempt: Try, output: &Payload) -> Result<(), Fault> {
+        let flow = self.task[attempt.frame].parent.and_then(|parent| flows::of(self.task.op(parent)));
+        let (layer, output) = (Layer::Working, output.json());
+        let Some(entries) = flow.filter(|flow| flow.absorbs()).and_then(|_| output.as_map()) else { return Ok(()) };
+        let is_new = |key: &str, value: &Json| {
+            self.task.memory.value(layer, key).is_none_or(|old| old.json().canonical() != value.canonical())
+        };
+        let changed: Vec<_> = entries.iter().filter(|(key, value)| is_new(key, value)).collect();
+        if changed.len() > MAX_MERGED_KEYS {
+            return Err(Code::LimitExceeded.because(format!(
+                "the output would change {} keys of the board, over the limit of {MAX_MERGED_KEYS}",
+                changed.len()
+            )));
+        }
+        if !changed.is_empty() {
+            self.check_write(Some(attempt), layer, changed.iter().map(|(key, value)| (key.as_str(), Some(*value))))?;
+        }
+        for (key, value) in changed {
+            self.wrote_value(attempt, key.into(), value.clone());
+        }
+        Ok(())
+    }
+
+    fn wrote_value(&mut self, attempt: Try, key: Name, value: Json) {
+        let (layer, writer, value) = (Layer::Working, self.task[attempt.frame].agent(), Some(self.payload(value)));
+        let (version, space, request) =
+            (self.task.memory.versions(layer, &key).len() as i64 + 1, Name::default(), Name::default());
+        self.wrote(Memo { layer, space, key, version, value, writer, attempt: Some(attempt), request, inherited: 0 });
+    }
+}
+
+/// Each is an event, in one commit.
+const MAX_MERGED_KEYS: usize = 1000;

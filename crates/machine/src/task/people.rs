@@ -1,0 +1,154 @@
+//! Waits for a person, and their answers.
+
+use ripieno_core::{Code, Fault, FrameId, Json, Name, Payload, Salt, object, shorten};
+use ripieno_plan::{About, Kind};
+
+use super::{Decision, DecisionRequest, Event, Fact, Outcome, Question, Task, turn::Turn};
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    /// `None` answers the oldest wait, whatever its step.
+    pub step: Option<Name>,
+    /// The sequence number of the question that the person saw.
+    pub question: Option<u64>,
+    pub approved: bool,
+    /// In place of the question's content.
+    pub value: Option<Json>,
+    pub comment: String,
+    /// Chosen by the caller. A verdict that is sent again with the same id decides nothing more.
+    pub request_id: Option<Name>,
+}
+
+pub struct PendingToolCall {
+    pub agent: Name,
+    pub tool: Name,
+}
+
+impl Task {
+    pub(super) fn waits_for_person(&self, job: FrameId) -> bool {
+        self.waits.iter().any(|&wait| self[wait].parent == Some(job))
+    }
+
+    /// The oldest open wait that the verdict is for.
+    fn wait_for(&self, verdict: &Verdict) -> Option<(FrameId, &Question)> {
+        let is_named = |id: &FrameId| verdict.step.as_ref().is_none_or(|step| self[*id].step == *step);
+        let questions = self.waits.iter().copied().filter(is_named).filter_map(|id| Some((id, self[id].question()?)));
+        questions.filter(|(_, question)| verdict.answers(question)).min_by_key(|(_, question)| question.sequence)
+    }
+
+    /// The tool call that a verdict would decide, if it would decide one.
+    pub fn tool_call_for(&self, verdict: &Verdict, by: &Name) -> Option<PendingToolCall> {
+        let is_repeat = verdict.request(by, &self.salt).is_some_and(|it| self.decision_requests.contains_key(&it.id));
+        let (id, _) = self.wait_for(verdict).filter(|(_, question)| question.about == About::Tool && !is_repeat)?;
+        Some(PendingToolCall { agent: self[self[id].parent?].agent(), tool: self[id].tool() })
+    }
+
+    /// Why a verdict finds no wait. `Ok` if it is one that has already been given.
+    fn explain(&self, verdict: &Verdict, by: &Name) -> Result<(), Fault> {
+        let Some(name) = &verdict.step else {
+            let why = if verdict.question.is_some() { "that question is no longer open" } else { "nothing waits" };
+            return Err(Code::FailedPrecondition.because(format!("task {} takes no answer: {why}", self.id)));
+        };
+        let step = shorten(name, 200);
+        let named = || self.frames.iter().rev().filter(|frame| frame.step == *name);
+        let asked = named().find(|frame| frame.question().is_some_and(|question| verdict.answers(question)));
+        let decision = asked.and_then(|frame| frame.rare.as_ref()?.decision.as_ref());
+        let why = match (decision, named().find(|frame| frame.part.is_empty())) {
+            (Some(decision), _) => {
+                let value = verdict.value.as_ref().map(|value| self.salt.digest(value));
+                let shown = || asked?.question()?.content.as_ref().map(|content| content.digest);
+                let same_value =
+                    !verdict.approved || value.or_else(shown) == decision.value.as_ref().map(|value| value.digest);
+                if decision.by == *by && decision.approved == verdict.approved && same_value {
+                    return Ok(());
+                }
+                format!("it was already {} by {}", if decision.approved { "approved" } else { "rejected" }, decision.by)
+            }
+            (None, _) if verdict.question.is_some() => "that question is no longer open".into(),
+            (None, Some(frame)) => frame
+                .outcome()
+                .map_or("it is running".into(), |outcome| format!("it has ended as {}", outcome.status())),
+            (None, None) => "no step of that name has started".into(),
+        };
+        let waiting: Vec<String> = self.waits.iter().take(10).map(|&id| format!("{:?}", self[id].step)).collect();
+        let waiting = if waiting.is_empty() {
+            "nothing in this task waits".into()
+        } else {
+            format!("these wait: {}", waiting.join(", "))
+        };
+        Err(Code::FailedPrecondition.because(format!("step {step:?} does not wait for a person: {why}; {waiting}")))
+    }
+}
+
+impl Verdict {
+    fn answers(&self, question: &Question) -> bool {
+        self.question.is_none_or(|sequence| sequence == question.sequence)
+    }
+
+    fn request(&self, by: &Name, salt: &Salt) -> Option<DecisionRequest> {
+        let Self { step, question, approved, value, comment, request_id } = self;
+        let id = salt.digest(&Json::of(request_id.as_ref()?));
+        let value = value.as_ref().map(|value| salt.digest(&value.canonical()));
+        Some(DecisionRequest { id, verdict: salt.digest(&Json::of(&(by, step, question, approved, value, comment))) })
+    }
+}
+
+impl Turn<'_> {
+    pub fn ask(&mut self, id: FrameId, text: &Json) {
+        let frame = &self.task[id];
+        let question = Question {
+            about: if let Kind::Wait(wait) = &self.task.op(id).kind { wait.about } else { About::Tool },
+            text: self.task.salt.payload(if text.as_str().is_some() { text.clone() } else { Json::of(text.text()) }),
+            content: frame.input.clone(),
+            unsupported: frame.input_origin.unsupported.as_deref().cloned(),
+            sequence: self.task.sequence + 1,
+            time: self.now,
+            deadline: frame.deadline,
+        };
+        self.emit(id, Event::draft("approval.requested", Fact::Asked(id, Box::new(question))));
+    }
+
+    pub fn hear(&mut self, verdict: Verdict) -> Result<(), Fault> {
+        let request = verdict.request(self.actor, &self.task.salt);
+        if let Some(request) = &request
+            && let Some(earlier) = self.task.decision_requests.get(&request.id)
+        {
+            let why = "the id of this answer was already used for another answer in this task; give each its own id";
+            return if *earlier == request.verdict { Ok(()) } else { Err(Code::InvalidArgument.because(why)) };
+        }
+        let Some((id, question)) = self.task.wait_for(&verdict).map(|(id, question)| (id, question.clone())) else {
+            return self.task.explain(&verdict, self.actor);
+        };
+        let Verdict { approved, value, comment, .. } = verdict;
+        let value = value.or_else(|| question.content.as_ref().map(Payload::json));
+        let output = match (question.about, approved) {
+            (About::Step, _) => Some(object! {"approved": approved, "comment": comment, "value": value}),
+            (_, false) => None,
+            (_, true) => Some(value.clone().ok_or_else(|| {
+                Code::InvalidArgument
+                    .because("the step produced no output to approve; give the value that it should have")
+            })?),
+        };
+        let op = self.task.op(id).clone();
+        let outcome = match output {
+            Some(output) => Outcome::Succeeded(self.accept(&op, output)?),
+            None => {
+                let remark = if comment.is_empty() { String::new() } else { format!(": {comment}") };
+                Outcome::Failed(
+                    self.failure(id, &Code::Rejected.because(format!("rejected by {}{remark}", self.actor))),
+                )
+            }
+        };
+        let decision = Decision {
+            by: self.actor.clone(),
+            approved,
+            value: value.filter(|_| approved).map(|value| self.payload(value)),
+            comment: self.payload(Json::of(&comment)),
+            request,
+        };
+        let kind = if approved { "approval.granted" } else { "approval.rejected" };
+        self.emit(id, Event::draft(kind, Fact::Decided(id, Box::new(question), Box::new(decision))));
+        self.end(id, outcome);
+        Ok(())
+    }
+}

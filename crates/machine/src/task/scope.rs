@@ -1,0 +1,145 @@
+//! What a frame sees from its place in the tree: the names in expressions, feedback, and the agents that it may use.
+
+use ripieno_core::{Code, Fault, Json, Layer, Name, object};
+use ripieno_plan::{Group, Kind, Scope};
+
+use super::{
+    Outcome, Source, Version,
+    flows::{self, At, Flow},
+};
+
+impl<'a> At<'a> {
+    /// This frame and each that it is inside, with the slot through which the way comes up.
+    pub(super) fn upwards(self) -> impl Iterator<Item = At<'a>> {
+        let task = self.task;
+        std::iter::successors(Some(self), move |at| Some(At::new(task, at.frame().parent?).slot(at.frame().slot)))
+    }
+
+    fn flow(&self) -> Option<(&'a dyn Flow, u32)> {
+        flows::of(self.task.op(self.id)).zip(self.slot)
+    }
+
+    pub(super) fn group(&self) -> Option<&'a Group> {
+        if let Kind::Group(group) = &self.task.op(self.id).kind { Some(group) } else { None }
+    }
+
+    /// The step of this name in the nearest group that has one, once it has been reached. A plan is checked to read
+    /// only its own, so the search never leaves it.
+    pub(super) fn step_at(&self, name: &str) -> Option<At<'a>> {
+        self.upwards().find_map(|at| Some(at.inner(at.group()?.steps.get_index_of(name)? as u32))).flatten()
+    }
+
+    /// What a critic has said of the work that this child does again.
+    pub(super) fn feedback(self) -> Option<Json> {
+        let mut said =
+            self.upwards().map_while(|at| at.flow().map(|(flow, slot)| Some((at, flow.feedback(at, slot)?))));
+        let (at, feedback) = said.find_map(|said| said).filter(|(_, feedback)| !feedback.is_null())?;
+        self.note_shown(at);
+        Some(feedback)
+    }
+
+    /// A whole layer of the task's own memory.
+    pub(super) fn layer(self, layer: Layer) -> Json {
+        self.note(self.task.memory.newest(layer).map(|entry| Version::from(&entry.memo).into()));
+        self.task.memory.whole(layer)
+    }
+
+    pub(super) fn note(self, sources: impl IntoIterator<Item = Source>) {
+        if let Some(seen) = self.seen {
+            seen.borrow_mut().extend(sources);
+        }
+    }
+
+    /// Notes all that the flow of `at` draws on for its child.
+    pub(super) fn note_shown(self, at: At) {
+        let Some((flow, slot)) = at.flow() else { return };
+        self.note(at.frame().input.as_ref().map(|_| Source::Input(at.id)));
+        self.note(at.frame().children.range(flow.shows(slot)).map(|(_, &child)| Source::Output(child)));
+    }
+
+    /// Holds a supervisor's plan to its `allow`, even where an expression chooses the agent.
+    pub(super) fn check_allowed(self, agent: &Name) -> Result<(), Fault> {
+        let declares = |at: &At| {
+            at.group().and_then(|group| group.header.as_ref()).is_some_and(|header| header.agents.contains_key(agent))
+        };
+        let mut lists = self.upwards().take_while(|at| !declares(at)).filter_map(|at| {
+            let (flow, slot) = at.flow()?;
+            flow.allows(slot)
+        });
+        lists.find(|allowed| !allowed.contains(agent)).map_or(Ok(()), |allowed| {
+            let message = format!("agent {agent:?} is not allowed here; use one of: {}", allowed.join(", "));
+            Err(Code::PermissionDenied.because(message))
+        })
+    }
+}
+
+impl Scope for At<'_> {
+    fn name(&self, name: &str) -> Option<Json> {
+        match name {
+            "input" => {
+                let (plan, _) = self.task.headers(self.id).next()?;
+                self.note([Source::Input(plan)]);
+                Some(self.task[plan].input())
+            }
+            "task" => Some(object! {"id": self.task.id}),
+            _ => {
+                let (at, value) = self.upwards().find_map(|at| {
+                    let (flow, slot) = at.flow()?;
+                    Some((at, flow.bind(at, slot, name)?))
+                })?;
+                if !matches!(name, "index" | "round") {
+                    self.note_shown(at);
+                }
+                Some(value)
+            }
+        }
+    }
+
+    fn step(&self, name: &str, field: &str) -> Option<Json> {
+        let step = self.step_at(name)?;
+        let outcome = step.frame().outcome()?;
+        self.note([Source::Output(step.id)]);
+        match field {
+            "output" => Some(step.frame().output()),
+            "status" => Some(Json::of(outcome.status())),
+            "error" if *outcome == Outcome::Skipped => Some(Json::null()),
+            "error" => Some(step.error()),
+            "unsupported" => Some(Json::of(&step.frame().output_origin.marks())),
+            _ => None,
+        }
+    }
+
+    fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
+        let (value, version) = match (layer, key) {
+            (Layer::Knowledge, key) => {
+                let place = (self.task.space(self.id)?.clone(), key?.into());
+                let (value, number) = self.task.knowledge.get(&place)?.clone();
+                (value, Version { layer, space: place.0, key: place.1, number })
+            }
+            (_, Some(key)) => {
+                let memo = &self.task.memory.versions(layer, key).last()?.memo;
+                (memo.value.as_ref()?.json(), memo.into())
+            }
+            (_, None) => return Some(self.layer(layer)),
+        };
+        self.note([version.into()]);
+        Some(value)
+    }
+}
+
+/// A scope that also has `output`.
+pub struct WithOutput<'a>(pub At<'a>, pub &'a Json);
+
+impl Scope for WithOutput<'_> {
+    fn name(&self, name: &str) -> Option<Json> {
+        if name == "output" { Some(self.1.clone()) } else { self.0.name(name) }
+    }
+
+    fn step(&self, name: &str, field: &str) -> Option<Json> {
+        self.0.step(name, field)
+    }
+
+    fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
+        self.0.memory(layer, key)
+    }
+}

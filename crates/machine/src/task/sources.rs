@@ -1,0 +1,62 @@
+//! What a frame's input and output came from: as their events record it, and as the tree of frames tells.
+
+use std::cell::RefCell;
+
+use indexmap::IndexSet;
+use ripieno_core::{FrameId, Name, Payload};
+use smol_str::format_smolstr;
+
+use super::{Outcome, Source, Task, flows::At};
+
+/// What has been read to make one value.
+pub type Seen = RefCell<IndexSet<Source>>;
+
+/// An assignment names no more of its sources.
+const MOST_URIS: usize = 100;
+
+impl Task {
+    /// The supervisor's answer that wrote the plan round this frame, if one did.
+    pub(super) fn author(&self, id: FrameId) -> Option<FrameId> {
+        let (plan, _) = self.headers(id).next().filter(|(_, header)| header.is_written)?;
+        Some(At::new(self, self[plan].parent?).inner(self[plan].slot.checked_sub(1)?)?.id)
+    }
+
+    /// The child whose output a frame passes on as it is.
+    pub(super) fn passed_on(&self, id: FrameId, output: &Payload) -> Option<FrameId> {
+        let children = self[id].children.values().rev().filter(|_| self[id].job.is_none());
+        children.copied().find(|&child| self[child].outcome().and_then(Outcome::last_output) == Some(output))
+    }
+
+    /// The sources of an output that no agent gave. `recorded` is what expressions read to make it.
+    pub(super) fn basis(&self, id: FrameId, recorded: &[Source], output: &Payload) -> Vec<Source> {
+        match self.passed_on(id, output) {
+            _ if !recorded.is_empty() => recorded.into(),
+            Some(child) => vec![Source::Output(child)],
+            None if self[id].children.is_empty() => self[id].input.iter().map(|_| Source::Input(id)).collect(),
+            None => self[id].children.values().copied().map(Source::Output).collect(),
+        }
+    }
+
+    /// All that a job's running attempt has been told.
+    pub(super) fn told(&self, id: FrameId) -> impl Iterator<Item = Source> {
+        let reads = self[id].dealings().into_iter().flat_map(|dealings| &dealings.current.reads);
+        let errands = self[id].children.values().copied().filter(|&child| !self[child].is_sent());
+        [Source::Input(id)].into_iter().chain(reads.cloned().map(Source::from)).chain(errands.map(Source::Output))
+    }
+
+    /// What a frame's input was made from, looking through the inputs of the frames round it.
+    pub(super) fn input_uris(&self, id: FrameId) -> Vec<Name> {
+        let mut sources: IndexSet<&Source> = self[id].input_origin.sources.iter().take(MOST_URIS).collect();
+        let mut uris = IndexSet::new();
+        for place in 0..MOST_URIS {
+            let Some(&source) = sources.get_index(place) else { break };
+            match source {
+                Source::Input(FrameId::ROOT) => _ = uris.insert(Name::new_static("input:")),
+                Source::Input(outer) => sources.extend(self[*outer].input_origin.sources.iter().take(MOST_URIS)),
+                Source::Output(step) => _ = uris.insert(format_smolstr!("step:{}", self[*step].step)),
+                Source::Memory(version) => _ = uris.insert(version.uri().into()),
+            }
+        }
+        uris.into_iter().collect()
+    }
+}

@@ -1,0 +1,345 @@
+//! What a task remembers, and the indexes over it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    iter,
+    ops::Index,
+    sync::{Arc, OnceLock},
+};
+
+use ripieno_core::{Digest, FrameId, Holder, Json, Layer, Limit, Name, Payload, Priority, Salt, TaskId, Time};
+use ripieno_plan::{Header, Kind, Op, Program};
+
+use super::{
+    Decision, Errand, ErrandKind, Knowledge, Origin, Outcome, Question, Submission, Try, Version, errands,
+    flows::{self, At},
+    memory::Memory,
+};
+use crate::ledger::Balance;
+
+/// The line in which the jobs of a plan's own prompt agents wait, whatever their names.
+pub const PROMPT_LINE: Name = Name::new_static("@prompt");
+
+#[derive(Debug)]
+pub struct Task {
+    pub id: TaskId,
+    pub salt: Salt,
+    pub submission: Submission,
+    /// Of the last event.
+    pub sequence: u64,
+    pub(super) frames: Vec<Frame>,
+    /// Jobs that want a slot, by line, in the order in which they should get one.
+    pub(super) queued: BTreeMap<Name, BTreeSet<(Time, FrameId)>>,
+    pub(super) timers: BTreeSet<(Time, FrameId)>,
+    pub(super) running: BTreeMap<Holder, BTreeSet<FrameId>>,
+    pub(super) attempts: usize,
+    pub(super) open_calls: usize,
+    /// One copy of each distinct output, and their total size.
+    pub(super) outputs: HashMap<Digest, Option<Json>>,
+    pub(super) output_bytes: usize,
+    pub(super) memory: Memory,
+    /// The frames that are open and wait for a person, the store and a tool.
+    pub(super) waits: BTreeSet<FrameId>,
+    pub(super) lookups: BTreeSet<FrameId>,
+    pub(super) tools: BTreeSet<FrameId>,
+    /// The digest of each verdict that has decided a wait, by the digest of its request id.
+    pub(super) decision_requests: HashMap<Digest, Digest>,
+    /// The messages that are open and that nobody waits for.
+    pub(super) sent: BTreeSet<FrameId>,
+    /// The budget that the last resumption gave.
+    pub(super) raise: Option<Limit>,
+    pub(super) was_resumed: bool,
+    /// Until something in it is unsupported, no content needs to be searched for marks.
+    pub(super) has_marks: bool,
+    /// Likewise, until an approval is refused no step needs to be checked for one.
+    pub(super) has_refusals: bool,
+
+    // The rest does not come from the log.
+    pub(super) program: Option<Program>,
+    /// What `decide` has yet to look at. [`Task::rescan`] finds it again from the frames.
+    pub(super) work: VecDeque<Work>,
+    /// When the store is next to be asked about `lookups`.
+    pub(super) look_at: Time,
+    /// As `decide` was last handed it.
+    pub(super) knowledge: Knowledge,
+    /// The steps among the first so many frames. It grows only when an agent cites one.
+    pub(super) names: (usize, HashMap<Name, FrameId>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Work {
+    /// Asks the frame's flow what comes next, perhaps because the child in this slot has ended.
+    Advance(FrameId, Option<u32>),
+    Open(FrameId, u32),
+}
+
+#[derive(Debug, Default)]
+pub struct Frame {
+    pub parent: Option<FrameId>,
+    pub slot: u32,
+    /// Such as `each[17].parse`. Empty for the root.
+    pub step: Name,
+    /// Empty if the frame is the step itself. Otherwise what it is to the step, such as `try 1`.
+    pub part: Name,
+    pub priority: Priority,
+    pub opened: Time,
+    pub deadline: Option<Time>,
+    pub input: Option<Payload>,
+    pub input_origin: Origin,
+    pub output_origin: Origin,
+    pub budget: Option<Limit>,
+    /// With everything inside it.
+    pub balance: Balance,
+    pub job: Option<Box<Job>>,
+    pub end: Option<(Time, Outcome)>,
+    /// How many agents passed the work on before it.
+    pub hops: u32,
+    /// What few frames have.
+    pub rare: Option<Box<Rare>>,
+    /// It ended as soon as it was reached.
+    pub(super) passed: bool,
+    /// A resumption has started its slot afresh.
+    pub(super) dropped: bool,
+    pub(super) children: BTreeMap<u32, FrameId>,
+    /// Apart from messages that nobody waits for.
+    pub(super) open_children: u32,
+    /// The first whose failure is not tolerated.
+    pub(super) failed_child: Option<FrameId>,
+    /// How many jobs inside it want a slot, and lookups an answer.
+    pub(super) queued_inside: u32,
+    pub(super) op: OnceLock<Arc<Op>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Rare {
+    pub errand: Option<Errand>,
+    pub tool: Name,
+    pub question: Option<Question>,
+    pub(super) decision: Option<Decision>,
+    /// Slots that a resumption emptied, each with the frame to reopen in it, if it is not to start afresh.
+    pub(super) vacant: BTreeMap<u32, Option<FrameId>>,
+    /// How often it was resumed at its bound.
+    pub(super) extensions: u32,
+    pub(super) finished_early: bool,
+    /// How often it was resumed after it had ended.
+    pub revivals: u32,
+}
+
+/// ```text
+/// Queued ─assigned→ Running ─attempt failed→ Queued, or Resting or Parked ─requeued→ Queued
+/// ```
+/// The end of its frame takes it from any of these to `Over`, and a resumption from there to `Queued`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum JobState {
+    Queued {
+        since: Time,
+        /// Set if it waits only for the workers that registered this input schema.
+        schema: Option<Name>,
+    },
+    Running {
+        holder: Holder,
+        deadline: Time,
+        retries: u32,
+        assignment: u64,
+    },
+    Resting {
+        until: Time,
+    },
+    /// Its attempt ran out of time while it waited for a person.
+    Parked,
+    #[default]
+    Over,
+}
+
+#[derive(Debug, Default)]
+pub struct Job {
+    pub agent: Name,
+    /// The agent, or [`PROMPT_LINE`].
+    pub line: Name,
+    /// Of the agent, on the last attempt.
+    pub version: Name,
+    /// That had the last attempt.
+    pub(super) worker: Name,
+    pub state: JobState,
+    pub attempts: u32,
+    /// When the last one began.
+    pub assigned: Time,
+    /// Whether it was running until its state last changed.
+    pub was_running: bool,
+    /// The attempts that used up a retry.
+    pub(super) failures: u32,
+    pub(super) feedback: Option<Payload>,
+    /// Model replies by request, each with the last attempt that got it.
+    pub(super) replies: HashMap<Digest, Vec<(u32, Payload)>>,
+    /// Replies to attempts before this one were paid for, but led to a failure.
+    pub(super) trusted_from: u32,
+    pub(super) delegates: Option<Vec<Name>>,
+    pub(super) dealings: Option<Box<Dealings>>,
+    /// The workers' input schemas that its input has failed.
+    pub(super) refused_by: Vec<Name>,
+    /// One of its attempts has read or written memory.
+    pub(super) used_memory: bool,
+}
+
+/// What a job's attempts have asked of the task.
+#[derive(Debug, Default)]
+pub struct Dealings {
+    /// For each request, the newest frame of its first occurrence, of its second, and so on.
+    pub errands: HashMap<Digest, Vec<FrameId>>,
+    pub current: Current,
+}
+
+/// What the running attempt has asked.
+#[derive(Debug, Default)]
+pub struct Current {
+    pub occurrences: HashMap<Digest, u32>,
+    /// By the ids of their requests.
+    pub errands: HashMap<Name, (Digest, u32)>,
+    pub writes: HashMap<Name, i64>,
+    pub reads: BTreeSet<Version>,
+    /// What it last read of each key, which it may cite.
+    pub values: HashMap<(Layer, Name), (Version, Payload)>,
+}
+
+impl Index<FrameId> for Task {
+    type Output = Frame;
+    fn index(&self, id: FrameId) -> &Frame {
+        &self.frames[id.0 as usize]
+    }
+}
+
+impl Frame {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.end.as_ref().map(|(_, outcome)| outcome)
+    }
+
+    /// Null unless it succeeded.
+    pub(super) fn output(&self) -> Json {
+        self.outcome().and_then(Outcome::output).map_or_else(Json::null, Payload::json)
+    }
+
+    pub(super) fn input(&self) -> Json {
+        self.input.as_ref().map_or_else(Json::null, Payload::json)
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.end.is_none()
+    }
+
+    /// Of a step's [`Task::parts`], the one that has its agent, or else the first that has an input.
+    pub fn work<'a>(parts: &[&'a Frame]) -> Option<&'a Frame> {
+        parts.iter().find(|part| part.job.is_some()).or_else(|| parts.iter().find(|part| part.input.is_some())).copied()
+    }
+
+    pub fn errand(&self) -> Option<&Errand> {
+        self.rare.as_ref()?.errand.as_ref()
+    }
+
+    pub fn question(&self) -> Option<&Question> {
+        self.rare.as_ref()?.question.as_ref()
+    }
+
+    pub fn tool(&self) -> Name {
+        self.rare.as_ref().map(|rare| rare.tool.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn is_sent(&self) -> bool {
+        self.errand().is_some_and(|errand| errand.kind == ErrandKind::Send)
+    }
+
+    /// For a job: its attempt waits on a child, and so needs no slot.
+    pub fn is_blocked(&self) -> bool {
+        self.open_children > 0
+    }
+
+    pub(super) fn vacant(&self) -> impl Iterator<Item = (u32, Option<FrameId>)> {
+        self.rare.iter().flat_map(|rare| &rare.vacant).map(|(slot, frame)| (*slot, *frame))
+    }
+
+    pub(super) fn extensions(&self) -> u32 {
+        self.rare.as_ref().map_or(0, |rare| rare.extensions)
+    }
+
+    pub fn agent(&self) -> Name {
+        self.job.as_ref().map(|job| job.agent.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn dealings(&self) -> Option<&Dealings> {
+        self.job.as_ref()?.dealings.as_deref()
+    }
+}
+
+impl Task {
+    /// In the order of opening.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    /// The plans are needed to decide, but not to apply.
+    pub fn attach(&mut self, program: Program) {
+        _ = self[FrameId::ROOT].op.set(program.plan.root.clone());
+        self.program = Some(program);
+    }
+
+    pub(super) fn op(&self, id: FrameId) -> &Arc<Op> {
+        let frame = &self[id];
+        frame.op.get_or_init(|| {
+            let parent = frame.parent.expect("the plan is attached before the task decides");
+            match flows::of(self.op(parent)) {
+                Some(flow) => flow.op(At::new(self, parent), frame.slot).expect("it had an op when it opened"),
+                None => errands::op(frame.job.is_some()),
+            }
+        })
+    }
+
+    /// The plans that the frame is inside, from the nearest outwards, each with its frame.
+    pub(super) fn headers(&self, id: FrameId) -> impl Iterator<Item = (FrameId, &Header)> {
+        self.outwards(id).filter_map(|id| match &self.op(id).kind {
+            Kind::Group(group) => Some((id, group.header.as_deref()?)),
+            _ => None,
+        })
+    }
+
+    /// The frame itself, then each one that it is inside.
+    pub fn outwards(&self, id: FrameId) -> impl Iterator<Item = FrameId> {
+        iter::successors(Some(id), |&id| self[id].parent)
+    }
+
+    /// Who has the attempt, if it is the one that is running.
+    pub fn holder(&self, attempt: Try) -> Option<&Holder> {
+        let job = self.frames.get(attempt.frame.0 as usize)?.job.as_ref()?;
+        match &job.state {
+            JobState::Running { holder, .. } if job.attempts == attempt.number => Some(holder),
+            _ => None,
+        }
+    }
+
+    pub fn held_by(&self, matches: impl Fn(&Holder) -> bool) -> Vec<Try> {
+        let frames = self.running.iter().filter(|(holder, _)| matches(holder)).flat_map(|(_, frames)| frames);
+        frames.filter_map(|&frame| Some(Try { frame, number: self[frame].job.as_ref()?.attempts })).collect()
+    }
+
+    /// Whether the frame is a step of its own, and the one that its name now means.
+    pub fn is_step(&self, id: FrameId) -> bool {
+        id != FrameId::ROOT && self[id].part.is_empty() && !self.outwards(id).any(|id| self[id].dropped)
+    }
+
+    /// A step's frame and, within it, the parts that its keys wrap round its work.
+    pub fn parts(&self, id: FrameId) -> Vec<&Frame> {
+        let mut parts = vec![&self[id]];
+        for place in 0.. {
+            let Some(&frame) = parts.get(place) else { break };
+            parts.extend(frame.children.values().map(|&child| &self[child]).filter(|child| !child.part.is_empty()));
+        }
+        parts
+    }
+
+    /// Starts afresh the list of what to look at, after a replay. `unfinished` is as the last writer left it.
+    pub fn rescan(&mut self, unfinished: bool) {
+        self.work.clear();
+        if unfinished {
+            let open = self.frames.iter().zip(0..).filter(|(frame, _)| frame.is_open() && frame.job.is_none());
+            self.work.extend(open.map(|(_, id)| Work::Advance(FrameId(id), None)));
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! `decide`: one command, and then a bounded share of the work that follows from it.
+
+use ripieno_core::{
+    Code, Fault, FrameId, Holder, Json, Layer, Limit, Limits, Name, Payload, Salt, TaskId, Time, TraceParent,
+};
+use ripieno_plan::Program;
+
+use super::{
+    Call, CallEnd, Change, Envelope, Event, Fact, Failure, Knowledge, Memo, Outcome, Report, Request, Submission, Task,
+    Terms, Try, Verdict, Writer, state::Work,
+};
+
+/// A unit is one frame opened or advanced. What is left over waits for the next [`Command::Tick`].
+const EFFORT_A_TURN: u64 = 2000;
+
+pub enum Command {
+    /// Gives the first job in a line to a worker.
+    Assign {
+        line: Name,
+        holder: Holder,
+        terms: Terms,
+    },
+    Report {
+        attempt: Try,
+        holder: Holder,
+        report: Report,
+    },
+    /// The worker that has the attempt is now on this node.
+    Adopt {
+        attempt: Try,
+        holder: Holder,
+    },
+    StartCall {
+        call: Call,
+        request: Option<Json>,
+    },
+    ReuseCall {
+        call: Call,
+    },
+    EndCall {
+        call: Call,
+        end: Box<CallEnd>,
+    },
+    Errand {
+        attempt: Try,
+        request: Request,
+    },
+    /// The store's answer to a lookup, or a tool's to its call.
+    Answer {
+        frame: FrameId,
+        answer: Result<Json, Fault>,
+    },
+    /// `stored` is the key's newest version and whether that has a value.
+    Write {
+        writer: Writer,
+        change: Change,
+        stored: (i64, bool),
+    },
+    Read(Memo),
+    /// An attempt has read a key that has no value.
+    ReadAbsent {
+        attempt: Try,
+        layer: Layer,
+        key: Name,
+    },
+    /// No worker serves this routed line any more.
+    Unroute {
+        line: Name,
+    },
+    Decide(Verdict),
+    Resume {
+        budget: Option<Limit>,
+    },
+    /// About an attempt, or else the task.
+    Note {
+        attempt: Option<Try>,
+        kind: &'static str,
+        detail: Json,
+    },
+    Cancel {
+        reason: String,
+    },
+    /// Fires what is due, and goes on with unfinished work.
+    Tick,
+}
+
+/// What a decision is given besides the task and the command.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub now: Time,
+    pub actor: &'a Name,
+    pub limits: &'a Limits,
+    /// The keys that [`Task::knowledge_reads`] names. Without them nothing is evaluated, and the work is left over.
+    pub knowledge: Option<&'a Knowledge>,
+}
+
+pub(super) struct Turn<'a> {
+    pub task: &'a mut Task,
+    pub now: Time,
+    pub limits: &'a Limits,
+    pub effort: u64,
+    pub actor: &'a Name,
+    events: Vec<Event>,
+}
+
+/// What a task is given besides its plan.
+#[derive(Clone)]
+pub struct Order {
+    pub input: Json,
+    pub metadata: Option<Json>,
+    pub inheritance: Option<Json>,
+    pub traceparent: Option<TraceParent>,
+    /// As [`Submission::confined`].
+    pub confined: bool,
+}
+
+impl Submission {
+    /// `version` is zero for a plan that is not stored.
+    pub fn new(salt: &Salt, program: &Program, version: i64, order: Order, context: Context) -> Self {
+        let Order { input, metadata, inheritance, traceparent, confined } = order;
+        let Program { plan, library } = program;
+        let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
+        Self {
+            plan: salt.payload(plan.text.clone()),
+            plan_name: plan.name.clone(),
+            plan_version: version,
+            library: (!library.is_empty()).then(|| salt.payload(Json::map(texts))),
+            input: salt.payload(input),
+            owner: context.actor.clone(),
+            metadata: metadata.map(|metadata| salt.payload(metadata)),
+            inheritance: inheritance.map(|inheritance| salt.payload(inheritance)),
+            traceparent,
+            confined,
+            budget: plan.root.budget,
+            default_budget: false,
+            deadline: plan.root.timeout.map(|timeout| context.now + timeout),
+        }
+    }
+
+    /// Gives it the server's `task_budget`, unless its plan has a budget.
+    pub fn or_budget(self, default: Option<Limit>) -> Self {
+        Self { budget: self.budget.or(default), default_budget: self.budget.is_none() && default.is_some(), ..self }
+    }
+}
+
+impl Task {
+    pub fn submit(
+        id: TaskId,
+        salt: Salt,
+        program: Program,
+        submission: Submission,
+        context: Context,
+    ) -> Result<(Self, Vec<Event>), Fault> {
+        let draft = Event::draft("task.submitted", Fact::Submitted(Box::new(submission)));
+        let first = Event { sequence: 1, time: context.now, actor: context.actor.clone(), ..draft };
+        let mut task = Self::begin(id, salt, &first)?;
+        task.attach(program);
+        task.rescan(true);
+        let Context { now, actor, limits, .. } = context;
+        let mut turn = Turn { task: &mut task, now, limits, effort: 0, actor, events: vec![first] };
+        turn.inherit_memory(FrameId::ROOT, turn.task.seeds());
+        let mut events = turn.events;
+        events.extend(task.decide(Command::Tick, context)?);
+        Ok((task, events))
+    }
+
+    /// A refusal changes nothing.
+    pub fn decide(&mut self, command: Command, context: Context) -> Result<Vec<Event>, Fault> {
+        let Context { now, actor, limits, knowledge } = context;
+        self.knowledge = knowledge.cloned().unwrap_or_default();
+        let mut turn = Turn { task: self, now, limits, effort: 0, actor, events: Vec::new() };
+        match command {
+            Command::Assign { line, holder, terms } => turn.assign(&line, holder, terms),
+            Command::Report { attempt, holder, report } => turn.report(attempt, &holder, report)?,
+            Command::Adopt { attempt, holder } => turn.adopt(attempt, holder)?,
+            Command::StartCall { call, request } => turn.start_call(call, request)?,
+            Command::ReuseCall { call } => turn.reuse_call(call)?,
+            Command::EndCall { call, end } => turn.end_call(call, *end),
+            Command::Errand { attempt, request } => turn.errand(attempt, request)?,
+            Command::Answer { frame, answer } => turn.take_answer(frame, answer),
+            Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
+            Command::Read(memo) => turn.read(memo)?,
+            Command::ReadAbsent { attempt, layer, key } => turn.read_absent(attempt, layer, key)?,
+            Command::Unroute { line } => turn.unroute(&line),
+            Command::Decide(verdict) => turn.hear(verdict)?,
+            Command::Resume { budget } => turn.resume(budget)?,
+            Command::Note { attempt, kind, detail } => {
+                attempt.map(|attempt| turn.task.require_running(attempt)).transpose()?;
+                let note = Event::draft(kind, Fact::Noted(turn.task.salt.payload(detail)));
+                turn.emit(attempt.map_or(FrameId::ROOT, |attempt| attempt.frame), note);
+            }
+            Command::Cancel { reason } => {
+                let failure = turn.failure(FrameId::ROOT, &Code::Cancelled.because(reason));
+                turn.end(FrameId::ROOT, Outcome::Cancelled(failure));
+            }
+            Command::Tick => turn.fire_timers(),
+        }
+        turn.work(knowledge.is_some());
+        Ok(turn.events)
+    }
+}
+
+impl Turn<'_> {
+    fn work(&mut self, may_evaluate: bool) {
+        while may_evaluate
+            && self.effort < EFFORT_A_TURN
+            && let Some(work) = self.task.work.pop_front()
+        {
+            self.effort += 1;
+            match work {
+                Work::Advance(frame, ended) => self.advance(frame, ended),
+                Work::Open(parent, slot) => self.open(parent, slot),
+            }
+        }
+        if !self.task[FrameId::ROOT].is_open() {
+            self.task.work.clear();
+        }
+    }
+
+    fn fire_timers(&mut self) {
+        while self.effort < EFFORT_A_TURN
+            && let Some(&(_, frame)) = self.task.timers.first().filter(|(time, _)| *time <= self.now)
+        {
+            self.effort += 1;
+            if self.task[frame].job.is_some() { self.job_is_due(frame) } else { self.frame_is_due(frame) }
+        }
+    }
+
+    /// Records an event about a frame that exists.
+    pub fn emit(&mut self, frame: FrameId, draft: Event) {
+        let frame = &self.task[frame];
+        self.append(Event {
+            step: frame.step.clone(),
+            part: frame.part.clone(),
+            agent: frame.agent(),
+            tool: frame.tool(),
+            ..draft
+        });
+    }
+
+    pub fn append(&mut self, draft: Event) {
+        let event = Event { sequence: self.task.sequence + 1, time: self.now, actor: self.actor.clone(), ..draft };
+        self.task.apply(&event).expect("a decision follows from the state");
+        self.events.push(event);
+    }
+
+    /// Fills in what every message of an attempt carries.
+    pub fn stamp(&self, attempt: Try, envelope: Envelope) -> Envelope {
+        let metadata = self.task.submission.metadata.clone();
+        let frame = &self.task[attempt.frame];
+        Envelope {
+            priority: frame.priority,
+            hop_count: frame.hops,
+            retry_count: attempt.number - 1,
+            metadata,
+            ..envelope
+        }
+    }
+
+    pub fn payload(&mut self, json: Json) -> Payload {
+        self.effort += json.size() as u64 / 8192;
+        self.task.salt.payload(json)
+    }
+
+    pub fn failure(&self, frame: FrameId, fault: &Fault) -> Failure {
+        Failure::new(&self.task.salt, fault, &self.task[frame].step)
+    }
+}

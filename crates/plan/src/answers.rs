@@ -1,0 +1,82 @@
+//! The schemas of what critics, judges and supervisors answer. A prompt agent is shown them, so they explain themselves.
+
+use std::sync::{Arc, LazyLock};
+
+use indexmap::IndexSet;
+use ripieno_core::{Json, object};
+use serde_json::{Value, json};
+
+use super::Schema;
+
+fn schema(source: &Value) -> Arc<Schema> {
+    Arc::new(Schema::compile(&Json::of(source)).expect("the server's own schemas compile"))
+}
+
+/// For a critic, whose issues must each name one of `items`, if the checklist has any.
+pub(super) fn review(items: &IndexSet<&str>) -> Arc<Schema> {
+    let mut item = json!({"type": "string", "description": "The name of the checklist item that the output fails."});
+    if !items.is_empty() {
+        item["enum"] = json!(items);
+    }
+    let issue = json!({
+        "type": "object",
+        "properties": {
+            "item": item,
+            "detail": {"type": "string", "description": "What is wrong, so that its author can mend it."},
+        },
+        "required": ["item", "detail"],
+    });
+    let issues = json!({"type": "array", "items": issue, "description": "Empty if the output passes."});
+    schema(&json!({"type": "object", "properties": {"issues": issues}, "required": ["issues"]}))
+}
+
+fn judgement() -> Value {
+    json!({
+        "type": "object",
+        "properties": {
+            "converged": {"type": "boolean", "description": "Whether the debate has settled the topic."},
+            "verdict": {"description": "Your decision. It may be null only if the debate has not converged and `final` is false."},
+        },
+        "required": ["converged"],
+    })
+}
+
+fn decided() -> Value {
+    json!({"required": ["verdict"], "properties": {"verdict": {"not": {"type": "null"}}}})
+}
+
+pub(super) static JUDGEMENT: LazyLock<Arc<Schema>> = LazyLock::new(|| {
+    let mut source = judgement();
+    (source["if"], source["then"]) = (json!({"properties": {"converged": {"const": true}}}), decided());
+    schema(&source)
+});
+
+pub(super) static FINAL_JUDGEMENT: LazyLock<Arc<Schema>> = LazyLock::new(|| {
+    let mut source = judgement();
+    source["required"] = json!(["converged", "verdict"]);
+    source["properties"]["verdict"]["type"] = json!(["string", "number", "boolean", "object", "array"]);
+    schema(&source)
+});
+
+/// For the judge of a vote, who must choose one of the ballots that tie.
+pub fn tie_break(ballots: &[Json]) -> Option<Arc<Schema>> {
+    let verdict = object! {"description": "The ballot that is to win.", "enum": ballots};
+    let source = object! {"type": "object", "properties": object! {"verdict": verdict}, "required": ["verdict"]};
+    Schema::compile(&source).ok().map(Arc::new)
+}
+
+pub(super) static DIRECTION: LazyLock<Arc<Schema>> = LazyLock::new(|| {
+    let plan = r#"Work to have done next, as {"steps": {"NAME": {"agent": "AGENT", "input": …}, …}}. Steps run side by side, unless one has "${{ steps.NAME.output }}" in its input. If you were given `models`, "agents": {"ROLE": {"model": …, "prompt": …}} beside "steps" defines further agents. The outputs come back to you in `results`."#;
+    let only = |key: &str, schema: Value| json!({"type": "object", "properties": {key: schema}, "required": [key]});
+    schema(&json!({
+        "description": "Either a plan, or `done` once the goal is met, and never both. When `final` is true, only `done` is accepted.",
+        "type": "object",
+        "anyOf": [
+            only("plan", json!({"type": ["object", "string"], "description": plan})),
+            only("done", json!({"type": ["string", "number", "boolean", "object", "array"], "description": "The result."})),
+        ],
+        // Otherwise `"done": false` beside a plan would end the step, with the plan never run.
+        "if": only("plan", json!({"type": ["object", "string"]})),
+        "then": {"properties": {"done": {"type": "null", "description": "Leave it out when you give a plan."}}},
+    }))
+});

@@ -1,0 +1,297 @@
+//! Jinja between `${{ }}`, over users' exact JSON and on limited fuel.
+
+mod bridge;
+mod compare;
+mod convert;
+mod errors;
+mod guards;
+mod library;
+mod missing;
+mod problems;
+mod tautology;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod verdicts;
+mod weights;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
+
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value, machinery, syntax::SyntaxConfig};
+use ripieno_core::{Code, Fault, Json, Layer, Limits, Name, shorten};
+
+use self::{
+    errors::describe,
+    missing::{MISSES, Misses},
+    tokens::{Callee, Scan},
+};
+pub use self::{
+    tokens::Access,
+    verdicts::{APPROVED, Manner, StepUse, StepUses},
+};
+
+pub const STEP_FIELDS: [&str; 4] = ["output", "status", "error", "unsupported"];
+
+/// What the names in an expression stand for.
+pub trait Scope {
+    fn name(&self, name: &str) -> Option<Json>;
+    /// A field of `steps.NAME`.
+    fn step(&self, name: &str, field: &str) -> Option<Json>;
+    /// One key's value or, without a key, the whole layer as an object.
+    fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json>;
+}
+
+/// What one value may cost. All of its expressions draw on the same fuel.
+pub struct Fuel<'a> {
+    limits: &'a Limits,
+    used: u64,
+}
+
+impl<'a> Fuel<'a> {
+    pub fn new(limits: &'a Limits) -> Self {
+        Self { limits, used: 0 }
+    }
+
+    pub fn used(&self) -> u64 {
+        self.used
+    }
+
+    fn burn(&mut self, units: u64) -> Result<(), Fault> {
+        self.used = self.used.saturating_add(units);
+        if self.used > self.limits.expression_fuel {
+            return Err(Limits::exceeded("it needs too much fuel", "expression_fuel", self.limits.expression_fuel));
+        }
+        Ok(())
+    }
+
+    pub(super) fn append(&self, text: &mut String, more: &str) -> Result<(), Fault> {
+        let size = text.len() + more.len();
+        if size > self.limits.value_bytes {
+            return Err(Limits::exceeded(
+                format_args!("a value reached {size} bytes"),
+                "value_bytes",
+                self.limits.value_bytes,
+            ));
+        }
+        text.push_str(more);
+        Ok(())
+    }
+}
+
+const RESULT: &str = "__result";
+
+pub(super) static SYNTAX: LazyLock<SyntaxConfig> = LazyLock::new(|| {
+    let mut syntax = SyntaxConfig::builder();
+    syntax.variable_delimiters("${{", "}}").block_delimiters("${%", "%}").comment_delimiters("${#", "#}");
+    syntax.keep_trailing_newline(true).build().expect("the delimiters are distinct")
+});
+
+static JINJA: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut jinja = Environment::new();
+    jinja.set_syntax(SYNTAX.clone());
+    jinja.set_undefined_behavior(UndefinedBehavior::Strict);
+    jinja.set_auto_escape_callback(|_| AutoEscape::None);
+    jinja.set_formatter(bridge::insert);
+    // A namespace can be made to hold itself, which would never be freed.
+    for name in ["namespace", "debug"] {
+        jinja.remove_global(name);
+    }
+    guards::install(&mut jinja);
+    jinja
+});
+
+/// A string of a plan that has at least one tag in it.
+#[derive(Debug, Default)]
+pub struct Expression {
+    source: String,
+    /// Holds the one template. Unused if there is a `path`.
+    jinja: Option<Environment<'static>>,
+    /// A lone expression that only reaches into a value. It is followed without Jinja, which keeps every digit.
+    path: Option<Vec<Access>>,
+    is_text: bool,
+    names: Vec<Name>,
+    steps: Vec<(Name, Option<Name>)>,
+    memory: Vec<(Option<Name>, Option<Name>)>,
+    calls: Vec<Callee>,
+}
+
+impl Expression {
+    pub fn occurs_in(text: &str) -> bool {
+        ["${{", "${%", "${#"].iter().any(|tag| text.contains(tag))
+    }
+
+    pub fn stand_in() -> Self {
+        Self::default()
+    }
+
+    pub fn compile(source: &str, fuel: u64) -> Result<Self, String> {
+        let Scan { template, unsliced, lone, path, steps, memory, calls } = tokens::scan(source, SYNTAX.clone())?;
+        let mut expression = Self {
+            source: shorten(source.trim(), 120).into(),
+            is_text: lone.is_none(),
+            steps,
+            memory,
+            calls,
+            ..Self::default()
+        };
+        if let Some(Access::Key(name)) = path.as_ref().and_then(|path| path.first()) {
+            return Ok(Self { names: vec![name.clone()], path, ..expression });
+        }
+        let mut jinja = JINJA.clone();
+        jinja.set_fuel(Some(fuel));
+        let template = match lone {
+            Some(lone) => {
+                // On its own first, so that a syntax error speaks of what the user wrote.
+                jinja.compile_expression(&lone).map_err(describe)?;
+                format!("${{% set {RESULT} = ({lone}) %}}")
+            }
+            None => template,
+        };
+        jinja.add_template_owned("", template).map_err(describe)?;
+        let readable = unsliced.as_ref().map_or_else(|| jinja.get_template(""), |text| jinja.template_from_str(text));
+        let names = readable.map_err(describe)?.undeclared_variables(false);
+        expression.names =
+            names.iter().filter(|name| jinja.globals().all(|(global, _)| global != *name)).map(Name::from).collect();
+        expression.names.sort();
+        Ok(Self { jinja: Some(jinja), ..expression })
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.is_text
+    }
+
+    pub fn names(&self) -> &[Name] {
+        &self.names
+    }
+
+    /// Each `steps.NAME` that it reads, with the field if one follows.
+    pub fn steps(&self) -> &[(Name, Option<Name>)] {
+        &self.steps
+    }
+
+    /// Each use of `memory`, with the layer and the key as far as it names them.
+    pub fn memory(&self) -> &[(Option<Name>, Option<Name>)] {
+        &self.memory
+    }
+
+    pub fn evaluate(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
+        let result = match (&self.path, &self.jinja) {
+            (Some(path), _) => follow(path, scope),
+            (None, Some(jinja)) => self.run(jinja, scope, fuel),
+            (None, None) => Ok(Json::null()),
+        };
+        result.map_err(|fault| fault.within(&self.source))
+    }
+
+    /// Evaluates it as a condition.
+    pub fn holds(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<bool, Fault> {
+        let value = bridge::to_value(&self.evaluate(scope, fuel)?);
+        convert::truth(&value).map_err(|error| Code::ExpressionError.because(describe(error)).within(&self.source))
+    }
+
+    /// As much of memory as it reads. A whole layer has to be put together, which costs fuel.
+    fn remembered(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Value, Fault> {
+        if self.memory.is_empty() {
+            return Ok(Value::default());
+        }
+        let mut layers = Vec::new();
+        for (layer, name) in Layer::ALL.into_iter().zip(Layer::NAMES) {
+            let keys = self.memory.iter().filter(|(read, _)| read.as_ref().is_none_or(|read| read == name));
+            let value = match keys.map(|(_, key)| key.as_deref()).collect::<Option<Vec<&str>>>() {
+                Some(keys) => Value::from_pairs(
+                    keys.into_iter().filter_map(|key| Some((key, bridge::to_value(&scope.memory(layer, Some(key))?)))),
+                ),
+                None => {
+                    let Some(whole) = scope.memory(layer, None) else { continue };
+                    fuel.burn(whole.size() as u64 / 64)?;
+                    bridge::to_value(&whole)
+                }
+            };
+            layers.push((name, value));
+        }
+        Ok(Value::from_pairs(layers))
+    }
+
+    fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
+        let step = |name: &str| {
+            let field = |field| Some((field, bridge::to_value(&scope.step(name, field)?)));
+            Value::from_pairs(STEP_FIELDS.into_iter().filter_map(field))
+        };
+        let misses = Arc::new(Misses::default());
+        let memory = self.remembered(scope, fuel)?;
+        let names = self.names.iter().map(|name| match name.as_str() {
+            "steps" => ("steps", Value::from_pairs(self.steps.iter().map(|(name, _)| (name.as_str(), step(name))))),
+            "memory" => ("memory", memory.clone()),
+            name => (name, bridge::maybe(scope.name(name))),
+        });
+        let context = Value::from_pairs(names.chain([(MISSES, Value::from_dyn_object(misses.clone()))]));
+        let template = jinja.get_template("").map_err(|error| Code::Internal.because(describe(error)))?;
+        let program = guards::guarded(&machinery::get_compiled_template(&template).instructions);
+        let (blocks, mut text) = (BTreeMap::new(), String::new());
+        let ended = machinery::eval(
+            jinja,
+            &program,
+            context,
+            &blocks,
+            &mut machinery::make_string_output(&mut text),
+            AutoEscape::None,
+        );
+        let state = match ended {
+            Ok((_, state)) => state,
+            Err(error) => {
+                fuel.burn(if error.kind() == ErrorKind::OutOfFuel { u64::MAX } else { 0 })?;
+                // How much a failed render used is not known, so the loop is told the worst.
+                fuel.used = fuel.limits.expression_fuel;
+                let why = if error.kind() == ErrorKind::UndefinedError { misses.explain() } else { describe(error) };
+                return Err(Code::ExpressionError.because(why));
+            }
+        };
+        fuel.burn(state.fuel_levels().map_or(0, |(used, _)| used))?;
+        if self.is_text {
+            return Ok(Json::of(&text));
+        }
+        let result = state.lookup(RESULT).unwrap_or_default();
+        if missing::is_missing(&state, &result) {
+            return Err(Code::ExpressionError.because(misses.explain()));
+        }
+        bridge::to_json(&result, fuel)
+    }
+}
+
+fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Fault> {
+    let (start, rest) = match path {
+        [Access::Key(steps), Access::Key(name), Access::Key(field), rest @ ..] if steps == "steps" => {
+            (scope.step(name, field), rest)
+        }
+        [Access::Key(memory), Access::Key(layer), Access::Key(key), rest @ ..] if memory == "memory" => {
+            (layer.parse().ok().and_then(|layer| scope.memory(layer, Some(key))), rest)
+        }
+        [Access::Key(name), rest @ ..] => (scope.name(name), rest),
+        _ => (None, path),
+    };
+    let missing = |why: String| Code::ExpressionError.because(format!("{why}; {}", missing::ADVICE));
+    let mut json = start.ok_or_else(|| missing("it is undefined".into()))?;
+    for access in rest {
+        let part = match access {
+            Access::Key(key) => json.get(key),
+            Access::Index(index) => json.as_list().and_then(|items| items.get(*index)),
+        };
+        json = part.cloned().ok_or_else(|| {
+            let has =
+                json.as_map().map(|entries| entries.keys().take(20).map(|key| shorten(key, 40)).collect::<Vec<_>>());
+            missing(format!(
+                "{} has no {access}{}",
+                json.kind(),
+                has.map(|keys| format!(", only {keys:?}")).unwrap_or_default()
+            ))
+        })?;
+    }
+    Ok(json)
+}
+
+pub fn is_true(json: &Json) -> bool {
+    bridge::to_value(json).is_true()
+}

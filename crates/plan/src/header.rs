@@ -1,0 +1,76 @@
+//! What a plan says for all of its steps: who may write memory, how far work may be passed on, and its prompt agents.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use indexmap::IndexMap;
+use ripieno_core::{Digest, Json, Layer, Name, object};
+
+use super::Schema;
+
+#[derive(Debug, Default)]
+pub struct Header {
+    pub input_schema: Option<Arc<Schema>>,
+    pub max_hops: Option<u32>,
+    /// A layer that is missing here has the writers of the plan that this one runs inside, or else its default.
+    pub writers: BTreeMap<Layer, Vec<Name>>,
+    pub space: Option<Name>,
+    pub agents: IndexMap<Name, Arc<PromptAgent>>,
+    /// A supervisor wrote it.
+    pub is_written: bool,
+}
+
+impl Header {
+    pub const MAX_HOPS: u32 = 12;
+    /// The tree of steps is walked by recursion, so no plan lifts `max_hops` above this.
+    pub const MOST_HOPS: u32 = 100;
+}
+
+#[derive(Debug, Default)]
+pub struct PromptAgent {
+    pub description: String,
+    pub model: Name,
+    pub prompt: String,
+    pub temperature: Option<f64>,
+    pub max_tokens: Option<u32>,
+    pub input_schema: Option<Arc<Schema>>,
+    pub output_schema: Option<Arc<Schema>>,
+    pub tools: Vec<Name>,
+    pub delegates: Vec<Name>,
+    pub max_turns: Option<u32>,
+    pub context_tokens: Option<u32>,
+    /// Further fields for its requests to the model: an object with at least one field.
+    pub options: Option<Json>,
+}
+
+impl PromptAgent {
+    pub const MAX_TURNS: u32 = 10;
+    /// They need no grant but a place among a layer's writers.
+    pub const MEMORY_TOOLS: [&str; 2] = ["memory.get", "memory.put"];
+
+    /// As a plan would declare it.
+    pub fn declaration(&self) -> Json {
+        let source = |schema: &Option<Arc<Schema>>| schema.as_ref().map(|schema| schema.source().clone());
+        object! {
+            "description": self.description,
+            "model": self.model,
+            "prompt": self.prompt,
+            "temperature": self.temperature,
+            "max_tokens": self.max_tokens,
+            "input_schema": source(&self.input_schema),
+            "output_schema": source(&self.output_schema),
+            "tools": self.tools,
+            "delegates": self.delegates,
+            "max_turns": self.max_turns,
+            "context_tokens": self.context_tokens,
+            "options": self.options,
+        }
+        .without_nulls()
+    }
+
+    /// Changes with anything that could change its answers.
+    pub fn version(&self) -> Name {
+        let declaration = self.declaration();
+        let fields = declaration.as_map().into_iter().flatten().filter(|(key, _)| *key != "description");
+        Digest(*Json::map(fields.map(|(key, value)| (key.as_str(), value))).hash()).to_string()[..12].into()
+    }
+}

@@ -1,0 +1,107 @@
+//! A JSON value with expressions in its strings.
+
+use ripieno_core::{Fault, Json};
+
+use super::{
+    Fuel, Scope,
+    document::{Node, Value},
+    expression::Expression,
+    problem::Span,
+};
+
+#[derive(Debug)]
+pub enum Template {
+    Constant(Json),
+    Expression(Box<Expression>),
+    List(Vec<Template>),
+    /// Keys are JSON strings.
+    Map(Vec<(Json, Template)>),
+}
+
+impl Template {
+    pub(super) fn compile(node: &Node, expression: &mut dyn FnMut(&str, &Span) -> Expression) -> Self {
+        let template = match &*node.value {
+            Value::Text(text) if Expression::occurs_in(text) => {
+                Self::Expression(Box::new(expression(text, &node.span)))
+            }
+            Value::Text(_) | Value::Atom(..) => Self::Constant(node.to_json()),
+            Value::List(items) => Self::List(items.iter().map(|item| Self::compile(item, expression)).collect()),
+            Value::Map(entries) => Self::Map(
+                entries.iter().map(|(key, entry)| (Json::of(key), Self::compile(&entry.value, expression))).collect(),
+            ),
+        };
+        let constant = match &template {
+            Self::List(items) => items.iter().map(Self::constant).collect::<Option<Vec<_>>>().map(Json::list),
+            Self::Map(entries) => entries
+                .iter()
+                .map(|(key, value)| key.as_str().zip(value.constant()))
+                .collect::<Option<Vec<_>>>()
+                .map(Json::map),
+            _ => None,
+        };
+        constant.map_or(template, Self::Constant)
+    }
+
+    /// An expression of the compiler's own, which only reaches into a value.
+    pub(super) fn path(path: &str) -> Self {
+        let expression =
+            Expression::compile(&format!("${{{{ {path} }}}}"), 0).unwrap_or_else(|_| Expression::stand_in());
+        Self::Expression(Box::new(expression))
+    }
+
+    pub fn constant(&self) -> Option<&Json> {
+        if let Self::Constant(json) = self { Some(json) } else { None }
+    }
+
+    /// Text with expressions in it, which always gives a string.
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self, Self::Expression(expression) if expression.is_text())
+    }
+
+    pub fn render(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
+        match self {
+            Self::Constant(json) => Ok(json.clone()),
+            Self::Expression(expression) => expression.evaluate(scope, fuel),
+            Self::List(_) | Self::Map(_) => {
+                let mut text = String::new();
+                self.write(&mut text, scope, fuel)?;
+                Ok(Json::trusted(text))
+            }
+        }
+    }
+
+    /// Null, false, zero and whatever is empty are false.
+    pub fn holds(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<bool, Fault> {
+        match self {
+            Self::Expression(expression) => expression.holds(scope, fuel),
+            _ => self.render(scope, fuel).map(|json| super::expression::is_true(&json)),
+        }
+    }
+
+    fn write(&self, text: &mut String, scope: &dyn Scope, fuel: &mut Fuel) -> Result<(), Fault> {
+        let comma = |index| if index > 0 { "," } else { "" };
+        match self {
+            Self::List(items) => {
+                text.push('[');
+                for (index, item) in items.iter().enumerate() {
+                    text.push_str(comma(index));
+                    item.write(text, scope, fuel)?;
+                }
+                text.push(']');
+            }
+            Self::Map(entries) => {
+                text.push('{');
+                for (index, (key, value)) in entries.iter().enumerate() {
+                    text.extend([comma(index), key.text(), ":"]);
+                    value.write(text, scope, fuel)?;
+                }
+                text.push('}');
+            }
+            _ => {
+                let json = self.render(scope, fuel)?;
+                fuel.append(text, json.text())?;
+            }
+        }
+        Ok(())
+    }
+}

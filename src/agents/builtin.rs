@@ -1,0 +1,192 @@
+//! The agents that the server runs itself, as a worker inside the process. The engine gives it leases, slots and
+//! schemas as it does any other.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::StreamExt;
+use ripieno_core::{AttemptId, Code, Fault, Name};
+use ripieno_machine::{
+    rows::AgentRow,
+    task::{Assignment, PROMPT_LINE, SERVER},
+};
+use ripieno_plan::{PromptAgent, Schema};
+use tokio::{
+    sync::mpsc,
+    task::{AbortHandle, JoinSet},
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use crate::{
+    agents::{
+        a2a::Outsider,
+        prompt::{self, Prompter},
+    },
+    runtime::{Answer, FromWorker, Hello, ToWorker},
+};
+
+/// They mostly wait for a provider, whose own limits are the real bound.
+const SLOTS: u32 = 256;
+
+/// An agent of the config.
+#[derive(Clone)]
+pub enum Resident {
+    Prompt(Arc<PromptAgent>),
+    Outside(Arc<Outsider>),
+}
+
+type Frames = mpsc::UnboundedSender<Result<FromWorker, Fault>>;
+type Stream = (Frames, mpsc::Receiver<Result<ToWorker, Fault>>);
+
+struct Worker {
+    prompter: Prompter,
+    agents: Arc<BTreeMap<Name, Resident>>,
+    id: Name,
+    handlers: JoinSet<(AttemptId, Answer)>,
+    running: HashMap<AttemptId, AbortHandle>,
+    unacknowledged: HashMap<AttemptId, Answer>,
+}
+
+/// Returns once the agents are registered, and serves them and those of plans until the node stops.
+pub async fn start(prompter: Prompter, agents: Arc<BTreeMap<Name, Resident>>) -> Result<(), Fault> {
+    // A node that can have no others is its own successor, and so takes up at once what a crash cut short.
+    let id = if prompter.engine.feed.is_shared() {
+        uuid::Uuid::now_v7().simple().to_string().into()
+    } else {
+        "prompt".into()
+    };
+    let mut worker = Worker {
+        prompter,
+        agents,
+        id,
+        handlers: JoinSet::new(),
+        running: HashMap::new(),
+        unacknowledged: HashMap::new(),
+    };
+    let mut stream = worker.connect().await;
+    stream.as_ref().map_err(Fault::clone)?;
+    tokio::spawn(async move {
+        while !worker.prompter.engine.stopping.is_cancelled() {
+            if let Ok(stream) = stream {
+                worker.serve(stream).await;
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            stream = worker.connect().await;
+        }
+        // Model calls in flight have their grace period, so that what was paid for is recorded.
+        worker.handlers.detach_all();
+    });
+    Ok(())
+}
+
+impl Resident {
+    fn row(&self, name: &Name) -> AgentRow {
+        let row = AgentRow { name: name.clone(), slots: SLOTS, ..AgentRow::default() };
+        let source = |schema: &Option<Arc<Schema>>| {
+            schema.as_ref().map(|schema| schema.source().text().into()).unwrap_or_default()
+        };
+        match self {
+            Resident::Outside(agent) => AgentRow { description: agent.description.clone(), ..row },
+            Resident::Prompt(agent) => AgentRow {
+                description: agent.description.clone(),
+                version: agent.version(),
+                input_schema: source(&agent.input_schema),
+                output_schema: source(&agent.output_schema),
+                delegates: Some(agent.delegates.clone()),
+                ..row
+            },
+        }
+    }
+}
+
+async fn attempt(prompter: &Prompter, resident: Option<Resident>, assignment: &Assignment) -> Result<Answer, Fault> {
+    match assignment.declared.clone().map(Resident::Prompt).or(resident) {
+        Some(Resident::Prompt(agent)) => prompt::run(prompter, assignment, &agent).await,
+        Some(Resident::Outside(agent)) => agent.run(assignment).await,
+        None => Err(Code::Internal.because(format!("this node's config has no agent {:?}", assignment.agent))),
+    }
+}
+
+impl Worker {
+    async fn connect(&mut self) -> Result<Stream, Fault> {
+        if self.prompter.engine.stopping.is_cancelled() {
+            return Err(crate::runtime::stopping());
+        }
+        let hello = Hello {
+            key: SERVER,
+            worker: self.id.clone(),
+            name: "the server".into(),
+            agents: self
+                .agents
+                .iter()
+                .map(|(name, agent)| agent.row(name))
+                .chain([AgentRow { name: PROMPT_LINE, slots: SLOTS, ..AgentRow::default() }])
+                .collect(),
+            attempts: self.running.keys().chain(self.unacknowledged.keys()).cloned().collect(),
+            drain: false,
+        };
+        let (frames, sent) = mpsc::unbounded_channel();
+        let received = self.prompter.engine.connect(hello, UnboundedReceiverStream::new(sent).boxed()).await?;
+        let results = self.unacknowledged.iter().map(|(id, answer)| (id.clone(), answer.clone())).collect();
+        _ = frames.send(Ok(FromWorker { results, ..FromWorker::default() }));
+        Ok((frames, received))
+    }
+
+    /// Returns when the stream ends. Handlers go on meanwhile.
+    async fn serve(&mut self, (frames, mut received): Stream) {
+        let mut pulse = tokio::time::interval(self.prompter.engine.heartbeat());
+        loop {
+            let frame = tokio::select! {
+                frame = received.recv() => match frame {
+                    Some(Ok(frame)) => self.receive(frame),
+                    _ => return,
+                },
+                Some(ended) = self.handlers.join_next() => self.finish(ended),
+                _ = pulse.tick() => FromWorker::default(),
+            };
+            _ = frames.send(Ok(frame));
+        }
+    }
+
+    fn receive(&mut self, frame: ToWorker) -> FromWorker {
+        let received = frame.assignments.iter().map(|assignment| assignment.id.clone()).collect();
+        for assignment in frame.assignments {
+            let (id, prompter) = (assignment.id.clone(), self.prompter.clone());
+            let resident = self.agents.get(&assignment.agent).cloned();
+            let handler = async move {
+                let answer = attempt(&prompter, resident, &assignment).await.unwrap_or_else(|fault| {
+                    let is_passing = matches!(
+                        fault.code,
+                        Code::AgentError
+                            | Code::ProviderError
+                            | Code::Timeout
+                            | Code::ToolError
+                            | Code::Unavailable
+                            | Code::Overloaded
+                    );
+                    Answer::Failure { fault, fatal: !is_passing }
+                });
+                (assignment.id, answer)
+            };
+            self.running.insert(id, self.handlers.spawn(handler));
+        }
+        for id in frame.cancellations.iter().map(|(id, _)| id).chain(frame.acknowledgements.iter().map(|(id, _)| id)) {
+            self.running.remove(id).inspect(AbortHandle::abort);
+            self.unacknowledged.remove(id);
+        }
+        FromWorker { received, ..FromWorker::default() }
+    }
+
+    fn finish(&mut self, ended: Result<(AttemptId, Answer), tokio::task::JoinError>) -> FromWorker {
+        let result = ended.map(Some).unwrap_or_else(|error| {
+            let (id, _) = self.running.iter().find(|(_, handler)| handler.id() == error.id())?;
+            Some((id.clone(), Answer::Failure { fault: Code::Internal.because("the agent panicked"), fatal: true }))
+        });
+        let results: Vec<_> = result.into_iter().filter(|(id, _)| self.running.remove(id).is_some()).collect();
+        self.unacknowledged.extend(results.iter().cloned());
+        FromWorker { results, ..FromWorker::default() }
+    }
+}

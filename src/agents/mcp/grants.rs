@@ -1,0 +1,37 @@
+//! Whether the config gives a prompt agent the tools that it lists.
+
+use ripieno_core::{Code, Fault, Name, nearest};
+use ripieno_plan::PromptAgent;
+
+use super::{Tools, config::reaches, fits};
+
+impl Tools {
+    /// It starts no server, so a tool that is granted and does not exist is found only when the agent runs.
+    pub fn require_grant(&self, agent: &Name, pattern: &Name) -> Result<(), Fault> {
+        let servers = || self.shed.servers.keys().map(Name::as_str);
+        if PromptAgent::MEMORY_TOOLS.iter().any(|tool| fits(pattern, tool)) {
+            return Ok(());
+        }
+        if !servers().any(|server| reaches(pattern, server)) {
+            let server = pattern.split('.').next().unwrap_or_default();
+            let advice = match nearest(server, servers()) {
+                Some(near) if near == server => format!("write {server}.TOOL or {server}.*"),
+                Some(near) => format!("did you mean the tool server {near:?}?"),
+                None => format!("add [tools.{server}] to the config, and {}", grant(agent, pattern)),
+            };
+            return Err(Code::NotFound.because(format!("the server has no tool {pattern:?}; {advice}")));
+        }
+        // Either may end in `*`, and then it is enough that some tool could fit both.
+        let overlaps = |granted: &Name| fits(granted, pattern) || fits(pattern, granted);
+        if self.shed.granted(agent).iter().any(overlaps) {
+            return Ok(());
+        }
+        Err(Code::PermissionDenied
+            .because(format!("the tool {pattern:?} is not granted; in the server's config, {}", grant(agent, pattern))))
+    }
+}
+
+fn grant(agent: &Name, pattern: &Name) -> String {
+    let table = if agent.is_ascii() { agent.to_string() } else { format!("{agent:?}") };
+    format!("add allow_tools = [{pattern:?}] under [agents.{table}]")
+}

@@ -1,0 +1,254 @@
+//! Tool calls. Every one takes the same path: grant, schema, a person if need be, the log, and only then the tool.
+
+mod config;
+mod environment;
+mod grants;
+mod program;
+mod result;
+mod server;
+mod session;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, future::try_join_all, stream::FuturesUnordered};
+use ripieno_core::{Code, Fault, Json, Name, NodeId, nearest, object, shorten};
+use ripieno_machine::task::{Outcome, Request, Wish};
+use ripieno_plan::Schema;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use self::{
+    config::reaches,
+    server::{Catalog, Listed},
+};
+pub use self::{
+    config::{ServerConfig, Toolshed, fits},
+    result::{content_blocks, main_value},
+};
+use crate::runtime::{Acting, Engine, Errand};
+
+/// How long a list of all tools waits for a first server, and then for the others.
+const FIRST_SERVER_WAIT: Duration = Duration::from_secs(20);
+const OTHER_SERVERS_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Tools {
+    engine: Engine,
+    shed: Arc<Toolshed>,
+    recordings: TaskTracker,
+}
+
+pub struct Tool {
+    /// With its server's, as in `time.get_current_time`.
+    pub name: Name,
+    pub description: String,
+    /// Of its arguments, as the server gave it and as far as it can be used.
+    pub source: Json,
+    schema: Result<Schema, String>,
+    pub confirm: bool,
+}
+
+/// The tools of the servers that answered, by name, and what is wrong with each of the others.
+#[derive(Default)]
+pub struct Inventory {
+    pub tools: Vec<Arc<Tool>>,
+    pub unavailable: BTreeMap<Name, Fault>,
+}
+
+impl Tool {
+    fn check(&self, arguments: &Json) -> Result<(), Fault> {
+        if arguments.as_map().is_none() {
+            return Err(
+                Code::InvalidArgument.because(format!("a tool's arguments are an object, not {}", arguments.kind()))
+            );
+        }
+        if let Some(number) = too_wide(arguments) {
+            let message = format!(
+                "{} has over 64 bits, and would reach the tool rounded; pass it as a string",
+                shorten(number, 60)
+            );
+            return Err(Code::InvalidArgument.because(message));
+        }
+        let schema = self
+            .schema
+            .as_ref()
+            .map_err(|why| Code::ToolError.because(format!("the schema of tool {} {why}", self.name)))?;
+        schema.require(
+            arguments,
+            Code::InvalidArgument,
+            &format!("the arguments miss the schema of tool {}", self.name),
+        )
+    }
+}
+
+/// The first integer that the MCP client cannot hold.
+fn too_wide(value: &Json) -> Option<&str> {
+    let text = value.text();
+    if text.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit()) {
+        return (text.parse::<i64>().is_err() && text.parse::<u64>().is_err()).then_some(text);
+    }
+    let fields = value.as_map().into_iter().flat_map(|fields| fields.values());
+    value.as_list().into_iter().flatten().chain(fields).find_map(too_wide)
+}
+
+/// A call as its maker asks for it.
+pub struct ToolCall {
+    /// The same id again, from the same attempt, is the same call.
+    pub id: Name,
+    pub name: Name,
+    pub arguments: Json,
+}
+
+impl Tools {
+    pub fn new(engine: Engine, shed: Toolshed) -> Self {
+        Self { engine, shed: Arc::new(shed), recordings: TaskTracker::new() }
+    }
+
+    /// By name, those that the agent is granted and that fit one of the patterns. No other server is started. It fails,
+    /// naming the server, if one that may have such a tool cannot be used.
+    pub async fn list(&self, agent: Option<&Name>, patterns: &[Name]) -> Result<Vec<Arc<Tool>>, Fault> {
+        let lists: Vec<&[Name]> = agent.map(|agent| self.shed.granted(agent)).into_iter().chain([patterns]).collect();
+        let all = |holds: &dyn Fn(&Name) -> bool| lists.iter().all(|patterns| patterns.iter().any(holds));
+        let mut listings = Vec::new();
+        for (name, server) in &self.shed.servers {
+            if all(&|pattern| reaches(pattern, name)) {
+                listings.push(server.list_tools());
+            }
+        }
+        let listed = try_join_all(listings).await?;
+        let offered = listed.iter().flat_map(|listed| listed.catalog.tools.values());
+        let mut tools: Vec<_> = offered.filter(|tool| all(&|pattern| fits(pattern, &tool.name))).cloned().collect();
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(tools)
+    }
+
+    /// Asks every server, and does not let a slow one hold up the rest. One that is still starting goes on starting.
+    pub async fn inventory(&self) -> Inventory {
+        let mut inventory = Inventory::default();
+        let mut listings = FuturesUnordered::new();
+        for (name, server) in &self.shed.servers {
+            let late = server.fault("has not answered yet", "it hangs or is still starting; try again in a moment");
+            inventory.unavailable.insert(name.clone(), late);
+            listings.push(async move { (name, server.list_tools().await) });
+        }
+        let mut deadline = Instant::now() + FIRST_SERVER_WAIT;
+        while let Ok(Some((name, listed))) = tokio::time::timeout_at(deadline, listings.next()).await {
+            match listed {
+                Ok(Listed { catalog, stale: None }) => {
+                    inventory.unavailable.remove(name);
+                    inventory.tools.extend(catalog.tools.values().cloned());
+                    deadline = deadline.min(Instant::now() + OTHER_SERVERS_WAIT);
+                }
+                Ok(Listed { stale: Some(fault), .. }) | Err(fault) => {
+                    inventory.unavailable.insert(name.clone(), fault);
+                }
+            }
+        }
+        inventory.tools.sort_by(|a, b| a.name.cmp(&b.name));
+        inventory
+    }
+
+    /// Returns the call's step and how it ended. A call that may not be made at all is refused, and has no step.
+    pub async fn call(&self, acting: Acting, call: ToolCall) -> Result<(Name, Outcome), Fault> {
+        self.engine.require_running(acting.attempt.clone()).await?;
+        let (home, tool) = match self.admit(&acting.agent, &call).await {
+            Ok(found) => found,
+            Err(fault) => return Err(self.refuse(&acting, &call.name, fault).await?),
+        };
+        let (terms, shed) = ((tool.confirm, self.shed.servers[&home].timeout), self.shed.clone());
+        self.record(acting, call, terms, move |arguments| {
+            let (shed, tool, home) = (shed.clone(), tool.clone(), home.clone());
+            async move {
+                // Again, as a person may have edited them.
+                tool.check(&arguments)?;
+                shed.servers[&home].call(&tool, &arguments).await
+            }
+        })
+        .await
+    }
+
+    /// The tool and its server's name, if the agent may call it with these arguments.
+    async fn admit(&self, agent: &Name, call: &ToolCall) -> Result<(Name, Arc<Tool>), Fault> {
+        let name = shorten(&call.name, 200);
+        if !self.shed.granted(agent).iter().any(|pattern| fits(pattern, &call.name)) {
+            let message = format!(
+                "agent {agent:?} is not granted the tool {name:?}; the operator lists its tools under allow_tools"
+            );
+            return Err(Code::PermissionDenied.because(message));
+        }
+        let home: Name = call.name.split('.').next().unwrap_or_default().into();
+        let server =
+            self.shed.servers.get(&home).ok_or_else(|| Code::NotFound.because(format!("there is no tool {name:?}")))?;
+        let find = |catalog: &Catalog| -> Result<Arc<Tool>, Fault> {
+            let tool = catalog.tools.get(&call.name).ok_or_else(|| {
+                let near = nearest(&name, catalog.tools.keys().map(Name::as_str));
+                let advice = near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
+                Code::NotFound.because(format!("there is no tool {name:?}{advice}"))
+            })?;
+            tool.check(&call.arguments).map(|()| tool.clone())
+        };
+        let known = server.known_tools().await?;
+        let tool = match find(&known) {
+            Ok(tool) => tool,
+            // The server may have gained the tool, or changed its schema, without notice.
+            Err(_) => find(&server.list_tools().await?.catalog)?,
+        };
+        Ok((home, tool))
+    }
+
+    /// For arguments that a person has edited.
+    pub async fn check_arguments(&self, agent: &Name, tool: &Name, arguments: &Json) -> Result<(), Fault> {
+        let call = ToolCall { id: Name::default(), name: tool.clone(), arguments: arguments.clone() };
+        self.admit(agent, &call).await.map(drop)
+    }
+
+    /// Logs that a call was not made, and gives the reason back.
+    pub async fn refuse(&self, acting: &Acting, tool: &str, why: Fault) -> Result<Fault, Fault> {
+        let detail = object! {"tool": shorten(tool, 200), "code": why.code, "message": shorten(&why.message, 2000)};
+        self.engine.note(acting, "tool.refused", detail).await.map(|()| why)
+    }
+
+    /// Lets the calls in flight end, so that the next run of a node need not make them again.
+    pub async fn drain(&self, grace: Duration) {
+        self.recordings.close();
+        _ = tokio::time::timeout(grace, self.recordings.wait()).await;
+    }
+
+    /// Makes a call durable: `run` is called only if the log has no result for it, and never before the log has the call.
+    /// It runs in a task of its own, so that it outlives its attempt, and the next attempt gets its result. It is dropped
+    /// when its step is cancelled, as nobody can get the result then.
+    pub async fn record<F: Future<Output = Result<Json, Fault>> + Send>(
+        &self,
+        acting: Acting,
+        ToolCall { id, name, arguments }: ToolCall,
+        (confirm, timeout): (bool, Duration),
+        run: impl Fn(Json) -> F + Send + 'static,
+    ) -> Result<(Name, Outcome), Fault> {
+        let engine = self.engine.clone();
+        // The node puts in its own id.
+        let request =
+            Request { id, target: name, input: arguments, wish: Wish::Tool { confirm, timeout, node: NodeId(0) } };
+        let recording = self.recordings.spawn(async move {
+            loop {
+                match engine.errand(&acting.attempt, &request).await? {
+                    Errand::Done(step, Some(outcome)) => return Ok((step, outcome)),
+                    Errand::Done(_, None) | Errand::AskAgain => {}
+                    Errand::Call(frame, arguments) => {
+                        let running = run(arguments);
+                        let answer = tokio::select! {
+                            answer = running => answer,
+                            () = engine.tool_call_cancelled(&acting.attempt.task, frame) => {
+                                Err(Code::Cancelled.because("the call was cancelled, so its outcome is unknown"))
+                            }
+                        };
+                        let answer = answer.and_then(|output| {
+                            engine.limits.check_payload("the tool's result", &output).map(|()| output)
+                        });
+                        engine.end_tool_call(acting.attempt.task.clone(), frame, answer).await?;
+                    }
+                }
+            }
+        });
+        recording.await.map_err(|error| Code::Internal.because(error.to_string()))?
+    }
+}

@@ -1,0 +1,228 @@
+//! One MCP server: started or reached when it is first needed, and again whenever it has gone.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, PoisonError, RwLock},
+    time::{Duration, Instant},
+};
+
+use humantime::format_duration;
+use ripieno_core::{Code, Fault, Json, Name, shorten};
+use ripieno_plan::Schema;
+use rmcp::{ServiceError, model::CallToolRequestParams};
+use smol_str::format_smolstr;
+use tokio::{
+    sync::Mutex,
+    time::{timeout, timeout_at},
+};
+
+use super::{
+    Tool,
+    config::fits,
+    result::ToolResult,
+    session::{Address, Session, describe},
+};
+
+/// A server has its `timeout` to start in, or this if it is longer.
+const MIN_START_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a server that is running has to list its tools again.
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Server {
+    pub name: Name,
+    address: Address,
+    secrets: Vec<String>,
+    confirm: Vec<Name>,
+    pub timeout: Duration,
+    link: Mutex<Link>,
+}
+
+enum Link {
+    Closed,
+    Open(Arc<Connection>),
+    Failed(Instant, Fault),
+}
+
+struct Connection {
+    session: Session,
+    catalog: RwLock<Arc<Catalog>>,
+    /// When `catalog` was asked for. It is locked while the server is asked, so that those who wait share one answer.
+    listed_at: Mutex<Instant>,
+}
+
+/// A server's tools at one time.
+pub struct Catalog {
+    pub tools: BTreeMap<Name, Arc<Tool>>,
+    /// As the server gave them, so that the same schemas are not compiled again.
+    source: Vec<rmcp::model::Tool>,
+}
+
+pub struct Listed {
+    pub catalog: Arc<Catalog>,
+    /// Set if the server is too busy to answer, or hangs. The catalog is then the last that it gave.
+    pub stale: Option<Fault>,
+}
+
+impl Connection {
+    fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl Server {
+    pub fn new(name: Name, address: Address, secrets: Vec<String>, confirm: Vec<Name>, timeout: Duration) -> Self {
+        Self { name, address, secrets, confirm, timeout, link: Mutex::new(Link::Closed) }
+    }
+
+    /// The tools that it last listed, unless it has said that they changed.
+    pub async fn known_tools(self: &Arc<Self>) -> Result<Arc<Catalog>, Fault> {
+        let connection = self.connection().await?;
+        if connection.session.tools_changed() { Ok(self.list_tools().await?.catalog) } else { Ok(connection.catalog()) }
+    }
+
+    /// Asks the server, as a redeploy changes its tools without notice.
+    pub async fn list_tools(self: &Arc<Self>) -> Result<Listed, Fault> {
+        let asked = Instant::now();
+        let connection = self.connection().await?;
+        match timeout(LIST_TIMEOUT, self.refresh(&connection, asked)).await {
+            Ok(Ok(())) => Ok(Listed { catalog: connection.catalog(), stale: None }),
+            // A redeploy also ends the session. If more is wrong, opening another says what.
+            Ok(Err(_)) => {
+                self.close(&connection).await;
+                Ok(Listed { catalog: self.connection().await?.catalog(), stale: None })
+            }
+            Err(_) => {
+                let why = format!("it did not list its tools within {}", format_duration(LIST_TIMEOUT));
+                Ok(Listed { catalog: connection.catalog(), stale: Some(self.fault("does not answer", &why)) })
+            }
+        }
+    }
+
+    /// Makes the catalog no older than `since`.
+    async fn refresh(&self, connection: &Connection, since: Instant) -> Result<(), String> {
+        let mut listed_at = connection.listed_at.lock().await;
+        if *listed_at < since {
+            let asked = Instant::now();
+            let source = connection.session.list_tools().await?;
+            if source != connection.catalog().source {
+                let catalog = Arc::new(self.catalog(source)?);
+                *connection.catalog.write().unwrap_or_else(PoisonError::into_inner) = catalog;
+            }
+            *listed_at = asked;
+        }
+        Ok(())
+    }
+
+    /// In a task of its own, so that a slow start goes on when its caller stops waiting.
+    async fn connection(self: &Arc<Self>) -> Result<Arc<Connection>, Fault> {
+        let server = self.clone();
+        let connecting = tokio::spawn(async move { server.connect().await });
+        connecting.await.map_err(|error| Code::Internal.because(error.to_string()))?
+    }
+
+    async fn connect(&self) -> Result<Arc<Connection>, Fault> {
+        let asked = Instant::now();
+        let mut link = self.link.lock().await;
+        match &*link {
+            Link::Open(connection) if connection.session.is_alive().await => return Ok(connection.clone()),
+            // Those who waited behind a start that failed share its failure, and do not each wait for their own.
+            Link::Failed(when, fault) if *when > asked => return Err(fault.clone()),
+            _ => *link = Link::Closed,
+        }
+        tracing::info!(server = %self.name, "connecting to a tool server");
+        let allowed = self.timeout.max(MIN_START_TIMEOUT);
+        let opened = timeout(allowed, self.open()).await.unwrap_or_else(|_| {
+            Err(format!(
+                "it did not answer within {}; raise its `timeout` if it needs longer",
+                format_duration(allowed)
+            ))
+        });
+        let opened = opened.map(Arc::new).map_err(|why| self.fault("cannot be used", &why));
+        *link = opened.clone().map_or_else(|fault| Link::Failed(Instant::now(), fault), Link::Open);
+        opened
+    }
+
+    async fn open(&self) -> Result<Connection, String> {
+        let session = Session::connect(&self.address).await.map_err(|error| {
+            // For the operator alone. Once a server has had calls, its stderr may hold users' content, and is dropped.
+            if let Some(stderr) = error.stderr.map(|stderr| self.redact(&stderr)) {
+                tracing::warn!(server = %self.name, ?stderr, "a tool server did not start");
+            }
+            match &self.address {
+                Address::Program(program) => error.reason + &program.advice(),
+                Address::Url { .. } => error.reason,
+            }
+        })?;
+        let listed_at = Mutex::new(Instant::now());
+        let catalog = RwLock::new(Arc::new(self.catalog(session.list_tools().await?)?));
+        Ok(Connection { session, catalog, listed_at })
+    }
+
+    async fn close(&self, connection: &Arc<Connection>) {
+        let mut link = self.link.lock().await;
+        if matches!(&*link, Link::Open(current) if Arc::ptr_eq(current, connection)) {
+            *link = Link::Closed;
+        }
+    }
+
+    fn catalog(&self, source: Vec<rmcp::model::Tool>) -> Result<Catalog, String> {
+        // A typing mistake must not leave a dangerous tool unguarded.
+        let guards_nothing = |pattern: &&Name| !source.iter().any(|tool| self.guards(pattern, &tool.name));
+        if let Some(pattern) = self.confirm.iter().find(guards_nothing) {
+            return Err(format!("`confirm` names {pattern:?}, which is none of its tools"));
+        }
+        let tools = source.iter().map(|tool| self.describe(tool)).map(|tool| (tool.name.clone(), Arc::new(tool)));
+        Ok(Catalog { tools: tools.collect(), source })
+    }
+
+    fn guards(&self, pattern: &str, tool: &str) -> bool {
+        fits(pattern, tool) || fits(pattern, &format!("{}.{tool}", self.name))
+    }
+
+    fn describe(&self, tool: &rmcp::model::Tool) -> Tool {
+        let source = Json::of(&tool.input_schema);
+        Tool {
+            name: format_smolstr!("{}.{}", self.name, tool.name),
+            description: tool.description.as_deref().unwrap_or_default().into(),
+            schema: Schema::compile_declared(&source),
+            source,
+            confirm: self.confirm.iter().any(|pattern| self.guards(pattern, &tool.name)),
+        }
+    }
+
+    /// The server is told to cancel the call if it times out, or if the future is dropped.
+    pub async fn call(self: &Arc<Self>, tool: &Tool, arguments: &Json) -> Result<Json, Fault> {
+        let arguments =
+            serde_json::from_str(arguments.text()).map_err(|error| Code::InvalidArgument.because(error.to_string()))?;
+        let request = CallToolRequestParams::new(tool.name[self.name.len() + 1..].to_owned()).with_arguments(arguments);
+        let deadline = tokio::time::Instant::now() + self.timeout;
+        let late = || Code::Timeout.because(format!("it ran past its timeout of {}", format_duration(self.timeout)));
+        let connection = timeout_at(deadline, self.connection()).await.map_err(|_| late())??;
+        let Ok(answer) = timeout_at(deadline, connection.session.call(request)).await else {
+            connection.session.mark_suspect();
+            return Err(late());
+        };
+        match answer {
+            Ok(result) if result.is_error == Some(true) => {
+                Err(Code::ToolError.because(self.redact(&ToolResult::from(result).message())))
+            }
+            Ok(result) => Ok(ToolResult::from(result).output()),
+            Err(ServiceError::McpError(error)) => Err(self.fault("refused the call", &error.message)),
+            Err(error) => {
+                self.close(&connection).await;
+                Err(self.fault("broke off, so the call's outcome is unknown", &describe(&error)))
+            }
+        }
+    }
+
+    pub fn fault(&self, what: &str, why: &str) -> Fault {
+        Code::ToolError.because(format!("tool server {:?} {what}: {}", self.name, shorten(&self.redact(why), 2000)))
+    }
+
+    /// One too short to be a secret would only mangle the text.
+    fn redact(&self, text: &str) -> String {
+        let url = if let Address::Url { url, .. } = &self.address { Some(url.as_str()) } else { None };
+        let secrets = url.into_iter().chain(self.secrets.iter().map(String::as_str)).filter(|secret| secret.len() >= 6);
+        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+    }
+}

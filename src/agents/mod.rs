@@ -1,0 +1,6 @@
+//! The agents and tools that the server runs itself.
+
+pub mod a2a;
+pub mod builtin;
+pub mod mcp;
+pub mod prompt;

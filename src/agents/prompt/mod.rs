@@ -1,0 +1,20 @@
+//! Prompt agents: a model, a prompt and tools. It runs one attempt, and knows nothing of how that was assigned.
+
+mod extract;
+mod history;
+mod readable;
+mod results;
+mod shape;
+mod toolbox;
+mod turns;
+
+pub use self::turns::run;
+use crate::{agents::mcp::Tools, gateway::Gateway, runtime::Engine};
+
+/// What a prompt agent runs on.
+#[derive(Clone)]
+pub struct Prompter {
+    pub engine: Engine,
+    pub gateway: Gateway,
+    pub tools: Tools,
+}

@@ -1,0 +1,63 @@
+//! Agents and budgets as they stand, over all nodes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::SystemTime,
+};
+
+use ripieno_core::{Fault, Name};
+use ripieno_machine::{
+    ledger::{Balance, Budget, Policy, Scope},
+    rows::{AgentRow, WorkerRow},
+};
+
+use crate::runtime::Engine;
+
+#[derive(Default)]
+pub struct AgentView {
+    /// Oldest first, each with the agent as it registered it.
+    pub workers: Vec<(WorkerRow, AgentRow)>,
+    pub queued: usize,
+}
+
+pub struct BudgetView {
+    pub scope: Scope,
+    pub budget: Budget,
+    pub balance: Balance,
+}
+
+impl Engine {
+    pub async fn agents(&self) -> Result<BTreeMap<Name, AgentView>, Fault> {
+        let mut agents: BTreeMap<Name, AgentView> = BTreeMap::new();
+        let mut workers = self.store.workers().await?;
+        workers.sort_by_key(|worker| std::cmp::Reverse(worker.connected));
+        // A worker that has moved is still listed by its old node, if that one died.
+        let mut seen = BTreeSet::new();
+        workers.retain(|worker| seen.insert((worker.holder.key.clone(), worker.holder.worker.clone())));
+        for mut worker in workers.into_iter().rev() {
+            for agent in std::mem::take(&mut worker.agents) {
+                agents.entry(agent.name.clone()).or_default().workers.push((worker.clone(), agent));
+            }
+        }
+        for want in self.store.active_tasks().await?.into_iter().flat_map(|row| row.summary.needs.wants) {
+            agents.entry(want.agent).or_default().queued += want.count;
+        }
+        agents.remove(&ripieno_machine::task::PROMPT_LINE);
+        Ok(agents)
+    }
+
+    /// While the database is away, it lacks the steps that are queued.
+    pub async fn metrics(&self) -> String {
+        let rows = if self.is_ready().await { self.store.active_tasks().await.unwrap_or_default() } else { Vec::new() };
+        let wants = rows.into_iter().flat_map(|row| row.summary.needs.wants).map(|want| (want.agent, want.count));
+        self.telemetry.metrics.text(self.commands.max_capacity() - self.commands.capacity(), wants)
+    }
+
+    pub async fn budgets(&self, scopes: &[Scope], policy: impl Fn(&Scope) -> Policy) -> Result<Vec<BudgetView>, Fault> {
+        let view = |(scope, account): (Scope, ripieno_machine::ledger::Account)| {
+            let budget = account.budget(&policy(&scope));
+            BudgetView { balance: account.balance(budget.period, SystemTime::now().into()), budget, scope }
+        };
+        Ok(self.store.accounts(scopes).await?.into_iter().map(view).collect())
+    }
+}

@@ -1,0 +1,165 @@
+//! Tasks and their steps as they stand.
+
+use std::{
+    collections::BTreeSet,
+    future,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use ripieno_core::{Code, Fault, Name, TaskId};
+use ripieno_machine::{
+    rows::TaskRow,
+    task::{PROMPT_LINE, Summary, Task},
+};
+
+use crate::{
+    runtime::{
+        Engine, NewTask, aside,
+        feed::{News, Subscription},
+        stopping,
+    },
+    store::TaskFilter,
+};
+
+pub struct TaskView {
+    pub row: TaskRow,
+    /// It cannot go on by itself.
+    pub is_waiting: bool,
+    pub waiting_for: Vec<String>,
+}
+
+impl TaskView {
+    fn new(row: TaskRow, connected: &BTreeSet<Name>) -> Self {
+        let Summary { needs, asks, approvals, busy, follows, .. } = &row.summary;
+        let names: Vec<&str> =
+            connected.iter().map(Name::as_str).filter(|name| *name != PROMPT_LINE).take(50).collect();
+        let present =
+            if names.is_empty() { "no agent is connected".into() } else { format!("connected: {}", names.join(", ")) };
+        let absent = needs.wants.iter().filter(|want| !connected.contains(&want.agent));
+        let mut waiting_for: Vec<String> =
+            absent.map(|want| format!("agent {:?} is not connected; {present}", want.agent)).collect();
+        let can_go_on = waiting_for.len() < needs.wants.len() || *busy || needs.unfinished;
+        waiting_for.extend(asks.iter().map(|step| format!("step {step:?} waits for a person")));
+        waiting_for.extend(
+            (*approvals > asks.len()).then(|| format!("{} more steps wait for a person", approvals - asks.len())),
+        );
+        let is_waiting = !waiting_for.is_empty() && !can_go_on;
+        waiting_for.extend(follows.then(|| "a cached step waits for the store, or for its twin in flight".into()));
+        Self { row, is_waiting, waiting_for }
+    }
+}
+
+impl Engine {
+    /// With `owner`, another key's task is as good as absent.
+    pub async fn task(&self, id: &TaskId, owner: Option<&Name>) -> Result<TaskRow, Fault> {
+        let row =
+            self.store.task(id).await?.filter(|row| owner.is_none_or(|owner| row.summary.submission.owner == *owner));
+        row.ok_or_else(|| Code::NotFound.because(format!("there is no task {id}")))
+    }
+
+    /// Submits a task and waits for its end, for ever if `wait` is `None`.
+    pub async fn run(&self, request: NewTask, wait: Option<Duration>) -> Result<TaskRow, Fault> {
+        let subscription = self.feed.subscribe_to_end(&request.id);
+        let (row, _) = self.submit(request).await?;
+        self.until_ended(row, subscription, wait).await
+    }
+
+    pub async fn wait(&self, id: &TaskId, owner: Option<&Name>, wait: Option<Duration>) -> Result<TaskRow, Fault> {
+        let subscription = self.feed.subscribe_to_end(id);
+        let row = self.task(id, owner).await?;
+        if wait == Some(Duration::ZERO) { Ok(row) } else { self.until_ended(row, subscription, wait).await }
+    }
+
+    pub(crate) async fn until_ended(
+        &self,
+        mut row: TaskRow,
+        mut subscription: Subscription,
+        wait: Option<Duration>,
+    ) -> Result<TaskRow, Fault> {
+        let mut patience = std::pin::pin!(async {
+            if let Some(wait) = wait { tokio::time::sleep(wait).await } else { future::pending().await }
+        });
+        while row.summary.end.is_none() {
+            tokio::select! {
+                _ = subscription.news.changed() => {}
+                () = &mut patience => return self.task(&row.id, None).await,
+                () = self.stopping.cancelled() => return Err(stopping()),
+            }
+            let news = subscription.news.borrow_and_update().clone();
+            match news {
+                News::Grew => {}
+                News::Ended(ended) => row = (*ended).clone(),
+                News::Unknown => row = self.task(&row.id, None).await?,
+            }
+        }
+        Ok(row)
+    }
+
+    /// With its whole output or error.
+    pub async fn view(&self, mut row: TaskRow) -> Result<TaskView, Fault> {
+        let ending =
+            row.summary.end.iter_mut().flat_map(|(_, outcome)| outcome.payloads()).chain(&mut row.summary.unsupported);
+        self.store.fetch(ending.map(|payload| (&row.id, payload)).collect()).await?;
+        let connected = self.connected_agents([&row]).await?;
+        Ok(TaskView::new(row, &connected))
+    }
+
+    pub async fn list_tasks(&self, filter: &TaskFilter, before: i64, limit: usize) -> Result<Vec<TaskView>, Fault> {
+        let rows = self.store.list_tasks(filter, before, limit).await?;
+        let connected = self.connected_agents(&rows).await?;
+        Ok(rows.into_iter().map(|row| TaskView::new(row, &connected)).collect())
+    }
+
+    /// The workers of all nodes are read only if a task wants an agent that this one lacks.
+    async fn connected_agents(&self, rows: impl IntoIterator<Item = &TaskRow>) -> Result<BTreeSet<Name>, Fault> {
+        let wants = rows.into_iter().flat_map(|row| &row.summary.needs.wants);
+        let wanted: BTreeSet<Name> = wants.map(|want| want.agent.clone()).collect();
+        if self.served.has_all(&wanted) {
+            return Ok(wanted);
+        }
+        Ok(self.store.workers().await?.into_iter().flat_map(|worker| worker.agents).map(|agent| agent.name).collect())
+    }
+
+    /// The task's frames, without the content of their payloads.
+    pub async fn replay(&self, row: &TaskRow) -> Result<Arc<Task>, Fault> {
+        // The last one is kept, so that paging through a large task replays it once.
+        let kept = self.replayed.take().filter(|(task, _)| task.id == row.id && task.salt == row.head.salt);
+        let (mut task, mut position) = match kept {
+            Some((task, position)) if position >= row.head.position => return Ok(self.replayed.keep(task, position)),
+            kept => {
+                kept.and_then(|(task, position)| Some((Some(Arc::into_inner(task)?), position))).unwrap_or_default()
+            }
+        };
+        while position < row.head.position {
+            let records = self.store.events(Some(&row.id), position, 4096).await?;
+            let Some(last) = records.last() else { break };
+            position = last.position;
+            let salt = row.head.salt;
+            task = aside(records.len() * 256, move || {
+                records.into_iter().try_fold(task, |task, record| match task {
+                    Some(mut task) => task.apply(&record.event()?).map(|()| Some(task)),
+                    None => Task::begin(record.chain.clone(), salt, &record.event()?).map(Some),
+                })
+            })
+            .await?;
+        }
+        let task = task.ok_or_else(|| Code::Internal.because(format!("task {} has no events", row.id)))?;
+        Ok(self.replayed.keep(Arc::new(task), position))
+    }
+}
+
+/// A task as of a position.
+#[derive(Default)]
+pub struct Replayed(Mutex<Option<(Arc<Task>, i64)>>);
+
+impl Replayed {
+    fn take(&self) -> Option<(Arc<Task>, i64)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
+    fn keep(&self, task: Arc<Task>, position: i64) -> Arc<Task> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((task.clone(), position));
+        task
+    }
+}

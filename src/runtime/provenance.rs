@@ -1,0 +1,150 @@
+//! Traces, forks and replays: reading a whole task, and starting another from it.
+
+use std::collections::BTreeSet;
+
+use ripieno_core::{Code, Fault, Json, Limits, Name, TaskId};
+use ripieno_machine::{
+    rows::{CopyKind, TaskRow},
+    task::{Dossier, Fact, Hop, Memo, Version},
+};
+
+use super::{Engine, PlanSource, aside, command::Submit};
+use crate::query::Previews;
+
+const EVENTS_A_PAGE: usize = 4096;
+/// Each takes a query. A trace has no room for more.
+const MOST_KNOWLEDGE: usize = 1000;
+
+/// Which step of which task is to run again, as what task, and for whom.
+pub struct Rerun {
+    pub of: TaskRow,
+    pub step: String,
+    pub id: TaskId,
+    pub actor: Name,
+    /// The actor has the role `client`, and not an admin's rights.
+    pub is_client: bool,
+}
+
+impl Engine {
+    async fn study<T: Send + 'static>(
+        &self,
+        row: &TaskRow,
+        question: impl FnOnce(&Dossier) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let _turn = self.studying.lock().await;
+        let (id, salt) = (row.require_content()?.id.clone(), row.head.salt);
+        let (mut events, mut position) = (Vec::new(), 0);
+        while position < row.head.position {
+            let records = self.store.events(Some(&id), position, EVENTS_A_PAGE).await?;
+            position = records.last().ok_or_else(|| Fault::pruned(&id))?.position;
+            let read = move || records.iter().map(|record| record.event()).collect::<Result<Vec<_>, _>>();
+            events.extend(aside(usize::MAX, read).await?);
+        }
+        let knowledge = self.versions(events.iter().flat_map(Dossier::knowledge_in).cloned().collect()).await?;
+        let mut payloads: Vec<_> =
+            events.iter_mut().flat_map(Dossier::needs).filter(|payload| !payload.withheld).collect();
+        let distinct: BTreeSet<_> = payloads.iter().map(|payload| (payload.digest, payload.size)).collect();
+        let bytes: usize = distinct.into_iter().map(|(_, size)| size).sum();
+        if bytes > self.limits.task_bytes {
+            return Err(Limits::exceeded(
+                format_args!("task {id} has {bytes} bytes of content"),
+                "task_bytes",
+                self.limits.task_bytes,
+            ));
+        }
+        self.store.fetch(payloads.iter_mut().map(|payload| (&id, &mut **payload)).collect()).await?;
+        if payloads.iter().any(|payload| payload.body.is_none()) {
+            return Err(Fault::erased(&id));
+        }
+        let engine = self.clone();
+        aside(usize::MAX, move || {
+            let Some(Fact::Submitted(submission)) = events.first().map(|event| &event.fact) else {
+                return Err(Fault::pruned(&id));
+            };
+            let program = engine.plans.program(submission, &engine.limits)?;
+            question(&Dossier::new(id, salt, program, events, knowledge)?)
+        })
+        .await
+    }
+
+    async fn versions(&self, versions: BTreeSet<Version>) -> Result<Vec<Memo>, Fault> {
+        let mut memos = Vec::new();
+        for Version { space, key, number, .. } in versions.iter().take(MOST_KNOWLEDGE) {
+            let size = (1, self.limits.payload_bytes.max(Previews::WHOLE_BYTES));
+            for (mut row, text) in self.store.knowledge_history((space, key), number - 1, size).await? {
+                let body = Json::parse(String::from_utf8_lossy(&text).into()).ok();
+                row.memo.value =
+                    row.memo.value.filter(|_| body.is_some()).map(|value| ripieno_core::Payload { body, ..value });
+                memos.push(row.memo);
+            }
+        }
+        Ok(memos)
+    }
+
+    pub async fn trace(
+        &self,
+        row: &TaskRow,
+        step: Option<String>,
+        find: Option<String>,
+    ) -> Result<(Vec<Hop>, bool), Fault> {
+        self.study(row, move |dossier| dossier.trace(step.as_deref(), find.as_deref())).await
+    }
+
+    /// Without a plan's text, the fork has the plans that the first task started with.
+    pub async fn fork(&self, rerun: Rerun, plan: Option<String>, output: Option<Json>) -> Result<TaskRow, Fault> {
+        let Rerun { of, step, id, actor, is_client } = rerun;
+        let prepare = move |dossier: &Dossier| {
+            if is_client && output.is_some() && dossier.has_approval(&step)? {
+                return Err(Code::PermissionDenied.because(format!(
+                    "step {step:?} asks for an approval, which a client may not give; fork it without an output to ask again"
+                )));
+            }
+            Ok((dossier.fork(&step, output)?, dossier.program()))
+        };
+        let (mut order, program) = self.study(&of, prepare).await?;
+        let (program, version) = match program.filter(|_| plan.is_none()) {
+            Some(program) => (program, of.summary.submission.plan_version),
+            None => self.program_of(PlanSource::Text(plan.unwrap_or_default())).await?,
+        };
+        order.confined = is_client && version == 0;
+        let copy_of = Some((of.id.clone(), CopyKind::Fork));
+        self.start_again(&of, Submit { id, program, version, order, actor, copy_of }).await
+    }
+
+    /// Returns the new task once it has ended, and the output that the agent had given.
+    pub async fn replay_step(&self, rerun: Rerun) -> Result<(TaskRow, Option<Json>), Fault> {
+        let Rerun { of, step, id, actor, is_client } = rerun;
+        let (mut order, plan, recorded) = self.study(&of, move |dossier| dossier.replay(&step)).await?;
+        let (program, version) = self.program_of(PlanSource::Text(plan)).await?;
+        let subscription = self.feed.subscribe_to_end(&id);
+        order.confined &= is_client;
+        let copy_of = Some((of.id.clone(), CopyKind::Replay));
+        let row = self.start_again(&of, Submit { id, program, version, order, actor, copy_of }).await?;
+        Ok((self.until_ended(row, subscription, None).await?, recorded))
+    }
+
+    async fn start_again(&self, of: &TaskRow, submit: Submit) -> Result<TaskRow, Fault> {
+        if submit.id == of.id {
+            return Err(
+                Code::AlreadyExists.because(format!("task {} is the one to run again; choose another id", of.id))
+            );
+        }
+        let (order, schema, most) =
+            (submit.order.clone(), submit.program.plan.header.input_schema.clone(), self.limits.value_bytes);
+        aside(usize::MAX, move || {
+            if let Some(size) = order.inheritance.as_ref().map(Json::size).filter(|&size| size > most) {
+                return Err(Limits::exceeded(
+                    format_args!("what it would take over is {size} bytes"),
+                    "value_bytes",
+                    most,
+                ));
+            }
+            order.inheritance.iter().for_each(|inheritance| _ = inheritance.hash());
+            schema.map_or(Ok(()), |schema| {
+                schema.require(&order.input, Code::InvalidInput, "the task's input misses input_schema")
+            })
+        })
+        .await?;
+        Ok(self.start_task(submit).await?.0)
+    }
+}
