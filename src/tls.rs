@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, SupportedProtocolVersion, WantsVerifier,
     crypto::CryptoProvider,
@@ -29,7 +29,7 @@ pub fn client_with_versions(
 }
 
 /// The authorities in a PEM file, or else the system's.
-pub fn roots(ca: Option<&Path>) -> Result<RootCertStore, Fault> {
+pub fn roots(ca: Option<&Path>) -> Result<RootCertStore, Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(
         ca.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?,
@@ -37,7 +37,7 @@ pub fn roots(ca: Option<&Path>) -> Result<RootCertStore, Fault> {
     Ok(roots)
 }
 
-pub fn server(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig, Fault> {
+pub fn server(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<ServerConfig, Error> {
     let builder = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| unusable(cert, error))?;
@@ -54,19 +54,19 @@ pub fn server(cert: &Path, key: &Path, client_ca: Option<&Path>) -> Result<Serve
     Ok(config)
 }
 
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fault> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
     let found: Vec<_> =
         CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| unusable(path, error))?;
     if found.is_empty() { Err(unusable(path, "it has no certificate in PEM")) } else { Ok(found) }
 }
 
-pub fn unusable(path: &Path, why: impl std::fmt::Display) -> Fault {
-    Code::InvalidArgument.because(format!("{} cannot be used for TLS: {why}", path.display()))
+pub fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {
+    Code::InvalidArgument.error(format!("{} cannot be used for TLS: {why}", path.display()))
 }
 
 /// For requests to one address of the operator's. Make it on first use, as reading the system's certificates is slow.
-pub fn http_client(url: &reqwest::Url) -> Result<reqwest::Client, Fault> {
-    http_builder(url, None, None)?.build().map_err(|error| Code::Internal.because(error.to_string()))
+pub fn http_client(url: &reqwest::Url) -> Result<reqwest::Client, Error> {
+    http_builder(url, None, None)?.build().map_err(|error| Code::Internal.error(error.to_string()))
 }
 
 /// `ca` replaces the system's authorities. `identity` is a client certificate and its key.
@@ -74,7 +74,7 @@ pub fn http_builder(
     url: &reqwest::Url,
     ca: Option<&Path>,
     identity: Option<(&Path, &Path)>,
-) -> Result<reqwest::ClientBuilder, Fault> {
+) -> Result<reqwest::ClientBuilder, Error> {
     let roots = if url.scheme() == "https" { roots(ca)? } else { RootCertStore::empty() };
     let config = client().with_root_certificates(roots);
     let mut config = match identity {

@@ -106,7 +106,7 @@ func TestSchemasAllowWhateverEncodingJSONMakesOfAType(t *testing.T) {
 	fields["Slice"] = []int{1}
 	task := submit(t, client, oneStep(), fields)
 	failsWith(t, task.Result(bounded(t), nil), "invalid_input", "Slice")
-	failsWith(t, task.Result(bounded(t), nil), "invalid_input", "misses the schema")
+	failsWith(t, task.Result(bounded(t), nil), "invalid_input", "does not match the schema")
 }
 
 func TestAnInputThatPassesTheSchemaButNotTheDecoderFailsOnce(t *testing.T) {

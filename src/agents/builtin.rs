@@ -8,10 +8,10 @@ use std::{
 };
 
 use futures_util::StreamExt;
-use ripieno_core::{AttemptId, Code, Fault, Name};
+use ripieno_core::{AttemptId, Code, Error, Name};
 use ripieno_machine::{
     rows::AgentRow,
-    task::{Assignment, PROMPT_LINE, SERVER},
+    task::{Assignment, PROMPT_QUEUE, SERVER},
 };
 use ripieno_plan::{PromptAgent, Schema};
 use tokio::{
@@ -22,7 +22,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use crate::{
     agents::{
-        a2a::Outsider,
+        a2a::A2aAgent,
         prompt::{self, Prompter},
     },
     runtime::{Answer, FromWorker, Hello, ToWorker},
@@ -33,17 +33,17 @@ const SLOTS: u32 = 256;
 
 /// An agent of the config.
 #[derive(Clone)]
-pub enum Resident {
+pub enum BuiltinAgent {
     Prompt(Arc<PromptAgent>),
-    Outside(Arc<Outsider>),
+    Outside(Arc<A2aAgent>),
 }
 
-type Frames = mpsc::UnboundedSender<Result<FromWorker, Fault>>;
-type Stream = (Frames, mpsc::Receiver<Result<ToWorker, Fault>>);
+type Frames = mpsc::UnboundedSender<Result<FromWorker, Error>>;
+type Stream = (Frames, mpsc::Receiver<Result<ToWorker, Error>>);
 
 struct Worker {
     prompter: Prompter,
-    agents: Arc<BTreeMap<Name, Resident>>,
+    agents: Arc<BTreeMap<Name, BuiltinAgent>>,
     id: Name,
     handlers: JoinSet<(AttemptId, Answer)>,
     running: HashMap<AttemptId, AbortHandle>,
@@ -51,7 +51,7 @@ struct Worker {
 }
 
 /// Returns once the agents are registered, and serves them and those of plans until the node stops.
-pub async fn start(prompter: Prompter, agents: Arc<BTreeMap<Name, Resident>>) -> Result<(), Fault> {
+pub async fn start(prompter: Prompter, agents: Arc<BTreeMap<Name, BuiltinAgent>>) -> Result<(), Error> {
     // A node that can have no others is its own successor, and so takes up at once what a crash cut short.
     let id = if prompter.engine.feed.is_shared() {
         uuid::Uuid::now_v7().simple().to_string().into()
@@ -67,7 +67,7 @@ pub async fn start(prompter: Prompter, agents: Arc<BTreeMap<Name, Resident>>) ->
         unacknowledged: HashMap::new(),
     };
     let mut stream = worker.connect().await;
-    stream.as_ref().map_err(Fault::clone)?;
+    stream.as_ref().map_err(Error::clone)?;
     tokio::spawn(async move {
         while !worker.prompter.engine.stopping.is_cancelled() {
             if let Ok(stream) = stream {
@@ -82,15 +82,15 @@ pub async fn start(prompter: Prompter, agents: Arc<BTreeMap<Name, Resident>>) ->
     Ok(())
 }
 
-impl Resident {
+impl BuiltinAgent {
     fn row(&self, name: &Name) -> AgentRow {
         let row = AgentRow { name: name.clone(), slots: SLOTS, ..AgentRow::default() };
         let source = |schema: &Option<Arc<Schema>>| {
             schema.as_ref().map(|schema| schema.source().text().into()).unwrap_or_default()
         };
         match self {
-            Resident::Outside(agent) => AgentRow { description: agent.description.clone(), ..row },
-            Resident::Prompt(agent) => AgentRow {
+            BuiltinAgent::Outside(agent) => AgentRow { description: agent.description.clone(), ..row },
+            BuiltinAgent::Prompt(agent) => AgentRow {
                 description: agent.description.clone(),
                 version: agent.version(),
                 input_schema: source(&agent.input_schema),
@@ -102,16 +102,20 @@ impl Resident {
     }
 }
 
-async fn attempt(prompter: &Prompter, resident: Option<Resident>, assignment: &Assignment) -> Result<Answer, Fault> {
-    match assignment.declared.clone().map(Resident::Prompt).or(resident) {
-        Some(Resident::Prompt(agent)) => prompt::run(prompter, assignment, &agent).await,
-        Some(Resident::Outside(agent)) => agent.run(assignment).await,
-        None => Err(Code::Internal.because(format!("this node's config has no agent {:?}", assignment.agent))),
+async fn attempt(
+    prompter: &Prompter,
+    builtin_agent: Option<BuiltinAgent>,
+    assignment: &Assignment,
+) -> Result<Answer, Error> {
+    match assignment.declared.clone().map(BuiltinAgent::Prompt).or(builtin_agent) {
+        Some(BuiltinAgent::Prompt(agent)) => prompt::run(prompter, assignment, &agent).await,
+        Some(BuiltinAgent::Outside(agent)) => agent.run(assignment).await,
+        None => Err(Code::Internal.error(format!("this node's config has no agent {:?}", assignment.agent))),
     }
 }
 
 impl Worker {
-    async fn connect(&mut self) -> Result<Stream, Fault> {
+    async fn connect(&mut self) -> Result<Stream, Error> {
         if self.prompter.engine.stopping.is_cancelled() {
             return Err(crate::runtime::stopping());
         }
@@ -123,7 +127,7 @@ impl Worker {
                 .agents
                 .iter()
                 .map(|(name, agent)| agent.row(name))
-                .chain([AgentRow { name: PROMPT_LINE, slots: SLOTS, ..AgentRow::default() }])
+                .chain([AgentRow { name: PROMPT_QUEUE, slots: SLOTS, ..AgentRow::default() }])
                 .collect(),
             attempts: self.running.keys().chain(self.unacknowledged.keys()).cloned().collect(),
             drain: false,
@@ -155,11 +159,11 @@ impl Worker {
         let received = frame.assignments.iter().map(|assignment| assignment.id.clone()).collect();
         for assignment in frame.assignments {
             let (id, prompter) = (assignment.id.clone(), self.prompter.clone());
-            let resident = self.agents.get(&assignment.agent).cloned();
+            let builtin_agent = self.agents.get(&assignment.agent).cloned();
             let handler = async move {
-                let answer = attempt(&prompter, resident, &assignment).await.unwrap_or_else(|fault| {
+                let answer = attempt(&prompter, builtin_agent, &assignment).await.unwrap_or_else(|error| {
                     let is_passing = matches!(
-                        fault.code,
+                        error.code,
                         Code::AgentError
                             | Code::ProviderError
                             | Code::Timeout
@@ -167,7 +171,7 @@ impl Worker {
                             | Code::Unavailable
                             | Code::Overloaded
                     );
-                    Answer::Failure { fault, fatal: !is_passing }
+                    Answer::Failure { error, fatal: !is_passing }
                 });
                 (assignment.id, answer)
             };
@@ -183,7 +187,7 @@ impl Worker {
     fn finish(&mut self, ended: Result<(AttemptId, Answer), tokio::task::JoinError>) -> FromWorker {
         let result = ended.map(Some).unwrap_or_else(|error| {
             let (id, _) = self.running.iter().find(|(_, handler)| handler.id() == error.id())?;
-            Some((id.clone(), Answer::Failure { fault: Code::Internal.because("the agent panicked"), fatal: true }))
+            Some((id.clone(), Answer::Failure { error: Code::Internal.error("the agent panicked"), fatal: true }))
         });
         let results: Vec<_> = result.into_iter().filter(|(id, _)| self.running.remove(id).is_some()).collect();
         self.unacknowledged.extend(results.iter().cloned());

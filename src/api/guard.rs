@@ -16,14 +16,14 @@ use axum::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http_body::{Frame, SizeHint};
-use ripieno_core::{Code, Fault, Limits};
+use ripieno_core::{Code, Error, Limits};
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
 use super::{
     Api,
     rules::{Rule, rule},
-    status::{Voice, grpc_status},
+    status::{ErrorFormat, grpc_status},
 };
 use crate::api::auth::Caller;
 
@@ -32,14 +32,14 @@ const OPEN_BODY_BYTES: usize = 1024;
 const OPEN_BODY_TIME: Duration = Duration::from_secs(10);
 
 pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> Response {
-    let voice = Voice::of(request.uri().path(), request.headers());
+    let format = ErrorFormat::of(request.uri().path(), request.headers());
     // A gRPC service has one route for all of its methods.
     let route = request.extensions().get::<MatchedPath>().map(MatchedPath::as_str).filter(|route| !route.contains('*'));
     let rule = match rule(route.unwrap_or(request.uri().path())) {
         Some(Rule::Open) => {
             return match read_small(request).await {
                 Ok(request) => next.run(request).await,
-                Err(fault) => voice.refuse(fault),
+                Err(error) => format.refuse(error),
             };
         }
         Some(rule) => rule,
@@ -47,37 +47,37 @@ pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> 
     };
     let (caller, permit) = match admit(&api, &rule, request.headers()).await {
         Ok(admitted) => admitted,
-        Err(fault) => return voice.refuse(fault),
+        Err(error) => return format.refuse(error),
     };
     let mut ended = Box::pin(caller.ended());
     request.extensions_mut().insert(caller);
     let response = tokio::select! {
         biased;
         response = next.run(request) => response,
-        fault = &mut ended => return voice.refuse(fault),
+        error = &mut ended => return format.refuse(error),
     };
     if response.headers().get("grpc-status").is_some_and(|code| code == "11") {
-        return voice.refuse(too_large(&api.engine.limits));
+        return format.refuse(too_large(&api.engine.limits));
     }
-    response.map(|inner| Body::new(Guarded { inner, ended: Some(ended), voice, _permit: permit }))
+    response.map(|inner| Body::new(Guarded { inner, ended: Some(ended), format, _permit: permit }))
 }
 
 /// In place of tonic's OUT_OF_RANGE, which names no setting.
-pub fn too_large(limits: &Limits) -> Fault {
+pub fn too_large(limits: &Limits) -> Error {
     Limits::exceeded("the request is too large to read", "payload_bytes", limits.payload_bytes)
 }
 
-async fn read_small(request: Request) -> Result<Request, Fault> {
+async fn read_small(request: Request) -> Result<Request, Error> {
     let (parts, body) = request.into_parts();
     match tokio::time::timeout(OPEN_BODY_TIME, axum::body::to_bytes(body, OPEN_BODY_BYTES)).await {
         Ok(Ok(bytes)) => Ok(Request::from_parts(parts, bytes.into())),
-        _ => Err(Code::InvalidArgument.because(format!(
+        _ => Err(Code::InvalidArgument.error(format!(
             "a request that needs no key must be at most {OPEN_BODY_BYTES} bytes, and be sent at once"
         ))),
     }
 }
 
-async fn admit(api: &Api, rule: &Rule, headers: &HeaderMap) -> Result<(Caller, OwnedSemaphorePermit), Fault> {
+async fn admit(api: &Api, rule: &Rule, headers: &HeaderMap) -> Result<(Caller, OwnedSemaphorePermit), Error> {
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let bearer = text(header::AUTHORIZATION.as_str())
         .and_then(|value| value.split_once(' '))
@@ -92,8 +92,8 @@ async fn admit(api: &Api, rule: &Rule, headers: &HeaderMap) -> Result<(Caller, O
 struct Guarded {
     inner: Body,
     /// `None` once it has been cut off.
-    ended: Option<BoxFuture<'static, Fault>>,
-    voice: Voice,
+    ended: Option<BoxFuture<'static, Error>>,
+    format: ErrorFormat,
     _permit: OwnedSemaphorePermit,
 }
 
@@ -106,17 +106,17 @@ impl http_body::Body for Guarded {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let Some(ended) = &mut self.ended else { return Poll::Ready(None) };
-        let Poll::Ready(fault) = ended.as_mut().poll(context) else {
+        let Poll::Ready(error) = ended.as_mut().poll(context) else {
             return Pin::new(&mut self.inner).poll_frame(context);
         };
         (self.ended, self.inner) = (None, Body::empty());
         let mut trailers = HeaderMap::new();
-        Poll::Ready(Some(match self.voice {
-            Voice::Grpc => grpc_status(fault)
+        Poll::Ready(Some(match self.format {
+            ErrorFormat::Grpc => grpc_status(error)
                 .add_header(&mut trailers)
                 .map(|()| Frame::trailers(trailers))
                 .map_err(axum::Error::new),
-            _ => Err(axum::Error::new(fault)),
+            _ => Err(axum::Error::new(error)),
         }))
     }
 

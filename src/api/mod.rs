@@ -21,12 +21,12 @@ use axum::{
     middleware,
     response::IntoResponse,
 };
-use ripieno_core::{Code, Fault, Name};
+use ripieno_core::{Code, Error, Name};
 use tonic::{Status, service::Routes};
 
 pub use self::{a2a::Published, origins::Origins};
 use crate::{
-    agents::{builtin::Resident, mcp::Tools},
+    agents::{builtin::BuiltinAgent, mcp::Tools},
     api::auth::Auth,
     gateway::Gateway,
     proto::{self, *},
@@ -40,12 +40,12 @@ pub struct Api {
     pub tools: Tools,
     pub auth: Auth,
     /// Those of the config, whose names no worker may take.
-    pub residents: Arc<BTreeMap<Name, Resident>>,
+    pub builtin_agents: Arc<BTreeMap<Name, BuiltinAgent>>,
     pub published: Arc<Published>,
 }
 
 impl Api {
-    pub fn router(self, origins: Origins) -> Result<Router, Fault> {
+    pub fn router(self, origins: Origins) -> Result<Router, Error> {
         // Room for a payload over its limit, so that it can be refused by its size and the stream lives on.
         let most =
             self.engine.limits.payload_bytes.saturating_add(self.engine.limits.plan_bytes).saturating_add(8 << 20);
@@ -54,7 +54,7 @@ impl Api {
                 tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(proto::DESCRIPTOR);
             builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let broken = |error: tonic_reflection::server::Error| Code::Internal.because(error.to_string());
+        let broken = |error: tonic_reflection::server::Error| Code::Internal.error(error.to_string());
         let grpc =
             Routes::new(agent_service_server::AgentServiceServer::new(self.clone()).max_decoding_message_size(most))
                 .add_service(task_service_server::TaskServiceServer::new(self.clone()).max_decoding_message_size(most))

@@ -11,16 +11,16 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::{StreamExt, stream};
-use ripieno_core::{Code, Fault, Json, Name};
+use ripieno_core::{Code, Error, Json, Name};
 use serde_json::json;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Api, guard::too_large, status::Voice};
+use super::{Api, guard::too_large, status::ErrorFormat};
 use crate::{
-    api::auth::{Caller, Standing},
-    gateway::{CallError, DEFAULT_DEADLINE, Dialect, Frame, Mode, ModelRequest, Output},
-    runtime::{Payer, aside},
+    api::auth::{Caller, Principal},
+    gateway::{CallError, DEFAULT_DEADLINE, Dialect, Mode, ModelRequest, Output, StreamEvent},
+    runtime::{Payer, offload},
 };
 
 const PASSED_HEADERS: [&str; 3] = ["anthropic-version", "anthropic-beta", "openai-beta"];
@@ -46,11 +46,11 @@ pub fn routes() -> Router<Api> {
 
 /// The caller's key decides who pays, and how long the call may take.
 pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequest {
-    let (attempt, allowed) = match &caller.standing {
-        Standing::Attempt(key) => {
+    let (attempt, allowed) = match &caller.principal {
+        Principal::Attempt(key) => {
             (Some((key.attempt.clone(), key.agent.clone())), key.deadline.since(SystemTime::now().into()))
         }
-        Standing::Key(..) => (None, DEFAULT_DEADLINE),
+        Principal::Key(..) => (None, DEFAULT_DEADLINE),
     };
     let payer = Payer { attempt, owner: caller.name.clone() };
     ModelRequest {
@@ -63,22 +63,22 @@ pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequ
     }
 }
 
-pub async fn read(api: &Api, body: Body) -> Result<Json, Fault> {
+pub async fn read(api: &Api, body: Body) -> Result<Json, Error> {
     let engine = api.engine.clone();
     let bytes = axum::body::to_bytes(body, engine.limits.payload_bytes).await.map_err(|_| too_large(&engine.limits))?;
-    aside(bytes.len(), move || {
+    offload(bytes.len(), move || {
         let text = String::from_utf8(bytes.into())
-            .map_err(|error| Code::InvalidArgument.because(format!("the request is not UTF-8: {error}")))?;
+            .map_err(|error| Code::InvalidArgument.error(format!("the request is not UTF-8: {error}")))?;
         engine.limits.admit("the request", text, Code::InvalidArgument)
     })
     .await
 }
 
-fn voice(dialect: Dialect) -> Voice {
-    if dialect == Dialect::Messages { Voice::Anthropic } else { Voice::OpenAi }
+fn format(dialect: Dialect) -> ErrorFormat {
+    if dialect == Dialect::Messages { ErrorFormat::Anthropic } else { ErrorFormat::OpenAi }
 }
 
-async fn read_request(api: &Api, caller: &Caller, dialect: Dialect, request: Request) -> Result<ModelRequest, Fault> {
+async fn read_request(api: &Api, caller: &Caller, dialect: Dialect, request: Request) -> Result<ModelRequest, Error> {
     let (parts, body) = request.into_parts();
     let body = read(api, body).await?;
     let passed = parts.headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
@@ -97,7 +97,7 @@ async fn count_tokens(
     request: Request,
 ) -> Response {
     let count = async { api.gateway.count_tokens(read_request(&api, &caller, dialect, request).await?).await };
-    count.await.map_or_else(|error| voice(dialect).refuse(error), json_response)
+    count.await.map_or_else(|error| format(dialect).refuse(error), json_response)
 }
 
 async fn call(
@@ -106,28 +106,28 @@ async fn call(
     dialect: Dialect,
     request: Request,
 ) -> Response {
-    let voice = voice(dialect);
+    let format = format(dialect);
     let mut outputs = match read_request(&api, &caller, dialect, request).await {
         Ok(request) => api.gateway.call(request),
-        Err(fault) => return voice.refuse(fault),
+        Err(error) => return format.refuse(error),
     };
     // The status waits for the first output, so that a refusal of a stream is an ordinary error.
     let first = match outputs
         .recv()
         .await
-        .unwrap_or_else(|| Err(Code::Internal.because("the call ended without an answer").into()))
+        .unwrap_or_else(|| Err(Code::Internal.error("the call ended without an answer").into()))
     {
-        Err(error) => return voice.refuse(error),
+        Err(error) => return format.refuse(error),
         Ok(Output::Done(completion)) => return json_response(completion.body),
         first => first,
     };
     let event = move |output: Result<Output, CallError>| async move {
         let frame = match output {
-            Ok(Output::Frame(frame)) => frame,
+            Ok(Output::StreamEvent(frame)) => frame,
             Ok(Output::Done(_)) => return None,
-            Err(error) => Frame {
+            Err(error) => StreamEvent {
                 name: if dialect == Dialect::Chat { "" } else { "error" }.into(),
-                data: voice.body(&error),
+                data: format.body(&error),
                 text: String::new(),
             },
         };
@@ -138,8 +138,8 @@ async fn call(
 }
 
 /// The agent whose attempt the caller is, if it is one. The attempt must still be running.
-pub async fn calling_agent(api: &Api, caller: &Caller) -> Result<Option<Name>, Fault> {
-    let Standing::Attempt(key) = &caller.standing else { return Ok(None) };
+pub async fn calling_agent(api: &Api, caller: &Caller) -> Result<Option<Name>, Error> {
+    let Principal::Attempt(key) = &caller.principal else { return Ok(None) };
     api.engine.require_running(key.attempt.clone()).await?;
     Ok(Some(key.agent.clone()))
 }
@@ -159,14 +159,14 @@ async fn show(
         calling_agent(&api, &caller).await.and_then(|agent| api.gateway.catalog().provider_of(agent.as_ref(), &id));
     match found {
         Ok(provider) => axum::Json(describe(&id.into(), &provider)).into_response(),
-        Err(fault) => Voice::of("", &headers).refuse(fault),
+        Err(error) => ErrorFormat::of("", &headers).refuse(error),
     }
 }
 
 async fn list(State(api): State<Api>, Extension(caller): Extension<Caller>, headers: HeaderMap) -> Response {
     let agent = match calling_agent(&api, &caller).await {
         Ok(agent) => agent,
-        Err(fault) => return Voice::of("", &headers).refuse(fault),
+        Err(error) => return ErrorFormat::of("", &headers).refuse(error),
     };
     let models: Vec<_> =
         api.gateway.catalog().list(agent.as_ref()).map(|(name, provider)| describe(name, provider)).collect();

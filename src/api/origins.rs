@@ -8,10 +8,10 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use ripieno_core::{Code, Fault, shorten};
+use ripieno_core::{Code, Error, shorten};
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer};
 
-use super::status::Voice;
+use super::status::ErrorFormat;
 use crate::api::auth::Auth;
 
 pub struct Origins {
@@ -38,7 +38,7 @@ impl Origins {
         cors.allow_headers(AllowHeaders::mirror_request()).allow_methods(AllowMethods::mirror_request())
     }
 
-    fn admit(&self, request: &Request, keys_are_on: bool) -> Result<(), Fault> {
+    fn admit(&self, request: &Request, keys_are_on: bool) -> Result<(), Error> {
         let headers = request.headers();
         let authority = authority(request);
         let origin = headers.get(header::ORIGIN);
@@ -58,7 +58,7 @@ impl Origins {
                     "a server without keys does not answer to the name {:?}; add it to server.allowed_hosts",
                     shorten(host, 100)
                 );
-                return Err(Code::PermissionDenied.because(message));
+                return Err(Code::PermissionDenied.error(message));
             }
         }
         let Some(origin) = origin.filter(|origin| !self.origins.contains(origin)) else { return Ok(()) };
@@ -66,7 +66,7 @@ impl Origins {
         if authority.is_some_and(|own| origin.split_once("://").is_some_and(|(_, theirs)| own == theirs)) {
             return Ok(());
         }
-        Err(Code::PermissionDenied.because(format!(
+        Err(Code::PermissionDenied.error(format!(
             "pages from {:?} may not call this server; add it to server.allowed_origins",
             shorten(&origin, 100)
         )))
@@ -80,9 +80,9 @@ pub(super) async fn check(
 ) -> Response {
     match origins.admit(&request, auth.keys_are_on()) {
         Ok(()) => next.run(request).await,
-        Err(fault) if request.headers().contains_key(header::TE) => {
-            Voice::of(request.uri().path(), request.headers()).refuse(fault)
+        Err(error) if request.headers().contains_key(header::TE) => {
+            ErrorFormat::of(request.uri().path(), request.headers()).refuse(error)
         }
-        Err(fault) => Voice::of(request.uri().path(), &Default::default()).refuse(fault),
+        Err(error) => ErrorFormat::of(request.uri().path(), &Default::default()).refuse(error),
     }
 }

@@ -1,6 +1,6 @@
 //! Who may call what. Whatever is not listed here, nobody may.
 
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 use ripieno_machine::rows::Role::{self, Approver, Client, Viewer, Worker};
 
 pub enum Rule {
@@ -71,13 +71,13 @@ pub fn rule(path: &str) -> Option<Rule> {
     })
 }
 
-pub fn require(path: &str, role: Option<Role>) -> Result<(), Fault> {
+pub fn require(path: &str, role: Option<Role>) -> Result<(), Error> {
     rule(path).unwrap_or(Rule::Roles(&[])).require(role)
 }
 
 impl Rule {
     /// `None` is an attempt's key.
-    pub fn require(&self, role: Option<Role>) -> Result<(), Fault> {
+    pub fn require(&self, role: Option<Role>) -> Result<(), Error> {
         let allows = match (self, role) {
             (Rule::Attempts, role) => role.is_none(),
             (Rule::Open | Rule::AnyKey, Some(_)) | (_, Some(Role::Admin)) | (Rule::RolesAndAttempts(_), None) => true,
@@ -85,6 +85,6 @@ impl Rule {
             _ => false,
         };
         let who = || role.map_or("an attempt's key".into(), |role| format!("a key with the role {role}"));
-        if allows { Ok(()) } else { Err(Code::PermissionDenied.because(format!("{} may not make this call", who()))) }
+        if allows { Ok(()) } else { Err(Code::PermissionDenied.error(format!("{} may not make this call", who()))) }
     }
 }

@@ -6,7 +6,7 @@ use axum::{
     http::{HeaderMap, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use ripieno_core::{Code, Fault, shorten};
+use ripieno_core::{Code, Error, shorten};
 use serde_json::json;
 use tonic::{Code as Grpc, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -46,17 +46,17 @@ fn catalogue(code: Code) -> (Grpc, u16) {
     }
 }
 
-fn status(code: Grpc, fault: &Fault) -> Status {
-    let mut details = ErrorDetails::with_error_info(fault.code.as_str().to_uppercase(), "ripieno", HashMap::new());
-    if fault.code == Code::Overloaded {
-        details.set_retry_info(fault.retry_after);
+fn status(code: Grpc, error: &Error) -> Status {
+    let mut details = ErrorDetails::with_error_info(error.code.as_str().to_uppercase(), "ripieno", HashMap::new());
+    if error.code == Code::Overloaded {
+        details.set_retry_info(error.retry_after);
     }
-    let room = if fault.message.is_ascii() { 3 * MAX_MESSAGE_BYTES / 2 } else { MAX_MESSAGE_BYTES };
-    Status::with_error_details(code, shorten(&fault.message, room), details)
+    let room = if error.message.is_ascii() { 3 * MAX_MESSAGE_BYTES / 2 } else { MAX_MESSAGE_BYTES };
+    Status::with_error_details(code, shorten(&error.message, room), details)
 }
 
-pub fn grpc_status(fault: Fault) -> Status {
-    status(catalogue(fault.code).0, &fault)
+pub fn grpc_status(error: Error) -> Status {
+    status(catalogue(error.code).0, &error)
 }
 
 /// The error of a gRPC method.
@@ -68,9 +68,9 @@ impl From<Status> for GrpcError {
     }
 }
 
-impl From<Fault> for GrpcError {
-    fn from(fault: Fault) -> Self {
-        Self(grpc_status(fault))
+impl From<Error> for GrpcError {
+    fn from(error: Error) -> Self {
+        Self(grpc_status(error))
     }
 }
 
@@ -81,48 +81,48 @@ impl From<CallError> for GrpcError {
 }
 
 /// The error of a route that speaks plain JSON.
-pub struct HttpError(Fault);
+pub struct HttpError(Error);
 
-impl From<Fault> for HttpError {
-    fn from(fault: Fault) -> Self {
-        Self(fault)
+impl From<Error> for HttpError {
+    fn from(error: Error) -> Self {
+        Self(error)
     }
 }
 
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        Voice::OpenAi.refuse(self.0)
+        ErrorFormat::OpenAi.refuse(self.0)
     }
 }
 
 impl From<CallError> for Status {
     fn from(error: CallError) -> Self {
         if matches!(error.refusal, Some((400 | 413 | 422, _))) {
-            status(Grpc::InvalidArgument, &error.fault)
+            status(Grpc::InvalidArgument, &error.inner)
         } else {
-            grpc_status(error.fault)
+            grpc_status(error.inner)
         }
     }
 }
 
 /// Whose errors a caller over HTTP can read.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Voice {
+pub enum ErrorFormat {
     Grpc,
     OpenAi,
     Anthropic,
 }
 
-impl Voice {
+impl ErrorFormat {
     pub fn of(path: &str, headers: &HeaderMap) -> Self {
         if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
             && !path.starts_with("/v1/")
         {
-            Voice::Grpc
+            ErrorFormat::Grpc
         } else if path.ends_with("/messages") || headers.contains_key("anthropic-version") {
-            Voice::Anthropic
+            ErrorFormat::Anthropic
         } else {
-            Voice::OpenAi
+            ErrorFormat::OpenAi
         }
     }
 
@@ -136,25 +136,29 @@ impl Voice {
         {
             return body.to_string();
         }
-        let kind = match catalogue(error.fault.code).1 {
+        let kind = match catalogue(error.inner.code).1 {
             401 => "authentication_error",
-            402 if self == Voice::Anthropic => "billing_error",
+            402 if self == ErrorFormat::Anthropic => "billing_error",
             402 => "insufficient_quota",
             403 => "permission_error",
             404 => "not_found_error",
-            413 if self == Voice::Anthropic => "request_too_large",
+            413 if self == ErrorFormat::Anthropic => "request_too_large",
             429 => "rate_limit_error",
             400..500 => "invalid_request_error",
             _ => "api_error",
         };
-        let detail = json!({"type": kind, "message": error.fault.message, "code": error.fault.code, "param": null});
-        if self == Voice::Anthropic { json!({"type": "error", "error": detail}) } else { json!({"error": detail}) }
-            .to_string()
+        let detail = json!({"type": kind, "message": error.inner.message, "code": error.inner.code, "param": null});
+        if self == ErrorFormat::Anthropic {
+            json!({"type": "error", "error": detail})
+        } else {
+            json!({"error": detail})
+        }
+        .to_string()
     }
 
     pub fn refuse(self, error: impl Into<CallError>) -> Response {
         let error = error.into();
-        if self == Voice::Grpc {
+        if self == ErrorFormat::Grpc {
             return Status::from(error).into_http();
         }
         let status = error
@@ -162,7 +166,7 @@ impl Voice {
             .as_ref()
             .map(|(status, _)| *status)
             .filter(|status| *status >= 400)
-            .unwrap_or(catalogue(error.fault.code).1);
+            .unwrap_or(catalogue(error.inner.code).1);
         let mut response = (
             StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY),
             [(header::CONTENT_TYPE, "application/json")],
@@ -170,12 +174,12 @@ impl Voice {
         )
             .into_response();
         let headers = response.headers_mut();
-        if let Some(delay) = error.fault.retry_after {
+        if let Some(delay) = error.inner.retry_after {
             headers.insert(header::RETRY_AFTER, (delay.as_secs_f64().ceil() as u64).into());
             headers.insert("retry-after-ms", (delay.as_millis() as u64).into());
         }
         // The provider has already been retried here, and each retry by the client would repeat all of those.
-        if !matches!(error.fault.code, Code::Overloaded | Code::Unavailable) {
+        if !matches!(error.inner.code, Code::Overloaded | Code::Unavailable) {
             headers.insert("x-should-retry", HeaderValue::from_static("false"));
         }
         response

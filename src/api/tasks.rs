@@ -10,7 +10,7 @@ use axum::{
     routing::{get, post},
 };
 use futures_util::{StreamExt, stream};
-use ripieno_core::{Code, Fault, Json, TaskId};
+use ripieno_core::{Code, Error, Json, TaskId};
 use ripieno_machine::rows::TaskRow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -18,7 +18,7 @@ use serde_json::value::RawValue;
 use super::{
     Api, convert,
     models::read,
-    status::{HttpError, Voice},
+    status::{ErrorFormat, HttpError},
 };
 use crate::{
     api::auth::Caller,
@@ -56,12 +56,12 @@ pub fn routes() -> Router<Api> {
         .route("/v1/tasks/{id}/events", get(events))
 }
 
-fn waits(options: Result<Query<Options>, QueryRejection>) -> Result<bool, Fault> {
-    options.map(|options| options.wait).map_err(|error| Code::InvalidArgument.because(error.body_text()))
+fn waits(options: Result<Query<Options>, QueryRejection>) -> Result<bool, Error> {
+    options.map(|options| options.wait).map_err(|error| Code::InvalidArgument.error(error.body_text()))
 }
 
-fn submission(json: &Json) -> Result<SubmitTaskRequest, Fault> {
-    let wrong = |why: String| Code::InvalidArgument.because(format!("the request cannot be read: {why}"));
+fn submission(json: &Json) -> Result<SubmitTaskRequest, Error> {
+    let wrong = |why: String| Code::InvalidArgument.error(format!("the request cannot be read: {why}"));
     let Body { task_id, plan, plan_name, metadata, .. } =
         serde_json::from_str(json.text()).map_err(|error| wrong(error.to_string()))?;
     let source = match (plan.map(RawValue::get), plan_name) {
@@ -128,7 +128,7 @@ async fn events(
     let frames = pages.flat_map(move |page| {
         stream::iter(match page {
             Ok(page) => convert::events(&page, &cursors).map(frame).collect(),
-            Err(fault) => vec![sse::Event::default().event("error").data(Voice::OpenAi.body(&fault.into()))],
+            Err(error) => vec![sse::Event::default().event("error").data(ErrorFormat::OpenAi.body(&error.into()))],
         })
     });
     Ok(Sse::new(frames.map(Ok::<_, Infallible>)).keep_alive(sse::KeepAlive::default()).into_response())

@@ -2,7 +2,7 @@
 
 use std::{io, process::ExitCode};
 
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 use tonic::Status;
 
 use super::show::plain_lines;
@@ -44,9 +44,9 @@ impl From<Status> for Stop {
     }
 }
 
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Self {
-        if fault.code == Code::Unavailable { Stop::Unreachable(fault.message) } else { Stop::Usage(fault.message) }
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        if error.code == Code::Unavailable { Stop::Unreachable(error.message) } else { Stop::Usage(error.message) }
     }
 }
 

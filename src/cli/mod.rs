@@ -1,11 +1,11 @@
 //! The commands. Apart from `serve`, `check`, `init`, `db` and `audit verify --file`, they use only the public gRPC API.
 
 mod admin;
+mod approval_prompt;
 mod args;
 mod audit;
 mod check;
 mod client;
-mod desk;
 mod eval;
 mod exec;
 mod exit;

@@ -211,7 +211,7 @@ impl Progress {
                 if step.spent.calls > 0 { show::amount(Some(step.spent)) } else { String::new() },
                 plain(&step.note),
             ];
-            let facts: Vec<String> = facts.into_iter().filter(|fact| !fact.is_empty()).collect();
+            let facts: Vec<String> = facts.into_iter().filter(|data| !data.is_empty()).collect();
             lines.push(format!(
                 "{}{} {}  {}",
                 "  ".repeat(ancestry(place).len()),

@@ -5,10 +5,10 @@ use std::{cell::RefCell, path::Path, time::Duration};
 use ripieno_core::{Limits, check_name};
 
 use super::{
+    approval_prompt::ApprovalPrompt,
     args::Run,
     check::{explain, read_text, warn_from_server},
     client::{Client, rpc},
-    desk::Desk,
     exit::Stop,
     progress::Progress,
     serve::stop_signal,
@@ -163,11 +163,11 @@ pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop>
         )
     };
     let interrupted = stop_signal()?;
-    let (progress, desk) = (RefCell::new(Progress::new(id)), Desk::default());
+    let (progress, approval_prompt) = (RefCell::new(Progress::new(id)), ApprovalPrompt::default());
     let mut asked = tokio::time::Instant::now();
     let watching = client.watch(WatchEventsRequest { task_id: id.into(), ..Default::default() }, async |events| {
         progress.borrow_mut().show(&events);
-        desk.follow(&events);
+        approval_prompt.follow(&events);
         // Who is connected is no event of the task's.
         if progress.borrow().may_wait() && asked.elapsed() >= ASK_EVERY {
             asked = tokio::time::Instant::now();
@@ -178,7 +178,7 @@ pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop>
     });
     tokio::select! {
         result = watching => result?,
-        result = desk.attend(client, &progress) => result?,
+        result = approval_prompt.attend(client, &progress) => result?,
         () = interrupted => return Err(Stop::Interrupted(format!("the task goes on; `ripieno task wait {id}` follows it, and `ripieno task cancel {id}` ends it"))),
     }
     let task = get().await?;

@@ -45,7 +45,7 @@ pub async fn serve(args: Serve) -> Result<(), Stop> {
     tracing::info!("the dashboard is at {}/", server.url);
     let outcome = tokio::select! {
         () = told_to_stop => Ok(()),
-        fault = server.config_replaced() => Err(fault.into()),
+        error = server.config_replaced() => Err(error.into()),
     };
     tracing::info!("shutting down");
     server.stop().await;

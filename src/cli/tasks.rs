@@ -62,8 +62,8 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
         ];
         facts
             .iter()
-            .filter(|(_, fact)| !fact.is_empty())
-            .map(|(label, fact)| format!("{label:8} {}\n", plain(fact)))
+            .filter(|(_, data)| !data.is_empty())
+            .map(|(label, data)| format!("{label:8} {}\n", plain(data)))
             .collect()
     })?;
     out.table(&steps, ["STEP", "STATUS", "AGENT", "ATTEMPTS", "SPENT", "RESULT"], |step| {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use ripieno_core::{Code, Fault, Name, Payload};
+use ripieno_core::{Code, Error, Name, Payload};
 use ripieno_machine::ledger::Scope;
 use tokio::sync::{Mutex as Turnstile, OwnedMutexGuard};
 
@@ -62,7 +62,7 @@ pub enum Ticket {
 
 impl Caller<'_> {
     /// Waits only between requests to the loop, never abandoning one, so that no hold is taken unawares.
-    pub async fn admit(&self, mut reservation: Reservation, provider: &Provider) -> Result<Ticket, Fault> {
+    pub async fn admit(&self, mut reservation: Reservation, provider: &Provider) -> Result<Ticket, Error> {
         let (engine, lines) = (&self.gateway.engine, &self.gateway.lines);
         for (scope, policy) in &reservation.scopes {
             if let (Scope::Agent(agent), Some(rpm)) = (scope, policy.rates.rpm) {
@@ -85,11 +85,11 @@ impl Caller<'_> {
                 Ok(Admitted::Held(position, step)) => return Ok(Ticket::Held(position, step)),
                 Ok(Admitted::Recorded(reply)) => return Ok(Ticket::Recorded(reply)),
                 Ok(Admitted::Wait { line, delay }) => (line, delay),
-                Err(fault) => {
-                    if fault.code == Code::Unavailable {
-                        self.release_in_doubt(reservation.id, fault.clone());
+                Err(error) => {
+                    if error.code == Code::Unavailable {
+                        self.release_in_doubt(reservation.id, error.clone());
                     }
-                    return Err(fault);
+                    return Err(error);
                 }
             };
             reservation.behind = None;
@@ -105,7 +105,7 @@ impl Caller<'_> {
         }
     }
 
-    pub async fn outwait_pause(&self, provider: &Provider) -> Result<(), Fault> {
+    pub async fn outwait_pause(&self, provider: &Provider) -> Result<(), Error> {
         while let Some(until) = provider.paused_until() {
             self.patiently(&format!("provider {:?}, which is paused", provider.name), tokio::time::sleep_until(until))
                 .await?;
@@ -114,13 +114,13 @@ impl Caller<'_> {
     }
 
     /// Gives up at the deadline, when the caller hangs up, or when the node stops.
-    pub async fn patiently<T>(&self, what: &str, wait: impl Future<Output = T>) -> Result<T, Fault> {
+    pub async fn patiently<T>(&self, what: &str, wait: impl Future<Output = T>) -> Result<T, Error> {
         tokio::select! {
             biased;
-            () = self.out.closed() => Err(Code::Cancelled.because("the caller hung up")),
+            () = self.out.closed() => Err(Code::Cancelled.error("the caller hung up")),
             () = self.gateway.engine.stopping.cancelled() => Err(crate::runtime::stopping()),
             value = wait => Ok(value),
-            () = tokio::time::sleep_until(self.request.deadline) => Err(Code::Timeout.because(format!("the call's deadline came while it waited for {what}"))),
+            () = tokio::time::sleep_until(self.request.deadline) => Err(Code::Timeout.error(format!("the call's deadline came while it waited for {what}"))),
         }
     }
 }

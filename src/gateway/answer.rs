@@ -1,6 +1,6 @@
 //! Whether a model's reply to a conversation is an answer. Only an ending that is known to be good makes it one.
 
-use ripieno_core::{Code, Fault, Json, Name, shorten};
+use ripieno_core::{Code, Error, Json, Name, shorten};
 use ripieno_machine::ledger::Usage;
 
 use super::{
@@ -43,7 +43,7 @@ impl Answered {
         let (reply, name) = (&answered.reply, &model.name);
         let quote = |words: &str| model.provider.redact(&shorten(words, 1000));
         let calls_tools = !reply.message.tool_calls.is_empty();
-        let (fault, remedy) = match &reply.ending {
+        let (error, remedy) = match &reply.ending {
             Ending::Stop | Ending::ToolCalls => return Ok(answered),
             Ending::Length if request.mode == Mode::Diagnostic => return Ok(answered),
             Ending::Length if reply.is_empty() || calls_tools && reply.has_reasoned => {
@@ -51,29 +51,29 @@ impl Answered {
             }
             Ending::Length if calls_tools => {
                 let why = format!("a tool call was cut short by max_tokens ({}), and was not made", answered.cap);
-                (Code::InvalidOutput.because(why), Remedy::None)
+                (Code::InvalidOutput.error(why), Remedy::None)
             }
             Ending::Length => return Ok(answered),
             Ending::ContextFull => {
                 let why = format!("model {name:?} filled its context window before it finished; send it less");
-                (Code::LimitExceeded.because(why), Remedy::Fallback)
+                (Code::LimitExceeded.error(why), Remedy::Fallback)
             }
             Ending::Refused(words) => {
-                let fault = Code::ProviderError.because(format!("model {name:?} refused to answer ({})", quote(words)));
-                return Err(Failure::new(CallError { is_final: true, ..fault.into() }, Remedy::None));
+                let error = Code::ProviderError.error(format!("model {name:?} refused to answer ({})", quote(words)));
+                return Err(Failure::new(CallError { is_final: true, ..error.into() }, Remedy::None));
             }
             Ending::Broken(words) => {
                 let how = if words.is_empty() { "no reason".into() } else { format!("{:?}", quote(words)) };
                 let why = format!("model {name:?} did not finish its answer: the provider gave {how} for its end");
-                (Code::ProviderError.because(why), Remedy::Retry(None))
+                (Code::ProviderError.error(why), Remedy::Retry(None))
             }
         };
-        Err(Failure::new(fault, remedy))
+        Err(Failure::new(error, remedy))
     }
 
-    pub fn cap_used_up(&self) -> Fault {
+    pub fn cap_used_up(&self) -> Error {
         let Self { model, cap, .. } = self;
-        Code::LimitExceeded.because(format!(
+        Code::LimitExceeded.error(format!(
             "model {model:?} used up max_tokens ({cap}) before it had answered, as reasoning counts against it; \
              raise max_tokens, or lower the model's reasoning_effort"
         ))

@@ -13,7 +13,7 @@ use super::{
 };
 
 /// For the punctuation and role markers round each key and value. A message has five, and templates use fewer.
-const TOKENS_A_NODE: i64 = 3;
+const TOKENS_PER_NODE: i64 = 3;
 /// Providers explain tools to the model in a prompt of their own.
 const TOOL_PROMPT_TOKENS: i64 = 600;
 /// A tool that the caller runs, but whose description the provider supplies.
@@ -266,7 +266,7 @@ impl Counter<'_> {
         if is_unreadable(value) {
             self.other_model("an object with a key that is not valid Unicode", None);
         }
-        TOKENS_A_NODE
+        TOKENS_PER_NODE
             + match value.shape() {
                 Shape::Text(text) => self.text(text),
                 Shape::List(items) => items.iter().map(|item| self.value(item, in_content)).sum(),

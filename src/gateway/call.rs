@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ripieno_core::{Amount, CallId, Code, Digest, Fault, Json, Name, Payload, shorten};
+use ripieno_core::{Amount, CallId, Code, Digest, Error, Json, Name, Payload, shorten};
 use ripieno_machine::{
     ledger::{Policy, Scope, Usage},
     task::{Call, CallEnd, Settlement},
@@ -10,7 +10,7 @@ use ripieno_machine::{
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
-    Answered, CallError, Completion, Dialect, Frame, Inner, Mode, ModelRequest, Output,
+    Answered, CallError, Completion, Dialect, Inner, Mode, ModelRequest, Output, StreamEvent,
     admission::Ticket,
     catalog::Model,
     conversation::{Adjustment, Apis, Conversation, Target},
@@ -21,7 +21,7 @@ use super::{
     request::{self, Prepared},
     usage,
 };
-use crate::runtime::{Engine, Reservation, aside};
+use crate::runtime::{Engine, Reservation, offload};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 
@@ -73,16 +73,16 @@ impl Caller<'_> {
                 }
             }
         }
-        Err(last.unwrap_or_else(|| Code::ProviderError.because("every provider of this model is paused").into()))
+        Err(last.unwrap_or_else(|| Code::ProviderError.error("every provider of this model is paused").into()))
     }
 
     /// The model that was asked for, then those of its fallbacks that this caller may use on this route.
-    fn candidates(&self) -> Result<Vec<Arc<Model>>, Fault> {
+    fn candidates(&self) -> Result<Vec<Arc<Model>>, Error> {
         let (catalog, ModelRequest { body, dialect, mode, .. }) = (&self.gateway.catalog, self.request);
         let name = body.get("model").and_then(|name| name.as_str()).filter(|name| !name.is_empty());
         let first =
             catalog.model(name.ok_or_else(|| {
-                Code::InvalidArgument.because("the request must be a JSON object that names a model")
+                Code::InvalidArgument.error("the request must be a JSON object that names a model")
             })?)?;
         let usable = |model: Arc<Model>| {
             catalog.check_allowed(self.agent(), &model.name)?;
@@ -90,7 +90,7 @@ impl Caller<'_> {
             if *mode == Mode::PassThrough && (api == Api::Anthropic) != (*dialect == Dialect::Messages) {
                 let (name, path) = (&model.name, dialect.path());
                 let message = format!("model {name:?} is served in the {api} API, which has no /v1/{path}");
-                return Err(Code::InvalidArgument.because(message));
+                return Err(Code::InvalidArgument.error(message));
             }
             Ok(model)
         };
@@ -99,11 +99,11 @@ impl Caller<'_> {
         Ok([usable(first.clone())?].into_iter().chain(fallbacks).collect())
     }
 
-    async fn prepare(&self, model: &Arc<Model>, adjustments: Vec<Adjustment>) -> Result<Draft, Fault> {
+    async fn prepare(&self, model: &Arc<Model>, adjustments: Vec<Adjustment>) -> Result<Draft, Error> {
         let ModelRequest { dialect, mode, .. } = *self.request;
         let (body, shared) = (self.request.body.clone(), model.clone());
         let is_slow = model.tokenizer.is_some() || model.uses_price_list();
-        let draft = aside(if is_slow { usize::MAX } else { body.size() }, move || {
+        let draft = offload(if is_slow { usize::MAX } else { body.size() }, move || {
             let (body, model) = (shared.with_options(&body, dialect), shared);
             if mode == Mode::PassThrough {
                 return Ok(Draft { prepared: request::prepare(&body, dialect, &model)?, adjustments });
@@ -179,10 +179,10 @@ impl Caller<'_> {
             hold,
             request: Digest::default(),
         };
-        let ticket = self.admit(reservation, &model.provider).await.map_err(|fault| {
+        let ticket = self.admit(reservation, &model.provider).await.map_err(|error| {
             // A cheaper or smaller model may yet fit.
-            let may_fit = matches!(fault.code, Code::BudgetExhausted | Code::UnboundedCall | Code::LimitExceeded);
-            Failure::new(fault, if may_fit { Remedy::Fallback } else { Remedy::None })
+            let may_fit = matches!(error.code, Code::BudgetExhausted | Code::UnboundedCall | Code::LimitExceeded);
+            Failure::new(error, if may_fit { Remedy::Fallback } else { Remedy::None })
         })?;
         let (position, step) = match ticket {
             Ticket::Held(position, step) => (position, step),
@@ -224,15 +224,15 @@ impl Caller<'_> {
         let is_too_large = reply.as_ref().is_ok_and(|(_, body)| body.size() > engine.limits.payload_bytes);
         let end = CallEnd {
             settlement: settlement.clone(),
-            reply: reply.as_ref().map(|(_, body)| body.clone()).map_err(|failure| failure.error.fault.clone()),
+            reply: reply.as_ref().map(|(_, body)| body.clone()).map_err(|failure| failure.error.inner.clone()),
             record: self.gateway.catalog.record && !is_too_large,
             started: 0,
         };
-        settle(engine, &call.id, end).await.map_err(|fault| Failure::new(fault, Remedy::None))?;
+        settle(engine, &call.id, end).await.map_err(|error| Failure::new(error, Remedy::None))?;
         let (answer, body) = reply.map_err(|failure| Failure { had_output: caller_has_output, ..failure })?;
         // Only now, so that a caller that has seen the end of its stream finds the charge made.
         for frame in unsent {
-            _ = self.out.send(Ok(Output::Frame(frame))).await;
+            _ = self.out.send(Ok(Output::StreamEvent(frame))).await;
         }
         Ok(Completion { body, answer, call, settlement, held_output_tokens: prepared.needs.output_tokens })
     }
@@ -244,7 +244,7 @@ impl Caller<'_> {
 
     async fn replay(&self, call: Call, recorded: Payload, asked: &Model) -> Result<Completion, CallError> {
         let task = self.request.payer.attempt.as_ref().map(|(attempt, _)| &attempt.task);
-        let missing = || Code::Internal.because("the recorded reply is missing");
+        let missing = || Code::Internal.error("the recorded reply is missing");
         let body = self.gateway.engine.store.payload(task.ok_or_else(missing)?, recorded.digest).await?;
         let body = body.ok_or_else(missing)?;
         let usage = usage::total(&body).unwrap_or_default();
@@ -252,11 +252,13 @@ impl Caller<'_> {
         if request::streams(&self.request.body) {
             let with_usage = self.request.body.get("stream_options").and_then(|options| options.get("include_usage"));
             let frames = match &answer {
-                Some(answer) => vec![Frame { text: answer.reply.message.content.text(), ..Frame::default() }],
+                Some(answer) => {
+                    vec![StreamEvent { text: answer.reply.message.content.text(), ..StreamEvent::default() }]
+                }
                 None => dialect::restream(&body, with_usage.is_some_and(Json::is_true)),
             };
             for frame in frames {
-                _ = self.patiently("its caller", self.out.send(Ok(Output::Frame(frame)))).await?;
+                _ = self.patiently("its caller", self.out.send(Ok(Output::StreamEvent(frame)))).await?;
             }
         }
         let call = Call { hold: Amount::default(), ..call };
@@ -265,17 +267,17 @@ impl Caller<'_> {
     }
 
     /// The hold may have been committed although the answer said not. Nothing was sent, so it costs nothing.
-    pub fn release_in_doubt(&self, id: CallId, fault: Fault) {
+    pub fn release_in_doubt(&self, id: CallId, error: Error) {
         let (engine, end) = (
             self.gateway.engine.clone(),
-            CallEnd { settlement: Settlement::default(), reply: Err(fault), record: false, started: 0 },
+            CallEnd { settlement: Settlement::default(), reply: Err(error), record: false, started: 0 },
         );
         tokio::spawn(async move { settle(&engine, &id, end).await });
     }
 }
 
 /// Bears with the database for a lease. After that another run of a node charges the whole hold.
-async fn settle(engine: &Engine, id: &CallId, end: CallEnd) -> Result<(), Fault> {
+async fn settle(engine: &Engine, id: &CallId, end: CallEnd) -> Result<(), Error> {
     let give_up = Instant::now() + engine.lease;
     loop {
         match engine.settle(id.clone(), end.clone()).await {

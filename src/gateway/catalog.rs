@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use indexmap::IndexMap;
-use ripieno_core::{Code, Fault, Json, Name, NanoUsd, check_name, nearest, shorten};
+use ripieno_core::{Code, Error, Json, Name, NanoUsd, check_name, nearest, shorten};
 use ripieno_machine::ledger::{Policy, Prices, Rates, Scope};
 use toml::Spanned;
 
@@ -185,7 +185,7 @@ impl Catalog {
         }
         for name in agents.keys().filter(|name| name.get_ref() != DEFAULTS) {
             check_name("agent name", name.get_ref(), &['-'])
-                .map_err(|fault| ConfigError(name.span(), fault.message))?;
+                .map_err(|error| ConfigError(name.span(), error.message))?;
         }
         let model = |(name, config): (Name, ModelConfig)| {
             let unknown =
@@ -203,7 +203,7 @@ impl Catalog {
         })
     }
 
-    pub(super) fn model(&self, name: &str) -> Result<Arc<Model>, Fault> {
+    pub(super) fn model(&self, name: &str) -> Result<Arc<Model>, Error> {
         if let Some(model) = self.models.get(name) {
             return Ok(model.clone());
         }
@@ -212,7 +212,7 @@ impl Catalog {
         } else {
             self.openai.as_ref().or(self.anthropic.as_ref())
         };
-        let provider = provider.ok_or_else(|| Code::NotFound.because(missing("model", name, self.models.keys())))?;
+        let provider = provider.ok_or_else(|| Code::NotFound.error(missing("model", name, self.models.keys())))?;
         let name = check_name("model name", name, &['-', '.', ':', '/', '@', '+'])?;
         // Its provider's name for a model of the config must not be a way round that model's price and caps.
         let configured =
@@ -227,24 +227,24 @@ impl Catalog {
         Some(RemoteModel { name: model.remote.clone(), provider: kind, host: provider.host().into() })
     }
 
-    pub fn structured_output(&self, model: &str) -> Result<super::StructuredOutput, Fault> {
+    pub fn structured_output(&self, model: &str) -> Result<super::StructuredOutput, Error> {
         self.model(model).map(|model| model.provider.preset.structured_output)
     }
 
     /// For a plan's submission. A provider from the environment takes any name, so one that the price list does not
     /// know either, and that is close to a model of the config, is taken for a slip.
-    pub fn require_model(&self, agent: Option<&Name>, name: &Name) -> Result<(), Fault> {
+    pub fn require_model(&self, agent: Option<&Name>, name: &Name) -> Result<(), Error> {
         let model = self.model(name)?;
         if !self.models.contains_key(&model.name)
             && nearest(name, self.models.keys().map(Name::as_str)).is_some()
             && model.standard_bands(std::time::SystemTime::now()).is_empty()
         {
             let message = missing("model", name, self.models.keys());
-            return Err(Code::NotFound.because(format!("{message} If not, add it under [models] in the config")));
+            return Err(Code::NotFound.error(format!("{message} If not, add it under [models] in the config")));
         }
         if !self.allows(agent, &model.name) {
             return Err(
-                Code::PermissionDenied.because(format!("model {name:?} is not among its allow_models in the config"))
+                Code::PermissionDenied.error(format!("model {name:?} is not among its allow_models in the config"))
             );
         }
         Ok(())
@@ -264,10 +264,10 @@ impl Catalog {
         self.allowed(agent).is_none_or(|allowed| allowed.iter().any(|name| name.get_ref() == model))
     }
 
-    pub(super) fn check_allowed(&self, agent: Option<&Name>, model: &Name) -> Result<(), Fault> {
+    pub(super) fn check_allowed(&self, agent: Option<&Name>, model: &Name) -> Result<(), Error> {
         match agent {
             Some(name) if !self.allows(agent, model) => Err(Code::PermissionDenied
-                .because(format!("model {model:?} is not among the allow_models of agent {name:?}"))),
+                .error(format!("model {model:?} is not among the allow_models of agent {name:?}"))),
             _ => Ok(()),
         }
     }
@@ -278,10 +278,10 @@ impl Catalog {
         agent: Option<&Name>,
         model: &Model,
         others: &OtherModels,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         let (Some(agent), Some(allowed)) = (agent, self.allowed(agent)) else { return Ok(()) };
         let deny = |what: String| {
-            Err(Code::PermissionDenied.because(format!("{what} not among the allow_models of agent {agent:?}")))
+            Err(Code::PermissionDenied.error(format!("{what} not among the allow_models of agent {agent:?}")))
         };
         if let Some(what) = &others.unnamed {
             return deny(format!("{what} lets the provider choose models, which may be"));

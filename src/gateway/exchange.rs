@@ -5,11 +5,11 @@ use std::time::SystemTime;
 use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::Response;
-use ripieno_core::{Code, Fault, Json, Limits, Name, object};
+use ripieno_core::{Code, Error, Json, Limits, Name, object};
 use tokio::time::Instant;
 
 use super::{
-    Frame, Mode, Output,
+    Mode, Output, StreamEvent,
     call::Caller,
     catalog::Model,
     conversation::{ThoughtFilter, has_output},
@@ -18,12 +18,12 @@ use super::{
     provider::Provider,
     request::Prepared,
 };
-use crate::runtime::{Live, LiveKind, aside, stopping};
+use crate::runtime::{Live, LiveKind, offload, stopping};
 
 /// A stream says in about this many bytes what a whole reply says in one.
 const STREAM_OVERHEAD: usize = 16;
 /// A stream that has said nothing for this many events is passed on all the same, so that its caller hears its pings.
-const MOST_HELD_FRAMES: usize = 8;
+const MAX_HELD_FRAMES: usize = 8;
 
 pub struct Exchanged {
     pub reply: Result<Json, Failure>,
@@ -34,7 +34,7 @@ pub struct Exchanged {
     /// If so, another try would repeat it.
     pub caller_has_output: bool,
     /// The end of a stream, held back until the call is charged.
-    pub unsent: Vec<Frame>,
+    pub unsent: Vec<StreamEvent>,
 }
 
 struct Exchange<'a> {
@@ -46,7 +46,7 @@ struct Exchange<'a> {
     was_served: bool,
     caller_has_output: bool,
     /// Until content comes, the events that open a stream wait here, so that a failure can still be retried.
-    unsent: Vec<Frame>,
+    unsent: Vec<StreamEvent>,
 }
 
 impl Caller<'_> {
@@ -77,19 +77,19 @@ impl Caller<'_> {
             caller_has_output: false,
             unsent: Vec::new(),
         };
-        let give_up = |fault: Fault| Err(Failure::new(fault, Remedy::None));
+        let give_up = |error: Error| Err(Failure::new(error, Remedy::None));
         let timed_out = |_| {
             let timeout = humantime::format_duration(provider.timeout);
             Err(Failure::broken(provider, &format!("gave no full answer within its timeout of {timeout}")))
         };
         // It may have been paused while the hold was committed.
         let reply = match self.outwait_pause(provider).await {
-            Err(fault) => give_up(fault),
+            Err(error) => give_up(error),
             Ok(()) => tokio::select! {
                 biased;
-                () = self.out.closed() => give_up(Code::Cancelled.because("the caller hung up")),
+                () = self.out.closed() => give_up(Code::Cancelled.error("the caller hung up")),
                 () = self.gateway.abort.cancelled() => give_up(stopping()),
-                () = tokio::time::sleep_until(self.request.deadline) => give_up(Code::Timeout.because("the call's deadline came before its answer")),
+                () = tokio::time::sleep_until(self.request.deadline) => give_up(Code::Timeout.error("the call's deadline came before its answer")),
                 reply = tokio::time::timeout_at(Instant::now() + provider.timeout, exchange.run()) => reply.unwrap_or_else(timed_out),
             },
         };
@@ -103,7 +103,7 @@ impl<'a> Exchange<'a> {
         let (provider, limits) = (self.provider, &self.caller.gateway.engine.limits);
         let request = provider
             .post(self.prepared.dialect, &self.caller.request.headers)
-            .map_err(|fault| Failure::new(fault, Remedy::Fallback))?;
+            .map_err(|error| Failure::new(error, Remedy::Fallback))?;
         self.was_served = true;
         let response =
             request.body(bytes::Bytes::from_owner(self.prepared.body.clone())).send().await.map_err(|error| {
@@ -118,9 +118,9 @@ impl<'a> Exchange<'a> {
         }
         let body = if self.prepared.streams { self.stream(response).await? } else { self.whole(response).await? };
         let limits = Limits { payload_bytes: self.prepared.reply_bytes(limits.payload_bytes), ..Limits::clone(limits) };
-        let body = aside(body.len(), move || limits.admit("the provider's reply", body, Code::ProviderError))
+        let body = offload(body.len(), move || limits.admit("the provider's reply", body, Code::ProviderError))
             .await
-            .map_err(|fault| Failure::new(fault, Remedy::Fallback))?;
+            .map_err(|error| Failure::new(error, Remedy::Fallback))?;
 
         let Some(error) = reported_error(&body) else { return Ok(body) };
         let has_output = has_output(&body);
@@ -167,7 +167,7 @@ impl<'a> Exchange<'a> {
                 EventStreamError::Transport(failure) => failure,
                 _ => Failure::broken(provider, "sent a stream that cannot be read"),
             })?;
-            match assembly.hear(event.event, event.data) {
+            match assembly.resolve_approval(event.event, event.data) {
                 Heard::Nothing => {}
                 Heard::Error(body) => {
                     let counted = Json::parse(body.clone()).ok();
@@ -180,15 +180,15 @@ impl<'a> Exchange<'a> {
                     last = Some(frame);
                     break;
                 }
-                Heard::Frame(frame) if passes_through => {
+                Heard::StreamEvent(frame) if passes_through => {
                     self.unsent.push(frame);
-                    if self.caller_has_output || assembly.has_content() || self.unsent.len() > MOST_HELD_FRAMES {
+                    if self.caller_has_output || assembly.has_content() || self.unsent.len() > MAX_HELD_FRAMES {
                         for frame in std::mem::take(&mut self.unsent) {
                             self.send(frame).await;
                         }
                     }
                 }
-                Heard::Frame(frame) => self.send_text(thoughts.push(&frame.text)).await,
+                Heard::StreamEvent(frame) => self.send_text(thoughts.push(&frame.text)).await,
             }
         }
         let whole = assembly.finish(last.is_some());
@@ -204,17 +204,17 @@ impl<'a> Exchange<'a> {
     /// The caller of a conversation gets only its text.
     async fn send_text(&mut self, text: String) {
         if !text.is_empty() {
-            self.send(Frame { text, ..Frame::default() }).await;
+            self.send(StreamEvent { text, ..StreamEvent::default() }).await;
         }
     }
 
-    async fn send(&mut self, frame: Frame) {
+    async fn send(&mut self, frame: StreamEvent) {
         if let Some(live) = self.live.as_ref().filter(|_| !frame.text.is_empty()) {
             let token = Live { text: frame.text.clone(), time: SystemTime::now().into(), ..live.clone() };
             self.caller.gateway.engine.feed.show(token);
         }
         self.caller_has_output = true;
-        _ = self.caller.out.send(Ok(Output::Frame(frame))).await;
+        _ = self.caller.out.send(Ok(Output::StreamEvent(frame))).await;
     }
 }
 

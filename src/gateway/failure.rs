@@ -1,12 +1,9 @@
 //! How a try at a provider failed, and what might still get the caller an answer.
 
-use std::{
-    error::Error,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use reqwest::header::HeaderMap;
-use ripieno_core::{Code, Fault, Json, shorten};
+use ripieno_core::{Code, Error, Json, shorten};
 
 use super::{CallError, provider::Provider};
 
@@ -34,13 +31,13 @@ impl Failure {
 
     pub fn broken(provider: &Provider, what: &str) -> Self {
         let message = provider.redact(&format!("provider {:?} {what}", provider.name));
-        Self::new(Code::ProviderError.because(message), Remedy::Retry(None))
+        Self::new(Code::ProviderError.error(message), Remedy::Retry(None))
     }
 
     pub fn unreachable(provider: &Provider, error: reqwest::Error) -> Self {
         let what = if error.is_connect() { "cannot be reached" } else { "broke off" };
         let error = error.without_url();
-        let cause = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()).last();
+        let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| (*error).source()).last();
         Self::broken(provider, &format!("{what}: {}", cause.map(ToString::to_string).unwrap_or_default()))
     }
 
@@ -55,8 +52,8 @@ impl Failure {
             400 | 413 | 422 => Remedy::None,
             _ => Remedy::Fallback,
         };
-        let fault = Fault { retry_after, ..Code::ProviderError.because(message) };
-        Self::new(CallError { refusal: Some((status, body)), ..fault.into() }, remedy)
+        let error = Error { retry_after, ..Code::ProviderError.error(message) };
+        Self::new(CallError { refusal: Some((status, body)), ..error.into() }, remedy)
     }
 
     /// An error that came after a status of 200. It is treated as the status that it would otherwise have had.

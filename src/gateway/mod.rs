@@ -25,7 +25,7 @@ mod usage;
 
 use std::{sync::Arc, time::Duration};
 
-use ripieno_core::{Code, Fault, Json};
+use ripieno_core::{Code, Error, Json};
 use ripieno_machine::task::{Call, Settlement};
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -35,7 +35,7 @@ pub use self::{
     catalog::Catalog,
     config::{AgentConfig, ModelConfig, ProviderConfig},
     conversation::{Content, Ending, Message, Part, Reply, ToolCall},
-    dialect::{Dialect, Frame},
+    dialect::{Dialect, StreamEvent},
     overview::ModelOverview,
     price_list::DATE as PRICE_LIST_DATE,
     provider::StructuredOutput,
@@ -79,7 +79,7 @@ pub enum Mode {
 
 pub enum Output {
     /// The next event of a streamed reply.
-    Frame(Frame),
+    StreamEvent(StreamEvent),
     /// The last output of a call that succeeded. It is already charged.
     Done(Box<Completion>),
 }
@@ -96,23 +96,23 @@ pub struct Completion {
 
 impl Completion {
     /// Only a conversation has one.
-    pub fn take_answer(&mut self) -> Result<Answered, Fault> {
-        self.answer.take().ok_or_else(|| Code::Internal.because("the call was not made as a conversation"))
+    pub fn take_answer(&mut self) -> Result<Answered, Error> {
+        self.answer.take().ok_or_else(|| Code::Internal.error("the call was not made as a conversation"))
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct CallError {
-    pub fault: Fault,
+    pub inner: Error,
     /// The provider's own status and body, if it refused the call.
     pub refusal: Option<(u16, String)>,
     /// The model or a filter declined, so asking again would only be paid for again.
     pub is_final: bool,
 }
 
-impl From<Fault> for CallError {
-    fn from(fault: Fault) -> Self {
-        Self { fault, refusal: None, is_final: false }
+impl From<Error> for CallError {
+    fn from(error: Error) -> Self {
+        Self { inner: error, refusal: None, is_final: false }
     }
 }
 

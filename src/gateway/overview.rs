@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use ripieno_core::{Fault, Name};
+use ripieno_core::{Error, Name};
 
 use super::{Catalog, price_list::Band};
 
@@ -22,13 +22,13 @@ pub struct ModelOverview {
 
 impl Catalog {
     /// The name of the provider that serves a model, if the caller may use that model.
-    pub fn provider_of(&self, agent: Option<&Name>, name: &str) -> Result<Name, Fault> {
+    pub fn provider_of(&self, agent: Option<&Name>, name: &str) -> Result<Name, Error> {
         let model = self.model(name)?;
         self.check_allowed(agent, &model.name).map(|()| model.provider.name.clone())
     }
 
     /// `agent` is the caller, if it is one.
-    pub fn overview(&self, agent: Option<&Name>, name: &str) -> Result<ModelOverview, Fault> {
+    pub fn overview(&self, agent: Option<&Name>, name: &str) -> Result<ModelOverview, Error> {
         let model = self.model(name)?;
         self.check_allowed(agent, &model.name)?;
         Ok(ModelOverview {

@@ -9,7 +9,7 @@ use reqwest::{
     Client, RequestBuilder, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue},
 };
-use ripieno_core::{Fault, Name};
+use ripieno_core::{Error, Name};
 use ripieno_machine::ledger::Rates;
 use tokio::time::Instant;
 use toml::Spanned;
@@ -57,7 +57,7 @@ pub struct Provider {
     pub retries: u8,
     base_url: Url,
     key: Option<String>,
-    client: OnceLock<Result<Client, Fault>>,
+    client: OnceLock<Result<Client, Error>>,
     listed_as: OnceLock<Option<&'static str>>,
     health: Mutex<Health>,
 }
@@ -183,12 +183,12 @@ impl Provider {
         self.base_url.domain().is_some_and(|domain| domain.ends_with(".api.openai.com"))
     }
 
-    pub fn post(&self, dialect: Dialect, passed: &HeaderMap) -> Result<RequestBuilder, Fault> {
+    pub fn post(&self, dialect: Dialect, passed: &HeaderMap) -> Result<RequestBuilder, Error> {
         self.post_to(dialect.path(), passed)
     }
 
     /// `path` is below the base URL.
-    pub fn post_to(&self, path: &str, passed: &HeaderMap) -> Result<RequestBuilder, Fault> {
+    pub fn post_to(&self, path: &str, passed: &HeaderMap) -> Result<RequestBuilder, Error> {
         let mut url = self.base_url.clone();
         url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
         let request = self

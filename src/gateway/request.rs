@@ -1,7 +1,7 @@
 //! A caller's request as one model's provider is to get it: capped, bounded, and otherwise untouched.
 
 use indexmap::IndexMap;
-use ripieno_core::{Code, Fault, Json};
+use ripieno_core::{Code, Error, Json};
 use ripieno_machine::ledger::Hold;
 
 use super::{Dialect, bound::Needs, catalog::Model, presets::ReasoningCap};
@@ -15,8 +15,8 @@ const CONTROLS: [&str; 3] = ["model", "stream", "stream_options"];
 /// The least that is held for a summary which the provider writes of the input.
 const SUMMARY_TOKENS: i64 = 8192;
 /// The most texts that providers embed in one call, and the longest vector that they give unasked.
-const MOST_EMBEDDINGS: usize = 2048;
-const MOST_DIMENSIONS: usize = 4096;
+const MAX_EMBEDDINGS: usize = 2048;
+const MAX_DIMENSIONS: usize = 4096;
 /// One number of a vector, as indented JSON.
 const DIMENSION_BYTES: usize = 32;
 
@@ -36,8 +36,8 @@ impl Prepared {
     /// The most that the whole reply may be. Vectors are many times the size of their texts, so they come on top.
     pub fn reply_bytes(&self, payload_bytes: usize) -> usize {
         let texts = self.body.get("input").filter(|_| self.dialect == Dialect::Embeddings);
-        let vectors = texts.map_or(0, |texts| texts.as_list().map_or(1, <[Json]>::len).min(MOST_EMBEDDINGS));
-        payload_bytes.saturating_add(vectors * MOST_DIMENSIONS * DIMENSION_BYTES)
+        let vectors = texts.map_or(0, |texts| texts.as_list().map_or(1, <[Json]>::len).min(MAX_EMBEDDINGS));
+        payload_bytes.saturating_add(vectors * MAX_DIMENSIONS * DIMENSION_BYTES)
     }
 }
 
@@ -45,11 +45,11 @@ pub fn streams(body: &Json) -> bool {
     body.get("stream").is_some_and(|stream| stream.text() == "true")
 }
 
-fn invalid(message: String) -> Fault {
-    Code::InvalidArgument.because(message)
+fn invalid(message: String) -> Error {
+    Code::InvalidArgument.error(message)
 }
 
-fn count(fields: &Fields, key: &str, least: i64) -> Result<Option<i64>, Fault> {
+fn count(fields: &Fields, key: &str, least: i64) -> Result<Option<i64>, Error> {
     let value = fields.get(key).filter(|value| !value.is_null());
     let count = |value: &Json| value.as_i64().filter(|count| (least..=i64::from(u32::MAX)).contains(count));
     value
@@ -123,7 +123,7 @@ pub fn for_counting(body: &Json, model: &Model) -> Json {
 }
 
 /// `body` is in the provider's dialect.
-pub fn prepare(body: &Json, dialect: Dialect, model: &Model) -> Result<Prepared, Fault> {
+pub fn prepare(body: &Json, dialect: Dialect, model: &Model) -> Result<Prepared, Error> {
     let mut fields = fields_for(body, model);
     if fields.get("background").is_some_and(|background| !matches!(background.text(), "false" | "null")) {
         return Err(invalid("background is not supported, as the call would end before its cost is known".into()));
@@ -148,7 +148,7 @@ pub fn prepare(body: &Json, dialect: Dialect, model: &Model) -> Result<Prepared,
 }
 
 /// Sets the cap, and adds to `needs` the most output that the provider may bill.
-fn cap_output(fields: &mut Fields, dialect: Dialect, model: &Model, needs: &mut Needs) -> Result<(), Fault> {
+fn cap_output(fields: &mut Fields, dialect: Dialect, model: &Model, needs: &mut Needs) -> Result<(), Error> {
     let given = |keys: &[&str], least| {
         keys.iter().filter_map(|key| count(fields, key, least).transpose()).collect::<Result<Vec<_>, _>>()
     };
@@ -180,7 +180,7 @@ fn cap_output(fields: &mut Fields, dialect: Dialect, model: &Model, needs: &mut 
 
 /// Caps the reasoning where that takes a field of its own. Returns the most that can be billed beyond the output
 /// cap, or `None` if that is not known.
-fn reasoning_beyond_cap(fields: &mut Fields, dialect: Dialect, model: &Model, cap: i64) -> Result<Option<i64>, Fault> {
+fn reasoning_beyond_cap(fields: &mut Fields, dialect: Dialect, model: &Model, cap: i64) -> Result<Option<i64>, Error> {
     let inner = |outer: &str, key: &str| fields.get(outer)?.get(key);
     let effort = fields.get("reasoning_effort").filter(|effort| !effort.is_null());
     let effort = effort.or_else(|| inner("reasoning", "effort")).and_then(Json::as_str);

@@ -1,16 +1,16 @@
 //! The log as evidence: exports, verification and checkpoints.
 
 use futures_util::Stream;
-use ripieno_core::{Code, Fault, Name, TaskId};
+use ripieno_core::{Code, Error, Name, TaskId};
 use ripieno_machine::log::{Checkpoint, Findings, Line, Selection, Verifier};
 
 use super::scan::{Piece, Scan};
 use crate::runtime::{Engine, removal::Act};
 
-const CHAINS_A_QUERY: usize = 1024;
+const CHAINS_PER_QUERY: usize = 1024;
 
 impl Engine {
-    pub async fn export(&self, selection: Selection) -> Result<impl Stream<Item = Result<Line, Fault>> + use<>, Fault> {
+    pub async fn export(&self, selection: Selection) -> Result<impl Stream<Item = Result<Line, Error>> + use<>, Error> {
         let mut scan = Scan::begin(self.store.clone(), selection).await?;
         Ok(async_stream::try_stream! {
             while let Some(pieces) = scan.next().await? {
@@ -23,10 +23,10 @@ impl Engine {
         })
     }
 
-    pub async fn verify(&self, chain: Option<TaskId>, checkpoint: Option<&Checkpoint>) -> Result<Findings, Fault> {
+    pub async fn verify(&self, chain: Option<TaskId>, checkpoint: Option<&Checkpoint>) -> Result<Findings, Error> {
         if chain.is_some() && checkpoint.is_some() {
             return Err(
-                Code::InvalidArgument.because("a checkpoint covers the whole log, so it cannot be given with a task")
+                Code::InvalidArgument.error("a checkpoint covers the whole log, so it cannot be given with a task")
             );
         }
         self.examine(chain, checkpoint, None).await
@@ -37,7 +37,7 @@ impl Engine {
         &self,
         previous: Option<&Checkpoint>,
         actor: Name,
-    ) -> Result<(Findings, Option<Checkpoint>), Fault> {
+    ) -> Result<(Findings, Option<Checkpoint>), Error> {
         let (position, time) = self.perform(&actor, Act::Checkpoint).await?;
         let findings = self.examine(None, previous, Some(position)).await?;
         let digest = findings.digest.filter(|_| findings.flaws.is_empty());
@@ -49,7 +49,7 @@ impl Engine {
         task_id: Option<TaskId>,
         old: Option<&Checkpoint>,
         new_at: Option<i64>,
-    ) -> Result<Findings, Fault> {
+    ) -> Result<Findings, Error> {
         let selection = Selection { task_id, ..Selection::default() };
         let mut scan = Scan::begin(self.store.clone(), selection.clone()).await?;
         let mut verifier = Verifier::new(selection.clone(), old).live(scan.end, new_at);
@@ -73,7 +73,7 @@ impl Engine {
             }
         }
         // Readers would be shown these rows, and no hash vouches for them.
-        for ids in erased.chunks(CHAINS_A_QUERY) {
+        for ids in erased.chunks(CHAINS_PER_QUERY) {
             for id in self.store.unswept(ids).await? {
                 verifier.report(Some(&id), 0, "it was erased, yet the store has payloads for it".into());
             }

@@ -1,6 +1,6 @@
 //! Tells a watcher that events which it has yet to read were pruned, so that it never misses any in silence.
 
-use ripieno_core::{Code, Fault, TaskId};
+use ripieno_core::{Code, Error, TaskId};
 use ripieno_machine::log::Record;
 
 use crate::store::Driver;
@@ -13,13 +13,13 @@ pub struct Expiry {
     sequence: Option<u64>,
 }
 
-fn expired() -> Fault {
-    Code::CursorExpired.because("the cursor has expired, as events after it were pruned; watch again without one")
+fn expired() -> Error {
+    Code::CursorExpired.error("the cursor has expired, as events after it were pruned; watch again without one")
 }
 
 impl Expiry {
     /// `position` is 0 for the start of the log.
-    pub async fn begin(store: &dyn Driver, chain: Option<TaskId>, position: i64) -> Result<Self, Fault> {
+    pub async fn begin(store: &dyn Driver, chain: Option<TaskId>, position: i64) -> Result<Self, Error> {
         let horizon = if chain.is_none() { store.horizon().await? } else { 0 };
         if (1..horizon).contains(&position) {
             return Err(expired());
@@ -39,7 +39,7 @@ impl Expiry {
         position: i64,
         records: &[Record],
         is_in_doubt: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         let count = records.len() as u64;
         let has_gap = records.first().zip(records.last()).is_some_and(|(first, last)| match self.chain {
             None => last.position != position + count as i64,
@@ -52,9 +52,9 @@ impl Expiry {
         if has_gap || is_in_doubt { self.require_kept(store, position).await } else { Ok(()) }
     }
 
-    async fn require_kept(&self, store: &dyn Driver, position: i64) -> Result<(), Fault> {
+    async fn require_kept(&self, store: &dyn Driver, position: i64) -> Result<(), Error> {
         match &self.chain {
-            Some(chain) if !store.pruned(self.chain.as_slice()).await?.is_empty() => Err(Fault::pruned(chain)),
+            Some(chain) if !store.pruned(self.chain.as_slice()).await?.is_empty() => Err(Error::pruned(chain)),
             None if store.horizon().await? > self.horizon.max(position) => Err(expired()),
             _ => Ok(()),
         }

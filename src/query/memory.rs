@@ -2,37 +2,37 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Code, Fault, Json, Layer, Name, TaskId};
+use ripieno_core::{Code, Error, Json, Layer, Name, TaskId};
 use ripieno_machine::{
     rows::{MemoryRow, SpaceOwner},
-    task::{Entry, Task},
+    task::{MemoryVersion, Task},
 };
 
 use super::Previews;
-use crate::runtime::{Engine, Place};
+use crate::runtime::{Engine, MemoryOwner};
 
-fn row(task: &TaskId, entry: &Entry) -> MemoryRow {
+fn row(task: &TaskId, entry: &MemoryVersion) -> MemoryRow {
     MemoryRow { memo: entry.memo.clone(), chain: task.clone(), step: entry.step.clone(), time: entry.time }
 }
 
 impl Engine {
-    async fn with_memory(&self, id: &TaskId) -> Result<Arc<Task>, Fault> {
+    async fn with_memory(&self, id: &TaskId) -> Result<Arc<Task>, Error> {
         self.replay(self.task(id, None).await?.require_content()?).await
     }
 
     /// For after the read, so that a space which another key begins meanwhile is not missed. `client` is `None` for
     /// the roles that read everything.
-    pub async fn require_reader(&self, place: &Place, client: Option<&Name>) -> Result<(), Fault> {
-        let (Place::Space(space), Some(client)) = (place, client) else { return Ok(()) };
+    pub async fn require_reader(&self, place: &MemoryOwner, client: Option<&Name>) -> Result<(), Error> {
+        let (MemoryOwner::Space(space), Some(client)) = (place, client) else { return Ok(()) };
         let owners = self.store.space_owners(std::slice::from_ref(space)).await?;
         SpaceOwner::require(owners.get(space), space, client, false)
     }
 
     /// The value and its version.
-    pub async fn value(&self, place: &Place, layer: Layer, key: &Name) -> Result<Option<(Json, i64)>, Fault> {
+    pub async fn value(&self, place: &MemoryOwner, layer: Layer, key: &Name) -> Result<Option<(Json, i64)>, Error> {
         let newest = match place {
-            Place::Space(space) => self.store.knowledge(&[(space.clone(), key.clone())]).await?.pop(),
-            Place::Task(id) => self.with_memory(id).await?.history(layer, key).last().map(|entry| row(id, entry)),
+            MemoryOwner::Space(space) => self.store.knowledge(&[(space.clone(), key.clone())]).await?.pop(),
+            MemoryOwner::Task(id) => self.with_memory(id).await?.history(layer, key).last().map(|entry| row(id, entry)),
         };
         let Some(MemoryRow { mut memo, chain, .. }) = newest else { return Ok(None) };
         self.store.fetch(memo.value.iter_mut().map(|value| (&chain, value)).collect()).await?;
@@ -42,16 +42,16 @@ impl Engine {
     /// With a key, its versions after the one that `after` spells. Without, the keys after `after` that have a value.
     pub async fn list_memory(
         &self,
-        (place, layer): (&Place, Layer),
+        (place, layer): (&MemoryOwner, Layer),
         key: Option<&Name>,
         after: &str,
         limit: usize,
-    ) -> Result<(Vec<MemoryRow>, Previews), Fault> {
+    ) -> Result<(Vec<MemoryRow>, Previews), Error> {
         let version = if key.is_none() || after.is_empty() { Ok(0) } else { after.parse::<u32>() };
         let version =
-            version.map_err(|_| Code::InvalidArgument.because("the page token is not one that this list gave"))?;
+            version.map_err(|_| Code::InvalidArgument.error("the page token is not one that this list gave"))?;
         match place {
-            Place::Space(space) => {
+            MemoryOwner::Space(space) => {
                 let size = (limit, Previews::WHOLE_BYTES);
                 let found = match key {
                     Some(key) => self.store.knowledge_history((space, key), version.into(), size).await?,
@@ -63,9 +63,9 @@ impl Engine {
                 }
                 Ok((found.into_iter().map(|(row, _)| row).collect(), previews))
             }
-            Place::Task(id) => {
+            MemoryOwner::Task(id) => {
                 let task = self.with_memory(id).await?;
-                let entries: Vec<&Entry> = match key {
+                let entries: Vec<&MemoryVersion> = match key {
                     Some(key) => task.history(layer, key).iter().skip(version as usize).take(limit).collect(),
                     None => {
                         task.remembered(layer).filter(|entry| entry.memo.key.as_str() > after).take(limit).collect()

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use ripieno_core::{Digest, Fault, Payload, TaskId};
+use ripieno_core::{Digest, Error, Payload, TaskId};
 
 use crate::store::Driver;
 
@@ -17,7 +17,7 @@ impl Previews {
     pub async fn fetch<'a>(
         store: &dyn Driver,
         payloads: impl IntoIterator<Item = (&'a TaskId, &'a Payload)>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Error> {
         let missing = payloads.into_iter().filter(|(_, payload)| payload.body.is_none() && !payload.withheld);
         let keys = missing.map(|(chain, payload)| (chain.clone(), payload.digest)).collect();
         store.payload_starts(&keys, Self::WHOLE_BYTES).await.map(Self)

@@ -5,7 +5,7 @@ use std::{
     time::SystemTime,
 };
 
-use ripieno_core::{Fault, Name};
+use ripieno_core::{Error, Name};
 use ripieno_machine::{
     ledger::{Balance, Budget, Policy, Scope},
     rows::{AgentRow, WorkerRow},
@@ -27,13 +27,13 @@ pub struct BudgetView {
 }
 
 impl Engine {
-    pub async fn agents(&self) -> Result<BTreeMap<Name, AgentView>, Fault> {
+    pub async fn agents(&self) -> Result<BTreeMap<Name, AgentView>, Error> {
         let mut agents: BTreeMap<Name, AgentView> = BTreeMap::new();
         let mut workers = self.store.workers().await?;
         workers.sort_by_key(|worker| std::cmp::Reverse(worker.connected));
         // A worker that has moved is still listed by its old node, if that one died.
         let mut seen = BTreeSet::new();
-        workers.retain(|worker| seen.insert((worker.holder.key.clone(), worker.holder.worker.clone())));
+        workers.retain(|worker| seen.insert((worker.lease_owner.key.clone(), worker.lease_owner.worker.clone())));
         for mut worker in workers.into_iter().rev() {
             for agent in std::mem::take(&mut worker.agents) {
                 agents.entry(agent.name.clone()).or_default().workers.push((worker.clone(), agent));
@@ -42,7 +42,7 @@ impl Engine {
         for want in self.store.active_tasks().await?.into_iter().flat_map(|row| row.summary.needs.wants) {
             agents.entry(want.agent).or_default().queued += want.count;
         }
-        agents.remove(&ripieno_machine::task::PROMPT_LINE);
+        agents.remove(&ripieno_machine::task::PROMPT_QUEUE);
         Ok(agents)
     }
 
@@ -53,7 +53,7 @@ impl Engine {
         self.telemetry.metrics.text(self.commands.max_capacity() - self.commands.capacity(), wants)
     }
 
-    pub async fn budgets(&self, scopes: &[Scope], policy: impl Fn(&Scope) -> Policy) -> Result<Vec<BudgetView>, Fault> {
+    pub async fn budgets(&self, scopes: &[Scope], policy: impl Fn(&Scope) -> Policy) -> Result<Vec<BudgetView>, Error> {
         let view = |(scope, account): (Scope, ripieno_machine::ledger::Account)| {
             let budget = account.budget(&policy(&scope));
             BudgetView { balance: account.balance(budget.period, SystemTime::now().into()), budget, scope }

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use ripieno_core::{Code, Digest, Fault, TaskId};
+use ripieno_core::{Code, Digest, Error, TaskId};
 use ripieno_machine::{
     log::{Head, Line, Record, Selection},
     task::Summary,
@@ -54,7 +54,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub async fn begin(store: Arc<dyn Driver>, selection: Selection) -> Result<Self, Fault> {
+    pub async fn begin(store: Arc<dyn Driver>, selection: Selection) -> Result<Self, Error> {
         // A chain's head is read after this, so one that ends at or before it is complete in the scan.
         let end = store.position().await?;
         let filter = (!selection.is_whole()).then(|| selection.clone());
@@ -63,19 +63,19 @@ impl Scan {
             scan.require_kept().await?;
             scan.meet(vec![id.clone()]).await?;
             if scan.open.get(&id).is_none_or(|chain| chain.stored.is_none()) {
-                return Err(Code::NotFound.because(format!("there is no task {id}")));
+                return Err(Code::NotFound.error(format!("there is no task {id}")));
             }
         }
         Ok(scan)
     }
 
     /// A scan of one chain does not get to see the act that pruned it.
-    async fn require_kept(&self) -> Result<(), Fault> {
+    async fn require_kept(&self) -> Result<(), Error> {
         let pruned = self.store.pruned(self.selection.task_id.as_slice()).await?;
-        pruned.iter().next().map_or(Ok(()), |id| Err(Fault::pruned(id)))
+        pruned.iter().next().map_or(Ok(()), |id| Err(Error::pruned(id)))
     }
 
-    async fn meet(&mut self, mut ids: Vec<TaskId>) -> Result<(), Fault> {
+    async fn meet(&mut self, mut ids: Vec<TaskId>) -> Result<(), Error> {
         ids.retain(|id| !self.open.contains_key(id));
         ids.sort();
         ids.dedup();
@@ -95,7 +95,7 @@ impl Scan {
     }
 
     /// A page may be empty although more follow.
-    pub async fn next(&mut self) -> Result<Option<Vec<Piece>>, Fault> {
+    pub async fn next(&mut self) -> Result<Option<Vec<Piece>>, Error> {
         if self.is_over {
             return Ok(None);
         }
@@ -142,7 +142,7 @@ impl Scan {
         Some(Line { record, filter: self.filter.take(), previous: chain.skipped.take(), salt, payloads })
     }
 
-    async fn fill(&self, pieces: &mut [Piece]) -> Result<(), Fault> {
+    async fn fill(&self, pieces: &mut [Piece]) -> Result<(), Error> {
         let lines = pieces.iter_mut().filter_map(|piece| if let Piece::Line(line) = piece { Some(line) } else { None });
         let lines: Vec<_> = lines.collect();
         let keys =
@@ -160,7 +160,7 @@ impl Scan {
         Ok(())
     }
 
-    async fn conclude(&mut self) -> Result<Vec<Piece>, Fault> {
+    async fn conclude(&mut self) -> Result<Vec<Piece>, Error> {
         self.require_kept().await?;
         let removal = self.store.last_removal().await?.min(self.store.position().await?);
         self.is_over = removal <= self.end;

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use ripieno_core::{Fault, Payload, TaskId, Time};
+use ripieno_core::{Error, Payload, TaskId, Time};
 use ripieno_machine::{
     log::Record,
     quality::{Charge, History, Tally},
@@ -13,17 +13,17 @@ use ripieno_machine::{
 };
 
 use crate::{
-    runtime::{Engine, aside},
+    runtime::{Engine, offload},
     store::TaskFilter,
 };
 
-const TASKS_A_PAGE: usize = 500;
-const EVENTS_A_BATCH: u64 = 4096;
-const MOST_EVENTS: u64 = 500_000;
-const MOST_EVENTS_A_TASK: u64 = 50_000;
-const MOST_OUTPUT_BYTES: usize = 32 << 20;
-const MOST_OUTPUT_BYTES_A_TASK: usize = 1 << 20;
-const MOST_OUTSIDE_CALLS: usize = 20_000;
+const TASKS_PER_PAGE: usize = 500;
+const EVENTS_PER_BATCH: u64 = 4096;
+const MAX_EVENTS: u64 = 500_000;
+const MAX_EVENTS_PER_TASK: u64 = 50_000;
+const MAX_OUTPUT_BYTES: usize = 32 << 20;
+const MAX_OUTPUT_BYTES_PER_TASK: usize = 1 << 20;
+const MAX_OUTSIDE_CALLS: usize = 20_000;
 
 pub struct StatsQuery {
     pub tasks: TaskFilter,
@@ -42,7 +42,7 @@ pub struct Stats {
 }
 
 fn is_too_long(row: &TaskRow) -> bool {
-    row.head.sequence > MOST_EVENTS_A_TASK
+    row.head.sequence > MAX_EVENTS_PER_TASK
 }
 
 /// How many of its events will be read.
@@ -66,7 +66,7 @@ impl Allowance {
             _ => Vec::new(),
         };
         let bytes: usize = outputs.iter().map(|output| output.size).sum();
-        if bytes > self.bytes.min(MOST_OUTPUT_BYTES_A_TASK) {
+        if bytes > self.bytes.min(MAX_OUTPUT_BYTES_PER_TASK) {
             self.passed_over += 1;
             outputs.clear();
         } else {
@@ -77,8 +77,8 @@ impl Allowance {
 }
 
 impl Engine {
-    pub async fn stats(&self, query: StatsQuery) -> Result<Stats, Fault> {
-        let _turn = self.studying.lock().await;
+    pub async fn stats(&self, query: StatsQuery) -> Result<Stats, Error> {
+        let _turn = self.history_lock.lock().await;
         let end: Time = SystemTime::now().into();
         let since = Time(end.0.saturating_sub_unsigned(query.window.as_millis() as u64).max(0));
         let (rows, cut) = self.newest(&query, since).await?;
@@ -90,23 +90,23 @@ impl Engine {
         truncated.extend((!long.is_empty()).then(|| {
             let count = long.len();
             format!(
-                "tasks of over {MOST_EVENTS_A_TASK} events count only for status, cost and latency; there are {count}"
+                "tasks of over {MAX_EVENTS_PER_TASK} events count only for status, cost and latency; there are {count}"
             )
         }));
-        let mut allowance = Allowance { bytes: MOST_OUTPUT_BYTES, passed_over: 0 };
+        let mut allowance = Allowance { bytes: MAX_OUTPUT_BYTES, passed_over: 0 };
         while !rows.is_empty() {
             let mut events = 0;
             let count = rows
                 .iter()
                 .take_while(|row| {
                     events += weight(row);
-                    events - weight(row) < EVENTS_A_BATCH
+                    events - weight(row) < EVENTS_PER_BATCH
                 })
                 .count();
             tally = self.tally(tally, rows.drain(..count).collect(), &mut allowance).await?;
         }
         truncated.extend((allowance.passed_over > 0).then(|| {
-            let (each, all, count) = (MOST_OUTPUT_BYTES_A_TASK >> 20, MOST_OUTPUT_BYTES >> 20, allowance.passed_over);
+            let (each, all, count) = (MAX_OUTPUT_BYTES_PER_TASK >> 20, MAX_OUTPUT_BYTES >> 20, allowance.passed_over);
             format!(
                 "figures are sought in {each} MiB of outputs a task and {all} MiB in all; tasks passed over: {count}"
             )
@@ -114,18 +114,18 @@ impl Engine {
 
         let mut stats = Stats { start, end, truncated, tally };
         if query.outside_calls {
-            let records = self.store.outside_calls(start, MOST_OUTSIDE_CALLS + 1).await?;
-            stats = aside(records.len() * 256, move || Ok(stats.with_outside_calls(&records))).await?;
+            let records = self.store.outside_calls(start, MAX_OUTSIDE_CALLS + 1).await?;
+            stats = offload(records.len() * 256, move || Ok(stats.with_outside_calls(&records))).await?;
         }
         Ok(stats)
     }
 
     /// Newest first, with what to say if the window holds more.
-    async fn newest(&self, query: &StatsQuery, since: Time) -> Result<(Vec<TaskRow>, Option<String>), Fault> {
+    async fn newest(&self, query: &StatsQuery, since: Time) -> Result<(Vec<TaskRow>, Option<String>), Error> {
         let (mut rows, mut events) = (Vec::<TaskRow>::new(), 0);
         loop {
             let (before, wanted) = (rows.last().map_or(i64::MAX, |row| row.created), query.most_tasks + 1 - rows.len());
-            let page = self.store.list_tasks(&query.tasks, before, wanted.min(TASKS_A_PAGE)).await?;
+            let page = self.store.list_tasks(&query.tasks, before, wanted.min(TASKS_PER_PAGE)).await?;
             if page.is_empty() {
                 return Ok((rows, None));
             }
@@ -134,7 +134,7 @@ impl Engine {
                 let cap = match rows.len() {
                     _ if row.summary.created < since => return Ok((rows, None)),
                     count if count == query.most_tasks => format!("max_tasks is {count}"),
-                    _ if events > MOST_EVENTS => format!("at most {MOST_EVENTS} events are read"),
+                    _ if events > MAX_EVENTS => format!("at most {MAX_EVENTS} events are read"),
                     _ => {
                         rows.push(row);
                         continue;
@@ -146,9 +146,9 @@ impl Engine {
         }
     }
 
-    async fn tally(&self, mut tally: Tally, rows: Vec<TaskRow>, allowance: &mut Allowance) -> Result<Tally, Fault> {
+    async fn tally(&self, mut tally: Tally, rows: Vec<TaskRow>, allowance: &mut Allowance) -> Result<Tally, Error> {
         let records = self.store.tails(&rows.iter().map(|row| (row.id.clone(), 0)).collect::<Vec<_>>()).await?;
-        let mut tasks: Vec<(TaskRow, History)> = aside(records.len() * 256, move || {
+        let mut tasks: Vec<(TaskRow, History)> = offload(records.len() * 256, move || {
             let mut chains: HashMap<TaskId, Vec<Record>> = HashMap::new();
             records.into_iter().for_each(|record| chains.entry(record.chain.clone()).or_default().push(record));
             let read = |row: TaskRow| {
@@ -164,7 +164,7 @@ impl Engine {
         let payloads: Vec<_> = tasks.iter_mut().flat_map(|(row, history)| allowance.payloads(row, history)).collect();
         let bytes: usize = payloads.iter().map(|(_, payload)| payload.size).sum();
         self.store.fetch(payloads).await?;
-        aside(bytes + tasks.len() * 256, move || {
+        offload(bytes + tasks.len() * 256, move || {
             tasks.iter().for_each(|(row, history)| tally.add(&row.summary, Some(history)));
             Ok(tally)
         })
@@ -177,7 +177,7 @@ impl Stats {
     fn with_outside_calls(mut self, records: &[Record]) -> Self {
         let charges = records.iter().filter_map(|record| Some((&record.owner, Charge::of(&record.event().ok()?)?)));
         for (counted, (key, charge)) in charges.filter(|(_, charge)| charge.time >= self.start).enumerate() {
-            if counted == MOST_OUTSIDE_CALLS {
+            if counted == MAX_OUTSIDE_CALLS {
                 self.truncated.push(format!("only the newest {counted} model calls outside tasks are counted"));
                 break;
             }

@@ -7,17 +7,17 @@ use std::{
     time::Duration,
 };
 
-use ripieno_core::{Code, Fault, Name, TaskId};
+use ripieno_core::{Code, Error, Name, TaskId};
 use ripieno_machine::{
     rows::TaskRow,
-    task::{PROMPT_LINE, Summary, Task},
+    task::{PROMPT_QUEUE, Summary, Task},
 };
 
 use crate::{
     runtime::{
-        Engine, NewTask, aside,
+        Engine, NewTask,
         feed::{News, Subscription},
-        stopping,
+        offload, stopping,
     },
     store::TaskFilter,
 };
@@ -33,7 +33,7 @@ impl TaskView {
     fn new(row: TaskRow, connected: &BTreeSet<Name>) -> Self {
         let Summary { needs, asks, approvals, busy, follows, .. } = &row.summary;
         let names: Vec<&str> =
-            connected.iter().map(Name::as_str).filter(|name| *name != PROMPT_LINE).take(50).collect();
+            connected.iter().map(Name::as_str).filter(|name| *name != PROMPT_QUEUE).take(50).collect();
         let present =
             if names.is_empty() { "no agent is connected".into() } else { format!("connected: {}", names.join(", ")) };
         let absent = needs.wants.iter().filter(|want| !connected.contains(&want.agent));
@@ -52,20 +52,20 @@ impl TaskView {
 
 impl Engine {
     /// With `owner`, another key's task is as good as absent.
-    pub async fn task(&self, id: &TaskId, owner: Option<&Name>) -> Result<TaskRow, Fault> {
+    pub async fn task(&self, id: &TaskId, owner: Option<&Name>) -> Result<TaskRow, Error> {
         let row =
             self.store.task(id).await?.filter(|row| owner.is_none_or(|owner| row.summary.submission.owner == *owner));
-        row.ok_or_else(|| Code::NotFound.because(format!("there is no task {id}")))
+        row.ok_or_else(|| Code::NotFound.error(format!("there is no task {id}")))
     }
 
     /// Submits a task and waits for its end, for ever if `wait` is `None`.
-    pub async fn run(&self, request: NewTask, wait: Option<Duration>) -> Result<TaskRow, Fault> {
+    pub async fn run(&self, request: NewTask, wait: Option<Duration>) -> Result<TaskRow, Error> {
         let subscription = self.feed.subscribe_to_end(&request.id);
         let (row, _) = self.submit(request).await?;
         self.until_ended(row, subscription, wait).await
     }
 
-    pub async fn wait(&self, id: &TaskId, owner: Option<&Name>, wait: Option<Duration>) -> Result<TaskRow, Fault> {
+    pub async fn wait(&self, id: &TaskId, owner: Option<&Name>, wait: Option<Duration>) -> Result<TaskRow, Error> {
         let subscription = self.feed.subscribe_to_end(id);
         let row = self.task(id, owner).await?;
         if wait == Some(Duration::ZERO) { Ok(row) } else { self.until_ended(row, subscription, wait).await }
@@ -76,7 +76,7 @@ impl Engine {
         mut row: TaskRow,
         mut subscription: Subscription,
         wait: Option<Duration>,
-    ) -> Result<TaskRow, Fault> {
+    ) -> Result<TaskRow, Error> {
         let mut patience = std::pin::pin!(async {
             if let Some(wait) = wait { tokio::time::sleep(wait).await } else { future::pending().await }
         });
@@ -97,7 +97,7 @@ impl Engine {
     }
 
     /// With its whole output or error.
-    pub async fn view(&self, mut row: TaskRow) -> Result<TaskView, Fault> {
+    pub async fn view(&self, mut row: TaskRow) -> Result<TaskView, Error> {
         let ending =
             row.summary.end.iter_mut().flat_map(|(_, outcome)| outcome.payloads()).chain(&mut row.summary.unsupported);
         self.store.fetch(ending.map(|payload| (&row.id, payload)).collect()).await?;
@@ -105,14 +105,14 @@ impl Engine {
         Ok(TaskView::new(row, &connected))
     }
 
-    pub async fn list_tasks(&self, filter: &TaskFilter, before: i64, limit: usize) -> Result<Vec<TaskView>, Fault> {
+    pub async fn list_tasks(&self, filter: &TaskFilter, before: i64, limit: usize) -> Result<Vec<TaskView>, Error> {
         let rows = self.store.list_tasks(filter, before, limit).await?;
         let connected = self.connected_agents(&rows).await?;
         Ok(rows.into_iter().map(|row| TaskView::new(row, &connected)).collect())
     }
 
     /// The workers of all nodes are read only if a task wants an agent that this one lacks.
-    async fn connected_agents(&self, rows: impl IntoIterator<Item = &TaskRow>) -> Result<BTreeSet<Name>, Fault> {
+    async fn connected_agents(&self, rows: impl IntoIterator<Item = &TaskRow>) -> Result<BTreeSet<Name>, Error> {
         let wants = rows.into_iter().flat_map(|row| &row.summary.needs.wants);
         let wanted: BTreeSet<Name> = wants.map(|want| want.agent.clone()).collect();
         if self.served.has_all(&wanted) {
@@ -122,7 +122,7 @@ impl Engine {
     }
 
     /// The task's frames, without the content of their payloads.
-    pub async fn replay(&self, row: &TaskRow) -> Result<Arc<Task>, Fault> {
+    pub async fn replay(&self, row: &TaskRow) -> Result<Arc<Task>, Error> {
         // The last one is kept, so that paging through a large task replays it once.
         let kept = self.replayed.take().filter(|(task, _)| task.id == row.id && task.salt == row.head.salt);
         let (mut task, mut position) = match kept {
@@ -136,7 +136,7 @@ impl Engine {
             let Some(last) = records.last() else { break };
             position = last.position;
             let salt = row.head.salt;
-            task = aside(records.len() * 256, move || {
+            task = offload(records.len() * 256, move || {
                 records.into_iter().try_fold(task, |task, record| match task {
                     Some(mut task) => task.apply(&record.event()?).map(|()| Some(task)),
                     None => Task::begin(record.chain.clone(), salt, &record.event()?).map(Some),
@@ -144,7 +144,7 @@ impl Engine {
             })
             .await?;
         }
-        let task = task.ok_or_else(|| Code::Internal.because(format!("task {} has no events", row.id)))?;
+        let task = task.ok_or_else(|| Code::Internal.error(format!("task {} has no events", row.id)))?;
         Ok(self.replayed.keep(Arc::new(task), position))
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::Stream;
-use ripieno_core::{Code, Fault, Name, TaskId};
+use ripieno_core::{Code, Error, Name, TaskId};
 use ripieno_machine::{log::Record, task::Event};
 use tokio::{
     sync::broadcast::error::{RecvError, TryRecvError},
@@ -63,7 +63,7 @@ impl Engine {
         filter: Filter,
         after: Option<i64>,
         heartbeats: bool,
-    ) -> Result<impl Stream<Item = Result<Page, Fault>> + use<>, Fault> {
+    ) -> Result<impl Stream<Item = Result<Page, Error>> + use<>, Error> {
         let mut subscription = self.feed.subscribe(filter.chain.clone());
         let mut live = subscription.live();
         let task = filter.chain.clone().filter(|chain| chain.is_task() || filter.tasks_only);
@@ -73,7 +73,7 @@ impl Engine {
         let end = self.store.position().await?;
         let mut position = after.unwrap_or(if filter.chain.is_some() { 0 } else { end });
         if position > end {
-            return Err(Code::InvalidArgument.because("the cursor lies past the end of the log, so the store was restored from an older copy; watch again without one"));
+            return Err(Code::InvalidArgument.error("the cursor lies past the end of the log, so the store was restored from an older copy; watch again without one"));
         }
         let mut expiry = Expiry::begin(&*self.store, filter.chain.clone(), position).await?;
         let engine = self.clone();
@@ -131,7 +131,7 @@ impl Engine {
         mut position: i64,
         records: Vec<Record>,
         waiting: &mut VecDeque<Arc<Live>>,
-    ) -> Result<Page, Fault> {
+    ) -> Result<Page, Error> {
         let (mut entries, mut payloads) = (Vec::new(), Vec::new());
         let mut release = |entries: &mut Vec<Entry>, position| {
             waiting.retain(|live| {

@@ -1,7 +1,7 @@
 //! Refuses a task, or a person's edit, that is sure to fail on this server, before anything is paid for.
 
 use async_trait::async_trait;
-use ripieno_core::{Code, Fault, Json, Layer, Name, TaskId};
+use ripieno_core::{Code, Error, Json, Layer, Name, TaskId};
 use ripieno_machine::{
     rows::SpaceOwner,
     task::{PendingToolCall, Verdict},
@@ -10,14 +10,14 @@ use ripieno_plan::{Plan, PromptAgent};
 
 use super::{Engine, PlanSource, command::Submit};
 
-const PLANS_A_QUERY: usize = 256;
+const PLANS_PER_QUERY: usize = 256;
 
 /// What the engine cannot know by itself: the server's models and tools, and who is granted them.
 #[async_trait]
 pub trait AgentCheck: Send + Sync {
-    fn check_agent(&self, name: &Name, agent: &PromptAgent) -> Result<(), Fault>;
-    fn check_model(&self, model: &Name) -> Result<(), Fault>;
-    async fn check_arguments(&self, call: &PendingToolCall, arguments: &Json) -> Result<(), Fault>;
+    fn check_agent(&self, name: &Name, agent: &PromptAgent) -> Result<(), Error>;
+    fn check_model(&self, model: &Name) -> Result<(), Error>;
+    async fn check_arguments(&self, call: &PendingToolCall, arguments: &Json) -> Result<(), Error>;
 }
 
 impl Engine {
@@ -26,27 +26,27 @@ impl Engine {
         _ = self.agent_check.set(Box::new(check));
     }
 
-    pub(super) async fn admit(&self, submit: &Submit) -> Result<(), Fault> {
+    pub(super) async fn admit(&self, submit: &Submit) -> Result<(), Error> {
         for plan in submit.program.plans() {
-            self.check_agents(plan).map_err(|fault| Code::InvalidPlan.because(fault.message))?;
+            self.check_agents(plan).map_err(|error| Code::InvalidPlan.error(error.message))?;
         }
         if submit.order.confined { self.check_space(&submit.program.plan, &submit.actor).await } else { Ok(()) }
     }
 
     /// Arguments that a person puts in place of an agent's must fit the tool, or the wait stays open.
-    pub(super) async fn check_edit(&self, id: &TaskId, verdict: &Verdict, by: &Name) -> Result<(), Fault> {
+    pub(super) async fn check_edit(&self, id: &TaskId, verdict: &Verdict, by: &Name) -> Result<(), Error> {
         let Some((check, arguments)) = self.agent_check.get().zip(verdict.value.as_ref()) else { return Ok(()) };
         let call = self.replay(self.task(id, None).await?.require_content()?).await?.tool_call_for(verdict, by);
         let Some(call) = call else { return Ok(()) };
         let still_waits =
-            |fault: Fault| fault.code.because(format!("{fault}; nothing was decided, and the step still waits"));
+            |error: Error| error.code.error(format!("{error}; nothing was decided, and the step still waits"));
         check.check_arguments(&call, arguments).await.map_err(still_waits)
     }
 
-    fn check_agents(&self, plan: &Plan) -> Result<(), Fault> {
+    fn check_agents(&self, plan: &Plan) -> Result<(), Error> {
         let Some(check) = self.agent_check.get() else { return Ok(()) };
         for (name, agent) in &plan.header.agents {
-            check.check_agent(name, agent).map_err(|fault| fault.within(format_args!("agent {name:?}")))?;
+            check.check_agent(name, agent).map_err(|error| error.within(format_args!("agent {name:?}")))?;
         }
         plan.supervisor_models
             .iter()
@@ -54,7 +54,7 @@ impl Engine {
     }
 
     /// For a plan that a client wrote. The commit loop checks each read and write again, as the owner may change.
-    async fn check_space(&self, plan: &Plan, client: &Name) -> Result<(), Fault> {
+    async fn check_space(&self, plan: &Plan, client: &Name) -> Result<(), Error> {
         let Some(space) = &plan.header.space else { return Ok(()) };
         let writes = plan.header.writers.get(&Layer::Knowledge).is_some_and(|writers| !writers.is_empty());
         let owner = self.store.space_owners(std::slice::from_ref(space)).await?.remove(space);
@@ -62,7 +62,7 @@ impl Engine {
             && writes
             && let Some(stored) = self.stored_plan_with_space(space).await?
         {
-            return Err(Code::PermissionDenied.because(format!(
+            return Err(Code::PermissionDenied.error(format!(
                 "the key {client:?} may not begin the space {space:?}, as the stored plan {stored:?} names it; \
                  use that plan, or another space"
             )));
@@ -70,16 +70,16 @@ impl Engine {
         SpaceOwner::require(owner.as_ref(), space, client, writes)
     }
 
-    async fn stored_plan_with_space(&self, space: &Name) -> Result<Option<Name>, Fault> {
+    async fn stored_plan_with_space(&self, space: &Name) -> Result<Option<Name>, Error> {
         let mut after = Name::default();
         loop {
-            let rows = self.store.list_plans(&after, PLANS_A_QUERY).await?;
+            let rows = self.store.list_plans(&after, PLANS_PER_QUERY).await?;
             let Some(last) = rows.last() else { return Ok(None) };
             after = last.name.clone();
             for row in rows {
                 match self.resolve(PlanSource::Stored(row.name.clone())).await {
                     Ok((plan, _)) if plan.header.space.as_ref() == Some(space) => return Ok(Some(row.name)),
-                    Err(fault) if fault.code == Code::Unavailable => return Err(fault),
+                    Err(error) if error.code == Code::Unavailable => return Err(error),
                     _ => {}
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ripieno_core::{AttemptId, CallId, Fault, FrameId, Holder, Json, Layer, Name, Payload, TaskId, TraceParent};
+use ripieno_core::{AttemptId, CallId, Error, FrameId, Json, Layer, LeaseOwner, Name, Payload, TaskId, TraceParent};
 use ripieno_machine::{
     ledger::{Budget, Hold, Policy, Scope},
     rows::{AgentRow, ApprovalRow, CopyKind, KeyRow, PlanRow, TaskRow},
@@ -14,30 +14,30 @@ use tokio::sync::{mpsc, oneshot};
 use super::{link::Delivery, removal::Act};
 
 /// Dropping it tells the caller that the node is unavailable.
-pub type Reply<T> = oneshot::Sender<Result<T, Fault>>;
+pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 pub enum Command {
     Submit(Box<Submit>, Reply<(TaskRow, bool)>),
     /// With its actor. It needs nothing of the node but its task.
     Decide(TaskId, Box<task::Command>, Name, Reply<TaskRow>),
-    Errand(AttemptId, Box<Request>, Reply<Errand>),
+    ChildCall(AttemptId, Box<Request>, Reply<ChildCall>),
     /// Answers when a tool call has ended. There is no outcome if its whole task has.
-    WatchToolCall(TaskId, FrameId, Reply<Errand>),
+    WatchToolCall(TaskId, FrameId, Reply<ChildCall>),
     /// The value and version of a key of memory.
-    Recall(AttemptId, Layer, Name, Reply<Option<(Json, i64)>>),
-    Remember(Box<Remember>, Reply<i64>),
+    GetMemory(AttemptId, Layer, Name, Reply<Option<(Json, i64)>>),
+    PutMemory(Box<PutMemory>, Reply<i64>),
     /// Takes the approvals that are due to be announced, and keeps other nodes off them for this long.
     ClaimAnnouncements(Duration, Reply<Vec<ApprovalRow>>),
     /// When the approval at a position is to be announced again. `None` is never.
     Announced(i64, Option<Duration>, Reply<()>),
     Tick(TaskId),
-    Connect(Box<Connect>, Reply<Holder>),
+    Connect(Box<Connect>, Reply<LeaseOwner>),
     Results(Session, Vec<(AttemptId, Report)>),
     Drain(Session),
     /// The worker has this long to come back.
     Disconnect(Session, Duration),
     /// Takes a task's attempts away from a worker that is gone.
-    Lose(TaskId, Holder),
+    Lose(TaskId, LeaseOwner),
     Check(AttemptId, Reply<()>),
     Reserve(Box<Reservation>, Reply<Admitted>),
     Settle(CallId, Box<CallEnd>, Option<Reply<()>>),
@@ -47,7 +47,7 @@ pub enum Command {
 }
 
 /// What has come of an attempt's request.
-pub enum Errand {
+pub enum ChildCall {
     /// With its step. A message that nobody waits for has no outcome yet.
     Done(Name, Option<Outcome>),
     /// Whoever asked is to call the tool with these arguments, answer the frame, and ask again.
@@ -55,7 +55,7 @@ pub enum Errand {
     AskAgain,
 }
 
-pub struct Remember {
+pub struct PutMemory {
     pub author: Author,
     pub change: Change,
 }
@@ -63,12 +63,12 @@ pub struct Remember {
 pub enum Author {
     /// With its agent.
     Attempt(AttemptId, Name),
-    Key(Name, Place),
+    Key(Name, MemoryOwner),
 }
 
 /// Whose memory.
 #[derive(Clone)]
-pub enum Place {
+pub enum MemoryOwner {
     Task(TaskId),
     Space(Name),
 }
@@ -102,7 +102,7 @@ pub struct Submit {
     pub id: TaskId,
     pub program: Program,
     pub version: i64,
-    pub order: task::Order,
+    pub order: task::TaskInput,
     pub actor: Name,
     /// The task that a fork or a replay takes its content from.
     pub copy_of: Option<(TaskId, CopyKind)>,
@@ -111,7 +111,7 @@ pub struct Submit {
 /// One stream of a worker. The serial number tells it from that worker's earlier and later ones.
 #[derive(Clone)]
 pub struct Session {
-    pub holder: Holder,
+    pub lease_owner: LeaseOwner,
     pub serial: u64,
 }
 

@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use ripieno_core::{Code, Fault, NodeId, TaskId};
+use ripieno_core::{Code, Error, NodeId, TaskId};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::{Engine, STACK_BYTES, command::Command, node::Node, unavailable};
@@ -35,7 +35,7 @@ pub async fn spawn(
     writer: Box<dyn Writer>,
     queue: mpsc::Receiver<Command>,
     signals: Option<mpsc::Receiver<Signal>>,
-) -> Result<(), Fault> {
+) -> Result<(), Error> {
     let others_committed = Arc::new(Notify::new());
     if let Some(signals) = signals {
         tokio::spawn(relay(signals, engine.clone(), others_committed.clone()));
@@ -50,13 +50,13 @@ pub async fn spawn(
                 _ = started.send(Ok(()));
                 this.run(node).await;
             }
-            Err(fault) => _ = started.send(Err(fault)),
+            Err(error) => _ = started.send(Err(error)),
         }
     };
     let thread = std::thread::Builder::new().name("commit".into()).stack_size(STACK_BYTES);
     thread
         .spawn(move || runtime.block_on(tokio::task::unconstrained(run)))
-        .map_err(|error| Code::Internal.because(error.to_string()))?;
+        .map_err(|error| Code::Internal.error(error.to_string()))?;
     has_started.await.map_err(|_| unavailable())?
 }
 
@@ -70,7 +70,7 @@ async fn relay(mut signals: mpsc::Receiver<Signal>, engine: Engine, others_commi
 }
 
 impl CommitLoop {
-    async fn join(&mut self, previous: Option<NodeId>) -> Result<Node, Fault> {
+    async fn join(&mut self, previous: Option<NodeId>) -> Result<Node, Error> {
         let node =
             Node::join(self.engine.clone(), &mut *self.writer, previous, &self.quarantined, &mut self.pending).await;
         match node {
@@ -85,15 +85,15 @@ impl CommitLoop {
     /// becomes a new one, exactly as if the process had restarted, and there is one way to recover and not two.
     async fn run(mut self, mut node: Node) {
         loop {
-            let fault = match AssertUnwindSafe(self.serve(&mut node)).catch_unwind().await {
+            let error = match AssertUnwindSafe(self.serve(&mut node)).catch_unwind().await {
                 Ok(Ok(())) => return,
-                Ok(Err(fault)) => fault,
+                Ok(Err(error)) => error,
                 Err(_) => {
                     self.quarantined.extend(node.deciding.take());
-                    Code::Internal.because("a decision panicked, and its task is set aside")
+                    Code::Internal.error("a decision panicked, and its task is set aside")
                 }
             };
-            tracing::error!("the node stops writing until it has rejoined the store: {fault}");
+            tracing::error!("the node stops writing until it has rejoined the store: {error}");
             self.engine.writable.store(false, Ordering::Relaxed);
             let previous = node.id;
             drop(node);
@@ -108,14 +108,14 @@ impl CommitLoop {
                 tokio::time::sleep(REJOIN_AFTER).await;
                 match self.join(Some(previous)).await {
                     Ok(node) => break node,
-                    Err(fault) => tracing::debug!("cannot rejoin the store yet: {fault}"),
+                    Err(error) => tracing::debug!("cannot rejoin the store yet: {error}"),
                 }
             };
             tracing::info!("the node has rejoined the store");
         }
     }
 
-    async fn serve(&mut self, node: &mut Node) -> Result<(), Fault> {
+    async fn serve(&mut self, node: &mut Node) -> Result<(), Error> {
         while !node.stopped {
             let idle = node.idle_for();
             if self.pending.is_empty() && !idle.is_zero() {

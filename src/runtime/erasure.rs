@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ripieno_core::{Code, Fault, Name, TaskId};
+use ripieno_core::{Code, Error, Name, TaskId};
 use ripieno_machine::{
     rows::{CopyRow, MemoryRow, TaskRow},
     task::{SERVER, Version},
@@ -14,10 +14,10 @@ use ripieno_machine::{
 use super::{Engine, removal::Act};
 
 const WAIT_FOR_READERS: Duration = Duration::from_secs(3);
-const IDS_A_QUERY: usize = 512;
+const IDS_PER_QUERY: usize = 512;
 /// One commit empties at most this many versions of knowledge, or stops once their size passes the other.
-const VERSIONS_A_COMMIT: usize = 1024;
-const BYTES_A_COMMIT: usize = 8 << 20;
+const VERSIONS_PER_COMMIT: usize = 1024;
+const BYTES_PER_COMMIT: usize = 8 << 20;
 
 pub struct ErasureScope {
     pub task: TaskId,
@@ -36,7 +36,7 @@ pub struct Erasure {
     pub copies: Vec<CopyRow>,
     pub knowledge: Vec<MemoryRow>,
     /// Why it cannot be erased yet.
-    obstacle: Option<Fault>,
+    obstacle: Option<Error>,
     /// The task was pruned, so only its copies are left.
     is_pruned: bool,
 }
@@ -49,22 +49,22 @@ impl Erasure {
 
 impl Engine {
     /// Changes nothing. It passes through tasks that are already erased or pruned, and leaves them out.
-    pub async fn find_copies(&self, id: &TaskId) -> Result<Erasure, Fault> {
+    pub async fn find_copies(&self, id: &TaskId) -> Result<Erasure, Error> {
         let mut found = Erasure::default();
         let (mut seen, mut unvisited) = (HashSet::from([id.clone()]), vec![id.clone()]);
         // The other chains are not copied from, and knowledge that an admin wrote is deleted by its key.
         while id.is_task() && !unvisited.is_empty() {
-            let sources = unvisited.split_off(unvisited.len().saturating_sub(IDS_A_QUERY));
+            let sources = unvisited.split_off(unvisited.len().saturating_sub(IDS_PER_QUERY));
             found.knowledge.extend(self.store.knowledge_written_by(&sources).await?);
             let mut copies = self.store.copies_of(&sources).await?;
             copies.retain(|copy| seen.insert(copy.target.clone()));
-            for copies in copies.chunks(IDS_A_QUERY) {
+            for copies in copies.chunks(IDS_PER_QUERY) {
                 let targets: Vec<TaskId> = copies.iter().map(|copy| copy.target.clone()).collect();
                 let rows = self.store.tasks(&targets).await?;
                 for copy in copies {
                     let Some(Ok(row)) = rows.get(&copy.target) else { continue };
                     if !row.head.is_erased() {
-                        let held = |fault: Fault| fault.within(format_args!("another task holds a copy of task {id}"));
+                        let held = |error: Error| error.within(format_args!("another task holds a copy of task {id}"));
                         found.obstacle = found.obstacle.or_else(|| row.require_closed().err().map(held));
                         found.copies.push(copy.clone());
                     }
@@ -72,13 +72,13 @@ impl Engine {
                 unvisited.extend(targets);
             }
         }
-        let missing = || Code::NotFound.because(format!("there is no task {id}"));
+        let missing = || Code::NotFound.error(format!("there is no task {id}"));
         match self.store.task(id).await {
             Ok(Some(row)) => found.obstacle = TaskRow::require_closed(&row).err().or(found.obstacle),
             Ok(None) if id.is_task() => return Err(missing()),
             Ok(None) => _ = self.store.heads(std::slice::from_ref(id)).await?.remove(id).ok_or_else(missing)?,
-            Err(fault) if fault.code == Code::Pruned && !found.is_empty() => found.is_pruned = true,
-            Err(fault) => return Err(fault),
+            Err(error) if error.code == Code::Pruned && !found.is_empty() => found.is_pruned = true,
+            Err(error) => return Err(error),
         }
         Ok(found)
     }
@@ -88,13 +88,13 @@ impl Engine {
         &self,
         ErasureScope { task: id, max_copies }: ErasureScope,
         actor: Name,
-    ) -> Result<Erasure, Fault> {
+    ) -> Result<Erasure, Error> {
         let (mut found, mut erased) = (self.find_copies(&id).await?, Erasure::default());
         loop {
             found.obstacle.map_or(Ok(()), Err)?;
             let count = erased.copies.len() + found.copies.len();
             if count > max_copies {
-                return Err(Code::FailedPrecondition.because(format!(
+                return Err(Code::FailedPrecondition.error(format!(
                     "{count} other tasks hold copies of the content of task {id}, and would be erased with it; \
                      see them with --dry-run, and allow it with --max-copies {count}"
                 )));
@@ -105,7 +105,7 @@ impl Engine {
             self.erase_knowledge(&found.knowledge, &actor).await?;
             for copy in &found.copies {
                 match self.perform(&actor, |reply| Act::Erase(copy.target.clone(), reply)).await {
-                    Err(fault) if fault.code != Code::Pruned => return Err(fault),
+                    Err(error) if error.code != Code::Pruned => return Err(error),
                     _ => {}
                 }
             }
@@ -114,13 +114,13 @@ impl Engine {
             self.sweep().await?;
             // Until the sweep, another task could still take a copy.
             found = match self.find_copies(&id).await {
-                Err(fault) if fault.code == Code::Pruned => break,
+                Err(error) if error.code == Code::Pruned => break,
                 Ok(found) if found.is_empty() => break,
                 found => found?,
             };
         }
         if !self.scrub().await? {
-            return Err(Code::FailedPrecondition.because(format!(
+            return Err(Code::FailedPrecondition.error(format!(
                 "task {id} is erased, but another program, such as a backup, is reading the database and keeps \
                  the content in its files; erase it again once that has ended"
             )));
@@ -128,11 +128,11 @@ impl Engine {
         Ok(erased)
     }
 
-    async fn erase_knowledge(&self, rows: &[MemoryRow], actor: &Name) -> Result<(), Fault> {
+    async fn erase_knowledge(&self, rows: &[MemoryRow], actor: &Name) -> Result<(), Error> {
         let mut rows = rows.iter().peekable();
         while rows.peek().is_some() {
             let (mut versions, mut bytes) = (Vec::new(), 0);
-            while let Some(row) = rows.next_if(|_| versions.len() < VERSIONS_A_COMMIT && bytes < BYTES_A_COMMIT) {
+            while let Some(row) = rows.next_if(|_| versions.len() < VERSIONS_PER_COMMIT && bytes < BYTES_PER_COMMIT) {
                 bytes += row.memo.value.as_ref().map_or(0, |value| value.size);
                 versions.push(Version::from(&row.memo));
             }
@@ -142,7 +142,7 @@ impl Engine {
     }
 
     /// Whether the store's files could be rid of what was deleted.
-    pub(super) async fn scrub(&self) -> Result<bool, Fault> {
+    pub(super) async fn scrub(&self) -> Result<bool, Error> {
         let began = Instant::now();
         while !self.perform(&SERVER, Act::Scrub).await? {
             if began.elapsed() > WAIT_FOR_READERS {

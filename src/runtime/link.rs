@@ -11,10 +11,10 @@ use std::{
 };
 
 use futures_util::{Stream, StreamExt};
-use ripieno_core::{AttemptId, Code, Fault, Json, Limits, Name, shorten};
+use ripieno_core::{AttemptId, Code, Error, Json, Limits, Name, shorten};
 use ripieno_machine::{
     rows::AgentRow,
-    task::{Assignment, Report, Testimony},
+    task::{Assignment, Citations, Report},
 };
 use ripieno_plan::{Issue, Schema};
 use tokio::{
@@ -23,9 +23,9 @@ use tokio::{
 };
 
 use super::{
-    Engine, HEAVY, Live, LiveKind, aside,
+    Engine, HEAVY, Live, LiveKind,
     command::{Command, Connect, Session},
-    stopping, unavailable,
+    offload, stopping, unavailable,
 };
 
 /// How long a worker whose connection closed has to come back.
@@ -52,12 +52,12 @@ pub struct FromWorker {
 #[derive(Clone)]
 pub enum Answer {
     /// Not yet known to be JSON.
-    Output(String, Testimony),
+    Output(String, Citations),
     Oversize(usize),
     /// A model's text that is no whole answer, and why.
     Unusable(String, String),
     Failure {
-        fault: Fault,
+        error: Error,
         fatal: bool,
     },
 }
@@ -103,7 +103,7 @@ struct Link {
     /// When each assignment that the worker has not confirmed was sent.
     unconfirmed: HashMap<AttemptId, Instant>,
     unsent: HashSet<AttemptId>,
-    out: mpsc::Sender<Result<ToWorker, Fault>>,
+    out: mpsc::Sender<Result<ToWorker, Error>>,
 }
 
 /// How many of this node's streams serve each agent.
@@ -126,7 +126,7 @@ impl Served {
 }
 
 /// Why a link ends, and how long its worker then has to come back.
-struct Parting(Option<Fault>, Duration);
+struct Parting(Option<Error>, Duration);
 
 impl Engine {
     pub fn heartbeat(&self) -> Duration {
@@ -137,11 +137,11 @@ impl Engine {
     pub async fn connect(
         &self,
         hello: Hello,
-        frames: impl Stream<Item = Result<FromWorker, Fault>> + Send + 'static,
-    ) -> Result<mpsc::Receiver<Result<ToWorker, Fault>>, Fault> {
+        frames: impl Stream<Item = Result<FromWorker, Error>> + Send + 'static,
+    ) -> Result<mpsc::Receiver<Result<ToWorker, Error>>, Error> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let Hello { key, worker, name, agents, attempts, drain } = hello;
-        let (agents, schemas) = aside(HEAVY, move || compile(&agents).map(|schemas| (agents, schemas))).await?;
+        let (agents, schemas) = offload(HEAVY, move || compile(&agents).map(|schemas| (agents, schemas))).await?;
         let (outbox, deliveries) = mpsc::unbounded_channel();
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let connect = Box::new(Connect { key, worker, serial, name, agents, attempts, drain, outbox });
@@ -150,30 +150,30 @@ impl Engine {
         let engine = self.clone();
         // A task of its own from here on: once the loop knows of the worker, it must also hear of its going.
         self.links.spawn(async move {
-            let holder = match engine.ask(|reply| Command::Connect(connect, reply)).await {
-                Ok(holder) => holder,
-                Err(fault) => return drop(joined.send(Err(fault))),
+            let lease_owner = match engine.try_send(|reply| Command::Connect(connect, reply)).await {
+                Ok(lease_owner) => lease_owner,
+                Err(error) => return drop(joined.send(Err(error))),
             };
             engine.served.count(schemas.keys(), 1);
             _ = joined.send(Ok(()));
-            let session = Session { holder, serial };
+            let session = Session { lease_owner, serial };
             let mut link = Link { engine, session, schemas, attempts: HashMap::new(), unconfirmed: HashMap::new(), unsent: HashSet::new(), out };
-            let Err(Parting(fault, grace)) = link.serve(frames, deliveries).await;
+            let Err(Parting(error, grace)) = link.serve(frames, deliveries).await;
             link.engine.served.count(link.schemas.keys(), -1);
-            tracing::info!(worker = %link.session.holder.worker, reason = fault.as_ref().map_or("it closed its stream", |fault| fault.code.as_str()), "a worker left");
-            _ = fault.map(|fault| link.out.try_send(Err(fault)));
+            tracing::info!(worker = %link.session.lease_owner.worker, reason = error.as_ref().map_or("it closed its stream", |error| error.code.as_str()), "a worker left");
+            _ = error.map(|error| link.out.try_send(Err(error)));
             _ = link.engine.commands.send(Command::Disconnect(link.session, grace)).await;
         });
         has_joined.await.map_err(|_| unavailable())?.map(|()| to_worker)
     }
 }
 
-fn compile(agents: &[AgentRow]) -> Result<HashMap<Name, Schemas>, Fault> {
+fn compile(agents: &[AgentRow]) -> Result<HashMap<Name, Schemas>, Error> {
     let schema = |agent: &AgentRow, which: &str, text: &str| {
         let schema = Json::parse(text.into())
             .map_err(|error| format!("is not JSON: {error}"))
             .and_then(|json| Schema::compile_declared(&json));
-        let wrong = |why| Code::InvalidArgument.because(format!("the {which} schema of agent {:?} {why}", agent.name));
+        let wrong = |why| Code::InvalidArgument.error(format!("the {which} schema of agent {:?} {why}", agent.name));
         (!text.is_empty()).then(|| schema.map(Arc::new).map_err(wrong)).transpose()
     };
     let both = |agent: &AgentRow| {
@@ -192,7 +192,7 @@ fn compile(agents: &[AgentRow]) -> Result<HashMap<Name, Schemas>, Fault> {
 impl Link {
     async fn serve(
         &mut self,
-        frames: impl Stream<Item = Result<FromWorker, Fault>>,
+        frames: impl Stream<Item = Result<FromWorker, Error>>,
         mut deliveries: mpsc::UnboundedReceiver<Delivery>,
     ) -> Result<std::convert::Infallible, Parting> {
         let (engine, out, lease) = (self.engine.clone(), self.out.clone(), self.engine.lease);
@@ -203,9 +203,7 @@ impl Link {
         let (mut silent, mut pulses) = (Duration::ZERO, 0u64);
         let dropped = || {
             Parting(
-                Some(
-                    Code::Unavailable.because("this stream was replaced, or the node lost its database; connect again"),
-                ),
+                Some(Code::Unavailable.error("this stream was replaced, or the node lost its database; connect again")),
                 lease,
             )
         };
@@ -216,11 +214,11 @@ impl Link {
                 delivery = deliveries.recv() => self.deliver(delivery.ok_or_else(dropped)?).await?,
                 frame = frames.next() => {
                     let frame = frame.ok_or(Parting(None, RETURN_WITHIN.min(lease)))?;
-                    self.receive(frame.map_err(|fault| Parting(Some(fault), Duration::ZERO))?).await?;
+                    self.receive(frame.map_err(|error| Parting(Some(error), Duration::ZERO))?).await?;
                     silent = Duration::ZERO;
                 }
                 _ = pulse.tick() => {
-                    let give_up = |why: &str| Parting(Some(Code::Unavailable.because(format!("the worker {why} for a whole lease"))), Duration::ZERO);
+                    let give_up = |why: &str| Parting(Some(Code::Unavailable.error(format!("the worker {why} for a whole lease"))), Duration::ZERO);
                     if silent >= lease {
                         return Err(give_up("was silent"));
                     }
@@ -258,13 +256,13 @@ impl Link {
                     self.unconfirmed.insert(assignment.id.clone(), Instant::now());
                     frame.assignments.push(assignment);
                 }
-                Err(fault) => {
+                Err(error) => {
                     // A plan's own agent has one schema, whichever worker runs it.
                     let report = match self.schemas.get(&assignment.agent).filter(|_| assignment.declared.is_none()) {
                         Some(schemas) => {
-                            Report::Unfit { fault, schema: schemas.input_id.clone(), connected: Vec::new() }
+                            Report::Unfit { error, schema: schemas.input_id.clone(), connected: Vec::new() }
                         }
-                        None => Report::fatal(fault),
+                        None => Report::fatal(error),
                     };
                     refused.push((assignment.id, report));
                 }
@@ -290,15 +288,19 @@ impl Link {
         if is_empty { Ok(()) } else { self.send(frame) }
     }
 
-    async fn check_input(&self, assignment: &Assignment) -> Result<(), Fault> {
+    async fn check_input(&self, assignment: &Assignment) -> Result<(), Error> {
         let registered = || self.schemas.get(&assignment.agent)?.input.clone();
         let Some(schema) = assignment.declared.as_ref().map_or_else(registered, |agent| agent.input_schema.clone())
         else {
             return Ok(());
         };
         let (input, agent) = (assignment.message.payload.json(), assignment.agent.clone());
-        aside(input.size(), move || {
-            schema.require(&input, Code::InvalidInput, &format!("the input misses the schema of agent {agent:?}"))
+        offload(input.size(), move || {
+            schema.require(
+                &input,
+                Code::InvalidInput,
+                &format!("the input does not match the schema of agent {agent:?}"),
+            )
         })
         .await
     }
@@ -329,7 +331,7 @@ impl Link {
                 continue;
             };
             let report = match answer {
-                Answer::Failure { fault, fatal } => Ok(Report::Failed { fault, fatal }),
+                Answer::Failure { error, fatal } => Ok(Report::Failed { error, fatal }),
                 Answer::Unusable(text, detail) => Ok(Report::Rejected {
                     output: Json::of(&shorten(&text, 4096)),
                     issues: vec![Issue { item: "/".into(), detail }],
@@ -339,11 +341,11 @@ impl Link {
                     "payload_bytes",
                     self.engine.limits.payload_bytes,
                 )),
-                Answer::Output(text, testimony) => {
+                Answer::Output(text, cited) => {
                     let [step, declared] = grant.schemas.clone();
                     let schemas = [declared.or_else(|| self.schemas.get(&grant.agent)?.output.clone()), step];
                     let engine = self.engine.clone();
-                    aside(text.len(), move || check_output(text, testimony, schemas, &engine.limits)).await
+                    offload(text.len(), move || check_output(text, cited, schemas, &engine.limits)).await
                 }
             };
             results.push((id, report.unwrap_or_else(Report::fatal)));
@@ -363,17 +365,17 @@ impl Link {
 
 fn check_output(
     text: String,
-    testimony: Testimony,
+    cited: Citations,
     schemas: [Option<Arc<Schema>>; 2],
     limits: &Limits,
-) -> Result<Report, Fault> {
-    testimony.check(text.len(), limits)?;
+) -> Result<Report, Error> {
+    cited.check(text.len(), limits)?;
     let start = shorten(&text, 1024).into_owned();
     let output = match limits.admit("the output", text, Code::InvalidOutput) {
-        Err(fault) if fault.code == Code::InvalidOutput => {
+        Err(error) if error.code == Code::InvalidOutput => {
             return Ok(Report::Rejected {
                 output: Json::of(&start),
-                issues: vec![Issue { item: "/".into(), detail: fault.message }],
+                issues: vec![Issue { item: "/".into(), detail: error.message }],
             });
         }
         output => output?,
@@ -383,5 +385,5 @@ fn check_output(
         let new: Vec<Issue> = schema.issues(&output)?.into_iter().filter(|issue| !issues.contains(issue)).collect();
         issues.extend(new);
     }
-    Ok(if issues.is_empty() { Report::Output(output, testimony) } else { Report::Rejected { output, issues } })
+    Ok(if issues.is_empty() { Report::Output(output, cited) } else { Report::Rejected { output, issues } })
 }

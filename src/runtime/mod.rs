@@ -23,7 +23,7 @@ use std::{
     time::Duration,
 };
 
-use ripieno_core::{AttemptId, CallId, Code, Fault, Json, Limit, Limits, Name, TaskId};
+use ripieno_core::{AttemptId, CallId, Code, Error, Json, Limit, Limits, Name, TaskId};
 use ripieno_machine::{
     ledger::{Budget, Scope},
     log::Cursors,
@@ -36,7 +36,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use self::{
     admission::AgentCheck,
     collaborate::Acting,
-    command::{Admitted, Author, Errand, NewTask, Payer, Place, PlanSource, Reservation},
+    command::{Admitted, Author, ChildCall, MemoryOwner, NewTask, Payer, PlanSource, Reservation},
     erasure::{Erasure, ErasureScope},
     feed::{Feed, Live, LiveKind},
     link::{Answer, FromWorker, Hello, ToWorker},
@@ -81,7 +81,7 @@ pub struct Shared {
     pub served: link::Served,
     pub replayed: crate::query::Replayed,
     /// Held while many events are read at once, so that however many ask, they take one reader and one core.
-    pub studying: tokio::sync::Mutex<()>,
+    pub history_lock: tokio::sync::Mutex<()>,
     pub commands: mpsc::Sender<Command>,
     links: TaskTracker,
     writable: AtomicBool,
@@ -96,7 +96,7 @@ impl std::ops::Deref for Engine {
 
 impl Engine {
     /// Returns once the node has joined the store and knows what work is open.
-    pub async fn start(store: Store, settings: Settings, telemetry: Telemetry) -> Result<Self, Fault> {
+    pub async fn start(store: Store, settings: Settings, telemetry: Telemetry) -> Result<Self, Error> {
         let Settings { limits, lease, task_budget } = settings;
         let Store { reader, writer, signals, identity } = store;
         let (commands, queue) = mpsc::channel(limits.queued_commands.get() as usize);
@@ -115,7 +115,7 @@ impl Engine {
             plans: PlanCache::default(),
             served: link::Served::default(),
             replayed: crate::query::Replayed::default(),
-            studying: Default::default(),
+            history_lock: Default::default(),
             commands,
             links: TaskTracker::new(),
             writable: AtomicBool::new(false),
@@ -144,7 +144,7 @@ impl Engine {
     }
 
     /// Refused at once if the queue is full.
-    async fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Fault> {
+    async fn try_send<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
         if !self.writable.load(Ordering::Relaxed) {
             return Err(unavailable());
         }
@@ -154,48 +154,48 @@ impl Engine {
             mpsc::error::TrySendError::Full(_) => {
                 let message =
                     format!("{} requests are already queued (limits.queued_commands)", self.limits.queued_commands);
-                Fault::overloaded(message, Duration::from_millis(100))
+                Error::overloaded(message, Duration::from_millis(100))
             }
         })?;
         answer.await.map_err(|_| unavailable())?
     }
 
     /// Waits for room in the queue: for work that is already under way.
-    async fn insist<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Fault> {
+    async fn send<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
         self.commands.send(command(reply)).await.map_err(|_| unavailable())?;
         answer.await.map_err(|_| unavailable())?
     }
 
     /// Returns the task, and whether it is new.
-    pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Fault> {
+    pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Error> {
         let NewTask { id, plan, input, metadata, traceparent, actor, is_client } = request;
         let (program, version) = self.program_of(plan).await?;
         let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
-        let input = aside(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
+        let input = offload(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
             let input = limits.admit("the task's input", input, Code::InvalidInput)?;
             schema.map_or(Ok(()), |schema| {
-                schema.require(&input, Code::InvalidInput, "the task's input misses input_schema")
+                schema.require(&input, Code::InvalidInput, "the task's input does not match input_schema")
             })?;
             Ok(input)
         })
         .await?;
         let order =
-            task::Order { input, metadata, inheritance: None, traceparent, confined: is_client && version == 0 };
+            task::TaskInput { input, metadata, inheritance: None, traceparent, confined: is_client && version == 0 };
         self.start_task(command::Submit { id, program, version, order, actor, copy_of: None }).await
     }
 
     /// A task of that id that was submitted in the same way is joined.
-    async fn start_task(&self, submit: command::Submit) -> Result<(TaskRow, bool), Fault> {
+    async fn start_task(&self, submit: command::Submit) -> Result<(TaskRow, bool), Error> {
         let (plan, version, actor) = (submit.program.plan.clone(), submit.version, submit.actor.clone());
         let (input, inherits) = (submit.order.input.clone(), submit.order.inheritance.is_some());
         // A request that is sent again joins its task, even if it would not be admitted now.
-        if let Err(fault) = self.admit(&submit).await
+        if let Err(error) = self.admit(&submit).await
             && self.store.task(&submit.id).await?.is_none()
         {
-            return Err(fault);
+            return Err(error);
         }
-        let (row, created) = self.ask(|reply| Command::Submit(Box::new(submit), reply)).await?;
+        let (row, created) = self.try_send(|reply| Command::Submit(Box::new(submit), reply)).await?;
         if !created {
             let first = &row.summary.submission;
             let same_name = version > 0 && first.plan_version > 0 && first.plan_name == plan.name;
@@ -218,78 +218,76 @@ impl Engine {
                 None
             };
             if let Some(difference) = differs {
-                return Err(Code::AlreadyExists.because(format!(
-                    "task {} already exists, submitted with {difference}; choose another id",
-                    row.id
-                )));
+                return Err(Code::AlreadyExists
+                    .error(format!("task {} already exists, submitted with {difference}; choose another id", row.id)));
             }
         }
         Ok((row, created))
     }
 
-    pub async fn cancel(&self, id: TaskId, reason: String, actor: Name) -> Result<TaskRow, Fault> {
+    pub async fn cancel(&self, id: TaskId, reason: String, actor: Name) -> Result<TaskRow, Error> {
         let reason = if reason.is_empty() { format!("cancelled by {actor}") } else { reason };
         self.decide(id, task::Command::Cancel { reason }, actor).await
     }
 
-    async fn decide(&self, id: TaskId, command: task::Command, actor: Name) -> Result<TaskRow, Fault> {
-        self.ask(|reply| Command::Decide(id, Box::new(command), actor, reply)).await
+    async fn decide(&self, id: TaskId, command: task::Command, actor: Name) -> Result<TaskRow, Error> {
+        self.try_send(|reply| Command::Decide(id, Box::new(command), actor, reply)).await
     }
 
-    pub async fn reserve(&self, reservation: Reservation) -> Result<Admitted, Fault> {
-        self.ask(|reply| Command::Reserve(Box::new(reservation), reply)).await
+    pub async fn reserve(&self, reservation: Reservation) -> Result<Admitted, Error> {
+        self.try_send(|reply| Command::Reserve(Box::new(reservation), reply)).await
     }
 
     /// Does nothing if the hold is already settled, or was never taken.
-    pub async fn settle(&self, id: CallId, end: CallEnd) -> Result<(), Fault> {
-        self.insist(|reply| Command::Settle(id, Box::new(end), Some(reply))).await
+    pub async fn settle(&self, id: CallId, end: CallEnd) -> Result<(), Error> {
+        self.send(|reply| Command::Settle(id, Box::new(end), Some(reply))).await
     }
 
-    pub async fn require_running(&self, attempt: AttemptId) -> Result<(), Fault> {
-        self.ask(|reply| Command::Check(attempt, reply)).await
+    pub async fn require_running(&self, attempt: AttemptId) -> Result<(), Error> {
+        self.try_send(|reply| Command::Check(attempt, reply)).await
     }
 
-    pub async fn put_plan(&self, text: String, actor: Name) -> Result<PlanRow, Fault> {
+    pub async fn put_plan(&self, text: String, actor: Name) -> Result<PlanRow, Error> {
         let (plan, _) = self.resolve(PlanSource::Text(text)).await?;
         if plan.name.is_empty() {
-            return Err(Code::InvalidPlan.because("a plan needs a `name` to be stored under"));
+            return Err(Code::InvalidPlan.error("a plan needs a `name` to be stored under"));
         }
-        self.ask(|reply| Command::Admin(actor, Admin::PutPlan(plan, reply))).await
+        self.try_send(|reply| Command::Admin(actor, Admin::PutPlan(plan, reply))).await
     }
 
     /// `None` goes back to the config's budget.
-    pub async fn set_budget(&self, scope: Scope, budget: Option<Budget>, actor: Name) -> Result<(), Fault> {
-        self.ask(|reply| Command::Admin(actor, Admin::SetBudget(scope, budget, reply))).await
+    pub async fn set_budget(&self, scope: Scope, budget: Option<Budget>, actor: Name) -> Result<(), Error> {
+        self.try_send(|reply| Command::Admin(actor, Admin::SetBudget(scope, budget, reply))).await
     }
 
     /// With `replace`, a key of that name gets the new secret. Otherwise its name must be new.
-    pub async fn create_key(&self, key: KeyRow, replace: bool, actor: Name) -> Result<KeyRow, Fault> {
-        self.ask(|reply| Command::Admin(actor, Admin::CreateKey { key, replace, reply })).await
+    pub async fn create_key(&self, key: KeyRow, replace: bool, actor: Name) -> Result<KeyRow, Error> {
+        self.try_send(|reply| Command::Admin(actor, Admin::CreateKey { key, replace, reply })).await
     }
 
-    pub async fn revoke_key(&self, name: Name, actor: Name) -> Result<KeyRow, Fault> {
-        self.ask(|reply| Command::Admin(actor, Admin::RevokeKey(name, reply))).await
+    pub async fn revoke_key(&self, name: Name, actor: Name) -> Result<KeyRow, Error> {
+        self.try_send(|reply| Command::Admin(actor, Admin::RevokeKey(name, reply))).await
     }
 }
 
-fn unavailable() -> Fault {
-    Code::Unavailable.because("the node cannot write to its database now; try again, on any node")
+fn unavailable() -> Error {
+    Code::Unavailable.error("the node cannot write to its database now; try again, on any node")
 }
 
-pub fn stopping() -> Fault {
-    Code::Unavailable.because("the node is shutting down; try again, on any node")
+pub fn stopping() -> Error {
+    Code::Unavailable.error("the node is shutting down; try again, on any node")
 }
 
 const HEAVY: usize = 32 << 10;
 
 /// Does work on this many bytes where it holds up no other request. A little is quicker done here.
-pub async fn aside<T: Send + 'static>(
+pub async fn offload<T: Send + 'static>(
     bytes: usize,
-    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
-) -> Result<T, Fault> {
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
     if bytes < HEAVY {
         work()
     } else {
-        tokio::task::spawn_blocking(work).await.map_err(|error| Code::Internal.because(error.to_string()))?
+        tokio::task::spawn_blocking(work).await.map_err(|error| Code::Internal.error(error.to_string()))?
     }
 }

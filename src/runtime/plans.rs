@@ -5,11 +5,11 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use ripieno_core::{Code, Digest, Fault, Json, Limits, Name, Payload, nearest};
+use ripieno_core::{Code, Digest, Error, Json, Limits, Name, Payload, nearest};
 use ripieno_machine::task::Submission;
 use ripieno_plan::{Plan, Program, Purpose};
 
-use super::{Engine, HEAVY, PlanSource, aside};
+use super::{Engine, HEAVY, PlanSource, offload};
 
 /// Of text. When it is full, it starts again from empty.
 const CAPACITY_BYTES: usize = 4 << 20;
@@ -45,9 +45,9 @@ impl PlanCache {
         cached.plans.get(&(digest, Purpose::Admit)).or_else(|| cached.plans.get(&(digest, purpose))).cloned()
     }
 
-    fn compile(&self, text: &str, limits: &Limits, purpose: Purpose) -> Result<Arc<Plan>, Fault> {
+    fn compile(&self, text: &str, limits: &Limits, purpose: Purpose) -> Result<Arc<Plan>, Error> {
         let plan = Arc::new(
-            ripieno_plan::compile_for(purpose, text, limits, None).map_err(|problems| problems.into_fault(text))?,
+            ripieno_plan::compile_for(purpose, text, limits, None).map_err(|problems| problems.into_error(text))?,
         );
         plan.text.hash();
         let mut cached = self.lock();
@@ -60,12 +60,12 @@ impl PlanCache {
     }
 
     /// A plan that a task has already started with.
-    fn accepted(&self, text: &Json, limits: &Limits) -> Result<Arc<Plan>, Fault> {
+    fn accepted(&self, text: &Json, limits: &Limits) -> Result<Arc<Plan>, Error> {
         let text = text.as_str().unwrap_or_default();
         self.get(text, Purpose::Load).map_or_else(|| self.compile(text, limits, Purpose::Load), Ok)
     }
 
-    pub fn program(&self, submission: &Submission, limits: &Limits) -> Result<Program, Fault> {
+    pub fn program(&self, submission: &Submission, limits: &Limits) -> Result<Program, Error> {
         let texts = submission.library.as_ref().map(Payload::json);
         let library = texts
             .iter()
@@ -74,14 +74,14 @@ impl PlanCache {
             .map(|(name, text)| Ok((name.into(), self.accepted(text, limits)?)));
         Ok(Program {
             plan: self.accepted(&submission.plan.json(), limits)?,
-            library: library.collect::<Result<_, Fault>>()?,
+            library: library.collect::<Result<_, Error>>()?,
         })
     }
 }
 
 impl Engine {
     /// The plan, and its version if it is a stored one.
-    pub(super) async fn resolve(&self, source: PlanSource) -> Result<(Arc<Plan>, i64), Fault> {
+    pub(super) async fn resolve(&self, source: PlanSource) -> Result<(Arc<Plan>, i64), Error> {
         let name = match source {
             PlanSource::Text(text) => return Ok((self.compiled(text).await?, 0)),
             PlanSource::Stored(name) => name,
@@ -99,16 +99,16 @@ impl Engine {
         Ok(newest)
     }
 
-    async fn compiled(&self, text: String) -> Result<Arc<Plan>, Fault> {
+    async fn compiled(&self, text: String) -> Result<Arc<Plan>, Error> {
         if let Some(plan) = self.plans.get(&text, Purpose::Admit) {
             return Ok(plan);
         }
         let engine = self.clone();
-        aside(HEAVY, move || engine.plans.compile(&text, &engine.limits, Purpose::Admit)).await
+        offload(HEAVY, move || engine.plans.compile(&text, &engine.limits, Purpose::Admit)).await
     }
 
     /// As `resolve`, with the newest version of every stored plan that it reaches.
-    pub(super) async fn program_of(&self, source: PlanSource) -> Result<(Program, i64), Fault> {
+    pub(super) async fn program_of(&self, source: PlanSource) -> Result<(Program, i64), Error> {
         let (plan, version) = self.resolve(source).await?;
         let mut library: BTreeMap<Name, Arc<Plan>> = BTreeMap::new();
         let mut level = plan.uses.clone();
@@ -137,7 +137,7 @@ impl Engine {
     }
 
     /// A plan's own agent must not pass for another, whose budget, tools and rights go by its name.
-    pub async fn check_new_agents(&self, names: Vec<&Name>) -> Result<(), Fault> {
+    pub async fn check_new_agents(&self, names: Vec<&Name>) -> Result<(), Error> {
         let workers = if names.is_empty() { Vec::new() } else { self.store.workers().await? };
         let taken = workers.iter().flat_map(|worker| &worker.agents).find(|agent| names.contains(&&agent.name));
         taken.map_or(Ok(()), |agent| {
@@ -145,7 +145,7 @@ impl Engine {
                 "a plan cannot define the agent {:?}, as a worker or the server's config already does; rename it",
                 agent.name
             );
-            Err(Code::InvalidPlan.because(message))
+            Err(Code::InvalidPlan.error(message))
         })
     }
 
@@ -153,12 +153,12 @@ impl Engine {
         &self,
         name: &Name,
         version: Option<i64>,
-    ) -> Result<ripieno_machine::rows::PlanRow, Fault> {
+    ) -> Result<ripieno_machine::rows::PlanRow, Error> {
         if let Some(row) = self.store.plan(name, version).await? {
             return Ok(row);
         }
         let plans = self.store.list_plans("", 1000).await?;
-        Err(Code::NotFound.because(match (nearest(name, plans.iter().map(|plan| plan.name.as_str())), version) {
+        Err(Code::NotFound.error(match (nearest(name, plans.iter().map(|plan| plan.name.as_str())), version) {
             (Some(near), Some(version)) if near == name => format!("plan {name:?} has no version {version}"),
             (Some(near), _) => format!("no plan is stored under the name {name:?}; did you mean {near:?}?"),
             (None, _) => format!("no plan is stored under the name {name:?}"),

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use ripieno_core::{Code, Fault, Json, Limits, Name, TaskId};
+use ripieno_core::{Code, Error, Json, Limits, Name, TaskId};
 use ripieno_machine::{
     rows::{CopyKind, TaskRow},
-    task::{Dossier, Fact, Hop, Memo, Version},
+    task::{EventData, Hop, MemoryEntry, TaskHistory, Version},
 };
 
-use super::{Engine, PlanSource, aside, command::Submit};
+use super::{Engine, PlanSource, command::Submit, offload};
 use crate::query::Previews;
 
-const EVENTS_A_PAGE: usize = 4096;
+const EVENTS_PER_PAGE: usize = 4096;
 /// Each takes a query. A trace has no room for more.
-const MOST_KNOWLEDGE: usize = 1000;
+const MAX_KNOWLEDGE: usize = 1000;
 
 /// Which step of which task is to run again, as what task, and for whom.
 pub struct Rerun {
@@ -26,23 +26,23 @@ pub struct Rerun {
 }
 
 impl Engine {
-    async fn study<T: Send + 'static>(
+    async fn load_history<T: Send + 'static>(
         &self,
         row: &TaskRow,
-        question: impl FnOnce(&Dossier) -> Result<T, Fault> + Send + 'static,
-    ) -> Result<T, Fault> {
-        let _turn = self.studying.lock().await;
+        question: impl FnOnce(&TaskHistory) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let _turn = self.history_lock.lock().await;
         let (id, salt) = (row.require_content()?.id.clone(), row.head.salt);
         let (mut events, mut position) = (Vec::new(), 0);
         while position < row.head.position {
-            let records = self.store.events(Some(&id), position, EVENTS_A_PAGE).await?;
-            position = records.last().ok_or_else(|| Fault::pruned(&id))?.position;
+            let records = self.store.events(Some(&id), position, EVENTS_PER_PAGE).await?;
+            position = records.last().ok_or_else(|| Error::pruned(&id))?.position;
             let read = move || records.iter().map(|record| record.event()).collect::<Result<Vec<_>, _>>();
-            events.extend(aside(usize::MAX, read).await?);
+            events.extend(offload(usize::MAX, read).await?);
         }
-        let knowledge = self.versions(events.iter().flat_map(Dossier::knowledge_in).cloned().collect()).await?;
+        let knowledge = self.versions(events.iter().flat_map(TaskHistory::knowledge_in).cloned().collect()).await?;
         let mut payloads: Vec<_> =
-            events.iter_mut().flat_map(Dossier::needs).filter(|payload| !payload.withheld).collect();
+            events.iter_mut().flat_map(TaskHistory::needs).filter(|payload| !payload.withheld).collect();
         let distinct: BTreeSet<_> = payloads.iter().map(|payload| (payload.digest, payload.size)).collect();
         let bytes: usize = distinct.into_iter().map(|(_, size)| size).sum();
         if bytes > self.limits.task_bytes {
@@ -54,22 +54,22 @@ impl Engine {
         }
         self.store.fetch(payloads.iter_mut().map(|payload| (&id, &mut **payload)).collect()).await?;
         if payloads.iter().any(|payload| payload.body.is_none()) {
-            return Err(Fault::erased(&id));
+            return Err(Error::erased(&id));
         }
         let engine = self.clone();
-        aside(usize::MAX, move || {
-            let Some(Fact::Submitted(submission)) = events.first().map(|event| &event.fact) else {
-                return Err(Fault::pruned(&id));
+        offload(usize::MAX, move || {
+            let Some(EventData::Submitted(submission)) = events.first().map(|event| &event.data) else {
+                return Err(Error::pruned(&id));
             };
             let program = engine.plans.program(submission, &engine.limits)?;
-            question(&Dossier::new(id, salt, program, events, knowledge)?)
+            question(&TaskHistory::new(id, salt, program, events, knowledge)?)
         })
         .await
     }
 
-    async fn versions(&self, versions: BTreeSet<Version>) -> Result<Vec<Memo>, Fault> {
+    async fn versions(&self, versions: BTreeSet<Version>) -> Result<Vec<MemoryEntry>, Error> {
         let mut memos = Vec::new();
-        for Version { space, key, number, .. } in versions.iter().take(MOST_KNOWLEDGE) {
+        for Version { space, key, number, .. } in versions.iter().take(MAX_KNOWLEDGE) {
             let size = (1, self.limits.payload_bytes.max(Previews::WHOLE_BYTES));
             for (mut row, text) in self.store.knowledge_history((space, key), number - 1, size).await? {
                 let body = Json::parse(String::from_utf8_lossy(&text).into()).ok();
@@ -86,22 +86,22 @@ impl Engine {
         row: &TaskRow,
         step: Option<String>,
         find: Option<String>,
-    ) -> Result<(Vec<Hop>, bool), Fault> {
-        self.study(row, move |dossier| dossier.trace(step.as_deref(), find.as_deref())).await
+    ) -> Result<(Vec<Hop>, bool), Error> {
+        self.load_history(row, move |history| history.trace(step.as_deref(), find.as_deref())).await
     }
 
     /// Without a plan's text, the fork has the plans that the first task started with.
-    pub async fn fork(&self, rerun: Rerun, plan: Option<String>, output: Option<Json>) -> Result<TaskRow, Fault> {
+    pub async fn fork(&self, rerun: Rerun, plan: Option<String>, output: Option<Json>) -> Result<TaskRow, Error> {
         let Rerun { of, step, id, actor, is_client } = rerun;
-        let prepare = move |dossier: &Dossier| {
-            if is_client && output.is_some() && dossier.has_approval(&step)? {
-                return Err(Code::PermissionDenied.because(format!(
+        let prepare = move |history: &TaskHistory| {
+            if is_client && output.is_some() && history.has_approval(&step)? {
+                return Err(Code::PermissionDenied.error(format!(
                     "step {step:?} asks for an approval, which a client may not give; fork it without an output to ask again"
                 )));
             }
-            Ok((dossier.fork(&step, output)?, dossier.program()))
+            Ok((history.fork(&step, output)?, history.program()))
         };
-        let (mut order, program) = self.study(&of, prepare).await?;
+        let (mut order, program) = self.load_history(&of, prepare).await?;
         let (program, version) = match program.filter(|_| plan.is_none()) {
             Some(program) => (program, of.summary.submission.plan_version),
             None => self.program_of(PlanSource::Text(plan.unwrap_or_default())).await?,
@@ -112,9 +112,9 @@ impl Engine {
     }
 
     /// Returns the new task once it has ended, and the output that the agent had given.
-    pub async fn replay_step(&self, rerun: Rerun) -> Result<(TaskRow, Option<Json>), Fault> {
+    pub async fn replay_step(&self, rerun: Rerun) -> Result<(TaskRow, Option<Json>), Error> {
         let Rerun { of, step, id, actor, is_client } = rerun;
-        let (mut order, plan, recorded) = self.study(&of, move |dossier| dossier.replay(&step)).await?;
+        let (mut order, plan, recorded) = self.load_history(&of, move |history| history.replay(&step)).await?;
         let (program, version) = self.program_of(PlanSource::Text(plan)).await?;
         let subscription = self.feed.subscribe_to_end(&id);
         order.confined &= is_client;
@@ -123,15 +123,13 @@ impl Engine {
         Ok((self.until_ended(row, subscription, None).await?, recorded))
     }
 
-    async fn start_again(&self, of: &TaskRow, submit: Submit) -> Result<TaskRow, Fault> {
+    async fn start_again(&self, of: &TaskRow, submit: Submit) -> Result<TaskRow, Error> {
         if submit.id == of.id {
-            return Err(
-                Code::AlreadyExists.because(format!("task {} is the one to run again; choose another id", of.id))
-            );
+            return Err(Code::AlreadyExists.error(format!("task {} is the one to run again; choose another id", of.id)));
         }
         let (order, schema, most) =
             (submit.order.clone(), submit.program.plan.header.input_schema.clone(), self.limits.value_bytes);
-        aside(usize::MAX, move || {
+        offload(usize::MAX, move || {
             if let Some(size) = order.inheritance.as_ref().map(Json::size).filter(|&size| size > most) {
                 return Err(Limits::exceeded(
                     format_args!("what it would take over is {size} bytes"),
@@ -141,7 +139,7 @@ impl Engine {
             }
             order.inheritance.iter().for_each(|inheritance| _ = inheritance.hash());
             schema.map_or(Ok(()), |schema| {
-                schema.require(&order.input, Code::InvalidInput, "the task's input misses input_schema")
+                schema.require(&order.input, Code::InvalidInput, "the task's input does not match input_schema")
             })
         })
         .await?;

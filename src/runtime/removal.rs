@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use ripieno_core::{Fault, Name, TaskId, Time};
+use ripieno_core::{Error, Name, TaskId, Time};
 use ripieno_machine::{
     log::{Point, Tombstone},
     task::{SERVER, Version},
@@ -18,8 +18,8 @@ use super::{
     stopping,
 };
 
-const CHAINS_A_COMMIT: usize = 128;
-const PLACES_A_QUERY: usize = 1024;
+const CHAINS_PER_COMMIT: usize = 128;
+const PLACES_PER_QUERY: usize = 1024;
 
 pub enum Act {
     /// Answered with its position and time.
@@ -42,36 +42,38 @@ struct Candidate {
 }
 
 impl Engine {
-    pub async fn perform<T>(&self, actor: &Name, act: impl FnOnce(Reply<T>) -> Act) -> Result<T, Fault> {
+    pub async fn perform<T>(&self, actor: &Name, act: impl FnOnce(Reply<T>) -> Act) -> Result<T, Error> {
         if self.stopping.is_cancelled() {
             return Err(stopping());
         }
-        self.insist(|reply| Command::Admin(actor.clone(), Admin::Audit(act(reply)))).await
+        self.send(|reply| Command::Admin(actor.clone(), Admin::Audit(act(reply)))).await
     }
 
-    pub(super) async fn sweep(&self) -> Result<(), Fault> {
+    pub(super) async fn sweep(&self) -> Result<(), Error> {
         while !self.perform(&SERVER, Act::Sweep).await? {}
         Ok(())
     }
 
     /// Prunes the chains that ended at least `age` ago, and returns their number. Without an actor it only counts.
-    pub async fn prune(&self, age: Duration, actor: Option<&Name>) -> Result<usize, Fault> {
+    pub async fn prune(&self, age: Duration, actor: Option<&Name>) -> Result<usize, Error> {
         let cutoff = Time::from(SystemTime::now()).minus(age);
         let is_old = |time: Time| time <= cutoff;
         let (mut pruned, mut after) = (0, Some(0));
         while let Some(position) = after {
-            let (rows, last) = self.store.oldest_tasks(position, CHAINS_A_COMMIT).await?;
+            let (rows, last) = self.store.oldest_tasks(position, CHAINS_PER_COMMIT).await?;
             after = last.filter(|_| rows.last().is_none_or(|row| is_old(row.summary.created)));
             let ended = rows
                 .into_iter()
                 .filter(|row| row.summary.closed && row.summary.end.as_ref().is_some_and(|(end, _)| is_old(*end)));
             let candidates: Vec<_> =
                 ended.map(|row| Candidate { id: row.id, first: row.created, last: row.head.position }).collect();
-            pruned += self.bury(self.tombstones(&candidates).await?, actor).await?;
+            pruned += self.prune_chains(self.tombstones(&candidates).await?, actor).await?;
         }
         for (id, head) in self.store.call_chains().await?.into_iter().filter(|(id, _)| *id < TaskId::calls(cutoff)) {
             let first = self.store.events(Some(&id), 0, 1).await?.first().map_or(0, |record| record.position);
-            pruned += self.bury(self.tombstones(&[Candidate { id, first, last: head.position }]).await?, actor).await?;
+            pruned += self
+                .prune_chains(self.tombstones(&[Candidate { id, first, last: head.position }]).await?, actor)
+                .await?;
         }
         if pruned > 0 && actor.is_some() {
             self.perform(&SERVER, Act::Scrub).await?;
@@ -79,14 +81,14 @@ impl Engine {
         Ok(pruned)
     }
 
-    async fn bury(&self, tombstones: Vec<Tombstone>, actor: Option<&Name>) -> Result<usize, Fault> {
+    async fn prune_chains(&self, tombstones: Vec<Tombstone>, actor: Option<&Name>) -> Result<usize, Error> {
         let Some(actor) = actor.filter(|_| !tombstones.is_empty()) else { return Ok(tombstones.len()) };
         let pruned = self.perform(actor, |reply| Act::Prune(tombstones, reply)).await?;
         self.sweep().await.map(|()| pruned)
     }
 
     /// Made outside the commit loop: they depend only on events and checkpoints that come before each chain's last.
-    async fn tombstones(&self, chains: &[Candidate]) -> Result<Vec<Tombstone>, Fault> {
+    async fn tombstones(&self, chains: &[Candidate]) -> Result<Vec<Tombstone>, Error> {
         let span = chains.iter().map(|chain| chain.first).min().zip(chains.iter().map(|chain| chain.last).max());
         let Some((first, last)) = span else { return Ok(Vec::new()) };
         let checkpoints = self.store.checkpoints(first, last).await?;
@@ -100,7 +102,7 @@ impl Engine {
             .into_iter();
         let mut points: BTreeMap<TaskId, BTreeMap<i64, Point>> = BTreeMap::new();
         while places.len() > 0 {
-            for record in self.store.last_events(&places.by_ref().take(PLACES_A_QUERY).collect::<Vec<_>>()).await? {
+            for record in self.store.last_events(&places.by_ref().take(PLACES_PER_QUERY).collect::<Vec<_>>()).await? {
                 points
                     .entry(record.chain.clone())
                     .or_default()
@@ -127,8 +129,8 @@ impl Engine {
             if let Some(age) = retention { self.prune(age, Some(&SERVER)).await.map(drop) } else { Ok(()) }
         };
         while let Some(result) = self.stopping.run_until_cancelled(once()).await {
-            if let Err(fault) = result {
-                tracing::warn!("cannot clear out old tasks now: {fault}");
+            if let Err(error) = result {
+                tracing::warn!("cannot clear out old tasks now: {error}");
             }
             self.stopping.run_until_cancelled(tokio::time::sleep(pause)).await;
         }

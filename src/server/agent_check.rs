@@ -1,7 +1,7 @@
 //! Holds what agents would do against this server's models, tools and grants.
 
 use async_trait::async_trait;
-use ripieno_core::{Fault, Json, Name};
+use ripieno_core::{Error, Json, Name};
 use ripieno_machine::task::PendingToolCall;
 use ripieno_plan::PromptAgent;
 
@@ -14,16 +14,16 @@ pub struct ServerAgentCheck {
 
 #[async_trait]
 impl AgentCheck for ServerAgentCheck {
-    fn check_agent(&self, name: &Name, agent: &PromptAgent) -> Result<(), Fault> {
+    fn check_agent(&self, name: &Name, agent: &PromptAgent) -> Result<(), Error> {
         self.gateway.catalog().require_model(Some(name), &agent.model)?;
         agent.tools.iter().try_for_each(|pattern| self.tools.require_grant(name, pattern))
     }
 
-    fn check_model(&self, model: &Name) -> Result<(), Fault> {
+    fn check_model(&self, model: &Name) -> Result<(), Error> {
         self.gateway.catalog().require_model(None, model)
     }
 
-    async fn check_arguments(&self, call: &PendingToolCall, arguments: &Json) -> Result<(), Fault> {
+    async fn check_arguments(&self, call: &PendingToolCall, arguments: &Json) -> Result<(), Error> {
         self.tools.check_arguments(&call.agent, &call.tool, arguments).await
     }
 }

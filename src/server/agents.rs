@@ -7,7 +7,7 @@ use ripieno_plan::{PromptAgent, Schema};
 use toml::Spanned;
 
 use crate::{
-    agents::{a2a::Outsider, builtin::Resident},
+    agents::{a2a::A2aAgent, builtin::BuiltinAgent},
     gateway::AgentConfig,
     setting::{ConfigError, http_url, variable},
 };
@@ -21,23 +21,23 @@ pub fn grants(tables: &Tables) -> BTreeMap<Name, Vec<Spanned<Name>>> {
     granting.map(|(name, table)| (name.get_ref().clone(), patterns(table))).collect()
 }
 
-pub fn residents(tables: &Tables) -> Result<BTreeMap<Name, Resident>, ConfigError> {
+pub fn builtin_agents(tables: &Tables) -> Result<BTreeMap<Name, BuiltinAgent>, ConfigError> {
     let mut agents = BTreeMap::new();
     for (name, table) in tables {
         let wrong = |why: &str| Err(ConfigError(name.span(), why.into()));
-        let resident = match (prompt_agent(name, table.clone())?, &table.a2a) {
+        let builtin_agent = match (prompt_agent(name, table.clone())?, &table.a2a) {
             (_, None) if table.api_key_env.is_some() => return wrong("api_key_env goes with `a2a`"),
             (Some(_), Some(_)) => return wrong("an agent has either `model` or `a2a`"),
             (None, None) => continue,
             _ if name.get_ref() == "*" => return wrong("[agents.\"*\"] sets limits, and cannot be an agent"),
-            (Some(agent), None) => Resident::Prompt(Arc::new(agent)),
-            (None, Some(url)) => Resident::Outside(Arc::new(Outsider {
+            (Some(agent), None) => BuiltinAgent::Prompt(Arc::new(agent)),
+            (None, Some(url)) => BuiltinAgent::Outside(Arc::new(A2aAgent {
                 url: http_url(url)?,
                 key: table.api_key_env.as_ref().map(variable).transpose()?,
                 description: table.description.clone().unwrap_or_default(),
             })),
         };
-        agents.insert(name.get_ref().clone(), resident);
+        agents.insert(name.get_ref().clone(), builtin_agent);
     }
     Ok(agents)
 }
@@ -67,7 +67,7 @@ fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<Promp
         options: table.options.filter(|options| !options.is_empty()).map(|options| Json::of(&options)),
     };
     for delegate in &agent.delegates {
-        check_name("agent name", delegate, &['-']).map_err(|fault| wrong(&fault.message))?;
+        check_name("agent name", delegate, &['-']).map_err(|error| wrong(&error.message))?;
     }
     match table.model {
         _ if agent.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) => {

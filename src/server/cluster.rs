@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ripieno_core::{Code, Digest, Fault, NodeId};
+use ripieno_core::{Code, Digest, Error, NodeId};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
@@ -83,7 +83,7 @@ impl SharedConfig {
     }
 
     /// For a node's start, before it takes any work.
-    pub async fn join(&self, store: &mut Store, replace: bool) -> Result<(), Fault> {
+    pub async fn join(&self, store: &mut Store, replace: bool) -> Result<(), Error> {
         if store.signals.is_none() {
             return Ok(());
         }
@@ -91,7 +91,7 @@ impl SharedConfig {
         match self.difference(&shared) {
             None => shared.optional.extend(self.optional.clone()),
             Some(place) if !replace && has_live_nodes(&*store.reader).await? => {
-                return Err(Code::FailedPrecondition.because(format!(
+                return Err(Code::FailedPrecondition.error(format!(
                     "{place} differs from the config of the nodes that are running; give this node the same, or start it \
                      with --new-config, which stops the nodes that have the old one"
                 )));
@@ -104,7 +104,7 @@ impl SharedConfig {
     }
 
     /// Completes, with the reason, once this node has to stop.
-    pub async fn until_replaced(&self, engine: &Engine) -> Fault {
+    pub async fn until_replaced(&self, engine: &Engine) -> Error {
         if !engine.feed.is_shared() {
             return std::future::pending().await;
         }
@@ -113,7 +113,7 @@ impl SharedConfig {
             if let Ok(Some(shared)) = engine.store.setting::<Self>(Setting::Config).await
                 && let Some(place) = self.difference(&shared)
             {
-                return Code::FailedPrecondition.because(format!(
+                return Code::FailedPrecondition.error(format!(
                     "another node was started with a new config, in which {place} differs; start this node with that config"
                 ));
             }
@@ -122,7 +122,7 @@ impl SharedConfig {
 }
 
 /// A node that crashed keeps its row for a while, so a row counts only if its beat moves.
-async fn has_live_nodes(db: &dyn Driver) -> Result<bool, Fault> {
+async fn has_live_nodes(db: &dyn Driver) -> Result<bool, Error> {
     let (before, began) = (db.nodes().await?, tokio::time::Instant::now());
     while !before.is_empty() && began.elapsed() < WATCH_FOR_BEATS {
         tokio::time::sleep(Duration::from_millis(100)).await;

@@ -8,20 +8,20 @@ use std::{
 };
 
 use axum::http::{HeaderValue, Uri};
-use ripieno_core::{Code, Fault, Limit, Limits, Name, NanoUsd};
-use serde::{Deserialize, Deserializer, de::Error};
+use ripieno_core::{Code, Error, Limit, Limits, Name, NanoUsd};
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
 use super::{
     DEFAULT_DB,
-    agents::{grants, residents},
+    agents::{builtin_agents, grants},
     cluster::SharedConfig,
     webhook::{Webhook, WebhookConfig},
 };
 use crate::{
     agents::{
-        builtin::Resident,
-        mcp::{ServerConfig, Toolshed},
+        builtin::BuiltinAgent,
+        mcp::{ServerConfig, ToolRegistry},
     },
     api::Published,
     gateway::{AgentConfig, Catalog, ModelConfig, ProviderConfig},
@@ -96,7 +96,7 @@ impl<'de> Deserialize<'de> for TaskBudget {
             usd: Option<f64>,
             calls: Option<u64>,
         }
-        let wrong = |why: &str| D::Error::custom(format!("task_budget {why}"));
+        let wrong = |why: &str| serde::de::Error::custom(format!("task_budget {why}"));
         let units: Units = match toml::Value::deserialize(deserializer)? {
             toml::Value::Boolean(false) => return Ok(Self(None)),
             table @ toml::Value::Table(_) => {
@@ -125,7 +125,7 @@ struct TlsFiles {
 fn lease<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let lease = duration(deserializer)?;
     if lease < Some(Duration::from_secs(1)) {
-        Err(D::Error::custom("the lease must be at least 1s"))
+        Err(serde::de::Error::custom("the lease must be at least 1s"))
     } else {
         Ok(lease)
     }
@@ -134,7 +134,7 @@ fn lease<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>,
 /// Zero is refused, as it often means "for ever" and here would delete each task as it ends.
 fn retention<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let is_short = |age: &Option<Duration>| *age < Some(Duration::from_secs(1));
-    let refusal = || D::Error::custom("the retention must be at least 1s; leave it out to keep tasks for ever");
+    let refusal = || serde::de::Error::custom("the retention must be at least 1s; leave it out to keep tasks for ever");
     Some(duration(deserializer)?).filter(|age| !is_short(age)).ok_or_else(refusal)
 }
 
@@ -142,8 +142,8 @@ pub struct Config {
     pub server: Settings,
     pub limits: Limits,
     pub catalog: Catalog,
-    pub toolshed: Toolshed,
-    pub residents: BTreeMap<Name, Resident>,
+    pub tool_registry: ToolRegistry,
+    pub builtin_agents: BTreeMap<Name, BuiltinAgent>,
     pub published: Published,
     pub webhook: Option<Webhook>,
     pub tls: Option<rustls::ServerConfig>,
@@ -154,30 +154,25 @@ pub struct Config {
 }
 
 /// The message never shows the line itself, which may hold a password.
-fn with_file<T>(path: Option<&Path>, build: impl FnOnce(File, &Path) -> Result<T, ConfigError>) -> Result<T, Fault> {
+fn with_file<T>(path: Option<&Path>, build: impl FnOnce(File, &Path) -> Result<T, ConfigError>) -> Result<T, Error> {
     let file = path.unwrap_or(Path::new(DEFAULT_FILE));
     let text = if path.is_some() || file.exists() { fs::read_to_string(file) } else { Ok(String::new()) };
-    let text =
-        text.map_err(|error| Code::InvalidArgument.because(format!("cannot read {}: {error}", file.display())))?;
+    let text = text.map_err(|error| Code::InvalidArgument.error(format!("cannot read {}: {error}", file.display())))?;
     let parsed =
         toml::from_str(&text).map_err(|error| ConfigError(error.span().unwrap_or_default(), error.message().into()));
     let parsed = parsed.map(|file| File { shared: SharedConfig::of(&text.parse().unwrap_or_default()), ..file });
     parsed.and_then(|parsed| build(parsed, file.parent().unwrap_or(Path::new("")))).map_err(|ConfigError(span, why)| {
         let line = text[..text.floor_char_boundary(span.start)].matches('\n').count() + 1;
-        Code::InvalidArgument.because(if span.end == 0 {
-            why
-        } else {
-            format!("{}, line {line}: {why}", file.display())
-        })
+        Code::InvalidArgument.error(if span.end == 0 { why } else { format!("{}, line {line}: {why}", file.display()) })
     })
 }
 
-pub fn limits(path: Option<&Path>) -> Result<Limits, Fault> {
+pub fn limits(path: Option<&Path>) -> Result<Limits, Error> {
     with_file(path, |file, _| Ok(file.limits))
 }
 
 impl Config {
-    pub fn read(path: Option<&Path>) -> Result<Self, Fault> {
+    pub fn read(path: Option<&Path>) -> Result<Self, Error> {
         with_file(path, |File { server, limits, providers, models, agents, tools, webhook, a2a, shared }, folder| {
             let record = match &server.record_calls {
                 Some(word) if word.get_ref().eq_ignore_ascii_case("digests") => false,
@@ -189,12 +184,12 @@ impl Config {
             let tls = server.tls.as_ref().map(|TlsFiles { cert, key, client_ca }| {
                 let client_ca = client_ca.as_ref().map(|path| folder.join(path));
                 tls::server(&folder.join(cert.get_ref()), &folder.join(key), client_ca.as_deref())
-                    .map_err(|fault| ConfigError(cert.span(), fault.message))
+                    .map_err(|error| ConfigError(cert.span(), error.message))
             });
             let origins = server.allowed_origins.iter().map(origin).collect::<Result<_, _>>()?;
             Ok(Self {
-                toolshed: Toolshed::new(tools, grants(&agents), folder)?,
-                residents: residents(&agents)?,
+                tool_registry: ToolRegistry::new(tools, grants(&agents), folder)?,
+                builtin_agents: builtin_agents(&agents)?,
                 published: Published {
                     plans: a2a.plans,
                     url: a2a.url.as_ref().map(http_url).transpose()?,
@@ -212,7 +207,7 @@ impl Config {
         })
     }
 
-    pub fn location(&self, flag: Option<String>) -> Result<Location, Fault> {
+    pub fn location(&self, flag: Option<String>) -> Result<Location, Error> {
         let ca = self.server.db_ca.as_ref().map(|path| self.folder.join(path));
         match (flag, &self.server.db) {
             (None, Some(db)) => Ok(match Location::parse(db, ca)? {

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 use tokio::{net::TcpListener, task::JoinHandle};
 
 use self::{agent_check::ServerAgentCheck, cluster::SharedConfig, config::Config};
@@ -52,15 +52,15 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(options: Options) -> Result<Self, Fault> {
+    pub async fn start(options: Options) -> Result<Self, Error> {
         let config = Config::read(options.config.as_deref())?;
         let location = config.location(options.db)?;
         let Config {
             server: settings,
             limits,
             catalog,
-            toolshed,
-            residents,
+            tool_registry,
+            builtin_agents,
             published,
             webhook,
             tls,
@@ -69,7 +69,7 @@ impl Server {
             ..
         } = config;
         let address = options.listen.or(settings.listen).unwrap_or_else(|| DEFAULT_ADDRESS.into());
-        let unusable = |error| Code::InvalidArgument.because(format!("cannot listen on {address}: {error}"));
+        let unusable = |error| Code::InvalidArgument.error(format!("cannot listen on {address}: {error}"));
         let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&address).await.map_err(unusable)?.collect();
 
         let mut store = Store::open(&location).await?;
@@ -79,7 +79,7 @@ impl Server {
             let message = format!(
                 "without keys a server listens on loopback only, not on {address}; set RIPIENO_ADMIN_KEY, or pass --insecure"
             );
-            return Err(Code::InvalidArgument.because(message));
+            return Err(Code::InvalidArgument.error(message));
         }
         if !has_keys && options.insecure {
             tracing::warn!("with --insecure and no keys, whoever can reach {address} is this server's admin");
@@ -98,9 +98,9 @@ impl Server {
         let models = catalog.clone();
         let telemetry = Telemetry::start(move |name| models.remote_model(name))?;
         let engine = Engine::start(store, engine_settings, telemetry).await?;
-        let (gateway, tools) = (Gateway::new(engine.clone(), catalog), Tools::new(engine.clone(), toolshed));
+        let (gateway, tools) = (Gateway::new(engine.clone(), catalog), Tools::new(engine.clone(), tool_registry));
         engine.set_agent_check(ServerAgentCheck { gateway: gateway.clone(), tools: tools.clone() });
-        let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(residents));
+        let (auth, agents) = (Auth::start(engine.clone(), first_key.as_deref()).await?, Arc::new(builtin_agents));
         builtin::start(
             Prompter { engine: engine.clone(), gateway: gateway.clone(), tools: tools.clone() },
             agents.clone(),
@@ -108,7 +108,7 @@ impl Server {
         .await?;
         tokio::spawn(engine.clone().clear_out(settings.retention));
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
-        let api = Api { engine, gateway, tools, auth, residents: agents, published: Arc::new(published) };
+        let api = Api { engine, gateway, tools, auth, builtin_agents: agents, published: Arc::new(published) };
         let router =
             api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure })?;
         let listener = tokio::spawn(listener::serve(
@@ -122,7 +122,7 @@ impl Server {
     }
 
     /// Completes, with the reason, once another node has replaced the config that this one has.
-    pub async fn config_replaced(&self) -> Fault {
+    pub async fn config_replaced(&self) -> Error {
         self.shared.until_replaced(&self.api.engine).await
     }
 
@@ -137,27 +137,27 @@ impl Server {
     }
 }
 
-pub fn backup(options: Options, target: &Path) -> Result<(), Fault> {
+pub fn backup(options: Options, target: &Path) -> Result<(), Error> {
     match Config::read(options.config.as_deref())?.location(options.db)? {
         Location::Sqlite(source) => store::backup(&source, target),
         Location::Postgres { .. } => {
-            Err(Code::InvalidArgument.because("this backs up SQLite; for PostgreSQL, use pg_dump"))
+            Err(Code::InvalidArgument.error("this backs up SQLite; for PostgreSQL, use pg_dump"))
         }
     }
 }
 
 /// Returns the number of events.
-pub async fn copy(options: Options, target: String) -> Result<i64, Fault> {
+pub async fn copy(options: Options, target: String) -> Result<i64, Error> {
     let config = Config::read(options.config.as_deref())?;
     store::copy(&config.location(options.db)?, &config.location(Some(target))?).await
 }
 
 /// Returns whether the store had been copied.
-pub async fn reclaim(options: Options) -> Result<bool, Fault> {
+pub async fn reclaim(options: Options) -> Result<bool, Error> {
     store::reclaim(&Config::read(options.config.as_deref())?.location(options.db)?).await
 }
 
 /// The limits that a server started here would have.
-pub fn limits(config: Option<&Path>) -> Result<ripieno_core::Limits, Fault> {
+pub fn limits(config: Option<&Path>) -> Result<ripieno_core::Limits, Error> {
     config::limits(config)
 }

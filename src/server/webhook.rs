@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use reqwest::{Client, Url, header::CONTENT_TYPE};
-use ripieno_core::{Fault, Time, object};
+use ripieno_core::{Error, Time, object};
 use ripieno_machine::rows::ApprovalRow;
 use serde::Deserialize;
 use toml::Spanned;
@@ -38,7 +38,7 @@ fn now() -> Time {
 impl Webhook {
     pub fn new(config: WebhookConfig) -> Result<Self, ConfigError> {
         let url = http_url(&config.url)?;
-        let client = tls::http_client(&url).map_err(|fault| ConfigError(config.url.span(), fault.message))?;
+        let client = tls::http_client(&url).map_err(|error| ConfigError(config.url.span(), error.message))?;
         Ok(Self { url, key: config.api_key_env.as_ref().map(variable).transpose()?, client })
     }
 
@@ -52,7 +52,7 @@ impl Webhook {
     }
 
     /// Returns whether there were any.
-    async fn announce_due(&self, engine: &Engine) -> Result<bool, Fault> {
+    async fn announce_due(&self, engine: &Engine) -> Result<bool, Error> {
         if engine.store.unannounced(now(), 1).await?.is_empty() {
             return Ok(false);
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use ripieno_core::{CallId, Digest, Holder, Json, NodeId, TaskId, Time};
+use ripieno_core::{CallId, Digest, Json, LeaseOwner, NodeId, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Scope},
     log::{Head, Record},
@@ -25,7 +25,7 @@ pub struct Batch {
     pub chains: HashMap<TaskId, Head>,
     pub accounts: HashMap<Scope, Account>,
     pub holds: HashMap<CallId, Option<HoldRow>>,
-    pub workers: HashMap<Holder, Option<WorkerRow>>,
+    pub workers: HashMap<LeaseOwner, Option<WorkerRow>>,
     pub nodes: HashMap<NodeId, Option<i64>>,
     pub plans: Vec<PlanRow>,
     pub keys: Vec<KeyRow>,
@@ -52,7 +52,9 @@ macro_rules! delete {
 
 impl Batch {
     pub fn queries(&self) -> Vec<Query> {
-        let worker_id = |holder: &Holder| Cell::from(format!("{}/{}/{}", holder.node.0, holder.key, holder.worker));
+        let worker_id = |lease_owner: &LeaseOwner| {
+            Cell::from(format!("{}/{}/{}", lease_owner.node.0, lease_owner.key, lease_owner.worker))
+        };
         let bytes = |text: &str| Cell::from(text.as_bytes().to_vec());
         let events = self.events.iter().map(|record| {
             let Record { position, chain, sequence, kind, agent, owner, body, hash } = record;
@@ -106,8 +108,11 @@ impl Batch {
             ),
             Query::many(put!("holds"), kept(&self.holds).map(|(id, hold)| [(&id.0).into(), Cell::json(hold)])),
             Query::many(delete!("holds"), gone(&self.holds).map(|id| [(&id.0).into()])),
-            Query::many(put!("workers"), kept(&self.workers).map(|(holder, row)| [worker_id(holder), Cell::json(row)])),
-            Query::many(delete!("workers"), gone(&self.workers).map(|holder| [worker_id(holder)])),
+            Query::many(
+                put!("workers"),
+                kept(&self.workers).map(|(lease_owner, row)| [worker_id(lease_owner), Cell::json(row)]),
+            ),
+            Query::many(delete!("workers"), gone(&self.workers).map(|lease_owner| [worker_id(lease_owner)])),
             Query::many(
                 "INSERT INTO nodes {rows} ON CONFLICT (id) DO UPDATE SET beat = excluded.beat",
                 kept(&self.nodes).map(|(id, beat)| [id.0.into(), (*beat).into()]),

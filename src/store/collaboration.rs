@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use ripieno_core::{Digest, Fault, Name, TaskId, Time};
+use ripieno_core::{Digest, Error, Name, TaskId, Time};
 use ripieno_machine::rows::{ApprovalRow, CacheRow};
 
 use super::{
@@ -18,7 +18,7 @@ impl dyn Driver + '_ {
         owner: Option<&Name>,
         after: i64,
         limit: usize,
-    ) -> Result<Vec<ApprovalRow>, Fault> {
+    ) -> Result<Vec<ApprovalRow>, Error> {
         let mut sql = String::from("SELECT record FROM approvals WHERE position > $1");
         let mut cells = vec![after.into(), limit.into()];
         for (column, value) in [("chain", task.map(Cell::from)), ("owner", owner.map(Cell::from))] {
@@ -30,12 +30,12 @@ impl dyn Driver + '_ {
         self.rows(Query::one(sql + " ORDER BY position LIMIT $2", cells), Row::json).await
     }
 
-    pub async fn unannounced(&self, now: Time, limit: usize) -> Result<Vec<ApprovalRow>, Fault> {
+    pub async fn unannounced(&self, now: Time, limit: usize) -> Result<Vec<ApprovalRow>, Error> {
         let sql = "SELECT record FROM approvals WHERE due > 0 AND due <= $1 ORDER BY due LIMIT $2";
         self.rows(Query::one(sql, [now.0.into(), limit.into()]), Row::json).await
     }
 
-    pub async fn cached(&self, ids: &[Digest]) -> Result<HashMap<Digest, CacheRow>, Fault> {
+    pub async fn cached(&self, ids: &[Digest]) -> Result<HashMap<Digest, CacheRow>, Error> {
         let sql = "WITH k (id) AS ({rows}) SELECT t.id, t.record FROM k CROSS JOIN cache t WHERE t.id = k.id";
         let read = |row: &mut Row| Ok((Digest::parse(&row.text()?).unwrap_or_default(), row.json()?));
         self.rows(Query::many(sql, ids.iter().map(|id| [id.to_string().into()])), read).await

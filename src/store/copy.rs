@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use ripieno_core::{Code, Fault, NodeId, Time};
+use ripieno_core::{Code, Error, NodeId, Time};
 
 use super::{
     Driver, Location, Setting, Store,
@@ -31,12 +31,12 @@ const TABLES: &[&str] = &[
 const PAGE_BYTES: i64 = 32 << 20;
 
 /// Returns the number of events. It is one transaction, so a copy that fails leaves the target empty.
-pub async fn copy(source: &Location, target: &Location) -> Result<i64, Fault> {
+pub async fn copy(source: &Location, target: &Location) -> Result<i64, Error> {
     match (source, target) {
         (Location::Sqlite(path), Location::Postgres { .. }) => require_file(path)?,
         _ => {
             return Err(
-                Code::InvalidArgument.because("the source must be a SQLite file, and the target a postgres:// URL")
+                Code::InvalidArgument.error("the source must be a SQLite file, and the target a postgres:// URL")
             );
         }
     }
@@ -46,7 +46,7 @@ pub async fn copy(source: &Location, target: &Location) -> Result<i64, Fault> {
     let (from, to): (&dyn Driver, &dyn Driver) = (&*source.writer, &*target.writer);
     if position > 0 || !to.nodes().await?.is_empty() {
         return Err(Code::FailedPrecondition
-            .because("the target is not empty: a server has already used it; copy into a new database"));
+            .error("the target is not empty: a server has already used it; copy into a new database"));
     }
     to.query(Query::one("DELETE FROM head", [])).await?;
     for &table in TABLES {
@@ -75,16 +75,16 @@ pub async fn copy(source: &Location, target: &Location) -> Result<i64, Fault> {
     // The source is marked first, so that no crash leaves two stores that would run the same tasks.
     source.writer.lock(NodeId(0)).await?;
     source.writer.commit(vec![Setting::Copied.put(&Time::from(SystemTime::now()))]).await?;
-    target.writer.commit(Vec::new()).await.map_err(|fault| {
+    target.writer.commit(Vec::new()).await.map_err(|error| {
         let advice = "if the target is empty, run `ripieno db reclaim` on the source and copy again";
-        fault.code.because(format!("{fault}; {advice}"))
+        error.code.error(format!("{error}; {advice}"))
     })?;
     Ok(events)
 }
 
-pub(super) async fn require_not_copied(db: &dyn Driver) -> Result<(), Fault> {
+pub(super) async fn require_not_copied(db: &dyn Driver) -> Result<(), Error> {
     let Some(time) = db.setting::<Time>(Setting::Copied).await? else { return Ok(()) };
-    Err(Code::FailedPrecondition.because(format!(
+    Err(Code::FailedPrecondition.error(format!(
         "this store was moved to PostgreSQL by `db copy` on {}, and serving both would run the same tasks twice; \
          use the copy, or run `ripieno db reclaim` if the copy will never be served again",
         time.date()
@@ -92,7 +92,7 @@ pub(super) async fn require_not_copied(db: &dyn Driver) -> Result<(), Fault> {
 }
 
 /// Lets the source of a copy be served again. Returns whether it was one.
-pub async fn reclaim(location: &Location) -> Result<bool, Fault> {
+pub async fn reclaim(location: &Location) -> Result<bool, Error> {
     if let Location::Sqlite(path) = location {
         require_file(path)?;
     }
@@ -102,7 +102,7 @@ pub async fn reclaim(location: &Location) -> Result<bool, Fault> {
     store.writer.commit(vec![Setting::Copied.delete()]).await.map(|()| was_copied)
 }
 
-fn require_file(path: &std::path::Path) -> Result<(), Fault> {
-    let missing = || Code::InvalidArgument.because(format!("there is no store at {}", path.display()));
+fn require_file(path: &std::path::Path) -> Result<(), Error> {
+    let missing = || Code::InvalidArgument.error(format!("there is no store at {}", path.display()));
     path.is_file().then_some(()).ok_or_else(missing)
 }

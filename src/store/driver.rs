@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use ripieno_core::{Code, Digest, Fault, Name, NodeId, TaskId, Time};
+use ripieno_core::{Code, Digest, Error, Name, NodeId, TaskId, Time};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 
@@ -14,25 +14,25 @@ pub(super) const ROWS: &str = "{rows}";
 /// Failures are `Unavailable`, unless stored data cannot be read.
 #[async_trait]
 pub trait Driver: Send + Sync {
-    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault>;
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Error>;
 }
 
 /// The connection of a node's commit loop. Between `lock` and its end, queries see a store that nobody else changes.
 #[async_trait]
 pub trait Writer: Driver {
     /// Starts a transaction and waits to be the only writer.
-    async fn lock(&mut self, node: NodeId) -> Result<Locked, Fault>;
+    async fn lock(&mut self, node: NodeId) -> Result<Locked, Error>;
 
     /// Runs all of the queries or none, in a number of round trips that does not depend on their rows. On success
     /// they are on disk. On failure they may be.
-    async fn commit(&mut self, queries: Vec<Query>) -> Result<(), Fault>;
+    async fn commit(&mut self, queries: Vec<Query>) -> Result<(), Error>;
 
     /// Gives up the transaction, if there is one.
     async fn abandon(&mut self);
 
     /// Between transactions: rids the database's files of what was deleted, as far as a client can. False if a reader
     /// is in the way.
-    async fn scrub(&mut self) -> Result<bool, Fault> {
+    async fn scrub(&mut self) -> Result<bool, Error> {
         Ok(true)
     }
 }
@@ -121,16 +121,16 @@ cells_from! {
 /// Read from left to right.
 pub struct Row(pub(super) std::vec::IntoIter<Cell>);
 
-pub(super) fn unreadable(why: impl std::fmt::Display) -> Fault {
-    Code::Internal.because(format!("a stored row cannot be read: {why}"))
+pub(super) fn unreadable(why: impl std::fmt::Display) -> Error {
+    Code::Internal.error(format!("a stored row cannot be read: {why}"))
 }
 
 impl Row {
-    pub(super) fn int(&mut self) -> Result<i64, Fault> {
+    pub(super) fn int(&mut self) -> Result<i64, Error> {
         if let Some(Cell::Int(number)) = self.0.next() { Ok(number) } else { Err(unreadable("a number is missing")) }
     }
 
-    pub(super) fn bytes(&mut self) -> Result<Bytes, Fault> {
+    pub(super) fn bytes(&mut self) -> Result<Bytes, Error> {
         match self.0.next() {
             Some(Cell::Bytes(bytes)) => Ok(bytes),
             Some(Cell::Text(text)) => Ok(text.into()),
@@ -138,24 +138,24 @@ impl Row {
         }
     }
 
-    pub(super) fn text(&mut self) -> Result<String, Fault> {
+    pub(super) fn text(&mut self) -> Result<String, Error> {
         String::from_utf8(self.bytes()?.into()).map_err(unreadable)
     }
 
-    pub(super) fn name(&mut self) -> Result<Name, Fault> {
+    pub(super) fn name(&mut self) -> Result<Name, Error> {
         self.text().map(Name::from)
     }
 
-    pub(super) fn task_id(&mut self) -> Result<TaskId, Fault> {
+    pub(super) fn task_id(&mut self) -> Result<TaskId, Error> {
         self.name().map(TaskId::trusted)
     }
 
     /// One of the wrong length reads as zeros, which match nothing, so that an audit can go on to name it.
-    pub(super) fn digest(&mut self) -> Result<Digest, Fault> {
+    pub(super) fn digest(&mut self) -> Result<Digest, Error> {
         Ok(Digest(self.bytes()?.as_ref().try_into().unwrap_or_default()))
     }
 
-    pub(super) fn json<T: DeserializeOwned>(&mut self) -> Result<T, Fault> {
+    pub(super) fn json<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
         serde_json::from_slice(&self.bytes()?).map_err(unreadable)
     }
 }
@@ -164,13 +164,13 @@ impl dyn Driver + '_ {
     pub(super) async fn rows<T, C: FromIterator<T>>(
         &self,
         query: Query,
-        read: impl Fn(&mut Row) -> Result<T, Fault>,
-    ) -> Result<C, Fault> {
+        read: impl Fn(&mut Row) -> Result<T, Error>,
+    ) -> Result<C, Error> {
         let rows = if query.is_void() { Vec::new() } else { self.query(query).await? };
         rows.into_iter().map(|mut row| read(&mut row)).collect()
     }
 
-    pub(super) async fn query_one(&self, query: Query) -> Result<Row, Fault> {
+    pub(super) async fn query_one(&self, query: Query) -> Result<Row, Error> {
         self.query(query).await?.pop().ok_or_else(|| unreadable("it is missing"))
     }
 }

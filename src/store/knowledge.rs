@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use ripieno_core::{Fault, Json, Name, TaskId};
+use ripieno_core::{Error, Json, Name, TaskId};
 use ripieno_machine::{
     rows::{MemoryRow, Role, SpaceOwner},
     task::Version,
@@ -53,7 +53,7 @@ impl KnowledgeChanges {
 }
 
 /// The row, and its value as far as the query has read it. A version that was emptied reads as a deletion.
-fn version(row: &mut Row) -> Result<(MemoryRow, Bytes), Fault> {
+fn version(row: &mut Row) -> Result<(MemoryRow, Bytes), Error> {
     let (mut found, body): (MemoryRow, _) = (row.json()?, row.bytes()?);
     found.memo.value.take_if(|_| body.is_empty());
     Ok((found, body))
@@ -67,7 +67,7 @@ macro_rules! is_newest {
 
 impl dyn Driver + '_ {
     /// The newest version of each of these keys of these spaces, with its whole value.
-    pub async fn knowledge(&self, keys: &[(Name, Name)]) -> Result<Vec<MemoryRow>, Fault> {
+    pub async fn knowledge(&self, keys: &[(Name, Name)]) -> Result<Vec<MemoryRow>, Error> {
         let sql = concat!(
             "WITH k (space, name) AS ({rows}) SELECT t.record, t.body FROM k CROSS JOIN knowledge t \
              WHERE t.space = k.space AND t.name = k.name AND",
@@ -90,7 +90,7 @@ impl dyn Driver + '_ {
         space: &Name,
         after: &str,
         (limit, bytes): (usize, usize),
-    ) -> Result<Vec<(MemoryRow, Bytes)>, Fault> {
+    ) -> Result<Vec<(MemoryRow, Bytes)>, Error> {
         let sql = concat!(
             "SELECT record, substr(body, 1, CAST(CAST($4 AS BIGINT) AS INTEGER)) FROM knowledge t \
              WHERE space = $1 AND name > $2 AND length(body) > 0 AND",
@@ -106,28 +106,28 @@ impl dyn Driver + '_ {
         (space, key): (&Name, &Name),
         after: i64,
         (limit, bytes): (usize, usize),
-    ) -> Result<Vec<(MemoryRow, Bytes)>, Fault> {
+    ) -> Result<Vec<(MemoryRow, Bytes)>, Error> {
         let sql = "SELECT record, substr(body, 1, CAST(CAST($5 AS BIGINT) AS INTEGER)) FROM knowledge \
                    WHERE space = $1 AND name = $2 AND version > $3 ORDER BY version LIMIT $4";
         self.rows(Query::one(sql, [space.into(), key.into(), after.into(), limit.into(), bytes.into()]), version).await
     }
 
     /// The versions that these chains wrote and that still have a value, without its content.
-    pub async fn knowledge_written_by(&self, chains: &[TaskId]) -> Result<Vec<MemoryRow>, Fault> {
+    pub async fn knowledge_written_by(&self, chains: &[TaskId]) -> Result<Vec<MemoryRow>, Error> {
         let sql = "WITH k (id) AS ({rows}) SELECT t.record FROM k CROSS JOIN knowledge t \
                    WHERE t.chain = k.id AND length(t.body) > 0";
         self.rows(Query::many(sql, chains.iter().map(|id| [id.into()])), Row::json).await
     }
 
     /// A space that nobody has written is left out.
-    pub async fn space_owners(&self, spaces: &[Name]) -> Result<HashMap<Name, SpaceOwner>, Fault> {
+    pub async fn space_owners(&self, spaces: &[Name]) -> Result<HashMap<Name, SpaceOwner>, Error> {
         let sql = "WITH k (id) AS ({rows}) SELECT t.id, t.record FROM k CROSS JOIN spaces t WHERE t.id = k.id";
         self.rows(Query::many(sql, spaces.iter().map(|space| [space.into()])), |row| Ok((row.name()?, row.json()?)))
             .await
     }
 
     /// Who owns a space once `key`, or a task of that key, has written to it.
-    pub async fn owner_after_write(&self, owner: Option<&SpaceOwner>, key: &Name) -> Result<SpaceOwner, Fault> {
+    pub async fn owner_after_write(&self, owner: Option<&SpaceOwner>, key: &Name) -> Result<SpaceOwner, Error> {
         let other_client = match owner {
             None => None,
             Some(SpaceOwner::Client(client)) if client != key => Some(client),

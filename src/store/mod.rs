@@ -17,7 +17,7 @@ mod upgrade;
 
 use std::{path::PathBuf, sync::Arc};
 
-use ripieno_core::{Code, Fault, Name};
+use ripieno_core::{Code, Error, Name};
 
 use self::driver::Query;
 pub use batch::Batch;
@@ -42,7 +42,7 @@ pub enum Location {
 }
 
 impl Location {
-    pub fn parse(text: &str, ca: Option<PathBuf>) -> Result<Self, Fault> {
+    pub fn parse(text: &str, ca: Option<PathBuf>) -> Result<Self, Error> {
         let is_postgres = postgres::is_connection_string(text)?;
         Ok(if is_postgres { Self::Postgres { url: text.into(), ca } } else { Self::Sqlite(text.into()) })
     }
@@ -72,7 +72,7 @@ impl Identity {
         Query::one(sql, [hex::encode(rand::random::<[u8; 6]>()).into(), rand::random::<[u8; 32]>().to_vec().into()])
     }
 
-    async fn read(driver: &dyn Driver) -> Result<Self, Fault> {
+    async fn read(driver: &dyn Driver) -> Result<Self, Error> {
         let mut row = driver.query_one(Query::one("SELECT store, secret FROM head", [])).await?;
         Ok(Self { name: row.name()?, secret: row.bytes()?.into() })
     }
@@ -80,14 +80,14 @@ impl Identity {
 
 impl Store {
     /// Refuses a store that `db copy` has moved elsewhere.
-    pub async fn open(location: &Location) -> Result<Self, Fault> {
+    pub async fn open(location: &Location) -> Result<Self, Error> {
         let mut store = Self::connect(location).await?;
         copy::require_not_copied(&*store.reader).await?;
         upgrade::finish(&mut *store.writer).await?;
         Ok(store)
     }
 
-    async fn connect(location: &Location) -> Result<Self, Fault> {
+    async fn connect(location: &Location) -> Result<Self, Error> {
         match location {
             Location::Sqlite(path) => sqlite::open(path).await,
             Location::Postgres { url, ca } => postgres::open(url, ca.as_deref()).await,
@@ -95,13 +95,13 @@ impl Store {
     }
 }
 
-fn check_format(version: usize) -> Result<(), Fault> {
+fn check_format(version: usize) -> Result<(), Error> {
     if version > MIGRATIONS.len() {
         let message = format!(
             "the store has format {version}, which is newer than this ripieno knows ({}); upgrade ripieno",
             MIGRATIONS.len()
         );
-        return Err(Code::FailedPrecondition.because(message));
+        return Err(Code::FailedPrecondition.error(message));
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use ripieno_core::{CallId, Digest, Fault, Json, Name, NodeId, Payload, TaskId, Time};
+use ripieno_core::{CallId, Digest, Error, Json, Name, NodeId, Payload, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Scope},
     log::{Head, Record},
@@ -39,7 +39,7 @@ pub struct TaskFilter {
     pub status: Option<&'static str>,
 }
 
-pub(super) fn record(row: &mut Row) -> Result<Record, Fault> {
+pub(super) fn record(row: &mut Row) -> Result<Record, Error> {
     Ok(Record {
         position: row.int()?,
         chain: row.task_id()?,
@@ -52,7 +52,7 @@ pub(super) fn record(row: &mut Row) -> Result<Record, Fault> {
     })
 }
 
-fn plan(row: &mut Row) -> Result<PlanRow, Fault> {
+fn plan(row: &mut Row) -> Result<PlanRow, Error> {
     Ok(PlanRow {
         name: row.name()?,
         version: row.int()?,
@@ -63,28 +63,28 @@ fn plan(row: &mut Row) -> Result<PlanRow, Fault> {
 }
 
 /// A task that cannot be read must not hide the others.
-pub(super) fn task(row: &mut Row) -> Result<(TaskId, Result<TaskRow, Fault>), Fault> {
+pub(super) fn task(row: &mut Row) -> Result<(TaskId, Result<TaskRow, Error>), Error> {
     let (id, record) = (row.task_id()?, row.bytes()?);
     let row =
-        if record.is_empty() { Err(Fault::pruned(&id)) } else { serde_json::from_slice(&record).map_err(unreadable) };
+        if record.is_empty() { Err(Error::pruned(&id)) } else { serde_json::from_slice(&record).map_err(unreadable) };
     Ok((id, row))
 }
 
-pub(super) fn readable(rows: Vec<(TaskId, Result<TaskRow, Fault>)>) -> Vec<TaskRow> {
-    let report = |(id, row): (TaskId, Result<TaskRow, Fault>)| {
-        row.inspect_err(|fault| tracing::error!(task_id = %id, "{fault}")).ok()
+pub(super) fn readable(rows: Vec<(TaskId, Result<TaskRow, Error>)>) -> Vec<TaskRow> {
+    let report = |(id, row): (TaskId, Result<TaskRow, Error>)| {
+        row.inspect_err(|error| tracing::error!(task_id = %id, "{error}")).ok()
     };
     rows.into_iter().filter_map(report).collect()
 }
 
 impl dyn Driver + '_ {
     /// That of the last event.
-    pub async fn position(&self) -> Result<i64, Fault> {
+    pub async fn position(&self) -> Result<i64, Error> {
         self.query_one(Query::one("SELECT position FROM head", [])).await?.int()
     }
 
     /// The next events after a position, of one chain or of all.
-    pub async fn events(&self, chain: Option<&TaskId>, after: i64, limit: usize) -> Result<Vec<Record>, Fault> {
+    pub async fn events(&self, chain: Option<&TaskId>, after: i64, limit: usize) -> Result<Vec<Record>, Error> {
         let sql = match chain {
             Some(_) => events!("", "events e WHERE position > $1 AND chain = $3 ORDER BY chain, position LIMIT $2"),
             None => events!("", "events e WHERE position > $1 ORDER BY position LIMIT $2"),
@@ -93,7 +93,7 @@ impl dyn Driver + '_ {
     }
 
     /// All the events of each chain after its position, in the order of the log.
-    pub async fn tails(&self, chains: &[(TaskId, i64)]) -> Result<Vec<Record>, Fault> {
+    pub async fn tails(&self, chains: &[(TaskId, i64)]) -> Result<Vec<Record>, Error> {
         let sql = events!(
             "WITH k (chain, position) AS ({rows}) ",
             "k CROSS JOIN events e WHERE e.chain = k.chain AND e.position > k.position"
@@ -105,7 +105,7 @@ impl dyn Driver + '_ {
     }
 
     /// The ends of model calls outside tasks, newest first, back to the start of the day of `since`.
-    pub async fn outside_calls(&self, since: Time, limit: usize) -> Result<Vec<Record>, Fault> {
+    pub async fn outside_calls(&self, since: Time, limit: usize) -> Result<Vec<Record>, Error> {
         let sql = events!(
             "",
             "events e WHERE chain >= $1 AND chain < '@calls.' AND type = 'call.ended' ORDER BY chain DESC, position DESC LIMIT $2"
@@ -114,7 +114,7 @@ impl dyn Driver + '_ {
     }
 
     /// The chains that have an event after a position, each with the position of its last.
-    pub async fn changes(&self, after: i64) -> Result<HashMap<TaskId, i64>, Fault> {
+    pub async fn changes(&self, after: i64) -> Result<HashMap<TaskId, i64>, Error> {
         let sql = "SELECT chain, MAX(position) FROM (SELECT chain, position FROM events WHERE position > $1 ORDER BY position LIMIT 9223372036854775807) e GROUP BY chain";
         self.rows(Query::one(sql, [after.into()]), |row| Ok((row.task_id()?, row.int()?))).await
     }
@@ -124,7 +124,7 @@ impl dyn Driver + '_ {
         &self,
         keys: &HashSet<(TaskId, Digest)>,
         bytes: usize,
-    ) -> Result<HashMap<(TaskId, Digest), Bytes>, Fault> {
+    ) -> Result<HashMap<(TaskId, Digest), Bytes>, Error> {
         let sql = "WITH k (chain, digest, bytes) AS ({rows}) SELECT p.chain, p.digest, substr(p.body, 1, CAST(k.bytes AS INTEGER)) \
                    FROM k CROSS JOIN payloads p WHERE p.chain = k.chain AND p.digest = k.digest";
         let rows = keys
@@ -134,7 +134,7 @@ impl dyn Driver + '_ {
     }
 
     /// Gives each payload its content, unless it has it or the store does not.
-    pub async fn fetch(&self, mut payloads: Vec<(&TaskId, &mut Payload)>) -> Result<(), Fault> {
+    pub async fn fetch(&self, mut payloads: Vec<(&TaskId, &mut Payload)>) -> Result<(), Error> {
         payloads.retain(|(_, payload)| payload.body.is_none() && !payload.withheld);
         let keys = payloads.iter().map(|(chain, payload)| ((*chain).clone(), payload.digest)).collect();
         let bodies = self.payload_starts(&keys, usize::MAX).await?.into_iter();
@@ -147,14 +147,14 @@ impl dyn Driver + '_ {
         Ok(())
     }
 
-    pub async fn payload(&self, chain: &TaskId, digest: Digest) -> Result<Option<Json>, Fault> {
+    pub async fn payload(&self, chain: &TaskId, digest: Digest) -> Result<Option<Json>, Error> {
         let mut payload = Payload { digest, size: 0, withheld: false, body: None };
         self.fetch(vec![(chain, &mut payload)]).await?;
         Ok(payload.body)
     }
 
-    /// One that was pruned is a fault, so that nobody takes its id for a free one.
-    pub async fn tasks(&self, ids: &[TaskId]) -> Result<HashMap<TaskId, Result<TaskRow, Fault>>, Fault> {
+    /// One that was pruned is an error, so that nobody takes its id for a free one.
+    pub async fn tasks(&self, ids: &[TaskId]) -> Result<HashMap<TaskId, Result<TaskRow, Error>>, Error> {
         let sql = concat!(
             by_id!("tasks"),
             " UNION ALL SELECT r.id, '' FROM k CROSS JOIN removals r WHERE r.id = k.id AND r.pruned_to + 0 > 0"
@@ -162,19 +162,19 @@ impl dyn Driver + '_ {
         self.rows(Query::many(sql, ids.iter().map(|id| [id.into()])), task).await
     }
 
-    pub async fn task(&self, id: &TaskId) -> Result<Option<TaskRow>, Fault> {
+    pub async fn task(&self, id: &TaskId) -> Result<Option<TaskRow>, Error> {
         self.tasks(std::slice::from_ref(id)).await?.remove(id).transpose()
     }
 
     /// Those that need something of a node, oldest first.
-    pub async fn active_tasks(&self) -> Result<Vec<TaskRow>, Fault> {
+    pub async fn active_tasks(&self) -> Result<Vec<TaskRow>, Error> {
         self.rows(Query::one("SELECT id, record FROM tasks WHERE active = 1 ORDER BY created", []), task)
             .await
             .map(readable)
     }
 
     /// Newest first, from those created before a position.
-    pub async fn list_tasks(&self, filter: &TaskFilter, before: i64, limit: usize) -> Result<Vec<TaskRow>, Fault> {
+    pub async fn list_tasks(&self, filter: &TaskFilter, before: i64, limit: usize) -> Result<Vec<TaskRow>, Error> {
         let mut sql = String::from("SELECT id, record FROM tasks WHERE created < $1");
         let mut cells = vec![before.into(), limit.into()];
         for (column, value) in
@@ -189,7 +189,7 @@ impl dyn Driver + '_ {
     }
 
     /// Of tasks and of the server's own chains alike.
-    pub async fn heads(&self, ids: &[TaskId]) -> Result<HashMap<TaskId, Head>, Fault> {
+    pub async fn heads(&self, ids: &[TaskId]) -> Result<HashMap<TaskId, Head>, Error> {
         let (tasks, others): (Vec<_>, Vec<_>) = ids.iter().cloned().partition(TaskId::is_task);
         let query = Query::many(by_id!("chains"), others.iter().map(|id| [id.into()]));
         let mut heads: HashMap<_, _> = self.rows(query, |row| Ok((row.task_id()?, row.json()?))).await?;
@@ -198,7 +198,7 @@ impl dyn Driver + '_ {
     }
 
     /// A scope that has no row yet gets an empty account.
-    pub async fn accounts(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Account)>, Fault> {
+    pub async fn accounts(&self, scopes: &[Scope]) -> Result<Vec<(Scope, Account)>, Error> {
         let query = Query::many(by_id!("accounts"), scopes.iter().map(|scope| [scope.to_string().into()]));
         let found: HashMap<String, Account> = self.rows(query, |row| Ok((row.text()?, row.json()?))).await?;
         Ok(scopes
@@ -207,7 +207,7 @@ impl dyn Driver + '_ {
             .collect())
     }
 
-    pub async fn has_account(&self, scope: &Scope) -> Result<bool, Fault> {
+    pub async fn has_account(&self, scope: &Scope) -> Result<bool, Error> {
         Ok(!self
             .query(Query::one("SELECT id FROM accounts WHERE id = $1", [scope.to_string().into()]))
             .await?
@@ -215,57 +215,57 @@ impl dyn Driver + '_ {
     }
 
     /// The agents and keys that have accounts, by name.
-    pub async fn list_scopes(&self, after: &str, limit: usize) -> Result<Vec<Scope>, Fault> {
+    pub async fn list_scopes(&self, after: &str, limit: usize) -> Result<Vec<Scope>, Error> {
         let sql = "SELECT id FROM accounts WHERE id > $1 AND id < 'provider:' ORDER BY id LIMIT $2";
         self.rows(Query::one(sql, [after.into(), limit.into()]), |row| row.text()?.parse().map_err(unreadable)).await
     }
 
-    pub async fn holds(&self, ids: &[CallId]) -> Result<Vec<HoldRow>, Fault> {
+    pub async fn holds(&self, ids: &[CallId]) -> Result<Vec<HoldRow>, Error> {
         self.rows(Query::many(by_id!("holds"), ids.iter().map(|id| [(&id.0).into()])), |row| {
             row.bytes().and_then(|_| row.json())
         })
         .await
     }
 
-    pub async fn all_holds(&self) -> Result<Vec<HoldRow>, Fault> {
+    pub async fn all_holds(&self) -> Result<Vec<HoldRow>, Error> {
         self.rows(Query::one("SELECT record FROM holds", []), Row::json).await
     }
 
-    pub async fn nodes(&self) -> Result<HashMap<NodeId, i64>, Fault> {
+    pub async fn nodes(&self) -> Result<HashMap<NodeId, i64>, Error> {
         self.rows(Query::one("SELECT id, beat FROM nodes", []), |row| Ok((NodeId(row.int()?), row.int()?))).await
     }
 
-    pub async fn workers(&self) -> Result<Vec<WorkerRow>, Fault> {
+    pub async fn workers(&self) -> Result<Vec<WorkerRow>, Error> {
         self.rows(Query::one("SELECT record FROM workers", []), Row::json).await
     }
 
     /// Without a version, the newest.
-    pub async fn plan(&self, name: &Name, version: Option<i64>) -> Result<Option<PlanRow>, Fault> {
+    pub async fn plan(&self, name: &Name, version: Option<i64>) -> Result<Option<PlanRow>, Error> {
         let sql = "SELECT name, version, created, description, body FROM plans \
                    WHERE name = $1 AND version BETWEEN $2 AND $3 ORDER BY version DESC LIMIT 1";
         let query = Query::one(sql, [name.into(), version.unwrap_or(0).into(), version.unwrap_or(i64::MAX).into()]);
         self.rows(query, plan).await.map(|mut plans: Vec<_>| plans.pop())
     }
 
-    pub async fn list_plans(&self, after: &str, limit: usize) -> Result<Vec<PlanRow>, Fault> {
+    pub async fn list_plans(&self, after: &str, limit: usize) -> Result<Vec<PlanRow>, Error> {
         let sql = "SELECT name, version, created, description, '' FROM plans p \
                    WHERE name > $1 AND version = (SELECT MAX(version) FROM plans WHERE name = p.name) ORDER BY name LIMIT $2";
         self.rows(Query::one(sql, [after.into(), limit.into()]), plan).await
     }
 
-    pub async fn keys(&self, names: &[Name]) -> Result<HashMap<Name, KeyRow>, Fault> {
+    pub async fn keys(&self, names: &[Name]) -> Result<HashMap<Name, KeyRow>, Error> {
         self.rows(Query::many(by_id!("keys"), names.iter().map(|name| [name.into()])), |row| {
             Ok((row.name()?, row.json()?))
         })
         .await
     }
 
-    pub async fn key_by_hash(&self, hash: Digest) -> Result<Option<KeyRow>, Fault> {
+    pub async fn key_by_hash(&self, hash: Digest) -> Result<Option<KeyRow>, Error> {
         let query = Query::one("SELECT record FROM keys WHERE hash = $1", [hash.into()]);
         self.rows(query, Row::json).await.map(|mut keys: Vec<_>| keys.pop())
     }
 
-    pub async fn list_keys(&self, after: &str, limit: usize) -> Result<Vec<KeyRow>, Fault> {
+    pub async fn list_keys(&self, after: &str, limit: usize) -> Result<Vec<KeyRow>, Error> {
         self.rows(
             Query::one("SELECT record FROM keys WHERE id > $1 ORDER BY id LIMIT $2", [after.into(), limit.into()]),
             Row::json,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
-use ripieno_core::{Fault, TaskId};
+use ripieno_core::{Error, TaskId};
 use ripieno_machine::{
     log::{Head, Record},
     rows::{CopyKind, CopyRow, TaskRow},
@@ -100,12 +100,12 @@ impl Removals {
 }
 
 impl dyn Driver + '_ {
-    pub async fn has_leftovers(&self) -> Result<bool, Fault> {
+    pub async fn has_leftovers(&self) -> Result<bool, Error> {
         Ok(!self.query(Query::one("SELECT id FROM removals WHERE pending = 1 LIMIT 1", [])).await?.is_empty())
     }
 
     /// As many as one commit should delete.
-    pub async fn leftovers(&self) -> Result<Leftovers, Fault> {
+    pub async fn leftovers(&self) -> Result<Leftovers, Error> {
         let find = |columns: &str, table: &str, also: &str| {
             let sql = format!(
                 "SELECT {columns} FROM removals r CROSS JOIN {table} t WHERE r.pending = 1 AND t.chain = r.id {also} LIMIT $1"
@@ -128,35 +128,35 @@ impl dyn Driver + '_ {
     }
 
     /// The tasks that hold content of these.
-    pub async fn copies_of(&self, sources: &[TaskId]) -> Result<Vec<CopyRow>, Fault> {
+    pub async fn copies_of(&self, sources: &[TaskId]) -> Result<Vec<CopyRow>, Error> {
         let sql = "WITH k (id) AS ({rows}) SELECT t.source, t.target, t.record FROM k CROSS JOIN copies t WHERE t.source = k.id";
         let read = |row: &mut Row| Ok(CopyRow { source: row.task_id()?, target: row.task_id()?, kind: row.json()? });
         self.rows(Query::many(sql, sources.iter().map(|id| [id.into()])), read).await
     }
 
     /// The position of the last act that erased or pruned something, or 0.
-    pub async fn last_removal(&self) -> Result<i64, Fault> {
+    pub async fn last_removal(&self) -> Result<i64, Error> {
         self.query_one(Query::one("SELECT COALESCE(MAX(position), 0) FROM removals", [])).await?.int()
     }
 
     /// The position of the last event that was pruned, or 0. After it the log has no gaps.
-    pub async fn horizon(&self) -> Result<i64, Fault> {
+    pub async fn horizon(&self) -> Result<i64, Error> {
         self.query_one(Query::one("SELECT COALESCE(MAX(pruned_to), 0) FROM removals", [])).await?.int()
     }
 
     /// The chains that acts after this position have erased or pruned.
-    pub async fn removed_after(&self, position: i64) -> Result<Vec<TaskId>, Fault> {
+    pub async fn removed_after(&self, position: i64) -> Result<Vec<TaskId>, Error> {
         self.rows(Query::one("SELECT id FROM removals WHERE position > $1", [position.into()]), Row::task_id).await
     }
 
     /// Those of these chains that were pruned.
-    pub async fn pruned(&self, ids: &[TaskId]) -> Result<HashSet<TaskId>, Fault> {
+    pub async fn pruned(&self, ids: &[TaskId]) -> Result<HashSet<TaskId>, Error> {
         let sql = "WITH k (id) AS ({rows}) SELECT r.id FROM k CROSS JOIN removals r WHERE r.id = k.id AND r.pruned_to + 0 > 0";
         self.rows(Query::many(sql, ids.iter().map(|id| [id.into()])), Row::task_id).await
     }
 
     /// Oldest first, from those created after a position. With the position to go on from, unless there were none.
-    pub async fn oldest_tasks(&self, after: i64, limit: usize) -> Result<(Vec<TaskRow>, Option<i64>), Fault> {
+    pub async fn oldest_tasks(&self, after: i64, limit: usize) -> Result<(Vec<TaskRow>, Option<i64>), Error> {
         let sql = "SELECT created, id, record FROM tasks WHERE created > $1 ORDER BY created LIMIT $2";
         let rows: Vec<_> =
             self.rows(Query::one(sql, [after.into(), limit.into()]), |row| Ok((row.int()?, task(row)?))).await?;
@@ -165,19 +165,19 @@ impl dyn Driver + '_ {
     }
 
     /// The chains of calls outside tasks, of which there is one a day.
-    pub async fn call_chains(&self) -> Result<Vec<(TaskId, Head)>, Fault> {
+    pub async fn call_chains(&self) -> Result<Vec<(TaskId, Head)>, Error> {
         let query = Query::one("SELECT id, record FROM chains WHERE id > $1 ORDER BY id", [(&TaskId::ADMIN).into()]);
         self.rows(query, |row| Ok((row.task_id()?, row.json()?))).await
     }
 
     /// The positions of those taken between two others.
-    pub async fn checkpoints(&self, after: i64, before: i64) -> Result<Vec<i64>, Fault> {
+    pub async fn checkpoints(&self, after: i64, before: i64) -> Result<Vec<i64>, Error> {
         let sql = "SELECT position FROM checkpoints WHERE position > $1 AND position < $2 ORDER BY position";
         self.rows(Query::one(sql, [after.into(), before.into()]), Row::int).await
     }
 
     /// Each chain's last event at or before its position, if it has one.
-    pub async fn last_events(&self, places: &[(TaskId, i64)]) -> Result<Vec<Record>, Fault> {
+    pub async fn last_events(&self, places: &[(TaskId, i64)]) -> Result<Vec<Record>, Error> {
         let sql = "WITH k (chain, position) AS ({rows}) \
                    SELECT e.position, e.chain, e.sequence, e.type, e.agent, e.owner, e.body, e.hash FROM k CROSS JOIN events e \
                    WHERE e.position = (SELECT l.position FROM events l WHERE l.chain = k.chain AND l.position <= k.position \
@@ -186,7 +186,7 @@ impl dyn Driver + '_ {
     }
 
     /// Some of the tasks whose first event is not there, or that are said to be pruned.
-    pub async fn stray_tasks(&self) -> Result<Vec<TaskId>, Fault> {
+    pub async fn stray_tasks(&self) -> Result<Vec<TaskId>, Error> {
         let (mut after, mut strays) = (i64::MIN, Vec::new());
         while strays.is_empty() {
             let sql = "SELECT created FROM tasks WHERE created > $1 ORDER BY created LIMIT 16384";
@@ -202,7 +202,7 @@ impl dyn Driver + '_ {
     }
 
     /// Those of these erased chains that have payloads which nothing is going to delete.
-    pub async fn unswept(&self, ids: &[TaskId]) -> Result<Vec<TaskId>, Fault> {
+    pub async fn unswept(&self, ids: &[TaskId]) -> Result<Vec<TaskId>, Error> {
         let sql = "WITH k (id) AS ({rows}) SELECT id FROM k WHERE (SELECT chain FROM payloads WHERE chain = k.id LIMIT 1) IS NOT NULL \
                    AND COALESCE((SELECT pending FROM removals WHERE id = k.id), 0) <> 1";
         self.rows(Query::many(sql, ids.iter().map(|id| [id.into()])), Row::task_id).await

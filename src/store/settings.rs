@@ -1,6 +1,6 @@
 //! Facts about a database itself, each a row of JSON.
 
-use ripieno_core::Fault;
+use ripieno_core::Error;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
@@ -35,7 +35,7 @@ impl Setting {
 }
 
 impl dyn Driver + '_ {
-    pub async fn setting<T: DeserializeOwned>(&self, setting: Setting) -> Result<Option<T>, Fault> {
+    pub async fn setting<T: DeserializeOwned>(&self, setting: Setting) -> Result<Option<T>, Error> {
         let query = Query::one("SELECT record FROM settings WHERE id = $1", [setting.id()]);
         self.rows(query, Row::json).await.map(|mut values: Vec<T>| values.pop())
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use ripieno_core::{Code, Fault, NodeId};
+use ripieno_core::{Code, Error, NodeId};
 use rusqlite::{
     Connection, OpenFlags, ToSql,
     config::DbConfig,
@@ -29,14 +29,14 @@ const WAIT_FOR_READERS: Duration = Duration::from_millis(100);
 /// rusqlite's default.
 const WAIT_FOR_WRITERS: Duration = Duration::from_secs(5);
 
-pub async fn open(path: &Path) -> Result<Store, Fault> {
-    let (writer, path) = open_writer(path).map_err(|fault| fault.within(path.display()))?;
+pub async fn open(path: &Path) -> Result<Store, Error> {
+    let (writer, path) = open_writer(path).map_err(|error| error.within(path.display()))?;
     let reader = Readers { path, idle: Arc::default(), turns: Arc::new(Semaphore::new(READERS)) };
     let identity = Identity::read(&writer).await?;
     Ok(Store { reader: Arc::new(reader), writer: Box::new(writer), signals: None, identity })
 }
 
-fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Fault> {
+fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Error> {
     // The file holds users' content and the secret behind attempts' keys.
     let mut options = File::options();
     #[cfg(unix)]
@@ -49,7 +49,7 @@ fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Fault> {
     let lock = options.open(path.with_added_extension("lock")).map_err(failed)?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => Code::FailedPrecondition
-            .because("another ripieno server is using this file; for several nodes, use PostgreSQL"),
+            .error("another ripieno server is using this file; for several nodes, use PostgreSQL"),
         TryLockError::Error(error) => failed(error),
     })?;
 
@@ -72,32 +72,32 @@ fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Fault> {
 }
 
 /// Writes a consistent copy of a store, which may be in use.
-pub fn backup(source: &Path, target: &Path) -> Result<(), Fault> {
-    let name = target.to_str().ok_or_else(|| Code::InvalidArgument.because("the backup's path is not UTF-8"))?;
+pub fn backup(source: &Path, target: &Path) -> Result<(), Error> {
+    let name = target.to_str().ok_or_else(|| Code::InvalidArgument.error("the backup's path is not UTF-8"))?;
     let connection =
-        open_reader(source).map_err(|fault| Code::InvalidArgument.because(fault.message).within(source.display()))?;
+        open_reader(source).map_err(|error| Code::InvalidArgument.error(error.message).within(source.display()))?;
     // Made here, so that an existing file is refused and the copy is as private as the store.
-    let file = File::create_new(target).map_err(|error| Code::InvalidArgument.because(format!("{name}: {error}")))?;
+    let file = File::create_new(target).map_err(|error| Code::InvalidArgument.error(format!("{name}: {error}")))?;
     let copied = (fs::metadata(source).and_then(|source| file.set_permissions(source.permissions())).map_err(failed))
         .and_then(|()| connection.execute("VACUUM INTO ?1", [name]).map_err(failed))
         .and_then(|_| file.sync_all().map_err(failed));
     copied.inspect_err(|_| _ = fs::remove_file(target))
 }
 
-fn open_reader(path: &Path) -> Result<Connection, Fault> {
+fn open_reader(path: &Path) -> Result<Connection, Error> {
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, flags).map_err(failed)?;
     keep_statements(&connection).map(|()| connection)
 }
 
 /// Otherwise SQLite plans a statement again whenever a limit or a range is bound to it.
-fn keep_statements(connection: &Connection) -> Result<(), Fault> {
+fn keep_statements(connection: &Connection) -> Result<(), Error> {
     connection.set_prepared_statement_cache_capacity(64);
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map(drop).map_err(failed)
 }
 
-fn failed(error: impl std::fmt::Display) -> Fault {
-    Code::Unavailable.because(format!("the database failed: {error}"))
+fn failed(error: impl std::fmt::Display) -> Error {
+    Code::Unavailable.error(format!("the database failed: {error}"))
 }
 
 impl ToSql for Cell {
@@ -111,7 +111,7 @@ impl ToSql for Cell {
 }
 
 /// A query with rows runs once for each, as there are no round trips to save.
-fn run(connection: &Connection, query: &Query) -> Result<Vec<Row>, Fault> {
+fn run(connection: &Connection, query: &Query) -> Result<Vec<Row>, Error> {
     let sql = match query.width {
         Some(width) => query.sql.replace(ROWS, &format!("VALUES (?{})", ",?".repeat(width - 1))),
         None => query.sql.replace('$', "?"),
@@ -146,21 +146,21 @@ struct SqliteWriter {
 }
 
 impl SqliteWriter {
-    fn run(&self, query: &Query) -> Result<Vec<Row>, Fault> {
+    fn run(&self, query: &Query) -> Result<Vec<Row>, Error> {
         run(&self.connection.lock().unwrap_or_else(PoisonError::into_inner), query)
     }
 }
 
 #[async_trait]
 impl Driver for SqliteWriter {
-    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         self.run(&query)
     }
 }
 
 #[async_trait]
 impl Writer for SqliteWriter {
-    async fn lock(&mut self, node: NodeId) -> Result<Locked, Fault> {
+    async fn lock(&mut self, node: NodeId) -> Result<Locked, Error> {
         self.run(&Query::one("BEGIN IMMEDIATE", []))?;
         let query = Query::one(
             "SELECT position, EXISTS (SELECT 1 FROM nodes WHERE id = $1 AND beat >= 0) FROM head",
@@ -170,7 +170,7 @@ impl Writer for SqliteWriter {
         Ok(Locked { position: row.int()?, alive: row.int()? == 1, now: SystemTime::now().into() })
     }
 
-    async fn commit(&mut self, queries: Vec<Query>) -> Result<(), Fault> {
+    async fn commit(&mut self, queries: Vec<Query>) -> Result<(), Error> {
         queries.iter().chain([&Query::one("COMMIT", [])]).try_for_each(|query| self.run(query).map(drop))
     }
 
@@ -180,7 +180,7 @@ impl Writer for SqliteWriter {
     }
 
     /// Old versions of pages lie in the WAL until it is emptied.
-    async fn scrub(&mut self) -> Result<bool, Fault> {
+    async fn scrub(&mut self) -> Result<bool, Error> {
         let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         connection.busy_timeout(WAIT_FOR_READERS).map_err(failed)?;
         let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
@@ -196,7 +196,7 @@ struct Readers {
 
 #[async_trait]
 impl Driver for Readers {
-    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         let turn = self.turns.clone().acquire_owned().await.map_err(failed)?;
         let (path, idle) = (self.path.clone(), self.idle.clone());
         let read = move || {

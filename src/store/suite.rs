@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::{driver::Query, *};
 
-type Checked = Result<(), Fault>;
+type Checked = Result<(), Error>;
 
 const NODE: NodeId = NodeId(7);
 const SALT: Salt = Salt([1; 16]);
@@ -178,22 +178,22 @@ async fn rows_are_put_replaced_and_deleted(location: &Location) -> Checked {
         stored(json!({"call": call, "node": 7, "chain": "t", "owner": "o", "taken": 1, "started": 2, "scopes": []}))
     };
     let worker = |name: &str| -> WorkerRow {
-        let (holder, agent) = (json!({"node": 7, "key": "k", "worker": name}), AgentRow::default());
-        stored(json!({"holder": holder, "name": "a\0b", "connected": 1, "agents": [agent]}))
+        let (lease_owner, agent) = (json!({"node": 7, "key": "k", "worker": name}), AgentRow::default());
+        stored(json!({"holder": lease_owner, "name": "a\0b", "connected": 1, "agents": [agent]}))
     };
     let scopes = [Scope::Agent("a".into()), Scope::Key("k".into()), Scope::Provider("p".into())];
     let mut account = Account::default();
     account.budget = Some(Budget::default());
     write(&mut store, |batch| {
         batch.holds.extend(["x", "y"].map(|name| (hold(name).call.id, Some(hold(name)))));
-        batch.workers.extend(["x", "y"].map(|name| (worker(name).holder, Some(worker(name)))));
+        batch.workers.extend(["x", "y"].map(|name| (worker(name).lease_owner, Some(worker(name)))));
         batch.nodes.extend([(NodeId(1), Some(0)), (NodeId(2), Some(0))]);
         batch.accounts.extend(scopes.clone().map(|scope| (scope, Account::default())));
     })
     .await?;
     write(&mut store, |batch| {
         batch.holds.extend(["x", "never held"].map(|name| (hold(name).call.id, None)));
-        batch.workers.insert(worker("x").holder, None);
+        batch.workers.insert(worker("x").lease_owner, None);
         batch.nodes.extend([(NodeId(1), None), (NodeId(2), Some(5))]);
         batch.accounts.insert(scopes[0].clone(), account.clone());
     })
@@ -318,9 +318,9 @@ async fn a_newer_format_is_refused(location: &Location) -> Checked {
     };
     Store::open(location).await?.writer.query(Query::one(sql, [])).await?;
 
-    let fault = Store::open(location).await.err().unwrap();
-    assert_eq!(fault.code, Code::FailedPrecondition);
-    assert!(fault.message.contains(&format!("format {newer}")), "{fault}");
+    let error = Store::open(location).await.err().unwrap();
+    assert_eq!(error.code, Code::FailedPrecondition);
+    assert!(error.message.contains(&format!("format {newer}")), "{error}");
     Ok(())
 }
 

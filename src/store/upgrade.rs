@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use ripieno_core::{Fault, Json, Name, NodeId, Payload, TaskId};
+use ripieno_core::{Error, Json, Name, NodeId, Payload, TaskId};
 use ripieno_machine::{
     rows::{CopyKind, MemoryRow, SpaceOwner},
-    task::{Event, Fact, Outcome, Version},
+    task::{Event, EventData, Outcome, Version},
 };
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
 
 const PAGE: usize = 2048;
 
-pub async fn finish(writer: &mut dyn Writer) -> Result<(), Fault> {
+pub async fn finish(writer: &mut dyn Writer) -> Result<(), Error> {
     if (writer as &dyn Driver).setting::<u32>(Setting::Upgrade).await?.is_none() {
         return Ok(());
     }
@@ -30,7 +30,7 @@ pub async fn finish(writer: &mut dyn Writer) -> Result<(), Fault> {
     writer.commit(vec![Setting::Upgrade.delete()]).await
 }
 
-async fn write(db: &dyn Driver, queries: Vec<Query>) -> Result<(), Fault> {
+async fn write(db: &dyn Driver, queries: Vec<Query>) -> Result<(), Error> {
     for query in queries {
         db.query(query).await?;
     }
@@ -38,7 +38,7 @@ async fn write(db: &dyn Driver, queries: Vec<Query>) -> Result<(), Fault> {
 }
 
 /// Gives each version its chain and each space its owner, and empties the versions of deleted keys.
-async fn index_knowledge(db: &dyn Driver) -> Result<(), Fault> {
+async fn index_knowledge(db: &dyn Driver) -> Result<(), Error> {
     // For each space, when each key first wrote to it. `None` stands for tasks that have been pruned.
     let mut first_writes: HashMap<Name, HashMap<Option<Name>, i64>> = HashMap::new();
     let (mut space, mut key, mut version) = (Name::default(), Name::default(), 0i64);
@@ -86,7 +86,7 @@ async fn index_knowledge(db: &dyn Driver) -> Result<(), Fault> {
 }
 
 /// Finds the forks, replays, cache hits and reads of knowledge in the log.
-async fn index_copies(db: &dyn Driver) -> Result<(), Fault> {
+async fn index_copies(db: &dyn Driver) -> Result<(), Error> {
     let mut after = 0i64;
     loop {
         let sql = "SELECT position, chain, sequence, type, agent, owner, body, hash FROM events WHERE position > $1 \
@@ -123,11 +123,11 @@ async fn index_copies(db: &dyn Driver) -> Result<(), Fault> {
 
 /// The payload in which format 1 names the task that content came from, and the fields that may do so.
 fn naming_source(event: &Event) -> Option<(&Payload, &'static [(&'static str, CopyKind)])> {
-    match &event.fact {
-        Fact::Submitted(submission) if submission.inheritance.is_some() => {
+    match &event.data {
+        EventData::Submitted(submission) if submission.inheritance.is_some() => {
             Some((submission.metadata.as_ref()?, &[("fork_of", CopyKind::Fork), ("replay_of", CopyKind::Replay)]))
         }
-        Fact::Ended { outcome: Outcome::Succeeded(answer), .. } if event.part.ends_with("cache lookup") => {
+        EventData::Ended { outcome: Outcome::Succeeded(answer), .. } if event.part.ends_with("cache lookup") => {
             Some((answer, &[("task_id", CopyKind::Cache)]))
         }
         _ => None,

@@ -11,7 +11,7 @@ use opentelemetry_sdk::{
 };
 use percent_encoding::percent_decode_str;
 use reqwest::{Url, header::HeaderName};
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 
 use crate::{setting::environment, tls};
 
@@ -35,7 +35,7 @@ impl SpanExporter for Exporter {
 
 impl Exporter {
     /// `None` unless traces are to be sent.
-    pub fn from_environment() -> Result<Option<Self>, Fault> {
+    pub fn from_environment() -> Result<Option<Self>, Error> {
         let Some(endpoint) = endpoint() else { return Ok(None) };
         if setting("PROTOCOL").is_some_and(|protocol| !protocol.eq_ignore_ascii_case("http/protobuf")) {
             tracing::warn!(
@@ -65,8 +65,8 @@ impl Exporter {
     }
 }
 
-fn invalid(why: &str) -> Fault {
-    Code::InvalidArgument.because(why)
+fn invalid(why: &str) -> Error {
+    Code::InvalidArgument.error(why)
 }
 
 fn setting(name: &str) -> Option<String> {
@@ -109,7 +109,7 @@ fn take_credentials(url: &mut Url) -> Option<String> {
 }
 
 /// A blocking one, as the SDK exports from a thread of its own.
-fn http_client(url: &Url, timeout: Duration) -> Result<reqwest::blocking::Client, Fault> {
+fn http_client(url: &Url, timeout: Duration) -> Result<reqwest::blocking::Client, Error> {
     let [ca, certificate, key] =
         ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"].map(|name| setting(name).map(PathBuf::from));
     if certificate.is_some() != key.is_some() {
@@ -120,6 +120,6 @@ fn http_client(url: &Url, timeout: Duration) -> Result<reqwest::blocking::Client
     let builder = tls::http_builder(url, ca.as_deref(), certificate.as_deref().zip(key.as_deref()))?;
     // It cannot be built on a thread that runs async code.
     let built = std::thread::spawn(move || reqwest::blocking::ClientBuilder::from(builder).timeout(timeout).build());
-    let built = built.join().map_err(|_| Code::Internal.because("the client for traces could not be made"))?;
-    built.map_err(|error| Code::Internal.because(error.to_string()))
+    let built = built.join().map_err(|_| Code::Internal.error("the client for traces could not be made"))?;
+    built.map_err(|error| Code::Internal.error(error.to_string()))
 }

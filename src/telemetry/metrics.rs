@@ -19,10 +19,10 @@ use prometheus_client::{
 use ripieno_core::{Code, FrameId, Name, NanoUsd};
 use ripieno_machine::{
     ledger::Usage,
-    task::{Event, Fact, Task},
+    task::{Event, EventData, Task},
 };
 
-const MOST_NAMES: usize = 200;
+const MAX_NAMES: usize = 200;
 const OTHER: &str = "@other";
 
 type Labels = Vec<(&'static str, &'static str)>;
@@ -40,11 +40,11 @@ impl Sample {
             let job = task?[frame].job.as_ref()?;
             Some(Sample::Attempt { agent: job.agent.clone(), failure, latency: event.time.since(job.assigned) })
         };
-        match &event.fact {
-            Fact::Ended { frame: FrameId::ROOT, outcome, .. } => Some(Sample::Task(outcome.status())),
-            Fact::Ended { frame, attempt: Some(_), .. } => attempt(*frame, None),
-            Fact::AttemptFailed { attempt: failed, failure, .. } => attempt(failed.frame, Some(failure.code)),
-            Fact::CallEnded(call, settlement) => Some(Sample::Call {
+        match &event.data {
+            EventData::Ended { frame: FrameId::ROOT, outcome, .. } => Some(Sample::Task(outcome.status())),
+            EventData::Ended { frame, attempt: Some(_), .. } => attempt(*frame, None),
+            EventData::AttemptFailed { attempt: failed, failure, .. } => attempt(failed.frame, Some(failure.code)),
+            EventData::CallEnded(call, settlement) => Some(Sample::Call {
                 agent: event.agent.clone(),
                 model: call.model.clone(),
                 failure: settlement.failure.as_ref().map(|failure| failure.code),
@@ -68,7 +68,7 @@ impl Names {
             return label;
         }
         // The encoder does not escape.
-        if known.len() >= MOST_NAMES || name.contains(|c: char| c.is_control() || matches!(c, '"' | '\\')) {
+        if known.len() >= MAX_NAMES || name.contains(|c: char| c.is_control() || matches!(c, '"' | '\\')) {
             return OTHER;
         }
         let label = String::from(name).leak();

@@ -6,8 +6,8 @@ mod spans;
 mod tracer;
 
 use opentelemetry_sdk::trace::SpanData;
-use ripieno_core::{Fault, TraceParent};
-use ripieno_machine::task::{Event, Task, Try};
+use ripieno_core::{Error, TraceParent};
+use ripieno_machine::task::{AttemptRef, Event, Task};
 
 pub use self::{metrics::Metrics, spans::RemoteModel};
 use self::{metrics::Sample, spans::ModelLookup, tracer::Tracer};
@@ -27,7 +27,7 @@ pub struct Observations {
 
 impl Telemetry {
     /// `models` tells what a model's name in the config stands for.
-    pub fn start(models: impl Fn(&str) -> Option<RemoteModel> + Send + Sync + 'static) -> Result<Self, Fault> {
+    pub fn start(models: impl Fn(&str) -> Option<RemoteModel> + Send + Sync + 'static) -> Result<Self, Error> {
         Ok(Self { metrics: Metrics::new(), tracer: Tracer::from_environment()?, models: Box::new(models) })
     }
 
@@ -49,7 +49,7 @@ impl Telemetry {
     }
 
     /// That of an attempt's span, with the decision whether to sample it. `None` if this node sends no traces.
-    pub fn traceparent(&self, task: &Task, attempt: Try) -> Option<TraceParent> {
+    pub fn traceparent(&self, task: &Task, attempt: AttemptRef) -> Option<TraceParent> {
         let sampled = self.tracer.as_ref()?.samples(task);
         Some(TraceParent { sampled, ..spans::of_attempt(task, attempt) })
     }

@@ -11,7 +11,7 @@ use opentelemetry::{
 };
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 use ripieno_core::{Code, Digest, FrameId, Time, TraceParent};
-use ripieno_machine::task::{Call, Event, Fact, Outcome, Settlement, Task, Try};
+use ripieno_machine::task::{AttemptRef, Call, Event, EventData, Outcome, Settlement, Task};
 
 type SpanId = [u8; 8];
 
@@ -48,7 +48,7 @@ pub fn trace(task: &Task) -> [u8; 16] {
     task.submission.traceparent.map_or_else(|| derived(task, "trace", [0, 0]), |parent| parent.trace)
 }
 
-pub fn of_attempt(task: &Task, attempt: Try) -> TraceParent {
+pub fn of_attempt(task: &Task, attempt: AttemptRef) -> TraceParent {
     TraceParent {
         trace: trace(task),
         span: derived(task, "attempt", [attempt.frame.0.into(), attempt.number.into()]),
@@ -59,7 +59,7 @@ pub fn of_attempt(task: &Task, attempt: Try) -> TraceParent {
 /// That of the step which a frame is, or is a part of. A step that is resumed gets another.
 fn of_step(task: &Task, frame: FrameId) -> SpanId {
     let step = task.outwards(frame).find(|&id| task[id].part.is_empty()).unwrap_or(frame);
-    derived(task, "step", [step.0.into(), task[step].rare.as_ref().map_or(0, |rare| rare.revivals.into())])
+    derived(task, "step", [step.0.into(), task[step].extras.as_ref().map_or(0, |extras| extras.revivals.into())])
 }
 
 /// What tells one span from another.
@@ -73,22 +73,22 @@ struct Outline {
 }
 
 pub fn ended_by(task: &Task, event: &Event, models: &ModelLookup) -> Vec<SpanData> {
-    let outlines = match &event.fact {
-        Fact::Passed(_, Outcome::Skipped) => Vec::new(),
-        Fact::Passed(opening, outcome) => Vec::from_iter(step(task, opening.frame, outcome)),
-        Fact::Ended { frame, outcome, attempt: result, .. } => {
+    let outlines = match &event.data {
+        EventData::Passed(_, Outcome::Skipped) => Vec::new(),
+        EventData::Passed(opening, outcome) => Vec::from_iter(step(task, opening.frame, outcome)),
+        EventData::Ended { frame, outcome, attempt: result, .. } => {
             // A cancellation ends an attempt with no event of its own.
             let is_cut = matches!(outcome, Outcome::Cancelled(_));
             let cut = task[*frame].job.as_ref().filter(|job| is_cut && job.was_running).map(|job| job.attempts);
-            let last = result
-                .or(cut)
-                .and_then(|number| attempt(task, Try { frame: *frame, number }, is_cut.then_some(Code::Cancelled)));
+            let last = result.or(cut).and_then(|number| {
+                attempt(task, AttemptRef { frame: *frame, number }, is_cut.then_some(Code::Cancelled))
+            });
             last.into_iter().chain(step(task, *frame, outcome)).collect()
         }
-        Fact::AttemptFailed { attempt: failed, failure, .. } => {
+        EventData::AttemptFailed { attempt: failed, failure, .. } => {
             Vec::from_iter(attempt(task, *failed, Some(failure.code)))
         }
-        Fact::CallEnded(ended, settlement) => Vec::from_iter(call(task, event, ended, settlement, models)),
+        EventData::CallEnded(ended, settlement) => Vec::from_iter(call(task, event, ended, settlement, models)),
         _ => Vec::new(),
     };
     let span = |Outline { name, id, parent, start, error, mut attributes }| {
@@ -99,7 +99,11 @@ pub fn ended_by(task: &Task, event: &Event, models: &ModelLookup) -> Vec<SpanDat
             span_context: context(TraceParent { trace: trace(task), span: id, sampled: true }),
             parent_span_id: parent.map_or(trace::SpanId::INVALID, trace::SpanId::from_bytes),
             parent_span_is_remote: task.submission.traceparent.is_some_and(|submitter| parent == Some(submitter.span)),
-            span_kind: if matches!(event.fact, Fact::CallEnded(..)) { SpanKind::Client } else { SpanKind::Internal },
+            span_kind: if matches!(event.data, EventData::CallEnded(..)) {
+                SpanKind::Client
+            } else {
+                SpanKind::Internal
+            },
             name: name.trim_end().to_owned().into(),
             start_time: system_time(start),
             end_time: system_time(event.time),
@@ -127,16 +131,18 @@ fn step(task: &Task, id: FrameId, outcome: &Outcome) -> Option<Outline> {
         tool if !tool.is_empty() && frame.question().is_none() => operation("execute_tool", "gen_ai.tool.name", &tool),
         _ => (format!("step {}", frame.step), Vec::new()),
     };
-    let parent = match (frame.parent, frame.errand()) {
+    let parent = match (frame.parent, frame.child_call()) {
         (None, _) => task.submission.traceparent.map(|parent| parent.span),
-        (Some(job), Some(errand)) => Some(of_attempt(task, Try { frame: job, number: errand.claim.attempt }).span),
+        (Some(job), Some(child_call)) => {
+            Some(of_attempt(task, AttemptRef { frame: job, number: child_call.claim.attempt }).span)
+        }
         (Some(parent), None) => Some(of_step(task, parent)),
     };
     let error = outcome.failure().map(|failure| failure.code);
     Some(Outline { name, id: of_step(task, id), parent, start: frame.opened, error, attributes })
 }
 
-fn attempt(task: &Task, attempt: Try, error: Option<Code>) -> Option<Outline> {
+fn attempt(task: &Task, attempt: AttemptRef, error: Option<Code>) -> Option<Outline> {
     let job = task[attempt.frame].job.as_ref()?;
     let (name, mut attributes) = operation("invoke_agent", "gen_ai.agent.name", &job.agent);
     attributes.extend([

@@ -14,7 +14,7 @@ use opentelemetry_sdk::{
     trace::{BatchConfigBuilder, BatchSpanProcessor, Config, SamplingDecision, SpanData, SpanProcessor},
 };
 use percent_encoding::percent_decode_str;
-use ripieno_core::Fault;
+use ripieno_core::Error;
 use ripieno_machine::task::Task;
 
 use super::{exporter::Exporter, spans};
@@ -33,7 +33,7 @@ pub struct Tracer {
 
 impl Tracer {
     /// `None` unless traces are to be sent.
-    pub fn from_environment() -> Result<Option<Self>, Fault> {
+    pub fn from_environment() -> Result<Option<Self>, Error> {
         let Some(exporter) = Exporter::from_environment()? else { return Ok(None) };
         let mut batches = BatchConfigBuilder::default();
         if environment("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::{Code, Fault, shorten};
+use super::{Code, Error, shorten};
 
 /// The name of an agent, a step, a plan, a key or a model. Cheap to clone.
 pub type Name = SmolStr;
@@ -13,7 +13,7 @@ pub type Name = SmolStr;
 const MAX_NAME_BYTES: usize = 128;
 
 /// Names have letters of any script, digits, `_` and `extra`. That keeps them safe in paths, headers and terminals.
-pub fn check_name(what: &str, name: &str, extra: &[char]) -> Result<Name, Fault> {
+pub fn check_name(what: &str, name: &str, extra: &[char]) -> Result<Name, Error> {
     let allowed = |c: char| unicode_ident::is_xid_continue(c) || extra.contains(&c);
     let problem = if name.is_empty() {
         "is empty".to_owned()
@@ -24,7 +24,7 @@ pub fn check_name(what: &str, name: &str, extra: &[char]) -> Result<Name, Fault>
     } else {
         return Ok(name.into());
     };
-    Err(Code::InvalidArgument.because(format!("the {what} {:?} {problem}", shorten(name, MAX_NAME_BYTES))))
+    Err(Code::InvalidArgument.error(format!("the {what} {:?} {problem}", shorten(name, MAX_NAME_BYTES))))
 }
 
 /// Names a task, or one of the server's own chains, which start with `@` so that no user can choose them.
@@ -35,12 +35,12 @@ impl TaskId {
     pub const ADMIN: TaskId = TaskId(SmolStr::new_static("@admin"));
 
     /// The id of a new task.
-    pub fn chosen(text: &str) -> Result<Self, Fault> {
+    pub fn chosen(text: &str) -> Result<Self, Error> {
         check_name("task id", text, &['-', '.', ':']).map(Self)
     }
 
     /// The id of anything in the log.
-    pub fn parse(text: &str) -> Result<Self, Fault> {
+    pub fn parse(text: &str) -> Result<Self, Error> {
         Self::chosen(text.strip_prefix('@').unwrap_or(text)).map(|_| Self(text.into()))
     }
 
@@ -92,9 +92,9 @@ impl fmt::Display for AttemptId {
 }
 
 impl FromStr for AttemptId {
-    type Err = Fault;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, Fault> {
+    fn from_str(text: &str) -> Result<Self, Error> {
         let parse = || {
             let (task, rest) = text.split_once('/')?;
             let (frame, number) = rest.split_once('/')?;
@@ -104,7 +104,7 @@ impl FromStr for AttemptId {
                 number: number.parse().ok()?,
             })
         };
-        parse().ok_or_else(|| Code::InvalidArgument.because(format!("{:?} is not an attempt's id", shorten(text, 200))))
+        parse().ok_or_else(|| Code::InvalidArgument.error(format!("{:?} is not an attempt's id", shorten(text, 200))))
     }
 }
 
@@ -117,14 +117,14 @@ pub struct CallId(pub SmolStr);
 
 /// Who has an attempt. The key is part of it, so that knowing a worker's id is not enough to pass for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Holder {
+pub struct LeaseOwner {
     pub node: NodeId,
     pub key: Name,
     pub worker: Name,
 }
 
-impl Holder {
-    pub fn same_worker(&self, other: &Holder) -> bool {
+impl LeaseOwner {
+    pub fn same_worker(&self, other: &LeaseOwner) -> bool {
         self.key == other.key && self.worker == other.worker
     }
 }
@@ -182,12 +182,12 @@ impl Layer {
 }
 
 /// A key of memory may be any short line of text.
-pub fn check_key(key: &str) -> Result<Name, Fault> {
-    const MOST: usize = 256;
-    if key.is_empty() || key.len() > MOST || key.contains(char::is_control) {
+pub fn check_key(key: &str) -> Result<Name, Error> {
+    const MAX_BYTES: usize = 256;
+    if key.is_empty() || key.len() > MAX_BYTES || key.contains(char::is_control) {
         let message =
-            format!("the memory key {:?} is not 1 to {MOST} bytes without control characters", shorten(key, 60));
-        return Err(Code::InvalidArgument.because(message));
+            format!("the memory key {:?} is not 1 to {MAX_BYTES} bytes without control characters", shorten(key, 60));
+        return Err(Code::InvalidArgument.error(message));
     }
     Ok(key.into())
 }

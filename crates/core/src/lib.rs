@@ -2,7 +2,7 @@
 
 mod amount;
 mod doubles;
-mod fault;
+mod error;
 mod ids;
 mod json;
 mod limits;
@@ -13,8 +13,8 @@ mod trace;
 
 pub use amount::{Amount, Limit, NanoUsd, Unit};
 pub use doubles::whole_numbers;
-pub use fault::{Code, Fault};
-pub use ids::{AttemptId, CallId, FrameId, Holder, Layer, Name, NodeId, Priority, TaskId, check_key, check_name};
+pub use error::{Code, Error};
+pub use ids::{AttemptId, CallId, FrameId, Layer, LeaseOwner, Name, NodeId, Priority, TaskId, check_key, check_name};
 pub use json::{Json, Shape};
 pub use limits::Limits;
 pub use payload::{Digest, Payload, Salt};

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::{Code, Fault, Json};
+use super::{Code, Error, Json};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -62,18 +62,18 @@ impl Limits {
         Self { plan_bytes: usize::MAX, plan_depth: usize::MAX, payload_depth: Self::MAX_DEPTH, ..self.clone() }
     }
 
-    pub fn exceeded(what: impl std::fmt::Display, name: &str, limit: impl std::fmt::Display) -> Fault {
-        Code::LimitExceeded.because(format!("{what}, over the limit of {limit} (limits.{name})"))
+    pub fn exceeded(what: impl std::fmt::Display, name: &str, limit: impl std::fmt::Display) -> Error {
+        Code::LimitExceeded.error(format!("{what}, over the limit of {limit} (limits.{name})"))
     }
 
-    pub fn check_payload_size(&self, what: &str, size: usize) -> Result<(), Fault> {
+    pub fn check_payload_size(&self, what: &str, size: usize) -> Result<(), Error> {
         if size > self.payload_bytes {
             return Err(Self::exceeded(format_args!("{what} is {size} bytes"), "payload_bytes", self.payload_bytes));
         }
         Ok(())
     }
 
-    pub fn check_payload(&self, what: &str, json: &Json) -> Result<(), Fault> {
+    pub fn check_payload(&self, what: &str, json: &Json) -> Result<(), Error> {
         self.check_payload_size(what, json.size())?;
         if json.depth() > self.payload_depth {
             let found = format_args!("{what} is nested {} deep", json.depth());
@@ -83,9 +83,9 @@ impl Limits {
     }
 
     /// Checks and hashes JSON from outside, so that the commit loop need not. Text that is not JSON gets `code`.
-    pub fn admit(&self, what: &str, text: String, code: Code) -> Result<Json, Fault> {
+    pub fn admit(&self, what: &str, text: String, code: Code) -> Result<Json, Error> {
         self.check_payload_size(what, text.len())?;
-        let json = Json::parse(text).map_err(|error| code.because(format!("{what} is not JSON: {error}")))?;
+        let json = Json::parse(text).map_err(|error| code.error(format!("{what} is not JSON: {error}")))?;
         self.check_payload(what, &json)?;
         json.hash();
         Ok(json)

@@ -1,12 +1,12 @@
 //! The records of the tables beside the log. Their serde form is the stored format.
 
-use ripieno_core::{Code, Digest, Fault, FrameId, Holder, Name, NodeId, Payload, TaskId, Time};
+use ripieno_core::{Code, Digest, Error, FrameId, LeaseOwner, Name, NodeId, Payload, TaskId, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     ledger::{Policy, Scope},
     log::Head,
-    task::{Call, Contributor, Memo, Question, Summary},
+    task::{Call, Contributor, MemoryEntry, Question, Summary},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,18 +22,18 @@ impl TaskRow {
     pub const OPEN: &str = "open";
 
     /// For whatever needs the task's payloads, and not only its events.
-    pub fn require_content(&self) -> Result<&Self, Fault> {
-        if self.head.is_erased() { Err(Fault::erased(&self.id)) } else { Ok(self) }
+    pub fn require_content(&self) -> Result<&Self, Error> {
+        if self.head.is_erased() { Err(Error::erased(&self.id)) } else { Ok(self) }
     }
 
     /// For erasing and pruning.
-    pub fn require_closed(&self) -> Result<(), Fault> {
+    pub fn require_closed(&self) -> Result<(), Error> {
         let why = match self.summary.end {
             None => "has not ended; wait for it, or cancel it",
             Some(_) if !self.summary.closed => "has model calls in flight; try again once they end",
             Some(_) => return Ok(()),
         };
-        Err(Code::FailedPrecondition.because(format!("task {} {why}", self.id)))
+        Err(Code::FailedPrecondition.error(format!("task {} {why}", self.id)))
     }
 
     pub fn status(&self) -> &'static str {
@@ -56,7 +56,8 @@ pub struct HoldRow {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerRow {
-    pub holder: Holder,
+    #[serde(rename = "holder")]
+    pub lease_owner: LeaseOwner,
     pub name: String,
     pub connected: Time,
     pub agents: Vec<AgentRow>,
@@ -148,7 +149,7 @@ pub struct CacheRow {
 /// A version of a key of memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemoryRow {
-    pub memo: Memo,
+    pub memo: MemoryEntry,
     /// Where it was written.
     pub chain: TaskId,
     pub step: Name,
@@ -169,7 +170,7 @@ pub enum SpaceOwner {
 
 impl SpaceOwner {
     /// `owner` is `None` for a space that nobody has written yet.
-    pub fn require(owner: Option<&Self>, space: &str, client: &Name, writes: bool) -> Result<(), Fault> {
+    pub fn require(owner: Option<&Self>, space: &str, client: &Name, writes: bool) -> Result<(), Error> {
         let why = match owner {
             None => return Ok(()),
             Some(Self::Client(owner)) if owner == client => return Ok(()),
@@ -178,7 +179,7 @@ impl SpaceOwner {
             Some(Self::Client(_)) => "it belongs to another key",
             Some(Self::StoredPlans) => "it holds the data of several keys",
         };
-        Err(Code::PermissionDenied.because(format!(
+        Err(Code::PermissionDenied.error(format!(
             "the key {client:?} may not {} the space {space:?}: {why}; use a stored plan that names it, or another space",
             if writes { "write to" } else { "read" }
         )))

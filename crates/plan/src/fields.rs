@@ -59,7 +59,7 @@ impl Problems {
 
     pub(super) fn name(&mut self, node: &Node, what: &str) -> Option<Name> {
         let text = self.text(node, &format!("the {what}"))?;
-        check_name(what, text, &['-']).map_err(|fault| self.add(&node.span, fault.message)).ok()
+        check_name(what, text, &['-']).map_err(|error| self.add(&node.span, error.message)).ok()
     }
 
     /// One value or a list of them.

@@ -22,7 +22,7 @@ pub struct Header {
 impl Header {
     pub const MAX_HOPS: u32 = 12;
     /// The tree of steps is walked by recursion, so no plan lifts `max_hops` above this.
-    pub const MOST_HOPS: u32 = 100;
+    pub const HOPS_CEILING: u32 = 100;
 }
 
 #[derive(Debug, Default)]

@@ -110,7 +110,7 @@ pub const STEP: &[Key] = &[
     Key("retries", Count(0), "Further attempts. 2 by default, for an agent."),
     Key("backoff", Duration, "The delay before the first retry. 1s by default."),
     Key("timeout", Duration, "For one attempt. 10m by default, for an agent."),
-    Key("output_schema", Any, "A JSON Schema. An output that misses it is retried."),
+    Key("output_schema", Any, "A JSON Schema. An output that does not match it is retried."),
     Key("grounded", Word(GROUNDINGS), "Each number, date and quotation must be in the step's sources."),
 ];
 

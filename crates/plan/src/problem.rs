@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, ops::Range};
 
-use ripieno_core::{Code, Fault, nearest, shorten};
+use ripieno_core::{Code, Error, nearest, shorten};
 
 /// Bytes of the plan's text.
 pub type Span = Range<usize>;
@@ -131,9 +131,9 @@ impl Problems {
         self.suggest(span, message, || alternatives(word, known));
     }
 
-    pub(super) fn exceeded(&mut self, span: &Span, fault: Fault) {
+    pub(super) fn exceeded(&mut self, span: &Span, error: Error) {
         self.over_limit = true;
-        self.add(span, fault.message);
+        self.add(span, error.message);
     }
 
     pub(super) fn suggest(
@@ -146,7 +146,7 @@ impl Problems {
     }
 
     /// All of them in one refusal, for a caller that has only the message to show.
-    pub fn into_fault(self, text: &str) -> Fault {
+    pub fn into_error(self, text: &str) -> Error {
         let mut message = String::from("the plan cannot run:");
         for problem in &self.list {
             let _ = write!(message, "\nline {}: {}", problem.position(text).0, problem.message);
@@ -154,6 +154,6 @@ impl Problems {
                 let _ = write!(message, "; {suggestion}");
             }
         }
-        if self.over_limit { Code::LimitExceeded } else { Code::InvalidPlan }.because(message)
+        if self.over_limit { Code::LimitExceeded } else { Code::InvalidPlan }.error(message)
     }
 }

@@ -1,6 +1,6 @@
 //! A JSON value with expressions in its strings.
 
-use ripieno_core::{Fault, Json};
+use ripieno_core::{Error, Json};
 
 use super::{
     Fuel, Scope,
@@ -58,7 +58,7 @@ impl Template {
         matches!(self, Self::Expression(expression) if expression.is_text())
     }
 
-    pub fn render(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
+    pub fn render(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Error> {
         match self {
             Self::Constant(json) => Ok(json.clone()),
             Self::Expression(expression) => expression.evaluate(scope, fuel),
@@ -71,14 +71,14 @@ impl Template {
     }
 
     /// Null, false, zero and whatever is empty are false.
-    pub fn holds(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<bool, Fault> {
+    pub fn holds(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<bool, Error> {
         match self {
             Self::Expression(expression) => expression.holds(scope, fuel),
             _ => self.render(scope, fuel).map(|json| super::expression::is_true(&json)),
         }
     }
 
-    fn write(&self, text: &mut String, scope: &dyn Scope, fuel: &mut Fuel) -> Result<(), Fault> {
+    fn write(&self, text: &mut String, scope: &dyn Scope, fuel: &mut Fuel) -> Result<(), Error> {
         let comma = |index| if index > 0 { "," } else { "" };
         match self {
             Self::List(items) => {

@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use ripieno_core::{Code, Fault, Json, Layer, Limits};
+use ripieno_core::{Code, Error, Json, Layer, Limits};
 
 use super::*;
 
@@ -20,9 +20,9 @@ impl Scope for Input {
     }
 }
 
-fn evaluate(yaml_value: &str, input: &str) -> Result<String, Fault> {
+fn evaluate(yaml_value: &str, input: &str) -> Result<String, Error> {
     let (limits, text) = (Limits::default(), format!("steps:\n  a:\n    value: {yaml_value}\n"));
-    let plan = compile(&text, &limits).map_err(|problems| problems.into_fault(&text))?;
+    let plan = compile(&text, &limits).map_err(|problems| problems.into_error(&text))?;
     let Kind::Group(group) = &plan.root.kind else { panic!() };
     let Kind::Value(value) = &group.steps[0].op.kind else { panic!() };
     value.render(&Input(Json::parse(input.into()).unwrap()), &mut Fuel::new(&limits)).map(|json| json.text().to_owned())
@@ -88,7 +88,7 @@ fn whatever_is_missing_is_an_error() {
         "${{ 1 if input.x else 2 }}",
     ] {
         assert_eq!(
-            evaluate(value, r#"{"nil": null}"#).map_err(|fault| fault.code),
+            evaluate(value, r#"{"nil": null}"#).map_err(|error| error.code),
             Err(Code::ExpressionError),
             "{value}"
         );

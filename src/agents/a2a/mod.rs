@@ -11,7 +11,7 @@ use a2a::{
 };
 use a2a_client::agent_card::AgentCardResolver;
 use reqwest::Url;
-use ripieno_core::{Code, Fault, Json, shorten};
+use ripieno_core::{Code, Error, Json, shorten};
 use ripieno_machine::task::Assignment;
 use tokio::sync::oneshot;
 
@@ -21,7 +21,7 @@ use self::{
     parts::from_artifacts,
 };
 use crate::{
-    runtime::{Answer, aside},
+    runtime::{Answer, offload},
     tls,
 };
 
@@ -30,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a request may still take once its step has stopped waiting.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub struct Outsider {
+pub struct A2aAgent {
     /// Its card lies under this.
     pub url: Url,
     pub key: Option<String>,
@@ -38,13 +38,13 @@ pub struct Outsider {
 }
 
 /// A task of the other agent's, which is cancelled if nobody waits for it any more.
-struct Commission {
+struct RemoteTask {
     endpoint: Arc<Endpoint>,
     tenant: Option<String>,
     open: Option<String>,
 }
 
-impl Commission {
+impl RemoteTask {
     /// The request outlives a caller that is dropped, since only its reply names the task to cancel.
     async fn send(mut self, request: SendMessageRequest) -> Result<(Self, SendMessageResponse), RpcError> {
         let (mut caller, reply) = oneshot::channel();
@@ -66,7 +66,7 @@ impl Commission {
     }
 }
 
-impl Drop for Commission {
+impl Drop for RemoteTask {
     fn drop(&mut self) {
         let Some(id) = self.open.take() else { return };
         let endpoint = self.endpoint.clone();
@@ -77,21 +77,21 @@ impl Drop for Commission {
     }
 }
 
-impl Outsider {
+impl A2aAgent {
     /// The address may hold a secret too.
-    fn fault(&self, what: &str, why: &str) -> Fault {
+    fn error(&self, what: &str, why: &str) -> Error {
         let secrets = self.key.iter().map(String::as_str).chain([self.url.as_str().trim_end_matches('/')]);
         let why = secrets
             .filter(|secret| !secret.is_empty())
             .fold(why.to_owned(), |why, secret| why.replace(secret, "[redacted]"));
-        Code::AgentError.because(format!("the A2A agent {what}: {}", shorten(&why, 2000)))
+        Code::AgentError.error(format!("the A2A agent {what}: {}", shorten(&why, 2000)))
     }
 
-    async fn connect(&self, assignment: &Assignment) -> Result<Commission, Fault> {
+    async fn connect(&self, assignment: &Assignment) -> Result<RemoteTask, Error> {
         let url = self.url.clone();
-        let client = aside(usize::MAX, move || tls::http_client(&url)).await?;
+        let client = offload(usize::MAX, move || tls::http_client(&url)).await?;
         let card = AgentCardResolver::new(Some(client.clone())).resolve(self.url.as_str()).await;
-        let card = card.map_err(|error| self.fault("has no card that can be read", &error.message))?;
+        let card = card.map_err(|error| self.error("has no card that can be read", &error.message))?;
         // A card must not send the input, or the key, to an address that the operator never named.
         let interface = card.supported_interfaces.into_iter().find(|interface| {
             interface.protocol_binding.eq_ignore_ascii_case(TRANSPORT_PROTOCOL_JSONRPC)
@@ -99,23 +99,23 @@ impl Outsider {
                 && Url::parse(&interface.url).is_ok_and(|url| url.origin() == self.url.origin())
         });
         let why = "its card offers no JSON-RPC interface of A2A 1 at the scheme, host and port that the config names";
-        let interface = interface.ok_or_else(|| self.fault("cannot be used", why))?;
+        let interface = interface.ok_or_else(|| self.error("cannot be used", why))?;
         let headers = [
             (a2a::SVC_PARAM_VERSION, Some(a2a::VERSION.to_owned())),
             ("authorization", self.key.as_ref().map(|key| format!("Bearer {key}"))),
             ("traceparent", assignment.traceparent.map(|parent| parent.to_string())),
         ];
         let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-        Ok(Commission {
+        Ok(RemoteTask {
             endpoint: Arc::new(Endpoint { client, url: interface.url, headers }),
             tenant: interface.tenant,
             open: None,
         })
     }
 
-    pub async fn run(&self, assignment: &Assignment) -> Result<Answer, Fault> {
+    pub async fn run(&self, assignment: &Assignment) -> Result<Answer, Error> {
         let commission = self.connect(assignment).await?;
-        let refused = |error: RpcError| self.fault("refused", &error.message);
+        let refused = |error: RpcError| self.error("refused", &error.message);
         let request = request(assignment, commission.tenant.clone());
         let (mut commission, response) = commission.send(request).await.map_err(refused)?;
         let mut task = match response {
@@ -132,7 +132,7 @@ impl Outsider {
         commission.open.take_if(|_| task.status.state.is_terminal());
         let said = task.status.message.as_ref();
         let fail = |what, fatal| Answer::Failure {
-            fault: self.fault(what, said.and_then(Message::text).unwrap_or("it gave no reason")),
+            error: self.error(what, said.and_then(Message::text).unwrap_or("it gave no reason")),
             fatal,
         };
         Ok(match (task.status.state, task.artifacts.filter(|artifacts| !artifacts.is_empty())) {

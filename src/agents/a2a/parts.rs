@@ -1,7 +1,7 @@
 //! Users' JSON as the parts of an A2A message, whose data has only doubles for numbers.
 
 use a2a::{Artifact, Part, PartContent};
-use ripieno_core::{Code, Fault, Json, object, whole_numbers};
+use ripieno_core::{Code, Error, Json, object, whole_numbers};
 
 const JSON: &str = "application/json";
 
@@ -15,7 +15,7 @@ pub fn to_part(json: &Json) -> Part {
 }
 
 /// A message's text or its data. With both it is `{text, data}`, and the data of several parts is a list.
-pub fn from_parts<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Result<Json, Fault> {
+pub fn from_parts<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Result<Json, Error> {
     let mut content = Content::default();
     for part in parts {
         content.add([part])?;
@@ -24,7 +24,7 @@ pub fn from_parts<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Result<Json,
 }
 
 /// As [`from_parts`], but the text parts of one artifact are chunks of one text.
-pub fn from_artifacts(artifacts: &[Artifact]) -> Result<Json, Fault> {
+pub fn from_artifacts(artifacts: &[Artifact]) -> Result<Json, Error> {
     let mut content = Content::default();
     for artifact in artifacts {
         content.add(&artifact.parts)?;
@@ -40,8 +40,8 @@ struct Content {
 
 impl Content {
     /// Adds parts whose text belongs together, with nothing between the pieces.
-    fn add<'a>(&mut self, chunks: impl IntoIterator<Item = &'a Part>) -> Result<(), Fault> {
-        let wrong = |why: String| Code::InvalidInput.because(why);
+    fn add<'a>(&mut self, chunks: impl IntoIterator<Item = &'a Part>) -> Result<(), Error> {
+        let wrong = |why: String| Code::InvalidInput.error(why);
         let (mut text, mut json_text) = (String::new(), None::<String>);
         for part in chunks {
             match &part.content {

@@ -26,7 +26,7 @@ pub struct ServerConfig {
     timeout: Option<Duration>,
 }
 
-pub struct Toolshed {
+pub struct ToolRegistry {
     pub(super) servers: BTreeMap<Name, Arc<Server>>,
     /// Patterns by agent, or by "*".
     grants: BTreeMap<Name, Vec<Name>>,
@@ -44,7 +44,7 @@ pub(super) fn reaches(pattern: &str, server: &str) -> bool {
         .map_or_else(|| pattern.ends_with('*') && fits(pattern, server), |(named, _)| named == server)
 }
 
-impl Toolshed {
+impl ToolRegistry {
     /// `folder` is where commands run.
     pub fn new(
         servers: BTreeMap<Spanned<Name>, ServerConfig>,
@@ -80,7 +80,7 @@ impl Toolshed {
 
 fn server(name: &Spanned<Name>, config: ServerConfig, folder: &Path) -> Result<Server, ConfigError> {
     let wrong = |why: &str| ConfigError(name.span(), why.into());
-    check_name("tool server's name", name.get_ref(), &['-']).map_err(|fault| wrong(&fault.message))?;
+    check_name("tool server's name", name.get_ref(), &['-']).map_err(|error| wrong(&error.message))?;
     if name.get_ref() == "memory" {
         return Err(wrong("the tools under \"memory\" are ripieno's own; give this server another name"));
     }

@@ -1,13 +1,13 @@
 //! Whether the config gives a prompt agent the tools that it lists.
 
-use ripieno_core::{Code, Fault, Name, nearest};
+use ripieno_core::{Code, Error, Name, nearest};
 use ripieno_plan::PromptAgent;
 
 use super::{Tools, config::reaches, fits};
 
 impl Tools {
     /// It starts no server, so a tool that is granted and does not exist is found only when the agent runs.
-    pub fn require_grant(&self, agent: &Name, pattern: &Name) -> Result<(), Fault> {
+    pub fn require_grant(&self, agent: &Name, pattern: &Name) -> Result<(), Error> {
         let servers = || self.shed.servers.keys().map(Name::as_str);
         if PromptAgent::MEMORY_TOOLS.iter().any(|tool| fits(pattern, tool)) {
             return Ok(());
@@ -19,7 +19,7 @@ impl Tools {
                 Some(near) => format!("did you mean the tool server {near:?}?"),
                 None => format!("add [tools.{server}] to the config, and {}", grant(agent, pattern)),
             };
-            return Err(Code::NotFound.because(format!("the server has no tool {pattern:?}; {advice}")));
+            return Err(Code::NotFound.error(format!("the server has no tool {pattern:?}; {advice}")));
         }
         // Either may end in `*`, and then it is enough that some tool could fit both.
         let overlaps = |granted: &Name| fits(granted, pattern) || fits(pattern, granted);
@@ -27,7 +27,7 @@ impl Tools {
             return Ok(());
         }
         Err(Code::PermissionDenied
-            .because(format!("the tool {pattern:?} is not granted; in the server's config, {}", grant(agent, pattern))))
+            .error(format!("the tool {pattern:?} is not granted; in the server's config, {}", grant(agent, pattern))))
     }
 }
 

@@ -11,8 +11,8 @@ mod session;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::try_join_all, stream::FuturesUnordered};
-use ripieno_core::{Code, Fault, Json, Name, NodeId, nearest, object, shorten};
-use ripieno_machine::task::{Outcome, Request, Wish};
+use ripieno_core::{Code, Error, Json, Name, NodeId, nearest, object, shorten};
+use ripieno_machine::task::{CallKind, Outcome, Request};
 use ripieno_plan::Schema;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -22,10 +22,10 @@ use self::{
     server::{Catalog, Listed},
 };
 pub use self::{
-    config::{ServerConfig, Toolshed, fits},
+    config::{ServerConfig, ToolRegistry, fits},
     result::{content_blocks, main_value},
 };
-use crate::runtime::{Acting, Engine, Errand};
+use crate::runtime::{Acting, ChildCall, Engine};
 
 /// How long a list of all tools waits for a first server, and then for the others.
 const FIRST_SERVER_WAIT: Duration = Duration::from_secs(20);
@@ -34,7 +34,7 @@ const OTHER_SERVERS_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Tools {
     engine: Engine,
-    shed: Arc<Toolshed>,
+    shed: Arc<ToolRegistry>,
     recordings: TaskTracker,
 }
 
@@ -52,14 +52,14 @@ pub struct Tool {
 #[derive(Default)]
 pub struct Inventory {
     pub tools: Vec<Arc<Tool>>,
-    pub unavailable: BTreeMap<Name, Fault>,
+    pub unavailable: BTreeMap<Name, Error>,
 }
 
 impl Tool {
-    fn check(&self, arguments: &Json) -> Result<(), Fault> {
+    fn check(&self, arguments: &Json) -> Result<(), Error> {
         if arguments.as_map().is_none() {
             return Err(
-                Code::InvalidArgument.because(format!("a tool's arguments are an object, not {}", arguments.kind()))
+                Code::InvalidArgument.error(format!("a tool's arguments are an object, not {}", arguments.kind()))
             );
         }
         if let Some(number) = too_wide(arguments) {
@@ -67,12 +67,12 @@ impl Tool {
                 "{} has over 64 bits, and would reach the tool rounded; pass it as a string",
                 shorten(number, 60)
             );
-            return Err(Code::InvalidArgument.because(message));
+            return Err(Code::InvalidArgument.error(message));
         }
         let schema = self
             .schema
             .as_ref()
-            .map_err(|why| Code::ToolError.because(format!("the schema of tool {} {why}", self.name)))?;
+            .map_err(|why| Code::ToolError.error(format!("the schema of tool {} {why}", self.name)))?;
         schema.require(
             arguments,
             Code::InvalidArgument,
@@ -100,13 +100,13 @@ pub struct ToolCall {
 }
 
 impl Tools {
-    pub fn new(engine: Engine, shed: Toolshed) -> Self {
+    pub fn new(engine: Engine, shed: ToolRegistry) -> Self {
         Self { engine, shed: Arc::new(shed), recordings: TaskTracker::new() }
     }
 
     /// By name, those that the agent is granted and that fit one of the patterns. No other server is started. It fails,
     /// naming the server, if one that may have such a tool cannot be used.
-    pub async fn list(&self, agent: Option<&Name>, patterns: &[Name]) -> Result<Vec<Arc<Tool>>, Fault> {
+    pub async fn list(&self, agent: Option<&Name>, patterns: &[Name]) -> Result<Vec<Arc<Tool>>, Error> {
         let lists: Vec<&[Name]> = agent.map(|agent| self.shed.granted(agent)).into_iter().chain([patterns]).collect();
         let all = |holds: &dyn Fn(&Name) -> bool| lists.iter().all(|patterns| patterns.iter().any(holds));
         let mut listings = Vec::new();
@@ -127,7 +127,7 @@ impl Tools {
         let mut inventory = Inventory::default();
         let mut listings = FuturesUnordered::new();
         for (name, server) in &self.shed.servers {
-            let late = server.fault("has not answered yet", "it hangs or is still starting; try again in a moment");
+            let late = server.error("has not answered yet", "it hangs or is still starting; try again in a moment");
             inventory.unavailable.insert(name.clone(), late);
             listings.push(async move { (name, server.list_tools().await) });
         }
@@ -139,8 +139,8 @@ impl Tools {
                     inventory.tools.extend(catalog.tools.values().cloned());
                     deadline = deadline.min(Instant::now() + OTHER_SERVERS_WAIT);
                 }
-                Ok(Listed { stale: Some(fault), .. }) | Err(fault) => {
-                    inventory.unavailable.insert(name.clone(), fault);
+                Ok(Listed { stale: Some(error), .. }) | Err(error) => {
+                    inventory.unavailable.insert(name.clone(), error);
                 }
             }
         }
@@ -149,11 +149,11 @@ impl Tools {
     }
 
     /// Returns the call's step and how it ended. A call that may not be made at all is refused, and has no step.
-    pub async fn call(&self, acting: Acting, call: ToolCall) -> Result<(Name, Outcome), Fault> {
+    pub async fn call(&self, acting: Acting, call: ToolCall) -> Result<(Name, Outcome), Error> {
         self.engine.require_running(acting.attempt.clone()).await?;
         let (home, tool) = match self.admit(&acting.agent, &call).await {
             Ok(found) => found,
-            Err(fault) => return Err(self.refuse(&acting, &call.name, fault).await?),
+            Err(error) => return Err(self.refuse(&acting, &call.name, error).await?),
         };
         let (terms, shed) = ((tool.confirm, self.shed.servers[&home].timeout), self.shed.clone());
         self.record(acting, call, terms, move |arguments| {
@@ -168,22 +168,22 @@ impl Tools {
     }
 
     /// The tool and its server's name, if the agent may call it with these arguments.
-    async fn admit(&self, agent: &Name, call: &ToolCall) -> Result<(Name, Arc<Tool>), Fault> {
+    async fn admit(&self, agent: &Name, call: &ToolCall) -> Result<(Name, Arc<Tool>), Error> {
         let name = shorten(&call.name, 200);
         if !self.shed.granted(agent).iter().any(|pattern| fits(pattern, &call.name)) {
             let message = format!(
                 "agent {agent:?} is not granted the tool {name:?}; the operator lists its tools under allow_tools"
             );
-            return Err(Code::PermissionDenied.because(message));
+            return Err(Code::PermissionDenied.error(message));
         }
         let home: Name = call.name.split('.').next().unwrap_or_default().into();
         let server =
-            self.shed.servers.get(&home).ok_or_else(|| Code::NotFound.because(format!("there is no tool {name:?}")))?;
-        let find = |catalog: &Catalog| -> Result<Arc<Tool>, Fault> {
+            self.shed.servers.get(&home).ok_or_else(|| Code::NotFound.error(format!("there is no tool {name:?}")))?;
+        let find = |catalog: &Catalog| -> Result<Arc<Tool>, Error> {
             let tool = catalog.tools.get(&call.name).ok_or_else(|| {
                 let near = nearest(&name, catalog.tools.keys().map(Name::as_str));
                 let advice = near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
-                Code::NotFound.because(format!("there is no tool {name:?}{advice}"))
+                Code::NotFound.error(format!("there is no tool {name:?}{advice}"))
             })?;
             tool.check(&call.arguments).map(|()| tool.clone())
         };
@@ -197,13 +197,13 @@ impl Tools {
     }
 
     /// For arguments that a person has edited.
-    pub async fn check_arguments(&self, agent: &Name, tool: &Name, arguments: &Json) -> Result<(), Fault> {
+    pub async fn check_arguments(&self, agent: &Name, tool: &Name, arguments: &Json) -> Result<(), Error> {
         let call = ToolCall { id: Name::default(), name: tool.clone(), arguments: arguments.clone() };
         self.admit(agent, &call).await.map(drop)
     }
 
     /// Logs that a call was not made, and gives the reason back.
-    pub async fn refuse(&self, acting: &Acting, tool: &str, why: Fault) -> Result<Fault, Fault> {
+    pub async fn refuse(&self, acting: &Acting, tool: &str, why: Error) -> Result<Error, Error> {
         let detail = object! {"tool": shorten(tool, 200), "code": why.code, "message": shorten(&why.message, 2000)};
         self.engine.note(acting, "tool.refused", detail).await.map(|()| why)
     }
@@ -217,28 +217,28 @@ impl Tools {
     /// Makes a call durable: `run` is called only if the log has no result for it, and never before the log has the call.
     /// It runs in a task of its own, so that it outlives its attempt, and the next attempt gets its result. It is dropped
     /// when its step is cancelled, as nobody can get the result then.
-    pub async fn record<F: Future<Output = Result<Json, Fault>> + Send>(
+    pub async fn record<F: Future<Output = Result<Json, Error>> + Send>(
         &self,
         acting: Acting,
         ToolCall { id, name, arguments }: ToolCall,
         (confirm, timeout): (bool, Duration),
         run: impl Fn(Json) -> F + Send + 'static,
-    ) -> Result<(Name, Outcome), Fault> {
+    ) -> Result<(Name, Outcome), Error> {
         let engine = self.engine.clone();
         // The node puts in its own id.
         let request =
-            Request { id, target: name, input: arguments, wish: Wish::Tool { confirm, timeout, node: NodeId(0) } };
+            Request { id, target: name, input: arguments, kind: CallKind::Tool { confirm, timeout, node: NodeId(0) } };
         let recording = self.recordings.spawn(async move {
             loop {
-                match engine.errand(&acting.attempt, &request).await? {
-                    Errand::Done(step, Some(outcome)) => return Ok((step, outcome)),
-                    Errand::Done(_, None) | Errand::AskAgain => {}
-                    Errand::Call(frame, arguments) => {
+                match engine.child_call(&acting.attempt, &request).await? {
+                    ChildCall::Done(step, Some(outcome)) => return Ok((step, outcome)),
+                    ChildCall::Done(_, None) | ChildCall::AskAgain => {}
+                    ChildCall::Call(frame, arguments) => {
                         let running = run(arguments);
                         let answer = tokio::select! {
                             answer = running => answer,
                             () = engine.tool_call_cancelled(&acting.attempt.task, frame) => {
-                                Err(Code::Cancelled.because("the call was cancelled, so its outcome is unknown"))
+                                Err(Code::Cancelled.error("the call was cancelled, so its outcome is unknown"))
                             }
                         };
                         let answer = answer.and_then(|output| {
@@ -249,6 +249,6 @@ impl Tools {
                 }
             }
         });
-        recording.await.map_err(|error| Code::Internal.because(error.to_string()))?
+        recording.await.map_err(|error| Code::Internal.error(error.to_string()))?
     }
 }

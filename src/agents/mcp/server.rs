@@ -7,7 +7,7 @@ use std::{
 };
 
 use humantime::format_duration;
-use ripieno_core::{Code, Fault, Json, Name, shorten};
+use ripieno_core::{Code, Error, Json, Name, shorten};
 use ripieno_plan::Schema;
 use rmcp::{ServiceError, model::CallToolRequestParams};
 use smol_str::format_smolstr;
@@ -40,7 +40,7 @@ pub struct Server {
 enum Link {
     Closed,
     Open(Arc<Connection>),
-    Failed(Instant, Fault),
+    Failed(Instant, Error),
 }
 
 struct Connection {
@@ -60,7 +60,7 @@ pub struct Catalog {
 pub struct Listed {
     pub catalog: Arc<Catalog>,
     /// Set if the server is too busy to answer, or hangs. The catalog is then the last that it gave.
-    pub stale: Option<Fault>,
+    pub stale: Option<Error>,
 }
 
 impl Connection {
@@ -75,13 +75,13 @@ impl Server {
     }
 
     /// The tools that it last listed, unless it has said that they changed.
-    pub async fn known_tools(self: &Arc<Self>) -> Result<Arc<Catalog>, Fault> {
+    pub async fn known_tools(self: &Arc<Self>) -> Result<Arc<Catalog>, Error> {
         let connection = self.connection().await?;
         if connection.session.tools_changed() { Ok(self.list_tools().await?.catalog) } else { Ok(connection.catalog()) }
     }
 
     /// Asks the server, as a redeploy changes its tools without notice.
-    pub async fn list_tools(self: &Arc<Self>) -> Result<Listed, Fault> {
+    pub async fn list_tools(self: &Arc<Self>) -> Result<Listed, Error> {
         let asked = Instant::now();
         let connection = self.connection().await?;
         match timeout(LIST_TIMEOUT, self.refresh(&connection, asked)).await {
@@ -93,7 +93,7 @@ impl Server {
             }
             Err(_) => {
                 let why = format!("it did not list its tools within {}", format_duration(LIST_TIMEOUT));
-                Ok(Listed { catalog: connection.catalog(), stale: Some(self.fault("does not answer", &why)) })
+                Ok(Listed { catalog: connection.catalog(), stale: Some(self.error("does not answer", &why)) })
             }
         }
     }
@@ -114,19 +114,19 @@ impl Server {
     }
 
     /// In a task of its own, so that a slow start goes on when its caller stops waiting.
-    async fn connection(self: &Arc<Self>) -> Result<Arc<Connection>, Fault> {
+    async fn connection(self: &Arc<Self>) -> Result<Arc<Connection>, Error> {
         let server = self.clone();
         let connecting = tokio::spawn(async move { server.connect().await });
-        connecting.await.map_err(|error| Code::Internal.because(error.to_string()))?
+        connecting.await.map_err(|error| Code::Internal.error(error.to_string()))?
     }
 
-    async fn connect(&self) -> Result<Arc<Connection>, Fault> {
+    async fn connect(&self) -> Result<Arc<Connection>, Error> {
         let asked = Instant::now();
         let mut link = self.link.lock().await;
         match &*link {
             Link::Open(connection) if connection.session.is_alive().await => return Ok(connection.clone()),
             // Those who waited behind a start that failed share its failure, and do not each wait for their own.
-            Link::Failed(when, fault) if *when > asked => return Err(fault.clone()),
+            Link::Failed(when, error) if *when > asked => return Err(error.clone()),
             _ => *link = Link::Closed,
         }
         tracing::info!(server = %self.name, "connecting to a tool server");
@@ -137,8 +137,8 @@ impl Server {
                 format_duration(allowed)
             ))
         });
-        let opened = opened.map(Arc::new).map_err(|why| self.fault("cannot be used", &why));
-        *link = opened.clone().map_or_else(|fault| Link::Failed(Instant::now(), fault), Link::Open);
+        let opened = opened.map(Arc::new).map_err(|why| self.error("cannot be used", &why));
+        *link = opened.clone().map_or_else(|error| Link::Failed(Instant::now(), error), Link::Open);
         opened
     }
 
@@ -191,12 +191,12 @@ impl Server {
     }
 
     /// The server is told to cancel the call if it times out, or if the future is dropped.
-    pub async fn call(self: &Arc<Self>, tool: &Tool, arguments: &Json) -> Result<Json, Fault> {
+    pub async fn call(self: &Arc<Self>, tool: &Tool, arguments: &Json) -> Result<Json, Error> {
         let arguments =
-            serde_json::from_str(arguments.text()).map_err(|error| Code::InvalidArgument.because(error.to_string()))?;
+            serde_json::from_str(arguments.text()).map_err(|error| Code::InvalidArgument.error(error.to_string()))?;
         let request = CallToolRequestParams::new(tool.name[self.name.len() + 1..].to_owned()).with_arguments(arguments);
         let deadline = tokio::time::Instant::now() + self.timeout;
-        let late = || Code::Timeout.because(format!("it ran past its timeout of {}", format_duration(self.timeout)));
+        let late = || Code::Timeout.error(format!("it ran past its timeout of {}", format_duration(self.timeout)));
         let connection = timeout_at(deadline, self.connection()).await.map_err(|_| late())??;
         let Ok(answer) = timeout_at(deadline, connection.session.call(request)).await else {
             connection.session.mark_suspect();
@@ -204,19 +204,19 @@ impl Server {
         };
         match answer {
             Ok(result) if result.is_error == Some(true) => {
-                Err(Code::ToolError.because(self.redact(&ToolResult::from(result).message())))
+                Err(Code::ToolError.error(self.redact(&ToolResult::from(result).message())))
             }
             Ok(result) => Ok(ToolResult::from(result).output()),
-            Err(ServiceError::McpError(error)) => Err(self.fault("refused the call", &error.message)),
+            Err(ServiceError::McpError(error)) => Err(self.error("refused the call", &error.message)),
             Err(error) => {
                 self.close(&connection).await;
-                Err(self.fault("broke off, so the call's outcome is unknown", &describe(&error)))
+                Err(self.error("broke off, so the call's outcome is unknown", &describe(&error)))
             }
         }
     }
 
-    pub fn fault(&self, what: &str, why: &str) -> Fault {
-        Code::ToolError.because(format!("tool server {:?} {what}: {}", self.name, shorten(&self.redact(why), 2000)))
+    pub fn error(&self, what: &str, why: &str) -> Error {
+        Code::ToolError.error(format!("tool server {:?} {what}: {}", self.name, shorten(&self.redact(why), 2000)))
     }
 
     /// One too short to be a secret would only mangle the text.

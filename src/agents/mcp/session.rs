@@ -111,7 +111,7 @@ impl Session {
             Address::Url { url, key } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 (config.auth_header, config.max_concurrent_requests) = (key.clone(), MAX_CONCURRENT_REQUESTS);
-                let http = tls::http_client(url).map_err(|fault| fault.to_string())?;
+                let http = tls::http_client(url).map_err(|error| error.to_string())?;
                 let transport = StreamableHttpClientTransport::with_client(http, config);
                 serve_client_with_lifecycle(client.clone(), transport, lifecycle).await.map_err(refused)?
             }

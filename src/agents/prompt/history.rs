@@ -1,6 +1,6 @@
 //! The messages that a prompt agent's model is sent, and keeping them within its context budget. Pure.
 
-use ripieno_core::{Code, Fault, Json, object};
+use ripieno_core::{Code, Error, Json, object};
 
 use super::readable::readable;
 
@@ -98,7 +98,7 @@ impl History {
     }
 
     /// Drops the oldest turns, but never the input, feedback or the newest. Says what it dropped, if anything.
-    pub fn fit(&mut self, budget: u32, tools: Option<&Json>) -> Result<Option<Json>, Fault> {
+    pub fn fit(&mut self, budget: u32, tools: Option<&Json>) -> Result<Option<Json>, Error> {
         let size = |this: &Self| {
             let fixed = this.system().iter().chain(tools).map(|part| tokens(part.text())).sum::<u64>();
             fixed + this.turns.iter().map(|turn| turn.tokens).sum::<u64>()
@@ -121,7 +121,7 @@ impl History {
             let message = format!(
                 "the prompt, tools, input and newest turn alone come to about {total} tokens, over context_tokens ({budget})"
             );
-            return Err(Code::LimitExceeded.because(message));
+            return Err(Code::LimitExceeded.error(message));
         }
         Ok(Some(
             object! {"dropped_turns": dropped, "tokens_before": before, "tokens_after": total, "context_tokens": budget},

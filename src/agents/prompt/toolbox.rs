@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
-use ripieno_core::{Code, Digest, Fault, Json, Layer, Name, check_key, object, shorten};
+use ripieno_core::{Code, Digest, Error, Json, Layer, Name, check_key, object, shorten};
 use ripieno_machine::task::{Assignment, Change, Outcome};
 use ripieno_plan::{PromptAgent, Schema};
 use serde_json::json;
@@ -38,11 +38,11 @@ enum Entry {
 
 impl Toolbox {
     /// Fails if any of the agent's `tools` cannot be offered, as a model that lacks a tool may claim to have used it.
-    pub async fn gather(prompter: &Prompter, assignment: &Assignment, agent: &PromptAgent) -> Result<Self, Fault> {
+    pub async fn gather(prompter: &Prompter, assignment: &Assignment, agent: &PromptAgent) -> Result<Self, Error> {
         let mut this =
             Self { entries: IndexMap::new(), long_results: Vec::new(), context_tokens: agent.context_tokens };
-        let unlisted = |fault: Fault| {
-            fault.within(format!(
+        let unlisted = |error: Error| {
+            error.within(format!(
                 "agent {:?} cannot run without its tools {}",
                 assignment.agent,
                 agent.tools.join(", ")
@@ -56,7 +56,7 @@ impl Toolbox {
             PromptAgent::MEMORY_TOOLS.into_iter().filter(|name| agent.tools.iter().any(|pattern| fits(pattern, name)))
         {
             let (description, source) = describe_memory(name);
-            let schema = Schema::compile(&source).map_err(|why| Code::Internal.because(why))?;
+            let schema = Schema::compile(&source).map_err(|why| Code::Internal.error(why))?;
             this.add(name, description, &source, Entry::Memory(name.into(), Arc::new(schema)));
         }
         let offered = || tools.iter().map(|tool| tool.name.as_str()).chain(PromptAgent::MEMORY_TOOLS);
@@ -103,7 +103,7 @@ impl Toolbox {
         acting: &Acting,
         calls: &[gateway::ToolCall],
         turn: u32,
-    ) -> Result<Vec<Message>, Fault> {
+    ) -> Result<Vec<Message>, Error> {
         // So that one turn's results take about a third of the context at most.
         let room = self
             .context_tokens
@@ -114,11 +114,11 @@ impl Toolbox {
             let Shown { text, images } = match self.call(prompter, acting, id, call, room).await {
                 Ok(shown) => shown,
                 // The model can do nothing about these.
-                Err(fault) if matches!(fault.code, Code::StaleAttempt | Code::BoundReached | Code::BudgetExhausted) => {
-                    return Err(fault);
+                Err(error) if matches!(error.code, Code::StaleAttempt | Code::BoundReached | Code::BudgetExhausted) => {
+                    return Err(error);
                 }
-                Err(fault) => {
-                    Shown::text(format!("Error ({}): {}", fault.code.as_str(), shorten(&fault.message, room.max(500))))
+                Err(error) => {
+                    Shown::text(format!("Error ({}): {}", error.code.as_str(), shorten(&error.message, room.max(500))))
                 }
             };
             let content = match (text.is_empty(), images.is_empty()) {
@@ -138,7 +138,7 @@ impl Toolbox {
         id: Name,
         asked: &gateway::ToolCall,
         room: usize,
-    ) -> Result<Shown, Fault> {
+    ) -> Result<Shown, Error> {
         let (name, arguments) = (asked.name.as_str(), asked.arguments.as_str());
         let names = || self.entries.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         // A prompt that speaks of `memory.put` leads a model to use that name.
@@ -146,9 +146,9 @@ impl Toolbox {
         let by_own_name =
             || entries.find(|(entry, _)| matches!(entry, Entry::Tool(own) | Entry::Memory(own, _) if own == name));
         let Some((entry, _)) = self.entries.get(name).or_else(by_own_name) else {
-            let fault =
-                Code::NotFound.because(format!("there is no tool {:?}; you have: {}", shorten(name, 200), names()));
-            return Err(patiently(prompter, || prompter.tools.refuse(acting, name, fault.clone())).await?);
+            let error =
+                Code::NotFound.error(format!("there is no tool {:?}; you have: {}", shorten(name, 200), names()));
+            return Err(patiently(prompter, || prompter.tools.refuse(acting, name, error.clone())).await?);
         };
         let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
         let arguments =
@@ -175,7 +175,7 @@ impl Toolbox {
             }
         };
         if let Some(failure) = outcome.as_ref().and_then(Outcome::failure) {
-            return Err(failure.code.because(readable(&failure.message.json())));
+            return Err(failure.code.error(readable(&failure.message.json())));
         }
         let output = outcome.as_ref().and_then(Outcome::output).map_or_else(Json::null, |output| output.json());
         let mut shown =
@@ -187,12 +187,12 @@ impl Toolbox {
         Ok(shown)
     }
 
-    fn read_more(&mut self, arguments: &Json, room: usize) -> Result<String, Fault> {
+    fn read_more(&mut self, arguments: &Json, room: usize) -> Result<String, Error> {
         let number = |key| usize::try_from(arguments.get(key)?.as_i64()?).ok();
         let place =
             number("result").filter(|result| (1..=self.long_results.len()).contains(result)).zip(number("offset"));
         let (result, offset) =
-            place.ok_or_else(|| Code::InvalidArgument.because("give `result` and `offset` as the cut result did"))?;
+            place.ok_or_else(|| Code::InvalidArgument.error("give `result` and `offset` as the cut result did"))?;
         Ok(self.piece(result, offset, room))
     }
 
@@ -216,14 +216,14 @@ impl Toolbox {
 }
 
 /// Why an entry of an agent's `tools` gives it none.
-async fn missing_tool(prompter: &Prompter, agent: &Name, pattern: &Name) -> Fault {
+async fn missing_tool(prompter: &Prompter, agent: &Name, pattern: &Name) -> Error {
     let exists = prompter.tools.list(None, std::slice::from_ref(pattern)).await.map(|tools| !tools.is_empty());
     let lists = format!("agent {agent:?} lists the tool {pattern:?}");
     if exists.unwrap_or(true) {
         let advice = format!("add {pattern:?} to allow_tools under [agents.{agent:?}] in the server's config");
-        Code::PermissionDenied.because(format!("{lists}, which it is not granted; {advice}"))
+        Code::PermissionDenied.error(format!("{lists}, which it is not granted; {advice}"))
     } else {
-        Code::NotFound.because(format!("{lists}, which does not exist; `ripieno tool list` shows those that do"))
+        Code::NotFound.error(format!("{lists}, which does not exist; `ripieno tool list` shows those that do"))
     }
 }
 
@@ -241,16 +241,16 @@ fn describe_memory(tool: &str) -> (&'static str, Json) {
     ("Writes a key of the memory that the team shares.", Json::of(&schema))
 }
 
-async fn use_memory(engine: Engine, acting: Acting, writes: bool, arguments: Json) -> Result<Json, Fault> {
+async fn use_memory(engine: Engine, acting: Acting, writes: bool, arguments: Json) -> Result<Json, Error> {
     let key = check_key(arguments.get("key").and_then(Json::as_str).unwrap_or_default())?;
     let layer = arguments.get("layer").and_then(|layer| layer.as_str()?.parse().ok()).unwrap_or(Layer::Working);
     if !writes {
-        let (value, version) = engine.recall(acting.attempt, layer, key).await?.unzip();
+        let (value, version) = engine.get_memory(acting.attempt, layer, key).await?.unzip();
         return Ok(object! {"value": value, "version": version.unwrap_or(0)});
     }
     let if_version = arguments.get("if_version").and_then(Json::as_i64);
     let change = Change { layer, key, value: arguments.get("value").cloned(), if_version, request: Name::default() };
-    Ok(object! {"version": engine.remember(Author::Attempt(acting.attempt, acting.agent), change).await?})
+    Ok(object! {"version": engine.put_memory(Author::Attempt(acting.attempt, acting.agent), change).await?})
 }
 
 /// Each one's description and input schema.
@@ -258,7 +258,7 @@ async fn describe_delegates(
     prompter: &Prompter,
     assignment: &Assignment,
     agent: &PromptAgent,
-) -> Result<Vec<(String, Option<Json>)>, Fault> {
+) -> Result<Vec<(String, Option<Json>)>, Error> {
     let give_up = tokio::time::Instant::now() + RETURN_WITHIN;
     let is_remote = |name| !assignment.colleagues.contains_key(name);
     loop {

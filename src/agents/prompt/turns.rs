@@ -6,7 +6,7 @@
 use std::time::{Duration, SystemTime};
 
 use indexmap::IndexMap;
-use ripieno_core::{Code, Fault, Json, object};
+use ripieno_core::{Code, Error, Json, object};
 use ripieno_machine::task::Assignment;
 use ripieno_plan::{PromptAgent, Schema};
 use tokio::time::Instant;
@@ -24,7 +24,7 @@ struct Attempt<'a> {
     acting: Acting,
 }
 
-pub async fn run(prompter: &Prompter, assignment: &Assignment, agent: &PromptAgent) -> Result<Answer, Fault> {
+pub async fn run(prompter: &Prompter, assignment: &Assignment, agent: &PromptAgent) -> Result<Answer, Error> {
     let name = &assignment.agent;
     if assignment.declared.is_some() {
         patiently(prompter, || prompter.engine.check_new_agents(vec![name])).await?;
@@ -35,18 +35,18 @@ pub async fn run(prompter: &Prompter, assignment: &Assignment, agent: &PromptAge
 }
 
 /// Bears with a database that is briefly away or busy, as an SDK would. The attempt's cancellation ends the wait.
-pub async fn patiently<T, F: Future<Output = Result<T, Fault>>>(
+pub async fn patiently<T, F: Future<Output = Result<T, Error>>>(
     prompter: &Prompter,
     ask: impl Fn() -> F,
-) -> Result<T, Fault> {
+) -> Result<T, Error> {
     loop {
         if prompter.engine.stopping.is_cancelled() {
             // Another run of a node takes the attempt up. It has not failed.
             std::future::pending::<()>().await;
         }
         match ask().await {
-            Err(fault) if matches!(fault.code, Code::Unavailable | Code::Overloaded) => {
-                tokio::time::sleep(fault.retry_after.unwrap_or(Duration::from_millis(200))).await
+            Err(error) if matches!(error.code, Code::Unavailable | Code::Overloaded) => {
+                tokio::time::sleep(error.retry_after.unwrap_or(Duration::from_millis(200))).await
             }
             result => return result,
         }
@@ -83,17 +83,17 @@ struct Terms {
 enum Asked {
     Answered(Box<Answered>),
     /// With the provider's status.
-    Refused(u16, Fault),
+    Refused(u16, Error),
     /// The attempt ends with this.
     Ended(Answer),
 }
 
 impl Attempt<'_> {
-    async fn run(&self) -> Result<Answer, Fault> {
+    async fn run(&self) -> Result<Answer, Error> {
         let Attempt { prompter, assignment, agent, acting } = self;
         if let Some((key, _)) = self.options().find(|(key, _)| RESERVED.contains(&key.to_lowercase().as_str())) {
             let message = format!("the options of agent {:?} cannot set {key:?}; remove it", assignment.agent);
-            return Err(Code::InvalidArgument.because(message));
+            return Err(Code::InvalidArgument.error(message));
         }
         let mode = prompter.gateway.catalog().structured_output(&agent.model)?;
         let mut toolbox = Toolbox::gather(prompter, assignment, agent).await?;
@@ -119,7 +119,7 @@ impl Attempt<'_> {
             }
             let answered = match self.ask(&history, &mut terms).await? {
                 Asked::Answered(answered) => answered,
-                Asked::Refused(_, fault) => return Ok(Answer::Failure { fault, fatal: true }),
+                Asked::Refused(_, error) => return Ok(Answer::Failure { error, fatal: true }),
                 Asked::Ended(answer) => return Ok(answer),
             };
             let Reply { message, ending, .. } = &answered.reply;
@@ -149,11 +149,11 @@ impl Attempt<'_> {
                 }
             }
         }
-        Err(Code::BoundReached.because(format!("max_turns ({most}) was reached, and the model still calls tools")))
+        Err(Code::BoundReached.error(format!("max_turns ({most}) was reached, and the model still calls tools")))
     }
 
     /// Half a value is of no use. Half a text is an answer only where somebody chose the cap to bound its length.
-    async fn cut_short(&self, answered: &Answered, said: &str, is_json: bool) -> Result<Answer, Fault> {
+    async fn cut_short(&self, answered: &Answered, said: &str, is_json: bool) -> Result<Answer, Error> {
         let Reply { has_reasoned, usage, .. } = answered.reply;
         let is_answer = !is_json && !said.is_empty() && answered.is_cap_chosen;
         if has_reasoned && (!is_answer || usage.reasoning > usage.output / 2) {
@@ -181,12 +181,12 @@ impl Attempt<'_> {
         self.schemas().all(|schema| schema.issues(output).is_ok_and(|issues| issues.is_empty()))
     }
 
-    async fn note(&self, kind: &'static str, detail: Json) -> Result<(), Fault> {
+    async fn note(&self, kind: &'static str, detail: Json) -> Result<(), Error> {
         patiently(self.prompter, || self.prompter.engine.note(&self.acting, kind, detail.clone())).await
     }
 
     /// Providers' modes take only some schemas. If the format is refused, the prompt and the check do its work.
-    async fn ask(&self, history: &History, terms: &mut Terms) -> Result<Asked, Fault> {
+    async fn ask(&self, history: &History, terms: &mut Terms) -> Result<Asked, Error> {
         loop {
             let own = [
                 ("model", Some(Json::of(&self.agent.model))),
@@ -212,7 +212,7 @@ impl Attempt<'_> {
         }
     }
 
-    async fn call(&self, body: Json) -> Result<Asked, Fault> {
+    async fn call(&self, body: Json) -> Result<Asked, Error> {
         let Assignment { id, agent, owner, message, .. } = self.assignment;
         let mut outputs = self.prompter.gateway.call(ModelRequest {
             payer: Payer { attempt: Some((id.clone(), agent.clone())), owner: owner.clone() },
@@ -225,18 +225,18 @@ impl Attempt<'_> {
         loop {
             return match outputs.recv().await.ok_or_else(crate::runtime::stopping)? {
                 // The gateway has shown it to whoever watches.
-                Ok(Output::Frame(_)) => continue,
+                Ok(Output::StreamEvent(_)) => continue,
                 Ok(Output::Done(mut completion)) => Ok(Asked::Answered(Box::new(completion.take_answer()?))),
-                Err(CallError { fault, refusal: Some((status @ (400..=404 | 413 | 422), _)), .. }) => {
-                    Ok(Asked::Refused(status, fault))
+                Err(CallError { inner: error, refusal: Some((status @ (400..=404 | 413 | 422), _)), .. }) => {
+                    Ok(Asked::Refused(status, error))
                 }
-                Err(CallError { fault, is_final: true, .. }) => {
-                    Ok(Asked::Ended(Answer::Failure { fault, fatal: true }))
+                Err(CallError { inner: error, is_final: true, .. }) => {
+                    Ok(Asked::Ended(Answer::Failure { error, fatal: true }))
                 }
-                Err(CallError { fault, .. }) if fault.code == Code::InvalidOutput => {
-                    Ok(Asked::Ended(Answer::Unusable(String::new(), fault.message)))
+                Err(CallError { inner: error, .. }) if error.code == Code::InvalidOutput => {
+                    Ok(Asked::Ended(Answer::Unusable(String::new(), error.message)))
                 }
-                Err(error) => Err(error.fault),
+                Err(error) => Err(error.inner),
             };
         }
     }

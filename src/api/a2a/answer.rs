@@ -1,6 +1,6 @@
 //! Reads a message as a person's answer to a wait. Whatever could mean something else is refused.
 
-use ripieno_core::{Code, Fault, Json, Name, TaskId, shorten};
+use ripieno_core::{Code, Error, Json, Name, TaskId, shorten};
 use ripieno_machine::task::Verdict;
 
 use crate::api::convert;
@@ -13,14 +13,14 @@ const NO: &[&str] = &["no", "reject", "rejected", "false", "不", "否", "不同
 const AFTER_YES: &[&str] = &["", "please", "thanks", "thank you", "fine", "looks good", "go ahead", "谢谢"];
 const AFTER_NO: &[&str] = &["", "thanks", "thank you", "谢谢"];
 
-fn refuse(why: &str) -> Fault {
-    Code::InvalidArgument.because(format!(
+fn refuse(why: &str) -> Error {
+    Code::InvalidArgument.error(format!(
         "{why}, so nothing was decided. Send only the word yes or no, or only data such as \
          {{\"approved\": false, \"comment\": \"too expensive\"}}"
     ))
 }
 
-pub fn verdict(task: &TaskId, message_id: &str, answer: &Json) -> Result<Verdict, Fault> {
+pub fn verdict(task: &TaskId, message_id: &str, answer: &Json) -> Result<Verdict, Error> {
     let verdict = match answer.as_str() {
         // From a client that can only send text.
         Some(text) if text.trim_start().starts_with('{') => {
@@ -49,7 +49,7 @@ fn from_text(text: &str) -> Option<Verdict> {
     })
 }
 
-fn from_data(task: &TaskId, answer: &Json) -> Result<Verdict, Fault> {
+fn from_data(task: &TaskId, answer: &Json) -> Result<Verdict, Error> {
     let approved = match answer.get("approved").map(Json::text) {
         Some("true") => true,
         Some("false") => false,

@@ -11,7 +11,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use ripieno_core::{Fault, Json};
+use ripieno_core::{Error, Json};
 
 use crate::api::{Api, origins::authority, status::HttpError};
 
@@ -28,7 +28,7 @@ pub async fn serve(State(api): State<Api>, Path(plan): Path<String>, request: Re
     let base = api.published.url.as_ref().map_or_else(own, |url| url.as_str().trim_end_matches('/').into());
     let body = match api.card(&plan, &base).await {
         Ok(card) => Json::of(&card),
-        Err(fault) => return HttpError::from(fault).into_response(),
+        Err(error) => return HttpError::from(error).into_response(),
     };
     let etag = format!("\"{}\"", hex::encode(&body.hash()[..16]));
     let is_cached = is_listed(request.headers(), &etag);
@@ -46,7 +46,7 @@ fn is_listed(headers: &HeaderMap, etag: &str) -> bool {
 }
 
 impl Api {
-    async fn card(&self, plan: &str, base: &str) -> Result<AgentCard, Fault> {
+    async fn card(&self, plan: &str, base: &str) -> Result<AgentCard, Error> {
         let row = self.engine.stored_plan(self.published.require(plan)?, None).await?;
         let description = if row.description.is_empty() { format!("Runs the plan {plan}.") } else { row.description };
         let modes = vec!["text/plain".to_owned(), "application/json".to_owned()];

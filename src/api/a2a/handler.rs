@@ -3,7 +3,7 @@
 use a2a::*;
 use a2a_server::{RequestHandler, ServiceParams};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use ripieno_core::{Code, Digest, Fault, Json, Name, shorten};
+use ripieno_core::{Code, Digest, Error, Json, Name, shorten};
 use ripieno_machine::rows::TaskRow;
 
 use super::{
@@ -21,8 +21,8 @@ use crate::{
 
 type Updates = BoxStream<'static, Result<StreamResponse, A2AError>>;
 
-pub fn a2a_error(fault: Fault) -> A2AError {
-    let code = match fault.code {
+pub fn a2a_error(error: Error) -> A2AError {
+    let code = match error.code {
         Code::NotFound | Code::Pruned | Code::Erased => error_code::TASK_NOT_FOUND,
         Code::InvalidArgument
         | Code::InvalidInput
@@ -31,12 +31,12 @@ pub fn a2a_error(fault: Fault) -> A2AError {
         | Code::AlreadyExists => error_code::INVALID_PARAMS,
         Code::FailedPrecondition => error_code::UNSUPPORTED_OPERATION,
         Code::PermissionDenied | Code::Overloaded | Code::Unavailable => {
-            _ = VISIT.try_with(|visit| visit.refusal.set(fault.clone()));
+            _ = VISIT.try_with(|visit| visit.refusal.set(error.clone()));
             error_code::INTERNAL_ERROR
         }
         _ => error_code::INTERNAL_ERROR,
     };
-    A2AError::new(code, fault.message)
+    A2AError::new(code, error.message)
 }
 
 impl Api {
@@ -103,7 +103,7 @@ impl Api {
         // Whether a well-formed answer is a retry is for the engine to say, even if nothing waits.
         match verdict(&row.id, &message.message_id, &content) {
             Ok(verdict) => self.engine.answer(row.id, verdict, caller.name).await.map_err(a2a_error),
-            Err(fault) if row.summary.approvals > 0 => Err(a2a_error(fault)),
+            Err(error) if row.summary.approvals > 0 => Err(a2a_error(error)),
             Err(_) => Err(A2AError::unsupported_operation(format!("task {} takes no answer: nothing waits", row.id))),
         }
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use a2a::{ListTasksRequest, ListTasksResponse, TaskState};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use ripieno_core::{Code, Fault, Json};
+use ripieno_core::{Code, Error, Json};
 use ripieno_machine::rows::TaskRow;
 
 use super::tasks::state;
@@ -51,9 +51,9 @@ impl Api {
         &self,
         visible: TaskFilter,
         request: &ListTasksRequest,
-    ) -> Result<ListTasksResponse, Fault> {
+    ) -> Result<ListTasksResponse, Error> {
         let page_size = request.page_size.unwrap_or(DEFAULT_PAGE_SIZE);
-        let damaged = || Code::InvalidArgument.because("`pageToken` is not one that this list gave");
+        let damaged = || Code::InvalidArgument.error("`pageToken` is not one that this list gave");
         let after = request.page_token.as_deref().map(|token| SortKey::parse(token).ok_or_else(damaged)).transpose()?;
         let filter = TaskFilter { status: request.status.as_ref().map(stored_status), ..visible };
         let (mut page, mut total, mut remaining, mut before) = (BTreeMap::new(), 0_i32, 0_usize, i64::MAX);
@@ -91,7 +91,7 @@ impl Api {
         &self,
         mut rows: Vec<TaskRow>,
         request: &ListTasksRequest,
-    ) -> Result<Vec<(SortKey, TaskRow)>, Fault> {
+    ) -> Result<Vec<(SortKey, TaskRow)>, Error> {
         rows.retain(|row| !row.head.is_erased() && request.status.as_ref().is_none_or(|wanted| *wanted == state(row)));
         if let Some(wanted) = &request.context_id {
             let mut context_ids = self.context_ids(&mut rows).await?.into_iter();

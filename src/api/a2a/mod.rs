@@ -24,10 +24,10 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use ripieno_core::{Code, Fault, Json, Name, shorten};
+use ripieno_core::{Code, Error, Json, Name, shorten};
 use tonic::codegen::Service;
 
-use super::{Api, status::Voice};
+use super::{Api, status::ErrorFormat};
 use crate::api::{auth::Caller, status::HttpError};
 
 const VERSION_HEADER: &str = "a2a-version";
@@ -50,7 +50,7 @@ struct Visit {
     /// Of the protocol, if the caller names one.
     version: Option<String>,
     /// An error for which A2A has no code, and which it wants as a status of HTTP or gRPC.
-    refusal: Arc<OnceLock<Fault>>,
+    refusal: Arc<OnceLock<Error>>,
 }
 
 tokio::task_local! {
@@ -60,13 +60,13 @@ tokio::task_local! {
 
 async fn visit(plan: Option<String>, request: Request, serve: impl AsyncFnOnce(Request) -> Response) -> Response {
     let Some(caller) = request.extensions().get::<Caller>().cloned() else {
-        return HttpError::from(Code::PermissionDenied.because("the request did not pass the guard")).into_response();
+        return HttpError::from(Code::PermissionDenied.error("the request did not pass the guard")).into_response();
     };
-    let voice = Voice::of(request.uri().path(), request.headers());
+    let format = ErrorFormat::of(request.uri().path(), request.headers());
     let version = request.headers().get(VERSION_HEADER).map(|value| String::from_utf8_lossy(value.as_bytes()).into());
     let refusal = Arc::new(OnceLock::new());
     let response = VISIT.scope(Visit { caller, plan, version, refusal: refusal.clone() }, serve(request)).await;
-    refusal.get().map_or(response, |fault| voice.refuse(fault.clone()))
+    refusal.get().map_or(response, |error| format.refuse(error.clone()))
 }
 
 /// Covers what the protocol's crate does not: a version in the query, a request without `params`, and a page size
@@ -84,7 +84,7 @@ async fn normalize(request: Request) -> Result<Request, Box<Response>> {
     }
     let bytes = axum::body::to_bytes(body, SMALL_REQUEST_BYTES).await;
     let bytes =
-        bytes.map_err(|_| HttpError::from(Code::InvalidArgument.because("the request was cut off")).into_response())?;
+        bytes.map_err(|_| HttpError::from(Code::InvalidArgument.error("the request was cut off")).into_response())?;
     let body = match serde_json::from_slice::<JsonRpcRequest>(&bytes) {
         Ok(rpc @ JsonRpcRequest { params: None, .. }) => {
             Json::of(&JsonRpcRequest { params: Some(serde_json::json!({})), ..rpc }).text().to_owned().into()
@@ -122,9 +122,9 @@ pub fn grpc(api: &Api, most_bytes: usize) -> Router {
 }
 
 impl Published {
-    fn require(&self, plan: &str) -> Result<&Name, Fault> {
+    fn require(&self, plan: &str) -> Result<&Name, Error> {
         self.plans.iter().find(|name| *name == plan).ok_or_else(|| {
-            Code::NotFound.because(format!(
+            Code::NotFound.error(format!(
                 "no plan {:?} is published; the operator lists those under a2a.plans",
                 shorten(plan, 128)
             ))

@@ -11,12 +11,12 @@ use a2a::{
     TaskStatusUpdateEvent,
 };
 use futures_util::{Stream, StreamExt};
-use ripieno_core::{Fault, Json, Time, object};
+use ripieno_core::{Error, Json, Time, object};
 use ripieno_machine::{rows::TaskRow, task::Outcome};
 
 use crate::{
     agents::a2a::to_part,
-    api::{Api, convert::Shown},
+    api::{Api, convert::Encoder},
     query::{Entry, Filter, Previews},
     runtime::LiveKind,
 };
@@ -67,7 +67,7 @@ fn update(task: &Task, status: TaskStatus) -> StreamResponse {
 
 impl Api {
     /// For each task, the context that its first message named, or else its own id.
-    pub(super) async fn context_ids(&self, rows: &mut [TaskRow]) -> Result<Vec<String>, Fault> {
+    pub(super) async fn context_ids(&self, rows: &mut [TaskRow]) -> Result<Vec<String>, Error> {
         let metadata = rows.iter_mut().filter_map(|row| Some((&row.id, row.summary.submission.metadata.as_mut()?)));
         self.engine.store.fetch(metadata.collect()).await?;
         let context_id = |row: &TaskRow| {
@@ -78,7 +78,7 @@ impl Api {
     }
 
     /// For each task, when it ended, or else the time of its last event.
-    pub(super) async fn status_times(&self, rows: &[TaskRow]) -> Result<Vec<Time>, Fault> {
+    pub(super) async fn status_times(&self, rows: &[TaskRow]) -> Result<Vec<Time>, Error> {
         let open = rows.iter().filter(|row| row.summary.end.is_none());
         let before_last: Vec<_> = open.map(|row| (row.id.clone(), row.head.position - 1)).collect();
         let mut last = HashMap::new();
@@ -94,7 +94,7 @@ impl Api {
         Ok(rows.iter().map(time).collect())
     }
 
-    pub(super) async fn a2a_task(&self, mut row: TaskRow) -> Result<Task, Fault> {
+    pub(super) async fn a2a_task(&self, mut row: TaskRow) -> Result<Task, Error> {
         let context_id = self.context_ids(slice::from_mut(&mut row)).await?.concat();
         let time = self.status_times(slice::from_ref(&row)).await?.pop().unwrap_or(row.summary.created);
         let row_state = state(&row);
@@ -115,7 +115,7 @@ impl Api {
         };
         let status = match (outcome, asked) {
             (Some(Outcome::Failed(failure) | Outcome::Cancelled(failure)), _) => {
-                let why = Part::text(Shown(id, &previews).error(failure, "").message);
+                let why = Part::text(Encoder(id, &previews).error(failure, "").message);
                 status(row_state, Some((format!("{id}/end/{}", time.0).as_str(), vec![why])))
             }
             (Some(_), _) => status(row_state, None),
@@ -155,7 +155,7 @@ impl Api {
         &self,
         row: TaskRow,
         until: Until,
-    ) -> impl Stream<Item = Result<StreamResponse, Fault>> + use<> {
+    ) -> impl Stream<Item = Result<StreamResponse, Error>> + use<> {
         let api = self.clone();
         async_stream::try_stream! {
             let (id, position) = (row.id.clone(), row.head.position);

@@ -3,7 +3,7 @@
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
-use ripieno_core::{AttemptId, Code, Fault, Name, Time};
+use ripieno_core::{AttemptId, Code, Error, Name, Time};
 use ripieno_machine::task::Assignment;
 use sha2::Sha256;
 
@@ -30,7 +30,7 @@ impl AttemptKey {
     }
 
     /// `None` if it does not claim to be an attempt's key.
-    pub(super) fn open(key: &str, secret: &[u8]) -> Option<Result<Self, Fault>> {
+    pub(super) fn open(key: &str, secret: &[u8]) -> Option<Result<Self, Error>> {
         let read = |encoded: &str| {
             let token = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?;
             let (claims, signature) = token.split_last_chunk::<SIGNATURE_BYTES>()?;
@@ -44,7 +44,7 @@ impl AttemptKey {
             })
         };
         key.strip_prefix(PREFIX).map(|encoded| {
-            read(encoded).ok_or_else(|| Code::Unauthenticated.because("the attempt's key was not issued by this store"))
+            read(encoded).ok_or_else(|| Code::Unauthenticated.error("the attempt's key was not issued by this store"))
         })
     }
 }

@@ -14,7 +14,7 @@ use std::{
 };
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
-use ripieno_core::{Code, Digest, Fault, Name, TaskId, Time, check_name};
+use ripieno_core::{Code, Digest, Error, Name, TaskId, Time, check_name};
 use ripieno_machine::{
     rows::{KeyRow, Role},
     task::SERVER,
@@ -52,21 +52,21 @@ struct Known {
 pub struct Caller {
     /// A key's name, or for an attempt the name of the key that submitted its task.
     pub name: Name,
-    pub standing: Standing,
+    pub principal: Principal,
     pub meter: Arc<Meter>,
     revoked: CancellationToken,
     expires: Option<Time>,
 }
 
 #[derive(Clone)]
-pub enum Standing {
+pub enum Principal {
     Key(Role, Arc<[Name]>),
     Attempt(Arc<AttemptKey>),
 }
 
 impl Caller {
     pub fn role(&self) -> Option<Role> {
-        if let Standing::Key(role, _) = self.standing { Some(role) } else { None }
+        if let Principal::Key(role, _) = self.principal { Some(role) } else { None }
     }
 
     /// The key whose tasks are the only ones that it may see, if it is so confined.
@@ -75,11 +75,11 @@ impl Caller {
     }
 
     pub fn may_serve(&self, agent: &Name) -> bool {
-        matches!(&self.standing, Standing::Key(role, agents) if *role == Role::Admin || agents.contains(agent))
+        matches!(&self.principal, Principal::Key(role, agents) if *role == Role::Admin || agents.contains(agent))
     }
 
     /// Completes when the key is revoked or expires.
-    pub fn ended(&self) -> impl Future<Output = Fault> + Send + use<> {
+    pub fn ended(&self) -> impl Future<Output = Error> + Send + use<> {
         let (revoked, expires) = (self.revoked.clone(), self.expires);
         async move {
             let expiry = async {
@@ -90,8 +90,8 @@ impl Caller {
                 }
             };
             tokio::select! {
-                () = revoked.cancelled() => Code::Unauthenticated.because("the key was revoked"),
-                () = expiry => Code::Unauthenticated.because("the key has expired"),
+                () = revoked.cancelled() => Code::Unauthenticated.error("the key was revoked"),
+                () = expiry => Code::Unauthenticated.error("the key has expired"),
             }
         }
     }
@@ -107,12 +107,12 @@ fn hash(secret: &str) -> Digest {
 
 impl Auth {
     /// `first_key` becomes the key named `admin`.
-    pub async fn start(engine: Engine, first_key: Option<&str>) -> Result<Self, Fault> {
+    pub async fn start(engine: Engine, first_key: Option<&str>) -> Result<Self, Error> {
         let mut changes = engine.feed.subscribe(Some(TaskId::ADMIN));
         if let Some(secret) = first_key {
             if engine.store.key_by_hash(hash(secret)).await?.is_some_and(|key| key.name != FIRST_KEY) {
                 return Err(
-                    Code::InvalidArgument.because("RIPIENO_ADMIN_KEY is the secret of another key; choose a new one")
+                    Code::InvalidArgument.error("RIPIENO_ADMIN_KEY is the secret of another key; choose a new one")
                 );
             }
             let key = KeyRow {
@@ -127,8 +127,8 @@ impl Auth {
             };
             engine.create_key(key, true, SERVER).await?;
         }
-        let (standing, meter) = (Standing::Key(Role::Admin, Arc::default()), Meter::new(&engine.limits));
-        let anonymous = Caller { name: ANONYMOUS, standing, meter, revoked: CancellationToken::new(), expires: None };
+        let (principal, meter) = (Principal::Key(Role::Admin, Arc::default()), Meter::new(&engine.limits));
+        let anonymous = Caller { name: ANONYMOUS, principal, meter, revoked: CancellationToken::new(), expires: None };
         let auth =
             Self(Arc::new(Inner { engine, keys_are_on: AtomicBool::new(false), anonymous, known: Mutex::default() }));
         auth.refresh().await?;
@@ -157,7 +157,7 @@ impl Auth {
     }
 
     /// Ends the streams of every key that no longer holds.
-    async fn refresh(&self) -> Result<(), Fault> {
+    async fn refresh(&self) -> Result<(), Error> {
         let store = &self.0.engine.store;
         if !self.keys_are_on() && !store.list_keys("", 1).await?.is_empty() {
             self.0.keys_are_on.store(true, Ordering::Relaxed);
@@ -177,7 +177,7 @@ impl Auth {
         Ok(())
     }
 
-    pub async fn authenticate(&self, secret: Option<&str>) -> Result<Caller, Fault> {
+    pub async fn authenticate(&self, secret: Option<&str>) -> Result<Caller, Error> {
         let engine = &self.0.engine;
         if let Some(key) = secret.and_then(|secret| AttemptKey::open(secret, &engine.identity.secret)) {
             let key = key?;
@@ -185,7 +185,7 @@ impl Auth {
                 self.known().agents.entry(key.agent.clone()).or_insert_with(|| Meter::new(&engine.limits)).clone();
             return Ok(Caller {
                 name: key.owner.clone(),
-                standing: Standing::Attempt(Arc::new(key)),
+                principal: Principal::Attempt(Arc::new(key)),
                 meter,
                 revoked: CancellationToken::new(),
                 expires: None,
@@ -194,7 +194,7 @@ impl Auth {
         if !self.keys_are_on() {
             return Ok(self.0.anonymous.clone());
         }
-        let refuse = |why: &str| Code::Unauthenticated.because(why);
+        let refuse = |why: &str| Code::Unauthenticated.error(why);
         let hash =
             hash(secret.ok_or_else(|| {
                 refuse("this server needs a key: set RIPIENO_KEY, or send `authorization: Bearer KEY`")
@@ -217,10 +217,10 @@ impl Auth {
             }
             let mut known = self.known();
             if known.generation == generation {
-                let (standing, meter) = (Standing::Key(row.role, row.agents.into()), Meter::new(&engine.limits));
+                let (principal, meter) = (Principal::Key(row.role, row.agents.into()), Meter::new(&engine.limits));
                 known.keys.entry(hash).or_insert(Caller {
                     name: row.name,
-                    standing,
+                    principal,
                     meter,
                     revoked: CancellationToken::new(),
                     expires: row.expires,
@@ -237,18 +237,18 @@ impl Auth {
         agents: &[String],
         lifetime: Option<Duration>,
         actor: Name,
-    ) -> Result<(KeyRow, String), Fault> {
+    ) -> Result<(KeyRow, String), Error> {
         if !self.keys_are_on() {
             return Err(Code::FailedPrecondition
-                .because("this server has no keys; start it with RIPIENO_ADMIN_KEY set to turn them on"));
+                .error("this server has no keys; start it with RIPIENO_ADMIN_KEY set to turn them on"));
         }
         let name = check_name("key name", name, &['-'])?;
         if name == ANONYMOUS {
             return Err(Code::AlreadyExists
-                .because("the name \"anonymous\" stands for callers of a server without keys; choose another"));
+                .error("the name \"anonymous\" stands for callers of a server without keys; choose another"));
         }
         if agents.is_empty() == (role == Role::Worker) {
-            return Err(Code::InvalidArgument.because("a worker's key must name its agents, and no other key may"));
+            return Err(Code::InvalidArgument.error("a worker's key must name its agents, and no other key may"));
         }
         let agents = agents.iter().map(|agent| check_name("agent name", agent, &['-'])).collect::<Result<_, _>>()?;
         let secret = format!("rpk_{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>()));
@@ -266,7 +266,7 @@ impl Auth {
     }
 
     /// On this node it holds by the time that this returns. The others follow the log.
-    pub async fn revoke_key(&self, name: Name, actor: Name) -> Result<KeyRow, Fault> {
+    pub async fn revoke_key(&self, name: Name, actor: Name) -> Result<KeyRow, Error> {
         let key = self.0.engine.revoke_key(name, actor).await?;
         self.refresh().await.map(|()| key)
     }

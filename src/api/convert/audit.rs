@@ -1,25 +1,25 @@
 //! Checkpoints, filters and findings, in and out.
 
 use prost_types::Timestamp;
-use ripieno_core::{Code, Digest, Fault, TaskId, Time, check_name};
+use ripieno_core::{Code, Digest, Error, TaskId, Time, check_name};
 use ripieno_machine::log::{Checkpoint, Findings, Removed, Selection};
 
 use crate::proto::{self, timestamp};
 
-fn moment(field: &str, time: Timestamp) -> Result<Time, Fault> {
+fn moment(field: &str, time: Timestamp) -> Result<Time, Error> {
     let moment = jiff::Timestamp::new(time.seconds, time.nanos);
     moment
         .map(|moment| Time(moment.as_millisecond()))
-        .map_err(|_| Code::InvalidArgument.because(format!("{field} is not a valid time")))
+        .map_err(|_| Code::InvalidArgument.error(format!("{field} is not a valid time")))
 }
 
 impl TryFrom<proto::ExportAuditRequest> for Selection {
-    type Error = Fault;
-    fn try_from(request: proto::ExportAuditRequest) -> Result<Self, Fault> {
+    type Error = Error;
+    fn try_from(request: proto::ExportAuditRequest) -> Result<Self, Error> {
         let since = request.start_time.map(|time| moment("start_time", time)).transpose()?;
         let until = request.end_time.map(|time| moment("end_time", time)).transpose()?;
         if since.zip(until).is_some_and(|(since, until)| since >= until) {
-            return Err(Code::InvalidArgument.because("the export's end must come after its start"));
+            return Err(Code::InvalidArgument.error("the export's end must come after its start"));
         }
         let task_id = (!request.task_id.is_empty()).then(|| TaskId::parse(&request.task_id)).transpose()?;
         let agent =
@@ -29,11 +29,11 @@ impl TryFrom<proto::ExportAuditRequest> for Selection {
 }
 
 impl TryFrom<proto::Checkpoint> for Checkpoint {
-    type Error = Fault;
-    fn try_from(checkpoint: proto::Checkpoint) -> Result<Self, Fault> {
+    type Error = Error;
+    fn try_from(checkpoint: proto::Checkpoint) -> Result<Self, Error> {
         let digest = Digest::parse(&checkpoint.digest).filter(|_| checkpoint.position > 0);
         let wrong = || {
-            Code::InvalidArgument.because("a checkpoint has a position above 0, and a digest of 64 hexadecimal digits")
+            Code::InvalidArgument.error("a checkpoint has a position above 0, and a digest of 64 hexadecimal digits")
         };
         Ok(Self {
             digest: digest.ok_or_else(wrong)?,

@@ -1,16 +1,16 @@
-//! Approvals, memory and the ends of errands on their way out.
+//! Approvals, memory and the ends of child calls on their way out.
 
 use ripieno_core::{Layer, TaskId, Time};
-use ripieno_machine::task::{Memo, Outcome, Question};
+use ripieno_machine::task::{MemoryEntry, Outcome, Question};
 use ripieno_plan::About;
 
-use super::Shown;
+use super::Encoder;
 use crate::{
     proto::{self, timestamp},
     query::Previews,
 };
 
-impl Shown<'_> {
+impl Encoder<'_> {
     pub fn approval(&self, step: &str, question: &Question) -> proto::Approval {
         let kind = match question.about {
             About::Step => proto::ApprovalKind::Step,
@@ -30,7 +30,7 @@ impl Shown<'_> {
         }
     }
 
-    pub fn memory(&self, memo: &Memo, step: &str, time: Option<Time>) -> proto::MemoryEntry {
+    pub fn memory(&self, memo: &MemoryEntry, step: &str, time: Option<Time>) -> proto::MemoryEntry {
         let layer = match memo.layer {
             Layer::Working => proto::MemoryLayer::Working,
             Layer::Project => proto::MemoryLayer::Project,
@@ -51,9 +51,9 @@ impl Shown<'_> {
 }
 
 /// A child's output or error. Its payloads come whole from the commit loop.
-pub fn errand(task: &TaskId, step: &str, outcome: Option<&Outcome>) -> (String, Option<proto::Error>) {
+pub fn child_call(task: &TaskId, step: &str, outcome: Option<&Outcome>) -> (String, Option<proto::Error>) {
     let output = outcome.and_then(Outcome::output).map(|output| output.json().text().into());
     let error =
-        outcome.and_then(Outcome::failure).map(|failure| Shown(task, &Previews::default()).error(failure, step));
+        outcome.and_then(Outcome::failure).map(|failure| Encoder(task, &Previews::default()).error(failure, step));
     (output.unwrap_or_default(), error)
 }

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ripieno_core::{Code, Fault, Payload, TaskId, Time};
+use ripieno_core::{Code, Error, Payload, TaskId, Time};
 use ripieno_machine::{
     log::{Cursors, Record},
-    task::{Assignment, Call, Envelope, Event, Fact, Failure, Frame, JobState, Outcome, Settlement},
+    task::{Assignment, Call, Envelope, Event, EventData, Failure, Frame, JobState, Outcome, Settlement},
 };
 
 use super::span;
@@ -18,9 +18,9 @@ use crate::{
 const PREVIEW_BYTES: usize = 1024;
 
 /// Shows things that belong to one chain.
-pub struct Shown<'a>(pub &'a TaskId, pub &'a Previews);
+pub struct Encoder<'a>(pub &'a TaskId, pub &'a Previews);
 
-impl Shown<'_> {
+impl Encoder<'_> {
     pub(super) fn payload(&self, payload: &Payload) -> proto::Payload {
         let text = self.1.text(self.0, payload);
         let (json, preview) = if payload.size <= Previews::WHOLE_BYTES {
@@ -114,49 +114,49 @@ impl Shown<'_> {
             )
         };
         let number = |call: &Call| call.attempt.map_or(0, |attempt| attempt.number);
-        match &event.fact {
-            Fact::Submitted(submission) => shown.input = Some(self.payload(&submission.input)),
-            Fact::Opened(opening) => {
+        match &event.data {
+            EventData::Submitted(submission) => shown.input = Some(self.payload(&submission.input)),
+            EventData::Opened(opening) => {
                 shown.input = opening.input.as_ref().map(|input| self.payload(input));
                 shown.feedback = opening.feedback.as_ref().map(|feedback| self.payload(feedback));
             }
-            Fact::Passed(_, ending) => (shown.output, shown.error) = outcome(ending),
-            Fact::Ended { outcome: ending, attempt, .. } => {
+            EventData::Passed(_, ending) => (shown.output, shown.error) = outcome(ending),
+            EventData::Ended { outcome: ending, attempt, .. } => {
                 ((shown.output, shown.error), shown.attempt) = (outcome(ending), attempt.unwrap_or(0))
             }
-            Fact::Assigned { attempt, holder, .. } | Fact::Adopted { attempt, holder } => {
-                (shown.attempt, shown.worker_id) = (attempt.number, holder.worker.to_string())
+            EventData::Assigned { attempt, lease_owner, .. } | EventData::Adopted { attempt, lease_owner } => {
+                (shown.attempt, shown.worker_id) = (attempt.number, lease_owner.worker.to_string())
             }
-            Fact::AttemptFailed { attempt, failure, retry_at, feedback, .. } => {
+            EventData::AttemptFailed { attempt, failure, retry_at, feedback, .. } => {
                 shown.feedback = feedback.as_ref().map(|feedback| self.payload(feedback));
                 (shown.attempt, shown.error, shown.retry_time) =
                     (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(timestamp));
             }
-            Fact::Requeued(_) | Fact::Reopened(_) => {}
-            Fact::Joined { claim, .. } => shown.attempt = claim.attempt,
-            Fact::Asked(_, question) => shown.approval = Some(self.approval(&event.step, question)),
-            Fact::Decided(_, question, decision) => {
+            EventData::Requeued(_) | EventData::Reopened(_) => {}
+            EventData::Joined { claim, .. } => shown.attempt = claim.attempt,
+            EventData::Asked(_, question) => shown.approval = Some(self.approval(&event.step, question)),
+            EventData::Decided(_, question, decision) => {
                 shown.approval = Some(self.approval(&event.step, question));
                 shown.output = decision.value.as_ref().map(|value| self.payload(value));
                 shown.text = self.1.string(self.0, &decision.comment);
             }
-            Fact::Wrote(memo) => {
+            EventData::Wrote(memo) => {
                 shown.attempt = memo.attempt.map_or(0, |attempt| attempt.number);
                 shown.memory = Some(self.memory(memo, &event.step, Some(event.time)));
             }
-            Fact::Read(memo) => {
+            EventData::Read(memo) => {
                 shown.attempt = memo.attempt.map_or(0, |attempt| attempt.number);
                 shown.memory = Some(proto::MemoryEntry { task_id: String::new(), ..self.memory(memo, "", None) });
             }
-            Fact::CallStarted(call) => (shown.attempt, shown.call) = (number(call), Some(model_call(call, None))),
-            Fact::CallReused(call) => {
+            EventData::CallStarted(call) => (shown.attempt, shown.call) = (number(call), Some(model_call(call, None))),
+            EventData::CallReused(call) => {
                 (shown.attempt, shown.call) = (number(call), Some(model_call(call, Some(&Settlement::default()))))
             }
-            Fact::CallEnded(call, settlement) => {
+            EventData::CallEnded(call, settlement) => {
                 (shown.attempt, shown.call) = (number(call), Some(model_call(call, Some(settlement))));
                 shown.error = settlement.failure.as_ref().map(|failure| self.error(failure, &event.step));
             }
-            Fact::Noted(detail) => shown.detail_json = self.payload(detail).json,
+            EventData::Noted(detail) => shown.detail_json = self.payload(detail).json,
         }
         if shown.output.is_some() {
             shown.unsupported = self.1.strings(self.0, event.origin.unsupported.as_deref());
@@ -189,7 +189,7 @@ impl Shown<'_> {
             error: match outcome.and_then(Outcome::failure) {
                 failure if view.row.head.is_erased() => Some(proto::Error {
                     code: failure.map_or(Code::Erased, |failure| failure.code).as_str().into(),
-                    message: Fault::erased(self.0).message,
+                    message: Error::erased(self.0).message,
                 }),
                 failure => failure.map(|failure| self.error(failure, "")),
             },
@@ -215,8 +215,8 @@ impl Shown<'_> {
             (Some(Outcome::Cancelled(_)), _) => proto::StepStatus::Cancelled,
             (Some(Outcome::Skipped), _) => proto::StepStatus::Skipped,
             _ if parts.iter().any(|part| part.is_open() && part.question().is_some()) => proto::StepStatus::Waiting,
-            (None, Some(JobState::Parked)) => proto::StepStatus::Waiting,
-            (None, Some(JobState::Queued { .. } | JobState::Resting { .. })) => proto::StepStatus::Queued,
+            (None, Some(JobState::Suspended)) => proto::StepStatus::Waiting,
+            (None, Some(JobState::Queued { .. } | JobState::Backoff { .. })) => proto::StepStatus::Queued,
             (None, _) => proto::StepStatus::Running,
         };
         proto::Step {
@@ -240,7 +240,7 @@ pub fn events<'a>(page: &'a Page, cursors: &'a Cursors) -> impl Iterator<Item = 
     page.entries.iter().map(|entry| match entry {
         Entry::Live(live) => (&**live).into(),
         Entry::Logged(logged) => {
-            Shown(&logged.0.chain, &page.previews).event(&logged.0, &logged.1, cursors.at(logged.0.position))
+            Encoder(&logged.0.chain, &page.previews).event(&logged.0, &logged.1, cursors.at(logged.0.position))
         }
     })
 }

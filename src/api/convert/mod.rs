@@ -8,8 +8,8 @@ mod requests;
 mod stats;
 mod values;
 
-pub use collaboration::errand;
-pub use events::{Shown, events, model_call};
+pub use collaboration::child_call;
+pub use events::{Encoder, events, model_call};
 pub use paging::Paging;
 pub use requests::{duration, from_worker, hello, limit, new_task, new_task_id, request_id, sequence, traceparent};
 pub use values::span;

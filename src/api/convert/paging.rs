@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use prost::Message;
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 
 /// Under the 4 MB that gRPC's clients take by default.
 const PAGE_BYTES: usize = 3 << 20;
@@ -13,12 +13,12 @@ pub struct Paging {
     pub after: String,
 }
 
-fn damaged() -> Fault {
-    Code::InvalidArgument.because("the page token is not one that this list gave; start again without one")
+fn damaged() -> Error {
+    Code::InvalidArgument.error("the page token is not one that this list gave; start again without one")
 }
 
 impl Paging {
-    pub fn new(size: u32, token: &str) -> Result<Self, Fault> {
+    pub fn new(size: u32, token: &str) -> Result<Self, Error> {
         let after = BASE64_URL_SAFE_NO_PAD
             .decode(token)
             .ok()
@@ -27,7 +27,7 @@ impl Paging {
         Ok(Self { size: if size == 0 { 100 } else { size.min(1000) as usize }, after: after.ok_or_else(damaged)? })
     }
 
-    pub fn number(&self) -> Result<Option<i64>, Fault> {
+    pub fn number(&self) -> Result<Option<i64>, Error> {
         (!self.after.is_empty())
             .then(|| self.after.parse().ok().filter(|&number| number >= 0).ok_or_else(damaged))
             .transpose()

@@ -3,12 +3,12 @@
 use std::{collections::HashSet, time::Duration};
 
 use ripieno_core::{
-    AttemptId, Code, Fault, Json, Limit, Limits, Name, NanoUsd, TaskId, TraceParent, Unit, check_name, shorten,
+    AttemptId, Code, Error, Json, Limit, Limits, Name, NanoUsd, TaskId, TraceParent, Unit, check_name, shorten,
     whole_numbers,
 };
 use ripieno_machine::{
     rows::AgentRow,
-    task::{Citation, Confidence, Testimony},
+    task::{Citation, Citations, Confidence},
 };
 
 use crate::{
@@ -18,11 +18,11 @@ use crate::{
     runtime::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource},
 };
 
-fn invalid(message: impl Into<String>) -> Fault {
-    Code::InvalidArgument.because(message)
+fn invalid(message: impl Into<String>) -> Error {
+    Code::InvalidArgument.error(message)
 }
 
-pub fn duration(field: &str, duration: Option<prost_types::Duration>) -> Result<Option<Duration>, Fault> {
+pub fn duration(field: &str, duration: Option<prost_types::Duration>) -> Result<Option<Duration>, Error> {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     duration
         .map(|duration| {
@@ -33,7 +33,7 @@ pub fn duration(field: &str, duration: Option<prost_types::Duration>) -> Result<
         .transpose()
 }
 
-pub fn limit(limit: proto::Limit) -> Result<Limit, Fault> {
+pub fn limit(limit: proto::Limit) -> Result<Limit, Error> {
     let limit = Limit { tokens: limit.tokens, nano_usd: limit.nano_usd.map(NanoUsd), calls: limit.calls };
     if Unit::ALL.iter().any(|&unit| limit.of(unit).is_some_and(|most| most < 0)) {
         Err(invalid("a limit cannot be negative"))
@@ -42,12 +42,12 @@ pub fn limit(limit: proto::Limit) -> Result<Limit, Fault> {
     }
 }
 
-pub fn request_id(id: &str) -> Result<Name, Fault> {
+pub fn request_id(id: &str) -> Result<Name, Error> {
     if (1..=64).contains(&id.len()) { Ok(id.into()) } else { Err(invalid("request_id must be 1 to 64 bytes")) }
 }
 
 /// The place in its task of the event that a message's or an approval's id names. `None` if the id is empty.
-pub fn sequence(field: &str, id: &str, task: &TaskId) -> Result<Option<u64>, Fault> {
+pub fn sequence(field: &str, id: &str, task: &TaskId) -> Result<Option<u64>, Error> {
     let parsed = || id.strip_prefix(task.as_str())?.strip_prefix('/')?.parse().ok();
     (!id.is_empty())
         .then(|| parsed().ok_or_else(|| invalid(format!("{field} is not an id from task {task}"))))
@@ -55,7 +55,7 @@ pub fn sequence(field: &str, id: &str, task: &TaskId) -> Result<Option<u64>, Fau
 }
 
 /// The server chooses it if the caller has not.
-pub fn new_task_id(id: &str) -> Result<TaskId, Fault> {
+pub fn new_task_id(id: &str) -> Result<TaskId, Error> {
     if id.is_empty() { Ok(TaskId::trusted(uuid::Uuid::now_v7().simple().to_string())) } else { TaskId::chosen(id) }
 }
 
@@ -68,7 +68,7 @@ pub fn new_task(
     request: proto::SubmitTaskRequest,
     caller: &Caller,
     traceparent: Option<TraceParent>,
-) -> Result<NewTask, Fault> {
+) -> Result<NewTask, Error> {
     let id = new_task_id(&request.task_id)?;
     let plan = match request
         .source
@@ -81,7 +81,7 @@ pub fn new_task(
         Some(submit::Argument::InputJson(text)) => text,
         Some(submit::Argument::Input(value)) => {
             let inexact =
-                || Code::InvalidInput.because("`input` cannot hold so large a number exactly; send it in `input_json`");
+                || Code::InvalidInput.error("`input` cannot hold so large a number exactly; send it in `input_json`");
             whole_numbers(a2a_pb::pbconv::proto_value_to_json_value(&value)).ok_or_else(inexact)?.to_string()
         }
         None => "{}".into(),
@@ -89,7 +89,7 @@ pub fn new_task(
     let metadata = (!request.metadata.is_empty()).then(|| Json::of(&request.metadata));
     if let Some(size) = metadata.as_ref().map(Json::size).filter(|&size| size > Previews::WHOLE_BYTES) {
         return Err(Code::LimitExceeded
-            .because(format!("the metadata is {size} bytes as JSON, over the limit of {}", Previews::WHOLE_BYTES)));
+            .error(format!("the metadata is {size} bytes as JSON, over the limit of {}", Previews::WHOLE_BYTES)));
     }
     Ok(NewTask {
         id,
@@ -102,7 +102,7 @@ pub fn new_task(
     })
 }
 
-pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<Hello, Fault> {
+pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<Hello, Error> {
     let id = &hello.worker_id;
     if id.is_empty() || id.len() > 64 || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
         return Err(invalid("worker_id must be 1 to 64 ASCII letters, digits and \"-\""));
@@ -122,9 +122,7 @@ pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<He
     let mut agent = |spec: proto::AgentSpec| {
         let name = check_name("agent name", &spec.name, &['-'])?;
         if !caller.may_serve(&name) {
-            return Err(
-                Code::PermissionDenied.because(format!("key {:?} may not serve the agent {name:?}", caller.name))
-            );
+            return Err(Code::PermissionDenied.error(format!("key {:?} may not serve the agent {name:?}", caller.name)));
         }
         if !names.insert(name.clone()) {
             return Err(invalid(format!("the worker registers the agent {name:?} twice")));
@@ -154,11 +152,11 @@ pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<He
     })
 }
 
-fn attempt_ids(ids: &[String]) -> Result<Vec<AttemptId>, Fault> {
+fn attempt_ids(ids: &[String]) -> Result<Vec<AttemptId>, Error> {
     ids.iter().map(|id| id.parse()).collect()
 }
 
-pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Fault> {
+pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Error> {
     if frame.hello.is_some() {
         return Err(invalid("only a stream's first frame may hold `hello`"));
     }
@@ -181,7 +179,7 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Fault> {
         let citations =
             result.citations.into_iter().map(|proto::Citation { text, uri }| Citation { uri, text }).collect();
         let answer = match result.outcome.ok_or_else(|| invalid("a result needs an outcome"))? {
-            Outcome::OutputJson(text) => Answer::Output(text, Testimony { citations, confidence }),
+            Outcome::OutputJson(text) => Answer::Output(text, Citations { citations, confidence }),
             Outcome::OversizeBytes(size) => Answer::Oversize(size.max(0) as usize),
             Outcome::Failure(failure) => {
                 // Those are the server's findings, and would let a worker retry without end.
@@ -190,18 +188,15 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Fault> {
                     .parse()
                     .ok()
                     .filter(|code| !matches!(code, Code::Parked | Code::Undelivered | Code::WorkerLost));
-                Answer::Failure {
-                    fault: code.unwrap_or(Code::AgentError).because(failure.message),
-                    fatal: failure.fatal,
-                }
+                Answer::Failure { error: code.unwrap_or(Code::AgentError).error(failure.message), fatal: failure.fatal }
             }
         };
         Ok((result.attempt_id.parse()?, answer))
     });
     Ok(FromWorker {
         received: attempt_ids(&frame.received_attempt_ids)?,
-        progress: progress.collect::<Result<_, Fault>>()?,
-        results: results.collect::<Result<_, Fault>>()?,
+        progress: progress.collect::<Result<_, Error>>()?,
+        results: results.collect::<Result<_, Error>>()?,
         drain: frame.drain,
     })
 }

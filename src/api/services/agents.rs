@@ -10,7 +10,7 @@ use crate::{
     api::{
         Api,
         auth::AttemptKey,
-        convert::{self, Paging, Shown, span},
+        convert::{self, Encoder, Paging, span},
         guard::too_large,
         status::grpc_status,
     },
@@ -36,12 +36,12 @@ impl Api {
         let first = tokio::time::timeout(engine.lease, frames.message()).await.unwrap_or(Ok(None))?;
         let hello = first
             .and_then(|frame| frame.hello)
-            .ok_or_else(|| Code::InvalidArgument.because("a worker's first frame must hold `hello`"))?;
+            .ok_or_else(|| Code::InvalidArgument.error("a worker's first frame must hold `hello`"))?;
         let hello = convert::hello(hello, &caller, &engine.limits)?;
 
-        if let Some(agent) = hello.agents.iter().find(|agent| self.residents.contains_key(&agent.name)) {
+        if let Some(agent) = hello.agents.iter().find(|agent| self.builtin_agents.contains_key(&agent.name)) {
             let message = format!("{:?} is an agent of the server's config, so no worker can serve it", agent.name);
-            return Err(Code::InvalidArgument.because(message).into());
+            return Err(Code::InvalidArgument.error(message).into());
         }
 
         // A broken connection is the stream's end, and the worker may return. Only its own mistakes are errors.
@@ -80,7 +80,7 @@ fn responses(frame: ToWorker, secret: &[u8]) -> Vec<ConnectResponse> {
         (Vec::new(), ConnectResponse::default(), 0, Previews::default());
     for assignment in frame.assignments {
         let assignment =
-            Shown(&assignment.id.task, &previews).assignment(&assignment, AttemptKey::issue(&assignment, secret));
+            Encoder(&assignment.id.task, &previews).assignment(&assignment, AttemptKey::issue(&assignment, secret));
         let size = prost::Message::encoded_len(&assignment);
         if bytes > 0 && bytes + size > FRAME_BYTES {
             responses.push(std::mem::take(&mut last));
@@ -117,7 +117,7 @@ fn agent(name: Name, view: AgentView) -> Agent {
         delegates: newest.delegates.map(|agents| Delegates { agents: agents.into_iter().map(Into::into).collect() }),
     };
     let workers = view.workers.into_iter().map(|(worker, agent)| Worker {
-        worker_id: worker.holder.worker.into(),
+        worker_id: worker.lease_owner.worker.into(),
         name: worker.name,
         slots: agent.slots,
         version: agent.version.into(),

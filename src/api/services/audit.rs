@@ -29,7 +29,7 @@ impl Api {
             let (mut text, mut is_over) = (Vec::new(), false);
             while !is_over {
                 match lines.try_next().await? {
-                    Some(line) => line.write(&mut text).map_err(|error| Code::Internal.because(format!("the event at position {} cannot be read: {error}", line.record.position)))?,
+                    Some(line) => line.write(&mut text).map_err(|error| Code::Internal.error(format!("the event at position {} cannot be read: {error}", line.record.position)))?,
                     None => is_over = true,
                 }
                 if is_over || text.len() >= PIECE_BYTES {
@@ -72,7 +72,7 @@ impl Api {
 
     async fn prune_tasks(&self, request: Request<PruneTasksRequest>) -> Reply<PruneTasksResponse> {
         let (caller, PruneTasksRequest { older_than, dry_run }) = open(request)?;
-        let missing = || Code::InvalidArgument.because("say in older_than how long ago a task must have ended");
+        let missing = || Code::InvalidArgument.error("say in older_than how long ago a task must have ended");
         let age = convert::duration("older_than", older_than)?.ok_or_else(missing)?;
         let tasks = self.engine.prune(age, (!dry_run).then_some(&caller.name)).await? as i64;
         Ok(Response::new(PruneTasksResponse { tasks }))

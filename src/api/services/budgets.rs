@@ -1,4 +1,4 @@
-use ripieno_core::{Code, Fault, Name, nearest};
+use ripieno_core::{Code, Error, Name, nearest};
 use ripieno_machine::ledger::{self, Scope};
 use tonic::{Request, Response};
 
@@ -16,7 +16,7 @@ use crate::{
 impl Api {
     /// A budget under a mistyped name would bound nothing. An agent may get one before it first connects, so its name
     /// is refused only if it looks like a slip for one that is connected.
-    async fn require_scope(&self, scope: &Scope) -> Result<(), Fault> {
+    async fn require_scope(&self, scope: &Scope) -> Result<(), Error> {
         let store = &self.engine.store;
         let (kind, name, known): (_, _, Vec<Name>) = match scope {
             Scope::Key(name) if store.keys(std::slice::from_ref(name)).await?.contains_key(name) => return Ok(()),
@@ -42,10 +42,10 @@ impl Api {
             (None, _) if self.auth.keys_are_on() => "`ripieno key list` shows the keys".into(),
             (None, _) => format!("this server has no keys, and its callers share key:{ANONYMOUS}"),
         };
-        Err(Code::NotFound.because(format!("there is no {kind} named {name:?}; {advice}")))
+        Err(Code::NotFound.error(format!("there is no {kind} named {name:?}; {advice}")))
     }
 
-    async fn budgets(&self, scopes: &[Scope]) -> Result<impl Iterator<Item = Budget>, Fault> {
+    async fn budgets(&self, scopes: &[Scope]) -> Result<impl Iterator<Item = Budget>, Error> {
         let views = self.engine.budgets(scopes, |scope| self.gateway.catalog().policy(scope)).await?;
         Ok(views.into_iter().map(|BudgetView { scope, budget, balance }| Budget {
             scope: scope.to_string(),

@@ -22,7 +22,7 @@ impl Api {
     async fn create_key(&self, request: Request<CreateKeyRequest>) -> Reply<CreateKeyResponse> {
         let (caller, request) = open(request)?;
         let role = match request.role() {
-            Role::Unspecified => return Err(Code::InvalidArgument.because("a key needs a role").into()),
+            Role::Unspecified => return Err(Code::InvalidArgument.error("a key needs a role").into()),
             Role::Admin => rows::Role::Admin,
             Role::Client => rows::Role::Client,
             Role::Worker => rows::Role::Worker,

@@ -1,4 +1,4 @@
-use ripieno_core::{Code, Fault, Layer, TaskId, check_key, check_name};
+use ripieno_core::{Code, Error, Layer, TaskId, check_key, check_name};
 use ripieno_machine::{rows::Role, task::Change};
 use tonic::{Request, Response};
 
@@ -7,15 +7,15 @@ use crate::{
     api::{
         Api,
         auth::Caller,
-        convert::{self, Paging, Shown},
+        convert::{self, Encoder, Paging},
     },
     proto::{memory_service_server::MemoryService, *},
-    runtime::{Author, Place},
+    runtime::{Author, MemoryOwner},
 };
 
 impl Api {
     /// The layer that a request names, and who asks for it where.
-    async fn locate(&self, caller: &Caller, place: Option<MemoryPlace>) -> Result<(Layer, Author), Fault> {
+    async fn locate(&self, caller: &Caller, place: Option<MemoryPlace>) -> Result<(Layer, Author), Error> {
         let place = place.unwrap_or_default();
         let layer = match place.layer() {
             MemoryLayer::Unspecified if !place.space.is_empty() => Layer::Knowledge,
@@ -28,17 +28,18 @@ impl Api {
             (Some(acting), "", "") => Author::Attempt(acting.attempt, acting.agent),
             (Some(_), ..) => {
                 return Err(Code::PermissionDenied
-                    .because("an attempt reaches its own task and its plan's space, and names neither"));
+                    .error("an attempt reaches its own task and its plan's space, and names neither"));
             }
             (None, "", space) if layer == Layer::Knowledge && !space.is_empty() => {
-                key(Place::Space(check_name("space name", space, &['-'])?))
+                key(MemoryOwner::Space(check_name("space name", space, &['-'])?))
             }
             (None, id, "") if layer != Layer::Knowledge && !id.is_empty() => {
-                key(Place::Task(self.engine.task(&TaskId::parse(id)?, caller.confinement()).await?.id))
+                key(MemoryOwner::Task(self.engine.task(&TaskId::parse(id)?, caller.confinement()).await?.id))
             }
             _ => {
-                return Err(Code::InvalidArgument
-                    .because("name a task for working or project memory, or a space for knowledge"));
+                return Err(
+                    Code::InvalidArgument.error("name a task for working or project memory, or a space for knowledge")
+                );
             }
         };
         Ok((layer, author))
@@ -57,7 +58,7 @@ impl Api {
         let (caller, request) = open(request)?;
         let key = check_key(&request.key)?;
         let found = match self.locate(&caller, request.place).await? {
-            (layer, Author::Attempt(attempt, _)) => self.engine.recall(attempt, layer, key).await?,
+            (layer, Author::Attempt(attempt, _)) => self.engine.get_memory(attempt, layer, key).await?,
             (layer, Author::Key(_, place)) => {
                 let found = self.engine.value(&place, layer, &key).await?;
                 self.engine.require_reader(&place, caller.confinement()).await.map(|()| found)?
@@ -70,8 +71,8 @@ impl Api {
     async fn put_memory(&self, request: Request<PutMemoryRequest>) -> Reply<PutMemoryResponse> {
         let (caller, PutMemoryRequest { place, key, value_json, if_version, request_id }) = open(request)?;
         let (layer, author) = self.locate(&caller, place).await?;
-        if matches!(author, Author::Key(_, Place::Space(_))) && caller.role() != Some(Role::Admin) {
-            return Err(Code::PermissionDenied.because("only an admin writes to a space directly").into());
+        if matches!(author, Author::Key(_, MemoryOwner::Space(_))) && caller.role() != Some(Role::Admin) {
+            return Err(Code::PermissionDenied.error("only an admin writes to a space directly").into());
         }
         let request =
             (!request_id.is_empty()).then(|| convert::request_id(&request_id)).transpose()?.unwrap_or_default();
@@ -82,7 +83,7 @@ impl Api {
             if_version,
             request,
         };
-        Ok(Response::new(PutMemoryResponse { version: self.engine.remember(author, change).await? }))
+        Ok(Response::new(PutMemoryResponse { version: self.engine.put_memory(author, change).await? }))
     }
 
     async fn list_memory(&self, request: Request<ListMemoryRequest>) -> Reply<ListMemoryResponse> {
@@ -90,14 +91,14 @@ impl Api {
         let paging = Paging::new(request.page_size, &request.page_token)?;
         let key = (!request.key.is_empty()).then(|| check_key(&request.key)).transpose()?;
         let (layer, Author::Key(_, place)) = self.locate(&caller, request.place).await? else {
-            return Err(Code::PermissionDenied.because("an attempt's key may not list memory").into());
+            return Err(Code::PermissionDenied.error("an attempt's key may not list memory").into());
         };
         let (rows, previews) =
             self.engine.list_memory((&place, layer), key.as_ref(), &paging.after, paging.limit()).await?;
         self.engine.require_reader(&place, caller.confinement()).await?;
         let (entries, next_page_token) = paging.cut(rows.iter().map(|row| {
             let token = if key.is_some() { row.memo.version.to_string() } else { row.memo.key.to_string() };
-            (token, Shown(&row.chain, &previews).memory(&row.memo, &row.step, Some(row.time)))
+            (token, Encoder(&row.chain, &previews).memory(&row.memo, &row.step, Some(row.time)))
         }));
         Ok(Response::new(ListMemoryResponse { entries, next_page_token }))
     }

@@ -27,7 +27,7 @@ impl Api {
             (convert::request_id(&request.request_id)?, check_name("agent name", &request.agent, &['-'])?);
         let input = self.json("the message's input", request.input_json).await?.unwrap_or_else(|| Json::map([]));
         let (step, outcome) = self.engine.message(&attempt, (id, agent, input), manner).await?;
-        let (output_json, error) = convert::errand(&attempt.task, &step, outcome.as_ref());
+        let (output_json, error) = convert::child_call(&attempt.task, &step, outcome.as_ref());
         Ok(Response::new(SendMessageResponse { step: step.into(), output_json, error }))
     }
 }

@@ -29,32 +29,32 @@ mod tasks;
 mod tools;
 
 use futures_util::stream::BoxStream;
-use ripieno_core::{Code, Fault, Json, TaskId};
+use ripieno_core::{Code, Error, Json, TaskId};
 use ripieno_machine::rows::Role;
 use tonic::{Request, Response, Status};
 
 use crate::{
     api::{
         Api,
-        auth::{Caller, Standing},
+        auth::{Caller, Principal},
         status::GrpcError,
     },
-    runtime::{Acting, aside},
+    runtime::{Acting, offload},
 };
 
 type Reply<T> = Result<Response<T>, GrpcError>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 /// The caller that the guard admitted, and its message.
-fn open<T>(request: Request<T>) -> Result<(Caller, T), Fault> {
+fn open<T>(request: Request<T>) -> Result<(Caller, T), Error> {
     let (_, mut extensions, message) = request.into_parts();
     Ok((
-        extensions.remove().ok_or_else(|| Code::PermissionDenied.because("the request did not pass the guard"))?,
+        extensions.remove().ok_or_else(|| Code::PermissionDenied.error("the request did not pass the guard"))?,
         message,
     ))
 }
 
-fn chain(id: &str) -> Result<Option<TaskId>, Fault> {
+fn chain(id: &str) -> Result<Option<TaskId>, Error> {
     (!id.is_empty()).then(|| TaskId::parse(id)).transpose()
 }
 
@@ -65,19 +65,19 @@ fn oversees(caller: &Caller) -> bool {
 
 /// `None` unless it is an attempt's own key.
 fn acting(caller: &Caller) -> Option<Acting> {
-    let Standing::Attempt(key) = &caller.standing else { return None };
+    let Principal::Attempt(key) = &caller.principal else { return None };
     Some(Acting { attempt: key.attempt.clone(), agent: key.agent.clone() })
 }
 
-fn require_acting(caller: &Caller) -> Result<Acting, Fault> {
-    acting(caller).ok_or_else(|| Code::PermissionDenied.because("only an attempt's key may make this call"))
+fn require_acting(caller: &Caller) -> Result<Acting, Error> {
+    acting(caller).ok_or_else(|| Code::PermissionDenied.error("only an attempt's key may make this call"))
 }
 
 impl Api {
     /// Users' JSON in a field of a request. `None` if the field is empty.
-    async fn json(&self, field: &'static str, text: String) -> Result<Option<Json>, Fault> {
+    async fn json(&self, field: &'static str, text: String) -> Result<Option<Json>, Error> {
         let engine = self.engine.clone();
-        aside(text.len(), move || {
+        offload(text.len(), move || {
             (!text.is_empty()).then(|| engine.limits.admit(field, text, Code::InvalidArgument)).transpose()
         })
         .await

@@ -1,5 +1,5 @@
 use futures_util::StreamExt;
-use ripieno_core::{Code, Fault, Json, Limits};
+use ripieno_core::{Code, Error, Json, Limits};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response};
 
@@ -14,7 +14,7 @@ use crate::{
     },
     gateway::{Completion, Dialect, Mode, ModelOverview, ModelRequest, Output, Outputs, PRICE_LIST_DATE},
     proto::{self, model_service_server::ModelService, stream_chat_response::Part, *},
-    runtime::aside,
+    runtime::offload,
 };
 
 impl Api {
@@ -23,10 +23,10 @@ impl Api {
         caller: &Caller,
         conversation: Option<Conversation>,
         streams: bool,
-    ) -> Result<Outputs, Fault> {
+    ) -> Result<Outputs, Error> {
         let (conversation, engine) = (conversation.unwrap_or_default(), self.engine.clone());
         let mode = if conversation.diagnostic { Mode::Diagnostic } else { Mode::Conversation };
-        let body = aside(conversation.messages_json.len() + conversation.options_json.len(), move || {
+        let body = offload(conversation.messages_json.len() + conversation.options_json.len(), move || {
             body(conversation, streams, &engine.limits)
         })
         .await?;
@@ -34,7 +34,7 @@ impl Api {
     }
 }
 
-fn body(conversation: Conversation, streams: bool, limits: &Limits) -> Result<Json, Fault> {
+fn body(conversation: Conversation, streams: bool, limits: &Limits) -> Result<Json, Error> {
     let Conversation { model, messages_json, max_tokens, temperature, options_json, .. } = conversation;
     let messages = limits.admit("messages_json", messages_json, Code::InvalidArgument)?;
     let options = if options_json.is_empty() {
@@ -43,7 +43,7 @@ fn body(conversation: Conversation, streams: bool, limits: &Limits) -> Result<Js
         limits.admit("options_json", options_json, Code::InvalidArgument)?
     };
     let (Some(_), Some(options)) = (messages.as_list(), options.as_map()) else {
-        return Err(Code::InvalidArgument.because("messages_json must be a list, and options_json an object"));
+        return Err(Code::InvalidArgument.error("messages_json must be a list, and options_json an object"));
     };
     let mut fields = options.clone();
     fields.shift_remove("stream");
@@ -60,7 +60,7 @@ fn body(conversation: Conversation, streams: bool, limits: &Limits) -> Result<Js
     limits.check_payload("the request", &body).map(|()| body)
 }
 
-fn reply(mut completion: Box<Completion>) -> Result<proto::Reply, Fault> {
+fn reply(mut completion: Box<Completion>) -> Result<proto::Reply, Error> {
     let reply = completion.take_answer()?.reply;
     let message = reply.message.to_json();
     Ok(proto::Reply {
@@ -111,7 +111,7 @@ impl Api {
         let (caller, request) = open(request)?;
         let paging = Paging::new(request.page_size, &request.page_token)?;
         let (agent, gateway) = (calling_agent(self, &caller).await?, self.gateway.clone());
-        let (models, next_page_token) = aside(usize::MAX, move || {
+        let (models, next_page_token) = offload(usize::MAX, move || {
             if !request.name.is_empty() {
                 return Ok((vec![model(gateway.catalog().overview(agent.as_ref(), &request.name)?)], String::new()));
             }
@@ -126,7 +126,7 @@ impl Api {
         let (caller, request) = open(request)?;
         match self.converse(&caller, request.conversation, false).await?.recv().await.transpose()? {
             Some(Output::Done(completion)) => Ok(Response::new(ChatResponse { reply: Some(reply(completion)?) })),
-            _ => Err(Code::Internal.because("the call ended without an answer").into()),
+            _ => Err(Code::Internal.error("the call ended without an answer").into()),
         }
     }
 
@@ -135,7 +135,7 @@ impl Api {
         let parts =
             ReceiverStream::new(self.converse(&caller, request.conversation, true).await?).filter_map(async |output| {
                 match output {
-                    Ok(Output::Frame(frame)) => (!frame.text.is_empty()).then_some(Ok(Part::Delta(frame.text))),
+                    Ok(Output::StreamEvent(frame)) => (!frame.text.is_empty()).then_some(Ok(Part::Delta(frame.text))),
                     Ok(Output::Done(completion)) => Some(reply(completion).map(Part::Reply).map_err(grpc_status)),
                     Err(error) => Some(Err(error.into())),
                 }

@@ -5,7 +5,7 @@ use super::{Reply, open};
 use crate::{
     api::{Api, convert::Paging},
     proto::{plan_service_server::PlanService, *},
-    runtime::aside,
+    runtime::offload,
 };
 
 impl Problem {
@@ -90,7 +90,7 @@ impl Api {
             });
             Ok(CheckPlanResponse { outline, ..CheckPlanResponse::of(&request.plan, &checked, &limits) })
         };
-        Ok(Response::new(aside(usize::MAX, check).await?))
+        Ok(Response::new(offload(usize::MAX, check).await?))
     }
 }
 

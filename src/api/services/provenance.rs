@@ -1,4 +1,4 @@
-use ripieno_core::{Code, Fault, Json, TaskId};
+use ripieno_core::{Code, Error, Json, TaskId};
 use ripieno_machine::task::differences;
 use tonic::{Request, Response};
 
@@ -6,7 +6,7 @@ use super::{Reply, open};
 use crate::{
     api::{Api, auth::Caller, convert},
     proto::{provenance_service_server::ProvenanceService, *},
-    runtime::{Rerun, aside},
+    runtime::{Rerun, offload},
 };
 
 const FIND_BYTES: usize = 4096;
@@ -20,7 +20,7 @@ fn text(json: Option<Json>) -> String {
 }
 
 impl Api {
-    async fn rerun(&self, caller: Caller, task_id: &str, step: String, new_id: &str) -> Result<Rerun, Fault> {
+    async fn rerun(&self, caller: Caller, task_id: &str, step: String, new_id: &str) -> Result<Rerun, Error> {
         let of = self.engine.task(&TaskId::parse(task_id)?, caller.confinement()).await?;
         Ok(Rerun {
             of,
@@ -44,7 +44,7 @@ impl Api {
         let (caller, TraceTaskRequest { task_id, step, find }) = open(request)?;
         if find.len() > FIND_BYTES {
             return Err(Code::LimitExceeded
-                .because(format!("find is {} bytes, over the limit of {FIND_BYTES}", find.len()))
+                .error(format!("find is {} bytes, over the limit of {FIND_BYTES}", find.len()))
                 .into());
         }
         let row = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?;
@@ -72,6 +72,6 @@ impl Api {
                 .collect();
             Ok(ReplayStepResponse { task, recorded_output_json: text(recorded), differences })
         };
-        Ok(Response::new(aside(usize::MAX, compare).await?))
+        Ok(Response::new(offload(usize::MAX, compare).await?))
     }
 }

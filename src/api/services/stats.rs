@@ -14,7 +14,7 @@ use crate::{
 
 const WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 const TASKS: u32 = 1000;
-const MOST_TASKS: u32 = 10_000;
+const MAX_TASKS: u32 = 10_000;
 
 serve! {
     StatsService:
@@ -25,9 +25,9 @@ serve! {
 impl Api {
     async fn get_stats(&self, request: Request<GetStatsRequest>) -> Reply<GetStatsResponse> {
         let (caller, GetStatsRequest { window, plan_name, max_tasks }) = open(request)?;
-        if max_tasks > MOST_TASKS {
+        if max_tasks > MAX_TASKS {
             return Err(Code::LimitExceeded
-                .because(format!("max_tasks is {max_tasks}, over the limit of {MOST_TASKS}"))
+                .error(format!("max_tasks is {max_tasks}, over the limit of {MAX_TASKS}"))
                 .into());
         }
         let plan = (!plan_name.is_empty()).then(|| check_name("plan name", &plan_name, &['-'])).transpose()?;

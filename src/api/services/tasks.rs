@@ -1,4 +1,4 @@
-use ripieno_core::{Code, Digest, Fault, FrameId, TaskId, check_name};
+use ripieno_core::{Code, Digest, Error, FrameId, TaskId, check_name};
 use ripieno_machine::{
     rows::{Role, TaskRow},
     task::{Frame, Outcome, Verdict},
@@ -9,7 +9,7 @@ use super::{Reply, chain, open, oversees};
 use crate::{
     api::{
         Api,
-        convert::{self, Paging, Shown},
+        convert::{self, Encoder, Paging},
     },
     proto::{task_service_server::TaskService, *},
     query::{Previews, TaskView},
@@ -29,10 +29,10 @@ fn shown_payloads(view: &TaskView) -> impl Iterator<Item = (&TaskId, &ripieno_co
 }
 
 impl Api {
-    pub(in crate::api) async fn show(&self, row: TaskRow) -> Result<Option<Task>, Fault> {
+    pub(in crate::api) async fn show(&self, row: TaskRow) -> Result<Option<Task>, Error> {
         let view = self.engine.view(row).await?;
         let previews = Previews::fetch(&*self.engine.store, shown_payloads(&view)).await?;
-        Ok(Some(Shown(&view.row.id, &previews).task(&view)))
+        Ok(Some(Encoder(&view.row.id, &previews).task(&view)))
     }
 }
 
@@ -97,7 +97,7 @@ impl Api {
         let views = self.engine.list_tasks(&filter, paging.number()?.unwrap_or(i64::MAX), paging.limit()).await?;
         let previews = Previews::fetch(&*self.engine.store, views.iter().flat_map(shown_payloads)).await?;
         let (mut tasks, next_page_token) = paging
-            .cut(views.iter().map(|view| (view.row.created.to_string(), Shown(&view.row.id, &previews).task(view))));
+            .cut(views.iter().map(|view| (view.row.created.to_string(), Encoder(&view.row.id, &previews).task(view))));
         // Whether an open task waits depends on who is connected, which the store's index cannot know.
         tasks.retain(|task| status.is_none() || task.status() == wanted);
         Ok(Response::new(ListTasksResponse { tasks, next_page_token }))
@@ -121,7 +121,7 @@ impl Api {
         let payloads: Vec<_> = payloads.flatten().map(|payload| (&row.id, payload)).collect();
         let previews = Previews::fetch(&*self.engine.store, payloads).await?;
         let (steps, next_page_token) =
-            paging.cut(steps.iter().map(|(id, parts)| (id.0.to_string(), Shown(&row.id, &previews).step(parts))));
+            paging.cut(steps.iter().map(|(id, parts)| (id.0.to_string(), Encoder(&row.id, &previews).step(parts))));
         Ok(Response::new(ListStepsResponse { steps, next_page_token }))
     }
 
@@ -138,7 +138,7 @@ impl Api {
         if caller.role() == Some(Role::Approver) && (request.budget.is_some() || row.summary.end.is_some()) {
             let message =
                 "an approver may retry what `ask` has parked, but not change a budget or resume a task that has ended";
-            return Err(Code::PermissionDenied.because(message).into());
+            return Err(Code::PermissionDenied.error(message).into());
         }
         let row = self.engine.resume(row.id, request.budget.map(convert::limit).transpose()?, caller.name).await?;
         Ok(Response::new(ResumeTaskResponse { task: self.show(row).await? }))
@@ -161,10 +161,10 @@ impl Api {
                 .map(|payload| (&row.task, payload))
         });
         let previews = Previews::fetch(&*self.engine.store, payloads.collect::<Vec<_>>()).await?;
-        let (approvals, next_page_token) = paging.cut(
-            rows.iter()
-                .map(|row| (row.position.to_string(), Shown(&row.task, &previews).approval(&row.step, &row.question))),
-        );
+        let (approvals, next_page_token) =
+            paging.cut(rows.iter().map(|row| {
+                (row.position.to_string(), Encoder(&row.task, &previews).approval(&row.step, &row.question))
+            }));
         Ok(Response::new(ListApprovalsResponse { approvals, next_page_token }))
     }
 
@@ -175,11 +175,11 @@ impl Api {
         let id = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?.id;
         if comment.len() > MAX_COMMENT_BYTES {
             return Err(Code::LimitExceeded
-                .because(format!("the comment is {} bytes, over the limit of {MAX_COMMENT_BYTES}", comment.len()))
+                .error(format!("the comment is {} bytes, over the limit of {MAX_COMMENT_BYTES}", comment.len()))
                 .into());
         }
         if !approved && !value_json.is_empty() {
-            return Err(Code::InvalidArgument.because("a rejection has no value; say why in the comment").into());
+            return Err(Code::InvalidArgument.error("a rejection has no value; say why in the comment").into());
         }
         let (question, value) =
             (convert::sequence("approval_id", &approval_id, &id)?, self.json("the value", value_json).await?);
@@ -196,13 +196,13 @@ impl Api {
             self.engine.task(&id, caller.confinement()).await?.require_content()?;
         }
         let digest = Digest::parse(&request.digest)
-            .ok_or_else(|| Code::InvalidArgument.because("a digest is 64 hexadecimal digits"))?;
+            .ok_or_else(|| Code::InvalidArgument.error("a digest is 64 hexadecimal digits"))?;
         let json = self
             .engine
             .store
             .payload(&id, digest)
             .await?
-            .ok_or_else(|| Code::NotFound.because(format!("task {id} keeps no payload {digest}")))?;
+            .ok_or_else(|| Code::NotFound.error(format!("task {id} keeps no payload {digest}")))?;
         Ok(Response::new(GetPayloadResponse { json: json.text().into() }))
     }
 }

@@ -28,7 +28,7 @@ impl Api {
         let view = if request.content { content_blocks } else { main_value };
         let (output_json, error) = match outcome.output() {
             Some(output) => (view(&output.json()).text().into(), None),
-            None => convert::errand(&task, &step, Some(&outcome)),
+            None => convert::child_call(&task, &step, Some(&outcome)),
         };
         Ok(Response::new(CallToolResponse { step: step.into(), output_json, error }))
     }
@@ -46,7 +46,7 @@ impl Api {
         };
         let unavailable_servers = unavailable
             .into_iter()
-            .map(|(name, fault)| UnavailableToolServer { name: name.into(), message: fault.message })
+            .map(|(name, error)| UnavailableToolServer { name: name.into(), message: error.message })
             .collect();
         let later = all.iter().filter(|tool| tool.name.as_str() > paging.after.as_str()).map(|tool| Tool {
             name: tool.name.to_string(),

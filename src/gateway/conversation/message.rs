@@ -1,6 +1,6 @@
 //! A message, and its form in OpenAI's chat API, which is the one that callers use.
 
-use ripieno_core::{Code, Fault, Json, Name, object};
+use ripieno_core::{Code, Error, Json, Name, object};
 
 use super::fields::{Fields, list, text};
 use crate::gateway::Dialect;
@@ -92,12 +92,12 @@ impl Message {
         Self { tool_call_id: Some(call.id.clone()), ..Self::new(Role::Tool, content) }
     }
 
-    pub(super) fn read(message: &Json) -> Result<Self, Fault> {
+    pub(super) fn read(message: &Json) -> Result<Self, Error> {
         let mut extra = Fields::of(message);
         let role = extra.take_text("role").and_then(|role| role.parse().ok());
-        let role = role.ok_or_else(|| Code::InvalidArgument.because("a message must be an object with a role"))?;
+        let role = role.ok_or_else(|| Code::InvalidArgument.error("a message must be an object with a role"))?;
         if extra.take("tool_calls").is_some_and(|calls| calls.as_list().is_none()) {
-            return Err(Code::InvalidArgument.because("tool_calls must be a list"));
+            return Err(Code::InvalidArgument.error("tool_calls must be a list"));
         }
         let mut tool_calls: Vec<_> = list(message, "tool_calls").iter().map(ToolCall::read).collect();
         let mut reasoning = extra.take(REASONING);
@@ -249,9 +249,9 @@ impl ToolCall {
 }
 
 impl Reasoning {
-    fn read(state: &Json) -> Result<Self, Fault> {
+    fn read(state: &Json) -> Result<Self, Error> {
         let dialect = Dialect::ALL.into_iter().find(|dialect| dialect.path() == text(state, "api"));
-        let altered = || Code::InvalidArgument.because(format!("{REASONING} must be sent back as the reply gave it"));
+        let altered = || Code::InvalidArgument.error(format!("{REASONING} must be sent back as the reply gave it"));
         Ok(Self {
             origin: Origin { provider: text(state, "provider").into(), model: text(state, "model").into() },
             dialect: dialect.ok_or_else(altered)?,

@@ -16,7 +16,7 @@ mod thoughts;
 
 use std::collections::{HashMap, HashSet};
 
-use ripieno_core::{Code, Digest, Fault, Json};
+use ripieno_core::{Code, Digest, Error, Json};
 
 use self::fields::Fields;
 pub use self::{
@@ -75,12 +75,12 @@ pub struct Written {
 }
 
 impl Conversation {
-    pub fn read(request: &Json) -> Result<Self, Fault> {
+    pub fn read(request: &Json) -> Result<Self, Error> {
         let mut options = Fields::of(&request.without_nulls());
         let messages = options.take("messages").unwrap_or_else(Json::null);
-        let messages = messages.as_list().ok_or_else(|| Code::InvalidArgument.because("messages must be a list"))?;
+        let messages = messages.as_list().ok_or_else(|| Code::InvalidArgument.error("messages must be a list"))?;
         let read =
-            |(index, message)| Message::read(message).map_err(|fault| fault.within(format!("messages[{index}]")));
+            |(index, message)| Message::read(message).map_err(|error| error.within(format!("messages[{index}]")));
         Ok(Self { messages: messages.iter().enumerate().map(read).collect::<Result<_, _>>()?, options })
     }
 

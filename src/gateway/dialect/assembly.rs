@@ -6,14 +6,14 @@ use ripieno_core::Json;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Dialect, Frame,
+    Dialect, StreamEvent,
     choice::Choice,
     merge::{is_blank, merge, object, overwrite, take},
 };
 
 pub enum Heard {
-    Frame(Frame),
-    Last(Frame),
+    StreamEvent(StreamEvent),
+    Last(StreamEvent),
     Error(String),
     /// The caller is not to get it.
     Nothing,
@@ -58,9 +58,10 @@ impl Assembly {
         Json::of(&reply)
     }
 
-    pub fn hear(&mut self, name: String, data: String) -> Heard {
+    pub fn resolve_approval(&mut self, name: String, data: String) -> Heard {
         // "message" is what the parser calls an event that has no name.
-        let frame = Frame { name: if name == "message" { String::new() } else { name }, data, text: String::new() };
+        let frame =
+            StreamEvent { name: if name == "message" { String::new() } else { name }, data, text: String::new() };
         if frame.data.trim() == "[DONE]" {
             return Heard::Last(frame);
         }
@@ -79,7 +80,7 @@ impl Assembly {
         }
     }
 
-    fn chunk(&mut self, mut chunk: Map<String, Value>, mut frame: Frame) -> Heard {
+    fn chunk(&mut self, mut chunk: Map<String, Value>, mut frame: StreamEvent) -> Heard {
         let mut choices = if let Value::Array(choices) = take(&mut chunk, "choices") { choices } else { Vec::new() };
         let is_usage = choices.is_empty() && chunk.get("usage").is_some_and(|usage| !usage.is_null());
         overwrite(&mut self.reply, chunk);
@@ -98,10 +99,10 @@ impl Assembly {
             fields.insert("choices".into(), Json::of(&choices));
             frame.data = Json::of(&fields).text().into();
         }
-        if is_usage && self.hide_usage { Heard::Nothing } else { Heard::Frame(frame) }
+        if is_usage && self.hide_usage { Heard::Nothing } else { Heard::StreamEvent(frame) }
     }
 
-    fn response_event(&mut self, mut event: Map<String, Value>, mut frame: Frame) -> Heard {
+    fn response_event(&mut self, mut event: Map<String, Value>, mut frame: StreamEvent) -> Heard {
         let index = take(&mut event, "output_index").as_u64().unwrap_or(0);
         let (item, delta) = (take(&mut event, "item"), take(&mut event, "delta"));
         self.has_content |= !is_blank(&delta) || item.is_object() && item["type"] != "message";
@@ -119,10 +120,10 @@ impl Assembly {
             }
             _ => {}
         }
-        Heard::Frame(frame)
+        Heard::StreamEvent(frame)
     }
 
-    fn message_event(&mut self, mut event: Map<String, Value>, mut frame: Frame) -> Heard {
+    fn message_event(&mut self, mut event: Map<String, Value>, mut frame: StreamEvent) -> Heard {
         let index = take(&mut event, "index").as_u64().unwrap_or(0);
         match take(&mut event, "type").as_str().unwrap_or_default() {
             "message_start" => self.reply = object(take(&mut event, "message")),
@@ -154,7 +155,7 @@ impl Assembly {
             "message_stop" => return Heard::Last(frame),
             _ => {}
         }
-        Heard::Frame(frame)
+        Heard::StreamEvent(frame)
     }
 
     /// `None` if the stream was cut short. `closed` says whether its last event came.

@@ -33,7 +33,7 @@ impl Dialect {
 
 /// One server-sent event.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Frame {
+pub struct StreamEvent {
     /// Empty if it has none.
     pub name: String,
     pub data: String,
@@ -73,7 +73,7 @@ mod tests {
         ] {
             let (mut assembly, mut text) = (Assembly::new(dialect, false), String::new());
             for frame in restream(&Json::of(&reply), true) {
-                if let Heard::Frame(frame) = assembly.hear(frame.name, frame.data) {
+                if let Heard::StreamEvent(frame) = assembly.resolve_approval(frame.name, frame.data) {
                     text += &frame.text;
                 }
             }

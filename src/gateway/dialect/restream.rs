@@ -3,9 +3,9 @@
 use ripieno_core::Json;
 use serde_json::{Value, json};
 
-use super::Frame;
+use super::StreamEvent;
 
-pub fn restream(reply: &Json, with_usage: bool) -> Vec<Frame> {
+pub fn restream(reply: &Json, with_usage: bool) -> Vec<StreamEvent> {
     let reply: Value = serde_json::from_str(reply.text()).unwrap_or_default();
     match () {
         () if reply["choices"].is_array() => chat(&reply, with_usage),
@@ -24,19 +24,19 @@ fn with(base: &Value, changes: Value) -> Value {
     Value::Object(fields.map(|(key, value)| (key.clone(), value.clone())).collect())
 }
 
-fn frame(event: Value, text: &Value) -> Frame {
-    Frame {
+fn frame(event: Value, text: &Value) -> StreamEvent {
+    StreamEvent {
         name: event["type"].as_str().unwrap_or_default().into(),
         data: event.to_string(),
         text: text.as_str().unwrap_or_default().into(),
     }
 }
 
-fn silent(event: Value) -> Frame {
+fn silent(event: Value) -> StreamEvent {
     frame(event, &Value::Null)
 }
 
-fn chat(reply: &Value, with_usage: bool) -> Vec<Frame> {
+fn chat(reply: &Value, with_usage: bool) -> Vec<StreamEvent> {
     let chunk = |choices: Value, usage: &Value| {
         with(reply, json!({"object": "chat.completion.chunk", "choices": choices, "usage": usage}))
     };
@@ -55,11 +55,11 @@ fn chat(reply: &Value, with_usage: bool) -> Vec<Frame> {
         )));
     }
     frames.extend(with_usage.then(|| silent(chunk(json!([]), &reply["usage"]))));
-    frames.push(Frame { data: "[DONE]".into(), ..Frame::default() });
+    frames.push(StreamEvent { data: "[DONE]".into(), ..StreamEvent::default() });
     frames
 }
 
-fn message(reply: &Value) -> Vec<Frame> {
+fn message(reply: &Value) -> Vec<StreamEvent> {
     let mut frames = vec![silent(
         json!({"type": "message_start", "message": with(reply, json!({"content": [], "stop_reason": null}))}),
     )];
@@ -87,7 +87,7 @@ fn message(reply: &Value) -> Vec<Frame> {
     frames
 }
 
-fn response(reply: &Value) -> Vec<Frame> {
+fn response(reply: &Value) -> Vec<StreamEvent> {
     let mut events = vec![
         json!({"type": "response.created", "response": with(reply, json!({"status": "in_progress", "output": [], "usage": null}))}),
     ];

@@ -23,7 +23,7 @@ const PERIOD_SECONDS: u64 = 1800;
 /// More input than any model takes.
 const LARGEST_INPUT: i64 = 1 << 24;
 const MILLION: f64 = 1e6;
-const MOST_CACHED: usize = 1024;
+const MAX_CACHED: usize = 1024;
 
 /// The prices of calls with at least this much input.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +54,7 @@ pub fn bands(provider: &'static str, model: &str, service_tier: Option<&'static 
     let bands: Arc<[Band]> =
         recent::bands(provider, model, service_tier).or_else(|| query.bands()).unwrap_or_default().into();
     let mut cache = cache();
-    if cache.len() >= MOST_CACHED {
+    if cache.len() >= MAX_CACHED {
         cache.clear();
     }
     cache.insert(query, bands.clone());

@@ -1,10 +1,10 @@
 //! Administrative acts, and the chains that belong to no task.
 
-use ripieno_core::{Code, Fault, Json, Name, Salt, TaskId};
+use ripieno_core::{Code, Error, Json, Name, Salt, TaskId};
 use ripieno_machine::{
     log::Head,
     rows::{KeyRow, PlanRow},
-    task::{Event, Fact},
+    task::{Event, EventData},
 };
 use ripieno_plan::Plan;
 use serde_json::json;
@@ -14,7 +14,7 @@ use crate::{runtime::command::Admin, store::Driver};
 
 impl Node {
     /// Readies one of the server's own chains for `append`, and starts it if it is new.
-    pub(super) async fn load_chain(&mut self, db: &dyn Driver, id: &TaskId) -> Result<(), Fault> {
+    pub(super) async fn load_chain(&mut self, db: &dyn Driver, id: &TaskId) -> Result<(), Error> {
         if !id.is_task() && !self.chains.contains_key(id) {
             let head = db.heads(std::slice::from_ref(id)).await?.remove(id);
             self.chains.insert(id.clone(), head.unwrap_or_else(|| Head::new(id, Salt(rand::random()))));
@@ -39,10 +39,10 @@ impl Node {
 
     pub(super) fn note(&mut self, kind: &'static str, actor: &Name, detail: serde_json::Value) {
         let detail = self.chains[&TaskId::ADMIN].salt.payload(Json::of(&detail));
-        self.append(&TaskId::ADMIN, &Name::default(), actor, Event::draft(kind, Fact::Noted(detail)));
+        self.append(&TaskId::ADMIN, &Name::default(), actor, Event::draft(kind, EventData::Noted(detail)));
     }
 
-    pub(super) async fn administer(&mut self, db: &dyn Driver, actor: &Name, act: Admin) -> Result<(), Fault> {
+    pub(super) async fn administer(&mut self, db: &dyn Driver, actor: &Name, act: Admin) -> Result<(), Error> {
         self.load_chain(db, &TaskId::ADMIN).await?;
         match act {
             Admin::Audit(act) => self.audit(db, actor, act).await?,
@@ -62,10 +62,10 @@ impl Node {
                 let existing = db.keys(std::slice::from_ref(&key.name)).await?.remove(&key.name);
                 let result = match existing {
                     Some(_) if !replace => Err(Code::AlreadyExists
-                        .because(format!("there is already a key named {:?}; a name is never used twice", key.name))),
+                        .error(format!("there is already a key named {:?}; a name is never used twice", key.name))),
                     // Starting again with the same secret does not undo its revocation.
                     Some(existing) if existing.hash == key.hash => Ok(existing),
-                    Some(existing) if existing.replaced.contains(&key.hash) => Err(Code::FailedPrecondition.because(
+                    Some(existing) if existing.replaced.contains(&key.hash) => Err(Code::FailedPrecondition.error(
                         "RIPIENO_ADMIN_KEY is a secret that has since been replaced; give this node the current one",
                     )),
                     existing => {
@@ -78,7 +78,7 @@ impl Node {
             }
             Admin::RevokeKey(name, reply) => {
                 let result = match db.keys(std::slice::from_ref(&name)).await?.remove(&name) {
-                    None => Err(Code::NotFound.because(format!("there is no key named {name:?}"))),
+                    None => Err(Code::NotFound.error(format!("there is no key named {name:?}"))),
                     Some(key) if key.revoked.is_some() => Ok(key),
                     Some(key) => Ok(self.put_key("key.revoked", KeyRow { revoked: Some(self.now), ..key }, actor)),
                 };

@@ -5,11 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ripieno_core::{Code, Digest, Fault, Layer, TaskId};
+use ripieno_core::{Code, Digest, Error, Layer, TaskId};
 use ripieno_machine::{
     log::{Head, Record},
     rows::TaskRow,
-    task::{Event, Fact, Outcome, Task},
+    task::{Event, EventData, Outcome, Task},
 };
 
 use super::Engine;
@@ -57,9 +57,9 @@ impl Cached {
 pub struct Cache {
     tasks: HashMap<TaskId, Box<Cached>>,
     /// Looked up in this round, and found to be over. They are not replayed. An erased or pruned one is a refusal.
-    closed: HashMap<TaskId, Result<TaskRow, Fault>>,
+    closed: HashMap<TaskId, Result<TaskRow, Error>>,
     /// Refused, so that one damaged task stops no other.
-    broken: HashMap<TaskId, Fault>,
+    broken: HashMap<TaskId, Error>,
     /// How many were left by the last eviction.
     kept: usize,
 }
@@ -68,7 +68,7 @@ impl Cache {
     pub fn new(quarantined: &HashSet<TaskId>) -> Self {
         let broken = quarantined
             .iter()
-            .map(|id| (id.clone(), Code::Internal.because(format!("task {id} is set aside after an internal error"))));
+            .map(|id| (id.clone(), Code::Internal.error(format!("task {id} is set aside after an internal error"))));
         Self { tasks: HashMap::new(), closed: HashMap::new(), broken: broken.collect(), kept: 0 }
     }
 
@@ -85,14 +85,10 @@ impl Cache {
     }
 
     /// Of a task that was loaded in this round.
-    pub fn row(&self, id: &TaskId) -> Result<TaskRow, Fault> {
+    pub fn row(&self, id: &TaskId) -> Result<TaskRow, Error> {
         let row = self.get(id).map(|cached| Ok(cached.row())).or_else(|| self.closed.get(id).cloned());
         row.unwrap_or_else(|| {
-            Err(self
-                .broken
-                .get(id)
-                .cloned()
-                .unwrap_or_else(|| Code::NotFound.because(format!("there is no task {id}"))))
+            Err(self.broken.get(id).cloned().unwrap_or_else(|| Code::NotFound.error(format!("there is no task {id}"))))
         })
     }
 
@@ -130,7 +126,7 @@ impl Cache {
         engine: &Engine,
         mut ids: Vec<TaskId>,
         even_closed: bool,
-    ) -> Result<Vec<TaskId>, Fault> {
+    ) -> Result<Vec<TaskId>, Error> {
         ids.retain(|id| self.get(id).is_none());
         ids.sort();
         ids.dedup();
@@ -138,11 +134,11 @@ impl Cache {
         for (id, row) in db.tasks(&ids).await? {
             match row {
                 _ if self.broken.contains_key(&id) => {}
-                Ok(row) if row.head.is_erased() => _ = self.closed.insert(id, Err(Fault::erased(&row.id))),
-                Err(fault) if fault.code == Code::Pruned => _ = self.closed.insert(id, Err(fault)),
+                Ok(row) if row.head.is_erased() => _ = self.closed.insert(id, Err(Error::erased(&row.id))),
+                Err(error) if error.code == Code::Pruned => _ = self.closed.insert(id, Err(error)),
                 Ok(row) if row.summary.closed && !even_closed => _ = self.closed.insert(id, Ok(row)),
                 Ok(row) => rows.push(row),
-                Err(fault) => self.set_aside(id, fault),
+                Err(error) => self.set_aside(id, error),
             }
         }
         let after: Vec<_> = rows
@@ -153,7 +149,7 @@ impl Cache {
         for record in db.tails(&after).await? {
             match record.event() {
                 Ok(event) => tails.entry(record.chain.clone()).or_default().push((record, event)),
-                Err(fault) => self.set_aside(record.chain, fault),
+                Err(error) => self.set_aside(record.chain, error),
             }
         }
         db.fetch(tails.iter_mut().flat_map(|(id, tail)| needed(tail).map(move |payload| (id, payload))).collect())
@@ -161,22 +157,22 @@ impl Cache {
         for row in rows.into_iter().filter(|row| !self.broken.contains_key(&row.id)).collect::<Vec<_>>() {
             match self.replay(engine, &row, tails.remove(&row.id).unwrap_or_default()) {
                 Ok(cached) => self.insert(cached),
-                Err(fault) => self.set_aside(row.id, fault),
+                Err(error) => self.set_aside(row.id, error),
             }
         }
         ids.retain(|id| self.get(id).is_none());
         Ok(ids)
     }
 
-    fn replay(&mut self, engine: &Engine, row: &TaskRow, mut tail: Vec<(Record, Event)>) -> Result<Cached, Fault> {
+    fn replay(&mut self, engine: &Engine, row: &TaskRow, mut tail: Vec<(Record, Event)>) -> Result<Cached, Error> {
         if let Some(missing) = needed(&mut tail).find(|payload| payload.body.is_none()) {
-            return Err(Code::Internal.because(format!("its payload {} is missing", missing.digest)));
+            return Err(Code::Internal.error(format!("its payload {} is missing", missing.digest)));
         }
         let mut events = tail.iter().map(|(_, event)| event);
         let mut cached = match self.tasks.remove(&row.id) {
             Some(cached) => *cached,
             None => {
-                let first = events.next().ok_or_else(|| Code::Internal.because("it has no events"))?;
+                let first = events.next().ok_or_else(|| Code::Internal.error("it has no events"))?;
                 let mut task = Task::begin(row.id.clone(), row.head.salt, first)?;
                 task.attach(engine.plans.program(&task.submission, &engine.limits)?);
                 Cached::new(task, row.created)
@@ -187,17 +183,17 @@ impl Cache {
             cached.head = Head { sequence: last.sequence, position: last.position, hash: last.hash, ..cached.head };
         }
         if cached.head.sequence < row.head.sequence {
-            return Err(Code::Internal.because("its last events are missing"));
+            return Err(Code::Internal.error("its last events are missing"));
         }
         cached.task.rescan(row.summary.needs.unfinished);
         Ok(Cached { stale: false, is_unfinished: row.summary.needs.unfinished, used: Instant::now(), ..cached })
     }
 
-    fn set_aside(&mut self, id: TaskId, fault: Fault) {
-        let fault = Code::Internal.because(format!("task {id} cannot be read, and is set aside: {fault}"));
-        tracing::error!(task_id = %id, "{fault}");
+    fn set_aside(&mut self, id: TaskId, error: Error) {
+        let error = Code::Internal.error(format!("task {id} cannot be read, and is set aside: {error}"));
+        tracing::error!(task_id = %id, "{error}");
         self.tasks.remove(&id);
-        self.broken.insert(id, fault);
+        self.broken.insert(id, error);
     }
 }
 
@@ -205,23 +201,23 @@ impl Cache {
 fn needed(tail: &mut [(Record, Event)]) -> impl Iterator<Item = &mut ripieno_core::Payload> {
     let (mut done, mut newest) = (HashSet::new(), HashMap::new());
     for (_, event) in tail.iter() {
-        match &event.fact {
-            Fact::Ended { frame, outcome: Outcome::Succeeded(_), .. } => _ = done.insert(*frame),
-            Fact::Wrote(memo) if memo.layer != Layer::Knowledge => {
+        match &event.data {
+            EventData::Ended { frame, outcome: Outcome::Succeeded(_), .. } => _ = done.insert(*frame),
+            EventData::Wrote(memo) if memo.layer != Layer::Knowledge => {
                 _ = newest.insert((memo.layer, &memo.key), event.sequence)
             }
             _ => {}
         }
     }
     let newest: HashSet<u64> = newest.into_values().collect();
-    let is_spent = move |event: &Event| match &event.fact {
-        Fact::Opened(opening) => !event.agent.is_empty() && done.contains(&opening.frame),
-        Fact::Wrote(_) => !newest.contains(&event.sequence),
-        Fact::Read(memo) => memo.attempt.is_none_or(|attempt| done.contains(&attempt.frame)),
+    let is_spent = move |event: &Event| match &event.data {
+        EventData::Opened(opening) => !event.agent.is_empty() && done.contains(&opening.frame),
+        EventData::Wrote(_) => !newest.contains(&event.sequence),
+        EventData::Read(memo) => memo.attempt.is_none_or(|attempt| done.contains(&attempt.frame)),
         _ => false,
     };
     tail.iter_mut().flat_map(move |(_, event)| {
-        let payloads = if is_spent(event) { Vec::new() } else { event.fact.payloads() };
+        let payloads = if is_spent(event) { Vec::new() } else { event.data.payloads() };
         payloads.into_iter().chain(event.origin.unsupported.as_deref_mut())
     })
 }

@@ -2,11 +2,11 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use ripieno_core::{CallId, Fault, Name, TaskId};
+use ripieno_core::{CallId, Error, Name, TaskId};
 use ripieno_machine::{
     ledger::{Account, Obstacle, Scope},
     rows::HoldRow,
-    task::{self, Admission, Call, CallEnd, Event, Fact, SERVER},
+    task::{self, Admission, Call, CallEnd, Event, EventData, SERVER},
 };
 use smol_str::format_smolstr;
 
@@ -22,7 +22,7 @@ impl Node {
         &mut self,
         db: &dyn Driver,
         pending: &VecDeque<Command>,
-    ) -> Result<Vec<TaskId>, Fault> {
+    ) -> Result<Vec<TaskId>, Error> {
         let settling: Vec<&CallId> = pending
             .iter()
             .filter_map(|command| if let Command::Settle(id, ..) = command { Some(id) } else { None })
@@ -62,7 +62,7 @@ impl Node {
         &mut self,
         db: &dyn Driver,
         reservation: Reservation,
-    ) -> Result<Result<Admitted, Fault>, Fault> {
+    ) -> Result<Result<Admitted, Error>, Error> {
         // One chain a day, so that calls outside tasks can be exported and removed as tasks are.
         let chain = match &reservation.payer.attempt {
             Some((attempt, _)) => attempt.task.clone(),
@@ -72,7 +72,7 @@ impl Node {
         Ok(self.admit(chain, reservation))
     }
 
-    fn admit(&mut self, chain: TaskId, reservation: Reservation) -> Result<Admitted, Fault> {
+    fn admit(&mut self, chain: TaskId, reservation: Reservation) -> Result<Admitted, Error> {
         let Reservation { id, payer, model, provider, embeds, hold, scopes, request, record, behind } = reservation;
         let task = payer.attempt.as_ref().map(|(attempt, _)| self.attempt_task(attempt)).transpose()?;
         let salt = task.map_or_else(|| self.chains[&chain].salt, |task| task.salt);
@@ -108,7 +108,7 @@ impl Node {
         match Obstacle::worst(
             behind.map(|line| Obstacle::Wait { line, until: Some(self.now) }).into_iter().chain(obstacles),
         ) {
-            Some(Obstacle::Refused(fault)) => return Err(fault),
+            Some(Obstacle::Refused(error)) => return Err(error),
             Some(Obstacle::Wait { line, until }) => {
                 return Ok(Admitted::Wait { line, delay: until.map(|time| time.since(self.now)) });
             }
@@ -133,7 +133,7 @@ impl Node {
         Ok(Admitted::Held(position, step))
     }
 
-    pub(super) async fn settle(&mut self, db: &dyn Driver, id: &CallId, end: CallEnd) -> Result<(), Fault> {
+    pub(super) async fn settle(&mut self, db: &dyn Driver, id: &CallId, end: CallEnd) -> Result<(), Error> {
         let Some(HoldRow { call, node, chain, owner, taken, started, scopes }) = self.holds.remove(id) else {
             return Ok(());
         };
@@ -163,7 +163,7 @@ impl Node {
                             &chain,
                             &owner,
                             &actor,
-                            Event::draft(Event::BUDGET_WARNING, Fact::Noted(salt.payload(detail))),
+                            Event::draft(Event::BUDGET_WARNING, EventData::Noted(salt.payload(detail))),
                         )
                     }
                     None => {

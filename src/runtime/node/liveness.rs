@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ripieno_core::{Code, Fault, NodeId};
+use ripieno_core::{Code, Error, NodeId};
 use ripieno_machine::{
     rows::HoldRow,
     task::{CallEnd, Settlement},
@@ -54,11 +54,11 @@ impl Node {
         db: &dyn Driver,
         previous: Option<NodeId>,
         pending: &mut VecDeque<Command>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         self.round.batch.nodes.insert(self.id, Some(0));
         let is_alone = !self.engine.feed.is_shared();
-        let gone = db.workers().await?.into_iter().filter(|row| is_alone || Some(row.holder.node) == previous);
-        self.round.batch.workers.extend(gone.map(|row| (row.holder, None)));
+        let gone = db.workers().await?.into_iter().filter(|row| is_alone || Some(row.lease_owner.node) == previous);
+        self.round.batch.workers.extend(gone.map(|row| (row.lease_owner, None)));
         // The file's lock proves that whoever made these calls is gone.
         if is_alone && previous.is_none() {
             pending.extend(db.all_holds().await?.into_iter().map(forfeit));
@@ -66,7 +66,7 @@ impl Node {
         Ok(())
     }
 
-    pub(super) async fn beat(&mut self, db: &dyn Driver, pending: &mut VecDeque<Command>) -> Result<(), Fault> {
+    pub(super) async fn beat(&mut self, db: &dyn Driver, pending: &mut VecDeque<Command>) -> Result<(), Error> {
         if self.liveness.next_beat() != Some(Duration::ZERO) {
             return Ok(());
         }
@@ -81,10 +81,10 @@ impl Node {
         let dead = this.others.iter().filter(|(_, (beat, beats))| *beat == DEAD || *beats >= this.beats_a_lease);
         for node in dead.map(|(id, _)| *id).collect::<Vec<_>>() {
             let attempts = self
-                .agenda
-                .held_by(|holder| holder.node == node)
+                .scheduler
+                .held_by(|lease_owner| lease_owner.node == node)
                 .into_iter()
-                .map(|(id, holder)| Command::Lose(id, holder));
+                .map(|(id, lease_owner)| Command::Lose(id, lease_owner));
             let holds = db.all_holds().await?.into_iter().filter(|hold| hold.node == node).map(forfeit);
             let left: Vec<Command> = holds.chain(attempts).collect();
             if !left.is_empty() {
@@ -95,7 +95,11 @@ impl Node {
             }
             self.round.batch.nodes.insert(node, (!left.is_empty()).then_some(DEAD));
             self.round.batch.workers.extend(
-                db.workers().await?.into_iter().filter(|row| row.holder.node == node).map(|row| (row.holder, None)),
+                db.workers()
+                    .await?
+                    .into_iter()
+                    .filter(|row| row.lease_owner.node == node)
+                    .map(|row| (row.lease_owner, None)),
             );
             pending.extend(left);
         }
@@ -106,6 +110,6 @@ impl Node {
 /// Nobody knows what the call cost, so it is charged the most that it could have.
 fn forfeit(hold: HoldRow) -> Command {
     let settlement = Settlement { charge: hold.call.hold, estimated: true, ..Settlement::default() };
-    let reply = Err(Code::Unavailable.because("the node that made this call was lost"));
+    let reply = Err(Code::Unavailable.error("the node that made this call was lost"));
     Command::Settle(hold.call.id, Box::new(CallEnd { settlement, reply, record: false, started: 0 }), None)
 }

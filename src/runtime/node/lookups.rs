@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use ripieno_core::{Digest, Fault, Json, Name, TaskId, object};
+use ripieno_core::{Digest, Error, Json, Name, TaskId, object};
 use ripieno_machine::{
     rows::{AgentRow, CacheRow, CopyKind},
-    task::{self, Cacheable, Contributor, Definition, SERVER, Sought, Task},
+    task::{self, CacheLookup, Cacheable, Contributor, Definition, SERVER, Task},
 };
 
 use super::Node;
@@ -20,7 +20,7 @@ pub struct Registration<'a> {
 }
 
 impl Node {
-    pub(super) async fn load_roster(&mut self, db: &dyn Driver) -> Result<(), Fault> {
+    pub(super) async fn load_roster(&mut self, db: &dyn Driver) -> Result<(), Error> {
         if self.round.roster.is_none() {
             self.round.roster = Some(db.workers().await?);
         }
@@ -31,12 +31,12 @@ impl Node {
     /// must have been loaded in this round.
     pub(super) fn registered(&self) -> impl Iterator<Item = Registration<'_>> {
         let changes = &self.round.batch.workers;
-        let stored = self.round.roster.iter().flatten().filter(|row| !changes.contains_key(&row.holder));
+        let stored = self.round.roster.iter().flatten().filter(|row| !changes.contains_key(&row.lease_owner));
         let mut workers: Vec<_> = stored.chain(changes.values().flatten()).collect();
         workers.sort_by_key(|worker| worker.connected);
         workers
             .into_iter()
-            .flat_map(|row| row.agents.iter().map(|agent| Registration { worker: &row.holder.worker, agent }))
+            .flat_map(|row| row.agents.iter().map(|agent| Registration { worker: &row.lease_owner.worker, agent }))
     }
 
     /// `None` if the roster has not been loaded in this round.
@@ -58,32 +58,32 @@ impl Node {
     }
 
     /// Without the store's secret, an id would confirm a guess at an input.
-    fn entry_id(&self, sought: &Sought) -> Digest {
-        Digest::of(&[&self.engine.identity.secret, &sought.key.0])
+    fn entry_id(&self, lookup: &CacheLookup) -> Digest {
+        Digest::of(&[&self.engine.identity.secret, &lookup.key.0])
     }
 
     /// Answers a task's lookups, apart from those whose twin is still at work. Those ask again, ever less often.
-    pub(super) async fn look_up(&mut self, db: &dyn Driver, id: &TaskId) -> Result<(), Fault> {
+    pub(super) async fn look_up(&mut self, db: &dyn Driver, id: &TaskId) -> Result<(), Error> {
         let now = self.now;
         let Some(task) = self.cache.get_mut(id).map(|cached| &mut cached.task) else { return Ok(()) };
         let lookups = task.due_lookups(now);
-        let Some(youngest) = lookups.iter().map(|sought| now.since(sought.since)).min() else { return Ok(()) };
+        let Some(youngest) = lookups.iter().map(|lookup| now.since(lookup.since)).min() else { return Ok(()) };
         task.look_again(now + (youngest / 10).clamp(Duration::from_millis(20), Duration::from_secs(1)));
-        let ids: Vec<Digest> = lookups.iter().map(|sought| self.entry_id(sought)).collect();
+        let ids: Vec<Digest> = lookups.iter().map(|lookup| self.entry_id(lookup)).collect();
         let stored = db.cached(&ids).await?;
         self.load_roster(db).await?;
-        for (entry, sought) in ids.into_iter().zip(lookups) {
+        for (entry, lookup) in ids.into_iter().zip(lookups) {
             let row = self.round.batch.cache.get(&entry).or(stored.get(&entry)).cloned();
             let is_uncacheable = row.as_ref().is_some_and(|row| row.uncacheable && row.expires >= now);
             let answer = match row.filter(|_| !is_uncacheable) {
                 Some(row) if row.output.is_none() && self.is_at_work(db, &row).await? => continue,
-                Some(row) => self.reuse(db, id, row, &sought).await?,
+                Some(row) => self.reuse(db, id, row, &lookup).await?,
                 None => None,
             };
             if answer.is_none() && !is_uncacheable {
                 let row = CacheRow {
                     task: id.clone(),
-                    frame: sought.step,
+                    frame: lookup.step,
                     time: now,
                     expires: now + IN_FLIGHT,
                     output: None,
@@ -93,12 +93,12 @@ impl Node {
                 self.round.batch.cache.insert(entry, row);
             }
             let answer = Ok(answer.unwrap_or_else(Json::null));
-            _ = self.decide(id, task::Command::Answer { frame: sought.frame, answer }, &SERVER);
+            _ = self.decide(id, task::Command::Answer { frame: lookup.frame, answer }, &SERVER);
         }
         Ok(())
     }
 
-    async fn is_at_work(&mut self, db: &dyn Driver, row: &CacheRow) -> Result<bool, Fault> {
+    async fn is_at_work(&mut self, db: &dyn Driver, row: &CacheRow) -> Result<bool, Error> {
         self.load(db, vec![row.task.clone()]).await?;
         Ok(self.cache.get(&row.task).is_some_and(|cached| cached.task.is_filling_cache(row.frame)))
     }
@@ -108,11 +108,11 @@ impl Node {
         db: &dyn Driver,
         id: &TaskId,
         row: CacheRow,
-        sought: &Sought,
-    ) -> Result<Option<Json>, Fault> {
+        lookup: &CacheLookup,
+    ) -> Result<Option<Json>, Error> {
         let (Some(mut output), Some(cached)) = (row.output, self.cache.get(id)) else { return Ok(None) };
-        let is_current = |contributor| self.is_current(contributor, &cached.task, sought);
-        if self.now > row.expires.min(row.time + sought.max_age) || !row.contributors.iter().all(is_current) {
+        let is_current = |contributor| self.is_current(contributor, &cached.task, lookup);
+        if self.now > row.expires.min(row.time + lookup.max_age) || !row.contributors.iter().all(is_current) {
             return Ok(None);
         }
         db.fetch(vec![(&row.task, &mut output)]).await?;
@@ -122,9 +122,9 @@ impl Node {
     }
 
     /// Whether the agent would do for this task what it did for the cached one. While it has no worker, it is taken to.
-    fn is_current(&self, Contributor { agent, definition }: &Contributor, task: &Task, sought: &Sought) -> bool {
+    fn is_current(&self, Contributor { agent, definition }: &Contributor, task: &Task, lookup: &CacheLookup) -> bool {
         let workers: Vec<_> = self.registered().filter(|row| row.agent.name == *agent).collect();
-        match (task.declared(sought.frame, agent), definition) {
+        match (task.declared(lookup.frame, agent), definition) {
             (Some(declared), _) => *definition == Definition::Declared(declared.version()),
             (None, Definition::Declared(_)) => false,
             (None, Definition::Version(version)) => workers.last().is_none_or(|row| row.agent.version == *version),
@@ -135,16 +135,16 @@ impl Node {
         }
     }
 
-    pub(super) fn keep_output(&mut self, id: &TaskId, Cacheable { sought, output, contributors }: Cacheable) {
+    pub(super) fn keep_output(&mut self, id: &TaskId, Cacheable { lookup, output, contributors }: Cacheable) {
         let row = CacheRow {
             task: id.clone(),
-            frame: sought.step,
+            frame: lookup.step,
             time: self.now,
-            expires: self.now + sought.max_age,
+            expires: self.now + lookup.max_age,
             uncacheable: output.is_none(),
             output,
             contributors,
         };
-        self.round.batch.cache.insert(self.entry_id(&sought), row);
+        self.round.batch.cache.insert(self.entry_id(&lookup), row);
     }
 }

@@ -2,21 +2,21 @@
 
 use std::collections::HashMap;
 
-use ripieno_core::{AttemptId, Fault, Json, Layer, Name, Salt, TaskId};
+use ripieno_core::{AttemptId, Error, Json, Layer, Name, Salt, TaskId};
 use ripieno_machine::{
     rows::{CopyKind, MemoryRow, SpaceOwner},
-    task::{self, Change, Event, Fact, Knowledge, Memo, Version, Writer},
+    task::{self, Change, Event, EventData, Knowledge, MemoryEntry, Version, Writer},
 };
 use smol_str::format_smolstr;
 
 use super::Node;
 use crate::{
-    runtime::command::{Author, Place, Remember},
+    runtime::command::{Author, MemoryOwner, PutMemory},
     store::Driver,
 };
 
 /// The outer failure is the database's, and the inner one a refusal.
-type Refusable<T> = Result<Result<T, Fault>, Fault>;
+type Refusable<T> = Result<Result<T, Error>, Error>;
 
 /// Rows as the store has them, or as this round has changed them. `None` is known to be absent.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl KnowledgeCache {
         *self = Self::default();
     }
 
-    pub async fn load(&mut self, db: &dyn Driver, mut keys: Vec<(Name, Name)>) -> Result<(), Fault> {
+    pub async fn load(&mut self, db: &dyn Driver, mut keys: Vec<(Name, Name)>) -> Result<(), Error> {
         keys.retain(|key| !self.rows.contains_key(key));
         keys.sort();
         keys.dedup();
@@ -66,11 +66,11 @@ impl KnowledgeCache {
         self.owners.get(space)?.as_ref()
     }
 
-    fn require(&self, space: &Name, client: &Name, writes: bool) -> Result<(), Fault> {
+    fn require(&self, space: &Name, client: &Name, writes: bool) -> Result<(), Error> {
         SpaceOwner::require(self.owner(space), space, client, writes)
     }
 
-    async fn newest(&mut self, db: &dyn Driver, space: &Name, key: &Name) -> Result<Option<Memo>, Fault> {
+    async fn newest(&mut self, db: &dyn Driver, space: &Name, key: &Name) -> Result<Option<MemoryEntry>, Error> {
         let place = (space.clone(), key.clone());
         self.load(db, vec![place.clone()]).await?;
         Ok(self.rows[&place].as_ref().map(|row| row.memo.clone()))
@@ -91,7 +91,7 @@ impl Node {
         layer: Layer,
         key: &Name,
         writes: bool,
-    ) -> Refusable<Option<Memo>> {
+    ) -> Refusable<Option<MemoryEntry>> {
         let task = self.attempt_task(attempt);
         if layer != Layer::Knowledge {
             return Ok(task.map(|task| task.history(layer, key).last().map(|entry| entry.memo.clone())));
@@ -101,13 +101,13 @@ impl Node {
         });
         let (space, client) = match found {
             Ok(found) => found,
-            Err(fault) => return Ok(Err(fault)),
+            Err(error) => return Ok(Err(error)),
         };
         let memo = self.knowledge.newest(db, &space, key).await?;
         Ok(client.map_or(Ok(()), |client| self.knowledge.require(&space, &client, writes)).map(|()| memo))
     }
 
-    pub(super) async fn recall(
+    pub(super) async fn get_memory(
         &mut self,
         db: &dyn Driver,
         attempt: &AttemptId,
@@ -122,7 +122,7 @@ impl Node {
                 return self.decide(&attempt.task, command, &actor).map(|()| None);
             };
             let version = memo.version;
-            let read = Memo {
+            let read = MemoryEntry {
                 value: Some(task.salt.payload(value.clone())),
                 attempt: Some(attempt.into()),
                 request: Name::default(),
@@ -132,7 +132,11 @@ impl Node {
         }))
     }
 
-    pub(super) async fn remember(&mut self, db: &dyn Driver, Remember { author, change }: Remember) -> Refusable<i64> {
+    pub(super) async fn put_memory(
+        &mut self,
+        db: &dyn Driver,
+        PutMemory { author, change }: PutMemory,
+    ) -> Refusable<i64> {
         let writes_before = self.round.batch.knowledge.versions.len();
         let version = self.write(db, author, change).await?;
         if let Some(row) = self.round.batch.knowledge.versions.get(writes_before) {
@@ -148,14 +152,14 @@ impl Node {
     }
 
     async fn write(&mut self, db: &dyn Driver, author: Author, change: Change) -> Refusable<i64> {
-        let standing = |memo: Option<Memo>| memo.map_or((0, false), |memo| (memo.version, memo.value.is_some()));
+        let standing = |memo: Option<MemoryEntry>| memo.map_or((0, false), |memo| (memo.version, memo.value.is_some()));
         let (id, writer, actor, stored) = match author {
-            Author::Key(key, Place::Space(space)) => {
+            Author::Key(key, MemoryOwner::Space(space)) => {
                 self.load_chain(db, &TaskId::ADMIN).await?;
                 let stored = standing(self.knowledge.newest(db, &space, &change.key).await?);
                 return Ok(change.follow(stored).inspect(|&version| self.write_directly(&key, space, change, version)));
             }
-            Author::Key(key, Place::Task(id)) => {
+            Author::Key(key, MemoryOwner::Task(id)) => {
                 let stored = self.cache.row(&id).map(|_| {
                     self.cache.get(&id).and_then(|cached| cached.task.history(change.layer, &change.key).last())
                 });
@@ -178,7 +182,7 @@ impl Node {
 
     /// The chain of administrative acts is never erased, so its event does not hold the value or a way to guess it.
     fn write_directly(&mut self, key: &Name, space: Name, change: Change, version: i64) {
-        let mut memo = Memo {
+        let mut memo = MemoryEntry {
             layer: Layer::Knowledge,
             space,
             key: change.key,
@@ -191,10 +195,15 @@ impl Node {
         };
         self.keep_knowledge(&TaskId::ADMIN, &memo, &Name::default());
         memo.value = memo.value.map(|value| value.withhold());
-        self.append(&TaskId::ADMIN, &Name::default(), key, Event::draft("memory.written", Fact::Wrote(Box::new(memo))));
+        self.append(
+            &TaskId::ADMIN,
+            &Name::default(),
+            key,
+            Event::draft("memory.written", EventData::Wrote(Box::new(memo))),
+        );
     }
 
-    pub(super) fn keep_knowledge(&mut self, chain: &TaskId, memo: &Memo, step: &Name) {
+    pub(super) fn keep_knowledge(&mut self, chain: &TaskId, memo: &MemoryEntry, step: &Name) {
         if memo.layer == Layer::Knowledge {
             let row = MemoryRow { memo: memo.clone(), chain: chain.clone(), step: step.clone(), time: self.now };
             self.round.bytes += memo.value.as_ref().map_or(0, |value| value.size);

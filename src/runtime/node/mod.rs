@@ -3,15 +3,15 @@
 //! A round goes: lock, catch up, load what the commands need, decide, dispatch, commit, and only then act.
 
 mod admin;
-mod agenda;
 mod cache;
 mod calls;
-mod errands;
+mod child_calls;
 mod liveness;
 mod lookups;
 mod memory;
 mod removal;
 mod routing;
+mod scheduler;
 mod sessions;
 mod tasks;
 mod workers;
@@ -22,7 +22,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ripieno_core::{CallId, Code, Fault, NodeId, TaskId, Time};
+use ripieno_core::{CallId, Code, Error, NodeId, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Scope},
     log::Head,
@@ -32,11 +32,12 @@ use ripieno_machine::{
 use tokio::sync::mpsc;
 
 use self::{
-    agenda::Agenda, cache::Cache, errands::Waiter, liveness::Liveness, memory::KnowledgeCache, workers::Workers,
+    cache::Cache, child_calls::Waiter, liveness::Liveness, memory::KnowledgeCache, scheduler::Scheduler,
+    workers::Workers,
 };
 use super::{
     Engine,
-    command::{Admin, Author, Command, Place, Reply},
+    command::{Admin, Author, Command, MemoryOwner, Reply},
 };
 use crate::{
     store::{Batch, Driver, Signal, Writer},
@@ -44,12 +45,12 @@ use crate::{
 };
 
 /// A round stops taking on work at either of these, so that none keeps the others waiting long.
-const EVENTS_A_ROUND: usize = 4096;
-const BYTES_A_ROUND: usize = 32 << 20;
-const TIME_A_ROUND: Duration = Duration::from_millis(100);
-const COMMANDS_A_ROUND: usize = 512;
-const TICKS_A_ROUND: usize = 256;
-const ANNOUNCEMENTS_A_CLAIM: usize = 16;
+const EVENTS_PER_BATCH: usize = 4096;
+const BYTES_PER_BATCH: usize = 32 << 20;
+const TIME_PER_BATCH: Duration = Duration::from_millis(100);
+const COMMANDS_PER_BATCH: usize = 512;
+const TICKS_PER_BATCH: usize = 256;
+const MAX_ANNOUNCEMENTS_PER_CLAIM: usize = 16;
 const TIDY_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Node {
@@ -65,7 +66,7 @@ pub struct Node {
     clock: Instant,
     tidied: Instant,
     cache: Cache,
-    agenda: Agenda,
+    scheduler: Scheduler,
     workers: Workers,
     liveness: Liveness,
     waiters: HashMap<TaskId, Vec<Waiter>>,
@@ -100,7 +101,7 @@ impl Node {
         previous: Option<NodeId>,
         quarantined: &HashSet<TaskId>,
         pending: &mut VecDeque<Command>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, Error> {
         let id = NodeId(rand::random_range(1..1 << 53));
         let locked = writer.lock(id).await?;
         let mut node = Self {
@@ -112,7 +113,7 @@ impl Node {
             clock: Instant::now(),
             tidied: Instant::now(),
             cache: Cache::new(quarantined),
-            agenda: Agenda::default(),
+            scheduler: Scheduler::default(),
             workers: Workers::default(),
             liveness: Liveness::new(engine.lease),
             waiters: HashMap::new(),
@@ -127,7 +128,7 @@ impl Node {
         writer.commit(mem::take(&mut node.round).batch.queries()).await?;
         // Outside the lock, as it may be long. Whatever changes meanwhile is caught up with later.
         for row in (writer as &dyn Driver).active_tasks().await? {
-            node.agenda.set(&row.id, &row.summary.needs, node.now);
+            node.scheduler.set(&row.id, &row.summary.needs, node.now);
         }
         Ok(node)
     }
@@ -138,7 +139,7 @@ impl Node {
             return Duration::ZERO;
         }
         let until = |time: Time| time.since(self.now).saturating_sub(self.clock.elapsed());
-        let timers = self.agenda.next_wake().into_iter().chain(self.workers.next_expiry()).map(until);
+        let timers = self.scheduler.next_wake().into_iter().chain(self.workers.next_expiry()).map(until);
         timers.chain(self.liveness.next_beat()).fold(TIDY_EVERY, Duration::min)
     }
 
@@ -147,11 +148,11 @@ impl Node {
         writer: &mut dyn Writer,
         pending: &mut VecDeque<Command>,
         queue: &mut mpsc::Receiver<Command>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         let locked = writer.lock(self.id).await?;
         if !locked.alive || locked.position < self.position {
             return Err(
-                Code::Unavailable.because("another node declared this one dead, or the database went back in time")
+                Code::Unavailable.error("another node declared this one dead, or the database went back in time")
             );
         }
         (self.now, self.clock) = (self.now.max(locked.now), Instant::now());
@@ -160,14 +161,14 @@ impl Node {
             self.catch_up(db).await?;
         }
         // Only now, so that whatever came during the wait for the lock shares this commit.
-        while pending.len() < COMMANDS_A_ROUND
+        while pending.len() < COMMANDS_PER_BATCH
             && let Ok(command) = queue.try_recv()
         {
             pending.push_back(command);
         }
         self.beat(db, pending).await?;
         self.expire_sessions(pending);
-        pending.extend(self.agenda.take_due(self.now, TICKS_A_ROUND).into_iter().map(Command::Tick));
+        pending.extend(self.scheduler.take_due(self.now, TICKS_PER_BATCH).into_iter().map(Command::Tick));
         self.prefetch(db, pending).await?;
         self.round.began = Some(Instant::now());
         while self.has_room()
@@ -207,13 +208,13 @@ impl Node {
 
     fn has_room(&self) -> bool {
         let Round { batch, bytes, began, .. } = &self.round;
-        batch.events.len() < EVENTS_A_ROUND
-            && *bytes < BYTES_A_ROUND
-            && began.is_none_or(|began| began.elapsed() < TIME_A_ROUND)
+        batch.events.len() < EVENTS_PER_BATCH
+            && *bytes < BYTES_PER_BATCH
+            && began.is_none_or(|began| began.elapsed() < TIME_PER_BATCH)
     }
 
     /// A few queries load all that the commands will need, however many they are.
-    async fn prefetch(&mut self, db: &dyn Driver, pending: &VecDeque<Command>) -> Result<(), Fault> {
+    async fn prefetch(&mut self, db: &dyn Driver, pending: &VecDeque<Command>) -> Result<(), Error> {
         let mut tasks = self.prefetch_ledger(db, pending).await?;
         // Only a person has business with a task that is over.
         let mut even_closed = Vec::new();
@@ -236,13 +237,13 @@ impl Node {
                 Command::Decide(id, ..) | Command::Tick(id) | Command::Lose(id, _) | Command::WatchToolCall(id, ..) => {
                     tasks.push(id.clone())
                 }
-                Command::Remember(remember, _) => match &remember.author {
+                Command::PutMemory(put_memory, _) => match &put_memory.author {
                     Author::Attempt(attempt, _) => tasks.push(attempt.task.clone()),
-                    Author::Key(_, Place::Task(id)) => even_closed.push(id.clone()),
-                    Author::Key(_, Place::Space(_)) => {}
+                    Author::Key(_, MemoryOwner::Task(id)) => even_closed.push(id.clone()),
+                    Author::Key(_, MemoryOwner::Space(_)) => {}
                 },
                 Command::Results(_, results) => tasks.extend(results.iter().map(|(id, _)| id.task.clone())),
-                Command::Check(attempt, _) | Command::Errand(attempt, ..) | Command::Recall(attempt, ..) => {
+                Command::Check(attempt, _) | Command::ChildCall(attempt, ..) | Command::GetMemory(attempt, ..) => {
                     tasks.push(attempt.task.clone())
                 }
                 _ => {}
@@ -253,7 +254,7 @@ impl Node {
     }
 
     /// Fails only if the database does. A refusal goes to whoever asked.
-    async fn run(&mut self, db: &dyn Driver, command: Command) -> Result<(), Fault> {
+    async fn run(&mut self, db: &dyn Driver, command: Command) -> Result<(), Error> {
         match command {
             Command::Submit(submit, reply) => {
                 let result = self.submit(*submit);
@@ -266,18 +267,18 @@ impl Node {
                 let decided = if is_moot { Ok(()) } else { self.decide(&id, *command, &actor) };
                 self.reply(reply, decided.and_then(|()| self.cache.row(&id)));
             }
-            Command::Errand(attempt, request, reply) => self.errand(attempt, *request, reply),
+            Command::ChildCall(attempt, request, reply) => self.child_call(attempt, *request, reply),
             Command::WatchToolCall(task, frame, reply) => self.watch_tool_call(task, frame, reply),
-            Command::Recall(attempt, layer, key, reply) => {
-                let result = self.recall(db, &attempt, layer, key).await?;
+            Command::GetMemory(attempt, layer, key, reply) => {
+                let result = self.get_memory(db, &attempt, layer, key).await?;
                 self.reply(reply, result);
             }
-            Command::Remember(remember, reply) => {
-                let result = self.remember(db, *remember).await?;
+            Command::PutMemory(put_memory, reply) => {
+                let result = self.put_memory(db, *put_memory).await?;
                 self.reply(reply, result);
             }
             Command::ClaimAnnouncements(lease, reply) => {
-                let due = db.unannounced(self.now, ANNOUNCEMENTS_A_CLAIM).await?;
+                let due = db.unannounced(self.now, MAX_ANNOUNCEMENTS_PER_CLAIM).await?;
                 self.round.batch.announcements.extend(due.iter().map(|row| (row.position, self.now + lease)));
                 self.reply(reply, Ok(due));
             }
@@ -290,8 +291,8 @@ impl Node {
                 self.look_up(db, &id).await?;
             }
             Command::Connect(connect, reply) => {
-                let holder = self.connect(db, *connect).await?;
-                self.reply(reply, Ok(holder));
+                let lease_owner = self.connect(db, *connect).await?;
+                self.reply(reply, Ok(lease_owner));
             }
             Command::Results(session, mut results) => {
                 self.offer_other_schemas(db, &mut results).await?;
@@ -299,7 +300,7 @@ impl Node {
             }
             Command::Drain(session) => self.workers.drain(&session),
             Command::Disconnect(session, grace) => self.disconnect(&session, grace),
-            Command::Lose(id, holder) => self.lose(&id, &holder),
+            Command::Lose(id, lease_owner) => self.lose(&id, &lease_owner),
             Command::Check(attempt, reply) => self.reply(reply, self.attempt_task(&attempt).map(drop)),
             Command::Reserve(reservation, reply) => {
                 let result = self.reserve(db, *reservation).await?;
@@ -316,7 +317,7 @@ impl Node {
     }
 
     /// Even a refusal waits for the commit, as it may rest on something decided in this round.
-    fn reply<T: Send + 'static>(&mut self, reply: Reply<T>, result: Result<T, Fault>) {
+    fn reply<T: Send + 'static>(&mut self, reply: Reply<T>, result: Result<T, Error>) {
         self.round.replies.push(Box::new(move || _ = reply.send(result)));
     }
 

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use ripieno_core::{Code, Fault, Json, Name, TaskId};
+use ripieno_core::{Code, Error, Json, Name, TaskId};
 use ripieno_machine::{
     log::{ERASED, Head, PRUNED, Pruning, Tombstone},
     rows::TaskRow,
-    task::{Event, Fact},
+    task::{Event, EventData},
 };
 use serde_json::json;
 
@@ -17,13 +17,13 @@ use crate::{
 };
 
 /// So that an event's detail is usually small enough to be shown whole.
-const TOMBSTONES_AN_EVENT: usize = 16;
+const TOMBSTONES_PER_EVENT: usize = 16;
 
 /// A chain to which nothing is owed. With its row, if it is a task.
 type Finished = (Head, Option<TaskRow>);
 
 impl Node {
-    pub(super) async fn audit(&mut self, db: &dyn Driver, actor: &Name, act: Act) -> Result<(), Fault> {
+    pub(super) async fn audit(&mut self, db: &dyn Driver, actor: &Name, act: Act) -> Result<(), Error> {
         match act {
             Act::Checkpoint(reply) => {
                 self.note("audit.checkpoint", actor, json!({"position": self.position + 1}));
@@ -32,7 +32,7 @@ impl Node {
             }
             Act::Erase(id, reply) => {
                 let found = self.finished(db, vec![id.clone()]).await?.remove(&id);
-                let found = found.unwrap_or_else(|| Err(Code::NotFound.because(format!("there is no task {id}"))));
+                let found = found.unwrap_or_else(|| Err(Code::NotFound.error(format!("there is no task {id}"))));
                 let result = found.map(|finished| self.erase(id, finished, actor));
                 self.reply(reply, result);
             }
@@ -47,7 +47,7 @@ impl Node {
                     (Some(Ok((head, _))), Some(end)) => (head.position, head.hash) == (end.position, end.hash),
                     _ => false,
                 });
-                tombstones.chunks(TOMBSTONES_AN_EVENT).for_each(|some| self.prune(some, actor));
+                tombstones.chunks(TOMBSTONES_PER_EVENT).for_each(|some| self.prune(some, actor));
                 self.reply(reply, Ok(tombstones.len()));
             }
             Act::Sweep(reply) => {
@@ -64,8 +64,8 @@ impl Node {
         &mut self,
         db: &dyn Driver,
         ids: Vec<TaskId>,
-    ) -> Result<HashMap<TaskId, Result<Finished, Fault>>, Fault> {
-        let refuse = |why: String| Err(Code::FailedPrecondition.because(why));
+    ) -> Result<HashMap<TaskId, Result<Finished, Error>>, Error> {
+        let refuse = |why: String| Err(Code::FailedPrecondition.error(why));
         let (tasks, others): (Vec<_>, Vec<_>) = ids.into_iter().partition(TaskId::is_task);
         let mut found = HashMap::new();
         for (id, row) in db.tasks(&tasks).await? {
@@ -89,7 +89,7 @@ impl Node {
         if head.is_erased() {
             return;
         }
-        let draft = Event::draft(ERASED, Fact::Noted(head.salt.payload(Json::null()).withhold()));
+        let draft = Event::draft(ERASED, EventData::Noted(head.salt.payload(Json::null()).withhold()));
         let event = Event { sequence: head.sequence + 1, time: self.now, actor: actor.clone(), ..draft };
         let owner = row.as_ref().map(|row| row.summary.submission.owner.clone()).unwrap_or_default();
         self.position += 1;

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use ripieno_core::{AttemptId, Fault, Name};
+use ripieno_core::{AttemptId, Error, Name};
 use ripieno_machine::task::{self, Report, SERVER, routed_line};
 
-use super::{EVENTS_A_ROUND, Node};
+use super::{EVENTS_PER_BATCH, Node};
 use crate::store::Driver;
 
 impl Node {
@@ -15,7 +15,7 @@ impl Node {
         &mut self,
         db: &dyn Driver,
         results: &mut [(AttemptId, Report)],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         for (attempt, report) in results {
             let Report::Unfit { connected, .. } = report else { continue };
             let Ok(agent) = self.attempt_task(attempt).map(|task| task[attempt.frame].agent()) else { continue };
@@ -27,15 +27,15 @@ impl Node {
     }
 
     /// Jobs that wait for a schema whose last worker has gone go back to their agent's common line.
-    pub(super) async fn release_stranded_jobs(&mut self, db: &dyn Driver) -> Result<(), Fault> {
-        if self.agenda.routed_lines().next().is_none() {
+    pub(super) async fn release_stranded_jobs(&mut self, db: &dyn Driver) -> Result<(), Error> {
+        if self.scheduler.routed_lines().next().is_none() {
             return Ok(());
         }
         self.load_roster(db).await?;
         let served: HashSet<Name> =
             self.registered().map(|row| routed_line(&row.agent.name, &row.agent.input_schema_id())).collect();
-        for line in self.agenda.routed_lines().filter(|line| !served.contains(*line)).cloned().collect::<Vec<_>>() {
-            let ids: Vec<_> = self.agenda.line(&line).take(EVENTS_A_ROUND).cloned().collect();
+        for line in self.scheduler.routed_lines().filter(|line| !served.contains(*line)).cloned().collect::<Vec<_>>() {
+            let ids: Vec<_> = self.scheduler.line(&line).take(EVENTS_PER_BATCH).cloned().collect();
             self.load(db, ids.clone()).await?;
             for id in ids {
                 _ = self.decide(&id, task::Command::Unroute { line: line.clone() }, &SERVER);

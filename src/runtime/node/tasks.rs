@@ -2,19 +2,19 @@
 
 use std::time::Instant;
 
-use ripieno_core::{AttemptId, Code, Fault, FrameId, Name, Salt, TaskId};
+use ripieno_core::{AttemptId, Code, Error, FrameId, Name, Salt, TaskId};
 use ripieno_machine::{
     rows::{ApprovalRow, TaskRow},
-    task::{self, Context, Event, Fact, Needs, SERVER, Submission, Task, Try},
+    task::{self, AttemptRef, Context, Event, EventData, Needs, SERVER, Submission, Task},
 };
 
 use super::{Node, cache::Cached};
 use crate::{runtime::command::Submit, store::Driver};
 
 impl Node {
-    pub(super) async fn load(&mut self, db: &dyn Driver, ids: Vec<TaskId>) -> Result<(), Fault> {
+    pub(super) async fn load(&mut self, db: &dyn Driver, ids: Vec<TaskId>) -> Result<(), Error> {
         for id in self.cache.load(db, &self.engine, ids.clone(), false).await? {
-            self.agenda.set(&id, &Needs::default(), self.now);
+            self.scheduler.set(&id, &Needs::default(), self.now);
             self.workers.reconcile(&id, |_, _| false);
         }
         let reads = ids.iter().filter_map(|id| self.cache.get(id)).flat_map(|cached| cached.task.knowledge_reads());
@@ -22,7 +22,7 @@ impl Node {
     }
 
     /// Learns what other nodes have committed. It needs no lock: anything that it misses is newer than its position.
-    pub async fn catch_up(&mut self, db: &dyn Driver) -> Result<(), Fault> {
+    pub async fn catch_up(&mut self, db: &dyn Driver) -> Result<(), Error> {
         let mut changes = db.changes(self.position).await?;
         let Some(&position) = changes.values().max() else { return Ok(()) };
         if changes.contains_key(&TaskId::ADMIN) {
@@ -36,14 +36,16 @@ impl Node {
         for id in &ids {
             let row = rows.get(id).and_then(|row| row.as_ref().ok());
             self.cache.mark_stale(id, row.is_none_or(|row| row.summary.closed));
-            self.agenda.set(id, &row.map(|row| row.summary.needs.clone()).unwrap_or_default(), self.now);
+            self.scheduler.set(id, &row.map(|row| row.summary.needs.clone()).unwrap_or_default(), self.now);
         }
         // Another node may have cancelled, timed out or adopted an attempt of one of this node's workers.
         self.knowledge.clear();
         ids.retain(|id| self.workers.runs(id) || self.waiters.contains_key(id));
         self.load(db, ids.clone()).await?;
         for cached in ids.iter().filter_map(|id| self.cache.get(id)) {
-            self.workers.reconcile(&cached.task.id, |attempt, holder| cached.task.holder(attempt) == Some(holder));
+            self.workers.reconcile(&cached.task.id, |attempt, lease_owner| {
+                cached.task.lease_owner(attempt) == Some(lease_owner)
+            });
             self.workers.follow_all(&cached.task);
         }
         for id in &ids {
@@ -57,14 +59,12 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn submit(&mut self, submit: Submit) -> Result<(TaskRow, bool), Fault> {
+    pub(super) fn submit(&mut self, submit: Submit) -> Result<(TaskRow, bool), Error> {
         let Submit { id, program, version, order, actor, copy_of } = submit;
         match self.cache.row(&id) {
-            Err(fault) if fault.code == Code::NotFound => {}
-            Err(fault) if matches!(fault.code, Code::Erased | Code::Pruned) => {
-                return Err(
-                    Code::AlreadyExists.because(format!("{fault}; an id is never used twice, so choose another"))
-                );
+            Err(error) if error.code == Code::NotFound => {}
+            Err(error) if matches!(error.code, Code::Erased | Code::Pruned) => {
+                return Err(Code::AlreadyExists.error(format!("{error}; an id is never used twice, so choose another")));
             }
             existing => return existing.map(|row| (row, false)),
         }
@@ -87,7 +87,7 @@ impl Node {
     }
 
     /// The task must have been loaded in this round.
-    pub(super) fn decide(&mut self, id: &TaskId, command: task::Command, actor: &Name) -> Result<(), Fault> {
+    pub(super) fn decide(&mut self, id: &TaskId, command: task::Command, actor: &Name) -> Result<(), Error> {
         let task = &self.cache.get(id).ok_or_else(ended)?.task;
         let confined = task.space(FrameId::ROOT).zip(task.confinement(FrameId::ROOT, false));
         let knowledge = self.knowledge.values(task.knowledge_reads(), confined);
@@ -101,7 +101,7 @@ impl Node {
     }
 
     /// The task of an attempt that is still running.
-    pub(super) fn attempt_task(&self, attempt: &AttemptId) -> Result<&Task, Fault> {
+    pub(super) fn attempt_task(&self, attempt: &AttemptId) -> Result<&Task, Error> {
         let task = &self.cache.get(&attempt.task).ok_or_else(ended)?.task;
         task.require_running(attempt.into()).map(|()| task)
     }
@@ -129,21 +129,21 @@ impl Node {
     fn follow(&mut self, id: &TaskId, event: &Event) {
         let Some(Cached { task, .. }) = self.cache.get(id) else { return };
         self.engine.telemetry.observe(Some(task), event, &mut self.round.observations);
-        match &event.fact {
-            Fact::Assigned { holder, attempt, .. } => {
+        match &event.data {
+            EventData::Assigned { lease_owner, attempt, .. } => {
                 if let Some(mut assignment) = task.assignment(event) {
                     assignment.traceparent =
                         self.engine.telemetry.traceparent(task, *attempt).or(assignment.traceparent);
                     self.round.bytes += assignment.message.payload.size;
-                    self.workers.grant(holder, task, *attempt, self.position);
-                    self.workers.send(holder, assignment);
+                    self.workers.grant(lease_owner, task, *attempt, self.position);
+                    self.workers.send(lease_owner, assignment);
                 }
             }
-            Fact::AttemptFailed { attempt: Try { frame, .. }, failure, .. } => {
+            EventData::AttemptFailed { attempt: AttemptRef { frame, .. }, failure, .. } => {
                 self.workers.revoke(id, *frame, failure.code.as_str())
             }
-            Fact::Opened(opening) if opening.errand.is_some() => self.workers.follow(task, opening.parent),
-            Fact::Asked(_, question) => {
+            EventData::Opened(opening) if opening.child_call.is_some() => self.workers.follow(task, opening.parent),
+            EventData::Asked(_, question) => {
                 let (owner, step) = (task.submission.owner.clone(), event.step.clone());
                 let row = ApprovalRow {
                     position: self.position,
@@ -154,11 +154,11 @@ impl Node {
                 };
                 self.round.batch.approvals.insert((id.clone(), question.sequence), Some(row));
             }
-            Fact::Wrote(memo) => self.keep_knowledge(id, memo, &event.step),
-            Fact::Ended { frame, outcome, .. } => {
+            EventData::Wrote(memo) => self.keep_knowledge(id, memo, &event.step),
+            EventData::Ended { frame, outcome, .. } => {
                 let ended = &task[*frame];
                 self.workers.revoke(id, *frame, outcome.status());
-                ended.errand().and(ended.parent).into_iter().for_each(|job| self.workers.follow(task, job));
+                ended.child_call().and(ended.parent).into_iter().for_each(|job| self.workers.follow(task, job));
                 self.round
                     .batch
                     .approvals
@@ -171,35 +171,35 @@ impl Node {
 
     /// The lines that have both a free slot here and a task that wants it.
     pub(super) fn dispatchable(&self) -> impl Iterator<Item = &Name> {
-        let routed = self.agenda.routed_lines().filter(|line| self.workers.next_free(line).is_some());
-        routed.chain(self.workers.available().filter(|agent| self.agenda.line(agent).next().is_some()))
+        let routed = self.scheduler.routed_lines().filter(|line| self.workers.next_free(line).is_some());
+        routed.chain(self.workers.available().filter(|agent| self.scheduler.line(agent).next().is_some()))
     }
 
     /// In the same transaction as the results that freed the slots and readied the jobs, so a hand-off costs one sync.
-    pub(super) async fn dispatch(&mut self, db: &dyn Driver) -> Result<(), Fault> {
+    pub(super) async fn dispatch(&mut self, db: &dyn Driver) -> Result<(), Error> {
         for cached in self.round.touched.iter().filter_map(|id| self.cache.get(id)) {
-            self.agenda.set(&cached.task.id, &cached.task.needs(), self.now);
+            self.scheduler.set(&cached.task.id, &cached.task.needs(), self.now);
         }
         let mut agents: Vec<Name> = self.dispatchable().cloned().collect();
         let next_up = agents
             .iter()
-            .flat_map(|agent| self.agenda.line(agent).take(self.workers.free_slots(agent, super::EVENTS_A_ROUND)));
+            .flat_map(|agent| self.scheduler.line(agent).take(self.workers.free_slots(agent, super::EVENTS_PER_BATCH)));
         self.load(db, next_up.filter(|id| self.cache.get(id).is_none()).cloned().collect()).await?;
-        let wants_roster = |agent: &Name| {
-            let mut line = self.agenda.line(agent).take(self.workers.free_slots(agent, super::EVENTS_A_ROUND));
-            line.any(|id| self.cache.get(id).is_some_and(|cached| cached.task.wants_roster(agent)))
+        let wants_agent_list = |agent: &Name| {
+            let mut line = self.scheduler.line(agent).take(self.workers.free_slots(agent, super::EVENTS_PER_BATCH));
+            line.any(|id| self.cache.get(id).is_some_and(|cached| cached.task.wants_agent_list(agent)))
         };
-        if agents.iter().any(wants_roster) {
+        if agents.iter().any(wants_agent_list) {
             self.load_roster(db).await?;
         }
         // Dispatch has a share of its own, or a queue that is never empty would starve it.
         let (room, bytes) =
-            (self.round.batch.events.len() + super::EVENTS_A_ROUND, self.round.bytes + super::BYTES_A_ROUND);
+            (self.round.batch.events.len() + super::EVENTS_PER_BATCH, self.round.bytes + super::BYTES_PER_BATCH);
         let began = Instant::now();
         while !agents.is_empty()
             && self.round.batch.events.len() < room
             && self.round.bytes < bytes
-            && began.elapsed() < super::TIME_A_ROUND
+            && began.elapsed() < super::TIME_PER_BATCH
         {
             agents.retain(|agent| self.serve(agent).is_some());
         }
@@ -208,13 +208,13 @@ impl Node {
 
     /// Gives one slot of the agent to the task at the front of its line.
     fn serve(&mut self, agent: &Name) -> Option<()> {
-        let id = self.agenda.line(agent).next().filter(|id| self.cache.get(id).is_some())?.clone();
-        let (holder, mut terms) = self.workers.next_free(agent)?;
-        if self.cache.get(&id)?.task.wants_roster(agent) {
-            terms.roster = Some(self.describe_agents()?);
+        let id = self.scheduler.line(agent).next().filter(|id| self.cache.get(id).is_some())?.clone();
+        let (lease_owner, mut defaults) = self.workers.next_free(agent)?;
+        if self.cache.get(&id)?.task.wants_agent_list(agent) {
+            defaults.roster = Some(self.describe_agents()?);
         }
-        _ = self.decide(&id, task::Command::Assign { line: agent.clone(), holder, terms }, &SERVER);
-        self.agenda.served(agent, &id, self.cache.get(&id)?.task.wanted(agent), self.now);
+        _ = self.decide(&id, task::Command::Assign { line: agent.clone(), lease_owner, defaults }, &SERVER);
+        self.scheduler.served(agent, &id, self.cache.get(&id)?.task.wanted(agent), self.now);
         Some(())
     }
 
@@ -224,7 +224,7 @@ impl Node {
         for id in &self.round.touched {
             let Some(cached) = self.cache.get_mut(id) else { continue };
             let row = cached.row();
-            self.agenda.set(&row.id, &row.summary.needs, self.now);
+            self.scheduler.set(&row.id, &row.summary.needs, self.now);
             // Work that was left over may come to nothing, and so end without an event.
             let was_unfinished = std::mem::replace(&mut cached.is_unfinished, row.summary.needs.unfinished);
             if row.head.position >= first || was_unfinished != cached.is_unfinished {
@@ -239,6 +239,6 @@ impl Node {
     }
 }
 
-fn ended() -> Fault {
-    Code::StaleAttempt.because("the attempt has ended, and so has its task")
+fn ended() -> Error {
+    Code::StaleAttempt.error("the attempt has ended, and so has its task")
 }

@@ -11,7 +11,7 @@ use std::{
 
 use deadpool::managed::{self, Metrics, RecycleError, RecycleResult};
 use deadpool_postgres::ClientWrapper;
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 use tokio::time::timeout;
 use tokio_postgres::{Client, Config, Socket, config::SslMode as Encryption, error::SqlState, tls::MakeTlsConnect};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -65,13 +65,13 @@ impl Connector {
         (self.settings.timeout * self.settings.hosts.len() as u32 + Duration::from_secs(1)).max(Duration::from_secs(10))
     }
 
-    pub async fn connect(&self) -> Result<(Client, Connection), Fault> {
+    pub async fn connect(&self) -> Result<(Client, Connection), Error> {
         let (hosts, first) = (&self.settings.hosts, self.preferred.load(Relaxed));
         let mut reasons = Vec::new();
         for index in (first..hosts.len()).chain(0..first) {
             let (settings, host) = (self.settings.clone(), &hosts[index]);
             let login = tokio::task::spawn_blocking(move || Login::load(&settings, &settings.hosts[index])).await;
-            let login = login.map_err(|error| Code::Internal.because(error.to_string()))??;
+            let login = login.map_err(|error| Code::Internal.error(error.to_string()))??;
             match self.connect_host(host, &login).await {
                 Ok(session) => {
                     self.preferred.store(index, Relaxed);
@@ -85,7 +85,7 @@ impl Connector {
                 }
             }
         }
-        Err(Code::Unavailable.because(format!("the database failed: {}", reasons.join("; "))))
+        Err(Code::Unavailable.error(format!("the database failed: {}", reasons.join("; "))))
     }
 
     async fn connect_host(&self, host: &Host, login: &Login) -> Result<(Client, Connection), Failure> {
@@ -111,7 +111,7 @@ impl Connector {
 
 impl Login {
     /// Blocks while it reads files.
-    fn load(settings: &Settings, host: &Host) -> Result<Self, Fault> {
+    fn load(settings: &Settings, host: &Host) -> Result<Self, Error> {
         let mut config = settings.config.clone();
         config.host(&host.name).port(host.port);
         let mut no_password = None;
@@ -184,9 +184,9 @@ async fn require_writable(client: Client, mut connection: Connection) -> Result<
 
 impl managed::Manager for Connector {
     type Type = ClientWrapper;
-    type Error = Fault;
+    type Error = Error;
 
-    async fn create(&self) -> Result<ClientWrapper, Fault> {
+    async fn create(&self) -> Result<ClientWrapper, Error> {
         let (client, connection) = self.connect().await?;
         let driver = tokio::spawn(async {
             if let Err(error) = connection.await {
@@ -198,7 +198,7 @@ impl managed::Manager for Connector {
         Ok(client)
     }
 
-    async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<Fault> {
+    async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<Error> {
         if client.is_closed() { Err(RecycleError::message("the connection is closed")) } else { Ok(()) }
     }
 }

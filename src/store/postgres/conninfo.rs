@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
-use ripieno_core::{Code, Fault, nearest, shorten};
+use ripieno_core::{Code, Error, nearest, shorten};
 
 /// Every parameter of libpq 18, with the variable that gives its default, if that is read.
 pub const PARAMETERS: &[(&str, Option<&str>)] = &[
@@ -75,8 +75,8 @@ pub struct Conninfo {
     has_password: bool,
 }
 
-fn unreadable(why: &str, form: &str) -> Fault {
-    Code::InvalidArgument.because(format!("the database's connection string cannot be read: {why}; {form}"))
+fn unreadable(why: &str, form: &str) -> Error {
+    Code::InvalidArgument.error(format!("the database's connection string cannot be read: {why}; {form}"))
 }
 
 fn after_scheme(text: &str) -> Option<&str> {
@@ -89,7 +89,7 @@ fn trim(text: &str) -> &str {
 
 /// Whether the text is for PostgreSQL, and not a file's path. One that is neither is refused, as a mistyped
 /// address would otherwise become the name of a new, empty store.
-pub fn is_connection_string(text: &str) -> Result<bool, Fault> {
+pub fn is_connection_string(text: &str) -> Result<bool, Error> {
     let text = trim(text);
     let first_segment = text.split('/').next().unwrap_or_default();
     let separator = first_segment.find(['=', ':', '：', '＝']).filter(|&at| at > 0).map(|at| &first_segment[at..]);
@@ -99,7 +99,7 @@ pub fn is_connection_string(text: &str) -> Result<bool, Fault> {
     let lacks_colon =
         first_segment.to_lowercase().starts_with("postgres") && text[first_segment.len()..].starts_with("//");
     if separator.is_some() || lacks_colon || text.contains("://") {
-        return Err(Code::InvalidArgument.because(
+        return Err(Code::InvalidArgument.error(
             "the database must be a file's path, a postgres:// URL, or key=value pairs such as host=HOST dbname=NAME; \
              write ./ before the name of a file that has a colon",
         ));
@@ -108,7 +108,7 @@ pub fn is_connection_string(text: &str) -> Result<bool, Fault> {
 }
 
 impl Conninfo {
-    pub fn parse(text: &str) -> Result<Self, Fault> {
+    pub fn parse(text: &str) -> Result<Self, Error> {
         let (text, mut info) = (trim(text), Self::default());
         match after_scheme(text) {
             Some(rest) => info.read_url(rest)?,
@@ -117,7 +117,7 @@ impl Conninfo {
         Ok(info)
     }
 
-    fn set(&mut self, key: &str, value: String, form: &str) -> Result<(), Fault> {
+    fn set(&mut self, key: &str, value: String, form: &str) -> Result<(), Error> {
         let Some(&(name, _)) = PARAMETERS.iter().find(|(name, _)| *name == key) else {
             let suggestion = nearest(key, PARAMETERS.iter().map(|(name, _)| *name));
             let why = match suggestion {
@@ -138,7 +138,7 @@ impl Conninfo {
         Ok(())
     }
 
-    fn read_pairs(&mut self, mut rest: &str) -> Result<(), Fault> {
+    fn read_pairs(&mut self, mut rest: &str) -> Result<(), Error> {
         let is_space = |c: char| c.is_ascii_whitespace();
         while !rest.is_empty() {
             let pair = rest.split_once('=').map(|(key, after)| (key.trim_end_matches(is_space), after));
@@ -164,7 +164,7 @@ impl Conninfo {
         Ok(())
     }
 
-    fn read_url(&mut self, rest: &str) -> Result<(), Fault> {
+    fn read_url(&mut self, rest: &str) -> Result<(), Error> {
         let (credentials, rest) =
             rest.split_once('@').filter(|(before, _)| !before.contains('/')).unwrap_or(("", rest));
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
@@ -194,7 +194,7 @@ impl Conninfo {
     }
 }
 
-fn host_and_port(address: &str) -> Result<(&str, &str), Fault> {
+fn host_and_port(address: &str) -> Result<(&str, &str), Error> {
     let Some(bracketed) = address.strip_prefix('[') else {
         return Ok(address.split_once(':').unwrap_or((address, "")));
     };
@@ -206,7 +206,7 @@ fn host_and_port(address: &str) -> Result<(&str, &str), Fault> {
     }
 }
 
-fn decode(text: &str) -> Result<String, Fault> {
+fn decode(text: &str) -> Result<String, Error> {
     let decoded = percent_decode_str(text).decode_utf8().ok().filter(|text| !text.contains('\0'));
     decoded.map(String::from).ok_or_else(|| unreadable("a percent-encoded part is not UTF-8 text", URL_FORM))
 }

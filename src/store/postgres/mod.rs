@@ -17,7 +17,7 @@ use std::{
 
 use async_trait::async_trait;
 use deadpool::managed::{self, PoolError};
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 use tokio_postgres::{
     Statement,
     types::{ToSql, Type},
@@ -44,7 +44,7 @@ const SESSION: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET 
     SET plan_cache_mode = force_generic_plan; SET default_transaction_isolation = 'read committed'; \
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
-pub async fn open(url: &str, ca: Option<&Path>) -> Result<Store, Fault> {
+pub async fn open(url: &str, ca: Option<&Path>) -> Result<Store, Error> {
     let connector = Connector::new(Settings::read(url, ca)?);
     let pool = Pool::builder(connector.clone()).max_size(CONNECTIONS).build().map_err(unreadable)?;
     let reader = Readers(pool);
@@ -56,7 +56,7 @@ pub async fn open(url: &str, ca: Option<&Path>) -> Result<Store, Fault> {
 }
 
 /// Under a lock, as several nodes may start together.
-async fn migrate(pool: &Pool) -> Result<(), Fault> {
+async fn migrate(pool: &Pool) -> Result<(), Error> {
     let client = connect(pool).await?;
     let start = "BEGIN; SET LOCAL client_min_messages = warning; SET LOCAL idle_in_transaction_session_timeout = '10s'; \
                  SELECT pg_advisory_xact_lock(hashtext('ripieno migration'), 0); CREATE TABLE IF NOT EXISTS format (version BIGINT NOT NULL)";
@@ -80,29 +80,29 @@ fn describe(error: &tokio_postgres::Error) -> String {
     }
 }
 
-fn failed(error: tokio_postgres::Error) -> Fault {
-    Code::Unavailable.because(format!("the database failed: {}", describe(&error)))
+fn failed(error: tokio_postgres::Error) -> Error {
+    Code::Unavailable.error(format!("the database failed: {}", describe(&error)))
 }
 
-async fn connect(pool: &Pool) -> Result<Object, Fault> {
+async fn connect(pool: &Pool) -> Result<Object, Error> {
     within(pool.manager().time_limit(), async {
         pool.get().await.map_err(|error| match error {
-            PoolError::Backend(fault) => fault,
-            error => Code::Unavailable.because(format!("the database failed: {error}")),
+            PoolError::Backend(error) => error,
+            error => Code::Unavailable.error(format!("the database failed: {error}")),
         })
     })
     .await
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    let late = |_| Code::Unavailable.because(format!("the database gave no answer in {} s", limit.as_secs()));
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let late = |_| Code::Unavailable.error(format!("the database gave no answer in {} s", limit.as_secs()));
     tokio::time::timeout(limit, work).await.map_err(late)?
 }
 
 type Parameter<'a> = Box<dyn ToSql + Send + Sync + 'a>;
 
 /// Rows travel as one array a column, so a statement's text and its round trips do not depend on their number.
-async fn prepare<'a>(client: &Object, query: &'a Query) -> Result<(Statement, Vec<Parameter<'a>>), Fault> {
+async fn prepare<'a>(client: &Object, query: &'a Query) -> Result<(Statement, Vec<Parameter<'a>>), Error> {
     let (types, parameters): (Vec<Type>, Vec<Parameter>) = match query.width {
         None => query
             .cells
@@ -139,7 +139,7 @@ fn array<'a>(column: impl Iterator<Item = &'a Cell>) -> (Type, Parameter<'a>) {
 async fn execute(
     client: &Object,
     (statement, parameters): &(Statement, Vec<Parameter<'_>>),
-) -> Result<Vec<Row>, Fault> {
+) -> Result<Vec<Row>, Error> {
     let parameters: Vec<&(dyn ToSql + Sync)> = parameters.iter().map(|parameter| &**parameter as _).collect();
     let read = |row: tokio_postgres::Row| {
         let cells = row.columns().iter().enumerate().map(|(index, column)| match *column.type_() {
@@ -152,7 +152,7 @@ async fn execute(
     client.query(statement, &parameters).await.map_err(failed)?.into_iter().map(read).collect()
 }
 
-async fn run(client: &Object, query: &Query) -> Result<Vec<Row>, Fault> {
+async fn run(client: &Object, query: &Query) -> Result<Vec<Row>, Error> {
     within(PATIENCE, async { execute(client, &prepare(client, query).await?).await }).await
 }
 
@@ -172,7 +172,7 @@ impl Drop for Loan {
     }
 }
 
-async fn read(pool: &Pool, query: &Query) -> Result<Vec<Row>, Fault> {
+async fn read(pool: &Pool, query: &Query) -> Result<Vec<Row>, Error> {
     let client = connect(pool).await?;
     let mut loan = Loan { client: None, since: Instant::now(), succeeded: None };
     let rows = run(loan.client.insert(client), query).await;
@@ -184,7 +184,7 @@ struct Readers(Pool);
 
 #[async_trait]
 impl Driver for Readers {
-    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         read(&self.0, &query).await
     }
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use rand::seq::SliceRandom;
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 use rustls::version::{TLS12, TLS13};
 use tokio_postgres::{Config, config::ChannelBinding};
 
@@ -71,8 +71,8 @@ struct Parameter {
 }
 
 impl Parameter {
-    fn refuse(&self, why: &str) -> Fault {
-        Code::InvalidArgument.because(format!("the database setting {} {why}", self.source))
+    fn refuse(&self, why: &str) -> Error {
+        Code::InvalidArgument.error(format!("the database setting {} {why}", self.source))
     }
 }
 
@@ -80,7 +80,7 @@ impl Parameter {
 struct Parameters(BTreeMap<&'static str, Parameter>);
 
 impl Parameters {
-    fn gather(text: &str) -> Result<Self, Fault> {
+    fn gather(text: &str) -> Result<Self, Error> {
         let given = Conninfo::parse(text)?.values;
         let mut all: BTreeMap<_, _> =
             given.into_iter().map(|(source, value)| (source, Parameter { value, source })).collect();
@@ -88,7 +88,7 @@ impl Parameters {
             let Some(source) = variable.filter(|_| !all.contains_key(name)) else { continue };
             let Some(value) = env::var_os(source).filter(|value| !value.is_empty()) else { continue };
             let value =
-                value.into_string().map_err(|_| Code::InvalidArgument.because(format!("{source} is not UTF-8")))?;
+                value.into_string().map_err(|_| Code::InvalidArgument.error(format!("{source} is not UTF-8")))?;
             all.insert(name, Parameter { value, source });
         }
         Ok(Self(all))
@@ -103,7 +103,7 @@ impl Parameters {
         self.take(name).map(|parameter| parameter.value)
     }
 
-    fn number<T: FromStr>(&mut self, name: &str) -> Result<Option<T>, Fault> {
+    fn number<T: FromStr>(&mut self, name: &str) -> Result<Option<T>, Error> {
         let parse = |parameter: Parameter| {
             parameter.value.trim().parse().map_err(|_| parameter.refuse("must be a whole number"))
         };
@@ -111,7 +111,7 @@ impl Parameters {
     }
 
     /// Values with commas between them, where an empty one means the default.
-    fn list<T: FromStr>(&mut self, name: &str, what: &str) -> Result<Vec<Option<T>>, Fault> {
+    fn list<T: FromStr>(&mut self, name: &str, what: &str) -> Result<Vec<Option<T>>, Error> {
         let Some(parameter) = self.take(name) else { return Ok(Vec::new()) };
         let parse = |item: &str| item.parse().map_err(|_| parameter.refuse(&format!("must be {what}")));
         parameter
@@ -122,7 +122,7 @@ impl Parameters {
             .collect()
     }
 
-    fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Fault> {
+    fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Error> {
         let Some(parameter) = self.0.remove(name) else { return Ok(None) };
         let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(&parameter.value));
         let words = || choices.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ");
@@ -130,14 +130,14 @@ impl Parameters {
         chosen.map(|&(_, value)| Some(value)).ok_or_else(|| parameter.refuse(&why()))
     }
 
-    fn allow_only(&mut self, name: &str, words: &[&str]) -> Result<(), Fault> {
+    fn allow_only(&mut self, name: &str, words: &[&str]) -> Result<(), Error> {
         self.choice(name, &words.iter().map(|word| (*word, ())).collect::<Vec<_>>()).map(drop)
     }
 }
 
 impl Settings {
     /// `ca` is the config's `db_ca`.
-    pub fn read(text: &str, ca: Option<&Path>) -> Result<Self, Fault> {
+    pub fn read(text: &str, ca: Option<&Path>) -> Result<Self, Error> {
         let mut parameters = Parameters::gather(text)?;
         for (name, words) in ONLY_OFF {
             parameters.allow_only(name, words)?;
@@ -165,7 +165,7 @@ impl Settings {
     }
 }
 
-fn hosts(parameters: &mut Parameters) -> Result<Vec<Host>, Fault> {
+fn hosts(parameters: &mut Parameters) -> Result<Vec<Host>, Error> {
     let names: Vec<Option<String>> = parameters.list("host", "host names")?;
     let addresses: Vec<Option<IpAddr>> = parameters.list("hostaddr", "an IP address for each host")?;
     let ports: Vec<Option<u16>> = parameters.list("port", "a number up to 65535, or one for each host")?;
@@ -175,7 +175,7 @@ fn hosts(parameters: &mut Parameters) -> Result<Vec<Host>, Fault> {
         || ![0, 1, count].contains(&ports.len())
     {
         return Err(Code::InvalidArgument
-            .because("the database settings host, hostaddr and port list different numbers of hosts"));
+            .error("the database settings host, hostaddr and port list different numbers of hosts"));
     }
     let host = |index: usize| {
         let address = addresses.get(index).copied().flatten();
@@ -190,10 +190,9 @@ fn hosts(parameters: &mut Parameters) -> Result<Vec<Host>, Fault> {
     Ok(hosts)
 }
 
-fn session(parameters: &mut Parameters) -> Result<Config, Fault> {
+fn session(parameters: &mut Parameters) -> Result<Config, Error> {
     let mut config = Config::new();
-    let nameless =
-        |_| Code::InvalidArgument.because("this process's account has no name; set the database setting user");
+    let nameless = |_| Code::InvalidArgument.error("this process's account has no name; set the database setting user");
     let user = parameters.text("user").map_or_else(whoami::username, Ok).map_err(nameless)?;
     config.dbname(parameters.text("dbname").unwrap_or_else(|| user.clone())).user(user);
     if let Some(password) = parameters.text("password") {
@@ -231,7 +230,7 @@ fn session(parameters: &mut Parameters) -> Result<Config, Fault> {
     Ok(config)
 }
 
-fn tls(parameters: &mut Parameters, ca: Option<&Path>) -> Result<TlsSettings, Fault> {
+fn tls(parameters: &mut Parameters, ca: Option<&Path>) -> Result<TlsSettings, Error> {
     use SslMode::*;
     let modes = [
         ("disable", Disable),
@@ -263,7 +262,7 @@ fn tls(parameters: &mut Parameters, ca: Option<&Path>) -> Result<TlsSettings, Fa
     let max = parameters.choice("ssl_max_protocol_version", &minors[2..])?.unwrap_or(3);
     if min > max {
         return Err(Code::InvalidArgument
-            .because("the database setting ssl_min_protocol_version is above ssl_max_protocol_version"));
+            .error("the database setting ssl_min_protocol_version is above ssl_max_protocol_version"));
     }
     let versions = [(3, &TLS13), (2, &TLS12)].into_iter().filter(|(minor, _)| (min..=max).contains(minor));
     Ok(TlsSettings {

@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, time::Duration};
 
-use ripieno_core::Fault;
+use ripieno_core::Error;
 use tokio::{sync::mpsc, time::timeout};
 use tokio_postgres::AsyncMessage;
 
@@ -19,15 +19,15 @@ pub fn start(connector: Connector, channel: String) -> Signals {
     let (send, mut outgoing) = mpsc::channel(QUEUE);
     let (incoming, receive) = mpsc::channel(QUEUE);
     tokio::spawn(async move {
-        while let Err(fault) = relay(&connector, &channel, &mut outgoing, &incoming).await {
-            tracing::debug!("the connection for signals failed: {fault}");
+        while let Err(error) = relay(&connector, &channel, &mut outgoing, &incoming).await {
+            tracing::debug!("the connection for signals failed: {error}");
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
     });
     Signals { send, receive }
 }
 
-async fn answer<T>(request: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Fault> {
+async fn answer<T>(request: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Error> {
     within(PATIENCE, async { request.await.map_err(failed) }).await
 }
 
@@ -36,7 +36,7 @@ async fn relay(
     channel: &str,
     outgoing: &mut mpsc::Receiver<Signal>,
     incoming: &mpsc::Sender<Signal>,
-) -> Result<(), Fault> {
+) -> Result<(), Error> {
     let (client, mut connection) = connector.connect().await?;
     // A message starts with its sender and a count: PostgreSQL sends it back to us too, and merges equal ones.
     let sender = format!("{:08x}", rand::random::<u32>());

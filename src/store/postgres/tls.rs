@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use ripieno_core::{Code, Fault};
+use ripieno_core::{Code, Error};
 use rustls::{
     SupportedProtocolVersion,
     crypto::CryptoProvider,
@@ -53,7 +53,7 @@ fn default_file(name: &str) -> Option<PathBuf> {
 
 impl TlsSettings {
     /// Blocks while it reads files.
-    pub fn load(&self) -> Result<MakeRustlsConnect, Fault> {
+    pub fn load(&self) -> Result<MakeRustlsConnect, Error> {
         let builder = tls::client_with_versions(&self.versions);
         let provider = builder.crypto_provider().clone();
         let verifier = Verifier { trust: self.trust()?, algorithms: provider.signature_verification_algorithms };
@@ -67,7 +67,7 @@ impl TlsSettings {
     }
 
     /// A file of root certificates turns verification on in every mode.
-    fn trust(&self) -> Result<Option<Trust>, Fault> {
+    fn trust(&self) -> Result<Option<Trust>, Error> {
         let file = match &self.roots {
             Roots::Default => default_file("root.crt"),
             Roots::File(path) => Some(path.clone()),
@@ -82,24 +82,24 @@ impl TlsSettings {
             return Err(unusable(&list, "ripieno does not support certificate revocation lists (sslcrl)"));
         }
         let roots = certificates(&file)
-            .map_err(|fault| fault.within("the database's root certificate (sslrootcert or db_ca)"))?;
+            .map_err(|error| error.within("the database's root certificate (sslrootcert or db_ca)"))?;
         Ok(Some(Trust { roots, checks_name: self.mode == SslMode::VerifyFull }))
     }
 
-    fn identity(&self, provider: &CryptoProvider) -> Result<Option<CertifiedKey>, Fault> {
+    fn identity(&self, provider: &CryptoProvider) -> Result<Option<CertifiedKey>, Error> {
         let certificate = self.certificate.clone().or_else(|| default_file("postgresql.crt"));
         let Some(certificate) = certificate.filter(|_| self.sends_certificate) else { return Ok(None) };
-        let chain = certificates(&certificate).map_err(|fault| fault.within("sslcert"))?;
-        let no_key = || Code::InvalidArgument.because(format!("{} has no key; set sslkey", certificate.display()));
+        let chain = certificates(&certificate).map_err(|error| error.within("sslcert"))?;
+        let no_key = || Code::InvalidArgument.error(format!("{} has no key; set sslkey", certificate.display()));
         let path = self.key.clone().or_else(|| default_file("postgresql.key")).ok_or_else(no_key)?;
         let key = private_key(&path)
             .and_then(|key| provider.key_provider.load_private_key(key).map_err(|error| unusable(&path, error)));
         // `CertifiedKey::from_der` would refuse an X.509 v1 certificate.
-        Ok(Some(CertifiedKey::new(chain, key.map_err(|fault| fault.within("sslkey"))?)))
+        Ok(Some(CertifiedKey::new(chain, key.map_err(|error| error.within("sslkey"))?)))
     }
 }
 
-fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Fault> {
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
     let metadata = fs::metadata(path).map_err(|error| unusable(path, error))?;
     // A key that root owns may be shared with a group.
     let forbidden = if metadata.uid() == 0 { 0o037 } else { 0o077 };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream::FuturesOrdered};
-use ripieno_core::{Code, Fault, NodeId, Time};
+use ripieno_core::{Code, Error, NodeId, Time};
 
 use super::{APPLICATION, Object, PATIENCE, Pool, connect, execute, failed, prepare, read, run, within};
 use crate::store::{
@@ -29,7 +29,7 @@ impl PostgresWriter {
         Self { pool, connection: None }
     }
 
-    async fn reconnect(&mut self) -> Result<(), Fault> {
+    async fn reconnect(&mut self) -> Result<(), Error> {
         if self.connection.as_ref().is_none_or(|(client, _)| client.is_closed()) {
             let client = connect(&self.pool).await?;
             let pid = run(&client, &Query::one("SELECT pg_backend_pid()::bigint", [])).await?.pop();
@@ -38,14 +38,12 @@ impl PostgresWriter {
         Ok(())
     }
 
-    fn connection(&self) -> Result<&(Object, i64), Fault> {
-        self.connection
-            .as_ref()
-            .ok_or_else(|| Code::Unavailable.because("the database failed: the connection was lost"))
+    fn connection(&self) -> Result<&(Object, i64), Error> {
+        self.connection.as_ref().ok_or_else(|| Code::Unavailable.error("the database failed: the connection was lost"))
     }
 
     /// Sends all the queries before it reads any answer. After a failure PostgreSQL refuses the rest, `COMMIT` too.
-    async fn pipeline(&self, queries: &[Query]) -> Result<Vec<Row>, Fault> {
+    async fn pipeline(&self, queries: &[Query]) -> Result<Vec<Row>, Error> {
         let (client, _) = self.connection()?;
         let mut prepared = Vec::new();
         for query in queries {
@@ -67,7 +65,7 @@ impl PostgresWriter {
             match read(&self.pool, &query).await {
                 Ok(evicted) if evicted.is_empty() => {}
                 Ok(_) => tracing::warn!("ended the session of a node that froze while it held the log's lock"),
-                Err(fault) => tracing::warn!("cannot look for a frozen node: {fault}"),
+                Err(error) => tracing::warn!("cannot look for a frozen node: {error}"),
             }
         }
     }
@@ -75,7 +73,7 @@ impl PostgresWriter {
 
 #[async_trait]
 impl Driver for PostgresWriter {
-    async fn query(&self, query: Query) -> Result<Vec<Row>, Fault> {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         match &self.connection {
             Some((client, _)) => run(client, &query).await,
             None => read(&self.pool, &query).await,
@@ -85,7 +83,7 @@ impl Driver for PostgresWriter {
 
 #[async_trait]
 impl Writer for PostgresWriter {
-    async fn lock(&mut self, node: NodeId) -> Result<Locked, Fault> {
+    async fn lock(&mut self, node: NodeId) -> Result<Locked, Error> {
         self.reconnect().await?;
         // The read is a statement of its own, so that its snapshot is taken once the lock is held.
         let queries = [
@@ -105,7 +103,7 @@ impl Writer for PostgresWriter {
         Ok(Locked { position: row.int()?, alive: row.int()? == 1, now: Time(row.int()?) })
     }
 
-    async fn commit(&mut self, mut queries: Vec<Query>) -> Result<(), Fault> {
+    async fn commit(&mut self, mut queries: Vec<Query>) -> Result<(), Error> {
         // In a transaction that has failed, COMMIT would report success and roll back. This statement would not.
         queries.extend([Query::one("SELECT 1::bigint", []), Query::one("COMMIT", [])]);
         within(PATIENCE, self.pipeline(&queries)).await.map(drop)

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, fmt, num::NonZeroU32, str::FromStr, time::Duration};
 
-use ripieno_core::{Amount, Code, Fault, Limit, Name, Time, check_name, shorten};
+use ripieno_core::{Amount, Code, Error, Limit, Name, Time, check_name, shorten};
 use serde::{Deserialize, Serialize};
 
 use super::{Balance, Hold, Obstacle};
@@ -29,13 +29,13 @@ impl fmt::Display for Scope {
 
 /// Reads the scopes that can have a budget.
 impl FromStr for Scope {
-    type Err = Fault;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, Fault> {
+    fn from_str(text: &str) -> Result<Self, Error> {
         match text.split_once(':') {
             Some(("agent", name)) => check_name("agent name", name, &['-']).map(Scope::Agent),
             Some(("key", name)) => check_name("key name", name, &['-']).map(Scope::Key),
-            _ => Err(Code::InvalidArgument.because(format!("{:?} is not agent:NAME or key:NAME", shorten(text, 128)))),
+            _ => Err(Code::InvalidArgument.error(format!("{:?} is not agent:NAME or key:NAME", shorten(text, 128)))),
         }
     }
 }
@@ -126,7 +126,7 @@ impl Account {
                 let message = format!(
                     "this call may use {tokens} tokens, more than the tpm of {scope}, {tpm} a minute; lower max_tokens"
                 );
-                return Some(Obstacle::Refused(Code::LimitExceeded.because(message)));
+                return Some(Obstacle::Refused(Code::LimitExceeded.error(message)));
             }
             self.room_at(tpm, tokens, |second| second.tokens, now).map(|time| wait(Some(time)))
         });
@@ -213,9 +213,9 @@ mod tests {
         account.reserve(&policy, tokens(60), Time(0));
         assert!(matches!(account.obstacle(&SCOPE, &policy, &hold(60), Time(0)), Some(Obstacle::Wait { .. })));
         account.settle(tokens(60), tokens(50), Time(0));
-        let Some(Obstacle::Refused(fault)) = account.obstacle(&SCOPE, &policy, &hold(60), Time(0)) else { panic!() };
+        let Some(Obstacle::Refused(error)) = account.obstacle(&SCOPE, &policy, &hold(60), Time(0)) else { panic!() };
         assert_eq!(
-            fault.message,
+            error.message,
             "the budget of agent:a is exhausted: this call needs 60 tokens, with 50 tokens left of 100 tokens"
         );
         assert_eq!(account.obstacle(&SCOPE, &policy, &hold(50), Time(0)), None);

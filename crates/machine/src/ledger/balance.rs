@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use ripieno_core::{Amount, Code, Fault, Limit, Time, Unit};
+use ripieno_core::{Amount, Code, Error, Limit, Time, Unit};
 use serde::{Deserialize, Serialize};
 
 /// The worst case of one call.
@@ -29,7 +29,7 @@ impl Hold {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     /// Waiting cannot help.
-    Refused(Fault),
+    Refused(Error),
     /// It may fit once another call settles, or at the given time.
     Wait { line: String, until: Option<Time> },
 }
@@ -56,7 +56,7 @@ impl Balance {
             let most = limit.of(unit)?;
             if let Some(why) = hold.doubt(unit) {
                 let message = format!("{why}, so the budget of {owner} cannot bound this call");
-                return Some(Obstacle::Refused(Code::UnboundedCall.because(message)));
+                return Some(Obstacle::Refused(Code::UnboundedCall.error(message)));
             }
             let needed = hold.amount.of(unit);
             let left = most.saturating_sub(self.spent.of(unit)).max(0);
@@ -64,7 +64,7 @@ impl Balance {
                 let [needed, left, most] = [needed, left, most].map(|quantity| unit.show(quantity));
                 let message =
                     format!("the budget of {owner} is exhausted: this call needs {needed}, with {left} left of {most}");
-                return Some(Obstacle::Refused(Code::BudgetExhausted.because(message)));
+                return Some(Obstacle::Refused(Code::BudgetExhausted.error(message)));
             }
             let crowded = needed > 0 && needed > left.saturating_sub(self.held.of(unit));
             crowded.then(|| Obstacle::Wait { line: owner.to_string(), until: None })

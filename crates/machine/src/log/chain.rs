@@ -1,7 +1,7 @@
 //! Each task's events form a SHA-256 chain over their stored bytes.
 
 use bytes::Bytes;
-use ripieno_core::{Code, Digest, Fault, Name, Salt, TaskId};
+use ripieno_core::{Code, Digest, Error, Name, Salt, TaskId};
 use serde::{Deserialize, Serialize};
 
 use crate::task::Event;
@@ -76,8 +76,8 @@ impl Head {
 }
 
 impl Record {
-    pub fn event(&self) -> Result<Event, Fault> {
+    pub fn event(&self) -> Result<Event, Error> {
         let unreadable = |error| format!("event {} of task {} cannot be read: {error}", self.sequence, self.chain);
-        serde_json::from_slice(&self.body).map_err(|error| Code::Internal.because(unreadable(error)))
+        serde_json::from_slice(&self.body).map_err(|error| Code::Internal.error(unreadable(error)))
     }
 }

@@ -1,6 +1,6 @@
 //! Points in the log as clients hold them: opaque, versioned, and good for one store only.
 
-use ripieno_core::{Code, Fault, Name};
+use ripieno_core::{Code, Error, Name};
 
 #[derive(Clone, Debug)]
 pub struct Cursors {
@@ -12,8 +12,8 @@ impl Cursors {
         format!("1.{}.{position:x}", self.store)
     }
 
-    pub fn position(&self, cursor: &str) -> Result<i64, Fault> {
-        let refuse = |why: &str| Code::InvalidArgument.because(format!("the cursor {why}; watch again without one"));
+    pub fn position(&self, cursor: &str) -> Result<i64, Error> {
+        let refuse = |why: &str| Code::InvalidArgument.error(format!("the cursor {why}; watch again without one"));
         let parts = cursor.strip_prefix("1.").and_then(|rest| rest.split_once('.'));
         let (store, position) = parts.ok_or_else(|| refuse("is not one that this server gives"))?;
         if store != self.store {

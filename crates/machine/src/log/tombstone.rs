@@ -1,6 +1,6 @@
 //! What stays in the log of that which was removed from it.
 
-use ripieno_core::{Digest, Fault, TaskId, Time};
+use ripieno_core::{Digest, Error, TaskId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -20,7 +20,7 @@ pub struct Point {
 }
 
 impl Point {
-    pub fn of(record: &Record) -> Result<Self, Fault> {
+    pub fn of(record: &Record) -> Result<Self, Error> {
         Ok(Self { position: record.position, sequence: record.sequence, time: record.event()?.time, hash: record.hash })
     }
 }

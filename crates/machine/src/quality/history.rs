@@ -8,7 +8,7 @@ use std::{
 use ripieno_core::{Amount, Code, FrameId, Name, Payload, Time};
 
 use super::Rating;
-use crate::task::{ErrandKind, Event, Fact, Opening, Outcome};
+use crate::task::{ChildCallKind, Event, EventData, Opening, Outcome};
 
 #[derive(Default)]
 pub struct History {
@@ -36,7 +36,7 @@ pub struct Charge {
 
 impl Charge {
     pub fn of(event: &Event) -> Option<Self> {
-        let Fact::CallEnded(call, settlement) = &event.fact else { return None };
+        let EventData::CallEnded(call, settlement) = &event.data else { return None };
         Some(Self {
             time: event.time,
             agent: event.agent.clone(),
@@ -95,17 +95,17 @@ impl History {
         let now = Moment { sequence: event.sequence, time: event.time };
         let place = |id: FrameId| id.0 as usize;
         self.charges.extend(Charge::of(&event));
-        match event.fact {
-            Fact::Opened(ref opening) | Fact::Passed(ref opening, _) => open(frames, opening, &event, now)?,
-            Fact::Reopened(reopening) => {
+        match event.data {
+            EventData::Opened(ref opening) | EventData::Passed(ref opening, _) => open(frames, opening, &event, now)?,
+            EventData::Reopened(reopening) => {
                 let frame = frames.get_mut(place(reopening.frame))?;
                 (frame.opened, frame.ended) = (now, None);
             }
-            Fact::Assigned { attempt, .. } => frames.get_mut(place(attempt.frame))?.assigned = event.time,
-            Fact::AttemptFailed { failure, .. } if !matches!(failure.code, Code::Undelivered | Code::Parked) => {
+            EventData::Assigned { attempt, .. } => frames.get_mut(place(attempt.frame))?.assigned = event.time,
+            EventData::AttemptFailed { failure, .. } if !matches!(failure.code, Code::Undelivered | Code::Parked) => {
                 self.attempts.push((event.agent, None));
             }
-            Fact::Ended { frame, outcome, attempt, .. } => {
+            EventData::Ended { frame, outcome, attempt, .. } => {
                 let frame = frames.get_mut(place(frame))?;
                 frame.ended = (!matches!(outcome, Outcome::Cancelled(_))).then_some(now);
                 let Outcome::Succeeded(output) = outcome else { return None };
@@ -116,7 +116,7 @@ impl History {
                 let reviewed = frame.is_review.then_some(frame.parent)?;
                 frames[reviewed].reviews += 1;
             }
-            Fact::Noted(detail) if event.kind == Rating::EVENT => _ = self.ratings.insert(event.actor, detail),
+            EventData::Noted(detail) if event.kind == Rating::EVENT => _ = self.ratings.insert(event.actor, detail),
             _ => {}
         }
         Some(())
@@ -130,8 +130,8 @@ fn open(frames: &mut Vec<Frame>, opening: &Opening, event: &Event, now: Moment) 
         event.part.is_empty() && event.step.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with(":review#");
     outer.has_children = true;
     outer.last_draft = if is_review { outer.last_draft } else { opening.slot };
-    let waiter = match &opening.errand {
-        Some(errand) if errand.kind == ErrandKind::Send => 0,
+    let waiter = match &opening.child_call {
+        Some(child_call) if child_call.kind == ChildCallKind::Send => 0,
         Some(_) => parent,
         None => outer.waiter,
     };

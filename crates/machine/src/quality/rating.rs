@@ -1,6 +1,6 @@
 //! What people think of a task's result.
 
-use ripieno_core::{Code, Fault, Json, object};
+use ripieno_core::{Code, Error, Json, object};
 
 /// With its score it still fits an event's `detail_json`.
 const MAX_COMMENT_BYTES: usize = 4000;
@@ -17,14 +17,14 @@ impl Rating {
     }
 
     /// The detail of its event.
-    pub fn detail(score: u32, comment: &str) -> Result<Json, Fault> {
+    pub fn detail(score: u32, comment: &str) -> Result<Json, Error> {
         Self::new(score.into())
-            .ok_or_else(|| Code::InvalidArgument.because(format!("a score is from 1 to 5, not {score}")))?;
+            .ok_or_else(|| Code::InvalidArgument.error(format!("a score is from 1 to 5, not {score}")))?;
         let comment = Json::of(comment);
         if comment.size() > MAX_COMMENT_BYTES {
             let message =
                 format!("the comment is {} bytes as JSON, over the limit of {MAX_COMMENT_BYTES}", comment.size());
-            return Err(Code::LimitExceeded.because(message));
+            return Err(Code::LimitExceeded.error(message));
         }
         Ok(object! {"score": score, "comment": comment})
     }

@@ -7,7 +7,7 @@ use smol_str::format_smolstr;
 
 use super::{Charge, Counts};
 
-const MOST_INTERVALS: i64 = 100;
+const MAX_INTERVALS: i64 = 100;
 const MINUTE_MS: i64 = 60_000;
 const DAY_MINUTES: i64 = 24 * 60;
 
@@ -28,7 +28,7 @@ pub struct Timeline {
 
 impl Timeline {
     pub(super) fn new(start: Time, end: Time) -> Self {
-        let least = (start.0.abs_diff(end.0)).div_ceil((MOST_INTERVALS * MINUTE_MS) as u64) as i64;
+        let least = (start.0.abs_diff(end.0)).div_ceil((MAX_INTERVALS * MINUTE_MS) as u64) as i64;
         let round = [1, 5, 15, 60, 120, 360].into_iter().find(|&minutes| minutes >= least);
         let length_ms = round.unwrap_or((least + DAY_MINUTES - 1) / DAY_MINUTES * DAY_MINUTES) * MINUTE_MS;
         let numbers = start.0 / length_ms..=end.max(start).0 / length_ms;
@@ -71,7 +71,7 @@ mod tests {
         fn few_intervals_cover_any_span_and_each_moment_falls_in_its_own(start in 0..2i64 << 40, bits in 0..41u32, within in 0.0..1.0f64) {
             let (span, start) = (1i64 << bits, Time(start));
             let mut timeline = Timeline::new(start, Time(start.0 + span));
-            prop_assert!(timeline.intervals.len() as i64 <= MOST_INTERVALS + 1);
+            prop_assert!(timeline.intervals.len() as i64 <= MAX_INTERVALS + 1);
             for moment in [0, (span as f64 * within) as i64, span].map(|offset| Time(start.0 + offset)) {
                 let (length, first) = (timeline.length(), timeline.at(moment).start);
                 prop_assert!((first..first + length).contains(&moment));

@@ -1,19 +1,20 @@
-//! How each fact changes a task.
+//! How each event changes a task.
 
 use std::{collections::BTreeMap, mem};
 
-use ripieno_core::{Code, Fault, FrameId, Name, Payload, Salt, TaskId, Time};
+use ripieno_core::{Code, Error, FrameId, Name, Payload, Salt, TaskId, Time};
 
 use super::{
-    Claim, ErrandKind, Event, Fact, Frame, JobState, Memo, Opening, Outcome, PROMPT_LINE, Reopening, Task, routed_line,
-    state::{Dealings, Job, Rare},
+    ChildCallKind, Claim, Event, EventData, Frame, JobState, MemoryEntry, Opening, Outcome, PROMPT_QUEUE, Reopening,
+    Task, routed_line,
+    state::{Extras, Job, Journal},
 };
 use crate::ledger::Balance;
 
 impl Task {
     /// A task as its first event leaves it.
-    pub fn begin(id: TaskId, salt: Salt, event: &Event) -> Result<Self, Fault> {
-        let Fact::Submitted(submission) = &event.fact else { return Err(damaged(event)) };
+    pub fn begin(id: TaskId, salt: Salt, event: &Event) -> Result<Self, Error> {
+        let EventData::Submitted(submission) = &event.data else { return Err(damaged(event)) };
         let root = Frame {
             opened: event.time,
             deadline: submission.deadline,
@@ -53,7 +54,7 @@ impl Task {
     }
 
     /// Fails only on a log that was damaged.
-    pub fn apply(&mut self, event: &Event) -> Result<(), Fault> {
+    pub fn apply(&mut self, event: &Event) -> Result<(), Error> {
         (event.sequence == self.sequence + 1).then(|| self.change(event)).flatten().ok_or_else(|| damaged(event))?;
         self.sequence = event.sequence;
         Ok(())
@@ -62,65 +63,65 @@ impl Task {
     fn change(&mut self, event: &Event) -> Option<()> {
         self.has_marks |= event.origin.unsupported.is_some();
         self.has_refusals |= !event.origin.refusals.is_empty();
-        match &event.fact {
-            Fact::Submitted(_) => return None,
-            Fact::Opened(opening) => self.open(opening, event)?,
-            Fact::Passed(opening, outcome) => {
+        match &event.data {
+            EventData::Submitted(_) => return None,
+            EventData::Opened(opening) => self.open(opening, event)?,
+            EventData::Passed(opening, outcome) => {
                 self.open(opening, event)?;
                 self.frame(opening.frame)?.passed = true;
                 self.end(opening.frame, outcome, event)?;
             }
-            Fact::Ended { frame, outcome, early, .. } => {
+            EventData::Ended { frame, outcome, early, .. } => {
                 self.end(*frame, outcome, event)?;
                 if *early {
-                    self.rare(*frame)?.finished_early = true;
+                    self.extras(*frame)?.finished_early = true;
                 }
             }
-            Fact::Reopened(reopening) => self.reopen(reopening, event.time)?,
-            Fact::Joined { frame, claim } => self.claim(*frame, claim)?,
-            Fact::Asked(frame, question) => {
-                self.rare(*frame)?.question = Some((**question).clone());
+            EventData::Reopened(reopening) => self.reopen(reopening, event.time)?,
+            EventData::Joined { frame, claim } => self.claim(*frame, claim)?,
+            EventData::Asked(frame, question) => {
+                self.extras(*frame)?.question = Some((**question).clone());
                 self.waits.insert(*frame);
             }
-            Fact::Decided(frame, _, decision) => {
-                self.rare(*frame)?.decision = Some((**decision).clone());
+            EventData::Decided(frame, _, decision) => {
+                self.extras(*frame)?.decision = Some((**decision).clone());
                 if let Some(request) = &decision.request {
                     self.decision_requests.insert(request.id, request.verdict);
                 }
             }
-            Fact::Wrote(memo) => self.wrote(memo, event)?,
-            Fact::Read(memo) => {
+            EventData::Wrote(memo) => self.wrote(memo, event)?,
+            EventData::Read(memo) => {
                 self.job(memo.attempt?.frame)?.used_memory = true;
                 if let Some(value) = &memo.value {
-                    let current = &mut self.dealings(memo.attempt?.frame)?.current;
+                    let current = &mut self.journal(memo.attempt?.frame)?.current;
                     current.reads.insert((&**memo).into());
                     current.values.insert((memo.layer, memo.key.clone()), ((&**memo).into(), value.clone()));
                 }
             }
-            Fact::Assigned { attempt, holder, deadline, retries, version, delegates } => {
+            EventData::Assigned { attempt, lease_owner, deadline, retries, version, delegates } => {
                 self.attempts += 1;
                 let job = self.job(attempt.frame)?;
                 (job.attempts, job.version, job.delegates) = (attempt.number, version.clone(), delegates.clone());
-                (job.assigned, job.worker) = (event.time, holder.worker.clone());
-                job.dealings.iter_mut().for_each(|dealings| dealings.current = Default::default());
+                (job.assigned, job.worker) = (event.time, lease_owner.worker.clone());
+                job.journal.iter_mut().for_each(|journal| journal.current = Default::default());
                 let state = JobState::Running {
-                    holder: holder.clone(),
+                    lease_owner: lease_owner.clone(),
                     deadline: *deadline,
                     retries: *retries,
                     assignment: event.sequence,
                 };
                 self.set_state(attempt.frame, state)?;
             }
-            Fact::Adopted { attempt, holder } => {
+            EventData::Adopted { attempt, lease_owner } => {
                 let JobState::Running { deadline, retries, assignment, .. } = self.job(attempt.frame)?.state else {
                     return None;
                 };
                 self.set_state(
                     attempt.frame,
-                    JobState::Running { holder: holder.clone(), deadline, retries, assignment },
+                    JobState::Running { lease_owner: lease_owner.clone(), deadline, retries, assignment },
                 )?;
             }
-            Fact::AttemptFailed { attempt, failure, feedback, retry_at, reroute } => {
+            EventData::AttemptFailed { attempt, failure, feedback, retry_at, reroute } => {
                 let job = self.job(attempt.frame)?;
                 job.refused_by.extend(reroute.iter().map(|reroute| reroute.from.clone()));
                 job.failures += u32::from(!matches!(failure.code, Code::Undelivered | Code::Parked));
@@ -130,21 +131,23 @@ impl Task {
                     job.trusted_from = attempt.number + 1;
                 }
                 let state = match *retry_at {
-                    Some(until) if until > event.time => JobState::Resting { until },
+                    Some(until) if until > event.time => JobState::Backoff { until },
                     Some(since) => {
                         JobState::Queued { since, schema: reroute.as_ref().map(|reroute| reroute.to.clone()) }
                     }
-                    None if failure.code == Code::Parked => JobState::Parked,
+                    None if failure.code == Code::Parked => JobState::Suspended,
                     None => JobState::Over,
                 };
                 self.set_state(attempt.frame, state)?;
             }
-            Fact::Requeued(frame) => self.set_state(*frame, JobState::Queued { since: event.time, schema: None })?,
-            Fact::CallStarted(call) => {
+            EventData::Requeued(frame) => {
+                self.set_state(*frame, JobState::Queued { since: event.time, schema: None })?
+            }
+            EventData::CallStarted(call) => {
                 self.open_calls += 1;
                 self.each_balance(call.attempt?.frame, |balance| balance.reserve(call.hold))?;
             }
-            Fact::CallEnded(call, settlement) => {
+            EventData::CallEnded(call, settlement) => {
                 let attempt = call.attempt?;
                 self.open_calls = self.open_calls.checked_sub(1)?;
                 self.each_balance(attempt.frame, |balance| balance.settle(call.hold, settlement.charge))?;
@@ -157,12 +160,12 @@ impl Task {
                     job.replies.entry(call.request).or_default().push((attempt.number, reply.reference()));
                 }
             }
-            Fact::CallReused(call) => {
+            EventData::CallReused(call) => {
                 let attempt = call.attempt?;
                 let replies = self.job(attempt.frame)?.replies.get_mut(&call.request)?;
                 replies.iter_mut().find(|(last, _)| *last < attempt.number)?.0 = attempt.number;
             }
-            Fact::Noted(_) => {}
+            EventData::Noted(_) => {}
         }
         Some(())
     }
@@ -175,12 +178,12 @@ impl Task {
         self.frame(id)?.job.as_deref_mut()
     }
 
-    fn rare(&mut self, id: FrameId) -> Option<&mut Rare> {
-        Some(self.frame(id)?.rare.get_or_insert_default())
+    fn extras(&mut self, id: FrameId) -> Option<&mut Extras> {
+        Some(self.frame(id)?.extras.get_or_insert_default())
     }
 
-    fn dealings(&mut self, id: FrameId) -> Option<&mut Dealings> {
-        Some(self.job(id)?.dealings.get_or_insert_default())
+    fn journal(&mut self, id: FrameId) -> Option<&mut Journal> {
+        Some(self.job(id)?.journal.get_or_insert_default())
     }
 
     fn each_outwards(&mut self, id: FrameId, mut change: impl FnMut(&mut Frame)) -> Option<()> {
@@ -201,12 +204,15 @@ impl Task {
         let id = Some(opening.frame).filter(|id| id.0 as usize == self.frames.len())?;
         let job = (!event.agent.is_empty()).then(|| Job {
             agent: event.agent.clone(),
-            line: if opening.declared { PROMPT_LINE } else { event.agent.clone() },
+            line: if opening.declared { PROMPT_QUEUE } else { event.agent.clone() },
             feedback: opening.feedback.clone(),
             ..Job::default()
         });
-        let errand =
-            |errand: &super::Errand| Rare { errand: Some(errand.clone()), tool: event.tool.clone(), ..Rare::default() };
+        let child_call = |child_call: &super::ChildCall| Extras {
+            child_call: Some(child_call.clone()),
+            tool: event.tool.clone(),
+            ..Extras::default()
+        };
         self.frames.push(Frame {
             parent: Some(opening.parent),
             slot: opening.slot,
@@ -220,12 +226,12 @@ impl Task {
             input_origin: event.origin.clone(),
             budget: opening.budget,
             job: job.map(Box::new),
-            rare: opening.errand.as_deref().map(errand).map(Box::new),
+            extras: opening.child_call.as_deref().map(child_call).map(Box::new),
             ..Frame::default()
         });
-        if let Some(errand) = &opening.errand {
-            self.claim(id, &errand.claim)?;
-            self.tools.extend(matches!(errand.kind, ErrandKind::Tool(_)).then_some(id));
+        if let Some(child_call) = &opening.child_call {
+            self.claim(id, &child_call.claim)?;
+            self.tools.extend(matches!(child_call.kind, ChildCallKind::Tool(_)).then_some(id));
         }
         if opening.lookup {
             self.lookups.insert(id);
@@ -246,33 +252,33 @@ impl Task {
             let parent = self.frame(parent)?;
             parent.children.insert(slot, id);
             parent.open_children += u32::from(!is_sent);
-            parent.rare.iter_mut().for_each(|rare| _ = rare.vacant.remove(&slot));
+            parent.extras.iter_mut().for_each(|extras| _ = extras.vacant.remove(&slot));
         }
         if is_job { self.set_state(id, JobState::Queued { since: time, schema: None }) } else { Some(()) }
     }
 
     fn claim(&mut self, id: FrameId, claim: &Claim) -> Option<()> {
-        let errand = self.rare(id)?.errand.as_mut()?;
-        errand.claim = claim.clone();
-        let (request, nth, parent) = (errand.request, errand.nth, self.frame(id)?.parent?);
-        let Dealings { errands, current } = self.dealings(parent)?;
-        let frames = errands.entry(request).or_default();
+        let child_call = self.extras(id)?.child_call.as_mut()?;
+        child_call.claim = claim.clone();
+        let (request, nth, parent) = (child_call.request, child_call.nth, self.frame(id)?.parent?);
+        let Journal { child_calls, current } = self.journal(parent)?;
+        let frames = child_calls.entry(request).or_default();
         match frames.get_mut(nth as usize) {
             Some(newest) => *newest = id,
             None => frames.push(id),
         }
-        if current.errands.insert(claim.id.clone(), (request, nth)).is_none() {
+        if current.child_calls.insert(claim.id.clone(), (request, nth)).is_none() {
             *current.occurrences.entry(request).or_default() += 1;
         }
         Some(())
     }
 
-    fn wrote(&mut self, memo: &Memo, event: &Event) -> Option<()> {
+    fn wrote(&mut self, memo: &MemoryEntry, event: &Event) -> Option<()> {
         if let Some(job) = memo.attempt.and_then(|attempt| self.job(attempt.frame)) {
             job.used_memory = true;
         }
         if let Some(attempt) = memo.attempt.filter(|_| !memo.request.is_empty()) {
-            self.dealings(attempt.frame)?.current.writes.insert(memo.request.clone(), memo.version);
+            self.journal(attempt.frame)?.current.writes.insert(memo.request.clone(), memo.version);
         }
         self.memory.record(memo, event, self.frames.len());
         Some(())
@@ -291,7 +297,7 @@ impl Task {
         if let Some(job) = &mut frame.job {
             // One that failed keeps all that it needs to be resumed.
             if is_done {
-                (job.feedback, job.replies, job.delegates, job.dealings) = Default::default();
+                (job.feedback, job.replies, job.delegates, job.journal) = Default::default();
                 frame.input = frame.input.as_ref().map(Payload::reference);
             }
             self.set_state(id, JobState::Over)?;
@@ -316,15 +322,15 @@ impl Task {
         let Reopening { frame: id, deadline, budget, raise, extended, ref again, ref afresh } = *reopening;
         for &slot in again {
             let child = self.frame(id)?.children.remove(&slot)?;
-            self.rare(id)?.vacant.insert(slot, Some(child));
+            self.extras(id)?.vacant.insert(slot, Some(child));
         }
         for &slot in afresh {
-            let dormant = self.rare(id)?.vacant.insert(slot, None).flatten();
+            let dormant = self.extras(id)?.vacant.insert(slot, None).flatten();
             if let Some(child) = self.frame(id)?.children.remove(&slot).or(dormant) {
                 self.frame(child)?.dropped = true;
             }
         }
-        self.rare(id)?.extensions += u32::from(extended);
+        self.extras(id)?.extensions += u32::from(extended);
         if id == FrameId::ROOT {
             (self.raise, self.was_resumed) = (raise, true);
         }
@@ -333,7 +339,7 @@ impl Task {
         if frame.end.take().is_some() {
             (frame.deadline, frame.output_origin) = (deadline, Default::default());
             frame.job.iter_mut().for_each(|job| job.failures = 0);
-            self.rare(id)?.revivals += 1;
+            self.extras(id)?.revivals += 1;
             self.enter(id, time)?;
         }
         Some(())
@@ -359,24 +365,24 @@ impl Task {
                 remove(&mut self.queued, &line(schema), &(since + handicap, id));
                 self.each_outwards(id, |frame| frame.queued_inside -= 1)?;
             }
-            JobState::Running { holder, deadline, .. } => {
-                remove(&mut self.running, &holder, &id);
+            JobState::Running { lease_owner, deadline, .. } => {
+                remove(&mut self.running, &lease_owner, &id);
                 self.timers.remove(&(deadline, id));
             }
-            JobState::Resting { until } => _ = self.timers.remove(&(until, id)),
-            JobState::Parked | JobState::Over => {}
+            JobState::Backoff { until } => _ = self.timers.remove(&(until, id)),
+            JobState::Suspended | JobState::Over => {}
         }
         match new {
             JobState::Queued { since, schema } => {
                 self.queued.entry(line(schema)).or_default().insert((since + handicap, id));
                 self.each_outwards(id, |frame| frame.queued_inside += 1)?;
             }
-            JobState::Running { holder, deadline, .. } => {
-                self.running.entry(holder).or_default().insert(id);
+            JobState::Running { lease_owner, deadline, .. } => {
+                self.running.entry(lease_owner).or_default().insert(id);
                 self.timers.insert((deadline, id));
             }
-            JobState::Resting { until } => _ = self.timers.insert((until, id)),
-            JobState::Parked | JobState::Over => {}
+            JobState::Backoff { until } => _ = self.timers.insert((until, id)),
+            JobState::Suspended | JobState::Over => {}
         }
         Some(())
     }
@@ -388,6 +394,6 @@ fn remove<K: Ord, V: Ord>(index: &mut BTreeMap<K, std::collections::BTreeSet<V>>
     }
 }
 
-fn damaged(event: &Event) -> Fault {
-    Code::Internal.because(format!("event {} does not follow from those before it", event.sequence))
+fn damaged(event: &Event) -> Error {
+    Code::Internal.error(format!("event {} does not follow from those before it", event.sequence))
 }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use ripieno_core::{Code, Fault, FrameId, Json, shorten};
+use ripieno_core::{Code, Error, FrameId, Json, shorten};
 use ripieno_plan::{APPROVED, Access, Group, Kind, Manner, Step, StepKind, StepUse, StepUses};
 
 use super::{Frame, Outcome, Refusal, Task, flows::At};
@@ -118,7 +118,7 @@ impl<'a> At<'a> {
     }
 
     /// For the step in this slot, once its `when` holds. The steps inside a group are judged one by one.
-    pub(super) fn require_approvals(self) -> Result<(), Fault> {
+    pub(super) fn require_approvals(self) -> Result<(), Error> {
         let Some(step) = self.step_in_slot().filter(|step| self.task.has_refusals && step.kind != StepKind::Group)
         else {
             return Ok(());
@@ -127,7 +127,7 @@ impl<'a> At<'a> {
     }
 
     /// For a group whose steps have all ended.
-    pub(super) fn require_approvals_for_output(self, group: &Group) -> Result<(), Fault> {
+    pub(super) fn require_approvals_for_output(self, group: &Group) -> Result<(), Error> {
         if !self.task.has_refusals {
             return Ok(());
         }
@@ -143,7 +143,7 @@ impl<'a> At<'a> {
 }
 
 impl Task {
-    fn require_attention(&self, readings: &Readings, reader: &str, advice: &str) -> Result<(), Fault> {
+    fn require_attention(&self, readings: &Readings, reader: &str, advice: &str) -> Result<(), Error> {
         let ignored = readings.iter().find(|(_, reading)| reading.blocks && reading.attention == Attention::Ignores);
         let Some(approval) = ignored.map(|(&approval, _)| &self[approval]) else { return Ok(()) };
         let output = approval.output();
@@ -152,7 +152,7 @@ impl Task {
             None if is_rejection(&output) => "was rejected".into(),
             None => "was not given".into(),
         };
-        Err(Code::Rejected.because(format!(
+        Err(Code::Rejected.error(format!(
             "the approval {:?} {verdict}, and {reader} depends on it without reading the verdict; to go on after a \
              rejection, {}",
             approval.step,

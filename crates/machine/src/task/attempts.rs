@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use ripieno_core::{AttemptId, Code, Digest, Fault, FrameId, Holder, Json, Limits, Name, Payload, Time, TraceParent};
+use ripieno_core::{
+    AttemptId, Code, Digest, Error, FrameId, Json, LeaseOwner, Limits, Name, Payload, Time, TraceParent,
+};
 use ripieno_plan::{AgentCall, Issue, Kind, PromptAgent, Schema};
 
 use super::{
-    Citation, Cited, Envelope, Event, Fact, Failure, JobState, Outcome, Reroute, Task, Testimony, Try,
+    AttemptRef, Citation, Citations, Cited, Envelope, Event, EventData, Failure, JobState, Outcome, Reroute, Task,
     ending::Ending,
     event::COORDINATOR,
     flows::{self, At},
@@ -19,30 +21,30 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
 /// What a worker registered for an agent. A step's own keys win over it.
 #[derive(Clone, Debug, Default)]
-pub struct Terms {
+pub struct AgentDefaults {
     pub version: Name,
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
     pub delegates: Option<Vec<Name>>,
-    /// An object that describes each agent that is connected, if [`Task::wants_roster`].
+    /// An object that describes each agent that is connected, if [`Task::wants_agent_list`].
     pub roster: Option<Json>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Report {
     /// It has passed every schema.
-    Output(Json, Testimony),
+    Output(Json, Citations),
     Rejected {
         output: Json,
         issues: Vec<Issue>,
     },
     Failed {
-        fault: Fault,
+        error: Error,
         fatal: bool,
     },
     /// The input failed the schema of the worker that it was assigned to, and was not sent.
     Unfit {
-        fault: Fault,
+        error: Error,
         schema: Name,
         /// The ids of the input schemas of all the agent's workers.
         connected: Vec<Name>,
@@ -50,12 +52,12 @@ pub enum Report {
 }
 
 impl Report {
-    pub fn failed(fault: Fault) -> Self {
-        Self::Failed { fault, fatal: false }
+    pub fn failed(error: Error) -> Self {
+        Self::Failed { error, fatal: false }
     }
 
-    pub fn fatal(fault: Fault) -> Self {
-        Self::Failed { fault, fatal: true }
+    pub fn fatal(error: Error) -> Self {
+        Self::Failed { error, fatal: true }
     }
 }
 
@@ -85,17 +87,17 @@ pub struct Assignment {
 impl Task {
     /// `None` unless `event` assigns an attempt that is still running.
     pub fn assignment(&self, event: &Event) -> Option<Assignment> {
-        let Fact::Assigned { attempt, ref delegates, .. } = event.fact else { return None };
-        self.holder(attempt)?;
+        let EventData::Assigned { attempt, ref delegates, .. } = event.data else { return None };
+        self.lease_owner(attempt)?;
         let mut path = Vec::new();
         for id in self.outwards(attempt.frame) {
             let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
             path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
             path.extend(
                 self[id]
-                    .errand()
+                    .child_call()
                     .into_iter()
-                    .flat_map(|errand| errand.request.0.into_iter().chain(errand.nth.to_be_bytes())),
+                    .flat_map(|child_call| child_call.request.0.into_iter().chain(child_call.nth.to_be_bytes())),
             );
         }
         Some(Assignment {
@@ -120,7 +122,7 @@ impl Task {
     }
 
     /// The step's own schema for this attempt's output.
-    pub fn output_schema(&self, attempt: Try) -> Option<Arc<Schema>> {
+    pub fn output_schema(&self, attempt: AttemptRef) -> Option<Arc<Schema>> {
         self.op(attempt.frame).output_schema.clone()
     }
 
@@ -130,7 +132,7 @@ impl Task {
     }
 
     /// Whether the next job in a line is to be told which agents there are.
-    pub fn wants_roster(&self, line: &str) -> bool {
+    pub fn wants_agent_list(&self, line: &str) -> bool {
         let parent = self.queued.get(line).and_then(|queue| self[queue.first()?.1].parent);
         parent.is_some_and(|parent| matches!(self.op(parent).kind, Kind::Supervise(_)))
     }
@@ -170,7 +172,7 @@ impl Task {
 }
 
 impl Turn<'_> {
-    pub fn assign(&mut self, line: &Name, holder: Holder, mut terms: Terms) {
+    pub fn assign(&mut self, line: &Name, lease_owner: LeaseOwner, mut defaults: AgentDefaults) {
         let Some(&(_, id)) = self.task.queued.get(line).and_then(|queue| queue.first()) else { return };
         if self.task.attempts >= self.limits.task_attempts {
             return self.fail_task(&Limits::exceeded(
@@ -181,27 +183,33 @@ impl Turn<'_> {
         }
         let frame = &self.task[id];
         let (Some(job), Some(input)) = (&frame.job, frame.input.clone()) else { return };
-        let attempt = Try { frame: id, number: job.attempts + 1 };
-        let deadline = self.now + self.task.op(id).timeout.or(terms.timeout).unwrap_or(AgentCall::TIMEOUT);
-        let retries = self.task.policy(id).0.or(terms.retries).unwrap_or(AgentCall::RETRIES);
+        let attempt = AttemptRef { frame: id, number: job.attempts + 1 };
+        let deadline = self.now + self.task.op(id).timeout.or(defaults.timeout).unwrap_or(AgentCall::TIMEOUT);
+        let retries = self.task.policy(id).0.or(defaults.retries).unwrap_or(AgentCall::RETRIES);
         let enclosing = self.task.outwards(id).map(|id| &self.task[id]).filter(|frame| frame.is_open());
         let soonest = enclosing.filter_map(|frame| frame.deadline).fold(deadline, Time::min);
         if let Some(declared) = self.task.declared(id, &job.agent) {
-            (terms.version, terms.delegates) = (declared.version(), Some(declared.delegates.clone()));
+            (defaults.version, defaults.delegates) = (declared.version(), Some(declared.delegates.clone()));
         }
-        let briefing = frame.parent.zip(terms.roster).and_then(|(parent, roster)| {
+        let briefing = frame.parent.zip(defaults.roster).and_then(|(parent, roster)| {
             flows::of(self.task.op(parent))?.brief(At::new(self.task, parent), &input.json(), &roster)
         });
         let input = briefing.map_or(input, |briefing| self.task.salt.payload(briefing));
         let message = Envelope {
             deadline: Some(soonest),
-            reply_to: frame.errand().and_then(|errand| errand.reply_to),
+            reply_to: frame.child_call().and_then(|child_call| child_call.reply_to),
             sources: self.task.input_uris(id),
             ..Envelope::new("assignment", self.task.principal(id), job.agent.clone(), input)
         };
-        let fact =
-            Fact::Assigned { attempt, holder, deadline, retries, version: terms.version, delegates: terms.delegates };
-        self.emit(id, Event::draft("attempt.assigned", fact).carrying(self.stamp(attempt, message)));
+        let data = EventData::Assigned {
+            attempt,
+            lease_owner,
+            deadline,
+            retries,
+            version: defaults.version,
+            delegates: defaults.delegates,
+        };
+        self.emit(id, Event::draft("attempt.assigned", data).carrying(self.stamp(attempt, message)));
 
         let windows =
             self.task.outwards(id).filter(|&id| flows::of(self.task.op(id)).is_some_and(|flow| flow.has_window()));
@@ -209,35 +217,35 @@ impl Turn<'_> {
         windows.into_iter().rev().for_each(|work| self.task.work.push_front(work));
     }
 
-    fn check_holder(&self, attempt: Try, holder: &Holder) -> Result<&Holder, Fault> {
-        let current = self.task.holder(attempt).filter(|current| current.same_worker(holder));
-        current.ok_or_else(|| Code::StaleAttempt.because("the attempt has ended"))
+    fn check_lease(&self, attempt: AttemptRef, lease_owner: &LeaseOwner) -> Result<&LeaseOwner, Error> {
+        let current = self.task.lease_owner(attempt).filter(|current| current.same_worker(lease_owner));
+        current.ok_or_else(|| Code::StaleAttempt.error("the attempt has ended"))
     }
 
-    pub fn adopt(&mut self, attempt: Try, holder: Holder) -> Result<(), Fault> {
-        if *self.check_holder(attempt, &holder)? != holder {
-            self.emit(attempt.frame, Event::draft("attempt.adopted", Fact::Adopted { attempt, holder }));
+    pub fn adopt(&mut self, attempt: AttemptRef, lease_owner: LeaseOwner) -> Result<(), Error> {
+        if *self.check_lease(attempt, &lease_owner)? != lease_owner {
+            self.emit(attempt.frame, Event::draft("attempt.adopted", EventData::Adopted { attempt, lease_owner }));
         }
         Ok(())
     }
 
-    pub fn report(&mut self, attempt: Try, holder: &Holder, report: Report) -> Result<(), Fault> {
-        self.check_holder(attempt, holder)?;
+    pub fn report(&mut self, attempt: AttemptRef, lease_owner: &LeaseOwner, report: Report) -> Result<(), Error> {
+        self.check_lease(attempt, lease_owner)?;
         match report {
-            Report::Output(output, testimony) => {
-                if let Err(fault) = self.take_output(attempt, output, testimony) {
-                    self.fail_attempt(attempt, &fault, true);
+            Report::Output(output, cited) => {
+                if let Err(error) = self.take_output(attempt, output, cited) {
+                    self.fail_attempt(attempt, &error, true);
                 }
             }
             Report::Rejected { output, issues } => self.refuse(attempt, &output, &issues, None),
-            Report::Failed { fault, fatal } => self.fail_attempt(attempt, &fault, fatal),
-            Report::Unfit { fault, schema, connected } => self.reroute(attempt, &fault, schema, connected),
+            Report::Failed { error, fatal } => self.fail_attempt(attempt, &error, fatal),
+            Report::Unfit { error, schema, connected } => self.reroute(attempt, &error, schema, connected),
         }
         Ok(())
     }
 
-    fn take_output(&mut self, attempt: Try, output: Json, testimony: Testimony) -> Result<(), Fault> {
-        let Finding { sources, marks, objections } = self.examine(attempt.frame, &output, &testimony)?;
+    fn take_output(&mut self, attempt: AttemptRef, output: Json, cited: Citations) -> Result<(), Error> {
+        let Finding { sources, marks, objections } = self.examine(attempt.frame, &output, &cited)?;
         let kept = self.keep(output.clone())?;
         if !objections.is_empty() {
             self.refuse(attempt, &output, &objections, Some((kept, marks)));
@@ -248,19 +256,19 @@ impl Turn<'_> {
             uri: self.payload(Json::of(&cited.uri)),
             text: self.payload(Json::of(&cited.text)),
         };
-        let citations = testimony.citations.iter().map(&mut cite).collect();
+        let citations = cited.citations.iter().map(&mut cite).collect();
         let message =
-            Envelope { citations, confidence: testimony.confidence, ..self.answer(attempt, "result", kept.clone()) };
+            Envelope { citations, confidence: cited.confidence, ..self.answer(attempt, "result", kept.clone()) };
         let ending = Ending { result: Some((attempt.number, message)), early: false, sources, marks: Some(marks) };
         self.end_with(attempt.frame, Outcome::Succeeded(kept), ending);
         Ok(())
     }
 
     /// `last` is an output that has the right shape, with its marks. A step that ends on it leaves it to `on_failure`.
-    fn refuse(&mut self, attempt: Try, output: &Json, issues: &[Issue], last: Option<(Payload, Vec<String>)>) {
-        let fault = Code::InvalidOutput.because(format!("the output was refused: {}", Issue::summary(issues)));
+    fn refuse(&mut self, attempt: AttemptRef, output: &Json, issues: &[Issue], last: Option<(Payload, Vec<String>)>) {
+        let error = Code::InvalidOutput.error(format!("the output was refused: {}", Issue::summary(issues)));
         let feedback = Json::map([("output", output), ("issues", &Json::of(issues))]);
-        if let Some(failure) = self.end_attempt(attempt, &fault, false, Some(feedback)) {
+        if let Some(failure) = self.end_attempt(attempt, &error, false, Some(feedback)) {
             let (output, marks) = last.unzip();
             let failure = Failure { output: output.map(Box::new), ..failure };
             self.end_with(attempt.frame, Outcome::Failed(failure), Ending { marks, ..Ending::default() });
@@ -270,58 +278,64 @@ impl Turn<'_> {
     pub fn job_is_due(&mut self, frame: FrameId) {
         match self.task[frame].job.as_deref().map(|job| (&job.state, job.attempts)) {
             Some((JobState::Running { .. }, number)) => {
-                let fault = if self.task.waits_for_person(frame) {
-                    Code::Parked.because("the attempt still waits for a person, and another follows their answer")
+                let error = if self.task.waits_for_person(frame) {
+                    Code::Parked.error("the attempt still waits for a person, and another follows their answer")
                 } else {
-                    Code::Timeout.because(format!("attempt {number} ran past its timeout"))
+                    Code::Timeout.error(format!("attempt {number} ran past its timeout"))
                 };
-                self.fail_attempt(Try { frame, number }, &fault, false);
+                self.fail_attempt(AttemptRef { frame, number }, &error, false);
             }
             _ => self.requeue(frame),
         }
     }
 
     pub fn requeue(&mut self, frame: FrameId) {
-        self.emit(frame, Event::draft("step.requeued", Fact::Requeued(frame)));
+        self.emit(frame, Event::draft("step.requeued", EventData::Requeued(frame)));
     }
 
-    pub(super) fn fail_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool) {
-        if let Some(failure) = self.end_attempt(attempt, fault, fatal, None) {
+    pub(super) fn fail_attempt(&mut self, attempt: AttemptRef, error: &Error, fatal: bool) {
+        if let Some(failure) = self.end_attempt(attempt, error, fatal, None) {
             self.end(attempt.frame, Outcome::Failed(failure));
         }
     }
 
     /// Returns the failure if no attempt follows, and so the frame is to end.
-    fn end_attempt(&mut self, attempt: Try, fault: &Fault, fatal: bool, feedback: Option<Json>) -> Option<Failure> {
+    fn end_attempt(
+        &mut self,
+        attempt: AttemptRef,
+        error: &Error,
+        fatal: bool,
+        feedback: Option<Json>,
+    ) -> Option<Failure> {
         let job = self.task[attempt.frame].job.as_ref()?;
         let JobState::Running { retries, .. } = job.state else { return None };
-        let retry_at = match fault.code {
+        let retry_at = match error.code {
             Code::Undelivered => Some(self.now),
             code if fatal || job.failures >= retries || code.is_final() || code == Code::Parked => None,
             Code::WorkerLost => Some(self.now),
             _ => Some(self.now + self.task.backoff(attempt.frame, self.task.policy(attempt.frame).1, job.failures + 1)),
         };
-        let failure = self.record_failure(attempt, fault, retry_at, feedback, None);
-        (retry_at.is_none() && fault.code != Code::Parked).then_some(failure)
+        let failure = self.record_failure(attempt, error, retry_at, feedback, None);
+        (retry_at.is_none() && error.code != Code::Parked).then_some(failure)
     }
 
     pub(super) fn record_failure(
         &mut self,
-        attempt: Try,
-        fault: &Fault,
+        attempt: AttemptRef,
+        error: &Error,
         retry_at: Option<Time>,
         feedback: Option<Json>,
         reroute: Option<Box<Reroute>>,
     ) -> Failure {
-        let failure = self.failure(attempt.frame, fault);
+        let failure = self.failure(attempt.frame, error);
         let message = self.answer(attempt, "error", failure.message.clone());
         let feedback = feedback.map(|feedback| self.payload(feedback));
-        let fact = Fact::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at, reroute };
-        self.emit(attempt.frame, Event::draft("attempt.failed", fact).carrying(message));
+        let data = EventData::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at, reroute };
+        self.emit(attempt.frame, Event::draft("attempt.failed", data).carrying(message));
         failure
     }
 
-    fn answer(&self, attempt: Try, kind: &'static str, payload: Payload) -> Envelope {
+    fn answer(&self, attempt: AttemptRef, kind: &'static str, payload: Payload) -> Envelope {
         let job = self.task[attempt.frame].job.as_deref();
         let reply_to = job
             .and_then(|job| if let JobState::Running { assignment, .. } = job.state { Some(assignment) } else { None });

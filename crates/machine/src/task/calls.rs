@@ -1,10 +1,10 @@
 //! Model calls as a task sees them: the budgets of its frames, and replies that a lost attempt has paid for.
 
-use ripieno_core::{Amount, Code, Digest, Fault, FrameId, Json, Limit, Name, Payload, Salt};
+use ripieno_core::{Amount, Code, Digest, Error, FrameId, Json, Limit, Name, Payload, Salt};
 use serde::Serialize;
 use smol_str::format_smolstr;
 
-use super::{Call, Envelope, Event, Fact, Failure, Settlement, Task, Try, turn::Turn};
+use super::{AttemptRef, Call, Envelope, Event, EventData, Failure, Settlement, Task, turn::Turn};
 use crate::ledger::{Hold, Obstacle};
 
 pub enum Admission {
@@ -18,7 +18,7 @@ pub enum Admission {
 #[derive(Clone, Debug)]
 pub struct CallEnd {
     pub settlement: Settlement,
-    pub reply: Result<Json, Fault>,
+    pub reply: Result<Json, Error>,
     /// Whether the reply may be stored.
     pub record: bool,
     /// The sequence number of the call's first event.
@@ -35,7 +35,7 @@ impl Call {
         let withheld = Payload { digest: self.request, size: 0, withheld: true, body: None };
         let request = request.map_or(withheld, |request| salt.payload(request));
         let message = Envelope::new("model_request", self.caller.clone(), self.model_party(), request);
-        Event::draft("call.started", Fact::CallStarted(Box::new(self))).carrying(message)
+        Event::draft("call.started", EventData::CallStarted(Box::new(self))).carrying(message)
     }
 
     pub fn ended(self, salt: &Salt, end: CallEnd) -> Event {
@@ -43,15 +43,15 @@ impl Call {
         let (kind, payload) = match reply {
             Ok(reply) if record => ("model_reply", salt.payload(reply)),
             Ok(reply) => ("model_reply", salt.payload(reply).withhold()),
-            Err(fault) => {
-                ("error", settlement.failure.insert(Failure::new(salt, &fault, &Name::default())).message.clone())
+            Err(error) => {
+                ("error", settlement.failure.insert(Failure::new(salt, &error, &Name::default())).message.clone())
             }
         };
         let message = Envelope {
             reply_to: Some(started),
             ..Envelope::new(kind, self.model_party(), self.caller.clone(), payload)
         };
-        Event::draft("call.ended", Fact::CallEnded(Box::new(self), Box::new(settlement))).carrying(message)
+        Event::draft("call.ended", EventData::CallEnded(Box::new(self), Box::new(settlement))).carrying(message)
     }
 }
 
@@ -71,7 +71,7 @@ impl Event {
 }
 
 impl Task {
-    pub fn admit(&self, attempt: Try, request: Digest, hold: &Hold) -> Result<Admission, Fault> {
+    pub fn admit(&self, attempt: AttemptRef, request: Digest, hold: &Hold) -> Result<Admission, Error> {
         self.require_running(attempt)?;
         if let Some(reply) = self.recorded(attempt, request) {
             return Ok(Admission::Recorded(reply.clone()));
@@ -87,8 +87,8 @@ impl Task {
         // Nobody asked for this budget, so it counts what can be counted and refuses no call for the rest.
         let estimate = Hold { amount: hold.amount, ..Hold::default() };
         Some(match balance.obstacle(self.budget_owner(id), limit, &estimate)? {
-            Obstacle::Refused(fault) => Obstacle::Refused(fault.code.because(format!(
-                "{fault}. Its plan sets no budget, so the server's task_budget applies. To go on, run \
+            Obstacle::Refused(error) => Obstacle::Refused(error.code.error(format!(
+                "{error}. Its plan sets no budget, so the server's task_budget applies. To go on, run \
                  `ripieno task resume {} --budget usd=…,tokens=…` with higher limits. For new tasks, give the plan a \
                  `budget`, or raise task_budget under [server] in the config",
                 self.id
@@ -97,13 +97,13 @@ impl Task {
         })
     }
 
-    pub fn require_running(&self, attempt: Try) -> Result<(), Fault> {
-        self.holder(attempt)
+    pub fn require_running(&self, attempt: AttemptRef) -> Result<(), Error> {
+        self.lease_owner(attempt)
             .map(|_| ())
-            .ok_or_else(|| Code::StaleAttempt.because("the attempt that this key belongs to has ended"))
+            .ok_or_else(|| Code::StaleAttempt.error("the attempt that this key belongs to has ended"))
     }
 
-    fn recorded(&self, attempt: Try, request: Digest) -> Option<&Payload> {
+    fn recorded(&self, attempt: AttemptRef, request: Digest) -> Option<&Payload> {
         let replies = self[attempt.frame].job.as_ref()?.replies.get(&request)?;
         replies.iter().find(|(last, _)| *last < attempt.number).map(|(_, reply)| reply)
     }
@@ -118,29 +118,29 @@ impl Task {
 }
 
 impl Turn<'_> {
-    fn emit_call(&mut self, attempt: Try, mut event: Event) {
+    fn emit_call(&mut self, attempt: AttemptRef, mut event: Event) {
         event.message = event.message.map(|message| Box::new(self.stamp(attempt, *message)));
         self.emit(attempt.frame, event);
     }
 
-    fn running(&self, call: &Call) -> Result<Try, Fault> {
-        let attempt = call.attempt.ok_or_else(|| Code::Internal.because("a task's call has no attempt"))?;
+    fn running(&self, call: &Call) -> Result<AttemptRef, Error> {
+        let attempt = call.attempt.ok_or_else(|| Code::Internal.error("a task's call has no attempt"))?;
         self.task.require_running(attempt).map(|()| attempt)
     }
 
-    pub fn start_call(&mut self, call: Call, request: Option<Json>) -> Result<(), Fault> {
+    pub fn start_call(&mut self, call: Call, request: Option<Json>) -> Result<(), Error> {
         let attempt = self.running(&call)?;
         self.emit_call(attempt, call.started(&self.task.salt, request));
         Ok(())
     }
 
-    pub fn reuse_call(&mut self, call: Call) -> Result<(), Fault> {
+    pub fn reuse_call(&mut self, call: Call) -> Result<(), Error> {
         let attempt = self.running(&call)?;
         let reply =
-            self.task.recorded(attempt, call.request).ok_or_else(|| Code::Internal.because("no reply is recorded"))?;
+            self.task.recorded(attempt, call.request).ok_or_else(|| Code::Internal.error("no reply is recorded"))?;
         let message = Envelope::new("model_reply", call.model_party(), call.caller.clone(), reply.clone());
         let call = Call { hold: Amount::default(), ..call };
-        self.emit_call(attempt, Event::draft("call.reused", Fact::CallReused(Box::new(call))).carrying(message));
+        self.emit_call(attempt, Event::draft("call.reused", EventData::CallReused(Box::new(call))).carrying(message));
         Ok(())
     }
 
@@ -154,7 +154,7 @@ impl Turn<'_> {
             if let Some(limit) = frame.budget.filter(|&limit| frame.balance.just_neared(limit, charge)) {
                 let scope = if id == FrameId::ROOT { "task".into() } else { format!("step:{}", frame.step) };
                 let detail = self.payload(Event::budget_warning(&scope, limit, frame.balance.spent));
-                self.emit(id, Event::draft(Event::BUDGET_WARNING, Fact::Noted(detail)));
+                self.emit(id, Event::draft(Event::BUDGET_WARNING, EventData::Noted(detail)));
             }
         }
     }

@@ -1,12 +1,12 @@
 //! What an agent says of its sources, and whether the task bears that out.
 
-use ripieno_core::{Code, Fault, FrameId, Json, Layer, Limits, Name, Payload, shorten};
+use ripieno_core::{Code, Error, FrameId, Json, Layer, Limits, Name, Payload, shorten};
 use ripieno_plan::Issue;
 
 use super::{Confidence, Source, turn::Turn};
 
 #[derive(Clone, Debug, Default)]
-pub struct Testimony {
+pub struct Citations {
     pub citations: Vec<Citation>,
     pub confidence: Option<Confidence>,
 }
@@ -17,20 +17,20 @@ pub struct Citation {
     pub text: String,
 }
 
-impl Testimony {
-    const MOST_CITATIONS: usize = 1000;
+impl Citations {
+    const MAX_CITATIONS: usize = 1000;
     const URI_BYTES: usize = 2048;
 
-    pub fn check(&self, output_bytes: usize, limits: &Limits) -> Result<(), Fault> {
-        let (count, most, longest) = (self.citations.len(), Self::MOST_CITATIONS, Self::URI_BYTES);
+    pub fn check(&self, output_bytes: usize, limits: &Limits) -> Result<(), Error> {
+        let (count, most, longest) = (self.citations.len(), Self::MAX_CITATIONS, Self::URI_BYTES);
         if count > most {
             return Err(
-                Code::LimitExceeded.because(format!("the output has {count} citations, over the limit of {most}"))
+                Code::LimitExceeded.error(format!("the output has {count} citations, over the limit of {most}"))
             );
         }
         if let Some(size) = self.citations.iter().map(|citation| citation.uri.len()).find(|&size| size > longest) {
             return Err(
-                Code::LimitExceeded.because(format!("a citation's URI is {size} bytes, over the limit of {longest}"))
+                Code::LimitExceeded.error(format!("a citation's URI is {size} bytes, over the limit of {longest}"))
             );
         }
         let cited: usize = self.citations.iter().map(|citation| citation.uri.len() + citation.text.len()).sum();
@@ -60,7 +60,7 @@ impl Turn<'_> {
         &mut self,
         job: FrameId,
         citations: &[Citation],
-    ) -> Result<Vec<Result<Option<Source>, Issue>>, Fault> {
+    ) -> Result<Vec<Result<Option<Source>, Issue>>, Error> {
         let (mut resolved, mut searched) = (Vec::new(), 0);
         for Citation { uri, text } in citations {
             let issue = |detail: String| Issue { item: format!("citation {}", shorten(uri, 200)), detail };
@@ -122,7 +122,7 @@ impl Turn<'_> {
         let mut found = Vec::new();
         for (key, number) in [(key, None)].into_iter().chain(numbered) {
             let read =
-                self.task[job].dealings().and_then(|dealings| dealings.current.values.get(&(layer, Name::new(key))));
+                self.task[job].journal().and_then(|journal| journal.current.values.get(&(layer, Name::new(key))));
             let newest = self.task.memory.versions(layer, key).last();
             let newest = newest.and_then(|entry| Some(((&entry.memo).into(), entry.memo.value.clone()?)));
             let versions = read.cloned().into_iter().chain(newest);

@@ -1,10 +1,11 @@
 //! Ending frames: taking their outputs, cancelling what is still open inside them, and telling their parents.
 
-use ripieno_core::{Code, Fault, FrameId, Json, Limits, Payload};
+use ripieno_core::{Code, Error, FrameId, Json, Limits, Payload};
 use ripieno_plan::{Kind, Op};
 
 use super::{
-    Envelope, Event, Fact, Failure, JobState, Origin, Outcome, Source, flows::At, frames::kind, state::Work, turn::Turn,
+    Envelope, Event, EventData, Failure, JobState, Origin, Outcome, Source, flows::At, frames::kind, state::Work,
+    turn::Turn,
 };
 
 /// What a frame's last event says besides its outcome.
@@ -21,7 +22,7 @@ pub struct Ending {
 
 impl Turn<'_> {
     /// Checks an output that the server made itself. An agent's is checked before it gets here.
-    pub fn accept(&mut self, op: &Op, output: Json) -> Result<Payload, Fault> {
+    pub fn accept(&mut self, op: &Op, output: Json) -> Result<Payload, Error> {
         if output.size() > self.limits.value_bytes {
             let found = format_args!("the output is {} bytes", output.size());
             return Err(Limits::exceeded(found, "value_bytes", self.limits.value_bytes));
@@ -32,13 +33,13 @@ impl Turn<'_> {
         }
         if let Some(schema) = &op.output_schema {
             self.effort += 100;
-            schema.require(&output, Code::InvalidOutput, "the output misses output_schema")?;
+            schema.require(&output, Code::InvalidOutput, "the output does not match output_schema")?;
         }
         self.keep(output)
     }
 
     /// Outputs stay in memory while the task runs, so their total has a limit.
-    pub fn keep(&mut self, output: Json) -> Result<Payload, Fault> {
+    pub fn keep(&mut self, output: Json) -> Result<Payload, Error> {
         let output = self.payload(output);
         let total = self.task.output_bytes + output.size;
         if total > self.limits.task_bytes && !self.task.outputs.contains_key(&output.digest) {
@@ -50,7 +51,7 @@ impl Turn<'_> {
 
     pub fn frame_is_due(&mut self, id: FrameId) {
         let frame = &self.task[id];
-        if frame.errand().is_none() && matches!(self.task.op(id).kind, Kind::Pause) {
+        if frame.child_call().is_none() && matches!(self.task.op(id).kind, Kind::Pause) {
             return self.end(id, Outcome::Succeeded(self.task.salt.payload(Json::null())));
         }
         let allowed =
@@ -60,16 +61,16 @@ impl Turn<'_> {
             None if id == FrameId::ROOT => "the task ran past",
             None => "it ran past",
         };
-        let fault = Code::Timeout.because(format!("{what} its timeout of {}", humantime::format_duration(allowed)));
-        self.end(id, Outcome::Failed(self.failure(id, &fault)));
+        let error = Code::Timeout.error(format!("{what} its timeout of {}", humantime::format_duration(allowed)));
+        self.end(id, Outcome::Failed(self.failure(id, &error)));
     }
 
-    pub fn fail_task(&mut self, fault: &Fault) {
-        self.end(FrameId::ROOT, Outcome::Failed(self.failure(FrameId::ROOT, fault)));
+    pub fn fail_task(&mut self, error: &Error) {
+        self.end(FrameId::ROOT, Outcome::Failed(self.failure(FrameId::ROOT, error)));
     }
 
     /// Ends a step with its `output`, and the plan that it is in with `result`.
-    pub fn finish(&mut self, id: FrameId, output: Json, result: Json, mut sources: Vec<Source>) -> Result<(), Fault> {
+    pub fn finish(&mut self, id: FrameId, output: Json, result: Json, mut sources: Vec<Source>) -> Result<(), Error> {
         let plan = self.task.headers(id).next().map_or(FrameId::ROOT, |(plan, _)| plan);
         let (output, result) = (self.keep(output)?, self.accept(&self.task.op(plan).clone(), result)?);
         self.end(id, Outcome::Succeeded(output));
@@ -96,8 +97,8 @@ impl Turn<'_> {
         // A plan that finishes early has decided what its approvals mean.
         let refusals = if ending.early { Box::default() } else { self.task.refusals(id, place, &outcome) };
         let origin = Origin { sources: ending.sources.into(), unsupported: self.marks(marks), refusals };
-        let fact = Fact::Ended { frame: id, outcome, attempt, early: ending.early };
-        self.emit(id, Event { message: message.map(Box::new), origin, ..Event::draft(kind, fact) });
+        let data = EventData::Ended { frame: id, outcome, attempt, early: ending.early };
+        self.emit(id, Event { message: message.map(Box::new), origin, ..Event::draft(kind, data) });
         if is_news {
             self.tell_parent(id);
         }
@@ -115,10 +116,10 @@ impl Turn<'_> {
         let reason = match outcome {
             Outcome::Cancelled(failure) => failure.clone(),
             Outcome::Failed(failure) if !failure.step.is_empty() => {
-                self.failure(id, &Code::Cancelled.because(format!("step {:?} failed", failure.step)))
+                self.failure(id, &Code::Cancelled.error(format!("step {:?} failed", failure.step)))
             }
             Outcome::Failed(failure) => Failure { code: Code::Cancelled, ..failure.clone() },
-            _ => self.failure(id, &Code::Cancelled.because("its result is no longer needed")),
+            _ => self.failure(id, &Code::Cancelled.error("its result is no longer needed")),
         };
         open.into_iter().for_each(|child| self.end(child, Outcome::Cancelled(reason.clone())));
     }
@@ -134,7 +135,7 @@ impl Turn<'_> {
             _ if frame.is_sent() && self.task.sent.is_empty() => {
                 self.task.work.push_front(Work::Advance(FrameId::ROOT, None))
             }
-            (_, Some(job)) if job.state == JobState::Parked && !self.task.waits_for_person(parent) => {
+            (_, Some(job)) if job.state == JobState::Suspended && !self.task.waits_for_person(parent) => {
                 self.requeue(parent)
             }
             (_, Some(_)) => {}

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Code, Fault, FrameId, Json, Limits, Name, check_name};
+use ripieno_core::{Code, Error, FrameId, Json, Limits, Name, check_name};
 use ripieno_plan::{AgentCall, Fuel, Header, Kind, Op};
 use smol_str::format_smolstr;
 
 use super::{
-    Event, Fact, Failure, Opening, Origin, Outcome, Source,
+    Event, EventData, Failure, Opening, Origin, Outcome, Source,
     ending::Ending,
     flows::{self, At, Child, Flow, Next},
-    inheritance::Bequest,
+    inheritance::InheritedResult,
     sources::Seen,
     state::Work,
     turn::Turn,
@@ -18,7 +18,7 @@ use super::{
 
 /// A frame that is about to open.
 #[derive(Default)]
-pub struct Birth {
+pub struct FrameSpec {
     pub opening: Opening,
     pub step: Name,
     pub part: Name,
@@ -29,7 +29,7 @@ pub struct Birth {
     pub question: Option<Json>,
     pub origin: Origin,
     /// Set if its outcome comes from another task.
-    pub bequest: Option<Bequest>,
+    pub inherited: Option<InheritedResult>,
 }
 
 impl Turn<'_> {
@@ -52,16 +52,16 @@ impl Turn<'_> {
             Ok(Next::Finish { output, result }) => {
                 return self
                     .finish(id, output, result, sources)
-                    .unwrap_or_else(|fault| self.end(id, Outcome::Failed(self.failure(id, &fault))));
+                    .unwrap_or_else(|error| self.end(id, Outcome::Failed(self.failure(id, &error))));
             }
             Ok(Next::Fail(failure)) => Ok(Outcome::Failed(failure)),
-            Ok(Next::Stop(fault, last)) => {
+            Ok(Next::Stop(error, last)) => {
                 let output = self.accept(&Kind::Pause.into(), last).ok().map(Box::new);
-                Ok(Outcome::Failed(Failure { output, ..self.failure(id, &fault) }))
+                Ok(Outcome::Failed(Failure { output, ..self.failure(id, &error) }))
             }
-            Err(fault) => Err(fault),
+            Err(error) => Err(error),
         };
-        let outcome = outcome.unwrap_or_else(|fault| Outcome::Failed(self.failure(id, &fault)));
+        let outcome = outcome.unwrap_or_else(|error| Outcome::Failed(self.failure(id, &error)));
         // What a `finish` has read in order not to finish is no source of its step's output.
         let sources = if matches!(op.kind, Kind::Finish(_)) { Vec::new() } else { sources };
         self.end_with(id, outcome, Ending { sources, ..Ending::default() });
@@ -72,11 +72,11 @@ impl Turn<'_> {
         if !frame.is_open() || frame.children.contains_key(&slot) {
             return;
         }
-        if let Some(dormant) = frame.rare.as_ref().and_then(|rare| *rare.vacant.get(&slot)?) {
+        if let Some(dormant) = frame.extras.as_ref().and_then(|extras| *extras.vacant.get(&slot)?) {
             return self.reopen(dormant, None);
         }
-        if let Err(fault) = self.check_room() {
-            return self.fail_task(&fault);
+        if let Err(error) = self.check_room() {
+            return self.fail_task(&error);
         }
         let parent_op = self.task.op(parent).clone();
         let Some(flow) = flows::of(&parent_op) else { return };
@@ -89,14 +89,14 @@ impl Turn<'_> {
             deadline: delay.map(|delay| self.now + delay),
             ..Opening::default()
         };
-        let (mut birth, mut fuel) = (Birth { opening, step, part, ..Birth::default() }, Fuel::new(self.limits));
-        let outcome = self.prepare(flow, &mut birth, &mut fuel);
+        let (mut spec, mut fuel) = (FrameSpec { opening, step, part, ..FrameSpec::default() }, Fuel::new(self.limits));
+        let outcome = self.prepare(flow, &mut spec, &mut fuel);
         self.effort += fuel.used() / 100;
-        let (id, has_ended) = self.begin(birth, outcome);
+        let (id, has_ended) = self.begin(spec, outcome);
         self.task.work.push_front(if has_ended { Work::Advance(parent, Some(slot)) } else { Work::Advance(id, None) });
     }
 
-    pub fn check_room(&self) -> Result<(), Fault> {
+    pub fn check_room(&self) -> Result<(), Error> {
         if self.task.frames.len() + self.task.memory.writes > self.limits.task_steps {
             return Err(Limits::exceeded("the task needs another step", "task_steps", self.limits.task_steps));
         }
@@ -104,22 +104,22 @@ impl Turn<'_> {
     }
 
     /// Works out how a flow's child begins. Returns its outcome if it has one already.
-    fn prepare(&mut self, flow: &dyn Flow, birth: &mut Birth, fuel: &mut Fuel) -> Result<Option<Outcome>, Fault> {
-        let slot = birth.opening.slot;
-        let at = At::new(self.task, birth.opening.parent).slot(slot);
+    fn prepare(&mut self, flow: &dyn Flow, spec: &mut FrameSpec, fuel: &mut Fuel) -> Result<Option<Outcome>, Error> {
+        let slot = spec.opening.slot;
+        let at = At::new(self.task, spec.opening.parent).slot(slot);
         if !flow.admits(at, slot, fuel)? {
             return Ok(Some(Outcome::Skipped));
         }
         let op = flow.op(at, slot)?;
-        birth.op = Some(op.clone());
-        if let Some(output) = self.task.given(&birth.step, &op) {
+        spec.op = Some(op.clone());
+        if let Some(output) = self.task.given(&spec.step, &op) {
             return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
         }
         let seen = Seen::default();
         let at = At { seen: Some(&seen), ..at };
-        if at.frame().hops < birth.opening.hops {
+        if at.frame().hops < spec.opening.hops {
             self.effort += 100;
-            self.check_hops(birth)?;
+            self.check_hops(spec)?;
         }
         let input = match &op.input {
             Some(input) => Some(input.render(&at, fuel)?),
@@ -135,79 +135,79 @@ impl Turn<'_> {
         match &op.kind {
             Kind::Value(value) => {
                 let output = value.render(&at, fuel)?;
-                birth.origin = self.derive(seen.into_inner().into_iter().collect(), Some(&output));
+                spec.origin = self.derive(seen.into_inner().into_iter().collect(), Some(&output));
                 return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
             }
             Kind::Agent(call) => {
-                birth.agent = route(call, at, fuel)?;
-                birth.opening.declared = self.task.declared(at.id, &birth.agent).is_some();
+                spec.agent = route(call, at, fuel)?;
+                spec.opening.declared = self.task.declared(at.id, &spec.agent).is_some();
                 feedback = at.feedback().or_else(|| self.task.recorded_feedback());
             }
             Kind::Wait(wait) => {
                 let question = wait.question.as_ref().map(|question| question.render(&at, fuel)).transpose()?;
-                birth.question = question.or_else(|| flow.question(at));
+                spec.question = question.or_else(|| flow.question(at));
             }
-            Kind::Lookup(_) => birth.opening.lookup = true,
+            Kind::Lookup(_) => spec.opening.lookup = true,
             _ => {}
         }
-        if birth.agent.is_empty() {
-            birth.opening.deadline = birth.opening.deadline.or(op.timeout.map(|timeout| self.now + timeout));
+        if spec.agent.is_empty() {
+            spec.opening.deadline = spec.opening.deadline.or(op.timeout.map(|timeout| self.now + timeout));
         }
-        birth.opening.budget = op.budget;
-        birth.origin = self.derive(seen.into_inner().into_iter().collect(), input.as_ref());
-        birth.bequest = self.task.bequest(birth, input.as_ref(), feedback.as_ref());
-        birth.opening.input = input.map(|input| self.payload(input));
-        birth.opening.feedback = feedback.map(|feedback| self.payload(feedback));
-        self.inherit(birth)
+        spec.opening.budget = op.budget;
+        spec.origin = self.derive(seen.into_inner().into_iter().collect(), input.as_ref());
+        spec.inherited = self.task.inherited_result(spec, input.as_ref(), feedback.as_ref());
+        spec.opening.input = input.map(|input| self.payload(input));
+        spec.opening.feedback = feedback.map(|feedback| self.payload(feedback));
+        self.inherit(spec)
     }
 
-    pub fn check_hops(&self, birth: &Birth) -> Result<(), Fault> {
-        let Opening { parent, slot, hops, .. } = birth.opening;
+    pub fn check_hops(&self, spec: &FrameSpec) -> Result<(), Error> {
+        let Opening { parent, slot, hops, .. } = spec.opening;
         let limits = self.task.headers(parent).filter_map(|(id, header)| {
             Some(self.task[id].hops + header.max_hops.or((id == FrameId::ROOT).then_some(Header::MAX_HOPS))?)
         });
         let Some(most) = limits.min().filter(|&most| hops > most) else { return Ok(()) };
         let mut path: Vec<Name> = self.task.senders(parent, slot, hops).collect();
         path.reverse();
-        path.extend(Some(birth.agent.clone()).filter(|agent| !agent.is_empty()));
+        path.extend(Some(spec.agent.clone()).filter(|agent| !agent.is_empty()));
         Err(Code::BoundReached
-            .because(format!("work was passed on more often than max_hops ({most}) allows: {}", path.join(" → "))))
+            .error(format!("work was passed on more often than max_hops ({most}) allows: {}", path.join(" → "))))
     }
 
     /// Records a frame's opening. Returns it, and whether it has already ended.
-    pub fn begin(&mut self, birth: Birth, outcome: Result<Option<Outcome>, Fault>) -> (FrameId, bool) {
-        let Birth { mut opening, step, part, agent, tool, op, question, mut origin, bequest } = birth;
+    pub fn begin(&mut self, spec: FrameSpec, outcome: Result<Option<Outcome>, Error>) -> (FrameId, bool) {
+        let FrameSpec { mut opening, step, part, agent, tool, op, question, mut origin, inherited } = spec;
         let id = FrameId(self.task.frames.len() as u32);
         opening.frame = id;
         let outcome =
-            outcome.unwrap_or_else(|fault| Some(Outcome::Failed(Failure::new(&self.task.salt, &fault, &step))));
+            outcome.unwrap_or_else(|error| Some(Outcome::Failed(Failure::new(&self.task.salt, &error, &step))));
         let (kind, has_ended) =
             (kind(id, &part, outcome.as_ref().map_or("started", Outcome::status)), outcome.is_some());
         if let Some(outcome) = &outcome {
             origin.refusals =
                 self.task.refusals(id, Some(At::new(self.task, opening.parent).slot(opening.slot)), outcome);
         }
-        let fact = match outcome {
-            Some(outcome) => Fact::Passed(opening, outcome),
-            None => Fact::Opened(opening),
+        let data = match outcome {
+            Some(outcome) => EventData::Passed(opening, outcome),
+            None => EventData::Opened(opening),
         };
-        self.append(Event { step, part, agent, tool, origin, ..Event::draft(kind, fact) });
+        self.append(Event { step, part, agent, tool, origin, ..Event::draft(kind, data) });
         op.into_iter().for_each(|op| _ = self.task[id].op.set(op));
         if let Some(question) = question.filter(|_| !has_ended) {
             self.ask(id, &question);
         }
-        if let Some(bequest) = bequest {
-            self.inherit_memory(id, bequest.memory());
+        if let Some(inherited) = inherited {
+            self.inherit_memory(id, inherited.memory());
         }
         (id, has_ended)
     }
 }
 
-fn route(call: &AgentCall, at: At, fuel: &mut Fuel) -> Result<Name, Fault> {
+fn route(call: &AgentCall, at: At, fuel: &mut Fuel) -> Result<Name, Error> {
     let agent = call.agent.render(&at, fuel)?;
     let name = agent.as_str().ok_or_else(|| format!("the agent's name is {}, not a string", agent.kind()));
-    let name = name.and_then(|name| check_name("agent name", name, &['-']).map_err(|fault| fault.message));
-    let name = name.map_err(|why| Code::ExpressionError.because(why))?;
+    let name = name.and_then(|name| check_name("agent name", name, &['-']).map_err(|error| error.message));
+    let name = name.map_err(|why| Code::ExpressionError.error(why))?;
     at.check_allowed(&name).map(|()| name)
 }
 

@@ -7,15 +7,15 @@
 //!
 //! Any key may be missing. A `WRITE` has `layer`, `key`, `version`, `writer`, `unsupported` and, unless it deletes, `value`.
 
-use ripieno_core::{Code, Digest, Fault, FrameId, Json, Layer, Name, object};
+use ripieno_core::{Code, Digest, Error, FrameId, Json, Layer, Name, object};
 use ripieno_plan::{Kind, Op};
 
-use super::{Failure, Memo, Origin, Outcome, Task, Try, frames::Birth, turn::Turn};
+use super::{AttemptRef, Failure, MemoryEntry, Origin, Outcome, Task, frames::FrameSpec, turn::Turn};
 
 /// One entry of `frames`.
-pub struct Bequest(Json);
+pub struct InheritedResult(Json);
 
-impl Bequest {
+impl InheritedResult {
     pub fn memory(&self) -> Option<Json> {
         self.0.get("memory").cloned()
     }
@@ -45,7 +45,7 @@ impl Task {
     /// `None` for any other kind of frame.
     pub(super) fn key(&self, frame: Likeness) -> Option<String> {
         let Likeness { parent, op, step, agent, input, prompt } = frame;
-        let terms = object! {
+        let defaults = object! {
             "step": step,
             "agent": agent,
             "version": self.declared(parent, agent).map(|declared| declared.version()),
@@ -54,7 +54,8 @@ impl Task {
             "input": input.map(|input| Digest(*input.hash())),
             "prompt": prompt.map(|prompt| prompt.as_str().unwrap_or(prompt.text())),
         };
-        matches!(op.kind, Kind::Agent(_) | Kind::Wait(_) | Kind::Lookup(_)).then(|| Digest(*terms.hash()).to_string())
+        matches!(op.kind, Kind::Agent(_) | Kind::Wait(_) | Kind::Lookup(_))
+            .then(|| Digest(*defaults.hash()).to_string())
     }
 
     /// The output that whoever forked the task gave for this step. A `finish` round it is still to have its say.
@@ -72,9 +73,14 @@ impl Task {
         self.inherited("memory")
     }
 
-    pub(super) fn bequest(&self, birth: &Birth, input: Option<&Json>, feedback: Option<&Json>) -> Option<Bequest> {
-        let (frames, prompt) = (self.inherited("frames")?, feedback.or(birth.question.as_ref()));
-        let Birth { opening, step, agent, op, .. } = birth;
+    pub(super) fn inherited_result(
+        &self,
+        spec: &FrameSpec,
+        input: Option<&Json>,
+        feedback: Option<&Json>,
+    ) -> Option<InheritedResult> {
+        let (frames, prompt) = (self.inherited("frames")?, feedback.or(spec.question.as_ref()));
+        let FrameSpec { opening, step, agent, op, .. } = spec;
         let entry = frames.get(&self.key(Likeness {
             parent: opening.parent,
             op: op.as_ref()?,
@@ -84,20 +90,20 @@ impl Task {
             prompt,
         })?)?;
         // Whoever resumes a task wants its failures tried again.
-        (entry.get("error").is_none() || !self.was_resumed).then(|| Bequest(entry.clone()))
+        (entry.get("error").is_none() || !self.was_resumed).then(|| InheritedResult(entry.clone()))
     }
 }
 
 impl Turn<'_> {
     /// The outcome of a frame that has a bequest.
-    pub fn inherit(&mut self, birth: &mut Birth) -> Result<Option<Outcome>, Fault> {
-        let Some(Bequest(entry)) = &birth.bequest else { return Ok(None) };
-        birth.origin.unsupported = self.marks(marks(entry));
+    pub fn inherit(&mut self, spec: &mut FrameSpec) -> Result<Option<Outcome>, Error> {
+        let Some(InheritedResult(entry)) = &spec.inherited else { return Ok(None) };
+        spec.origin.unsupported = self.marks(marks(entry));
         let output = entry.get("output").map(|output| self.keep(output.clone())).transpose()?;
         let Some(error) = entry.get("error") else { return Ok(output.map(Outcome::Succeeded)) };
         let text = |key| error.get(key).and_then(Json::as_str).unwrap_or_default();
-        let fault = text("code").parse().unwrap_or(Code::AgentError).because(text("message"));
-        let failure = Failure::new(&self.task.salt, &fault, &birth.step);
+        let error = text("code").parse().unwrap_or(Code::AgentError).error(text("message"));
+        let failure = Failure::new(&self.task.salt, &error, &spec.step);
         Ok(Some(Outcome::Failed(Failure { output: output.map(Box::new), ..failure })))
     }
 
@@ -111,19 +117,19 @@ impl Turn<'_> {
             if versions.last().is_some_and(|newest| newest.memo.inherited > inherited) {
                 continue;
             }
-            let memo = Memo {
+            let memo = MemoryEntry {
                 layer,
                 space: Name::default(),
                 key,
                 version: versions.len() as i64 + 1,
                 value: write.get("value").map(|value| self.payload(value.clone())),
                 writer: text("writer"),
-                attempt: (frame != FrameId::ROOT).then_some(Try { frame, number: 0 }),
+                attempt: (frame != FrameId::ROOT).then_some(AttemptRef { frame, number: 0 }),
                 request: Name::default(),
                 inherited,
             };
             let origin = Origin { unsupported: self.marks(marks(write)), ..Origin::default() };
-            self.remember(memo, origin);
+            self.put_memory(memo, origin);
         }
     }
 }

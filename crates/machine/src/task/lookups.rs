@@ -6,10 +6,10 @@ use ripieno_core::{Digest, FrameId, Json, Name, Payload, Time};
 use ripieno_plan::Kind;
 use serde::{Deserialize, Serialize};
 
-use super::{PROMPT_LINE, Task, flows::At};
+use super::{PROMPT_QUEUE, Task, flows::At};
 
 /// An open lookup. Its answer is null, or `{"output": …, "task_id": …}`.
-pub struct Sought {
+pub struct CacheLookup {
     pub frame: FrameId,
     /// The frame of the step that would do the work.
     pub step: FrameId,
@@ -21,7 +21,7 @@ pub struct Sought {
 
 /// The success of a cached step that had found nothing.
 pub struct Cacheable {
-    pub sought: Sought,
+    pub lookup: CacheLookup,
     /// `None` if it depends on more than the lookup's key.
     pub output: Option<Payload>,
     pub contributors: Vec<Contributor>,
@@ -47,7 +47,7 @@ pub enum Definition {
 }
 
 impl Task {
-    fn sought(&self, frame: FrameId) -> Option<Sought> {
+    fn lookup(&self, frame: FrameId) -> Option<CacheLookup> {
         let Kind::Lookup(max_age) = self.op(frame).kind else { return None };
         let (input, step) = (self[frame].input.as_ref()?.json(), self[frame].parent?);
         let Kind::Cache(cache) = &self.op(step).kind else { return None };
@@ -56,12 +56,12 @@ impl Task {
         let metadata = self.submission.metadata.as_ref().filter(|_| !cache.shared).map(Payload::json);
         let context = Json::of(&(&self.submission.owner, version, self.grounded(frame), cache.shared, metadata));
         let key = Digest::of(&[context.hash(), input.hash()]);
-        Some(Sought { frame, step, key, max_age, since: self[frame].opened })
+        Some(CacheLookup { frame, step, key, max_age, since: self[frame].opened })
     }
 
     /// The open lookups, if it is time to ask the store.
-    pub fn due_lookups(&self, now: Time) -> Vec<Sought> {
-        self.lookups.iter().filter(|_| self.look_at <= now).filter_map(|&frame| self.sought(frame)).collect()
+    pub fn due_lookups(&self, now: Time) -> Vec<CacheLookup> {
+        self.lookups.iter().filter(|_| self.look_at <= now).filter_map(|&frame| self.lookup(frame)).collect()
     }
 
     pub fn look_again(&mut self, at: Time) {
@@ -94,7 +94,7 @@ impl Task {
             let Some(job) = self[id].job.as_ref().filter(|job| job.attempts > 0) else { continue };
             used_memory |= job.used_memory;
             let definition = match job.version.clone() {
-                version if job.line == PROMPT_LINE => Definition::Declared(version),
+                version if job.line == PROMPT_QUEUE => Definition::Declared(version),
                 version if version.is_empty() => Definition::Worker(job.worker.clone()),
                 version => Definition::Version(version),
             };
@@ -103,6 +103,6 @@ impl Task {
         // What a person approved for one task is not approved for another.
         let job = job.filter(|_| !asked_person && (cache.shared || !used_memory));
         let output = job.map(|_| output.clone());
-        Some(Cacheable { sought: self.sought(lookup.id)?, output, contributors: Vec::from_iter(contributors) })
+        Some(Cacheable { lookup: self.lookup(lookup.id)?, output, contributors: Vec::from_iter(contributors) })
     }
 }

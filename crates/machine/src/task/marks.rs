@@ -1,15 +1,15 @@
 //! `grounded`: marking the claims that have no source, and carrying each mark to whatever repeats the claim.
 
 use indexmap::IndexSet;
-use ripieno_core::{Fault, FrameId, Json, Payload, shorten};
+use ripieno_core::{Error, FrameId, Json, Payload, shorten};
 use ripieno_grounding::{Claim, Sources};
 use ripieno_plan::{Grounded, Issue, PromptAgent};
 
-use super::{Confidence, ErrandKind, Origin, Outcome, Source, Task, Testimony, flows, turn::Turn};
+use super::{ChildCallKind, Citations, Confidence, Origin, Outcome, Source, Task, flows, turn::Turn};
 
 /// One piece of content keeps no more.
-const MOST_MARKS: usize = 1000;
-const MOST_OBJECTIONS: usize = 20;
+const MAX_MARKS: usize = 1000;
+const MAX_OBJECTIONS: usize = 20;
 
 /// What is made of an agent's output.
 pub struct Finding {
@@ -33,7 +33,7 @@ impl Origin {
 impl Task {
     /// The strictest setting of the steps round a frame. An agent that is sent a message is in none of them.
     pub(super) fn grounded(&self, id: FrameId) -> Option<Grounded> {
-        self.outwards(id).take_while(|&id| self[id].errand().is_none()).filter_map(|id| self.op(id).grounded).max()
+        self.outwards(id).take_while(|&id| self[id].child_call().is_none()).filter_map(|id| self.op(id).grounded).max()
     }
 
     pub(super) fn origin(&self, source: &Source) -> Option<&Origin> {
@@ -52,7 +52,8 @@ impl Task {
         let (mut unvisited, mut calls) = (vec![job], Vec::new());
         while let Some(id) = unvisited.pop() {
             let frame = &self[id];
-            let is_tool = frame.errand().is_some_and(|errand| matches!(errand.kind, ErrandKind::Tool(_)));
+            let is_tool =
+                frame.child_call().is_some_and(|child_call| matches!(child_call.kind, ChildCallKind::Tool(_)));
             calls.extend((is_tool && !PromptAgent::MEMORY_TOOLS.contains(&frame.tool().as_str())).then_some(id));
             unvisited.extend(frame.children.values());
         }
@@ -62,7 +63,7 @@ impl Task {
 
 impl Turn<'_> {
     pub fn marks(&mut self, marks: Vec<String>) -> Option<Box<Payload>> {
-        let marks: Vec<_> = IndexSet::<String>::from_iter(marks).into_iter().take(MOST_MARKS).collect();
+        let marks: Vec<_> = IndexSet::<String>::from_iter(marks).into_iter().take(MAX_MARKS).collect();
         (!marks.is_empty()).then(|| Box::new(self.payload(Json::of(&marks))))
     }
 
@@ -89,14 +90,14 @@ impl Turn<'_> {
     }
 
     /// The origin of what a running job writes to memory, or sends. That is marked as its output is, and never refused.
-    pub fn mark_aside(&mut self, job: FrameId, content: &Json) -> Origin {
+    pub fn mark_side_output(&mut self, job: FrameId, content: &Json) -> Origin {
         let marks = self.assess(job, content, self.task.grounded(job).is_some(), &[], &[]);
         Origin { unsupported: self.marks(marks), ..Origin::default() }
     }
 
-    pub fn examine(&mut self, job: FrameId, output: &Json, testimony: &Testimony) -> Result<Finding, Fault> {
+    pub fn examine(&mut self, job: FrameId, output: &Json, cited: &Citations) -> Result<Finding, Error> {
         let (mut sources, mut texts, mut objections) = (IndexSet::new(), Vec::new(), Vec::new());
-        for (resolved, citation) in self.resolve(job, &testimony.citations)?.into_iter().zip(&testimony.citations) {
+        for (resolved, citation) in self.resolve(job, &cited.citations)?.into_iter().zip(&cited.citations) {
             match resolved {
                 // What an agent that it asked has answered is no more a source than its own words are.
                 Ok(Some(Source::Output(step))) if self.task.outwards(step).any(|id| id == job) => {}
@@ -108,7 +109,7 @@ impl Turn<'_> {
             }
         }
         let (sources, grounded) = (Vec::from_iter(sources), self.task.grounded(job));
-        let checks = grounded.is_some() || testimony.confidence == Some(Confidence::Unsupported);
+        let checks = grounded.is_some() || cited.confidence == Some(Confidence::Unsupported);
         let marks = self.assess(job, output, checks, &sources, &texts);
         let frame = &self.task[job];
         let flow = frame.parent.and_then(|parent| flows::of(self.task.op(parent)));
@@ -121,7 +122,7 @@ impl Turn<'_> {
                 ),
             }));
         }
-        objections.truncate(MOST_OBJECTIONS);
+        objections.truncate(MAX_OBJECTIONS);
         Ok(Finding { sources, marks, objections })
     }
 

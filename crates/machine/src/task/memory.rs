@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use ripieno_core::{Code, Fault, FrameId, Json, Layer, Limits, Name, Payload, Time, check_key};
+use ripieno_core::{Code, Error, FrameId, Json, Layer, Limits, Name, Payload, Time, check_key};
 use ripieno_plan::{Header, Kind};
 use smol_str::format_smolstr;
 
-use super::{Event, Fact, Memo, Origin, Task, Try, flows, turn::Turn};
+use super::{AttemptRef, Event, EventData, MemoryEntry, Origin, Task, flows, turn::Turn};
 
 /// Values and their versions, by space and key.
 pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
@@ -14,7 +14,7 @@ pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
 #[derive(Debug, Default)]
 pub struct Memory {
     /// Every version of each key of the task's own layers. Only the newest has its content.
-    keys: BTreeMap<Layer, BTreeMap<Name, Vec<Entry>>>,
+    keys: BTreeMap<Layer, BTreeMap<Name, Vec<MemoryVersion>>>,
     /// The size of each layer's newest values.
     bytes: BTreeMap<Layer, usize>,
     /// For each write that changed the working memory: how many frames there were by then, and which one wrote.
@@ -23,8 +23,8 @@ pub struct Memory {
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
-    pub memo: Memo,
+pub struct MemoryVersion {
+    pub memo: MemoryEntry,
     pub origin: Origin,
     pub step: Name,
     pub time: Time,
@@ -32,7 +32,7 @@ pub struct Entry {
 
 #[derive(Clone, Debug)]
 pub enum Writer {
-    Attempt(Try),
+    Attempt(AttemptRef),
     Key(Name),
 }
 
@@ -49,11 +49,11 @@ pub struct Change {
 
 impl Change {
     /// The version that it makes, given the newest one and whether that has a value.
-    pub fn follow(&self, (newest, has_value): (i64, bool)) -> Result<i64, Fault> {
+    pub fn follow(&self, (newest, has_value): (i64, bool)) -> Result<i64, Error> {
         let found = if has_value { newest } else { 0 };
         match self.if_version.filter(|&expected| expected != found) {
             None => Ok(newest + 1),
-            Some(expected) => Err(Code::Conflict.because(format!(
+            Some(expected) => Err(Code::Conflict.error(format!(
                 "{:?} is at version {found} and not {expected}, as someone else has written it; read it again",
                 self.key
             ))),
@@ -62,7 +62,7 @@ impl Change {
 }
 
 impl Memory {
-    pub fn record(&mut self, memo: &Memo, event: &Event, frames: usize) {
+    pub fn record(&mut self, memo: &MemoryEntry, event: &Event, frames: usize) {
         self.writes += 1;
         if memo.layer == Layer::Knowledge {
             return;
@@ -76,7 +76,7 @@ impl Memory {
             self.changes.push((frames, memo.attempt.map(|attempt| attempt.frame)));
         }
         old.into_iter().for_each(|old| old.body = None);
-        versions.push(Entry {
+        versions.push(MemoryVersion {
             memo: memo.clone(),
             origin: event.origin.clone(),
             step: event.step.clone(),
@@ -84,7 +84,7 @@ impl Memory {
         });
     }
 
-    pub fn versions(&self, layer: Layer, key: &str) -> &[Entry] {
+    pub fn versions(&self, layer: Layer, key: &str) -> &[MemoryVersion] {
         self.keys.get(&layer).and_then(|keys| keys.get(key)).map_or(&[], Vec::as_slice)
     }
 
@@ -92,7 +92,7 @@ impl Memory {
         self.versions(layer, key).last()?.memo.value.as_ref()
     }
 
-    pub fn newest(&self, layer: Layer) -> impl Iterator<Item = &Entry> {
+    pub fn newest(&self, layer: Layer) -> impl Iterator<Item = &MemoryVersion> {
         let entries =
             self.keys.get(&layer).into_iter().flat_map(|keys| keys.values().filter_map(|versions| versions.last()));
         entries.filter(|entry| entry.memo.value.is_some())
@@ -113,12 +113,12 @@ impl Task {
     }
 
     /// Every version of a key, from the first.
-    pub fn history(&self, layer: Layer, key: &str) -> &[Entry] {
+    pub fn history(&self, layer: Layer, key: &str) -> &[MemoryVersion] {
         if self.shows(layer) { self.memory.versions(layer, key) } else { &[] }
     }
 
     /// The newest version of each key that has a value, by key.
-    pub fn remembered(&self, layer: Layer) -> impl Iterator<Item = &Entry> {
+    pub fn remembered(&self, layer: Layer) -> impl Iterator<Item = &MemoryVersion> {
         self.memory.newest(layer).filter(move |_| self.shows(layer))
     }
 
@@ -143,21 +143,21 @@ impl Task {
     }
 
     /// The space that an attempt's knowledge is in.
-    pub fn require_space(&self, attempt: Try) -> Result<&Name, Fault> {
+    pub fn require_space(&self, attempt: AttemptRef) -> Result<&Name, Error> {
         self.require_running(attempt)?;
         self.space(attempt.frame).ok_or_else(|| {
             Code::FailedPrecondition
-                .because("the plan names no space of knowledge; give it memory: {knowledge: {space: NAME}}")
+                .error("the plan names no space of knowledge; give it memory: {knowledge: {space: NAME}}")
         })
     }
 
     /// The version that this request has already made.
-    pub fn written(&self, attempt: Try, request: &str) -> Option<i64> {
-        self.holder(attempt)?;
-        self[attempt.frame].dealings()?.current.writes.get(request).copied()
+    pub fn written(&self, attempt: AttemptRef, request: &str) -> Option<i64> {
+        self.lease_owner(attempt)?;
+        self[attempt.frame].journal()?.current.writes.get(request).copied()
     }
 
-    fn check_writer(&self, frame: FrameId, layer: Layer) -> Result<(), Fault> {
+    fn check_writer(&self, frame: FrameId, layer: Layer) -> Result<(), Error> {
         let agent = self[frame].agent();
         let writers = self.headers(frame).find_map(|(_, header)| header.writers.get(&layer));
         // A supervisor chooses its roles' names, so those earn nothing.
@@ -169,19 +169,19 @@ impl Task {
         let message = format!(
             "agent {agent:?} may not write {layer} memory; the plan lists who may under memory.{layer}.writers"
         );
-        Err(Code::PermissionDenied.because(message))
+        Err(Code::PermissionDenied.error(message))
     }
 }
 
 impl Turn<'_> {
-    pub fn write(&mut self, writer: Writer, change: Change, stored: (i64, bool)) -> Result<(), Fault> {
+    pub fn write(&mut self, writer: Writer, change: Change, stored: (i64, bool)) -> Result<(), Error> {
         let (attempt, name) = match writer {
             Writer::Attempt(attempt) => {
                 self.task.require_running(attempt)?;
                 (Some(attempt), self.task[attempt.frame].agent())
             }
             Writer::Key(_) if !self.task[FrameId::ROOT].is_open() => {
-                return Err(Code::FailedPrecondition.because(format!("task {} has ended", self.task.id)));
+                return Err(Code::FailedPrecondition.error(format!("task {} has ended", self.task.id)));
             }
             Writer::Key(key) => (None, format_smolstr!("@key:{key}")),
         };
@@ -199,17 +199,17 @@ impl Turn<'_> {
             };
         }
         let value = value.map(|value| self.payload(value));
-        self.wrote(Memo { layer, space, key, version, value, writer: name, attempt, request, inherited: 0 });
+        self.wrote(MemoryEntry { layer, space, key, version, value, writer: name, attempt, request, inherited: 0 });
         Ok(())
     }
 
     /// A layer is given to agents whole, so it is held to the size of one payload.
     fn check_write<'v>(
         &self,
-        attempt: Option<Try>,
+        attempt: Option<AttemptRef>,
         layer: Layer,
         values: impl IntoIterator<Item = (&'v str, Option<&'v Json>)>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         attempt.map(|attempt| self.task.check_writer(attempt.frame, layer)).transpose()?;
         self.check_room()?;
         let mut total = self.task.memory.bytes.get(&layer).copied().unwrap_or(0);
@@ -225,30 +225,31 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn wrote(&mut self, memo: Memo) {
+    fn wrote(&mut self, memo: MemoryEntry) {
         let said = memo.attempt.zip(memo.value.as_ref());
-        let origin = said.map(|(attempt, value)| self.mark_aside(attempt.frame, &value.json())).unwrap_or_default();
-        self.remember(memo, origin);
+        let origin =
+            said.map(|(attempt, value)| self.mark_side_output(attempt.frame, &value.json())).unwrap_or_default();
+        self.put_memory(memo, origin);
     }
 
-    pub fn remember(&mut self, memo: Memo, origin: Origin) {
+    pub fn put_memory(&mut self, memo: MemoryEntry, origin: Origin) {
         let frame = memo.attempt.map_or(FrameId::ROOT, |attempt| attempt.frame);
-        self.emit(frame, Event { origin, ..Event::draft("memory.written", Fact::Wrote(Box::new(memo))) });
+        self.emit(frame, Event { origin, ..Event::draft("memory.written", EventData::Wrote(Box::new(memo))) });
     }
 
     /// Records that an attempt has seen a version, the first time that it does.
-    pub fn read(&mut self, memo: Memo) -> Result<(), Fault> {
+    pub fn read(&mut self, memo: MemoryEntry) -> Result<(), Error> {
         let Some(attempt) = memo.attempt else { return Ok(()) };
         self.task.require_running(attempt)?;
         let seen = (&memo).into();
-        if !self.task[attempt.frame].dealings().is_some_and(|dealings| dealings.current.reads.contains(&seen)) {
-            self.emit(attempt.frame, Event::draft("memory.read", Fact::Read(Box::new(memo))));
+        if !self.task[attempt.frame].journal().is_some_and(|journal| journal.current.reads.contains(&seen)) {
+            self.emit(attempt.frame, Event::draft("memory.read", EventData::Read(Box::new(memo))));
         }
         Ok(())
     }
 
     /// It is recorded only where it matters: a cached step's output may depend on the key's absence.
-    pub fn read_absent(&mut self, attempt: Try, layer: Layer, key: Name) -> Result<(), Fault> {
+    pub fn read_absent(&mut self, attempt: AttemptRef, layer: Layer, key: Name) -> Result<(), Error> {
         self.task.require_running(attempt)?;
         let is_cached = self.task.outwards(attempt.frame).any(|id| matches!(self.task.op(id).kind, Kind::Cache(_)));
         if !is_cached || self.task[attempt.frame].job.as_ref().is_some_and(|job| job.used_memory) {
@@ -256,7 +257,7 @@ impl Turn<'_> {
         }
         let space = self.task.space(attempt.frame).filter(|_| layer == Layer::Knowledge).cloned().unwrap_or_default();
         let (writer, request) = Default::default();
-        self.read(Memo {
+        self.read(MemoryEntry {
             layer,
             space,
             key,
@@ -270,7 +271,7 @@ impl Turn<'_> {
     }
 
     /// Merges an output into the working memory, where its flow wants that. It shares a commit with the job's end.
-    pub fn absorb(&mut self, attempt: Try, output: &Payload) -> Result<(), Fault> {
+    pub fn absorb(&mut self, attempt: AttemptRef, output: &Payload) -> Result<(), Error> {
         let flow = self.task[attempt.frame].parent.and_then(|parent| flows::of(self.task.op(parent)));
         let (layer, output) = (Layer::Working, output.json());
         let Some(entries) = flow.filter(|flow| flow.absorbs()).and_then(|_| output.as_map()) else { return Ok(()) };
@@ -279,7 +280,7 @@ impl Turn<'_> {
         };
         let changed: Vec<_> = entries.iter().filter(|(key, value)| is_new(key, value)).collect();
         if changed.len() > MAX_MERGED_KEYS {
-            return Err(Code::LimitExceeded.because(format!(
+            return Err(Code::LimitExceeded.error(format!(
                 "the output would change {} keys of the board, over the limit of {MAX_MERGED_KEYS}",
                 changed.len()
             )));
@@ -293,11 +294,21 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn wrote_value(&mut self, attempt: Try, key: Name, value: Json) {
+    fn wrote_value(&mut self, attempt: AttemptRef, key: Name, value: Json) {
         let (layer, writer, value) = (Layer::Working, self.task[attempt.frame].agent(), Some(self.payload(value)));
         let (version, space, request) =
             (self.task.memory.versions(layer, &key).len() as i64 + 1, Name::default(), Name::default());
-        self.wrote(Memo { layer, space, key, version, value, writer, attempt: Some(attempt), request, inherited: 0 });
+        self.wrote(MemoryEntry {
+            layer,
+            space,
+            key,
+            version,
+            value,
+            writer,
+            attempt: Some(attempt),
+            request,
+            inherited: 0,
+        });
     }
 }
 

@@ -1,7 +1,7 @@
 //! The state machine of one task. It knows nothing of tokio, SQL, clocks or randomness.
 //!
 //! A task is a tree of *frames*, one for each op of the plan that has been reached. A frame that an agent runs has a
-//! *job*, and what the agent asks for meanwhile are its *errands*. Any other frame with children is driven by a *flow*,
+//! *job*, and what the agent asks for meanwhile are its *child calls*. Any other frame with children is driven by a *flow*,
 //! which looks at how they ended and says what to open next.
 //!
 //! [`Task::decide`] turns a command into events, and applies each as it goes. [`Task::apply`] alone changes state,
@@ -11,13 +11,13 @@ mod apply;
 mod approval_gate;
 mod attempts;
 mod calls;
+mod child_calls;
 mod citations;
-mod dossier;
 mod ending;
-mod errands;
 mod event;
 mod flows;
 mod frames;
+mod history;
 mod inheritance;
 mod lookups;
 mod marks;
@@ -32,19 +32,19 @@ mod state;
 mod summary;
 mod turn;
 
-pub use attempts::{Assignment, Report, Terms};
+pub use attempts::{AgentDefaults, Assignment, Report};
 pub use calls::{Admission, CallEnd};
-pub use citations::{Citation, Testimony};
-pub use dossier::{Dossier, Hop, differences};
-pub use errands::{Progress, Request, Wish};
+pub use child_calls::{CallKind, Progress, Request};
+pub use citations::{Citation, Citations};
 pub use event::*;
-pub use lookups::{Cacheable, Contributor, Definition, Sought};
-pub use memory::{Change, Entry, Knowledge, Writer};
+pub use history::{Hop, TaskHistory, differences};
+pub use lookups::{CacheLookup, Cacheable, Contributor, Definition};
+pub use memory::{Change, Knowledge, MemoryVersion, Writer};
 pub use people::{PendingToolCall, Verdict};
 pub use routing::{routed_line, split_line};
-pub use state::{Frame, JobState, PROMPT_LINE, Task};
+pub use state::{Frame, JobState, PROMPT_QUEUE, Task};
 pub use summary::{Needs, Summary};
-pub use turn::{Command, Context, Order};
+pub use turn::{Command, Context, TaskInput};
 
 #[cfg(test)]
 mod simulation;

@@ -1,9 +1,9 @@
 //! Waits for a person, and their answers.
 
-use ripieno_core::{Code, Fault, FrameId, Json, Name, Payload, Salt, object, shorten};
+use ripieno_core::{Code, Error, FrameId, Json, Name, Payload, Salt, object, shorten};
 use ripieno_plan::{About, Kind};
 
-use super::{Decision, DecisionRequest, Event, Fact, Outcome, Question, Task, turn::Turn};
+use super::{Decision, DecisionRequest, Event, EventData, Outcome, Question, Task, turn::Turn};
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
@@ -44,15 +44,15 @@ impl Task {
     }
 
     /// Why a verdict finds no wait. `Ok` if it is one that has already been given.
-    fn explain(&self, verdict: &Verdict, by: &Name) -> Result<(), Fault> {
+    fn explain(&self, verdict: &Verdict, by: &Name) -> Result<(), Error> {
         let Some(name) = &verdict.step else {
             let why = if verdict.question.is_some() { "that question is no longer open" } else { "nothing waits" };
-            return Err(Code::FailedPrecondition.because(format!("task {} takes no answer: {why}", self.id)));
+            return Err(Code::FailedPrecondition.error(format!("task {} takes no answer: {why}", self.id)));
         };
         let step = shorten(name, 200);
         let named = || self.frames.iter().rev().filter(|frame| frame.step == *name);
         let asked = named().find(|frame| frame.question().is_some_and(|question| verdict.answers(question)));
-        let decision = asked.and_then(|frame| frame.rare.as_ref()?.decision.as_ref());
+        let decision = asked.and_then(|frame| frame.extras.as_ref()?.decision.as_ref());
         let why = match (decision, named().find(|frame| frame.part.is_empty())) {
             (Some(decision), _) => {
                 let value = verdict.value.as_ref().map(|value| self.salt.digest(value));
@@ -76,7 +76,7 @@ impl Task {
         } else {
             format!("these wait: {}", waiting.join(", "))
         };
-        Err(Code::FailedPrecondition.because(format!("step {step:?} does not wait for a person: {why}; {waiting}")))
+        Err(Code::FailedPrecondition.error(format!("step {step:?} does not wait for a person: {why}; {waiting}")))
     }
 }
 
@@ -105,16 +105,16 @@ impl Turn<'_> {
             time: self.now,
             deadline: frame.deadline,
         };
-        self.emit(id, Event::draft("approval.requested", Fact::Asked(id, Box::new(question))));
+        self.emit(id, Event::draft("approval.requested", EventData::Asked(id, Box::new(question))));
     }
 
-    pub fn hear(&mut self, verdict: Verdict) -> Result<(), Fault> {
+    pub fn resolve_approval(&mut self, verdict: Verdict) -> Result<(), Error> {
         let request = verdict.request(self.actor, &self.task.salt);
         if let Some(request) = &request
             && let Some(earlier) = self.task.decision_requests.get(&request.id)
         {
             let why = "the id of this answer was already used for another answer in this task; give each its own id";
-            return if *earlier == request.verdict { Ok(()) } else { Err(Code::InvalidArgument.because(why)) };
+            return if *earlier == request.verdict { Ok(()) } else { Err(Code::InvalidArgument.error(why)) };
         }
         let Some((id, question)) = self.task.wait_for(&verdict).map(|(id, question)| (id, question.clone())) else {
             return self.task.explain(&verdict, self.actor);
@@ -126,7 +126,7 @@ impl Turn<'_> {
             (_, false) => None,
             (_, true) => Some(value.clone().ok_or_else(|| {
                 Code::InvalidArgument
-                    .because("the step produced no output to approve; give the value that it should have")
+                    .error("the step produced no output to approve; give the value that it should have")
             })?),
         };
         let op = self.task.op(id).clone();
@@ -134,9 +134,7 @@ impl Turn<'_> {
             Some(output) => Outcome::Succeeded(self.accept(&op, output)?),
             None => {
                 let remark = if comment.is_empty() { String::new() } else { format!(": {comment}") };
-                Outcome::Failed(
-                    self.failure(id, &Code::Rejected.because(format!("rejected by {}{remark}", self.actor))),
-                )
+                Outcome::Failed(self.failure(id, &Code::Rejected.error(format!("rejected by {}{remark}", self.actor))))
             }
         };
         let decision = Decision {
@@ -147,7 +145,7 @@ impl Turn<'_> {
             request,
         };
         let kind = if approved { "approval.granted" } else { "approval.rejected" };
-        self.emit(id, Event::draft(kind, Fact::Decided(id, Box::new(question), Box::new(decision))));
+        self.emit(id, Event::draft(kind, EventData::Decided(id, Box::new(question), Box::new(decision))));
         self.end(id, outcome);
         Ok(())
     }

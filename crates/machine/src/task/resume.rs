@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use ripieno_core::{Code, Fault, FrameId, Limit};
+use ripieno_core::{Code, Error, FrameId, Limit};
 use ripieno_plan::About;
 
 use super::{
-    Event, Fact, Outcome, Reopening, Task,
+    Event, EventData, Outcome, Reopening, Task,
     flows::{self, At},
     frames::kind,
     state::Work,
@@ -19,7 +19,7 @@ impl Task {
         let frame = &self[id];
         match frame.outcome() {
             Some(Outcome::Failed(_) | Outcome::Cancelled(_)) => true,
-            Some(Outcome::Succeeded(_)) if !frame.rare.as_ref().is_some_and(|rare| rare.finished_early) => {
+            Some(Outcome::Succeeded(_)) if !frame.extras.as_ref().is_some_and(|extras| extras.finished_early) => {
                 self.owed_slots(id).next().is_some()
             }
             _ => false,
@@ -55,14 +55,14 @@ impl Task {
 }
 
 impl Turn<'_> {
-    pub fn resume(&mut self, raise: Option<Limit>) -> Result<(), Fault> {
+    pub fn resume(&mut self, raise: Option<Limit>) -> Result<(), Error> {
         if self.task[FrameId::ROOT].is_open() {
             self.retry_parked(raise);
             return Ok(());
         }
         if !self.task.is_owed(FrameId::ROOT) {
             return Err(Code::FailedPrecondition
-                .because(format!("task {} succeeded, and has no failed step to run again", self.task.id)));
+                .error(format!("task {} succeeded, and has no failed step to run again", self.task.id)));
         }
         self.reopen(FrameId::ROOT, raise);
         // Nothing else would come back to these, as their senders may have succeeded.
@@ -81,10 +81,10 @@ impl Turn<'_> {
             let (root, budget) = (FrameId::ROOT, self.budget(FrameId::ROOT, raise));
             let reopening =
                 Reopening { frame: root, deadline: self.task[root].deadline, budget, raise, ..Reopening::default() };
-            self.emit(root, Event::draft("task.resumed", Fact::Reopened(Box::new(reopening))));
+            self.emit(root, Event::draft("task.resumed", EventData::Reopened(Box::new(reopening))));
         }
         for wait in parked {
-            self.end(wait, Outcome::Cancelled(self.failure(wait, &Code::Cancelled.because("the step is retried"))));
+            self.end(wait, Outcome::Cancelled(self.failure(wait, &Code::Cancelled.error("the step is retried"))));
             self.task[wait].parent.into_iter().for_each(|step| self.reopen(step, None));
         }
     }
@@ -104,7 +104,7 @@ impl Turn<'_> {
             afresh,
         };
         self.effort += (reopening.again.len() + reopening.afresh.len()) as u64 / 100;
-        self.emit(id, Event::draft(kind(id, &self.task[id].part, "resumed"), Fact::Reopened(Box::new(reopening))));
+        self.emit(id, Event::draft(kind(id, &self.task[id].part, "resumed"), EventData::Reopened(Box::new(reopening))));
         self.task.work.push_front(Work::Advance(id, None));
     }
 

@@ -1,9 +1,9 @@
 //! Sending a job on to other workers of its agent when its input fails one worker's schema.
 
-use ripieno_core::{Code, Fault, Name};
+use ripieno_core::{Code, Error, Name};
 use smol_str::format_smolstr;
 
-use super::{Reroute, Try, turn::Turn};
+use super::{AttemptRef, Reroute, turn::Turn};
 
 /// No agent's name has it.
 const SEPARATOR: char = '/';
@@ -20,13 +20,13 @@ pub fn split_line(line: &str) -> (&str, Option<&str>) {
 
 impl Turn<'_> {
     /// It uses no retry. The job fails once every schema in `connected` has refused its input.
-    pub(super) fn reroute(&mut self, attempt: Try, fault: &Fault, from: Name, connected: Vec<Name>) {
+    pub(super) fn reroute(&mut self, attempt: AttemptRef, error: &Error, from: Name, connected: Vec<Name>) {
         let refused = self.task[attempt.frame].job.as_ref().map_or(&[][..], |job| &job.refused_by);
         let Some(to) = connected.into_iter().find(|schema| *schema != from && !refused.contains(schema)) else {
-            return self.fail_attempt(attempt, fault, true);
+            return self.fail_attempt(attempt, error, true);
         };
-        let fault = Code::Undelivered.because(format!("{fault}; it goes to a worker that has another schema"));
-        self.record_failure(attempt, &fault, Some(self.now), None, Some(Box::new(Reroute { from, to })));
+        let error = Code::Undelivered.error(format!("{error}; it goes to a worker that has another schema"));
+        self.record_failure(attempt, &error, Some(self.now), None, Some(Box::new(Reroute { from, to })));
     }
 
     pub(super) fn unroute(&mut self, line: &str) {

@@ -1,6 +1,6 @@
 //! What a frame sees from its place in the tree: the names in expressions, feedback, and the agents that it may use.
 
-use ripieno_core::{Code, Fault, Json, Layer, Name, object};
+use ripieno_core::{Code, Error, Json, Layer, Name, object};
 use ripieno_plan::{Group, Kind, Scope};
 
 use super::{
@@ -58,7 +58,7 @@ impl<'a> At<'a> {
     }
 
     /// Holds a supervisor's plan to its `allow`, even where an expression chooses the agent.
-    pub(super) fn check_allowed(self, agent: &Name) -> Result<(), Fault> {
+    pub(super) fn check_allowed(self, agent: &Name) -> Result<(), Error> {
         let declares = |at: &At| {
             at.group().and_then(|group| group.header.as_ref()).is_some_and(|header| header.agents.contains_key(agent))
         };
@@ -68,7 +68,7 @@ impl<'a> At<'a> {
         });
         lists.find(|allowed| !allowed.contains(agent)).map_or(Ok(()), |allowed| {
             let message = format!("agent {agent:?} is not allowed here; use one of: {}", allowed.join(", "));
-            Err(Code::PermissionDenied.because(message))
+            Err(Code::PermissionDenied.error(message))
         })
     }
 }

@@ -12,7 +12,7 @@ use super::{Outcome, Source, Task, flows::At};
 pub type Seen = RefCell<IndexSet<Source>>;
 
 /// An assignment names no more of its sources.
-const MOST_URIS: usize = 100;
+const MAX_URIS: usize = 100;
 
 impl Task {
     /// The supervisor's answer that wrote the plan round this frame, if one did.
@@ -39,20 +39,20 @@ impl Task {
 
     /// All that a job's running attempt has been told.
     pub(super) fn told(&self, id: FrameId) -> impl Iterator<Item = Source> {
-        let reads = self[id].dealings().into_iter().flat_map(|dealings| &dealings.current.reads);
-        let errands = self[id].children.values().copied().filter(|&child| !self[child].is_sent());
-        [Source::Input(id)].into_iter().chain(reads.cloned().map(Source::from)).chain(errands.map(Source::Output))
+        let reads = self[id].journal().into_iter().flat_map(|journal| &journal.current.reads);
+        let child_calls = self[id].children.values().copied().filter(|&child| !self[child].is_sent());
+        [Source::Input(id)].into_iter().chain(reads.cloned().map(Source::from)).chain(child_calls.map(Source::Output))
     }
 
     /// What a frame's input was made from, looking through the inputs of the frames round it.
     pub(super) fn input_uris(&self, id: FrameId) -> Vec<Name> {
-        let mut sources: IndexSet<&Source> = self[id].input_origin.sources.iter().take(MOST_URIS).collect();
+        let mut sources: IndexSet<&Source> = self[id].input_origin.sources.iter().take(MAX_URIS).collect();
         let mut uris = IndexSet::new();
-        for place in 0..MOST_URIS {
+        for place in 0..MAX_URIS {
             let Some(&source) = sources.get_index(place) else { break };
             match source {
                 Source::Input(FrameId::ROOT) => _ = uris.insert(Name::new_static("input:")),
-                Source::Input(outer) => sources.extend(self[*outer].input_origin.sources.iter().take(MOST_URIS)),
+                Source::Input(outer) => sources.extend(self[*outer].input_origin.sources.iter().take(MAX_URIS)),
                 Source::Output(step) => _ = uris.insert(format_smolstr!("step:{}", self[*step].step)),
                 Source::Memory(version) => _ = uris.insert(version.uri().into()),
             }

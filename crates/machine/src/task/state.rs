@@ -7,18 +7,19 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use ripieno_core::{Digest, FrameId, Holder, Json, Layer, Limit, Name, Payload, Priority, Salt, TaskId, Time};
+use ripieno_core::{Digest, FrameId, Json, Layer, LeaseOwner, Limit, Name, Payload, Priority, Salt, TaskId, Time};
 use ripieno_plan::{Header, Kind, Op, Program};
 
 use super::{
-    Decision, Errand, ErrandKind, Knowledge, Origin, Outcome, Question, Submission, Try, Version, errands,
+    AttemptRef, ChildCall, ChildCallKind, Decision, Knowledge, Origin, Outcome, Question, Submission, Version,
+    child_calls,
     flows::{self, At},
     memory::Memory,
 };
 use crate::ledger::Balance;
 
 /// The line in which the jobs of a plan's own prompt agents wait, whatever their names.
-pub const PROMPT_LINE: Name = Name::new_static("@prompt");
+pub const PROMPT_QUEUE: Name = Name::new_static("@prompt");
 
 #[derive(Debug)]
 pub struct Task {
@@ -31,7 +32,7 @@ pub struct Task {
     /// Jobs that want a slot, by line, in the order in which they should get one.
     pub(super) queued: BTreeMap<Name, BTreeSet<(Time, FrameId)>>,
     pub(super) timers: BTreeSet<(Time, FrameId)>,
-    pub(super) running: BTreeMap<Holder, BTreeSet<FrameId>>,
+    pub(super) running: BTreeMap<LeaseOwner, BTreeSet<FrameId>>,
     pub(super) attempts: usize,
     pub(super) open_calls: usize,
     /// One copy of each distinct output, and their total size.
@@ -94,8 +95,8 @@ pub struct Frame {
     pub end: Option<(Time, Outcome)>,
     /// How many agents passed the work on before it.
     pub hops: u32,
-    /// What few frames have.
-    pub rare: Option<Box<Rare>>,
+    /// Fields that most frames leave empty, boxed to keep `Frame` small.
+    pub extras: Option<Box<Extras>>,
     /// It ended as soon as it was reached.
     pub(super) passed: bool,
     /// A resumption has started its slot afresh.
@@ -111,8 +112,8 @@ pub struct Frame {
 }
 
 #[derive(Debug, Default)]
-pub struct Rare {
-    pub errand: Option<Errand>,
+pub struct Extras {
+    pub child_call: Option<ChildCall>,
     pub tool: Name,
     pub question: Option<Question>,
     pub(super) decision: Option<Decision>,
@@ -126,7 +127,7 @@ pub struct Rare {
 }
 
 /// ```text
-/// Queued ─assigned→ Running ─attempt failed→ Queued, or Resting or Parked ─requeued→ Queued
+/// Queued ─assigned→ Running ─attempt failed→ Queued, or Backoff or Suspended ─requeued→ Queued
 /// ```
 /// The end of its frame takes it from any of these to `Over`, and a resumption from there to `Queued`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -137,16 +138,16 @@ pub enum JobState {
         schema: Option<Name>,
     },
     Running {
-        holder: Holder,
+        lease_owner: LeaseOwner,
         deadline: Time,
         retries: u32,
         assignment: u64,
     },
-    Resting {
+    Backoff {
         until: Time,
     },
     /// Its attempt ran out of time while it waited for a person.
-    Parked,
+    Suspended,
     #[default]
     Over,
 }
@@ -154,7 +155,7 @@ pub enum JobState {
 #[derive(Debug, Default)]
 pub struct Job {
     pub agent: Name,
-    /// The agent, or [`PROMPT_LINE`].
+    /// The agent, or [`PROMPT_QUEUE`].
     pub line: Name,
     /// Of the agent, on the last attempt.
     pub version: Name,
@@ -174,7 +175,7 @@ pub struct Job {
     /// Replies to attempts before this one were paid for, but led to a failure.
     pub(super) trusted_from: u32,
     pub(super) delegates: Option<Vec<Name>>,
-    pub(super) dealings: Option<Box<Dealings>>,
+    pub(super) journal: Option<Box<Journal>>,
     /// The workers' input schemas that its input has failed.
     pub(super) refused_by: Vec<Name>,
     /// One of its attempts has read or written memory.
@@ -183,9 +184,9 @@ pub struct Job {
 
 /// What a job's attempts have asked of the task.
 #[derive(Debug, Default)]
-pub struct Dealings {
+pub struct Journal {
     /// For each request, the newest frame of its first occurrence, of its second, and so on.
-    pub errands: HashMap<Digest, Vec<FrameId>>,
+    pub child_calls: HashMap<Digest, Vec<FrameId>>,
     pub current: Current,
 }
 
@@ -194,7 +195,7 @@ pub struct Dealings {
 pub struct Current {
     pub occurrences: HashMap<Digest, u32>,
     /// By the ids of their requests.
-    pub errands: HashMap<Name, (Digest, u32)>,
+    pub child_calls: HashMap<Name, (Digest, u32)>,
     pub writes: HashMap<Name, i64>,
     pub reads: BTreeSet<Version>,
     /// What it last read of each key, which it may cite.
@@ -231,20 +232,20 @@ impl Frame {
         parts.iter().find(|part| part.job.is_some()).or_else(|| parts.iter().find(|part| part.input.is_some())).copied()
     }
 
-    pub fn errand(&self) -> Option<&Errand> {
-        self.rare.as_ref()?.errand.as_ref()
+    pub fn child_call(&self) -> Option<&ChildCall> {
+        self.extras.as_ref()?.child_call.as_ref()
     }
 
     pub fn question(&self) -> Option<&Question> {
-        self.rare.as_ref()?.question.as_ref()
+        self.extras.as_ref()?.question.as_ref()
     }
 
     pub fn tool(&self) -> Name {
-        self.rare.as_ref().map(|rare| rare.tool.clone()).unwrap_or_default()
+        self.extras.as_ref().map(|extras| extras.tool.clone()).unwrap_or_default()
     }
 
     pub(super) fn is_sent(&self) -> bool {
-        self.errand().is_some_and(|errand| errand.kind == ErrandKind::Send)
+        self.child_call().is_some_and(|child_call| child_call.kind == ChildCallKind::Send)
     }
 
     /// For a job: its attempt waits on a child, and so needs no slot.
@@ -253,19 +254,19 @@ impl Frame {
     }
 
     pub(super) fn vacant(&self) -> impl Iterator<Item = (u32, Option<FrameId>)> {
-        self.rare.iter().flat_map(|rare| &rare.vacant).map(|(slot, frame)| (*slot, *frame))
+        self.extras.iter().flat_map(|extras| &extras.vacant).map(|(slot, frame)| (*slot, *frame))
     }
 
     pub(super) fn extensions(&self) -> u32 {
-        self.rare.as_ref().map_or(0, |rare| rare.extensions)
+        self.extras.as_ref().map_or(0, |extras| extras.extensions)
     }
 
     pub fn agent(&self) -> Name {
         self.job.as_ref().map(|job| job.agent.clone()).unwrap_or_default()
     }
 
-    pub(super) fn dealings(&self) -> Option<&Dealings> {
-        self.job.as_ref()?.dealings.as_deref()
+    pub(super) fn journal(&self) -> Option<&Journal> {
+        self.job.as_ref()?.journal.as_deref()
     }
 }
 
@@ -287,7 +288,7 @@ impl Task {
             let parent = frame.parent.expect("the plan is attached before the task decides");
             match flows::of(self.op(parent)) {
                 Some(flow) => flow.op(At::new(self, parent), frame.slot).expect("it had an op when it opened"),
-                None => errands::op(frame.job.is_some()),
+                None => child_calls::op(frame.job.is_some()),
             }
         })
     }
@@ -306,17 +307,17 @@ impl Task {
     }
 
     /// Who has the attempt, if it is the one that is running.
-    pub fn holder(&self, attempt: Try) -> Option<&Holder> {
+    pub fn lease_owner(&self, attempt: AttemptRef) -> Option<&LeaseOwner> {
         let job = self.frames.get(attempt.frame.0 as usize)?.job.as_ref()?;
         match &job.state {
-            JobState::Running { holder, .. } if job.attempts == attempt.number => Some(holder),
+            JobState::Running { lease_owner, .. } if job.attempts == attempt.number => Some(lease_owner),
             _ => None,
         }
     }
 
-    pub fn held_by(&self, matches: impl Fn(&Holder) -> bool) -> Vec<Try> {
-        let frames = self.running.iter().filter(|(holder, _)| matches(holder)).flat_map(|(_, frames)| frames);
-        frames.filter_map(|&frame| Some(Try { frame, number: self[frame].job.as_ref()?.attempts })).collect()
+    pub fn held_by(&self, matches: impl Fn(&LeaseOwner) -> bool) -> Vec<AttemptRef> {
+        let frames = self.running.iter().filter(|(lease_owner, _)| matches(lease_owner)).flat_map(|(_, frames)| frames);
+        frames.filter_map(|&frame| Some(AttemptRef { frame, number: self[frame].job.as_ref()?.attempts })).collect()
     }
 
     /// Whether the frame is a step of its own, and the one that its name now means.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ripieno_core::{FrameId, Holder, Name, Payload, Priority, Time};
+use ripieno_core::{FrameId, LeaseOwner, Name, Payload, Priority, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Submission, Task, routed_line, split_line};
@@ -48,8 +48,8 @@ pub struct Needs {
     pub unfinished: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub wants: Vec<Want>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub holders: Vec<Holder>,
+    #[serde(rename = "holders", skip_serializing_if = "Vec::is_empty")]
+    pub lease_owners: Vec<LeaseOwner>,
 }
 
 /// Jobs that wait for slots of one agent.
@@ -97,7 +97,7 @@ impl Task {
                 .min(),
             unfinished: !self.work.is_empty(),
             wants: self.queued.iter().filter_map(want).collect(),
-            holders: self.running.keys().cloned().collect(),
+            lease_owners: self.running.keys().cloned().collect(),
         }
     }
 

@@ -1,34 +1,34 @@
 //! `decide`: one command, and then a bounded share of the work that follows from it.
 
 use ripieno_core::{
-    Code, Fault, FrameId, Holder, Json, Layer, Limit, Limits, Name, Payload, Salt, TaskId, Time, TraceParent,
+    Code, Error, FrameId, Json, Layer, LeaseOwner, Limit, Limits, Name, Payload, Salt, TaskId, Time, TraceParent,
 };
 use ripieno_plan::Program;
 
 use super::{
-    Call, CallEnd, Change, Envelope, Event, Fact, Failure, Knowledge, Memo, Outcome, Report, Request, Submission, Task,
-    Terms, Try, Verdict, Writer, state::Work,
+    AgentDefaults, AttemptRef, Call, CallEnd, Change, Envelope, Event, EventData, Failure, Knowledge, MemoryEntry,
+    Outcome, Report, Request, Submission, Task, Verdict, Writer, state::Work,
 };
 
 /// A unit is one frame opened or advanced. What is left over waits for the next [`Command::Tick`].
-const EFFORT_A_TURN: u64 = 2000;
+const MAX_EFFORT_PER_TURN: u64 = 2000;
 
 pub enum Command {
     /// Gives the first job in a line to a worker.
     Assign {
         line: Name,
-        holder: Holder,
-        terms: Terms,
+        lease_owner: LeaseOwner,
+        defaults: AgentDefaults,
     },
     Report {
-        attempt: Try,
-        holder: Holder,
+        attempt: AttemptRef,
+        lease_owner: LeaseOwner,
         report: Report,
     },
     /// The worker that has the attempt is now on this node.
     Adopt {
-        attempt: Try,
-        holder: Holder,
+        attempt: AttemptRef,
+        lease_owner: LeaseOwner,
     },
     StartCall {
         call: Call,
@@ -41,14 +41,14 @@ pub enum Command {
         call: Call,
         end: Box<CallEnd>,
     },
-    Errand {
-        attempt: Try,
+    ChildCall {
+        attempt: AttemptRef,
         request: Request,
     },
     /// The store's answer to a lookup, or a tool's to its call.
     Answer {
         frame: FrameId,
-        answer: Result<Json, Fault>,
+        answer: Result<Json, Error>,
     },
     /// `stored` is the key's newest version and whether that has a value.
     Write {
@@ -56,10 +56,10 @@ pub enum Command {
         change: Change,
         stored: (i64, bool),
     },
-    Read(Memo),
+    Read(MemoryEntry),
     /// An attempt has read a key that has no value.
     ReadAbsent {
-        attempt: Try,
+        attempt: AttemptRef,
         layer: Layer,
         key: Name,
     },
@@ -73,7 +73,7 @@ pub enum Command {
     },
     /// About an attempt, or else the task.
     Note {
-        attempt: Option<Try>,
+        attempt: Option<AttemptRef>,
         kind: &'static str,
         detail: Json,
     },
@@ -105,7 +105,7 @@ pub(super) struct Turn<'a> {
 
 /// What a task is given besides its plan.
 #[derive(Clone)]
-pub struct Order {
+pub struct TaskInput {
     pub input: Json,
     pub metadata: Option<Json>,
     pub inheritance: Option<Json>,
@@ -116,8 +116,8 @@ pub struct Order {
 
 impl Submission {
     /// `version` is zero for a plan that is not stored.
-    pub fn new(salt: &Salt, program: &Program, version: i64, order: Order, context: Context) -> Self {
-        let Order { input, metadata, inheritance, traceparent, confined } = order;
+    pub fn new(salt: &Salt, program: &Program, version: i64, order: TaskInput, context: Context) -> Self {
+        let TaskInput { input, metadata, inheritance, traceparent, confined } = order;
         let Program { plan, library } = program;
         let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
         Self {
@@ -150,8 +150,8 @@ impl Task {
         program: Program,
         submission: Submission,
         context: Context,
-    ) -> Result<(Self, Vec<Event>), Fault> {
-        let draft = Event::draft("task.submitted", Fact::Submitted(Box::new(submission)));
+    ) -> Result<(Self, Vec<Event>), Error> {
+        let draft = Event::draft("task.submitted", EventData::Submitted(Box::new(submission)));
         let first = Event { sequence: 1, time: context.now, actor: context.actor.clone(), ..draft };
         let mut task = Self::begin(id, salt, &first)?;
         task.attach(program);
@@ -165,32 +165,32 @@ impl Task {
     }
 
     /// A refusal changes nothing.
-    pub fn decide(&mut self, command: Command, context: Context) -> Result<Vec<Event>, Fault> {
+    pub fn decide(&mut self, command: Command, context: Context) -> Result<Vec<Event>, Error> {
         let Context { now, actor, limits, knowledge } = context;
         self.knowledge = knowledge.cloned().unwrap_or_default();
         let mut turn = Turn { task: self, now, limits, effort: 0, actor, events: Vec::new() };
         match command {
-            Command::Assign { line, holder, terms } => turn.assign(&line, holder, terms),
-            Command::Report { attempt, holder, report } => turn.report(attempt, &holder, report)?,
-            Command::Adopt { attempt, holder } => turn.adopt(attempt, holder)?,
+            Command::Assign { line, lease_owner, defaults } => turn.assign(&line, lease_owner, defaults),
+            Command::Report { attempt, lease_owner, report } => turn.report(attempt, &lease_owner, report)?,
+            Command::Adopt { attempt, lease_owner } => turn.adopt(attempt, lease_owner)?,
             Command::StartCall { call, request } => turn.start_call(call, request)?,
             Command::ReuseCall { call } => turn.reuse_call(call)?,
             Command::EndCall { call, end } => turn.end_call(call, *end),
-            Command::Errand { attempt, request } => turn.errand(attempt, request)?,
+            Command::ChildCall { attempt, request } => turn.child_call(attempt, request)?,
             Command::Answer { frame, answer } => turn.take_answer(frame, answer),
             Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
             Command::Read(memo) => turn.read(memo)?,
             Command::ReadAbsent { attempt, layer, key } => turn.read_absent(attempt, layer, key)?,
             Command::Unroute { line } => turn.unroute(&line),
-            Command::Decide(verdict) => turn.hear(verdict)?,
+            Command::Decide(verdict) => turn.resolve_approval(verdict)?,
             Command::Resume { budget } => turn.resume(budget)?,
             Command::Note { attempt, kind, detail } => {
                 attempt.map(|attempt| turn.task.require_running(attempt)).transpose()?;
-                let note = Event::draft(kind, Fact::Noted(turn.task.salt.payload(detail)));
+                let note = Event::draft(kind, EventData::Noted(turn.task.salt.payload(detail)));
                 turn.emit(attempt.map_or(FrameId::ROOT, |attempt| attempt.frame), note);
             }
             Command::Cancel { reason } => {
-                let failure = turn.failure(FrameId::ROOT, &Code::Cancelled.because(reason));
+                let failure = turn.failure(FrameId::ROOT, &Code::Cancelled.error(reason));
                 turn.end(FrameId::ROOT, Outcome::Cancelled(failure));
             }
             Command::Tick => turn.fire_timers(),
@@ -203,7 +203,7 @@ impl Task {
 impl Turn<'_> {
     fn work(&mut self, may_evaluate: bool) {
         while may_evaluate
-            && self.effort < EFFORT_A_TURN
+            && self.effort < MAX_EFFORT_PER_TURN
             && let Some(work) = self.task.work.pop_front()
         {
             self.effort += 1;
@@ -218,7 +218,7 @@ impl Turn<'_> {
     }
 
     fn fire_timers(&mut self) {
-        while self.effort < EFFORT_A_TURN
+        while self.effort < MAX_EFFORT_PER_TURN
             && let Some(&(_, frame)) = self.task.timers.first().filter(|(time, _)| *time <= self.now)
         {
             self.effort += 1;
@@ -245,7 +245,7 @@ impl Turn<'_> {
     }
 
     /// Fills in what every message of an attempt carries.
-    pub fn stamp(&self, attempt: Try, envelope: Envelope) -> Envelope {
+    pub fn stamp(&self, attempt: AttemptRef, envelope: Envelope) -> Envelope {
         let metadata = self.task.submission.metadata.clone();
         let frame = &self.task[attempt.frame];
         Envelope {
@@ -262,7 +262,7 @@ impl Turn<'_> {
         self.task.salt.payload(json)
     }
 
-    pub fn failure(&self, frame: FrameId, fault: &Fault) -> Failure {
-        Failure::new(&self.task.salt, fault, &self.task[frame].step)
+    pub fn failure(&self, frame: FrameId, error: &Error) -> Failure {
+        Failure::new(&self.task.salt, error, &self.task[frame].step)
     }
 }

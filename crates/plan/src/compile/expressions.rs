@@ -98,7 +98,7 @@ impl Compiler<'_> {
             }
             (Ok(Layer::Knowledge), Some(space), Some(key)) => match check_key(key) {
                 Ok(key) => _ = self.knowledge.insert((space, key)),
-                Err(fault) => self.problems.add(span, fault.message),
+                Err(error) => self.problems.add(span, error.message),
             },
             _ => {}
         }

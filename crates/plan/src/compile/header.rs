@@ -21,8 +21,8 @@ impl<'a> Compiler<'a> {
             is_written: self.author.is_some(),
             ..Header::default()
         };
-        if let Some(node) = fields.get("max_hops").filter(|_| header.max_hops > Some(Header::MOST_HOPS)) {
-            self.problems.add(&node.span, format!("max_hops can be at most {}", Header::MOST_HOPS));
+        if let Some(node) = fields.get("max_hops").filter(|_| header.max_hops > Some(Header::HOPS_CEILING)) {
+            self.problems.add(&node.span, format!("max_hops can be at most {}", Header::HOPS_CEILING));
         }
         self.memory(fields, &mut header);
         match fields.get("agents").map(|node| (node, &*node.value)) {
@@ -60,8 +60,8 @@ impl<'a> Compiler<'a> {
     }
 
     fn prompt_agent(&mut self, name: &str, entry: &'a Entry) -> PromptAgent {
-        if let Err(fault) = check_name("agent name", name, &['-']) {
-            self.problems.add(&entry.key, fault.message);
+        if let Err(error) = check_name("agent name", name, &['-']) {
+            self.problems.add(&entry.key, error.message);
         }
         let what = format!("agent {name:?}");
         let mut fields = self.problems.fields(&entry.value, &what, &keys::names(keys::AGENT));
@@ -141,7 +141,7 @@ impl Problems {
     pub(super) fn names(&mut self, fields: &Fields, key: &str, what: &str, extra: &[char]) -> Vec<Name> {
         let name = |node| {
             let text = self.text(node, &format!("each of {key}"))?;
-            check_name(what, text, extra).map_err(|fault| self.add(&node.span, fault.message)).ok()
+            check_name(what, text, extra).map_err(|error| self.add(&node.span, error.message)).ok()
         };
         fields.get(key).map(Self::several).unwrap_or_default().iter().filter_map(name).collect()
     }

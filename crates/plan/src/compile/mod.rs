@@ -156,8 +156,8 @@ impl<'a> Compiler<'a> {
             return group;
         }
         for (name, entry) in entries {
-            if let Err(fault) = check_name("step name", name, &[]) {
-                self.problems.add(&entry.key, fault.message);
+            if let Err(error) = check_name("step name", name, &[]) {
+                self.problems.add(&entry.key, error.message);
             } else if self.is_step(name) {
                 self.problems.advise(
                     &entry.key,

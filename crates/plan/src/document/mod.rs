@@ -128,9 +128,9 @@ pub fn read_as(noun: &str, text: &str, limits: &Limits, problems: &mut Problems)
         let at = text.floor_char_boundary(error.marker().byte_offset().unwrap_or(0));
         // The scanner reads ahead through `[[[…`, so it can meet its own bound before the builder sees any depth.
         if *error.kind() == granit_parser::ErrorKind::RecursionLimitExceeded {
-            let fault =
+            let error =
                 Limits::exceeded(format_args!("the {noun} is nested too deep"), "payload_depth", limits.payload_depth);
-            problems.exceeded(&(at..at), fault);
+            problems.exceeded(&(at..at), error);
             return None;
         }
         let Mistake { span, cause, advice, can_blank } = syntax::diagnose(&text, at, &error);
@@ -314,7 +314,7 @@ impl<'a> Builder<'a> {
 
     fn within_limits(&mut self, node: Option<&Node>, span: &Span) -> bool {
         let depth = self.open.len() + node.map_or(0, |node| node.depth);
-        let fault = if depth > self.limits.payload_depth {
+        let error = if depth > self.limits.payload_depth {
             Limits::exceeded(
                 format_args!("the {} is nested {depth} deep", self.noun),
                 "payload_depth",
@@ -329,7 +329,7 @@ impl<'a> Builder<'a> {
         } else {
             return true;
         };
-        self.problems.exceeded(span, fault);
+        self.problems.exceeded(span, error);
         false
     }
 

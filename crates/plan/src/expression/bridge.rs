@@ -3,10 +3,10 @@
 use std::{fmt, sync::Arc};
 
 use minijinja::{
-    Error, ErrorKind, Output, State, Value,
+    ErrorKind, Output, State, Value,
     value::{Enumerator, Object, ObjectRepr, ValueKind},
 };
-use ripieno_core::{Code, Fault, Json, Limits, Shape};
+use ripieno_core::{Code, Error, Json, Limits, Shape};
 
 use super::{Fuel, weights::BYTES_PER_UNIT};
 
@@ -73,7 +73,7 @@ pub fn maybe(json: Option<Json>) -> Value {
     json.as_ref().map(to_value).unwrap_or_default()
 }
 
-pub fn to_json(value: &Value, fuel: &mut Fuel) -> Result<Json, Fault> {
+pub fn to_json(value: &Value, fuel: &mut Fuel) -> Result<Json, Error> {
     if let Some(Exact(json)) = value.downcast_object_ref() {
         return Ok(json.clone());
     }
@@ -82,8 +82,8 @@ pub fn to_json(value: &Value, fuel: &mut Fuel) -> Result<Json, Fault> {
     Ok(Json::trusted(text))
 }
 
-fn write(value: &Value, text: &mut String, fuel: &mut Fuel, depth: usize) -> Result<(), Fault> {
-    let refuse = |why: String| Err(Code::ExpressionError.because(why));
+fn write(value: &Value, text: &mut String, fuel: &mut Fuel, depth: usize) -> Result<(), Error> {
+    let refuse = |why: String| Err(Code::ExpressionError.error(why));
     fuel.burn(1)?;
     if depth > fuel.limits.payload_depth {
         return Err(Limits::exceeded("its value is nested too deep", "payload_depth", fuel.limits.payload_depth));
@@ -123,7 +123,7 @@ fn write(value: &Value, text: &mut String, fuel: &mut Fuel, depth: usize) -> Res
 }
 
 /// A value as JSON text, paid for from the fuel of the render that asks for it.
-pub fn to_json_text(state: &State, value: &Value) -> Result<String, Error> {
+pub fn to_json_text(state: &State, value: &Value) -> Result<String, minijinja::Error> {
     let left = state.fuel_levels().map_or(0, |(_, left)| left);
     let limits = Limits {
         expression_fuel: left,
@@ -131,16 +131,16 @@ pub fn to_json_text(state: &State, value: &Value) -> Result<String, Error> {
         ..Limits::default()
     };
     let mut fuel = Fuel::new(&limits);
-    let json = to_json(value, &mut fuel).map_err(|fault| match fault.code {
-        Code::LimitExceeded => Error::from(ErrorKind::OutOfFuel),
-        _ => Error::new(ErrorKind::InvalidOperation, fault.message),
+    let json = to_json(value, &mut fuel).map_err(|error| match error.code {
+        Code::LimitExceeded => minijinja::Error::from(ErrorKind::OutOfFuel),
+        _ => minijinja::Error::new(ErrorKind::InvalidOperation, error.message),
     })?;
     state.consume_fuel(fuel.used() + (json.size() / BYTES_PER_UNIT) as u64)?;
     Ok(json.text().to_owned())
 }
 
 /// Inside text, strings go in as they are and the rest as JSON.
-pub fn insert(output: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
+pub fn insert(output: &mut Output, state: &mut State, value: &Value) -> Result<(), minijinja::Error> {
     match value.as_str() {
         Some(text) => {
             state.consume_fuel((text.len() / BYTES_PER_UNIT) as u64)?;

@@ -21,7 +21,7 @@ use std::{
 };
 
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value, machinery, syntax::SyntaxConfig};
-use ripieno_core::{Code, Fault, Json, Layer, Limits, Name, shorten};
+use ripieno_core::{Code, Error, Json, Layer, Limits, Name, shorten};
 
 use self::{
     errors::describe,
@@ -59,7 +59,7 @@ impl<'a> Fuel<'a> {
         self.used
     }
 
-    fn burn(&mut self, units: u64) -> Result<(), Fault> {
+    fn burn(&mut self, units: u64) -> Result<(), Error> {
         self.used = self.used.saturating_add(units);
         if self.used > self.limits.expression_fuel {
             return Err(Limits::exceeded("it needs too much fuel", "expression_fuel", self.limits.expression_fuel));
@@ -67,7 +67,7 @@ impl<'a> Fuel<'a> {
         Ok(())
     }
 
-    pub(super) fn append(&self, text: &mut String, more: &str) -> Result<(), Fault> {
+    pub(super) fn append(&self, text: &mut String, more: &str) -> Result<(), Error> {
         let size = text.len() + more.len();
         if size > self.limits.value_bytes {
             return Err(Limits::exceeded(
@@ -177,23 +177,23 @@ impl Expression {
         &self.memory
     }
 
-    pub fn evaluate(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
+    pub fn evaluate(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Error> {
         let result = match (&self.path, &self.jinja) {
             (Some(path), _) => follow(path, scope),
             (None, Some(jinja)) => self.run(jinja, scope, fuel),
             (None, None) => Ok(Json::null()),
         };
-        result.map_err(|fault| fault.within(&self.source))
+        result.map_err(|error| error.within(&self.source))
     }
 
     /// Evaluates it as a condition.
-    pub fn holds(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<bool, Fault> {
+    pub fn holds(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<bool, Error> {
         let value = bridge::to_value(&self.evaluate(scope, fuel)?);
-        convert::truth(&value).map_err(|error| Code::ExpressionError.because(describe(error)).within(&self.source))
+        convert::truth(&value).map_err(|error| Code::ExpressionError.error(describe(error)).within(&self.source))
     }
 
     /// As much of memory as it reads. A whole layer has to be put together, which costs fuel.
-    fn remembered(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Value, Fault> {
+    fn remembered(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Value, Error> {
         if self.memory.is_empty() {
             return Ok(Value::default());
         }
@@ -215,7 +215,7 @@ impl Expression {
         Ok(Value::from_pairs(layers))
     }
 
-    fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Fault> {
+    fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Error> {
         let step = |name: &str| {
             let field = |field| Some((field, bridge::to_value(&scope.step(name, field)?)));
             Value::from_pairs(STEP_FIELDS.into_iter().filter_map(field))
@@ -228,7 +228,7 @@ impl Expression {
             name => (name, bridge::maybe(scope.name(name))),
         });
         let context = Value::from_pairs(names.chain([(MISSES, Value::from_dyn_object(misses.clone()))]));
-        let template = jinja.get_template("").map_err(|error| Code::Internal.because(describe(error)))?;
+        let template = jinja.get_template("").map_err(|error| Code::Internal.error(describe(error)))?;
         let program = guards::guarded(&machinery::get_compiled_template(&template).instructions);
         let (blocks, mut text) = (BTreeMap::new(), String::new());
         let ended = machinery::eval(
@@ -246,7 +246,7 @@ impl Expression {
                 // How much a failed render used is not known, so the loop is told the worst.
                 fuel.used = fuel.limits.expression_fuel;
                 let why = if error.kind() == ErrorKind::UndefinedError { misses.explain() } else { describe(error) };
-                return Err(Code::ExpressionError.because(why));
+                return Err(Code::ExpressionError.error(why));
             }
         };
         fuel.burn(state.fuel_levels().map_or(0, |(used, _)| used))?;
@@ -255,13 +255,13 @@ impl Expression {
         }
         let result = state.lookup(RESULT).unwrap_or_default();
         if missing::is_missing(&state, &result) {
-            return Err(Code::ExpressionError.because(misses.explain()));
+            return Err(Code::ExpressionError.error(misses.explain()));
         }
         bridge::to_json(&result, fuel)
     }
 }
 
-fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Fault> {
+fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Error> {
     let (start, rest) = match path {
         [Access::Key(steps), Access::Key(name), Access::Key(field), rest @ ..] if steps == "steps" => {
             (scope.step(name, field), rest)
@@ -272,7 +272,7 @@ fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Fault> {
         [Access::Key(name), rest @ ..] => (scope.name(name), rest),
         _ => (None, path),
     };
-    let missing = |why: String| Code::ExpressionError.because(format!("{why}; {}", missing::ADVICE));
+    let missing = |why: String| Code::ExpressionError.error(format!("{why}; {}", missing::ADVICE));
     let mut json = start.ok_or_else(|| missing("it is undefined".into()))?;
     for access in rest {
         let part = match access {

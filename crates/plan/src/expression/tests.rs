@@ -1,7 +1,7 @@
 use std::{cmp::Ordering, collections::BTreeSet};
 
 use proptest::{prelude::*, sample::select};
-use ripieno_core::{Code, Fault, Json, Layer, Limits};
+use ripieno_core::{Code, Error, Json, Layer, Limits};
 use serde_json::{Value as Data, json};
 
 use super::{Expression, Fuel, Scope, library::Kind};
@@ -23,7 +23,7 @@ impl Scope for Input {
 }
 
 /// Each key of `data` is a name in the template.
-fn render(template: &str, data: &Data) -> Result<Data, Fault> {
+fn render(template: &str, data: &Data) -> Result<Data, Error> {
     let limits = Limits::default();
     let expression =
         Expression::compile(template, limits.expression_fuel).unwrap_or_else(|why| panic!("{template}: {why}"));
@@ -31,7 +31,7 @@ fn render(template: &str, data: &Data) -> Result<Data, Fault> {
     Ok(serde_json::from_str(json.text()).unwrap())
 }
 
-fn evaluate(expression: &str, data: &Data) -> Result<Data, Fault> {
+fn evaluate(expression: &str, data: &Data) -> Result<Data, Error> {
     render(&format!("${{{{ {expression} }}}}"), data)
 }
 
@@ -203,8 +203,8 @@ fn data_with(has_field: bool) -> Data {
     json!({"rows": [{"x": 1, "y": 1}, row], "row": row, "list": list})
 }
 
-fn outcome(result: Result<Data, Fault>) -> Result<Data, Code> {
-    result.map_err(|fault| fault.code)
+fn outcome(result: Result<Data, Error>) -> Result<Data, Code> {
+    result.map_err(|error| error.code)
 }
 
 proptest! {

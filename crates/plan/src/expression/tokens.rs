@@ -20,7 +20,7 @@ pub const LITERAL: &str = "__literal";
 pub const ALLOW_MISSING_ITEMS: &str = "__allow_missing_items";
 
 /// Jinja's compiler recurses over an expression's length, and its parser over a chain of `elif`.
-const MAX_TOKENS_A_TAG: usize = 1000;
+const MAX_TOKENS_PER_TAG: usize = 1000;
 const MAX_ELIFS: usize = 200;
 /// With no recursion and no namespaces, this also bounds how deep a value can be nested.
 const MAX_TOKENS: usize = 10_000;
@@ -71,9 +71,9 @@ pub fn scan(source: &str, syntax: SyntaxConfig) -> Result<Scan, String> {
     let (tokens, spans): (Vec<_>, Vec<_>) = lexed.into_iter().unzip();
     if tokens
         .split(|token| matches!(token, Token::VariableEnd | Token::BlockEnd))
-        .any(|tag| tag.len() > MAX_TOKENS_A_TAG)
+        .any(|tag| tag.len() > MAX_TOKENS_PER_TAG)
     {
-        return Err(format!("it has more than {MAX_TOKENS_A_TAG} tokens in one tag"));
+        return Err(format!("it has more than {MAX_TOKENS_PER_TAG} tokens in one tag"));
     }
     if tokens.len() > MAX_TOKENS {
         return Err(format!("it has more than {MAX_TOKENS} tokens"));
@@ -267,7 +267,7 @@ fn chain_before(mut tokens: &[Token]) -> Option<(usize, Vec<usize>)> {
                 tokens
                     .iter()
                     .rev()
-                    .take(MAX_TOKENS_A_TAG)
+                    .take(MAX_TOKENS_PER_TAG)
                     .position(|token| {
                         depth += i32::from(matches!(token, Token::BracketClose))
                             - i32::from(matches!(token, Token::BracketOpen));

@@ -6,7 +6,7 @@ mod metered;
 mod relax;
 
 use jsonschema::{PatternOptions, Validator};
-use ripieno_core::{Code, Fault, Json, shorten};
+use ripieno_core::{Code, Error, Json, shorten};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -95,7 +95,7 @@ impl Schema {
     }
 
     /// Empty if `json` fits. Each issue's item is a JSON pointer into it.
-    pub fn issues(&self, json: &Json) -> Result<Vec<Issue>, Fault> {
+    pub fn issues(&self, json: &Json) -> Result<Vec<Issue>, Error> {
         let instance: Value = match serde_json::from_str(json.text()) {
             Ok(instance) => instance,
             Err(error) => return Ok(vec![Issue { item: "/".into(), detail: format!("cannot be checked: {error}") }]),
@@ -121,18 +121,18 @@ impl Schema {
                 self.validator.validate(Part::of(&instance)).err().map(describe).into_iter().collect()
             })
         };
-        let vague = || vec![Issue { item: "/".into(), detail: "it misses the schema in too many ways to list".into() }];
+        let vague = || vec![Issue { item: "/".into(), detail: "it fails the schema in too many ways to list".into() }];
         Ok(all.or_else(first).unwrap_or_else(vague))
     }
 
     /// Refuses `json` with `code` if it does not fit. `what` names it and the schema.
-    pub fn require(&self, json: &Json, code: Code, what: &str) -> Result<(), Fault> {
+    pub fn require(&self, json: &Json, code: Code, what: &str) -> Result<(), Error> {
         let issues = self.issues(json)?;
-        if issues.is_empty() { Ok(()) } else { Err(code.because(format!("{what}: {}", Issue::summary(&issues)))) }
+        if issues.is_empty() { Ok(()) } else { Err(code.error(format!("{what}: {}", Issue::summary(&issues)))) }
     }
 }
 
-fn too_costly() -> Fault {
+fn too_costly() -> Error {
     Code::LimitExceeded
-        .because("the schema takes too long to check against this value; simplify its alternatives and references")
+        .error("the schema takes too long to check against this value; simplify its alternatives and references")
 }

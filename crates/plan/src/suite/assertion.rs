@@ -44,7 +44,7 @@ impl Assertion {
     pub fn objection(&self, scope: &dyn Scope) -> Option<String> {
         match self.expression.holds(scope, &mut Fuel::new(&Limits::default())) {
             Ok(holds) => (!holds).then(|| format!("{} is false", self.source)),
-            Err(fault) => Some(fault.message),
+            Err(error) => Some(error.message),
         }
     }
 }

@@ -28,9 +28,9 @@ impl FromStr for Tolerance {
 }
 
 /// Where in an output a value stands, as an expression would reach it.
-struct Place<'a>(Option<&'a Place<'a>>, fmt::Arguments<'a>, usize);
+struct JsonPath<'a>(Option<&'a JsonPath<'a>>, fmt::Arguments<'a>, usize);
 
-impl fmt::Display for Place<'_> {
+impl fmt::Display for JsonPath<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.map_or(Ok(()), |outer| outer.fmt(f)).and_then(|()| f.write_fmt(self.1))
     }
@@ -45,17 +45,17 @@ impl Tolerance {
 
     /// The first way in which the output misses. Its objects may have more keys than are expected.
     pub fn miss(self, output: &Json, expected: &Json) -> Option<String> {
-        self.compare(&Place(None, format_args!("output"), 0), output, expected, false)
+        self.compare(&JsonPath(None, format_args!("output"), 0), output, expected, false)
     }
 
     /// The same, but a key that is new is a change too.
     pub fn change(self, output: &Json, earlier: &Json) -> Option<String> {
-        self.compare(&Place(None, format_args!("output"), 0), output, earlier, true)
+        self.compare(&JsonPath(None, format_args!("output"), 0), output, earlier, true)
     }
 
-    fn compare(self, place: &Place, found: &Json, wanted: &Json, is_closed: bool) -> Option<String> {
+    fn compare(self, place: &JsonPath, found: &Json, wanted: &Json, is_closed: bool) -> Option<String> {
         let inner = |step: fmt::Arguments, found, wanted| {
-            self.compare(&Place(Some(place), step, place.2 + 1), found, wanted, is_closed)
+            self.compare(&JsonPath(Some(place), step, place.2 + 1), found, wanted, is_closed)
         };
         let is_same = match (found.shape(), wanted.shape()) {
             _ if place.2 > Limits::MAX_DEPTH => found == wanted,

@@ -10,7 +10,7 @@ use ripieno_core::{Digest, TaskId, Time};
 
 use self::trail::Trail;
 use super::{Checkpoint, ERASED, Head, Line, PRUNED, Point, Pruning, Selection, Tombstone, checkpoint};
-use crate::task::{Event, Fact, Summary};
+use crate::task::{Event, EventData, Summary};
 
 const MAX_FLAWS: usize = 100;
 
@@ -132,14 +132,14 @@ impl Verifier {
     }
 
     fn read_pruning(&mut self, line: &Line, event: &Event) {
-        let detail = if let Fact::Noted(detail) = &event.fact { line.payloads.get(&detail.digest) } else { None };
+        let detail = if let EventData::Noted(detail) = &event.data { line.payloads.get(&detail.digest) } else { None };
         match detail.and_then(|text| serde_json::from_str(text).ok()) {
-            Some(Pruning { tasks }) => tasks.iter().for_each(|tombstone| self.bury(tombstone)),
+            Some(Pruning { tasks }) => tasks.iter().for_each(|tombstone| self.prune_chains(tombstone)),
             None => self.report(Some(&TaskId::ADMIN), event.sequence, "it does not say what was pruned".into()),
         }
     }
 
-    fn bury(&mut self, tombstone: &Tombstone) {
+    fn prune_chains(&mut self, tombstone: &Tombstone) {
         let id = &tombstone.task_id;
         let Some(end) = tombstone.points.last().filter(|_| *id != TaskId::ADMIN) else {
             return self.report(Some(id), 0, "the record of its pruning is not one that a server writes".into());

@@ -23,7 +23,7 @@ impl Log {
         self.position += 1;
         let head = self.heads.entry(id.clone()).or_insert_with(|| Head::new(id, SALT));
         let payloads = BTreeMap::from([(SALT.digest(&detail), detail.text().to_owned())]);
-        let draft = Event::draft(kind, Fact::Noted(SALT.payload(detail)));
+        let draft = Event::draft(kind, EventData::Noted(SALT.payload(detail)));
         let event = Event { sequence: head.sequence + 1, time: Time(self.position), ..draft };
         let record = head.append(id, &Name::default(), &event, self.position);
         let mut text = Vec::new();

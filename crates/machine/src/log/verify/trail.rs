@@ -6,7 +6,7 @@ use ripieno_core::{Digest, Json, Salt, TaskId, Time};
 
 use crate::{
     log::{ERASED, Line, Point, chain},
-    task::{Event, Fact, Outcome, Submission, Summary},
+    task::{Event, EventData, Outcome, Submission, Summary},
 };
 
 /// With the sequence number of the first event that does not hold.
@@ -75,14 +75,14 @@ impl Trail {
         if chain::link(previous, record.position, &record.body) != record.hash {
             return Err("it does not match its hash, so it was changed or moved".into());
         }
-        let mut event = record.event().map_err(|fault| fault.message)?;
+        let mut event = record.event().map_err(|error| error.message)?;
         if (event.sequence, &event.kind, &event.agent) != (record.sequence, &record.kind, &record.agent) {
             return Err("it is filed under another number, type or agent than its own".into());
         }
         self.check_payloads(line, &mut event)?;
-        match (&event.fact, event.kind.as_str()) {
-            (Fact::Submitted(submission), _) => self.beginning = beginning(submission),
-            (Fact::Ended { outcome, .. } | Fact::Passed(_, outcome), kind) if kind.starts_with("task.") => {
+        match (&event.data, event.kind.as_str()) {
+            (EventData::Submitted(submission), _) => self.beginning = beginning(submission),
+            (EventData::Ended { outcome, .. } | EventData::Passed(_, outcome), kind) if kind.starts_with("task.") => {
                 self.ending = ending(outcome)
             }
             (_, ERASED) => self.lack = None,

@@ -1,9 +1,9 @@
-//! The facts of the log. Their serde form is the stored format: add to it, and never change what is there.
+//! The events of the log. Their serde form is the stored format: add to it, and never change what is there.
 
 mod origin;
 mod records;
 
-use ripieno_core::{FrameId, Holder, Layer, Name, Payload, Time};
+use ripieno_core::{FrameId, Layer, LeaseOwner, Name, Payload, Time};
 use serde::{Deserialize, Serialize};
 
 pub use self::{origin::*, records::*};
@@ -16,7 +16,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The fields before `fact` repeat what state would tell, so that an event can be shown on its own.
+/// The fields before `data` repeat what state would tell, so that an event can be shown on its own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub sequence: u64,
@@ -37,12 +37,13 @@ pub struct Event {
     /// Of the input that it opens a frame with, the output that it ends one with, or the value that it writes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: Origin,
-    pub fact: Fact,
+    #[serde(rename = "fact")]
+    pub data: EventData,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fact {
+pub enum EventData {
     /// Opens the root frame.
     Submitted(Box<Submission>),
     Opened(Opening),
@@ -60,8 +61,9 @@ pub enum Fact {
     },
     Reopened(Box<Reopening>),
     Assigned {
-        attempt: Try,
-        holder: Holder,
+        attempt: AttemptRef,
+        #[serde(rename = "holder")]
+        lease_owner: LeaseOwner,
         deadline: Time,
         retries: u32,
         #[serde(default, skip_serializing_if = "is_default")]
@@ -70,11 +72,12 @@ pub enum Fact {
         delegates: Option<Vec<Name>>,
     },
     Adopted {
-        attempt: Try,
-        holder: Holder,
+        attempt: AttemptRef,
+        #[serde(rename = "holder")]
+        lease_owner: LeaseOwner,
     },
     AttemptFailed {
-        attempt: Try,
+        attempt: AttemptRef,
         failure: Failure,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         feedback: Option<Payload>,
@@ -86,16 +89,16 @@ pub enum Fact {
     },
     /// A backoff or a wait for a person is over, or the workers that it was waiting for are gone.
     Requeued(FrameId),
-    /// An attempt asks for an errand that an earlier one began.
+    /// An attempt asks for a child call that an earlier one began.
     Joined {
         frame: FrameId,
         claim: Claim,
     },
     Asked(FrameId, Box<Question>),
     Decided(FrameId, Box<Question>, Box<Decision>),
-    Wrote(Box<Memo>),
+    Wrote(Box<MemoryEntry>),
     /// Without a value, the key had none.
-    Read(Box<Memo>),
+    Read(Box<MemoryEntry>),
     CallStarted(Box<Call>),
     CallEnded(Box<Call>, Box<Settlement>),
     CallReused(Box<Call>),
@@ -105,7 +108,7 @@ pub enum Fact {
 
 impl Event {
     /// Whoever appends it sets the sequence number, the time and the actor.
-    pub fn draft(kind: impl Into<Name>, fact: Fact) -> Self {
+    pub fn draft(kind: impl Into<Name>, data: EventData) -> Self {
         let empty = Name::default;
         Self {
             sequence: 0,
@@ -118,7 +121,7 @@ impl Event {
             message: None,
             tool: empty(),
             origin: Origin::default(),
-            fact,
+            data,
         }
     }
 
@@ -132,15 +135,15 @@ impl Event {
             Source::Memory(version) => Some((**version).clone()),
             _ => None,
         });
-        let by_agent = match &self.fact {
-            Fact::Read(memo) if memo.value.is_some() => Some(Version::from(&**memo)),
+        let by_agent = match &self.data {
+            EventData::Read(memo) if memo.value.is_some() => Some(Version::from(&**memo)),
             _ => None,
         };
         by_expressions.chain(by_agent).filter(|version| version.layer == Layer::Knowledge)
     }
 
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
-        let mut payloads = self.fact.payloads();
+        let mut payloads = self.data.payloads();
         if let Some(message) = &mut self.message {
             payloads.push(&mut message.payload);
             payloads.extend(&mut message.metadata);
@@ -151,35 +154,35 @@ impl Event {
     }
 }
 
-impl Fact {
+impl EventData {
     /// These and the event's `origin` are all that `decide` may later need to read. A message's payload is only ever shown.
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
         match self {
-            Fact::Submitted(submission) => submission.payloads(),
-            Fact::Opened(opening) => opening.input.iter_mut().chain(&mut opening.feedback).collect(),
-            Fact::Passed(opening, outcome) => {
+            EventData::Submitted(submission) => submission.payloads(),
+            EventData::Opened(opening) => opening.input.iter_mut().chain(&mut opening.feedback).collect(),
+            EventData::Passed(opening, outcome) => {
                 opening.input.iter_mut().chain(&mut opening.feedback).chain(outcome.payloads()).collect()
             }
-            Fact::Ended { outcome, .. } => outcome.payloads(),
-            Fact::Asked(_, question) => question.payloads(),
-            Fact::Decided(_, question, decision) => {
+            EventData::Ended { outcome, .. } => outcome.payloads(),
+            EventData::Asked(_, question) => question.payloads(),
+            EventData::Decided(_, question, decision) => {
                 question.payloads().into_iter().chain(&mut decision.value).chain([&mut decision.comment]).collect()
             }
-            Fact::Wrote(memo) | Fact::Read(memo) => memo.value.iter_mut().collect(),
-            Fact::AttemptFailed { failure, feedback, .. } => {
+            EventData::Wrote(memo) | EventData::Read(memo) => memo.value.iter_mut().collect(),
+            EventData::AttemptFailed { failure, feedback, .. } => {
                 feedback.iter_mut().chain([&mut failure.message]).collect()
             }
-            Fact::CallEnded(_, settlement) => {
+            EventData::CallEnded(_, settlement) => {
                 settlement.failure.iter_mut().map(|failure| &mut failure.message).collect()
             }
-            Fact::Noted(detail) => vec![detail],
-            Fact::Assigned { .. }
-            | Fact::Adopted { .. }
-            | Fact::Requeued(_)
-            | Fact::Reopened(_)
-            | Fact::Joined { .. }
-            | Fact::CallStarted(_)
-            | Fact::CallReused(_) => Vec::new(),
+            EventData::Noted(detail) => vec![detail],
+            EventData::Assigned { .. }
+            | EventData::Adopted { .. }
+            | EventData::Requeued(_)
+            | EventData::Reopened(_)
+            | EventData::Joined { .. }
+            | EventData::CallStarted(_)
+            | EventData::CallReused(_) => Vec::new(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use ripieno_core::{FrameId, Layer, Name, Payload};
 use serde::{Deserialize, Serialize};
 
-use super::{Memo, is_default};
+use super::{MemoryEntry, is_default};
 
 /// Of an input, an output or a value of memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,8 +57,8 @@ impl Version {
     }
 }
 
-impl From<&Memo> for Version {
-    fn from(memo: &Memo) -> Self {
+impl From<&MemoryEntry> for Version {
+    fn from(memo: &MemoryEntry) -> Self {
         Self { layer: memo.layer, space: memo.space.clone(), key: memo.key.clone(), number: memo.version }
     }
 }

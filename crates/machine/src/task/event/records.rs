@@ -1,7 +1,7 @@
-//! What facts are made of. Their serde form is the stored format too.
+//! What events are made of. Their serde form is the stored format too.
 
 use ripieno_core::{
-    Amount, CallId, Code, Digest, Fault, FrameId, Json, Layer, Limit, Name, NodeId, Payload, Priority, Salt, Time,
+    Amount, CallId, Code, Digest, Error, FrameId, Json, Layer, Limit, Name, NodeId, Payload, Priority, Salt, Time,
     TraceParent, shorten,
 };
 use ripieno_plan::About;
@@ -14,12 +14,12 @@ const MAX_ERROR_BYTES: usize = 16 << 10;
 
 /// An attempt, within its task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Try {
+pub struct AttemptRef {
     pub frame: FrameId,
     pub number: u32,
 }
 
-impl From<&ripieno_core::AttemptId> for Try {
+impl From<&ripieno_core::AttemptId> for AttemptRef {
     fn from(id: &ripieno_core::AttemptId) -> Self {
         Self { frame: id.frame, number: id.number }
     }
@@ -82,14 +82,14 @@ pub struct Opening {
     /// It waits for the store's answer.
     #[serde(skip_serializing_if = "is_default")]
     pub lookup: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub errand: Option<Box<Errand>>,
+    #[serde(rename = "errand", skip_serializing_if = "Option::is_none")]
+    pub child_call: Option<Box<ChildCall>>,
 }
 
 /// Something that an attempt asked for, as a child of its job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Errand {
-    pub kind: ErrandKind,
+pub struct ChildCall {
+    pub kind: ChildCallKind,
     /// These two tell it from the job's others: what was asked, and how often the attempt had asked that before.
     pub request: Digest,
     pub nth: u32,
@@ -101,7 +101,7 @@ pub struct Errand {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ErrandKind {
+pub enum ChildCallKind {
     Call,
     /// Nobody waits for it, and it outlives the job.
     Send,
@@ -110,7 +110,7 @@ pub enum ErrandKind {
     Tool(NodeId),
 }
 
-/// The last attempt that asked for an errand, and the id of its request.
+/// The last attempt that asked for a child call, and the id of its request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub attempt: u32,
@@ -186,7 +186,7 @@ pub struct DecisionRequest {
 
 /// A version of a key of memory, as it is written or read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Memo {
+pub struct MemoryEntry {
     pub layer: Layer,
     #[serde(default, skip_serializing_if = "is_default")]
     pub space: Name,
@@ -197,7 +197,7 @@ pub struct Memo {
     /// The agent that wrote this version, or "@key:NAME".
     pub writer: Name,
     /// Who now writes or reads it. `None` for a key.
-    pub attempt: Option<Try>,
+    pub attempt: Option<AttemptRef>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub request: Name,
     /// Its version in the task that this one took it over from.
@@ -265,9 +265,9 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(salt: &Salt, fault: &Fault, step: &Name) -> Self {
-        let message = salt.payload(Json::of(&shorten(&fault.message, MAX_ERROR_BYTES)));
-        Self { code: fault.code, message, step: step.clone(), output: None, tolerated: false }
+    pub fn new(salt: &Salt, error: &Error, step: &Name) -> Self {
+        let message = salt.payload(Json::of(&shorten(&error.message, MAX_ERROR_BYTES)));
+        Self { code: error.code, message, step: step.clone(), output: None, tolerated: false }
     }
 
     /// As expressions and agents see it.
@@ -331,7 +331,7 @@ impl Envelope {
 pub struct Call {
     pub id: CallId,
     /// `None` for a call made with a client's key, outside any task.
-    pub attempt: Option<Try>,
+    pub attempt: Option<AttemptRef>,
     /// The agent, or "@key:NAME".
     pub caller: Name,
     pub model: Name,

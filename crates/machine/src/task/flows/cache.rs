@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Fault, Json};
+use ripieno_core::{Error, Json};
 use ripieno_plan::{Cache, Fuel, Op};
 
 use super::{At, Child, Flow, Next, repeat::first_round};
 
 impl Flow for Cache {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         Ok(match Next::after(last) {
             Next::Succeed(answer) if last.slot == 0 => {
@@ -18,7 +18,7 @@ impl Flow for Cache {
         })
     }
 
-    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Error> {
         Ok(if slot == 0 { &self.lookup } else { &self.body }.clone())
     }
 
@@ -31,7 +31,7 @@ impl Flow for Cache {
     }
 
     /// Work that a critic has sent back is not to be answered from the cache.
-    fn admits(&self, at: At, slot: u32, _: &mut Fuel) -> Result<bool, Fault> {
+    fn admits(&self, at: At, slot: u32, _: &mut Fuel) -> Result<bool, Error> {
         Ok(slot > 0 || at.feedback().is_none())
     }
 }

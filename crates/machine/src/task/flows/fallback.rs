@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Code, Fault, Json};
+use ripieno_core::{Code, Error, Json};
 use ripieno_plan::{Fallback, Fuel, Kind, Op};
 
 use super::{At, Child, Flow, Next, repeat::first_round};
@@ -13,7 +13,7 @@ fn last_output(at: At) -> Option<Json> {
 }
 
 impl Flow for Fallback {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         let Next::Fail(failure) = Next::after(last) else { return Ok(Next::after(last)) };
         // No other agent is given work that a person has rejected, and a rejection of the failed step itself is final.
@@ -28,7 +28,7 @@ impl Flow for Fallback {
         Ok(Next::Fail(Failure { tolerated: self.tolerates, output, ..failure }))
     }
 
-    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Error> {
         Ok(slot.checked_sub(1).map_or(&self.body, |remedy| &self.remedies[remedy as usize]).clone())
     }
 
@@ -42,7 +42,7 @@ impl Flow for Fallback {
     }
 
     /// Only a person is given the last output. An agent's op has the step's input.
-    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
+    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Error> {
         Ok(last_output(at).filter(|_| slot > 0))
     }
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Fault, Json};
+use ripieno_core::{Error, Json};
 use ripieno_plan::{Finish, Fuel, Op};
 
 use super::{At, Child, Flow, Next};
 use crate::task::scope::WithOutput;
 
 impl Flow for Finish {
-    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         let output = match at.last().map_or_else(|| Next::open(0), Next::after) {
             Next::Succeed(output) => output,
             next => return Ok(next),
@@ -22,7 +22,7 @@ impl Flow for Finish {
         Ok(Next::Finish { output, result })
     }
 
-    fn op(&self, _: At, _: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, _: u32) -> Result<Arc<Op>, Error> {
         Ok(self.body.clone())
     }
 

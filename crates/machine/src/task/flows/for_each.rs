@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use ripieno_core::{Code, Fault, Json, Limits, object};
+use ripieno_core::{Code, Error, Json, Limits, object};
 use ripieno_plan::{ForEach, Fuel, Op};
 
 use super::{At, Child, Flow, Next};
@@ -12,7 +12,7 @@ use crate::task::Frame;
 const WINDOW: u32 = 256;
 
 impl Flow for ForEach {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         let frame = at.frame();
         let fresh = frame.children.last_key_value().map_or(0, |(&slot, _)| slot + 1);
         let slot = frame.vacant().next().map_or(fresh, |(slot, _)| slot.min(fresh));
@@ -29,7 +29,7 @@ impl Flow for ForEach {
         })
     }
 
-    fn op(&self, _: At, _: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, _: u32) -> Result<Arc<Op>, Error> {
         Ok(self.body.clone())
     }
 
@@ -37,9 +37,9 @@ impl Flow for ForEach {
         at.named(format_args!("[{slot}]"))
     }
 
-    fn check_input(&self, list: &Json, limits: &Limits) -> Result<(), Fault> {
+    fn check_input(&self, list: &Json, limits: &Limits) -> Result<(), Error> {
         match list.as_list().map(<[_]>::len) {
-            None => Err(Code::ExpressionError.because(format!("for_each needs a list, and got {}", list.kind()))),
+            None => Err(Code::ExpressionError.error(format!("for_each needs a list, and got {}", list.kind()))),
             Some(count) if count > limits.for_each_elements => Err(Limits::exceeded(
                 format_args!("for_each has {count} elements"),
                 "for_each_elements",

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Code, Fault, Json, Limits};
+use ripieno_core::{Code, Error, Json, Limits};
 use ripieno_plan::{Fuel, Group, Op};
 
 use super::{At, Child, Flow, Next};
 use crate::task::{Frame, Outcome};
 
 impl Flow for Group {
-    fn next(&self, at: At, ended: Option<u32>, fuel: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, ended: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         if let Some(failure) = at.failure() {
             return Ok(Next::Fail(failure));
         }
@@ -34,7 +34,7 @@ impl Flow for Group {
         Ok(Next::Open { slots, again: false })
     }
 
-    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Error> {
         Ok(self.steps[slot as usize].op.clone())
     }
 
@@ -45,11 +45,11 @@ impl Flow for Group {
         }
     }
 
-    fn check_input(&self, input: &Json, limits: &Limits) -> Result<(), Fault> {
+    fn check_input(&self, input: &Json, limits: &Limits) -> Result<(), Error> {
         limits.check_payload("the input", input)?;
         let schema = self.header.as_ref().and_then(|header| header.input_schema.as_ref());
         schema.map_or(Ok(()), |schema| {
-            schema.require(input, Code::InvalidInput, "the input misses the plan's input_schema")
+            schema.require(input, Code::InvalidInput, "the input does not match the plan's input_schema")
         })
     }
 
@@ -57,7 +57,7 @@ impl Flow for Group {
         self.steps[slot as usize].dependents.clone()
     }
 
-    fn admits(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<bool, Fault> {
+    fn admits(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<bool, Error> {
         let step = &self.steps[slot as usize];
         let skipped = |name| at.step_at(name).and_then(|step| step.frame().outcome()) == Some(&Outcome::Skipped);
         let runs = match &step.when {

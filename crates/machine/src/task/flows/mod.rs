@@ -14,7 +14,7 @@ mod stored;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use ripieno_core::{Code, Fault, FrameId, Json, Limits, Name, Priority};
+use ripieno_core::{Code, Error, FrameId, Json, Limits, Name, Priority};
 use ripieno_plan::{Fuel, Kind, Op};
 use smol_str::format_smolstr;
 
@@ -42,25 +42,25 @@ pub fn of(op: &Op) -> Option<&dyn Flow> {
 /// The first three make a flow. The rest are what some have to add.
 pub trait Flow {
     /// `ended` is a hint: the slot of the child whose end prompted the question.
-    fn next(&self, at: At, ended: Option<u32>, fuel: &mut Fuel) -> Result<Next, Fault>;
+    fn next(&self, at: At, ended: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error>;
 
     /// Once it has given a slot an op, it must give one whenever it is asked.
-    fn op(&self, at: At, slot: u32) -> Result<Arc<Op>, Fault>;
+    fn op(&self, at: At, slot: u32) -> Result<Arc<Op>, Error>;
 
     fn child(&self, at: At, slot: u32) -> Child;
 
     /// Refuses the frame's own input, before it opens.
-    fn check_input(&self, _input: &Json, _limits: &Limits) -> Result<(), Fault> {
+    fn check_input(&self, _input: &Json, _limits: &Limits) -> Result<(), Error> {
         Ok(())
     }
 
     /// Whether the child runs, or is skipped.
-    fn admits(&self, _at: At, _slot: u32, _fuel: &mut Fuel) -> Result<bool, Fault> {
+    fn admits(&self, _at: At, _slot: u32, _fuel: &mut Fuel) -> Result<bool, Error> {
         Ok(true)
     }
 
     /// The input of a child whose op has none.
-    fn give(&self, _at: At, _slot: u32, _fuel: &mut Fuel) -> Result<Option<Json>, Fault> {
+    fn give(&self, _at: At, _slot: u32, _fuel: &mut Fuel) -> Result<Option<Json>, Error> {
         Ok(None)
     }
 
@@ -150,7 +150,7 @@ pub enum Next {
     /// Passes on a child's failure.
     Fail(Failure),
     /// Fails by its own finding, with the last output that it has.
-    Stop(Fault, Json),
+    Stop(Error, Json),
 }
 
 impl Next {
@@ -177,7 +177,7 @@ impl Next {
 
     /// `why` says what had not happened when the bound named `key` was reached.
     pub fn bound(key: &str, most: u32, why: &str, last: Json) -> Self {
-        Next::Stop(Code::BoundReached.because(format!("{key} ({most}) was reached, and {why}")), last)
+        Next::Stop(Code::BoundReached.error(format!("{key} ({most}) was reached, and {why}")), last)
     }
 }
 

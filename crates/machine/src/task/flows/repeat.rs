@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use ripieno_core::{Fault, Json};
+use ripieno_core::{Error, Json};
 use ripieno_plan::{Fuel, Op, Repeat};
 
 use super::{At, Child, Flow, Next};
@@ -21,7 +21,7 @@ fn previous<'a>(at: At<'a>, slot: u32) -> Option<&'a Frame> {
 }
 
 impl Flow for Repeat {
-    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         let output = match Next::after(last) {
             Next::Succeed(output) => output,
@@ -34,11 +34,11 @@ impl Flow for Repeat {
             Ok(true) => Next::Succeed(output),
             Ok(false) if is_last => Next::bound("repeat.max", self.max, "until is still false", output),
             Ok(false) => Next::open(last.slot + 1),
-            Err(fault) => Next::Stop(fault, output),
+            Err(error) => Next::Stop(error, output),
         })
     }
 
-    fn op(&self, _: At, _: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, _: u32) -> Result<Arc<Op>, Error> {
         Ok(self.body.clone())
     }
 

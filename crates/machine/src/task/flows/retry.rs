@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ripieno_core::Fault;
+use ripieno_core::Error;
 use ripieno_plan::{Fuel, Op, Retry};
 
 use super::{At, Child, Flow, Next};
 use crate::task::Outcome;
 
 impl Flow for Retry {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         Ok(match last.outcome() {
             None => Next::WAIT,
@@ -25,7 +25,7 @@ impl Flow for Retry {
         })
     }
 
-    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Error> {
         Ok(if slot % 2 == 1 { &self.pause } else { &self.body }.clone())
     }
 

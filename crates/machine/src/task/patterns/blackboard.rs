@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use ripieno_core::{Code, Fault, Json, Layer, object};
+use ripieno_core::{Code, Error, Json, Layer, object};
 use ripieno_plan::{Blackboard, Fuel, Op};
 
 use crate::task::{
@@ -23,7 +23,7 @@ fn has_news(blackboard: &Blackboard, at: At, agent: u32) -> bool {
 }
 
 /// The first that can act, going round from the one that acted last.
-fn choose(blackboard: &Blackboard, at: At, last: Option<u32>, fuel: &mut Fuel) -> Result<Option<u32>, Fault> {
+fn choose(blackboard: &Blackboard, at: At, last: Option<u32>, fuel: &mut Fuel) -> Result<Option<u32>, Error> {
     let start = last.map_or(0, |slot| slot + 1);
     for agent in (start..start + width(blackboard)).map(|place| place % width(blackboard)) {
         let when = &blackboard.agents[agent as usize].1;
@@ -35,7 +35,7 @@ fn choose(blackboard: &Blackboard, at: At, last: Option<u32>, fuel: &mut Fuel) -
 }
 
 impl Flow for Blackboard {
-    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         let last = at.last();
         match last.map(Next::after) {
             None | Some(Next::Succeed(_)) => {}
@@ -53,7 +53,7 @@ impl Flow for Blackboard {
             None if self.until.is_none() => Next::Succeed(board),
             None => {
                 let why = "nobody can act on the blackboard: until is false, and each agent's `when` is false or it has seen the board as it is";
-                Next::Stop(Code::Undecided.because(why), board)
+                Next::Stop(Code::Undecided.error(why), board)
             }
             Some(_) if turns >= at.bound(self.max_turns) => {
                 Next::bound("blackboard.max_turns", self.max_turns, "the work is not finished", board)
@@ -62,7 +62,7 @@ impl Flow for Blackboard {
         })
     }
 
-    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Error> {
         Ok(self.agents[(slot % width(self)) as usize].0.clone())
     }
 
@@ -70,7 +70,7 @@ impl Flow for Blackboard {
         at.named(format_args!(":turn#{}", slot / width(self) + 1))
     }
 
-    fn give(&self, at: At, _: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
+    fn give(&self, at: At, _: u32, _: &mut Fuel) -> Result<Option<Json>, Error> {
         Ok(Some(object! {"goal": at.frame().input(), "board": at.layer(Layer::Working)}))
     }
 

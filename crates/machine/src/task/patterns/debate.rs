@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use ripieno_core::{Fault, Json, object};
+use ripieno_core::{Error, Json, object};
 use ripieno_plan::{Debate, Fuel, Op};
 
 use crate::task::{
@@ -27,7 +27,7 @@ fn transcript(debate: &Debate, at: At, rounds: u32) -> Json {
 }
 
 impl Flow for Debate {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         if let Some(failure) = at.failure() {
             return Ok(Next::Fail(failure));
         }
@@ -49,7 +49,7 @@ impl Flow for Debate {
         ))
     }
 
-    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Error> {
         Ok(Arc::clone(match seat(self, slot) {
             (_, Some(speaker)) => &self.speakers[speaker],
             (round, None) if round < self.max_rounds => &self.judge,
@@ -64,7 +64,7 @@ impl Flow for Debate {
         }
     }
 
-    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
+    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Error> {
         let topic = at.frame().input();
         Ok(Some(match seat(self, slot) {
             (round, Some(_)) => object! {"topic": topic, "round": round, "transcript": transcript(self, at, round - 1)},

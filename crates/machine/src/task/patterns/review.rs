@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use ripieno_core::{Fault, Json, object};
+use ripieno_core::{Error, Json, object};
 use ripieno_plan::{Fuel, Op, Review};
 
 use crate::task::flows::{At, Child, Flow, Next};
@@ -13,7 +13,7 @@ fn issues(review: &Json) -> &[Json] {
 }
 
 impl Flow for Review {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         let draft = at.children().rev().skip(1).find(|child| child.slot % 2 == 0);
         Ok(match (Next::after(last), draft.filter(|_| last.slot % 2 == 1)) {
@@ -36,7 +36,7 @@ impl Flow for Review {
         })
     }
 
-    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, _: At, slot: u32) -> Result<Arc<Op>, Error> {
         Ok(if slot % 2 == 1 { &self.critic } else { &self.body }.clone())
     }
 
@@ -48,7 +48,7 @@ impl Flow for Review {
         }
     }
 
-    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
+    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Error> {
         let draft = (slot % 2 == 1).then(|| at.child(slot - 1)).flatten();
         Ok(draft.map(|draft| {
             let (input, unsupported) = (at.frame().input(), draft.output_origin.marks());

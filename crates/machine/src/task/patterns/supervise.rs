@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Code, Fault, Json, Limits, Name, object};
+use ripieno_core::{Code, Error, Json, Limits, Name, object};
 use ripieno_plan::{Fuel, Issue, Op, Purpose, Supervise, compile_for};
 
 use crate::task::{
@@ -17,7 +17,7 @@ const MAX_PLAN_BYTES: usize = 128 << 10;
 fn objection(at: At, done: &Json) -> Option<Json> {
     let issues = at.task.op(at.id).output_schema.as_ref()?.issues(done).ok().filter(|issues| !issues.is_empty())?;
     Some(
-        object! {"code": Code::InvalidOutput, "message": format!("done misses output_schema: {}", Issue::summary(&issues))},
+        object! {"code": Code::InvalidOutput, "message": format!("done does not match output_schema: {}", Issue::summary(&issues))},
     )
 }
 
@@ -51,7 +51,7 @@ fn results(at: At) -> Json {
 }
 
 impl Flow for Supervise {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         let Some(outcome) = last.outcome() else { return Ok(Next::WAIT) };
         let answer = last.output();
@@ -70,7 +70,7 @@ impl Flow for Supervise {
         })
     }
 
-    fn op(&self, at: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, at: At, slot: u32) -> Result<Arc<Op>, Error> {
         let Some(answer) = (slot % 2 == 1).then(|| at.child(slot - 1)).flatten().map(Frame::output) else {
             return Ok(self.supervisor.clone());
         };
@@ -85,7 +85,7 @@ impl Flow for Supervise {
         let limits = Limits { plan_bytes: self.limits.plan_bytes.min(MAX_PLAN_BYTES), ..self.limits.clone() };
         compile_for(purpose, text, &limits, Some(self))
             .map(|plan| plan.root)
-            .map_err(|problems| problems.into_fault(text))
+            .map_err(|problems| problems.into_error(text))
     }
 
     fn child(&self, at: At, slot: u32) -> Child {
@@ -95,7 +95,7 @@ impl Flow for Supervise {
         }
     }
 
-    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Fault> {
+    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Error> {
         let (goal, round) = (at.frame().input(), slot / 2 + 1);
         if slot % 2 == 1 {
             return Ok(Some(goal));

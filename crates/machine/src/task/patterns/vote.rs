@@ -5,7 +5,7 @@
 use std::{ops::Range, sync::Arc};
 
 use indexmap::IndexMap;
-use ripieno_core::{Code, Fault, Json, Limits, object};
+use ripieno_core::{Code, Error, Json, Limits, object};
 use ripieno_plan::{Fuel, Kind, Op, Vote, tie_break};
 
 use crate::task::{
@@ -69,7 +69,7 @@ fn count_votes(step: &Vote, at: At, (first, judge): (u32, u32), fuel: &mut Fuel)
             (_, None) => Ok(output.clone()),
             (_, Some(by)) => by
                 .render(&WithOutput(at, &output), fuel)
-                .map_err(|fault| object! {"code": fault.code, "message": fault.message}),
+                .map_err(|error| object! {"code": error.code, "message": error.message}),
         };
         let (ballot, error) = (ballot.as_ref().ok(), ballot.as_ref().err());
         count.ballots.push(object! {"agent": voter.agent(), "ballot": ballot, "output": output, "error": error});
@@ -84,7 +84,7 @@ fn count_votes(step: &Vote, at: At, (first, judge): (u32, u32), fuel: &mut Fuel)
 }
 
 impl Flow for Vote {
-    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Fault> {
+    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         let poll @ (first, judge) = current(self, at);
         let slots: Vec<u32> = (first..judge).filter(|&slot| at.child(slot).is_none()).collect();
         if !slots.is_empty() {
@@ -94,7 +94,7 @@ impl Flow for Vote {
         let (most, leaders) = (count.place(0), count.leaders());
         let undecided = |why: String| {
             let why = format!("the vote is undecided: {why}{}", count.spoilt.as_deref().unwrap_or_default());
-            Next::Stop(Code::Undecided.because(why), count.result(None))
+            Next::Stop(Code::Undecided.error(why), count.result(None))
         };
         // The judge's is a vote like another, so it counts towards the quorum.
         let reach = most + count.pending + u32::from(self.judge.is_some());
@@ -124,7 +124,7 @@ impl Flow for Vote {
         })
     }
 
-    fn op(&self, at: At, slot: u32) -> Result<Arc<Op>, Fault> {
+    fn op(&self, at: At, slot: u32) -> Result<Arc<Op>, Error> {
         let poll = poll_of(self, slot);
         let Some(Op { kind: Kind::Agent(call), timeout, .. }) = self.judge.as_deref().filter(|_| slot == poll.1) else {
             return Ok(self.voters[(slot - poll.0) as usize].clone());
@@ -143,7 +143,7 @@ impl Flow for Vote {
         }
     }
 
-    fn give(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<Option<Json>, Fault> {
+    fn give(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<Option<Json>, Error> {
         let (poll, topic) = (poll_of(self, slot), at.frame().input());
         if slot < poll.1 {
             return Ok(Some(topic));

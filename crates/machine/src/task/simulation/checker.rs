@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::Value;
 
 #[derive(Default)]
-struct Frame {
+struct SeenFrame {
     parent: Option<usize>,
     is_open: bool,
     is_sent: bool,
@@ -20,7 +20,7 @@ struct Frame {
 
 #[derive(Default)]
 pub struct Checker {
-    frames: Vec<Frame>,
+    frames: Vec<SeenFrame>,
     sequence: u64,
     holds: HashMap<String, i64>,
     /// The steps at the top that have succeeded, and those in which anything has failed or been cancelled.
@@ -78,37 +78,37 @@ impl Checker {
                 self.succeeded.insert(step.into());
             }
         }
-        let (name, fact) = event["fact"].as_object().unwrap().iter().next().unwrap();
+        let (name, data) = event["fact"].as_object().unwrap().iter().next().unwrap();
         match name.as_str() {
             "submitted" => {
-                self.frames.push(Frame { is_open: true, budget: fact["budget"].clone(), ..Frame::default() })
+                self.frames.push(SeenFrame { is_open: true, budget: data["budget"].clone(), ..SeenFrame::default() })
             }
-            "opened" => self.open(fact, true),
-            "passed" => self.open(&fact[0], false),
-            "ended" => self.end(fact),
+            "opened" => self.open(data, true),
+            "passed" => self.open(&data[0], false),
+            "ended" => self.end(data),
             "reopened" => {
-                let frame = &mut self.frames[index(&fact["frame"])];
+                let frame = &mut self.frames[index(&data["frame"])];
                 assert!(!frame.has_result, "a step whose result is recorded was reopened");
-                (frame.is_open, frame.budget) = (true, fact["budget"].clone());
+                (frame.is_open, frame.budget) = (true, data["budget"].clone());
             }
             "assigned" => {
                 assert!(!self.settled.contains(top(step)), "finished work was repeated");
-                let frame = &mut self.frames[index(&fact["attempt"]["frame"])];
+                let frame = &mut self.frames[index(&data["attempt"]["frame"])];
                 assert!(frame.is_open && frame.running.is_none(), "a step was assigned that wants no attempt");
                 frame.last_attempt += 1;
-                assert_eq!(fact["attempt"]["number"], frame.last_attempt, "a fencing token was used twice");
+                assert_eq!(data["attempt"]["number"], frame.last_attempt, "a fencing token was used twice");
                 frame.running = Some(frame.last_attempt);
             }
             "attempt_failed" => {
-                let running = self.frames[index(&fact["attempt"]["frame"])].running.take();
-                assert_eq!(running, fact["attempt"]["number"].as_u64(), "a stale failure was recorded");
+                let running = self.frames[index(&data["attempt"]["frame"])].running.take();
+                assert_eq!(running, data["attempt"]["number"].as_u64(), "a stale failure was recorded");
             }
-            "wrote" if fact["inherited"].is_null() => self.require_running(&fact["attempt"]),
-            "call_started" => self.hold(fact),
+            "wrote" if data["inherited"].is_null() => self.require_running(&data["attempt"]),
+            "call_started" => self.hold(data),
             "call_ended" => {
-                let held = self.holds.remove(fact[0]["id"].as_str().unwrap()).expect("a call was settled twice");
-                for frame in self.outwards(index(&fact[0]["attempt"]["frame"])) {
-                    self.frames[frame].tokens += fact[1]["charge"]["tokens"].as_i64().unwrap() - held;
+                let held = self.holds.remove(data[0]["id"].as_str().unwrap()).expect("a call was settled twice");
+                for frame in self.outwards(index(&data[0]["attempt"]["frame"])) {
+                    self.frames[frame].tokens += data[1]["charge"]["tokens"].as_i64().unwrap() - held;
                 }
             }
             _ => {}
@@ -126,25 +126,26 @@ impl Checker {
         let (parent, is_sent) = (index(&opening["parent"]), opening["errand"]["kind"] == "send");
         assert!(self.frames[parent].is_open, "a frame opened inside one that had ended");
         assert_eq!(index(&opening["frame"]), self.frames.len());
-        self.frames.push(Frame {
+        self.frames.push(SeenFrame {
             parent: Some(parent),
             is_open,
             is_sent,
             budget: opening["budget"].clone(),
-            ..Frame::default()
+            ..SeenFrame::default()
         });
     }
 
-    fn end(&mut self, fact: &Value) {
-        let id = index(&fact["frame"]);
-        let is_inside = |frame: &Frame| id == 0 && frame.parent.is_some() || frame.parent == Some(id) && !frame.is_sent;
+    fn end(&mut self, data: &Value) {
+        let id = index(&data["frame"]);
+        let is_inside =
+            |frame: &SeenFrame| id == 0 && frame.parent.is_some() || frame.parent == Some(id) && !frame.is_sent;
         assert!(
             !self.frames.iter().any(|frame| frame.is_open && is_inside(frame)),
             "a frame ended before one inside it"
         );
         let frame = &mut self.frames[id];
         assert!(frame.is_open, "a result was recorded twice");
-        if let Some(attempt) = fact["attempt"].as_u64() {
+        if let Some(attempt) = data["attempt"].as_u64() {
             assert_eq!(frame.running, Some(attempt), "a stale result was recorded");
             frame.has_result = true;
         }

@@ -12,15 +12,15 @@ use ripieno_core::{Json, Limits, object};
 use ripieno_plan::{Program, compile};
 
 use self::{
-    node::Node,
+    node::Driver,
     plans::Generated,
     world::{Crashes, EXACT, World},
 };
-use super::Order;
+use super::TaskInput;
 
 fn program(text: &str) -> Program {
     let plan =
-        |text| Arc::new(compile(text, &Limits::default()).map_err(|problems| problems.into_fault(text)).unwrap());
+        |text| Arc::new(compile(text, &Limits::default()).map_err(|problems| problems.into_error(text)).unwrap());
     Program { plan: plan(text), library: [("inner".into(), plan(plans::INNER))].into() }
 }
 
@@ -28,14 +28,14 @@ fn program(text: &str) -> Program {
 fn simulate(seed: u64, first: Option<&str>, crashes: Crashes) -> (World, Generated) {
     let mut dice = StdRng::seed_from_u64(seed);
     let plan = plans::generate(&mut dice, first);
-    let order = Order {
+    let order = TaskInput {
         confined: false,
         input: object! {"exact": Json::trusted(EXACT.into())},
         metadata: None,
         inheritance: None,
         traceparent: None,
     };
-    let mut world = World::new(Node::submit(program(&plan.text), order), dice, crashes);
+    let mut world = World::new(Driver::submit(program(&plan.text), order), dice, crashes);
     world.run(true);
     world.node.checker.settled = world.node.checker.clean(&plan.reach).map(|(name, _)| name.clone()).collect();
     world.resume();
@@ -70,18 +70,18 @@ fn a_crash_at_every_commit_changes_nothing_in_any_kind_of_step() {
 fn any_step_can_be_traced_and_a_fork_from_it_repeats_nothing_upstream() {
     each_seed(0..300, |seed| {
         let ((world, plan), mut dice) = (simulate(seed, None, Crashes::Never), StdRng::seed_from_u64(seed));
-        let (dossier, task) = (world.node.dossier(), &world.node.task);
+        let (history, task) = (world.node.history(), &world.node.task);
         let steps: Vec<_> = task.frames().iter().skip(1).map(|frame| frame.step.as_str()).collect();
         let step = *steps.choose(&mut dice).unwrap();
-        for (hops, _) in [dossier.trace(Some(step), None), dossier.trace(None, Some("4711"))].into_iter().flatten() {
+        for (hops, _) in [history.trace(Some(step), None), history.trace(None, Some("4711"))].into_iter().flatten() {
             let uris: BTreeSet<_> = hops.iter().map(|hop| &hop.uri).collect();
             assert!(hops.iter().flat_map(|hop| &hop.sources).all(|source| uris.contains(source)), "a source is no hop");
         }
-        if let Ok((order, text, _)) = dossier.replay(step) {
-            World::new(Node::submit(program(&text), order), StdRng::seed_from_u64(seed), Crashes::Never).run(false);
+        if let Ok((order, text, _)) = history.replay(step) {
+            World::new(Driver::submit(program(&text), order), StdRng::seed_from_u64(seed), Crashes::Never).run(false);
         }
-        let Ok(order) = dossier.fork(step, None) else { return };
-        let mut fork = Node::submit(program(&plan.text), order);
+        let Ok(order) = history.fork(step, None) else { return };
+        let mut fork = Driver::submit(program(&plan.text), order);
         // What a board holds at a turn depends on how steps that run side by side are interleaved.
         let is_steady = !plan.text.contains("blackboard");
         let upstream =

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use ripieno_core::{Digest, Fault, Json, Limits, Salt, TaskId, Time};
+use ripieno_core::{Digest, Error, Json, Limits, Salt, TaskId, Time};
 use ripieno_plan::Program;
 
 use super::checker::Checker;
-use crate::task::{Command, Context, Dossier, Event, Knowledge, Order, SERVER, Submission, Task};
+use crate::task::{Command, Context, Event, Knowledge, SERVER, Submission, Task, TaskHistory, TaskInput};
 
 const SALT: Salt = Salt([7; 16]);
 
-pub struct Node {
+pub struct Driver {
     pub task: Task,
     pub now: Time,
     pub log: Vec<String>,
@@ -20,8 +20,8 @@ pub struct Node {
     limits: Limits,
 }
 
-impl Node {
-    pub fn submit(program: Program, order: Order) -> Self {
+impl Driver {
+    pub fn submit(program: Program, order: TaskInput) -> Self {
         let (now, limits, knowledge) = (Time(1), Limits::default(), Knowledge::new());
         let context = Context { now, actor: &SERVER, limits: &limits, knowledge: Some(&knowledge) };
         let submission = Submission::new(&SALT, &program, 0, order, context);
@@ -33,7 +33,7 @@ impl Node {
     }
 
     /// Unless it is `thorough`, the turn leaves all that follows from the command for a later one.
-    pub fn decide(&mut self, command: Command, thorough: bool) -> Result<Vec<Event>, Fault> {
+    pub fn decide(&mut self, command: Command, thorough: bool) -> Result<Vec<Event>, Error> {
         let (knowledge, before) = (Knowledge::new(), self.task.sequence);
         let context =
             Context { now: self.now, actor: &SERVER, limits: &self.limits, knowledge: thorough.then_some(&knowledge) };
@@ -83,7 +83,7 @@ impl Node {
         assert_eq!(after, before, "a crash lost something that was committed");
     }
 
-    pub fn dossier(&self) -> Dossier {
-        Dossier::new(self.task.id.clone(), SALT, self.program.clone(), self.stored(), Vec::new()).unwrap()
+    pub fn history(&self) -> TaskHistory {
+        TaskHistory::new(self.task.id.clone(), SALT, self.program.clone(), self.stored(), Vec::new()).unwrap()
     }
 }

@@ -3,24 +3,25 @@
 use std::{collections::HashMap, time::Duration};
 
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
-use ripieno_core::{Amount, CallId, Code, FrameId, Holder, Json, Layer, Limit, Name, NodeId, Time, object};
+use ripieno_core::{Amount, CallId, Code, FrameId, Json, Layer, LeaseOwner, Limit, Name, NodeId, Time, object};
 use smol_str::format_smolstr;
 
-use super::node::Node;
+use super::node::Driver;
 use crate::{
     ledger::Hold,
     task::{
-        Admission, Assignment, Call, CallEnd, Change, Command, Event, Report, Request, Settlement, Terms, Try, Verdict,
-        Wish, Writer,
+        Admission, AgentDefaults, Assignment, AttemptRef, Call, CallEnd, CallKind, Change, Command, Event, Report,
+        Request, Settlement, Verdict, Writer,
     },
 };
 
 /// What a careless parser would change.
 pub const EXACT: &str = r#"{"z":9007199254740993,"a":"\u0000中文","n":1.10}"#;
 
-const HOLDER: Holder = Holder { node: NodeId(1), key: Name::new_static("key"), worker: Name::new_static("worker") };
+const HOLDER: LeaseOwner =
+    LeaseOwner { node: NodeId(1), key: Name::new_static("key"), worker: Name::new_static("worker") };
 const ROWDY_MOVES: usize = 60;
-const MOST_MOVES: usize = 20_000;
+const MAX_MOVES: usize = 20_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Crashes {
@@ -31,7 +32,7 @@ pub enum Crashes {
 }
 
 pub struct World {
-    pub node: Node,
+    pub node: Driver,
     dice: StdRng,
     crashes: Crashes,
     /// Every one that was sent, including those that have long ended.
@@ -42,13 +43,13 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(node: Node, dice: StdRng, crashes: Crashes) -> Self {
+    pub fn new(node: Driver, dice: StdRng, crashes: Crashes) -> Self {
         Self { node, dice, crashes, assignments: Vec::new(), keys: HashMap::new(), calls: Vec::new(), serial: 0 }
     }
 
     /// Runs the task to its end, with faults at first if it is `rowdy`.
     pub fn run(&mut self, rowdy: bool) {
-        for turn in 0..MOST_MOVES {
+        for turn in 0..MAX_MOVES {
             if self.node.checker.is_closed() {
                 return;
             }
@@ -111,7 +112,11 @@ impl World {
         };
         let nth = self.dice.random_range(0..counts[kind]);
         let command = match kind {
-            0 => Command::Assign { line: needs.wants[nth].agent.clone(), holder: HOLDER, terms: Terms::default() },
+            0 => Command::Assign {
+                line: needs.wants[nth].agent.clone(),
+                lease_owner: HOLDER,
+                defaults: AgentDefaults::default(),
+            },
             1 => return self.answer(&free[nth]),
             2 => {
                 let answer = if self.dice.random_bool(0.3) {
@@ -173,7 +178,7 @@ impl World {
 
     fn report(&mut self, assignment: &Assignment, report: Report) -> Vec<Event> {
         let is_current = self.is_running(assignment);
-        let events = self.send(Command::Report { attempt: (&assignment.id).into(), holder: HOLDER, report });
+        let events = self.send(Command::Report { attempt: (&assignment.id).into(), lease_owner: HOLDER, report });
         assert_eq!(events.is_some(), is_current, "fencing is wrong about an attempt");
         events.unwrap_or_default()
     }
@@ -181,18 +186,18 @@ impl World {
     fn misbehave(&mut self) {
         let pool = if self.dice.random_bool(0.8) { self.free() } else { self.assignments.clone() };
         let Some(assignment) = pool.choose(&mut self.dice).cloned() else { return self.cooperate() };
-        let (attempt, heads) = (Try::from(&assignment.id), self.dice.random_bool(0.5));
+        let (attempt, heads) = (AttemptRef::from(&assignment.id), self.dice.random_bool(0.5));
         self.serial += 1;
         let id = format_smolstr!("{}", self.serial);
-        let errand = |wish| Command::Errand {
+        let child_call = |kind| Command::ChildCall {
             attempt,
-            request: Request { id: id.clone(), target: "work".into(), input: Json::of(&heads), wish },
+            request: Request { id: id.clone(), target: "work".into(), input: Json::of(&heads), kind },
         };
         let command = match self.dice.random_range(0..100) {
             0..10 => return self.answer(&assignment),
-            10..25 => return drop(self.report(&assignment, Report::failed(Code::AgentError.because("oops")))),
-            25..32 => return drop(self.report(&assignment, Report::fatal(Code::AgentError.because("no")))),
-            32..42 => return drop(self.report(&assignment, Report::failed(Code::WorkerLost.because("gone")))),
+            10..25 => return drop(self.report(&assignment, Report::failed(Code::AgentError.error("oops")))),
+            25..32 => return drop(self.report(&assignment, Report::fatal(Code::AgentError.error("no")))),
+            32..42 => return drop(self.report(&assignment, Report::failed(Code::WorkerLost.error("gone")))),
             42..47 => {
                 return drop(self.report(&assignment, Report::Rejected { output: Json::null(), issues: Vec::new() }));
             }
@@ -202,8 +207,8 @@ impl World {
             }
             54..55 => Command::Cancel { reason: "enough".into() },
             55..57 => return self.resume(),
-            57..65 => errand(Wish::Message { wait: heads, priority: None, reply_to: None }),
-            65..70 => errand(Wish::Tool { confirm: heads, timeout: Duration::from_secs(30), node: NodeId(1) }),
+            57..65 => child_call(CallKind::Message { wait: heads, priority: None, reply_to: None }),
+            65..70 => child_call(CallKind::Tool { confirm: heads, timeout: Duration::from_secs(30), node: NodeId(1) }),
             70..76 => {
                 let stored = self.node.task.history(Layer::Working, "k").len() as i64;
                 let change = Change {
@@ -220,7 +225,7 @@ impl World {
         self.send(command);
     }
 
-    fn call_model(&mut self, attempt: Try, id: Name) {
+    fn call_model(&mut self, attempt: AttemptRef, id: Name) {
         let amount = Amount { tokens: self.dice.random_range(1..200), calls: 1, ..Amount::default() };
         let (request, name) = (Json::of(&self.dice.random_bool(0.5)), Name::new_static("m"));
         let digest = self.node.task.salt.digest(&request);

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use ripieno_core::{Code, Fault, FrameId, Json, Layer, Name, Payload, object};
+use ripieno_core::{Code, Error, FrameId, Json, Layer, Name, Payload, object};
 use ripieno_plan::{About, Kind};
 
-use super::Dossier;
+use super::TaskHistory;
 use crate::task::{
-    Event, Fact, Order, Outcome,
+    Event, EventData, Outcome, TaskInput,
     flows::{self, At},
     inheritance::Likeness,
 };
@@ -22,11 +22,11 @@ fn present<'a>(entries: impl IntoIterator<Item = (&'a str, Option<Json>)>) -> Js
 fn writes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Json {
     let newest: BTreeMap<_, _> = events
         .into_iter()
-        .filter_map(|event| if let Fact::Wrote(memo) = &event.fact { Some((memo, event)) } else { None })
+        .filter_map(|event| if let EventData::Wrote(memo) = &event.data { Some((memo, event)) } else { None })
         .filter(|(memo, _)| memo.layer != Layer::Knowledge)
         .map(|(memo, event)| ((memo.layer, &memo.key), (memo, event)))
         .collect();
-    let write = |(memo, event): (&crate::task::Memo, &Event)| {
+    let write = |(memo, event): (&crate::task::MemoryEntry, &Event)| {
         present([
             ("layer", Some(Json::of(&memo.layer))),
             ("key", Some(Json::of(&memo.key))),
@@ -39,7 +39,7 @@ fn writes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Json {
     Json::list(&newest.into_values().map(|(memo, event)| write((memo, event))).collect::<Vec<_>>())
 }
 
-impl Dossier {
+impl TaskHistory {
     fn metadata(&self, relation: &str) -> Option<Json> {
         let old = self.task.submission.metadata.as_ref().map(Payload::json);
         let mut entries = old.as_ref().and_then(Json::as_map).cloned().unwrap_or_default();
@@ -75,7 +75,7 @@ impl Dossier {
     }
 
     /// `None` if the frame is to run again.
-    fn bequest(&self, id: FrameId, is_rerun: bool) -> Option<Json> {
+    fn inherited(&self, id: FrameId, is_rerun: bool) -> Option<Json> {
         let frame = &self.task[id];
         if is_rerun {
             // An empty answer, or the cache would give the step its old output.
@@ -99,7 +99,7 @@ impl Dossier {
     }
 
     /// An output that stands in for this step would stand in for a person's answer too.
-    pub fn has_approval(&self, step: &str) -> Result<bool, Fault> {
+    pub fn has_approval(&self, step: &str) -> Result<bool, Error> {
         let target = self.step(step)?;
         let is_inside = |id: FrameId| self.task.outwards(id).any(|outer| outer == target);
         let op = (!self.task[target].passed || self.task[target].input.is_some()).then(|| self.task.op(target));
@@ -108,12 +108,12 @@ impl Dossier {
             || frames.any(|id| self.task[id].question().is_some_and(|it| it.about == About::Step) && is_inside(id)))
     }
 
-    pub fn fork(&self, step: &str, output: Option<Json>) -> Result<Order, Fault> {
+    pub fn fork(&self, step: &str, output: Option<Json>) -> Result<TaskInput, Error> {
         let target = self.step(step)?;
-        if let Some(sender) = self.task.outwards(target).filter(|&id| self.task[id].errand().is_some()).last() {
+        if let Some(sender) = self.task.outwards(target).filter(|&id| self.task[id].child_call().is_some()).last() {
             let sender = self.task[sender].parent.map(|job| &self.task[job].step).cloned().unwrap_or_default();
             return Err(Code::FailedPrecondition
-                .because(format!("step {step:?} is not in the plan, as an agent asked for it; fork from {sender:?}")));
+                .error(format!("step {step:?} is not in the plan, as an agent asked for it; fork from {sender:?}")));
         }
         let (following, mut frames, mut unvisited) = (self.following(target), Vec::new(), vec![(FrameId::ROOT, false)]);
         while let Some((id, is_rerun)) = unvisited.pop() {
@@ -133,14 +133,14 @@ impl Dossier {
                 input: input.as_ref(),
                 prompt: prompt.as_ref(),
             };
-            frames.extend(self.task.key(likeness).and_then(|key| Some((key, self.bequest(id, is_rerun)?))));
+            frames.extend(self.task.key(likeness).and_then(|key| Some((key, self.inherited(id, is_rerun)?))));
         }
         let inheritance = present([
             ("memory", Some(writes(self.events_of(FrameId::ROOT)))),
             ("given", output.map(|output| object! {"step": step, "output": output})),
             ("frames", Some(Json::map(frames.iter().map(|(key, entry)| (key.as_str(), entry))))),
         ]);
-        Ok(Order {
+        Ok(TaskInput {
             input: self.task[FrameId::ROOT].input(),
             metadata: self.metadata("fork_of"),
             inheritance: Some(inheritance),
@@ -164,15 +164,15 @@ impl Dossier {
     }
 
     /// With the text of its plan, and the output that the agent had given.
-    pub fn replay(&self, step: &str) -> Result<(Order, String, Option<Json>), Fault> {
-        let refuse = |why: &str| Code::FailedPrecondition.because(format!("step {step:?} cannot be replayed: {why}"));
+    pub fn replay(&self, step: &str) -> Result<(TaskInput, String, Option<Json>), Error> {
+        let refuse = |why: &str| Code::FailedPrecondition.error(format!("step {step:?} cannot be replayed: {why}"));
         let job =
             self.job_of(self.step(step)?).ok_or_else(|| refuse("no one agent ran it; name a step that one did"))?;
-        let assigned = self.events_of(job).rfind(|event| matches!(event.fact, Fact::Assigned { .. }));
+        let assigned = self.events_of(job).rfind(|event| matches!(event.data, EventData::Assigned { .. }));
         let input = assigned.and_then(|event| Some(event.message.as_ref()?.payload.json())).or_else(|| self.input(job));
         let began = assigned.or_else(|| self.events_of(job).next()).map_or(0, |event| event.sequence as usize);
         let inheritance = present([("memory", Some(writes(&self.events[..began]))), ("feedback", self.feedback(job))]);
-        let order = Order {
+        let order = TaskInput {
             input: input.ok_or_else(|| refuse("it never had an input"))?,
             metadata: self.metadata("replay_of"),
             inheritance: Some(inheritance),

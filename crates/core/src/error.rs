@@ -57,30 +57,30 @@ impl Code {
         )
     }
 
-    pub fn because(self, message: impl Into<String>) -> Fault {
-        Fault { code: self, message: message.into(), retry_after: None }
+    pub fn error(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), retry_after: None }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
+pub struct Error {
     pub code: Code,
     pub message: String,
     pub retry_after: Option<Duration>,
 }
 
-impl Fault {
+impl Error {
     pub fn overloaded(message: impl Into<String>, retry_after: Duration) -> Self {
-        Self { retry_after: Some(retry_after), ..Code::Overloaded.because(message) }
+        Self { retry_after: Some(retry_after), ..Code::Overloaded.error(message) }
     }
 
     pub fn erased(task: &TaskId) -> Self {
-        Code::Erased.because(format!("task {task} was erased: its events are kept, and its content is gone for good"))
+        Code::Erased.error(format!("task {task} was erased: its events are kept, and its content is gone for good"))
     }
 
     pub fn pruned(task: &TaskId) -> Self {
-        Code::Pruned.because(format!("task {task} was pruned, and is gone for good"))
+        Code::Pruned.error(format!("task {task} was pruned, and is gone for good"))
     }
 
     /// Says where it happened, ahead of what happened.

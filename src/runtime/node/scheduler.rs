@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use ripieno_core::{Holder, Name, Priority, TaskId, Time};
+use ripieno_core::{LeaseOwner, Name, Priority, TaskId, Time};
 use ripieno_machine::task::{Needs, split_line};
 
 #[derive(Default)]
-pub struct Agenda {
+pub struct Scheduler {
     tasks: HashMap<TaskId, Item>,
     wakes: BTreeSet<(Time, TaskId)>,
     lines: HashMap<Name, BTreeMap<Place, TaskId>>,
@@ -21,11 +21,11 @@ type Place = (Time, u64);
 #[derive(Default)]
 struct Item {
     wake: Option<Time>,
-    holders: Vec<Holder>,
+    lease_owners: Vec<LeaseOwner>,
     places: BTreeMap<Name, (Priority, Place)>,
 }
 
-impl Agenda {
+impl Scheduler {
     pub fn set(&mut self, id: &TaskId, needs: &Needs, now: Time) {
         let mut old = self.tasks.remove(id).unwrap_or_default();
         let wake = if needs.unfinished { Some(now) } else { needs.wake_at };
@@ -47,7 +47,7 @@ impl Agenda {
         }
         old.places.iter().for_each(|(agent, (_, place))| self.leave(agent, place));
         if !needs.is_empty() {
-            self.tasks.insert(id.clone(), Item { wake, holders: needs.holders.clone(), places });
+            self.tasks.insert(id.clone(), Item { wake, lease_owners: needs.lease_owners.clone(), places });
         }
     }
 
@@ -102,8 +102,12 @@ impl Agenda {
         due
     }
 
-    pub fn held_by(&self, matches: impl Fn(&Holder) -> bool) -> Vec<(TaskId, Holder)> {
-        let holders = self.tasks.iter().flat_map(|(id, item)| item.holders.iter().map(move |holder| (id, holder)));
-        holders.filter(|(_, holder)| matches(holder)).map(|(id, holder)| (id.clone(), holder.clone())).collect()
+    pub fn held_by(&self, matches: impl Fn(&LeaseOwner) -> bool) -> Vec<(TaskId, LeaseOwner)> {
+        let lease_owners =
+            self.tasks.iter().flat_map(|(id, item)| item.lease_owners.iter().map(move |lease_owner| (id, lease_owner)));
+        lease_owners
+            .filter(|(_, lease_owner)| matches(lease_owner))
+            .map(|(id, lease_owner)| (id.clone(), lease_owner.clone()))
+            .collect()
     }
 }

@@ -2,12 +2,12 @@
 
 use ripieno_core::{Json, Shape};
 
-const MOST: usize = 1000;
+const MAX_BYTES: usize = 1000;
 
 /// Each with its JSON Pointer, and what each side has there. Spacing and the order of keys make none.
 pub fn differences(old: &Json, new: &Json) -> Vec<(String, Option<Json>, Option<Json>)> {
     let (mut found, mut unread) = (Vec::new(), vec![(String::new(), Some(old), Some(new))]);
-    while let Some((path, old, new)) = unread.pop().filter(|_| found.len() < MOST) {
+    while let Some((path, old, new)) = unread.pop().filter(|_| found.len() < MAX_BYTES) {
         match (old.map(Json::shape), new.map(Json::shape)) {
             _ if old == new => {}
             (Some(Shape::Map(old)), Some(Shape::Map(new))) => {

@@ -6,13 +6,13 @@ mod trace;
 
 use std::collections::HashMap;
 
-use ripieno_core::{Code, Fault, FrameId, Json, Payload, Salt, TaskId, nearest, shorten};
+use ripieno_core::{Code, Error, FrameId, Json, Payload, Salt, TaskId, nearest, shorten};
 use ripieno_plan::Program;
 
 pub use self::{difference::differences, trace::Hop};
-use super::{Event, Fact, Memo, Opening, Source, Task, Version};
+use super::{Event, EventData, MemoryEntry, Opening, Source, Task, Version};
 
-pub struct Dossier {
+pub struct TaskHistory {
     task: Task,
     events: Vec<Event>,
     /// The places of each frame's events.
@@ -20,24 +20,26 @@ pub struct Dossier {
     /// The place of each version's write or, if that was in another task, of its first read.
     versions: HashMap<Version, usize>,
     /// Knowledge that expressions read, which leaves no event.
-    knowledge: HashMap<Version, Memo>,
+    knowledge: HashMap<Version, MemoryEntry>,
 }
 
 fn frame_of(event: &Event) -> Option<FrameId> {
-    match &event.fact {
-        Fact::Opened(opening) | Fact::Passed(opening, _) => Some(opening.frame),
-        Fact::Ended { frame, .. } | Fact::Decided(frame, ..) => Some(*frame),
-        Fact::Assigned { attempt, .. } | Fact::AttemptFailed { attempt, .. } => Some(attempt.frame),
-        Fact::Wrote(memo) | Fact::Read(memo) => Some(memo.attempt.map_or(FrameId::ROOT, |attempt| attempt.frame)),
-        Fact::CallEnded(call, _) | Fact::CallReused(call) => call.attempt.map(|attempt| attempt.frame),
+    match &event.data {
+        EventData::Opened(opening) | EventData::Passed(opening, _) => Some(opening.frame),
+        EventData::Ended { frame, .. } | EventData::Decided(frame, ..) => Some(*frame),
+        EventData::Assigned { attempt, .. } | EventData::AttemptFailed { attempt, .. } => Some(attempt.frame),
+        EventData::Wrote(memo) | EventData::Read(memo) => {
+            Some(memo.attempt.map_or(FrameId::ROOT, |attempt| attempt.frame))
+        }
+        EventData::CallEnded(call, _) | EventData::CallReused(call) => call.attempt.map(|attempt| attempt.frame),
         _ => None,
     }
 }
 
-impl Dossier {
-    /// Those of an event's payloads whose content a dossier needs. Requests to models are most of a log, and are not.
+impl TaskHistory {
+    /// Those of an event's payloads whose content a history needs. Requests to models are most of a log, and are not.
     pub fn needs(event: &mut Event) -> Vec<&mut Payload> {
-        if matches!(event.fact, Fact::CallStarted(_)) { Vec::new() } else { event.payloads() }
+        if matches!(event.data, EventData::CallStarted(_)) { Vec::new() } else { event.payloads() }
     }
 
     /// The versions of knowledge that an event's expressions read.
@@ -53,16 +55,16 @@ impl Dossier {
         salt: Salt,
         program: Program,
         events: Vec<Event>,
-        knowledge: Vec<Memo>,
-    ) -> Result<Self, Fault> {
-        let first = events.first().ok_or_else(|| Code::Internal.because(format!("task {id} has no events")))?;
+        knowledge: Vec<MemoryEntry>,
+    ) -> Result<Self, Error> {
+        let first = events.first().ok_or_else(|| Code::Internal.error(format!("task {id} has no events")))?;
         let mut task = Task::begin(id, salt, first)?;
         task.attach(program);
         events[1..].iter().try_for_each(|event| task.apply(event))?;
         let (mut places, mut versions) = (vec![Vec::new(); task.frames.len()], HashMap::new());
         for (place, event) in events.iter().enumerate() {
             frame_of(event).into_iter().for_each(|frame| places[frame.0 as usize].push(place));
-            if let Fact::Wrote(memo) | Fact::Read(memo) = &event.fact {
+            if let EventData::Wrote(memo) | EventData::Read(memo) = &event.data {
                 versions.entry(Version::from(&**memo)).or_insert(place);
             }
         }
@@ -80,8 +82,8 @@ impl Dossier {
 
     /// `None` for the root. Unlike the frame, it keeps the content of the input.
     fn opening(&self, id: FrameId) -> Option<&Opening> {
-        match &self.events_of(id).next()?.fact {
-            Fact::Opened(opening) | Fact::Passed(opening, _) => Some(opening),
+        match &self.events_of(id).next()?.data {
+            EventData::Opened(opening) | EventData::Passed(opening, _) => Some(opening),
             _ => None,
         }
     }
@@ -98,12 +100,12 @@ impl Dossier {
         self.task[id].outcome()?.last_output()
     }
 
-    fn step(&self, name: &str) -> Result<FrameId, Fault> {
+    fn step(&self, name: &str) -> Result<FrameId, Error> {
         let steps = || (0..self.task.frames.len() as u32).map(FrameId).filter(|&id| self.task.is_step(id));
         steps().find(|&id| self.task[id].step == name).ok_or_else(|| {
             let near = nearest(name, steps().map(|id| self.task[id].step.as_str()));
             let advice = near.map(|near| format!("; did you mean {near:?}?")).unwrap_or_default();
-            Code::NotFound.because(format!(
+            Code::NotFound.error(format!(
                 "no step {:?} has started in task {}{advice}",
                 shorten(name, 200),
                 self.task.id

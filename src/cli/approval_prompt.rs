@@ -23,7 +23,7 @@ use crate::proto::{task_service_client::TaskServiceClient, *};
 type Keyboard = Lines<BufReader<Stdin>>;
 
 #[derive(Default)]
-pub struct Desk {
+pub struct ApprovalPrompt {
     /// Oldest first.
     open: watch::Sender<Vec<Approval>>,
 }
@@ -33,7 +33,7 @@ enum Choice {
     Retry,
 }
 
-impl Desk {
+impl ApprovalPrompt {
     pub fn follow(&self, events: &[Event]) {
         for event in events {
             match (event.r#type.as_str(), &event.approval) {
