@@ -21,6 +21,7 @@ A test takes the `rig` fixture, and so runs once on SQLite and once on PostgreSQ
 | `server`      | `Server`: one node, its signals, logs, command line, tasks and events    |
 | `api`         | `Api`, every RPC as a method; `pb`, every message; `refusal`             |
 | `stores`      | a fresh SQLite file or PostgreSQL database, and SQL on it                |
+| `backups`     | `back_up` and `restore`, for either store                                |
 | `postgres`    | `Postgres`, a real one that can be restarted                             |
 | `workers`     | SDK worker processes in Python and Go, whose agents follow their input   |
 | `raw_worker`  | `RawWorker`, the worker's stream driven frame by frame                   |

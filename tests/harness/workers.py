@@ -66,8 +66,8 @@ class Worker(Process):
         """What the workers of this rig have done, oldest first, and with the given values.
 
         A record has `event` ("started", then "finished", "failed" or "cancelled"), `time` (Unix seconds),
-        `pid`, `agent`, `task_id`, `step`, `attempt`, `idempotency_key`, `feedback`, `metadata` and
-        `input` (null if over 4 KiB).
+        `pid`, `agent`, `task_id`, `step`, `attempt`, `idempotency_key`, `key_digest` (of the attempt's key),
+        `feedback`, `metadata` and `input` (null if over 4 KiB).
         """
         wanted = {
             name: value

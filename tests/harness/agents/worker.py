@@ -5,6 +5,7 @@ Usage: worker.py AGENTS_JSON JOURNAL GATES
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import os
 import sys
@@ -29,6 +30,7 @@ def recorded(agent, ctx, input):
         "step": ctx.step,
         "attempt": ctx.attempt,
         "idempotency_key": ctx.idempotency_key,
+        "key_digest": hashlib.sha256(ctx.api_key.encode()).hexdigest(),
         "feedback": ctx.feedback,
         "metadata": dict(ctx.message.metadata),
         "input": input if len(json.dumps(input)) <= 4096 else None,

@@ -6,8 +6,10 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log"
 	"os"
 	"path/filepath"
@@ -211,6 +213,7 @@ func (a agent) record(ctx *ripieno.Context, event string, input json.RawMessage)
 		"step":            ctx.Step(),
 		"attempt":         ctx.Attempt(),
 		"idempotency_key": ctx.IdempotencyKey(),
+		"key_digest":      fmt.Sprintf("%x", sha256.Sum256([]byte(ctx.APIKey()))),
 		"feedback":        ctx.Feedback(),
 		"metadata":        metadata,
 		"input":           input,
