@@ -15,7 +15,7 @@ pub use amount::{Amount, Limit, NanoUsd, Unit};
 pub use doubles::whole_numbers;
 pub use error::{Code, Error};
 pub use ids::{AttemptId, CallId, FrameId, Layer, LeaseOwner, Name, NodeId, Priority, TaskId, check_key, check_name};
-pub use json::{Json, Shape};
+pub use json::{Json, JsonBuilder, Shape};
 pub use limits::Limits;
 pub use payload::{Digest, Payload, Salt};
 pub use text::{nearest, shorten};
