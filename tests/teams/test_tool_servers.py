@@ -296,7 +296,7 @@ def test_a_call_is_cancelled_with_its_task_through_another_node(desk, node, shar
     task = start(desk, "shed.linger", {"name": name})
     until(lambda: noted(node.directory, name))
 
-    other = shared_rig.server()
+    other = shared_rig.server(node.config)
     other.cli("task", "cancel", task.id)
 
     until(lambda: noted(node.directory, name) == ["began", "cancelled"])

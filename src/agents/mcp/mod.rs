@@ -3,10 +3,12 @@
 mod config;
 mod environment;
 mod grants;
+mod http;
 mod program;
 mod result;
 mod server;
 mod session;
+mod wire;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -2,14 +2,18 @@
 
 use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
 
-use rmcp::transport::TokioChildProcess;
+use rmcp::transport::{
+    TokioChildProcess,
+    child_process::process_wrap::tokio::{CommandWrap, CommandWrapper},
+};
 use tokio::{
-    io::AsyncReadExt,
-    process::{ChildStderr, Command},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::unix::pipe,
+    process::{Child, ChildStderr, ChildStdout, Command},
     task::JoinHandle,
 };
 
-use super::environment::inherited;
+use super::{environment::inherited, wire};
 
 /// How much of the end of its stderr is kept.
 const LAST_BYTES: usize = 4096;
@@ -31,6 +35,8 @@ impl Program {
         let mut process = Command::new(found.map_err(|_| format!("there is no program {name:?}"))?);
         process.env_clear().envs(inherited(name, &self.env).variables).envs(&self.env);
         process.args(arguments).current_dir(&self.folder).kill_on_drop(true);
+        let mut process = CommandWrap::from(process);
+        process.wrap(PreparedOutput);
         let (child, stderr) = TokioChildProcess::builder(process).stderr(Stdio::piped()).spawn().map_err(unable)?;
         Ok((child, StderrTail(tokio::spawn(read_to_end(stderr.ok_or("its stderr cannot be read")?)))))
     }
@@ -42,6 +48,37 @@ impl Program {
             return String::new();
         }
         format!(". It got {} without the credentials; to pass them too, use `pass_env`", stripped.join(" and "))
+    }
+}
+
+/// Passes each line of the program's output through `wire`.
+#[derive(Debug)]
+struct PreparedOutput;
+
+impl CommandWrapper for PreparedOutput {
+    fn post_spawn(&mut self, _: &mut Command, child: &mut Child, _: &CommandWrap) -> std::io::Result<()> {
+        let (sender, receiver) = pipe::pipe()?;
+        if let Some(output) = child.stdout.replace(ChildStdout::from_std(receiver.into_blocking_fd()?.into())?) {
+            tokio::spawn(relay(output, sender));
+        }
+        Ok(())
+    }
+}
+
+async fn relay(output: ChildStdout, mut sender: pipe::Sender) -> std::io::Result<()> {
+    let (mut output, mut begins_line) = (BufReader::new(output), true);
+    loop {
+        let mut line = Vec::new();
+        if (&mut output).take(wire::MAX_MESSAGE_BYTES as u64).read_until(b'\n', &mut line).await? == 0 {
+            return Ok(());
+        }
+        let ends_line = line.ends_with(b"\n");
+        // A line that is too long passes as it is, and the client refuses it.
+        if begins_line && ends_line {
+            line = (wire::prepare(String::from_utf8_lossy(&line).trim_end()) + "\n").into();
+        }
+        sender.write_all(&line).await?;
+        begins_line = ends_line;
     }
 }
 

@@ -10,6 +10,8 @@ use ripieno_core::{Json, object};
 use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 
+use super::wire::{exact_text, mark_wide_numbers};
+
 /// A key in a block's `_meta`. It has the structured content under `value`, unless the block's text is all of it.
 const STRUCTURED: &str = "ripieno/structured";
 const BLOCK_TYPES: [&str; 5] = ["text", "image", "audio", "resource", "resource_link"];
@@ -45,20 +47,20 @@ impl ToolResult {
             let texts: Option<Vec<&str>> = self.blocks.iter().map(text).collect();
             return texts.map_or_else(|| Json::of(&self.blocks), |texts| Json::of(&texts.join("\n")));
         };
-        let alone = Json::of(structured);
+        let alone = Json::trusted(exact_text(structured));
         if self.blocks.is_empty() && as_blocks(&alone).is_none() {
             return alone;
         }
         let readable = self.without_binary(structured);
         let mark = if readable == *structured { json!({}) } else { json!({"value": structured}) };
-        let first = json!({"type": "text", "text": readable.to_string(), "_meta": {STRUCTURED: mark}});
-        Json::of(&[&first].into_iter().chain(&self.blocks).collect::<Vec<_>>())
+        let first = json!({"type": "text", "text": exact_text(&readable), "_meta": {STRUCTURED: mark}});
+        Json::trusted(exact_text(&[first].into_iter().chain(self.blocks).collect()))
     }
 
     /// All of it that a person can read, for a result that is an error.
     pub fn message(self) -> String {
         let describe = |block| text(block).map_or_else(|| self.without_binary(block).to_string(), str::to_owned);
-        let structured = self.structured.iter().map(|value| self.without_binary(value).to_string());
+        let structured = self.structured.iter().map(|value| exact_text(&self.without_binary(value)));
         let message = self.blocks.iter().map(describe).chain(structured).collect::<Vec<_>>().join("\n");
         if message.trim().is_empty() { "the tool reported an error, and gave no message".into() } else { message }
     }
@@ -90,7 +92,8 @@ fn text(block: &Value) -> Option<&str> {
 fn drop_repeats(blocks: &mut Vec<Value>, structured: &Value) {
     let repeats = |block: &Value, value: &Value| {
         text(block).is_some_and(|text| {
-            value.as_str() == Some(text) || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
+            value.as_str() == Some(text)
+                || serde_json::from_str::<Value>(&mark_wide_numbers(text)).is_ok_and(|parsed| parsed == *value)
         })
     };
     let only_field = structured.as_object().filter(|fields| fields.len() == 1).and_then(|it| it.values().next());

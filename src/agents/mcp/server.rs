@@ -21,12 +21,16 @@ use super::{
     config::fits,
     result::ToolResult,
     session::{Address, Session, describe},
+    wire::{PARSE_ERROR, exact_text},
 };
 
 /// A server has its `timeout` to start in, or this if it is longer.
 const MIN_START_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a server that is running has to list its tools again.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How much of each end of a long error is kept. Both fit in the message of a step's error.
+const ERROR_END_BYTES: usize = 7500;
 
 pub struct Server {
     pub name: Name,
@@ -204,10 +208,15 @@ impl Server {
         };
         match answer {
             Ok(result) if result.is_error == Some(true) => {
-                Err(Code::ToolError.error(self.redact(&ToolResult::from(result).message())))
+                Err(Code::ToolError.error(without_middle(self.redact(&ToolResult::from(result).message()))))
             }
             Ok(result) => Ok(ToolResult::from(result).output()),
-            Err(ServiceError::McpError(error)) => Err(self.error("refused the call", &error.message)),
+            Err(ServiceError::McpError(error)) => {
+                let what = if error.code.0 == PARSE_ERROR { "gave no result" } else { "refused the call" };
+                let data = error.data.filter(|data| !data.is_null()).map(|data| format!("\n{}", exact_text(&data)));
+                let why = self.redact(&format!("{}{}", error.message, data.unwrap_or_default()));
+                Err(Code::ToolError.error(without_middle(format!("tool server {:?} {what}: {why}", self.name))))
+            }
             Err(error) => {
                 self.close(&connection).await;
                 Err(self.error("broke off, so the call's outcome is unknown", &describe(&error)))
@@ -225,4 +234,14 @@ impl Server {
         let secrets = url.into_iter().chain(self.secrets.iter().map(String::as_str)).filter(|secret| secret.len() >= 6);
         secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }
+}
+
+/// A long error is often a log or a trace, with its cause at the end.
+fn without_middle(mut message: String) -> String {
+    if message.len() > 2 * ERROR_END_BYTES {
+        let middle =
+            message.floor_char_boundary(ERROR_END_BYTES)..message.ceil_char_boundary(message.len() - ERROR_END_BYTES);
+        message.replace_range(middle.clone(), &format!("\n[{} bytes are left out here]\n", middle.len()));
+    }
+    message
 }

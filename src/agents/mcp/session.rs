@@ -25,7 +25,7 @@ use rmcp::{
     },
 };
 
-use super::program::Program;
+use super::{http::HttpClient, program::Program};
 use crate::tls;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -112,7 +112,7 @@ impl Session {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 (config.auth_header, config.max_concurrent_requests) = (key.clone(), MAX_CONCURRENT_REQUESTS);
                 let http = tls::http_client(url).map_err(|error| error.to_string())?;
-                let transport = StreamableHttpClientTransport::with_client(http, config);
+                let transport = StreamableHttpClientTransport::with_client(HttpClient(http), config);
                 serve_client_with_lifecycle(client.clone(), transport, lifecycle).await.map_err(refused)?
             }
         };

@@ -117,9 +117,9 @@ impl Toolbox {
                 Err(error) if matches!(error.code, Code::StaleAttempt | Code::BoundReached | Code::BudgetExhausted) => {
                     return Err(error);
                 }
-                Err(error) => {
-                    Shown::text(format!("Error ({}): {}", error.code.as_str(), shorten(&error.message, room.max(500))))
-                }
+                Err(error) => Shown::text(
+                    self.first_piece(format!("Error ({}): {}", error.code.as_str(), error.message), room.max(500)),
+                ),
             };
             let content = match (text.is_empty(), images.is_empty()) {
                 (_, true) => Content::Text(text),
@@ -180,11 +180,17 @@ impl Toolbox {
         let output = outcome.as_ref().and_then(Outcome::output).map_or_else(Json::null, |output| output.json());
         let mut shown =
             if matches!(entry, Entry::Tool(_)) { Shown::of_mcp(&output) } else { Shown::text(readable(&output)) };
-        if shown.text.len() > room {
-            self.long_results.push(std::mem::take(&mut shown.text));
-            shown.text = self.piece(self.long_results.len(), 0, room);
-        }
+        shown.text = self.first_piece(shown.text, room);
         Ok(shown)
+    }
+
+    /// The rest of a long text is kept for the model to ask for.
+    fn first_piece(&mut self, text: String, room: usize) -> String {
+        if text.len() <= room {
+            return text;
+        }
+        self.long_results.push(text);
+        self.piece(self.long_results.len(), 0, room)
     }
 
     fn read_more(&mut self, arguments: &Json, room: usize) -> Result<String, Error> {
