@@ -97,6 +97,24 @@ def test_the_one_value_that_fits_is_the_answer(desk, models, text):
     assert (desk.output(solo(VERDICT)), len(models.calls)) == ({"approve": False}, 1)
 
 
+@pytest.mark.parametrize(
+    ("kind", "text", "reason"),
+    [
+        ("array", "As in [1], there are none.", "inside a sentence"),
+        ("array", "There are none, see: [1]", "inside a sentence"),
+        ("object", 'I cannot say {"a": 1} here.', "inside a sentence"),
+        ("object", '{"a":1,"a":2}', "same key twice"),
+        ("array", '{"value": [1], "value": [2]}', "same key twice"),
+        ("array", 'Here:\n```json\n[{"a": 1, "\\u0061": 2}]\n```', "same key twice"),
+    ],
+)
+def test_json_that_is_only_mentioned_or_repeats_a_key_is_retried(desk, models, kind, text, reason):
+    value = {"array": ["a:b"], "object": {"a": ":", "b": {"a": 2}}}[kind]
+    models.script(Answer(text), Answer(f"Here:\n{json.dumps(value)}\nAnything else?"))
+    assert desk.output(solo(f"output_schema: {{type: {kind}}}")) == value
+    assert reason in models.calls[1].body["messages"][-1]["content"]
+
+
 def test_only_what_follows_the_end_of_the_thoughts_is_the_answer(desk, models):
     models.script(Answer("They may be lying.</think>Your refund is on its way."))
     assert desk.output(solo()) == "Your refund is on its way."

@@ -1,6 +1,6 @@
 //! Finds the JSON answer in what a model wrote. Pure.
 
-use ripieno_core::Json;
+use ripieno_core::{Json, Limits};
 use serde_json::value::RawValue;
 
 use super::shape::Shape;
@@ -14,6 +14,10 @@ pub enum NoAnswer {
     NotJson(serde_json::Error),
     #[error("the answer gives different JSON values; give only the final one")]
     Ambiguous,
+    #[error("the answer has JSON only inside a sentence; give the JSON alone")]
+    OnlyMentioned,
+    #[error("an object in the answer has the same key twice; give each key once")]
+    RepeatedKey,
 }
 
 /// Something in the text that begins as JSON does.
@@ -22,12 +26,15 @@ struct Candidate<'a> {
     /// `None` if it does not parse.
     value: Option<Json>,
     is_fenced: bool,
+    /// It is offered as an answer, and is not just part of a sentence.
+    stands_apart: bool,
 }
 
 /// The whole text, or else the one value in it that `fits`. If none does, the likeliest, so that the model can be told
 /// what is wrong with it.
 pub fn answer(text: &str, shape: &Shape, fits: impl Fn(&Json) -> bool) -> Result<Json, NoAnswer> {
     let error = match Json::parse(text.into()) {
+        Ok(whole) if repeats_a_key(&whole) => return Err(NoAnswer::RepeatedKey),
         Ok(whole) => return Ok(shape.unwrap(whole)),
         Err(error) => error,
     };
@@ -45,7 +52,41 @@ pub fn answer(text: &str, shape: &Shape, fits: impl Fn(&Json) -> bool) -> Result
         // A draft must not pass because the final answer is malformed.
         None => resembles(later.text, &candidates[place]),
     };
-    if candidates[place + 1..].iter().any(differs) { Err(NoAnswer::Ambiguous) } else { Ok(answer) }
+    let statements = || candidates.iter().filter(|candidate| fitting(candidate).is_some());
+    match () {
+        () if candidates[place + 1..].iter().any(differs) => Err(NoAnswer::Ambiguous),
+        () if !statements().any(|candidate| candidate.stands_apart) => Err(NoAnswer::OnlyMentioned),
+        () if statements().flat_map(|candidate| &candidate.value).any(repeats_a_key) => Err(NoAnswer::RepeatedKey),
+        () => Ok(answer),
+    }
+}
+
+/// Readers differ in which of the two values they take.
+fn repeats_a_key(value: &Json) -> bool {
+    fn distinct_keys(value: &Json) -> usize {
+        let fields = value.as_map().into_iter().flat_map(|fields| fields.values()).map(|it| 1 + distinct_keys(it));
+        value.as_list().into_iter().flatten().map(distinct_keys).chain(fields).sum()
+    }
+    let (mut written, mut is_quoted, mut bytes) = (0, false, value.text().bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b':' if !is_quoted => written += 1,
+            _ => {}
+        }
+    }
+    // One that is nested deeper is refused later, for its depth.
+    written > 1 && value.depth() <= Limits::MAX_DEPTH && distinct_keys(value) < written
+}
+
+/// An object must begin or end its line. A list must do both, as `[1]` is also how a source is cited.
+fn stands_apart(before: &str, value: &str, after: &str) -> bool {
+    let is_filler = |c: char| matches!(c, ' ' | '\t' | '\r' | '`' | '*');
+    let begins_line = before.trim_end_matches(is_filler).chars().next_back().is_none_or(|c| c == '\n');
+    let ends_line =
+        after.trim_start_matches(|c| is_filler(c) || matches!(c, '.' | '。')).chars().next().is_none_or(|c| c == '\n');
+    if value.starts_with('{') { begins_line || ends_line } else { begins_line && ends_line }
 }
 
 /// Whether the text looks like another try at the same answer.
@@ -80,8 +121,10 @@ fn candidates(text: &str) -> Vec<Candidate<'_>> {
         } else {
             leading_value(rest).unwrap_or_else(|| bracketed(rest))
         };
-        found.push(Candidate { text: piece, value: Json::parse(piece.into()).ok(), is_fenced });
+        let before = &text[..text.len() - rest.len()];
         rest = &rest[piece.len()..];
+        let stands_apart = is_fenced || stands_apart(before, piece, rest);
+        found.push(Candidate { text: piece, value: Json::parse(piece.into()).ok(), is_fenced, stands_apart });
     }
     found
 }
