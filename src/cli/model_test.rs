@@ -60,6 +60,8 @@ pub async fn test(client: &Client, model: &str, out: Printer) -> Result<(), Stop
     let mut tester = Tester { client, model, out, calls: Vec::new(), failed: Vec::new() };
     match tester.ask(question("Count from 1 to 500, one number a line."), SMALL_CAP, json!({})).await {
         Err(status) if !is_from_provider(&status) => return Err(status.into()),
+        // The provider's words say whether it is the key, an option or the model's name.
+        Err(status) if status.code() == tonic::Code::InvalidArgument => tester.report("request", status.into())?,
         Err(status) => tester.report("key", status.into())?,
         Ok(reply) => {
             let call = reply.call.clone().unwrap_or_default();

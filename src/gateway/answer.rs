@@ -27,7 +27,7 @@ impl Model {
 
 impl Answered {
     pub(super) fn read(body: &Json, usage: Usage, model: &Model, request: &ModelRequest) -> Result<Self, Failure> {
-        let mut reply = Reply::read(body, model.origin(), usage);
+        let mut reply = Reply::read(body, model.origin(), usage, model.family.may_reason_in_tags());
         let format = request.body.get("response_format").and_then(|format| format.get("type")?.as_str());
         if format == Some("json_object") {
             reply.remove_fence();

@@ -1,7 +1,8 @@
 //! One caller's call, through its retries and fallbacks. Each try takes a hold of its own, and settles it.
 
-use std::{sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use ripieno_core::{Amount, CallId, Code, Digest, Error, Json, Name, Payload, shorten};
 use ripieno_machine::{
     ledger::{Policy, Scope, Usage},
@@ -43,6 +44,10 @@ impl Caller<'_> {
     }
 
     pub async fn run(&self) -> Result<Completion, CallError> {
+        AssertUnwindSafe(self.try_candidates()).catch_unwind().await.unwrap_or_else(|_| Err(panicked().into()))
+    }
+
+    async fn try_candidates(&self) -> Result<Completion, CallError> {
         let candidates = self.candidates()?;
         let mut last = None;
         for (place, model) in candidates.iter().enumerate() {
@@ -105,6 +110,7 @@ impl Caller<'_> {
         let is_slow = model.tokenizer.is_some() || model.uses_price_list();
         let draft = offload(if is_slow { usize::MAX } else { body.size() }, move || {
             let (body, model) = (shared.with_options(&body, dialect), shared);
+            let body = if mode == Mode::Diagnostic { request::fit_thinking_to_cap(&body) } else { body };
             if mode == Mode::PassThrough {
                 return Ok(Draft { prepared: request::prepare(&body, dialect, &model)?, adjustments });
             }
@@ -190,8 +196,26 @@ impl Caller<'_> {
                 return self.replay(call, recorded, model).await.map_err(|error| Failure::new(error, Remedy::None));
             }
         };
+        let id = call.id.clone();
+        if let Ok(result) = AssertUnwindSafe(self.spend(call, model, prepared, position, step)).catch_unwind().await {
+            return result;
+        }
+        // The request may have been sent.
+        let settlement = Settlement { charge: hold, estimated: true, ..Settlement::default() };
+        _ = settle(engine, &id, CallEnd { settlement, reply: Err(panicked()), record: false, started: 0 }).await;
+        Err(Failure::new(panicked(), Remedy::None))
+    }
 
-        let started = Instant::now();
+    /// Sends a call that has its hold, and settles it. `position` is that of its `call.started`.
+    async fn spend(
+        &self,
+        call: Call,
+        model: &Model,
+        prepared: &Prepared,
+        position: i64,
+        step: Name,
+    ) -> Result<Completion, Failure> {
+        let (engine, hold, started) = (&self.gateway.engine, call.hold, Instant::now());
         let Exchanged { reply, report, was_served, caller_has_output, unsent } =
             self.exchange(model, prepared, position, step).await;
         let body = reply.as_ref().ok().or(report.as_ref());
@@ -274,6 +298,10 @@ impl Caller<'_> {
         );
         tokio::spawn(async move { settle(&engine, &id, end).await });
     }
+}
+
+fn panicked() -> Error {
+    Code::Internal.error("the server failed while it made this call; its log has the cause")
 }
 
 /// Bears with the database for a lease. After that another run of a node charges the whole hold.

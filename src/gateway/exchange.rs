@@ -2,19 +2,21 @@
 
 use std::time::SystemTime;
 
+use bytes::Bytes;
 use eventsource_stream::{EventStreamError, Eventsource};
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use reqwest::Response;
-use ripieno_core::{Code, Error, Json, Limits, Name, object};
+use ripieno_core::{Code, Error, Json, Limits, Name, object, shorten};
 use tokio::time::Instant;
 
 use super::{
     Mode, Output, StreamEvent,
     call::Caller,
     catalog::Model,
-    conversation::{ThoughtFilter, has_output},
-    dialect::{Assembly, Heard},
+    conversation::{Reply, ThoughtFilter, has_output},
+    dialect::{Assembly, Heard, restream},
     failure::{Failure, Remedy, retry_after},
+    opening::{is_json, read_opening},
     provider::Provider,
     request::Prepared,
 };
@@ -24,6 +26,9 @@ use crate::runtime::{Live, LiveKind, offload, stopping};
 const STREAM_OVERHEAD: usize = 16;
 /// A stream that has said nothing for this many events is passed on all the same, so that its caller hears its pings.
 const MAX_HELD_FRAMES: usize = 8;
+
+trait Chunks: Stream<Item = Result<Bytes, Failure>> + Send {}
+impl<T: Stream<Item = Result<Bytes, Failure>> + Send> Chunks for T {}
 
 pub struct Exchanged {
     pub reply: Result<Json, Failure>,
@@ -39,6 +44,7 @@ pub struct Exchanged {
 
 struct Exchange<'a> {
     caller: &'a Caller<'a>,
+    model: &'a Model,
     provider: &'a Provider,
     prepared: &'a Prepared,
     live: Option<Live>,
@@ -69,6 +75,7 @@ impl Caller<'_> {
         });
         let mut exchange = Exchange {
             caller: self,
+            model,
             provider,
             prepared,
             live,
@@ -105,23 +112,49 @@ impl<'a> Exchange<'a> {
             .post(self.prepared.dialect, &self.caller.request.headers)
             .map_err(|error| Failure::new(error, Remedy::Fallback))?;
         self.was_served = true;
-        let response =
-            request.body(bytes::Bytes::from_owner(self.prepared.body.clone())).send().await.map_err(|error| {
-                self.was_served = !error.is_connect();
-                Failure::unreachable(provider, error)
-            })?;
+        let response = request.body(Bytes::from_owner(self.prepared.body.clone())).send().await.map_err(|error| {
+            self.was_served = !error.is_connect();
+            Failure::unreachable(provider, error)
+        })?;
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
+        let most = self.prepared.reply_bytes(limits.payload_bytes);
         if !status.is_success() {
             self.was_served = false;
-            let body = self.whole(response).await.unwrap_or_default();
+            let body = self.whole(self.bounded(self.bytes(response), most)).await.unwrap_or_default();
             return Err(Failure::refused(provider, status.as_u16(), &body, retry_after));
         }
-        let body = if self.prepared.streams { self.stream(response).await? } else { self.whole(response).await? };
-        let limits = Limits { payload_bytes: self.prepared.reply_bytes(limits.payload_bytes), ..Limits::clone(limits) };
+        let most_streamed = most.saturating_mul(STREAM_OVERHEAD);
+        let mut chunks = std::pin::pin!(self.bounded(self.bytes(response), most_streamed));
+        let opening = read_opening(&mut chunks).await?;
+        let is_stream = self.prepared.streams && !is_json(&opening);
+        let chunks = stream::iter([Ok(opening)]).chain(chunks);
+        let body = if is_stream { self.stream(chunks).await? } else { self.whole(self.bounded(chunks, most)).await? };
+        let limits = Limits { payload_bytes: most, ..Limits::clone(limits) };
         let body = offload(body.len(), move || limits.admit("the provider's reply", body, Code::ProviderError))
             .await
             .map_err(|error| Failure::new(error, Remedy::Fallback))?;
+        let body = self.without_error(body)?;
+        if self.prepared.streams && !is_stream {
+            self.unsent = self.as_events(&body)?;
+        }
+        Ok(body)
+    }
 
+    /// A reply that came whole, for a caller that asked for a stream.
+    fn as_events(&self, body: &Json) -> Result<Vec<StreamEvent>, Failure> {
+        if !["choices", "content", "output"].iter().any(|key| body.get(key).and_then(Json::as_list).is_some()) {
+            let what =
+                format!("sent neither a stream nor a reply: {}", shorten(&self.provider.redact(body.text()), 1000));
+            return Err(Failure { remedy: Remedy::Fallback, ..Failure::broken(self.provider, &what) });
+        }
+        if self.caller.request.mode == Mode::PassThrough {
+            return Ok(restream(body, !self.prepared.hide_usage));
+        }
+        let reply = Reply::read(body, self.model.origin(), Default::default(), self.model.family.may_reason_in_tags());
+        Ok(vec![StreamEvent { text: reply.message.content.text(), ..StreamEvent::default() }])
+    }
+
+    fn without_error(&mut self, body: Json) -> Result<Json, Failure> {
         let Some(error) = reported_error(&body) else { return Ok(body) };
         let has_output = has_output(&body);
         let has = |key| body.get(key).is_some_and(|value| !value.is_null());
@@ -131,13 +164,18 @@ impl<'a> Exchange<'a> {
         }
         self.was_served = has_output || self.caller_has_output;
         self.report = Some(body);
-        Err(Failure::reported(provider, error.text()))
+        Err(Failure::reported(self.provider, error.text()))
     }
 
-    fn bytes(&self, response: Response, most: usize) -> impl Stream<Item = Result<bytes::Bytes, Failure>> + use<'a> {
-        let (provider, limits, mut size) = (self.provider, &self.caller.gateway.engine.limits, 0);
-        response.bytes_stream().map(move |chunk| {
-            let chunk = chunk.map_err(|error| Failure::unreachable(provider, error))?;
+    fn bytes(&self, response: Response) -> impl Chunks + use<'a> {
+        let provider = self.provider;
+        response.bytes_stream().map_err(move |error| Failure::unreachable(provider, error))
+    }
+
+    fn bounded<C: Chunks>(&self, chunks: C, most: usize) -> impl Chunks + use<'a, C> {
+        let (limits, mut size) = (&self.caller.gateway.engine.limits, 0);
+        chunks.map(move |chunk| {
+            let chunk = chunk?;
             size += chunk.len();
             let too_large = || {
                 Limits::exceeded(
@@ -150,16 +188,14 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    async fn whole(&self, response: Response) -> Result<String, Failure> {
-        let most = self.prepared.reply_bytes(self.caller.gateway.engine.limits.payload_bytes);
-        let bytes: Vec<u8> = self.bytes(response, most).map_ok(Vec::from).try_concat().await?;
+    async fn whole(&self, chunks: impl Chunks) -> Result<String, Failure> {
+        let bytes: Vec<u8> = chunks.map_ok(Vec::from).try_concat().await?;
         Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
-    async fn stream(&mut self, response: Response) -> Result<String, Failure> {
+    async fn stream(&mut self, chunks: impl Chunks) -> Result<String, Failure> {
         let (provider, passes_through) = (self.provider, self.caller.request.mode == Mode::PassThrough);
-        let most = self.caller.gateway.engine.limits.payload_bytes.saturating_mul(STREAM_OVERHEAD);
-        let mut events = std::pin::pin!(self.bytes(response, most).eventsource());
+        let mut events = std::pin::pin!(chunks.eventsource());
         let mut assembly = Assembly::new(self.prepared.dialect, self.prepared.hide_usage);
         let (mut thoughts, mut last) = (ThoughtFilter::default(), None);
         while let Some(event) = events.next().await {
@@ -167,8 +203,9 @@ impl<'a> Exchange<'a> {
                 EventStreamError::Transport(failure) => failure,
                 _ => Failure::broken(provider, "sent a stream that cannot be read"),
             })?;
-            match assembly.resolve_approval(event.event, event.data) {
+            match assembly.push(event.event, event.data) {
                 Heard::Nothing => {}
+                Heard::Unreadable => return Err(Failure::broken(provider, "sent an event that is not valid JSON")),
                 Heard::Error(body) => {
                     let counted = Json::parse(body.clone()).ok();
                     let counted = counted.filter(|event| event.get("usage").is_some_and(|usage| !usage.is_null()));
@@ -188,7 +225,12 @@ impl<'a> Exchange<'a> {
                         }
                     }
                 }
-                Heard::StreamEvent(frame) => self.send_text(thoughts.push(&frame.text)).await,
+                Heard::StreamEvent(frame) => {
+                    if !self.model.family.may_reason_in_tags() || assembly.has_reasoning() {
+                        thoughts.turn_off();
+                    }
+                    self.send_text(thoughts.push(&frame.text)).await;
+                }
             }
         }
         let whole = assembly.finish(last.is_some());
@@ -220,6 +262,8 @@ impl<'a> Exchange<'a> {
 
 /// The body of an error that a provider reports inside a reply with a status of 200.
 fn reported_error(reply: &Json) -> Option<Json> {
+    // Gemini sends the body of an error in a list.
+    let reply = reply.as_list().and_then(<[Json]>::first).unwrap_or(reply);
     let error = |part: &Json| part.get("error").filter(|error| !error.is_null()).cloned();
     if error(reply).is_some() {
         return Some(reply.clone());

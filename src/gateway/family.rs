@@ -51,6 +51,12 @@ impl Family {
         self.gpt_version() >= Some((5, 4))
     }
 
+    /// Closed models keep their reasoning out of their text, so a tag in it is part of the answer.
+    pub fn may_reason_in_tags(&self) -> bool {
+        // Bedrock puts a region and the maker before the name.
+        self.maker().is_none() && !self.0.contains("anthropic.claude")
+    }
+
     pub fn never_reasons(&self) -> bool {
         self.0.contains("non-reasoning")
     }

@@ -14,6 +14,7 @@ mod exchange;
 mod failure;
 mod family;
 mod fields;
+mod opening;
 mod overview;
 mod presets;
 mod price_list;

@@ -16,7 +16,7 @@ pub struct ModelOverview {
     pub remote: String,
     pub is_configured: bool,
     pub has_configured_price: bool,
-    /// At the standard tier. Empty if it has no price.
+    /// At the tier that its `options` ask for. Empty if it has no price.
     pub bands: Vec<Band>,
 }
 
@@ -36,8 +36,8 @@ impl Catalog {
             provider: model.provider.name.clone(),
             remote: model.remote.clone(),
             is_configured: self.is_configured(&model.name),
-            has_configured_price: model.prices.standard.is_some(),
-            bands: model.standard_bands(SystemTime::now()),
+            has_configured_price: model.has_configured_price(),
+            bands: model.usual_bands(SystemTime::now()),
         })
     }
 

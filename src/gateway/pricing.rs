@@ -128,6 +128,31 @@ impl Model {
         }
     }
 
+    /// Its prices at the tier and in the region that its `options` ask for. Empty if those are not known.
+    pub fn usual_bands(&self, time: SystemTime) -> Vec<Band> {
+        let needs = Needs::of(&self.options, self);
+        let percent = if needs.region.is_some() { REGIONAL_PERCENT } else { 100 };
+        let is_configured = self.has_configured_price();
+        let at_tier = |band: Band| {
+            let prices = self.prices_for(needs.tier.name(), band.from_input, time)?.scaled(percent);
+            Some(Band { prices, date: band.date.filter(|_| !is_configured), ..band })
+        };
+        let mut bands: Vec<_> = self.standard_bands(time).into_iter().map_while(at_tier).collect();
+        bands.dedup_by_key(|band| band.prices);
+        bands
+    }
+
+    /// Whether `usual_bands` come from the config.
+    pub fn has_configured_price(&self) -> bool {
+        let tier = Needs::of(&self.options, self).tier;
+        self.prices.standard.is_some() || tier.name().and_then(|tier| self.configured_tier(tier)).is_some()
+    }
+
+    fn configured_tier(&self, tier: &str) -> Option<Prices> {
+        // OpenAI has two names for this tier.
+        self.prices.tiers.get(tier).or_else(|| self.prices.tiers.get(FAST).filter(|_| tier == PRIORITY)).copied()
+    }
+
     /// The prices of a call with this much input, if they are known. No `tier` is the standard one.
     fn prices_for(&self, tier: Option<&str>, input: i64, time: SystemTime) -> Option<Prices> {
         let standard = at_input(&self.standard_bands(time), input);
@@ -137,9 +162,7 @@ impl Model {
             at_input(&self.listed(&self.remote, Some(tier), time), input).filter(|&prices| Some(prices) != standard)
         };
         let unchanged = standard.filter(|prices| tier == FLEX || prices.is_free());
-        // OpenAI has two names for this tier.
-        let other_name = || self.prices.tiers.get(FAST).filter(|_| tier == PRIORITY);
-        self.prices.tiers.get(tier).or_else(other_name).copied().or_else(listed).or(unchanged)
+        self.configured_tier(tier).or_else(listed).or(unchanged)
     }
 
     pub fn hold(&self, needs: &Needs) -> Hold {

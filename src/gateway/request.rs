@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use ripieno_core::{Code, Error, Json};
 use ripieno_machine::ledger::Hold;
 
-use super::{Dialect, bound::Needs, catalog::Model, presets::ReasoningCap};
+use super::{Dialect, bound::Needs, catalog::Model, conversation::given_cap, presets::ReasoningCap};
 
 /// Whatever some provider takes as the cap on output. Each is replaced, so that none can override ours.
 const CAPS: [&str; 4] = ["max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict"];
@@ -108,6 +108,24 @@ impl Model {
         }
         object(&fields)
     }
+}
+
+/// For a test of a model, whose caps are small. Providers refuse a budget for thinking that is not below the cap.
+pub fn fit_thinking_to_cap(body: &Json) -> Json {
+    const LOWEST_BUDGET: i64 = 1024;
+    let (Some(mut fields), Some(cap)) = (body.as_map().cloned(), given_cap(body)) else { return body.clone() };
+    for (outer, key) in [("thinking", "budget_tokens"), ("reasoning", "max_tokens")] {
+        let Some(mut settings) = fields.get(outer).and_then(Json::as_map).cloned() else { continue };
+        match settings.get(key).and_then(Json::as_i64) {
+            Some(budget) if budget >= cap && cap > LOWEST_BUDGET => {
+                settings.insert(key.into(), Json::of(&LOWEST_BUDGET));
+                fields.insert(outer.into(), object(&settings));
+            }
+            Some(budget) if budget >= cap => _ = fields.shift_remove(outer),
+            _ => {}
+        }
+    }
+    object(&fields)
 }
 
 fn fields_for(body: &Json, model: &Model) -> Fields {

@@ -131,17 +131,46 @@ def test_an_expression_without_a_sure_answer_fails_and_says_what_to_write(node, 
 
 ANSWERS = {
     "input.score | float > 0.8": False,
-    "[1 < 2 <= 2 != 3 > 1 >= 1 == 1 in [1] not in [2], 1 in [2] in [3], 1 not in [1] == [1]]": [True, False, False],
+    "[1 < 2 <= 2 != 3 > 1 >= 1 == 1 in [1] not in [2], 1 in [2] in [3], 1 not in [1] == [1]]": [
+        True,
+        False,
+        False,
+    ],
     "[input.none == null, input.score != none, input.word == 1, input.n == 3.0]": [True, True, False, True],
     "['2' in input.mixed, 2 in [2, '2'], '1' in input.by_id, 404 in 'error 404']": [True] * 4,
-    "[not input.none, not 0, not '', not input.empty, not input.word, not input.yes]": [True] * 4 + [False] * 2,
+    "[not input.none, not 0, not '', not input.empty, not input.word, not input.yes]": [True] * 4
+    + [False] * 2,
     "input.no or 'unknown'": "false",
-    "[input.no | bool, input.yes | bool, '' | bool, 2 | bool, input.word | bool(false)]": [False, True, False, True, False],
-    "['12\\n' | int, ' １２ ' | int, '3.9' | int, 'ff' | int(base=16), input.word | int(-1)]": [12, 12, 3, 255, -1],
+    "[input.no | bool, input.yes | bool, '' | bool, 2 | bool, input.word | bool(false)]": [
+        False,
+        True,
+        False,
+        True,
+        False,
+    ],
+    "['12\\n' | int, ' １２ ' | int, '3.9' | int, 'ff' | int(base=16), input.word | int(-1)]": [
+        12,
+        12,
+        3,
+        255,
+        -1,
+    ],
     "'9007199254740993' | int": 9007199254740993,
     "input.price | float * 3": 37.5,
-    "['-' * input.n, input.n * 'ab', [0] * 2, input.word + 's', '1' + '.' + input.mixed[1]]": ["---", "ababab", [0, 0], "teas", "1.2"],
-    "[2.6 | round, -2.6 | round, 2.1 | round(0, 'ceil'), 1250.1 | round(-2), 2.66 | round(1)]": [3, -3, 3, 1300, 2.7],
+    "['-' * input.n, input.n * 'ab', [0] * 2, input.word + 's', '1' + '.' + input.mixed[1]]": [
+        "---",
+        "ababab",
+        [0, 0],
+        "teas",
+        "1.2",
+    ],
+    "[2.6 | round, -2.6 | round, 2.1 | round(0, 'ceil'), 1250.1 | round(-2), 2.66 | round(1)]": [
+        3,
+        -3,
+        3,
+        1300,
+        2.7,
+    ],
     "input.rows | sort(attribute='name') | map(attribute='cost')": [1.5, 2],
     "(input.rows | max(attribute='cost')).name": "b",
     "{'b': 1, 'a': 'x'} | items | sort": [["a", "x"], ["b", 1]],
@@ -170,7 +199,10 @@ ANSWERS = {
     r"'你 好' | regex_replace('\\b(?P<c>\w)', '$\\g<c>', count=1)": "$你 好",
     "'你好' | regex_replace('x*', '-')": "-你-好-",
     "['ab', 'ba'] | select('match', 'a')": ["ab"],
-    "['2024-03-05' | strftime('%A'), '2024-03-05T23:30:00-05:00' | strftime('%d %z')]": ["Tuesday", "05 -0500"],
+    "['2024-03-05' | strftime('%A'), '2024-03-05T23:30:00-05:00' | strftime('%d %z')]": [
+        "Tuesday",
+        "05 -0500",
+    ],
     "86400.5 | strftime('%Y-%m-%d %H:%M:%S%.f')": "1970-01-02 00:00:00.5",
 }
 
@@ -189,7 +221,9 @@ def test_an_expression_gives_the_answer_that_its_author_means(node, expression):
 def test_the_examples_in_the_manuals_tables_give_what_it_says(node):
     manual = (Path(__file__).parents[2] / "docs/expressions.md").read_text(encoding="utf-8")
     tables = re.findall(r"\| Example \| Result \|\n.*\n((?:\|.*\n)+)", manual)
-    rows = [row[2:-2].split(" | ")[-2:] for table in tables for row in table.splitlines() if row.endswith("` |")]
+    rows = [
+        row[2:-2].split(" | ")[-2:] for table in tables for row in table.splitlines() if row.endswith("` |")
+    ]
     examples = {example[1:-1].replace(r"\|", "|"): json.loads(result[1:-1]) for example, result in rows}
     assert len(examples) > 70
 

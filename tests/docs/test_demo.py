@@ -66,7 +66,9 @@ def test_without_a_provider_it_summarises_on_the_local_model(rig, start, documen
 
 
 def test_it_uses_the_provider_in_the_environment_and_asks_in_the_documents_language(start, provider):
-    provider.answer = lambda call: Answer("总结" if call.cap == 160 else "要点")
+    provider.answer = lambda call: Answer(
+        "总结" if "两句话" in call.body["messages"][0]["content"] else "要点"
+    )
     printed = finish(start(CHINESE * 300, OPENAI_BASE_URL=provider.base_url, OPENAI_MODEL="theirs"))
     assert "Summary: 总结" in printed
     assert total(printed) == {"calls": 4, "tokens": 60}

@@ -95,3 +95,18 @@ def test_a_bad_key_is_reported_in_the_providers_words_and_no_fallback_answers(se
 
 def test_an_unknown_model_is_the_users_mistake(server):
     assert "generic" in server.cli("model", "test", "generc", code=2).stderr
+
+
+@pytest.mark.parametrize("budget", [2000, 8000])
+def test_a_model_with_a_budget_for_thinking_passes(rig, budget):
+    provider = rig.provider(capable(), kind="anthropic")
+    thinking = f'{{ type = "enabled", budget_tokens = {budget} }}'
+    keys = f'name = "claude-sonnet-4-5"\noptions.thinking = {thinking}\nmax_tokens = 16000'
+    server = rig.server(provider.config(model_keys=keys), env=provider.env)
+    assert results(server, "small") == (0, dict.fromkeys(CHECKS, "ok"))
+    assert any("thinking" in call.body for call in provider.calls)
+
+
+def test_a_refused_request_is_not_called_a_bad_key(server, providers):
+    providers["generic"].answer = Answer("No such option", status=400)
+    assert results(server, "generic") == (1, {"request": "failed"})

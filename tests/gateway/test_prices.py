@@ -11,6 +11,7 @@ import anthropic
 import openai
 import pytest
 from harness.api import pb, refusal
+from harness.environment import CLOSED_ADDRESS
 from harness.provider import Answer
 
 from gateway.callers import attempt, user
@@ -303,6 +304,21 @@ def test_the_list_shows_each_model_its_price_and_where_that_came_from(meter):
         "over 272000: $4.00 in, $15.00 out",
     ]
     assert "gpt-oss-20b" not in rows
+
+
+def test_the_list_has_the_prices_of_the_tier_that_a_models_options_ask_for(rig):
+    config = '[providers.p]\npreset = "anthropic"\nbase_url = "http://' + CLOSED_ADDRESS + '"\n'
+    for name, model, keys in [
+        ("listed", "claude-opus-5-6", ""),
+        ("configured", CLAUDE, "tiers.fast = { input = 9, output = 41 }"),
+        ("unknown", CLAUDE, ""),
+    ]:
+        config += f'[models.{name}]\nprovider = "p"\nname = "{model}"\noptions.speed = "fast"\n{keys}\n'
+    lines = rig.server(config).cli("model", "list").stdout.splitlines()
+    rows = {cells[0]: cells[3:7] for cells in (re.split(r"\s{2,}", line) for line in lines)}
+    assert (rows["listed"][0], rows["listed"][2]) == ("$8.00", "$40.00")
+    assert rows["configured"] == ["$9.00", "$9.00", "$41.00", "config"]
+    assert rows["unknown"] == ["-", "-", "-", "no price"]
 
 
 def test_the_list_can_be_read_in_pages_or_for_one_name(meter):

@@ -74,7 +74,16 @@ def admitted(folder, paths):
 
 
 def test_no_secret_at_any_depth_reaches_a_build(tmp_path):
-    folders = ["", "crates/core/", "deploy/", "src/", "src/cli/init/", "proto/", "examples/", "examples/demo/splitter/"]
+    folders = [
+        "",
+        "crates/core/",
+        "deploy/",
+        "src/",
+        "src/cli/init/",
+        "proto/",
+        "examples/",
+        "examples/demo/splitter/",
+    ]
     folders += ["clients/go/", "clients/python/", "clients/python/src/ripieno/", "clients/dashboard/gen/"]
     names = [".env", ".env.local", "prod.env", ".npmrc", ".aws/credentials", ".venv/lib/a.py", "id_rsa"]
     names += ["tls.key", "tls.pem", "tls.p12", "account.json", "secrets.yaml", "secrets/openai", "key.txt"]

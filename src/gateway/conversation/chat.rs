@@ -9,7 +9,7 @@ use super::{
     fields::{Fields, list, text},
     message::Role,
     reply::Turn,
-    thoughts::without_thoughts,
+    thoughts::{says, without_thoughts},
 };
 
 /// The fields of a reply's message that OpenAI defines. Any other is a provider's reasoning, such as DeepSeek's
@@ -82,7 +82,7 @@ fn restore_reasoning(message: &mut Message) {
         }
     }
     if let Some(content) = original.get("content").map(Content::read)
-        && without_thoughts(&content.text()) == message.content.text()
+        && says(&content.text(), &message.content.text())
     {
         message.content = content;
     }

@@ -7,7 +7,7 @@ use super::{
     Content, Message, Origin, ToolCall, chat,
     message::{Reasoning, Role},
     messages, responses,
-    thoughts::without_thoughts,
+    thoughts::{says, without_thoughts},
 };
 use crate::gateway::Dialect;
 
@@ -68,7 +68,7 @@ impl Turn {
                 && a.name == b.name
                 && (a.arguments == b.arguments || value(a).is_some_and(|a| Some(a) == value(b)))
         };
-        without_thoughts(&self.text) == message.content.text()
+        says(&self.text, &message.content.text())
             && self.tool_calls.len() == message.tool_calls.len()
             && self.tool_calls.iter().zip(&message.tool_calls).all(is_same)
     }
@@ -99,17 +99,25 @@ pub fn has_output(body: &Json) -> bool {
     turn.has_reasoned || !turn.text.is_empty() || !turn.tool_calls.is_empty()
 }
 
+/// A string with half of a surrogate pair cannot be read, and would pass for an empty one.
+fn has_half_character(body: &Json) -> bool {
+    ["\\ud", "\\uD"].iter().any(|escape| body.text().contains(escape))
+        && serde_json::from_str::<serde_json::Value>(body.text()).is_err()
+}
+
 impl Reply {
-    pub fn read(body: &Json, origin: Origin, usage: Usage) -> Self {
+    pub fn read(body: &Json, origin: Origin, usage: Usage, may_reason_in_tags: bool) -> Self {
         let (dialect, (turn, ending)) = (dialect_of(body), read_turn(body));
         let Turn { text, tool_calls, refusal, has_reasoned, items } = turn;
         let ending = match ending {
+            _ if has_half_character(body) => Ending::Broken("text with half of a character".into()),
             _ if !refusal.is_empty() => Ending::Refused(format!("refusal: {refusal}")),
             Ending::Stop if !tool_calls.is_empty() => Ending::ToolCalls,
             Ending::ToolCalls if tool_calls.is_empty() => Ending::Broken("tool_calls, without any call".into()),
             ending => ending,
         };
-        let said = without_thoughts(&text);
+        // Reasoning that came in a field of its own has already been taken out of the text.
+        let said = if may_reason_in_tags && !has_reasoned { without_thoughts(&text) } else { &text };
         let content = if said.is_empty() && !tool_calls.is_empty() {
             Content::Other(Json::null())
         } else {

@@ -41,6 +41,11 @@ pub fn suits(conversation: &Conversation, target: &Target) -> bool {
 
 pub fn write(mut conversation: Conversation, target: &Target) -> Json {
     conversation.replace_call_ids(|id, is_repeated| !is_repeated && (1..=LONGEST_CALL_ID).contains(&id.len()));
+    // A model that has tools only in this API would otherwise have none under such a cap.
+    if (1..LOWEST_CAP).contains(&conversation.cap(target)) {
+        let options = conversation.options.without(&["max_tokens", "max_completion_tokens"]);
+        conversation.options = options.with("max_output_tokens", LOWEST_CAP);
+    }
     let Conversation { messages, mut options } = conversation;
     let (mut input, mut custom_calls) = (Vec::new(), HashSet::new());
     for message in messages {

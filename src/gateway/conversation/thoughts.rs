@@ -27,6 +27,11 @@ pub fn without_thoughts(mut text: &str) -> &str {
     text
 }
 
+/// Whether `said` is the text, with or without its thoughts.
+pub fn says(text: &str, said: &str) -> bool {
+    text == said || without_thoughts(text) == said
+}
+
 /// Some chat templates open the block themselves, so that the reply has only its end.
 fn after_block<'a>(text: &'a str, tags: &Tags) -> Option<&'a str> {
     if let Some(thinking) = text.trim_start().strip_prefix(tags.open) {
@@ -58,6 +63,11 @@ enum State {
 }
 
 impl ThoughtFilter {
+    /// From now on all text is shown.
+    pub fn turn_off(&mut self) {
+        self.state = State::Answering;
+    }
+
     /// Takes the next piece of text, and returns what can be shown.
     pub fn push(&mut self, piece: &str) -> String {
         self.pending.push_str(piece);

@@ -15,6 +15,8 @@ pub enum Heard {
     StreamEvent(StreamEvent),
     Last(StreamEvent),
     Error(String),
+    /// It may have held some of the reply.
+    Unreadable,
     /// The caller is not to get it.
     Nothing,
 }
@@ -49,6 +51,13 @@ impl Assembly {
         self.has_content
     }
 
+    /// Whether reasoning has come apart from the text.
+    pub fn has_reasoning(&self) -> bool {
+        let mut kinds = self.parts.values().filter_map(|part| part.get("type")?.as_str());
+        self.choices.get(&0).is_some_and(Choice::has_reasoning)
+            || kinds.any(|kind| matches!(kind, "thinking" | "redacted_thinking" | "reasoning"))
+    }
+
     /// The reply as far as its opening events go, with the input that they report and no output.
     pub fn opening(&self) -> Json {
         let mut reply = self.reply.clone();
@@ -58,7 +67,7 @@ impl Assembly {
         Json::of(&reply)
     }
 
-    pub fn resolve_approval(&mut self, name: String, data: String) -> Heard {
+    pub fn push(&mut self, name: String, data: String) -> Heard {
         // "message" is what the parser calls an event that has no name.
         let frame =
             StreamEvent { name: if name == "message" { String::new() } else { name }, data, text: String::new() };
@@ -74,6 +83,8 @@ impl Assembly {
             return Heard::Error(frame.data);
         }
         match self.dialect {
+            _ if frame.data.trim().is_empty() || frame.name == "ping" && !event.is_object() => Heard::Nothing,
+            _ if !event.is_object() => Heard::Unreadable,
             Dialect::Messages => self.message_event(object(event), frame),
             Dialect::Responses => self.response_event(object(event), frame),
             _ => self.chunk(object(event), frame),

@@ -31,6 +31,14 @@ impl Choice {
         self.fields.contains_key("finish_reason")
     }
 
+    /// Whether reasoning has come apart from the text.
+    pub fn has_reasoning(&self) -> bool {
+        let mut parts = self.message.get("content").and_then(Value::as_array).into_iter().flatten();
+        let has = |key: &&str| self.message.get(*key).is_some_and(|value| !is_blank(value));
+        ["reasoning_content", "reasoning", "reasoning_details"].iter().any(has)
+            || parts.any(|part| part["type"] == "thinking")
+    }
+
     /// Mends the delta in place: each tool call gets an index of its own, and a list of text parts becomes a string.
     pub fn add(&mut self, choice: &mut Value) -> Added {
         let mut added = Added::default();

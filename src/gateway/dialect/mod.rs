@@ -73,7 +73,7 @@ mod tests {
         ] {
             let (mut assembly, mut text) = (Assembly::new(dialect, false), String::new());
             for frame in restream(&Json::of(&reply), true) {
-                if let Heard::StreamEvent(frame) = assembly.resolve_approval(frame.name, frame.data) {
+                if let Heard::StreamEvent(frame) = assembly.push(frame.name, frame.data) {
                     text += &frame.text;
                 }
             }
