@@ -1,38 +1,86 @@
-"""Measures ripieno beside its peers, and holds the figures to their targets."""
+"""Measures ripieno beside its peers or beside another build, and holds the figures to their targets."""
 
 import argparse
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 from benches import report
+from benches.loads import suite as loads
 from benches.systems import SUITES
 from benches.trials import Contender, measure
 
+_OWN = ("ripieno", "scale")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benches", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", help=f"any of {', '.join(SUITES)}, loads (default: all but soak and loads)")
+    add("--only", type=lambda text: text.split(","), metavar="A,B", help="these workloads or cases alone")
+    add("--repeats", type=int, default=3, help="trials of each system (default: 3)")
+    add("--alone", action="store_true", help="only ripieno")
+    add("--baseline", type=Path, metavar="PATH", help="compare with this build of ripieno, and with no peer")
+    add("--tiny", action="store_true", help="small sizes, to check that it runs")
+    add("--plot", type=Path, metavar="FILE", help="draw the speed-ups over peers, as SVG")
+    add("--shrink", type=int, default=1, metavar="N", help="loads: divide the sizes by this")
+    add("--limit", type=float, default=90, metavar="S", help="loads: seconds for one run (default: 90)")
+    add("--cgroup", type=Path, metavar="DIR", help="loads: make the cgroup in this one (default: our own)")
+    return parser
+
+
+def _contenders(args: argparse.Namespace) -> list[Contender]:
+    suites = args.suites or [suite for suite in SUITES if suite != "soak" or args.only]
+    trials = [Contender(*trial) for suite in suites for trial in SUITES.get(suite, [])]
+    trials = [each for each in trials if each.system in _OWN or not (args.alone or args.baseline)]
+    if args.only:
+        trials = [each for each in trials if each.variant in args.only]
+    elif args.baseline:
+        # Filling the large store twice takes as long as all the rest.
+        trials = [each for each in trials if each.variant != "store"]
+    binaries = [args.baseline.resolve(), None] if args.baseline else [None]
+    return [Contender(each.system, each.variant, binary) for each in trials for binary in binaries]
+
+
+def _speed(contenders: list[Contender], args: argparse.Namespace) -> None:
+    measure(contenders, args.repeats, tiny=args.tiny)
+    ours = [each for each in contenders if not each.binary]
+    figures = report.comparison(contenders) if args.baseline else report.figures(ours)
+    print(figures, report.verdicts(ours), report.load(contenders), sep="\n\n")
+    if args.plot:
+        report.plot(ours, args.plot)
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benches", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all but soak)")
-    parser.add_argument("--repeats", type=int, default=3, help="trials of each system (default: 3)")
-    parser.add_argument("--alone", action="store_true", help="only ripieno")
-    parser.add_argument("--tiny", action="store_true", help="small sizes, to check that it runs")
-    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the speed-ups over peers, as SVG")
+    parser = _parser()
     args = parser.parse_args()
-    if args.repeats < 1:
-        parser.error("--repeats must be at least 1")
-    if unknown := set(args.suites) - set(SUITES):
+    if min(args.repeats, args.shrink) < 1:
+        parser.error("--repeats and --shrink must be at least 1")
+    if unknown := set(args.suites) - {*SUITES, "loads"}:
         parser.error(f"there is no suite {min(unknown)!r}")
+    if args.baseline and not (args.baseline.is_file() and os.access(args.baseline, os.X_OK)):
+        parser.error(f"--baseline is not a program: {args.baseline}")
+    if args.baseline and (args.plot or "loads" in args.suites):
+        parser.error("--baseline goes with neither --plot nor the suite loads")
 
-    suites = args.suites or [suite for suite in SUITES if suite != "soak"]
-    contenders = [Contender(*trial) for suite in suites for trial in SUITES[suite]]
-    contenders = [each for each in contenders if each.system in ("ripieno", "scale") or not args.alone]
+    contenders = _contenders(args)
+    cases = loads.CASES if "loads" in args.suites else []
+    names = {each.variant for each in contenders} | {case.name for case in cases}
+    if unknown := set(args.only or []) - names:
+        parser.error(f"these suites have no workload or case {min(unknown)!r}: see docs/performance.md")
+    cases = [case for case in cases if not args.only or case.name in args.only]
+
+    # So that the processes and the cgroup of a run end with it.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        measure(contenders, args.repeats, tiny=args.tiny)
+        if contenders:
+            _speed(contenders, args)
+        if cases:
+            print(loads.run(cases, loads.Options(200 if args.tiny else args.shrink, args.limit, args.cgroup)))
     except subprocess.CalledProcessError as error:
         sys.exit(f"failed with exit code {error.returncode}: {' '.join(map(str, error.cmd))}")
-    print(report.figures(contenders), report.verdicts(contenders), report.load(contenders), sep="\n\n")
-    if args.plot:
-        report.plot(contenders, args.plot)
     if args.tiny:
         print("The sizes were tiny, so these figures mean nothing.")
 

@@ -68,15 +68,19 @@ async def listening(port: int) -> None:
     await persist(knock)
 
 
+def build_load() -> None:
+    subprocess.run(["go", "build", "-C", ROOT / "benches/load", "-buildvcs=false", "-o", LOAD], check=True)
+
+
 def load(*arguments: object) -> dict[str, float]:
     """The figures of one run of benches/load."""
     return dict(json.loads(subprocess.check_output([LOAD, *map(str, arguments)], env=environment())))
 
 
 @contextmanager
-def provider() -> Iterator[str]:
-    """The base URL of a model provider that answers at once."""
-    with process([LOAD, "provider"]) as child:
+def provider(slow_seconds: float = 0) -> Iterator[str]:
+    """The base URL of a model provider that answers at once, unless a request says "<slowly>"."""
+    with process([LOAD, "provider", "-seconds", str(slow_seconds)]) as child:
         yield announced(child) + "/v1"
 
 

@@ -5,29 +5,54 @@ from pathlib import Path
 
 from benches import targets
 from benches.trials import Contender
-from benches.workloads import UNITS
+from benches.workloads import UNITS, is_rate
 
 _QUIET_CORES = 0.1
+_TOLERANCE = 0.1
 
 
 def figures(contenders: Sequence[Contender]) -> str:
     rows = [["System", "Figure", "Median", "Range"]]
     for each in contenders:
         for name, repeats in each.figures.items():
-            median, spread = _number(each.median(name)), f"{_number(min(repeats))} to {_number(max(repeats))}"
+            median, spread = number(each.median(name)), f"{number(min(repeats))} to {number(max(repeats))}"
             rows.append(
                 [f"{each.system} {each.version}, {each.variant}", name, f"{median} {UNITS[name]}", spread]
             )
-    return _table(rows)
+    return table(rows)
 
 
 def verdicts(contenders: Sequence[Contender]) -> str:
     rows = [["Target", "Measured", "Wanted", "Met"]]
     for rival, times in targets.speedups(contenders):
-        rows.append([rival.title, f"{_number(times)}×", f"≥ {rival.times:.2g}×", _word(times >= rival.times)])
+        rows.append([rival.title, f"{number(times)}×", f"≥ {rival.times:.2g}×", _word(times >= rival.times)])
     for title, figure, most in targets.bounded(contenders):
-        rows.append([title, _number(figure), f"≤ {most:g}", _word(figure <= most)])
-    return _table(rows)
+        rows.append([title, number(figure), f"≤ {most:g}", _word(figure <= most)])
+    return table(rows)
+
+
+def comparison(contenders: Sequence[Contender]) -> str:
+    """Each figure of the build under test beside the baseline's."""
+    baselines = {each.variant: each for each in contenders if each.binary}
+    rows, flagged = [["Workload", "Figure", "Baseline", "This build", "Ratio", "Verdict"]], 0
+    for ours in (each for each in contenders if not each.binary):
+        theirs = baselines[ours.variant]
+        for name in ours.figures:
+            ratio = ours.median(name) / theirs.median(name)
+            is_worse = (1 - ratio if is_rate(name) else ratio - 1) > _TOLERANCE
+            flagged += is_worse
+            cells = [_with_range(theirs, name), _with_range(ours, name), f"{ratio:.2f}×"]
+            rows.append([ours.variant, f"{name}, {UNITS[name]}", *cells, "WORSE" if is_worse else "ok"])
+    summary = (
+        f"{flagged} of {len(rows) - 1} figures are more than {_TOLERANCE:.0%} worse than the baseline's."
+    )
+    return f"{table(rows)}\n\n{summary}"
+
+
+def _with_range(contender: Contender, figure: str) -> str:
+    repeats = contender.figures[figure]
+    spread = f" ({number(min(repeats))} to {number(max(repeats))})" if len(repeats) > 1 else ""
+    return number(contender.median(figure)) + spread
 
 
 def load(contenders: Sequence[Contender]) -> str:
@@ -51,7 +76,7 @@ def plot(contenders: Sequence[Contender], path: Path) -> None:
             f'<text x="240" y="{y + 14}" text-anchor="end">{rival.title}</text>'
             f'<rect x="250" y="{y}" width="{scale * times:.0f}" height="18" fill="#4f56d8"/>'
             f'<rect x="{249 + scale * rival.times:.0f}" y="{y - 3}" width="2" height="24"/>'
-            f'<text x="{end:.0f}" y="{y + 14}">{_number(times)}×</text>'
+            f'<text x="{end:.0f}" y="{y + 14}">{number(times)}×</text>'
         )
     path.write_text("\n".join([*parts, "</svg>\n"]), "utf-8")
 
@@ -60,11 +85,11 @@ def _word(is_met: bool) -> str:
     return "yes" if is_met else "no"
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
-def _table(rows: list[list[str]]) -> str:
+def table(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from benches.trials import Contender
-from benches.workloads import UNITS
+from benches.workloads import UNITS, is_rate
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,7 @@ def speedups(contenders: Sequence[Contender]) -> Iterator[tuple[Rival, float]]:
             each.median(rival.figure) for each in contenders if rival.other in (each.system, each.variant)
         ]
         if ours and theirs:
-            is_rate = UNITS[rival.figure] in ("steps/s", "a second")
-            yield rival, ours[0] / max(theirs) if is_rate else min(theirs) / ours[0]
+            yield rival, ours[0] / max(theirs) if is_rate(rival.figure) else min(theirs) / ours[0]
 
 
 def bounded(contenders: Sequence[Contender]) -> Iterator[tuple[str, float, float]]:

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benches.programs import LOAD, RESTATE, ROOT
+from benches.programs import RESTATE, ROOT, build_load
 from scripts.environments import python_with
 
+_TRIED_ONCE = ("store", "waiting", "soak")
 _NO_TELEMETRY = {
     "AUTOGEN_DISABLE_RUNTIME_TRACING": "true",
     "DO_NOT_TRACK": "1",
@@ -29,6 +30,8 @@ class Contender:
 
     system: str
     variant: str
+    # Another build of ripieno, in place of the one under test.
+    binary: Path | None = None
     version: str = ""
     figures: dict[str, list[float]] = field(default_factory=dict)
     foreign_cores: list[float] = field(default_factory=list)
@@ -38,20 +41,22 @@ class Contender:
 
 
 def measure(contenders: Sequence[Contender], repeats: int, *, tiny: bool) -> None:
-    subprocess.run(["go", "build", "-C", ROOT / "benches/load", "-buildvcs=false", "-o", LOAD], check=True)
+    build_load()
     pythons = {system: _python_for(system) for system in {contender.system for contender in contenders}}
-    # They take turns, so that a slow spell of the machine falls on all alike.
+    # They take turns, so that a slow spell of the machine falls on all alike, and none is always first.
     for repeat in range(repeats):
-        for contender in contenders:
-            if repeat == 0 or contender.variant not in ("store", "soak"):
-                print(f"{repeat + 1}/{repeats} {contender.system}, {contender.variant}", file=sys.stderr)
+        for contender in reversed(contenders) if repeat % 2 else contenders:
+            if repeat == 0 or contender.variant not in _TRIED_ONCE:
+                title = f"{contender.system}, {contender.variant}{', baseline' * bool(contender.binary)}"
+                print(f"{repeat + 1}/{repeats} {title}", file=sys.stderr)
                 trial = ["-m", "benches.trial", contender.system, contender.variant, *(["--tiny"] * tiny)]
                 _trial(contender, [*pythons[contender.system], *trial])
 
 
 def _trial(contender: Contender, command: list[str]) -> None:
     start, before = time.monotonic(), _foreign_cpu_s()
-    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | _NO_TELEMETRY, text=True)
+    binary = {"RIPIENO_BIN": str(contender.binary)} if contender.binary else {}
+    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | _NO_TELEMETRY | binary, text=True)
     contender.foreign_cores.append(max(_foreign_cpu_s() - before, 0.0) / (time.monotonic() - start))
     result = json.loads(output.splitlines()[-1])
     contender.version = result["version"]

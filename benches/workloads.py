@@ -30,6 +30,11 @@ _CHAIN_RUNS = 5
 PIPELINE_STEPS = 3
 
 
+def is_rate(figure: str) -> bool:
+    """Whether more of it is better."""
+    return UNITS[figure] in ("steps/s", "a second")
+
+
 class Driver(Protocol):
     """A running system. Each call runs one durable task, from its submission to its output."""
 

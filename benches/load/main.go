@@ -1,6 +1,6 @@
 // Loads that Python is too slow to make. Each prints its figures as JSON.
 //
-// Usage: load pipeline|submit|listing|crowd|calls|provider [flags]
+// Usage: load pipeline|submit|listing|crowd|calls|provider|probe|flood|delay [flags]
 package main
 
 import (
@@ -30,8 +30,13 @@ func main() {
 	loads := map[string]func() figures{
 		"pipeline": pipeline, "submit": submit, "listing": listing,
 		"crowd": crowd, "calls": calls, "provider": provider,
+		"probe": probe, "flood": flood, "delay": delay,
 	}
 	check(json.NewEncoder(os.Stdout).Encode(loads[os.Args[1]]()))
+}
+
+func period() time.Duration {
+	return time.Duration(*seconds * float64(time.Second))
 }
 
 func check(err error) {

@@ -9,9 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-
 	"ripieno"
 	pb "ripieno/gen/ripieno/v1"
 )
@@ -73,8 +70,7 @@ func submit() figures {
 
 // listing times the first page of all tasks, and of those that failed, of which there are none.
 func listing() figures {
-	plain := grpc.WithTransportCredentials(insecure.NewCredentials())
-	service := pb.NewTaskServiceClient(must(grpc.NewClient(strings.TrimPrefix(*urls, "http://"), plain)))
+	service := pb.NewTaskServiceClient(dial())
 	*lanes = 1
 	return repeated(func() {
 		must(service.ListTasks(ctx, &pb.ListTasksRequest{PageSize: 50}))
