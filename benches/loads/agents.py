@@ -91,7 +91,7 @@ async def filler(ctx: Context, input: Any) -> Any:
 
 @worker.agent(slots=8)
 async def busy(ctx: Context, input: Any) -> Any:
-    await asyncio.sleep(0.01)
+    await asyncio.sleep(input)
     _served[ctx.step] += 1
 
 

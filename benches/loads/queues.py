@@ -1,6 +1,7 @@
 """Cases in which work waits for room, or for a database that is far away."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from benches.loads.case import Bench, Case, Wrong, expect, single
 
@@ -27,13 +28,10 @@ def slow_calls(bench: Bench, size: int) -> None:
 def overload(bench: Bench, size: int) -> None:
     """The worker serves at most 800 steps a second. What it has done is counted as the last task arrives."""
     bench.worker()
-    steps = {
-        "a": {"agent": "busy"},
-        "b": {"agent": "busy", "after": "a"},
-        "c": {"agent": "busy", "after": "b"},
-    }
-    for _ in range(size):
-        bench.client.submit({"steps": steps})
+    step = {"agent": "busy", "input": 0.01 * bench.shrink}
+    steps = {"a": step, "b": {**step, "after": "a"}, "c": {**step, "after": "b"}}
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(bench.client.submit, [{"steps": steps}] * size))
     served = bench.client.run(single({"agent": "tally"}))
     allowed = sum(served.values()) / len(steps)
     bench.note = f"{served.get('c', 0):,} finished, with steps enough for {allowed:,.0f}"
