@@ -2,7 +2,7 @@
 #
 #   make demo [FILE=document]   run a plan on a real model, with a Python agent and a Go agent
 #   make test                   every linter and every test
-#   make test-slow              the tests with other agent frameworks, and of `cargo install`
+#   make test-slow              the tests with other agent frameworks, of `cargo install`, and those that wait a minute
 #   make lint                   the linters alone, with the check that generated code is current
 #   make generate               regenerate the clients from proto/
 #   make bench, make chaos      measure a release build; run it under faults. Both take ARGS=…
