@@ -7,7 +7,8 @@
 | `plans`     | the tasks of the load, and what each may come to                        |
 | `clients`   | submit, cancel, wait and watch through any node, noting what they hear  |
 | `latecomer` | a worker that answers attempts which it knows to have ended             |
-| `faults`    | kill, freeze, restart and fill things                                   |
+| `faults`    | kill, freeze, restart, redeploy and fill things                         |
+| `restores`  | restore a backup, and note what was lost with it                        |
 | `run`       | one run from start to end, which yields the `evidence`                  |
 | `checker`   | finds violations in the evidence, and knows nothing else                |
 | `report`    | counts what a run exercised                                             |

@@ -1,7 +1,12 @@
-"""Compares what clients were told, what agents did, what the provider saw and what the log says."""
+"""Compares what clients were told, what agents did, what the provider saw and what the log says.
+
+A restore loses the events that were committed after its backup. They are in the evidence, and each excuses
+only what rested on it: a lost assignment one run of a handler, a lost call its bill, a lost ending the
+replies that told of it.
+"""
 
 from collections import Counter, defaultdict
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 ENDED = ("succeeded", "failed", "cancelled")
@@ -15,7 +20,8 @@ class Violation(NamedTuple):
 
 def check(evidence):
     """Every `Violation` in the evidence of a run."""
-    checks = [_tasks, _replies, _attempts, _results, _executions, _budgets, _holds, _watchers, _audit]
+    checks = [_tasks, _replies, _attempts, _results, _executions, _tokens, _budgets, _holds]
+    checks += [_restores, _watchers, _audit]
     found = [Violation(*violation) for each in checks for violation in each(evidence)]
     return found + [Violation("surprise", surprise) for surprise in evidence.surprises]
 
@@ -31,15 +37,33 @@ def _successes(evidence):
     return {(entry.task, entry.step): entry for entry in evidence.log if entry.type == "step.succeeded"}
 
 
+def lost_entries(evidence, *types):
+    """The events that restores took out of the log, or those of the given types."""
+    kept = {entry.mark for entry in evidence.log}
+    entries = (entry for restore in evidence.restores for entry in restore.tail if entry.mark not in kept)
+    return [entry for entry in entries if not types or entry.type in types]
+
+
+def _lost_submissions(evidence):
+    return Counter(entry.task for entry in lost_entries(evidence, "task.submitted"))
+
+
+def _attempt(record):
+    return record.task, record.step, record.attempt
+
+
 def _tasks(evidence):
     """An acknowledged task is in the log once, and came to an end that its plan allows."""
     chains = _grouped(evidence.log, lambda entry: entry.task)
     successes = _successes(evidence)
     acknowledged = {reply.task for reply in evidence.replies}
+    lost = _lost_submissions(evidence)
     for name, order in evidence.orders.items():
         task = evidence.tasks.get(name)
         if name not in acknowledged:
             yield "task stuck", f"no node ever took {name}"
+        elif task is None and not chains[name] and lost[name]:
+            continue
         elif task is None or not chains[name]:
             yield "task lost", f"{name} was acknowledged, and is gone"
         elif task.status not in ENDED:
@@ -66,10 +90,26 @@ def _leaves(value):
 
 def _replies(evidence):
     """Nothing that a client was told is taken back."""
-    for name, replies in _grouped(evidence.replies, lambda reply: reply.task).items():
+    lost = _grouped(lost_entries(evidence), lambda entry: entry.task)
+    loss_times = {entry.mark: restore.time for restore in evidence.restores for entry in restore.tail}
+    submissions = _lost_submissions(evidence)
+
+    def rests_on_a_loss(reply):
+        entries = lost[reply.task]
+        if reply.status == "not_found":
+            return any(
+                each.type == "task.submitted" and reply.time > loss_times[each.mark] for each in entries
+            )
+        ending = (f"task.{reply.status}", reply.output)
+        return any(
+            (each.type, each.output) == ending and reply.ask_time < loss_times[each.mark] for each in entries
+        )
+
+    for name, heard in _grouped(evidence.replies, lambda reply: reply.task).items():
+        replies = [reply for reply in heard if not rests_on_a_loss(reply)]
         if any(reply.status == "not_found" for reply in replies):
             yield "task lost", f"a node did not know {name} after it was acknowledged"
-        if sum(reply.created for reply in replies) > 1:
+        if sum(reply.created for reply in heard) > 1 + submissions[name]:
             yield "task lost", f"{name} was created more than once"
         story = [*replies, evidence.tasks[name]] if name in evidence.tasks else replies
         ending = None
@@ -115,25 +155,28 @@ def _speaks_for_an_attempt(entry):
 
 
 def _results(evidence):
-    """A recorded result is what the attempt that the log credits did return."""
-    returned = {(run.task, run.step, run.attempt): run.output for run in evidence.executions if run.end_time}
-    for (task, step), entry in _successes(evidence).items():
-        truth = returned.get((task, step, entry.attempt), "nothing")
-        if entry.agent and entry.output != truth:
-            detail = (
-                f"{task} {step}: attempt {entry.attempt} returned {truth}, and the log has {entry.output}"
-            )
-            yield "result miscredited", detail
+    """A recorded result is what the credited attempt did return, for the input that the log has."""
+    finished = _grouped((run for run in evidence.executions if run.end_time), _attempt)
+    successes = _successes(evidence)
+    for (task, step), entry in successes.items():
+        if not entry.agent:
+            continue
+        where = f"{task} {step}: attempt {entry.attempt}"
+        runs = [run for run in finished[_attempt(entry)] if run.output == entry.output]
+        source = successes.get((task, evidence.orders[task].reads.get(step)))
+        if not runs:
+            truth = [run.output for run in finished[_attempt(entry)]] or "nothing"
+            yield "result miscredited", f"{where} returned {truth}, and the log has {entry.output}"
+        elif source and all(run.previous != source.output for run in runs):
+            yield "result miscredited", f"{where} answered {runs[0].previous}, and not {source.output}"
 
 
 def _executions(evidence):
     """A handler runs once for each logged assignment at most, on recorded inputs, under its step's key."""
-    assigned = {
-        (each.task, each.step, each.attempt) for each in evidence.log if each.type == "attempt.assigned"
-    }
+    lost = Counter(map(_attempt, lost_entries(evidence, "attempt.assigned")))
+    assigned = {_attempt(entry) for entry in evidence.log if entry.type == "attempt.assigned"}
     successes = _successes(evidence)
-    runs = Counter((run.task, run.step, run.attempt) for run in evidence.executions)
-    for (task, step, attempt), count in runs.items():
+    for (task, step, attempt), count in (Counter(map(_attempt, evidence.executions)) - lost).items():
         where = f"{task} {step}: attempt {attempt}"
         if (task, step) in successes and attempt > successes[task, step].attempt:
             yield "finished step ran again", f"{where} ran, after the one that succeeded"
@@ -142,20 +185,33 @@ def _executions(evidence):
         elif count > 1:
             yield "assignment not durable", f"{where} ran {count} times"
 
+    lost_outputs = _grouped(lost_entries(evidence, "step.succeeded"), lambda entry: (entry.task, entry.step))
     for run in evidence.executions:
-        source = evidence.orders[run.task].reads.get(run.step)
-        recorded = successes.get((run.task, source))
-        if source and (recorded is None or recorded.output != run.previous):
-            yield (
-                "assignment not durable",
-                f"{run.task} {run.step} read {run.previous}, which is not recorded",
-            )
+        if source := evidence.orders[run.task].reads.get(run.step):
+            recorded = [successes[run.task, source]] if (run.task, source) in successes else []
+            recorded += lost_outputs[run.task, source] if lost[_attempt(run)] else []
+            if run.previous not in [entry.output for entry in recorded]:
+                detail = f"{run.task} {run.step} read {run.previous}, which is not recorded"
+                yield "assignment not durable", detail
 
-    pairs = {(run.idempotency_key, (run.task, run.step)) for run in evidence.executions}
-    for side, what in enumerate(["is the key of several steps", "had several keys"]):
-        for subject, count in Counter(pair[side] for pair in pairs).items():
-            if count > 1:
-                yield "idempotency key", f"{subject} {what}"
+    for key, runs in _grouped(evidence.executions, lambda run: run.idempotency_key).items():
+        if len({(run.task, run.step) for run in runs}) > 1:
+            yield "idempotency key", f"{key} is the key of several steps"
+    # A task that is submitted again after it was lost is a new one.
+    submissions = _lost_submissions(evidence)
+    for (task, step), runs in _grouped(evidence.executions, lambda run: (run.task, run.step)).items():
+        if len({run.idempotency_key for run in runs}) > 1 + submissions[task]:
+            yield "idempotency key", f"{task} {step} had several keys"
+
+
+def _tokens(evidence):
+    """No two assignments have the same attempt id or key. No restore excuses that."""
+    seen = {}
+    for run in evidence.executions:
+        for token in run.tokens:
+            if seen.setdefault(token, run) is not run:
+                yield "attempt id recurs", f"{_attempt(run)} has the id or key of {_attempt(seen[token])}"
+                break
 
 
 def _scopes(call):
@@ -182,7 +238,14 @@ def _budgets(evidence):
         return any(total[unit] > most for unit, most in limits.get(scope, {}).items())
 
     charged = _totals(evidence.log, lambda entry: entry.charge)
-    for scope, bill in _totals(evidence.requests, lambda request: request.usage).items():
+    # A call whose hold was lost is forgotten. One whose hold was in the backup is charged again.
+    lost_charges = {(entry.task, entry.call): entry.charge for entry in lost_entries(evidence, "call.ended")}
+    forgotten = _totals(
+        lost_entries(evidence, "call.started"),
+        lambda entry: lost_charges.get((entry.task, entry.call), entry.hold),
+    )
+    for scope, whole_bill in _totals(evidence.requests, lambda request: request.usage).items():
+        bill = whole_bill - forgotten[scope]
         if exceeds(scope, bill):
             yield "budget exceeded", f"the provider billed {scope} {dict(bill)}, over {limits[scope]}"
         if not bill <= charged[scope]:
@@ -217,8 +280,21 @@ def _holds(evidence):
             yield "wrong total", f"{scope} spent {dict(balance.spent)}, in charges of {dict(charged[scope])}"
 
 
+def _restores(evidence):
+    """A restore cuts the log at one point, and a cursor is refused only if it lies beyond that."""
+    lost = {entry.mark for entry in lost_entries(evidence)}
+    for restore in evidence.restores:
+        for earlier, later in pairwise(restore.tail):
+            if earlier.mark in lost and later.mark not in lost:
+                yield "event missed", f"a restore lost {earlier.mark}, and kept {later.mark} after it"
+    for name, marks in evidence.refused.items():
+        for mark in marks:
+            if mark not in lost:
+                yield "cursor refused", f"{name} could not go on from {mark}, which no restore lost"
+
+
 def _watchers(evidence):
-    """Each watcher received the log: every event, once, in order."""
+    """Each watcher received the log: every event, once, in order. It kept none that was lost."""
     readings = {**evidence.watched, "the last reading": [entry.mark for entry in evidence.log]}
     for name, marks in readings.items():
         for index, (seen, logged) in enumerate(zip_longest(marks, evidence.exported)):

@@ -9,12 +9,13 @@ import grpc
 from harness.api import pb
 
 from tests.chaos.checker import ENDED
-from tests.chaos.evidence import Reply, amount
+from tests.chaos.evidence import Entry, Reply, amount, brief
 
 # Short, so that calls are given up while a node is frozen and their commits are in doubt.
 _DEADLINE = 1.5
 # CANCELLED is what a node makes of a deadline that it notices before the client does.
 _SETBACKS = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")
+_CURSOR_REFUSALS = ("INVALID_ARGUMENT", "FAILED_PRECONDITION")
 
 
 def amount_of(message):
@@ -26,10 +27,32 @@ def reply_of(task, created=False):
         task.task_id,
         pb.TaskStatus.Name(task.status).removeprefix("TASK_STATUS_").lower(),
         task.error.code,
-        json.loads(task.output_json or "null"),
+        brief(json.loads(task.output_json or "null")),
         amount_of(task.spent),
         amount_of(task.held),
         created,
+    )
+
+
+def entry_of(event, api):
+    output = event.output.json
+    if event.output.digest and not output:
+        output = api.GetPayload(task_id=event.task_id, digest=event.output.digest).json
+    return Entry(
+        event.task_id,
+        event.sequence,
+        event.type,
+        event.hash,
+        event.time.ToMilliseconds() / 1000,
+        event.step,
+        event.agent,
+        event.attempt,
+        brief(json.loads(output or "null")),
+        event.error.code,
+        event.call.call_id,
+        amount_of(event.call.hold),
+        amount_of(event.call.charge),
+        event.call.estimated,
     )
 
 
@@ -60,13 +83,15 @@ class Client(Caller):
         self.orders = []
         self.replies = []
 
-    def work(self, kinds, dice, closing):
+    def work(self, kinds, dice, closing, pause=0.5):
         """Takes the `kinds` of task in turn, until the event `closing` is set."""
         for number, kind in enumerate(itertools.cycle(kinds)):
             order = kind(f"{self.name}-{number}", dice)
             self.orders.append(order)
             self._see_through(order)
-            if closing.wait(dice.uniform(0.1, 0.5)):
+            # It may be large, and the checker has no use for it.
+            order.input = None
+            if closing.wait(dice.uniform(0.2, 1) * pause):
                 return
 
     def _see_through(self, order):
@@ -82,6 +107,7 @@ class Client(Caller):
 
     def _ask(self, method, task, **fields):
         while not self._done.is_set():
+            ask_time = time.time()
             try:
                 call = getattr(self._dice.choice(self._apis), method)
                 response = call(task_id=task, timeout=_DEADLINE, **fields)
@@ -91,17 +117,24 @@ class Client(Caller):
                     self._note(error)
                     continue
                 reply = Reply(task, "not_found")
+            reply.ask_time, reply.time = ask_time, time.time()
             self.replies.append(reply)
             return reply.status
         return None
 
 
 class Watcher(Caller):
-    """Follows the whole log, and hangs up within `stay` seconds of each connection."""
+    """Follows the whole log, and hangs up within `stay` seconds of each connection.
+
+    When its cursor is refused it gives up its last event, and tries the cursor of the one before. So after
+    a restore it tries every cursor that it has from the lost part, and the last one that is kept.
+    """
 
     def __init__(self, *arguments, stay):
         super().__init__(*arguments)
         self.marks = []
+        self.refused = []
+        self._cursors = []
         self._stay = stay
         self._cursor = ""
 
@@ -115,8 +148,13 @@ class Watcher(Caller):
                 for response in stream:
                     logged = [event for event in response.events if event.sequence]
                     self.marks += [(event.task_id, event.sequence, event.hash) for event in logged]
+                    self._cursors += [event.cursor for event in logged]
                     self._cursor = response.cursor
                 self.surprises.append(f"the stream of {self.name} ended with OK")
             except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                if error.code().name in _CURSOR_REFUSALS and self.marks:
+                    self.refused.append(self.marks.pop())
+                    self._cursors.pop()
+                    self._cursor = self._cursors[-1] if self._cursors else ""
+                elif error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
                     self._note(error)

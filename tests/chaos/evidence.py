@@ -1,5 +1,6 @@
 """What each party to a run saw. Plain records, with no tie to the server's code or its API."""
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,17 @@ from typing import Any
 
 def amount(tokens=0, nano_usd=0, calls=0):
     return Counter(tokens=tokens, nano_usd=nano_usd, calls=calls)
+
+
+def brief(value):
+    """The value with a digest in place of each long string, which is as good for comparing."""
+    if isinstance(value, dict):
+        return {key: brief(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [brief(each) for each in value]
+    if isinstance(value, str) and len(value) > 1000:
+        return f"{value[:30]}… {len(value)} characters, {hashlib.sha256(value.encode()).hexdigest()}"
+    return value
 
 
 @dataclass
@@ -25,6 +37,8 @@ class Order:
     # By step, with "" for the task.
     budgets: dict = field(default_factory=dict)
     cancel_after: float | None = None
+    # By step, in brief, what an agent returns for an input that is too large for its worker to note.
+    outputs: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -39,6 +53,9 @@ class Reply:
     held: Counter = field(default_factory=amount)
     # A submission's reply said that the task is new.
     created: bool = False
+    # When the client asked, and when it had the reply.
+    ask_time: float = 0
+    time: float = 0
 
 
 @dataclass
@@ -53,6 +70,8 @@ class Execution:
     # Both are None unless the handler returned.
     output: Any = None
     end_time: float | None = None
+    # What names this attempt and no other: a digest of its key and, if the worker sees it, its id.
+    tokens: tuple = ()
 
 
 @dataclass
@@ -90,6 +109,15 @@ class Entry:
 
 
 @dataclass
+class Restore:
+    """A backup took the store's place at `time`, while no node ran."""
+
+    time: float
+    # The replaced log, from a point before the backup was taken to its end.
+    tail: list[Entry]
+
+
+@dataclass
 class Account:
     """An agent's budget: the limit in the config, and the totals that the server gives at the end."""
 
@@ -105,7 +133,7 @@ class Evidence:
     replies: list[Reply]
     executions: list[Execution]
     requests: list[Request]
-    # The marks of the events that each watcher received during the run.
+    # The marks of the events that each watcher received during the run, less those that it gave up.
     watched: dict[str, list[tuple]]
 
     # The rest is read once the faults are over.
@@ -114,6 +142,9 @@ class Evidence:
     log: list[Entry]
     exported: list[tuple]
     flaws: list[str]
+    restores: list[Restore] = field(default_factory=list)
+    # By watcher, the marks of the events that it gave up because their cursors were refused.
+    refused: dict[str, list[tuple]] = field(default_factory=dict)
     # What should never happen under these faults: a process that exits by itself, an `INTERNAL` error.
     surprises: list[str] = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)

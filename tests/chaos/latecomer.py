@@ -1,6 +1,7 @@
 """A worker that ignores cancellations, which no SDK does, so that fencing is tried in every run."""
 
 import contextlib
+import hashlib
 import json
 import time
 
@@ -46,6 +47,7 @@ class Latecomer:
     def _withhold(self, assignment):
         task = assignment.message.task_id
         execution = Execution(task, assignment.step, assignment.attempt, assignment.idempotency_key)
+        execution.tokens = (assignment.attempt_id, hashlib.sha256(assignment.api_key.encode()).hexdigest())
         self.executions.append(execution)
         self._withheld.append((assignment, execution))
 

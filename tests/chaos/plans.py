@@ -4,12 +4,18 @@ Every output names its task, step and attempt, and every prompt its task, step a
 checker can tell where each came from.
 """
 
-from tests.chaos.evidence import Order
+import functools
+
+from scripts.prose import prose, shuffled
+from tests.chaos.evidence import Order, brief
 
 AGENTS = ("quick", "slow", "talker", "miser")
+# It takes the large inputs.
+BULKY = "bulky"
 LATECOMER = "latecomer"
 LEASE = 1.5
 MAX_TOKENS = 20
+LARGE, LARGEST = 200_000, 3_000_000
 
 # A lost attempt uses up a retry, and no step should run out of them.
 _RETRIES = 30
@@ -121,6 +127,53 @@ def under_agent_budget(task, dice):
     return _each(task, "miser", _chats(task, "miser", 3, dice), endings=(_SUCCEEDED, _EXHAUSTED))
 
 
+@functools.cache
+def _text(size):
+    return prose(size)
+
+
+def _document(dice, largest):
+    """Small sizes are as likely as large ones, by ratio."""
+    size = int(LARGE * (largest / LARGE) ** dice.random())
+    return shuffled(_text(largest)[:size], dice.random())
+
+
+def _large(task, name, steps, input, outputs):
+    outputs = {step: brief(output) for step, output in outputs.items()}
+    return Order(task, {"name": name, "steps": steps}, input, steps=tuple(outputs), outputs=outputs)
+
+
+def large_chain(task, dice, largest):
+    """Its agent returns what it is given."""
+    text = _document(dice, largest)
+    steps = {
+        "a": _step(BULKY, task + "/a ${{ input }}"),
+        "b": _step(BULKY, "${{ steps.a.output }} " + task + "/b"),
+    }
+    return _large(task, "large", steps, text, {"a": f"{task}/a {text}", "b": f"{task}/a {text} {task}/b"})
+
+
+def document_fan_out(task, dice, largest):
+    text = _document(dice, max(LARGE, largest // 4))
+    questions = [f"{task}/each[{index}]" for index in range(dice.randint(3, 6))]
+    steps = {"each": _step(BULKY, "${{ item }} ${{ input.text }}", for_each="${{ input.questions }}")}
+    outputs = {f"each[{index}]": f"{question} {text}" for index, question in enumerate(questions)}
+    return _large(task, "document", steps, {"text": text, "questions": questions}, outputs)
+
+
+def conversation(task, dice, largest):
+    """Each step sends the model all that the one before did, and a turn more."""
+    turns = [_document(dice, max(LARGE, largest // 10)), *(prose(20_000, dice.random()) for _ in range(3))]
+    steps = {}
+    for count in range(1, len(turns) + 1):
+        name = f"s{count}"
+        text = f"{task} {name} {BULKY} " + "${{ input[:" + str(count) + "] | join }}"
+        script = {"chat": {"text": text, "max_tokens": MAX_TOKENS}, "output": f"{task}/{name}"}
+        steps[name] = _step(BULKY, script, after=list(steps))
+    return _large(task, "conversation", steps, turns, {name: f"{task}/{name}" for name in steps})
+
+
+LARGE_KINDS = [large_chain, document_fan_out, conversation]
 KINDS = [
     chain,
     fan_out,

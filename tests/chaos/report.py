@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from tests.chaos.checker import STEP_ENDS
-from tests.chaos.plans import LATECOMER
+from tests.chaos.checker import STEP_ENDS, lost_entries
+from tests.chaos.plans import BULKY, LATECOMER
 
 
 def figures(evidence):
@@ -13,6 +13,9 @@ def figures(evidence):
         "faults": evidence.faults,
         "tasks": Counter(f"{task.status} {task.code}".strip() for task in evidence.tasks.values()),
         "events": len(evidence.log),
+        "events lost to restores": len(lost_entries(evidence)),
+        "cursors refused": sum(map(len, evidence.refused.values())),
+        "large steps": sum(entry.type == "step.succeeded" and entry.agent == BULKY for entry in evidence.log),
         "handler runs": len(evidence.executions),
         "failed attempts": failures,
         "adopted attempts": types["attempt.adopted"],

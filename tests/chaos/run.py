@@ -9,21 +9,25 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from harness.api import Api
+from harness.api import Api, pb
 from harness.provider import Answer
 from harness.waiting import until
 
 from tests.chaos import faults, plans
-from tests.chaos.clients import Client, Watcher, amount_of, reply_of
-from tests.chaos.evidence import Account, Entry, Evidence, Execution, Request, amount
+from tests.chaos.clients import Client, Watcher, amount_of, entry_of, reply_of
+from tests.chaos.evidence import Account, Evidence, Execution, Request, amount
 from tests.chaos.latecomer import Latecomer
+from tests.chaos.restores import Restorer
 
 # A task that has not ended this long after the last fault is stuck.
 _SETTLING = 60
 
 
-def run(rig, count, seed, announce=lambda _line: None):
-    """Deals `count` faults to a deployment on the rig's store, and returns the `Evidence`."""
+def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
+    """Deals `count` faults to a deployment on the rig's store, and returns the `Evidence`.
+
+    `largest` is the size of the largest payloads, in bytes.
+    """
 
     def dice(purpose):
         return random.Random(f"{seed} {purpose}")
@@ -37,12 +41,16 @@ def run(rig, count, seed, announce=lambda _line: None):
     servers = [rig.server(config) for _ in range(3 if postgres else 1)]
     addresses = [server.address for server in servers]
     workers = _start_workers(rig, servers[0], addresses)
-    dealer = faults.Faults([faults.Node(server) for server in servers], workers, postgres, dice("faults"))
+    nodes = [faults.Node(server) for server in servers]
+    restorer = Restorer(rig, nodes, rig.server(config, start=False))
+    dealer = faults.Faults(nodes, workers, postgres, restorer, dice("faults"))
 
     apis = [rig.enter_context(Api(address)) for address in addresses]
     closing, done = threading.Event(), threading.Event()
     turns = [plans.KINDS[index:] + plans.KINDS[:index] for index in range(len(plans.KINDS))]
     turns += [[plans.slow]] * 4
+    large = [functools.partial(kind, largest=largest) for kind in plans.LARGE_KINDS]
+    turns += [large]
     clients = [Client(f"c{index}", apis, dice(f"route {index}"), done) for index in range(len(turns))]
     watchers = [Watcher(f"the {stay} s watcher", apis, dice(stay), done, stay=stay) for stay in (0.3, 4)]
     latecomer = Latecomer(addresses, dice("latecomer"))
@@ -50,7 +58,7 @@ def run(rig, count, seed, announce=lambda _line: None):
     with ThreadPoolExecutor(len(clients) + len(watchers) + 1) as pool:
         try:
             load = [
-                pool.submit(client.work, kinds, dice(client.name), closing)
+                pool.submit(client.work, kinds, dice(client.name), closing, 2 if kinds is large else 0.5)
                 for client, kinds in zip(clients, turns, strict=True)
             ]
             others = [pool.submit(latecomer.serve, done), *(pool.submit(each.watch) for each in watchers)]
@@ -65,12 +73,13 @@ def run(rig, count, seed, announce=lambda _line: None):
         thread.result()
 
     callers = clients + watchers
-    exported = [(line["task_id"], line["sequence"], line["hash"]) for line in servers[0].audit()]
+    orders = {order.task: order for client in clients for order in client.orders}
+    exported = _exported(servers[0])
     flaws = servers[-1].api.VerifyAudit(timeout=300).flaws
     return Evidence(
-        orders={order.task: order for client in clients for order in client.orders},
+        orders=orders,
         replies=[reply for client in clients for reply in client.replies],
-        executions=_executions(workers[0].process.records()) + latecomer.executions,
+        executions=_executions(workers[0].process.records(), orders) + latecomer.executions,
         requests=[_request(call) for call in provider.calls],
         watched={watcher.name: watcher.marks for watcher in watchers},
         tasks=_tasks(servers[-1]),
@@ -78,6 +87,8 @@ def run(rig, count, seed, announce=lambda _line: None):
         log=_log(servers[-1], len(exported)),
         exported=exported,
         flaws=[f"{flaw.task_id} event {flaw.sequence}: {flaw.message}" for flaw in flaws],
+        restores=restorer.restores,
+        refused={watcher.name: watcher.refused for watcher in watchers},
         surprises=[surprise for party in (dealer, *callers) for surprise in party.surprises],
         faults=dealer.dealt,
         setbacks=sum((caller.setbacks for caller in callers), Counter()),
@@ -88,8 +99,13 @@ def _start_workers(rig, server, addresses):
     def launcher(index, language):
         first = index % len(addresses)
         address = ",".join(addresses[first:] + addresses[:first])
-        agents = {agent: {"slots": 5} for agent in plans.AGENTS}
-        return lambda: rig.worker(server, agents, language=language, address=address, wait=False)
+
+        def launch(version):
+            agents = {agent: {"slots": 5, "version": version} for agent in plans.AGENTS}
+            agents[plans.BULKY] = {"slots": 2, "version": version, "script": {"sleep": 0.2}}
+            return rig.worker(server, agents, language=language, address=address, wait=False)
+
+        return launch
 
     workers = [faults.Worker(launcher(*each)) for each in enumerate(["python", "go", "python", "go"])]
     until(lambda: (agent := server.agents().get("quick")) and len(agent.workers) == len(workers))
@@ -97,12 +113,27 @@ def _start_workers(rig, server, addresses):
 
 
 def _settle(server, watchers):
-    """Gives holds time to be settled and watchers to catch up. The checker reports those that do not."""
+    """Gives holds time to be settled and watchers to catch up. The checker reports those that do not.
+
+    The same goes for tasks that a restore opened again after their clients had seen them end.
+    """
+    statuses = (pb.TASK_STATUS_RUNNING, pb.TASK_STATUS_WAITING)
+    with contextlib.suppress(AssertionError):
+        until(lambda: not any(task.status in statuses for task in _listed(server)), timeout=_SETTLING)
     with contextlib.suppress(AssertionError):
         until(lambda: not any(budget.held.calls for budget in server.api.ListBudgets().budgets))
-    events = len(server.audit())
+    last = _exported(server)[-1:]
     with contextlib.suppress(AssertionError):
-        until(lambda: all(len(watcher.marks) >= events for watcher in watchers))
+        until(lambda: all(watcher.marks[-1:] == last for watcher in watchers))
+
+
+def _exported(server):
+    """The marks of an export, which is read piece by piece as its payloads may not fit in memory."""
+    marks, rest = [], b""
+    for piece in server.api.ExportAudit(timeout=300):
+        *lines, rest = (rest + piece.data).split(b"\n")
+        marks += [(line["task_id"], line["sequence"], line["hash"]) for line in map(json.loads, lines)]
+    return marks
 
 
 def _answer(dice, call):
@@ -118,29 +149,38 @@ def _request(call):
     if call.answer.status == 200:
         used = call.answer.input_tokens, call.output_tokens
         usage = amount(sum(used), 1000 * used[0] + 2000 * used[1], 1)
-    return Request(*call.body["messages"][0]["content"].split(), usage)
+    return Request(*call.body["messages"][0]["content"].split(maxsplit=3)[:3], usage)
 
 
-def _executions(records):
+def _executions(records, orders):
     executions, latest = [], {}
     for record in records:
         attempt = record["task_id"], record["step"], record["attempt"]
+        # After a restore an attempt's number may be used again, even in the same process.
+        script, name = record["input"], (*attempt, record["pid"], record["key_digest"])
         if record["event"] == "started":
-            latest[attempt] = Execution(*attempt, record["idempotency_key"], record["input"].get("previous"))
-            executions.append(latest[attempt])
+            previous = script and script.get("previous")
+            tokens = tuple(record[field] for field in ("attempt_id", "key_digest") if field in record)
+            latest[name] = Execution(*attempt, record["idempotency_key"], previous, tokens=tokens)
+            executions.append(latest[name])
         elif record["event"] == "finished":
-            latest[attempt].output = plans.output_of(record["input"], record["attempt"])
-            latest[attempt].end_time = record["time"]
+            outputs = orders[record["task_id"]].outputs
+            latest[name].output = outputs.get(record["step"]) or plans.output_of(script, record["attempt"])
+            latest[name].end_time = record["time"]
     return executions
 
 
 def _tasks(server):
-    tasks, token = {}, ""
+    return {task.task_id: reply_of(server.task(task.task_id)) for task in _listed(server)}
+
+
+def _listed(server):
+    token = ""
     while True:
         page = server.api.ListTasks(page_size=1000, page_token=token)
-        tasks.update((task.task_id, reply_of(server.task(task.task_id))) for task in page.tasks)
+        yield from page.tasks
         if not (token := page.next_page_token):
-            return tasks
+            return
 
 
 def _accounts(server, limits):
@@ -153,22 +193,4 @@ def _accounts(server, limits):
 
 def _log(server, count):
     logged = (event for event in server.watch(from_start=True, timeout=300) if event.sequence)
-    return [
-        Entry(
-            event.task_id,
-            event.sequence,
-            event.type,
-            event.hash,
-            event.time.ToMilliseconds() / 1000,
-            event.step,
-            event.agent,
-            event.attempt,
-            json.loads(event.output.json or "null"),
-            event.error.code,
-            event.call.call_id,
-            amount_of(event.call.hold),
-            amount_of(event.call.charge),
-            event.call.estimated,
-        )
-        for event in itertools.islice(logged, count)
-    ]
+    return [entry_of(event, server.api) for event in itertools.islice(logged, count)]

@@ -5,7 +5,18 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos.checker import check
-from tests.chaos.evidence import Account, Entry, Evidence, Execution, Order, Reply, Request, amount
+from tests.chaos.evidence import (
+    Account,
+    Entry,
+    Evidence,
+    Execution,
+    Order,
+    Reply,
+    Request,
+    Restore,
+    amount,
+    brief,
+)
 
 HOLD, CHARGE = amount(100, 100, 1), amount(60, 60, 1)
 
@@ -125,10 +136,6 @@ DOCTORED_WITNESSES = {
         lambda r: r.executions.append(Execution("t", "a", 3, "key-a")),
     ),
     "an attempt ran twice": ("assignment not durable", lambda r: r.executions.append(r.executions[0])),
-    "a step read a late output": (
-        "assignment not durable",
-        lambda r: change(r.executions[2], previous="t/a/1"),
-    ),
     "a retry had a new key": ("idempotency key", lambda r: change(r.executions[1], idempotency_key="new")),
     "two steps shared a key": ("idempotency key", lambda r: change(r.executions[2], idempotency_key="key-a")),
     "the task's budget is too small": (
@@ -168,6 +175,11 @@ def test_a_witness_against_the_log_is_heard(record, rule, doctor):
     assert rules(record) == {rule}
 
 
+def test_a_step_that_read_a_late_output_is_caught_and_so_is_its_result(record):
+    change(record.executions[2], previous="t/a/1")
+    assert rules(record) == {"assignment not durable", "result miscredited"}
+
+
 def test_a_bill_over_the_budget_is_caught_although_the_log_is_within_it(record):
     record.requests *= 2
     assert rules(record) == {"budget exceeded", "call not charged"}
@@ -177,3 +189,123 @@ def test_a_gap_in_a_task_is_caught_although_every_reader_has_it(record):
     record.log[-1].sequence += 1
     record.exported = record.watched["watcher"] = [entry.mark for entry in record.log]
     assert rules(record) == {"audit fails"}
+
+
+def test_large_values_that_differ_in_one_character_differ_in_brief():
+    text = "word " * 100_000
+    assert brief({"a": [text]}) == brief({"a": [text[:-1] + " "]}) != brief({"a": [text[:-1] + "!"]})
+    assert len(brief(text)) < 200
+
+
+RESTORE_TIME = 100
+OTHER_OUTPUT = {"a": "t/a/1", "b": "t/b/1"}
+
+
+@pytest.fixture
+def restored(record):
+    """A backup was taken after the first assignment. In what was then lost that attempt succeeded, the second
+    step called a model and succeeded, and a task `gone` was submitted. The client and the watcher saw it all.
+    """
+    a, b = {"step": "a", "agent": "quick", "attempt": 1}, {"step": "b", "agent": "talker", "attempt": 1}
+    facts = [
+        ("t", "step.succeeded", {**a, "output": "t/a/1"}),
+        ("t", "attempt.assigned", b),
+        ("t", "call.started", {**b, "call": "c", "hold": HOLD}),
+        ("t", "call.ended", {**b, "call": "c", "hold": HOLD, "charge": CHARGE}),
+        ("t", "step.succeeded", {**b, "output": "t/b/1"}),
+        ("t", "task.succeeded", {"output": OTHER_OUTPUT}),
+        ("gone", "task.submitted", {}),
+    ]
+    lost = [Entry(task, n, type, f"lost{n}", **fields) for n, (task, type, fields) in enumerate(facts, 3)]
+    record.restores = [Restore(RESTORE_TIME, [record.log[1], *lost])]
+    record.refused = {"watcher": [entry.mark for entry in reversed(lost)]}
+    record.orders["gone"] = Order("gone", {})
+    record.replies[1].ask_time = RESTORE_TIME + 1
+    record.replies.insert(1, Reply("t", "succeeded", output=OTHER_OUTPUT, ask_time=RESTORE_TIME - 1))
+    record.replies += [
+        Reply("gone", "running", created=True),
+        Reply("gone", "not_found", time=RESTORE_TIME + 1),
+    ]
+    record.executions.append(Execution("t", "b", 1, "key-b", previous="t/a/1", output="t/b/1", end_time=2))
+    for number, run in enumerate(record.executions):
+        run.tokens = (f"id{number}", f"key{number}")
+    record.requests *= 2
+    return record
+
+
+def test_a_restore_excuses_what_rested_on_the_events_that_it_lost(restored):
+    assert check(restored) == []
+    restored.restores = []
+    assert rules(restored) == {
+        "task lost",
+        "reply taken back",
+        "assignment not durable",
+        "budget exceeded",
+        "call not charged",
+        "cursor refused",
+    }
+
+
+def forget(record, type):
+    """As if no such event had been committed after the backup."""
+    [restore] = record.restores
+    restore.tail = [entry for entry in restore.tail if entry.type != type or entry in record.log]
+    record.refused = {}
+
+
+DOCTORED_RESTORES = {
+    "the answer to a lost input was taken": (
+        "result miscredited",
+        lambda r: change(r.executions[2], output=None, end_time=None),
+    ),
+    "an attempt id came again": (
+        "attempt id recurs",
+        lambda r: change(r.executions[3], tokens=("id2", "new")),
+    ),
+    "a key came again": ("attempt id recurs", lambda r: change(r.executions[3], tokens=("key2",))),
+    "a cursor of the lost part was taken": (
+        "event missed",
+        lambda r: change(
+            r, watched={"watcher": [*r.exported[:2], r.refused["watcher"].pop(), *r.exported[3:]]}
+        ),
+    ),
+    "a cursor of the kept part was refused": (
+        "cursor refused",
+        lambda r: r.refused["watcher"].append(r.exported[1]),
+    ),
+    "a task that was opened again hangs": (
+        "task stuck",
+        lambda r: (r.replies.pop(2), change(r.tasks["t"], status="running")),
+    ),
+    "the restore left a hole": ("event missed", lambda r: r.restores[0].tail.append(r.log[2])),
+    "a task from before the backup is gone": ("task lost", lambda r: forget(r, "task.submitted")),
+    "a task was denied before the restore": (
+        "task lost",
+        lambda r: change(r.replies[-1], time=RESTORE_TIME - 1),
+    ),
+    "a lost task was created three times": ("task lost", lambda r: r.replies.extend([r.replies[-2]] * 2)),
+    "a lost ending was told after the restore": (
+        "reply taken back",
+        lambda r: change(r.replies[1], ask_time=RESTORE_TIME + 1),
+    ),
+    "an ending was told that was never committed": (
+        "reply taken back",
+        lambda r: forget(r, "task.succeeded"),
+    ),
+    "a handler ran on no assignment": ("assignment not durable", lambda r: forget(r, "attempt.assigned")),
+    "a handler read what was never committed": (
+        "assignment not durable",
+        lambda r: forget(r, "step.succeeded"),
+    ),
+    "a step's key changed": ("idempotency key", lambda r: change(r.executions[3], idempotency_key="new")),
+    "the bill is over what was lost": (
+        "call not charged",
+        lambda r: r.requests.append(Request("t", "b", "talker", amount(tokens=1))),
+    ),
+}
+
+
+@pytest.mark.parametrize(("rule", "doctor"), DOCTORED_RESTORES.values(), ids=DOCTORED_RESTORES)
+def test_a_restore_excuses_nothing_else(restored, rule, doctor):
+    doctor(restored)
+    assert rules(restored) == {rule}

@@ -67,7 +67,7 @@ class Worker(Process):
 
         A record has `event` ("started", then "finished", "failed" or "cancelled"), `time` (Unix seconds),
         `pid`, `agent`, `task_id`, `step`, `attempt`, `idempotency_key`, `key_digest` (of the attempt's key),
-        `feedback`, `metadata` and `input` (null if over 4 KiB).
+        `attempt_id` (in Python only), `feedback`, `metadata` and `input` (null if over 4 KiB).
         """
         wanted = {
             name: value

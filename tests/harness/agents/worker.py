@@ -30,6 +30,8 @@ def recorded(agent, ctx, input):
         "step": ctx.step,
         "attempt": ctx.attempt,
         "idempotency_key": ctx.idempotency_key,
+        # The SDK does not show it to handlers.
+        "attempt_id": ctx._attempt.id,
         "key_digest": hashlib.sha256(ctx.api_key.encode()).hexdigest(),
         "feedback": ctx.feedback,
         "metadata": dict(ctx.message.metadata),
