@@ -44,11 +44,15 @@ type attempts struct {
 type attempt struct {
 	id     string
 	cancel context.CancelCauseFunc
+	// The server enforces it, and stops its clock while the attempt waits in a queue. Zero if none.
+	timeout time.Duration
 
 	// Guarded by attempts.mu.
 	citations  []*pb.Citation
 	confidence pb.Confidence
 	result     *pb.AttemptResult
+	// Runs while the worker has no server.
+	abandon *time.Timer
 }
 
 // An entry is live output or, without any, the result of its attempt.
@@ -108,7 +112,7 @@ func (t *attempts) declare(a *attempt, level pb.Confidence) {
 func (t *attempts) finish(a *attempt, result *pb.AttemptResult) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.byID[a.id] != a {
+	if t.byID[a.id] != a || a.result != nil {
 		return
 	}
 	if result.GetFailure() == nil {
@@ -211,6 +215,9 @@ func (t *attempts) online(maxPayloadBytes int64) {
 	defer t.mu.Unlock()
 	t.connected, t.maxPayloadBytes, t.drainSent = true, maxPayloadBytes, false
 	for _, a := range t.byID {
+		if a.abandon != nil {
+			a.abandon.Stop()
+		}
 		if a.result != nil {
 			t.queueResult(a)
 		}
@@ -218,11 +225,25 @@ func (t *attempts) online(maxPayloadBytes int64) {
 	t.signal()
 }
 
-func (t *attempts) offline() {
+// offline gives each handler its whole timeout and a lease, as no server can tell it to stop now.
+func (t *attempts) offline(lease time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.connected, t.unconfirmed = false, nil
 	t.outbox, t.outboxBytes, t.liveBytes = nil, 0, 0
+	for _, a := range t.byID {
+		if a.result == nil && a.timeout > 0 {
+			a.abandon = time.AfterFunc(a.timeout+lease, func() { t.abandon(a) })
+		}
+	}
+}
+
+// abandon fails the attempt, so that a server that still counts on it hears of its end.
+func (t *attempts) abandon(a *attempt) {
+	const reason = "the worker had no server for longer than the attempt's timeout"
+	failed := &pb.AttemptResult_Failure{Failure: &pb.AttemptFailure{Code: "timeout", Message: reason}}
+	t.finish(a, &pb.AttemptResult{AttemptId: a.id, Outcome: failed})
+	a.cancel(&Error{Code: "cancelled", Message: reason})
 }
 
 func (t *attempts) drain() {

@@ -15,18 +15,15 @@ const maxFailureBytes = 16 << 10
 func (w *Worker) startAttempt(life context.Context, assignment *pb.Assignment) {
 	ctx, cancel := context.WithCancelCause(life)
 	a := &attempt{id: assignment.AttemptId, cancel: cancel}
+	if m := assignment.Message; m.GetDeadline() != nil && m.GetTime() != nil {
+		a.timeout = m.Deadline.AsTime().Sub(m.Time.AsTime())
+	}
 	w.attempts.add(a)
 	go w.runAttempt(ctx, a, assignment)
 }
 
 func (w *Worker) runAttempt(ctx context.Context, a *attempt, assignment *pb.Assignment) {
 	defer a.cancel(nil)
-	// The time allowed, not the deadline itself, since this clock may differ from the server's.
-	if m := assignment.Message; m.GetDeadline() != nil && m.GetTime() != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, m.Deadline.AsTime().Sub(m.Time.AsTime()))
-		defer cancel()
-	}
 	result := &pb.AttemptResult{AttemptId: a.id}
 	defer func() {
 		if result.Outcome == nil {
@@ -34,7 +31,7 @@ func (w *Worker) runAttempt(ctx context.Context, a *attempt, assignment *pb.Assi
 			if value := recover(); value != nil {
 				message = fmt.Sprintf("panic: %v\n\n%s", value, debug.Stack())
 			}
-			result.Outcome = failure(ctx, errors.New(message))
+			result.Outcome = failure(errors.New(message))
 		}
 		w.attempts.finish(a, result)
 	}()
@@ -44,15 +41,15 @@ func (w *Worker) runAttempt(ctx context.Context, a *attempt, assignment *pb.Assi
 		scope:   &scope{host: remote{w, a, assignment.ApiKey}, assignment: assignment},
 	}
 	if agent := w.agents[assignment.Agent]; agent == nil {
-		result.Outcome = failure(ctx, fmt.Errorf("this worker has no agent %q", assignment.Agent))
+		result.Outcome = failure(fmt.Errorf("this worker has no agent %q", assignment.Agent))
 	} else if output, err := agent.handle(handlerCtx, assignment.InputJson); err != nil {
-		result.Outcome = failure(ctx, err)
+		result.Outcome = failure(err)
 	} else {
 		result.Outcome = &pb.AttemptResult_OutputJson{OutputJson: output}
 	}
 }
 
-func failure(ctx context.Context, err error) *pb.AttemptResult_Failure {
+func failure(err error) *pb.AttemptResult_Failure {
 	f := &pb.AttemptFailure{}
 	message := err.Error()
 	_, f.Fatal = errors.AsType[fatalError](err)
@@ -62,10 +59,6 @@ func failure(ctx context.Context, err error) *pb.AttemptResult_Failure {
 		if message == refused.Error() {
 			message = refused.Message // the code is shown beside it anyway
 		}
-	}
-	// This may reach the server before its own timer has fired, and should read the same.
-	if f.Code == "" && contextError(ctx) == context.DeadlineExceeded {
-		f.Code, message = "timeout", "the attempt ran out of time: "+message
 	}
 	f.Message, _ = cutText(wireText(message), maxFailureBytes)
 	return &pb.AttemptResult_Failure{Failure: f}

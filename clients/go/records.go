@@ -46,7 +46,7 @@ type Message struct {
 	HopCount   int
 	RetryCount int
 	Time       time.Time
-	// Deadline is by the server's clock, and zero on answers.
+	// Deadline is the earliest that the attempt can time out, by the server's clock. It is zero on answers.
 	Deadline time.Time
 	Payload  *Payload
 	// Metadata is as given when the task was submitted.

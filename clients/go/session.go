@@ -45,7 +45,7 @@ func (s *session) run(life context.Context) error {
 	s.worker.settings.logger.Info("ripieno: connected", "server", s.node.String())
 	heartbeat := frame.Welcome.Heartbeat.AsDuration()
 	s.worker.attempts.online(frame.Welcome.MaxPayloadBytes)
-	defer s.worker.attempts.offline()
+	defer s.worker.attempts.offline(frame.Welcome.Lease.AsDuration())
 	sender.Go(func() { s.send(ctx, heartbeat) })
 
 	drained := false

@@ -152,7 +152,8 @@ func TestATimeoutEndsTheHandlersContext(t *testing.T) {
 	ctx := receive(t, g.started)
 	receive(t, ctx.Done())
 	_, hasDeadline := ctx.Deadline()
-	equal(t, hasDeadline, true)
+	equal(t, hasDeadline, false)
+	failsWith(t, context.Cause(ctx), "cancelled")
 }
 
 func TestSlotsAreFilledAndNeverExceeded(t *testing.T) {

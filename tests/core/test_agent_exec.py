@@ -92,7 +92,7 @@ print(json.dumps(seen if "FEEDBACK" in seen else "too early"))
     assert task.spent.calls == 1
 
 
-def sleeper(rig, server, directory, wrapper=()):
+def sleeper(rig, server, directory, wrapper=(), **keys):
     """Starts a task on a program that waits for a file, and returns the program, the task and the pid."""
     pid, gate = directory / "pid", directory / "gate"
     source = f"""
@@ -102,7 +102,7 @@ while not os.path.exists({str(gate)!r}):
 print(1)
 """
     program = Program(rig, server, *python(source, wrapper))
-    task_id = server.submit(program.plan())
+    task_id = server.submit(program.plan(**keys))
     return program, task_id, int(until(lambda: pid.exists() and pid.read_text()))
 
 
@@ -116,14 +116,25 @@ def test_cancellation_kills_the_command_and_what_it_started(shared_rig, node, tm
 
     node.api.CancelTask(task_id=task_id)
 
-    def is_gone():
-        try:
-            # In a container there may be no init to reap an orphan.
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
+    until(lambda: is_gone(pid))
+    assert program.process.running
 
-    until(is_gone)
+
+def is_gone(pid):
+    try:
+        # In a container there may be no init to reap an orphan.
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_command_is_killed_once_the_server_has_been_away_for_its_timeout(rig, tmp_path):
+    server = rig.server('[server]\nlease = "1s"')
+    program, _, pid = sleeper(rig, server, tmp_path, timeout="3s")
+
+    server.kill()
+
+    until(lambda: is_gone(pid))
     assert program.process.running
 
 

@@ -2,7 +2,12 @@
 
 mod program;
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures_util::FutureExt;
 use tokio::{
@@ -28,9 +33,17 @@ struct Worker {
     args: Arc<Exec>,
     id: String,
     programs: JoinSet<AttemptResult>,
-    running: HashMap<String, AbortHandle>,
+    running: HashMap<String, Running>,
     unacknowledged: HashMap<String, AttemptResult>,
     draining: bool,
+    /// When the server last sent a frame.
+    heard: Instant,
+}
+
+struct Running {
+    program: AbortHandle,
+    /// How long it may go on without a server, which otherwise says when it must stop.
+    allowed: Duration,
 }
 
 pub async fn exec(client: Client, args: Exec) -> Result<(), Stop> {
@@ -44,6 +57,7 @@ pub async fn exec(client: Client, args: Exec) -> Result<(), Stop> {
         running: HashMap::new(),
         unacknowledged: HashMap::new(),
         draining: false,
+        heard: Instant::now(),
     };
     let told_to_stop = stop_signal()?.shared();
     let serving = async {
@@ -58,6 +72,7 @@ pub async fn exec(client: Client, args: Exec) -> Result<(), Stop> {
                     eprintln!("no connection to {}: {}; trying again", client.node().0, plain(&last_complaint));
                 }
             }
+            worker.stop_abandoned();
             client.move_on();
             tokio::time::sleep(Duration::from_millis(rand::random_range(100..500))).await;
         }
@@ -74,6 +89,18 @@ pub async fn exec(client: Client, args: Exec) -> Result<(), Stop> {
 impl Worker {
     fn is_idle(&self) -> bool {
         self.running.is_empty() && self.unacknowledged.is_empty()
+    }
+
+    /// Results are kept, as the server may still take them.
+    fn stop_abandoned(&mut self) {
+        let silence = self.heard.elapsed();
+        self.running.retain(|_, running| {
+            let is_over = silence > running.allowed && !running.program.is_finished();
+            if is_over {
+                running.program.abort();
+            }
+            !is_over
+        });
     }
 
     fn hello(&self) -> Hello {
@@ -111,18 +138,18 @@ impl Worker {
             .values()
             .for_each(|result| send(ConnectRequest { results: vec![result.clone()], ..Default::default() }));
 
-        let (mut told_to_stop, mut pulse, mut heard, mut drained) =
-            (pin!(told_to_stop), tokio::time::interval(heartbeat), Instant::now(), false);
+        let (mut told_to_stop, mut pulse, mut drained) = (pin!(told_to_stop), tokio::time::interval(heartbeat), false);
+        self.heard = Instant::now();
         while !(drained && self.is_idle()) {
             tokio::select! {
                 frame = incoming.message() => {
                     let frame = frame?.ok_or_else(gone)?;
-                    (heard, drained) = (Instant::now(), drained || frame.drained);
+                    (self.heard, drained) = (Instant::now(), drained || frame.drained);
                     let received_attempt_ids: Vec<String> = frame.assignments.iter().map(|assignment| assignment.attempt_id.clone()).collect();
                     if !received_attempt_ids.is_empty() {
                         send(ConnectRequest { received_attempt_ids, ..Default::default() });
                     }
-                    self.receive(frame, url, welcome.max_payload_bytes as u64);
+                    self.receive(frame, url, &welcome);
                 }
                 Some(ended) = self.programs.join_next() => {
                     if let Some(result) = ended.ok().filter(|result| self.running.remove(&result.attempt_id).is_some()) {
@@ -130,7 +157,7 @@ impl Worker {
                         self.unacknowledged.insert(result.attempt_id.clone(), result);
                     }
                 }
-                _ = pulse.tick() => if heard.elapsed() > 3 * heartbeat { return Err(gone()) } else { send(ConnectRequest::default()) },
+                _ = pulse.tick() => if self.heard.elapsed() > 3 * heartbeat { return Err(gone()) } else { send(ConnectRequest::default()) },
                 () = &mut told_to_stop, if !self.draining => {
                     self.draining = true;
                     send(ConnectRequest { drain: true, ..Default::default() });
@@ -140,13 +167,16 @@ impl Worker {
         Ok(())
     }
 
-    fn receive(&mut self, frame: ConnectResponse, url: &str, max_bytes: u64) {
+    fn receive(&mut self, frame: ConnectResponse, url: &str, welcome: &Welcome) {
+        let lease: Duration = welcome.lease.and_then(|lease| lease.try_into().ok()).unwrap_or_default();
+        let max_bytes = welcome.max_payload_bytes as u64;
         for assignment in frame.assignments {
+            let allowed = lease.saturating_add(timeout_of(&assignment).unwrap_or(Duration::MAX));
             let (id, program) = (
                 assignment.attempt_id.clone(),
                 program::run(self.args.clone(), assignment, format!("{url}/v1"), max_bytes),
             );
-            self.running.insert(id, self.programs.spawn(program));
+            self.running.insert(id, Running { program: self.programs.spawn(program), allowed });
         }
         for id in frame
             .cancellations
@@ -154,8 +184,13 @@ impl Worker {
             .map(|ended| &ended.attempt_id)
             .chain(frame.acknowledgements.iter().map(|ended| &ended.attempt_id))
         {
-            self.running.remove(id).inspect(AbortHandle::abort);
+            self.running.remove(id).inspect(|running| running.program.abort());
             self.unacknowledged.remove(id);
         }
     }
+}
+
+fn timeout_of(assignment: &Assignment) -> Option<Duration> {
+    let message = assignment.message.as_ref()?;
+    SystemTime::try_from(message.deadline?).ok()?.duration_since(message.time?.try_into().ok()?).ok()
 }

@@ -829,7 +829,8 @@ type Assignment struct {
 	// Why an earlier output was sent back, as `{"output": …, "issues": [{"item": …, "detail": …}]}`.
 	// Empty if none was.
 	FeedbackJson string `protobuf:"bytes,7,opt,name=feedback_json,json=feedbackJson,proto3" json:"feedback_json,omitempty"`
-	// The envelope, with the task's id and the deadline. Its payload has only a digest and a size.
+	// The envelope, with the task's id and the earliest deadline. Its payload has only a digest and a
+	// size. A worker that has had no server for a lease and `deadline - time` should stop the attempt.
 	Message *Message `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
 	// The key for this attempt's calls to the model, message, memory and tool services and to the model
 	// routes under `/v1`, on any node. It stops working when the attempt ends.

@@ -523,7 +523,8 @@ type Message struct {
 	// Zero on a step's first attempt.
 	RetryCount uint32                 `protobuf:"varint,9,opt,name=retry_count,json=retryCount,proto3" json:"retry_count,omitempty"`
 	Time       *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=time,proto3" json:"time,omitempty"`
-	// When an answer stops being accepted. Absent on answers.
+	// The earliest that the attempt can time out. Its clock stands still while it waits in the server's
+	// queues, so a worker does not enforce this: the server sends a `Cancellation`. Absent on answers.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	Payload  *Payload               `protobuf:"bytes,12,opt,name=payload,proto3" json:"payload,omitempty"`
 	// As given when the task was submitted.

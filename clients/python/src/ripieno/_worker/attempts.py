@@ -113,6 +113,18 @@ class Attempts:
         with self._lock:
             return list(self._held)
 
+    def running_with_timeout_under(self, seconds: float) -> list[str]:
+        with self._lock:
+            running = (
+                (each.id, each.assignment.message) for each in self._held.values() if each.result is None
+            )
+            return [
+                attempt_id
+                for attempt_id, message in running
+                if message.HasField("deadline")
+                and message.deadline.ToMilliseconds() - message.time.ToMilliseconds() < 1000 * seconds
+            ]
+
     def waits_for_loop(self, task_id: str) -> bool:
         """Whether an async handler of this task has yet to finish."""
         with self._lock:

@@ -68,6 +68,8 @@ class Session:
         self._link = Link(endpoints)
         self._runner = Runner(agents, self._attempts, self._link, loop)
         self._failures = 0
+        # When the lease of the last stream runs out.
+        self._lease_end = math.inf
 
     def run(self) -> None:
         """Blocks until the worker has drained, or raises the server's refusal."""
@@ -82,11 +84,20 @@ class Session:
                 log.log(level, "%s; connecting again", ending.error.message)
                 self._pause(max(ending.retry_after_s or 0.0, backoff_s(self._failures, nodes)))
                 self._failures += 1
+                self._cancel_abandoned()
         finally:
             if self._attempts:
                 log.warning("stopping with %d attempts unfinished", len(self._attempts))
             self._runner.close()
             self._link.close()
+
+    def _cancel_abandoned(self) -> None:
+        """No server can tell a handler to stop now, so each gets its whole timeout and a lease."""
+        if abandoned := self._attempts.running_with_timeout_under(time.monotonic() - self._lease_end):
+            log.warning(
+                "cancelling %d attempts, as no server was reached within their timeouts", len(abandoned)
+            )
+            self._runner.cancel(abandoned)
 
     def _is_over(self) -> bool:
         return self._shutdown.draining and (not self._attempts or self._shutdown.overdue)
@@ -121,6 +132,8 @@ class Session:
                     return Ending.silence(address, limit_s)
         finally:
             ending = stream.close()
+            if stream.heartbeat_s is not None:
+                self._lease_end = time.monotonic() + stream.lease_s
         return ending
 
     def _welcomed(self, address: Address) -> None:

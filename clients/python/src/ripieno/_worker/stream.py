@@ -22,6 +22,7 @@ class Stream:
         self, endpoints: Endpoints, address: Address, hello: Hello, attempts: Attempts, runner: Runner
     ) -> None:
         self.heartbeat_s: float | None = None
+        self.lease_s = 0.0
         """None until the welcome."""
         self.frames_heard = 0
         self.drained = hello.drain
@@ -70,6 +71,7 @@ class Stream:
                 self.frames_heard += 1
                 if frame.HasField("welcome"):
                     self._runner.max_payload_bytes = frame.welcome.max_payload_bytes
+                    self.lease_s = frame.welcome.lease.ToTimedelta().total_seconds()
                     self.heartbeat_s = frame.welcome.heartbeat.ToTimedelta().total_seconds()
                     self._attempts.attach(self._outbox)
                     self._answered.set()

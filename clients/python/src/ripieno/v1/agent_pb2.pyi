@@ -389,7 +389,9 @@ class Assignment(google.protobuf.message.Message):
     """
     @property
     def message(self) -> ripieno.v1.types_pb2.Message:
-        """The envelope, with the task's id and the deadline. Its payload has only a digest and a size."""
+        """The envelope, with the task's id and the earliest deadline. Its payload has only a digest and a
+        size. A worker that has had no server for a lease and `deadline - time` should stop the attempt.
+        """
     api_key: builtins.str
     """The key for this attempt's calls to the model, message, memory and tool services and to the model
     routes under `/v1`, on any node. It stops working when the attempt ends.

@@ -287,7 +287,9 @@ class Message(google.protobuf.message.Message):
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
     def deadline(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """When an answer stops being accepted. Absent on answers."""
+        """The earliest that the attempt can time out. Its clock stands still while it waits in the server's
+        queues, so a worker does not enforce this: the server sends a `Cancellation`. Absent on answers.
+        """
     @property
     def payload(self) -> global___Payload: ...
     @property

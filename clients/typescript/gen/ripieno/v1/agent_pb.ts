@@ -495,7 +495,8 @@ export type Assignment = Message<"ripieno.v1.Assignment"> & {
   feedbackJson: string;
 
   /**
-   * The envelope, with the task's id and the deadline. Its payload has only a digest and a size.
+   * The envelope, with the task's id and the earliest deadline. Its payload has only a digest and a
+   * size. A worker that has had no server for a lease and `deadline - time` should stop the attempt.
    *
    * @generated from field: ripieno.v1.Message message = 8;
    */

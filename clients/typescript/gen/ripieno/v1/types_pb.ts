@@ -228,7 +228,8 @@ export type Message = Message$1<"ripieno.v1.Message"> & {
   time?: Timestamp | undefined;
 
   /**
-   * When an answer stops being accepted. Absent on answers.
+   * The earliest that the attempt can time out. Its clock stands still while it waits in the server's
+   * queues, so a worker does not enforce this: the server sends a `Cancellation`. Absent on answers.
    *
    * @generated from field: google.protobuf.Timestamp deadline = 11;
    */
