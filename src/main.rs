@@ -3,6 +3,7 @@
 
 mod agents;
 mod api;
+mod byte_budget;
 mod cli;
 mod gateway;
 mod proto;

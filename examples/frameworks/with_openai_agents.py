@@ -1,8 +1,8 @@
 """An agent of the OpenAI Agents SDK as the agent `headliner`."""
 
-from agents import Agent, OpenAIResponsesModel, RunConfig, Runner
 from openai import AsyncOpenAI
 
+from agents import Agent, OpenAIResponsesModel, RunConfig, Runner
 from ripieno import Context, Worker
 
 worker = Worker()

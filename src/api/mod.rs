@@ -24,10 +24,15 @@ use axum::{
 use ripieno_core::{Code, Error, Name};
 use tonic::{Status, service::Routes};
 
-pub use self::{a2a::Published, origins::Origins};
+pub use self::{
+    a2a::Published,
+    guard::{Budgets, CONNECTION_WINDOW, STREAM_WINDOW},
+    origins::Origins,
+};
 use crate::{
     agents::{builtin::BuiltinAgent, mcp::Tools},
     api::auth::Auth,
+    byte_budget::SMALL_BYTES,
     gateway::Gateway,
     proto::{self, *},
     runtime::Engine,
@@ -39,6 +44,7 @@ pub struct Api {
     pub gateway: Gateway,
     pub tools: Tools,
     pub auth: Auth,
+    pub budgets: Arc<Budgets>,
     /// Those of the config, whose names no worker may take.
     pub builtin_agents: Arc<BTreeMap<Name, BuiltinAgent>>,
     pub published: Arc<Published>,
@@ -46,9 +52,7 @@ pub struct Api {
 
 impl Api {
     pub fn router(self, origins: Origins) -> Result<Router, Error> {
-        // Room for a payload over its limit, so that it can be refused by its size and the stream lives on.
-        let most =
-            self.engine.limits.payload_bytes.saturating_add(self.engine.limits.plan_bytes).saturating_add(8 << 20);
+        let most = guard::max_message_bytes(&self.engine.limits);
         let reflection = || {
             let builder =
                 tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(proto::DESCRIPTOR);
@@ -79,8 +83,8 @@ impl Api {
                 .add_service(key_service_server::KeyServiceServer::new(self.clone()))
                 .add_service(audit_service_server::AuditServiceServer::new(self.clone()))
                 .add_service(tonic_health::pb::health_server::HealthServer::new(self.clone()))
-                .add_service(reflection().build_v1().map_err(broken)?)
-                .add_service(reflection().build_v1alpha().map_err(broken)?);
+                .add_service(reflection().build_v1().map_err(broken)?.max_decoding_message_size(SMALL_BYTES))
+                .add_service(reflection().build_v1alpha().map_err(broken)?.max_decoding_message_size(SMALL_BYTES));
         let guard = middleware::from_fn_with_state(self.clone(), guard::guard);
         // gRPC-Web is translated outside the guard, so that its refusals are translated too.
         let grpc = grpc

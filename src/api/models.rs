@@ -1,6 +1,6 @@
 //! The routes that OpenAI's and Anthropic's clients call.
 
-use std::{convert::Infallible, time::SystemTime};
+use std::convert::Infallible;
 
 use axum::{
     Extension, Router,
@@ -16,10 +16,14 @@ use serde_json::json;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Api, guard::too_large, status::ErrorFormat};
+use super::{
+    Api,
+    guard::{take_request_bytes, too_large},
+    status::ErrorFormat,
+};
 use crate::{
     api::auth::{Caller, Principal},
-    gateway::{CallError, DEFAULT_DEADLINE, Dialect, Mode, ModelRequest, Output, StreamEvent},
+    gateway::{ATTEMPT_DEADLINE, CallError, DEFAULT_DEADLINE, Dialect, Mode, ModelRequest, Output, StreamEvent},
     runtime::{Payer, offload},
 };
 
@@ -47,9 +51,7 @@ pub fn routes() -> Router<Api> {
 /// The caller's key decides who pays, and how long the call may take.
 pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequest {
     let (attempt, allowed) = match &caller.principal {
-        Principal::Attempt(key) => {
-            (Some((key.attempt.clone(), key.agent.clone())), key.deadline.since(SystemTime::now().into()))
-        }
+        Principal::Attempt(key) => (Some((key.attempt.clone(), key.agent.clone())), ATTEMPT_DEADLINE),
         Principal::Key(..) => (None, DEFAULT_DEADLINE),
     };
     let payer = Payer { attempt, owner: caller.name.clone() };
@@ -60,6 +62,7 @@ pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequ
         mode: Mode::PassThrough,
         body,
         headers: HeaderMap::new(),
+        reserved: take_request_bytes(),
     }
 }
 
@@ -118,7 +121,10 @@ async fn call(
         .unwrap_or_else(|| Err(Code::Internal.error("the call ended without an answer").into()))
     {
         Err(error) => return format.refuse(error),
-        Ok(Output::Done(completion)) => return json_response(completion.body),
+        Ok(Output::Done(completion)) => {
+            api.budgets.reserve_reply(completion.body.size()).await;
+            return json_response(completion.body);
+        }
         first => first,
     };
     let event = move |output: Result<Output, CallError>| async move {

@@ -90,9 +90,10 @@ async fn submit(
     request: Request,
 ) -> Result<Response, HttpError> {
     let ((parts, body), waits) = (request.into_parts(), waits(options)?);
-    let task = convert::new_task(submission(&read(&api, body).await?)?, &caller, convert::traceparent(&parts.headers))?;
+    let submission = submission(&read(&api, body).await?)?;
+    let task = convert::new_task(submission, &caller, convert::traceparent(&parts.headers))?;
     let (row, created) =
-        if waits { (api.engine.run(task, None).await?, false) } else { api.engine.submit(task).await? };
+        if waits { (api.submit_and_wait(task, None).await?, false) } else { api.engine.submit(task).await? };
     reply(&api, if created { StatusCode::CREATED } else { StatusCode::OK }, row).await
 }
 

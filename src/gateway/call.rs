@@ -8,7 +8,10 @@ use ripieno_machine::{
     ledger::{Policy, Scope, Usage},
     task::{Call, CallEnd, Settlement},
 };
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 
 use super::{
     Answered, CallError, Completion, Dialect, Inner, Mode, ModelRequest, Output, StreamEvent,
@@ -16,15 +19,21 @@ use super::{
     catalog::Model,
     conversation::{Adjustment, Apis, Conversation, Target},
     dialect,
-    exchange::Exchanged,
+    exchange::{Exchanged, LARGE_BYTES},
     failure::{Failure, Remedy},
     provider::Api,
     request::{self, Prepared},
     usage,
 };
-use crate::runtime::{Engine, Reservation, offload};
+use crate::{
+    byte_budget::SMALL_BYTES,
+    runtime::{Reservation, offload},
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+/// The longest that a caller waits for its call's charge to be committed.
+const SETTLE_WAIT: Duration = Duration::from_secs(5);
+const LONGEST_SETTLE_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Caller<'a> {
     pub gateway: &'a Inner,
@@ -49,14 +58,20 @@ impl Caller<'_> {
 
     async fn try_candidates(&self) -> Result<Completion, CallError> {
         let candidates = self.candidates()?;
+        let size = self.request.body.size();
+        let _reserved = match self.request.reserved {
+            None if size > SMALL_BYTES => Some(self.patiently("memory", self.gateway.requests.reserve(size)).await?),
+            _ => None,
+        };
         let mut last = None;
         for (place, model) in candidates.iter().enumerate() {
             let mut draft = self.prepare(model, Vec::new()).await?;
             for retry in 0..=model.provider.retries {
                 let has_fallback = candidates[place + 1..].iter().any(|model| model.provider.paused_until().is_none());
+                let too_late = self.request.deadline.min(Instant::now() + model.provider.timeout);
                 match model.provider.paused_until() {
                     Some(_) if has_fallback => break,
-                    Some(until) if until >= self.request.deadline && last.is_some() => break,
+                    Some(until) if until >= too_late && last.is_some() => break,
                     None if retry > 0 => {
                         let backoff = (FIRST_BACKOFF * (1 << (retry - 1).min(5))).mul_f64(rand::random_range(1.0..1.5));
                         self.patiently("its next try", tokio::time::sleep(backoff)).await?;
@@ -108,7 +123,12 @@ impl Caller<'_> {
         let ModelRequest { dialect, mode, .. } = *self.request;
         let (body, shared) = (self.request.body.clone(), model.clone());
         let is_slow = model.tokenizer.is_some() || model.uses_price_list();
+        let turn =
+            if body.size() > LARGE_BYTES { Some(self.gateway.preparing.clone().lock_owned().await) } else { None };
         let draft = offload(if is_slow { usize::MAX } else { body.size() }, move || {
+            let _turn = turn;
+            // A value keeps the parts that it is taken apart into, so that is done to a copy that does not last.
+            let body = if body.size() > SMALL_BYTES { Json::trusted(body.text().into()) } else { body };
             let (body, model) = (shared.with_options(&body, dialect), shared);
             let body = if mode == Mode::Diagnostic { request::fit_thinking_to_cap(&body) } else { body };
             if mode == Mode::PassThrough {
@@ -172,7 +192,7 @@ impl Caller<'_> {
     }
 
     async fn try_once(&self, model: &Model, prepared: &Prepared) -> Result<Completion, Failure> {
-        let (engine, reservation) = (&self.gateway.engine, self.reservation(model, prepared));
+        let reservation = self.reservation(model, prepared);
         let (id, model_name, provider, hold) =
             (reservation.id.clone(), model.name.clone(), model.provider.name.clone(), prepared.hold.amount);
         let call = Call {
@@ -202,7 +222,7 @@ impl Caller<'_> {
         }
         // The request may have been sent.
         let settlement = Settlement { charge: hold, estimated: true, ..Settlement::default() };
-        _ = settle(engine, &id, CallEnd { settlement, reply: Err(panicked()), record: false, started: 0 }).await;
+        self.settle(id, CallEnd { settlement, reply: Err(panicked()), record: false, started: 0 }).await;
         Err(Failure::new(panicked(), Remedy::None))
     }
 
@@ -216,7 +236,7 @@ impl Caller<'_> {
         step: Name,
     ) -> Result<Completion, Failure> {
         let (engine, hold, started) = (&self.gateway.engine, call.hold, Instant::now());
-        let Exchanged { reply, report, was_served, caller_has_output, unsent } =
+        let Exchanged { reply, report, was_served, caller_has_output, unsent, reserved } =
             self.exchange(model, prepared, position, step).await;
         let body = reply.as_ref().ok().or(report.as_ref());
         let bill = body.and_then(|body| model.bill(&prepared.needs, body));
@@ -252,13 +272,20 @@ impl Caller<'_> {
             record: self.gateway.catalog.record && !is_too_large,
             started: 0,
         };
-        settle(engine, &call.id, end).await.map_err(|error| Failure::new(error, Remedy::None))?;
+        self.settle(call.id.clone(), end).await;
         let (answer, body) = reply.map_err(|failure| Failure { had_output: caller_has_output, ..failure })?;
         // Only now, so that a caller that has seen the end of its stream finds the charge made.
         for frame in unsent {
             _ = self.out.send(Ok(Output::StreamEvent(frame))).await;
         }
-        Ok(Completion { body, answer, call, settlement, held_output_tokens: prepared.needs.output_tokens })
+        Ok(Completion {
+            body,
+            answer,
+            call,
+            settlement,
+            held_output_tokens: prepared.needs.output_tokens,
+            _reserved: reserved,
+        })
     }
 
     /// A conversation's reply must also be an answer. Any other passes through as it is.
@@ -287,30 +314,39 @@ impl Caller<'_> {
         }
         let call = Call { hold: Amount::default(), ..call };
         let settlement = Settlement { usage, ..Settlement::default() };
-        Ok(Completion { body, answer, call, settlement, held_output_tokens: 0 })
+        Ok(Completion { body, answer, call, settlement, held_output_tokens: 0, _reserved: None })
     }
 
     /// The hold may have been committed although the answer said not. Nothing was sent, so it costs nothing.
     pub fn release_in_doubt(&self, id: CallId, error: Error) {
-        let (engine, end) = (
-            self.gateway.engine.clone(),
-            CallEnd { settlement: Settlement::default(), reply: Err(error), record: false, started: 0 },
-        );
-        tokio::spawn(async move { settle(&engine, &id, end).await });
+        let end = CallEnd { settlement: Settlement::default(), reply: Err(error), record: false, started: 0 };
+        drop(self.begin_settling(id, end));
+    }
+
+    /// Waits for the commit, unless the store is failing or slow. The reply is paid for, and the hold covers it meanwhile.
+    async fn settle(&self, id: CallId, end: CallEnd) {
+        _ = tokio::time::timeout(SETTLE_WAIT, self.begin_settling(id, end)).await;
+    }
+
+    /// Goes on until it succeeds or the node stops, when another node charges the whole hold. The receiver hears when
+    /// the first try has ended.
+    fn begin_settling(&self, id: CallId, end: CallEnd) -> oneshot::Receiver<()> {
+        let (engine, abort, (tried, has_tried)) =
+            (self.gateway.engine.clone(), self.gateway.abort.clone(), oneshot::channel());
+        self.gateway.calls.spawn(async move {
+            let mut result = engine.settle(id.clone(), end.clone()).await;
+            _ = tried.send(());
+            let mut pause = Duration::from_millis(50);
+            while result.is_err() && !abort.is_cancelled() {
+                abort.run_until_cancelled(tokio::time::sleep(pause)).await;
+                pause = LONGEST_SETTLE_PAUSE.min(pause * 2);
+                result = engine.settle(id.clone(), end.clone()).await;
+            }
+        });
+        has_tried
     }
 }
 
 fn panicked() -> Error {
     Code::Internal.error("the server failed while it made this call; its log has the cause")
-}
-
-/// Bears with the database for a lease. After that another run of a node charges the whole hold.
-async fn settle(engine: &Engine, id: &CallId, end: CallEnd) -> Result<(), Error> {
-    let give_up = Instant::now() + engine.lease;
-    loop {
-        match engine.settle(id.clone(), end.clone()).await {
-            Err(_) if Instant::now() < give_up => tokio::time::sleep(Duration::from_millis(100)).await,
-            result => return result,
-        }
-    }
 }

@@ -1,6 +1,6 @@
 //! One request to a provider and its answer, whole or streamed.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use eventsource_stream::{EventStreamError, Eventsource};
@@ -20,12 +20,19 @@ use super::{
     provider::Provider,
     request::Prepared,
 };
-use crate::runtime::{Live, LiveKind, offload, stopping};
+use crate::{
+    byte_budget::Reserved,
+    runtime::{Live, LiveKind, offload, stopping},
+};
 
 /// A stream says in about this many bytes what a whole reply says in one.
 const STREAM_OVERHEAD: usize = 16;
 /// A stream that has said nothing for this many events is passed on all the same, so that its caller hears its pings.
 const MAX_HELD_FRAMES: usize = 8;
+/// Few requests and replies are larger than this.
+pub const LARGE_BYTES: usize = 256 << 10;
+/// How often a call in flight asks whether its attempt still runs.
+const ATTEMPT_CHECK: Duration = Duration::from_secs(1);
 
 trait Chunks: Stream<Item = Result<Bytes, Failure>> + Send {}
 impl<T: Stream<Item = Result<Bytes, Failure>> + Send> Chunks for T {}
@@ -40,6 +47,8 @@ pub struct Exchanged {
     pub caller_has_output: bool,
     /// The end of a stream, held back until the call is charged.
     pub unsent: Vec<StreamEvent>,
+    /// The room for a large reply.
+    pub reserved: Option<Reserved>,
 }
 
 struct Exchange<'a> {
@@ -53,9 +62,22 @@ struct Exchange<'a> {
     caller_has_output: bool,
     /// Until content comes, the events that open a stream wait here, so that a failure can still be retried.
     unsent: Vec<StreamEvent>,
+    reserved: Option<Reserved>,
 }
 
 impl Caller<'_> {
+    /// A plain OpenAI client does not hang up when its attempt is cancelled.
+    async fn attempt_ended(&self) -> Error {
+        let Some((attempt, _)) = &self.request.payer.attempt else { return std::future::pending().await };
+        loop {
+            tokio::time::sleep(ATTEMPT_CHECK).await;
+            match self.gateway.engine.require_running(attempt.clone()).await {
+                Err(error) if error.code == Code::StaleAttempt => return error,
+                _ => {}
+            }
+        }
+    }
+
     pub async fn exchange(&self, model: &Model, prepared: &Prepared, after: i64, step: Name) -> Exchanged {
         let (provider, payer) = (&*model.provider, &self.request.payer);
         let live = payer.attempt.clone().map(|(attempt, agent)| {
@@ -83,6 +105,7 @@ impl Caller<'_> {
             was_served: false,
             caller_has_output: false,
             unsent: Vec::new(),
+            reserved: None,
         };
         let give_up = |error: Error| Err(Failure::new(error, Remedy::None));
         let timed_out = |_| {
@@ -97,11 +120,12 @@ impl Caller<'_> {
                 () = self.out.closed() => give_up(Code::Cancelled.error("the caller hung up")),
                 () = self.gateway.abort.cancelled() => give_up(stopping()),
                 () = tokio::time::sleep_until(self.request.deadline) => give_up(Code::Timeout.error("the call's deadline came before its answer")),
+                error = self.attempt_ended() => give_up(error),
                 reply = tokio::time::timeout_at(Instant::now() + provider.timeout, exchange.run()) => reply.unwrap_or_else(timed_out),
             },
         };
-        let Exchange { report, was_served, caller_has_output, unsent, .. } = exchange;
-        Exchanged { reply, report, was_served, caller_has_output, unsent }
+        let Exchange { report, was_served, caller_has_output, unsent, reserved, .. } = exchange;
+        Exchanged { reply, report, was_served, caller_has_output, unsent, reserved }
     }
 }
 
@@ -118,9 +142,10 @@ impl<'a> Exchange<'a> {
         })?;
         let (status, retry_after) = (response.status(), retry_after(response.headers()));
         let most = self.prepared.reply_bytes(limits.payload_bytes);
+        let length = response.content_length().map_or(most, |length| most.min(length as usize));
         if !status.is_success() {
             self.was_served = false;
-            let body = self.whole(self.bounded(self.bytes(response), most)).await.unwrap_or_default();
+            let body = self.whole(self.bounded(self.bytes(response), most), length).await.unwrap_or_default();
             return Err(Failure::refused(provider, status.as_u16(), &body, retry_after));
         }
         let most_streamed = most.saturating_mul(STREAM_OVERHEAD);
@@ -128,7 +153,8 @@ impl<'a> Exchange<'a> {
         let opening = read_opening(&mut chunks).await?;
         let is_stream = self.prepared.streams && !is_json(&opening);
         let chunks = stream::iter([Ok(opening)]).chain(chunks);
-        let body = if is_stream { self.stream(chunks).await? } else { self.whole(self.bounded(chunks, most)).await? };
+        let body =
+            if is_stream { self.stream(chunks).await? } else { self.whole(self.bounded(chunks, most), length).await? };
         let limits = Limits { payload_bytes: most, ..Limits::clone(limits) };
         let body = offload(body.len(), move || limits.admit("the provider's reply", body, Code::ProviderError))
             .await
@@ -188,8 +214,16 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    async fn whole(&self, chunks: impl Chunks) -> Result<String, Failure> {
-        let bytes: Vec<u8> = chunks.map_ok(Vec::from).try_concat().await?;
+    /// `length` is the most that it can be.
+    async fn whole(&mut self, chunks: impl Chunks, length: usize) -> Result<String, Failure> {
+        let (mut chunks, mut bytes) = (std::pin::pin!(chunks), Vec::new());
+        while let Some(chunk) = chunks.try_next().await? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > LARGE_BYTES && self.reserved.is_none() {
+                self.reserved = Some(self.caller.gateway.replies.reserve(length).await);
+            }
+        }
+        self.reserved.iter_mut().for_each(|reserved| reserved.shrink_to(bytes.len()));
         Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 

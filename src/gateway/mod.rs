@@ -41,10 +41,15 @@ pub use self::{
     price_list::DATE as PRICE_LIST_DATE,
     provider::StructuredOutput,
 };
-use crate::runtime::{Engine, Payer};
+use crate::{
+    byte_budget::{ByteBudget, Reserved},
+    runtime::{Engine, Payer},
+};
 
 /// How long a call made outside any attempt may wait and run.
 pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
+/// An attempt's call has no deadline of its own: it ends with its attempt, whose timeout stands still while it waits.
+pub const ATTEMPT_DEADLINE: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Gateway(Arc<Inner>);
@@ -53,6 +58,12 @@ struct Inner {
     engine: Engine,
     catalog: Arc<Catalog>,
     lines: admission::Lines,
+    /// For the requests of the calls in flight.
+    requests: ByteBudget,
+    /// For providers' large replies.
+    replies: ByteBudget,
+    /// Held while a large request is written for its provider, which takes several copies of it for a moment.
+    preparing: Arc<tokio::sync::Mutex<()>>,
     calls: TaskTracker,
     /// Cuts short the calls in flight, which then settle.
     abort: CancellationToken,
@@ -66,6 +77,8 @@ pub struct ModelRequest {
     pub body: Json,
     /// Passed on to the provider.
     pub headers: reqwest::header::HeaderMap,
+    /// Its part of `Gateway::request_budget`, if that was taken before the body was read.
+    pub reserved: Option<Reserved>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,6 +106,8 @@ pub struct Completion {
     pub settlement: Settlement,
     /// The most output that the hold allowed for. Zero for a reply from the record.
     pub held_output_tokens: i64,
+    /// The room for a large reply.
+    _reserved: Option<Reserved>,
 }
 
 impl Completion {
@@ -125,6 +140,11 @@ impl Gateway {
             engine,
             catalog,
             lines: Default::default(),
+            // The caller's, the provider's, and one that is being recorded.
+            requests: ByteBudget::new(96 << 20, 3),
+            // As it came, and taken apart.
+            replies: ByteBudget::new(64 << 20, 2),
+            preparing: Arc::default(),
             calls: TaskTracker::new(),
             abort: CancellationToken::new(),
         }))
@@ -134,12 +154,17 @@ impl Gateway {
         &self.0.catalog
     }
 
+    pub fn request_budget(&self) -> ByteBudget {
+        self.0.requests.clone()
+    }
+
     /// Dropping the receiver hangs up. The call runs in a task of its own, so that it settles all the same.
     pub fn call(&self, request: ModelRequest) -> Outputs {
         let (out, outputs) = mpsc::channel(64);
         let gateway = self.0.clone();
         self.0.calls.spawn(async move {
             let result = call::Caller { gateway: &gateway, request: &request, out: &out }.run().await;
+            drop(request);
             tokio::select! {
                 biased;
                 _ = out.send(result.map(|completion| Output::Done(Box::new(completion)))) => {}

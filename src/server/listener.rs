@@ -26,6 +26,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::codegen::Service;
 
+use crate::api::{CONNECTION_WINDOW, STREAM_WINDOW};
+
 /// For a connection's first request head, handshakes included, and in HTTP/1.1 for each later one.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// For a request that was already on its way when its connection was told to close.
@@ -91,6 +93,8 @@ async fn converse(
         .timer(TokioTimer::new())
         .keep_alive_interval(Duration::from_secs(120))
         .keep_alive_timeout(Duration::from_secs(60))
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
         .max_concurrent_streams(16_384);
     let used = Arc::new(AtomicBool::new(false));
     let service = TowerToHyperService::new(NotingUse { router, used: used.clone() });

@@ -108,7 +108,8 @@ impl Server {
         .await?;
         tokio::spawn(engine.clone().clear_out(settings.retention));
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
-        let api = Api { engine, gateway, tools, auth, builtin_agents: agents, published: Arc::new(published) };
+        let budgets = Arc::new(crate::api::Budgets::new(gateway.request_budget()));
+        let api = Api { engine, gateway, tools, auth, budgets, builtin_agents: agents, published: Arc::new(published) };
         let router =
             api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure })?;
         let listener = tokio::spawn(listener::serve(

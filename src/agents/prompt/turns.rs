@@ -3,7 +3,7 @@
 //! It keeps nothing of its own. After a crash the next attempt makes the same requests in the same order, and the task
 //! answers those that had finished from its log.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use ripieno_core::{Code, Error, Json, object};
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{Prompter, extract, history::History, shape::Shape, toolbox::Toolbox};
 use crate::{
-    gateway::{Answered, CallError, Dialect, Ending, Message, Mode, ModelRequest, Output, Reply},
+    gateway::{ATTEMPT_DEADLINE, Answered, CallError, Dialect, Ending, Message, Mode, ModelRequest, Output, Reply},
     runtime::{Acting, Answer, Payer},
 };
 
@@ -213,14 +213,15 @@ impl Attempt<'_> {
     }
 
     async fn call(&self, body: Json) -> Result<Asked, Error> {
-        let Assignment { id, agent, owner, message, .. } = self.assignment;
+        let Assignment { id, agent, owner, .. } = self.assignment;
         let mut outputs = self.prompter.gateway.call(ModelRequest {
             payer: Payer { attempt: Some((id.clone(), agent.clone())), owner: owner.clone() },
-            deadline: Instant::now() + message.deadline.unwrap_or_default().since(SystemTime::now().into()),
+            deadline: Instant::now() + ATTEMPT_DEADLINE,
             dialect: Dialect::Chat,
             mode: Mode::Conversation,
             body,
             headers: Default::default(),
+            reserved: None,
         });
         loop {
             return match outputs.recv().await.ok_or_else(crate::runtime::stopping)? {

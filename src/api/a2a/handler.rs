@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     agents::a2a::from_parts,
-    api::{Api, auth::Caller, rules::require},
+    api::{Api, auth::Caller, guard::take_request_bytes, rules::require},
     runtime::{NewTask, PlanSource},
     store::TaskFilter,
 };
@@ -71,8 +71,18 @@ impl Api {
         Ok((caller, row))
     }
 
-    /// Starts a task, or answers the one that the message names.
+    /// A large message is let go of at its commit, as its task may need the room.
     async fn receive(&self, headers: &ServiceParams, request: SendMessageRequest) -> Result<TaskRow, A2AError> {
+        let row = self.start_or_answer(headers, request).await?;
+        if take_request_bytes().is_none() {
+            return Ok(row);
+        }
+        // As it is stored, without the content.
+        self.engine.task(&row.id, None).await.map_err(a2a_error)
+    }
+
+    /// Starts a task, or answers the one that the message names.
+    async fn start_or_answer(&self, headers: &ServiceParams, request: SendMessageRequest) -> Result<TaskRow, A2AError> {
         validate::message(&request)?;
         let SendMessageRequest { message, tenant, .. } = request;
         if let Some(id) = &message.task_id {
@@ -132,6 +142,7 @@ impl RequestHandler for Api {
             if !waits || Until::Interrupted.is_reached(&task) {
                 return Ok(SendMessageResponse::Task(task));
             }
+            drop(task);
             self.a2a_updates(row.clone(), Until::Interrupted)
                 .try_for_each(async |_| Ok(()))
                 .await

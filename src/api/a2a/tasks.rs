@@ -16,7 +16,7 @@ use ripieno_machine::{rows::TaskRow, task::Outcome};
 
 use crate::{
     agents::a2a::to_part,
-    api::{Api, convert::Encoder},
+    api::{Api, convert::Encoder, guard::expect_large_replies},
     query::{Entry, Filter, Previews},
     runtime::LiveKind,
 };
@@ -102,8 +102,9 @@ impl Api {
         let mut asked = if summary.approvals > 0 { store.approvals(Some(id), None, 0, 1).await?.pop() } else { None };
         let ending = summary.end.iter_mut().flat_map(|(_, outcome)| outcome.payloads());
         let question = asked.iter_mut().flat_map(|asked| asked.question.payloads());
-        let payloads = ending.chain(question).chain(&mut summary.unsupported);
-        store.fetch(payloads.map(|payload| (id, payload)).collect()).await?;
+        let payloads: Vec<_> = ending.chain(question).chain(&mut summary.unsupported).map(|it| (id, it)).collect();
+        self.budgets.reserve_reply(payloads.iter().map(|(_, payload)| payload.size).sum()).await;
+        store.fetch(payloads).await?;
         let (previews, outcome) = (Previews::default(), summary.end.as_ref().map(|(_, outcome)| outcome));
         let status = |state, said: Option<(&str, Vec<Part>)>| TaskStatus {
             state,
@@ -157,6 +158,7 @@ impl Api {
         until: Until,
     ) -> impl Stream<Item = Result<StreamResponse, Error>> + use<> {
         let api = self.clone();
+        expect_large_replies();
         async_stream::try_stream! {
             let (id, position) = (row.id.clone(), row.head.position);
             let mut task = api.a2a_task(row).await?;

@@ -3,7 +3,7 @@
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
-use ripieno_core::{AttemptId, Code, Error, Name, Time};
+use ripieno_core::{AttemptId, Code, Error, Name};
 use ripieno_machine::task::Assignment;
 use sha2::Sha256;
 
@@ -14,7 +14,6 @@ pub struct AttemptKey {
     pub attempt: AttemptId,
     pub agent: Name,
     pub owner: Name,
-    pub deadline: Time,
 }
 
 fn signer(secret: &[u8], claims: &[u8]) -> Hmac<Sha256> {
@@ -23,8 +22,8 @@ fn signer(secret: &[u8], claims: &[u8]) -> Hmac<Sha256> {
 
 impl AttemptKey {
     pub fn issue(assignment: &Assignment, secret: &[u8]) -> String {
-        let Assignment { id, agent, owner, message, .. } = assignment;
-        let mut token = format!("{id} {agent} {owner} {}", message.deadline.unwrap_or_default().0).into_bytes();
+        let Assignment { id, agent, owner, .. } = assignment;
+        let mut token = format!("{id} {agent} {owner}").into_bytes();
         token.extend_from_slice(&signer(secret, &token).finalize().into_bytes()[..SIGNATURE_BYTES]);
         format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(token))
     }
@@ -40,7 +39,6 @@ impl AttemptKey {
                 attempt: claims.next()?.parse().ok()?,
                 agent: claims.next()?.into(),
                 owner: claims.next()?.into(),
-                deadline: Time(claims.next()?.parse().ok()?),
             })
         };
         key.strip_prefix(PREFIX).map(|encoded| {

@@ -21,8 +21,8 @@ use ripieno_machine::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::attempt::AttemptKey;
 use self::meter::Meter;
+pub use self::{attempt::AttemptKey, meter::OpenCall};
 use crate::runtime::Engine;
 
 pub const ANONYMOUS: Name = Name::new_static("anonymous");

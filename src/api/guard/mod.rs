@@ -1,5 +1,9 @@
 //! The one check that every request passes, whatever its protocol, and that stays with it until its reply ends.
 
+mod memory;
+mod receive;
+mod send;
+
 use std::{
     pin::Pin,
     task::{Context, Poll},
@@ -9,7 +13,7 @@ use std::{
 use axum::{
     body::Body,
     extract::{MatchedPath, Request, State},
-    http::{HeaderMap, header},
+    http::{HeaderMap, Version, header},
     middleware::Next,
     response::Response,
 };
@@ -17,15 +21,19 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http_body::{Frame, SizeHint};
 use ripieno_core::{Code, Error, Limits};
-use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
+use self::memory::Call;
+pub use self::{
+    memory::{Budgets, CONNECTION_WINDOW, STREAM_WINDOW, expect_large_replies, shrink_reply, take_request_bytes},
+    receive::{Reader, WorkerStream},
+};
 use super::{
     Api,
     rules::{Rule, rule},
     status::{ErrorFormat, grpc_status},
 };
-use crate::api::auth::Caller;
+use crate::api::auth::{Caller, OpenCall, Principal};
 
 /// What a request that needs no key may take. A health check names a service at most.
 const OPEN_BODY_BYTES: usize = 1024;
@@ -45,21 +53,76 @@ pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> 
         Some(rule) => rule,
         None => return Status::unimplemented("ripieno has no such method").into_http(),
     };
-    let (caller, permit) = match admit(&api, &rule, request.headers()).await {
+    let (caller, permit) = match admit(&api, &rule, request.uri().path(), request.headers()).await {
         Ok(admitted) => admitted,
         Err(error) => return format.refuse(error),
     };
     let mut ended = Box::pin(caller.ended());
     request.extensions_mut().insert(caller);
-    let response = tokio::select! {
+    let call = Call::default();
+    let serve = async {
+        match read_body(&api, request, format, &call).await {
+            Ok(request) => call.scope(next.run(request)).await,
+            Err(error) => format.refuse(error),
+        }
+    };
+    let mut response = tokio::select! {
         biased;
-        response = next.run(request) => response,
+        response = serve => response,
         error = &mut ended => return format.refuse(error),
     };
     if response.headers().get("grpc-status").is_some_and(|code| code == "11") {
         return format.refuse(too_large(&api.engine.limits));
     }
+    let is_large = {
+        let mut held = call.held();
+        held.request = None;
+        held.reply.is_some() || held.scan.is_some() || held.will_reserve
+    };
+    if is_large {
+        response = send::in_pieces(response, call);
+    }
     response.map(|inner| Body::new(Guarded { inner, ended: Some(ended), format, _permit: permit }))
+}
+
+/// The request with its body in memory, unless it is a stream.
+async fn read_body(api: &Api, request: Request, format: ErrorFormat, call: &Call) -> Result<Request, Error> {
+    let (mut head, body) = request.into_parts();
+    let (path, limits) = (head.uri.path(), &api.engine.limits);
+    if path == "/ripieno.v1.AgentService/Connect" {
+        head.extensions.insert(WorkerStream::new(body));
+        return Ok(Request::from_parts(head, Body::empty()));
+    }
+    // Its service takes only small messages.
+    if path.starts_with("/grpc.reflection.") {
+        return Ok(Request::from_parts(head, body));
+    }
+    let is_for_model =
+        path.starts_with("/ripieno.v1.ModelService/") || path.starts_with("/v1/") && !path.starts_with("/v1/tasks");
+    let queue = if is_for_model { &api.budgets.model_calls } else { &api.budgets.requests };
+    let mut reader = Reader::new(body);
+    let received = if format == ErrorFormat::Grpc {
+        reader.message(queue, limits).await
+    } else {
+        reader.whole(queue, limits).await
+    };
+    match received {
+        Ok(received) => {
+            call.held().request = received.reserved;
+            Ok(Request::from_parts(head, received.bytes.into()))
+        }
+        Err(error) => {
+            if head.version < Version::HTTP_2 && error.code == Code::Overloaded {
+                reader.discard().await;
+            }
+            Err(error)
+        }
+    }
+}
+
+/// Room for a payload over its limit, so that it can be refused by its size and a worker's stream lives on.
+pub fn max_message_bytes(limits: &Limits) -> usize {
+    limits.payload_bytes.saturating_add(limits.plan_bytes).saturating_add(8 << 20)
 }
 
 /// In place of tonic's OUT_OF_RANGE, which names no setting.
@@ -77,14 +140,18 @@ async fn read_small(request: Request) -> Result<Request, Error> {
     }
 }
 
-async fn admit(api: &Api, rule: &Rule, headers: &HeaderMap) -> Result<(Caller, OwnedSemaphorePermit), Error> {
+async fn admit(api: &Api, rule: &Rule, path: &str, headers: &HeaderMap) -> Result<(Caller, OpenCall), Error> {
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let bearer = text(header::AUTHORIZATION.as_str())
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let caller = api.auth.authenticate(text("x-api-key").or(bearer.map(|(_, key)| key.trim()))).await?;
     rule.require(caller.role())?;
-    let permit = caller.meter.admit(&api.engine.limits)?;
+    let is_child_call = matches!(path, "/ripieno.v1.MessageService/SendMessage" | "/ripieno.v1.ToolService/CallTool");
+    let permit = match &caller.principal {
+        Principal::Attempt(key) if is_child_call => caller.meter.admit_child_call(&key.attempt, &api.engine.limits)?,
+        _ => caller.meter.admit(&api.engine.limits)?,
+    };
     Ok((caller, permit))
 }
 
@@ -94,7 +161,7 @@ struct Guarded {
     /// `None` once it has been cut off.
     ended: Option<BoxFuture<'static, Error>>,
     format: ErrorFormat,
-    _permit: OwnedSemaphorePermit,
+    _permit: OpenCall,
 }
 
 impl http_body::Body for Guarded {

@@ -11,7 +11,7 @@ use crate::{
         Api,
         auth::AttemptKey,
         convert::{self, Encoder, Paging, span},
-        guard::too_large,
+        guard::WorkerStream,
         status::grpc_status,
     },
     proto::{agent_service_server::AgentService, *},
@@ -31,12 +31,13 @@ serve! {
 
 impl Api {
     async fn connect(&self, request: Request<Streaming<ConnectRequest>>) -> Reply<Replies<ConnectResponse>> {
-        let (caller, mut frames) = open(request)?;
+        let reader = request.extensions().get().and_then(WorkerStream::take);
+        let mut reader = reader.ok_or_else(|| Code::Internal.error("the guard did not pass on the worker's stream"))?;
+        let (caller, _) = open(request)?;
         let engine = self.engine.clone();
-        let first = tokio::time::timeout(engine.lease, frames.message()).await.unwrap_or(Ok(None))?;
-        let hello = first
-            .and_then(|frame| frame.hello)
-            .ok_or_else(|| Code::InvalidArgument.error("a worker's first frame must hold `hello`"))?;
+        let first = tokio::time::timeout(engine.lease, self.first_frame(&mut reader)).await;
+        let first = first.map_err(|_| no_hello())??;
+        let hello = first.and_then(|frame| frame.hello).ok_or_else(no_hello)?;
         let hello = convert::hello(hello, &caller, &engine.limits)?;
 
         if let Some(agent) = hello.agents.iter().find(|agent| self.builtin_agents.contains_key(&agent.name)) {
@@ -45,11 +46,11 @@ impl Api {
         }
 
         // A broken connection is the stream's end, and the worker may return. Only its own mistakes are errors.
-        let unreadable = too_large(&engine.limits);
-        let frames = frames.take_while(|frame| {
-            std::future::ready(!frame.as_ref().is_err_and(|status| status.code() != tonic::Code::OutOfRange))
+        let frames = self.clone().later_frames(reader).take_while(|frame| {
+            std::future::ready(
+                !frame.as_ref().is_err_and(|error| matches!(error.code, Code::Cancelled | Code::Unavailable)),
+            )
         });
-        let frames = frames.map(move |frame| convert::from_worker(frame.map_err(|_| unreadable.clone())?));
         // The guard cuts off the reply, but that is not polled while a worker refuses to read.
         let frames = frames.take_until(caller.ended());
         let to_worker = ReceiverStream::new(engine.connect(hello, frames).await?);
@@ -73,6 +74,10 @@ impl Api {
         let (agents, next_page_token) = paging.cut(later.map(|(name, view)| (name.to_string(), agent(name, view))));
         Ok(Response::new(ListAgentsResponse { agents, next_page_token }))
     }
+}
+
+fn no_hello() -> ripieno_core::Error {
+    Code::InvalidArgument.error("a worker's first frame must hold `hello`")
 }
 
 fn responses(frame: ToWorker, secret: &[u8]) -> Vec<ConnectResponse> {

@@ -24,6 +24,7 @@ serve! {
 
 impl Api {
     async fn export_audit(&self, request: Request<ExportAuditRequest>) -> Reply<Replies<ExportAuditResponse>> {
+        self.budgets.reserve_scan().await;
         let mut lines = self.engine.export(request.into_inner().try_into()?).await?.boxed();
         let pieces = async_stream::try_stream! {
             let (mut text, mut is_over) = (Vec::new(), false);
@@ -45,12 +46,14 @@ impl Api {
     async fn verify_audit(&self, request: Request<VerifyAuditRequest>) -> Reply<VerifyAuditResponse> {
         let VerifyAuditRequest { task_id, checkpoint } = request.into_inner();
         let checkpoint = checkpoint.map(TryInto::try_into).transpose()?;
+        self.budgets.reserve_scan().await;
         Ok(Response::new(self.engine.verify(chain(&task_id)?, checkpoint.as_ref()).await?.into()))
     }
 
     async fn create_checkpoint(&self, request: Request<CreateCheckpointRequest>) -> Reply<CreateCheckpointResponse> {
         let (caller, request) = open(request)?;
         let previous = request.previous.map(TryInto::try_into).transpose()?;
+        self.budgets.reserve_scan().await;
         let (findings, checkpoint) = self.engine.checkpoint(previous.as_ref(), caller.name).await?;
         Ok(Response::new(CreateCheckpointResponse {
             checkpoint: checkpoint.map(Into::into),

@@ -64,6 +64,7 @@ impl Api {
                 self.engine.require_reader(&place, caller.confinement()).await.map(|()| found)?
             }
         };
+        self.budgets.reserve_reply(found.as_ref().map_or(0, |(value, _)| value.size())).await;
         let (value_json, version) = found.map(|(value, version)| (value.text().into(), version)).unwrap_or_default();
         Ok(Response::new(GetMemoryResponse { value_json, version }))
     }

@@ -27,6 +27,7 @@ mod provenance;
 mod stats;
 mod tasks;
 mod tools;
+mod worker_frames;
 
 use futures_util::stream::BoxStream;
 use ripieno_core::{Code, Error, Json, TaskId};

@@ -125,7 +125,10 @@ impl Api {
     async fn chat(&self, request: Request<ChatRequest>) -> Reply<ChatResponse> {
         let (caller, request) = open(request)?;
         match self.converse(&caller, request.conversation, false).await?.recv().await.transpose()? {
-            Some(Output::Done(completion)) => Ok(Response::new(ChatResponse { reply: Some(reply(completion)?) })),
+            Some(Output::Done(completion)) => {
+                self.budgets.reserve_reply(completion.body.size()).await;
+                Ok(Response::new(ChatResponse { reply: Some(reply(completion)?) }))
+            }
             _ => Err(Code::Internal.error("the call ended without an answer").into()),
         }
     }

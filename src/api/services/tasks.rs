@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use ripieno_core::{Code, Digest, Error, FrameId, TaskId, check_name};
 use ripieno_machine::{
     rows::{Role, TaskRow},
@@ -10,9 +12,12 @@ use crate::{
     api::{
         Api,
         convert::{self, Encoder, Paging},
+        guard::{shrink_reply, take_request_bytes},
     },
+    byte_budget::SMALL_BYTES,
     proto::{task_service_server::TaskService, *},
     query::{Previews, TaskView},
+    runtime::NewTask,
     store::TaskFilter,
 };
 
@@ -30,9 +35,23 @@ fn shown_payloads(view: &TaskView) -> impl Iterator<Item = (&TaskId, &ripieno_co
 
 impl Api {
     pub(in crate::api) async fn show(&self, row: TaskRow) -> Result<Option<Task>, Error> {
+        let output = row.summary.end.as_ref().and_then(|(_, outcome)| outcome.output());
+        self.budgets.reserve_reply(output.into_iter().chain(&row.summary.unsupported).map(|it| it.size).sum()).await;
         let view = self.engine.view(row).await?;
         let previews = Previews::fetch(&*self.engine.store, shown_payloads(&view)).await?;
         Ok(Some(Encoder(&view.row.id, &previews).task(&view)))
+    }
+
+    /// Submits a task and waits for it. A large request is let go of at the commit, as the task may need its room.
+    pub(in crate::api) async fn submit_and_wait(
+        &self,
+        task: NewTask,
+        wait: Option<Duration>,
+    ) -> Result<TaskRow, Error> {
+        let Some(bytes) = take_request_bytes() else { return self.engine.run(task, wait).await };
+        let id = self.engine.submit(task).await?.0.id;
+        drop(bytes);
+        self.engine.wait(&id, None, wait).await
     }
 }
 
@@ -70,7 +89,7 @@ impl Api {
             run::Argument::Input(value) => submit::Argument::Input(value),
         });
         let task = convert::new_task(SubmitTaskRequest { task_id, source, argument, metadata }, &caller, traceparent)?;
-        let row = self.engine.run(task, convert::duration("wait", wait)?).await?;
+        let row = self.submit_and_wait(task, convert::duration("wait", wait)?).await?;
         Ok(Response::new(RunTaskResponse { task: self.show(row).await? }))
     }
 
@@ -197,12 +216,16 @@ impl Api {
         }
         let digest = Digest::parse(&request.digest)
             .ok_or_else(|| Code::InvalidArgument.error("a digest is 64 hexadecimal digits"))?;
-        let json = self
-            .engine
-            .store
-            .payload(&id, digest)
-            .await?
-            .ok_or_else(|| Code::NotFound.error(format!("task {id} keeps no payload {digest}")))?;
+        let missing = || Code::NotFound.error(format!("task {id} keeps no payload {digest}"));
+        let starts = self.engine.store.payload_starts(&[(id.clone(), digest)].into(), SMALL_BYTES + 1).await?;
+        let start = starts.into_values().next().ok_or_else(missing)?;
+        if start.len() <= SMALL_BYTES {
+            return Ok(Response::new(GetPayloadResponse { json: String::from_utf8_lossy(&start).into() }));
+        }
+        // Its size is not known until it is read.
+        self.budgets.reserve_reply(self.engine.limits.payload_bytes).await;
+        let json = self.engine.store.payload(&id, digest).await?.ok_or_else(missing)?;
+        shrink_reply(json.size());
         Ok(Response::new(GetPayloadResponse { json: json.text().into() }))
     }
 }

@@ -7,6 +7,7 @@ use crate::{
     api::{
         Api,
         convert::{self, Paging},
+        guard::take_request_bytes,
     },
     proto::{tool_service_server::ToolService, *},
 };
@@ -24,7 +25,10 @@ impl Api {
         let arguments =
             self.json("the text of the arguments", request.arguments_json).await?.unwrap_or_else(|| Json::map([]));
         let task = acting.attempt.task.clone();
+        // The call may wait for a person.
+        drop(take_request_bytes());
         let (step, outcome) = self.tools.call(acting, ToolCall { id, name: request.name.into(), arguments }).await?;
+        self.budgets.reserve_reply(outcome.output().map_or(0, |output| output.size)).await;
         let view = if request.content { content_blocks } else { main_value };
         let (output_json, error) = match outcome.output() {
             Some(output) => (view(&output.json()).text().into(), None),
