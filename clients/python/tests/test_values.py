@@ -293,3 +293,45 @@ def test_a_decimal_keeps_its_digits_both_ways():
     decimals = agent(Decimal, Decimal)
     for text in ('"12.50"', '"1E+3"', '"0.1234567890123456789012"'):
         assert decimals.encode(decimals.decode(text)).decode() == text
+
+
+LONG = "12345678901234567.89"
+
+
+class Invoice(BaseModel):
+    total: Decimal = Field(alias="Total")
+    tip: Decimal | None = None
+    lines: dict[str, list[Decimal]] = {}
+    pair: tuple[float, Decimal] | None = None
+    extra: Any = None
+    parts: "list[Invoice]" = []
+
+
+class Exact(BaseModel):
+    kind: Literal["exact"]
+    amount: Decimal
+
+
+class Loose(BaseModel):
+    kind: Literal["loose"]
+    amount: Any
+
+
+def test_a_decimal_gets_every_digit_of_a_number_and_other_fields_stay_floats():
+    text = """{"Total": N, "tip": N, "lines": {"a": [N, 1, "2.50"]}, "pair": [N, N], "extra": [N, "你"],
+        "parts": [{"Total": N}]}""".replace("N", LONG)
+
+    invoice = agent(Invoice).decode(text)
+
+    exact = [invoice.total, invoice.tip, invoice.lines["a"][0], invoice.pair[1], invoice.parts[0].total]
+    assert exact == [Decimal(LONG)] * 5
+    assert invoice.lines["a"][1:] == [1, Decimal("2.50")]
+    assert (invoice.pair[0], invoice.extra) == (float(LONG), [float(LONG), "你"])
+    assert agent(Decimal).decode(LONG) == Decimal(LONG)
+
+
+def test_in_a_union_only_the_member_with_the_decimal_gets_one():
+    decode = agent(Exact | Loose).decode
+
+    assert decode(f'{{"kind": "exact", "amount": {LONG}}}').amount == Decimal(LONG)
+    assert decode('{"kind": "loose", "amount": 0.5}').amount == 0.5

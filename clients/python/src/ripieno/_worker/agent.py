@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from ripieno import _fields, _json
+from ripieno._worker.decimals import Decimals
 from ripieno._worker.schemas import Schema
 from ripieno.v1 import agent_pb2
 
@@ -80,10 +81,10 @@ class Agent:
 
 def _reader(annotation: Any) -> tuple[str, Callable[[str], Any]]:
     adapter: TypeAdapter[Any] = TypeAdapter(annotation)
-    schema = Schema(adapter, "validation")
+    schema, decimals = Schema(adapter, "validation"), Decimals(adapter)
 
     def decode(text: str) -> Any:
-        value = adapter.validate_json(text)
+        value = adapter.validate_json(decimals.quote(text))
         schema.check_patterns(text, "input")
         return value
 
