@@ -93,13 +93,14 @@ impl Engine {
     /// Without a plan's text, the fork has the plans that the first task started with.
     pub async fn fork(&self, rerun: Rerun, plan: Option<String>, output: Option<Json>) -> Result<TaskRow, Error> {
         let Rerun { of, step, id, actor, is_client } = rerun;
+        let has_new_plan = plan.is_some();
         let prepare = move |history: &TaskHistory| {
-            if is_client && output.is_some() && history.has_approval(&step)? {
-                return Err(Code::PermissionDenied.error(format!(
-                    "step {step:?} asks for an approval, which a client may not give; fork it without an output to ask again"
-                )));
-            }
-            Ok((history.fork(&step, output)?, history.program()))
+            let order = if is_client {
+                history.fork_for_client(&step, output, has_new_plan)
+            } else {
+                history.fork(&step, output)
+            };
+            Ok((order?, history.program()))
         };
         let (mut order, program) = self.load_history(&of, prepare).await?;
         let (program, version) = match program.filter(|_| plan.is_none()) {

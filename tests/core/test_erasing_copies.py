@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 from harness.api import refusal
-from harness.crew import Crew, output
+from harness.crew import Crew, failure, output
 from harness.waiting import until
 
 from ripieno import Client
@@ -129,6 +129,27 @@ def test_knowledge_is_erased_with_the_tasks_that_read_it(node, client, secret):
     peek = using_knowledge(value=f"${{{{ memory.knowledge.{key} | default('gone') }}}}")
     assert client.run(peek) == {"a": "gone"}
     assert client.knowledge("notes").get(other).value == "kept"
+
+
+QUOTING = {
+    "a value": lambda expression: {"value": expression},
+    "an input": lambda expression: {"agent": "echo", "input": expression},
+    "when": lambda expression: {"value": 1, "when": expression},
+    "until": lambda expression: {"value": 1, "repeat": {"until": expression, "max": 1}},
+    "finish": lambda expression: {"value": 1, "finish": {"output": expression}},
+    "a group's output": lambda expression: {"steps": {"b": {"value": 1}}, "output": expression},
+}
+
+
+@pytest.mark.parametrize("place", QUOTING)
+def test_a_task_whose_error_quotes_knowledge_is_erased_with_it(node, client, secret, place):
+    key = secret[:9]
+    task = finished(client.submit(using_knowledge(agent="scribe", input={"key": key, "text": secret})))
+    failed = client.submit(using_knowledge(**QUOTING[place](f"${{{{ memory.knowledge.{key} | int }}}}")))
+    assert secret in failure(failed).message
+
+    assert f"erased {failed.id}, which read knowledge from {task.id}" in erase(node, task)
+    assert secret not in export(node)
 
 
 def test_nothing_is_erased_while_a_copy_is_still_running(node, client, secret):

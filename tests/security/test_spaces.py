@@ -171,6 +171,47 @@ def test_a_client_cannot_approve_by_giving_a_fork_the_output(node, ada, admin, s
     assert question(task.fork("sign")).step == "sign"
 
 
+def test_a_client_cannot_overturn_a_rejection_from_a_later_step(node, ada, admin, space):
+    steps = {
+        "g": {"steps": {"sign": {"approval": "Pay?"}}},
+        "ok": {"value": "${{ steps.g.output.sign.approved }}"},
+        "pay": {"agent": "echo", "when": "${{ steps.ok.output }}"},
+    }
+    task = ada.submit(store(node, {"name": space, "steps": steps}))
+    admin.task(task.id).reject(question(task))
+    output(task)
+    fork = task.fork("pay")
+    output(fork)
+
+    for each in (task, fork):
+        assert denied(each.fork, "ok", output=True)
+        assert denied(each.fork, "g", output={"sign": {"approved": True}})
+    assert output(admin.task(task.id).fork("ok", output=True))["pay"] == {}
+
+
+def test_a_client_cannot_give_the_output_that_a_person_refused_to_give(node, ada, admin, space):
+    task = ada.submit(store(node, {"name": space, "steps": {"a": {"agent": "broken", "on_failure": "ask"}}}))
+    admin.task(task.id).reject(question(task))
+    failure(task)
+
+    assert denied(task.fork, "a", output=1)
+
+
+def test_a_clients_fork_that_changes_anything_asks_again(ada, admin):
+    def paying(amount):
+        pay = {"agent": "echo", "when": "${{ steps.sign.output.approved }}", "input": amount}
+        return {"steps": {"fee": {"value": 9}, "sign": {"approval": "Pay 9?"}, "pay": pay}}
+
+    task = ada.submit(paying("${{ steps.fee.output }}"))
+    admin.task(task.id).approve(question(task))
+    output(task)
+
+    for fork in (task.fork("pay", plan=paying(9999)), task.fork("fee", output=9999)):
+        admin.task(fork.id).reject(question(fork, "sign"))
+        assert output(fork)["pay"] is None
+    assert output(task.fork("pay"))["pay"] == 9
+
+
 @pytest.mark.parametrize("deleter", ["an admin", "an agent"])
 def test_deleting_a_key_deletes_every_value_that_it_had(shared_rig, node, admin, space, deleter):
     for secret in ("first", "second"):

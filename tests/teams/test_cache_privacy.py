@@ -86,6 +86,20 @@ def test_a_change_to_knowledge_is_seen(desk, node, unique):
         assert node.output(plan, {"gate": unique, "layer": "knowledge"}) == price
 
 
+def test_a_shared_cache_keeps_nothing_that_was_made_from_knowledge(desk, node, unique):
+    def run(space):
+        plan = cached("reader", {"for": "1h", "shared": True}, memory={"knowledge": {"space": space}})
+        return node.output(plan, {"gate": unique, "layer": "knowledge"})
+
+    crew.open(unique)
+    notes = desk.client.knowledge(f"s{unique}")
+    notes.put("name", "ada")
+
+    assert (run(f"s{unique}"), run(f"other{unique}")) == ("ada", None)
+    notes.delete("name")
+    assert run(f"s{unique}") is None
+
+
 def test_a_step_that_writes_memory_writes_it_in_every_task(node, unique):
     plan = cached("writer")
     plan["steps"]["b"] = {"after": "a", "value": "${{ memory.working.name }}"}

@@ -28,6 +28,10 @@ def value(source):
     return {"value": source}
 
 
+BOOK = {"agent": "echo", "when": "<steps.sign.output.approved>"}
+BOOKING = {"sign": SIGN, "book": BOOK, "other": value(1)}
+SUMMARY = {"ok": "<steps.sign.output.approved>", "amount": "<steps.sign.output.value>"}
+
 # In each, `<…>` is an expression.
 STOPPED = {
     "its value": {"sign": SIGN, "pay": paying(input="<steps.sign.output.value>")},
@@ -80,6 +84,40 @@ STOPPED = {
         "pay": paying(for_each="<steps.sign.output>", input="<item.value>"),
     },
     "a repeated approval": {"sign": {**SIGN, "repeat": {"max": 1}}, "pay": paying(after="sign")},
+    "after a step that it skipped": {**BOOKING, "pay": paying(after="book", input="<steps.other.output>")},
+    "reading a step that it skipped": {
+        **BOOKING,
+        "pay": paying(input=["<steps.book.output>", "<steps.other.output>"]),
+    },
+    "another condition after a step that it skipped": {**BOOKING, "pay": paying(after="book", when=True)},
+    "a chain of steps that it skipped": {
+        **BOOKING,
+        "next": value("<steps.book.output>"),
+        "g": {"steps": {"inner": value("<steps.next.output>")}},
+        "pay": paying(after=["g", "other"]),
+    },
+    "a field beside the verdict": {
+        "sign": SIGN,
+        "kept": value(SUMMARY),
+        "pay": paying(input="<steps.kept.output.amount>"),
+    },
+    "a copy of a field beside the verdict": {
+        "g": {"steps": {"sign": SIGN}, "output": SUMMARY},
+        "copy": value({"it": "<steps.g.output>"}),
+        "pay": paying(input="<steps.copy.output.it.amount>"),
+    },
+    "a remedy that gives the rejected content": {
+        "sign": {
+            **SIGN,
+            "repeat": {"until": "<output.approved>", "max": 1},
+            "on_failure": value("<output.value>"),
+        },
+        "pay": paying(input="<steps.sign.output>"),
+    },
+    "a failure that asks and continues": {
+        "sign": {"value": [], "repeat": {"until": False, "max": 1}, "on_failure": ["ask", "continue"]},
+        "pay": paying(after="sign"),
+    },
     "a pattern": {"sign": SIGN, "pay": {"vote": {"agents": ["pay", "pay"]}, "after": "sign"}},
 }
 
@@ -142,6 +180,48 @@ UNCHANGED = {
             "pay": {"for_each": "<steps.sign.output>", "steps": {"it": paying(when="<item.approved>")}},
         },
         [{"it": None}],
+    ),
+    "joining with the branch that ran": (
+        {
+            **BOOKING,
+            "no": {"when": "<not steps.sign.output.approved>", "value": 2},
+            "pay": paying(input=["<steps.book.output>", "<steps.no.output>", "<steps.other.output>"]),
+        },
+        "paid",
+    ),
+    "a skip that travels": ({**BOOKING, "pay": paying(after="book")}, None),
+    "the status of a skipped step": (
+        {**BOOKING, "pay": paying(input=["<steps.book.status>", "<steps.other.output>"])},
+        "paid",
+    ),
+    "a default for a skipped step": (
+        {**BOOKING, "pay": paying(input="<steps.book.output | default(steps.other.output)>")},
+        "paid",
+    ),
+    "a step skipped for another reason": (
+        {
+            "sign": SIGN,
+            "no": {"when": "<not steps.sign.output.approved>", "value": 0},
+            "extra": {"when": "<steps.no.output>", "value": 1},
+            "other": value(1),
+            "pay": paying(after=["extra", "other"]),
+        },
+        "paid",
+    ),
+    "the field with the verdict": (
+        {
+            "sign": SIGN,
+            "kept": value(SUMMARY),
+            "pay": paying(when="<not steps.kept.output.ok>", input="<steps.kept.output.amount>"),
+        },
+        "paid",
+    ),
+    "the status of a failure that asks": (
+        {
+            "a": {"agent": "broken", "on_failure": ["ask", "continue"]},
+            "pay": paying(when="<steps.a.status == 'failed'>"),
+        },
+        "paid",
     ),
     "no dependency": ({"sign": SIGN, "pay": paying()}, "paid"),
 }
@@ -208,7 +288,9 @@ def test_looking_at_one_approval_does_not_pass_another(desk):
     assert failure(task).code == "rejected" and crew.runs(task, "pay") == []
 
 
-@pytest.mark.parametrize("remedy", ["continue", {"value": {"approved": False}}])
+@pytest.mark.parametrize(
+    "remedy", ["continue", *map(value, [{"approved": False}, False, "rejected", {"approved": "no"}, []])]
+)
 def test_an_approval_that_nobody_gave_in_time_stops_it_too(desk, remedy):
     task = start(
         desk, {"sign": {**SIGN, "timeout": "10ms", "on_failure": remedy}, "pay": paying(after="sign")}
@@ -221,6 +303,77 @@ def test_a_plan_can_escalate_an_approval_that_timed_out(desk):
     sign = {**SIGN, "timeout": "10ms", "on_failure": "continue"}
 
     assert output(start(desk, {"sign": sign, "pay": paying(when="<steps.sign.status == 'failed'>")}))["pay"]
+
+
+def test_a_plan_can_approve_by_default_or_read_its_own_word_for_no_answer(desk):
+    for remedy, keys in [
+        ({"approved": True}, {"after": "sign"}),
+        ("late", {"when": "<steps.sign.output == 'late'>"}),
+    ]:
+        sign = {**SIGN, "timeout": "10ms", "on_failure": value(remedy)}
+
+        assert output(start(desk, {"sign": sign, "pay": paying(**keys)}))["pay"] == "paid"
+
+
+CUT_SHORT = {
+    "a timeout": {"timeout": "50ms", "steps": {"sign": SIGN}},
+    "a timeout further out": {
+        "timeout": "50ms",
+        "steps": {"h": {"steps": {"sign": {**SIGN, "for_each": [1]}}}},
+    },
+    "the timeout of a stored plan": {"timeout": "50ms", "plan": "gate"},
+    "a failure beside it": {"steps": {"sign": SIGN, "b": {"agent": "broken"}}},
+    "a failure before it": {"steps": {"b": {"agent": "broken"}, "h": {"plan": "gate", "after": "b"}}},
+}
+
+
+@pytest.mark.parametrize("way", CUT_SHORT)
+def test_a_group_that_ends_before_its_approval_is_answered_stops_what_follows(desk, way):
+    group = {**CUT_SHORT[way], "on_failure": "continue"}
+
+    task = start(desk, {"g": group, "pay": paying(after="g")})
+    escalated = start(desk, {"g": group, "pay": paying(when="<steps.g.status == 'failed'>")})
+
+    assert failure(task).code == "rejected" and crew.runs(task, "pay") == []
+    assert output(escalated)["pay"] == "paid"
+
+
+def test_a_group_that_fails_after_its_approval_was_given_can_continue(desk):
+    group = {"steps": {"sign": SIGN, "b": {"agent": "broken", "after": "sign"}}, "on_failure": "continue"}
+    task = start(desk, {"g": group, "pay": paying(after="g")})
+
+    task.approve(question(task))
+
+    assert output(task)["pay"] == "paid"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {**SIGN, "finish": {"output": "PAID <output.value>"}},
+        {**SIGN, "finish": {"output": "PAID"}},
+        {"steps": {"inner": SIGN}, "finish": {"output": "PAID <output.inner.value>"}},
+    ],
+)
+def test_a_plan_does_not_finish_on_a_rejection_that_it_ignores(desk, step):
+    rejected, approved = start(desk, {"sign": step}), start(desk, {"sign": step})
+
+    rejected.reject(question(rejected))
+    approved.approve(question(approved))
+
+    assert failure(rejected).code == "rejected"
+    assert output(approved).startswith("PAID")
+
+
+@pytest.mark.parametrize(
+    "finish", [{"when": "<not output.approved>", "output": "<output.comment>"}, {"when": True}]
+)
+def test_a_plan_finishes_on_a_rejection_that_it_sees(desk, finish):
+    task = start(desk, {"sign": {**SIGN, "finish": finish}, "pay": paying(after="sign")})
+
+    task.reject(question(task), comment="too much")
+
+    assert "too much" in str(output(task)) and crew.runs(task, "pay") == []
 
 
 def test_a_later_round_that_is_approved_lets_the_work_go_on(desk):

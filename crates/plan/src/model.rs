@@ -182,6 +182,7 @@ pub struct Finish {
     pub when: Option<Template>,
     /// `None` is the step's own.
     pub output: Option<Template>,
+    pub uses: StepUses,
 }
 
 /// `on_failure`.

@@ -2,14 +2,18 @@
 //!
 //! Each frame's output records the [`Refusal`]s that it rests on, so they travel through groups, loops, stored plans
 //! and other steps. A step looks at a verdict if it reads `approved`, is handed the approval's whole output, or reads
-//! the output of a step that did one of these.
+//! the output of a step that did one of these. A step that the verdict skipped shows it only to one that asks whether
+//! it ran.
 
 use std::collections::BTreeMap;
 
 use ripieno_core::{Code, Error, FrameId, Json, shorten};
-use ripieno_plan::{APPROVED, Access, Group, Kind, Manner, Step, StepKind, StepUse, StepUses};
+use ripieno_plan::{APPROVED, Access, Finish, Group, Kind, Manner, Step, StepKind, StepUse, StepUses};
 
-use super::{Frame, Outcome, Refusal, Task, flows::At};
+use super::{Frame, Outcome, Refusal, Task, approvals::is_rejection, flows::At};
+
+/// How many uses are followed back through `value` steps, to see whether a field of one shows the verdict.
+const MAX_FOLLOWED: u32 = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Attention {
@@ -25,29 +29,36 @@ struct Reading {
     attention: Attention,
     /// Nothing has acted on the refusal, or the step takes the very value that was refused.
     blocks: bool,
+    /// It depends on a step that was skipped because of the verdict.
+    follows_skipped: bool,
+    /// It allows for such a skip: it asks about it, sees the verdict, or also depends on a branch that did run.
+    allows_skip: bool,
+}
+
+impl Reading {
+    fn merge(self, other: Self) -> Self {
+        Self {
+            attention: self.attention.max(other.attention),
+            blocks: self.blocks || other.blocks,
+            follows_skipped: self.follows_skipped || other.follows_skipped,
+            allows_skip: self.allows_skip || other.allows_skip,
+        }
+    }
+
+    fn ignores_verdict(&self) -> bool {
+        self.blocks && self.attention == Attention::Ignores
+    }
+
+    fn ignores_skip(&self) -> bool {
+        self.follows_skipped && !self.allows_skip
+    }
 }
 
 type Readings = BTreeMap<FrameId, Reading>;
 
-fn is_rejection(value: &Json) -> bool {
-    value.get(APPROVED).is_some_and(|approved| approved.text() == "false")
-}
-
 fn holds_rejection(value: &Json) -> bool {
     let fields = value.as_map().into_iter().flat_map(|fields| fields.values());
     is_rejection(value) || value.as_list().into_iter().flatten().chain(fields).any(holds_rejection)
-}
-
-/// Of an approval step. Under `for_each` the output is a list, in which null is an element that nobody answered.
-fn is_refused(outcome: &Outcome) -> bool {
-    match outcome {
-        Outcome::Succeeded(output) => match output.json().as_list() {
-            Some(elements) => elements.iter().any(|element| element.is_null() || is_rejection(element)),
-            None => is_rejection(&output.json()),
-        },
-        Outcome::Failed(_) => true,
-        Outcome::Cancelled(_) | Outcome::Skipped => false,
-    }
 }
 
 fn key(access: &Access) -> &str {
@@ -55,8 +66,15 @@ fn key(access: &Access) -> &str {
 }
 
 /// `reader` has the expressions that are being judged. `usage` may be that of a step round it.
-fn read(source: At, refusal: &Refusal, usage: &StepUse, reader: &StepUses) -> Reading {
-    let reading = |attention| Reading { attention, blocks: refusal.pending };
+fn read(source: At, refusal: &Refusal, usage: &StepUse, reader: &StepUses, budget: &mut u32) -> Reading {
+    let has_run = source.frame().outcome() != Some(&Outcome::Skipped);
+    let asks_about_skip = usage.allows_null || usage.path.first().map(key) == Some("status");
+    let reading = |attention| Reading {
+        attention,
+        blocks: refusal.pending,
+        follows_skipped: refusal.skipped,
+        allows_skip: if has_run { attention != Attention::Ignores || !refusal.pending } else { asks_about_skip },
+    };
     match usage.path.first().map_or("output", key) {
         _ if usage.manner == Manner::Order => return reading(Attention::Ignores),
         "output" => {}
@@ -68,7 +86,7 @@ fn read(source: At, refusal: &Refusal, usage: &StepUse, reader: &StepUses) -> Re
     for access in usage.path.iter().skip(1) {
         match key(access) {
             APPROVED if !is_content => return reading(Attention::Looks),
-            "value" if is_rejection(&value) => return Reading { attention: Attention::Ignores, blocks: true },
+            "value" if is_rejection(&value) => return Reading { blocks: true, ..reading(Attention::Ignores) },
             "value" | "comment" => is_content = true,
             _ => {}
         }
@@ -79,12 +97,38 @@ fn read(source: At, refusal: &Refusal, usage: &StepUse, reader: &StepUses) -> Re
         value = inner.cloned().unwrap_or_else(Json::null);
     }
     let is_whole = usage.manner == Manner::Whole || (usage.manner == Manner::Elements && reader.passes_item);
-    reading(if refusal.informed || (reader.names_verdict && !is_content) {
+    let is_informed =
+        refusal.informed && field_shows_verdict(source, refusal, usage.path.get(1..).unwrap_or_default(), budget);
+    reading(if is_informed || (reader.names_verdict && !is_content) {
         Attention::Looks
     } else if is_whole && holds_rejection(&value) {
         Attention::PassesOn
     } else {
         Attention::Ignores
+    })
+}
+
+/// For a part of an output that was made in sight of the verdict. If an expression made it, and not an agent, only the
+/// fields that were made from the verdict show it.
+fn field_shows_verdict(source: At, refusal: &Refusal, field: &[Access], budget: &mut u32) -> bool {
+    let place = source.upwards().nth(1).filter(|_| refusal.pending && !field.is_empty() && source.has_succeeded());
+    let Some((place, step)) = place.and_then(|place| Some((place, place.step_in_slot()?))) else { return true };
+    let (scope, uses) = match &step.op.kind {
+        _ if step.when.is_some() => return true,
+        Kind::Value(_) => (place, &step.uses),
+        Kind::Group(group) if group.output.is_some() => (source, &group.output_uses),
+        _ => return true,
+    };
+    uses.uses.iter().filter(|usage| usage.place.iter().zip(field).all(|(a, b)| a == b)).any(|usage| {
+        let Some(origin) = scope.step_at(&usage.step).filter(|_| *budget > 0) else { return false };
+        let refusals = &origin.frame().output_origin.refusals;
+        let Some(refusal) = refusals.iter().find(|it| it.approval == refusal.approval) else { return false };
+        let mut usage = usage.clone();
+        if usage.manner == Manner::Whole {
+            usage.path.extend(field.iter().skip(usage.place.len()).cloned());
+        }
+        *budget -= 1;
+        read(origin, refusal, &usage, uses, budget).attention != Attention::Ignores
     })
 }
 
@@ -104,13 +148,11 @@ impl<'a> At<'a> {
             for usage in &uses.uses {
                 let Some(source) = scope.step_at(&usage.step) else { continue };
                 for refusal in &source.frame().output_origin.refusals {
-                    let own = read(source, refusal, usage, uses);
+                    let own = read(source, refusal, usage, uses, &mut { MAX_FOLLOWED });
                     // A loop over approvals leaves the verdicts to the steps inside it.
-                    let new = read(source, refusal, usage, reader);
-                    let (attention, blocks) = (own.attention.max(new.attention), new.blocks);
-                    let reading = readings.entry(refusal.approval).or_insert(Reading { attention, blocks });
-                    *reading =
-                        Reading { attention: reading.attention.max(attention), blocks: reading.blocks || blocks };
+                    let new = read(source, refusal, usage, reader, &mut { MAX_FOLLOWED });
+                    let both = Reading { blocks: new.blocks, ..own.merge(new) };
+                    readings.entry(refusal.approval).and_modify(|all| *all = all.merge(both)).or_insert(both);
                 }
             }
         }
@@ -123,7 +165,26 @@ impl<'a> At<'a> {
         else {
             return Ok(());
         };
-        self.task.require_attention(&self.readings(&step.uses), "this step", "give it `when: ${{ … .approved }}`")
+        let mut readings = self.readings(&step.uses).into_iter();
+        let ignored = readings.find(|(_, reading)| reading.ignores_verdict() || reading.ignores_skip());
+        ignored
+            .map_or(Ok(()), |(id, _)| Err(self.task.rejection(id, "this step", "give it `when: ${{ … .approved }}`")))
+    }
+
+    /// For a step that is about to end its plan. Only the approvals inside it are still to be judged.
+    pub(super) fn require_approvals_to_finish(self, finish: &Finish) -> Result<(), Error> {
+        let Some((work, outcome)) = self.inner(0).and_then(|work| Some((work, work.frame().outcome()?))) else {
+            return Ok(());
+        };
+        let step = self.upwards().nth(1).and_then(At::step_in_slot).filter(|step| step.kind == StepKind::Approval);
+        let own = step.and_then(|_| self.task.refusal_of_step(work.id, &finish.body, outcome));
+        let is_inside = |refusal: &&Refusal| self.task.outwards(refusal.approval).any(|id| id == self.id);
+        let looks = |refusal: &Refusal, usage: &StepUse| {
+            read(work, refusal, usage, &finish.uses, &mut { MAX_FOLLOWED }).attention != Attention::Ignores
+        };
+        let mut refusals = work.frame().output_origin.refusals.iter().filter(is_inside).chain(&own);
+        let ignored = refusals.find(|it| it.pending && !finish.uses.own.iter().any(|usage| looks(it, usage)));
+        ignored.map_or(Ok(()), |it| Err(self.task.rejection(it.approval, "`finish`", "make it read `output.approved`")))
     }
 
     /// For a group whose steps have all ended.
@@ -136,28 +197,30 @@ impl<'a> At<'a> {
             let mut sources = group.output_uses.uses.iter().filter_map(|usage| self.step_at(&usage.step));
             sources.any(|source| source.frame().output_origin.refusals.iter().any(|it| it.approval == *approval))
         };
-        let mut readings = self.readings(&group.output_uses);
-        readings.retain(|approval, _| reads(approval));
-        self.task.require_attention(&readings, "`output`", "make it read `approved` too")
+        let mut readings = self.readings(&group.output_uses).into_iter();
+        let ignored = readings.find(|(approval, reading)| reading.ignores_verdict() && reads(approval));
+        ignored.map_or(Ok(()), |(id, _)| Err(self.task.rejection(id, "`output`", "make it read `approved` too")))
     }
 }
 
 impl Task {
-    fn require_attention(&self, readings: &Readings, reader: &str, advice: &str) -> Result<(), Error> {
-        let ignored = readings.iter().find(|(_, reading)| reading.blocks && reading.attention == Attention::Ignores);
-        let Some(approval) = ignored.map(|(&approval, _)| &self[approval]) else { return Ok(()) };
-        let output = approval.output();
+    fn rejection(&self, approval: FrameId, reader: &str, advice: &str) -> Error {
+        let approval = &self[approval];
+        let (output, failure) = (approval.output(), approval.outcome().and_then(Outcome::failure));
+        let advice = if failure.is_some() { "make it read the `status` of the step that failed" } else { advice };
         let verdict = match output.get("comment").and_then(Json::as_str).filter(|comment| !comment.is_empty()) {
             Some(comment) => format!("was rejected ({:?})", shorten(comment, 500)),
-            None if is_rejection(&output) => "was rejected".into(),
+            None if is_rejection(&output) || failure.is_some_and(|it| it.code == Code::Rejected) => {
+                "was rejected".into()
+            }
             None => "was not given".into(),
         };
-        Err(Code::Rejected.error(format!(
+        Code::Rejected.error(format!(
             "the approval {:?} {verdict}, and {reader} depends on it without reading the verdict; to go on after a \
              rejection, {}",
             approval.step,
             advice.replace("… ", &format!("steps.{}.output", approval.step.rsplit('.').next().unwrap_or_default()))
-        )))
+        ))
     }
 
     /// What the output of a frame rests on. `id` is not yet among the frames if it ends as soon as it is reached.
@@ -170,17 +233,27 @@ impl Task {
             }
             if let Some((at, step)) = place.zip(step) {
                 let acts = step.when.is_some() || !matches!(step.kind, StepKind::Value | StepKind::Group);
-                for (approval, Reading { attention, blocks }) in at.readings(&step.uses) {
+                let is_skipped = *outcome == Outcome::Skipped;
+                for (approval, reading) in at.readings(&step.uses) {
+                    let Reading { attention, blocks, follows_skipped, .. } = reading;
                     let informed = attention == Attention::Looks || (attention == Attention::PassesOn && acts);
+                    let skipped = is_skipped && (follows_skipped || (informed && blocks));
                     if refusals.iter().all(|inside| inside.approval != approval) {
-                        refusals.push(Refusal { approval, informed, pending: blocks && !(informed && acts) });
+                        refusals.push(Refusal { approval, informed, pending: blocks && !(informed && acts), skipped });
+                    }
+                }
+                // A group is also skipped for what the steps inside it read.
+                let sources = step.reads.iter().filter(|_| is_skipped).filter_map(|name| at.step_at(name));
+                for refusal in sources.flat_map(|it| &it.frame().output_origin.refusals).filter(|it| it.skipped) {
+                    if refusals.iter().all(|known| known.approval != refusal.approval) {
+                        refusals.push(*refusal);
                     }
                 }
             }
         }
-        if step.is_some_and(|step| step.kind == StepKind::Approval) && is_refused(outcome) {
-            refusals.push(Refusal { approval: id, informed: false, pending: true });
-        }
+        refusals.extend(self.refusal_of_failure(id, outcome));
+        let approval = step.filter(|step| step.kind == StepKind::Approval);
+        refusals.extend(approval.and_then(|step| self.refusal_of_step(id, &step.op, outcome)));
         refusals.into()
     }
 
@@ -190,11 +263,11 @@ impl Task {
             Kind::Group(group) => {
                 let looked = at.readings(&group.output_uses);
                 let mut merged: BTreeMap<FrameId, Refusal> = BTreeMap::new();
-                for Refusal { approval, informed, pending } in at.children().flat_map(of) {
+                for Refusal { approval, informed, pending, .. } in at.children().flat_map(of) {
                     let output_looks = looked.get(&approval).is_some_and(|it| it.attention == Attention::Looks);
                     let informed = output_looks || (informed && (!pending || group.output.is_none()));
-                    let all = merged.entry(approval).or_insert(Refusal { approval, informed, pending });
-                    *all = Refusal { approval, informed: all.informed || informed, pending: all.pending && pending };
+                    let all = merged.entry(approval).or_insert(Refusal { approval, informed, pending, skipped: false });
+                    *all = Refusal { informed: all.informed || informed, pending: all.pending && pending, ..*all };
                 }
                 merged.into_values().collect()
             }

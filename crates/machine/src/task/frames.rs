@@ -37,8 +37,9 @@ impl Turn<'_> {
         let op = self.task.op(id).clone();
         let Some(flow) = flows::of(&op).filter(|_| self.task[id].is_open()) else { return };
         let (mut fuel, seen) = (Fuel::new(self.limits), Seen::default());
-        let next = flow.next(At { seen: flow.composes().then_some(&seen), ..At::new(self.task, id) }, ended, &mut fuel);
-        let sources = seen.into_inner().into_iter().collect();
+        let next = flow.next(At { seen: Some(&seen), ..At::new(self.task, id) }, ended, &mut fuel);
+        let sources: Vec<Source> = seen.into_inner().into_iter().collect();
+        let passes_failure_on = matches!(next, Ok(Next::Fail(_)));
         self.effort += fuel.used() / 100;
         let outcome = match next {
             Ok(Next::Open { slots, again }) => {
@@ -50,9 +51,8 @@ impl Turn<'_> {
             Ok(Next::Succeed(_)) if id == FrameId::ROOT && !self.task.sent.is_empty() => return,
             Ok(Next::Succeed(output)) => self.accept(&op, output).map(Outcome::Succeeded),
             Ok(Next::Finish { output, result }) => {
-                return self
-                    .finish(id, output, result, sources)
-                    .unwrap_or_else(|error| self.end(id, Outcome::Failed(self.failure(id, &error))));
+                let Err(error) = self.finish(id, output, result, sources.clone()) else { return };
+                Err(error)
             }
             Ok(Next::Fail(failure)) => Ok(Outcome::Failed(failure)),
             Ok(Next::Stop(error, last)) => {
@@ -62,8 +62,12 @@ impl Turn<'_> {
             Err(error) => Err(error),
         };
         let outcome = outcome.unwrap_or_else(|error| Outcome::Failed(self.failure(id, &error)));
-        // What a `finish` has read in order not to finish is no source of its step's output.
-        let sources = if matches!(op.kind, Kind::Finish(_)) { Vec::new() } else { sources };
+        let sources = match outcome.failure().filter(|_| !passes_failure_on) {
+            Some(failure) => self.task.failure_sources(id, failure, sources),
+            // What a `finish` has read in order not to finish is no source of its step's output.
+            None if flow.composes() && !matches!(op.kind, Kind::Finish(_)) => sources,
+            None => Vec::new(),
+        };
         self.end_with(id, outcome, Ending { sources, ..Ending::default() });
     }
 
@@ -90,7 +94,12 @@ impl Turn<'_> {
             ..Opening::default()
         };
         let (mut spec, mut fuel) = (FrameSpec { opening, step, part, ..FrameSpec::default() }, Fuel::new(self.limits));
-        let outcome = self.prepare(flow, &mut spec, &mut fuel);
+        let seen = Seen::default();
+        let outcome = self.prepare(flow, &mut spec, &mut fuel, &seen);
+        // An error may quote what its expression read, so erasing that must reach this task.
+        if outcome.is_err() && spec.origin.sources.is_empty() {
+            spec.origin.sources = seen.into_inner().into_iter().collect();
+        }
         self.effort += fuel.used() / 100;
         let (id, has_ended) = self.begin(spec, outcome);
         self.task.work.push_front(if has_ended { Work::Advance(parent, Some(slot)) } else { Work::Advance(id, None) });
@@ -104,19 +113,26 @@ impl Turn<'_> {
     }
 
     /// Works out how a flow's child begins. Returns its outcome if it has one already.
-    fn prepare(&mut self, flow: &dyn Flow, spec: &mut FrameSpec, fuel: &mut Fuel) -> Result<Option<Outcome>, Error> {
+    fn prepare(
+        &mut self,
+        flow: &dyn Flow,
+        spec: &mut FrameSpec,
+        fuel: &mut Fuel,
+        seen: &Seen,
+    ) -> Result<Option<Outcome>, Error> {
         let slot = spec.opening.slot;
         let at = At::new(self.task, spec.opening.parent).slot(slot);
-        if !flow.admits(at, slot, fuel)? {
+        if !flow.admits(At { seen: Some(seen), ..at }, slot, fuel)? {
             return Ok(Some(Outcome::Skipped));
         }
+        // What a condition has read is no source of the input.
+        seen.take();
         let op = flow.op(at, slot)?;
         spec.op = Some(op.clone());
         if let Some(output) = self.task.given(&spec.step, &op) {
             return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
         }
-        let seen = Seen::default();
-        let at = At { seen: Some(&seen), ..at };
+        let at = At { seen: Some(seen), ..at };
         if at.frame().hops < spec.opening.hops {
             self.effort += 100;
             self.check_hops(spec)?;
@@ -135,7 +151,7 @@ impl Turn<'_> {
         match &op.kind {
             Kind::Value(value) => {
                 let output = value.render(&at, fuel)?;
-                spec.origin = self.derive(seen.into_inner().into_iter().collect(), Some(&output));
+                spec.origin = self.derive(seen.take().into_iter().collect(), Some(&output));
                 return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
             }
             Kind::Agent(call) => {
@@ -154,7 +170,7 @@ impl Turn<'_> {
             spec.opening.deadline = spec.opening.deadline.or(op.timeout.map(|timeout| self.now + timeout));
         }
         spec.opening.budget = op.budget;
-        spec.origin = self.derive(seen.into_inner().into_iter().collect(), input.as_ref());
+        spec.origin = self.derive(seen.take().into_iter().collect(), input.as_ref());
         spec.inherited = self.task.inherited_result(spec, input.as_ref(), feedback.as_ref());
         spec.opening.input = input.map(|input| self.payload(input));
         spec.opening.feedback = feedback.map(|feedback| self.payload(feedback));

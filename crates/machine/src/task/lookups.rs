@@ -100,8 +100,9 @@ impl Task {
             };
             contributors.insert(Contributor { agent: job.agent.clone(), definition });
         }
-        // What a person approved for one task is not approved for another.
-        let job = job.filter(|_| !asked_person && (cache.shared || !used_memory));
+        // What a person approved for one task is not approved for another. Memory may since have changed or been
+        // deleted, and another task may have no right to read it.
+        let job = job.filter(|_| !asked_person && !used_memory);
         let output = job.map(|_| output.clone());
         Some(Cacheable { lookup: self.lookup(lookup.id)?, output, contributors: Vec::from_iter(contributors) })
     }

@@ -9,6 +9,7 @@
 
 mod apply;
 mod approval_gate;
+mod approvals;
 mod attempts;
 mod calls;
 mod child_calls;

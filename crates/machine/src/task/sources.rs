@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use ripieno_core::{FrameId, Name, Payload};
 use smol_str::format_smolstr;
 
-use super::{Outcome, Source, Task, flows::At};
+use super::{Failure, Outcome, Source, Task, flows::At};
 
 /// What has been read to make one value.
 pub type Seen = RefCell<IndexSet<Source>>;
@@ -35,6 +35,15 @@ impl Task {
             None if self[id].children.is_empty() => self[id].input.iter().map(|_| Source::Input(id)).collect(),
             None => self[id].children.values().copied().map(Source::Output).collect(),
         }
+    }
+
+    /// The sources of a flow's own failure: the memory that its message may quote, and those of its last output.
+    pub(super) fn failure_sources(&self, id: FrameId, failure: &Failure, mut read: Vec<Source>) -> Vec<Source> {
+        read.retain(|source| matches!(source, Source::Memory(_)));
+        if let Some(output) = failure.output.as_deref().filter(|_| !read.is_empty()) {
+            read.extend(self.basis(id, &[], output));
+        }
+        read
     }
 
     /// All that a job's running attempt has been told.

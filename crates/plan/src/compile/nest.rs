@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use indexmap::IndexSet;
 use ripieno_core::{Digest, Json};
 
-use super::Compiler;
+use super::{Compiler, uses};
 use crate::{
     About, Cache, Fallback, Finish, ForEach, Kind, Op, Problems, Repeat, Review, Template, Wait, answers,
     document::{Node, Value},
@@ -40,7 +40,8 @@ impl<'a> Compiler<'a> {
         let Some(finish) = self.settings(fields, "finish", keys::FINISH) else { return body };
         self.seeing(&["output"], |this| {
             let output = finish.get("output").map(|node| this.template(node));
-            Kind::Finish(Finish { body: Arc::new(body), when: this.condition(&finish, "when"), output }).into()
+            let (when, uses) = (this.condition(&finish, "when"), uses::of_finish(&finish));
+            Kind::Finish(Finish { body: Arc::new(body), when, output, uses }).into()
         })
     }
 

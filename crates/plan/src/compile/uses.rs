@@ -24,6 +24,17 @@ pub fn of_step(step: &Fields) -> StepUses {
     uses
 }
 
+pub fn of_finish(finish: &Fields) -> StepUses {
+    let mut uses = of_output(finish);
+    if finish.get("output").is_none() {
+        uses.add_own_output();
+    }
+    if let Some(node) = finish.get("when") {
+        uses.add(node, Manner::Computed);
+    }
+    uses
+}
+
 pub fn of_output(group: &Fields) -> StepUses {
     let mut uses = StepUses::default();
     if let Some(node) = group.get("output") {

@@ -27,7 +27,7 @@ const MAX_TOKENS: usize = 10_000;
 const KEYWORDS: &[&str] =
     &["true", "True", "false", "False", "none", "None", "not", "and", "or", "in", "is", "if", "else", "elif"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Access {
     Key(Name),
     Index(usize),
@@ -205,7 +205,7 @@ fn marker(before: &[Token], rest: &[Token]) -> Option<&'static str> {
         {
             Some(LITERAL)
         }
-        ([.., last], [Mul | Eq | Ne | Lt | Lte | Gt | Gte, ..])
+        ([.., last], [Mul | Tilde | Eq | Ne | Lt | Lte | Gt | Gte, ..])
             if is_scalar(last) || matches!(last, ParenClose | BracketClose | BraceClose) =>
         {
             Some(UNFOLDED)

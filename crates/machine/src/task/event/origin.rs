@@ -30,6 +30,9 @@ pub struct Refusal {
     pub informed: bool,
     /// No step has acted on the verdict yet.
     pub pending: bool,
+    /// The step was skipped because of the verdict.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ impl Flow for Finish {
         if !self.when.as_ref().map_or(Ok(true), |when| when.holds(&scope, fuel))? {
             return Ok(Next::Succeed(output));
         }
+        at.require_approvals_to_finish(self)?;
         let result = self.output.as_ref().map_or_else(|| Ok(output.clone()), |result| result.render(&scope, fuel))?;
         Ok(Next::Finish { output, result })
     }

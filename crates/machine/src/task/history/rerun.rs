@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use ripieno_core::{Code, Error, FrameId, Json, Layer, Name, Payload, object};
-use ripieno_plan::{About, Kind};
+use ripieno_plan::Kind;
 
 use super::TaskHistory;
 use crate::task::{
@@ -98,17 +98,46 @@ impl TaskHistory {
         ]))
     }
 
-    /// An output that stands in for this step would stand in for a person's answer too.
-    pub fn has_approval(&self, step: &str) -> Result<bool, Error> {
-        let target = self.step(step)?;
-        let is_inside = |id: FrameId| self.task.outwards(id).any(|outer| outer == target);
-        let op = (!self.task[target].passed || self.task[target].input.is_some()).then(|| self.task.op(target));
-        let mut frames = (0..self.task.frames.len() as u32).map(FrameId);
-        Ok(op.is_some_and(|op| matches!(op.kind, Kind::Wait(_)))
-            || frames.any(|id| self.task[id].question().is_some_and(|it| it.about == About::Step) && is_inside(id)))
+    /// Whether the step asks a person, or follows from one that does. Its output would stand in for their answer.
+    fn rests_on_person(&self, target: FrameId) -> bool {
+        let task = &self.task;
+        let frames = (0..task.frames.len() as u32).map(FrameId);
+        let waits = frames.filter(|&id| task.planned_op(id).is_some_and(|op| matches!(op.kind, Kind::Wait(_))));
+        let asking: HashSet<FrameId> = waits.flat_map(|id| task.outwards(id)).collect();
+        let follows_one = |id: FrameId| {
+            let Some((parent, flow)) = task[id].parent.and_then(|it| Some((it, flows::of(task.op(it))?))) else {
+                return false;
+            };
+            let siblings = task[parent].children.iter().filter(|(_, child)| asking.contains(child));
+            let (mut seen, mut unread) = (HashSet::new(), siblings.map(|(&slot, _)| slot).collect::<Vec<_>>());
+            while let Some(slot) = unread.pop() {
+                let readers = flow.readers(At::new(task, parent), slot);
+                unread.extend(readers.into_iter().filter(|&reader| seen.insert(reader)));
+            }
+            seen.contains(&task[id].slot)
+        };
+        asking.contains(&target)
+            || task.planned_op(target).is_some_and(|op| task.has_approval_step(&op))
+            || task.outwards(target).any(follows_one)
+    }
+
+    /// For a caller who may not answer for people. What they approved is asked again if the fork changes anything.
+    pub fn fork_for_client(&self, step: &str, output: Option<Json>, has_new_plan: bool) -> Result<TaskInput, Error> {
+        if output.is_some() && self.rests_on_person(self.step(step)?) {
+            return Err(Code::PermissionDenied.error(format!(
+                "the output of step {step:?} rests on a person's answer, which a client may not give; fork the step \
+                 that asks, without an output, to ask again"
+            )));
+        }
+        let asks_again = has_new_plan || output.is_some();
+        self.fork_input(step, output, asks_again)
     }
 
     pub fn fork(&self, step: &str, output: Option<Json>) -> Result<TaskInput, Error> {
+        self.fork_input(step, output, false)
+    }
+
+    fn fork_input(&self, step: &str, output: Option<Json>, asks_again: bool) -> Result<TaskInput, Error> {
         let target = self.step(step)?;
         if let Some(sender) = self.task.outwards(target).filter(|&id| self.task[id].child_call().is_some()).last() {
             let sender = self.task[sender].parent.map(|job| &self.task[job].step).cloned().unwrap_or_default();
@@ -123,6 +152,9 @@ impl TaskHistory {
             }
             // One that was skipped or refused never had its terms worked out.
             let Some(parent) = frame.parent.filter(|_| !frame.passed || frame.input.is_some()) else { continue };
+            if asks_again && matches!(self.task.op(id).kind, Kind::Wait(_)) {
+                continue;
+            }
             let (input, agent) = (self.input(id), frame.agent());
             let prompt = self.feedback(id).or_else(|| Some(frame.question()?.text.json()));
             let likeness = Likeness {
