@@ -9,6 +9,7 @@ use std::{
 
 use axum::http::{HeaderValue, Uri};
 use ripieno_core::{Code, Error, Limit, Limits, Name, NanoUsd};
+use ripieno_plan::Lookalike;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
@@ -153,13 +154,29 @@ pub struct Config {
     folder: PathBuf,
 }
 
+/// UTF-8, or UTF-16 with its byte order mark.
+fn read_text(file: &Path) -> Result<String, String> {
+    match encoding_rs::UTF_8.decode(&fs::read(file).map_err(|error| error.to_string())?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err("it is not UTF-8; save it in that encoding".into()),
+    }
+}
+
+/// Names a character on the error's line that only looks like TOML's, as the parser would speak of its grammar.
+fn explain(text: &str, error: &toml::de::Error) -> ConfigError {
+    let span = error.span().unwrap_or_default();
+    let start = text[..text.floor_char_boundary(span.start)].rfind('\n').map_or(0, |end| end + 1);
+    let line = text[start..].lines().next().filter(|_| span.end > 0).unwrap_or_default();
+    let slip = Lookalike::find(line).map(|(_, found)| format!("{}; {}", found.cause(), found.advice()));
+    ConfigError(span, slip.unwrap_or_else(|| error.message().into()))
+}
+
 /// The message never shows the line itself, which may hold a password.
 fn with_file<T>(path: Option<&Path>, build: impl FnOnce(File, &Path) -> Result<T, ConfigError>) -> Result<T, Error> {
     let file = path.unwrap_or(Path::new(DEFAULT_FILE));
-    let text = if path.is_some() || file.exists() { fs::read_to_string(file) } else { Ok(String::new()) };
+    let text = if path.is_some() || file.exists() { read_text(file) } else { Ok(String::new()) };
     let text = text.map_err(|error| Code::InvalidArgument.error(format!("cannot read {}: {error}", file.display())))?;
-    let parsed =
-        toml::from_str(&text).map_err(|error| ConfigError(error.span().unwrap_or_default(), error.message().into()));
+    let parsed = toml::from_str(&text).map_err(|error| explain(&text, &error));
     let parsed = parsed.map(|file| File { shared: SharedConfig::of(&text.parse().unwrap_or_default()), ..file });
     parsed.and_then(|parsed| build(parsed, file.parent().unwrap_or(Path::new("")))).map_err(|ConfigError(span, why)| {
         let line = text[..text.floor_char_boundary(span.start)].matches('\n').count() + 1;

@@ -62,6 +62,11 @@ ERRORS = [
     (step("value: Rule: be brief"), 3, "'Rule: be brief'"),
     (step("value: It's so:"), 3, '"It\'s so:"'),
     (step("value: {a: Hello, world}"), 3, "text that has a comma"),
+    (step("value: {amount: 1,200}"), 3, "text that has a comma"),
+    (step("value: x", "  when：${{ input.a }}"), 4, "does not set `when`"),
+    (step("agent: x", "input: Hello", "  after:b"), 5, "does not set `after`"),
+    (step("value: 1", "when:"), 4, "it is empty"),
+    (step("value: 1", "repeat: {max: 2, until: null}"), 4, "it is empty"),
     (step("agent\xa0: writer"), 3, "no-break space"),
     (step("agent:\xa0writer"), 3, "no-break space"),
     (step("agent:\xa0writer", "input: 1"), 3, "no-break space"),
@@ -117,6 +122,8 @@ WARNINGS = [
     (step("value: Keep point # 1"), 3, "starts a comment"),
     (step("value:", "  color: #ff0000"), 4, "'#ff0000'"),
     (step("value: Follow these rules", "  #1 is to be brief"), 4, "starts a comment"),
+    (step("agent: x", "input: Hello", "  timeout：1s"), 5, "does not set `timeout`"),
+    (step("value:", "  - #ff0000"), 4, "'#ff0000'"),
     (step("value: {zip: 010020}"), 3, '"010020"'),
     (step("value: {version: 1.10}"), 3, "the number 1.1"),
     (step("value: 1e3"), 3, "the number 1000"),
@@ -171,7 +178,7 @@ steps:  #the work
       numbers: [0, 0.50, 1.0, 10, -3, 1e-5]
       text: 你好，世界：C#
       greetings: [你好，世界, 再见]
-      nothing: {a: , b: null}
+      nothing: {a: , b: null, c: ~}
       link:
         https://example.com/#top
       base: &base text

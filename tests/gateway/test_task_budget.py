@@ -50,6 +50,7 @@ def test_a_plan_without_a_budget_stops_at_25_dollars_and_goes_on_when_it_is_rais
     [
         ("task_budget = false", {}, 30),
         ("task_budget = { usd = 3 }", {}, 3),
+        ("task_budget = { usd = 3 }", {"budget": {}}, 3),
         ("task_budget = { calls = 28 }", {}, 25),
         ("task_budget = { usd = 3 }", {"budget": {"calls": 27}}, 27),
     ],

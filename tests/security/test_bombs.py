@@ -119,7 +119,7 @@ USES_OF_SHARED_PARTS = [
     "a ~ ''",
     "{a: 1, b: 2}",
     "[a, b] | sort",
-    "[1] | map('default', a) | join",
+    "[none] | map('default', a) | join",
     "'%s%s' | format(1, a)",
 ]
 

@@ -3,10 +3,11 @@
 import json
 import sys
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
 from harness.crew import Crew, failure
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ripieno import RipienoError
 
@@ -38,7 +39,8 @@ allow_tools = ["till.mail"]
 
 
 class Order(BaseModel):
-    price: Decimal
+    # As some releases of pydantic write for any `Decimal`.
+    price: Annotated[Decimal, Field(json_schema_extra={"pattern": r"^(?!^[-+.]*$)[+-]?\d*\.?\d*$"})]
     count: int
 
 
@@ -59,19 +61,23 @@ def call(agent):
     return {"steps": {"a": {"agent": agent, "input": "${{ input }}", "retries": 0}}}
 
 
+def yaml_of(plan):
+    return f"steps: {json.dumps(plan['steps'])}"
+
+
 def test_a_worker_with_a_decimal_registers_and_checks_that_field_itself(desk, node):
     assert "(?!" in node.agents()["total"].spec.input_schema_json
-    assert desk.output(json.dumps(call("total")), {"price": "12.50", "count": 3}) == {"a": "37.50"}
+    assert desk.output(yaml_of(call("total")), {"price": "12.50", "count": 3}) == {"a": "37.50"}
 
-    by_worker = desk.start(json.dumps(call("total")), {"price": "cheap", "count": 3})
-    by_server = desk.start(json.dumps(call("total")), {"price": "12.50", "count": "three"})
+    by_worker = desk.start(yaml_of(call("total")), {"price": "cheap", "count": 3})
+    by_server = desk.start(yaml_of(call("total")), {"price": "12.50", "count": "three"})
 
     assert "price" in failure(by_worker).message
     assert '/count: "three" is not of type "integer"' in failure(by_server).message
 
 
 def test_a_tool_with_a_look_ahead_can_be_called_and_its_other_arguments_are_checked(desk):
-    plan = json.dumps(call("mailer"))
+    plan = yaml_of(call("mailer"))
 
     assert desk.output(plan, {"to": "ada@example.com", "copies": 2}) == {"a": "2 to ada@example.com"}
     assert desk.output(plan, {"to": "ada@example.com", "copies": "two"}) == {"a": "invalid_argument"}

@@ -113,6 +113,8 @@ impl Problems {
             }
             usd
         });
-        Some(Limit { tokens: self.count(&budget, "tokens", 0), nano_usd, calls: self.count(&budget, "calls", 0) })
+        let (tokens, calls) = (self.count(&budget, "tokens", 0), self.count(&budget, "calls", 0));
+        // An empty one must not stand in for the server's `task_budget`.
+        (tokens.is_some() || nano_usd.is_some() || calls.is_some()).then_some(Limit { tokens, nano_usd, calls })
     }
 }

@@ -28,7 +28,7 @@ pub use problem::{Problem, Problems, Purpose};
 pub use schema::{Issue, Schema};
 pub use suite::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance, parse_share};
 pub use template::Template;
-pub use typos::JsonMistake;
+pub use typos::{JsonMistake, Lookalike};
 pub use worst_case::{WorstCase, worst_case};
 
 #[cfg(test)]

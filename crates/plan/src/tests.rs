@@ -112,12 +112,13 @@ fn every_problem_is_reported_at_once_with_its_line() {
     let text = "name: x\nsteps:\n  translate:\n    agent: t\n    retrys: 1\n    input: {a: ${{ input.a }}}\n  summarize:\n    agent: s\n    input: ${{ steps.translat.output }}\n  a: {value: 1, after: b}\n  b: {value: '${{ steps.a.output }}'}\n  b: {value: 2}\n  c: {value: '${{ 1 + }}', when: input.x}\n  d: {value: '${{ item | lenght }}'}\n";
     let expected = [
         "5: unknown key \"retrys\" in step \"translate\" | did you mean \"retries\"?",
-        "6: YAML cannot read this expression without quotes",
+        "6: this is not valid YAML: an expression needs quotes",
         "9: step \"summarize\" reads steps.translat, which does not exist | did you mean \"translate\"?",
         "10: these steps wait for each other in a cycle: a → b → a",
         "12: duplicate key \"b\"",
         "13: bad expression in step \"c\"",
         "13: when must be true, false or one expression",
+        "14: step \"d\" reads \"item\", which means nothing here",
         "14: bad expression in step \"d\": there is no filter \"lenght\"",
     ];
     for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {

@@ -123,7 +123,8 @@ impl JsonMistake {
         let (before, rest) = (text[..at].trim_end(), &text[at..]);
         let word = rest.split(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
         let next = rest.chars().next().unwrap_or_default();
-        let culprit = rest[word.len()..].chars().next().filter(|_| word.bytes().all(|byte| byte.is_ascii_digit()));
+        let is_value = matches!(word, "true" | "false" | "null") || word.bytes().all(|byte| byte.is_ascii_digit());
+        let culprit = rest[word.len()..].chars().next().filter(|_| is_value);
         if let Some(lookalike) = culprit.and_then(Lookalike::of) {
             return here(at + word.len(), &format!("{}; {}", lookalike.cause(), lookalike.advice()));
         }

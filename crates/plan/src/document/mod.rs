@@ -211,6 +211,9 @@ impl<'a> Builder<'a> {
                 Event::Scalar { value, style, tag, .. } => {
                     let quoted =
                         style.kind() != ScalarKind::Plain || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
+                    // The parser gives a value that was left out as `~`.
+                    let is_absent = !quoted && value == "~" && self.text.get(span.clone()) != Some("~");
+                    let value = if is_absent && self.role() != Role::Key { "".into() } else { value };
                     let weight = value.len() + 1;
                     self.weight += weight;
                     let value =

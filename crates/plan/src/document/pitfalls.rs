@@ -6,7 +6,7 @@ use super::{
     Node, Value,
     syntax::{Line, Mistake, mistyped_entry, quote_it},
 };
-use crate::{Problems, expression::Expression, problem::Span, typos::Lookalike};
+use crate::{Problems, expression::Expression, keys, problem::Span, typos::Lookalike};
 
 /// Where a scalar stands.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +33,7 @@ impl Plain<'_> {
     pub fn check(&self, problems: &mut Problems) {
         if self.role != Role::Key {
             self.check_comment(problems);
+            self.check_later_lines(problems);
         }
         let starts_line = || self.source[..self.span.start].trim_end_matches(' ').ends_with(['\n', '\r']);
         if self.role == Role::Value
@@ -51,6 +52,25 @@ impl Plain<'_> {
         }
     }
 
+    /// A key of a step that has a mistyped colon and is indented too far joins the text above it.
+    fn check_later_lines(&self, problems: &mut Problems) {
+        let written = self.source.get(self.span.clone()).filter(|_| self.is_text).unwrap_or_default();
+        for (at, _) in written.match_indices('\n') {
+            let line = Line::at(self.source, self.span.start + at + 1);
+            let Some((word, _)) = line.text.split_once([':', '：']) else { continue };
+            let key = keys::names(keys::STEP).into_iter().find(|key| key.eq_ignore_ascii_case(word.trim_end()));
+            let Some((key, mistake)) = key.zip(mistyped_entry(line.text, line.start)) else { continue };
+            let message = format!("this line joins the text above it, and does not set `{key}`: {}", mistake.cause);
+            let advice = format!("{}, and align it with the key above; if it is text, use quotes", mistake.advice);
+            // Without one of these the step would run when it should not.
+            if matches!(key, "when" | "after") {
+                problems.advise(&mistake.span, message, &advice);
+            } else {
+                problems.warn(&mistake.span, message, || Some(advice));
+            }
+        }
+    }
+
     /// YAML trims only ASCII spaces, so another kind changes a key, the indentation or the type of a value.
     pub fn stray_space(&self) -> Option<Mistake> {
         let space = |c: char| Lookalike::of(c).filter(|lookalike| lookalike.is_space());
@@ -66,8 +86,12 @@ impl Plain<'_> {
     /// A comment that looks like the rest of the value.
     fn check_comment(&self, problems: &mut Problems) {
         let Some(mut rest) = self.source.get(self.span.end..) else { return };
-        if self.value.is_empty() {
-            rest = rest.strip_prefix([':', '-']).unwrap_or(rest);
+        if self.value.is_empty() && self.role == Role::Item {
+            // The parser places an item that was left out at the end of its line, after any comment.
+            let line = Line::at(self.source, self.span.start);
+            rest = &self.source[line.span().end - line.text.trim_start_matches(['-', ' ']).len()..];
+        } else if self.value.is_empty() {
+            rest = rest.strip_prefix(':').unwrap_or(rest);
         }
         let from_hash = rest.trim_start_matches([' ', '\t', '\r', '\n']);
         let Some(comment) = from_hash.strip_prefix('#').and_then(|rest| rest.split(['\n', '\r']).next()) else {

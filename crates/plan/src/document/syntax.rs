@@ -122,6 +122,8 @@ pub fn diagnose(text: &str, at: usize, error: &ScanError) -> Mistake {
             let advice = "add the colon, or indent the line further if it continues the text above";
             Some(Mistake::new(line.span(), "this line is neither \"key: value\" nor \"- item\"", advice))
         }),
+        InvalidTrailingSingleQuotedScalar if closes_quote_above(line, at, '\'') => unclosed_quote(text, line),
+        InvalidTrailingDoubleQuotedScalar if closes_quote_above(line, at, '"') => unclosed_quote(text, line),
         InvalidTrailingSingleQuotedScalar | InvalidTrailingDoubleQuotedScalar => here(
             "more text follows a closing quote",
             "put the whole value in the other kind of quotes, or below a | on lines of its own",
@@ -226,6 +228,12 @@ fn reserved_start(line: Line) -> Option<Mistake> {
     let value = line.value().filter(|value| !value.text.is_empty()).unwrap_or(line);
     let first = value.text.chars().next().filter(|first| "@`%|>-?[{*&\"'".contains(*first))?;
     Some(Mistake::new(value.span(), format!("text needs quotes when it starts with {first}"), quote_it(value.text)))
+}
+
+/// Whether the line's own opening quote, which comes before byte `at`, was taken to close one on a line above.
+fn closes_quote_above(line: Line, at: usize, quote: char) -> bool {
+    let before = line.text.get(..at.saturating_sub(line.start)).unwrap_or_default();
+    before.matches(quote).count() == 1 && line.text.matches(quote).count().is_multiple_of(2)
 }
 
 /// The parser may have gone on to a later line.

@@ -7,7 +7,7 @@ use minijinja::{Error, State, Value, value::ValueKind};
 
 use super::{
     bridge,
-    convert::{boolean_in, charge_for_padding, is_list, number_in},
+    convert::{MAX_BYTES, boolean_in, charge_for_padding, is_list, number_in},
     errors::{invalid, show},
     weights::{Meter, charge},
 };
@@ -215,22 +215,52 @@ impl SortKey {
 
     /// Their order, if they have one. Lists are ordered by the first items that differ.
     pub fn compare(&self, other: &Self) -> Result<Ordering, Error> {
+        self.compare_with(other, check_text_order)
+    }
+
+    /// As `compare`, where the order only brings equal values together, and so any order of texts will do.
+    pub fn compare_for_grouping(&self, other: &Self) -> Result<Ordering, Error> {
+        self.compare_with(other, |_, _, _| Ok(()))
+    }
+
+    fn compare_with(&self, other: &Self, check_texts: TextCheck) -> Result<Ordering, Error> {
         match (&self.rank, &other.rank) {
             (Rank::List(lefts), Rank::List(rights)) => {
                 for (left, right) in lefts.iter().zip(rights) {
-                    let order = left.compare(right)?;
+                    let order = left.compare_with(right, check_texts)?;
                     if order.is_ne() {
                         return Ok(order);
                     }
                 }
                 Ok(lefts.len().cmp(&rights.len()))
             }
-            (Rank::Null, Rank::Null)
-            | (Rank::Bool(_), Rank::Bool(_))
-            | (Rank::Number(_), Rank::Number(_))
-            | (Rank::Text(_), Rank::Text(_)) => Ok(self.cmp(other)),
+            (Rank::Text(_), Rank::Text(_)) => {
+                let order = self.cmp(other);
+                check_texts(&self.value, &other.value, order).map(|()| order)
+            }
+            (Rank::Null, Rank::Null) | (Rank::Bool(_), Rank::Bool(_)) | (Rank::Number(_), Rank::Number(_)) => {
+                Ok(self.cmp(other))
+            }
             _ => Err(mismatch(&self.value, &other.value)),
         }
+    }
+}
+
+type TextCheck = fn(&Value, &Value, Ordering) -> Result<(), Error>;
+
+/// Refuses two texts that look like numbers, if the numbers have another order than the texts.
+fn check_text_order(left: &Value, right: &Value, as_text: Ordering) -> Result<(), Error> {
+    let [a, b] = [left, right].map(|value| value.as_str().filter(|text| text.len() <= MAX_BYTES).unwrap_or_default());
+    // These are in the order of their numbers, even where they have more digits than a float.
+    let are_aligned = a.len() == b.len() && a.bytes().chain(b.bytes()).all(|byte| byte.is_ascii_digit());
+    match number_in(a).filter(|_| !are_aligned).and_then(|a| a.partial_cmp(&number_in(b)?)) {
+        Some(as_numbers) if as_numbers != as_text => Err(invalid(format!(
+            "{} and {} have one order as text and another as numbers; convert them with `| float` (in a list, \
+             `| map(\"float\")`)",
+            show(left),
+            show(right)
+        ))),
+        _ => Ok(()),
     }
 }
 

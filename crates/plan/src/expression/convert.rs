@@ -6,13 +6,14 @@ use minijinja::{
 };
 
 use super::{
+    bridge,
     errors::{invalid, show},
     missing,
     weights::Meter,
 };
 
 /// Longer text is not taken for a number or a boolean, so that asking is cheap.
-const MAX_BYTES: usize = 400;
+pub const MAX_BYTES: usize = 400;
 
 /// Without the space round it, and with full-width digits and signs as ASCII.
 pub fn normalize(text: &str) -> Option<String> {
@@ -41,9 +42,22 @@ pub fn charge_for_padding(meter: &mut Meter, text: &str) -> Result<(), Error> {
     meter.make(text.len() - text.trim_start_matches('\u{feff}').trim().len())
 }
 
-/// Null, false, zero and whatever is empty are false. Text that says "false" is neither true nor false.
+/// Whether text starts with a word for no, perhaps after Markdown or quotes.
+fn starts_with_no(text: &str) -> bool {
+    let start: String = text.trim_start().chars().take(32).collect();
+    let start = normalize(&start).unwrap_or_default().to_lowercase();
+    let words = start.trim_start_matches(|c: char| !c.is_alphanumeric());
+    let is_word = |rest: &str| {
+        let rest = rest.strip_prefix(['_', '-']).unwrap_or(rest);
+        !rest.starts_with(|c: char| c.is_alphanumeric() && c < '\u{2e80}')
+    };
+    words.starts_with(['不', '否'])
+        || ["no", "nope", "false"].iter().any(|no| words.strip_prefix(no).is_some_and(is_word))
+}
+
+/// Null, false, zero and whatever is empty are false. Text that says no is neither true nor false.
 pub fn truth(value: &Value) -> Result<bool, Error> {
-    if value.as_str().and_then(boolean_in) == Some(false) {
+    if value.as_str().is_some_and(|text| boolean_in(text) == Some(false) || starts_with_no(text)) {
         return Err(invalid(format!(
             "{} is used as a condition, where any text would count as true; \
              write `| bool` to read it as true or false, or `!= \"\"` to test that it is not empty",
@@ -58,6 +72,14 @@ pub fn condition(state: &State, value: &Value) -> Result<bool, Error> {
     missing::require(state, value)?;
     charge_for_padding(&mut Meter::new(state), value.as_str().unwrap_or_default())?;
     truth(value)
+}
+
+/// A value as it goes into text: anything but text as JSON, where Jinja would write Python's `None` and `True`.
+pub fn as_text(state: &State, value: &Value) -> Result<Value, Error> {
+    if value.as_str().is_some() || value.is_undefined() {
+        return Ok(value.clone());
+    }
+    bridge::to_json_text(state, value).map(Value::from)
 }
 
 pub fn require_number(state: &State, value: &Value) -> Result<(), Error> {

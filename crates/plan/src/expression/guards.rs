@@ -25,11 +25,12 @@ const METHOD: &str = "__method";
 const TERMS: &str = "__terms";
 const FACTORS: &str = "__factors";
 const NUMBERS: &str = "__numbers";
+/// The same for `~`. It takes a list, as Jinja would charge for a text operand.
+const TEXTS: &str = "__texts";
 // Tests whose results are dropped: they fail, or note something, or charge. The last three take a list.
 const CONDITION: &str = "__condition";
 const NUMBER: &str = "__number";
 const LOOK_UP: &str = "__look_up";
-const WEIGH: &str = "__weigh";
 const COMPLETE: &str = "__complete";
 const ENTRIES: &str = "__entries";
 const ARGUMENTS: &str = "__arguments";
@@ -58,11 +59,14 @@ pub fn install(jinja: &mut Environment) {
         let checked = convert::require_number(state, left).and(convert::require_number(state, right));
         checked.map(|()| vec![right.clone(), left.clone()])
     });
+    jinja.add_filter(TEXTS, |state: &State, operands: &Value| -> Result<Vec<Value>, Error> {
+        let text = |operand: Value| charge(state, &operand).and_then(|()| convert::as_text(state, &operand));
+        operands.reverse()?.try_iter()?.map(text).collect()
+    });
 
     jinja.add_test(CONDITION, convert::condition);
     jinja.add_test(NUMBER, convert::require_number);
     jinja.add_test(LOOK_UP, missing::part);
-    jinja.add_test(WEIGH, charge);
     jinja.add_test(COMPLETE, complete);
     jinja.add_test(ENTRIES, |state: &State, entries: &Value| -> Result<(), Error> {
         complete(state, entries)?;
@@ -158,7 +162,7 @@ fn replacement<'source>(instruction: &Instruction<'source>) -> Vec<Instruction<'
         Mul => operands(FACTORS),
         Sub | Div | IntDiv | Rem | Pow => operands(NUMBERS),
         Neg => on_top(NUMBER),
-        StringConcat => [on_top(WEIGH), vec![Swap], on_top(WEIGH), vec![Swap]].concat(),
+        StringConcat => vec![BuildList(Some(2)), ApplyFilter(TEXTS, Some(1), UNCACHED), UnpackList(2)],
         // `or` has no guard: it passes its operand on, to whatever uses that as a condition or as a value.
         Not | JumpIfFalse(_) | JumpIfFalseOrPop(_) => on_top(CONDITION),
         PushAutoEscape => on_all(COMPLETE, 1),

@@ -41,6 +41,7 @@ impl Problems {
                 Value::Atom(json, _) if !json.is_true() && super::is_true(json) => {
                     misshapen("to run always, write true")
                 }
+                Value::Atom(json, _) if json.is_null() => misshapen("it is empty; write the condition, or remove it"),
                 Value::Atom(..) => {}
                 Value::Text(source) => {
                     if let Some(why) = why_always_true(source) {

@@ -154,7 +154,7 @@ pub fn chain(state: &mut State, call: &Call) -> Result<Value, Error> {
 pub fn join(state: &mut State, call: &Call) -> Result<Value, Error> {
     let [separator, attribute] = call.bind(["d", "attribute"])?;
     let parts = column(state, call.value, &attribute)?;
-    state.apply_filter("join", &[parts.into(), separator.into()])
+    super::text::join(state, &parts, separator.into())
 }
 
 pub fn sum(state: &mut State, call: &Call) -> Result<Value, Error> {

@@ -5,7 +5,7 @@ use minijinja_contrib::pycompat::unknown_method_callback as python;
 
 use super::{
     Call,
-    text::{afford_insertions, afford_pieces, charge_for_trimming},
+    text::{self, afford_insertions, afford_pieces, charge_for_trimming, spell_nulls},
 };
 use crate::expression::{
     compare,
@@ -39,7 +39,8 @@ pub fn remove_affix(_: &mut State, call: &Call) -> Result<Value, Error> {
 pub fn join(state: &mut State, call: &Call) -> Result<Value, Error> {
     let [list] = call.bind(["list"])?;
     let list = list.ok_or_else(|| call.needs("a list", None))?;
-    state.apply_filter("join", &[list, call.text()?.into()])
+    let parts = items(state, &list)?;
+    text::join(state, &parts, call.text()?.into())
 }
 
 pub fn format(state: &mut State, call: &Call) -> Result<Value, Error> {
@@ -50,7 +51,7 @@ pub fn format(state: &mut State, call: &Call) -> Result<Value, Error> {
     afford(state, widths.saturating_mul(size_of::<char>()))?;
     // Places without a name or a number use each argument once.
     afford_insertions(state, call, places()?.filter(|place| !place.is_empty() && !place.starts_with(':')).count())?;
-    of_text(state, call)
+    python(state, call.value, call.name, &spell_nulls(call.arguments))
 }
 
 pub fn count(state: &mut State, call: &Call) -> Result<Value, Error> {

@@ -80,7 +80,8 @@ const fn forgiving(names: &'static [&'static str], body: Body) -> Function {
 const FILTERS: &[Function] = &[
     forgiving(&["default", "d"], default),
     unweighed(&["length", "count", "list", "items", "reverse"], builtin_filter),
-    weighed(&["string", "pprint", "batch", "slice", "zip"], builtin_filter),
+    weighed(&["string"], text::string),
+    weighed(&["pprint", "batch", "slice", "zip"], builtin_filter),
     unweighed(&["attr"], lists::attr),
     unweighed(&["first", "last"], lists::end),
     unweighed(&["map"], lists::map),

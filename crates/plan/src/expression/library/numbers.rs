@@ -60,12 +60,24 @@ pub fn bool(_: &mut State, call: &Call) -> Result<Value, Error> {
     or_default(call, converted.map(Value::from), default)
 }
 
+/// Whether they differ by no more than an operation or two on floats can add, as `0.1 + 0.2` does from `0.3`.
+fn is_same_decimal(a: f64, b: f64) -> bool {
+    (a - b).abs() <= (2.0 * f64::EPSILON * a.abs()).min(1e-6)
+}
+
 /// With no decimal places it gives an integer, which an agent's integer field accepts.
 pub fn round(state: &mut State, call: &Call) -> Result<Value, Error> {
-    let [precision, _] = call.bind(["precision", "method"])?;
+    let [precision, method] = call.bind(["precision", "method"])?;
     require_number(state, call.value)?;
-    let rounded = builtin_filter(state, call)?;
-    if rounded.is_integer() || precision.and_then(|precision| precision.as_i64()).unwrap_or(0) > 0 {
+    let (mut rounded, places) = (builtin_filter(state, call)?, precision.and_then(|it| it.as_i64()).unwrap_or(0));
+    if method.is_some() && !call.value.is_integer() {
+        // 19.99 is stored as a little less, which `floor` must not take for 19.98.
+        let nearest = state.apply_filter("round", &[call.value.clone(), places.into()])?;
+        if as_float(&nearest).zip(as_float(call.value)).is_some_and(|(a, b)| is_same_decimal(a, b)) {
+            rounded = nearest;
+        }
+    }
+    if rounded.is_integer() || places > 0 {
         return Ok(rounded);
     }
     Ok(as_float(&rounded).and_then(whole_part).unwrap_or(rounded))

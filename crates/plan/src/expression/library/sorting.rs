@@ -23,11 +23,17 @@ struct Keyed {
     item: Value,
 }
 
+type Compare = fn(&SortKey, &SortKey) -> Result<Ordering, Error>;
+
+fn sorted(state: &State, list: Vec<Keyed>, reverse: bool) -> Result<Vec<Keyed>, Error> {
+    sorted_with(state, list, reverse, SortKey::compare)
+}
+
 /// Stable. If every two neighbours have an order, then so have any two items.
-fn sorted(state: &State, mut list: Vec<Keyed>, reverse: bool) -> Result<Vec<Keyed>, Error> {
+fn sorted_with(state: &State, mut list: Vec<Keyed>, reverse: bool, compare: Compare) -> Result<Vec<Keyed>, Error> {
     spend(state, list.len() * (list.len() + 1).ilog2() as usize)?;
     list.sort_by(|left, right| if reverse { right.key.cmp(&left.key) } else { left.key.cmp(&right.key) });
-    list.windows(2).try_for_each(|pair| pair[0].key.compare(&pair[1].key).map(drop))?;
+    list.windows(2).try_for_each(|pair| compare(&pair[0].key, &pair[1].key).map(drop))?;
     Ok(list)
 }
 
@@ -131,5 +137,6 @@ pub fn groupby(state: &mut State, call: &Call) -> Result<Value, Error> {
         let list = members.iter().map(|member| member.item.clone()).collect();
         Value::from_object(Group { grouper: members[0].key.value().clone(), list })
     };
-    Ok(sorted(state, list, false)?.chunk_by(|left, right| left.key == right.key).map(group).collect())
+    let list = sorted_with(state, list, false, SortKey::compare_for_grouping)?;
+    Ok(list.chunk_by(|left, right| left.key == right.key).map(group).collect())
 }

@@ -4,6 +4,7 @@ use minijinja::{Error, State, Value};
 
 use super::{Call, builtin_filter, flag, given};
 use crate::expression::{
+    convert::as_text,
     errors::invalid,
     weights::{Meter, afford, weight},
 };
@@ -17,6 +18,21 @@ pub fn builtin(state: &mut State, call: &Call) -> Result<Value, Error> {
         )));
     }
     builtin_filter(state, call)
+}
+
+pub fn string(state: &mut State, call: &Call) -> Result<Value, Error> {
+    call.bind([])?;
+    as_text(state, call.value)
+}
+
+pub fn join(state: &mut State, parts: &[Value], separator: Value) -> Result<Value, Error> {
+    let texts = parts.iter().map(|part| as_text(state, part)).collect::<Result<Value, _>>()?;
+    state.apply_filter("join", &[texts, separator])
+}
+
+/// For a format, which would write null as Python's `None`.
+pub fn spell_nulls(arguments: &[Value]) -> Vec<Value> {
+    arguments.iter().map(|argument| if argument.is_none() { "null".into() } else { argument.clone() }).collect()
 }
 
 /// Each character that is trimmed is looked for among all those of the first argument.
@@ -69,7 +85,7 @@ pub fn afford_insertions(state: &State, call: &Call, places: usize) -> Result<()
 pub fn printf(state: &mut State, call: &Call) -> Result<Value, Error> {
     // Only a place with a name can use an argument again.
     afford_insertions(state, call, call.text()?.matches("%(").count())?;
-    builtin_filter(state, call)
+    state.apply_filter(call.name, &spell_nulls(call.operands))
 }
 
 /// As Jinja2's. Chinese and Japanese have no spaces, so they may be cut after any character.
