@@ -189,7 +189,7 @@ def test_a_group_falls_back_as_a_whole_and_stops_what_runs_inside(desk):
               wait: {approval: Never answered}
             timeout: 100ms
             on_failure: {value: too slow}
-          after_it: {after: [group], approval: Go on}
+          after_it: {when: "${{ steps.group.output == 'too slow' }}", approval: Go on}
     """)
     asked = question(task, "after_it")
     assert task.approvals() == [asked]
