@@ -4,7 +4,7 @@
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use imagesize::ImageSize;
 use indexmap::IndexMap;
-use ripieno_core::{Json, Shape, shorten};
+use ripieno_core::{Json, shorten};
 
 use super::{
     catalog::Model,
@@ -89,21 +89,21 @@ fn has(value: &Json, key: &str) -> bool {
 }
 
 /// The items of a list, or else the value itself.
-fn items(value: &Json) -> &[Json] {
-    value.as_list().unwrap_or(std::slice::from_ref(value))
+fn items(value: &Json) -> impl Iterator<Item = Json> {
+    value.elements().chain((!value.is_list()).then(|| value.clone()))
 }
 
 /// Whether a field is there only to say that its feature is not wanted.
 fn is_off(value: &Json) -> bool {
     value.text() == "false"
-        || value.as_list().is_some_and(<[Json]>::is_empty)
+        || (value.is_list() && value.count() == Some(0))
         || value.get("enabled").is_some_and(|enabled| enabled.text() == "false")
         || text_at(value, "mode") == Some("off")
 }
 
 /// An object with half a surrogate pair in a key. The provider may read what the server cannot.
 fn is_unreadable(value: &Json) -> bool {
-    matches!(value.shape(), Shape::Opaque) && value.text().starts_with('{')
+    value.is_object() && value.count().is_none()
 }
 
 /// The size of an image that is given as a data URL.
@@ -160,12 +160,12 @@ impl Counter<'_> {
             Field::ProviderWork => self.refuse(format!("{key} has the provider run tools")),
             Field::Compaction => {
                 let only_clears = |edit: &Json| text_at(edit, "type").is_some_and(|kind| kind.starts_with("clear_"));
-                self.needs.compacts |= !items(value.get("edits").unwrap_or(value)).iter().all(only_clears);
+                self.needs.compacts |= !items(value.get("edits").unwrap_or(value)).all(|edit| only_clears(&edit));
             }
             Field::Tier => self.needs.tier.add(Tier::of_service(&word(), self.model)),
             Field::Speed => self.needs.tier.add(Tier::of_speed(&word())),
             Field::Region => self.needs.region = Some(word()).filter(|region| region != "global"),
-            Field::Modalities if value.as_list().is_none() => self.needs.audio_output = true,
+            Field::Modalities if !value.is_list() => self.needs.audio_output = true,
             Field::Modalities => {
                 for modality in items(value) {
                     match modality.as_str() {
@@ -179,14 +179,12 @@ impl Counter<'_> {
             Field::OtherModels => {
                 for entry in items(value) {
                     // A bare string is a policy, such as "default", and not a model.
-                    let name = entry.as_str().or_else(|| text_at(entry, "model")).filter(|_| value.as_list().is_some());
+                    let name = entry.as_str().or_else(|| text_at(&entry, "model")).filter(|_| value.is_list());
                     self.other_model(key, name);
                 }
             }
             Field::Routing => self.other_model(key, None),
-            Field::Plugins => {
-                items(value).iter().filter(|plugin| !is_off(plugin)).for_each(|plugin| self.plugin(plugin))
-            }
+            Field::Plugins => items(value).filter(|plugin| !is_off(plugin)).for_each(|plugin| self.plugin(&plugin)),
             Field::Google => {
                 for (key, value) in value.get("google").and_then(Json::as_map).into_iter().flatten() {
                     match key.as_str() {
@@ -232,7 +230,7 @@ impl Counter<'_> {
             return self.value(tools, false);
         }
         // Twice, as templates write tools out as JSON again, with their own indentation and escapes.
-        TOOL_PROMPT_TOKENS + 2 * self.value(tools, false) + items(tools).iter().map(|tool| self.tool(tool)).sum::<i64>()
+        TOOL_PROMPT_TOKENS + 2 * self.value(tools, false) + items(tools).map(|tool| self.tool(&tool)).sum::<i64>()
     }
 
     /// What a tool adds beyond its own text.
@@ -246,7 +244,7 @@ impl Counter<'_> {
         let what = || format!("the tool {:?}", shorten(kind, 64));
         match Tool::of(kind) {
             Tool::Described => return 0,
-            Tool::Group => return tool.get("tools").map_or(&[][..], items).iter().map(|tool| self.tool(tool)).sum(),
+            Tool::Group => return tool.get("tools").into_iter().flat_map(items).map(|tool| self.tool(&tool)).sum(),
             Tool::Stock => {}
             Tool::StockSet => return STOCK_TOOLSET_TOKENS,
             Tool::Either if runs_at_caller => {}
@@ -267,23 +265,23 @@ impl Counter<'_> {
             self.other_model("an object with a key that is not valid Unicode", None);
         }
         TOKENS_PER_NODE
-            + match value.shape() {
-                Shape::Text(text) => self.text(text),
-                Shape::List(items) => items.iter().map(|item| self.value(item, in_content)).sum(),
-                Shape::Map(entries) => match in_content.then(|| self.part(value)).flatten() {
+            + match value.as_str() {
+                Some(text) => self.text(text),
+                None if value.is_list() => value.elements().map(|item| self.value(&item, in_content)).sum(),
+                None if value.count().is_some() => match in_content.then(|| self.part(value)).flatten() {
                     Some(tokens) => tokens,
-                    None => self.entries(entries, in_content),
+                    None => self.entries(value, in_content),
                 },
                 _ => value.size() as i64,
             }
     }
 
-    fn entries(&mut self, entries: &IndexMap<String, Json>, in_content: bool) -> i64 {
+    fn entries(&mut self, object: &Json, in_content: bool) -> i64 {
         let mut total = 0;
-        for (key, value) in entries {
+        for (key, value) in object.fields() {
             self.needs.long_cache |= key == "ttl" && value.as_str().is_some_and(|ttl| !ttl.ends_with('m'));
-            let holds_content = matches!(key.as_str(), "content" | "output" | "source");
-            total += self.text(key) + self.value(value, in_content && holds_content);
+            let holds_content = matches!(&*key, "content" | "output" | "source");
+            total += self.text(&key) + self.value(&value, in_content && holds_content);
         }
         total
     }
@@ -332,14 +330,14 @@ impl Counter<'_> {
                 }
                 // Anthropic's summary carries the changes to the tools that it replaces.
                 let changes = part.get("tool_changes")?;
-                return Some(self.value(changes, true) + self.entries(part.as_map()?, false));
+                return Some(self.value(changes, true) + self.entries(part, false));
             }
             Part::Tools => {
                 if let Some(settings) = part.get("reasoning") {
                     self.reasoning(settings);
                 }
                 let declared = part.get("tools").or_else(|| part.get("tool")?.get("definition"))?;
-                return Some(self.tools(declared) + self.entries(part.as_map()?, false));
+                return Some(self.tools(declared) + self.entries(part, false));
             }
             Part::Compaction => {
                 self.needs.compacts = true;

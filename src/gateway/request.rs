@@ -36,7 +36,8 @@ impl Prepared {
     /// The most that the whole reply may be. Vectors are many times the size of their texts, so they come on top.
     pub fn reply_bytes(&self, payload_bytes: usize) -> usize {
         let texts = self.body.get("input").filter(|_| self.dialect == Dialect::Embeddings);
-        let vectors = texts.map_or(0, |texts| texts.as_list().map_or(1, <[Json]>::len).min(MAX_EMBEDDINGS));
+        let vectors =
+            texts.map_or(0, |texts| texts.count().filter(|_| texts.is_list()).unwrap_or(1).min(MAX_EMBEDDINGS));
         payload_bytes.saturating_add(vectors * MAX_DIMENSIONS * DIMENSION_BYTES)
     }
 }

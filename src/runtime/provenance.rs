@@ -93,12 +93,12 @@ impl Engine {
     /// Without a plan's text, the fork has the plans that the first task started with.
     pub async fn fork(&self, rerun: Rerun, plan: Option<String>, output: Option<Json>) -> Result<TaskRow, Error> {
         let Rerun { of, step, id, actor, is_client } = rerun;
-        let has_new_plan = plan.is_some();
+        let (has_new_plan, limits) = (plan.is_some(), self.limits.clone());
         let prepare = move |history: &TaskHistory| {
             let order = if is_client {
-                history.fork_for_client(&step, output, has_new_plan)
+                history.fork_for_client(&step, output, has_new_plan, &limits)
             } else {
-                history.fork(&step, output)
+                history.fork(&step, output, &limits)
             };
             Ok((order?, history.program()))
         };
@@ -115,7 +115,8 @@ impl Engine {
     /// Returns the new task once it has ended, and the output that the agent had given.
     pub async fn replay_step(&self, rerun: Rerun) -> Result<(TaskRow, Option<Json>), Error> {
         let Rerun { of, step, id, actor, is_client } = rerun;
-        let (mut order, plan, recorded) = self.load_history(&of, move |history| history.replay(&step)).await?;
+        let limits = self.limits.clone();
+        let (mut order, plan, recorded) = self.load_history(&of, move |history| history.replay(&step, &limits)).await?;
         let (program, version) = self.program_of(PlanSource::Text(plan)).await?;
         let subscription = self.feed.subscribe_to_end(&id);
         order.confined &= is_client;
@@ -128,16 +129,8 @@ impl Engine {
         if submit.id == of.id {
             return Err(Code::AlreadyExists.error(format!("task {} is the one to run again; choose another id", of.id)));
         }
-        let (order, schema, most) =
-            (submit.order.clone(), submit.program.plan.header.input_schema.clone(), self.limits.value_bytes);
+        let (order, schema) = (submit.order.clone(), submit.program.plan.header.input_schema.clone());
         offload(usize::MAX, move || {
-            if let Some(size) = order.inheritance.as_ref().map(Json::size).filter(|&size| size > most) {
-                return Err(Limits::exceeded(
-                    format_args!("what it would take over is {size} bytes"),
-                    "value_bytes",
-                    most,
-                ));
-            }
             order.inheritance.iter().for_each(|inheritance| _ = inheritance.hash());
             schema.map_or(Ok(()), |schema| {
                 schema.require(&order.input, Code::InvalidInput, "the task's input does not match input_schema")

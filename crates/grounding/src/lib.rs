@@ -14,7 +14,12 @@ mod spelled;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashSet, ops::Range};
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, RandomState},
+    mem,
+    ops::{ControlFlow, Range},
+};
 
 use figures::{Figure, Scanner, Value};
 use leaves::{Leaf, leaves};
@@ -47,31 +52,55 @@ impl Claim {
 
 /// The distinct claims in the strings and numbers of a JSON text, in order.
 pub fn claims(json: &str) -> Vec<Claim> {
-    collect(json, |figure| figure.is_claim)
+    let mut all = Batch::default();
+    each_claim(json, |figure| figure.is_claim, |text, identity| all.add(text, identity));
+    all.claims
 }
 
-fn collect(json: &str, wanted: impl Fn(&Figure) -> bool) -> Vec<Claim> {
-    let (mut all, mut seen, mut scanner) = (Vec::new(), HashSet::new(), Scanner::default());
+/// A meaning, and whether it was written as a claim.
+type Identity = (Meaning, bool);
+
+/// Distinct claims, in order.
+#[derive(Default)]
+struct Batch {
+    claims: Vec<Claim>,
+    seen: HashSet<Identity>,
+    text_bytes: usize,
+}
+
+impl Batch {
+    /// A claim takes some hundred bytes, and so does each word of a quotation while it is looked for.
+    const MAX_CLAIMS: usize = 50_000;
+    const MAX_TEXT_BYTES: usize = 1 << 20;
+
+    fn add(&mut self, text: &str, identity: Identity) {
+        if !self.seen.contains(&identity) {
+            self.text_bytes += text.len();
+            self.claims.push(Claim { text: text.to_owned(), meaning: identity.0.clone() });
+            self.seen.insert(identity);
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.claims.len() >= Self::MAX_CLAIMS || self.text_bytes >= Self::MAX_TEXT_BYTES
+    }
+}
+
+fn each_claim(json: &str, wanted: impl Fn(&Figure) -> bool, mut visit: impl FnMut(&str, Identity)) {
+    let mut scanner = Scanner::default();
     leaves(json, &mut |leaf| {
         let Leaf::Value(text) = leaf else { return };
-        let mut found: Vec<_> = quotations::within(text)
-            .into_iter()
-            .map(|(span, parts)| (span, (Meaning::Quotation(parts), true)))
-            .collect();
+        let mut quotations = quotations::within(text).peekable();
         scanner.scan(text, |figure| {
+            while let Some((span, parts)) = quotations.next_if(|(span, _)| span.start <= figure.span.start) {
+                visit(&text[span], (Meaning::Quotation(parts), true));
+            }
             if wanted(&figure) {
-                found.push((figure.span, (Meaning::Figure(figure.readings), figure.is_claim)));
+                visit(&text[figure.span], (Meaning::Figure(figure.readings), figure.is_claim));
             }
         });
-        found.sort_by_key(|(span, _)| span.start);
-        for (span, identity) in found {
-            if !seen.contains(&identity) {
-                all.push(Claim { text: text[span].to_owned(), meaning: identity.0.clone() });
-                seen.insert(identity);
-            }
-        }
+        quotations.for_each(|(span, parts)| visit(&text[span], (Meaning::Quotation(parts), true)));
     });
-    all
 }
 
 /// The texts that claims may rest on.
@@ -79,8 +108,48 @@ fn collect(json: &str, wanted: impl Fn(&Figure) -> bool) -> Vec<Claim> {
 pub struct Sources {
     /// The leaves, one after the other.
     text: String,
-    /// Where each ends, so that no figure or quotation is pieced together out of two.
-    ends: Vec<usize>,
+    /// The length of each, so that no figure or quotation is pieced together out of two. A length goes on in the
+    /// next byte for as long as bytes are at their maximum.
+    lengths: Vec<u8>,
+}
+
+/// The values that sources bear out, as sorted hashes. At 128 bits with unknown keys, no two values share one.
+struct FigureIndex {
+    hashers: [RandomState; 2],
+    hashes: Vec<u128>,
+}
+
+impl FigureIndex {
+    fn new(sources: &Sources) -> Self {
+        let mut index = Self { hashers: Default::default(), hashes: Vec::new() };
+        let (mut scanner, mut distinct) = (Scanner::default(), 0);
+        for text in sources.leaves() {
+            scanner.scan(text, |figure| {
+                for value in figure.supported() {
+                    index.hashes.push(index.hash(&value));
+                }
+                if index.hashes.len() > 2 * distinct + Batch::MAX_CLAIMS {
+                    distinct = index.sort();
+                }
+            });
+        }
+        index.sort();
+        index
+    }
+
+    fn sort(&mut self) -> usize {
+        self.hashes.sort_unstable();
+        self.hashes.dedup();
+        self.hashes.len()
+    }
+
+    fn hash(&self, value: &Value) -> u128 {
+        self.hashers.iter().fold(0, |high, hasher| high << 64 | u128::from(hasher.hash_one(value)))
+    }
+
+    fn contains(&self, value: &Value) -> bool {
+        self.hashes.binary_search(&self.hash(value)).is_ok()
+    }
 }
 
 impl Sources {
@@ -95,15 +164,49 @@ impl Sources {
 
     fn push(&mut self, leaf: &str) {
         self.text.push_str(leaf);
-        self.ends.push(self.text.len());
+        let most = usize::from(u8::MAX);
+        self.lengths.extend(std::iter::repeat_n(u8::MAX, leaf.len() / most).chain([(leaf.len() % most) as u8]));
     }
 
     fn leaves(&self) -> impl Iterator<Item = &str> {
-        [&0].into_iter().chain(&self.ends).zip(&self.ends).map(|(&start, &end)| &self.text[start..end])
+        let mut rest = self.text.as_str();
+        self.lengths.split_inclusive(|&byte| byte < u8::MAX).map(move |length| {
+            let leaf;
+            (leaf, rest) = rest.split_at(length.iter().copied().map(usize::from).sum());
+            leaf
+        })
+    }
+
+    /// Gives `found` the texts of the claims in `json` that no source holds, in order, until it has had enough.
+    /// Claims are checked a batch at a time, so memory does not grow with their number. Two batches may share a claim.
+    pub fn check(&self, json: &str, mut found: impl FnMut(Vec<String>) -> ControlFlow<()>) {
+        let (mut batch, mut index, mut has_enough) = (Batch::default(), None, false);
+        each_claim(
+            json,
+            |figure| figure.is_claim,
+            |text, identity| {
+                if has_enough {
+                    return;
+                }
+                batch.add(text, identity);
+                if batch.is_full() {
+                    let (claims, index) =
+                        (mem::take(&mut batch).claims, index.get_or_insert_with(|| FigureIndex::new(self)));
+                    has_enough = found(self.lacking(&claims, Some(index))).is_break();
+                }
+            },
+        );
+        if !has_enough {
+            _ = found(self.lacking(&batch.claims, index.as_ref()));
+        }
     }
 
     /// The texts of the claims that no source holds. One call reads the sources twice, however many claims it has.
     pub fn unsupported(&self, claims: &[Claim]) -> Vec<String> {
+        self.lacking(claims, None)
+    }
+
+    fn lacking(&self, claims: &[Claim], index: Option<&FigureIndex>) -> Vec<String> {
         let (mut missing, mut quoted) = (HashSet::new(), Vec::new());
         for claim in claims {
             match &claim.meaning {
@@ -111,9 +214,12 @@ impl Sources {
                 Meaning::Quotation(parts) => quoted.extend(parts.iter().map(String::as_str)),
             }
         }
+        if let Some(index) = index {
+            missing.retain(|value| !index.contains(value));
+        }
         let mut scanner = Scanner::default();
         for text in self.leaves() {
-            if missing.is_empty() {
+            if missing.is_empty() || index.is_some() {
                 break;
             }
             scanner.scan(text, |figure| {
@@ -138,19 +244,28 @@ pub fn recurring(marks: &[String], json: &str) -> Vec<String> {
     }
     let (mut values, mut quoted) = (HashSet::new(), HashSet::new());
     for mark in marks {
-        match quotations::within(mark).pop() {
+        match quotations::within(mark).last() {
             Some((_, parts)) => drop(quoted.insert(parts)),
             None => Scanner::default().scan(mark, |figure| values.extend(figure.readings)),
         }
     }
     // "seven" is no claim, but it would support a later "7", so it carries the mark. "one" is mostly a pronoun.
     let one = [Value::whole(1)];
-    let repeats = |claim: &Claim| match &claim.meaning {
+    let repeats = |meaning: &Meaning| match meaning {
         Meaning::Figure(readings) => readings.iter().any(|value| values.contains(value)),
         Meaning::Quotation(parts) => quoted.contains(parts),
     };
-    let candidates = collect(json, |figure| figure.is_claim || figure.readings != one);
-    candidates.into_iter().filter(repeats).map(|claim| claim.text).collect()
+    let mut repeated = Batch::default();
+    each_claim(
+        json,
+        |figure| figure.is_claim || figure.readings != one,
+        |text, identity| {
+            if repeats(&identity.0) {
+                repeated.add(text, identity);
+            }
+        },
+    );
+    repeated.claims.into_iter().map(|claim| claim.text).collect()
 }
 
 /// The text round the first match in `json`. One number or date matches by value, anything else by its words.

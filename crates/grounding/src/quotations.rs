@@ -20,33 +20,34 @@ const MARKS: [(&str, &[char]); 11] = [
 ];
 
 /// The outermost quotations, with their marks, and the stretches of each.
-pub fn within(text: &str) -> Vec<(Range<usize>, Vec<String>)> {
-    let mut found = Vec::new();
+pub fn within(text: &str) -> impl Iterator<Item = (Range<usize>, Vec<String>)> {
     // For each mark, how far it is known to stay unclosed. Without this, many open marks would cost their square.
     let mut unclosed_until = [0; MARKS.len()];
     let mut at = 0;
-    while let Some(offset) = text[at..].find(['`', '"', '“', '„', '＂', '«', '「', '『', '‘', '\'']) {
-        let start = at + offset;
-        let Some(kind) = MARKS.iter().position(|(mark, _)| text[start..].starts_with(mark)) else { break };
-        let (mark, closers) = MARKS[kind];
-        at = start + mark.len();
-        if closers.is_empty() {
-            at = text[at..].find(mark).map_or(text.len(), |length| at + length + mark.len());
-        } else if start >= unclosed_until[kind] && opens(mark, &text[..start], &text[at..]) {
-            match close(&text[at..], closers) {
-                Ok(closer) => {
-                    let inside = &text[at..at + closer.start];
-                    at += closer.end;
-                    let parts = stretches(inside);
-                    if mark != "`" && inside.contains(char::is_alphabetic) && !parts.is_empty() {
-                        found.push((start..at, parts));
+    std::iter::from_fn(move || {
+        while let Some(offset) = text[at..].find(['`', '"', '“', '„', '＂', '«', '「', '『', '‘', '\'']) {
+            let start = at + offset;
+            let Some(kind) = MARKS.iter().position(|(mark, _)| text[start..].starts_with(mark)) else { break };
+            let (mark, closers) = MARKS[kind];
+            at = start + mark.len();
+            if closers.is_empty() {
+                at = text[at..].find(mark).map_or(text.len(), |length| at + length + mark.len());
+            } else if start >= unclosed_until[kind] && opens(mark, &text[..start], &text[at..]) {
+                match close(&text[at..], closers) {
+                    Ok(closer) => {
+                        let inside = &text[at..at + closer.start];
+                        at += closer.end;
+                        let parts = stretches(inside);
+                        if mark != "`" && inside.contains(char::is_alphabetic) && !parts.is_empty() {
+                            return Some((start..at, parts));
+                        }
                     }
+                    Err(searched) => unclosed_until[kind] = at + searched,
                 }
-                Err(searched) => unclosed_until[kind] = at + searched,
             }
         }
-    }
-    found
+        None
+    })
 }
 
 fn is_in_word(c: char) -> bool {

@@ -241,3 +241,23 @@ fn a_quotation_with_a_control_character_in_it_is_found_in_its_source() {
     assert!(found.iter().any(|claim| !claim.is_figure()));
     assert_eq!(sources.unsupported(&found), Vec::<String>::new());
 }
+
+#[test]
+fn many_claims_are_checked_in_batches_with_the_same_result() {
+    let numbers = |step: usize| (1000..121_000).step_by(step).map(|n| n.to_string()).collect::<Vec<_>>().join(",");
+    let output = format!(r#"["“not said” and “well said”", {}, "“said last”"]"#, numbers(1));
+    let mut sources = Sources::default();
+    sources.add_json(&format!(r#"["{} well said", {}]"#, "long ".repeat(102), numbers(2)));
+    let (mut batches, mut first) = (Vec::new(), 0);
+    sources.check(&output, |unsupported| {
+        batches.push(unsupported);
+        ControlFlow::Continue(())
+    });
+    assert_eq!((batches.len(), batches.concat().len()), (3, 60_002));
+    assert_eq!(batches.concat(), sources.unsupported(&claims(&output)));
+    sources.check(&output, |_| {
+        first += 1;
+        ControlFlow::Break(())
+    });
+    assert_eq!(first, 1);
+}

@@ -19,7 +19,7 @@ mod worst_case;
 
 pub use answers::tie_break;
 pub use compile::{check, compile, compile_for};
-pub use expression::{APPROVED, Access, Fuel, Manner, Scope, StepUse, StepUses};
+pub use expression::{APPROVED, Access, Fuel, LayerView, Manner, Scope, StepUse, StepUses};
 pub use header::{Header, PromptAgent};
 pub use keys::editor_schema;
 pub use model::*;

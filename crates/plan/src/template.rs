@@ -63,9 +63,9 @@ impl Template {
             Self::Constant(json) => Ok(json.clone()),
             Self::Expression(expression) => expression.evaluate(scope, fuel),
             Self::List(_) | Self::Map(_) => {
-                let mut text = String::new();
-                self.write(&mut text, scope, fuel)?;
-                Ok(Json::trusted(text))
+                let mut draft = Draft::default();
+                self.write(&mut draft, scope, fuel)?;
+                Ok(draft.finish())
             }
         }
     }
@@ -78,30 +78,66 @@ impl Template {
         }
     }
 
-    fn write(&self, text: &mut String, scope: &dyn Scope, fuel: &mut Fuel) -> Result<(), Error> {
+    fn write(&self, draft: &mut Draft, scope: &dyn Scope, fuel: &mut Fuel) -> Result<(), Error> {
         let comma = |index| if index > 0 { "," } else { "" };
         match self {
             Self::List(items) => {
-                text.push('[');
+                draft.text.push('[');
                 for (index, item) in items.iter().enumerate() {
-                    text.push_str(comma(index));
-                    item.write(text, scope, fuel)?;
+                    draft.text.push_str(comma(index));
+                    item.write(draft, scope, fuel)?;
                 }
-                text.push(']');
+                draft.text.push(']');
             }
             Self::Map(entries) => {
-                text.push('{');
+                draft.text.push('{');
                 for (index, (key, value)) in entries.iter().enumerate() {
-                    text.extend([comma(index), key.text(), ":"]);
-                    value.write(text, scope, fuel)?;
+                    draft.text.extend([comma(index), key.text(), ":"]);
+                    value.write(draft, scope, fuel)?;
                 }
-                text.push('}');
+                draft.text.push('}');
             }
             _ => {
                 let json = self.render(scope, fuel)?;
-                fuel.append(text, json.text())?;
+                fuel.check_size("a value", draft.size() + json.size())?;
+                draft.add(json);
             }
         }
         Ok(())
+    }
+}
+
+/// A list or object whose large values are copied in only once its size is known, and allowed.
+#[derive(Default)]
+struct Draft {
+    text: String,
+    /// Each with its place in `text`.
+    large: Vec<(usize, Json)>,
+    large_bytes: usize,
+}
+
+impl Draft {
+    fn size(&self) -> usize {
+        self.text.len() + self.large_bytes
+    }
+
+    fn add(&mut self, json: Json) {
+        if json.size() < Json::LARGE_BYTES {
+            return self.text.push_str(json.text());
+        }
+        self.large_bytes += json.size();
+        self.large.push((self.text.len(), json));
+    }
+
+    fn finish(self) -> Json {
+        if self.large.is_empty() {
+            return Json::trusted(self.text);
+        }
+        let (mut text, mut done) = (String::with_capacity(self.size()), 0);
+        for (place, json) in self.large {
+            text.extend([&self.text[done..place], json.text()]);
+            done = place;
+        }
+        Json::trusted(text + &self.text[done..])
     }
 }

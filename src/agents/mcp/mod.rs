@@ -59,7 +59,7 @@ pub struct Inventory {
 
 impl Tool {
     fn check(&self, arguments: &Json) -> Result<(), Error> {
-        if arguments.as_map().is_none() {
+        if !arguments.is_object() || arguments.count().is_none() {
             return Err(
                 Code::InvalidArgument.error(format!("a tool's arguments are an object, not {}", arguments.kind()))
             );
@@ -67,7 +67,7 @@ impl Tool {
         if let Some(number) = too_wide(arguments) {
             let message = format!(
                 "{} has over 64 bits, and would reach the tool rounded; pass it as a string",
-                shorten(number, 60)
+                shorten(number.text(), 60)
             );
             return Err(Code::InvalidArgument.error(message));
         }
@@ -84,13 +84,12 @@ impl Tool {
 }
 
 /// The first integer that the MCP client cannot hold.
-fn too_wide(value: &Json) -> Option<&str> {
+fn too_wide(value: &Json) -> Option<Json> {
     let text = value.text();
     if text.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit()) {
-        return (text.parse::<i64>().is_err() && text.parse::<u64>().is_err()).then_some(text);
+        return (text.parse::<i64>().is_err() && text.parse::<u64>().is_err()).then(|| value.clone());
     }
-    let fields = value.as_map().into_iter().flat_map(|fields| fields.values());
-    value.as_list().into_iter().flatten().chain(fields).find_map(too_wide)
+    value.elements().chain(value.fields().map(|(_, field)| field)).find_map(|part| too_wide(&part))
 }
 
 /// A call as its maker asks for it.

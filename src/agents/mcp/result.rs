@@ -116,8 +116,8 @@ fn flatten<'a>(value: &'a Value, into: &mut Vec<&'a Value>) {
 
 fn as_blocks(output: &Json) -> Option<&[Json]> {
     let is_block = |item: &Json| item.get("type").and_then(Json::as_str).is_some_and(|it| BLOCK_TYPES.contains(&it));
-    let items = output.text().starts_with('[').then(|| output.as_list())??;
-    (!items.is_empty() && items.iter().all(is_block)).then_some(items)
+    let items = output.elements().all(|item| is_block(&item)).then(|| output.as_list())??;
+    (!items.is_empty()).then_some(items)
 }
 
 /// What a handler gets by default of a step's output: the structured content whenever there is some.

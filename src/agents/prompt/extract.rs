@@ -64,8 +64,8 @@ pub fn answer(text: &str, shape: &Shape, fits: impl Fn(&Json) -> bool) -> Result
 /// Readers differ in which of the two values they take.
 fn repeats_a_key(value: &Json) -> bool {
     fn distinct_keys(value: &Json) -> usize {
-        let fields = value.as_map().into_iter().flat_map(|fields| fields.values()).map(|it| 1 + distinct_keys(it));
-        value.as_list().into_iter().flatten().map(distinct_keys).chain(fields).sum()
+        let fields = value.fields().map(|(_, field)| 1 + distinct_keys(&field));
+        value.elements().map(|element| distinct_keys(&element)).chain(fields).sum()
     }
     let (mut written, mut is_quoted, mut bytes) = (0, false, value.text().bytes());
     while let Some(byte) = bytes.next() {
@@ -92,8 +92,8 @@ fn stands_apart(before: &str, value: &str, after: &str) -> bool {
 /// Whether the text looks like another try at the same answer.
 fn resembles(text: &str, answer: &Candidate) -> bool {
     let opening = |text: &str| text.chars().filter(|c| !c.is_whitespace()).take(2).collect::<String>();
-    match answer.value.as_ref().and_then(Json::as_map) {
-        Some(fields) => text.contains('{') && fields.keys().take(16).any(|key| text.contains(key.as_str())),
+    match answer.value.as_ref().filter(|value| value.is_object()) {
+        Some(object) => text.contains('{') && object.fields().take(16).any(|(key, _)| text.contains(&*key)),
         None => opening(text) == opening(answer.text),
     }
 }

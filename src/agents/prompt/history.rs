@@ -39,12 +39,10 @@ impl History {
     pub fn new(system: impl Iterator<Item = String>, input: &Json) -> Self {
         let system = system.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
         let mut this = Self { system, turns: Vec::new(), dropped: 0 };
-        let given = input
-            .get("messages")
-            .and_then(Json::as_list)
-            .filter(|_| input.as_map().is_some_and(|fields| fields.len() == 1));
-        let given =
-            given.filter(|messages| !messages.is_empty() && messages.iter().all(|message| !role(message).is_empty()));
+        let given = input.get("messages").filter(|messages| {
+            input.count() == Some(1) && messages.elements().all(|message| !role(&message).is_empty())
+        });
+        let given = given.and_then(Json::as_list).filter(|messages| !messages.is_empty());
         let alone = [object! {"role": "user", "content": readable(input)}];
         let is_system = |message: &Json| matches!(role(message), "system" | "developer");
         for turn in given

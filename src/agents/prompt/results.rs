@@ -23,7 +23,8 @@ impl Shown {
     /// An MCP tool's result is a value, or a list of MCP's content blocks.
     pub fn of_mcp(result: &Json) -> Self {
         let is_block = |block: &Json| BLOCK_TYPES.contains(&field(block, "type"));
-        let Some(blocks) = result.as_list().filter(|blocks| !blocks.is_empty() && blocks.iter().all(is_block)) else {
+        let blocks = result.elements().all(|block| is_block(&block)).then(|| result.as_list()).flatten();
+        let Some(blocks) = blocks.filter(|blocks| !blocks.is_empty()) else {
             return Self::text(readable(result));
         };
         let (mut lines, mut images) = (Vec::<String>::new(), Vec::new());

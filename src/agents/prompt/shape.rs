@@ -48,7 +48,7 @@ impl Shape {
 
     /// A model may leave the wrapper out.
     pub fn unwrap(&self, answer: Json) -> Json {
-        let is_wrapper = self.is_wrapped && answer.as_map().is_some_and(|fields| fields.len() == 1);
+        let is_wrapper = self.is_wrapped && answer.is_object() && answer.count() == Some(1);
         answer.get(WRAPPER).filter(|_| is_wrapper).cloned().unwrap_or(answer)
     }
 }

@@ -56,9 +56,8 @@ fn from_data(task: &TaskId, answer: &Json) -> Result<Verdict, Error> {
         _ => return Err(refuse("the answer is not one object with `approved` set to true or false")),
     };
     // A misspelt `value` would approve the original, and a misspelt `step` another wait.
-    let mut fields = answer.as_map().into_iter().flat_map(|fields| fields.keys());
-    if let Some(field) = fields.find(|field| !FIELDS.contains(&field.as_str())) {
-        return Err(refuse(&format!("the field {:?} is not one of {}", shorten(field, 64), FIELDS.join(", "))));
+    if let Some((field, _)) = answer.fields().find(|(field, _)| !FIELDS.contains(&&**field)) {
+        return Err(refuse(&format!("the field {:?} is not one of {}", shorten(&field, 64), FIELDS.join(", "))));
     }
     let text = |field: &str| {
         let given = answer.get(field).filter(|value| !value.is_null());

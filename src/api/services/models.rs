@@ -42,7 +42,7 @@ fn body(conversation: Conversation, streams: bool, limits: &Limits) -> Result<Js
     } else {
         limits.admit("options_json", options_json, Code::InvalidArgument)?
     };
-    let (Some(_), Some(options)) = (messages.as_list(), options.as_map()) else {
+    let (true, Some(options)) = (messages.is_list(), options.as_map()) else {
         return Err(Code::InvalidArgument.error("messages_json must be a list, and options_json an object"));
     };
     let mut fields = options.clone();

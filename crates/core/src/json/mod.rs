@@ -297,15 +297,30 @@ impl Json {
         })
     }
 
+    /// Where each key starts, for iterators that do not borrow the object.
+    fn key_starts(&self) -> impl Iterator<Item = usize> + Send + Sync + use<> {
+        let object = if self.is_object() { self.clone() } else { Json::null() };
+        let own_table = (object.size() < TABLE_BYTES).then(|| object.table().into_owned());
+        let count = if let Some(Table::Object(fields)) = &own_table { Some(fields.keys.len()) } else { object.count() };
+        (0..count.unwrap_or(0)).map(move |place| {
+            match &*own_table.as_ref().map_or_else(|| object.table(), Cow::Borrowed) {
+                Table::Object(fields) => fields.keys[place],
+                _ => unreachable!("only an object has keys"),
+            }
+        })
+    }
+
     /// The keys of `fields`, as JSON strings.
     pub fn keys(&self) -> impl Iterator<Item = Json> + Send + Sync + use<> {
         let object = self.clone();
-        let own_table = (self.size() < TABLE_BYTES).then(|| self.table().into_owned());
-        let count = if self.is_object() { self.count().unwrap_or(0) } else { 0 };
-        (0..count).map(move |place| {
-            let table = own_table.as_ref().map_or_else(|| object.table(), Cow::Borrowed);
-            let Table::Object(fields) = &*table else { return Json::null() };
-            object.part(object.0.document.span(fields.keys[place]), KEPT_BYTES)
+        self.key_starts().map(move |start| object.part(object.0.document.span(start), KEPT_BYTES))
+    }
+
+    pub fn into_fields(self) -> impl Iterator<Item = (String, Json)> {
+        self.key_starts().map(move |start| {
+            let document = &self.0.document;
+            let key = document.string(document.span(start)).unwrap_or_default().into_owned();
+            (key, self.part(document.value_of(start), Self::LARGE_BYTES))
         })
     }
 

@@ -49,6 +49,7 @@ fn check(json: &Json, expected: &Value) -> usize {
                 assert_eq!((json.field(key).as_ref(), json.get(key)), (Some(value), Some(value)));
             }
             assert_eq!(json.field("absent"), None);
+            assert_eq!(json.clone().into_fields().collect::<Vec<_>>(), fields);
             assert_eq!(Vec::from_iter(json.as_map().unwrap().clone()), fields);
             Some(fields.iter().map(|(key, value)| check(value, &entries[key])).max())
         }

@@ -39,6 +39,7 @@ impl Task {
             waits: Default::default(),
             lookups: Default::default(),
             tools: Default::default(),
+            questions: Default::default(),
             decision_requests: Default::default(),
             sent: Default::default(),
             raise: None,
@@ -80,7 +81,9 @@ impl Task {
             EventData::Reopened(reopening) => self.reopen(reopening, event.time)?,
             EventData::Joined { frame, claim } => self.claim(*frame, claim)?,
             EventData::Asked(frame, question) => {
+                self.close_question(*frame);
                 self.extras(*frame)?.question = Some((**question).clone());
+                self.open_question(*frame);
                 self.waits.insert(*frame);
             }
             EventData::Decided(frame, _, decision) => {
@@ -306,6 +309,7 @@ impl Task {
             self.timers.remove(&(deadline, id));
         }
         self.waits.remove(&id);
+        self.close_question(id);
         self.tools.remove(&id);
         if self.lookups.remove(&id) {
             self.each_outwards(id, |frame| frame.queued_inside -= 1)?;

@@ -17,7 +17,7 @@ pub struct InheritedResult(Json);
 
 impl InheritedResult {
     pub fn memory(&self) -> Option<Json> {
-        self.0.get("memory").cloned()
+        self.0.field("memory")
     }
 }
 
@@ -33,13 +33,13 @@ pub struct Likeness<'a> {
 }
 
 fn marks(entry: &Json) -> Vec<String> {
-    let marks = entry.get("unsupported").and_then(Json::as_list).into_iter().flatten();
-    marks.filter_map(Json::as_str).map(String::from).collect()
+    let marks = entry.field("unsupported").into_iter().flat_map(|marks| marks.elements());
+    marks.filter_map(|mark| mark.as_str().map(String::from)).collect()
 }
 
 impl Task {
     fn inherited(&self, key: &str) -> Option<Json> {
-        self.submission.inheritance.as_ref()?.json().get(key).cloned()
+        self.submission.inheritance.as_ref()?.json().field(key)
     }
 
     /// `None` for any other kind of frame.
@@ -81,7 +81,7 @@ impl Task {
     ) -> Option<InheritedResult> {
         let (frames, prompt) = (self.inherited("frames")?, feedback.or(spec.question.as_ref()));
         let FrameSpec { opening, step, agent, op, .. } = spec;
-        let entry = frames.get(&self.key(Likeness {
+        let entry = frames.field(&self.key(Likeness {
             parent: opening.parent,
             op: op.as_ref()?,
             step,
@@ -90,7 +90,7 @@ impl Task {
             prompt,
         })?)?;
         // Whoever resumes a task wants its failures tried again.
-        (entry.get("error").is_none() || !self.was_resumed).then(|| InheritedResult(entry.clone()))
+        (entry.get("error").is_none() || !self.was_resumed).then_some(InheritedResult(entry))
     }
 }
 
@@ -108,7 +108,7 @@ impl Turn<'_> {
     }
 
     pub fn inherit_memory(&mut self, frame: FrameId, writes: Option<Json>) {
-        for write in writes.iter().filter_map(Json::as_list).flatten() {
+        for write in writes.iter().flat_map(Json::elements) {
             let text = |key| Name::new(write.get(key).and_then(Json::as_str).unwrap_or_default());
             let (layer, key) = (text("layer").parse().unwrap_or(Layer::Working), text("key"));
             let (inherited, versions) =
@@ -128,7 +128,7 @@ impl Turn<'_> {
                 request: Name::default(),
                 inherited,
             };
-            let origin = Origin { unsupported: self.marks(marks(write)), ..Origin::default() };
+            let origin = Origin { unsupported: self.marks(marks(&write)), ..Origin::default() };
             self.put_memory(memo, origin);
         }
     }

@@ -1,5 +1,7 @@
 //! `grounded`: marking the claims that have no source, and carrying each mark to whatever repeats the claim.
 
+use std::ops::ControlFlow;
+
 use indexmap::IndexSet;
 use ripieno_core::{Error, FrameId, Json, Payload, shorten};
 use ripieno_grounding::{Claim, Sources};
@@ -128,23 +130,30 @@ impl Turn<'_> {
 
     /// The claims of a job that are unsupported: those that it repeats, and if it `checks`, those that are its own.
     fn assess(&mut self, job: FrameId, content: &Json, checks: bool, cited: &[Source], texts: &[&str]) -> Vec<String> {
-        let mut marks = Vec::new();
+        let mut marks = IndexSet::new();
         if checks {
             let (input, mut sources) = (self.task[job].input(), Sources::default());
             sources.add_json(input.text());
             texts.iter().for_each(|text| sources.add_text(text));
             self.effort += (input.size() + content.size()) as u64 / 1024;
-            marks = sources.unsupported(&ripieno_grounding::claims(content.text()));
+            sources.check(content.text(), |unsupported| {
+                marks.extend(self.without_findings(job, unsupported));
+                if marks.len() < MAX_MARKS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
         }
         if self.task.has_marks {
             let told: Vec<Source> = self.task.told(job).chain(cited.iter().cloned()).collect();
-            marks.extend(self.repeated(&told, content));
+            let repeated = self.repeated(&told, content);
+            marks.extend(self.without_findings(job, repeated));
         }
-        if marks.is_empty() { marks } else { self.without_findings(job, marks) }
+        marks.into_iter().take(MAX_MARKS).collect()
     }
 
     /// Takes away the claims that a tool has reported, unless it only echoed its arguments.
     fn without_findings(&mut self, job: FrameId, mut marks: Vec<String>) -> Vec<String> {
+        if marks.is_empty() {
+            return marks;
+        }
         let mut claims: Vec<Claim> = ripieno_grounding::claims(Json::of(&marks).text());
         for call in self.task.tool_calls(job) {
             if claims.is_empty() {

@@ -1,9 +1,12 @@
 //! Versioned keys that agents share, and who may write them. Knowledge is written through here, but kept by the store.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
-use ripieno_core::{Code, Error, FrameId, Json, Layer, Limits, Name, Payload, Time, check_key};
-use ripieno_plan::{Header, Kind};
+use ripieno_core::{Code, Error, FrameId, Json, JsonBuilder, Layer, Limits, Name, Payload, Time, check_key};
+use ripieno_plan::{Header, Kind, LayerView};
 use smol_str::format_smolstr;
 
 use super::{AttemptRef, Event, EventData, MemoryEntry, Origin, Task, flows, turn::Turn};
@@ -14,12 +17,36 @@ pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
 #[derive(Debug, Default)]
 pub struct Memory {
     /// Every version of each key of the task's own layers. Only the newest has its content.
-    keys: BTreeMap<Layer, BTreeMap<Name, Vec<MemoryVersion>>>,
+    keys: BTreeMap<Layer, Keys>,
     /// The size of each layer's newest values.
     bytes: BTreeMap<Layer, usize>,
     /// For each write that changed the working memory: how many frames there were by then, and which one wrote.
     pub changes: Vec<(usize, Option<FrameId>)>,
     pub writes: usize,
+}
+
+/// One layer's keys. A running expression shares them, and has let go before the next write.
+#[derive(Clone, Debug, Default)]
+pub struct Keys(Arc<BTreeMap<Name, Vec<MemoryVersion>>>);
+
+impl LayerView for Keys {
+    fn get(&self, key: &str) -> Option<Json> {
+        self.0.get(key)?.last()?.memo.value.as_ref().map(Payload::json)
+    }
+
+    fn is_empty(&self) -> bool {
+        !self.0.values().any(|versions| versions.last().is_some_and(|newest| newest.memo.value.is_some()))
+    }
+
+    fn whole(&self) -> Json {
+        let values = || self.0.iter().filter_map(|(key, versions)| Some((key, versions.last()?.memo.value.as_ref()?)));
+        let size: usize = values().map(|(key, value)| key.len() + value.size + r#""":,"#.len()).sum();
+        let mut object = JsonBuilder::object(size + 2);
+        for ((key, _), value) in values().zip(flows::contents(values().map(|(_, value)| value))) {
+            object.field(key, &value);
+        }
+        object.finish()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +94,8 @@ impl Memory {
         if memo.layer == Layer::Knowledge {
             return;
         }
-        let versions = self.keys.entry(memo.layer).or_default().entry(memo.key.clone()).or_default();
+        let versions =
+            Arc::make_mut(&mut self.keys.entry(memo.layer).or_default().0).entry(memo.key.clone()).or_default();
         let old = versions.last_mut().and_then(|entry| entry.memo.value.as_mut());
         let size = |value: Option<&Payload>| value.map_or(0, |value| memo.key.len() + value.size);
         let bytes = self.bytes.entry(memo.layer).or_default();
@@ -85,7 +113,7 @@ impl Memory {
     }
 
     pub fn versions(&self, layer: Layer, key: &str) -> &[MemoryVersion] {
-        self.keys.get(&layer).and_then(|keys| keys.get(key)).map_or(&[], Vec::as_slice)
+        self.keys.get(&layer).and_then(|keys| keys.0.get(key)).map_or(&[], Vec::as_slice)
     }
 
     pub fn value(&self, layer: Layer, key: &str) -> Option<&Payload> {
@@ -94,15 +122,12 @@ impl Memory {
 
     pub fn newest(&self, layer: Layer) -> impl Iterator<Item = &MemoryVersion> {
         let entries =
-            self.keys.get(&layer).into_iter().flat_map(|keys| keys.values().filter_map(|versions| versions.last()));
+            self.keys.get(&layer).into_iter().flat_map(|keys| keys.0.values().filter_map(|versions| versions.last()));
         entries.filter(|entry| entry.memo.value.is_some())
     }
 
-    pub fn whole(&self, layer: Layer) -> Json {
-        let values = self
-            .newest(layer)
-            .filter_map(|entry| Some((entry.memo.key.as_str(), entry.memo.value.as_ref()?.body.as_ref()?)));
-        Json::map(values)
+    pub fn view(&self, layer: Layer) -> Keys {
+        self.keys.get(&layer).cloned().unwrap_or_default()
     }
 }
 
@@ -273,23 +298,26 @@ impl Turn<'_> {
     /// Merges an output into the working memory, where its flow wants that. It shares a commit with the job's end.
     pub fn absorb(&mut self, attempt: AttemptRef, output: &Payload) -> Result<(), Error> {
         let flow = self.task[attempt.frame].parent.and_then(|parent| flows::of(self.task.op(parent)));
+        if !flow.is_some_and(|flow| flow.absorbs()) {
+            return Ok(());
+        }
         let (layer, output) = (Layer::Working, output.json());
-        let Some(entries) = flow.filter(|flow| flow.absorbs()).and_then(|_| output.as_map()) else { return Ok(()) };
         let is_new = |key: &str, value: &Json| {
             self.task.memory.value(layer, key).is_none_or(|old| old.json().canonical() != value.canonical())
         };
-        let changed: Vec<_> = entries.iter().filter(|(key, value)| is_new(key, value)).collect();
+        let mut changes = output.fields().filter(|(key, value)| is_new(key, value));
+        let changed: Vec<_> = changes.by_ref().take(MAX_MERGED_KEYS + 1).collect();
         if changed.len() > MAX_MERGED_KEYS {
             return Err(Code::LimitExceeded.error(format!(
                 "the output would change {} keys of the board, over the limit of {MAX_MERGED_KEYS}",
-                changed.len()
+                changed.len() + changes.count()
             )));
         }
         if !changed.is_empty() {
-            self.check_write(Some(attempt), layer, changed.iter().map(|(key, value)| (key.as_str(), Some(*value))))?;
+            self.check_write(Some(attempt), layer, changed.iter().map(|(key, value)| (&**key, Some(value))))?;
         }
         for (key, value) in changed {
-            self.wrote_value(attempt, key.into(), value.clone());
+            self.wrote_value(attempt, Name::new(key), value.detached());
         }
         Ok(())
     }

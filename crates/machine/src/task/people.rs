@@ -1,5 +1,7 @@
 //! Waits for a person, and their answers.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use ripieno_core::{Code, Error, FrameId, Json, Name, Payload, Salt, object, shorten};
 use ripieno_plan::{About, Kind};
 
@@ -24,16 +26,51 @@ pub struct PendingToolCall {
     pub tool: Name,
 }
 
+/// Finds a task's waits without going through them all.
+#[derive(Debug, Default)]
+pub struct Questions {
+    /// The open ones, by their questions' sequence numbers.
+    open: BTreeMap<u64, FrameId>,
+    open_by_step: BTreeSet<(Name, u64)>,
+    open_by_parent: BTreeSet<(Option<FrameId>, u64)>,
+    /// Every frame that has asked.
+    asked: BTreeSet<(Name, FrameId)>,
+}
+
 impl Task {
+    /// For a frame that has just asked its question.
+    pub(super) fn open_question(&mut self, id: FrameId) {
+        let (frame, index) = (&self.frames[id.0 as usize], &mut self.questions);
+        let Some(&Question { sequence, .. }) = frame.question() else { return };
+        index.open.insert(sequence, id);
+        index.open_by_step.insert((frame.step.clone(), sequence));
+        index.open_by_parent.insert((frame.parent, sequence));
+        index.asked.insert((frame.step.clone(), id));
+    }
+
+    /// For a frame that ends, or is about to ask again.
+    pub(super) fn close_question(&mut self, id: FrameId) {
+        let index = &mut self.questions;
+        let Some(frame) = self.frames.get(id.0 as usize) else { return };
+        let Some(&Question { sequence, .. }) = frame.question() else { return };
+        index.open.remove(&sequence);
+        index.open_by_step.remove(&(frame.step.clone(), sequence));
+        index.open_by_parent.remove(&(frame.parent, sequence));
+    }
+
     pub(super) fn waits_for_person(&self, job: FrameId) -> bool {
-        self.waits.iter().any(|&wait| self[wait].parent == Some(job))
+        self.questions.open_by_parent.range((Some(job), 0)..=(Some(job), u64::MAX)).next().is_some()
     }
 
     /// The oldest open wait that the verdict is for.
     fn wait_for(&self, verdict: &Verdict) -> Option<(FrameId, &Question)> {
-        let is_named = |id: &FrameId| verdict.step.as_ref().is_none_or(|step| self[*id].step == *step);
-        let questions = self.waits.iter().copied().filter(is_named).filter_map(|id| Some((id, self[id].question()?)));
-        questions.filter(|(_, question)| verdict.answers(question)).min_by_key(|(_, question)| question.sequence)
+        let (first, last) = verdict.question.map_or((0, u64::MAX), |sequence| (sequence, sequence));
+        let Questions { open, open_by_step, .. } = &self.questions;
+        let id = *match &verdict.step {
+            Some(step) => open.get(&open_by_step.range((step.clone(), first)..=(step.clone(), last)).next()?.1)?,
+            None => open.range(first..=last).next()?.1,
+        };
+        Some((id, self[id].question()?))
     }
 
     /// The tool call that a verdict would decide, if it would decide one.
@@ -50,11 +87,14 @@ impl Task {
             return Err(Code::FailedPrecondition.error(format!("task {} takes no answer: {why}", self.id)));
         };
         let step = shorten(name, 200);
-        let named = || self.frames.iter().rev().filter(|frame| frame.step == *name);
-        let asked = named().find(|frame| frame.question().is_some_and(|question| verdict.answers(question)));
+        let named = self.questions.asked.range((name.clone(), FrameId::ROOT)..=(name.clone(), FrameId(u32::MAX)));
+        let asked = named
+            .rev()
+            .map(|&(_, id)| &self[id])
+            .find(|frame| frame.question().is_some_and(|question| verdict.answers(question)));
         let decision = asked.and_then(|frame| frame.extras.as_ref()?.decision.as_ref());
-        let why = match (decision, named().find(|frame| frame.part.is_empty())) {
-            (Some(decision), _) => {
+        let why = match decision {
+            Some(decision) => {
                 let value = verdict.value.as_ref().map(|value| self.salt.digest(value));
                 let shown = || asked?.question()?.content.as_ref().map(|content| content.digest);
                 let same_value =
@@ -64,11 +104,13 @@ impl Task {
                 }
                 format!("it was already {} by {}", if decision.approved { "approved" } else { "rejected" }, decision.by)
             }
-            (None, _) if verdict.question.is_some() => "that question is no longer open".into(),
-            (None, Some(frame)) => frame
-                .outcome()
-                .map_or("it is running".into(), |outcome| format!("it has ended as {}", outcome.status())),
-            (None, None) => "no step of that name has started".into(),
+            None if verdict.question.is_some() => "that question is no longer open".into(),
+            None => match self.frames.iter().rfind(|frame| frame.step == *name && frame.part.is_empty()) {
+                Some(frame) => frame
+                    .outcome()
+                    .map_or("it is running".into(), |outcome| format!("it has ended as {}", outcome.status())),
+                None => "no step of that name has started".into(),
+            },
         };
         let waiting: Vec<String> = self.waits.iter().take(10).map(|&id| format!("{:?}", self[id].step)).collect();
         let waiting = if waiting.is_empty() {

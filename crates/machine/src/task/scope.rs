@@ -1,10 +1,10 @@
 //! What a frame sees from its place in the tree: the names in expressions, feedback, and the agents that it may use.
 
 use ripieno_core::{Code, Error, Json, Layer, Name, object};
-use ripieno_plan::{Group, Kind, Scope};
+use ripieno_plan::{Group, Kind, LayerView, Scope};
 
 use super::{
-    Outcome, Source, Version,
+    MemoryVersion, Outcome, Source, Version,
     flows::{self, At, Flow},
 };
 
@@ -40,8 +40,8 @@ impl<'a> At<'a> {
 
     /// A whole layer of the task's own memory.
     pub(super) fn layer(self, layer: Layer) -> Json {
-        self.note(self.task.memory.newest(layer).map(|entry| Version::from(&entry.memo).into()));
-        self.task.memory.whole(layer)
+        self.note_memory(layer, None);
+        self.task.memory.view(layer).whole()
     }
 
     pub(super) fn note(self, sources: impl IntoIterator<Item = Source>) {
@@ -125,6 +125,18 @@ impl Scope for At<'_> {
         self.note([version.into()]);
         Some(value)
     }
+
+    fn view(&self, layer: Layer) -> Option<Box<dyn LayerView>> {
+        (layer != Layer::Knowledge).then(|| Box::new(self.task.memory.view(layer)) as _)
+    }
+
+    fn note_memory(&self, layer: Layer, key: Option<&str>) {
+        let source = |entry: &MemoryVersion| Version::from(&entry.memo).into();
+        match key {
+            Some(key) => self.note(self.task.memory.versions(layer, key).last().map(source)),
+            None => self.note(self.task.memory.newest(layer).map(source)),
+        }
+    }
 }
 
 /// A scope that also has `output`.
@@ -141,5 +153,13 @@ impl Scope for WithOutput<'_> {
 
     fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
         self.0.memory(layer, key)
+    }
+
+    fn view(&self, layer: Layer) -> Option<Box<dyn LayerView>> {
+        self.0.view(layer)
+    }
+
+    fn note_memory(&self, layer: Layer, key: Option<&str>) {
+        self.0.note_memory(layer, key)
     }
 }

@@ -43,6 +43,7 @@ pub struct Task {
     pub(super) waits: BTreeSet<FrameId>,
     pub(super) lookups: BTreeSet<FrameId>,
     pub(super) tools: BTreeSet<FrameId>,
+    pub(super) questions: super::people::Questions,
     /// The digest of each verdict that has decided a wait, by the digest of its request id.
     pub(super) decision_requests: HashMap<Digest, Digest>,
     /// The messages that are open and that nobody waits for.

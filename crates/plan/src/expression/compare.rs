@@ -9,6 +9,7 @@ use super::{
     bridge,
     convert::{MAX_BYTES, boolean_in, charge_for_padding, is_list, number_in},
     errors::{invalid, show},
+    memory::LazyLayer,
     weights::{Meter, charge},
 };
 
@@ -147,6 +148,10 @@ pub fn field(state: &State, object: &Value, key: &Value) -> Result<Option<Value>
     let found = object.get_item(key)?;
     if !found.is_undefined() {
         return Ok(Some(found));
+    }
+    // Listing the keys of a layer of memory would read all of it.
+    if key.as_str().is_some() && object.downcast_object_ref::<LazyLayer>().is_some() {
+        return Ok(None);
     }
     match object.try_iter()?.next() {
         Some(first) if key.is_number() && first.as_str().is_some() => {

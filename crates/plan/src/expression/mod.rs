@@ -6,6 +6,7 @@ mod convert;
 mod errors;
 mod guards;
 mod library;
+mod memory;
 mod missing;
 mod problems;
 mod tautology;
@@ -25,10 +26,12 @@ use ripieno_core::{Code, Error, Json, Layer, Limits, Name, shorten};
 
 use self::{
     errors::describe,
+    memory::LazyLayer,
     missing::{MISSES, Misses},
     tokens::{Callee, Scan},
 };
 pub use self::{
+    memory::LayerView,
     tokens::Access,
     verdicts::{APPROVED, Manner, StepUse, StepUses},
 };
@@ -42,6 +45,14 @@ pub trait Scope {
     fn step(&self, name: &str, field: &str) -> Option<Json>;
     /// One key's value or, without a key, the whole layer as an object.
     fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json>;
+
+    /// For an expression that computes its keys. Without a view, it gets the whole layer from `memory`.
+    fn view(&self, _layer: Layer) -> Option<Box<dyn LayerView>> {
+        None
+    }
+
+    /// A key or, without one, the whole layer has been read through its view.
+    fn note_memory(&self, _layer: Layer, _key: Option<&str>) {}
 }
 
 /// What one value may cost. All of its expressions draw on the same fuel.
@@ -67,16 +78,12 @@ impl<'a> Fuel<'a> {
         Ok(())
     }
 
-    pub(super) fn append(&self, text: &mut String, more: &str) -> Result<(), Error> {
-        let size = text.len() + more.len();
+    /// Refuses a value that is still to be built.
+    pub fn check_size(&self, what: &str, size: usize) -> Result<(), Error> {
         if size > self.limits.value_bytes {
-            return Err(Limits::exceeded(
-                format_args!("a value reached {size} bytes"),
-                "value_bytes",
-                self.limits.value_bytes,
-            ));
+            let found = format_args!("{what} would take at least {size} bytes");
+            return Err(Limits::exceeded(found, "value_bytes", self.limits.value_bytes));
         }
-        text.push_str(more);
         Ok(())
     }
 }
@@ -193,7 +200,7 @@ impl Expression {
     }
 
     /// As much of memory as it reads. A whole layer has to be put together, which costs fuel.
-    fn remembered(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Value, Error> {
+    fn remembered(&self, scope: &dyn Scope, fuel: &mut Fuel, views: &mut Vec<Arc<LazyLayer>>) -> Result<Value, Error> {
         if self.memory.is_empty() {
             return Ok(Value::default());
         }
@@ -204,6 +211,11 @@ impl Expression {
                 Some(keys) => Value::from_pairs(
                     keys.into_iter().filter_map(|key| Some((key, bridge::to_value(&scope.memory(layer, Some(key))?)))),
                 ),
+                None if let Some(view) = scope.view(layer) => {
+                    let lazy = LazyLayer::new(layer, view);
+                    views.push(lazy.clone());
+                    Value::from_dyn_object(lazy)
+                }
                 None => {
                     let Some(whole) = scope.memory(layer, None) else { continue };
                     fuel.burn(whole.size() as u64 / 64)?;
@@ -215,15 +227,31 @@ impl Expression {
         Ok(Value::from_pairs(layers))
     }
 
-    fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Error> {
-        let step = |name: &str| {
+    /// As much of `steps` as it reads.
+    fn finished(&self, scope: &dyn Scope) -> Value {
+        let step = |reads: &[(Name, Option<Name>)]| {
+            let name = &reads[0].0;
+            // What is not a field's name may be a method, such as `get`, which can reach any field.
+            let named = || reads.iter().map(|(_, field)| field.as_deref().filter(|it| STEP_FIELDS.contains(it)));
+            let is_read = |field: &&str| named().any(|read| read.is_none_or(|read| read == *field));
             let field = |field| Some((field, bridge::to_value(&scope.step(name, field)?)));
-            Value::from_pairs(STEP_FIELDS.into_iter().filter_map(field))
+            (Value::from(name.as_str()), Value::from_pairs(STEP_FIELDS.into_iter().filter(is_read).filter_map(field)))
         };
+        Value::from_pairs(self.steps.chunk_by(|(a, _), (b, _)| a == b).map(step))
+    }
+
+    fn run(&self, jinja: &Environment, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Error> {
+        let mut views = Vec::new();
+        let memory = self.remembered(scope, fuel, &mut views)?;
+        let result = self.render(jinja, memory, scope, fuel);
+        let settled = views.iter().try_for_each(|view| view.settle(scope, fuel));
+        result.and_then(|json| settled.map(|()| json))
+    }
+
+    fn render(&self, jinja: &Environment, memory: Value, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Error> {
         let misses = Arc::new(Misses::default());
-        let memory = self.remembered(scope, fuel)?;
         let names = self.names.iter().map(|name| match name.as_str() {
-            "steps" => ("steps", Value::from_pairs(self.steps.iter().map(|(name, _)| (name.as_str(), step(name))))),
+            "steps" => ("steps", self.finished(scope)),
             "memory" => ("memory", memory.clone()),
             name => (name, bridge::maybe(scope.name(name))),
         });
@@ -276,12 +304,13 @@ fn follow(path: &[Access], scope: &dyn Scope) -> Result<Json, Error> {
     let mut json = start.ok_or_else(|| missing("it is undefined".into()))?;
     for access in rest {
         let part = match access {
-            Access::Key(key) => json.get(key),
-            Access::Index(index) => json.as_list().and_then(|items| items.get(*index)),
+            Access::Key(key) => json.field(key),
+            Access::Index(index) => json.element(*index),
         };
-        json = part.cloned().ok_or_else(|| {
-            let has =
-                json.as_map().map(|entries| entries.keys().take(20).map(|key| shorten(key, 40)).collect::<Vec<_>>());
+        json = part.ok_or_else(|| {
+            let has = json
+                .is_object()
+                .then(|| Vec::from_iter(json.fields().take(20).map(|(key, _)| shorten(&key, 40).into_owned())));
             missing(format!(
                 "{} has no {access}{}",
                 json.kind(),

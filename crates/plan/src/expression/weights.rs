@@ -92,6 +92,15 @@ impl<'a, 'template, 'env> Meter<'a, 'template, 'env> {
 
 /// The items of a list, the keys of an object or the characters of a text. Null has none.
 pub fn items(state: &State, value: &Value) -> Result<Vec<Value>, Error> {
-    let mut meter = Meter::new(state);
-    value.try_iter()?.checked().map(|item| meter.visit(0).and(item)).collect()
+    /// What a list or an object takes for being held by itself, apart from its text.
+    const BYTES_PER_OBJECT: usize = 128;
+    let (mut meter, mut all, mut objects) = (Meter::new(state), Vec::new(), 0);
+    for item in value.try_iter()?.checked() {
+        meter.visit(0)?;
+        let item = item?;
+        objects += usize::from(item.as_object().is_some());
+        afford(state, objects * BYTES_PER_OBJECT)?;
+        all.push(item);
+    }
+    Ok(all)
 }

@@ -1,11 +1,12 @@
 //! JSON Schema that is safe to take from anyone: no reference leaves the document, patterns run in linear time, and
 //! a check costs at most a multiple of its instance's size.
 
+mod instance;
 mod keywords;
 mod metered;
 mod relax;
 
-use jsonschema::{PatternOptions, Validator};
+use jsonschema::{PatternOptions, Validator, error::ValidationErrorKind};
 use ripieno_core::{Code, Error, Json, shorten};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -96,29 +97,30 @@ impl Schema {
 
     /// Empty if `json` fits. Each issue's item is a JSON pointer into it.
     pub fn issues(&self, json: &Json) -> Result<Vec<Issue>, Error> {
-        let instance: Value = match serde_json::from_str(json.text()) {
-            Ok(instance) => instance,
-            Err(error) => return Ok(vec![Issue { item: "/".into(), detail: format!("cannot be checked: {error}") }]),
-        };
+        if let Err(error) = instance::check_readable(json) {
+            return Ok(vec![Issue { item: "/".into(), detail: format!("cannot be checked: {error}") }]);
+        }
         let budget = 200_000 + 16 * json.size();
-        if metered::within(budget, || self.validator.is_valid(Part::of(&instance))).ok_or_else(too_costly)? {
+        if metered::within(budget, || self.validator.is_valid(Part::of(json.clone()))).ok_or_else(too_costly)? {
             return Ok(Vec::new());
         }
         let describe = |error: jsonschema::ValidationError| {
             let item = Some(error.instance_path().as_str()).filter(|path| !path.is_empty()).unwrap_or("/");
-            let shown = shorten(&error.instance().to_string(), 80).into_owned();
-            Issue {
-                item: shorten(item, 200).into(),
-                detail: shorten(&error.masked_with(shown).to_string(), 400).into(),
-            }
+            let shown = shorten(&error.instance().to_string(), instance::SHOWN_BYTES).into_owned();
+            let detail = match error.kind() {
+                // The validator would count the items of the preview.
+                ValidationErrorKind::AdditionalItems { limit } => format!("{shown} has more than {limit} items"),
+                _ => error.masked_with(shown).to_string(),
+            };
+            Issue { item: shorten(item, 200).into(), detail: shorten(&detail, instance::DETAIL_BYTES).into() }
         };
         // The validator gathers every error before it yields one, so the listing gets little fuel.
         let all = metered::within(20_000, || {
-            self.validator.iter_errors(Part::of(&instance)).take(MAX_ISSUES).map(describe).collect()
+            self.validator.iter_errors(Part::of(json.clone())).take(MAX_ISSUES).map(describe).collect()
         });
         let first = || {
             metered::within(20_000 + 4 * json.size(), || {
-                self.validator.validate(Part::of(&instance)).err().map(describe).into_iter().collect()
+                self.validator.validate(Part::of(json.clone())).err().map(describe).into_iter().collect()
             })
         };
         let vague = || vec![Issue { item: "/".into(), detail: "it fails the schema in too many ways to list".into() }];

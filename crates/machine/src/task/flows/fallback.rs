@@ -15,7 +15,7 @@ fn last_output(at: At) -> Option<Json> {
 impl Flow for Fallback {
     fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
-        let Next::Fail(failure) = Next::after(last) else { return Ok(Next::after(last)) };
+        let Some(Next::Fail(failure)) = Next::unless_succeeded(last) else { return Ok(Next::after(last)) };
         // No other agent is given work that a person has rejected, and a rejection of the failed step itself is final.
         let is_rejected =
             |child: &Frame| child.outcome().and_then(Outcome::failure).is_some_and(|it| it.code == Code::Rejected);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Code, Error, Json, Limits};
+use ripieno_core::{Code, Error, Json, JsonBuilder, Limits};
 use ripieno_plan::{Fuel, Group, Op};
 
-use super::{At, Child, Flow, Next};
+use super::{At, Child, Flow, Next, output_bytes, with_outputs};
 use crate::task::{Frame, Outcome};
 
 impl Flow for Group {
@@ -18,8 +18,15 @@ impl Flow for Group {
             return Ok(Next::Succeed(match &self.output {
                 Some(output) => output.render(&at, fuel)?,
                 None => {
-                    let outputs: Vec<Json> = at.children().map(Frame::output).collect();
-                    Json::map(self.steps.keys().map(|name| name.as_str()).zip(&outputs))
+                    let steps: Vec<&Frame> = at.children().collect();
+                    let keys: usize = self.steps.keys().map(|name| Json::size_of(name) + ":,".len()).sum();
+                    let size = output_bytes(&steps) + keys + 1;
+                    fuel.check_size("the outputs of its steps", size)?;
+                    let mut object = JsonBuilder::object(size);
+                    for (name, (_, output)) in self.steps.keys().zip(with_outputs(&steps)) {
+                        object.field(name, &output);
+                    }
+                    object.finish()
                 }
             }));
         }

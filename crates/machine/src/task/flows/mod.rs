@@ -14,7 +14,7 @@ mod stored;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use ripieno_core::{Code, Error, FrameId, Json, Limits, Name, Priority};
+use ripieno_core::{Code, Error, FrameId, Json, Limits, Name, Payload, Priority};
 use ripieno_plan::{Fuel, Kind, Op};
 use smol_str::format_smolstr;
 
@@ -37,6 +37,26 @@ pub fn of(op: &Op) -> Option<&dyn Flow> {
         Kind::Supervise(flow) => flow,
         Kind::Blackboard(flow) => flow,
     })
+}
+
+/// The contents of many payloads, one at a time. Whoever gathers them first checks their sizes, and keeps none.
+pub fn contents<'a>(payloads: impl IntoIterator<Item = &'a Payload>) -> impl Iterator<Item = Json> {
+    payloads.into_iter().map(Payload::json)
+}
+
+fn output_of(frame: &Frame) -> Option<&Payload> {
+    frame.outcome()?.output()
+}
+
+/// Each frame with its output, which is null unless it succeeded.
+pub fn with_outputs<'a>(frames: &[&'a Frame]) -> impl Iterator<Item = (&'a Frame, Json)> {
+    let mut outputs = contents(frames.iter().copied().filter_map(output_of));
+    frames.iter().map(move |&frame| (frame, output_of(frame).and_then(|_| outputs.next()).unwrap_or_else(Json::null)))
+}
+
+/// The size of all that `with_outputs` would give, known without reading any.
+pub fn output_bytes(frames: &[&Frame]) -> usize {
+    frames.iter().map(|frame| output_of(frame).map_or("null".len(), |output| output.size)).sum()
 }
 
 /// The first three make a flow. The rest are what some have to add.
@@ -162,11 +182,12 @@ impl Next {
 
     /// Ends as the child has, or waits for it.
     pub fn after(child: &Frame) -> Self {
-        match child.outcome().map(Outcome::failure) {
-            None => Next::WAIT,
-            Some(Some(failure)) => Next::Fail(failure.clone()),
-            Some(None) => Next::Succeed(child.output()),
-        }
+        Self::unless_succeeded(child).unwrap_or_else(|| Next::Succeed(child.output()))
+    }
+
+    /// Fails as the child has, or waits for it. It does not read the child's output.
+    pub fn unless_succeeded(child: &Frame) -> Option<Self> {
+        child.outcome().map_or(Some(Next::WAIT), |outcome| outcome.failure().cloned().map(Next::Fail))
     }
 
     /// A child's failure, with an earlier child's output as the last one if it has none of its own.

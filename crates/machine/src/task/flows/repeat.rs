@@ -23,12 +23,16 @@ fn previous<'a>(at: At<'a>, slot: u32) -> Option<&'a Frame> {
 impl Flow for Repeat {
     fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
-        let output = match Next::after(last) {
-            Next::Succeed(output) => output,
-            Next::Fail(failure) => return Ok(Next::fail(&failure, previous(at, last.slot))),
-            next => return Ok(next),
-        };
+        match Next::unless_succeeded(last) {
+            Some(Next::Fail(failure)) => return Ok(Next::fail(&failure, previous(at, last.slot))),
+            Some(next) => return Ok(next),
+            None => {}
+        }
         let is_last = last.slot + 1 >= at.bound(self.max);
+        if self.until.is_none() && !is_last {
+            return Ok(Next::open(last.slot + 1));
+        }
+        let output = last.output();
         let scope = WithOutput(at.slot(last.slot), &output);
         Ok(match self.until.as_ref().map_or(Ok(is_last), |until| until.holds(&scope, fuel)) {
             Ok(true) => Next::Succeed(output),

@@ -1,27 +1,37 @@
 //! Where two pieces of JSON differ.
 
-use ripieno_core::{Json, Shape};
+use ripieno_core::Json;
 
-const MAX_BYTES: usize = 1000;
+const MAX_DIFFERENCES: usize = 1000;
+
+type Difference = (String, Option<Json>, Option<Json>);
 
 /// Each with its JSON Pointer, and what each side has there. Spacing and the order of keys make none.
-pub fn differences(old: &Json, new: &Json) -> Vec<(String, Option<Json>, Option<Json>)> {
-    let (mut found, mut unread) = (Vec::new(), vec![(String::new(), Some(old), Some(new))]);
-    while let Some((path, old, new)) = unread.pop().filter(|_| found.len() < MAX_BYTES) {
-        match (old.map(Json::shape), new.map(Json::shape)) {
-            _ if old == new => {}
-            (Some(Shape::Map(old)), Some(Shape::Map(new))) => {
-                let keys = old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))).rev();
-                let pointer = |key: &str| format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
-                unread.extend(keys.map(|key| (pointer(key), old.get(key), new.get(key))));
-            }
-            (Some(Shape::List(old)), Some(Shape::List(new))) => {
-                let places = (0..old.len().max(new.len())).rev();
-                unread.extend(places.map(|place| (format!("{path}/{place}"), old.get(place), new.get(place))));
-            }
-            (Some(Shape::Text(old)), Some(Shape::Text(new))) if old == new => {}
-            _ => found.push((path, old.cloned(), new.cloned())),
-        }
-    }
+pub fn differences(old: &Json, new: &Json) -> Vec<Difference> {
+    let mut found = Vec::new();
+    compare(String::new(), Some(old.clone()), Some(new.clone()), &mut found);
     found
+}
+
+/// `None` once no more differences are wanted.
+fn compare(path: String, old: Option<Json>, new: Option<Json>, found: &mut Vec<Difference>) -> Option<()> {
+    let is_readable = |json: &Json| json.is_object() && json.count().is_some();
+    match (&old, &new) {
+        _ if old == new => {}
+        (Some(old), Some(new)) if is_readable(old) && is_readable(new) => {
+            for (key, _) in old.fields().chain(new.fields().filter(|(key, _)| old.field(key).is_none())) {
+                let pointer = format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
+                compare(pointer, old.field(&key), new.field(&key), found)?;
+            }
+        }
+        (Some(old), Some(new)) if old.is_list() && new.is_list() => {
+            let (mut olds, mut news) = (old.elements(), new.elements());
+            for place in 0..old.count().max(new.count()).unwrap_or(0) {
+                compare(format!("{path}/{place}"), olds.next(), news.next(), found)?;
+            }
+        }
+        (Some(old), Some(new)) if old.as_str().is_some() && old.as_str() == new.as_str() => {}
+        _ => found.push((path, old, new)),
+    }
+    (found.len() < MAX_DIFFERENCES).then_some(())
 }

@@ -1,6 +1,7 @@
 //! A whole task with its content, for asking how a result came about and for running part of it again.
 
 mod difference;
+mod draft;
 mod rerun;
 mod trace;
 

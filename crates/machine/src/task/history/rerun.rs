@@ -2,41 +2,37 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use ripieno_core::{Code, Error, FrameId, Json, Layer, Name, Payload, object};
+use ripieno_core::{Code, Error, FrameId, Json, Layer, Limits, Name, Payload, object};
 use ripieno_plan::Kind;
 
-use super::TaskHistory;
+use super::{TaskHistory, draft::Draft};
 use crate::task::{
-    Event, EventData, Outcome, TaskInput,
+    Event, EventData, MemoryEntry, Outcome, TaskInput,
     flows::{self, At},
     inheritance::Likeness,
 };
 
-/// An object of those entries that have a value, which may be null.
-fn present<'a>(entries: impl IntoIterator<Item = (&'a str, Option<Json>)>) -> Json {
-    let entries: Vec<_> = entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-    Json::map(entries.iter().map(|(key, value)| (*key, value)))
-}
+const INHERITANCE: &str = "what it would take over";
 
 /// The events' writes to the task's own memory. Knowledge has outlived the task, and is not written again.
-fn writes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Json {
+fn writes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<Draft<'a>> {
     let newest: BTreeMap<_, _> = events
         .into_iter()
         .filter_map(|event| if let EventData::Wrote(memo) = &event.data { Some((memo, event)) } else { None })
         .filter(|(memo, _)| memo.layer != Layer::Knowledge)
         .map(|(memo, event)| ((memo.layer, &memo.key), (memo, event)))
         .collect();
-    let write = |(memo, event): (&crate::task::MemoryEntry, &Event)| {
-        present([
-            ("layer", Some(Json::of(&memo.layer))),
-            ("key", Some(Json::of(&memo.key))),
-            ("version", Some(Json::of(&memo.version))),
-            ("writer", Some(Json::of(&memo.writer))),
-            ("unsupported", event.origin.unsupported.as_deref().map(Payload::json)),
-            ("value", memo.value.as_ref().map(Payload::json)),
+    let write = |(memo, event): (&'a MemoryEntry, &'a Event)| {
+        Draft::present([
+            ("layer", Some(Draft::of(&memo.layer))),
+            ("key", Some(Draft::of(&memo.key))),
+            ("version", Some(Draft::of(&memo.version))),
+            ("writer", Some(Draft::of(&memo.writer))),
+            ("unsupported", event.origin.unsupported.as_deref().map(Draft::Stored)),
+            ("value", memo.value.as_ref().map(Draft::Stored)),
         ])
     };
-    Json::list(&newest.into_values().map(|(memo, event)| write((memo, event))).collect::<Vec<_>>())
+    newest.into_values().map(|(memo, event)| write((memo, event))).collect()
 }
 
 impl TaskHistory {
@@ -75,11 +71,11 @@ impl TaskHistory {
     }
 
     /// `None` if the frame is to run again.
-    fn inherited(&self, id: FrameId, is_rerun: bool) -> Option<Json> {
+    fn inherited(&self, id: FrameId, is_rerun: bool) -> Option<Draft<'_>> {
         let frame = &self.task[id];
         if is_rerun {
             // An empty answer, or the cache would give the step its old output.
-            return matches!(self.task.op(id).kind, Kind::Lookup(_)).then(|| object! {"output": ()});
+            return matches!(self.task.op(id).kind, Kind::Lookup(_)).then(|| Draft::Ready(object! {"output": ()}));
         }
         let is_past = |id: FrameId| match self.task[id].outcome() {
             Some(Outcome::Failed(failure)) => failure.tolerated,
@@ -87,14 +83,17 @@ impl TaskHistory {
         };
         let error = match frame.outcome()? {
             Outcome::Succeeded(_) => None,
-            Outcome::Failed(failure) if self.task.outwards(id).any(is_past) => Some(failure.to_json()),
+            Outcome::Failed(failure) if self.task.outwards(id).any(is_past) => Some(Draft::present([
+                ("code", Some(Draft::of(&failure.code))),
+                ("message", Some(Draft::Stored(&failure.message))),
+            ])),
             _ => return None,
         };
-        Some(present([
-            ("output", self.output(id).map(Payload::json)),
+        Some(Draft::present([
+            ("output", self.output(id).map(Draft::Stored)),
             ("error", error),
-            ("unsupported", frame.output_origin.unsupported.as_deref().map(Payload::json)),
-            ("memory", Some(writes(self.events_within(id))).filter(|writes| writes.text() != "[]")),
+            ("unsupported", frame.output_origin.unsupported.as_deref().map(Draft::Stored)),
+            ("memory", Some(writes(self.events_within(id))).filter(|writes| !writes.is_empty()).map(Draft::List)),
         ]))
     }
 
@@ -122,7 +121,13 @@ impl TaskHistory {
     }
 
     /// For a caller who may not answer for people. What they approved is asked again if the fork changes anything.
-    pub fn fork_for_client(&self, step: &str, output: Option<Json>, has_new_plan: bool) -> Result<TaskInput, Error> {
+    pub fn fork_for_client(
+        &self,
+        step: &str,
+        output: Option<Json>,
+        has_new_plan: bool,
+        limits: &Limits,
+    ) -> Result<TaskInput, Error> {
         if output.is_some() && self.rests_on_person(self.step(step)?) {
             return Err(Code::PermissionDenied.error(format!(
                 "the output of step {step:?} rests on a person's answer, which a client may not give; fork the step \
@@ -130,14 +135,20 @@ impl TaskHistory {
             )));
         }
         let asks_again = has_new_plan || output.is_some();
-        self.fork_input(step, output, asks_again)
+        self.fork_input(step, output, asks_again, limits)
     }
 
-    pub fn fork(&self, step: &str, output: Option<Json>) -> Result<TaskInput, Error> {
-        self.fork_input(step, output, false)
+    pub fn fork(&self, step: &str, output: Option<Json>, limits: &Limits) -> Result<TaskInput, Error> {
+        self.fork_input(step, output, false, limits)
     }
 
-    fn fork_input(&self, step: &str, output: Option<Json>, asks_again: bool) -> Result<TaskInput, Error> {
+    fn fork_input(
+        &self,
+        step: &str,
+        output: Option<Json>,
+        asks_again: bool,
+        limits: &Limits,
+    ) -> Result<TaskInput, Error> {
         let target = self.step(step)?;
         if let Some(sender) = self.task.outwards(target).filter(|&id| self.task[id].child_call().is_some()).last() {
             let sender = self.task[sender].parent.map(|job| &self.task[job].step).cloned().unwrap_or_default();
@@ -167,15 +178,15 @@ impl TaskHistory {
             };
             frames.extend(self.task.key(likeness).and_then(|key| Some((key, self.inherited(id, is_rerun)?))));
         }
-        let inheritance = present([
-            ("memory", Some(writes(self.events_of(FrameId::ROOT)))),
-            ("given", output.map(|output| object! {"step": step, "output": output})),
-            ("frames", Some(Json::map(frames.iter().map(|(key, entry)| (key.as_str(), entry))))),
+        let inheritance = Draft::present([
+            ("memory", Some(Draft::List(writes(self.events_of(FrameId::ROOT))))),
+            ("given", output.map(|output| Draft::Ready(object! {"step": step, "output": output}))),
+            ("frames", Some(Draft::Object(frames))),
         ]);
         Ok(TaskInput {
             input: self.task[FrameId::ROOT].input(),
             metadata: self.metadata("fork_of"),
-            inheritance: Some(inheritance),
+            inheritance: Some(inheritance.build(INHERITANCE, limits)?),
             traceparent: None,
             confined: self.task.submission.confined,
         })
@@ -196,18 +207,21 @@ impl TaskHistory {
     }
 
     /// With the text of its plan, and the output that the agent had given.
-    pub fn replay(&self, step: &str) -> Result<(TaskInput, String, Option<Json>), Error> {
+    pub fn replay(&self, step: &str, limits: &Limits) -> Result<(TaskInput, String, Option<Json>), Error> {
         let refuse = |why: &str| Code::FailedPrecondition.error(format!("step {step:?} cannot be replayed: {why}"));
         let job =
             self.job_of(self.step(step)?).ok_or_else(|| refuse("no one agent ran it; name a step that one did"))?;
         let assigned = self.events_of(job).rfind(|event| matches!(event.data, EventData::Assigned { .. }));
         let input = assigned.and_then(|event| Some(event.message.as_ref()?.payload.json())).or_else(|| self.input(job));
         let began = assigned.or_else(|| self.events_of(job).next()).map_or(0, |event| event.sequence as usize);
-        let inheritance = present([("memory", Some(writes(&self.events[..began]))), ("feedback", self.feedback(job))]);
+        let inheritance = Draft::present([
+            ("memory", Some(Draft::List(writes(&self.events[..began])))),
+            ("feedback", self.feedback(job).map(Draft::Ready)),
+        ]);
         let order = TaskInput {
             input: input.ok_or_else(|| refuse("it never had an input"))?,
             metadata: self.metadata("replay_of"),
-            inheritance: Some(inheritance),
+            inheritance: Some(inheritance.build(INHERITANCE, limits)?),
             traceparent: None,
             confined: self.task.confinement(job, false).is_some(),
         };
@@ -223,11 +237,8 @@ impl TaskHistory {
         }
         let writers = |layer| Some(object! {"writers": headers().find_map(|header| header.writers.get(&layer))?});
         let knowledge = self.task.space(job).map(|space| object! {"space": space});
-        let memory = present([
-            ("working", writers(Layer::Working)),
-            ("project", writers(Layer::Project)),
-            ("knowledge", knowledge),
-        ]);
+        let memory =
+            object! {"working": writers(Layer::Working), "project": writers(Layer::Project), "knowledge": knowledge};
         let budget = self.task[FrameId::ROOT].budget.filter(|_| !self.task.submission.default_budget).map(|limit| {
             let usd = limit.nano_usd.map(|usd| usd.0 as f64 / 1e9);
             object! {"tokens": limit.tokens, "usd": usd, "calls": limit.calls}.without_nulls()
@@ -243,7 +254,7 @@ impl TaskHistory {
         let plan = object! {
             "name": agent,
             "agents": (!agents.is_empty()).then_some(&agents),
-            "memory": memory,
+            "memory": memory.without_nulls(),
             "budget": budget,
             "steps": object! {"replay": step.without_nulls()},
             "output": "${{ steps.replay.output }}",

@@ -37,9 +37,8 @@ fn choose(blackboard: &Blackboard, at: At, last: Option<u32>, fuel: &mut Fuel) -
 impl Flow for Blackboard {
     fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         let last = at.last();
-        match last.map(Next::after) {
-            None | Some(Next::Succeed(_)) => {}
-            Some(next) => return Ok(next),
+        if let Some(next) = last.and_then(Next::unless_succeeded) {
+            return Ok(next);
         }
         // A turn that is to be resumed was chosen once, on the board as it was then.
         if let Some((slot, _)) = at.frame().vacant().find(|(_, dormant)| dormant.is_some()) {

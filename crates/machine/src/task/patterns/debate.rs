@@ -2,12 +2,12 @@
 
 use std::{ops::Range, sync::Arc};
 
-use ripieno_core::{Error, Json, object};
+use ripieno_core::{Error, Json, JsonBuilder, object};
 use ripieno_plan::{Debate, Fuel, Op};
 
 use crate::task::{
     Frame,
-    flows::{At, Child, Flow, Next},
+    flows::{At, Child, Flow, Next, output_bytes, with_outputs},
 };
 
 /// The round that a slot is in, from 1, and its speaker unless it is the judge's.
@@ -16,18 +16,22 @@ fn seat(debate: &Debate, slot: u32) -> (u32, Option<usize>) {
     (slot / width + 1, Some((slot % width) as usize).filter(|&speaker| speaker < debate.speakers.len()))
 }
 
-fn transcript(debate: &Debate, at: At, rounds: u32) -> Json {
-    let speech = |frame: &Frame| match seat(debate, frame.slot) {
-        (round, Some(_)) if round <= rounds => {
-            Some(object! {"round": round, "agent": frame.agent(), "output": frame.output()})
-        }
-        _ => None,
+fn transcript(debate: &Debate, at: At, rounds: u32, fuel: &Fuel) -> Result<Json, Error> {
+    let is_speech = |frame: &&Frame| matches!(seat(debate, frame.slot), (round, Some(_)) if round <= rounds);
+    let speeches: Vec<&Frame> = at.children().filter(is_speech).collect();
+    let speech = |frame: &Frame, output: &Json| {
+        object! {"round": seat(debate, frame.slot).0, "agent": frame.agent(), "output": output}
     };
-    Json::list(&at.children().filter_map(speech).collect::<Vec<_>>())
+    let size = output_bytes(&speeches);
+    fuel.check_size("the debate's transcript", size)?;
+    let labels: usize = speeches.iter().map(|frame| speech(frame, &Json::null()).size()).sum();
+    let mut transcript = JsonBuilder::list(size + labels + 2);
+    with_outputs(&speeches).for_each(|(frame, output)| _ = transcript.push(&speech(frame, &output)));
+    Ok(transcript.finish())
 }
 
 impl Flow for Debate {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
+    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         if let Some(failure) = at.failure() {
             return Ok(Next::Fail(failure));
         }
@@ -43,7 +47,7 @@ impl Flow for Debate {
         if !converged && round < self.max_rounds {
             return Ok(Next::Open { slots: (judge + 1..judge + width).collect(), again: false });
         }
-        let (verdict, transcript) = (judgement.get("verdict"), transcript(self, at, round));
+        let (verdict, transcript) = (judgement.get("verdict"), transcript(self, at, round, fuel)?);
         Ok(Next::Succeed(
             object! {"verdict": verdict, "converged": converged, "rounds": round, "transcript": transcript},
         ))
@@ -64,12 +68,14 @@ impl Flow for Debate {
         }
     }
 
-    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Error> {
+    fn give(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<Option<Json>, Error> {
         let topic = at.frame().input();
         Ok(Some(match seat(self, slot) {
-            (round, Some(_)) => object! {"topic": topic, "round": round, "transcript": transcript(self, at, round - 1)},
+            (round, Some(_)) => {
+                object! {"topic": topic, "round": round, "transcript": transcript(self, at, round - 1, fuel)?}
+            }
             (round, None) => {
-                object! {"topic": topic, "round": round, "transcript": transcript(self, at, round), "final": round >= self.max_rounds}
+                object! {"topic": topic, "round": round, "transcript": transcript(self, at, round, fuel)?, "final": round >= self.max_rounds}
             }
         }))
     }

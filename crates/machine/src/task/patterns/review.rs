@@ -8,31 +8,32 @@ use ripieno_plan::{Fuel, Op, Review};
 use crate::task::flows::{At, Child, Flow, Next};
 
 /// Every one counts. The critic's schema has already held them to the checklist.
-fn issues(review: &Json) -> &[Json] {
-    review.get("issues").and_then(Json::as_list).unwrap_or_default()
+fn issues(review: &Json) -> Json {
+    review.field("issues").filter(Json::is_list).unwrap_or_else(|| Json::list([]))
 }
+
+/// A message names no more issues.
+const MAX_LISTED: usize = 1000;
 
 impl Flow for Review {
     fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         let draft = at.children().rev().skip(1).find(|child| child.slot % 2 == 0);
-        Ok(match (Next::after(last), draft.filter(|_| last.slot % 2 == 1)) {
-            (Next::Fail(failure), _) => Next::fail(&failure, draft),
-            (Next::Succeed(_), None) => Next::open(last.slot + 1),
-            (Next::Succeed(review), Some(draft)) => match issues(&review) {
-                [] => Next::Succeed(draft.output()),
+        Ok(match (Next::unless_succeeded(last), draft.filter(|_| last.slot % 2 == 1)) {
+            (Some(Next::Fail(failure)), _) => Next::fail(&failure, draft),
+            (Some(next), _) => next,
+            (None, None) => Next::open(last.slot + 1),
+            (None, Some(draft)) => match issues(&last.output()) {
+                issues if issues.count() == Some(0) => Next::Succeed(draft.output()),
                 _ if last.slot / 2 + 1 < at.bound(self.max_rounds) => Next::open(last.slot + 1),
                 issues => {
                     let part = |issue: &Json, key| issue.get(key).and_then(Json::as_str).unwrap_or_default().to_owned();
-                    let issues: Vec<_> = issues
-                        .iter()
-                        .map(|issue| format!("{}: {}", part(issue, "item"), part(issue, "detail")))
-                        .collect();
+                    let describe = |issue: Json| format!("{}: {}", part(&issue, "item"), part(&issue, "detail"));
+                    let issues: Vec<_> = issues.elements().take(MAX_LISTED).map(describe).collect();
                     let why = format!("the critic still objects: {}", issues.join("; "));
                     Next::bound("review.max_rounds", self.max_rounds, &why, draft.output())
                 }
             },
-            (next, _) => next,
         })
     }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Code, Error, Json, Limits, Name, object};
+use ripieno_core::{Code, Error, Json, JsonBuilder, Limits, Name, object};
 use ripieno_plan::{Fuel, Issue, Op, Purpose, Supervise, compile_for};
 
 use crate::task::{
     Failure, Frame, Outcome,
-    flows::{At, Child, Flow, Next},
+    flows::{At, Child, Flow, Next, output_bytes, with_outputs},
 };
 
 /// It is compiled in the commit loop, where every other task waits meanwhile.
@@ -31,31 +31,40 @@ fn is_out_of_hops(at: At, failure: &Failure) -> bool {
 }
 
 /// What came of each round that is over.
-fn results(at: At) -> Json {
-    let result = |asked: &Frame| {
-        let answer = asked.output();
-        match (at.child(asked.slot + 1), answer.get("done").filter(|done| !done.is_null())) {
-            (Some(run), _) => {
-                let error = run.outcome()?.failure().map(|failure| {
-                    let message = failure.message.json();
-                    let within = failure.step.strip_prefix(&*run.step).and_then(|step| step.strip_prefix('.'));
-                    object! {"code": failure.code, "message": message, "step": within}
-                });
-                Some(object! {"plan": answer.get("plan"), "output": run.output(), "error": error})
-            }
-            (None, Some(done)) => Some(object! {"plan": (), "output": done, "error": objection(at, done)}),
-            (None, None) => None,
+fn results(at: At, fuel: &Fuel) -> Result<Json, Error> {
+    let (asked, runs): (Vec<&Frame>, Vec<&Frame>) = at.children().partition(|child| child.slot % 2 == 0);
+    let what = "the results of the supervisor's rounds";
+    fuel.check_size(what, output_bytes(&runs))?;
+    let result = |(asked, answer): (&Frame, Json)| match (
+        at.child(asked.slot + 1),
+        answer.get("done").filter(|done| !done.is_null()),
+    ) {
+        (Some(run), _) => {
+            let error = run.outcome()?.failure().map(|failure| {
+                let message = failure.message.json();
+                let within = failure.step.strip_prefix(&*run.step).and_then(|step| step.strip_prefix('.'));
+                object! {"code": failure.code, "message": message, "step": within}
+            });
+            Some(object! {"plan": answer.get("plan"), "output": run.output(), "error": error})
         }
+        (None, Some(done)) => Some(object! {"plan": (), "output": done, "error": objection(at, done)}),
+        (None, None) => None,
     };
-    Json::list(&at.children().filter(|child| child.slot % 2 == 0).filter_map(result).collect::<Vec<_>>())
+    let mut results = JsonBuilder::list(output_bytes(&runs) + 256 * asked.len());
+    for result in with_outputs(&asked).filter_map(result) {
+        // How much of an answer goes in is known only once it is read.
+        fuel.check_size(what, results.size() + result.size())?;
+        results.push(&result);
+    }
+    Ok(results.finish())
 }
 
 impl Flow for Supervise {
-    fn next(&self, at: At, _: Option<u32>, _: &mut Fuel) -> Result<Next, Error> {
+    fn next(&self, at: At, _: Option<u32>, fuel: &mut Fuel) -> Result<Next, Error> {
         let Some(last) = at.last() else { return Ok(Next::open(0)) };
         let Some(outcome) = last.outcome() else { return Ok(Next::WAIT) };
-        let answer = last.output();
-        let done = answer.get("done").filter(|done| last.slot % 2 == 0 && !done.is_null());
+        let answer = (last.slot % 2 == 0).then(|| last.output());
+        let done = answer.as_ref().and_then(|answer| answer.get("done")).filter(|done| !done.is_null());
         Ok(match (outcome, done) {
             (Outcome::Failed(failure), _) if last.slot % 2 == 0 => Next::Fail(failure.clone()),
             // No other plan would get any further past a budget or max_hops.
@@ -63,7 +72,7 @@ impl Flow for Supervise {
             (Outcome::Failed(failure), _) if is_out_of_hops(at, failure) => Next::Fail(failure.clone()),
             (_, Some(done)) if objection(at, done).is_none() => Next::Succeed(done.clone()),
             _ if last.slot / 2 + 1 >= at.bound(self.max_rounds) => {
-                Next::bound("supervise.max_rounds", self.max_rounds, "the supervisor is not done", results(at))
+                Next::bound("supervise.max_rounds", self.max_rounds, "the supervisor is not done", results(at, fuel)?)
             }
             (_, Some(_)) => Next::open(last.slot + 2),
             _ => Next::open(last.slot + 1),
@@ -95,14 +104,14 @@ impl Flow for Supervise {
         }
     }
 
-    fn give(&self, at: At, slot: u32, _: &mut Fuel) -> Result<Option<Json>, Error> {
+    fn give(&self, at: At, slot: u32, fuel: &mut Fuel) -> Result<Option<Json>, Error> {
         let (goal, round) = (at.frame().input(), slot / 2 + 1);
         if slot % 2 == 1 {
             return Ok(Some(goal));
         }
         let is_final = round >= at.bound(self.max_rounds);
         Ok(Some(
-            object! {"goal": goal, "models": self.models, "results": results(at), "round": round, "final": is_final},
+            object! {"goal": goal, "models": self.models, "results": results(at, fuel)?, "round": round, "final": is_final},
         ))
     }
 

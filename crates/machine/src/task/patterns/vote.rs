@@ -5,26 +5,33 @@
 use std::{ops::Range, sync::Arc};
 
 use indexmap::IndexMap;
-use ripieno_core::{Code, Error, Json, Limits, object};
+use ripieno_core::{Code, Error, Json, JsonBuilder, Limits, object};
 use ripieno_plan::{Fuel, Kind, Op, Vote, tie_break};
 
 use crate::task::{
-    Outcome,
-    flows::{At, Child, Flow, Next},
+    Frame, Outcome,
+    flows::{At, Child, Flow, Next, output_bytes, with_outputs},
     scope::WithOutput,
 };
 
+/// A voter that has ended.
+struct Voter<'a> {
+    frame: &'a Frame,
+    /// The ballot, which is `None` if it is the output itself, or why there is none.
+    ballot: Result<Option<Json>, Json>,
+}
+
 #[derive(Default)]
-struct Count {
-    /// By each ballot's canonical text, with the most votes first.
-    votes: IndexMap<String, (Json, u32)>,
-    ballots: Vec<Json>,
+struct Count<'a> {
+    /// By the hash of each ballot's canonical text, with the most votes first.
+    votes: IndexMap<[u8; 32], (Json, u32)>,
+    voters: Vec<Voter<'a>>,
     pending: u32,
     /// Why the first voter that gave no ballot gave none.
     spoilt: Option<String>,
 }
 
-impl Count {
+impl Count<'_> {
     fn place(&self, rank: usize) -> u32 {
         self.votes.get_index(rank).map_or(0, |(_, (_, votes))| *votes)
     }
@@ -34,17 +41,41 @@ impl Count {
     }
 
     fn tally(&self) -> Json {
-        let mut tally: IndexMap<&str, u32> = IndexMap::new();
-        for (text, (ballot, votes)) in &self.votes {
-            *tally.entry(ballot.as_str().unwrap_or(text)).or_default() += votes;
+        let mut tally: IndexMap<String, u32> = IndexMap::new();
+        for (ballot, votes) in self.votes.values() {
+            let key = ballot.as_str().map_or_else(|| ballot.canonical().text().into(), String::from);
+            *tally.entry(key).or_default() += votes;
         }
         Json::of(&tally)
     }
 
-    fn result(&self, winner: Option<&Json>) -> Json {
-        object! {"winner": winner, "tally": self.tally(), "ballots": self.ballots}
+    /// `judge` is the judge's entry, which comes last.
+    fn ballots(&self, judge: Option<Json>, fuel: &Fuel) -> Result<Json, Error> {
+        let frames: Vec<&Frame> = self.voters.iter().map(|voter| voter.frame).collect();
+        let ballot_bytes = |voter: &Voter| match &voter.ballot {
+            Ok(None) => output_bytes(&[voter.frame]),
+            Ok(Some(json)) | Err(json) => json.size(),
+        };
+        let size = output_bytes(&frames)
+            + self.voters.iter().map(ballot_bytes).chain(judge.iter().map(Json::size)).sum::<usize>();
+        fuel.check_size(BALLOTS, size)?;
+        let mut ballots = JsonBuilder::list(size + 128 * frames.len());
+        for (voter, (frame, output)) in self.voters.iter().zip(with_outputs(&frames)) {
+            let ballot = voter.ballot.as_ref().ok().map(|ballot| ballot.as_ref().unwrap_or(&output));
+            let error = voter.ballot.as_ref().err();
+            ballots.push(&object! {"agent": frame.agent(), "ballot": ballot, "output": output, "error": error});
+        }
+        judge.iter().for_each(|judge| _ = ballots.push(judge));
+        Ok(ballots.finish())
+    }
+
+    fn result(&self, winner: Option<&Json>, judge: Option<Json>, fuel: &Fuel) -> Result<Json, Error> {
+        let ballots = self.ballots(judge, fuel)?;
+        Ok(object! {"winner": winner, "tally": self.tally(), "ballots": ballots})
     }
 }
+
+const BALLOTS: &str = "the vote's ballots";
 
 /// The first slot of the poll that `slot` is in, and the judge's.
 fn poll_of(step: &Vote, slot: u32) -> (u32, u32) {
@@ -56,28 +87,29 @@ fn current(step: &Vote, at: At) -> (u32, u32) {
     poll_of(step, at.frame().extensions() * (step.voters.len() as u32 + 1))
 }
 
-fn count_votes(step: &Vote, at: At, (first, judge): (u32, u32), fuel: &mut Fuel) -> Count {
-    let mut count = Count::default();
-    for voter in (first..judge).map(|slot| at.child(slot)) {
-        let Some((voter, outcome)) = voter.and_then(|voter| Some((voter, voter.outcome()?))) else {
-            count.pending += 1;
-            continue;
-        };
-        let output = voter.output();
-        let ballot = match (outcome, &step.by) {
-            (Outcome::Failed(failure) | Outcome::Cancelled(failure), _) => Err(failure.to_json()),
-            (_, None) => Ok(output.clone()),
+fn ended_voters(at: At<'_>, (first, judge): (u32, u32)) -> Vec<&Frame> {
+    (first..judge).filter_map(|slot| at.child(slot)).filter(|voter| !voter.is_open()).collect()
+}
+
+fn count_votes<'a>(step: &Vote, at: At<'a>, poll: (u32, u32), fuel: &mut Fuel) -> Count<'a> {
+    let ended = ended_voters(at, poll);
+    let mut count = Count { pending: poll.1 - poll.0 - ended.len() as u32, ..Count::default() };
+    for (frame, output) in with_outputs(&ended) {
+        let ballot = match (frame.outcome(), &step.by) {
+            (Some(Outcome::Failed(failure) | Outcome::Cancelled(failure)), _) => Err(failure.to_json()),
+            (_, None) => Ok(None),
             (_, Some(by)) => by
                 .render(&WithOutput(at, &output), fuel)
+                .map(|ballot| Some(ballot.detached()))
                 .map_err(|error| object! {"code": error.code, "message": error.message}),
         };
-        let (ballot, error) = (ballot.as_ref().ok(), ballot.as_ref().err());
-        count.ballots.push(object! {"agent": voter.agent(), "ballot": ballot, "output": output, "error": error});
-        if let Some(ballot) = ballot {
-            count.votes.entry(ballot.canonical().text().into()).or_insert((ballot.clone(), 0)).1 += 1;
+        if let Ok(ballot) = &ballot {
+            let ballot = ballot.as_ref().unwrap_or(&output);
+            count.votes.entry(*ballot.canonical().hash()).or_insert((ballot.clone(), 0)).1 += 1;
         }
-        let why = error.and_then(|error| error.get("message")?.as_str());
-        count.spoilt = count.spoilt.or(why.map(|why| format!("; {:?} gave no ballot: {why}", voter.step)));
+        let why = ballot.as_ref().err().and_then(|error| error.get("message")?.as_str());
+        count.spoilt = count.spoilt.or(why.map(|why| format!("; {:?} gave no ballot: {why}", frame.step)));
+        count.voters.push(Voter { frame, ballot });
     }
     count.votes.sort_by(|_, (_, a), _, (_, b)| b.cmp(a));
     count
@@ -90,34 +122,33 @@ impl Flow for Vote {
         if !slots.is_empty() {
             return Ok(Next::Open { slots, again: false });
         }
+        fuel.check_size(BALLOTS, output_bytes(&ended_voters(at, poll)))?;
         let count = count_votes(self, at, poll, fuel);
         let (most, leaders) = (count.place(0), count.leaders());
         let undecided = |why: String| {
             let why = format!("the vote is undecided: {why}{}", count.spoilt.as_deref().unwrap_or_default());
-            Next::Stop(Code::Undecided.error(why), count.result(None))
+            count.result(None, None, fuel).map(|result| Next::Stop(Code::Undecided.error(why), result))
         };
         // The judge's is a vote like another, so it counts towards the quorum.
         let reach = most + count.pending + u32::from(self.judge.is_some());
         Ok(if most >= self.quorum && most > count.place(1) + count.pending {
-            Next::Succeed(count.result(leaders.first()))
+            Next::Succeed(count.result(leaders.first(), None, fuel)?)
         } else if count.pending > 0 && reach >= self.quorum {
             Next::WAIT
         } else if leaders.len() < 2 || reach < self.quorum {
-            undecided(format!("no ballot can have the quorum of {}", self.quorum))
+            undecided(format!("no ballot can have the quorum of {}", self.quorum))?
         } else if self.judge.is_none() {
-            undecided(format!("{} ballots tie, and there is no judge", leaders.len()))
+            undecided(format!("{} ballots tie, and there is no judge", leaders.len()))?
         } else {
             match at.child(judge).map(|judge| (judge, Next::after(judge))) {
                 // Without that schema, any answer of the judge's would win.
                 None if tie_break(&leaders).is_none() => {
-                    undecided("the ballots that tie cannot be put to the judge".into())
+                    undecided("the ballots that tie cannot be put to the judge".into())?
                 }
                 None => Next::open(judge),
                 Some((judge, Next::Succeed(answer))) => {
-                    let mut count = count;
                     let ballot = object! {"agent": judge.agent(), "ballot": answer.get("verdict"), "output": answer, "error": ()};
-                    count.ballots.push(ballot);
-                    Next::Succeed(count.result(answer.get("verdict")))
+                    Next::Succeed(count.result(answer.get("verdict"), Some(ballot), fuel)?)
                 }
                 Some((_, next)) => next,
             }
@@ -150,7 +181,7 @@ impl Flow for Vote {
         }
         let count = count_votes(self, at, poll, fuel);
         Ok(Some(
-            object! {"topic": topic, "ballots": count.ballots, "tally": count.tally(), "tied": count.leaders(), "final": true},
+            object! {"topic": topic, "ballots": count.ballots(None, fuel)?, "tally": count.tally(), "tied": count.leaders(), "final": true},
         ))
     }
 

@@ -77,10 +77,10 @@ fn any_step_can_be_traced_and_a_fork_from_it_repeats_nothing_upstream() {
             let uris: BTreeSet<_> = hops.iter().map(|hop| &hop.uri).collect();
             assert!(hops.iter().flat_map(|hop| &hop.sources).all(|source| uris.contains(source)), "a source is no hop");
         }
-        if let Ok((order, text, _)) = history.replay(step) {
+        if let Ok((order, text, _)) = history.replay(step, &Default::default()) {
             World::new(Driver::submit(program(&text), order), StdRng::seed_from_u64(seed), Crashes::Never).run(false);
         }
-        let Ok(order) = history.fork(step, None) else { return };
+        let Ok(order) = history.fork(step, None, &Default::default()) else { return };
         let mut fork = Driver::submit(program(&plan.text), order);
         // What a board holds at a turn depends on how steps that run side by side are interleaved.
         let is_steady = !plan.text.contains("blackboard");
