@@ -116,9 +116,10 @@ async fn events(
     let (row, cursors) =
         (api.engine.task(&TaskId::parse(&id)?, caller.confinement()).await?, api.engine.cursors.clone());
     let last = headers.get("last-event-id").filter(|id| !id.is_empty());
-    let after = last.map(|id| cursors.position(id.to_str().unwrap_or_default())).transpose()?;
-    // It tells a browser not to connect again.
-    if row.summary.closed && after >= Some(row.head.position) {
+    let after = last.map(|id| cursors.read(id.to_str().unwrap_or_default())).transpose()?;
+    if let Some(cursor) = after.filter(|cursor| row.summary.closed && cursor.position >= row.head.position) {
+        api.engine.check_cursor(cursor).await?;
+        // It tells a browser not to connect again.
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     let pages = api.engine.watch(Filter { chain: Some(row.id), ..Filter::default() }, after, false).await?;

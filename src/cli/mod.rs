@@ -20,6 +20,7 @@ mod run;
 mod serve;
 mod show;
 mod stats;
+mod steps;
 mod tasks;
 
 use std::process::ExitCode;

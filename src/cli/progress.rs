@@ -1,13 +1,18 @@
 //! A task's progress on stderr: a live tree on a terminal, and plain lines otherwise.
 
-use std::io::{self, IsTerminal};
+use std::{
+    collections::HashMap,
+    io::{self, IsTerminal},
+};
 
 use console::{Term, style};
-use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::show::{self, plain};
-use crate::proto::{Amount, Event, Task};
+use super::{
+    show::{self, plain},
+    steps::{self, Steps},
+};
+use crate::proto::{Amount, Event, ListStepsRequest, ListStepsResponse, Step, StepStatus, Task};
 
 const TAIL_BYTES: usize = 240;
 
@@ -15,30 +20,14 @@ pub struct Progress {
     id: String,
     /// `None` if stderr is not a terminal.
     screen: Option<ProgressBar>,
-    steps: IndexMap<String, Step>,
+    steps: Steps,
+    /// Of the event as of which `steps` stand.
+    sequence: u64,
+    /// By step: its latest progress or failed attempt, or the end of what it has streamed.
+    notes: HashMap<String, String>,
     is_paused: bool,
-    /// How many steps wait for a slot or a person.
-    queued: usize,
     spent: Amount,
     waiting_for: Vec<String>,
-}
-
-#[derive(Default)]
-struct Step {
-    agent: String,
-    status: &'static str,
-    attempt: u32,
-    /// Its latest progress or error, or the end of what it has streamed.
-    note: String,
-    spent: Amount,
-}
-
-fn add(total: &mut Amount, charge: Amount) {
-    *total = Amount {
-        tokens: total.tokens + charge.tokens,
-        nano_usd: total.nano_usd + charge.nano_usd,
-        calls: total.calls + charge.calls,
-    };
 }
 
 fn tick(screen: &ProgressBar) {
@@ -58,9 +47,10 @@ impl Progress {
         Self {
             id: id.into(),
             screen,
-            steps: IndexMap::new(),
+            steps: Steps::default(),
+            sequence: 0,
+            notes: HashMap::new(),
             is_paused: false,
-            queued: 0,
             spent: Amount::default(),
             waiting_for: Vec::new(),
         }
@@ -77,17 +67,28 @@ impl Progress {
         self.draw();
     }
 
-    pub fn may_wait(&self) -> bool {
-        self.queued > 0 || !self.waiting_for.is_empty()
+    /// What to ask the server, if there is a tree to draw.
+    pub fn request(&self) -> Option<ListStepsRequest> {
+        self.screen.as_ref().map(|_| ListStepsRequest {
+            task_id: self.id.clone(),
+            changed_after: self.sequence,
+            omit_payloads: true,
+            ..ListStepsRequest::default()
+        })
+    }
+
+    pub fn update(&mut self, changes: ListStepsResponse) {
+        self.sequence = changes.sequence;
+        self.spent = changes.root.and_then(|root| root.spent).unwrap_or_default();
+        self.steps.update(changes.steps);
+        self.draw();
     }
 
     pub fn show(&mut self, events: &[Event]) {
-        for event in events {
-            self.apply(event);
-            if self.screen.is_none()
-                && !matches!(event.r#type.as_str(), "live.delta" | "live.token" | "call.started")
-                && !event.step.is_empty()
-            {
+        for event in events.iter().filter(|event| !event.step.is_empty()) {
+            if self.screen.is_some() {
+                self.note(event);
+            } else if !matches!(event.r#type.as_str(), "live.delta" | "live.token" | "call.started") {
                 eprintln!("{}", show::event(event));
             }
         }
@@ -116,49 +117,22 @@ impl Progress {
         eprintln!("task {} {}{}", self.id, show::word(task.status().as_str_name()), spent.unwrap_or_default());
     }
 
-    fn apply(&mut self, event: &Event) {
-        if event.step.is_empty() {
-            return;
-        }
-        let step = self.steps.entry(event.step.clone()).or_default();
-        let waits = |step: &Step| usize::from(matches!(step.status, "queued" | "waiting"));
-        let waited = waits(step);
-        if !(event.agent.is_empty() && event.tool.is_empty()) {
-            step.agent = format!("{}{}", event.agent, event.tool);
-        }
-        step.attempt = step.attempt.max(event.attempt);
-        step.status = match event.r#type.as_str() {
-            "step.started" | "part.started" | "step.resumed" | "part.resumed" if !event.agent.is_empty() => "queued",
-            "step.started" | "step.resumed" | "attempt.assigned" | "approval.granted" => "running",
-            "approval.requested" => "waiting",
-            "attempt.failed" => "queued",
-            "step.succeeded" => "succeeded",
-            "step.failed" => "failed",
-            "step.cancelled" => "cancelled",
-            "step.skipped" => "skipped",
-            _ => step.status,
-        };
-        self.queued = self.queued + waits(step) - waited;
+    fn note(&mut self, event: &Event) {
         match event.r#type.as_str() {
             "live.progress" => {
-                step.note = format!(
-                    "{}{}",
-                    event.fraction.map(|fraction| format!("{:.0}% ", fraction * 100.0)).unwrap_or_default(),
-                    event.text
-                )
+                let share = event.fraction.map(|fraction| format!("{:.0}% ", fraction * 100.0)).unwrap_or_default();
+                self.notes.insert(event.step.clone(), share + &event.text);
             }
             "live.delta" | "live.token" => {
-                step.note.push_str(&event.text.replace('\n', " "));
-                step.note.drain(..step.note.floor_char_boundary(step.note.len().saturating_sub(TAIL_BYTES)));
+                let note = self.notes.entry(event.step.clone()).or_default();
+                note.push_str(&event.text.replace('\n', " "));
+                note.drain(..note.floor_char_boundary(note.len().saturating_sub(TAIL_BYTES)));
             }
-            "attempt.failed" | "step.failed" | "step.succeeded" | "call.started" => {
-                step.note = event.error.as_ref().map(show::error).unwrap_or_default()
+            "attempt.failed" => {
+                self.notes.insert(event.step.clone(), event.error.as_ref().map(show::error).unwrap_or_default());
             }
+            "step.succeeded" | "step.failed" | "step.cancelled" | "call.started" => _ = self.notes.remove(&event.step),
             _ => {}
-        }
-        if let Some(charge) = event.call.as_ref().and_then(|call| call.charge) {
-            add(&mut step.spent, charge);
-            add(&mut self.spent, charge);
         }
     }
 
@@ -170,64 +144,54 @@ impl Progress {
     fn tree(&self) -> String {
         let (height, width) = Term::stderr().size();
         let room = usize::from(height).saturating_sub(4 + self.waiting_for.len()).max(3);
-        let newest = || self.steps.values().enumerate().rev().take(4096);
-        let urgent = |step: &Step| matches!(step.status, "running" | "waiting" | "failed");
-        let mut shown: Vec<usize> = newest()
-            .filter(|(_, step)| urgent(step))
-            .chain(newest().filter(|(_, step)| !urgent(step)))
-            .map(|(place, _)| place)
-            .take(room)
-            .collect();
-        let name = |place: usize| self.steps.get_index(place).map_or("", |(name, _)| name);
-        // Each step below whatever it is inside, and otherwise in the order of starting.
-        let ancestry = |place: usize| {
-            name(place)
-                .match_indices(['.', '[', '#', ':'])
-                .filter_map(|(end, _)| self.steps.get_index_of(&name(place)[..end]))
-                .chain([place])
-                .collect::<Vec<_>>()
+        let newest = || self.steps.0.values().rev().take(4096);
+        let urgent = |step: &&Step| {
+            !step.superseded && matches!(step.status(), StepStatus::Running | StepStatus::Waiting | StepStatus::Failed)
         };
-        shown.sort_by_cached_key(|&place| ancestry(place));
+        let mut shown: Vec<&Step> =
+            newest().filter(urgent).chain(newest().filter(|step| !urgent(step))).take(room).collect();
+        shown.sort_by_cached_key(|step| self.steps.ancestry(step));
 
         let mut lines = vec![format!(
             "task {}  {}",
             self.id,
             if self.spent.calls > 0 { show::amount(Some(self.spent)) } else { String::new() }
         )];
-        for &place in &shown {
-            let step = &self.steps[place];
-            let mark = match step.status {
-                "succeeded" => style("✓").green(),
-                "failed" => style("✗").red(),
-                "running" => style("●").cyan(),
-                "waiting" => style("?").yellow(),
-                "queued" => style("○").dim(),
-                _ => style("–").dim(),
-            };
-            let facts = [
-                step.agent.clone(),
-                step.status.into(),
-                if step.attempt > 1 { format!("attempt {}", step.attempt) } else { String::new() },
-                if step.spent.calls > 0 { show::amount(Some(step.spent)) } else { String::new() },
-                plain(&step.note),
-            ];
-            let facts: Vec<String> = facts.into_iter().filter(|data| !data.is_empty()).collect();
-            lines.push(format!(
-                "{}{} {}  {}",
-                "  ".repeat(ancestry(place).len()),
-                mark.for_stderr(),
-                name(place),
-                style(facts.join(" · ")).dim().for_stderr()
-            ));
-        }
-        lines.extend(
-            (self.steps.len() > shown.len()).then(|| format!("  and {} more steps", self.steps.len() - shown.len())),
-        );
+        lines.extend(shown.iter().map(|step| self.line(step)));
+        let hidden = self.steps.0.len() - shown.len();
+        lines.extend((hidden > 0).then(|| format!("  and {hidden} more steps")));
         lines.extend(self.waiting_for.iter().map(|reason| format!("  waiting: {}", plain(reason))));
         lines
             .iter()
             .map(|line| console::truncate_str(line, usize::from(width).saturating_sub(1), "…"))
             .collect::<Vec<_>>()
             .join("\n")
+    }
+
+    fn line(&self, step: &Step) -> String {
+        let mark = match step.status() {
+            _ if step.superseded => style("–").dim(),
+            StepStatus::Succeeded => style("✓").green(),
+            StepStatus::Failed => style("✗").red(),
+            StepStatus::Running => style("●").cyan(),
+            StepStatus::Waiting => style("?").yellow(),
+            StepStatus::Queued => style("○").dim(),
+            StepStatus::Skipped | StepStatus::Cancelled | StepStatus::Unspecified => style("–").dim(),
+        };
+        let note = match step.status() {
+            StepStatus::Failed => step.error.as_ref().map(show::error),
+            _ => self.notes.get(&step.step).filter(|_| step.end_time.is_none()).cloned(),
+        };
+        let facts = [
+            format!("{}{}", step.agent, step.tool),
+            show::word(step.status().as_str_name()),
+            steps::elements(step),
+            if step.attempts > 1 { format!("attempt {}", step.attempts) } else { String::new() },
+            step.spent.filter(|spent| spent.calls > 0).map(|spent| show::amount(Some(spent))).unwrap_or_default(),
+            plain(&note.unwrap_or_default()),
+        ];
+        let facts: Vec<String> = facts.into_iter().filter(|fact| !fact.is_empty()).collect();
+        let indent = "  ".repeat(self.steps.ancestry(step).len());
+        format!("{indent}{} {}  {}", mark.for_stderr(), step.step, style(facts.join(" · ")).dim().for_stderr())
     }
 }

@@ -13,6 +13,7 @@ use super::{
     progress::Progress,
     serve::stop_signal,
     show::{self, Printer},
+    steps,
 };
 use crate::{
     proto::{
@@ -154,6 +155,7 @@ pub async fn resume(
 
 pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop> {
     const ASK_EVERY: Duration = Duration::from_secs(1);
+    const DRAW_EVERY: Duration = Duration::from_millis(100);
     let get = async || {
         Ok::<_, Stop>(
             rpc!(client, TaskServiceClient.get_task(GetTaskRequest { task_id: id.into(), wait: None }))
@@ -164,12 +166,29 @@ pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop>
     };
     let interrupted = stop_signal()?;
     let (progress, approval_prompt) = (RefCell::new(Progress::new(id)), ApprovalPrompt::default());
+    let refresh = async || {
+        let Some(request) = progress.borrow().request() else { return Ok(()) };
+        steps::list(client, request).await.map(|changes| progress.borrow_mut().update(changes))
+    };
+    let changed = tokio::sync::Notify::new();
+    let refreshing = async {
+        loop {
+            changed.notified().await;
+            if let Err(stop) = refresh().await {
+                break stop;
+            }
+            tokio::time::sleep(DRAW_EVERY).await;
+        }
+    };
     let mut asked = tokio::time::Instant::now();
     let watching = client.watch(WatchEventsRequest { task_id: id.into(), ..Default::default() }, async |events| {
         progress.borrow_mut().show(&events);
         approval_prompt.follow(&events);
+        if events.iter().any(|event| event.sequence > 0) {
+            changed.notify_one();
+        }
         // Who is connected is no event of the task's.
-        if progress.borrow().may_wait() && asked.elapsed() >= ASK_EVERY {
+        if asked.elapsed() >= ASK_EVERY {
             asked = tokio::time::Instant::now();
             let reasons = get().await?.waiting_for;
             progress.borrow_mut().waiting(reasons);
@@ -178,10 +197,12 @@ pub async fn follow(client: &Client, id: &str, out: Printer) -> Result<(), Stop>
     });
     tokio::select! {
         result = watching => result?,
+        stop = refreshing => return Err(stop),
         result = approval_prompt.attend(client, &progress) => result?,
         () = interrupted => return Err(Stop::Interrupted(format!("the task goes on; `ripieno task wait {id}` follows it, and `ripieno task cancel {id}` ends it"))),
     }
     let task = get().await?;
+    refresh().await?;
     progress.into_inner().finish(&task);
     show::unsupported(&task.unsupported).iter().for_each(|warning| eprintln!("{warning}"));
     if out.json || task.error.is_none() {

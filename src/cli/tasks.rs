@@ -1,5 +1,7 @@
 //! `ripieno task`.
 
+use std::time::SystemTime;
+
 use ripieno_core::shorten;
 
 use super::{
@@ -7,6 +9,7 @@ use super::{
     client::{Client, pages, rpc},
     exit::Stop,
     show::{self, Printer, plain, word},
+    steps::{self, Steps},
 };
 use crate::proto::{task_service_client::TaskServiceClient, *};
 
@@ -40,11 +43,15 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
         .await?
         .task
         .unwrap_or_default();
-    let steps = pages!(
-        client,
-        TaskServiceClient.list_steps(ListStepsRequest { task_id, ..Default::default() }).steps,
-        usize::MAX
-    );
+    let listing = steps::list(client, ListStepsRequest { task_id, critical_path: true, ..Default::default() }).await?;
+    let mut tree = Steps::default();
+    tree.update(listing.steps);
+    let mut steps: Vec<Step> = tree.0.values().cloned().collect();
+    if !out.json {
+        steps.sort_by_cached_key(|step| tree.ancestry(step));
+    }
+    let critical = listing.critical_step_ids.iter().filter_map(|id| tree.0.get(id)).filter(|step| step.parent_id == 0);
+    let critical: Vec<&str> = critical.map(|step| step.step.as_str()).collect();
     out.either(&task, || {
         let version = if task.plan_version > 0 { format!(" version {}", task.plan_version) } else { String::new() };
         let facts = [
@@ -55,6 +62,7 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
             ("created", show::time(task.create_time)),
             ("ended", show::time(task.end_time)),
             ("spent", show::amount(task.spent)),
+            ("critical", shorten(&critical.join(" → "), 500).into()),
             ("waiting", task.waiting_for.join("; ")),
             ("error", task.error.as_ref().map(show::error).unwrap_or_default()),
             ("output", shorten(&task.output_json, 2000).into()),
@@ -66,16 +74,24 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
             .map(|(label, data)| format!("{label:8} {}\n", plain(data)))
             .collect()
     })?;
-    out.table(&steps, ["STEP", "STATUS", "AGENT", "ATTEMPTS", "SPENT", "RESULT"], |step| {
+    out.table(&steps, ["STEP", "STATUS", "AGENT", "ATTEMPTS", "TIME", "QUEUED", "SPENT", "RESULT"], |step| {
         let output = step.output.as_ref().map(|output| show::start(output).into());
         let result = step.error.as_ref().map(show::error).or(output).unwrap_or_default();
+        let result = [steps::elements(step), result].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>();
+        let moment = |time: Option<prost_types::Timestamp>| SystemTime::try_from(time?).ok();
+        let took =
+            moment(step.start_time).zip(moment(step.end_time)).and_then(|(start, end)| end.duration_since(start).ok());
+        let queued = step.queue_time.filter(|_| step.attempts > 0).and_then(|time| time.try_into().ok());
+        let [took, queued] = [took, queued].map(|time| time.map_or_else(|| "-".into(), show::elapsed));
         [
             step.step.clone(),
             word(step.status().as_str_name()),
             format!("{}{}", step.agent, step.tool),
             step.attempts.to_string(),
+            took,
+            queued,
             show::amount(step.spent),
-            shorten(&result, 100).into(),
+            shorten(&result.join("; "), 100).into(),
         ]
     })
 }

@@ -13,7 +13,7 @@ pub struct Expiry {
     sequence: Option<u64>,
 }
 
-fn expired() -> Error {
+pub fn expired() -> Error {
     Code::CursorExpired.error("the cursor has expired, as events after it were pruned; watch again without one")
 }
 

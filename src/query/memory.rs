@@ -1,14 +1,12 @@
 //! Memory as a key sees it from outside a task.
 
-use std::sync::Arc;
-
 use ripieno_core::{Code, Error, Json, Layer, Name, TaskId};
 use ripieno_machine::{
     rows::{MemoryRow, SpaceOwner},
-    task::{MemoryVersion, Task},
+    task::MemoryVersion,
 };
 
-use super::Previews;
+use super::{Previews, replay::Replay};
 use crate::runtime::{Engine, MemoryOwner};
 
 fn row(task: &TaskId, entry: &MemoryVersion) -> MemoryRow {
@@ -16,7 +14,7 @@ fn row(task: &TaskId, entry: &MemoryVersion) -> MemoryRow {
 }
 
 impl Engine {
-    async fn with_memory(&self, id: &TaskId) -> Result<Arc<Task>, Error> {
+    async fn with_memory(&self, id: &TaskId) -> Result<Replay, Error> {
         self.replay(self.task(id, None).await?.require_content()?).await
     }
 
@@ -78,6 +76,7 @@ impl Engine {
                         row.memo.value = None;
                     }
                 }
+                drop(task);
                 let values: Vec<_> = rows.iter().filter_map(|row| Some((id, row.memo.value.as_ref()?))).collect();
                 let previews = Previews::fetch(&*self.store, values).await?;
                 Ok((rows, previews))

@@ -1,9 +1,11 @@
 //! Answers from the store. None of it goes through the commit loop, so reading never holds up writing.
 
 mod audit;
+mod cursors;
 mod expiry;
 mod memory;
 mod previews;
+mod replay;
 mod rosters;
 mod scan;
 mod stats;
@@ -11,7 +13,8 @@ mod tasks;
 mod watch;
 
 pub use previews::Previews;
+pub use replay::Replayed;
 pub use rosters::{AgentView, BudgetView};
 pub use stats::{Stats, StatsQuery};
-pub use tasks::{Replayed, TaskView};
+pub use tasks::TaskView;
 pub use watch::{Entry, Filter, Page};

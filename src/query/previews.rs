@@ -14,6 +14,11 @@ impl Previews {
     /// Up to this size a payload is shown whole.
     pub const WHOLE_BYTES: usize = 4096;
 
+    /// How much `fetch` would read for them.
+    pub fn bytes<'a>(payloads: impl IntoIterator<Item = &'a Payload>) -> usize {
+        payloads.into_iter().map(|payload| payload.size.min(Self::WHOLE_BYTES)).sum()
+    }
+
     pub async fn fetch<'a>(
         store: &dyn Driver,
         payloads: impl IntoIterator<Item = (&'a TaskId, &'a Payload)>,

@@ -1,20 +1,20 @@
-//! Reading the newest tasks for their figures, at a cost that does not grow with the store.
+//! Figures from the newest tasks, at a cost that does not grow with the store, and spending from its running sums.
 
 use std::{
     collections::HashMap,
     time::{Duration, SystemTime},
 };
 
-use ripieno_core::{Error, Payload, TaskId, Time};
+use ripieno_core::{Amount, Error, Payload, TaskId, Time};
 use ripieno_machine::{
-    log::Record,
-    quality::{Charge, History, Tally},
+    log::{Head, Record},
+    quality::{History, HistoryReader, Spender, Spent, SpentOn, Tally},
     rows::TaskRow,
 };
 
 use crate::{
     runtime::{Engine, offload},
-    store::TaskFilter,
+    store::{SpendingFilter, TaskFilter},
 };
 
 const TASKS_PER_PAGE: usize = 500;
@@ -23,7 +23,9 @@ const MAX_EVENTS: u64 = 500_000;
 const MAX_EVENTS_PER_TASK: u64 = 50_000;
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
 const MAX_OUTPUT_BYTES_PER_TASK: usize = 1 << 20;
-const MAX_OUTSIDE_CALLS: usize = 20_000;
+/// These keep the reply within one message. Sums are of all, named or not.
+const MAX_NAMES_IN_INTERVALS: usize = 50;
+const MAX_NAMES_IN_TOTALS: usize = 1000;
 
 pub struct StatsQuery {
     pub tasks: TaskFilter,
@@ -83,7 +85,8 @@ impl Engine {
         let since = Time(end.0.saturating_sub_unsigned(query.window.as_millis() as u64).max(0));
         let (rows, cut) = self.newest(&query, since).await?;
         let start = rows.last().filter(|_| cut.is_some()).map_or(since, |row| row.summary.created.min(end));
-        let (mut tally, mut truncated) = (Tally::new(start, end), Vec::from_iter(cut));
+        let (mut tally, mut truncated) = (Tally::new(since, end), Vec::from_iter(cut));
+        truncated.extend(self.add_spending(&query, &mut tally).await?);
 
         let (long, mut rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_too_long);
         long.iter().for_each(|row| tally.add(&row.summary, None));
@@ -96,13 +99,11 @@ impl Engine {
         let mut allowance = Allowance { bytes: MAX_OUTPUT_BYTES, passed_over: 0 };
         while !rows.is_empty() {
             let mut events = 0;
-            let count = rows
-                .iter()
-                .take_while(|row| {
-                    events += weight(row);
-                    events - weight(row) < EVENTS_PER_BATCH
-                })
-                .count();
+            let fits = |row: &&TaskRow| {
+                events += weight(row);
+                events <= EVENTS_PER_BATCH
+            };
+            let count = rows.iter().take_while(fits).count().max(1);
             tally = self.tally(tally, rows.drain(..count).collect(), &mut allowance).await?;
         }
         truncated.extend((allowance.passed_over > 0).then(|| {
@@ -112,12 +113,24 @@ impl Engine {
             )
         }));
 
-        let mut stats = Stats { start, end, truncated, tally };
-        if query.outside_calls {
-            let records = self.store.outside_calls(start, MAX_OUTSIDE_CALLS + 1).await?;
-            stats = offload(records.len() * 256, move || Ok(stats.with_outside_calls(&records))).await?;
-        }
-        Ok(stats)
+        Ok(Stats { start, end, truncated, tally })
+    }
+
+    /// Returns what to say if some spenders are not named.
+    async fn add_spending(&self, query: &StatsQuery, tally: &mut Tally) -> Result<Vec<String>, Error> {
+        let filter = SpendingFilter {
+            since: tally.timeline.intervals[0].start,
+            interval: tally.timeline.length(),
+            owner: query.tasks.owner.clone(),
+            plan: query.tasks.plan.clone(),
+            outside_calls: query.outside_calls,
+            most_in_intervals: MAX_NAMES_IN_INTERVALS,
+            most_in_totals: MAX_NAMES_IN_TOTALS,
+        };
+        let sums = self.store.spending(&filter).await?;
+        let notes = unnamed(&sums);
+        sums.into_iter().for_each(|sum| tally.spend(sum));
+        Ok(notes)
     }
 
     /// Newest first, with what to say if the window holds more.
@@ -146,19 +159,30 @@ impl Engine {
         }
     }
 
+    /// Short tasks are read together, and a long one a part at a time.
+    async fn histories(&self, rows: &[TaskRow]) -> Result<Readers, Error> {
+        let mut readers = Readers::new(rows);
+        let [row] = rows else {
+            let records = self.store.tails(&rows.iter().map(|row| (row.id.clone(), 0)).collect::<Vec<_>>()).await?;
+            return offload(records.len() * 256, move || Ok(readers.read(records))).await;
+        };
+        let mut position = 0;
+        while position < row.head.position {
+            let records = self.store.events(Some(&row.id), position, EVENTS_PER_BATCH as usize).await?;
+            position = records.last().map_or(i64::MAX, |last| last.position);
+            readers = offload(records.len() * 256, move || Ok(readers.read(records))).await?;
+        }
+        Ok(readers)
+    }
+
     async fn tally(&self, mut tally: Tally, rows: Vec<TaskRow>, allowance: &mut Allowance) -> Result<Tally, Error> {
-        let records = self.store.tails(&rows.iter().map(|row| (row.id.clone(), 0)).collect::<Vec<_>>()).await?;
-        let mut tasks: Vec<(TaskRow, History)> = offload(records.len() * 256, move || {
-            let mut chains: HashMap<TaskId, Vec<Record>> = HashMap::new();
-            records.into_iter().for_each(|record| chains.entry(record.chain.clone()).or_default().push(record));
-            let read = |row: TaskRow| {
-                // Events that came after the row was read would disagree with it.
-                let records =
-                    chains.remove(&row.id).into_iter().flatten().filter(|record| record.position <= row.head.position);
-                let history = History::new(records.map_while(|record| record.event().ok()));
+        let (mut readers, events) = (self.histories(&rows).await?, rows.iter().map(weight).sum::<u64>());
+        let mut tasks: Vec<(TaskRow, History)> = offload(events as usize * 64, move || {
+            let finish = |row: TaskRow| {
+                let history = readers.finish(&row.id);
                 (row, history)
             };
-            Ok(rows.into_iter().map(read).collect())
+            Ok(rows.into_iter().map(finish).collect())
         })
         .await?;
         let payloads: Vec<_> = tasks.iter_mut().flat_map(|(row, history)| allowance.payloads(row, history)).collect();
@@ -172,17 +196,50 @@ impl Engine {
     }
 }
 
-impl Stats {
-    /// `records` are newest first, and may go back to before the start.
-    fn with_outside_calls(mut self, records: &[Record]) -> Self {
-        let charges = records.iter().filter_map(|record| Some((&record.owner, Charge::of(&record.event().ok()?)?)));
-        for (counted, (key, charge)) in charges.filter(|(_, charge)| charge.time >= self.start).enumerate() {
-            if counted == MAX_OUTSIDE_CALLS {
-                self.truncated.push(format!("only the newest {counted} model calls outside tasks are counted"));
-                break;
+/// Says which lists of spenders come to less than the whole.
+fn unnamed(sums: &[Spent]) -> Vec<String> {
+    let total = |matches: &dyn Fn(&SpentOn) -> bool| {
+        sums.iter().filter(|sum| matches(&sum.on)).fold(Amount::default(), |total, sum| total + sum.amount)
+    };
+    let in_intervals = |kind: Option<Spender>| {
+        total(&|on| matches!(on, SpentOn::Interval { by, .. } if by.as_ref().map(|(kind, _)| *kind) == kind))
+    };
+    let short = Spender::ALL.into_iter().filter(|&kind| in_intervals(Some(kind)) != in_intervals(None));
+    let mut notes: Vec<String> = short
+        .map(|kind| format!("the intervals name only the {MAX_NAMES_IN_INTERVALS} {}s that spent most", kind.as_str()))
+        .collect();
+    let named = [total(&|on| matches!(on, SpentOn::Agent(_))), total(&|on| matches!(on, SpentOn::Version(..)))];
+    if named != [total(&|on| *on == SpentOn::Tasks); 2] {
+        notes.push(format!("only the {MAX_NAMES_IN_TOTALS} agents, plans and versions that spent most show it"));
+    }
+    notes
+}
+
+/// The tasks of one batch, each as far as its events have been read. One whose log is damaged drops out.
+struct Readers(HashMap<TaskId, (Head, Option<HistoryReader>)>);
+
+impl Readers {
+    fn new(rows: &[TaskRow]) -> Self {
+        Self(rows.iter().map(|row| (row.id.clone(), (row.head.clone(), None))).collect())
+    }
+
+    fn read(mut self, records: Vec<Record>) -> Self {
+        for record in records {
+            // Events that came after the row was read would disagree with it.
+            let task = self.0.get_mut(&record.chain).filter(|(head, _)| record.position <= head.position);
+            let Some((head, reader)) = task else { continue };
+            let applied = record.event().and_then(|event| match reader {
+                Some(reader) => reader.apply(event),
+                None => HistoryReader::begin(record.chain.clone(), head.salt, &event).map(|new| *reader = Some(new)),
+            });
+            if applied.is_err() {
+                self.0.remove(&record.chain);
             }
-            self.tally.timeline.charge(key, &charge);
         }
         self
+    }
+
+    fn finish(&mut self, id: &TaskId) -> History {
+        self.0.remove(id).and_then(|(_, reader)| reader).map(HistoryReader::finish).unwrap_or_default()
     }
 }

@@ -1,23 +1,18 @@
-//! Tasks and their steps as they stand.
+//! Tasks as they stand.
 
-use std::{
-    collections::BTreeSet,
-    future,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeSet, future, time::Duration};
 
 use ripieno_core::{Code, Error, Name, TaskId};
 use ripieno_machine::{
     rows::TaskRow,
-    task::{PROMPT_QUEUE, Summary, Task},
+    task::{PROMPT_QUEUE, Summary},
 };
 
 use crate::{
     runtime::{
         Engine, NewTask,
         feed::{News, Subscription},
-        offload, stopping,
+        stopping,
     },
     store::TaskFilter,
 };
@@ -119,47 +114,5 @@ impl Engine {
             return Ok(wanted);
         }
         Ok(self.store.workers().await?.into_iter().flat_map(|worker| worker.agents).map(|agent| agent.name).collect())
-    }
-
-    /// The task's frames, without the content of their payloads.
-    pub async fn replay(&self, row: &TaskRow) -> Result<Arc<Task>, Error> {
-        // The last one is kept, so that paging through a large task replays it once.
-        let kept = self.replayed.take().filter(|(task, _)| task.id == row.id && task.salt == row.head.salt);
-        let (mut task, mut position) = match kept {
-            Some((task, position)) if position >= row.head.position => return Ok(self.replayed.keep(task, position)),
-            kept => {
-                kept.and_then(|(task, position)| Some((Some(Arc::into_inner(task)?), position))).unwrap_or_default()
-            }
-        };
-        while position < row.head.position {
-            let records = self.store.events(Some(&row.id), position, 4096).await?;
-            let Some(last) = records.last() else { break };
-            position = last.position;
-            let salt = row.head.salt;
-            task = offload(records.len() * 256, move || {
-                records.into_iter().try_fold(task, |task, record| match task {
-                    Some(mut task) => task.apply(&record.event()?).map(|()| Some(task)),
-                    None => Task::begin(record.chain.clone(), salt, &record.event()?).map(Some),
-                })
-            })
-            .await?;
-        }
-        let task = task.ok_or_else(|| Code::Internal.error(format!("task {} has no events", row.id)))?;
-        Ok(self.replayed.keep(Arc::new(task), position))
-    }
-}
-
-/// A task as of a position.
-#[derive(Default)]
-pub struct Replayed(Mutex<Option<(Arc<Task>, i64)>>);
-
-impl Replayed {
-    fn take(&self) -> Option<(Arc<Task>, i64)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-
-    fn keep(&self, task: Arc<Task>, position: i64) -> Arc<Task> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((task.clone(), position));
-        task
     }
 }

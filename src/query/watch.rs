@@ -3,8 +3,11 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::Stream;
-use ripieno_core::{Code, Error, Name, TaskId};
-use ripieno_machine::{log::Record, task::Event};
+use ripieno_core::{Error, Name, TaskId};
+use ripieno_machine::{
+    log::{Cursor, Record},
+    task::Event,
+};
 use tokio::{
     sync::broadcast::error::{RecvError, TryRecvError},
     time::Instant,
@@ -18,6 +21,8 @@ use crate::runtime::{
 };
 
 const PAGE: usize = 256;
+/// Of events and the previews of their payloads. One event may cite many sources.
+const PAGE_BYTES: usize = 4 << 20;
 const HEARTBEAT: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
@@ -43,6 +48,24 @@ impl Filter {
     }
 }
 
+/// Drops the records that are too much for one page. Of the rest, reads the events that the filter admits.
+fn admit(filter: &Filter, records: &mut Vec<Record>) -> Result<Vec<Option<Event>>, Error> {
+    let (mut events, mut bytes) = (Vec::new(), 0);
+    for record in records.iter() {
+        if bytes > PAGE_BYTES {
+            break;
+        }
+        let is_admitted = filter.admits(&record.chain, &record.kind, &record.agent, &record.owner);
+        let mut event = is_admitted.then(|| record.event()).transpose()?;
+        if let Some(event) = &mut event {
+            bytes += record.body.len() + Previews::bytes(event.payloads().into_iter().map(|payload| &*payload));
+        }
+        events.push(event);
+    }
+    records.truncate(events.len());
+    Ok(events)
+}
+
 pub enum Entry {
     Logged(Box<(Record, Event)>),
     Live(Arc<Live>),
@@ -53,15 +76,15 @@ pub struct Page {
     pub entries: Vec<Entry>,
     pub previews: Previews,
     /// Where to resume after it.
-    pub position: i64,
+    pub cursor: Cursor,
 }
 
 impl Engine {
-    /// Without a position, one chain is watched from its start and the whole log from now.
+    /// Without a cursor, one chain is watched from its start and the whole log from now.
     pub async fn watch(
         &self,
         filter: Filter,
-        after: Option<i64>,
+        after: Option<Cursor>,
         heartbeats: bool,
     ) -> Result<impl Stream<Item = Result<Page, Error>> + use<>, Error> {
         let mut subscription = self.feed.subscribe(filter.chain.clone());
@@ -70,24 +93,34 @@ impl Engine {
         if let Some(id) = &task {
             self.task(id, filter.owner.as_ref()).await?;
         }
-        let end = self.store.position().await?;
-        let mut position = after.unwrap_or(if filter.chain.is_some() { 0 } else { end });
-        if position > end {
-            return Err(Code::InvalidArgument.error("the cursor lies past the end of the log, so the store was restored from an older copy; watch again without one"));
-        }
-        let mut expiry = Expiry::begin(&*self.store, filter.chain.clone(), position).await?;
+        let start = match after {
+            Some(cursor) => cursor,
+            None if filter.chain.is_some() => Cursor::default(),
+            None => Cursor::unmarked(self.store.position().await?),
+        };
+        let mut expiry = Expiry::begin(&*self.store, filter.chain.clone(), start.position).await?;
+        let mut cursor = self.check_cursor(start).await?;
         let engine = self.clone();
         Ok(async_stream::try_stream! {
             let mut waiting: VecDeque<Arc<Live>> = VecDeque::new();
             let (mut behind, mut may_have_ended, mut due) = (true, true, Some(Instant::now()));
             loop {
-                let mut records = Vec::new();
+                let (mut records, mut events, position) = (Vec::new(), Vec::new(), cursor.position);
                 let mut is_over = false;
                 if behind {
                     let is_in_doubt = matches!(*subscription.news.borrow_and_update(), News::Unknown);
-                    records = engine.store.events(filter.chain.as_ref(), position, PAGE).await?;
-                    expiry.check(&*engine.store, position, &records, is_in_doubt).await?;
+                    // The cursor's own event is read again with each page, so that no restore can fall between a check
+                    // of the cursor and the read.
+                    records = engine.store.events(filter.chain.as_ref(), position - 1, PAGE).await?;
                     behind = records.len() == PAGE;
+                    let own = records.first().is_some_and(|first| first.position == position).then(|| records.remove(0));
+                    let read = records.len();
+                    events = admit(&filter, &mut records)?;
+                    behind |= records.len() < read;
+                    expiry.check(&*engine.store, position, &records, is_in_doubt).await?;
+                    if position > 0 && own.is_none_or(|own| !cursor.fits(own.hash)) {
+                        engine.check_cursor(cursor).await?;
+                    }
                     may_have_ended |= records.iter().any(|record| record.kind.starts_with("task."));
                     if let Some(id) = task.as_ref().filter(|_| may_have_ended && !behind) {
                         let row = engine.task(id, None).await?;
@@ -100,8 +133,8 @@ impl Engine {
                     waiting.push_back(piece);
                 }
                 waiting.drain(..waiting.len().saturating_sub(LIVE_BACKLOG));
-                let page = engine.page(&filter, position, records, &mut waiting).await?;
-                position = page.position;
+                let page = engine.page(&filter, cursor, records.into_iter().zip(events).collect(), &mut waiting).await?;
+                cursor = page.cursor;
                 if !page.entries.is_empty() || is_over || due.is_some_and(|due| due <= Instant::now()) {
                     yield page;
                     due = heartbeats.then(|| Instant::now() + HEARTBEAT);
@@ -128,8 +161,8 @@ impl Engine {
     async fn page(
         &self,
         filter: &Filter,
-        mut position: i64,
-        records: Vec<Record>,
+        mut cursor: Cursor,
+        records: Vec<(Record, Option<Event>)>,
         waiting: &mut VecDeque<Arc<Live>>,
     ) -> Result<Page, Error> {
         let (mut entries, mut payloads) = (Vec::new(), Vec::new());
@@ -141,17 +174,16 @@ impl Engine {
                 live.after > position
             });
         };
-        release(&mut entries, position);
-        for record in records {
-            position = record.position;
-            if filter.admits(&record.chain, &record.kind, &record.agent, &record.owner) {
-                let mut event = record.event()?;
+        release(&mut entries, cursor.position);
+        for (record, event) in records {
+            cursor = Cursor::at(record.position, record.hash);
+            if let Some(mut event) = event {
                 payloads.extend(event.payloads().into_iter().map(|payload| (record.chain.clone(), payload.clone())));
                 entries.push(Entry::Logged(Box::new((record, event))));
             }
-            release(&mut entries, position);
+            release(&mut entries, cursor.position);
         }
         let previews = Previews::fetch(&*self.store, payloads.iter().map(|(chain, payload)| (chain, payload))).await?;
-        Ok(Page { entries, previews, position })
+        Ok(Page { entries, previews, cursor })
     }
 }

@@ -75,7 +75,7 @@ impl Webhook {
     async fn post(&self, row: &ApprovalRow, question: String) -> Result<(), String> {
         let body = object! {
             "type": "approval.requested",
-            "approval_id": format!("{}/{}", row.task, row.question.sequence),
+            "approval_id": row.question.approval_id(&row.task),
             "task_id": row.task,
             "step": row.step,
             "kind": row.question.about,

@@ -7,6 +7,7 @@ use ripieno_core::{CallId, Digest, Json, LeaseOwner, NodeId, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Scope},
     log::{Head, Record},
+    quality::Spending,
     rows::{ApprovalRow, CacheRow, HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow},
 };
 
@@ -36,6 +37,7 @@ pub struct Batch {
     pub cache: HashMap<Digest, CacheRow>,
     pub knowledge: KnowledgeChanges,
     pub removals: Removals,
+    pub spending: Spending,
 }
 
 macro_rules! put {
@@ -130,6 +132,7 @@ impl Batch {
             .chain(self.collaboration())
             .chain(self.knowledge.queries())
             .chain(self.removals.queries())
+            .chain(super::spending::queries(&self.spending))
             .filter(|query| !query.is_void())
             .chain(head)
             .collect()

@@ -27,6 +27,7 @@ const TABLES: &[&str] = &[
     "checkpoints",
     "spaces",
     "copies",
+    "spending",
 ];
 const PAGE_BYTES: i64 = 32 << 20;
 

@@ -7,11 +7,13 @@ mod batch;
 mod collaboration;
 mod copy;
 mod driver;
+mod hashes;
 mod knowledge;
 mod postgres;
 mod reads;
 mod removal;
 mod settings;
+mod spending;
 mod sqlite;
 mod upgrade;
 
@@ -26,6 +28,7 @@ pub use driver::{Driver, Locked, Signal, Signals, Writer};
 pub use reads::TaskFilter;
 pub use removal::Removal;
 pub use settings::Setting;
+pub use spending::SpendingFilter;
 pub use sqlite::backup;
 
 /// In order. The format's version is their number.

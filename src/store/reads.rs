@@ -104,15 +104,6 @@ impl dyn Driver + '_ {
         Ok(records)
     }
 
-    /// The ends of model calls outside tasks, newest first, back to the start of the day of `since`.
-    pub async fn outside_calls(&self, since: Time, limit: usize) -> Result<Vec<Record>, Error> {
-        let sql = events!(
-            "",
-            "events e WHERE chain >= $1 AND chain < '@calls.' AND type = 'call.ended' ORDER BY chain DESC, position DESC LIMIT $2"
-        );
-        self.rows(Query::one(sql, [format!("@calls-{}", since.date()).into(), limit.into()]), record).await
-    }
-
     /// The chains that have an event after a position, each with the position of its last.
     pub async fn changes(&self, after: i64) -> Result<HashMap<TaskId, i64>, Error> {
         let sql = "SELECT chain, MAX(position) FROM (SELECT chain, position FROM events WHERE position > $1 ORDER BY position LIMIT 9223372036854775807) e GROUP BY chain";

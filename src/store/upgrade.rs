@@ -1,9 +1,10 @@
 //! Fills the tables of format 2 from what format 1 stored. It is one transaction, so a crash only repeats it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ripieno_core::{Error, Json, Name, NodeId, Payload, TaskId};
 use ripieno_machine::{
+    log::Record,
     rows::{CopyKind, MemoryRow, SpaceOwner},
     task::{Event, EventData, Outcome, Version},
 };
@@ -24,6 +25,7 @@ pub async fn finish(writer: &mut dyn Writer) -> Result<(), Error> {
     let db: &dyn Driver = writer;
     // Another node may have done it while this one waited for the lock.
     if db.setting::<u32>(Setting::Upgrade).await?.is_some() {
+        sum_spending(db).await?;
         index_knowledge(db).await?;
         index_copies(db).await?;
     }
@@ -35,6 +37,34 @@ async fn write(db: &dyn Driver, queries: Vec<Query>) -> Result<(), Error> {
         db.query(query).await?;
     }
     Ok(())
+}
+
+/// Sums the model calls that the log still has.
+async fn sum_spending(db: &dyn Driver) -> Result<(), Error> {
+    let mut after = 0i64;
+    loop {
+        let sql = "SELECT position, chain, sequence, type, agent, owner, body, hash FROM events \
+                   WHERE position > $1 AND type = 'call.ended' ORDER BY position LIMIT $2";
+        let records: Vec<Record> = db.rows(Query::one(sql, [after.into(), PAGE.into()]), record).await?;
+        let Some(last) = records.last() else { return Ok(()) };
+        after = last.position;
+        let chains: BTreeSet<&TaskId> = records.iter().map(|record| &record.chain).collect();
+        let tasks = db.tasks(&chains.into_iter().cloned().collect::<Vec<_>>()).await?;
+        let mut batch = Batch::default();
+        for record in &records {
+            let task = match tasks.get(&record.chain) {
+                Some(Ok(task)) => Some(&task.summary.submission),
+                None if !record.chain.is_task() => None,
+                // It was pruned, and its events are yet to be swept.
+                _ => continue,
+            };
+            // `audit verify` reports an event that cannot be read.
+            if let Ok(event) = record.event() {
+                batch.spending.add(&event, &record.owner, task);
+            }
+        }
+        write(db, batch.queries()).await?;
+    }
 }
 
 /// Gives each version its chain and each space its owner, and empties the versions of deleted keys.

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from harness.browser import chromium
+from harness.crew import Crew
 from harness.provider import Answer
 from harness.server import output_of
 from playwright.sync_api import expect
@@ -18,6 +19,25 @@ steps:
   sign: {approval: Send it?, input: "${{ steps.write.output }}"}
 output: ${{ steps.sign.output.value }}
 """
+
+crew = Crew()
+
+
+@crew.agent
+async def unlucky(ctx, input):
+    """Fails in the first try of its group."""
+    if "#" not in ctx.step:
+        raise RuntimeError("not yet")
+
+
+@crew.agent
+async def writer(ctx, input):
+    return "revised" if ctx.feedback else "rough"
+
+
+@crew.agent
+async def critic(ctx, input):
+    return {"issues": [{"item": "all", "detail": "again"}] if ctx.step.endswith("#1") else []}
 
 
 @pytest.fixture(scope="module")
@@ -194,3 +214,51 @@ def test_a_task_of_ten_thousand_steps_keeps_the_page_small(server, page):
 
     expect(section(page, "Output")).to_contain_text("19998")
     assert page.locator("*").count() < 2000
+
+
+def test_steps_that_a_resumption_drops_leave_the_page(server, page):
+    plan = """
+    steps:
+      list: {agent: mended, input: [bad], on_failure: continue}
+      each: {for_each: "${{ steps.list.output or [1, 2, 3] }}", value: "${{ item }}"}
+    """
+    with crew.serving(server):
+        task_id = server.run(plan).task_id
+        page.goto(f"{server.url}/#/tasks/{task_id}")
+        expect(node(page, "succeeded", "each")).to_contain_text("3 / 3")
+        crew.open(task_id)
+
+        press(page, "Resume")
+        press(page, "Resume the task")
+
+        expect(node(page, "succeeded", "each")).to_contain_text("1 / 1")
+        expect(page.get_by_role("button", name="Resume")).to_have_count(0)
+
+
+def test_a_group_that_succeeds_on_its_retry_is_green_and_a_first_draft_can_be_read(server, page):
+    plan = """
+    steps:
+      g: {retries: 1, backoff: 1ms, steps: {a: {agent: unlucky, retries: 0}}}
+      text: {agent: writer, review: {agent: critic}}
+    """
+    with crew.serving(server):
+        page.goto(f"{server.url}/#/tasks/{server.run(plan).task_id}?step=text")
+
+    expect(node(page, "succeeded", "g.a")).to_be_visible()
+    expect(page.get_by_role("button", name="Resume")).to_have_count(0)
+    expect(section(page, "First draft")).to_contain_text("rough")
+    expect(section(page, "Output")).to_contain_text("revised")
+
+
+def test_a_cancelled_loop_is_not_shown_as_done_nor_its_pause_as_queueing(server, page):
+    task_id = server.submit("steps: {each: {for_each: '${{ range(20) | list }}', agent: absent}}")
+    server.event(task_id, "step.started", step="each[19]")
+    server.api.CancelTask(task_id=task_id)
+    page.goto(f"{server.url}/#/tasks/{task_id}")
+    expect(node(page, "cancelled", "each")).to_contain_text("0 / 20")
+
+    server.api.ResumeTask(task_id=task_id)
+    page.get_by_role("link", name="Timeline").click()
+
+    row = page.locator(".span-row", has=page.get_by_role("link", name="each[0]", exact=True))
+    expect(row.locator(".track .idle")).to_have_count(2)

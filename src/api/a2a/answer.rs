@@ -69,7 +69,7 @@ fn from_data(task: &TaskId, answer: &Json) -> Result<Verdict, Error> {
     }
     Ok(Verdict {
         step: text("step")?.map(Name::new),
-        question: convert::sequence("approval_id", text("approval_id")?.unwrap_or_default(), task)?,
+        question: convert::question_id(text("approval_id")?.unwrap_or_default(), task)?,
         approved,
         value: answer.get("value").filter(|_| approved).cloned(),
         comment: comment.into(),

@@ -12,7 +12,7 @@ use a2a::{
 };
 use futures_util::{Stream, StreamExt};
 use ripieno_core::{Error, Json, Time, object};
-use ripieno_machine::{rows::TaskRow, task::Outcome};
+use ripieno_machine::{log::Cursor, rows::TaskRow, task::Outcome};
 
 use crate::{
     agents::a2a::to_part,
@@ -122,7 +122,7 @@ impl Api {
             (Some(_), _) => status(row_state, None),
             (None, None) => status(TaskState::Working, None),
             (None, Some(asked)) => {
-                let approval_id = format!("{id}/{}", asked.question.sequence);
+                let approval_id = asked.question.approval_id(id);
                 let content = asked.question.content.and_then(|content| content.body);
                 let unsupported = previews.strings(id, asked.question.unsupported.as_ref());
                 let detail = object! {
@@ -160,12 +160,12 @@ impl Api {
         let api = self.clone();
         expect_large_replies();
         async_stream::try_stream! {
-            let (id, position) = (row.id.clone(), row.head.position);
+            let (id, cursor) = (row.id.clone(), Cursor::at(row.head.position, row.head.hash));
             let mut task = api.a2a_task(row).await?;
             yield StreamResponse::Task(task.clone());
             let types = ["task", "approval", "step", "part", LiveKind::Progress.into()].map(String::from).into();
             let filter = Filter { chain: Some(id.clone()), types, ..Filter::default() };
-            let mut pages = api.engine.watch(filter, Some(position), false).await?.boxed();
+            let mut pages = api.engine.watch(filter, Some(cursor), false).await?.boxed();
             while !until.is_reached(&task) && let Some(page) = pages.next().await {
                 let mut may_have_changed = false;
                 for entry in page?.entries {

@@ -18,7 +18,7 @@ impl Encoder<'_> {
             About::Tool => proto::ApprovalKind::Tool,
         };
         proto::Approval {
-            approval_id: format!("{}/{}", self.0, question.sequence),
+            approval_id: question.approval_id(self.0),
             task_id: self.0.to_string(),
             step: step.into(),
             kind: kind.into(),

@@ -1,11 +1,11 @@
-//! Events, tasks and steps on their way out, with as much of their payloads as is at hand.
+//! Events and tasks on their way out, with as much of their payloads as is at hand.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use ripieno_core::{Code, Error, Payload, TaskId, Time};
 use ripieno_machine::{
-    log::{Cursors, Record},
-    task::{Assignment, Call, Envelope, Event, EventData, Failure, Frame, JobState, Outcome, Settlement},
+    log::{Cursor, Cursors, Record},
+    task::{Assignment, Call, Envelope, Event, EventData, Failure, Outcome, Settlement},
 };
 
 use super::span;
@@ -203,44 +203,15 @@ impl Encoder<'_> {
             unsupported: self.1.strings(self.0, summary.unsupported.as_ref()),
         }
     }
-
-    /// `parts` starts with the step's own frame.
-    pub fn step(&self, parts: &[&Frame]) -> proto::Step {
-        let Some(frame) = parts.first() else { return proto::Step::default() };
-        let work = Frame::work(parts);
-        let job = work.and_then(|work| work.job.as_ref());
-        let status = match (frame.outcome(), job.map(|job| &job.state)) {
-            (Some(Outcome::Succeeded(_)), _) => proto::StepStatus::Succeeded,
-            (Some(Outcome::Failed(_)), _) => proto::StepStatus::Failed,
-            (Some(Outcome::Cancelled(_)), _) => proto::StepStatus::Cancelled,
-            (Some(Outcome::Skipped), _) => proto::StepStatus::Skipped,
-            _ if parts.iter().any(|part| part.is_open() && part.question().is_some()) => proto::StepStatus::Waiting,
-            (None, Some(JobState::Suspended)) => proto::StepStatus::Waiting,
-            (None, Some(JobState::Queued { .. } | JobState::Backoff { .. })) => proto::StepStatus::Queued,
-            (None, _) => proto::StepStatus::Running,
-        };
-        proto::Step {
-            step: frame.step.to_string(),
-            status: status.into(),
-            agent: job.map(|job| job.agent.to_string()).unwrap_or_default(),
-            tool: frame.tool().into(),
-            attempts: job.map_or(0, |job| job.attempts),
-            start_time: Some(timestamp(frame.opened)),
-            end_time: frame.end.as_ref().map(|(time, _)| timestamp(*time)),
-            input: work.and_then(|work| work.input.as_ref()).map(|input| self.payload(input)),
-            output: frame.outcome().and_then(Outcome::last_output).map(|output| self.payload(output)),
-            error: frame.outcome().and_then(Outcome::failure).map(|failure| self.error(failure, &frame.step)),
-            spent: Some(frame.balance.spent.into()),
-            unsupported: self.1.strings(self.0, frame.output_origin.unsupported.as_deref()),
-        }
-    }
 }
 
 pub fn events<'a>(page: &'a Page, cursors: &'a Cursors) -> impl Iterator<Item = proto::Event> + use<'a> {
     page.entries.iter().map(|entry| match entry {
         Entry::Live(live) => (&**live).into(),
         Entry::Logged(logged) => {
-            Encoder(&logged.0.chain, &page.previews).event(&logged.0, &logged.1, cursors.at(logged.0.position))
+            let (record, event) = &**logged;
+            let cursor = cursors.write(Cursor::at(record.position, record.hash));
+            Encoder(&record.chain, &page.previews).event(record, event, cursor)
         }
     })
 }

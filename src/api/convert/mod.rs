@@ -6,10 +6,13 @@ mod events;
 mod paging;
 mod requests;
 mod stats;
+mod steps;
 mod values;
 
 pub use collaboration::child_call;
 pub use events::{Encoder, events, model_call};
 pub use paging::Paging;
-pub use requests::{duration, from_worker, hello, limit, new_task, new_task_id, request_id, sequence, traceparent};
+pub use requests::{
+    duration, from_worker, hello, limit, new_task, new_task_id, question_id, request_id, sequence, traceparent,
+};
 pub use values::span;

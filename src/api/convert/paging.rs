@@ -3,6 +3,7 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use prost::Message;
 use ripieno_core::{Code, Error};
+use ripieno_machine::log::Cursor;
 
 /// Under the 4 MB that gRPC's clients take by default.
 const PAGE_BYTES: usize = 3 << 20;
@@ -33,6 +34,26 @@ impl Paging {
             .transpose()
     }
 
+    /// For a list whose keys are positions in the log.
+    pub fn cursor(&self) -> Result<Option<Cursor>, Error> {
+        (!self.after.is_empty()).then(|| Cursor::parse(&self.after).ok_or_else(damaged)).transpose()
+    }
+
+    pub fn token(key: &str) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(key)
+    }
+
+    /// Shortens the page before its content is fetched, so that little is read that `cut` would throw away.
+    pub fn fit<T>(&mut self, items: &mut Vec<T>, bytes: impl Fn(&T) -> usize) {
+        let mut total = 0;
+        let is_over = |item: &T| {
+            total += bytes(item);
+            total > 2 * PAGE_BYTES
+        };
+        self.size = items.iter().position(is_over).map_or(self.size, |count| count.clamp(1, self.size));
+        items.truncate(self.limit());
+    }
+
     /// How many to fetch, to know whether more follow.
     pub fn limit(&self) -> usize {
         self.size + 1
@@ -44,7 +65,7 @@ impl Paging {
         for (key, item) in items {
             bytes += item.encoded_len();
             if page.len() == self.size || (bytes > PAGE_BYTES && !page.is_empty()) {
-                return (page, BASE64_URL_SAFE_NO_PAD.encode(last));
+                return (page, Self::token(&last));
             }
             page.push(item);
             last = key;

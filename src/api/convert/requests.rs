@@ -8,7 +8,7 @@ use ripieno_core::{
 };
 use ripieno_machine::{
     rows::AgentRow,
-    task::{Citation, Citations, Confidence},
+    task::{Citation, Citations, Confidence, QuestionId},
 };
 
 use crate::{
@@ -46,12 +46,18 @@ pub fn request_id(id: &str) -> Result<Name, Error> {
     if (1..=64).contains(&id.len()) { Ok(id.into()) } else { Err(invalid("request_id must be 1 to 64 bytes")) }
 }
 
-/// The place in its task of the event that a message's or an approval's id names. `None` if the id is empty.
+/// The place in its task of the event that a message's id names. `None` if the id is empty.
 pub fn sequence(field: &str, id: &str, task: &TaskId) -> Result<Option<u64>, Error> {
     let parsed = || id.strip_prefix(task.as_str())?.strip_prefix('/')?.parse().ok();
     (!id.is_empty())
         .then(|| parsed().ok_or_else(|| invalid(format!("{field} is not an id from task {task}"))))
         .transpose()
+}
+
+/// `None` if the id is empty.
+pub fn question_id(approval_id: &str, task: &TaskId) -> Result<Option<QuestionId>, Error> {
+    let wrong = || invalid(format!("approval_id is not an id from task {task}"));
+    (!approval_id.is_empty()).then(|| QuestionId::parse(approval_id, task).ok_or_else(wrong)).transpose()
 }
 
 /// The server chooses it if the caller has not.

@@ -1,6 +1,6 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
-use ripieno_machine::log::Cursors;
+use ripieno_machine::log::{Cursor, Cursors};
 use tonic::{Request, Response};
 
 use super::{Replies, Reply, chain, open, oversees};
@@ -23,9 +23,9 @@ impl Api {
         let (caller, request) = open(request)?;
         let cursors = self.engine.cursors.clone();
         let after = if request.cursor.is_empty() {
-            request.from_start.then_some(0)
+            request.from_start.then_some(Cursor::default())
         } else {
-            Some(cursors.position(&request.cursor)?)
+            Some(cursors.read(&request.cursor)?)
         };
         let filter = Filter {
             chain: chain(&request.task_id)?,
@@ -52,6 +52,6 @@ fn responses(page: Page, cursors: &Cursors) -> Vec<WatchEventsResponse> {
             bytes = 0;
         }
     }
-    responses.push(WatchEventsResponse { events, cursor: cursors.at(page.position) });
+    responses.push(WatchEventsResponse { events, cursor: cursors.write(page.cursor) });
     responses
 }

@@ -25,6 +25,7 @@ mod models;
 mod plans;
 mod provenance;
 mod stats;
+mod steps;
 mod tasks;
 mod tools;
 mod worker_frames;

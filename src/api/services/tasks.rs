@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use ripieno_core::{Code, Digest, Error, FrameId, TaskId, check_name};
+use ripieno_core::{Code, Digest, Error, TaskId, check_name};
 use ripieno_machine::{
-    rows::{Role, TaskRow},
-    task::{Frame, Outcome, Verdict},
+    rows::{ApprovalRow, Role, TaskRow},
+    task::Verdict,
 };
 use tonic::{Request, Response};
 
@@ -33,7 +33,23 @@ fn shown_payloads(view: &TaskView) -> impl Iterator<Item = (&TaskId, &ripieno_co
         .map(move |payload| (id, payload))
 }
 
+fn asked_payloads(row: &ApprovalRow) -> impl Iterator<Item = &ripieno_core::Payload> {
+    row.question.content.iter().chain(&row.question.unsupported).chain([&row.question.text])
+}
+
 impl Api {
+    /// For a list whose keys are positions in the log, which mean something else after a restore.
+    async fn page_position(&self, paging: &Paging) -> Result<Option<i64>, Error> {
+        let Some(cursor) = paging.cursor()? else { return Ok(None) };
+        Ok(Some(self.engine.check_position(cursor).await?.position))
+    }
+
+    /// Adds to a token what `page_position` checks.
+    async fn marked(&self, token: String) -> Result<String, Error> {
+        let Some(position) = Paging::new(0, &token)?.number()? else { return Ok(token) };
+        Ok(Paging::token(&self.engine.cursor_at(position).await?.to_string()))
+    }
+
     pub(in crate::api) async fn show(&self, row: TaskRow) -> Result<Option<Task>, Error> {
         let output = row.summary.end.as_ref().and_then(|(_, outcome)| outcome.output());
         self.budgets.reserve_reply(output.into_iter().chain(&row.summary.unsupported).map(|it| it.size).sum()).await;
@@ -102,7 +118,7 @@ impl Api {
 
     async fn list_tasks(&self, request: Request<ListTasksRequest>) -> Reply<ListTasksResponse> {
         let (caller, request) = open(request)?;
-        let (paging, wanted) = (Paging::new(request.page_size, &request.page_token)?, request.status());
+        let (mut paging, wanted) = (Paging::new(request.page_size, &request.page_token)?, request.status());
         let status = match wanted {
             TaskStatus::Unspecified => None,
             TaskStatus::Running | TaskStatus::Waiting => Some(TaskRow::OPEN),
@@ -113,35 +129,21 @@ impl Api {
         let plan =
             (!request.plan_name.is_empty()).then(|| check_name("plan name", &request.plan_name, &['-'])).transpose()?;
         let filter = TaskFilter { owner: caller.confinement().cloned(), plan, status };
-        let views = self.engine.list_tasks(&filter, paging.number()?.unwrap_or(i64::MAX), paging.limit()).await?;
+        let before = self.page_position(&paging).await?.unwrap_or(i64::MAX);
+        let mut views = self.engine.list_tasks(&filter, before, paging.limit()).await?;
+        paging.fit(&mut views, |view| Previews::bytes(shown_payloads(view).map(|(_, payload)| payload)));
         let previews = Previews::fetch(&*self.engine.store, views.iter().flat_map(shown_payloads)).await?;
-        let (mut tasks, next_page_token) = paging
+        let (mut tasks, token) = paging
             .cut(views.iter().map(|view| (view.row.created.to_string(), Encoder(&view.row.id, &previews).task(view))));
         // Whether an open task waits depends on who is connected, which the store's index cannot know.
         tasks.retain(|task| status.is_none() || task.status() == wanted);
-        Ok(Response::new(ListTasksResponse { tasks, next_page_token }))
+        Ok(Response::new(ListTasksResponse { tasks, next_page_token: self.marked(token).await? }))
     }
 
     async fn list_steps(&self, request: Request<ListStepsRequest>) -> Reply<ListStepsResponse> {
         let (caller, request) = open(request)?;
-        let paging = Paging::new(request.page_size, &request.page_token)?;
         let row = self.engine.task(&TaskId::parse(&request.task_id)?, caller.confinement()).await?;
-        let task = self.engine.replay(&row).await?;
-        let first = u32::try_from(paging.number()?.unwrap_or(0)).unwrap_or(u32::MAX).saturating_add(1);
-        let later = (first..task.frames().len() as u32).map(FrameId).filter(|&id| task.is_step(id));
-        let steps: Vec<_> = later.take(paging.limit()).map(|id| (id, task.parts(id))).collect();
-        let payloads = steps.iter().flat_map(|(id, parts)| {
-            let outcome = task[*id].outcome();
-            let (input, failure) =
-                (Frame::work(parts).and_then(|work| work.input.as_ref()), outcome.and_then(Outcome::failure));
-            let unsupported = task[*id].output_origin.unsupported.as_deref();
-            [input, outcome.and_then(Outcome::last_output), unsupported, failure.map(|failure| &failure.message)]
-        });
-        let payloads: Vec<_> = payloads.flatten().map(|payload| (&row.id, payload)).collect();
-        let previews = Previews::fetch(&*self.engine.store, payloads).await?;
-        let (steps, next_page_token) =
-            paging.cut(steps.iter().map(|(id, parts)| (id.0.to_string(), Encoder(&row.id, &previews).step(parts))));
-        Ok(Response::new(ListStepsResponse { steps, next_page_token }))
+        Ok(Response::new(self.steps(&row, request).await?))
     }
 
     async fn cancel_task(&self, request: Request<CancelTaskRequest>) -> Reply<CancelTaskResponse> {
@@ -165,26 +167,20 @@ impl Api {
 
     async fn list_approvals(&self, request: Request<ListApprovalsRequest>) -> Reply<ListApprovalsResponse> {
         let (caller, request) = open(request)?;
-        let (paging, task) = (Paging::new(request.page_size, &request.page_token)?, chain(&request.task_id)?);
+        let (mut paging, task) = (Paging::new(request.page_size, &request.page_token)?, chain(&request.task_id)?);
         if let Some(id) = &task {
             self.engine.task(id, caller.confinement()).await?;
         }
-        let after = paging.number()?.unwrap_or(0);
-        let rows = self.engine.store.approvals(task.as_ref(), caller.confinement(), after, paging.limit()).await?;
-        let payloads = rows.iter().flat_map(|row| {
-            row.question
-                .content
-                .iter()
-                .chain(&row.question.unsupported)
-                .chain([&row.question.text])
-                .map(|payload| (&row.task, payload))
-        });
+        let after = self.page_position(&paging).await?.unwrap_or(0);
+        let mut rows = self.engine.store.approvals(task.as_ref(), caller.confinement(), after, paging.limit()).await?;
+        paging.fit(&mut rows, |row| Previews::bytes(asked_payloads(row)));
+        let payloads = rows.iter().flat_map(|row| asked_payloads(row).map(|payload| (&row.task, payload)));
         let previews = Previews::fetch(&*self.engine.store, payloads.collect::<Vec<_>>()).await?;
-        let (approvals, next_page_token) =
+        let (approvals, token) =
             paging.cut(rows.iter().map(|row| {
                 (row.position.to_string(), Encoder(&row.task, &previews).approval(&row.step, &row.question))
             }));
-        Ok(Response::new(ListApprovalsResponse { approvals, next_page_token }))
+        Ok(Response::new(ListApprovalsResponse { approvals, next_page_token: self.marked(token).await? }))
     }
 
     async fn decide_approval(&self, request: Request<DecideApprovalRequest>) -> Reply<DecideApprovalResponse> {
@@ -200,8 +196,7 @@ impl Api {
         if !approved && !value_json.is_empty() {
             return Err(Code::InvalidArgument.error("a rejection has no value; say why in the comment").into());
         }
-        let (question, value) =
-            (convert::sequence("approval_id", &approval_id, &id)?, self.json("the value", value_json).await?);
+        let (question, value) = (convert::question_id(&approval_id, &id)?, self.json("the value", value_json).await?);
         let request_id = (!request_id.is_empty()).then(|| convert::request_id(&request_id)).transpose()?;
         let verdict = Verdict { step: Some(step.into()), question, approved, value, comment, request_id };
         let row = self.engine.answer(id, verdict, caller.name).await?;

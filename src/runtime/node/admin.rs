@@ -29,6 +29,7 @@ impl Node {
         self.position += 1;
         self.round.batch.events.push(head.append(chain, owner, &event, self.position));
         self.round.batch.chains.insert(chain.clone(), head.clone());
+        self.round.batch.spending.add(&event, owner, None);
         self.engine.telemetry.observe(None, &event, &mut self.round.observations);
         for payload in event.payloads() {
             self.round.bytes += payload.size;

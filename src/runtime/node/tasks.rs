@@ -114,6 +114,7 @@ impl Node {
             let Some(cached) = self.cache.get_mut(id) else { return };
             self.position += 1;
             self.round.batch.events.push(cached.head.append(id, &cached.task.submission.owner, &event, self.position));
+            self.round.batch.spending.add(&event, &cached.task.submission.owner, Some(&cached.task.submission));
             for payload in event.payloads() {
                 if let Some(body) = payload.body.clone().filter(|_| cached.stored.insert(payload.digest)) {
                     self.round.bytes += body.size();

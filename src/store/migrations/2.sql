@@ -17,3 +17,19 @@ CREATE INDEX copies_by_target ON copies (target);
 -- Facts about this database itself, which `db copy` leaves behind.
 CREATE TABLE settings (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
 INSERT INTO settings VALUES ('upgrade', '2');
+
+-- What model calls cost, by the period of `minutes` (1 or 60) in which they ended. `began` is in minutes since 1970.
+-- `version` is the plan's, or -1 for calls outside tasks. Rows of one minute go after two days.
+CREATE TABLE spending (
+    minutes BIGINT NOT NULL,
+    began BIGINT NOT NULL,
+    agent TEXT COLLATE "C" NOT NULL,
+    model TEXT COLLATE "C" NOT NULL,
+    plan TEXT COLLATE "C" NOT NULL,
+    version BIGINT NOT NULL,
+    owner TEXT COLLATE "C" NOT NULL,
+    tokens BIGINT NOT NULL,
+    nano_usd BIGINT NOT NULL,
+    calls BIGINT NOT NULL,
+    PRIMARY KEY (minutes, began, agent, model, plan, version, owner)
+);

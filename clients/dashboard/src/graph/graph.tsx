@@ -5,18 +5,14 @@ import { useMemo, useRef } from "preact/hooks";
 import { here } from "../route.js";
 import { type History, type Status, type Step, tally } from "../task/history.js";
 import { count, counted, duration } from "../text/format.js";
-import { members } from "../text/json.js";
 import { Empty, Icon, useSize } from "../ui/parts.js";
-import { useWhole } from "../ui/payload.js";
 import { type Box, draw, type Drawing, NODE, type Shape } from "./layout.js";
 
 const SMALLEST_SCALE = 0.7;
 const MARGIN = 24;
 const MOST_CELLS = 24;
-const COUNTED_BYTES = 2_000_000;
 
 export interface Live {
-  taskId: string;
   history: History;
   /** The place of the step that is open beside the graph. */
   selected?: string;
@@ -34,13 +30,17 @@ function caption({ kind, agents, plan, steps }: Shape, step?: Step): string {
 }
 
 function statusAt(history: History, place: string): Status | "pending" {
-  return tally(history.places.get(place) ?? [])[0]?.[0] ?? "pending";
+  return tally(history.standingAt(place))[0]?.[0] ?? "pending";
+}
+
+/** What was cancelled did not get to its end. */
+function finished(steps: Step[]): number {
+  return steps.filter((step) => step.end !== undefined && step.status !== "cancelled").length;
 }
 
 /** Many steps in one line: a cell each or, if they are too many, a share for each status. */
 function Strip({ steps, total }: { steps: Step[]; total: number }) {
   const cells: [string, number][] = total <= MOST_CELLS ? steps.map((step) => [step.status, 1]) : tally(steps).reverse();
-  const ended = steps.reduce((sum, step) => sum + Number(step.ended > 0), 0);
   return (
     <span class="strip">
       <span>
@@ -49,30 +49,27 @@ function Strip({ steps, total }: { steps: Step[]; total: number }) {
         ))}
         {(total > steps.length || total === 0) && <i style={{ flexGrow: total - steps.length || 1 }} />}
       </span>
-      {total > 0 && `${count(ended)} / ${count(total)}`}
+      {total > 0 && `${count(finished(steps))} / ${count(total)}`}
     </span>
   );
 }
 
-function Progress({ box, live, instances }: { box: Box; live: Live; instances: Step[] }) {
-  const inside = instances.flatMap((step) => step.children);
-  // A long list opens a few elements at a time, so only the list itself says how many there will be.
-  const [only] = instances.length === 1 && box.step.keys.includes("for_each") ? instances : [];
-  const list = useWhole(live.taskId, only?.status === "succeeded" ? undefined : only?.input, COUNTED_BYTES).data;
-  const length = useMemo(() => members(list).size, [list]);
-  return <Strip steps={inside} total={Math.max(length, inside.length)} />;
+function Progress({ instances }: { instances: Step[] }) {
+  // A long list starts a few elements at a time, so there may be more to come than there are steps.
+  const total = instances.reduce((sum, step) => sum + (step.elements?.total ?? step.children.length), 0);
+  return <Strip steps={instances.flatMap((step) => step.children)} total={total} />;
 }
 
 function Node({ box, live }: { box: Box; live?: Live }) {
   const { step: shape, place, inner } = box;
-  const instances = live?.history.places.get(place) ?? [];
+  const instances = live?.history.standingAt(place) ?? [];
   const [only] = instances.length === 1 ? instances : [];
   const status = live && statusAt(live.history, place);
-  const saying = only?.live && (only.live.text.trimEnd().slice(-80) || only.live.progress);
-  const ended = instances.filter((step) => step.ended).length;
+  const said = only?.records.live;
+  const saying = said && (said.text.trimEnd().slice(-80) || said.progress);
   const figure = only
-    ? only.began !== only.ended && duration((only.end ?? live?.now ?? 0) - only.start)
-    : instances.length > 0 && `${count(ended)} / ${count(instances.length)}`;
+    ? only.start !== only.end && duration((only.end ?? live?.now ?? 0) - only.start)
+    : instances.length > 0 && `${count(finished(instances))} / ${count(instances.length)}`;
   const unsupported = only?.unsupported.length ?? 0;
   const Head = live ? "a" : "div";
   return (
@@ -99,7 +96,7 @@ function Node({ box, live }: { box: Box; live?: Live }) {
           {unsupported > 0 && <em class="warning">{unsupported} unsupported</em>}
           {!saying && !unsupported && shape.keys.slice(0, 2).map((key) => <em key={key}>{KEYS[key] ?? key}</em>)}
         </span>
-        {live && box.isFolded && <Progress box={box} live={live} instances={instances} />}
+        {live && box.isFolded && <Progress instances={instances} />}
       </Head>
       {inner && (
         <div class="inner" style={{ left: `${NODE.padding - 1}px`, bottom: `${NODE.padding}px` }}>

@@ -1,7 +1,7 @@
 /** What somebody can do to a task. */
 
 import { useState } from "preact/hooks";
-import { ApprovalKind, type Task, TaskStatus } from "ripieno";
+import type { Task } from "ripieno";
 
 import { api } from "../api/session.js";
 import { go, link } from "../route.js";
@@ -10,11 +10,7 @@ import type { History } from "./history.js";
 
 export function TaskActions({ task, history, changed }: { task: Task; history: History; changed: () => void }) {
   const [open, setOpen] = useState<"cancel" | "resume">();
-  const { taskId, endTime, status } = task;
-  const steps = [...history.steps.values()];
-  const canResume = endTime
-    ? status !== TaskStatus.SUCCEEDED || steps.some((step) => step.status === "failed")
-    : steps.some((step) => step.approval?.kind === ApprovalKind.FAILURE);
+  const { taskId, endTime } = task;
   const close = () => {
     setOpen(undefined);
     changed();
@@ -23,7 +19,7 @@ export function TaskActions({ task, history, changed }: { task: Task; history: H
   const resume = (answers: Answers) => api.tasks.resumeTask({ taskId, budget: readLimit(answers) });
   return (
     <div class="buttons">
-      {canResume && <button onClick={() => setOpen("resume")}>Resume</button>}
+      {history.resumable && <button onClick={() => setOpen("resume")}>Resume</button>}
       {!endTime && <button onClick={() => setOpen("cancel")}>Cancel</button>}
       {open === "cancel" && (
         <Dialog title="Cancel this task" confirm={{ label: "Cancel the task", act: cancel }} close={close}>

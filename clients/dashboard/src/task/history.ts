@@ -1,6 +1,17 @@
-/** A task's steps, rebuilt from its events. It knows nothing of the page. */
+/** A task's steps as the server lists them, each with its records from the log. It knows nothing of the page. */
 
-import type { Approval, Error as Failure, Event, Message, ModelCall, Payload } from "ripieno";
+import {
+  type Approval,
+  type ElementCounts,
+  type Error as Failure,
+  type Event,
+  type ListStepsResponse,
+  type Message,
+  type ModelCall,
+  type Payload,
+  type Step as Listed,
+  StepStatus,
+} from "ripieno";
 
 import { millis, type Spending } from "../text/format.js";
 
@@ -9,13 +20,16 @@ export const STATUSES = ["running", "waiting", "queued", "failed", "cancelled", 
 export type Status = (typeof STATUSES)[number];
 
 const LIVE_CHARACTERS = 20_000;
-const SUFFIX = /[.:#[][^.:#[]*$/;
+const NOTHING: Spending = { tokens: 0n, nanoUsd: 0n, calls: 0n };
 
-export interface Attempt {
-  number: number;
-  agent: string;
+export interface Span {
   start: number;
   end?: number;
+}
+
+export interface Attempt extends Span {
+  number: number;
+  agent: string;
   status: Status;
   error?: Failure;
   /** Why its output was refused. */
@@ -30,35 +44,97 @@ export interface Call {
   state: "started" | "ended" | "reused";
 }
 
-export class Step {
-  status: Status = "running";
-  agent = "";
-  tool = "";
-  end?: number;
-  /** The sequence numbers of the events that began and ended it. Times can tie, and these cannot. */
-  began = 0;
-  ended = 0;
-  input?: Payload;
-  output?: Payload;
+/** What the log has under a step's name. None of it decides how the step stands. */
+export class Records {
   /** What it was asked to mend. */
   feedback?: Payload;
-  error?: Failure;
-  unsupported: string[] = [];
-  approval?: Approval;
   assignment?: Message;
   result?: Message;
   live?: { progress: string; fraction?: number; text: string; type: string };
-  readonly children: Step[] = [];
   readonly attempts: Attempt[] = [];
   readonly calls: Call[] = [];
   /** Its other events: decisions, memory and warnings. */
   readonly notes: Event[] = [];
-  /** With the steps inside it. */
-  readonly spent: Spending = { tokens: 0n, nanoUsd: 0n, calls: 0n };
+
+  take(event: Event): void {
+    const [family = "", verb = ""] = event.type.split(".");
+    if (family === "live") {
+      this.stream(event);
+    } else if (["task", "step", "part"].includes(family) && verb !== "rated") {
+      this.feedback = event.feedback ?? this.feedback;
+      this.result = event.message ?? (verb === "started" && !event.part ? undefined : this.result);
+      if (STATUSES.some((status) => status === verb)) {
+        this.settle(event, event.message ? "succeeded" : "cancelled");
+      }
+    } else if (event.type === "attempt.assigned") {
+      this.attempts.push({ number: event.attempt, agent: event.agent, start: millis(event.time), status: "running" });
+      this.assignment = event.message;
+    } else if (event.type === "attempt.failed") {
+      Object.assign(this.settle(event, "failed") ?? {}, { error: event.error, feedback: event.feedback });
+    } else if (event.call) {
+      this.call(event, event.call, verb as Call["state"]);
+    } else if (family !== "attempt" && event.type !== "approval.requested") {
+      this.notes.push(event);
+    }
+  }
+
+  /** Ends the attempt, if one is running, and returns it. */
+  private settle({ time }: Event, status: Status): Attempt | undefined {
+    const attempt = this.attempts.at(-1);
+    this.live = undefined;
+    return attempt?.status === "running" ? Object.assign(attempt, { end: millis(time), status }) : undefined;
+  }
+
+  private call(event: Event, call: ModelCall, state: Call["state"]): void {
+    const payload = event.message?.payload;
+    const open = state === "ended" && this.calls.findLast((each) => each.call.callId === call.callId);
+    if (open) {
+      Object.assign(open, { call, state, reply: payload, error: event.error });
+    } else {
+      this.calls.push({ call, state, ...(state === "started" ? { request: payload } : { reply: payload }) });
+    }
+    if (state === "started" && this.live?.text) {
+      this.live.text += "\n\n";
+    }
+  }
+
+  private stream({ type, text, fraction }: Event): void {
+    if (this.attempts.at(-1)?.status !== "running") {
+      return;
+    }
+    const live = (this.live ??= { progress: "", text: "", type: "" });
+    if (type === "live.progress") {
+      [live.progress, live.fraction] = [text, fraction];
+    } else if (type === "live.delta" || live.type !== "live.delta") {
+      // An agent that streams a model's tokens on would otherwise say everything twice.
+      live.text = ((type === live.type ? live.text : "") + text).slice(-LIVE_CHARACTERS);
+      live.type = type;
+    }
+  }
+}
+
+/** The API's `Step`, with times in milliseconds and links in place of ids. */
+export class Step {
+  status: Status = "running";
+  superseded = false;
+  agent = "";
+  tool = "";
+  start = 0;
+  end?: number;
+  queued: Span[] = [];
+  spent = NOTHING;
+  elements?: ElementCounts;
+  input?: Payload;
+  output?: Payload;
+  firstDraft?: Payload;
+  error?: Failure;
+  unsupported: string[] = [];
+  approval?: Approval;
+  children: Step[] = [];
 
   constructor(
     readonly name: string,
-    public start: number,
+    readonly records: Records,
     readonly parent?: Step,
   ) {}
 
@@ -67,11 +143,24 @@ export class Step {
     const suffix = this.name.slice(this.parent?.name.length);
     return /^[[#]/.test(suffix) ? (this.parent?.label ?? "") + suffix : suffix.replace(/^[.:]/, "");
   }
+
+  set(listed: Listed): void {
+    const { superseded, agent, tool, elements, input, output, firstDraft, error, unsupported, approval } = listed;
+    Object.assign(this, { superseded, agent, tool, elements, input, output, firstDraft, error, unsupported, approval });
+    const span = ({ startTime, endTime }: Pick<Listed, "startTime" | "endTime">) => ({
+      start: millis(startTime),
+      end: endTime && millis(endTime),
+    });
+    Object.assign(this, span(listed));
+    this.status = STATUSES.find((status) => status === StepStatus[listed.status].toLowerCase()) ?? "running";
+    this.queued = listed.queueSpans.map(span);
+    this.spent = listed.spent ?? NOTHING;
+  }
 }
 
-/** A step's place in the plan: its name without the numbers of elements and rounds. */
+/** A step's place in the plan: its name without the numbers of elements, rounds and revisions. */
 export function place(name: string): string {
-  return name.replace(/\[\d+\]|#\d+/g, "");
+  return name.replace(/\[\d+\]|:revision#\d+|#\d+/g, "");
 }
 
 export function tally(steps: Step[]): [Status, number][] {
@@ -81,141 +170,88 @@ export function tally(steps: Step[]): [Status, number][] {
 }
 
 export class History {
+  private readonly records = new Map<string, Records>();
   /** The task itself, whose name is empty. */
-  readonly root = new Step("", 0);
+  readonly root = new Step("", this.recordsOf(""));
+  private readonly byId = new Map([[0, this.root]]);
   readonly steps = new Map([["", this.root]]);
   /** The steps of the plan by `place`. Inside a loop there is one for each element or round. */
   readonly places = new Map<string, Step[]>([["", [this.root]]]);
+  critical = new Set<Step>();
+  resumable = false;
+  /** Of the event as of which the steps stand. */
+  sequence = 0n;
   readonly messages: { step: string; message: Message }[] = [];
   /** Everyone who sends or receives one, in order of appearance, with their column. */
   readonly parties = new Map<string, number>();
-  /** Of the last logged event. */
-  sequence = 0;
 
-  apply(event: Event): void {
-    const [family = "", verb = ""] = event.type.split(".");
-    const step = this.steps.get(event.step) ?? this.open(event);
-    if (family === "live") {
-      this.stream(step, event);
+  /** Takes the pages of one listing of what has changed since `sequence`. */
+  update(pages: ListStepsResponse[]): void {
+    const [first] = pages;
+    if (!first?.root) {
       return;
     }
-    this.sequence = Number(event.sequence);
-    if (event.message) {
-      this.hear(step, event.message);
+    const changed = pages.flatMap((page) => page.steps);
+    const dropped = changed.filter((listed) => listed.dropped && this.byId.delete(listed.stepId));
+    if (dropped.length > 0) {
+      this.relink();
     }
-    if (["task", "step", "part"].includes(family) && verb !== "rated") {
-      this.move(step, event, verb);
-    } else if (family === "attempt") {
-      this.attempt(step, event, verb);
-    } else if (event.call) {
-      this.call(step, event, event.call, verb as Call["state"]);
-    } else if (event.type === "approval.requested") {
-      [step.status, step.approval] = [step === this.root ? step.status : "waiting", event.approval];
-    } else {
-      step.notes.push(event);
-      if (family === "approval") {
-        [step.status, step.approval] = ["running", undefined];
+    for (const listed of changed.filter((each) => !each.dropped)) {
+      (this.byId.get(listed.stepId) ?? this.add(listed)).set(listed);
+    }
+    this.root.set(first.root);
+    this.critical = new Set(first.criticalStepIds.flatMap((id) => this.byId.get(id) ?? []));
+    [this.resumable, this.sequence] = [first.resumable, first.sequence];
+  }
+
+  /** The steps that stand for a place: those that nothing has superseded, unless there are none. */
+  standingAt(place: string): Step[] {
+    const all = this.places.get(place) ?? [];
+    const standing = all.filter((step) => !step.superseded);
+    return standing.length > 0 ? standing : all;
+  }
+
+  take(event: Event): void {
+    this.recordsOf(event.step).take(event);
+    const { step, message } = event;
+    if (message) {
+      this.messages.push({ step, message });
+      for (const party of [message.sender, message.receiver]) {
+        this.parties.set(party, this.parties.get(party) ?? this.parties.size);
       }
     }
   }
 
-  private open({ step: name, time }: Event): Step {
-    let [outer, parent]: [string, Step | undefined] = [name, undefined];
-    while (!parent) {
-      outer = SUFFIX.test(outer) ? outer.replace(SUFFIX, "") : "";
-      parent = this.steps.get(outer);
-    }
-    const step = new Step(name, millis(time), parent);
-    parent.children.push(step);
+  private recordsOf(name: string): Records {
+    const records = this.records.get(name) ?? new Records();
+    this.records.set(name, records);
+    return records;
+  }
+
+  private add({ step: name, stepId, parentId }: Listed): Step {
+    const step = new Step(name, this.recordsOf(name), this.byId.get(parentId) ?? this.root);
+    this.byId.set(stepId, step);
+    this.link(step);
+    return step;
+  }
+
+  private link(step: Step): void {
+    const { name, parent } = step;
+    parent?.children.push(step);
     this.steps.set(name, step);
-    if (parent === this.root || name[parent.name.length] === ".") {
+    if (!parent?.name || name[parent.name.length] === ".") {
       const peers = this.places.get(place(name)) ?? [];
       peers.push(step);
       this.places.set(place(name), peers);
     }
-    return step;
   }
 
-  private hear(step: Step, message: Message): void {
-    this.messages.push({ step: step.name, message });
-    for (const party of [message.sender, message.receiver]) {
-      this.parties.set(party, this.parties.get(party) ?? this.parties.size);
-    }
-  }
-
-  private move(step: Step, event: Event, verb: string): void {
-    const time = millis(event.time);
-    const ending = STATUSES.find((status) => status === verb);
-    const begins = verb === "started" || verb === "submitted";
-    if (!event.part && (begins || (ending && (!step.began || step.ended)))) {
-      // After a resume, a step that starts afresh takes the place of its earlier self.
-      [step.start, step.began, step.input, step.result] = [time, this.sequence, undefined, undefined];
-    }
-    step.agent = event.agent || step.agent;
-    step.tool = event.tool || step.tool;
-    step.input = event.agent ? (event.input ?? step.input) : (step.input ?? event.input);
-    step.feedback = event.feedback ?? step.feedback;
-    step.result = event.message ?? step.result;
-    if (ending) {
-      this.settle(step, time, event.message ? "succeeded" : "cancelled");
-      [step.status, step.approval] = ["running", undefined];
-      if (!event.part) {
-        [step.status, step.end, step.ended] = [ending, time, this.sequence];
-        [step.output, step.error, step.unsupported] = [event.output, event.error, event.unsupported];
-      }
-    } else if (verb !== "reused") {
-      step.status = event.agent && !event.tool ? "queued" : "running";
-      [step.end, step.ended, step.output, step.error, step.unsupported] = [undefined, 0, undefined, undefined, []];
-    }
-  }
-
-  /** Ends the step's attempt, if one is running, and returns it. */
-  private settle(step: Step, end: number, status: Status): Attempt | undefined {
-    const attempt = step.attempts.at(-1);
-    step.live = undefined;
-    return attempt?.status === "running" ? Object.assign(attempt, { end, status }) : undefined;
-  }
-
-  private attempt(step: Step, event: Event, verb: string): void {
-    if (verb === "assigned") {
-      step.attempts.push({ number: event.attempt, agent: event.agent, start: millis(event.time), status: "running" });
-      [step.status, step.assignment] = ["running", event.message];
-    } else if (verb === "failed") {
-      const attempt = this.settle(step, millis(event.time), "failed");
-      Object.assign(attempt ?? {}, { error: event.error, feedback: event.feedback });
-      step.status = "queued";
-    }
-  }
-
-  private call(step: Step, event: Event, call: ModelCall, state: Call["state"]): void {
-    const payload = event.message?.payload;
-    const open = state === "ended" && step.calls.findLast((each) => each.call.callId === call.callId);
-    if (open) {
-      Object.assign(open, { call, state, reply: payload, error: event.error });
-    } else {
-      step.calls.push({ call, state, ...(state === "started" ? { request: payload } : { reply: payload }) });
-    }
-    if (state === "started" && step.live?.text) {
-      step.live.text += "\n\n";
-    }
-    for (let payer: Step | undefined = step; payer && call.charge; payer = payer.parent) {
-      payer.spent.tokens += call.charge.tokens;
-      payer.spent.nanoUsd += call.charge.nanoUsd;
-      payer.spent.calls += call.charge.calls;
-    }
-  }
-
-  private stream(step: Step, { type, text, fraction }: Event): void {
-    if (step.status !== "running") {
-      return;
-    }
-    const live = (step.live ??= { progress: "", text: "", type: "" });
-    if (type === "live.progress") {
-      [live.progress, live.fraction] = [text, fraction];
-    } else if (type === "live.delta" || live.type !== "live.delta") {
-      // An agent that streams a model's tokens on would otherwise say everything twice.
-      live.text = ((type === live.type ? live.text : "") + text).slice(-LIVE_CHARACTERS);
-      live.type = type;
+  private relink(): void {
+    this.steps.clear();
+    this.places.clear();
+    for (const step of this.byId.values()) {
+      step.children = [];
+      this.link(step);
     }
   }
 }

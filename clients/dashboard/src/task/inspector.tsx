@@ -39,7 +39,7 @@ function StepList({ title, steps, named }: { title: string; steps: Step[]; named
   );
 }
 
-function LiveOutput({ live }: { live: NonNullable<Step["live"]> }) {
+function LiveOutput({ live }: { live: NonNullable<Step["records"]["live"]> }) {
   const text = useRef<HTMLPreElement>(null);
   useLayoutEffect(() => text.current?.scrollTo(0, text.current.scrollHeight), [live.text]);
   return (
@@ -76,6 +76,7 @@ function Metadata({ task }: { task: Task }) {
 
 function Details({ task, history, step }: { task: Task; history: History; step: Step }) {
   const { taskId } = task;
+  const { live, feedback, attempts, calls, notes } = step.records;
   const isTask = step === history.root;
   const waiting = isTask ? [...history.steps.values()].filter((each) => each.approval) : [];
   const [tools, inside] = [step.children.filter((each) => each.tool), step.children.filter((each) => !each.tool)];
@@ -98,16 +99,17 @@ function Details({ task, history, step }: { task: Task; history: History; step: 
         </div>
       )}
       <StepList title="Waiting for you" steps={waiting} named={(each) => each.name} />
-      {step.live && <LiveOutput live={step.live} />}
+      {live && <LiveOutput live={live} />}
       <PayloadView title="Output" taskId={taskId} payload={step.output} marks={step.unsupported} />
       <Sources taskId={taskId} step={step} />
-      <Feedback taskId={taskId} payload={step.feedback} />
+      <PayloadView title="First draft" taskId={taskId} payload={step.firstDraft} />
+      <Feedback taskId={taskId} payload={feedback} />
       <StepList title="Steps" steps={inside} named={(each) => each.label} />
-      <Attempts taskId={taskId} attempts={step.attempts} />
-      <Calls taskId={taskId} calls={step.calls} />
+      <Attempts taskId={taskId} attempts={attempts} />
+      <Calls taskId={taskId} calls={calls} />
       <StepList title="Tool calls" steps={tools} named={(each) => each.label} />
       {!step.approval && <PayloadView title="Input" taskId={taskId} payload={step.input} />}
-      <Notes taskId={taskId} notes={step.notes} />
+      <Notes taskId={taskId} notes={notes} />
       {isTask && <Metadata task={task} />}
     </>
   );

@@ -1,9 +1,9 @@
 import { useEffect, useMemo, useState } from "preact/hooks";
-import { type Task, TaskStatus } from "ripieno";
+import { type ConnectError, type Task, TaskStatus } from "ripieno";
 
 import { useQuery } from "../api/query.js";
-import { api } from "../api/session.js";
-import { watch } from "../api/watch.js";
+import { api, everything } from "../api/session.js";
+import { watch, type Watcher } from "../api/watch.js";
 import { PlanGraph } from "../graph/graph.js";
 import type { Shape } from "../graph/layout.js";
 import { link, route } from "../route.js";
@@ -12,7 +12,6 @@ import { unquote } from "../text/json.js";
 import { Alert, Badge, Choices, Facts, Loaded, statusOf, useTitle, When } from "../ui/parts.js";
 import { wholeText } from "../ui/payload.js";
 import { TaskActions } from "./actions.js";
-import { needsOf } from "./critical.js";
 import { History, place } from "./history.js";
 import { Inspector } from "./inspector.js";
 import { Messages } from "./messages.js";
@@ -24,23 +23,35 @@ const DRAW_MS = 100;
 /** Who is connected is no event of the task's, and neither is the passing of time. */
 const REFRESH_MS = 1000;
 
-function useHistory(taskId: string, changed: () => void): History {
-  const [{ history }, show] = useState(() => ({ history: new History() }));
+/** Steps come from the server's listing. Events bring their records, and say when to ask what has changed. */
+function useHistory(taskId: string, changed: () => void): { history: History; error?: ConnectError } {
+  const [history, setHistory] = useState(() => new History());
+  const [, draw] = useState({});
+  const listing = useQuery(
+    async (options) => {
+      const request = { taskId, changedAfter: history.sequence, criticalPath: true };
+      history.update(await everything((page) => api.tasks.listSteps({ ...request, ...page }, options)));
+    },
+    [history],
+  );
   useEffect(() => {
     const stop = new AbortController();
-    let [current, isDue] = [history, false];
+    let isDue = false;
     const drawSoon = () => {
       if (!isDue) {
         isDue = true;
         setTimeout(() => {
           isDue = false;
-          show({ history: current });
+          draw({});
         }, DRAW_MS);
       }
     };
-    const watcher: Parameters<typeof watch>[1] = {
+    const watcher: Watcher = {
       take: (events) => {
-        events.forEach((event) => current.apply(event));
+        events.forEach((event) => history.take(event));
+        if (events.some((event) => event.sequence > history.sequence)) {
+          listing.refresh();
+        }
         if (events.some((event) => /^(task|approval)\./.test(event.type))) {
           changed();
         }
@@ -48,12 +59,15 @@ function useHistory(taskId: string, changed: () => void): History {
           drawSoon();
         }
       },
-      reset: () => (current = new History()),
+      reset: () => {
+        stop.abort();
+        setHistory(new History());
+      },
     };
     void watch({ taskId }, watcher, stop.signal);
     return () => stop.abort();
-  }, []);
-  return history;
+  }, [history]);
+  return { history, error: listing.error };
 }
 
 async function loadPlan({ taskId, plan }: Task) {
@@ -106,22 +120,23 @@ function Heading({ task, history, changed }: { task: Task; history: History; cha
 function Body({ task, changed }: { task: Task; changed: () => void }) {
   const { query } = route.use();
   const [view, selected] = [query.get("view") ?? "", query.get("step") ?? ""];
-  const history = useHistory(task.taskId, changed);
+  const { history, error } = useHistory(task.taskId, changed);
   const plan = useQuery(() => loadPlan(task), []);
   const outline = plan.data?.outline;
-  const needs = useMemo(() => needsOf(outline?.steps ?? []), [outline]);
   const shapes = useMemo(() => outline?.steps ?? seen(history), [outline ?? history.root.children.length]);
   const now = history.root.end ?? Date.now();
 
   let content;
-  if (view === "timeline") {
-    content = <Timeline history={history} needs={needs} selected={selected} now={now} />;
+  if (view !== "plan" && history.sequence === 0n) {
+    content = error && <p class="notice">{error.rawMessage}</p>;
+  } else if (view === "timeline") {
+    content = <Timeline history={history} selected={selected} now={now} />;
   } else if (view === "messages") {
     content = <Messages history={history} selected={selected} />;
   } else if (view === "plan") {
     content = <Loaded query={plan}>{({ text }) => <pre class="plan-text">{text}</pre>}</Loaded>;
   } else if ((plan.data ?? plan.error) && shapes.length > 0) {
-    content = <PlanGraph steps={shapes} live={{ taskId: task.taskId, history, selected: place(selected), now }} />;
+    content = <PlanGraph steps={shapes} live={{ history, selected: place(selected), now }} />;
   }
   return (
     <div class="task">

@@ -48,8 +48,8 @@ export function Sources({ taskId, step }: { taskId: string; step: Step }) {
   if (!step.output) {
     return null;
   }
-  const sources = [...(step.result?.sourceRefs ?? []), ...(step.assignment?.sourceRefs ?? [])];
-  const confidence = step.result?.confidence;
+  const sources = [...(step.records.result?.sourceRefs ?? []), ...(step.records.assignment?.sourceRefs ?? [])];
+  const confidence = step.records.result?.confidence;
   const tools = (
     <>
       {confidence ? <em>{Confidence[confidence].toLowerCase()}</em> : null}

@@ -4,8 +4,7 @@ import { here } from "../route.js";
 import { count, duration } from "../text/format.js";
 import { Icon } from "../ui/parts.js";
 import { Rows } from "../ui/rows.js";
-import { criticalPath, type Needs } from "./critical.js";
-import type { History, Step } from "./history.js";
+import type { History, Span, Step } from "./history.js";
 
 /** A step with more than this inside it starts folded. */
 const MOST_UNFOLDED = 12;
@@ -15,15 +14,13 @@ const TICKS_MS = [1, 2, 5, 10, 20, 50, 100, 200, 500]
 
 interface Props {
   history: History;
-  needs: Needs;
   selected: string;
   now: number;
 }
 
-export function Timeline({ history, needs, selected, now }: Props) {
-  const { root, sequence } = history;
+export function Timeline({ history, selected, now }: Props) {
+  const { root, critical } = history;
   const [chosen, setChosen] = useState(new Map<Step, boolean>());
-  const critical = useMemo(() => criticalPath(root, needs), [root, needs, sequence]);
   const isOpen = (step: Step) => chosen.get(step) ?? step.children.length <= MOST_UNFOLDED;
   const rows = useMemo(() => {
     const found: { step: Step; depth: number }[] = [];
@@ -41,7 +38,7 @@ export function Timeline({ history, needs, selected, now }: Props) {
   const span = Math.max(1, now - root.start);
   const tick = TICKS_MS.find((ms) => span / ms <= 6) ?? span;
   const share = (ms: number) => `${(100 * ms) / span}%`;
-  const extent = ({ start, end = now }: { start: number; end?: number }) => ({
+  const extent = ({ start, end = now }: Span) => ({
     left: share(start - root.start),
     width: share(Math.max(0, end - start)),
   });
@@ -79,8 +76,13 @@ export function Timeline({ history, needs, selected, now }: Props) {
             <small>{step.children.length > 0 && !isOpen(step) ? count(step.children.length) : step.tool || step.agent}</small>
           </span>
           <span class="track" style={{ "--tick": share(tick) }}>
-            <i class={step.children.length > 0 ? "scope" : step.agent && !step.tool ? "idle" : step.status} style={extent(step)} />
-            {step.attempts
+            {(step.children.length > 0 || !step.agent || step.tool) && (
+              <i class={step.children.length > 0 ? "scope" : step.status} style={extent(step)} />
+            )}
+            {step.queued.map((wait) => (
+              <i class="idle" style={extent(wait)} />
+            ))}
+            {step.records.attempts
               .filter((attempt) => attempt.start >= step.start)
               .map((attempt) => (
                 <i class={attempt.status} style={extent(attempt)} />

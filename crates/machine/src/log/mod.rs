@@ -9,7 +9,7 @@ mod verify;
 
 pub use chain::{Head, Record};
 pub use checkpoint::{Checkpoint, PublicKey, Signed};
-pub use cursor::Cursors;
+pub use cursor::{Cursor, Cursors};
 pub use export::{Line, Selection};
 pub use tombstone::{ERASED, PRUNED, Point, Pruning, Tombstone};
 pub use verify::{Findings, Removed, Verifier};

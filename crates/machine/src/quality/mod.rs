@@ -3,10 +3,12 @@
 mod history;
 mod rating;
 mod retention;
+mod spending;
 mod tally;
 mod timeline;
 
-pub use history::{Charge, History};
+pub use history::{History, HistoryReader};
 pub use rating::{Rating, Ratings};
+pub use spending::{Spender, Spending, SpendingKey, Spent, SpentOn};
 pub use tally::{AgentTally, Counts, Latencies, PlanTally, Tally};
 pub use timeline::Interval;

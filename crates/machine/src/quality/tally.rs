@@ -7,7 +7,7 @@ use std::{
 
 use ripieno_core::{Amount, Name, NanoUsd, Time};
 
-use super::{Charge, History, Rating, Ratings, retention::Retention, timeline::Timeline};
+use super::{History, Rating, Ratings, Spent, SpentOn, retention::Retention, timeline::Timeline};
 use crate::task::{Outcome, Summary};
 
 pub(super) fn ratio(part: i64, whole: i64) -> Option<f64> {
@@ -139,7 +139,6 @@ impl Tally {
         let version = self.versions.entry((submission.plan_name.clone(), submission.plan_version)).or_default();
         for tally in [&mut self.total, plan, version] {
             tally.tasks.add(outcome);
-            tally.spent = tally.spent + spent;
             tally.spent_by_ended = tally.spent_by_ended + outcome.map(|_| spent).unwrap_or_default();
             tally.latencies.0.extend(latency);
             tally.retention += retention;
@@ -153,30 +152,32 @@ impl Tally {
             }
         }
         self.timeline.at(summary.created).tasks.add(outcome);
-        match history {
-            Some(history) => self.add_agents(history, &submission.owner, &ratings),
-            None => {
-                let (agent, model) = Default::default();
-                self.timeline.charge(&submission.owner, &Charge { time: summary.created, agent, model, amount: spent });
-            }
+        if let Some(history) = history {
+            self.add_agents(history, &ratings);
         }
         by_agent.into_iter().for_each(|(agent, retention)| self.agent(&agent).retention += retention);
+    }
+
+    /// Spending comes from the running sums, so it does not depend on which tasks were added.
+    pub fn spend(&mut self, Spent { on, amount }: Spent) {
+        match on {
+            SpentOn::Interval { start, by } => self.timeline.spend(start, by, amount),
+            SpentOn::Tasks => self.total.spent = amount,
+            SpentOn::Agent(name) => self.agent(&name).spent = amount,
+            SpentOn::Plan(name) => self.plans.entry(name).or_default().spent = amount,
+            SpentOn::Version(name, version) => self.versions.entry((name, version)).or_default().spent = amount,
+        }
     }
 
     fn agent(&mut self, name: &Name) -> &mut AgentTally {
         self.agents.entry(name.clone()).or_default()
     }
 
-    fn add_agents(&mut self, history: &History, key: &Name, ratings: &[Rating]) {
+    fn add_agents(&mut self, history: &History, ratings: &[Rating]) {
         for (agent, latency) in &history.attempts {
             let tally = self.agent(agent);
             *if latency.is_some() { &mut tally.attempts.succeeded } else { &mut tally.attempts.failed } += 1;
             tally.latencies.0.extend(latency);
-        }
-        for charge in &history.charges {
-            self.timeline.charge(key, charge);
-            let tally = self.agent(&charge.agent);
-            tally.spent = tally.spent + charge.amount;
         }
         for (agent, rounds) in history.reviews.iter().filter(|(agent, _)| !agent.is_empty()) {
             self.agent(agent).reviews.add(*rounds);

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use ripieno_core::{Amount, Name, Time};
 use smol_str::format_smolstr;
 
-use super::{Charge, Counts};
+use super::{Counts, Spender};
 
 const MAX_INTERVALS: i64 = 100;
 const MINUTE_MS: i64 = 60_000;
@@ -47,15 +47,14 @@ impl Timeline {
         &mut self.intervals[last.min(place as usize)]
     }
 
-    pub fn charge(&mut self, key: &Name, charge: &Charge) {
-        let interval = self.at(charge.time);
-        interval.spent = interval.spent + charge.amount;
-        for (kind, name) in [("agent", &charge.agent), ("key", key), ("model", &charge.model)] {
-            if !name.is_empty() {
-                let spent = interval.spent_by.entry(format_smolstr!("{kind}:{name}")).or_default();
-                *spent = *spent + charge.amount;
-            }
-        }
+    pub(super) fn spend(&mut self, time: Time, by: Option<(Spender, Name)>, amount: Amount) {
+        let interval = self.at(time);
+        let spent = match by {
+            None => &mut interval.spent,
+            Some((_, name)) if name.is_empty() => return,
+            Some((kind, name)) => interval.spent_by.entry(format_smolstr!("{}:{name}", kind.as_str())).or_default(),
+        };
+        *spent = *spent + amount;
     }
 }
 

@@ -32,6 +32,7 @@ mod sources;
 mod state;
 mod summary;
 mod turn;
+mod view;
 
 pub use attempts::{AgentDefaults, Assignment, Report};
 pub use calls::{Admission, CallEnd};
@@ -41,11 +42,12 @@ pub use event::*;
 pub use history::{Hop, TaskHistory, differences};
 pub use lookups::{CacheLookup, Cacheable, Contributor, Definition};
 pub use memory::{Change, Knowledge, MemoryVersion, Writer};
-pub use people::{PendingToolCall, Verdict};
+pub use people::{PendingToolCall, QuestionId, Verdict};
 pub use routing::{routed_line, split_line};
 pub use state::{Frame, JobState, PROMPT_QUEUE, Task};
 pub use summary::{Needs, Summary};
 pub use turn::{Command, Context, TaskInput};
+pub use view::{CriticalPath, Elements, Span, StepStatus, StepView, Tree};
 
 #[cfg(test)]
 mod simulation;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ripieno_core::{Code, Error, FrameId, Json, Name, Payload, Salt, object, shorten};
+use ripieno_core::{Code, Error, FrameId, Json, Name, Payload, Salt, TaskId, object, shorten};
 use ripieno_plan::{About, Kind};
 
 use super::{Decision, DecisionRequest, Event, EventData, Outcome, Question, Task, turn::Turn};
@@ -11,14 +11,36 @@ use super::{Decision, DecisionRequest, Event, EventData, Outcome, Question, Task
 pub struct Verdict {
     /// `None` answers the oldest wait, whatever its step.
     pub step: Option<Name>,
-    /// The sequence number of the question that the person saw.
-    pub question: Option<u64>,
+    /// The question that the person saw.
+    pub question: Option<QuestionId>,
     pub approved: bool,
     /// In place of the question's content.
     pub value: Option<Json>,
     pub comment: String,
     /// Chosen by the caller. A verdict that is sent again with the same id decides nothing more.
     pub request_id: Option<Name>,
+}
+
+/// What an approval's id says, after the id of its task.
+#[derive(Clone, Debug)]
+pub struct QuestionId {
+    sequence: u64,
+    tag: Name,
+}
+
+impl QuestionId {
+    /// Reads what [`Question::approval_id`] wrote.
+    pub fn parse(approval_id: &str, task: &TaskId) -> Option<Self> {
+        let own = approval_id.strip_prefix(task.as_str())?.strip_prefix('/')?;
+        let (sequence, tag) = own.split_once('-').unwrap_or((own, ""));
+        Some(Self { sequence: sequence.parse().ok()?, tag: tag.into() })
+    }
+}
+
+impl Question {
+    pub fn approval_id(&self, task: &TaskId) -> String {
+        format!("{task}/{}{}{}", self.sequence, if self.tag.is_empty() { "" } else { "-" }, self.tag)
+    }
 }
 
 pub struct PendingToolCall {
@@ -64,13 +86,13 @@ impl Task {
 
     /// The oldest open wait that the verdict is for.
     fn wait_for(&self, verdict: &Verdict) -> Option<(FrameId, &Question)> {
-        let (first, last) = verdict.question.map_or((0, u64::MAX), |sequence| (sequence, sequence));
+        let (first, last) = verdict.question.as_ref().map_or((0, u64::MAX), |id| (id.sequence, id.sequence));
         let Questions { open, open_by_step, .. } = &self.questions;
         let id = *match &verdict.step {
             Some(step) => open.get(&open_by_step.range((step.clone(), first)..=(step.clone(), last)).next()?.1)?,
             None => open.range(first..=last).next()?.1,
         };
-        Some((id, self[id].question()?))
+        Some((id, self[id].question().filter(|question| verdict.answers(question))?))
     }
 
     /// The tool call that a verdict would decide, if it would decide one.
@@ -124,12 +146,13 @@ impl Task {
 
 impl Verdict {
     fn answers(&self, question: &Question) -> bool {
-        self.question.is_none_or(|sequence| sequence == question.sequence)
+        self.question.as_ref().is_none_or(|id| id.sequence == question.sequence && id.tag == question.tag)
     }
 
     fn request(&self, by: &Name, salt: &Salt) -> Option<DecisionRequest> {
         let Self { step, question, approved, value, comment, request_id } = self;
         let id = salt.digest(&Json::of(request_id.as_ref()?));
+        let question = question.as_ref().map(|id| id.sequence);
         let value = value.as_ref().map(|value| salt.digest(&value.canonical()));
         Some(DecisionRequest { id, verdict: salt.digest(&Json::of(&(by, step, question, approved, value, comment))) })
     }
@@ -138,12 +161,15 @@ impl Verdict {
 impl Turn<'_> {
     pub fn ask(&mut self, id: FrameId, text: &Json) {
         let frame = &self.task[id];
+        let content = frame.input.as_ref().map(|input| input.digest);
+        let tag = self.task.salt.digest(&Json::of(&(self.now, &frame.step, text.text(), content)));
         let question = Question {
             about: if let Kind::Wait(wait) = &self.task.op(id).kind { wait.about } else { About::Tool },
             text: self.task.salt.payload(if text.as_str().is_some() { text.clone() } else { Json::of(text.text()) }),
             content: frame.input.clone(),
             unsupported: frame.input_origin.unsupported.as_deref().cloned(),
             sequence: self.task.sequence + 1,
+            tag: hex::encode(&tag.0[..6]).into(),
             time: self.now,
             deadline: frame.deadline,
         };

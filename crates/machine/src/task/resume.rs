@@ -15,7 +15,7 @@ use super::{
 
 impl Task {
     /// Whether the frame failed or was cancelled, or holds a failure that the task went on past.
-    fn is_owed(&self, id: FrameId) -> bool {
+    pub(super) fn is_owed(&self, id: FrameId) -> bool {
         let frame = &self[id];
         match frame.outcome() {
             Some(Outcome::Failed(_) | Outcome::Cancelled(_)) => true,

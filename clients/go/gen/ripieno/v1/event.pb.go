@@ -32,7 +32,8 @@ type WatchEventsRequest struct {
 	// Types such as "step.failed", or families such as "step". Empty matches all.
 	Types []string `protobuf:"bytes,3,rep,name=types,proto3" json:"types,omitempty"`
 	// Starts after this point. Without it, one task is watched from its first event, and all tasks
-	// from now. A cursor of another store gets INVALID_ARGUMENT. If events after it have been
+	// from now. A cursor of another store gets INVALID_ARGUMENT, and so does one from after the backup
+	// that the store was restored from, even in a running watch. If events after it have been
 	// pruned, now or later, the call ends with the reason CURSOR_EXPIRED or, for one task, PRUNED.
 	Cursor string `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Without a cursor, watches all tasks from the start of the log.

@@ -88,7 +88,8 @@ func (x *GetStatsRequest) GetMaxTasks() uint32 {
 
 type GetStatsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The span that the figures cover. With `truncated` it starts later than the window does.
+	// The span in which the tasks counted were submitted. With `truncated` it may start later than
+	// the window does. Spending and the intervals always cover the whole window.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	EndTime   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	// Sentences for people, one for each cap that left something out. Empty if nothing was.
@@ -212,7 +213,8 @@ type PlanStats struct {
 	CompletionRate *float64 `protobuf:"fixed64,4,opt,name=completion_rate,json=completionRate,proto3,oneof" json:"completion_rate,omitempty"`
 	// The mean number of reviews of a step that has `review`. Absent if none was reviewed.
 	ReviewRounds *float64 `protobuf:"fixed64,5,opt,name=review_rounds,json=reviewRounds,proto3,oneof" json:"review_rounds,omitempty"`
-	Spent        *Amount  `protobuf:"bytes,6,opt,name=spent,proto3" json:"spent,omitempty"`
+	// Since the first interval began, by any task of the plan, counted or not.
+	Spent *Amount `protobuf:"bytes,6,opt,name=spent,proto3" json:"spent,omitempty"`
 	// The mean over the tasks that have ended, rounded. Absent if none has.
 	SpentPerTask *Amount `protobuf:"bytes,7,opt,name=spent_per_task,json=spentPerTask,proto3" json:"spent_per_task,omitempty"`
 	// From submission to success, waits included. Absent if none succeeded.
@@ -608,7 +610,7 @@ type AgentStats struct {
 	SuccessRate *float64 `protobuf:"fixed64,4,opt,name=success_rate,json=successRate,proto3,oneof" json:"success_rate,omitempty"`
 	// From assignment to result, of the attempts that succeeded. Absent if none did.
 	Latency *Percentiles `protobuf:"bytes,5,opt,name=latency,proto3" json:"latency,omitempty"`
-	// On its own model calls.
+	// On its own model calls, since the first interval began.
 	Spent *Amount `protobuf:"bytes,6,opt,name=spent,proto3" json:"spent,omitempty"`
 	// As in `PlanStats`, of the steps whose first draft it wrote.
 	ReviewRounds *float64 `protobuf:"fixed64,7,opt,name=review_rounds,json=reviewRounds,proto3,oneof" json:"review_rounds,omitempty"`
@@ -736,10 +738,11 @@ type Interval struct {
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// Those submitted in it, as they stand now.
 	Tasks *TaskCounts `protobuf:"bytes,2,opt,name=tasks,proto3" json:"tasks,omitempty"`
-	// On the model calls that ended in it: those of the tasks counted and, without `plan_name`, those
-	// made outside any task.
+	// On the model calls that ended in it: those of every task that the key may read and, for an admin
+	// or a viewer without `plan_name`, those made outside any task.
 	Spent *Amount `protobuf:"bytes,3,opt,name=spent,proto3" json:"spent,omitempty"`
 	// The same by "agent:NAME", by "key:NAME" and by "model:NAME", so each call is in up to three.
+	// Of each kind it names the 50 that spent most over all the intervals.
 	SpentBy       map[string]*Amount `protobuf:"bytes,4,rep,name=spent_by,json=spentBy,proto3" json:"spent_by,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

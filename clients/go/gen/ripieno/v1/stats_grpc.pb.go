@@ -30,7 +30,8 @@ const (
 // How well plans and agents are doing, and what people think of their results.
 type StatsServiceClient interface {
 	// Works out figures from the newest tasks that the key may read. It reads the log each time, so
-	// ask when somebody looks, and not every second.
+	// ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
+	// that ended since the first interval began, however old or many their tasks, pruned ones too.
 	GetStats(ctx context.Context, in *GetStatsRequest, opts ...grpc.CallOption) (*GetStatsResponse, error)
 	// Logs a `task.rated` event, whose `detail_json` has `score` and `comment`. Only each key's last
 	// rating of a task counts. A task that has not ended gets FAILED_PRECONDITION.
@@ -72,7 +73,8 @@ func (c *statsServiceClient) RateTask(ctx context.Context, in *RateTaskRequest, 
 // How well plans and agents are doing, and what people think of their results.
 type StatsServiceServer interface {
 	// Works out figures from the newest tasks that the key may read. It reads the log each time, so
-	// ask when somebody looks, and not every second.
+	// ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
+	// that ended since the first interval began, however old or many their tasks, pruned ones too.
 	GetStats(context.Context, *GetStatsRequest) (*GetStatsResponse, error)
 	// Logs a `task.rated` event, whose `detail_json` has `score` and `comment`. Only each key's last
 	// rating of a task counts. A task that has not ended gets FAILED_PRECONDITION.

@@ -982,7 +982,25 @@ type Step struct {
 	Tool string `protobuf:"bytes,11,opt,name=tool,proto3" json:"tool,omitempty"`
 	// Numbers, dates and quotations in the output that `grounded` found no source for, in this step
 	// or in one that it came from.
-	Unsupported   []string `protobuf:"bytes,12,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	Unsupported []string `protobuf:"bytes,12,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	// From 1, and unique in the task. A step that is started afresh keeps its name and gets a new id.
+	StepId uint32 `protobuf:"varint,13,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// The step that it is inside. Zero for the task's own steps.
+	ParentId uint32 `protobuf:"varint,14,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
+	// Only with `changed_after`: a resumption has taken it out of the tree.
+	Dropped bool `protobuf:"varint,15,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	// A later try, draft or `on_failure` remedy has taken its place, so its failure no longer counts.
+	Superseded bool `protobuf:"varint,16,opt,name=superseded,proto3" json:"superseded,omitempty"`
+	// How long its attempts waited for a slot, without a wait that is still going on.
+	QueueTime *durationpb.Duration `protobuf:"bytes,17,opt,name=queue_time,json=queueTime,proto3" json:"queue_time,omitempty"`
+	// The last 16 of those waits, oldest first.
+	QueueSpans []*TimeSpan `protobuf:"bytes,18,rep,name=queue_spans,json=queueSpans,proto3" json:"queue_spans,omitempty"`
+	// Absent unless it has `for_each` and an element has started.
+	Elements *ElementCounts `protobuf:"bytes,19,opt,name=elements,proto3" json:"elements,omitempty"`
+	// What it produced first. Absent unless a review sent that back.
+	FirstDraft *Payload `protobuf:"bytes,20,opt,name=first_draft,json=firstDraft,proto3" json:"first_draft,omitempty"`
+	// Absent unless it asks a person now.
+	Approval      *Approval `protobuf:"bytes,21,opt,name=approval,proto3" json:"approval,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1101,20 +1119,223 @@ func (x *Step) GetUnsupported() []string {
 	return nil
 }
 
+func (x *Step) GetStepId() uint32 {
+	if x != nil {
+		return x.StepId
+	}
+	return 0
+}
+
+func (x *Step) GetParentId() uint32 {
+	if x != nil {
+		return x.ParentId
+	}
+	return 0
+}
+
+func (x *Step) GetDropped() bool {
+	if x != nil {
+		return x.Dropped
+	}
+	return false
+}
+
+func (x *Step) GetSuperseded() bool {
+	if x != nil {
+		return x.Superseded
+	}
+	return false
+}
+
+func (x *Step) GetQueueTime() *durationpb.Duration {
+	if x != nil {
+		return x.QueueTime
+	}
+	return nil
+}
+
+func (x *Step) GetQueueSpans() []*TimeSpan {
+	if x != nil {
+		return x.QueueSpans
+	}
+	return nil
+}
+
+func (x *Step) GetElements() *ElementCounts {
+	if x != nil {
+		return x.Elements
+	}
+	return nil
+}
+
+func (x *Step) GetFirstDraft() *Payload {
+	if x != nil {
+		return x.FirstDraft
+	}
+	return nil
+}
+
+func (x *Step) GetApproval() *Approval {
+	if x != nil {
+		return x.Approval
+	}
+	return nil
+}
+
+type TimeSpan struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Absent while it goes on.
+	EndTime       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TimeSpan) Reset() {
+	*x = TimeSpan{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TimeSpan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TimeSpan) ProtoMessage() {}
+
+func (x *TimeSpan) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TimeSpan.ProtoReflect.Descriptor instead.
+func (*TimeSpan) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *TimeSpan) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *TimeSpan) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+type ElementCounts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The length of the list, of which a long one starts a few elements at a time. Absent if the loop
+	// has not succeeded and its list is erased or over 16 MiB.
+	Total *uint32 `protobuf:"varint,1,opt,name=total,proto3,oneof" json:"total,omitempty"`
+	// Started and not yet ended.
+	Open          uint32 `protobuf:"varint,2,opt,name=open,proto3" json:"open,omitempty"`
+	Succeeded     uint32 `protobuf:"varint,3,opt,name=succeeded,proto3" json:"succeeded,omitempty"`
+	Failed        uint32 `protobuf:"varint,4,opt,name=failed,proto3" json:"failed,omitempty"`
+	Cancelled     uint32 `protobuf:"varint,5,opt,name=cancelled,proto3" json:"cancelled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ElementCounts) Reset() {
+	*x = ElementCounts{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ElementCounts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ElementCounts) ProtoMessage() {}
+
+func (x *ElementCounts) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ElementCounts.ProtoReflect.Descriptor instead.
+func (*ElementCounts) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ElementCounts) GetTotal() uint32 {
+	if x != nil && x.Total != nil {
+		return *x.Total
+	}
+	return 0
+}
+
+func (x *ElementCounts) GetOpen() uint32 {
+	if x != nil {
+		return x.Open
+	}
+	return 0
+}
+
+func (x *ElementCounts) GetSucceeded() uint32 {
+	if x != nil {
+		return x.Succeeded
+	}
+	return 0
+}
+
+func (x *ElementCounts) GetFailed() uint32 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
+func (x *ElementCounts) GetCancelled() uint32 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
 type ListStepsRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
 	// Zero means 100. At most 1,000.
 	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// Empty for the first page.
-	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Lists only the steps that may have changed since the task's event with this sequence number,
+	// with those that were `dropped`. Give the `sequence` of the first page of the last listing. Zero
+	// lists all, which is also the way to start again after a watch's cursor is refused.
+	ChangedAfter uint64 `protobuf:"varint,4,opt,name=changed_after,json=changedAfter,proto3" json:"changed_after,omitempty"`
+	// Asks for `critical_step_ids`.
+	CriticalPath bool `protobuf:"varint,5,opt,name=critical_path,json=criticalPath,proto3" json:"critical_path,omitempty"`
+	// Leaves out `input`, `output` and `first_draft`.
+	OmitPayloads  bool `protobuf:"varint,6,opt,name=omit_payloads,json=omitPayloads,proto3" json:"omit_payloads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListStepsRequest) Reset() {
 	*x = ListStepsRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[10]
+	mi := &file_ripieno_v1_task_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1347,7 @@ func (x *ListStepsRequest) String() string {
 func (*ListStepsRequest) ProtoMessage() {}
 
 func (x *ListStepsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[10]
+	mi := &file_ripieno_v1_task_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1360,7 @@ func (x *ListStepsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStepsRequest.ProtoReflect.Descriptor instead.
 func (*ListStepsRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{10}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListStepsRequest) GetTaskId() string {
@@ -1163,19 +1384,49 @@ func (x *ListStepsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListStepsRequest) GetChangedAfter() uint64 {
+	if x != nil {
+		return x.ChangedAfter
+	}
+	return 0
+}
+
+func (x *ListStepsRequest) GetCriticalPath() bool {
+	if x != nil {
+		return x.CriticalPath
+	}
+	return false
+}
+
+func (x *ListStepsRequest) GetOmitPayloads() bool {
+	if x != nil {
+		return x.OmitPayloads
+	}
+	return false
+}
+
 type ListStepsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// May be short although more pages follow.
 	Steps []*Step `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The page is as of the task's event with this sequence number.
+	Sequence uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The rest is only on the first page. This is the task as a whole, with the id 0 and no name.
+	Root *Step `protobuf:"bytes,4,opt,name=root,proto3" json:"root,omitempty"`
+	// The chain of steps that decided when the task ended or that it now waits on, with the steps that
+	// those are inside, in the order of starting. At most the last 100,000.
+	CriticalStepIds []uint32 `protobuf:"varint,5,rep,packed,name=critical_step_ids,json=criticalStepIds,proto3" json:"critical_step_ids,omitempty"`
+	// Whether `ResumeTask` would run anything again.
+	Resumable     bool `protobuf:"varint,6,opt,name=resumable,proto3" json:"resumable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListStepsResponse) Reset() {
 	*x = ListStepsResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[11]
+	mi := &file_ripieno_v1_task_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1187,7 +1438,7 @@ func (x *ListStepsResponse) String() string {
 func (*ListStepsResponse) ProtoMessage() {}
 
 func (x *ListStepsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[11]
+	mi := &file_ripieno_v1_task_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1200,7 +1451,7 @@ func (x *ListStepsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStepsResponse.ProtoReflect.Descriptor instead.
 func (*ListStepsResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{11}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListStepsResponse) GetSteps() []*Step {
@@ -1217,6 +1468,34 @@ func (x *ListStepsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListStepsResponse) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *ListStepsResponse) GetRoot() *Step {
+	if x != nil {
+		return x.Root
+	}
+	return nil
+}
+
+func (x *ListStepsResponse) GetCriticalStepIds() []uint32 {
+	if x != nil {
+		return x.CriticalStepIds
+	}
+	return nil
+}
+
+func (x *ListStepsResponse) GetResumable() bool {
+	if x != nil {
+		return x.Resumable
+	}
+	return false
+}
+
 type CancelTaskRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
@@ -1228,7 +1507,7 @@ type CancelTaskRequest struct {
 
 func (x *CancelTaskRequest) Reset() {
 	*x = CancelTaskRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[12]
+	mi := &file_ripieno_v1_task_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1240,7 +1519,7 @@ func (x *CancelTaskRequest) String() string {
 func (*CancelTaskRequest) ProtoMessage() {}
 
 func (x *CancelTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[12]
+	mi := &file_ripieno_v1_task_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1253,7 +1532,7 @@ func (x *CancelTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelTaskRequest.ProtoReflect.Descriptor instead.
 func (*CancelTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{12}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CancelTaskRequest) GetTaskId() string {
@@ -1279,7 +1558,7 @@ type CancelTaskResponse struct {
 
 func (x *CancelTaskResponse) Reset() {
 	*x = CancelTaskResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[13]
+	mi := &file_ripieno_v1_task_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1291,7 +1570,7 @@ func (x *CancelTaskResponse) String() string {
 func (*CancelTaskResponse) ProtoMessage() {}
 
 func (x *CancelTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[13]
+	mi := &file_ripieno_v1_task_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1304,7 +1583,7 @@ func (x *CancelTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelTaskResponse.ProtoReflect.Descriptor instead.
 func (*CancelTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{13}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CancelTaskResponse) GetTask() *Task {
@@ -1326,7 +1605,7 @@ type ResumeTaskRequest struct {
 
 func (x *ResumeTaskRequest) Reset() {
 	*x = ResumeTaskRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[14]
+	mi := &file_ripieno_v1_task_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1617,7 @@ func (x *ResumeTaskRequest) String() string {
 func (*ResumeTaskRequest) ProtoMessage() {}
 
 func (x *ResumeTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[14]
+	mi := &file_ripieno_v1_task_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1630,7 @@ func (x *ResumeTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeTaskRequest.ProtoReflect.Descriptor instead.
 func (*ResumeTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{14}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ResumeTaskRequest) GetTaskId() string {
@@ -1377,7 +1656,7 @@ type ResumeTaskResponse struct {
 
 func (x *ResumeTaskResponse) Reset() {
 	*x = ResumeTaskResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[15]
+	mi := &file_ripieno_v1_task_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1668,7 @@ func (x *ResumeTaskResponse) String() string {
 func (*ResumeTaskResponse) ProtoMessage() {}
 
 func (x *ResumeTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[15]
+	mi := &file_ripieno_v1_task_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1681,7 @@ func (x *ResumeTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeTaskResponse.ProtoReflect.Descriptor instead.
 func (*ResumeTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{15}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ResumeTaskResponse) GetTask() *Task {
@@ -1426,7 +1705,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[16]
+	mi := &file_ripieno_v1_task_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1438,7 +1717,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[16]
+	mi := &file_ripieno_v1_task_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1451,7 +1730,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{16}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListApprovalsRequest) GetTaskId() string {
@@ -1486,7 +1765,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[17]
+	mi := &file_ripieno_v1_task_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +1777,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[17]
+	mi := &file_ripieno_v1_task_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +1790,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{17}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -1551,7 +1830,7 @@ type DecideApprovalRequest struct {
 
 func (x *DecideApprovalRequest) Reset() {
 	*x = DecideApprovalRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[18]
+	mi := &file_ripieno_v1_task_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1842,7 @@ func (x *DecideApprovalRequest) String() string {
 func (*DecideApprovalRequest) ProtoMessage() {}
 
 func (x *DecideApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[18]
+	mi := &file_ripieno_v1_task_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1855,7 @@ func (x *DecideApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideApprovalRequest.ProtoReflect.Descriptor instead.
 func (*DecideApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{18}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DecideApprovalRequest) GetTaskId() string {
@@ -1637,7 +1916,7 @@ type DecideApprovalResponse struct {
 
 func (x *DecideApprovalResponse) Reset() {
 	*x = DecideApprovalResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[19]
+	mi := &file_ripieno_v1_task_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1649,7 +1928,7 @@ func (x *DecideApprovalResponse) String() string {
 func (*DecideApprovalResponse) ProtoMessage() {}
 
 func (x *DecideApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[19]
+	mi := &file_ripieno_v1_task_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1662,7 +1941,7 @@ func (x *DecideApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideApprovalResponse.ProtoReflect.Descriptor instead.
 func (*DecideApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{19}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DecideApprovalResponse) GetTask() *Task {
@@ -1683,7 +1962,7 @@ type GetPayloadRequest struct {
 
 func (x *GetPayloadRequest) Reset() {
 	*x = GetPayloadRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[20]
+	mi := &file_ripieno_v1_task_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1974,7 @@ func (x *GetPayloadRequest) String() string {
 func (*GetPayloadRequest) ProtoMessage() {}
 
 func (x *GetPayloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[20]
+	mi := &file_ripieno_v1_task_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1987,7 @@ func (x *GetPayloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPayloadRequest.ProtoReflect.Descriptor instead.
 func (*GetPayloadRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{20}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetPayloadRequest) GetTaskId() string {
@@ -1734,7 +2013,7 @@ type GetPayloadResponse struct {
 
 func (x *GetPayloadResponse) Reset() {
 	*x = GetPayloadResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[21]
+	mi := &file_ripieno_v1_task_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1746,7 +2025,7 @@ func (x *GetPayloadResponse) String() string {
 func (*GetPayloadResponse) ProtoMessage() {}
 
 func (x *GetPayloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[21]
+	mi := &file_ripieno_v1_task_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1759,7 +2038,7 @@ func (x *GetPayloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPayloadResponse.ProtoReflect.Descriptor instead.
 func (*GetPayloadResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{21}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetPayloadResponse) GetJson() string {
@@ -1847,7 +2126,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\tplan_name\x18\x04 \x01(\tR\bplanName\"c\n" +
 	"\x11ListTasksResponse\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.ripieno.v1.TaskR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcf\x03\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcf\x06\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.StepStatusR\x06status\x12\x14\n" +
@@ -1862,15 +2141,47 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x05spent\x18\n" +
 	" \x01(\v2\x12.ripieno.v1.AmountR\x05spent\x12\x12\n" +
 	"\x04tool\x18\v \x01(\tR\x04tool\x12 \n" +
-	"\vunsupported\x18\f \x03(\tR\vunsupported\"g\n" +
+	"\vunsupported\x18\f \x03(\tR\vunsupported\x12\x17\n" +
+	"\astep_id\x18\r \x01(\rR\x06stepId\x12\x1b\n" +
+	"\tparent_id\x18\x0e \x01(\rR\bparentId\x12\x18\n" +
+	"\adropped\x18\x0f \x01(\bR\adropped\x12\x1e\n" +
+	"\n" +
+	"superseded\x18\x10 \x01(\bR\n" +
+	"superseded\x128\n" +
+	"\n" +
+	"queue_time\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\tqueueTime\x125\n" +
+	"\vqueue_spans\x18\x12 \x03(\v2\x14.ripieno.v1.TimeSpanR\n" +
+	"queueSpans\x125\n" +
+	"\belements\x18\x13 \x01(\v2\x19.ripieno.v1.ElementCountsR\belements\x124\n" +
+	"\vfirst_draft\x18\x14 \x01(\v2\x13.ripieno.v1.PayloadR\n" +
+	"firstDraft\x120\n" +
+	"\bapproval\x18\x15 \x01(\v2\x14.ripieno.v1.ApprovalR\bapproval\"|\n" +
+	"\bTimeSpan\x129\n" +
+	"\n" +
+	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"\x9c\x01\n" +
+	"\rElementCounts\x12\x19\n" +
+	"\x05total\x18\x01 \x01(\rH\x00R\x05total\x88\x01\x01\x12\x12\n" +
+	"\x04open\x18\x02 \x01(\rR\x04open\x12\x1c\n" +
+	"\tsucceeded\x18\x03 \x01(\rR\tsucceeded\x12\x16\n" +
+	"\x06failed\x18\x04 \x01(\rR\x06failed\x12\x1c\n" +
+	"\tcancelled\x18\x05 \x01(\rR\tcancelledB\b\n" +
+	"\x06_total\"\xd6\x01\n" +
 	"\x10ListStepsRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"c\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12#\n" +
+	"\rchanged_after\x18\x04 \x01(\x04R\fchangedAfter\x12#\n" +
+	"\rcritical_path\x18\x05 \x01(\bR\fcriticalPath\x12#\n" +
+	"\romit_payloads\x18\x06 \x01(\bR\fomitPayloads\"\xef\x01\n" +
 	"\x11ListStepsResponse\x12&\n" +
 	"\x05steps\x18\x01 \x03(\v2\x10.ripieno.v1.StepR\x05steps\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"D\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1a\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12$\n" +
+	"\x04root\x18\x04 \x01(\v2\x10.ripieno.v1.StepR\x04root\x12*\n" +
+	"\x11critical_step_ids\x18\x05 \x03(\rR\x0fcriticalStepIds\x12\x1c\n" +
+	"\tresumable\x18\x06 \x01(\bR\tresumable\"D\n" +
 	"\x11CancelTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\":\n" +
@@ -1957,7 +2268,7 @@ func file_ripieno_v1_task_proto_rawDescGZIP() []byte {
 }
 
 var file_ripieno_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_ripieno_v1_task_proto_goTypes = []any{
 	(TaskStatus)(0),                // 0: ripieno.v1.TaskStatus
 	(StepStatus)(0),                // 1: ripieno.v1.StepStatus
@@ -1971,89 +2282,99 @@ var file_ripieno_v1_task_proto_goTypes = []any{
 	(*ListTasksRequest)(nil),       // 9: ripieno.v1.ListTasksRequest
 	(*ListTasksResponse)(nil),      // 10: ripieno.v1.ListTasksResponse
 	(*Step)(nil),                   // 11: ripieno.v1.Step
-	(*ListStepsRequest)(nil),       // 12: ripieno.v1.ListStepsRequest
-	(*ListStepsResponse)(nil),      // 13: ripieno.v1.ListStepsResponse
-	(*CancelTaskRequest)(nil),      // 14: ripieno.v1.CancelTaskRequest
-	(*CancelTaskResponse)(nil),     // 15: ripieno.v1.CancelTaskResponse
-	(*ResumeTaskRequest)(nil),      // 16: ripieno.v1.ResumeTaskRequest
-	(*ResumeTaskResponse)(nil),     // 17: ripieno.v1.ResumeTaskResponse
-	(*ListApprovalsRequest)(nil),   // 18: ripieno.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),  // 19: ripieno.v1.ListApprovalsResponse
-	(*DecideApprovalRequest)(nil),  // 20: ripieno.v1.DecideApprovalRequest
-	(*DecideApprovalResponse)(nil), // 21: ripieno.v1.DecideApprovalResponse
-	(*GetPayloadRequest)(nil),      // 22: ripieno.v1.GetPayloadRequest
-	(*GetPayloadResponse)(nil),     // 23: ripieno.v1.GetPayloadResponse
-	nil,                            // 24: ripieno.v1.Task.MetadataEntry
-	nil,                            // 25: ripieno.v1.SubmitTaskRequest.MetadataEntry
-	nil,                            // 26: ripieno.v1.RunTaskRequest.MetadataEntry
-	(*timestamppb.Timestamp)(nil),  // 27: google.protobuf.Timestamp
-	(*Error)(nil),                  // 28: ripieno.v1.Error
-	(*Amount)(nil),                 // 29: ripieno.v1.Amount
-	(*Payload)(nil),                // 30: ripieno.v1.Payload
-	(*structpb.Value)(nil),         // 31: google.protobuf.Value
-	(*durationpb.Duration)(nil),    // 32: google.protobuf.Duration
-	(*Limit)(nil),                  // 33: ripieno.v1.Limit
-	(*Approval)(nil),               // 34: ripieno.v1.Approval
+	(*TimeSpan)(nil),               // 12: ripieno.v1.TimeSpan
+	(*ElementCounts)(nil),          // 13: ripieno.v1.ElementCounts
+	(*ListStepsRequest)(nil),       // 14: ripieno.v1.ListStepsRequest
+	(*ListStepsResponse)(nil),      // 15: ripieno.v1.ListStepsResponse
+	(*CancelTaskRequest)(nil),      // 16: ripieno.v1.CancelTaskRequest
+	(*CancelTaskResponse)(nil),     // 17: ripieno.v1.CancelTaskResponse
+	(*ResumeTaskRequest)(nil),      // 18: ripieno.v1.ResumeTaskRequest
+	(*ResumeTaskResponse)(nil),     // 19: ripieno.v1.ResumeTaskResponse
+	(*ListApprovalsRequest)(nil),   // 20: ripieno.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),  // 21: ripieno.v1.ListApprovalsResponse
+	(*DecideApprovalRequest)(nil),  // 22: ripieno.v1.DecideApprovalRequest
+	(*DecideApprovalResponse)(nil), // 23: ripieno.v1.DecideApprovalResponse
+	(*GetPayloadRequest)(nil),      // 24: ripieno.v1.GetPayloadRequest
+	(*GetPayloadResponse)(nil),     // 25: ripieno.v1.GetPayloadResponse
+	nil,                            // 26: ripieno.v1.Task.MetadataEntry
+	nil,                            // 27: ripieno.v1.SubmitTaskRequest.MetadataEntry
+	nil,                            // 28: ripieno.v1.RunTaskRequest.MetadataEntry
+	(*timestamppb.Timestamp)(nil),  // 29: google.protobuf.Timestamp
+	(*Error)(nil),                  // 30: ripieno.v1.Error
+	(*Amount)(nil),                 // 31: ripieno.v1.Amount
+	(*Payload)(nil),                // 32: ripieno.v1.Payload
+	(*structpb.Value)(nil),         // 33: google.protobuf.Value
+	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
+	(*Approval)(nil),               // 35: ripieno.v1.Approval
+	(*Limit)(nil),                  // 36: ripieno.v1.Limit
 }
 var file_ripieno_v1_task_proto_depIdxs = []int32{
 	0,  // 0: ripieno.v1.Task.status:type_name -> ripieno.v1.TaskStatus
-	27, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
-	27, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
-	28, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
-	29, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
-	29, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
-	24, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
-	30, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
-	30, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
-	31, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
-	25, // 10: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
+	29, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
+	29, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
+	30, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
+	31, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
+	31, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
+	26, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
+	32, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
+	32, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
+	33, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
+	27, // 10: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
 	2,  // 11: ripieno.v1.SubmitTaskResponse.task:type_name -> ripieno.v1.Task
-	31, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
-	26, // 13: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
-	32, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
+	33, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
+	28, // 13: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
+	34, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 15: ripieno.v1.RunTaskResponse.task:type_name -> ripieno.v1.Task
-	32, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
+	34, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 17: ripieno.v1.GetTaskResponse.task:type_name -> ripieno.v1.Task
 	0,  // 18: ripieno.v1.ListTasksRequest.status:type_name -> ripieno.v1.TaskStatus
 	2,  // 19: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
 	1,  // 20: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
-	27, // 21: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
-	27, // 22: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	30, // 23: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
-	30, // 24: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
-	28, // 25: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
-	29, // 26: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
-	11, // 27: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
-	2,  // 28: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
-	33, // 29: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
-	2,  // 30: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
-	34, // 31: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
-	2,  // 32: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
-	3,  // 33: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
-	5,  // 34: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
-	7,  // 35: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
-	9,  // 36: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
-	12, // 37: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
-	14, // 38: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
-	16, // 39: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
-	18, // 40: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
-	20, // 41: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
-	22, // 42: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
-	4,  // 43: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
-	6,  // 44: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
-	8,  // 45: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
-	10, // 46: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
-	13, // 47: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
-	15, // 48: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
-	17, // 49: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
-	19, // 50: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
-	21, // 51: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
-	23, // 52: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
-	43, // [43:53] is the sub-list for method output_type
-	33, // [33:43] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	29, // 21: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
+	29, // 22: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	32, // 23: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
+	32, // 24: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
+	30, // 25: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
+	31, // 26: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
+	34, // 27: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
+	12, // 28: ripieno.v1.Step.queue_spans:type_name -> ripieno.v1.TimeSpan
+	13, // 29: ripieno.v1.Step.elements:type_name -> ripieno.v1.ElementCounts
+	32, // 30: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
+	35, // 31: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
+	29, // 32: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
+	29, // 33: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
+	11, // 34: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
+	11, // 35: ripieno.v1.ListStepsResponse.root:type_name -> ripieno.v1.Step
+	2,  // 36: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
+	36, // 37: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
+	2,  // 38: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
+	35, // 39: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
+	2,  // 40: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
+	3,  // 41: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
+	5,  // 42: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
+	7,  // 43: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
+	9,  // 44: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
+	14, // 45: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
+	16, // 46: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
+	18, // 47: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
+	20, // 48: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
+	22, // 49: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
+	24, // 50: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
+	4,  // 51: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
+	6,  // 52: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
+	8,  // 53: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
+	10, // 54: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
+	15, // 55: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
+	17, // 56: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
+	19, // 57: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
+	21, // 58: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
+	23, // 59: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
+	25, // 60: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
+	51, // [51:61] is the sub-list for method output_type
+	41, // [41:51] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_task_proto_init() }
@@ -2074,13 +2395,14 @@ func file_ripieno_v1_task_proto_init() {
 		(*RunTaskRequest_InputJson)(nil),
 		(*RunTaskRequest_Input)(nil),
 	}
+	file_ripieno_v1_task_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_task_proto_rawDesc), len(file_ripieno_v1_task_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -49,7 +49,7 @@ type TaskServiceClient interface {
 	// Lists tasks, newest first, without their outputs.
 	ListTasks(ctx context.Context, in *ListTasksRequest, opts ...grpc.CallOption) (*ListTasksResponse, error)
 	// Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
-	// afresh is listed as it is now.
+	// afresh is listed as it is now. A step comes after the one that it is inside.
 	ListSteps(ctx context.Context, in *ListStepsRequest, opts ...grpc.CallOption) (*ListStepsResponse, error)
 	// Ends a task and stops its running handlers. A task that has ended is returned unchanged.
 	CancelTask(ctx context.Context, in *CancelTaskRequest, opts ...grpc.CallOption) (*CancelTaskResponse, error)
@@ -192,7 +192,7 @@ type TaskServiceServer interface {
 	// Lists tasks, newest first, without their outputs.
 	ListTasks(context.Context, *ListTasksRequest) (*ListTasksResponse, error)
 	// Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
-	// afresh is listed as it is now.
+	// afresh is listed as it is now. A step comes after the one that it is inside.
 	ListSteps(context.Context, *ListStepsRequest) (*ListStepsResponse, error)
 	// Ends a task and stops its running handlers. A task that has ended is returned unchanged.
 	CancelTask(context.Context, *CancelTaskRequest) (*CancelTaskResponse, error)

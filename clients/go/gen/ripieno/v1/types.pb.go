@@ -732,7 +732,7 @@ func (x *SourceRef) GetText() *Payload {
 // A question to a person.
 type Approval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unique in the store.
+	// Opaque, and never that of another question, even after the store is restored from a backup.
 	ApprovalId string       `protobuf:"bytes,1,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
 	TaskId     string       `protobuf:"bytes,2,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
 	Step       string       `protobuf:"bytes,3,opt,name=step,proto3" json:"step,omitempty"`

@@ -61,7 +61,9 @@ class GetStatsResponse(google.protobuf.message.Message):
     INTERVAL_FIELD_NUMBER: builtins.int
     @property
     def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
-        """The span that the figures cover. With `truncated` it starts later than the window does."""
+        """The span in which the tasks counted were submitted. With `truncated` it may start later than
+        the window does. Spending and the intervals always cover the whole window.
+        """
     @property
     def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
@@ -129,7 +131,8 @@ class PlanStats(google.protobuf.message.Message):
     review_rounds: builtins.float
     """The mean number of reviews of a step that has `review`. Absent if none was reviewed."""
     @property
-    def spent(self) -> ripieno.v1.types_pb2.Amount: ...
+    def spent(self) -> ripieno.v1.types_pb2.Amount:
+        """Since the first interval began, by any task of the plan, counted or not."""
     @property
     def spent_per_task(self) -> ripieno.v1.types_pb2.Amount:
         """The mean over the tasks that have ended, rounded. Absent if none has."""
@@ -302,7 +305,7 @@ class AgentStats(google.protobuf.message.Message):
         """From assignment to result, of the attempts that succeeded. Absent if none did."""
     @property
     def spent(self) -> ripieno.v1.types_pb2.Amount:
-        """On its own model calls."""
+        """On its own model calls, since the first interval began."""
     review_rounds: builtins.float
     """As in `PlanStats`, of the steps whose first draft it wrote."""
     critical_share: builtins.float
@@ -372,12 +375,14 @@ class Interval(google.protobuf.message.Message):
         """Those submitted in it, as they stand now."""
     @property
     def spent(self) -> ripieno.v1.types_pb2.Amount:
-        """On the model calls that ended in it: those of the tasks counted and, without `plan_name`, those
-        made outside any task.
+        """On the model calls that ended in it: those of every task that the key may read and, for an admin
+        or a viewer without `plan_name`, those made outside any task.
         """
     @property
     def spent_by(self) -> google.protobuf.internal.containers.MessageMap[builtins.str, ripieno.v1.types_pb2.Amount]:
-        """The same by "agent:NAME", by "key:NAME" and by "model:NAME", so each call is in up to three."""
+        """The same by "agent:NAME", by "key:NAME" and by "model:NAME", so each call is in up to three.
+        Of each kind it names the 50 that spent most over all the intervals.
+        """
     def __init__(
         self,
         *,

@@ -33,7 +33,8 @@ class StatsServiceServicer(object):
 
     def GetStats(self, request, context):
         """Works out figures from the newest tasks that the key may read. It reads the log each time, so
-        ask when somebody looks, and not every second.
+        ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
+        that ended since the first interval began, however old or many their tasks, pruned ones too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -26,7 +26,8 @@ class StatsServiceStub:
         ripieno.v1.stats_pb2.GetStatsResponse,
     ]
     """Works out figures from the newest tasks that the key may read. It reads the log each time, so
-    ask when somebody looks, and not every second.
+    ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
+    that ended since the first interval began, however old or many their tasks, pruned ones too.
     """
     RateTask: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.stats_pb2.RateTaskRequest,
@@ -44,7 +45,8 @@ class StatsServiceAsyncStub:
         ripieno.v1.stats_pb2.GetStatsResponse,
     ]
     """Works out figures from the newest tasks that the key may read. It reads the log each time, so
-    ask when somebody looks, and not every second.
+    ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
+    that ended since the first interval began, however old or many their tasks, pruned ones too.
     """
     RateTask: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.stats_pb2.RateTaskRequest,
@@ -64,7 +66,8 @@ class StatsServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.stats_pb2.GetStatsResponse, collections.abc.Awaitable[ripieno.v1.stats_pb2.GetStatsResponse]]:
         """Works out figures from the newest tasks that the key may read. It reads the log each time, so
-        ask when somebody looks, and not every second.
+        ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
+        that ended since the first interval began, however old or many their tasks, pruned ones too.
         """
     @abc.abstractmethod
     def RateTask(

@@ -445,6 +445,15 @@ class Step(google.protobuf.message.Message):
     SPENT_FIELD_NUMBER: builtins.int
     TOOL_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
+    STEP_ID_FIELD_NUMBER: builtins.int
+    PARENT_ID_FIELD_NUMBER: builtins.int
+    DROPPED_FIELD_NUMBER: builtins.int
+    SUPERSEDED_FIELD_NUMBER: builtins.int
+    QUEUE_TIME_FIELD_NUMBER: builtins.int
+    QUEUE_SPANS_FIELD_NUMBER: builtins.int
+    ELEMENTS_FIELD_NUMBER: builtins.int
+    FIRST_DRAFT_FIELD_NUMBER: builtins.int
+    APPROVAL_FIELD_NUMBER: builtins.int
     step: builtins.str
     """Such as "each[17].parse"."""
     status: global___StepStatus.ValueType
@@ -473,6 +482,29 @@ class Step(google.protobuf.message.Message):
         """Numbers, dates and quotations in the output that `grounded` found no source for, in this step
         or in one that it came from.
         """
+    step_id: builtins.int
+    """From 1, and unique in the task. A step that is started afresh keeps its name and gets a new id."""
+    parent_id: builtins.int
+    """The step that it is inside. Zero for the task's own steps."""
+    dropped: builtins.bool
+    """Only with `changed_after`: a resumption has taken it out of the tree."""
+    superseded: builtins.bool
+    """A later try, draft or `on_failure` remedy has taken its place, so its failure no longer counts."""
+    @property
+    def queue_time(self) -> google.protobuf.duration_pb2.Duration:
+        """How long its attempts waited for a slot, without a wait that is still going on."""
+    @property
+    def queue_spans(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TimeSpan]:
+        """The last 16 of those waits, oldest first."""
+    @property
+    def elements(self) -> global___ElementCounts:
+        """Absent unless it has `for_each` and an element has started."""
+    @property
+    def first_draft(self) -> ripieno.v1.types_pb2.Payload:
+        """What it produced first. Absent unless a review sent that back."""
+    @property
+    def approval(self) -> ripieno.v1.types_pb2.Approval:
+        """Absent unless it asks a person now."""
     def __init__(
         self,
         *,
@@ -488,11 +520,75 @@ class Step(google.protobuf.message.Message):
         spent: ripieno.v1.types_pb2.Amount | None = ...,
         tool: builtins.str = ...,
         unsupported: collections.abc.Iterable[builtins.str] | None = ...,
+        step_id: builtins.int = ...,
+        parent_id: builtins.int = ...,
+        dropped: builtins.bool = ...,
+        superseded: builtins.bool = ...,
+        queue_time: google.protobuf.duration_pb2.Duration | None = ...,
+        queue_spans: collections.abc.Iterable[global___TimeSpan] | None = ...,
+        elements: global___ElementCounts | None = ...,
+        first_draft: ripieno.v1.types_pb2.Payload | None = ...,
+        approval: ripieno.v1.types_pb2.Approval | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["end_time", b"end_time", "error", b"error", "input", b"input", "output", b"output", "spent", b"spent", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "attempts", b"attempts", "end_time", b"end_time", "error", b"error", "input", b"input", "output", b"output", "spent", b"spent", "start_time", b"start_time", "status", b"status", "step", b"step", "tool", b"tool", "unsupported", b"unsupported"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["approval", b"approval", "elements", b"elements", "end_time", b"end_time", "error", b"error", "first_draft", b"first_draft", "input", b"input", "output", b"output", "queue_time", b"queue_time", "spent", b"spent", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "approval", b"approval", "attempts", b"attempts", "dropped", b"dropped", "elements", b"elements", "end_time", b"end_time", "error", b"error", "first_draft", b"first_draft", "input", b"input", "output", b"output", "parent_id", b"parent_id", "queue_spans", b"queue_spans", "queue_time", b"queue_time", "spent", b"spent", "start_time", b"start_time", "status", b"status", "step", b"step", "step_id", b"step_id", "superseded", b"superseded", "tool", b"tool", "unsupported", b"unsupported"]) -> None: ...
 
 global___Step = Step
+
+@typing_extensions.final
+class TimeSpan(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    START_TIME_FIELD_NUMBER: builtins.int
+    END_TIME_FIELD_NUMBER: builtins.int
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Absent while it goes on."""
+    def __init__(
+        self,
+        *,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["end_time", b"end_time", "start_time", b"start_time"]) -> None: ...
+
+global___TimeSpan = TimeSpan
+
+@typing_extensions.final
+class ElementCounts(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOTAL_FIELD_NUMBER: builtins.int
+    OPEN_FIELD_NUMBER: builtins.int
+    SUCCEEDED_FIELD_NUMBER: builtins.int
+    FAILED_FIELD_NUMBER: builtins.int
+    CANCELLED_FIELD_NUMBER: builtins.int
+    total: builtins.int
+    """The length of the list, of which a long one starts a few elements at a time. Absent if the loop
+    has not succeeded and its list is erased or over 16 MiB.
+    """
+    open: builtins.int
+    """Started and not yet ended."""
+    succeeded: builtins.int
+    failed: builtins.int
+    cancelled: builtins.int
+    def __init__(
+        self,
+        *,
+        total: builtins.int | None = ...,
+        open: builtins.int = ...,
+        succeeded: builtins.int = ...,
+        failed: builtins.int = ...,
+        cancelled: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_total", b"_total", "total", b"total"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_total", b"_total", "cancelled", b"cancelled", "failed", b"failed", "open", b"open", "succeeded", b"succeeded", "total", b"total"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_total", b"_total"]) -> typing_extensions.Literal["total"] | None: ...
+
+global___ElementCounts = ElementCounts
 
 @typing_extensions.final
 class ListStepsRequest(google.protobuf.message.Message):
@@ -501,19 +597,34 @@ class ListStepsRequest(google.protobuf.message.Message):
     TASK_ID_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    CHANGED_AFTER_FIELD_NUMBER: builtins.int
+    CRITICAL_PATH_FIELD_NUMBER: builtins.int
+    OMIT_PAYLOADS_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     page_size: builtins.int
     """Zero means 100. At most 1,000."""
     page_token: builtins.str
     """Empty for the first page."""
+    changed_after: builtins.int
+    """Lists only the steps that may have changed since the task's event with this sequence number,
+    with those that were `dropped`. Give the `sequence` of the first page of the last listing. Zero
+    lists all, which is also the way to start again after a watch's cursor is refused.
+    """
+    critical_path: builtins.bool
+    """Asks for `critical_step_ids`."""
+    omit_payloads: builtins.bool
+    """Leaves out `input`, `output` and `first_draft`."""
     def __init__(
         self,
         *,
         task_id: builtins.str = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        changed_after: builtins.int = ...,
+        critical_path: builtins.bool = ...,
+        omit_payloads: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["page_size", b"page_size", "page_token", b"page_token", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["changed_after", b"changed_after", "critical_path", b"critical_path", "omit_payloads", b"omit_payloads", "page_size", b"page_size", "page_token", b"page_token", "task_id", b"task_id"]) -> None: ...
 
 global___ListStepsRequest = ListStepsRequest
 
@@ -523,18 +634,39 @@ class ListStepsResponse(google.protobuf.message.Message):
 
     STEPS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    SEQUENCE_FIELD_NUMBER: builtins.int
+    ROOT_FIELD_NUMBER: builtins.int
+    CRITICAL_STEP_IDS_FIELD_NUMBER: builtins.int
+    RESUMABLE_FIELD_NUMBER: builtins.int
     @property
     def steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Step]:
         """May be short although more pages follow."""
     next_page_token: builtins.str
     """Empty on the last page."""
+    sequence: builtins.int
+    """The page is as of the task's event with this sequence number."""
+    @property
+    def root(self) -> global___Step:
+        """The rest is only on the first page. This is the task as a whole, with the id 0 and no name."""
+    @property
+    def critical_step_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The chain of steps that decided when the task ended or that it now waits on, with the steps that
+        those are inside, in the order of starting. At most the last 100,000.
+        """
+    resumable: builtins.bool
+    """Whether `ResumeTask` would run anything again."""
     def __init__(
         self,
         *,
         steps: collections.abc.Iterable[global___Step] | None = ...,
         next_page_token: builtins.str = ...,
+        sequence: builtins.int = ...,
+        root: global___Step | None = ...,
+        critical_step_ids: collections.abc.Iterable[builtins.int] | None = ...,
+        resumable: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["next_page_token", b"next_page_token", "steps", b"steps"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["root", b"root"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["critical_step_ids", b"critical_step_ids", "next_page_token", b"next_page_token", "resumable", b"resumable", "root", b"root", "sequence", b"sequence", "steps", b"steps"]) -> None: ...
 
 global___ListStepsResponse = ListStepsResponse
 

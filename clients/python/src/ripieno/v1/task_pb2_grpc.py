@@ -105,7 +105,7 @@ class TaskServiceServicer(object):
 
     def ListSteps(self, request, context):
         """Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
-        afresh is listed as it is now.
+        afresh is listed as it is now. A step comes after the one that it is inside.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

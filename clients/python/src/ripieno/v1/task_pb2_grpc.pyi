@@ -52,7 +52,7 @@ class TaskServiceStub:
         ripieno.v1.task_pb2.ListStepsResponse,
     ]
     """Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
-    afresh is listed as it is now.
+    afresh is listed as it is now. A step comes after the one that it is inside.
     """
     CancelTask: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.CancelTaskRequest,
@@ -119,7 +119,7 @@ class TaskServiceAsyncStub:
         ripieno.v1.task_pb2.ListStepsResponse,
     ]
     """Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
-    afresh is listed as it is now.
+    afresh is listed as it is now. A step comes after the one that it is inside.
     """
     CancelTask: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.CancelTaskRequest,
@@ -196,7 +196,7 @@ class TaskServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.task_pb2.ListStepsResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.ListStepsResponse]]:
         """Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
-        afresh is listed as it is now.
+        afresh is listed as it is now. A step comes after the one that it is inside.
         """
     @abc.abstractmethod
     def CancelTask(

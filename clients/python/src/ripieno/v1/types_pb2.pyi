@@ -368,7 +368,7 @@ class Approval(google.protobuf.message.Message):
     DEADLINE_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
     approval_id: builtins.str
-    """Unique in the store."""
+    """Opaque, and never that of another question, even after the store is restored from a backup."""
     task_id: builtins.str
     step: builtins.str
     kind: global___ApprovalKind.ValueType

@@ -43,7 +43,8 @@ export type WatchEventsRequest = Message<"ripieno.v1.WatchEventsRequest"> & {
 
   /**
    * Starts after this point. Without it, one task is watched from its first event, and all tasks
-   * from now. A cursor of another store gets INVALID_ARGUMENT. If events after it have been
+   * from now. A cursor of another store gets INVALID_ARGUMENT, and so does one from after the backup
+   * that the store was restored from, even in a running watch. If events after it have been
    * pruned, now or later, the call ends with the reason CURSOR_EXPIRED or, for one task, PRUNED.
    *
    * @generated from field: string cursor = 4;

@@ -54,7 +54,8 @@ export const GetStatsRequestSchema: GenMessage<GetStatsRequest> = /*@__PURE__*/
  */
 export type GetStatsResponse = Message<"ripieno.v1.GetStatsResponse"> & {
   /**
-   * The span that the figures cover. With `truncated` it starts later than the window does.
+   * The span in which the tasks counted were submitted. With `truncated` it may start later than
+   * the window does. Spending and the intervals always cover the whole window.
    *
    * @generated from field: google.protobuf.Timestamp start_time = 1;
    */
@@ -158,6 +159,8 @@ export type PlanStats = Message<"ripieno.v1.PlanStats"> & {
   reviewRounds?: number | undefined;
 
   /**
+   * Since the first interval began, by any task of the plan, counted or not.
+   *
    * @generated from field: ripieno.v1.Amount spent = 6;
    */
   spent?: Amount | undefined;
@@ -373,7 +376,7 @@ export type AgentStats = Message<"ripieno.v1.AgentStats"> & {
   latency?: Percentiles | undefined;
 
   /**
-   * On its own model calls.
+   * On its own model calls, since the first interval began.
    *
    * @generated from field: ripieno.v1.Amount spent = 6;
    */
@@ -439,8 +442,8 @@ export type Interval = Message<"ripieno.v1.Interval"> & {
   tasks?: TaskCounts | undefined;
 
   /**
-   * On the model calls that ended in it: those of the tasks counted and, without `plan_name`, those
-   * made outside any task.
+   * On the model calls that ended in it: those of every task that the key may read and, for an admin
+   * or a viewer without `plan_name`, those made outside any task.
    *
    * @generated from field: ripieno.v1.Amount spent = 3;
    */
@@ -448,6 +451,7 @@ export type Interval = Message<"ripieno.v1.Interval"> & {
 
   /**
    * The same by "agent:NAME", by "key:NAME" and by "model:NAME", so each call is in up to three.
+   * Of each kind it names the 50 that spent most over all the intervals.
    *
    * @generated from field: map<string, ripieno.v1.Amount> spent_by = 4;
    */
@@ -513,7 +517,8 @@ export const RateTaskResponseSchema: GenMessage<RateTaskResponse> = /*@__PURE__*
 export const StatsService: GenService<{
   /**
    * Works out figures from the newest tasks that the key may read. It reads the log each time, so
-   * ask when somebody looks, and not every second.
+   * ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
+   * that ended since the first interval began, however old or many their tasks, pruned ones too.
    *
    * @generated from rpc ripieno.v1.StatsService.GetStats
    */

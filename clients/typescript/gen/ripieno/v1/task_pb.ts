@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/task.proto.
  */
 export const file_ripieno_v1_task: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3Rhc2sucHJvdG8SCnJpcGllbm8udjEitgQKBFRhc2sSDwoHdGFza19pZBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAMgASgJEhQKDHBsYW5fdmVyc2lvbhgEIAEoAxINCgVvd25lchgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC291dHB1dF9qc29uGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBITCgt3YWl0aW5nX2ZvchgMIAMoCRIwCghtZXRhZGF0YRgNIAMoCzIeLnJpcGllbm8udjEuVGFzay5NZXRhZGF0YUVudHJ5EiIKBWlucHV0GA4gASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiEKBHBsYW4YDyABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSEwoLdW5zdXBwb3J0ZWQYECADKAkSDgoGZXJhc2VkGBEgASgIGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKOAgoRU3VibWl0VGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgRwbGFuGAIgASgJSAASEwoJcGxhbl9uYW1lGAMgASgJSAASFAoKaW5wdXRfanNvbhgEIAEoCUgBEicKBWlucHV0GAUgASgLMhYuZ29vZ2xlLnByb3RvYnVmLlZhbHVlSAESPQoIbWV0YWRhdGEYBiADKAsyKy5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXF1ZXN0Lk1ldGFkYXRhRW50cnkaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnNvdXJjZUIKCghhcmd1bWVudCJFChJTdWJtaXRUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzaxIPCgdjcmVhdGVkGAIgASgIIrECCg5SdW5UYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBHBsYW4YAiABKAlIABITCglwbGFuX25hbWUYAyABKAlIABIUCgppbnB1dF9qc29uGAQgASgJSAESJwoFaW5wdXQYBSABKAsyFi5nb29nbGUucHJvdG9idWYuVmFsdWVIARI6CghtZXRhZGF0YRgGIAMoCzIoLnJpcGllbm8udjEuUnVuVGFza1JlcXVlc3QuTWV0YWRhdGFFbnRyeRInCgR3YWl0GAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZzb3VyY2VCCgoIYXJndW1lbnQiMQoPUnVuVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siSgoOR2V0VGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRInCgR3YWl0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjEKD0dldFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrInQKEExpc3RUYXNrc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSJgoGc3RhdHVzGAMgASgOMhYucmlwaWVuby52MS5UYXNrU3RhdHVzEhEKCXBsYW5fbmFtZRgEIAEoCSJNChFMaXN0VGFza3NSZXNwb25zZRIfCgV0YXNrcxgBIAMoCzIQLnJpcGllbm8udjEuVGFzaxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAki7AIKBFN0ZXASDAoEc3RlcBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlN0ZXBTdGF0dXMSDQoFYWdlbnQYAyABKAkSEAoIYXR0ZW1wdHMYBCABKA0SLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiIKBWlucHV0GAcgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiMKBm91dHB1dBgIIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIgCgVlcnJvchgJIAEoCzIRLnJpcGllbm8udjEuRXJyb3ISIQoFc3BlbnQYCiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIMCgR0b29sGAsgASgJEhMKC3Vuc3VwcG9ydGVkGAwgAygJIkoKEExpc3RTdGVwc1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJNChFMaXN0U3RlcHNSZXNwb25zZRIfCgVzdGVwcxgBIAMoCzIQLnJpcGllbm8udjEuU3RlcBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiNAoRQ2FuY2VsVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgZyZWFzb24YAiABKAkiNAoSQ2FuY2VsVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siRwoRUmVzdW1lVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIhCgZidWRnZXQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0IjQKElJlc3VtZVRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIk4KFExpc3RBcHByb3ZhbHNSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkiWQoVTGlzdEFwcHJvdmFsc1Jlc3BvbnNlEicKCWFwcHJvdmFscxgBIAMoCzIULnJpcGllbm8udjEuQXBwcm92YWwSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIpYBChVEZWNpZGVBcHByb3ZhbFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhAKCGFwcHJvdmVkGAMgASgIEhIKCnZhbHVlX2pzb24YBCABKAkSDwoHY29tbWVudBgFIAEoCRITCgthcHByb3ZhbF9pZBgGIAEoCRISCgpyZXF1ZXN0X2lkGAcgASgJIjgKFkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayI0ChFHZXRQYXlsb2FkUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBmRpZ2VzdBgCIAEoCSIiChJHZXRQYXlsb2FkUmVzcG9uc2USDAoEanNvbhgBIAEoCSqpAQoKVGFza1N0YXR1cxIbChdUQVNLX1NUQVRVU19VTlNQRUNJRklFRBAAEhcKE1RBU0tfU1RBVFVTX1JVTk5JTkcQARIXChNUQVNLX1NUQVRVU19XQUlUSU5HEAISGQoVVEFTS19TVEFUVVNfU1VDQ0VFREVEEAMSFgoSVEFTS19TVEFUVVNfRkFJTEVEEAQSGQoVVEFTS19TVEFUVVNfQ0FOQ0VMTEVEEAUq2gEKClN0ZXBTdGF0dXMSGwoXU1RFUF9TVEFUVVNfVU5TUEVDSUZJRUQQABIWChJTVEVQX1NUQVRVU19RVUVVRUQQARIXChNTVEVQX1NUQVRVU19SVU5OSU5HEAISGQoVU1RFUF9TVEFUVVNfU1VDQ0VFREVEEAMSFgoSU1RFUF9TVEFUVVNfRkFJTEVEEAQSFwoTU1RFUF9TVEFUVVNfU0tJUFBFRBAFEhkKFVNURVBfU1RBVFVTX0NBTkNFTExFRBAGEhcKE1NURVBfU1RBVFVTX1dBSVRJTkcQBzKMBgoLVGFza1NlcnZpY2USSwoKU3VibWl0VGFzaxIdLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXNwb25zZRJCCgdSdW5UYXNrEhoucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdBobLnJpcGllbm8udjEuUnVuVGFza1Jlc3BvbnNlEkIKB0dldFRhc2sSGi5yaXBpZW5vLnYxLkdldFRhc2tSZXF1ZXN0GhsucmlwaWVuby52MS5HZXRUYXNrUmVzcG9uc2USSAoJTGlzdFRhc2tzEhwucmlwaWVuby52MS5MaXN0VGFza3NSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0VGFza3NSZXNwb25zZRJICglMaXN0U3RlcHMSHC5yaXBpZW5vLnYxLkxpc3RTdGVwc1JlcXVlc3QaHS5yaXBpZW5vLnYxLkxpc3RTdGVwc1Jlc3BvbnNlEksKCkNhbmNlbFRhc2sSHS5yaXBpZW5vLnYxLkNhbmNlbFRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5DYW5jZWxUYXNrUmVzcG9uc2USSwoKUmVzdW1lVGFzaxIdLnJpcGllbm8udjEuUmVzdW1lVGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlJlc3VtZVRhc2tSZXNwb25zZRJUCg1MaXN0QXBwcm92YWxzEiAucmlwaWVuby52MS5MaXN0QXBwcm92YWxzUmVxdWVzdBohLnJpcGllbm8udjEuTGlzdEFwcHJvdmFsc1Jlc3BvbnNlElcKDkRlY2lkZUFwcHJvdmFsEiEucmlwaWVuby52MS5EZWNpZGVBcHByb3ZhbFJlcXVlc3QaIi5yaXBpZW5vLnYxLkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USSwoKR2V0UGF5bG9hZBIdLnJpcGllbm8udjEuR2V0UGF5bG9hZFJlcXVlc3QaHi5yaXBpZW5vLnYxLkdldFBheWxvYWRSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3Rhc2sucHJvdG8SCnJpcGllbm8udjEitgQKBFRhc2sSDwoHdGFza19pZBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAMgASgJEhQKDHBsYW5fdmVyc2lvbhgEIAEoAxINCgVvd25lchgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC291dHB1dF9qc29uGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBITCgt3YWl0aW5nX2ZvchgMIAMoCRIwCghtZXRhZGF0YRgNIAMoCzIeLnJpcGllbm8udjEuVGFzay5NZXRhZGF0YUVudHJ5EiIKBWlucHV0GA4gASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiEKBHBsYW4YDyABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSEwoLdW5zdXBwb3J0ZWQYECADKAkSDgoGZXJhc2VkGBEgASgIGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKOAgoRU3VibWl0VGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgRwbGFuGAIgASgJSAASEwoJcGxhbl9uYW1lGAMgASgJSAASFAoKaW5wdXRfanNvbhgEIAEoCUgBEicKBWlucHV0GAUgASgLMhYuZ29vZ2xlLnByb3RvYnVmLlZhbHVlSAESPQoIbWV0YWRhdGEYBiADKAsyKy5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXF1ZXN0Lk1ldGFkYXRhRW50cnkaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnNvdXJjZUIKCghhcmd1bWVudCJFChJTdWJtaXRUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzaxIPCgdjcmVhdGVkGAIgASgIIrECCg5SdW5UYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBHBsYW4YAiABKAlIABITCglwbGFuX25hbWUYAyABKAlIABIUCgppbnB1dF9qc29uGAQgASgJSAESJwoFaW5wdXQYBSABKAsyFi5nb29nbGUucHJvdG9idWYuVmFsdWVIARI6CghtZXRhZGF0YRgGIAMoCzIoLnJpcGllbm8udjEuUnVuVGFza1JlcXVlc3QuTWV0YWRhdGFFbnRyeRInCgR3YWl0GAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZzb3VyY2VCCgoIYXJndW1lbnQiMQoPUnVuVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siSgoOR2V0VGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRInCgR3YWl0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjEKD0dldFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrInQKEExpc3RUYXNrc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSJgoGc3RhdHVzGAMgASgOMhYucmlwaWVuby52MS5UYXNrU3RhdHVzEhEKCXBsYW5fbmFtZRgEIAEoCSJNChFMaXN0VGFza3NSZXNwb25zZRIfCgV0YXNrcxgBIAMoCzIQLnJpcGllbm8udjEuVGFzaxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkijgUKBFN0ZXASDAoEc3RlcBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlN0ZXBTdGF0dXMSDQoFYWdlbnQYAyABKAkSEAoIYXR0ZW1wdHMYBCABKA0SLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiIKBWlucHV0GAcgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiMKBm91dHB1dBgIIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIgCgVlcnJvchgJIAEoCzIRLnJpcGllbm8udjEuRXJyb3ISIQoFc3BlbnQYCiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIMCgR0b29sGAsgASgJEhMKC3Vuc3VwcG9ydGVkGAwgAygJEg8KB3N0ZXBfaWQYDSABKA0SEQoJcGFyZW50X2lkGA4gASgNEg8KB2Ryb3BwZWQYDyABKAgSEgoKc3VwZXJzZWRlZBgQIAEoCBItCgpxdWV1ZV90aW1lGBEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEikKC3F1ZXVlX3NwYW5zGBIgAygLMhQucmlwaWVuby52MS5UaW1lU3BhbhIrCghlbGVtZW50cxgTIAEoCzIZLnJpcGllbm8udjEuRWxlbWVudENvdW50cxIoCgtmaXJzdF9kcmFmdBgUIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBImCghhcHByb3ZhbBgVIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwiaAoIVGltZVNwYW4SLgoKc3RhcnRfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wInEKDUVsZW1lbnRDb3VudHMSEgoFdG90YWwYASABKA1IAIgBARIMCgRvcGVuGAIgASgNEhEKCXN1Y2NlZWRlZBgDIAEoDRIOCgZmYWlsZWQYBCABKA0SEQoJY2FuY2VsbGVkGAUgASgNQggKBl90b3RhbCKPAQoQTGlzdFN0ZXBzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJEhUKDWNoYW5nZWRfYWZ0ZXIYBCABKAQSFQoNY3JpdGljYWxfcGF0aBgFIAEoCBIVCg1vbWl0X3BheWxvYWRzGAYgASgIIq0BChFMaXN0U3RlcHNSZXNwb25zZRIfCgVzdGVwcxgBIAMoCzIQLnJpcGllbm8udjEuU3RlcBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEAoIc2VxdWVuY2UYAyABKAQSHgoEcm9vdBgEIAEoCzIQLnJpcGllbm8udjEuU3RlcBIZChFjcml0aWNhbF9zdGVwX2lkcxgFIAMoDRIRCglyZXN1bWFibGUYBiABKAgiNAoRQ2FuY2VsVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgZyZWFzb24YAiABKAkiNAoSQ2FuY2VsVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siRwoRUmVzdW1lVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIhCgZidWRnZXQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0IjQKElJlc3VtZVRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIk4KFExpc3RBcHByb3ZhbHNSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkiWQoVTGlzdEFwcHJvdmFsc1Jlc3BvbnNlEicKCWFwcHJvdmFscxgBIAMoCzIULnJpcGllbm8udjEuQXBwcm92YWwSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIpYBChVEZWNpZGVBcHByb3ZhbFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhAKCGFwcHJvdmVkGAMgASgIEhIKCnZhbHVlX2pzb24YBCABKAkSDwoHY29tbWVudBgFIAEoCRITCgthcHByb3ZhbF9pZBgGIAEoCRISCgpyZXF1ZXN0X2lkGAcgASgJIjgKFkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayI0ChFHZXRQYXlsb2FkUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBmRpZ2VzdBgCIAEoCSIiChJHZXRQYXlsb2FkUmVzcG9uc2USDAoEanNvbhgBIAEoCSqpAQoKVGFza1N0YXR1cxIbChdUQVNLX1NUQVRVU19VTlNQRUNJRklFRBAAEhcKE1RBU0tfU1RBVFVTX1JVTk5JTkcQARIXChNUQVNLX1NUQVRVU19XQUlUSU5HEAISGQoVVEFTS19TVEFUVVNfU1VDQ0VFREVEEAMSFgoSVEFTS19TVEFUVVNfRkFJTEVEEAQSGQoVVEFTS19TVEFUVVNfQ0FOQ0VMTEVEEAUq2gEKClN0ZXBTdGF0dXMSGwoXU1RFUF9TVEFUVVNfVU5TUEVDSUZJRUQQABIWChJTVEVQX1NUQVRVU19RVUVVRUQQARIXChNTVEVQX1NUQVRVU19SVU5OSU5HEAISGQoVU1RFUF9TVEFUVVNfU1VDQ0VFREVEEAMSFgoSU1RFUF9TVEFUVVNfRkFJTEVEEAQSFwoTU1RFUF9TVEFUVVNfU0tJUFBFRBAFEhkKFVNURVBfU1RBVFVTX0NBTkNFTExFRBAGEhcKE1NURVBfU1RBVFVTX1dBSVRJTkcQBzKMBgoLVGFza1NlcnZpY2USSwoKU3VibWl0VGFzaxIdLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXNwb25zZRJCCgdSdW5UYXNrEhoucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdBobLnJpcGllbm8udjEuUnVuVGFza1Jlc3BvbnNlEkIKB0dldFRhc2sSGi5yaXBpZW5vLnYxLkdldFRhc2tSZXF1ZXN0GhsucmlwaWVuby52MS5HZXRUYXNrUmVzcG9uc2USSAoJTGlzdFRhc2tzEhwucmlwaWVuby52MS5MaXN0VGFza3NSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0VGFza3NSZXNwb25zZRJICglMaXN0U3RlcHMSHC5yaXBpZW5vLnYxLkxpc3RTdGVwc1JlcXVlc3QaHS5yaXBpZW5vLnYxLkxpc3RTdGVwc1Jlc3BvbnNlEksKCkNhbmNlbFRhc2sSHS5yaXBpZW5vLnYxLkNhbmNlbFRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5DYW5jZWxUYXNrUmVzcG9uc2USSwoKUmVzdW1lVGFzaxIdLnJpcGllbm8udjEuUmVzdW1lVGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlJlc3VtZVRhc2tSZXNwb25zZRJUCg1MaXN0QXBwcm92YWxzEiAucmlwaWVuby52MS5MaXN0QXBwcm92YWxzUmVxdWVzdBohLnJpcGllbm8udjEuTGlzdEFwcHJvdmFsc1Jlc3BvbnNlElcKDkRlY2lkZUFwcHJvdmFsEiEucmlwaWVuby52MS5EZWNpZGVBcHByb3ZhbFJlcXVlc3QaIi5yaXBpZW5vLnYxLkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USSwoKR2V0UGF5bG9hZBIdLnJpcGllbm8udjEuR2V0UGF5bG9hZFJlcXVlc3QaHi5yaXBpZW5vLnYxLkdldFBheWxvYWRSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.Task
@@ -498,6 +498,69 @@ export type Step = Message<"ripieno.v1.Step"> & {
    * @generated from field: repeated string unsupported = 12;
    */
   unsupported: string[];
+
+  /**
+   * From 1, and unique in the task. A step that is started afresh keeps its name and gets a new id.
+   *
+   * @generated from field: uint32 step_id = 13;
+   */
+  stepId: number;
+
+  /**
+   * The step that it is inside. Zero for the task's own steps.
+   *
+   * @generated from field: uint32 parent_id = 14;
+   */
+  parentId: number;
+
+  /**
+   * Only with `changed_after`: a resumption has taken it out of the tree.
+   *
+   * @generated from field: bool dropped = 15;
+   */
+  dropped: boolean;
+
+  /**
+   * A later try, draft or `on_failure` remedy has taken its place, so its failure no longer counts.
+   *
+   * @generated from field: bool superseded = 16;
+   */
+  superseded: boolean;
+
+  /**
+   * How long its attempts waited for a slot, without a wait that is still going on.
+   *
+   * @generated from field: google.protobuf.Duration queue_time = 17;
+   */
+  queueTime?: Duration | undefined;
+
+  /**
+   * The last 16 of those waits, oldest first.
+   *
+   * @generated from field: repeated ripieno.v1.TimeSpan queue_spans = 18;
+   */
+  queueSpans: TimeSpan[];
+
+  /**
+   * Absent unless it has `for_each` and an element has started.
+   *
+   * @generated from field: ripieno.v1.ElementCounts elements = 19;
+   */
+  elements?: ElementCounts | undefined;
+
+  /**
+   * What it produced first. Absent unless a review sent that back.
+   *
+   * @generated from field: ripieno.v1.Payload first_draft = 20;
+   */
+  firstDraft?: Payload | undefined;
+
+  /**
+   * Absent unless it asks a person now.
+   *
+   * @generated from field: ripieno.v1.Approval approval = 21;
+   */
+  approval?: Approval | undefined;
 };
 
 /**
@@ -506,6 +569,72 @@ export type Step = Message<"ripieno.v1.Step"> & {
  */
 export const StepSchema: GenMessage<Step> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_task, 9);
+
+/**
+ * @generated from message ripieno.v1.TimeSpan
+ */
+export type TimeSpan = Message<"ripieno.v1.TimeSpan"> & {
+  /**
+   * @generated from field: google.protobuf.Timestamp start_time = 1;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Absent while it goes on.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 2;
+   */
+  endTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.TimeSpan.
+ * Use `create(TimeSpanSchema)` to create a new message.
+ */
+export const TimeSpanSchema: GenMessage<TimeSpan> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 10);
+
+/**
+ * @generated from message ripieno.v1.ElementCounts
+ */
+export type ElementCounts = Message<"ripieno.v1.ElementCounts"> & {
+  /**
+   * The length of the list, of which a long one starts a few elements at a time. Absent if the loop
+   * has not succeeded and its list is erased or over 16 MiB.
+   *
+   * @generated from field: optional uint32 total = 1;
+   */
+  total?: number | undefined;
+
+  /**
+   * Started and not yet ended.
+   *
+   * @generated from field: uint32 open = 2;
+   */
+  open: number;
+
+  /**
+   * @generated from field: uint32 succeeded = 3;
+   */
+  succeeded: number;
+
+  /**
+   * @generated from field: uint32 failed = 4;
+   */
+  failed: number;
+
+  /**
+   * @generated from field: uint32 cancelled = 5;
+   */
+  cancelled: number;
+};
+
+/**
+ * Describes the message ripieno.v1.ElementCounts.
+ * Use `create(ElementCountsSchema)` to create a new message.
+ */
+export const ElementCountsSchema: GenMessage<ElementCounts> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 11);
 
 /**
  * @generated from message ripieno.v1.ListStepsRequest
@@ -529,6 +658,29 @@ export type ListStepsRequest = Message<"ripieno.v1.ListStepsRequest"> & {
    * @generated from field: string page_token = 3;
    */
   pageToken: string;
+
+  /**
+   * Lists only the steps that may have changed since the task's event with this sequence number,
+   * with those that were `dropped`. Give the `sequence` of the first page of the last listing. Zero
+   * lists all, which is also the way to start again after a watch's cursor is refused.
+   *
+   * @generated from field: uint64 changed_after = 4;
+   */
+  changedAfter: bigint;
+
+  /**
+   * Asks for `critical_step_ids`.
+   *
+   * @generated from field: bool critical_path = 5;
+   */
+  criticalPath: boolean;
+
+  /**
+   * Leaves out `input`, `output` and `first_draft`.
+   *
+   * @generated from field: bool omit_payloads = 6;
+   */
+  omitPayloads: boolean;
 };
 
 /**
@@ -536,7 +688,7 @@ export type ListStepsRequest = Message<"ripieno.v1.ListStepsRequest"> & {
  * Use `create(ListStepsRequestSchema)` to create a new message.
  */
 export const ListStepsRequestSchema: GenMessage<ListStepsRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 10);
+  messageDesc(file_ripieno_v1_task, 12);
 
 /**
  * @generated from message ripieno.v1.ListStepsResponse
@@ -555,6 +707,35 @@ export type ListStepsResponse = Message<"ripieno.v1.ListStepsResponse"> & {
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * The page is as of the task's event with this sequence number.
+   *
+   * @generated from field: uint64 sequence = 3;
+   */
+  sequence: bigint;
+
+  /**
+   * The rest is only on the first page. This is the task as a whole, with the id 0 and no name.
+   *
+   * @generated from field: ripieno.v1.Step root = 4;
+   */
+  root?: Step | undefined;
+
+  /**
+   * The chain of steps that decided when the task ended or that it now waits on, with the steps that
+   * those are inside, in the order of starting. At most the last 100,000.
+   *
+   * @generated from field: repeated uint32 critical_step_ids = 5;
+   */
+  criticalStepIds: number[];
+
+  /**
+   * Whether `ResumeTask` would run anything again.
+   *
+   * @generated from field: bool resumable = 6;
+   */
+  resumable: boolean;
 };
 
 /**
@@ -562,7 +743,7 @@ export type ListStepsResponse = Message<"ripieno.v1.ListStepsResponse"> & {
  * Use `create(ListStepsResponseSchema)` to create a new message.
  */
 export const ListStepsResponseSchema: GenMessage<ListStepsResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 11);
+  messageDesc(file_ripieno_v1_task, 13);
 
 /**
  * @generated from message ripieno.v1.CancelTaskRequest
@@ -586,7 +767,7 @@ export type CancelTaskRequest = Message<"ripieno.v1.CancelTaskRequest"> & {
  * Use `create(CancelTaskRequestSchema)` to create a new message.
  */
 export const CancelTaskRequestSchema: GenMessage<CancelTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 12);
+  messageDesc(file_ripieno_v1_task, 14);
 
 /**
  * @generated from message ripieno.v1.CancelTaskResponse
@@ -603,7 +784,7 @@ export type CancelTaskResponse = Message<"ripieno.v1.CancelTaskResponse"> & {
  * Use `create(CancelTaskResponseSchema)` to create a new message.
  */
 export const CancelTaskResponseSchema: GenMessage<CancelTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 13);
+  messageDesc(file_ripieno_v1_task, 15);
 
 /**
  * @generated from message ripieno.v1.ResumeTaskRequest
@@ -628,7 +809,7 @@ export type ResumeTaskRequest = Message<"ripieno.v1.ResumeTaskRequest"> & {
  * Use `create(ResumeTaskRequestSchema)` to create a new message.
  */
 export const ResumeTaskRequestSchema: GenMessage<ResumeTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 14);
+  messageDesc(file_ripieno_v1_task, 16);
 
 /**
  * @generated from message ripieno.v1.ResumeTaskResponse
@@ -645,7 +826,7 @@ export type ResumeTaskResponse = Message<"ripieno.v1.ResumeTaskResponse"> & {
  * Use `create(ResumeTaskResponseSchema)` to create a new message.
  */
 export const ResumeTaskResponseSchema: GenMessage<ResumeTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 15);
+  messageDesc(file_ripieno_v1_task, 17);
 
 /**
  * @generated from message ripieno.v1.ListApprovalsRequest
@@ -678,7 +859,7 @@ export type ListApprovalsRequest = Message<"ripieno.v1.ListApprovalsRequest"> & 
  * Use `create(ListApprovalsRequestSchema)` to create a new message.
  */
 export const ListApprovalsRequestSchema: GenMessage<ListApprovalsRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 16);
+  messageDesc(file_ripieno_v1_task, 18);
 
 /**
  * @generated from message ripieno.v1.ListApprovalsResponse
@@ -702,7 +883,7 @@ export type ListApprovalsResponse = Message<"ripieno.v1.ListApprovalsResponse"> 
  * Use `create(ListApprovalsResponseSchema)` to create a new message.
  */
 export const ListApprovalsResponseSchema: GenMessage<ListApprovalsResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 17);
+  messageDesc(file_ripieno_v1_task, 19);
 
 /**
  * @generated from message ripieno.v1.DecideApprovalRequest
@@ -762,7 +943,7 @@ export type DecideApprovalRequest = Message<"ripieno.v1.DecideApprovalRequest"> 
  * Use `create(DecideApprovalRequestSchema)` to create a new message.
  */
 export const DecideApprovalRequestSchema: GenMessage<DecideApprovalRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 18);
+  messageDesc(file_ripieno_v1_task, 20);
 
 /**
  * @generated from message ripieno.v1.DecideApprovalResponse
@@ -779,7 +960,7 @@ export type DecideApprovalResponse = Message<"ripieno.v1.DecideApprovalResponse"
  * Use `create(DecideApprovalResponseSchema)` to create a new message.
  */
 export const DecideApprovalResponseSchema: GenMessage<DecideApprovalResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 19);
+  messageDesc(file_ripieno_v1_task, 21);
 
 /**
  * @generated from message ripieno.v1.GetPayloadRequest
@@ -803,7 +984,7 @@ export type GetPayloadRequest = Message<"ripieno.v1.GetPayloadRequest"> & {
  * Use `create(GetPayloadRequestSchema)` to create a new message.
  */
 export const GetPayloadRequestSchema: GenMessage<GetPayloadRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 20);
+  messageDesc(file_ripieno_v1_task, 22);
 
 /**
  * @generated from message ripieno.v1.GetPayloadResponse
@@ -820,7 +1001,7 @@ export type GetPayloadResponse = Message<"ripieno.v1.GetPayloadResponse"> & {
  * Use `create(GetPayloadResponseSchema)` to create a new message.
  */
 export const GetPayloadResponseSchema: GenMessage<GetPayloadResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 21);
+  messageDesc(file_ripieno_v1_task, 23);
 
 /**
  * @generated from enum ripieno.v1.TaskStatus
@@ -971,7 +1152,7 @@ export const TaskService: GenService<{
   },
   /**
    * Lists the steps that have started or been skipped, in that order. One that `ResumeTask` started
-   * afresh is listed as it is now.
+   * afresh is listed as it is now. A step comes after the one that it is inside.
    *
    * @generated from rpc ripieno.v1.TaskService.ListSteps
    */

@@ -306,7 +306,7 @@ export const SourceRefSchema: GenMessage<SourceRef> = /*@__PURE__*/
  */
 export type Approval = Message$1<"ripieno.v1.Approval"> & {
   /**
-   * Unique in the store.
+   * Opaque, and never that of another question, even after the store is restored from a backup.
    *
    * @generated from field: string approval_id = 1;
    */

@@ -153,6 +153,10 @@ pub struct Question {
     pub unsupported: Option<Payload>,
     /// Of the event that asked it.
     pub sequence: u64,
+    /// A short digest of what was asked and when. After a restore sequence numbers recur, and this tells the
+    /// questions apart. Empty in format 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tag: Name,
     pub time: Time,
     pub deadline: Option<Time>,
 }

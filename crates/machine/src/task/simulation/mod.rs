@@ -3,6 +3,7 @@
 mod checker;
 mod node;
 mod plans;
+mod views;
 mod world;
 
 use std::{collections::BTreeSet, ops::Range, panic, sync::Arc};

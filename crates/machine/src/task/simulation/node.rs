@@ -61,7 +61,7 @@ impl Driver {
         );
     }
 
-    fn stored(&self) -> Vec<Event> {
+    pub fn stored(&self) -> Vec<Event> {
         let read = |text: &String| {
             let mut event: Event = serde_json::from_str(text).unwrap();
             for payload in event.payloads().into_iter().filter(|payload| !payload.withheld) {
