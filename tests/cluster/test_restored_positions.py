@@ -1,12 +1,11 @@
 """After a restore, positions and sequence numbers recur. What a client holds must not pass for new."""
 
-import subprocess
 import urllib.error
 import urllib.request
 
 import pytest
+from harness import backups
 from harness.api import refusal
-from harness.tools import tool
 from harness.waiting import until
 
 PLAN = "steps: {a: {value: 1}}"
@@ -17,26 +16,14 @@ steps:
 """
 
 
-def backup(rig, server):
-    path = rig.directory / "backup"
-    if rig.store.kind == "sqlite":
-        server.cli("db", "backup", path, "--db", server.db)
-    else:
-        subprocess.run([tool("pg_dump"), "--clean", "--file", path, rig.store.url], check=True)
-    return path
-
-
-def load(url, path):
-    psql = [tool("psql"), "--quiet", "--no-psqlrc", "--single-transaction", "--set", "ON_ERROR_STOP=1"]
-    subprocess.run([*psql, "--file", path, url], check=True, capture_output=True)
+def backup(rig):
+    backups.back_up(rig.store, rig.directory / "backup")
+    return rig.directory / "backup"
 
 
 def restore(rig, server, path):
     server.kill()
-    if rig.store.kind == "sqlite":
-        server.db = path
-    else:
-        load(rig.store.url, path)
+    backups.restore(rig.store, path)
     server.start()
 
 
@@ -58,7 +45,7 @@ def sse_status(server, task_id, cursor):
 
 def test_a_cursor_from_after_the_backup_is_refused_however_far_the_log_has_grown(rig, server):
     kept = last_cursor(server, task_id="kept")
-    saved = backup(rig, server)
+    saved = backup(rig)
     lost = last_cursor(server, task_id="again")
     token = server.api.ListTasks(page_size=1).next_page_token
     restore(rig, server, saved)
@@ -81,14 +68,14 @@ def test_a_running_watch_and_a_kept_tree_do_not_outlive_their_history(rig, postg
     server = rig.server(db=postgres.url(rig.store.database, address=proxy.address))
     task_id = server.submit(TWO_QUESTIONS)
     server.event(task_id, "approval.requested")
-    saved = backup(rig, server)
+    saved = backup(rig)
     events = server.watch()
     server.api.DecideApproval(task_id=task_id, step="first", approved=True, value_json='"ada"')
     next(event for event in events if event.type == "approval.requested")
     assert server.steps(task_id)["pay"].input.json == '"ada"'
 
     proxy.cut(refuse=True)
-    load(rig.store.url, saved)
+    backups.restore(rig.store, saved)
     other = rig.server()
     other.api.DecideApproval(task_id=task_id, step="first", approved=True, value_json='"eve"')
     other.run(PLAN)
@@ -105,7 +92,7 @@ def test_an_approval_from_after_the_backup_cannot_answer_another_question(rig, s
 
     task_id = server.submit(TWO_QUESTIONS)
     server.event(task_id, "approval.requested")
-    saved = backup(rig, server)
+    saved = backup(rig)
     seen = ask_to_pay("ada")
     restore(rig, server, saved)
     unseen = ask_to_pay("eve")
