@@ -15,9 +15,9 @@ use tokio::sync::{OwnedMappedMutexGuard, OwnedMutexGuard, Semaphore};
 
 use crate::runtime::{Engine, offload};
 
-const CACHE_BYTES: u64 = 48 << 20;
+const CACHE_BYTES: u64 = 64 << 20;
 /// A larger task counts as this much, so that it is kept while nothing else of any size is asked for.
-const MAX_TASK_BYTES: u64 = 44 << 20;
+const MAX_TASK_BYTES: u64 = 60 << 20;
 const FRAME_BYTES: u64 = 1024;
 /// Versions of memory and recorded replies grow with events, and not with frames.
 const EVENT_BYTES: u64 = 128;
