@@ -25,11 +25,8 @@ use crate::{
         a2a::A2aAgent,
         prompt::{self, Prompter},
     },
-    runtime::{Answer, FromWorker, Hello, ToWorker},
+    runtime::{Answer, FromWorker, Hello, Outgoing, ToWorker},
 };
-
-/// They mostly wait for a provider, whose own limits are the real bound.
-const SLOTS: u32 = 256;
 
 /// An agent of the config.
 #[derive(Clone)]
@@ -39,7 +36,7 @@ pub enum BuiltinAgent {
 }
 
 type Frames = mpsc::UnboundedSender<Result<FromWorker, Error>>;
-type Stream = (Frames, mpsc::Receiver<Result<ToWorker, Error>>);
+type Stream = (Frames, mpsc::Receiver<Result<Outgoing, Error>>);
 
 struct Worker {
     prompter: Prompter,
@@ -83,8 +80,8 @@ pub async fn start(prompter: Prompter, agents: Arc<BTreeMap<Name, BuiltinAgent>>
 }
 
 impl BuiltinAgent {
-    fn row(&self, name: &Name) -> AgentRow {
-        let row = AgentRow { name: name.clone(), slots: SLOTS, ..AgentRow::default() };
+    fn row(&self, name: &Name, slots: u32) -> AgentRow {
+        let row = AgentRow { name: name.clone(), slots, ..AgentRow::default() };
         let source = |schema: &Option<Arc<Schema>>| {
             schema.as_ref().map(|schema| schema.source().text().into()).unwrap_or_default()
         };
@@ -119,6 +116,7 @@ impl Worker {
         if self.prompter.engine.stopping.is_cancelled() {
             return Err(crate::runtime::stopping());
         }
+        let slots = self.prompter.engine.limits.builtin_attempts.get();
         let hello = Hello {
             key: SERVER,
             worker: self.id.clone(),
@@ -126,8 +124,8 @@ impl Worker {
             agents: self
                 .agents
                 .iter()
-                .map(|(name, agent)| agent.row(name))
-                .chain([AgentRow { name: PROMPT_QUEUE, slots: SLOTS, ..AgentRow::default() }])
+                .map(|(name, agent)| agent.row(name, slots))
+                .chain([AgentRow { name: PROMPT_QUEUE, slots, ..AgentRow::default() }])
                 .collect(),
             attempts: self.running.keys().chain(self.unacknowledged.keys()).cloned().collect(),
             drain: false,
@@ -145,7 +143,7 @@ impl Worker {
         loop {
             let frame = tokio::select! {
                 frame = received.recv() => match frame {
-                    Some(Ok(frame)) => self.receive(frame),
+                    Some(Ok(outgoing)) => self.receive(outgoing.frame),
                     _ => return,
                 },
                 Some(ended) = self.handlers.join_next() => self.finish(ended),

@@ -1,4 +1,4 @@
-//! Waiting for a hold, outside the commit loop and in order of arrival.
+//! Waiting for a hold, outside the writer and in order of arrival.
 
 use std::{
     collections::HashMap,
@@ -10,13 +10,33 @@ use std::{
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use ripieno_core::{Code, Error, Name, Payload};
 use ripieno_machine::ledger::Scope;
-use tokio::sync::{Mutex as Turnstile, OwnedMutexGuard};
+use tokio::{
+    sync::{Mutex as Turnstile, OwnedMutexGuard},
+    time::Instant,
+};
 
 use super::{call::Caller, provider::Provider};
 use crate::runtime::{Admitted, Reservation};
 
 /// In case news of another node's settlement is lost, or a new period has begun.
 const ASK_AGAIN: Duration = Duration::from_secs(1);
+/// An attempt's timeout is stopped this far ahead, at first and at most, and again when half of that has passed.
+const FIRST_EXTENSION: Duration = Duration::from_secs(5);
+const LONGEST_EXTENSION: Duration = Duration::from_secs(60);
+/// A shorter wait is not worth an event.
+const EXTEND_AFTER: Duration = Duration::from_millis(20);
+
+/// The next extension of an attempt's timeout, for one call's waits in the server's own queues.
+pub struct Extension {
+    due: Instant,
+    length: Duration,
+}
+
+impl Extension {
+    pub fn new() -> Self {
+        Self { due: Instant::now() + EXTEND_AFTER, length: FIRST_EXTENSION }
+    }
+}
 
 /// A line for each budget or rate that calls are waiting on. Only the call at the front asks the ledger.
 #[derive(Default)]
@@ -61,12 +81,13 @@ pub enum Ticket {
 }
 
 impl Caller<'_> {
-    /// Waits only between requests to the loop, never abandoning one, so that no hold is taken unawares.
+    /// Waits only between requests to the node, never abandoning one, so that no hold is taken unawares.
     pub async fn admit(&self, mut reservation: Reservation, provider: &Provider) -> Result<Ticket, Error> {
         let (engine, lines) = (&self.gateway.engine, &self.gateway.lines);
+        let extension = &mut Extension::new();
         for (scope, policy) in &reservation.scopes {
             if let (Scope::Agent(agent), Some(rpm)) = (scope, policy.rates.rpm) {
-                self.patiently(&format!("the rpm of {scope}"), lines.pace(agent, rpm)).await?;
+                self.queue(&format!("the rpm of {scope}"), extension, lines.pace(agent, rpm)).await?;
             }
         }
         let task = reservation.payer.attempt.as_ref().map(|(attempt, _)| &attempt.task);
@@ -82,9 +103,9 @@ impl Caller<'_> {
             self.outwait_pause(provider).await?;
             released.mark_unchanged();
             let (line, delay) = match engine.reserve(reservation.clone()).await {
-                Ok(Admitted::Held(position, step)) => return Ok(Ticket::Held(position, step)),
+                Ok(Admitted::Held { position, step }) => return Ok(Ticket::Held(position, step)),
                 Ok(Admitted::Recorded(reply)) => return Ok(Ticket::Recorded(reply)),
-                Ok(Admitted::Wait { line, delay }) => (line, delay),
+                Ok(Admitted::Wait { queue, delay }) => (queue, delay),
                 Err(error) => {
                     if error.code == Code::Unavailable {
                         self.release_in_doubt(reservation.id, error.clone());
@@ -96,11 +117,11 @@ impl Caller<'_> {
             let what = format!("the budget or rate of {line}");
             if place.as_ref().is_some_and(|(current, _)| *current == line) {
                 let change = tokio::time::timeout(delay.unwrap_or(ASK_AGAIN).min(ASK_AGAIN), released.changed());
-                _ = self.patiently(&what, change).await?;
+                _ = self.queue(&what, extension, change).await?;
             } else {
                 // It leaves one line before it joins another, so that it never holds up calls that could go.
                 drop(place.take());
-                place = Some((line.clone(), self.patiently(&what, lines.join(&line)).await?));
+                place = Some((line.clone(), self.queue(&what, extension, lines.join(&line)).await?));
             }
         }
     }
@@ -111,6 +132,27 @@ impl Caller<'_> {
                 .await?;
         }
         Ok(())
+    }
+
+    /// As `patiently`, for a wait that uses none of an attempt's timeout.
+    pub async fn queue<T>(&self, what: &str, next: &mut Extension, wait: impl Future<Output = T>) -> Result<T, Error> {
+        let mut wait = std::pin::pin!(self.patiently(what, wait));
+        let Some((attempt, _)) = &self.request.payer.attempt else { return wait.await };
+        loop {
+            if let Ok(result) = tokio::time::timeout_at(next.due, &mut wait).await {
+                return result;
+            }
+            match self.gateway.engine.extend(attempt, next.length).await {
+                Ok(()) => {
+                    *next = Extension {
+                        due: Instant::now() + next.length / 2,
+                        length: LONGEST_EXTENSION.min(next.length * 2),
+                    }
+                }
+                Err(error) if error.code == Code::Unavailable => next.due = Instant::now() + ASK_AGAIN,
+                Err(error) => return Err(error),
+            }
+        }
     }
 
     /// Gives up at the deadline, when the caller hangs up, or when the node stops.

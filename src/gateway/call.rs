@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{
     Answered, CallError, Completion, Dialect, Inner, Mode, ModelRequest, Output, StreamEvent,
-    admission::Ticket,
+    admission::{Extension, Ticket},
     catalog::Model,
     conversation::{Adjustment, Apis, Conversation, Target},
     dialect,
@@ -60,7 +60,9 @@ impl Caller<'_> {
         let candidates = self.candidates()?;
         let size = self.request.body.size();
         let _reserved = match self.request.reserved {
-            None if size > SMALL_BYTES => Some(self.patiently("memory", self.gateway.requests.reserve(size)).await?),
+            None if size > SMALL_BYTES => {
+                Some(self.queue("memory", &mut Extension::new(), self.gateway.requests.reserve(size)).await?)
+            }
             _ => None,
         };
         let mut last = None;

@@ -3,9 +3,10 @@
 use futures_util::Stream;
 use ripieno_core::{Code, Error, Name, TaskId};
 use ripieno_machine::log::{Checkpoint, Findings, Line, Selection, Verifier};
+use ripieno_machine::node::{Admin, Checkpointed};
 
 use super::scan::{Piece, Scan};
-use crate::runtime::{Engine, removal::Act};
+use crate::runtime::Engine;
 
 const CHAINS_PER_QUERY: usize = 1024;
 
@@ -38,7 +39,7 @@ impl Engine {
         previous: Option<&Checkpoint>,
         actor: Name,
     ) -> Result<(Findings, Option<Checkpoint>), Error> {
-        let (position, time) = self.perform(&actor, Act::Checkpoint).await?;
+        let Checkpointed { position, time } = self.perform(&actor, Admin::Checkpoint).await?;
         let findings = self.examine(None, previous, Some(position)).await?;
         let digest = findings.digest.filter(|_| findings.flaws.is_empty());
         Ok((findings, digest.map(|digest| Checkpoint { store: self.identity.name.clone(), position, time, digest })))

@@ -1,4 +1,4 @@
-//! Answers from the store. None of it goes through the commit loop, so reading never holds up writing.
+//! Answers from the store. They are read beside the writer, so reading never holds up writing.
 
 mod audit;
 mod cursors;

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::SystemTime,
+    time::Duration,
 };
 
 use ripieno_core::{Error, Name};
@@ -39,8 +39,8 @@ impl Engine {
                 agents.entry(agent.name.clone()).or_default().workers.push((worker.clone(), agent));
             }
         }
-        for want in self.store.active_tasks().await?.into_iter().flat_map(|row| row.summary.needs.wants) {
-            agents.entry(want.agent).or_default().queued += want.count;
+        for (agent, count) in self.queued_steps().await? {
+            agents.entry(agent).or_default().queued = count;
         }
         agents.remove(&ripieno_machine::task::PROMPT_QUEUE);
         Ok(agents)
@@ -48,15 +48,15 @@ impl Engine {
 
     /// While the database is away, it lacks the steps that are queued.
     pub async fn metrics(&self) -> String {
-        let rows = if self.is_ready().await { self.store.active_tasks().await.unwrap_or_default() } else { Vec::new() };
-        let wants = rows.into_iter().flat_map(|row| row.summary.needs.wants).map(|want| (want.agent, want.count));
-        self.telemetry.metrics.text(self.commands.max_capacity() - self.commands.capacity(), wants)
+        let commands = self.queued_commands();
+        let steps = tokio::time::timeout(Duration::from_secs(2), self.queued_steps()).await;
+        self.telemetry.metrics.text(commands, steps.into_iter().flatten().flatten())
     }
 
     pub async fn budgets(&self, scopes: &[Scope], policy: impl Fn(&Scope) -> Policy) -> Result<Vec<BudgetView>, Error> {
         let view = |(scope, account): (Scope, ripieno_machine::ledger::Account)| {
             let budget = account.budget(&policy(&scope));
-            BudgetView { balance: account.balance(budget.period, SystemTime::now().into()), budget, scope }
+            BudgetView { balance: account.balance(budget.period, self.clock.now()), budget, scope }
         };
         Ok(self.store.accounts(scopes).await?.into_iter().map(view).collect())
     }

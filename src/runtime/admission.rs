@@ -3,12 +3,13 @@
 use async_trait::async_trait;
 use ripieno_core::{Code, Error, Json, Layer, Name, TaskId};
 use ripieno_machine::{
+    node::Submit,
     rows::SpaceOwner,
     task::{PendingToolCall, Verdict},
 };
 use ripieno_plan::{Plan, PromptAgent};
 
-use super::{Engine, PlanSource, command::Submit};
+use super::{Engine, PlanSource};
 
 const PLANS_PER_QUERY: usize = 256;
 
@@ -30,7 +31,7 @@ impl Engine {
         for plan in submit.program.plans() {
             self.check_agents(plan).map_err(|error| Code::InvalidPlan.error(error.message))?;
         }
-        if submit.order.confined { self.check_space(&submit.program.plan, &submit.actor).await } else { Ok(()) }
+        if submit.input.confined { self.check_space(&submit.program.plan, &submit.actor).await } else { Ok(()) }
     }
 
     /// Arguments that a person puts in place of an agent's must fit the tool, or the wait stays open.
@@ -53,7 +54,7 @@ impl Engine {
             .try_for_each(|model| check.check_model(model).map_err(|it| it.within("supervise")))
     }
 
-    /// For a plan that a client wrote. The commit loop checks each read and write again, as the owner may change.
+    /// For a plan that a client wrote. The node checks each read and write again, as the owner may change.
     async fn check_space(&self, plan: &Plan, client: &Name) -> Result<(), Error> {
         let Some(space) = &plan.header.space else { return Ok(()) };
         let writes = plan.header.writers.get(&Layer::Knowledge).is_some_and(|writers| !writers.is_empty());

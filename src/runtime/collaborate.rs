@@ -2,19 +2,27 @@
 
 use std::time::Duration;
 
-use ripieno_core::{AttemptId, Code, Error, FrameId, Json, Layer, Limit, Name, Priority, TaskId};
+use ripieno_core::{AttemptId, Code, Error, FrameId, Json, Layer, Limit, Name, Payload, Priority, TaskId};
 use ripieno_machine::{
+    node::{Admin, AttemptRequest, ChildCallAnswer, Command, MemoryValue, Reply},
     quality::Rating,
     rows::{ApprovalRow, TaskRow},
     task::{self, CallKind, Change, Outcome, Request, SERVER, Verdict},
 };
-use smol_str::format_smolstr;
 
-use super::{
-    Author, ChildCall, Engine, MemoryOwner,
-    command::{Command, PutMemory},
-    stopping,
-};
+use super::{Engine, chores::Chore, requests::Answer, stopping};
+
+pub enum Author {
+    Attempt(AttemptId),
+    Key(Name, MemoryOwner),
+}
+
+/// Whose memory.
+#[derive(Clone)]
+pub enum MemoryOwner {
+    Task(TaskId),
+    Space(Name),
+}
 
 /// A running attempt, with its agent.
 #[derive(Clone, Debug)]
@@ -24,13 +32,46 @@ pub struct Acting {
 }
 
 impl Engine {
+    async fn decide(
+        &self,
+        (id, bytes): (TaskId, usize),
+        command: task::Command,
+        actor: Name,
+    ) -> Result<TaskRow, Error> {
+        self.try_ask((id, bytes), |reply| Command::Decide { command: Box::new(command), actor, reply }).await
+    }
+
+    async fn ask_for<T: Send + 'static>(
+        &self,
+        (attempt, bytes): (AttemptId, usize),
+        request: impl FnOnce(Reply<T>) -> AttemptRequest,
+    ) -> Result<T, Error> {
+        self.try_ask((attempt.task.clone(), bytes), |reply| Command::Attempt { attempt, request: request(reply) }).await
+    }
+
+    /// Gives the payloads of an answer their content.
+    async fn complete(&self, task: &TaskId, mut payloads: Vec<&mut Payload>) -> Result<(), Error> {
+        self.store.fetch(payloads.iter_mut().map(|payload| (task, &mut **payload)).collect()).await?;
+        let is_whole = payloads.iter().all(|payload| payload.body.is_some() || payload.withheld);
+        is_whole.then_some(()).ok_or_else(|| Code::Internal.error(format!("a payload of task {task} is missing")))
+    }
+
+    pub async fn cancel(&self, id: TaskId, reason: String, actor: Name) -> Result<TaskRow, Error> {
+        let reason = if reason.is_empty() { format!("cancelled by {actor}") } else { reason };
+        self.decide((id, reason.len()), task::Command::Cancel { reason }, actor).await
+    }
+
     pub async fn answer(&self, id: TaskId, verdict: Verdict, actor: Name) -> Result<TaskRow, Error> {
         self.check_edit(&id, &verdict, &actor).await?;
-        self.decide(id, task::Command::Decide(verdict), actor).await
+        self.decide((id, verdict.value.as_ref().map_or(0, Json::size)), task::Command::Decide(verdict), actor).await
     }
 
     pub async fn resume(&self, id: TaskId, budget: Option<Limit>, actor: Name) -> Result<TaskRow, Error> {
-        self.decide(id, task::Command::Resume { budget }, actor).await
+        self.decide((id, 0), task::Command::Resume { budget }, actor).await
+    }
+
+    pub async fn require_running(&self, attempt: AttemptId) -> Result<(), Error> {
+        self.ask_for((attempt, 0), AttemptRequest::Check).await
     }
 
     pub async fn rate(&self, row: TaskRow, detail: Json, actor: Name) -> Result<(), Error> {
@@ -39,13 +80,27 @@ impl Engine {
                 Code::FailedPrecondition.error(format!("task {} has not ended, so it has no result to rate", row.id))
             );
         }
-        self.decide(row.id, task::Command::Note { attempt: None, kind: Rating::EVENT, detail }, actor).await.map(drop)
+        let place = (row.id, detail.size());
+        self.decide(place, task::Command::Note { attempt: None, kind: Rating::EVENT, detail }, actor).await.map(drop)
     }
 
-    /// Waits for as long as the child call is open.
-    pub async fn child_call(&self, attempt: &AttemptId, request: &Request) -> Result<ChildCall, Error> {
-        let answer = self.try_send(|reply| Command::ChildCall(attempt.clone(), Box::new(request.clone()), reply));
-        self.stopping.run_until_cancelled(answer).await.ok_or_else(stopping)?
+    /// Waits for as long as the child call is open. `held` is dropped once the request is committed.
+    pub async fn child_call(
+        &self,
+        attempt: &AttemptId,
+        request: Request,
+        held: impl Send + 'static,
+    ) -> Result<ChildCallAnswer, Error> {
+        let (receipt, pending, _) = Answer::new((self.try_place()?, self.room_for(request.input.size()).await, held));
+        let answer = self.await_answer(attempt.task.clone(), Some(pending), |reply| Command::Attempt {
+            attempt: attempt.clone(),
+            request: AttemptRequest::ChildCall { request: Box::new(request), reply, receipt },
+        });
+        let mut answer = self.stopping.run_until_cancelled(answer).await.ok_or_else(stopping)??;
+        if let ChildCallAnswer::Done { outcome: Some(outcome), .. } = &mut answer {
+            self.complete(&attempt.task, outcome.payloads()).await?;
+        }
+        Ok(answer)
     }
 
     /// Returns the child's step, and its outcome if it was waited for or was refused at once.
@@ -54,12 +109,11 @@ impl Engine {
         attempt: &AttemptId,
         (id, target, input): (Name, Name, Json),
         (wait, priority, reply_to): (bool, Option<Priority>, Option<u64>),
+        held: impl Send + 'static,
     ) -> Result<(Name, Option<Outcome>), Error> {
-        match self
-            .child_call(attempt, &Request { id, target, input, kind: CallKind::Message { wait, priority, reply_to } })
-            .await?
-        {
-            ChildCall::Done(step, outcome) => Ok((step, outcome)),
+        let request = Request { id, target, input, kind: CallKind::Message { wait, priority, reply_to } };
+        match self.child_call(attempt, request, held).await? {
+            ChildCallAnswer::Done { step, outcome } => Ok((step, outcome)),
             _ => Err(Code::Internal.error("a message was taken for a tool call")),
         }
     }
@@ -69,8 +123,8 @@ impl Engine {
         loop {
             // Most calls end sooner, and so cost no command.
             tokio::time::sleep(Duration::from_millis(200)).await;
-            match self.send(|reply| Command::WatchToolCall(task.clone(), frame, reply)).await {
-                Ok(ChildCall::Done(_, None | Some(Outcome::Cancelled(_)))) => return,
+            match self.await_answer(task.clone(), None, |reply| Command::WatchToolCall { frame, reply }).await {
+                Ok(ChildCallAnswer::Done { outcome: None | Some(Outcome::Cancelled(_)), .. }) => return,
                 Ok(_) => return std::future::pending().await,
                 // The node is rejoining its store.
                 Err(_) => {}
@@ -79,34 +133,52 @@ impl Engine {
     }
 
     pub async fn end_tool_call(&self, task: TaskId, frame: FrameId, answer: Result<Json, Error>) -> Result<(), Error> {
+        let bytes = answer.as_ref().map_or(0, Json::size);
         let command = Box::new(task::Command::Answer { frame, answer });
-        self.send(|reply| Command::Decide(task, command, SERVER, reply)).await.map(drop)
+        self.ask((task, bytes), |reply| Command::Decide { command, actor: SERVER, reply }).await.map(drop)
     }
 
     pub async fn note(&self, acting: &Acting, kind: &'static str, detail: Json) -> Result<(), Error> {
-        let command = task::Command::Note { attempt: Some((&acting.attempt).into()), kind, detail };
-        self.decide(acting.attempt.task.clone(), command, format_smolstr!("@agent:{}", acting.agent)).await.map(drop)
+        self.ask_for((acting.attempt.clone(), detail.size()), |reply| AttemptRequest::Note { kind, detail, reply })
+            .await
     }
 
+    /// The value and its version.
     pub async fn get_memory(&self, attempt: AttemptId, layer: Layer, key: Name) -> Result<Option<(Json, i64)>, Error> {
-        self.try_send(|reply| Command::GetMemory(attempt, layer, key, reply)).await
+        let task = attempt.task.clone();
+        let found = self.ask_for((attempt, 0), |reply| AttemptRequest::GetMemory { layer, key, reply }).await?;
+        let Some(MemoryValue { mut value, version }) = found else { return Ok(None) };
+        self.complete(&task, vec![&mut value]).await?;
+        Ok(Some((value.json(), version)))
     }
 
     /// Returns the new version.
     pub async fn put_memory(&self, author: Author, change: Change) -> Result<i64, Error> {
-        let is_forgetting = change.value.is_none() && matches!(author, Author::Key(_, MemoryOwner::Space(_)));
-        let version = self.try_send(|reply| Command::PutMemory(Box::new(PutMemory { author, change }), reply)).await?;
-        if is_forgetting {
-            self.scrub().await?;
+        let (is_deletion, bytes) = (change.value.is_none(), change.value.as_ref().map_or(0, Json::size));
+        let change = Box::new(change);
+        match author {
+            Author::Attempt(attempt) => {
+                self.ask_for((attempt, bytes), |reply| AttemptRequest::PutMemory { change, reply }).await
+            }
+            Author::Key(key, MemoryOwner::Task(id)) => {
+                self.try_ask((id, bytes), |reply| Command::PutMemory { key, change, reply }).await
+            }
+            Author::Key(key, MemoryOwner::Space(space)) => {
+                let version =
+                    self.administer((key, bytes), |reply| Admin::PutKnowledge { space, change, reply }).await?;
+                if is_deletion {
+                    self.scrub().await?;
+                }
+                Ok(version)
+            }
         }
-        Ok(version)
     }
 
     pub async fn claim_announcements(&self, lease: Duration) -> Result<Vec<ApprovalRow>, Error> {
-        self.try_send(|reply| Command::ClaimAnnouncements(lease, reply)).await
+        self.chore(|done| Chore::ClaimAnnouncements(lease, done)).await
     }
 
     pub async fn announced(&self, approval: &ApprovalRow, again: Option<Duration>) -> Result<(), Error> {
-        self.send(|reply| Command::Announced(approval.position, again, reply)).await
+        self.chore(|done| Chore::Announced { position: approval.position, again, done }).await
     }
 }

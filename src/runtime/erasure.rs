@@ -7,11 +7,12 @@ use std::{
 
 use ripieno_core::{Code, Error, Name, TaskId};
 use ripieno_machine::{
+    node::{Admin, Command},
     rows::{CopyRow, MemoryRow, TaskRow},
-    task::{SERVER, Version},
+    task::Version,
 };
 
-use super::{Engine, removal::Act};
+use super::{Engine, chores::Chore, stopping};
 
 const WAIT_FOR_READERS: Duration = Duration::from_secs(3);
 const IDS_PER_QUERY: usize = 512;
@@ -100,11 +101,11 @@ impl Engine {
                 )));
             }
             if !found.is_pruned {
-                self.perform(&actor, |reply| Act::Erase(id.clone(), reply)).await?;
+                self.erase_chain(&id, &actor).await?;
             }
             self.erase_knowledge(&found.knowledge, &actor).await?;
             for copy in &found.copies {
-                match self.perform(&actor, |reply| Act::Erase(copy.target.clone(), reply)).await {
+                match self.erase_chain(&copy.target, &actor).await {
                     Err(error) if error.code != Code::Pruned => return Err(error),
                     _ => {}
                 }
@@ -128,6 +129,13 @@ impl Engine {
         Ok(erased)
     }
 
+    async fn erase_chain(&self, id: &TaskId, actor: &Name) -> Result<(), Error> {
+        if self.stopping.is_cancelled() {
+            return Err(stopping());
+        }
+        self.ask((id.clone(), 0), |reply| Command::Erase { actor: actor.clone(), reply }).await
+    }
+
     async fn erase_knowledge(&self, rows: &[MemoryRow], actor: &Name) -> Result<(), Error> {
         let mut rows = rows.iter().peekable();
         while rows.peek().is_some() {
@@ -136,7 +144,7 @@ impl Engine {
                 bytes += row.memo.value.as_ref().map_or(0, |value| value.size);
                 versions.push(Version::from(&row.memo));
             }
-            self.perform(actor, |reply| Act::EraseKnowledge(versions, reply)).await?;
+            self.perform(actor, |reply| Admin::EraseKnowledge(versions, reply)).await?;
         }
         Ok(())
     }
@@ -144,7 +152,7 @@ impl Engine {
     /// Whether the store's files could be rid of what was deleted.
     pub(super) async fn scrub(&self) -> Result<bool, Error> {
         let began = Instant::now();
-        while !self.perform(&SERVER, Act::Scrub).await? {
+        while !self.chore(Chore::Scrub).await? {
             if began.elapsed() > WAIT_FOR_READERS {
                 return Ok(false);
             }

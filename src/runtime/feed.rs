@@ -7,7 +7,7 @@ use std::{
 };
 
 use ripieno_core::{Name, TaskId, Time};
-use ripieno_machine::rows::TaskRow;
+pub use ripieno_machine::node::News;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, mpsc, watch};
 
@@ -41,22 +41,6 @@ pub enum LiveKind {
     Delta,
     #[strum(serialize = "live.token")]
     Token,
-}
-
-/// The latest that is known of a chain.
-#[derive(Clone)]
-pub enum News {
-    /// It has new events, and is not a task that has ended.
-    Grew,
-    Ended(Arc<TaskRow>),
-    /// The node was cut off for a while, or the task was erased or pruned.
-    Unknown,
-}
-
-impl News {
-    pub fn of(row: &TaskRow) -> Self {
-        if row.summary.end.is_some() { News::Ended(Arc::new(row.clone())) } else { News::Grew }
-    }
 }
 
 /// `None` stands for the whole log.
@@ -116,11 +100,13 @@ impl Feed {
         Subscription { news: topic.news.subscribe(), key, topics: self.topics.clone() }
     }
 
-    pub(super) fn publish<'a>(&self, chains: impl IntoIterator<Item = (&'a TaskId, Option<&'a TaskRow>)>) {
+    pub(super) fn publish(&self, changed: Vec<(TaskId, News)>) {
+        if changed.is_empty() {
+            return;
+        }
         let topics = lock(&self.topics);
-        for (id, row) in chains {
-            if let Some(topic) = topics.get(&Some(id.clone())) {
-                let news = row.map_or(if id.is_task() { News::Unknown } else { News::Grew }, News::of);
+        for (id, news) in changed {
+            if let Some(topic) = topics.get(&Some(id)) {
                 topic.news.send_if_modified(|latest| {
                     *latest = news;
                     topic.is_followed || !matches!(latest, News::Grew)

@@ -1,21 +1,29 @@
-//! Runs tasks: one commit loop that writes, and readers of what it wrote. It knows nothing of gRPC, HTTP or providers.
+//! Runs the node of `ripieno_machine` against a store, threads and clocks. It knows nothing of gRPC, HTTP or providers.
 //!
-//! [`Engine`] is the handle. A write becomes a command in a bounded queue. `commit_loop` drains the queue into one
-//! transaction, in which `node` decides. Only after the commit do replies, assignments and the feed hear of it.
+//! [`Engine`] is the handle. A write becomes a command for `writer`, which has the node decide and then commits. Only
+//! after the commit do replies, assignments and the feed hear of it.
 
+mod admin;
 mod admission;
+mod calls;
+mod chores;
+mod clock;
 mod collaborate;
-mod command;
-mod commit_loop;
 mod erasure;
 pub mod feed;
 mod link;
-mod node;
+mod loader;
 mod plans;
+mod pool;
 mod provenance;
-pub mod removal;
+mod removal;
+mod requests;
+mod run;
+mod submit;
+mod writer;
 
 use std::{
+    collections::{BTreeMap, HashMap},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -23,36 +31,37 @@ use std::{
     time::Duration,
 };
 
-use ripieno_core::{AttemptId, CallId, Code, Error, Json, Limit, Limits, Name, TaskId};
-use ripieno_machine::{
-    ledger::{Budget, Scope},
-    log::Cursors,
-    rows::{KeyRow, PlanRow, TaskRow},
-    task::{self, CallEnd},
-};
-use tokio::sync::{mpsc, oneshot};
+use parking_lot::Mutex;
+use ripieno_core::{CallId, Code, Error, Limit, Limits, Name, TaskId};
+pub use ripieno_machine::node::{Admitted, ChildCallAnswer, Payer, Reservation, ToWorker};
+use ripieno_machine::{log::Cursors, node::Command};
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     admission::AgentCheck,
-    collaborate::Acting,
-    command::{Admitted, Author, ChildCall, MemoryOwner, NewTask, Payer, PlanSource, Reservation},
+    collaborate::{Acting, Author, MemoryOwner},
     erasure::{Erasure, ErasureScope},
     feed::{Feed, Live, LiveKind},
-    link::{Answer, FromWorker, Hello, ToWorker},
+    link::{Answer, FromWorker, Hello, Outgoing},
+    plans::PlanSource,
     provenance::Rerun,
+    submit::NewTask,
 };
-use self::{
-    command::{Admin, Command, Reply},
-    plans::PlanCache,
-};
+use self::{clock::SteadyClock, plans::PlanCache, pool::Pool, requests::Message};
 use crate::{
-    store::{Driver, Identity, Store},
+    byte_budget::ByteBudget,
+    store::{Driver, Encoder, Identity, Signal, Store},
     telemetry::Telemetry,
 };
 
 /// Parsers and expressions recurse, to a bounded depth.
 pub const STACK_BYTES: usize = 16 << 20;
+/// Of the content in commands that are not yet committed, and of the large inputs on their way to workers.
+const QUEUED_BYTES: u32 = 48 << 20;
+const TRANSIT_BYTES: u32 = 64 << 20;
+/// An input is held as text, as a message and as a frame.
+const TRANSIT_COPIES: usize = 3;
 
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
@@ -75,6 +84,7 @@ pub struct Shared {
     pub cursors: Cursors,
     pub feed: Feed,
     pub telemetry: Telemetry,
+    pub clock: SteadyClock,
     /// Cancelled when the node begins to shut down. Streams and waits end then.
     pub stopping: CancellationToken,
     plans: PlanCache,
@@ -82,7 +92,15 @@ pub struct Shared {
     pub replayed: crate::query::Replayed,
     /// Held while many events are read at once, so that however many ask, they take one reader and one core.
     pub history_lock: tokio::sync::Mutex<()>,
-    pub commands: mpsc::Sender<Command>,
+    messages: mpsc::UnboundedSender<Message>,
+    queue_places: Arc<Semaphore>,
+    queued_bytes: ByteBudget,
+    transit_bytes: ByteBudget,
+    pool: Pool,
+    /// That of the node's current run.
+    encoder: Mutex<Arc<Encoder>>,
+    /// The model calls that may have a hold, each with its mailbox.
+    calls: Mutex<HashMap<CallId, TaskId>>,
     links: TaskTracker,
     writable: AtomicBool,
 }
@@ -99,9 +117,10 @@ impl Engine {
     pub async fn start(store: Store, settings: Settings, telemetry: Telemetry) -> Result<Self, Error> {
         let Settings { limits, lease, task_budget } = settings;
         let Store { reader, writer, signals, identity } = store;
-        let (commands, queue) = mpsc::channel(limits.queued_commands.get() as usize);
+        let (messages, queue) = mpsc::unbounded_channel();
         let (send, receive) = signals.map(|signals| (signals.send, signals.receive)).unzip();
         let engine = Self(Arc::new(Shared {
+            queue_places: Arc::new(Semaphore::new(limits.queued_commands.get() as usize)),
             limits,
             task_budget,
             agent_check: OnceLock::new(),
@@ -111,17 +130,33 @@ impl Engine {
             identity,
             feed: Feed::new(send),
             telemetry,
+            clock: SteadyClock::default(),
             stopping: CancellationToken::new(),
             plans: PlanCache::default(),
             served: link::Served::default(),
             replayed: crate::query::Replayed::default(),
             history_lock: Default::default(),
-            commands,
+            messages,
+            queued_bytes: ByteBudget::new(QUEUED_BYTES, 1),
+            transit_bytes: ByteBudget::new(TRANSIT_BYTES, TRANSIT_COPIES),
+            pool: Pool::default(),
+            encoder: Mutex::default(),
+            calls: Mutex::default(),
             links: TaskTracker::new(),
             writable: AtomicBool::new(false),
         }));
-        commit_loop::spawn(engine.clone(), writer, queue, receive).await?;
+        receive.map(|signals| tokio::spawn(engine.clone().relay(signals)));
+        writer::spawn(engine.clone(), writer, queue).await?;
         Ok(engine)
+    }
+
+    async fn relay(self, mut signals: mpsc::Receiver<Signal>) {
+        while let Some(signal) = signals.recv().await {
+            match signal {
+                Signal::Committed => _ = self.messages.send(Message::OthersCommitted),
+                Signal::Live(text) => _ = serde_json::from_str(&text).map(|live| self.feed.show_here(live)),
+            }
+        }
     }
 
     /// Commits what is queued and closes the store. Attempts keep their leases, for their workers to claim elsewhere.
@@ -129,8 +164,10 @@ impl Engine {
         self.stopping.cancel();
         self.links.close();
         self.links.wait().await;
-        _ = self.commands.send(Command::Stop).await;
-        self.commands.closed().await;
+        // It is answered behind the links' last commands.
+        _ = self.queued_steps().await;
+        _ = self.messages.send(Message::Stop);
+        self.messages.closed().await;
     }
 
     /// Whether the node can serve requests now.
@@ -143,130 +180,9 @@ impl Engine {
         !self.stopping.is_cancelled() && self.writable.load(Ordering::Relaxed) && answers.await
     }
 
-    /// Refused at once if the queue is full.
-    async fn try_send<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
-        if !self.writable.load(Ordering::Relaxed) {
-            return Err(unavailable());
-        }
-        let (reply, answer) = oneshot::channel();
-        self.commands.try_send(command(reply)).map_err(|error| match error {
-            mpsc::error::TrySendError::Closed(_) => unavailable(),
-            mpsc::error::TrySendError::Full(_) => {
-                let message =
-                    format!("{} requests are already queued (limits.queued_commands)", self.limits.queued_commands);
-                Error::overloaded(message, Duration::from_millis(100))
-            }
-        })?;
-        answer.await.map_err(|_| unavailable())?
-    }
-
-    /// Waits for room in the queue: for work that is already under way.
-    async fn send<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Result<T, Error> {
-        let (reply, answer) = oneshot::channel();
-        self.commands.send(command(reply)).await.map_err(|_| unavailable())?;
-        answer.await.map_err(|_| unavailable())?
-    }
-
-    /// Returns the task, and whether it is new.
-    pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Error> {
-        let NewTask { id, plan, input, metadata, traceparent, actor, is_client } = request;
-        let (program, version) = self.program_of(plan).await?;
-        let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
-        let input = offload(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
-            let input = limits.admit("the task's input", input, Code::InvalidInput)?;
-            schema.map_or(Ok(()), |schema| {
-                schema.require(&input, Code::InvalidInput, "the task's input does not match input_schema")
-            })?;
-            Ok(input)
-        })
-        .await?;
-        let order =
-            task::TaskInput { input, metadata, inheritance: None, traceparent, confined: is_client && version == 0 };
-        self.start_task(command::Submit { id, program, version, order, actor, copy_of: None }).await
-    }
-
-    /// A task of that id that was submitted in the same way is joined.
-    async fn start_task(&self, submit: command::Submit) -> Result<(TaskRow, bool), Error> {
-        let (plan, version, actor) = (submit.program.plan.clone(), submit.version, submit.actor.clone());
-        let (input, inherits) = (submit.order.input.clone(), submit.order.inheritance.is_some());
-        // A request that is sent again joins its task, even if it would not be admitted now.
-        if let Err(error) = self.admit(&submit).await
-            && self.store.task(&submit.id).await?.is_none()
-        {
-            return Err(error);
-        }
-        let (row, created) = self.try_send(|reply| Command::Submit(Box::new(submit), reply)).await?;
-        if !created {
-            let first = &row.summary.submission;
-            let same_name = version > 0 && first.plan_version > 0 && first.plan_name == plan.name;
-            let differs = if first.owner != actor {
-                Some("another key")
-            } else if !same_name && first.plan.digest != row.head.salt.digest(&plan.text) {
-                Some("another plan")
-            } else if first.inheritance.is_some() != inherits {
-                Some("another origin")
-            } else if first.input.digest != row.head.salt.digest(&input) {
-                // Clients space their JSON differently.
-                let value = |json: &Json| serde_json::from_str::<serde_json::Value>(json.text()).ok();
-                let stored = self.store.payload(&row.id, first.input.digest).await?;
-                stored
-                    .as_ref()
-                    .and_then(value)
-                    .is_none_or(|stored| Some(stored) != value(&input))
-                    .then_some("another input")
-            } else {
-                None
-            };
-            if let Some(difference) = differs {
-                return Err(Code::AlreadyExists
-                    .error(format!("task {} already exists, submitted with {difference}; choose another id", row.id)));
-            }
-        }
-        Ok((row, created))
-    }
-
-    pub async fn cancel(&self, id: TaskId, reason: String, actor: Name) -> Result<TaskRow, Error> {
-        let reason = if reason.is_empty() { format!("cancelled by {actor}") } else { reason };
-        self.decide(id, task::Command::Cancel { reason }, actor).await
-    }
-
-    async fn decide(&self, id: TaskId, command: task::Command, actor: Name) -> Result<TaskRow, Error> {
-        self.try_send(|reply| Command::Decide(id, Box::new(command), actor, reply)).await
-    }
-
-    pub async fn reserve(&self, reservation: Reservation) -> Result<Admitted, Error> {
-        self.try_send(|reply| Command::Reserve(Box::new(reservation), reply)).await
-    }
-
-    /// Does nothing if the hold is already settled, or was never taken.
-    pub async fn settle(&self, id: CallId, end: CallEnd) -> Result<(), Error> {
-        self.send(|reply| Command::Settle(id, Box::new(end), Some(reply))).await
-    }
-
-    pub async fn require_running(&self, attempt: AttemptId) -> Result<(), Error> {
-        self.try_send(|reply| Command::Check(attempt, reply)).await
-    }
-
-    pub async fn put_plan(&self, text: String, actor: Name) -> Result<PlanRow, Error> {
-        let (plan, _) = self.resolve(PlanSource::Text(text)).await?;
-        if plan.name.is_empty() {
-            return Err(Code::InvalidPlan.error("a plan needs a `name` to be stored under"));
-        }
-        self.try_send(|reply| Command::Admin(actor, Admin::PutPlan(plan, reply))).await
-    }
-
-    /// `None` goes back to the config's budget.
-    pub async fn set_budget(&self, scope: Scope, budget: Option<Budget>, actor: Name) -> Result<(), Error> {
-        self.try_send(|reply| Command::Admin(actor, Admin::SetBudget(scope, budget, reply))).await
-    }
-
-    /// With `replace`, a key of that name gets the new secret. Otherwise its name must be new.
-    pub async fn create_key(&self, key: KeyRow, replace: bool, actor: Name) -> Result<KeyRow, Error> {
-        self.try_send(|reply| Command::Admin(actor, Admin::CreateKey { key, replace, reply })).await
-    }
-
-    pub async fn revoke_key(&self, name: Name, actor: Name) -> Result<KeyRow, Error> {
-        self.try_send(|reply| Command::Admin(actor, Admin::RevokeKey(name, reply))).await
+    /// How many steps wait for each agent, over all nodes.
+    pub async fn queued_steps(&self) -> Result<BTreeMap<Name, usize>, Error> {
+        self.await_answer(TaskId::NODE, None, Command::CountQueued).await
     }
 }
 

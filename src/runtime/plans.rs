@@ -1,48 +1,71 @@
 //! Compiled plans, kept by their text so that a plan that runs often is read once.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
+use quick_cache::{Weighter, unsync::Cache};
 use ripieno_core::{Code, Digest, Error, Json, Limits, Name, Payload, nearest};
 use ripieno_machine::task::Submission;
 use ripieno_plan::{Plan, Program, Purpose};
 
-use super::{Engine, HEAVY, PlanSource, offload};
+use super::{Engine, HEAVY, offload};
 
-/// Of text. When it is full, it starts again from empty.
-const CAPACITY_BYTES: usize = 4 << 20;
+/// Of text, in each of the two caches.
+const CAPACITY_BYTES: u64 = 4 << 20;
 
-#[derive(Default)]
+pub enum PlanSource {
+    Text(String),
+    Stored(Name),
+}
+
+#[derive(Clone)]
+struct ByText;
+
+/// With its version, if it is a stored one.
+type Versioned = (Arc<Plan>, i64);
+
+impl<K> Weighter<K, Versioned> for ByText {
+    fn weight(&self, _: &K, (plan, _): &Versioned) -> u64 {
+        plan.text.size() as u64 + 1024
+    }
+}
+
 pub struct PlanCache(Mutex<Cached>);
 
-#[derive(Default)]
 struct Cached {
     /// By text, and by why it was compiled. One that was admitted can also be loaded.
-    plans: HashMap<(Digest, Purpose), Arc<Plan>>,
+    plans: Cache<(Digest, Purpose), Versioned, ByText>,
     /// The newest version of stored plans. Only a node that has the store to itself can know that.
-    newest: HashMap<Name, (Arc<Plan>, i64)>,
+    newest: Cache<Name, Versioned, ByText>,
     /// Rises whenever `newest` may have gone stale, so that a read from before then is not kept.
     epoch: u64,
-    bytes: usize,
+}
+
+impl Default for PlanCache {
+    fn default() -> Self {
+        Self(Mutex::new(Cached {
+            plans: Cache::with_weighter(CAPACITY_BYTES, ByText),
+            newest: Cache::with_weighter(CAPACITY_BYTES, ByText),
+            epoch: 0,
+        }))
+    }
 }
 
 impl PlanCache {
-    fn lock(&self) -> MutexGuard<'_, Cached> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// For the commit loop, before it tells anyone that a plan is stored.
+    /// For the writer, before it tells anyone that a plan is stored.
     pub fn forget_newest(&self) {
-        let mut cached = self.lock();
+        let mut cached = self.0.lock();
         cached.epoch += 1;
         cached.newest.clear();
     }
 
     fn get(&self, text: &str, purpose: Purpose) -> Option<Arc<Plan>> {
-        let (digest, cached) = (Digest::of(&[text.as_bytes()]), self.lock());
-        cached.plans.get(&(digest, Purpose::Admit)).or_else(|| cached.plans.get(&(digest, purpose))).cloned()
+        let (digest, cached) = (Digest::of(&[text.as_bytes()]), self.0.lock());
+        let found = cached.plans.get(&(digest, Purpose::Admit)).or_else(|| cached.plans.get(&(digest, purpose)));
+        found.map(|(plan, _)| plan.clone())
     }
 
     fn compile(&self, text: &str, limits: &Limits, purpose: Purpose) -> Result<Arc<Plan>, Error> {
@@ -50,12 +73,8 @@ impl PlanCache {
             ripieno_plan::compile_for(purpose, text, limits, None).map_err(|problems| problems.into_error(text))?,
         );
         plan.text.hash();
-        let mut cached = self.lock();
-        cached.bytes += text.len() + 1024;
-        if cached.bytes > CAPACITY_BYTES {
-            *cached = Cached { epoch: cached.epoch, ..Cached::default() };
-        }
-        cached.plans.insert((Digest::of(&[text.as_bytes()]), purpose), plan.clone());
+        let key = (Digest::of(&[text.as_bytes()]), purpose);
+        self.0.lock().plans.insert(key, (plan.clone(), 0));
         Ok(plan)
     }
 
@@ -86,13 +105,13 @@ impl Engine {
             PlanSource::Text(text) => return Ok((self.compiled(text).await?, 0)),
             PlanSource::Stored(name) => name,
         };
-        let epoch = self.plans.lock().epoch;
-        if let Some(newest) = self.plans.lock().newest.get(&name) {
+        let epoch = self.plans.0.lock().epoch;
+        if let Some(newest) = self.plans.0.lock().newest.get(&name) {
             return Ok(newest.clone());
         }
         let row = self.stored_plan(&name, None).await?;
         let newest = (self.compiled(row.text).await?, row.version);
-        let mut cached = self.plans.lock();
+        let mut cached = self.plans.0.lock();
         if cached.epoch == epoch && !self.feed.is_shared() {
             cached.newest.insert(name, newest.clone());
         }

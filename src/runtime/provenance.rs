@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use ripieno_core::{Code, Error, Json, Limits, Name, TaskId};
+use ripieno_core::{Code, Contents, Error, Json, Limits, Name, TaskId, catch};
 use ripieno_machine::{
+    node::Submit,
     rows::{CopyKind, TaskRow},
     task::{EventData, Hop, MemoryEntry, TaskHistory, Version},
 };
 
-use super::{Engine, PlanSource, command::Submit, offload};
+use super::{Engine, PlanSource, offload};
 use crate::query::Previews;
 
 const EVENTS_PER_PAGE: usize = 4096;
+/// The smallest payloads are read together, up to this much. The rest are fetched when they are needed.
+const PRELOAD_BYTES: usize = 12 << 20;
 /// Each takes a query. A trace has no room for more.
 const MAX_KNOWLEDGE: usize = 1000;
 
@@ -41,10 +44,12 @@ impl Engine {
             events.extend(offload(usize::MAX, read).await?);
         }
         let knowledge = self.versions(events.iter().flat_map(TaskHistory::knowledge_in).cloned().collect()).await?;
-        let mut payloads: Vec<_> =
-            events.iter_mut().flat_map(TaskHistory::needs).filter(|payload| !payload.withheld).collect();
-        let distinct: BTreeSet<_> = payloads.iter().map(|payload| (payload.digest, payload.size)).collect();
-        let bytes: usize = distinct.into_iter().map(|(_, size)| size).sum();
+        let (contents, mut distinct) = (Contents::new(self.content_source(&id)), BTreeSet::new());
+        for payload in events.iter_mut().flat_map(TaskHistory::needs).filter(|payload| !payload.withheld) {
+            distinct.insert((payload.size, payload.digest));
+            contents.adopt(payload);
+        }
+        let bytes: usize = distinct.iter().map(|(size, _)| size).sum();
         if bytes > self.limits.task_bytes {
             return Err(Limits::exceeded(
                 format_args!("task {id} has {bytes} bytes of content"),
@@ -52,19 +57,28 @@ impl Engine {
                 self.limits.task_bytes,
             ));
         }
-        self.store.fetch(payloads.iter_mut().map(|payload| (&id, &mut **payload)).collect()).await?;
-        if payloads.iter().any(|payload| payload.body.is_none()) {
-            return Err(Error::erased(&id));
+        let mut room = PRELOAD_BYTES;
+        let small = distinct.into_iter().map_while(|(size, digest)| {
+            room = room.checked_sub(size)?;
+            Some((id.clone(), digest))
+        });
+        for ((_, digest), json) in self.store.contents(&small.collect()).await? {
+            contents.preload(digest, json);
         }
         let engine = self.clone();
-        offload(usize::MAX, move || {
+        let answer = move || {
             let Some(EventData::Submitted(submission)) = events.first().map(|event| &event.data) else {
                 return Err(Error::pruned(&id));
             };
             let program = engine.plans.program(submission, &engine.limits)?;
             question(&TaskHistory::new(id, salt, program, events, knowledge)?)
-        })
-        .await
+        };
+        let answer = offload(usize::MAX, move || catch(answer)?).await;
+        if answer.as_ref().is_err_and(|error| error.code == Code::Internal) {
+            // Content is missing if the task has been erased or pruned meanwhile.
+            self.task(&row.id, None).await?.require_content()?;
+        }
+        answer
     }
 
     async fn versions(&self, versions: BTreeSet<Version>) -> Result<Vec<MemoryEntry>, Error> {
@@ -73,8 +87,8 @@ impl Engine {
             let size = (1, self.limits.payload_bytes.max(Previews::WHOLE_BYTES));
             for (mut row, text) in self.store.knowledge_history((space, key), number - 1, size).await? {
                 let body = Json::parse(String::from_utf8_lossy(&text).into()).ok();
-                row.memo.value =
-                    row.memo.value.filter(|_| body.is_some()).map(|value| ripieno_core::Payload { body, ..value });
+                row.memo.value.take_if(|_| body.is_none());
+                row.memo.value.iter_mut().for_each(|value| value.body = body.clone());
                 memos.push(row.memo);
             }
         }
@@ -109,7 +123,7 @@ impl Engine {
         };
         order.confined = is_client && version == 0;
         let copy_of = Some((of.id.clone(), CopyKind::Fork));
-        self.start_again(&of, Submit { id, program, version, order, actor, copy_of }).await
+        self.start_again(&of, id, Submit { program, version, input: order, actor, copy_of }).await
     }
 
     /// Returns the new task once it has ended, and the output that the agent had given.
@@ -121,15 +135,15 @@ impl Engine {
         let subscription = self.feed.subscribe_to_end(&id);
         order.confined &= is_client;
         let copy_of = Some((of.id.clone(), CopyKind::Replay));
-        let row = self.start_again(&of, Submit { id, program, version, order, actor, copy_of }).await?;
+        let row = self.start_again(&of, id, Submit { program, version, input: order, actor, copy_of }).await?;
         Ok((self.until_ended(row, subscription, None).await?, recorded))
     }
 
-    async fn start_again(&self, of: &TaskRow, submit: Submit) -> Result<TaskRow, Error> {
-        if submit.id == of.id {
+    async fn start_again(&self, of: &TaskRow, id: TaskId, submit: Submit) -> Result<TaskRow, Error> {
+        if id == of.id {
             return Err(Code::AlreadyExists.error(format!("task {} is the one to run again; choose another id", of.id)));
         }
-        let (order, schema) = (submit.order.clone(), submit.program.plan.header.input_schema.clone());
+        let (order, schema) = (submit.input.clone(), submit.program.plan.header.input_schema.clone());
         offload(usize::MAX, move || {
             order.inheritance.iter().for_each(|inheritance| _ = inheritance.hash());
             schema.map_or(Ok(()), |schema| {
@@ -137,6 +151,6 @@ impl Engine {
             })
         })
         .await?;
-        Ok(self.start_task(submit).await?.0)
+        Ok(self.start_task(id, submit).await?.0)
     }
 }

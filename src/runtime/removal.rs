@@ -9,30 +9,14 @@ use std::{
 use ripieno_core::{Error, Name, TaskId, Time};
 use ripieno_machine::{
     log::{Point, Tombstone},
-    task::{SERVER, Version},
+    node::Admin,
+    task::SERVER,
 };
 
-use super::{
-    Engine,
-    command::{Admin, Command, Reply},
-    stopping,
-};
+use super::{Engine, chores::Chore, stopping};
 
 const CHAINS_PER_COMMIT: usize = 128;
 const PLACES_PER_QUERY: usize = 1024;
-
-pub enum Act {
-    /// Answered with its position and time.
-    Checkpoint(Reply<(i64, Time)>),
-    Erase(TaskId, Reply<()>),
-    EraseKnowledge(Vec<Version>, Reply<()>),
-    /// Passes over a chain that has gone on since its tombstone was made. Answered with how many it took.
-    Prune(Vec<Tombstone>, Reply<usize>),
-    /// Answered with whether nothing is left.
-    Sweep(Reply<bool>),
-    /// Answered with whether the store's files are rid of what was deleted.
-    Scrub(Reply<bool>),
-}
 
 /// A chain that may be old enough to prune, with the positions between which its events lie.
 struct Candidate {
@@ -42,15 +26,12 @@ struct Candidate {
 }
 
 impl Engine {
-    pub async fn perform<T>(&self, actor: &Name, act: impl FnOnce(Reply<T>) -> Act) -> Result<T, Error> {
-        if self.stopping.is_cancelled() {
-            return Err(stopping());
-        }
-        self.send(|reply| Command::Admin(actor.clone(), Admin::Audit(act(reply)))).await
-    }
-
     pub(super) async fn sweep(&self) -> Result<(), Error> {
-        while !self.perform(&SERVER, Act::Sweep).await? {}
+        while !self.chore(Chore::Sweep).await? {
+            if self.stopping.is_cancelled() {
+                return Err(stopping());
+            }
+        }
         Ok(())
     }
 
@@ -76,18 +57,18 @@ impl Engine {
                 .await?;
         }
         if pruned > 0 && actor.is_some() {
-            self.perform(&SERVER, Act::Scrub).await?;
+            self.chore(Chore::Scrub).await?;
         }
         Ok(pruned)
     }
 
     async fn prune_chains(&self, tombstones: Vec<Tombstone>, actor: Option<&Name>) -> Result<usize, Error> {
         let Some(actor) = actor.filter(|_| !tombstones.is_empty()) else { return Ok(tombstones.len()) };
-        let pruned = self.perform(actor, |reply| Act::Prune(tombstones, reply)).await?;
+        let pruned = self.perform(actor, |reply| Admin::Prune(tombstones, reply)).await?;
         self.sweep().await.map(|()| pruned)
     }
 
-    /// Made outside the commit loop: they depend only on events and checkpoints that come before each chain's last.
+    /// Made outside the writer: they depend only on events and checkpoints that come before each chain's last.
     async fn tombstones(&self, chains: &[Candidate]) -> Result<Vec<Tombstone>, Error> {
         let span = chains.iter().map(|chain| chain.first).min().zip(chains.iter().map(|chain| chain.last).max());
         let Some((first, last)) = span else { return Ok(Vec::new()) };
@@ -124,7 +105,10 @@ impl Engine {
         let once = async || {
             if self.store.has_leftovers().await? {
                 self.sweep().await?;
-                self.perform(&SERVER, Act::Scrub).await?;
+                self.chore(Chore::Scrub).await?;
+            }
+            if self.store.has_uploads().await? {
+                while !self.chore(Chore::SweepUploads).await? {}
             }
             if let Some(age) = retention { self.prune(age, Some(&SERVER)).await.map(drop) } else { Ok(()) }
         };

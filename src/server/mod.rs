@@ -93,6 +93,7 @@ impl Server {
 
         shared.join(&mut store, options.new_config).await?;
         let lease = settings.lease.unwrap_or(Duration::from_secs(30));
+        let limits = limits.within_memory(memory_limit());
         let engine_settings = runtime::Settings { limits, lease, task_budget: settings.task_budget.0 };
         let catalog = Arc::new(catalog);
         let models = catalog.clone();
@@ -136,6 +137,18 @@ impl Server {
         _ = tokio::time::timeout(Duration::from_secs(5), self.api.engine.stop()).await;
         _ = tokio::time::timeout(Duration::from_secs(2), self.api.engine.telemetry.flush()).await;
     }
+}
+
+/// That of the process's control group, or else of the machine.
+fn memory_limit() -> usize {
+    let Ok(mut system) = sysinfo::System::new() else { return usize::MAX };
+    let own = sysinfo::Pid::from_u32(std::process::id());
+    system.refresh_memory();
+    let only = sysinfo::ProcessesToUpdate::Some(&[own]);
+    system.refresh_processes_specifics(only, false, sysinfo::ProcessRefreshKind::nothing());
+    let group = system.process(own).and_then(sysinfo::Process::cgroup_limits).map(|limits| limits.total_memory);
+    let known = group.into_iter().chain([system.total_memory()]).filter(|&bytes| bytes > 0).min();
+    known.map_or(usize::MAX, |bytes| bytes as usize)
 }
 
 pub fn backup(options: Options, target: &Path) -> Result<(), Error> {

@@ -1,10 +1,10 @@
 //! Tells the operator's webhook of each wait for a person: at least once, from whichever node gets to it first.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use reqwest::{Client, Url, header::CONTENT_TYPE};
-use ripieno_core::{Error, Time, object};
+use ripieno_core::{Error, object};
 use ripieno_machine::rows::ApprovalRow;
 use serde::Deserialize;
 use toml::Spanned;
@@ -31,10 +31,6 @@ pub struct Webhook {
     client: Client,
 }
 
-fn now() -> Time {
-    SystemTime::now().into()
-}
-
 impl Webhook {
     pub fn new(config: WebhookConfig) -> Result<Self, ConfigError> {
         let url = http_url(&config.url)?;
@@ -53,7 +49,7 @@ impl Webhook {
 
     /// Returns whether there were any.
     async fn announce_due(&self, engine: &Engine) -> Result<bool, Error> {
-        if engine.store.unannounced(now(), 1).await?.is_empty() {
+        if engine.store.unannounced(engine.clock.steady(), 1).await?.is_empty() {
             return Ok(false);
         }
         let due = engine.claim_announcements(ANSWER_WITHIN * 3 / 2).await?;
@@ -61,7 +57,12 @@ impl Webhook {
             Previews::fetch(&*engine.store, due.iter().map(|row| (&row.task, &row.question.text)).collect::<Vec<_>>())
                 .await?;
         let announce = async |row: &ApprovalRow| {
-            let delay = now().since(row.question.time).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+            let delay = engine
+                .clock
+                .now()
+                .wall
+                .since(row.question.time)
+                .clamp(Duration::from_secs(1), Duration::from_secs(3600));
             let failure = self.post(row, previews.string(&row.task, &row.question.text)).await.err();
             failure
                 .iter()

@@ -1,43 +1,25 @@
-//! Everything that one transaction writes. Each table takes one statement, however many rows it gets.
+//! The queries that write a batch. Each table takes one statement, however many rows it gets.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
-use bytes::Bytes;
-use ripieno_core::{CallId, Digest, Json, LeaseOwner, NodeId, TaskId, Time};
+use ripieno_core::{LeaseOwner, TaskId};
 use ripieno_machine::{
-    ledger::{Account, Scope},
-    log::{Head, Record},
-    quality::Spending,
-    rows::{ApprovalRow, CacheRow, HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow},
+    log::Record,
+    node::{Batch, MANY_EVENTS, StoredClock},
 };
 
 use super::{
+    Encoder,
     driver::{Cell, Query},
-    knowledge::KnowledgeChanges,
-    removal::Removals,
+    encoding::ChunkId,
+    knowledge, removal, snapshots, spending,
 };
 
-/// In the maps, `None` deletes the row.
-#[derive(Default)]
-pub struct Batch {
-    pub events: Vec<Record>,
-    pub payloads: HashMap<(TaskId, Digest), Json>,
-    pub tasks: Vec<TaskRow>,
-    pub chains: HashMap<TaskId, Head>,
-    pub accounts: HashMap<Scope, Account>,
-    pub holds: HashMap<CallId, Option<HoldRow>>,
-    pub workers: HashMap<LeaseOwner, Option<WorkerRow>>,
-    pub nodes: HashMap<NodeId, Option<i64>>,
-    pub plans: Vec<PlanRow>,
-    pub keys: Vec<KeyRow>,
-    /// By task and the sequence number of the question.
-    pub approvals: HashMap<(TaskId, u64), Option<ApprovalRow>>,
-    /// When the approval at each position is next to be announced. Zero is never.
-    pub announcements: HashMap<i64, Time>,
-    pub cache: HashMap<Digest, CacheRow>,
-    pub knowledge: KnowledgeChanges,
-    pub removals: Removals,
-    pub spending: Spending,
+pub struct Writes {
+    /// Empty if the batch is.
+    pub queries: Vec<Query>,
+    /// For [`Encoder::stored`], once the queries are committed.
+    pub chunks: HashSet<ChunkId>,
 }
 
 macro_rules! put {
@@ -52,13 +34,13 @@ macro_rules! delete {
     };
 }
 
-impl Batch {
-    pub fn queries(&self) -> Vec<Query> {
+impl Writes {
+    pub fn of(batch: &Batch, encoder: &Encoder) -> Self {
         let worker_id = |lease_owner: &LeaseOwner| {
             Cell::from(format!("{}/{}/{}", lease_owner.node.0, lease_owner.key, lease_owner.worker))
         };
         let bytes = |text: &str| Cell::from(text.as_bytes().to_vec());
-        let events = self.events.iter().map(|record| {
+        let events = batch.events.iter().map(|record| {
             let Record { position, chain, sequence, kind, agent, owner, body, hash } = record;
             [
                 (*position).into(),
@@ -71,7 +53,7 @@ impl Batch {
                 (*hash).into(),
             ]
         });
-        let tasks = self.tasks.iter().map(|row| {
+        let tasks = batch.tasks.values().map(|row| {
             let (submission, active) = (&row.summary.submission, i64::from(!row.summary.needs.is_empty()));
             [
                 row.created.into(),
@@ -83,11 +65,10 @@ impl Batch {
                 Cell::json(row),
             ]
         });
-        let payloads = self
-            .payloads
-            .iter()
-            .map(|((chain, digest), json)| [chain.into(), (*digest).into(), Bytes::from_owner(json.clone()).into()]);
-        let plans = self.plans.iter().map(|plan| {
+        let (content, chunks) = encoder.queries(&batch.payloads);
+        let closed = batch.tasks.values().filter(|row| row.summary.closed && row.head.sequence >= MANY_EVENTS);
+        let removed = batch.removals.begun.iter().map(|removal| &removal.id);
+        let plans = batch.plans.iter().map(|plan| {
             [
                 (&plan.name).into(),
                 plan.version.into(),
@@ -98,82 +79,91 @@ impl Batch {
         });
         let queries = [
             Query::many("INSERT INTO events {rows}", events),
-            Query::many("INSERT INTO payloads {rows} ON CONFLICT DO NOTHING", payloads),
+            snapshots::delete(closed.map(|row| &row.id).chain(removed)),
             Query::many(
                 "INSERT INTO tasks {rows} ON CONFLICT (created) DO UPDATE SET status = excluded.status, active = excluded.active, record = excluded.record",
                 tasks,
             ),
-            Query::many(put!("chains"), self.chains.iter().map(|(id, head)| [id.into(), Cell::json(head)])),
+            Query::many(put!("chains"), batch.chains.iter().map(|(id, head)| [id.into(), Cell::json(head)])),
             Query::many(
                 put!("accounts"),
-                self.accounts.iter().map(|(scope, account)| [scope.to_string().into(), Cell::json(account)]),
+                batch.accounts.iter().map(|(scope, account)| [scope.to_string().into(), Cell::json(account)]),
             ),
-            Query::many(put!("holds"), kept(&self.holds).map(|(id, hold)| [(&id.0).into(), Cell::json(hold)])),
-            Query::many(delete!("holds"), gone(&self.holds).map(|id| [(&id.0).into()])),
+            Query::many(put!("holds"), kept(&batch.holds).map(|(id, hold)| [(&id.0).into(), Cell::json(hold)])),
+            Query::many(delete!("holds"), gone(&batch.holds).map(|id| [(&id.0).into()])),
             Query::many(
                 put!("workers"),
-                kept(&self.workers).map(|(lease_owner, row)| [worker_id(lease_owner), Cell::json(row)]),
+                kept(&batch.workers).map(|(lease_owner, row)| [worker_id(lease_owner), Cell::json(row)]),
             ),
-            Query::many(delete!("workers"), gone(&self.workers).map(|lease_owner| [worker_id(lease_owner)])),
+            Query::many(delete!("workers"), gone(&batch.workers).map(|lease_owner| [worker_id(lease_owner)])),
             Query::many(
-                "INSERT INTO nodes {rows} ON CONFLICT (id) DO UPDATE SET beat = excluded.beat",
-                kept(&self.nodes).map(|(id, beat)| [id.0.into(), (*beat).into()]),
+                "INSERT INTO nodes {rows} ON CONFLICT (id) DO UPDATE SET heartbeat = excluded.heartbeat",
+                kept(&batch.nodes).map(|(id, beat)| [id.0.into(), (*beat).into()]),
             ),
-            Query::many(delete!("nodes"), gone(&self.nodes).map(|id| [id.0.into()])),
+            Query::many(delete!("nodes"), gone(&batch.nodes).map(|id| [id.0.into()])),
             Query::many("INSERT INTO plans {rows}", plans),
             Query::many(
                 "INSERT INTO keys {rows} ON CONFLICT (id) DO UPDATE SET hash = excluded.hash, record = excluded.record",
-                self.keys.iter().map(|key| [(&key.name).into(), key.hash.into(), Cell::json(key)]),
+                batch.keys.values().map(|key| [(&key.name).into(), key.hash.into(), Cell::json(key)]),
             ),
         ];
-        let head = self.events.last().map(|last| Query::one("UPDATE head SET position = $1", [last.position.into()]));
-        queries
+        let mut queries: Vec<Query> = queries
             .into_iter()
-            .chain(self.collaboration())
-            .chain(self.knowledge.queries())
-            .chain(self.removals.queries())
-            .chain(super::spending::queries(&self.spending))
+            .chain(content)
+            .chain(collaboration(batch))
+            .chain(knowledge::queries(&batch.knowledge))
+            .chain(removal::queries(&batch.removals))
+            .chain(spending::queries(&batch.spending))
             .filter(|query| !query.is_void())
-            .chain(head)
-            .collect()
-    }
-
-    fn collaboration(&self) -> impl Iterator<Item = Query> {
-        let approval_id = |(task, sequence): &(TaskId, u64)| Cell::from(format!("{task}/{sequence}"));
-        let approvals = kept(&self.approvals).map(|(id, row)| {
-            let due = row.question.time.0;
-            [row.position.into(), approval_id(id), (&row.task).into(), (&row.owner).into(), due.into(), Cell::json(row)]
-        });
-        let cache = self
-            .cache
-            .iter()
-            .map(|(id, row)| [id.to_string().into(), (&row.task).into(), row.expires.0.into(), Cell::json(row)]);
-        // Each write to the cache clears out more than it adds.
-        let sweep = self.cache.values().next().map(|row| {
-            let sql =
-                "DELETE FROM cache WHERE id IN (SELECT id FROM cache WHERE expires < $1 ORDER BY expires LIMIT $2)";
-            Query::one(sql, [row.time.0.into(), (2 * self.cache.len()).into()])
-        });
-        let queries = [
-            Query::many("INSERT INTO approvals {rows}", approvals),
-            Query::many(delete!("approvals"), gone(&self.approvals).map(|id| [approval_id(id)])),
-            Query::many(
-                "WITH k (position, due) AS ({rows}) UPDATE approvals SET due = k.due FROM k WHERE approvals.position = k.position",
-                self.announcements.iter().map(|(position, due)| [(*position).into(), due.0.into()]),
-            ),
-            Query::many(
-                "INSERT INTO cache {rows} ON CONFLICT (id) DO UPDATE SET chain = excluded.chain, expires = excluded.expires, record = excluded.record",
-                cache,
-            ),
-        ];
-        queries.into_iter().chain(sweep)
+            .collect();
+        let StoredClock { skew, steady } = batch.clock;
+        if let Some(last) = batch.events.last() {
+            let sql = "UPDATE head SET position = $1, skew = $2, steady = $3";
+            queries.push(Query::one(sql, [last.position.into(), skew.into(), steady.0.into()]));
+        } else if !queries.is_empty() {
+            queries.push(set_clock(batch.clock));
+        }
+        Self { queries, chunks }
     }
 }
 
-fn kept<K, V>(changes: &HashMap<K, Option<V>>) -> impl Iterator<Item = (&K, &V)> {
-    changes.iter().filter_map(|(key, row)| Some((key, row.as_ref()?)))
+pub fn set_clock(StoredClock { skew, steady }: StoredClock) -> Query {
+    Query::one("UPDATE head SET skew = $1, steady = $2", [skew.into(), steady.0.into()])
 }
 
-fn gone<K, V>(changes: &HashMap<K, Option<V>>) -> impl Iterator<Item = &K> {
-    changes.iter().filter(|(_, row)| row.is_none()).map(|(key, _)| key)
+fn collaboration(batch: &Batch) -> impl Iterator<Item = Query> {
+    let approval_id = |(task, sequence): &(TaskId, u64)| Cell::from(format!("{task}/{sequence}"));
+    let approvals = kept(&batch.approvals).map(|(id, row)| {
+        // A time long past, which keeps announcements in the order of their questions.
+        let due = row.position;
+        [row.position.into(), approval_id(id), (&row.task).into(), (&row.owner).into(), due.into(), Cell::json(row)]
+    });
+    let cache = batch
+        .cache
+        .iter()
+        .map(|(id, row)| [id.to_string().into(), (&row.task).into(), row.expires.0.into(), Cell::json(row)]);
+    // Each write to the cache clears out more than it adds.
+    let sweep = batch.cache.values().next().map(|row| {
+        let sql = "DELETE FROM cache WHERE id IN (SELECT id FROM cache WHERE expires < $1 ORDER BY expires LIMIT $2)";
+        Query::one(sql, [row.time.0.into(), (2 * batch.cache.len()).into()])
+    });
+    let queries = [
+        Query::many("INSERT INTO approvals {rows}", approvals),
+        Query::many(delete!("approvals"), gone(&batch.approvals).map(|id| [approval_id(id)])),
+        Query::many(
+            "INSERT INTO cache {rows} ON CONFLICT (id) DO UPDATE SET chain = excluded.chain, expires = excluded.expires, record = excluded.record",
+            cache,
+        ),
+    ];
+    queries.into_iter().chain(sweep)
+}
+
+fn kept<'a, K: 'a, V: 'a>(
+    changes: impl IntoIterator<Item = (&'a K, &'a Option<V>)>,
+) -> impl Iterator<Item = (&'a K, &'a V)> {
+    changes.into_iter().filter_map(|(key, row)| Some((key, row.as_ref()?)))
+}
+
+fn gone<'a, K: 'a, V: 'a>(changes: impl IntoIterator<Item = (&'a K, &'a Option<V>)>) -> impl Iterator<Item = &'a K> {
+    changes.into_iter().filter(|(_, row)| row.is_none()).map(|(key, _)| key)
 }

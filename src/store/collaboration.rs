@@ -10,6 +10,14 @@ use super::{
     driver::{Cell, Query, Row},
 };
 
+/// Sets when the approval at each position is next to be announced, in steady time. `None` is never.
+pub fn announce_at(times: impl IntoIterator<Item = (i64, Option<Time>)>) -> Query {
+    Query::many(
+        "WITH k (position, due) AS ({rows}) UPDATE approvals SET due = k.due FROM k WHERE approvals.position = k.position",
+        times.into_iter().map(|(position, due)| [position.into(), due.map_or(0, |due| due.0).into()]),
+    )
+}
+
 impl dyn Driver + '_ {
     /// Oldest first, after a position.
     pub async fn approvals(

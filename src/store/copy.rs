@@ -28,6 +28,8 @@ const TABLES: &[&str] = &[
     "spaces",
     "copies",
     "spending",
+    "chunks",
+    "uploads",
 ];
 const PAGE_BYTES: i64 = 32 << 20;
 
@@ -51,7 +53,7 @@ pub async fn copy(source: &Location, target: &Location) -> Result<i64, Error> {
     }
     to.query(Query::one("DELETE FROM head", [])).await?;
     for &table in TABLES {
-        let size = if matches!(table, "payloads" | "plans" | "knowledge") { "length(body)" } else { "0" };
+        let size = if matches!(table, "payloads" | "chunks" | "plans" | "knowledge") { "length(body)" } else { "0" };
         let mut after = i64::MIN;
         loop {
             let sql = format!("SELECT rowid, {size} FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT 2000");

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use async_trait::async_trait;
 use bytes::Bytes;
 use ripieno_core::{Code, Digest, Error, Name, NodeId, TaskId, Time};
+use ripieno_machine::node::StoredClock;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::mpsc;
 
@@ -17,7 +18,7 @@ pub trait Driver: Send + Sync {
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error>;
 }
 
-/// The connection of a node's commit loop. Between `lock` and its end, queries see a store that nobody else changes.
+/// The connection of a node's writer. Between `lock` and its end, queries see a store that nobody else changes.
 #[async_trait]
 pub trait Writer: Driver {
     /// Starts a transaction and waits to be the only writer.
@@ -42,6 +43,15 @@ pub struct Locked {
     pub now: Time,
     /// False once another node has declared this one dead.
     pub alive: bool,
+    pub clock: StoredClock,
+}
+
+impl Locked {
+    /// The row has the head's position, skew and steady time, and how many live nodes have this one's id.
+    pub(super) fn read(row: &mut Row, now: impl FnOnce(&mut Row) -> Result<Time, Error>) -> Result<Self, Error> {
+        let (position, clock) = (row.int()?, StoredClock { skew: row.int()?, steady: Time(row.int()?) });
+        Ok(Self { position, clock, alive: row.int()? == 1, now: now(row)? })
+    }
 }
 
 /// News between nodes. It may be lost.

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use ripieno_core::{Error, Json, Name, TaskId};
 use ripieno_machine::{
-    rows::{MemoryRow, Role, SpaceOwner},
+    node::KnowledgeChanges,
+    rows::{MemoryRow, SpaceOwner},
     task::Version,
 };
 
@@ -14,42 +15,30 @@ use super::{
     driver::{Cell, Query, Row, unreadable},
 };
 
-/// What one transaction writes.
-#[derive(Default)]
-pub struct KnowledgeChanges {
-    /// Each with its value's content. A deletion also empties the key's earlier versions.
-    pub versions: Vec<MemoryRow>,
-    pub spaces: HashMap<Name, SpaceOwner>,
-    /// Versions to empty, as the task that wrote them is being erased.
-    pub erased: Vec<Version>,
-}
-
-impl KnowledgeChanges {
-    pub(super) fn queries(&self) -> [Query; 4] {
-        let versions = self.versions.iter().map(|row| {
-            let (memo, chain) = (&row.memo, (&row.chain).into());
-            let body = memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
-            [(&memo.space).into(), (&memo.key).into(), memo.version.into(), Cell::json(row), body.into(), chain]
-        });
-        let deletions = self.versions.iter().filter(|row| row.memo.value.is_none()).map(|row| (&row.memo).into());
-        let cells = |Version { space, key, number, .. }: Version| [(&space).into(), (&key).into(), number.into()];
-        let empty = |versions: &str| {
-            format!(
-                "WITH k (space, name, version) AS ({{rows}}) UPDATE knowledge SET body = substr(body, 1, 0) FROM k \
+pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 4] {
+    let versions = changes.versions.iter().map(|row| {
+        let (memo, chain) = (&row.memo, (&row.chain).into());
+        let body = memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
+        [(&memo.space).into(), (&memo.key).into(), memo.version.into(), Cell::json(row), body.into(), chain]
+    });
+    let deletions = changes.versions.iter().filter(|row| row.memo.value.is_none()).map(|row| (&row.memo).into());
+    let cells = |Version { space, key, number, .. }: Version| [(&space).into(), (&key).into(), number.into()];
+    let empty = |versions: &str| {
+        format!(
+            "WITH k (space, name, version) AS ({{rows}}) UPDATE knowledge SET body = substr(body, 1, 0) FROM k \
                  WHERE knowledge.space = k.space AND knowledge.name = k.name AND knowledge.version {versions} k.version \
                  AND length(body) > 0"
-            )
-        };
-        [
-            Query::many("INSERT INTO knowledge {rows}", versions),
-            Query::many(empty("<"), deletions.map(cells)),
-            Query::many(empty("="), self.erased.iter().cloned().map(cells)),
-            Query::many(
-                "INSERT INTO spaces {rows} ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-                self.spaces.iter().map(|(space, owner)| [space.into(), Cell::json(owner)]),
-            ),
-        ]
-    }
+        )
+    };
+    [
+        Query::many("INSERT INTO knowledge {rows}", versions),
+        Query::many(empty("<"), deletions.map(cells)),
+        Query::many(empty("="), changes.erased.iter().cloned().map(cells)),
+        Query::many(
+            "INSERT INTO spaces {rows} ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            changes.spaces.iter().map(|(space, owner)| [space.into(), Cell::json(owner)]),
+        ),
+    ]
 }
 
 /// The row, and its value as far as the query has read it. A version that was emptied reads as a deletion.
@@ -124,22 +113,5 @@ impl dyn Driver + '_ {
         let sql = "WITH k (id) AS ({rows}) SELECT t.id, t.record FROM k CROSS JOIN spaces t WHERE t.id = k.id";
         self.rows(Query::many(sql, spaces.iter().map(|space| [space.into()])), |row| Ok((row.name()?, row.json()?)))
             .await
-    }
-
-    /// Who owns a space once `key`, or a task of that key, has written to it.
-    pub async fn owner_after_write(&self, owner: Option<&SpaceOwner>, key: &Name) -> Result<SpaceOwner, Error> {
-        let other_client = match owner {
-            None => None,
-            Some(SpaceOwner::Client(client)) if client != key => Some(client),
-            Some(owner) => return Ok(owner.clone()),
-        };
-        let is_client =
-            self.keys(std::slice::from_ref(key)).await?.get(key).is_some_and(|key| key.role == Role::Client);
-        Ok(match (other_client, is_client) {
-            (None, true) => SpaceOwner::Client(key.clone()),
-            (None, false) => SpaceOwner::Admin,
-            (Some(_), true) => SpaceOwner::StoredPlans,
-            (Some(client), false) => SpaceOwner::Client(client.clone()),
-        })
     }
 }

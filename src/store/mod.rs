@@ -5,14 +5,17 @@
 
 mod batch;
 mod collaboration;
+mod content;
 mod copy;
 mod driver;
+mod encoding;
 mod hashes;
 mod knowledge;
 mod postgres;
 mod reads;
 mod removal;
 mod settings;
+mod snapshots;
 mod spending;
 mod sqlite;
 mod upgrade;
@@ -22,12 +25,15 @@ use std::{path::PathBuf, sync::Arc};
 use ripieno_core::{Code, Error, Name};
 
 use self::driver::Query;
-pub use batch::Batch;
+pub use batch::{Writes, set_clock};
+pub use collaboration::announce_at;
+pub use content::{Encoder, Upload};
 pub use copy::{copy, reclaim};
 pub use driver::{Driver, Locked, Signal, Signals, Writer};
+pub use encoding::Encoded;
 pub use reads::TaskFilter;
-pub use removal::Removal;
 pub use settings::Setting;
+pub use snapshots::Snapshot;
 pub use spending::SpendingFilter;
 pub use sqlite::backup;
 
@@ -71,7 +77,7 @@ pub struct Identity {
 impl Identity {
     /// SQL that gives a new store its identity, and leaves an old one alone.
     fn seed() -> Query {
-        let sql = "INSERT INTO head SELECT $1, $2, 0 WHERE NOT EXISTS (SELECT 1 FROM head)";
+        let sql = "INSERT INTO head (store, secret, position) SELECT $1, $2, 0 WHERE NOT EXISTS (SELECT 1 FROM head)";
         Query::one(sql, [hex::encode(rand::random::<[u8; 6]>()).into(), rand::random::<[u8; 32]>().to_vec().into()])
     }
 

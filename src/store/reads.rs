@@ -1,9 +1,8 @@
 //! Every way in which the store is read. Look-ups take many keys in one query.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
-use bytes::Bytes;
-use ripieno_core::{CallId, Digest, Error, Json, Name, NodeId, Payload, TaskId, Time};
+use ripieno_core::{Digest, Error, Name, NodeId, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Scope},
     log::{Head, Record},
@@ -63,14 +62,14 @@ fn plan(row: &mut Row) -> Result<PlanRow, Error> {
 }
 
 /// A task that cannot be read must not hide the others.
-pub(super) fn task(row: &mut Row) -> Result<(TaskId, Result<TaskRow, Error>), Error> {
+fn task(row: &mut Row) -> Result<(TaskId, Result<TaskRow, Error>), Error> {
     let (id, record) = (row.task_id()?, row.bytes()?);
     let row =
         if record.is_empty() { Err(Error::pruned(&id)) } else { serde_json::from_slice(&record).map_err(unreadable) };
     Ok((id, row))
 }
 
-pub(super) fn readable(rows: Vec<(TaskId, Result<TaskRow, Error>)>) -> Vec<TaskRow> {
+fn readable(rows: Vec<(TaskId, Result<TaskRow, Error>)>) -> Vec<TaskRow> {
     let report = |(id, row): (TaskId, Result<TaskRow, Error>)| {
         row.inspect_err(|error| tracing::error!(task_id = %id, "{error}")).ok()
     };
@@ -110,40 +109,6 @@ impl dyn Driver + '_ {
         self.rows(Query::one(sql, [after.into()]), |row| Ok((row.task_id()?, row.int()?))).await
     }
 
-    /// The first `bytes` of each payload that the store has.
-    pub async fn payload_starts(
-        &self,
-        keys: &HashSet<(TaskId, Digest)>,
-        bytes: usize,
-    ) -> Result<HashMap<(TaskId, Digest), Bytes>, Error> {
-        let sql = "WITH k (chain, digest, bytes) AS ({rows}) SELECT p.chain, p.digest, substr(p.body, 1, CAST(k.bytes AS INTEGER)) \
-                   FROM k CROSS JOIN payloads p WHERE p.chain = k.chain AND p.digest = k.digest";
-        let rows = keys
-            .iter()
-            .map(|(chain, digest)| [chain.into(), (*digest).into(), bytes.min(i32::MAX as usize - 1).into()]);
-        self.rows(Query::many(sql, rows), |row| Ok(((row.task_id()?, row.digest()?), row.bytes()?))).await
-    }
-
-    /// Gives each payload its content, unless it has it or the store does not.
-    pub async fn fetch(&self, mut payloads: Vec<(&TaskId, &mut Payload)>) -> Result<(), Error> {
-        payloads.retain(|(_, payload)| payload.body.is_none() && !payload.withheld);
-        let keys = payloads.iter().map(|(chain, payload)| ((*chain).clone(), payload.digest)).collect();
-        let bodies = self.payload_starts(&keys, usize::MAX).await?.into_iter();
-        let bodies: HashMap<_, _> = bodies
-            .filter_map(|(key, body)| Some((key, Json::parse(String::from_utf8(body.into()).ok()?).ok()?)))
-            .collect();
-        for (chain, payload) in payloads {
-            payload.body = bodies.get(&(chain.clone(), payload.digest)).cloned();
-        }
-        Ok(())
-    }
-
-    pub async fn payload(&self, chain: &TaskId, digest: Digest) -> Result<Option<Json>, Error> {
-        let mut payload = Payload { digest, size: 0, withheld: false, body: None };
-        self.fetch(vec![(chain, &mut payload)]).await?;
-        Ok(payload.body)
-    }
-
     /// One that was pruned is an error, so that nobody takes its id for a free one.
     pub async fn tasks(&self, ids: &[TaskId]) -> Result<HashMap<TaskId, Result<TaskRow, Error>>, Error> {
         let sql = concat!(
@@ -157,11 +122,17 @@ impl dyn Driver + '_ {
         self.tasks(std::slice::from_ref(id)).await?.remove(id).transpose()
     }
 
-    /// Those that need something of a node, oldest first.
-    pub async fn active_tasks(&self) -> Result<Vec<TaskRow>, Error> {
-        self.rows(Query::one("SELECT id, record FROM tasks WHERE active = 1 ORDER BY created", []), task)
-            .await
-            .map(readable)
+    /// Some of those that need something of a node, oldest first, from those created after a position. With the
+    /// position to go on from, unless there were none.
+    pub async fn active_tasks(&self, after: i64) -> Result<(Vec<TaskRow>, Option<i64>), Error> {
+        let sql = "SELECT created, id, record FROM tasks WHERE active = 1 AND created > $1 ORDER BY created LIMIT 1024";
+        self.page_of_tasks(Query::one(sql, [after.into()])).await
+    }
+
+    pub(super) async fn page_of_tasks(&self, query: Query) -> Result<(Vec<TaskRow>, Option<i64>), Error> {
+        let rows: Vec<_> = self.rows(query, |row| Ok((row.int()?, task(row)?))).await?;
+        let last = rows.last().map(|(created, _)| *created);
+        Ok((readable(rows.into_iter().map(|(_, row)| row).collect()), last))
     }
 
     /// Newest first, from those created before a position.
@@ -211,19 +182,12 @@ impl dyn Driver + '_ {
         self.rows(Query::one(sql, [after.into(), limit.into()]), |row| row.text()?.parse().map_err(unreadable)).await
     }
 
-    pub async fn holds(&self, ids: &[CallId]) -> Result<Vec<HoldRow>, Error> {
-        self.rows(Query::many(by_id!("holds"), ids.iter().map(|id| [(&id.0).into()])), |row| {
-            row.bytes().and_then(|_| row.json())
-        })
-        .await
-    }
-
-    pub async fn all_holds(&self) -> Result<Vec<HoldRow>, Error> {
+    pub async fn holds(&self) -> Result<Vec<HoldRow>, Error> {
         self.rows(Query::one("SELECT record FROM holds", []), Row::json).await
     }
 
-    pub async fn nodes(&self) -> Result<HashMap<NodeId, i64>, Error> {
-        self.rows(Query::one("SELECT id, beat FROM nodes", []), |row| Ok((NodeId(row.int()?), row.int()?))).await
+    pub async fn nodes(&self) -> Result<BTreeMap<NodeId, i64>, Error> {
+        self.rows(Query::one("SELECT id, heartbeat FROM nodes", []), |row| Ok((NodeId(row.int()?), row.int()?))).await
     }
 
     pub async fn workers(&self) -> Result<Vec<WorkerRow>, Error> {

@@ -1,101 +1,85 @@
 //! Erasing and pruning: finding what is to go, and deleting it a bounded piece at a time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use bytes::Bytes;
 use ripieno_core::{Error, TaskId};
 use ripieno_machine::{
     log::{Head, Record},
-    rows::{CopyKind, CopyRow, TaskRow},
+    node::Removals,
+    rows::{CopyRow, TaskRow},
 };
 
 use super::{
     Driver,
     driver::{Cell, Query, Row},
-    reads::{readable, record, task},
+    reads::record,
 };
 
 /// What one commit deletes at most: this many rows of each table, and payloads until their bytes pass this.
 const SWEEP_ROWS: usize = 1024;
 const SWEEP_BYTES: i64 = 8 << 20;
 
-/// A batch's part in the audit.
-#[derive(Default)]
-pub struct Removals {
-    pub begun: Vec<Removal>,
-    pub swept: Leftovers,
-    /// Its position, if one is taken.
-    pub checkpoint: Option<i64>,
-    /// By source and target.
-    copies: HashMap<(TaskId, TaskId), CopyKind>,
-}
-
-pub struct Removal {
-    pub id: TaskId,
-    /// That of the act.
-    pub position: i64,
-    /// The position of the chain's last event, if it is pruned and not only erased.
-    pub pruned_to: Option<i64>,
-}
-
 /// Rows of chains that have been erased or pruned.
-#[derive(Default)]
 pub struct Leftovers {
     cache: Vec<String>,
     payloads: Vec<(TaskId, Bytes)>,
+    chunks: Vec<(TaskId, Bytes)>,
     events: Vec<i64>,
     /// There are no others.
     pub is_all: bool,
 }
 
-impl Removals {
-    /// Records that `target` holds content of `source`, so that erasing `source` reaches it.
-    pub fn copied(&mut self, source: &TaskId, target: &TaskId, kind: CopyKind) {
-        if source != target && source.is_task() {
-            self.copies.entry((source.clone(), target.clone())).or_insert(kind);
-        }
-    }
+pub(super) fn queries(removals: &Removals) -> [Query; 6] {
+    let Removals { begun, checkpoints, copies } = removals;
+    let pruned = || begun.iter().filter(|it| it.pruned_to.is_some()).map(|it| [(&it.id).into()]);
+    [
+        Query::many(
+            "INSERT INTO copies {rows} ON CONFLICT DO NOTHING",
+            copies.iter().map(|((source, target), kind)| [source.into(), target.into(), Cell::json(kind)]),
+        ),
+        // The rows of a pruned task stay only if they lead on to content that still exists.
+        Query::many(
+            "WITH gone (id) AS ({rows}) DELETE FROM copies WHERE target IN (SELECT id FROM gone \
+             WHERE NOT EXISTS (SELECT 1 FROM copies c WHERE c.source = gone.id) \
+             AND NOT EXISTS (SELECT 1 FROM knowledge k WHERE k.chain = gone.id))",
+            pruned(),
+        ),
+        Query::many("INSERT INTO checkpoints {rows}", checkpoints.iter().map(|&position| [position.into()])),
+        Query::many(
+            "INSERT INTO removals {rows} ON CONFLICT (id) DO UPDATE \
+             SET position = excluded.position, pruned_to = excluded.pruned_to, pending = 1",
+            begun.iter().map(|it| [(&it.id).into(), it.position.into(), it.pruned_to.unwrap_or(0).into(), 1i64.into()]),
+        ),
+        Query::many("WITH gone (id) AS ({rows}) DELETE FROM tasks WHERE id IN (SELECT id FROM gone)", pruned()),
+        Query::many("WITH gone (id) AS ({rows}) DELETE FROM chains WHERE id IN (SELECT id FROM gone)", pruned()),
+    ]
+}
 
-    pub(super) fn queries(&self) -> impl Iterator<Item = Query> {
-        let begun = self
-            .begun
-            .iter()
-            .map(|it| [(&it.id).into(), it.position.into(), it.pruned_to.unwrap_or(0).into(), 1i64.into()]);
-        let pruned = || self.begun.iter().filter(|it| it.pruned_to.is_some()).map(|it| [(&it.id).into()]);
-        let Leftovers { cache, payloads, events, is_all } = &self.swept;
-        let copies =
-            self.copies.iter().map(|((source, target), kind)| [source.into(), target.into(), Cell::json(kind)]);
+impl Leftovers {
+    pub fn delete(self) -> Vec<Query> {
+        let Self { cache, payloads, chunks, events, is_all } = self;
+        let keys = |keys: Vec<(TaskId, Bytes)>| keys.into_iter().map(|(chain, id)| [(&chain).into(), id.into()]);
         let queries = [
-            Query::many("INSERT INTO copies {rows} ON CONFLICT DO NOTHING", copies),
-            // The rows of a pruned task stay only if they lead on to content that still exists.
-            Query::many(
-                "WITH gone (id) AS ({rows}) DELETE FROM copies WHERE target IN (SELECT id FROM gone \
-                 WHERE NOT EXISTS (SELECT 1 FROM copies c WHERE c.source = gone.id) \
-                 AND NOT EXISTS (SELECT 1 FROM knowledge k WHERE k.chain = gone.id))",
-                pruned(),
-            ),
-            Query::many("INSERT INTO checkpoints {rows}", self.checkpoint.map(|position| [position.into()])),
-            Query::many(
-                "INSERT INTO removals {rows} ON CONFLICT (id) DO UPDATE \
-                 SET position = excluded.position, pruned_to = excluded.pruned_to, pending = 1",
-                begun,
-            ),
-            Query::many("WITH gone (id) AS ({rows}) DELETE FROM tasks WHERE id IN (SELECT id FROM gone)", pruned()),
-            Query::many("WITH gone (id) AS ({rows}) DELETE FROM chains WHERE id IN (SELECT id FROM gone)", pruned()),
             Query::many(
                 "WITH gone (id) AS ({rows}) DELETE FROM cache WHERE id IN (SELECT id FROM gone)",
-                cache.iter().map(|id| [id.as_str().into()]),
+                cache.into_iter().map(|id| [id.into()]),
             ),
             Query::many(
                 "WITH gone (chain, digest) AS ({rows}) DELETE FROM payloads WHERE (chain, digest) IN (SELECT chain, digest FROM gone)",
-                payloads.iter().map(|(chain, digest)| [chain.into(), digest.clone().into()]),
+                keys(payloads),
+            ),
+            Query::many(
+                "WITH gone (chain, id) AS ({rows}) DELETE FROM chunks WHERE (chain, id) IN (SELECT chain, id FROM gone)",
+                keys(chunks),
             ),
             Query::many(
                 "WITH gone (position) AS ({rows}) DELETE FROM events WHERE position IN (SELECT position FROM gone)",
-                events.iter().map(|&position| [position.into()]),
+                events.into_iter().map(|position| [position.into()]),
             ),
         ];
-        queries.into_iter().chain(is_all.then(|| Query::one("UPDATE removals SET pending = 0 WHERE pending = 1", [])))
+        let done = is_all.then(|| Query::one("UPDATE removals SET pending = 0 WHERE pending = 1", []));
+        queries.into_iter().filter(|query| !query.is_void()).chain(done).collect()
     }
 }
 
@@ -123,8 +107,16 @@ impl dyn Driver + '_ {
             fits
         });
         let payloads: Vec<_> = fitting.map(|(key, _)| key).collect();
-        let is_all = payloads.len() == found && found.max(cache.len()).max(events.len()) < SWEEP_ROWS;
-        Ok(Leftovers { cache, payloads, events, is_all })
+        let chunks: Vec<_> =
+            self.rows(find("t.chain, t.id", "chunks", ""), |row| Ok((row.task_id()?, row.bytes()?))).await?;
+        let is_all = payloads.len() == found
+            && [found, cache.len(), events.len(), chunks.len()].iter().all(|&rows| rows < SWEEP_ROWS);
+        Ok(Leftovers { cache, payloads, chunks, events, is_all })
+    }
+
+    /// Whether the chain has been erased or pruned.
+    pub(super) async fn is_removed(&self, chain: &TaskId) -> Result<bool, Error> {
+        Ok(!self.query(Query::one("SELECT id FROM removals WHERE id = $1", [chain.into()])).await?.is_empty())
     }
 
     /// The tasks that hold content of these.
@@ -158,10 +150,7 @@ impl dyn Driver + '_ {
     /// Oldest first, from those created after a position. With the position to go on from, unless there were none.
     pub async fn oldest_tasks(&self, after: i64, limit: usize) -> Result<(Vec<TaskRow>, Option<i64>), Error> {
         let sql = "SELECT created, id, record FROM tasks WHERE created > $1 ORDER BY created LIMIT $2";
-        let rows: Vec<_> =
-            self.rows(Query::one(sql, [after.into(), limit.into()]), |row| Ok((row.int()?, task(row)?))).await?;
-        let last = rows.last().map(|(created, _)| *created);
-        Ok((readable(rows.into_iter().map(|(_, row)| row).collect()), last))
+        self.page_of_tasks(Query::one(sql, [after.into(), limit.into()])).await
     }
 
     /// The chains of calls outside tasks, of which there is one a day.
@@ -203,7 +192,9 @@ impl dyn Driver + '_ {
 
     /// Those of these erased chains that have payloads which nothing is going to delete.
     pub async fn unswept(&self, ids: &[TaskId]) -> Result<Vec<TaskId>, Error> {
-        let sql = "WITH k (id) AS ({rows}) SELECT id FROM k WHERE (SELECT chain FROM payloads WHERE chain = k.id LIMIT 1) IS NOT NULL \
+        let sql = "WITH k (id) AS ({rows}) SELECT id FROM k \
+                   WHERE COALESCE((SELECT chain FROM payloads WHERE chain = k.id LIMIT 1), \
+                   (SELECT chain FROM chunks WHERE chain = k.id LIMIT 1)) IS NOT NULL \
                    AND COALESCE((SELECT pending FROM removals WHERE id = k.id), 0) <> 1";
         self.rows(Query::many(sql, ids.iter().map(|id| [id.into()])), Row::task_id).await
     }

@@ -139,7 +139,7 @@ fn run(connection: &Connection, query: &Query) -> Result<Vec<Row>, Error> {
     Ok(found)
 }
 
-/// Its calls block. The commit loop has a thread of its own, and saves a hand-over on every commit that way.
+/// Its calls block. The writer has a thread of its own, and saves a hand-over on every commit that way.
 struct SqliteWriter {
     connection: Mutex<Connection>,
     _lock: File,
@@ -163,11 +163,11 @@ impl Writer for SqliteWriter {
     async fn lock(&mut self, node: NodeId) -> Result<Locked, Error> {
         self.run(&Query::one("BEGIN IMMEDIATE", []))?;
         let query = Query::one(
-            "SELECT position, EXISTS (SELECT 1 FROM nodes WHERE id = $1 AND beat >= 0) FROM head",
+            "SELECT position, skew, steady, EXISTS (SELECT 1 FROM nodes WHERE id = $1 AND heartbeat >= 0) FROM head",
             [node.0.into()],
         );
         let mut row = (self as &dyn Driver).query_one(query).await?;
-        Ok(Locked { position: row.int()?, alive: row.int()? == 1, now: SystemTime::now().into() })
+        Locked::read(&mut row, |_| Ok(SystemTime::now().into()))
     }
 
     async fn commit(&mut self, queries: Vec<Query>) -> Result<(), Error> {

@@ -2,13 +2,14 @@
 //!
 //! Records are written here as JSON, in the form in which they are stored.
 
-use std::{collections::HashMap, env, io::Write, time::Duration};
+use std::{env, io::Write, time::Duration};
 
 use futures_util::future::join_all;
 use ripieno_core::{Digest, Json, NodeId, Salt, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Budget, Scope},
     log::{Head, Record},
+    node::Batch,
     rows::*,
 };
 use serde::de::DeserializeOwned;
@@ -79,11 +80,15 @@ async fn new_database(_: &std::path::Path) -> Option<Location> {
     Some(Location::Postgres { url: format!("{}/{name}", url.rsplit_once('/').unwrap().0), ca: None })
 }
 
+fn queries(batch: &Batch) -> Vec<Query> {
+    Writes::of(batch, &Encoder::default()).queries
+}
+
 async fn write(store: &mut Store, fill: impl FnOnce(&mut Batch)) -> Checked {
     let mut batch = Batch::default();
     fill(&mut batch);
     store.writer.lock(NODE).await?;
-    store.writer.commit(batch.queries()).await
+    store.writer.commit(queries(&batch)).await
 }
 
 fn stored<T: DeserializeOwned>(record: Value) -> T {
@@ -143,10 +148,10 @@ async fn events_are_read_in_order_by_chain_and_by_position(location: &Location) 
 async fn tasks_are_replaced_filtered_and_paged(location: &Location) -> Checked {
     let mut store = Store::open(location).await?;
     let rows = [task(1, "ann", "p", true), task(2, "bo", "p", true), task(3, "ann", "q", true)];
-    write(&mut store, |batch| batch.tasks = rows.to_vec()).await?;
+    write(&mut store, |batch| batch.tasks.extend(rows.clone().map(|row| (row.id.clone(), row)))).await?;
     let (ended, admin) = (task(2, "bo", "p", false), Head::new(&TaskId::ADMIN, SALT));
     write(&mut store, |batch| {
-        batch.tasks.push(ended.clone());
+        batch.tasks.insert(ended.id.clone(), ended.clone());
         batch.chains.insert(TaskId::ADMIN, admin.clone());
     })
     .await?;
@@ -161,7 +166,7 @@ async fn tasks_are_replaced_filtered_and_paged(location: &Location) -> Checked {
     assert_eq!(list(owned(), i64::MAX, 9).await, [3, 1]);
     assert_eq!(list(TaskFilter { plan: Some("p".into()), ..owned() }, i64::MAX, 9).await, [1]);
     assert_eq!(list(TaskFilter { status: Some("succeeded"), ..Default::default() }, i64::MAX, 9).await, [2]);
-    assert_eq!(db.active_tasks().await?, [rows[0].clone(), rows[2].clone()]);
+    assert_eq!(db.active_tasks(0).await?.0, [rows[0].clone(), rows[2].clone()]);
     assert_eq!((db.task(&id("t2")).await?, db.task(&id("t4")).await?), (Some(ended.clone()), None));
     let heads = db.heads(&[id("t2"), id("t4"), TaskId::ADMIN]).await?;
     assert_eq!(heads, HashMap::from([(id("t2"), ended.head), (TaskId::ADMIN, admin)]));
@@ -200,10 +205,9 @@ async fn rows_are_put_replaced_and_deleted(location: &Location) -> Checked {
     .await?;
 
     let db = &*store.reader;
-    assert_eq!(db.all_holds().await?, [hold("y")]);
-    assert_eq!(db.holds(&[hold("x").call.id, hold("y").call.id]).await?, [hold("y")]);
+    assert_eq!(db.holds().await?, [hold("y")]);
     assert_eq!(db.workers().await?, [worker("y")]);
-    assert_eq!(db.nodes().await?, HashMap::from([(NodeId(2), 5)]));
+    assert_eq!(db.nodes().await?, [(NodeId(2), 5)].into());
     let unknown = Scope::Agent("unknown".into());
     let accounts = db.accounts(&[unknown.clone(), scopes[0].clone()]).await?;
     assert_eq!(accounts, [(unknown, Account::default()), (scopes[0].clone(), account)]);
@@ -227,10 +231,10 @@ async fn plans_and_keys_are_listed_in_the_order_of_their_bytes(location: &Locati
     };
     write(&mut store, |batch| {
         batch.plans = vec![plan("a", 1), plan("a", 2), plan("Z", 1), plan("文", 1)];
-        batch.keys = vec![key("a", "old"), key("Z", "z"), key("文", "文")];
+        batch.keys.extend([key("a", "old"), key("Z", "z"), key("文", "文")].map(|key| (key.name.clone(), key)));
     })
     .await?;
-    write(&mut store, |batch| batch.keys.push(key("a", "new"))).await?;
+    write(&mut store, |batch| _ = batch.keys.insert("a".into(), key("a", "new"))).await?;
 
     let (db, name) = (&*store.reader, Name::from("a"));
     let listed = |name, version| PlanRow { text: String::new(), ..plan(name, version) };
@@ -268,7 +272,7 @@ async fn only_what_was_committed_is_seen_and_kept(location: &Location) -> Checke
     let mut store = Store::open(location).await?;
     write(&mut store, |batch| batch.events.push(event(1, "t"))).await?;
     store.writer.lock(NODE).await?;
-    for query in (Batch { events: vec![event(2, "t")], ..Default::default() }).queries() {
+    for query in queries(&Batch { events: vec![event(2, "t")], ..Default::default() }) {
         store.writer.query(query).await?;
     }
     assert_eq!(((&*store.writer as &dyn Driver).position().await?, store.reader.position().await?), (2, 1));
@@ -289,7 +293,8 @@ async fn a_commit_that_fails_writes_nothing(location: &Location) -> Checked {
     let failed = write(&mut store, |batch| {
         batch.events.push(event(1, "t"));
         // Two tasks with one id.
-        batch.tasks = vec![task(1, "o", "p", true), TaskRow { id: id("t1"), ..task(2, "o", "p", true) }];
+        batch.tasks.insert(id("t1"), task(1, "o", "p", true));
+        batch.tasks.insert(id("t2"), TaskRow { id: id("t1"), ..task(2, "o", "p", true) });
         batch.nodes.insert(NODE, Some(0));
     });
     assert_eq!(failed.await.unwrap_err().code, Code::Unavailable);
@@ -359,7 +364,7 @@ async fn writers_take_turns(location: &Location) -> Checked {
             let events = vec![event(writer.lock(NODE).await?.position + 1, chain)];
             // Room for another writer to get in, if it could.
             tokio::time::sleep(Duration::from_millis(1)).await;
-            writer.commit(Batch { events, ..Default::default() }.queries()).await?;
+            writer.commit(queries(&Batch { events, ..Default::default() })).await?;
         }
         Ok(())
     };

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use ripieno_core::{Error, Json, Name, NodeId, Payload, TaskId};
 use ripieno_machine::{
     log::Record,
-    rows::{CopyKind, MemoryRow, SpaceOwner},
+    node::Batch,
+    rows::{CopyKind, MemoryRow, Role, SpaceOwner, SpaceWriter},
     task::{Event, EventData, Outcome, Version},
 };
 
 use super::{
-    Batch, Driver, Setting, Writer,
+    Driver, Encoder, Setting, Writer, Writes,
     driver::{Query, Row},
     reads::record,
 };
@@ -32,8 +33,8 @@ pub async fn finish(writer: &mut dyn Writer) -> Result<(), Error> {
     writer.commit(vec![Setting::Upgrade.delete()]).await
 }
 
-async fn write(db: &dyn Driver, queries: Vec<Query>) -> Result<(), Error> {
-    for query in queries {
+async fn write(db: &dyn Driver, batch: &Batch) -> Result<(), Error> {
+    for query in Writes::of(batch, &Encoder::default()).queries {
         db.query(query).await?;
     }
     Ok(())
@@ -63,7 +64,7 @@ async fn sum_spending(db: &dyn Driver) -> Result<(), Error> {
                 batch.spending.add(&event, &record.owner, task);
             }
         }
-        write(db, batch.queries()).await?;
+        write(db, &batch).await?;
     }
 }
 
@@ -106,13 +107,18 @@ async fn index_knowledge(db: &dyn Driver) -> Result<(), Error> {
         let mut owner = None;
         for (writer, _) in writers {
             owner = Some(match writer {
-                Some(key) => db.owner_after_write(owner.as_ref(), &key).await?,
+                Some(key) => {
+                    let keys = db.keys(std::slice::from_ref(&key)).await?;
+                    let is_client = keys.get(&key).is_some_and(|key| key.role == Role::Client);
+                    let writer = if is_client { SpaceWriter::Client(&key) } else { SpaceWriter::Admin };
+                    SpaceOwner::after_write(owner.as_ref(), writer)
+                }
                 None => owner.unwrap_or(SpaceOwner::StoredPlans),
             });
         }
         batch.knowledge.spaces.extend(owner.map(|owner| (space, owner)));
     }
-    write(db, batch.queries()).await
+    write(db, &batch).await
 }
 
 /// Finds the forks, replays, cache hits and reads of knowledge in the log.
@@ -147,7 +153,7 @@ async fn index_copies(db: &dyn Driver) -> Result<(), Error> {
                 }
             }
         }
-        write(db, batch.queries()).await?;
+        write(db, &batch).await?;
     }
 }
 

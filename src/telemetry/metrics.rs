@@ -120,7 +120,7 @@ impl Metrics {
             tokens: add(to, "model_tokens", "Tokens that providers have reported", Family::default()),
             usd: add(to, "model_usd", "Dollars charged, estimates included", Family::default()),
             queued_steps: add(to, "queued_steps", "Steps that wait for a slot, over all nodes", Family::default()),
-            queued_commands: add(to, "queued_commands", "Requests that wait for the commit loop", Gauge::default()),
+            queued_commands: add(to, "queued_commands", "Requests that wait for the writer", Gauge::default()),
             commit_seconds: add(
                 to,
                 "commit_seconds",

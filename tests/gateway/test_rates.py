@@ -149,9 +149,13 @@ def test_small_calls_do_not_overtake_a_large_one_that_waits(rig, provider):
 def test_a_waiting_call_ends_with_its_attempt_and_costs_nothing(rig, provider):
     server = rig.server(limited(provider, "provider", "rpm = 1"))
     chat(server)
-    _, assignment = attempt(rig, server, step={"timeout": "1500ms", "retries": 0})
-    error = CHAT.refusal(server, key=assignment.api_key)
-    # The attempt's deadline is also the call's, and either may be noticed first.
-    assert (error.status_code, error.code) in [(504, "timeout"), (401, "stale_attempt")]
+    _, assignment = attempt(rig, server, step={"retries": 0})
+    task_id = assignment.message.task_id
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(CHAT.refusal, server, key=assignment.api_key)
+        until(lambda: any(event.type == "attempt.extended" for event in server.events(task_id)))
+        server.api.CancelTask(task_id=task_id)
+        error = call.result()
+    assert (error.status_code, error.code) == (401, "stale_attempt")
     agent = budget(server, "agent:writer")
     assert (agent.spent, agent.held, len(provider.calls)) == (NOTHING, NOTHING, 1)

@@ -132,10 +132,10 @@ def test_tasks_that_have_started_are_served_before_new_ones(rig, server):
     tasks = [server.submit({"steps": steps}, task_id=f"t{number}") for number in range(12)]
     order = serve(rig.raw_worker(server), 3 * len(tasks))
 
-    # A slot may be filled before the step that follows its result is ready, so two can be under way.
+    # One task is admitted in each round of turns, and a task needs as many rounds as it has steps.
     for served in range(len(order)):
         under_way = set(order[:served]) & set(order[served:])
-        assert len(under_way) <= 2, order
+        assert len(under_way) <= len(steps), order
     assert list(dict.fromkeys(order)) == tasks
 
 

@@ -266,7 +266,7 @@ def test_an_explosive_schema_is_stopped(server, kind):
     schema, input = EXPLOSIVE_SCHEMAS[kind]
     code, message = error_of(server, checked_by(schema), input)
     assert code in {"limit_exceeded", "invalid_input", "invalid_plan"}, message
-    # The server checks a step's output in its commit loop, which everyone shares.
+    # The server checks a step's output on its writer, which everyone shares.
     code, message = error_of(server, one_step(value="${{ input }}", output_schema=schema), input)
     assert code in {"limit_exceeded", "invalid_output", "invalid_plan"}, message
 

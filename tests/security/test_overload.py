@@ -129,12 +129,12 @@ def test_queued_commands_bounds_what_waits_for_a_stalled_database(rig):
         sql.execute("SELECT pg_advisory_lock('head'::regclass::oid::bigint)")
         calls = {"in-the-loop": submit("in-the-loop")}
         until(lambda: sql.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall())
-        calls |= {f"queued-{n}": submit(f"queued-{n}") for n in range(places + surplus)}
+        calls |= {f"queued-{n}": submit(f"queued-{n}") for n in range(places - 1 + surplus)}
         until(lambda: sum(call.done() for call in calls.values()) >= surplus)
 
     refusals = {task_id: attempt(call.result) for task_id, call in calls.items()}
     accepted = {task_id for task_id, refused in refusals.items() if not refused}
-    assert len(accepted) == 1 + places
+    assert len(accepted) == places
     for refused in filter(None, refusals.values()):
         assert_overloaded(refused, "queued_commands")
     assert {task.task_id for task in server.api.ListTasks().tasks} == {earlier, *accepted}

@@ -34,6 +34,10 @@ pub struct TaskId(SmolStr);
 impl TaskId {
     pub const ADMIN: TaskId = TaskId(SmolStr::new_static("@admin"));
 
+    /// These name no chain. They are the addresses of the commands that belong to none.
+    pub const NODE: TaskId = TaskId(SmolStr::new_static("@node"));
+    pub const CALLS: TaskId = TaskId(SmolStr::new_static("@calls"));
+
     /// The id of a new task.
     pub fn chosen(text: &str) -> Result<Self, Error> {
         check_name("task id", text, &['-', '.', ':']).map(Self)
@@ -83,11 +87,14 @@ pub struct AttemptId {
     pub task: TaskId,
     pub frame: FrameId,
     pub number: u32,
+    /// The run of the node that assigned it. Numbers recur after a backup is restored, and runs never do.
+    pub epoch: NodeId,
 }
 
 impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.task, self.frame.0, self.number)
+        write!(f, "{}/{}/{}", self.task, self.frame.0, self.number)?;
+        if self.epoch.is_none() { Ok(()) } else { write!(f, ".{:x}", self.epoch.0) }
     }
 }
 
@@ -97,11 +104,13 @@ impl FromStr for AttemptId {
     fn from_str(text: &str) -> Result<Self, Error> {
         let parse = || {
             let (task, rest) = text.split_once('/')?;
-            let (frame, number) = rest.split_once('/')?;
+            let (frame, rest) = rest.split_once('/')?;
+            let (number, epoch) = rest.split_once('.').unwrap_or((rest, "0"));
             Some(Self {
                 task: TaskId::chosen(task).ok()?,
                 frame: FrameId(frame.parse().ok()?),
                 number: number.parse().ok()?,
+                epoch: NodeId(i64::from_str_radix(epoch, 16).ok()?),
             })
         };
         parse().ok_or_else(|| Code::InvalidArgument.error(format!("{:?} is not an attempt's id", shorten(text, 200))))
@@ -109,8 +118,15 @@ impl FromStr for AttemptId {
 }
 
 /// One run of a node. A node that restarts, or loses its database for a moment, takes a new one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeId(pub i64);
+
+impl NodeId {
+    /// No run has the id zero. It is the epoch of the attempts that format 1 stored.
+    pub fn is_none(&self) -> bool {
+        self.0 == 0
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CallId(pub SmolStr);

@@ -1,6 +1,7 @@
 //! Ids, amounts, users' JSON, limits and errors, which every other crate uses.
 
 mod amount;
+mod contents;
 mod doubles;
 mod error;
 mod ids;
@@ -12,6 +13,7 @@ mod time;
 mod trace;
 
 pub use amount::{Amount, Limit, NanoUsd, Unit};
+pub use contents::{ContentSource, ContentUsage, Contents, catch};
 pub use doubles::whole_numbers;
 pub use error::{Code, Error};
 pub use ids::{AttemptId, CallId, FrameId, Layer, LeaseOwner, Name, NodeId, Priority, TaskId, check_key, check_name};
@@ -19,7 +21,7 @@ pub use json::{Json, JsonBuilder, Shape};
 pub use limits::Limits;
 pub use payload::{Digest, Payload, Salt};
 pub use text::{nearest, shorten};
-pub use time::{Time, parse_duration};
+pub use time::{Moment, Time, parse_duration};
 pub use trace::TraceParent;
 
 /// The configuration of property tests, which try the same cases on every run.

@@ -24,6 +24,10 @@ pub struct Limits {
     pub open_streams: NonZeroU32,
     pub queued_commands: NonZeroU32,
     pub requests_per_second: NonZeroU32,
+    pub builtin_attempts: NonZeroU32,
+    /// The memory that the process may use. It is measured, not configured.
+    #[serde(skip)]
+    pub memory_bytes: usize,
 }
 
 fn depth<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
@@ -49,6 +53,8 @@ impl Default for Limits {
             open_streams: count(4096),
             queued_commands: count(8192),
             requests_per_second: count(50_000),
+            builtin_attempts: count(1024),
+            memory_bytes: usize::MAX,
         }
     }
 }
@@ -56,6 +62,19 @@ impl Default for Limits {
 impl Limits {
     /// Parsers recurse, so no setting lifts `payload_depth` above this.
     pub const MAX_DEPTH: usize = 120;
+
+    /// Lowers the defaults that would let one task take more memory than the process has.
+    pub fn within_memory(self, memory_bytes: usize) -> Self {
+        let default = Self::default();
+        let lowered =
+            |value: usize, default: usize, most: usize| if value == default { value.min(most) } else { value };
+        Self {
+            value_bytes: lowered(self.value_bytes, default.value_bytes, (memory_bytes / 8).max(self.payload_bytes)),
+            task_steps: lowered(self.task_steps, default.task_steps, memory_bytes / 2048),
+            memory_bytes,
+            ..self
+        }
+    }
 
     /// For reading a plan that was accepted once, perhaps under other limits.
     pub fn for_accepted_plans(&self) -> Self {
@@ -82,7 +101,7 @@ impl Limits {
         Ok(())
     }
 
-    /// Checks and hashes JSON from outside, so that the commit loop need not. Text that is not JSON gets `code`.
+    /// Checks and hashes JSON from outside, so that the writer need not. Text that is not JSON gets `code`.
     pub fn admit(&self, what: &str, text: String, code: Code) -> Result<Json, Error> {
         self.check_payload_size(what, text.len())?;
         let json = Json::parse(text).map_err(|error| code.error(format!("{what} is not JSON: {error}")))?;

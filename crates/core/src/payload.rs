@@ -1,11 +1,15 @@
 //! References to users' content. Events hold only these, so content can be erased while the chain still verifies.
 
-use std::fmt;
+use std::{fmt, iter, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::Json;
+use super::{Contents, Json};
+
+/// How much [`Payload::each`] fetches at once.
+const BYTES_PER_FETCH: usize = 2 << 20;
+const VALUES_PER_FETCH: usize = 2048;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Digest(pub [u8; 32]);
@@ -58,7 +62,7 @@ impl Salt {
     }
 
     pub fn payload(&self, json: Json) -> Payload {
-        Payload { digest: self.digest(&json), size: json.size(), withheld: false, body: Some(json) }
+        Payload { digest: self.digest(&json), size: json.size(), withheld: false, body: Some(json), contents: None }
     }
 }
 
@@ -69,24 +73,72 @@ pub struct Payload {
     /// The content was never stored.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub withheld: bool,
-    /// The content, once someone has fetched it.
+    /// The content, if this payload carries it.
     #[serde(skip)]
     pub body: Option<Json>,
+    /// Otherwise where it is to be had, for a payload in a task's state.
+    #[serde(skip)]
+    pub(crate) contents: Option<Arc<Contents>>,
 }
 
 impl Payload {
+    /// One whose content is not at hand.
+    pub fn stored(digest: Digest, size: usize) -> Self {
+        Self { digest, size, withheld: false, body: None, contents: None }
+    }
+
     pub fn withhold(self) -> Self {
-        Self { withheld: true, body: None, ..self }
+        Self { withheld: true, ..self.reference() }
     }
 
     pub fn reference(&self) -> Self {
-        Self { body: None, ..self.clone() }
+        Self { withheld: self.withheld, ..Self::stored(self.digest, self.size) }
     }
 
-    /// The content of a payload that is known to have been fetched.
+    /// For a payload that leaves its task: it carries its content if that is in memory, and never fetches it.
+    pub fn pin(&mut self) {
+        let contents = self.contents.take();
+        self.body = self.body.take().or_else(|| contents?.resident(&self.digest));
+    }
+
+    /// The content of a payload that carries it or is part of a task. It may block to fetch it: see [`crate::catch`].
     pub fn json(&self) -> Json {
-        debug_assert!(self.body.is_some(), "payload {} was not fetched", self.digest);
-        self.body.clone().unwrap_or_else(Json::null)
+        let content = self.content();
+        debug_assert!(content.is_some(), "payload {} was not fetched", self.digest);
+        content.unwrap_or_else(Json::null)
+    }
+
+    /// As [`Payload::json`], for one that may have no content.
+    pub fn content(&self) -> Option<Json> {
+        self.body.clone().or_else(|| Some(self.contents.as_ref()?.get(self.digest)))
+    }
+
+    /// The content of many payloads of one task, in order. What is not in memory is fetched in batches, and not kept.
+    pub fn each<'a>(payloads: impl IntoIterator<Item = &'a Payload>) -> impl Iterator<Item = Json> {
+        let mut payloads = payloads.into_iter();
+        let batches = iter::from_fn(move || {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while bytes < BYTES_PER_FETCH
+                && batch.len() < VALUES_PER_FETCH
+                && let Some(payload) = payloads.next()
+            {
+                bytes += payload.size;
+                batch.push((
+                    payload,
+                    payload.body.clone().or_else(|| payload.contents.as_ref()?.resident(&payload.digest)),
+                ));
+            }
+            (!batch.is_empty()).then_some(batch)
+        });
+        batches.flat_map(|batch| {
+            let missing = || batch.iter().filter(|(_, json)| json.is_none()).map(|(payload, _)| *payload);
+            let digests: Vec<Digest> = missing().map(|payload| payload.digest).collect();
+            let contents = missing().find_map(|payload| payload.contents.as_ref());
+            let fetched = contents.map(|contents| contents.fetch(&digests)).unwrap_or_default();
+            batch.into_iter().map(move |(payload, json)| {
+                json.or_else(|| fetched.get(&payload.digest).cloned()).unwrap_or_else(|| payload.json())
+            })
+        })
     }
 }
 

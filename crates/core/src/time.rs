@@ -19,9 +19,36 @@ impl Time {
         Time((self.0 - duration.min(LONGEST).as_millis() as i64).max(0))
     }
 
+    /// Later by this many milliseconds, or earlier if they are negative.
+    pub fn shifted(self, millis: i64) -> Time {
+        Time(self.0.saturating_add(millis))
+    }
+
     pub fn date(self) -> jiff::civil::Date {
         let moment = jiff::Timestamp::from_millisecond(self.0).unwrap_or_default();
         jiff::tz::Offset::UTC.to_datetime(moment).date()
+    }
+}
+
+/// A time on the clock, with the sum of the steps that the clock has made so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Moment {
+    /// For whatever people read, and for the hours, days and months of budgets.
+    pub wall: Time,
+    /// In milliseconds. Steps forward are positive.
+    pub skew: i64,
+}
+
+impl Moment {
+    /// The time by a clock that has never been set. Durations are measured on it.
+    pub fn steady(self) -> Time {
+        self.wall.shifted(-self.skew)
+    }
+}
+
+impl From<Time> for Moment {
+    fn from(wall: Time) -> Self {
+        Self { wall, skew: 0 }
     }
 }
 

@@ -1,5 +1,5 @@
 //! Finds the numbers, dates and quotations of a text, and tells whether other texts hold them, without a model.
-//! It knows nothing of tasks. It runs in the commit loop, so everything here takes time linear in its input.
+//! It knows nothing of tasks. It may run on the writer, so everything here takes time linear in its input.
 
 mod cursor;
 mod dates;

@@ -2,6 +2,7 @@
 
 pub mod ledger;
 pub mod log;
+pub mod node;
 pub mod quality;
 pub mod rows;
 pub mod task;

@@ -48,10 +48,13 @@ pub struct HoldRow {
     pub node: NodeId,
     pub chain: TaskId,
     pub owner: Name,
-    /// The time and sequence number of its `call.started`.
+    /// The steady time and the sequence number of its `call.started`.
     pub taken: Time,
     pub started: u64,
     pub scopes: Vec<(Scope, Policy)>,
+    /// `node` has taken it over from a dead node, only to charge it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forfeited: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -160,23 +163,50 @@ pub struct MemoryRow {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SpaceOwner {
-    /// An admin wrote to it first. Every client may read it.
+    /// Only admins have written to it. Every client may read it.
     Admin,
-    /// This client's task wrote to it first, and no other client's has since. Only it may read and write.
+    /// This client's own plan wrote to it first, and no other client's task has since. Only it may read and write.
     Client(Name),
-    /// It holds the data of several clients, so none may read or write it.
+    /// Only this client's tasks have written to it, the first through a stored plan. Only it may read.
+    Reader(Name),
+    /// It holds the data of several keys, so no client may read or write it.
     StoredPlans,
+}
+
+#[derive(Clone, Copy)]
+pub enum SpaceWriter<'a> {
+    /// Or a task of an admin's.
+    Admin,
+    /// A client's task, with a plan of that client's own or with a stored one.
+    Client(&'a Name),
+    StoredPlan(&'a Name),
 }
 
 impl SpaceOwner {
     /// `owner` is `None` for a space that nobody has written yet.
+    pub fn after_write(owner: Option<&Self>, writer: SpaceWriter) -> Self {
+        match (owner, writer) {
+            (None | Some(Self::Admin), SpaceWriter::Admin) => Self::Admin,
+            (None, SpaceWriter::Client(key)) => Self::Client(key.clone()),
+            (None, SpaceWriter::StoredPlan(key)) => Self::Reader(key.clone()),
+            (Some(owner @ Self::Client(_)), SpaceWriter::Admin) => owner.clone(),
+            (
+                Some(owner @ (Self::Client(client) | Self::Reader(client))),
+                SpaceWriter::Client(key) | SpaceWriter::StoredPlan(key),
+            ) if client == key => owner.clone(),
+            _ => Self::StoredPlans,
+        }
+    }
+
     pub fn require(owner: Option<&Self>, space: &str, client: &Name, writes: bool) -> Result<(), Error> {
         let why = match owner {
             None => return Ok(()),
             Some(Self::Client(owner)) if owner == client => return Ok(()),
             Some(Self::Admin) if !writes => return Ok(()),
             Some(Self::Admin) => "an admin began it, so clients can only read it",
-            Some(Self::Client(_)) => "it belongs to another key",
+            Some(Self::Reader(owner)) if owner == client && !writes => return Ok(()),
+            Some(Self::Reader(owner)) if owner == client => "a stored plan began it",
+            Some(Self::Client(_) | Self::Reader(_)) => "it belongs to another key",
             Some(Self::StoredPlans) => "it holds the data of several keys",
         };
         Err(Code::PermissionDenied.error(format!(

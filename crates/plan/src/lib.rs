@@ -31,5 +31,9 @@ pub use template::Template;
 pub use typos::{JsonMistake, Lookalike};
 pub use worst_case::{WorstCase, worst_case};
 
+/// The version of the tree of ops that a plan compiles to. A task's log names frames by their place in that tree, so a
+/// change to it takes a new version, and the old one must still be compiled for the tasks that began with it.
+pub const NESTING: u32 = 0;
+
 #[cfg(test)]
 mod tests;

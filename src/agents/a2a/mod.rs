@@ -153,7 +153,7 @@ fn request(assignment: &Assignment, tenant: Option<String>) -> SendMessageReques
     let mut metadata = HashMap::from([("idempotency_key".into(), assignment.idempotency_key.as_str().into())]);
     metadata.extend(assignment.feedback.as_ref().map(|feedback| ("feedback_json".into(), feedback.text().into())));
     let message = Message {
-        message_id: format!("{}-{}", assignment.idempotency_key, assignment.id.number),
+        message_id: format!("{}-{}-{:x}", assignment.idempotency_key, assignment.id.number, assignment.id.epoch.0),
         metadata: Some(metadata),
         ..Message::new(Role::User, vec![to_part(&assignment.message.payload.json())])
     };

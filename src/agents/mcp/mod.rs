@@ -27,7 +27,7 @@ pub use self::{
     config::{ServerConfig, ToolRegistry, fits},
     result::{content_blocks, main_value},
 };
-use crate::runtime::{Acting, ChildCall, Engine};
+use crate::runtime::{Acting, ChildCallAnswer, Engine};
 
 /// How long a list of all tools waits for a first server, and then for the others.
 const FIRST_SERVER_WAIT: Duration = Duration::from_secs(20);
@@ -226,15 +226,19 @@ impl Tools {
         run: impl Fn(Json) -> F + Send + 'static,
     ) -> Result<(Name, Outcome), Error> {
         let engine = self.engine.clone();
-        // The node puts in its own id.
-        let request =
-            Request { id, target: name, input: arguments, kind: CallKind::Tool { confirm, timeout, node: NodeId(0) } };
+        // The node fills in the last two.
+        let request = Request {
+            id,
+            target: name,
+            input: arguments,
+            kind: CallKind::Tool { confirm, timeout, node: NodeId(0), lost: Vec::new() },
+        };
         let recording = self.recordings.spawn(async move {
             loop {
-                match engine.child_call(&acting.attempt, &request).await? {
-                    ChildCall::Done(step, Some(outcome)) => return Ok((step, outcome)),
-                    ChildCall::Done(_, None) | ChildCall::AskAgain => {}
-                    ChildCall::Call(frame, arguments) => {
+                match engine.child_call(&acting.attempt, request.clone(), ()).await? {
+                    ChildCallAnswer::Done { step, outcome: Some(outcome) } => return Ok((step, outcome)),
+                    ChildCallAnswer::Done { outcome: None, .. } | ChildCallAnswer::AskAgain => {}
+                    ChildCallAnswer::CallTool { frame, arguments } => {
                         let running = run(arguments);
                         let answer = tokio::select! {
                             answer = running => answer,

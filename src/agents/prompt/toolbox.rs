@@ -159,9 +159,11 @@ impl Toolbox {
             Entry::Tool(name) => Some(patiently(prompter, || prompter.tools.call(acting.clone(), call(name))).await?.1),
             Entry::Delegate(agent, shape) => {
                 let message = (id.clone(), agent.clone(), shape.unwrap(arguments.clone()));
-                patiently(prompter, || prompter.engine.message(&acting.attempt, message.clone(), (true, None, None)))
-                    .await?
-                    .1
+                patiently(prompter, || {
+                    prompter.engine.message(&acting.attempt, message.clone(), (true, None, None), ())
+                })
+                .await?
+                .1
             }
             // Recorded like any tool's, so that a later attempt reads what this one read.
             Entry::Memory(name, schema) => {
@@ -256,7 +258,7 @@ async fn use_memory(engine: Engine, acting: Acting, writes: bool, arguments: Jso
     }
     let if_version = arguments.get("if_version").and_then(Json::as_i64);
     let change = Change { layer, key, value: arguments.get("value").cloned(), if_version, request: Name::default() };
-    Ok(object! {"version": engine.put_memory(Author::Attempt(acting.attempt, acting.agent), change).await?})
+    Ok(object! {"version": engine.put_memory(Author::Attempt(acting.attempt), change).await?})
 }
 
 /// Each one's description and input schema.

@@ -1,5 +1,5 @@
 //! An attempt's own key. It is signed and not stored, so any node can read it at no cost. Whether its attempt is still
-//! running is for the commit loop to say, in the transaction that acts on it.
+//! running is for the node to say, in the transaction that acts on it.
 
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};

@@ -50,7 +50,7 @@ impl Encoder<'_> {
     }
 }
 
-/// A child's output or error. Its payloads come whole from the commit loop.
+/// A child's output or error. Its payloads carry their content.
 pub fn child_call(task: &TaskId, step: &str, outcome: Option<&Outcome>) -> (String, Option<proto::Error>) {
     let output = outcome.and_then(Outcome::output).map(|output| output.json().text().into());
     let error =

@@ -132,7 +132,8 @@ impl Encoder<'_> {
                 (shown.attempt, shown.error, shown.retry_time) =
                     (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(timestamp));
             }
-            EventData::Requeued(_) | EventData::Reopened(_) => {}
+            EventData::Extended { attempt, .. } => shown.attempt = attempt.number,
+            EventData::Requeued(_) | EventData::Reopened(_) | EventData::ClockStepped { .. } => {}
             EventData::Joined { claim, .. } => shown.attempt = claim.attempt,
             EventData::Asked(_, question) => shown.approval = Some(self.approval(&event.step, question)),
             EventData::Decided(_, question, decision) => {

@@ -200,6 +200,7 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Error> {
         Ok((result.attempt_id.parse()?, answer))
     });
     Ok(FromWorker {
+        reserved: None,
         received: attempt_ids(&frame.received_attempt_ids)?,
         progress: progress.collect::<Result<_, Error>>()?,
         results: results.collect::<Result<_, Error>>()?,

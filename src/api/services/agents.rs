@@ -16,7 +16,7 @@ use crate::{
     },
     proto::{agent_service_server::AgentService, *},
     query::{AgentView, Previews},
-    runtime::ToWorker,
+    runtime::{Outgoing, ToWorker},
 };
 
 /// A frame is cut at about this size, unless it holds one assignment.
@@ -63,7 +63,10 @@ impl Api {
         let first = ConnectResponse { welcome: Some(welcome), ..Default::default() };
         let rest = to_worker
             .map_err(grpc_status)
-            .map_ok(move |frame| stream::iter(responses(frame, &engine.identity.secret)).map(Ok))
+            .map_ok(move |Outgoing { frame, transit }| {
+                // The next message is asked for only when the connection has room for it.
+                stream::iter(responses(frame, &engine.identity.secret)).inspect(move |_| _ = &transit).map(Ok)
+            })
             .try_flatten();
         Ok(Response::new(stream::iter([Ok(first)]).chain(rest).boxed()))
     }

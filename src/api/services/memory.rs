@@ -25,7 +25,7 @@ impl Api {
         };
         let key = |place| Author::Key(caller.name.clone(), place);
         let author = match (acting(caller), &*place.task_id, &*place.space) {
-            (Some(acting), "", "") => Author::Attempt(acting.attempt, acting.agent),
+            (Some(acting), "", "") => Author::Attempt(acting.attempt),
             (Some(_), ..) => {
                 return Err(Code::PermissionDenied
                     .error("an attempt reaches its own task and its plan's space, and names neither"));
@@ -58,7 +58,7 @@ impl Api {
         let (caller, request) = open(request)?;
         let key = check_key(&request.key)?;
         let found = match self.locate(&caller, request.place).await? {
-            (layer, Author::Attempt(attempt, _)) => self.engine.get_memory(attempt, layer, key).await?,
+            (layer, Author::Attempt(attempt)) => self.engine.get_memory(attempt, layer, key).await?,
             (layer, Author::Key(_, place)) => {
                 let found = self.engine.value(&place, layer, &key).await?;
                 self.engine.require_reader(&place, caller.confinement()).await.map(|()| found)?

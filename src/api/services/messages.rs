@@ -27,9 +27,7 @@ impl Api {
         let (id, agent) =
             (convert::request_id(&request.request_id)?, check_name("agent name", &request.agent, &['-'])?);
         let input = self.json("the message's input", request.input_json).await?.unwrap_or_else(|| Json::map([]));
-        // The receiver may need the room.
-        drop(take_request_bytes());
-        let (step, outcome) = self.engine.message(&attempt, (id, agent, input), manner).await?;
+        let (step, outcome) = self.engine.message(&attempt, (id, agent, input), manner, take_request_bytes()).await?;
         self.budgets.reserve_reply(outcome.as_ref().and_then(Outcome::output).map_or(0, |output| output.size)).await;
         let (output_json, error) = convert::child_call(&attempt.task, &step, outcome.as_ref());
         Ok(Response::new(SendMessageResponse { step: step.into(), output_json, error }))

@@ -48,16 +48,7 @@ impl Api {
                     yield FromWorker::default();
                 }
                 let frame = convert::from_worker(read_frame(&mut reader, size, reserved.as_ref()).await?)?;
-                let answered = frame.results.first().filter(|_| reserved.is_some()).map(|(id, _)| id.clone());
-                yield frame;
-                if let Some(attempt) = answered {
-                    // The results are queued by now. Commands are answered in order, so this ends after their commit.
-                    let engine = self.engine.clone();
-                    tokio::spawn(async move {
-                        _ = engine.require_running(attempt).await;
-                        drop(reserved);
-                    });
-                }
+                yield FromWorker { reserved, ..frame };
             }
         }
     }

@@ -1,5 +1,8 @@
 -- Format 2. `upgrade.rs` fills the new tables from what format 1 stored.
 
+-- A node of format 1 that is still running needs this column in order to take the lock, and so writes nothing more.
+ALTER TABLE nodes RENAME COLUMN beat TO heartbeat;
+
 -- `chain` is where the version was written. Its `body` is emptied when that task is erased or the key is deleted.
 ALTER TABLE knowledge ADD COLUMN chain TEXT COLLATE "C" NOT NULL DEFAULT '';
 CREATE INDEX knowledge_by_chain ON knowledge (chain);
@@ -33,3 +36,16 @@ CREATE TABLE spending (
     calls BIGINT NOT NULL,
     PRIMARY KEY (minutes, began, agent, model, plan, version, owner)
 );
+
+-- How far the database's clock has been set away from steady time, and the steady time of the last commit.
+ALTER TABLE head ADD COLUMN skew BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN steady BIGINT NOT NULL DEFAULT 0;
+
+-- The pieces of large payloads, in zstd. `encoding.rs` describes them, and the forms of `payloads.body`.
+CREATE TABLE chunks (chain TEXT COLLATE "C" NOT NULL, id BYTEA NOT NULL, body BYTEA NOT NULL, PRIMARY KEY (chain, id));
+
+-- A node has stored chunks for a task that it had yet to create.
+CREATE TABLE uploads (chain TEXT COLLATE "C" NOT NULL, node BIGINT NOT NULL, PRIMARY KEY (chain, node));
+
+-- A task's state as of its event at `position`. It has no content, and may be deleted at any time.
+CREATE TABLE snapshots (chain TEXT COLLATE "C" PRIMARY KEY, position BIGINT NOT NULL, body BYTEA NOT NULL);

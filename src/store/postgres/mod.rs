@@ -64,6 +64,10 @@ async fn migrate(pool: &Pool) -> Result<(), Error> {
     let row = client.query_one("SELECT COALESCE(MAX(version), 0) FROM format", &[]).await.map_err(failed)?;
     let version = row.try_get::<_, i64>(0).map_err(failed)? as usize;
     check_format(version)?;
+    if (1..MIGRATIONS.len()).contains(&version) {
+        // A node of the older format may be in the middle of a transaction.
+        client.batch_execute("SELECT pg_advisory_xact_lock('head'::regclass::oid::bigint)").await.map_err(failed)?;
+    }
     for (done, script) in MIGRATIONS.iter().enumerate().skip(version) {
         client.batch_execute(&format!("{script}; INSERT INTO format VALUES ({})", done + 1)).await.map_err(failed)?;
     }

@@ -29,8 +29,10 @@ impl PostgresWriter {
         Self { pool, connection: None }
     }
 
-    async fn reconnect(&mut self) -> Result<(), Error> {
-        if self.connection.as_ref().is_none_or(|(client, _)| client.is_closed()) {
+    /// A connection that was lost is not replaced until `abandon`: the database may have been restored meanwhile, so
+    /// its node has to start afresh.
+    async fn connect_once(&mut self) -> Result<(), Error> {
+        if self.connection.is_none() {
             let client = connect(&self.pool).await?;
             let pid = run(&client, &Query::one("SELECT pg_backend_pid()::bigint", [])).await?.pop();
             self.connection = Some((client, pid.ok_or_else(|| unreadable("no process id"))?.int()?));
@@ -84,13 +86,13 @@ impl Driver for PostgresWriter {
 #[async_trait]
 impl Writer for PostgresWriter {
     async fn lock(&mut self, node: NodeId) -> Result<Locked, Error> {
-        self.reconnect().await?;
+        self.connect_once().await?;
         // The read is a statement of its own, so that its snapshot is taken once the lock is held.
         let queries = [
             Query::one("BEGIN", []),
             Query::one("SELECT pg_advisory_xact_lock('head'::regclass::oid::bigint)::text", []),
             Query::one(
-                "SELECT position, (SELECT count(*) FROM nodes WHERE id = $1 AND beat >= 0), (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM head",
+                "SELECT position, skew, steady, (SELECT count(*) FROM nodes WHERE id = $1 AND heartbeat >= 0), (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM head",
                 [node.0.into()],
             ),
         ];
@@ -100,7 +102,7 @@ impl Writer for PostgresWriter {
             () = self.evict_frozen_holders(pid) => Vec::new(),
         };
         let mut row = rows.pop().ok_or_else(|| unreadable("the head is missing"))?;
-        Ok(Locked { position: row.int()?, alive: row.int()? == 1, now: Time(row.int()?) })
+        Locked::read(&mut row, |row| row.int().map(Time))
     }
 
     async fn commit(&mut self, mut queries: Vec<Query>) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, fmt, num::NonZeroU32, str::FromStr, time::Duration};
 
-use ripieno_core::{Amount, Code, Error, Limit, Name, Time, check_name, shorten};
+use ripieno_core::{Amount, Code, Error, Limit, Moment, Name, Time, check_name, shorten};
 use serde::{Deserialize, Serialize};
 
 use super::{Balance, Hold, Obstacle};
@@ -93,6 +93,11 @@ pub struct Account {
     pub budget: Option<Budget>,
     /// The latest of each kind of period, with its number.
     periods: [(i64, Balance); 4],
+    /// When each of those periods was first used, and when the account last was. Like `recent`, in steady time.
+    #[serde(default)]
+    opened: [Time; 4],
+    #[serde(default)]
+    used: Time,
     open_calls: u32,
     /// The last minute, a second an entry. Kept only under a rate.
     recent: VecDeque<Second>,
@@ -110,13 +115,30 @@ impl Account {
         self.budget.or(policy.budget).unwrap_or_default()
     }
 
-    pub fn balance(&self, period: Period, now: Time) -> Balance {
-        let (number, balance) = self.periods[period as usize];
-        // A clock that steps back must not open a fresh period.
-        if period.number(now) <= number { balance } else { Balance::default() }
+    /// The number of the period that is being counted. If the clock has stepped back since its last use, that is the
+    /// period in which the use now lies: what was spent still counts, and it does not count for ever.
+    fn number(&self, period: Period, now: Moment) -> i64 {
+        let number = self.periods[period as usize].0;
+        if self.used == Time(0) { number } else { number.min(period.number(self.used.shifted(now.skew))) }
     }
 
-    pub fn obstacle(&self, scope: &Scope, policy: &Policy, hold: &Hold, now: Time) -> Option<Obstacle> {
+    /// Records what `number` has worked out, so that the next step forward begins a new period.
+    pub fn follow_clock(&mut self, now: Moment) {
+        for period in Period::ALL {
+            self.periods[period as usize].0 = self.number(period, now);
+        }
+    }
+
+    pub fn balance(&self, period: Period, now: impl Into<Moment>) -> Balance {
+        let now = now.into();
+        let is_current = period.number(now.wall) <= self.number(period, now);
+        if is_current { self.periods[period as usize].1 } else { Balance::default() }
+    }
+
+    /// A time to wait for is in steady time.
+    pub fn obstacle(&self, scope: &Scope, policy: &Policy, hold: &Hold, now: impl Into<Moment>) -> Option<Obstacle> {
+        let moment = now.into();
+        let now = moment.steady();
         let Budget { limit, period } = self.budget(policy);
         let Rates { rpm, tpm, concurrency } = policy.rates;
         let wait = |until| Obstacle::Wait { line: scope.to_string(), until };
@@ -131,7 +153,7 @@ impl Account {
             self.room_at(tpm, tokens, |second| second.tokens, now).map(|time| wait(Some(time)))
         });
         let obstacles = [
-            self.balance(period, now).obstacle(scope, limit, hold),
+            self.balance(period, moment).obstacle(scope, limit, hold),
             by_tokens,
             rpm.and_then(|rpm| self.room_at(rpm, 1, |second| second.calls, now)).map(|time| wait(Some(time))),
             concurrency.filter(|most| self.open_calls >= most.get()).map(|_| wait(None)),
@@ -149,13 +171,19 @@ impl Account {
         Some(in_the_way.last_call + MINUTE).filter(|&time| time > now)
     }
 
-    pub fn reserve(&mut self, policy: &Policy, hold: Amount, now: Time) {
+    pub fn reserve(&mut self, policy: &Policy, hold: Amount, now: impl Into<Moment>) {
+        let moment = now.into();
+        let now = moment.steady();
         for period in Period::ALL {
-            let mut balance = self.balance(period, now);
+            let (counted, current) = (self.number(period, moment), period.number(moment.wall));
+            let mut balance = self.balance(period, moment);
             balance.reserve(hold);
-            let current = &mut self.periods[period as usize];
-            *current = (current.0.max(period.number(now)), balance);
+            if current > counted {
+                self.opened[period as usize] = now;
+            }
+            self.periods[period as usize] = (counted.max(current), balance);
         }
+        self.used = now;
         self.open_calls += 1;
         self.recent.retain(|second| second.last_call + MINUTE > now);
         if policy.rates.rpm.is_some() || policy.rates.tpm.is_some() {
@@ -169,12 +197,19 @@ impl Account {
         }
     }
 
+    /// Whether a hold that was `taken` at this steady time lies in the period that is being counted.
+    pub fn counts(&self, period: Period, taken: Time) -> bool {
+        match self.opened[period as usize] {
+            Time(0) if self.used == Time(0) => self.periods[period as usize].0 == period.number(taken),
+            opened => taken >= opened,
+        }
+    }
+
     /// Settles into the periods in which the hold was `taken`.
     pub fn settle(&mut self, hold: Amount, charge: Amount, taken: Time) {
         for period in Period::ALL {
-            let (number, balance) = &mut self.periods[period as usize];
-            if *number == period.number(taken) {
-                balance.settle(hold, charge);
+            if self.counts(period, taken) {
+                self.periods[period as usize].1.settle(hold, charge);
             }
         }
         self.open_calls = self.open_calls.saturating_sub(1);
@@ -234,6 +269,23 @@ mod tests {
             assert_eq!(account.balance(period, after), Balance { spent: Amount::default(), held: tokens(30) });
             assert_eq!(account.balance(Period::Ever, after), Balance { spent: tokens(90), held: tokens(30) });
         }
+    }
+
+    #[test]
+    fn a_clock_that_steps_back_opens_no_fresh_period_and_leaves_nothing_stuck() {
+        const DAY: i64 = 86_400_000;
+        let at = |steady: i64, skew: i64| Moment { wall: Time(100 * DAY + steady + skew), skew };
+        let rates = Rates { rpm: NonZeroU32::new(1), ..Rates::default() };
+        let (policy, mut account) = (Policy { rates, ..budget(100, Period::Day) }, Account::default());
+        account.reserve(&policy, tokens(70), at(1, 365 * DAY));
+        account.settle(tokens(70), tokens(60), at(1, 0).steady());
+
+        assert_eq!(account.balance(Period::Day, at(2, 0)), Balance { spent: tokens(60), held: Amount::default() });
+        assert_eq!(account.obstacle(&SCOPE, &policy, &hold(40), at(61_000, 0)), None);
+        account.reserve(&policy, tokens(40), at(61_000, -DAY));
+        account.settle(tokens(40), tokens(40), at(61_000, 0).steady());
+        assert_eq!(account.balance(Period::Day, at(62_000, -DAY)).held, Amount::default());
+        assert_eq!(account.balance(Period::Day, at(DAY + 1, -DAY)), Balance::default());
     }
 
     proptest! {

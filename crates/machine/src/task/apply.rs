@@ -2,14 +2,17 @@
 
 use std::{collections::BTreeMap, mem};
 
-use ripieno_core::{Code, Error, FrameId, Name, Payload, Salt, TaskId, Time};
+use ripieno_core::{Code, Error, FrameId, Payload, Salt, TaskId, Time};
 
 use super::{
     ChildCallKind, Claim, Event, EventData, Frame, JobState, MemoryEntry, Opening, Outcome, PROMPT_QUEUE, Reopening,
-    Task, routed_line,
+    Task,
     state::{Extras, Job, Journal},
 };
 use crate::ledger::Balance;
+
+/// A loop opens no more elements while 256 units wait inside it, which is 16 MiB of inputs.
+const QUEUED_BYTES_PER_UNIT: usize = 64 << 10;
 
 impl Task {
     /// A task as its first event leaves it.
@@ -27,8 +30,11 @@ impl Task {
             salt,
             submission: (**submission).clone(),
             sequence: event.sequence,
+            time: event.time,
+            skew: submission.skew,
             frames: vec![root],
             queued: BTreeMap::new(),
+            served: Default::default(),
             timers: submission.deadline.map(|deadline| (deadline, FrameId::ROOT)).into_iter().collect(),
             running: BTreeMap::new(),
             attempts: 0,
@@ -47,6 +53,8 @@ impl Task {
             has_marks: false,
             has_refusals: false,
             program: None,
+            contents: None,
+            effort: 0,
             work: Default::default(),
             look_at: event.time,
             knowledge: Default::default(),
@@ -62,6 +70,7 @@ impl Task {
     }
 
     fn change(&mut self, event: &Event) -> Option<()> {
+        self.time = event.time;
         self.has_marks |= event.origin.unsupported.is_some();
         self.has_refusals |= !event.origin.refusals.is_empty();
         match &event.data {
@@ -101,11 +110,11 @@ impl Task {
                     current.values.insert((memo.layer, memo.key.clone()), ((&**memo).into(), value.clone()));
                 }
             }
-            EventData::Assigned { attempt, lease_owner, deadline, retries, version, delegates } => {
+            EventData::Assigned { attempt, lease_owner, deadline, retries, epoch, version, delegates } => {
                 self.attempts += 1;
                 let job = self.job(attempt.frame)?;
                 (job.attempts, job.version, job.delegates) = (attempt.number, version.clone(), delegates.clone());
-                (job.assigned, job.worker) = (event.time, lease_owner.worker.clone());
+                (job.assigned, job.epoch, job.worker) = (event.time, *epoch, lease_owner.worker.clone());
                 job.journal.iter_mut().for_each(|journal| journal.current = Default::default());
                 let state = JobState::Running {
                     lease_owner: lease_owner.clone(),
@@ -113,17 +122,21 @@ impl Task {
                     retries: *retries,
                     assignment: event.sequence,
                 };
+                let agent = job.line.clone();
+                self.served.insert(agent);
                 self.set_state(attempt.frame, state)?;
             }
-            EventData::Adopted { attempt, lease_owner } => {
-                let JobState::Running { deadline, retries, assignment, .. } = self.job(attempt.frame)?.state else {
-                    return None;
-                };
-                self.set_state(
-                    attempt.frame,
-                    JobState::Running { lease_owner: lease_owner.clone(), deadline, retries, assignment },
-                )?;
+            EventData::Adopted { attempt, lease_owner: new } => {
+                let JobState::Running { lease_owner, .. } = &mut self.job(attempt.frame)?.state else { return None };
+                let old = mem::replace(lease_owner, new.clone());
+                remove(&mut self.running, &old, &attempt.frame);
+                self.running.entry(new.clone()).or_default().insert(attempt.frame);
             }
+            EventData::Extended { attempt, until } => {
+                self.job(attempt.frame)?;
+                self.extend(attempt.frame, *until);
+            }
+            EventData::ClockStepped { skew } => self.step_clock(*skew),
             EventData::AttemptFailed { attempt, failure, feedback, retry_at, reroute } => {
                 let job = self.job(attempt.frame)?;
                 job.refused_by.extend(reroute.iter().map(|reroute| reroute.from.clone()));
@@ -149,6 +162,7 @@ impl Task {
             EventData::CallStarted(call) => {
                 self.open_calls += 1;
                 self.each_balance(call.attempt?.frame, |balance| balance.reserve(call.hold))?;
+                self.extend(call.attempt?.frame, event.time);
             }
             EventData::CallEnded(call, settlement) => {
                 let attempt = call.attempt?;
@@ -239,7 +253,7 @@ impl Task {
         if opening.lookup {
             self.lookups.insert(id);
             self.look_at = event.time;
-            self.each_outwards(id, |frame| frame.queued_inside += 1)?;
+            self.count_queued(id, 1)?;
         }
         self.enter(id, event.time)
     }
@@ -288,9 +302,9 @@ impl Task {
     }
 
     fn end(&mut self, id: FrameId, outcome: &Outcome, event: &Event) -> Option<()> {
-        let mut outcome = outcome.clone();
-        if let Outcome::Succeeded(output) = &mut outcome {
-            self.share(output);
+        let outcome = outcome.clone();
+        if let Some(output) = outcome.output().filter(|output| self.outputs.insert(output.digest)) {
+            self.output_bytes += output.size;
         }
         let spreads = matches!(&outcome, Outcome::Failed(failure) if !failure.tolerated);
         let is_done = outcome.output().is_some();
@@ -312,7 +326,7 @@ impl Task {
         self.close_question(id);
         self.tools.remove(&id);
         if self.lookups.remove(&id) {
-            self.each_outwards(id, |frame| frame.queued_inside -= 1)?;
+            self.count_queued(id, -1)?;
         }
         if let Some(parent) = parent.filter(|_| !self.sent.remove(&id)) {
             let parent = self.frame(parent)?;
@@ -349,25 +363,23 @@ impl Task {
         Some(())
     }
 
-    fn share(&mut self, output: &mut Payload) {
-        let first = self.outputs.entry(output.digest).or_insert_with(|| {
-            self.output_bytes += output.size;
-            output.body.clone()
-        });
-        output.body = first.clone();
+    /// `sign` is 1 when the frame begins to wait, and -1 when it stops.
+    fn count_queued(&mut self, id: FrameId, sign: i32) -> Option<()> {
+        let weight = 1 + (self.frame(id)?.input_size() / QUEUED_BYTES_PER_UNIT) as i32;
+        self.each_outwards(id, |frame| frame.queued_inside = frame.queued_inside.saturating_add_signed(sign * weight))
     }
 
     /// The one place where a job changes state, so that the indexes always agree with it.
     fn set_state(&mut self, id: FrameId, new: JobState) -> Option<()> {
         let handicap = self.frame(id)?.priority.handicap();
         let job = self.job(id)?;
-        let agent = job.line.clone();
-        let line = |schema: Option<Name>| schema.map_or_else(|| agent.clone(), |schema| routed_line(&agent, &schema));
         job.was_running = matches!(job.state, JobState::Running { .. });
         match mem::replace(&mut job.state, new.clone()) {
             JobState::Queued { since, schema } => {
-                remove(&mut self.queued, &line(schema), &(since + handicap, id));
-                self.each_outwards(id, |frame| frame.queued_inside -= 1)?;
+                let queue = self.queue_of(id, schema)?;
+                remove(&mut self.queued, &queue, &(since + handicap, id));
+                self.count_queued(id, -1)?;
+                self.note_queued(id, -1);
             }
             JobState::Running { lease_owner, deadline, .. } => {
                 remove(&mut self.running, &lease_owner, &id);
@@ -378,12 +390,14 @@ impl Task {
         }
         match new {
             JobState::Queued { since, schema } => {
-                self.queued.entry(line(schema)).or_default().insert((since + handicap, id));
-                self.each_outwards(id, |frame| frame.queued_inside += 1)?;
+                let queue = self.queue_of(id, schema)?;
+                self.queued.entry(queue).or_default().insert((since + handicap, id));
+                self.count_queued(id, 1)?;
+                self.note_queued(id, 1);
             }
-            JobState::Running { lease_owner, deadline, .. } => {
+            JobState::Running { lease_owner, .. } => {
                 self.running.entry(lease_owner).or_default().insert(id);
-                self.timers.insert((deadline, id));
+                self.start_clock(id);
             }
             JobState::Backoff { until } => _ = self.timers.insert((until, id)),
             JobState::Suspended | JobState::Over => {}

@@ -8,7 +8,8 @@ use ripieno_core::{
 use ripieno_plan::{AgentCall, Issue, Kind, PromptAgent, Schema};
 
 use super::{
-    AttemptRef, Citation, Citations, Cited, Envelope, Event, EventData, Failure, JobState, Outcome, Reroute, Task,
+    AttemptRef, Citation, Citations, Cited, Envelope, Event, EventData, Failure, JobState, Outcome, Queue, Reroute,
+    Task,
     ending::Ending,
     event::COORDINATOR,
     flows::{self, At},
@@ -101,7 +102,7 @@ impl Task {
             );
         }
         Some(Assignment {
-            id: AttemptId { task: self.id.clone(), frame: attempt.frame, number: attempt.number },
+            id: self.attempt_id(attempt),
             agent: event.agent.clone(),
             step: event.step.clone(),
             owner: self.submission.owner.clone(),
@@ -131,9 +132,9 @@ impl Task {
         self.headers(frame).find_map(|(_, header)| header.agents.get(agent))
     }
 
-    /// Whether the next job in a line is to be told which agents there are.
-    pub fn wants_agent_list(&self, line: &str) -> bool {
-        let parent = self.queued.get(line).and_then(|queue| self[queue.first()?.1].parent);
+    /// Whether the next job in a queue is to be told which agents there are.
+    pub fn wants_agent_list(&self, queue: &Queue) -> bool {
+        let parent = self.queued.get(queue).and_then(|jobs| self[jobs.first()?.1].parent);
         parent.is_some_and(|parent| matches!(self.op(parent).kind, Kind::Supervise(_)))
     }
 
@@ -172,8 +173,8 @@ impl Task {
 }
 
 impl Turn<'_> {
-    pub fn assign(&mut self, line: &Name, lease_owner: LeaseOwner, mut defaults: AgentDefaults) {
-        let Some(&(_, id)) = self.task.queued.get(line).and_then(|queue| queue.first()) else { return };
+    pub fn assign(&mut self, queue: &Queue, lease_owner: LeaseOwner, mut defaults: AgentDefaults) {
+        let Some(&(_, id)) = self.task.queued.get(queue).and_then(|jobs| jobs.first()) else { return };
         if self.task.attempts >= self.limits.task_attempts {
             return self.fail_task(&Limits::exceeded(
                 "the task needs another attempt",
@@ -203,6 +204,7 @@ impl Turn<'_> {
         };
         let data = EventData::Assigned {
             attempt,
+            epoch: lease_owner.node,
             lease_owner,
             deadline,
             retries,
@@ -215,6 +217,16 @@ impl Turn<'_> {
             self.task.outwards(id).filter(|&id| flows::of(self.task.op(id)).is_some_and(|flow| flow.has_window()));
         let windows: Vec<Work> = windows.map(|id| Work::Advance(id, None)).collect();
         windows.into_iter().rev().for_each(|work| self.task.work.push_front(work));
+    }
+
+    /// Stops the attempt's timeout for this long, unless half of that is already allowed for.
+    pub fn extend(&mut self, attempt: AttemptRef, wait: Duration) -> Result<(), Error> {
+        self.task.require_running(attempt)?;
+        if self.task.extended_until(attempt.frame) < self.now + wait / 2 {
+            let data = EventData::Extended { attempt, until: self.now + wait };
+            self.emit(attempt.frame, Event::draft("attempt.extended", data));
+        }
+        Ok(())
     }
 
     fn check_lease(&self, attempt: AttemptRef, lease_owner: &LeaseOwner) -> Result<&LeaseOwner, Error> {

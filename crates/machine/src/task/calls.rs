@@ -32,7 +32,7 @@ impl Call {
 
     /// Without the `request`, the event keeps only its digest.
     pub fn started(self, salt: &Salt, request: Option<Json>) -> Event {
-        let withheld = Payload { digest: self.request, size: 0, withheld: true, body: None };
+        let withheld = Payload::stored(self.request, 0).withhold();
         let request = request.map_or(withheld, |request| salt.payload(request));
         let message = Envelope::new("model_request", self.caller.clone(), self.model_party(), request);
         Event::draft("call.started", EventData::CallStarted(Box::new(self))).carrying(message)

@@ -34,11 +34,12 @@ pub enum CallKind {
         priority: Option<Priority>,
         reply_to: Option<u64>,
     },
-    /// `node` is the one that would make the call.
     Tool {
         confirm: bool,
         timeout: Duration,
+        /// The node that would make the call, and those of [`Task::tool_callers`] that are gone. The node sets both.
         node: NodeId,
+        lost: Vec<NodeId>,
     },
 }
 
@@ -65,6 +66,17 @@ impl Task {
     /// `None` unless the frame is a tool call that is open.
     pub fn tool_arguments(&self, id: FrameId) -> Option<Json> {
         self.tools.contains(&id).then(|| self[id].input())
+    }
+
+    /// The node that is making a tool call, if the frame is one that is open.
+    pub fn tool_caller(&self, id: FrameId) -> Option<NodeId> {
+        let kind = self.tools.contains(&id).then(|| self[id].child_call())??.kind;
+        if let ChildCallKind::Tool(node) = kind { Some(node) } else { None }
+    }
+
+    /// The nodes that are making the open tool calls of a job.
+    pub fn tool_callers(&self, job: FrameId) -> impl Iterator<Item = NodeId> {
+        self.tools.iter().filter(move |&&id| self[id].parent == Some(job)).filter_map(|&id| self.tool_caller(id))
     }
 
     /// Of a request that has been decided.
@@ -140,7 +152,9 @@ impl Turn<'_> {
             return Move::Start;
         };
         match (frame.outcome(), child_call.kind, kind) {
-            (None, ChildCallKind::Tool(caller), CallKind::Tool { node, .. }) if caller != *node => Move::Redo(id),
+            (None, ChildCallKind::Tool(caller), CallKind::Tool { lost, .. }) if lost.contains(&caller) => {
+                Move::Redo(id)
+            }
             (Some(Outcome::Succeeded(arguments)), ChildCallKind::Confirm, _) => Move::Proceed(arguments.json()),
             (None | Some(Outcome::Succeeded(_)), ..) => Move::Join(id),
             _ if child_call.claim == *claim => Move::Join(id),

@@ -66,7 +66,7 @@ impl Turn<'_> {
             let issue = |detail: String| Issue { item: format!("citation {}", shorten(uri, 200)), detail };
             let candidates = self.named(job, uri);
             searched += candidates.iter().map(|(_, content)| content.size()).sum::<usize>();
-            // This runs in the commit loop.
+            // This may run on the writer.
             if searched > self.limits.payload_bytes {
                 let found = format_args!("checking its citations would search {searched} bytes");
                 return Err(Limits::exceeded(found, "payload_bytes", self.limits.payload_bytes));

@@ -38,11 +38,11 @@ impl Turn<'_> {
         self.keep(output)
     }
 
-    /// Outputs stay in memory while the task runs, so their total has a limit.
+    /// Holds the total of a task's distinct outputs to its limit.
     pub fn keep(&mut self, output: Json) -> Result<Payload, Error> {
         let output = self.payload(output);
         let total = self.task.output_bytes + output.size;
-        if total > self.limits.task_bytes && !self.task.outputs.contains_key(&output.digest) {
+        if total > self.limits.task_bytes && !self.task.outputs.contains(&output.digest) {
             let found = format_args!("the task's outputs come to {total} bytes");
             return Err(Limits::exceeded(found, "task_bytes", self.limits.task_bytes));
         }

@@ -45,7 +45,7 @@ impl Task {
     /// `None` for any other kind of frame.
     pub(super) fn key(&self, frame: Likeness) -> Option<String> {
         let Likeness { parent, op, step, agent, input, prompt } = frame;
-        let defaults = object! {
+        let likeness = object! {
             "step": step,
             "agent": agent,
             "version": self.declared(parent, agent).map(|declared| declared.version()),
@@ -55,7 +55,7 @@ impl Task {
             "prompt": prompt.map(|prompt| prompt.as_str().unwrap_or(prompt.text())),
         };
         matches!(op.kind, Kind::Agent(_) | Kind::Wait(_) | Kind::Lookup(_))
-            .then(|| Digest(*defaults.hash()).to_string())
+            .then(|| Digest(*likeness.hash()).to_string())
     }
 
     /// The output that whoever forked the task gave for this step. A `finish` round it is still to have its say.
@@ -95,7 +95,7 @@ impl Task {
 }
 
 impl Turn<'_> {
-    /// The outcome of a frame that has a bequest.
+    /// The outcome of a frame that inherits one.
     pub fn inherit(&mut self, spec: &mut FrameSpec) -> Result<Option<Outcome>, Error> {
         let Some(InheritedResult(entry)) = &spec.inherited else { return Ok(None) };
         spec.origin.unsupported = self.marks(marks(entry));

@@ -7,6 +7,7 @@ use std::{
 
 use ripieno_core::{Code, Error, FrameId, Json, JsonBuilder, Layer, Limits, Name, Payload, Time, check_key};
 use ripieno_plan::{Header, Kind, LayerView};
+use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
 use super::{AttemptRef, Event, EventData, MemoryEntry, Origin, Task, flows, turn::Turn};
@@ -14,10 +15,10 @@ use super::{AttemptRef, Event, EventData, MemoryEntry, Origin, Task, flows, turn
 /// Values and their versions, by space and key.
 pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
     /// Every version of each key of the task's own layers. Only the newest has its content.
-    keys: BTreeMap<Layer, Keys>,
+    pub(super) keys: BTreeMap<Layer, Keys>,
     /// The size of each layer's newest values.
     bytes: BTreeMap<Layer, usize>,
     /// For each write that changed the working memory: how many frames there were by then, and which one wrote.
@@ -26,8 +27,8 @@ pub struct Memory {
 }
 
 /// One layer's keys. A running expression shares them, and has let go before the next write.
-#[derive(Clone, Debug, Default)]
-pub struct Keys(Arc<BTreeMap<Name, Vec<MemoryVersion>>>);
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Keys(pub(super) Arc<BTreeMap<Name, Vec<MemoryVersion>>>);
 
 impl LayerView for Keys {
     fn get(&self, key: &str) -> Option<Json> {
@@ -42,14 +43,14 @@ impl LayerView for Keys {
         let values = || self.0.iter().filter_map(|(key, versions)| Some((key, versions.last()?.memo.value.as_ref()?)));
         let size: usize = values().map(|(key, value)| key.len() + value.size + r#""":,"#.len()).sum();
         let mut object = JsonBuilder::object(size + 2);
-        for ((key, _), value) in values().zip(flows::contents(values().map(|(_, value)| value))) {
+        for ((key, _), value) in values().zip(Payload::each(values().map(|(_, value)| value))) {
             object.field(key, &value);
         }
         object.finish()
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MemoryVersion {
     pub memo: MemoryEntry,
     pub origin: Origin,

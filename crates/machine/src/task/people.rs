@@ -49,7 +49,7 @@ pub struct PendingToolCall {
 }
 
 /// Finds a task's waits without going through them all.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Questions {
     /// The open ones, by their questions' sequence numbers.
     open: BTreeMap<u64, FrameId>,

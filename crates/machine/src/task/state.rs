@@ -1,42 +1,52 @@
 //! What a task remembers, and the indexes over it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     iter,
     ops::Index,
     sync::{Arc, OnceLock},
 };
 
-use ripieno_core::{Digest, FrameId, Json, Layer, LeaseOwner, Limit, Name, Payload, Priority, Salt, TaskId, Time};
+use ripieno_core::{
+    AttemptId, Code, Contents, Digest, Error, FrameId, Json, Layer, LeaseOwner, Limit, Name, NodeId, Payload, Priority,
+    Salt, TaskId, Time,
+};
 use ripieno_plan::{Header, Kind, Op, Program};
+use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptRef, ChildCall, ChildCallKind, Decision, Knowledge, Origin, Outcome, Question, Submission, Version,
+    AttemptRef, ChildCall, ChildCallKind, Decision, Knowledge, Origin, Outcome, Question, Queue, Submission, Version,
     child_calls,
     flows::{self, At},
     memory::Memory,
 };
 use crate::ledger::Balance;
 
-/// The line in which the jobs of a plan's own prompt agents wait, whatever their names.
+/// The queue in which the jobs of a plan's own prompt agents wait, whatever their names.
 pub const PROMPT_QUEUE: Name = Name::new_static("@prompt");
 
-#[derive(Debug)]
+/// Its serde form is that of a snapshot.
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Task {
     pub id: TaskId,
     pub salt: Salt,
     pub submission: Submission,
     /// Of the last event.
     pub sequence: u64,
+    pub(super) time: Time,
+    /// The clock's skew that its deadlines go by.
+    pub skew: i64,
     pub(super) frames: Vec<Frame>,
-    /// Jobs that want a slot, by line, in the order in which they should get one.
-    pub(super) queued: BTreeMap<Name, BTreeSet<(Time, FrameId)>>,
+    /// Jobs that want a slot, in the order in which they should get one.
+    pub(super) queued: BTreeMap<Queue, BTreeSet<(Time, FrameId)>>,
+    /// The agents that have had one of its attempts.
+    pub(super) served: BTreeSet<Name>,
     pub(super) timers: BTreeSet<(Time, FrameId)>,
     pub(super) running: BTreeMap<LeaseOwner, BTreeSet<FrameId>>,
     pub(super) attempts: usize,
     pub(super) open_calls: usize,
-    /// One copy of each distinct output, and their total size.
-    pub(super) outputs: HashMap<Digest, Option<Json>>,
+    /// Its distinct outputs, and their total size.
+    pub(super) outputs: HashSet<Digest>,
     pub(super) output_bytes: usize,
     pub(super) memory: Memory,
     /// The frames that are open and wait for a person, the store and a tool.
@@ -57,14 +67,24 @@ pub struct Task {
     pub(super) has_refusals: bool,
 
     // The rest does not come from the log.
+    #[serde(skip)]
     pub(super) program: Option<Program>,
+    /// Without it, each payload carries its own content.
+    #[serde(skip)]
+    pub(super) contents: Option<Arc<Contents>>,
+    /// What the last decision cost, in the units of [`super::turn::MAX_EFFORT_PER_TURN`].
+    #[serde(skip)]
+    pub effort: u64,
     /// What `decide` has yet to look at. [`Task::rescan`] finds it again from the frames.
+    #[serde(skip)]
     pub(super) work: VecDeque<Work>,
     /// When the store is next to be asked about `lookups`.
     pub(super) look_at: Time,
     /// As `decide` was last handed it.
+    #[serde(skip)]
     pub(super) knowledge: Knowledge,
     /// The steps among the first so many frames. It grows only when an agent cites one.
+    #[serde(skip)]
     pub(super) names: (usize, HashMap<Name, FrameId>),
 }
 
@@ -75,7 +95,7 @@ pub(super) enum Work {
     Open(FrameId, u32),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Frame {
     pub parent: Option<FrameId>,
     pub slot: u32,
@@ -107,12 +127,13 @@ pub struct Frame {
     pub(super) open_children: u32,
     /// The first whose failure is not tolerated.
     pub(super) failed_child: Option<FrameId>,
-    /// How many jobs inside it want a slot, and lookups an answer.
+    /// How many jobs inside it want a slot, and lookups an answer. One with a large input counts as several.
     pub(super) queued_inside: u32,
+    #[serde(skip)]
     pub(super) op: OnceLock<Arc<Op>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Extras {
     pub child_call: Option<ChildCall>,
     pub tool: Name,
@@ -131,7 +152,7 @@ pub struct Extras {
 /// Queued ─assigned→ Running ─attempt failed→ Queued, or Backoff or Suspended ─requeued→ Queued
 /// ```
 /// The end of its frame takes it from any of these to `Over`, and a resumption from there to `Queued`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum JobState {
     Queued {
         since: Time,
@@ -153,7 +174,7 @@ pub enum JobState {
     Over,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub agent: Name,
     /// The agent, or [`PROMPT_QUEUE`].
@@ -164,8 +185,10 @@ pub struct Job {
     pub(super) worker: Name,
     pub state: JobState,
     pub attempts: u32,
-    /// When the last one began.
+    /// When the last one began, and under which run of a node.
     pub assigned: Time,
+    pub epoch: NodeId,
+    pub(super) clock: super::timeouts::AttemptClock,
     /// Whether it was running until its state last changed.
     pub was_running: bool,
     /// The attempts that used up a retry.
@@ -184,7 +207,7 @@ pub struct Job {
 }
 
 /// What a job's attempts have asked of the task.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
     /// For each request, the newest frame of its first occurrence, of its second, and so on.
     pub child_calls: HashMap<Digest, Vec<FrameId>>,
@@ -192,7 +215,7 @@ pub struct Journal {
 }
 
 /// What the running attempt has asked.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Current {
     pub occurrences: HashMap<Digest, u32>,
     /// By the ids of their requests.
@@ -222,6 +245,10 @@ impl Frame {
 
     pub(super) fn input(&self) -> Json {
         self.input.as_ref().map_or_else(Json::null, Payload::json)
+    }
+
+    pub fn input_size(&self) -> usize {
+        self.input.as_ref().map_or(0, |input| input.size)
     }
 
     pub fn is_open(&self) -> bool {
@@ -316,6 +343,21 @@ impl Task {
         }
     }
 
+    /// The attempt that an id names, if it is the one that is running.
+    pub fn attempt(&self, id: &AttemptId) -> Result<AttemptRef, Error> {
+        self.require_running(id.into())?;
+        let is_same = self.attempt_id(id.into()) == *id;
+        is_same
+            .then(|| id.into())
+            .ok_or_else(|| Code::StaleAttempt.error("the attempt was lost when a backup was restored"))
+    }
+
+    /// For the last attempt of a job.
+    pub fn attempt_id(&self, AttemptRef { frame, number }: AttemptRef) -> AttemptId {
+        let epoch = self[frame].job.as_ref().map(|job| job.epoch).unwrap_or_default();
+        AttemptId { task: self.id.clone(), frame, number, epoch }
+    }
+
     pub fn held_by(&self, matches: impl Fn(&LeaseOwner) -> bool) -> Vec<AttemptRef> {
         let frames = self.running.iter().filter(|(lease_owner, _)| matches(lease_owner)).flat_map(|(_, frames)| frames);
         frames.filter_map(|&frame| Some(AttemptRef { frame, number: self[frame].job.as_ref()?.attempts })).collect()
@@ -324,16 +366,6 @@ impl Task {
     /// Whether the frame is a step of its own, and the one that its name now means.
     pub fn is_step(&self, id: FrameId) -> bool {
         id != FrameId::ROOT && self[id].part.is_empty() && !self.outwards(id).any(|id| self[id].dropped)
-    }
-
-    /// A step's frame and, within it, the parts that its keys wrap round its work.
-    pub fn parts(&self, id: FrameId) -> Vec<&Frame> {
-        let mut parts = vec![&self[id]];
-        for place in 0.. {
-            let Some(&frame) = parts.get(place) else { break };
-            parts.extend(frame.children.values().map(|&child| &self[child]).filter(|child| !child.part.is_empty()));
-        }
-        parts
     }
 
     /// Starts afresh the list of what to look at, after a replay. `unfinished` is as the last writer left it.

@@ -1,11 +1,9 @@
 //! The few facts about a task that are stored beside its events, so that it can be listed and woken without a replay.
 
-use std::collections::BTreeSet;
-
 use ripieno_core::{FrameId, LeaseOwner, Name, Payload, Priority, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Submission, Task, routed_line, split_line};
+use super::{Outcome, Queue, Submission, Task, event::is_default};
 use crate::ledger::Balance;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,7 +19,7 @@ pub struct Summary {
     /// The first few steps that wait for a person, and how many do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub asks: Vec<Name>,
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub approvals: usize,
     /// An agent or a tool is at work, and not only waiting on a child.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -33,16 +31,15 @@ pub struct Summary {
     pub closed: bool,
 }
 
-fn is_zero(count: &usize) -> bool {
-    *count == 0
-}
-
 /// What a task needs of the nodes. One that needs nothing can be forgotten until a command names it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Needs {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wake_at: Option<Time>,
+    /// The clock's skew when `wake_at` was set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skew: i64,
     /// A turn ran out of effort.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
@@ -52,21 +49,27 @@ pub struct Needs {
     pub lease_owners: Vec<LeaseOwner>,
 }
 
-/// Jobs that wait for slots of one agent.
+/// The jobs that a task has in one [`Queue`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Want {
     pub agent: Name,
-    /// Of the first in line.
+    /// Of the first of them.
     pub priority: Priority,
     pub count: usize,
-    /// Set if only the workers that registered this input schema will do.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub schema: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nested: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub large: bool,
+    /// The agent has already worked for this task, or one of its attempts waits for these jobs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub started: bool,
 }
 
 impl Want {
-    pub fn line(&self) -> Name {
-        self.schema.as_ref().map_or_else(|| self.agent.clone(), |schema| routed_line(&self.agent, schema))
+    pub fn queue(&self) -> Queue {
+        Queue { agent: self.agent.clone(), schema: self.schema.clone(), nested: self.nested, large: self.large }
     }
 }
 
@@ -77,28 +80,28 @@ impl Needs {
 }
 
 impl Task {
-    pub fn wanted(&self, agent: &str) -> Option<Priority> {
-        self.queued.get(agent)?.first().map(|&(_, frame)| self[frame].priority)
+    pub fn want(&self, queue: &Queue) -> Option<Want> {
+        let jobs = self.queued.get(queue)?;
+        let (priority, Queue { agent, schema, nested, large }) = (self[jobs.first()?.1].priority, queue.clone());
+        let started = nested || self.served.contains(&agent);
+        Some(Want { agent, priority, count: jobs.len(), schema, nested, large, started })
     }
 
     pub fn needs(&self) -> Needs {
-        let want = |(line, queue): (&Name, &BTreeSet<_>)| {
-            let (agent, schema) = split_line(line);
-            let schema = schema.map(Name::new);
-            Some(Want { agent: agent.into(), priority: self.wanted(line)?, count: queue.len(), schema })
-        };
+        let timer = self.timers.first().map(|&(time, _)| time);
+        let wake_at = timer.into_iter().chain(self.lookups.first().map(|_| self.look_at)).min();
         Needs {
-            wake_at: self
-                .timers
-                .first()
-                .map(|&(time, _)| time)
-                .into_iter()
-                .chain(self.lookups.first().map(|_| self.look_at))
-                .min(),
+            wake_at,
+            skew: if wake_at.is_some() { self.skew } else { 0 },
             unfinished: !self.work.is_empty(),
-            wants: self.queued.iter().filter_map(want).collect(),
+            wants: self.queued.keys().filter_map(|queue| self.want(queue)).collect(),
             lease_owners: self.running.keys().cloned().collect(),
         }
+    }
+
+    /// It has ended and its model calls are settled.
+    pub fn is_closed(&self) -> bool {
+        !self[FrameId::ROOT].is_open() && self.open_calls == 0
     }
 
     pub fn summary(&self) -> Summary {
@@ -114,7 +117,7 @@ impl Task {
             approvals: self.waits.len(),
             busy: !self.tools.is_empty() || self.running.values().flatten().any(|&id| !self[id].is_blocked()),
             follows: !self.lookups.is_empty(),
-            closed: !root.is_open() && self.open_calls == 0,
+            closed: self.is_closed(),
         }
     }
 }

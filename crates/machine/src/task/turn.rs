@@ -1,22 +1,28 @@
 //! `decide`: one command, and then a bounded share of the work that follows from it.
 
+use std::{sync::Arc, time::Duration};
+
 use ripieno_core::{
-    Code, Error, FrameId, Json, Layer, LeaseOwner, Limit, Limits, Name, Payload, Salt, TaskId, Time, TraceParent,
+    Code, Contents, Error, FrameId, Json, Layer, LeaseOwner, Limit, Limits, Moment, Name, Payload, Salt, TaskId, Time,
+    TraceParent,
 };
 use ripieno_plan::Program;
 
 use super::{
     AgentDefaults, AttemptRef, Call, CallEnd, Change, Envelope, Event, EventData, Failure, Knowledge, MemoryEntry,
-    Outcome, Report, Request, Submission, Task, Verdict, Writer, state::Work,
+    Outcome, Queue, Report, Request, Submission, Task, Verdict, Writer, state::Work,
 };
 
 /// A unit is one frame opened or advanced. What is left over waits for the next [`Command::Tick`].
-const MAX_EFFORT_PER_TURN: u64 = 2000;
+pub(super) const MAX_EFFORT_PER_TURN: u64 = 1000;
 
+#[derive(Clone)]
 pub enum Command {
-    /// Gives the first job in a line to a worker.
+    /// The first command of every task.
+    Start,
+    /// Gives the first job in a queue to a worker.
     Assign {
-        line: Name,
+        queue: Queue,
         lease_owner: LeaseOwner,
         defaults: AgentDefaults,
     },
@@ -29,6 +35,15 @@ pub enum Command {
     Adopt {
         attempt: AttemptRef,
         lease_owner: LeaseOwner,
+    },
+    /// The attempt expects to wait this long for a model call's turn.
+    Extend {
+        attempt: AttemptRef,
+        wait: Duration,
+    },
+    /// It must come before any other command once the clock's skew differs from [`Task::skew`].
+    StepClock {
+        skew: i64,
     },
     StartCall {
         call: Call,
@@ -63,9 +78,9 @@ pub enum Command {
         layer: Layer,
         key: Name,
     },
-    /// No worker serves this routed line any more.
+    /// No worker has this queue's schema any more.
     Unroute {
-        line: Name,
+        queue: Queue,
     },
     Decide(Verdict),
     Resume {
@@ -116,7 +131,7 @@ pub struct TaskInput {
 
 impl Submission {
     /// `version` is zero for a plan that is not stored.
-    pub fn new(salt: &Salt, program: &Program, version: i64, order: TaskInput, context: Context) -> Self {
+    pub fn new(salt: &Salt, program: &Program, version: i64, order: TaskInput, owner: Name, now: Moment) -> Self {
         let TaskInput { input, metadata, inheritance, traceparent, confined } = order;
         let Program { plan, library } = program;
         let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
@@ -126,14 +141,16 @@ impl Submission {
             plan_version: version,
             library: (!library.is_empty()).then(|| salt.payload(Json::map(texts))),
             input: salt.payload(input),
-            owner: context.actor.clone(),
+            owner,
             metadata: metadata.map(|metadata| salt.payload(metadata)),
             inheritance: inheritance.map(|inheritance| salt.payload(inheritance)),
             traceparent,
             confined,
             budget: plan.root.budget,
             default_budget: false,
-            deadline: plan.root.timeout.map(|timeout| context.now + timeout),
+            deadline: plan.root.timeout.map(|timeout| now.wall + timeout),
+            skew: now.skew,
+            nesting: ripieno_plan::NESTING,
         }
     }
 
@@ -144,24 +161,24 @@ impl Submission {
 }
 
 impl Task {
+    /// A new task and its first event. It does nothing until [`Command::Start`].
     pub fn submit(
         id: TaskId,
         salt: Salt,
         program: Program,
         submission: Submission,
-        context: Context,
-    ) -> Result<(Self, Vec<Event>), Error> {
+        contents: &Arc<Contents>,
+        now: Time,
+    ) -> Result<(Self, Event), Error> {
+        let actor = submission.owner.clone();
         let draft = Event::draft("task.submitted", EventData::Submitted(Box::new(submission)));
-        let first = Event { sequence: 1, time: context.now, actor: context.actor.clone(), ..draft };
+        let mut first = Event { sequence: 1, time: now, actor, ..draft };
+        first.state_payloads().for_each(|payload| contents.adopt(payload));
         let mut task = Self::begin(id, salt, &first)?;
+        task.contents = Some(contents.clone());
         task.attach(program);
         task.rescan(true);
-        let Context { now, actor, limits, .. } = context;
-        let mut turn = Turn { task: &mut task, now, limits, effort: 0, actor, events: vec![first] };
-        turn.inherit_memory(FrameId::ROOT, turn.task.seeds());
-        let mut events = turn.events;
-        events.extend(task.decide(Command::Tick, context)?);
-        Ok((task, events))
+        Ok((task, first))
     }
 
     /// A refusal changes nothing.
@@ -170,7 +187,12 @@ impl Task {
         self.knowledge = knowledge.cloned().unwrap_or_default();
         let mut turn = Turn { task: self, now, limits, effort: 0, actor, events: Vec::new() };
         match command {
-            Command::Assign { line, lease_owner, defaults } => turn.assign(&line, lease_owner, defaults),
+            Command::Start => turn.inherit_memory(FrameId::ROOT, turn.task.seeds()),
+            Command::Assign { queue, lease_owner, defaults } => turn.assign(&queue, lease_owner, defaults),
+            Command::Extend { attempt, wait } => turn.extend(attempt, wait)?,
+            Command::StepClock { skew } => {
+                turn.emit(FrameId::ROOT, Event::draft("clock.stepped", EventData::ClockStepped { skew }))
+            }
             Command::Report { attempt, lease_owner, report } => turn.report(attempt, &lease_owner, report)?,
             Command::Adopt { attempt, lease_owner } => turn.adopt(attempt, lease_owner)?,
             Command::StartCall { call, request } => turn.start_call(call, request)?,
@@ -181,7 +203,7 @@ impl Task {
             Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
             Command::Read(memo) => turn.read(memo)?,
             Command::ReadAbsent { attempt, layer, key } => turn.read_absent(attempt, layer, key)?,
-            Command::Unroute { line } => turn.unroute(&line),
+            Command::Unroute { queue } => turn.unroute(&queue),
             Command::Decide(verdict) => turn.resolve_approval(verdict)?,
             Command::Resume { budget } => turn.resume(budget)?,
             Command::Note { attempt, kind, detail } => {
@@ -196,7 +218,9 @@ impl Task {
             Command::Tick => turn.fire_timers(),
         }
         turn.work(knowledge.is_some());
-        Ok(turn.events)
+        let Turn { events, effort, .. } = turn;
+        (self.effort, self.knowledge) = (effort, Knowledge::new());
+        Ok(events)
     }
 }
 
@@ -239,7 +263,10 @@ impl Turn<'_> {
     }
 
     pub fn append(&mut self, draft: Event) {
-        let event = Event { sequence: self.task.sequence + 1, time: self.now, actor: self.actor.clone(), ..draft };
+        let mut event = Event { sequence: self.task.sequence + 1, time: self.now, actor: self.actor.clone(), ..draft };
+        if let Some(contents) = &self.task.contents {
+            event.state_payloads().for_each(|payload| contents.adopt(payload));
+        }
         self.task.apply(&event).expect("a decision follows from the state");
         self.events.push(event);
     }

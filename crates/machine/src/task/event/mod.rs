@@ -3,7 +3,7 @@
 mod origin;
 mod records;
 
-use ripieno_core::{FrameId, Layer, LeaseOwner, Name, Payload, Time};
+use ripieno_core::{FrameId, Layer, LeaseOwner, Name, NodeId, Payload, Time};
 use serde::{Deserialize, Serialize};
 
 pub use self::{origin::*, records::*};
@@ -12,7 +12,7 @@ pub use self::{origin::*, records::*};
 pub const SERVER: Name = Name::new_static("@server");
 pub(super) const COORDINATOR: Name = Name::new_static("@coordinator");
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -66,6 +66,8 @@ pub enum EventData {
         lease_owner: LeaseOwner,
         deadline: Time,
         retries: u32,
+        #[serde(default, skip_serializing_if = "NodeId::is_none")]
+        epoch: NodeId,
         #[serde(default, skip_serializing_if = "is_default")]
         version: Name,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -86,6 +88,15 @@ pub enum EventData {
         /// Set if the input did not fit the worker's schema, and the job goes on to workers that have another.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reroute: Option<Box<Reroute>>,
+    },
+    /// The attempt waits in a queue for a model call, so its timeout stands still until then, or until a call starts.
+    Extended {
+        attempt: AttemptRef,
+        until: Time,
+    },
+    /// The clock has been set. Deadlines move with it, so that durations stay what they were.
+    ClockStepped {
+        skew: i64,
     },
     /// A backoff or a wait for a person is over, or the workers that it was waiting for are gone.
     Requeued(FrameId),
@@ -142,6 +153,11 @@ impl Event {
         by_expressions.chain(by_agent).filter(|version| version.layer == Layer::Knowledge)
     }
 
+    /// Those of its payloads that a later decision may read. A message's payload is only ever shown.
+    pub fn state_payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
+        self.data.payloads().into_iter().chain(self.origin.unsupported.as_deref_mut())
+    }
+
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
         let mut payloads = self.data.payloads();
         if let Some(message) = &mut self.message {
@@ -155,7 +171,6 @@ impl Event {
 }
 
 impl EventData {
-    /// These and the event's `origin` are all that `decide` may later need to read. A message's payload is only ever shown.
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
         match self {
             EventData::Submitted(submission) => submission.payloads(),
@@ -178,6 +193,8 @@ impl EventData {
             EventData::Noted(detail) => vec![detail],
             EventData::Assigned { .. }
             | EventData::Adopted { .. }
+            | EventData::Extended { .. }
+            | EventData::ClockStepped { .. }
             | EventData::Requeued(_)
             | EventData::Reopened(_)
             | EventData::Joined { .. }

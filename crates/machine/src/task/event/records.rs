@@ -54,6 +54,12 @@ pub struct Submission {
     /// The submitter's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<TraceParent>,
+    /// The clock's [`ripieno_core::Moment::skew`] when `deadline` was set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skew: i64,
+    /// The [`ripieno_plan::NESTING`] of its plans, to which the slots of its frames refer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub nesting: u32,
 }
 
 /// It opens a job if the event names an agent.

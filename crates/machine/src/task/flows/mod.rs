@@ -39,18 +39,13 @@ pub fn of(op: &Op) -> Option<&dyn Flow> {
     })
 }
 
-/// The contents of many payloads, one at a time. Whoever gathers them first checks their sizes, and keeps none.
-pub fn contents<'a>(payloads: impl IntoIterator<Item = &'a Payload>) -> impl Iterator<Item = Json> {
-    payloads.into_iter().map(Payload::json)
-}
-
 fn output_of(frame: &Frame) -> Option<&Payload> {
     frame.outcome()?.output()
 }
 
 /// Each frame with its output, which is null unless it succeeded.
 pub fn with_outputs<'a>(frames: &[&'a Frame]) -> impl Iterator<Item = (&'a Frame, Json)> {
-    let mut outputs = contents(frames.iter().copied().filter_map(output_of));
+    let mut outputs = Payload::each(frames.iter().copied().filter_map(output_of));
     frames.iter().map(move |&frame| (frame, output_of(frame).and_then(|_| outputs.next()).unwrap_or_else(Json::null)))
 }
 

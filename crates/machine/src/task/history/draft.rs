@@ -2,8 +2,6 @@
 
 use ripieno_core::{Error, Json, Limits, Payload};
 
-use crate::task::flows;
-
 pub enum Draft<'a> {
     Ready(Json),
     Stored(&'a Payload),
@@ -64,7 +62,7 @@ impl<'a> Draft<'a> {
         if size > limits.value_bytes {
             return Err(Limits::exceeded(format_args!("{what} is {size} bytes"), "value_bytes", limits.value_bytes));
         }
-        let (mut whole, mut contents) = (String::with_capacity(size), flows::contents(payloads));
+        let (mut whole, mut contents) = (String::with_capacity(size), Payload::each(payloads));
         self.each_piece(&mut |piece| match piece {
             Piece::Text(text) => whole.push_str(text),
             Piece::Stored(_) => whole.push_str(contents.next().unwrap_or_else(Json::null).text()),

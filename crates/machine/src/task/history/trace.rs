@@ -171,7 +171,7 @@ impl Walk<'_> {
             // Whatever a model says is its step's word, so a search ends at the step.
             Origin::Call(_) if self.find.is_some() => Vec::new(),
             Origin::Call(place) => {
-                vec![message(*place).and_then(|reply| reply.payload.body.clone()).unwrap_or_else(|| Json::of(""))]
+                vec![message(*place).and_then(|reply| reply.payload.content()).unwrap_or_else(|| Json::of(""))]
             }
         }
     }

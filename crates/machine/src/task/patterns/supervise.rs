@@ -10,7 +10,7 @@ use crate::task::{
     flows::{At, Child, Flow, Next, output_bytes, with_outputs},
 };
 
-/// It is compiled in the commit loop, where every other task waits meanwhile.
+/// It may be compiled on the writer, where every other task waits meanwhile.
 const MAX_PLAN_BYTES: usize = 128 << 10;
 
 /// Why the step's `output_schema` refuses an answer's `done`, if it does.

@@ -82,6 +82,8 @@ fn subject(data: &EventData) -> Option<FrameId> {
         EventData::CallEnded(call, _) => call.attempt.map(|attempt| attempt.frame),
         EventData::Submitted(_)
         | EventData::Adopted { .. }
+        | EventData::Extended { .. }
+        | EventData::ClockStepped { .. }
         | EventData::Joined { .. }
         | EventData::Wrote(_)
         | EventData::Read(_)

@@ -1,7 +1,11 @@
-//! One worker's stream, whatever carries it: heartbeats, live output and schemas, none of which the commit loop sees.
+//! One worker's stream, whatever carries it: heartbeats, live output and schemas, none of which the node sees.
+
+mod inputs;
+mod schemas;
 
 use std::{
     collections::{HashMap, HashSet},
+    mem,
     pin::pin,
     sync::{
         Arc, Mutex, PoisonError,
@@ -11,22 +15,29 @@ use std::{
 };
 
 use futures_util::{Stream, StreamExt};
-use ripieno_core::{AttemptId, Code, Error, Json, Limits, Name, shorten};
+use ripieno_core::{AttemptId, Code, Error, Json, Limits, Name, TaskId, shorten};
 use ripieno_machine::{
+    node::{Command, Connect, Delivery, Grant, Session, ToWorker},
     rows::AgentRow,
-    task::{Assignment, Citations, Report},
+    task::{Citations, LARGE_INPUT_BYTES, Report},
 };
-use ripieno_plan::{Issue, Schema};
+use ripieno_plan::Issue;
 use tokio::{
     sync::mpsc,
+    task::JoinSet,
     time::{Instant, MissedTickBehavior},
 };
 
-use super::{
-    Engine, HEAVY, Live, LiveKind,
-    command::{Command, Connect, Session},
-    offload, stopping, unavailable,
+use self::{
+    inputs::{Prepared, Transit},
+    schemas::{Schemas, check_output, compile},
 };
+use super::{
+    Engine, HEAVY, Live, LiveKind, offload,
+    requests::{self, Message},
+    stopping, unavailable,
+};
+use crate::byte_budget::Reserved;
 
 /// How long a worker whose connection closed has to come back.
 const RETURN_WITHIN: Duration = Duration::from_secs(5);
@@ -47,6 +58,8 @@ pub struct FromWorker {
     pub progress: Vec<(AttemptId, LiveKind, String, Option<f64>)>,
     pub results: Vec<(AttemptId, Answer)>,
     pub drain: bool,
+    /// The frame's share of memory, which is held until its results are committed.
+    pub reserved: Option<Reserved>,
 }
 
 #[derive(Clone)]
@@ -62,48 +75,28 @@ pub enum Answer {
     },
 }
 
-#[derive(Default)]
-pub struct ToWorker {
-    pub assignments: Vec<Assignment>,
-    pub cancellations: Vec<(AttemptId, String)>,
-    /// Each says whether the result was stale.
-    pub acknowledgements: Vec<(AttemptId, bool)>,
-    pub drained: bool,
-}
-
-/// What one commit has for one worker.
-#[derive(Default)]
-pub struct Delivery {
+/// A frame for a worker, whose assignments carry their inputs.
+pub struct Outgoing {
     pub frame: ToWorker,
-    /// The attempts that are the worker's from now on.
-    pub granted: Vec<(AttemptId, Grant)>,
-}
-
-pub struct Grant {
-    pub agent: Name,
-    pub step: Name,
-    pub owner: Name,
-    /// The step's, and that of an agent of the plan.
-    pub schemas: [Option<Arc<Schema>>; 2],
-    pub position: i64,
-}
-
-#[derive(Clone, Default)]
-struct Schemas {
-    input: Option<Arc<Schema>>,
-    input_id: Name,
-    output: Option<Arc<Schema>>,
+    /// To be dropped once the frame has been sent.
+    pub transit: Option<Transit>,
 }
 
 struct Link {
     engine: Engine,
     session: Session,
     schemas: HashMap<Name, Schemas>,
+    /// Those that the worker has, and has sent no result for.
     attempts: HashMap<AttemptId, Grant>,
+    /// Those whose result has gone to the node, which will acknowledge it.
+    reported: HashSet<AttemptId>,
     /// When each assignment that the worker has not confirmed was sent.
     unconfirmed: HashMap<AttemptId, Instant>,
     unsent: HashSet<AttemptId>,
-    out: mpsc::Sender<Result<ToWorker, Error>>,
+    large_inputs: JoinSet<Result<(Vec<Prepared>, Transit), Error>>,
+    /// The worker is told once it has been sent all of those.
+    is_drained: bool,
+    out: mpsc::Sender<Result<Outgoing, Error>>,
 }
 
 /// How many of this node's streams serve each agent.
@@ -138,55 +131,51 @@ impl Engine {
         &self,
         hello: Hello,
         frames: impl Stream<Item = Result<FromWorker, Error>> + Send + 'static,
-    ) -> Result<mpsc::Receiver<Result<ToWorker, Error>>, Error> {
+    ) -> Result<mpsc::Receiver<Result<Outgoing, Error>>, Error> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let Hello { key, worker, name, agents, attempts, drain } = hello;
         let (agents, schemas) = offload(HEAVY, move || compile(&agents).map(|schemas| (agents, schemas))).await?;
         let (outbox, deliveries) = mpsc::unbounded_channel();
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-        let connect = Box::new(Connect { key, worker, serial, name, agents, attempts, drain, outbox });
+        let connect = Box::new(Connect { key, worker, serial, name, agents, attempts, drain });
         let (out, to_worker) = mpsc::channel(UNREAD_FRAMES);
         let (joined, has_joined) = tokio::sync::oneshot::channel();
         let engine = self.clone();
-        // A task of its own from here on: once the loop knows of the worker, it must also hear of its going.
+        // A task of its own from here on: once the node knows of the worker, it must also hear of its going.
         self.links.spawn(async move {
-            let lease_owner = match engine.try_send(|reply| Command::Connect(connect, reply)).await {
+            let command = |reply| {
+                _ = engine.messages.send(Message::Link(serial, outbox));
+                Command::Connect { connect, reply }
+            };
+            let lease_owner = match engine.try_ask((TaskId::NODE, 0), command).await {
                 Ok(lease_owner) => lease_owner,
                 Err(error) => return drop(joined.send(Err(error))),
             };
             engine.served.count(schemas.keys(), 1);
             _ = joined.send(Ok(()));
             let session = Session { lease_owner, serial };
-            let mut link = Link { engine, session, schemas, attempts: HashMap::new(), unconfirmed: HashMap::new(), unsent: HashSet::new(), out };
+            let (attempts, reported, unconfirmed, unsent, large_inputs, is_drained) = Default::default();
+            let mut link = Link {
+                engine,
+                session,
+                schemas,
+                attempts,
+                reported,
+                unconfirmed,
+                unsent,
+                large_inputs,
+                is_drained,
+                out,
+            };
             let Err(Parting(error, grace)) = link.serve(frames, deliveries).await;
             link.engine.served.count(link.schemas.keys(), -1);
-            tracing::info!(worker = %link.session.lease_owner.worker, reason = error.as_ref().map_or("it closed its stream", |error| error.code.as_str()), "a worker left");
+            let reason = error.as_ref().map_or("it closed its stream", |error| error.code.as_str());
+            tracing::info!(worker = %link.session.lease_owner.worker, reason, "a worker left");
             _ = error.map(|error| link.out.try_send(Err(error)));
-            _ = link.engine.commands.send(Command::Disconnect(link.session, grace)).await;
+            link.engine.post(TaskId::NODE, Command::Disconnect { session: link.session, grace }, Vec::new());
         });
         has_joined.await.map_err(|_| unavailable())?.map(|()| to_worker)
     }
-}
-
-fn compile(agents: &[AgentRow]) -> Result<HashMap<Name, Schemas>, Error> {
-    let schema = |agent: &AgentRow, which: &str, text: &str| {
-        let schema = Json::parse(text.into())
-            .map_err(|error| format!("is not JSON: {error}"))
-            .and_then(|json| Schema::compile_declared(&json));
-        let wrong = |why| Code::InvalidArgument.error(format!("the {which} schema of agent {:?} {why}", agent.name));
-        (!text.is_empty()).then(|| schema.map(Arc::new).map_err(wrong)).transpose()
-    };
-    let both = |agent: &AgentRow| {
-        Ok((
-            agent.name.clone(),
-            Schemas {
-                input: schema(agent, "input", &agent.input_schema)?,
-                input_id: agent.input_schema_id(),
-                output: schema(agent, "output", &agent.output_schema)?,
-            },
-        ))
-    };
-    agents.iter().map(both).collect()
 }
 
 impl Link {
@@ -201,18 +190,19 @@ impl Link {
         pulse.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // Counted in pulses, not read from a clock, so that a node that was itself frozen does not blame its workers.
         let (mut silent, mut pulses) = (Duration::ZERO, 0u64);
-        let dropped = || {
-            Parting(
-                Some(Code::Unavailable.error("this stream was replaced, or the node lost its database; connect again")),
-                lease,
-            )
-        };
-        // The first says which of its attempts the worker still has, which must be known before any result is read.
-        self.deliver(deliveries.recv().await.ok_or_else(dropped)?).await?;
+        // The first delivery says which of its attempts the worker still has, and no result is read before it.
+        let mut is_reclaimed = false;
         loop {
             tokio::select! {
-                delivery = deliveries.recv() => self.deliver(delivery.ok_or_else(dropped)?).await?,
-                frame = frames.next() => {
+                delivery = deliveries.recv() => {
+                    self.deliver(delivery.ok_or_else(|| self.dropped())?).await?;
+                    is_reclaimed = true;
+                }
+                Some(done) = self.large_inputs.join_next() => {
+                    let (prepared, transit) = done.ok().and_then(Result::ok).ok_or_else(|| self.dropped())?;
+                    self.send_with(ToWorker::default(), prepared, Some(transit))?;
+                }
+                frame = frames.next(), if is_reclaimed => {
                     let frame = frame.ok_or(Parting(None, RETURN_WITHIN.min(lease)))?;
                     self.receive(frame.map_err(|error| Parting(Some(error), Duration::ZERO))?).await?;
                     silent = Duration::ZERO;
@@ -226,10 +216,12 @@ impl Link {
                     if silent.is_zero() && self.unconfirmed.values().any(|sent| sent.elapsed() > lease + engine.heartbeat()) {
                         return Err(give_up("left an assignment unconfirmed"));
                     }
-                    silent += engine.heartbeat();
+                    if is_reclaimed {
+                        silent += engine.heartbeat();
+                    }
                     pulses += 1;
                     if pulses > 1 {
-                        self.send(ToWorker::default())?;
+                        self.send(ToWorker::default(), None)?;
                     }
                 }
                 () = &mut closed => return Err(Parting(None, RETURN_WITHIN.min(lease))),
@@ -238,71 +230,75 @@ impl Link {
         }
     }
 
-    fn send(&self, frame: ToWorker) -> Result<(), Parting> {
-        self.out.try_send(Ok(frame)).map_err(|_| Parting(None, RETURN_WITHIN.min(self.engine.lease)))
+    fn dropped(&self) -> Parting {
+        let why = "this stream was replaced, or the node lost its database; connect again";
+        Parting(Some(Code::Unavailable.error(why)), self.engine.lease)
     }
 
-    async fn command(&self, command: Command) -> Result<(), Parting> {
-        self.engine.commands.send(command).await.map_err(|_| Parting(Some(unavailable()), Duration::ZERO))
+    fn send(&self, frame: ToWorker, transit: Option<Transit>) -> Result<(), Parting> {
+        self.out
+            .try_send(Ok(Outgoing { frame, transit }))
+            .map_err(|_| Parting(None, RETURN_WITHIN.min(self.engine.lease)))
     }
 
-    async fn deliver(&mut self, delivery: Delivery) -> Result<(), Parting> {
-        let Delivery { mut frame, granted } = delivery;
+    fn report(&mut self, attempt: AttemptId, report: Report, reserved: Option<Arc<Reserved>>) {
+        let (receipt, pending) =
+            reserved.map(requests::Answer::new).map(|(reply, pending, _)| (reply, pending)).unzip();
+        let (session, report, task) = (self.session.clone(), Box::new(report), attempt.task.clone());
+        self.attempts.remove(&attempt);
+        self.reported.insert(attempt.clone());
+        self.engine.post(task, Command::Report { session, attempt, report, receipt }, Vec::from_iter(pending));
+    }
+
+    async fn deliver(&mut self, Delivery { mut frame, granted }: Delivery) -> Result<(), Parting> {
         self.attempts.extend(granted);
-        let mut refused = Vec::new();
-        for assignment in std::mem::take(&mut frame.assignments) {
-            match self.check_input(&assignment).await {
-                Ok(()) => {
-                    self.unconfirmed.insert(assignment.id.clone(), Instant::now());
-                    frame.assignments.push(assignment);
-                }
-                Err(error) => {
-                    // A plan's own agent has one schema, whichever worker runs it.
-                    let report = match self.schemas.get(&assignment.agent).filter(|_| assignment.declared.is_none()) {
-                        Some(schemas) => {
-                            Report::Unfit { error, schema: schemas.input_id.clone(), connected: Vec::new() }
-                        }
-                        None => Report::fatal(error),
-                    };
-                    refused.push((assignment.id, report));
-                }
-            }
-        }
+        self.is_drained |= mem::take(&mut frame.drained);
         // The worker hears nothing of an attempt that it was never sent.
-        self.unsent.extend(refused.iter().map(|(id, _)| id.clone()));
         frame.acknowledgements.retain(|(id, _)| {
-            self.attempts.remove(id);
+            self.reported.remove(id);
             !self.unsent.remove(id)
         });
         for (id, _) in &frame.cancellations {
             self.unconfirmed.remove(id);
             self.attempts.remove(id);
         }
-        if !refused.is_empty() {
-            self.command(Command::Results(self.session.clone(), refused)).await?;
+        let mut small = Vec::new();
+        for assignment in mem::take(&mut frame.assignments) {
+            let schemas = self.schemas.get(&assignment.agent).cloned();
+            if assignment.message.payload.size < LARGE_INPUT_BYTES {
+                small.push((assignment, schemas));
+            } else {
+                self.large_inputs.spawn(self.engine.clone().prepare_large(self.session.clone(), assignment, schemas));
+            }
         }
-        let is_empty = frame.assignments.is_empty()
-            && frame.cancellations.is_empty()
-            && frame.acknowledgements.is_empty()
-            && !frame.drained;
-        if is_empty { Ok(()) } else { self.send(frame) }
+        let prepared = self.engine.prepare(small).await.map_err(|_| self.dropped())?;
+        self.send_with(frame, prepared, None)
     }
 
-    async fn check_input(&self, assignment: &Assignment) -> Result<(), Error> {
-        let registered = || self.schemas.get(&assignment.agent)?.input.clone();
-        let Some(schema) = assignment.declared.as_ref().map_or_else(registered, |agent| agent.input_schema.clone())
-        else {
-            return Ok(());
-        };
-        let (input, agent) = (assignment.message.payload.json(), assignment.agent.clone());
-        offload(input.size(), move || {
-            schema.require(
-                &input,
-                Code::InvalidInput,
-                &format!("the input does not match the schema of agent {agent:?}"),
-            )
-        })
-        .await
+    fn send_with(
+        &mut self,
+        mut frame: ToWorker,
+        prepared: Vec<Prepared>,
+        transit: Option<Transit>,
+    ) -> Result<(), Parting> {
+        for Prepared { assignment, refusal } in prepared {
+            match refusal {
+                // It has been cancelled meanwhile.
+                _ if !self.attempts.contains_key(&assignment.id) => {}
+                Some(report) => {
+                    self.unsent.insert(assignment.id.clone());
+                    self.report(assignment.id, report, None);
+                }
+                None => {
+                    self.unconfirmed.insert(assignment.id.clone(), Instant::now());
+                    frame.assignments.push(assignment);
+                }
+            }
+        }
+        frame.drained = self.large_inputs.is_empty() && mem::take(&mut self.is_drained);
+        let ToWorker { assignments, cancellations, acknowledgements, drained } = &frame;
+        let is_empty = assignments.is_empty() && cancellations.is_empty() && acknowledgements.is_empty() && !drained;
+        if is_empty { Ok(()) } else { self.send(frame, transit) }
     }
 
     async fn receive(&mut self, frame: FromWorker) -> Result<(), Parting> {
@@ -323,11 +319,11 @@ impl Link {
                 after: *position,
             });
         }
-        let (mut results, mut stale) = (Vec::new(), Vec::new());
+        let (reserved, mut stale) = (frame.reserved.map(Arc::new), Vec::new());
         for (id, answer) in frame.results {
             self.unconfirmed.remove(&id);
             let Some(grant) = self.attempts.get(&id) else {
-                stale.push((id, true));
+                stale.extend((!self.reported.contains(&id)).then_some((id, true)));
                 continue;
             };
             let report = match answer {
@@ -342,48 +338,20 @@ impl Link {
                     self.engine.limits.payload_bytes,
                 )),
                 Answer::Output(text, cited) => {
-                    let [step, declared] = grant.schemas.clone();
+                    let (step, declared) = (grant.step_schema.clone(), grant.declared_schema.clone());
                     let schemas = [declared.or_else(|| self.schemas.get(&grant.agent)?.output.clone()), step];
                     let engine = self.engine.clone();
                     offload(text.len(), move || check_output(text, cited, schemas, &engine.limits)).await
                 }
             };
-            results.push((id, report.unwrap_or_else(Report::fatal)));
+            self.report(id, report.unwrap_or_else(Report::fatal), reserved.clone());
         }
         if !stale.is_empty() {
-            self.send(ToWorker { acknowledgements: stale, ..ToWorker::default() })?;
-        }
-        if !results.is_empty() {
-            self.command(Command::Results(self.session.clone(), results)).await?;
+            self.send(ToWorker { acknowledgements: stale, ..ToWorker::default() }, None)?;
         }
         if frame.drain {
-            self.command(Command::Drain(self.session.clone())).await?;
+            self.engine.post(TaskId::NODE, Command::Drain(self.session.clone()), Vec::new());
         }
         Ok(())
     }
-}
-
-fn check_output(
-    text: String,
-    cited: Citations,
-    schemas: [Option<Arc<Schema>>; 2],
-    limits: &Limits,
-) -> Result<Report, Error> {
-    cited.check(text.len(), limits)?;
-    let start = shorten(&text, 1024).into_owned();
-    let output = match limits.admit("the output", text, Code::InvalidOutput) {
-        Err(error) if error.code == Code::InvalidOutput => {
-            return Ok(Report::Rejected {
-                output: Json::of(&start),
-                issues: vec![Issue { item: "/".into(), detail: error.message }],
-            });
-        }
-        output => output?,
-    };
-    let mut issues = Vec::new();
-    for schema in schemas.into_iter().flatten() {
-        let new: Vec<Issue> = schema.issues(&output)?.into_iter().filter(|issue| !issues.contains(issue)).collect();
-        issues.extend(new);
-    }
-    Ok(if issues.is_empty() { Report::Output(output, cited) } else { Report::Rejected { output, issues } })
 }

@@ -1,0 +1,74 @@
+//! Everything that one transaction writes.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use ripieno_core::{CallId, Digest, Json, LeaseOwner, Name, NodeId, TaskId};
+
+use super::StoredClock;
+use crate::{
+    ledger::{Account, Scope},
+    log::{Head, Record},
+    quality::Spending,
+    rows::{ApprovalRow, CacheRow, CopyKind, HoldRow, KeyRow, MemoryRow, PlanRow, SpaceOwner, TaskRow, WorkerRow},
+    task::Version,
+};
+
+/// In the maps, `None` deletes the row.
+#[derive(Default)]
+pub struct Batch {
+    pub events: Vec<Record>,
+    pub payloads: HashMap<(TaskId, Digest), Json>,
+    pub tasks: IndexMap<TaskId, TaskRow>,
+    pub chains: HashMap<TaskId, Head>,
+    pub accounts: HashMap<Scope, Account>,
+    pub holds: HashMap<CallId, Option<HoldRow>>,
+    pub workers: IndexMap<LeaseOwner, Option<WorkerRow>>,
+    /// Each node's beat.
+    pub nodes: HashMap<NodeId, Option<i64>>,
+    pub plans: Vec<PlanRow>,
+    pub keys: HashMap<Name, KeyRow>,
+    /// By task and the sequence number of the question.
+    pub approvals: HashMap<(TaskId, u64), Option<ApprovalRow>>,
+    pub cache: HashMap<Digest, CacheRow>,
+    pub knowledge: KnowledgeChanges,
+    pub removals: Removals,
+    pub spending: Spending,
+    /// To be written with anything else, and on its own if it differs in skew from what is stored.
+    pub clock: StoredClock,
+}
+
+#[derive(Default)]
+pub struct KnowledgeChanges {
+    /// Each with its value's content. A deletion also empties the key's earlier versions.
+    pub versions: Vec<MemoryRow>,
+    pub spaces: HashMap<Name, SpaceOwner>,
+    /// Versions to empty, as the task that wrote them is being erased.
+    pub erased: Vec<Version>,
+}
+
+#[derive(Default)]
+pub struct Removals {
+    pub begun: Vec<Removal>,
+    /// The positions of the checkpoints that are taken.
+    pub checkpoints: Vec<i64>,
+    /// By source and target.
+    pub copies: HashMap<(TaskId, TaskId), CopyKind>,
+}
+
+pub struct Removal {
+    pub id: TaskId,
+    /// That of the act.
+    pub position: i64,
+    /// The position of the chain's last event, if it is pruned and not only erased.
+    pub pruned_to: Option<i64>,
+}
+
+impl Removals {
+    /// Records that `target` holds content of `source`, so that erasing `source` reaches it.
+    pub fn copied(&mut self, source: &TaskId, target: &TaskId, kind: CopyKind) {
+        if source != target && source.is_task() {
+            self.copies.entry((source.clone(), target.clone())).or_insert(kind);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Runs one command. A handler first asks for all that it reads, any of which may block it, and only then changes things.
+
+use ripieno_core::{AttemptId, Code, Contents, Error, Name, TaskId};
+use smol_str::format_smolstr;
+
+use super::{
+    AttemptRequest, Blocked, Command, LoadedTask, Node, Reply, Submit, Submitted, admin,
+    decide::{Then, task_has_ended},
+    waiters::{Awaited, Waiter},
+};
+use crate::task::{self, AttemptRef, CallKind, Request, SERVER, Submission, Task};
+
+/// What the scheduler keeps of one active task, with room to spare.
+const BYTES_PER_ACTIVE_TASK: usize = 2048;
+
+/// An attempt that is running.
+pub(super) struct Acting {
+    pub attempt: AttemptRef,
+    pub actor: Name,
+}
+
+impl Node {
+    /// Orders rows that the command is sure to need, so that many commands share one query. Leaving any out is harmless.
+    pub(super) fn read_ahead(&mut self, command: &Command) {
+        let scopes = match command {
+            Command::Reserve { reservation, .. } => &reservation.scopes[..],
+            Command::Settle { call, .. } => self.holds.get(call).map_or(&[][..], |hold| &hold.scopes),
+            _ => return,
+        };
+        _ = self.tables.accounts.require(scopes.iter().map(|(scope, _)| scope));
+    }
+
+    /// Runs the command at the front of a mailbox, or completes it if its decision has come back from another thread.
+    pub(super) fn step(&mut self, id: &TaskId, command: &Command) -> Result<(), Blocked> {
+        if self.complete(id)? {
+            return Ok(());
+        }
+        if self.tasks.is_away(id) {
+            return self.tasks.load(id, true, &mut self.tables).map(drop);
+        }
+        self.execute(id, command)
+    }
+
+    fn execute(&mut self, id: &TaskId, command: &Command) -> Result<(), Blocked> {
+        match command {
+            Command::Submit { submit, reply } => self.submit(id, submit, *reply)?,
+            Command::Decide { command, actor, reply } => {
+                // Only a person has business with a task that is over.
+                let even_closed = matches!(
+                    **command,
+                    task::Command::Decide(_) | task::Command::Resume { .. } | task::Command::Note { .. }
+                );
+                if self.load(id, even_closed)? {
+                    self.decide(id, (**command).clone(), actor, Then::Row(*reply))?;
+                } else {
+                    let row = self.tasks.row(id, &mut self.tables)?;
+                    self.reply(*reply, row);
+                }
+            }
+            Command::Attempt { attempt, request } => self.serve_attempt(attempt, request)?,
+            Command::WatchToolCall { frame, reply } => {
+                self.load(id, false)?;
+                let waiter = Waiter { awaited: Awaited::ToolCall(*frame), reply: *reply, tool_caller: None };
+                self.waiters.add(id, self.tasks.get(id).map(|loaded| &loaded.task), waiter, &mut self.transaction);
+            }
+            Command::PutMemory { key, change, reply } => self.put_memory_as_key(id, key, change, *reply)?,
+            Command::Report { session, attempt, report, receipt } => self.report(session, attempt, report, *receipt)?,
+            Command::Reserve { reservation, reply } => {
+                let admitted = self.reserve(reservation)?;
+                self.reply(*reply, admitted);
+            }
+            Command::Settle { call, end, reply } => {
+                self.settle(call, end)?;
+                if let Some(reply) = reply {
+                    self.reply(*reply, Ok(()));
+                }
+            }
+            Command::Erase { actor, reply } => {
+                let erased = self.erase(id, actor)?;
+                self.reply(*reply, erased);
+            }
+            Command::Forget(requests) => self.waiters.forget(id, requests),
+            Command::Admin { actor, act } => {
+                admin::perform(act, actor, &mut self.tables, &mut self.tasks, &self.holds, &mut self.transaction)?
+            }
+            Command::Connect { connect, reply } => {
+                let lease_owner = self.connect(connect);
+                self.reply(*reply, Ok(lease_owner));
+            }
+            Command::Drain(session) => self.workers.drain(session),
+            Command::Sent { session, attempts } => attempts.iter().for_each(|id| self.workers.sent(session, id)),
+            Command::Disconnect { session, grace } => {
+                if self.workers.leave(session, self.transaction.now.steady() + *grace) {
+                    self.transaction.batch.workers.insert(session.lease_owner.clone(), None);
+                }
+            }
+            Command::CountQueued(reply) => self.reply(*reply, Ok(self.scheduler.queued_jobs())),
+            Command::Join(past) => self.join(past)?,
+            Command::Beat => self.beat()?,
+            Command::Tick => {
+                if self.load(id, false)? {
+                    self.look_up(id)?;
+                    self.decide(id, task::Command::Tick, &SERVER, Then::Nothing)?;
+                }
+            }
+            Command::Sync => _ = self.load(id, false)?,
+            Command::Reclaim(session) => self.reclaim(id, session)?,
+            Command::Lose(lease_owner) => self.lose(id, lease_owner)?,
+            Command::Unroute(queue) => {
+                if self.load(id, false)? {
+                    _ = self.decide_here(id, task::Command::Unroute { queue: queue.clone() }, &SERVER);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, id: &TaskId, submit: &Submit, reply: Reply<Submitted>) -> Result<(), Blocked> {
+        let Submit { program, version, input, actor, copy_of } = submit;
+        let knowledge = self.tables.require_knowledge(program.plans().flat_map(|plan| &plan.knowledge));
+        let source = copy_of.as_ref().map(|(source, _)| self.tasks.row(source, &mut self.tables)).transpose();
+        let (existing, source, ()) = (self.tasks.row(id, &mut self.tables)?, source?, knowledge?);
+        let refusal = match (existing, source) {
+            (Ok(task), _) => Some(Ok(Submitted { task, created: false })),
+            (Err(error), _) if matches!(error.code, Code::Erased | Code::Pruned) => {
+                Some(Err(Code::AlreadyExists.error(format!("{error}; an id is never used twice, so choose another"))))
+            }
+            (Err(error), _) if error.code != Code::NotFound => Some(Err(error)),
+            // The source may have been erased since it was read.
+            (_, Some(Err(error))) => Some(Err(error)),
+            _ if self.scheduler.len() >= self.config.limits.memory_bytes / BYTES_PER_ACTIVE_TASK => {
+                let message =
+                    format!("{} tasks are active, which is all that this node has memory for", self.scheduler.len());
+                Some(Err(Error::overloaded(message, std::time::Duration::from_secs(1))))
+            }
+            _ => None,
+        };
+        if let Some(refusal) = refusal {
+            self.reply(reply, refusal);
+            return Ok(());
+        }
+        let (salt, now) = (self.transaction.new_salt(), self.transaction.now);
+        let submission = Submission::new(&salt, program, *version, input.clone(), actor.clone(), now)
+            .or_budget(self.config.task_budget);
+        let contents = Contents::new(self.config.environment.content_source(id));
+        match Task::submit(id.clone(), salt, program.clone(), submission, &contents, now.wall) {
+            Ok((task, first)) => {
+                let loaded = LoadedTask { first: Some(Box::new(first)), ..LoadedTask::new(task, contents) };
+                self.tasks.insert(Box::new(loaded), now.steady());
+                self.decide(id, task::Command::Start, actor, Then::Submitted { reply, copy_of: copy_of.clone() })
+            }
+            Err(error) => {
+                self.reply(reply, Err(error));
+                Ok(())
+            }
+        }
+    }
+
+    /// Loads the attempt's task. The inner error says that the attempt has ended.
+    pub(super) fn acting(&mut self, id: &AttemptId) -> Result<Result<Acting, Error>, Blocked> {
+        self.load(&id.task, false)?;
+        Ok(self.tasks.get(&id.task).ok_or_else(task_has_ended).and_then(|loaded| {
+            let attempt = loaded.task.attempt(id)?;
+            Ok(Acting { attempt, actor: format_smolstr!("@agent:{}", loaded.task[attempt.frame].agent()) })
+        }))
+    }
+
+    fn serve_attempt(&mut self, id: &AttemptId, request: &AttemptRequest) -> Result<(), Blocked> {
+        let acting = match self.acting(id)? {
+            Ok(acting) => acting,
+            Err(error) => {
+                self.refuse_attempt(request, error);
+                return Ok(());
+            }
+        };
+        let (attempt, actor) = (acting.attempt, &acting.actor);
+        match request {
+            AttemptRequest::Check(reply) => self.reply(*reply, Ok(())),
+            AttemptRequest::Note { kind, detail, reply } => {
+                let command = task::Command::Note { attempt: Some(attempt), kind, detail: detail.clone() };
+                self.decide(&id.task, command, actor, Then::Done(*reply))?;
+            }
+            AttemptRequest::Extend { wait, reply } => {
+                self.decide(&id.task, task::Command::Extend { attempt, wait: *wait }, &SERVER, Then::Done(*reply))?;
+            }
+            AttemptRequest::ChildCall { request, reply, receipt } => {
+                let mut request = Request::clone(request);
+                let Some(loaded) = self.tasks.get(&id.task) else { return Ok(()) };
+                if let CallKind::Tool { node, lost, .. } = &mut request.kind {
+                    *node = self.id;
+                    for caller in loaded.task.tool_callers(attempt.frame).filter(|caller| *caller != self.id) {
+                        lost.extend(self.liveness.is_gone(caller, self.tables.nodes.get(&())?).then_some(caller));
+                    }
+                }
+                let (frames, request_id) = (loaded.task.frames().len(), request.id.clone());
+                let then =
+                    Then::ChildCall { attempt: id.clone(), request_id, frames, reply: *reply, receipt: *receipt };
+                self.decide(&id.task, task::Command::ChildCall { attempt, request }, actor, then)?;
+            }
+            AttemptRequest::GetMemory { layer, key, reply } => {
+                self.get_memory(&id.task, &acting, *layer, key, *reply)?
+            }
+            AttemptRequest::PutMemory { change, reply } => self.put_memory(&id.task, &acting, change, *reply)?,
+        }
+        Ok(())
+    }
+
+    fn refuse_attempt(&mut self, request: &AttemptRequest, error: Error) {
+        match request {
+            AttemptRequest::Check(reply)
+            | AttemptRequest::Note { reply, .. }
+            | AttemptRequest::Extend { reply, .. } => self.reply(*reply, Err(error)),
+            AttemptRequest::ChildCall { reply, receipt, .. } => {
+                self.reply(*receipt, Ok(()));
+                self.reply(*reply, Err(error));
+            }
+            AttemptRequest::GetMemory { reply, .. } => self.reply(*reply, Err(error)),
+            AttemptRequest::PutMemory { reply, .. } => self.reply(*reply, Err(error)),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Knowledge as the node sees it: the newest version of each key, and who may reach each space.
+
+use ripieno_core::{Error, FrameId, Layer, Name, TaskId};
+
+use super::{
+    Blocked,
+    tables::{KnowledgeKey, Tables},
+    transaction::Transaction,
+};
+use crate::{
+    rows::{CopyKind, MemoryRow, Role, SpaceOwner, SpaceWriter},
+    task::{Event, Knowledge, MemoryEntry, Task},
+};
+
+/// A key as it stood when a decision was made from it.
+#[derive(PartialEq)]
+pub struct Seen {
+    pub key: KnowledgeKey,
+    /// The newest, and whether it has a value.
+    version: Option<(i64, bool)>,
+    owner: Option<SpaceOwner>,
+}
+
+impl Tables {
+    pub(super) fn require_knowledge<'k>(
+        &mut self,
+        keys: impl IntoIterator<Item = &'k KnowledgeKey>,
+    ) -> Result<(), Blocked> {
+        keys.into_iter()
+            .fold(Ok(()), |all, key| all.and(self.knowledge.require([key]).and(self.spaces.require([&key.0]))))
+    }
+
+    /// For a task of this key that is about to write knowledge.
+    pub(super) fn require_writer(&mut self, key: Option<&Name>) -> Result<(), Blocked> {
+        self.keys.require(key)
+    }
+
+    pub fn newest(&self, key: &KnowledgeKey) -> Option<&MemoryRow> {
+        self.knowledge.peek(key)?.as_ref()
+    }
+
+    fn owner(&self, space: &Name) -> Option<&SpaceOwner> {
+        self.spaces.peek(space)?.as_ref()
+    }
+
+    pub fn seen(&self, key: &KnowledgeKey) -> Seen {
+        let version = self.newest(key).map(|row| (row.memo.version, row.memo.value.is_some()));
+        Seen { key: key.clone(), version, owner: self.owner(&key.0).cloned() }
+    }
+
+    pub fn check_access(&self, space: &Name, client: &Name, writes: bool) -> Result<(), Error> {
+        SpaceOwner::require(self.owner(space), space, client, writes)
+    }
+
+    /// The values that a task's expressions read, or `None` unless all have been read from the store. If another key has
+    /// begun the task's space since it was submitted, that looks empty.
+    pub fn knowledge_for(&self, task: &Task) -> Option<Knowledge> {
+        let (mut known, keys) = (Knowledge::new(), task.knowledge_reads());
+        if keys.is_empty() {
+            return Some(known);
+        }
+        let confined = task.space(FrameId::ROOT).zip(task.confinement(FrameId::ROOT, false));
+        let hidden = confined.filter(|(space, client)| self.check_access(space, client, false).is_err());
+        for key in keys {
+            let row = self.knowledge.peek(key)?.as_ref().filter(|_| hidden.is_none_or(|(space, _)| *space != key.0));
+            known.extend(row.and_then(|row| Some((key.clone(), (row.memo.value.as_ref()?.json(), row.memo.version)))));
+        }
+        Some(known)
+    }
+
+    pub fn write_for_task(&mut self, task: &Task, entry: &MemoryEntry, step: &Name, transaction: &mut Transaction) {
+        if entry.layer != Layer::Knowledge {
+            return;
+        }
+        let key = &task.submission.owner;
+        let is_client = self.keys.peek(key).and_then(Option::as_ref).is_some_and(|row| row.role == Role::Client);
+        let writer = match entry.attempt.and_then(|attempt| task.confinement(attempt.frame, true)) {
+            _ if !is_client => SpaceWriter::Admin,
+            Some(_) => SpaceWriter::Client(key),
+            None => SpaceWriter::StoredPlan(key),
+        };
+        let mut entry = entry.clone();
+        if let Some(value) = &mut entry.value {
+            value.body = Some(value.json());
+            value.pin();
+        }
+        self.write(&task.id, entry, step, writer, transaction);
+    }
+
+    /// `entry` carries its content.
+    pub fn write(
+        &mut self,
+        chain: &TaskId,
+        entry: MemoryEntry,
+        step: &Name,
+        writer: SpaceWriter,
+        transaction: &mut Transaction,
+    ) {
+        let (space, size) = (entry.space.clone(), entry.value.as_ref().map_or(0, |value| value.size));
+        let owner = SpaceOwner::after_write(self.owner(&space), writer);
+        if self.owner(&space) != Some(&owner) {
+            self.spaces.set(space.clone(), Some(owner.clone()));
+            transaction.batch.knowledge.spaces.insert(space.clone(), owner);
+        }
+        let key = (space, entry.key.clone());
+        let row = MemoryRow { memo: entry, chain: chain.clone(), step: step.clone(), time: transaction.now.wall };
+        transaction.count_bytes(size);
+        self.knowledge_bytes += size;
+        self.knowledge.set(key, Some(row.clone()));
+        transaction.batch.knowledge.versions.push(row);
+    }
+
+    /// Records which tasks wrote the knowledge that this event copies into `reader`.
+    pub fn note_knowledge_read(&self, reader: &TaskId, event: &Event, transaction: &mut Transaction) {
+        for version in event.knowledge_read() {
+            if let Some(row) = self.newest(&(version.space, version.key)) {
+                transaction.batch.removals.copied(&row.chain, reader, CopyKind::Knowledge);
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Reading and writing a task's memory, whose layer of knowledge lies outside the task.
+
+use ripieno_core::{Error, Layer, Name, TaskId};
+
+use super::{
+    Blocked, MemoryValue, Node, Reply,
+    decide::{Then, task_has_ended},
+    execute::Acting,
+    tables::KnowledgeKey,
+};
+use crate::task::{self, Change, MemoryEntry, Writer};
+
+/// The newest version of a key as an attempt sees it.
+struct Found {
+    entry: Option<MemoryEntry>,
+    /// Set if it is in knowledge.
+    key: Option<KnowledgeKey>,
+}
+
+/// The newest version, and whether that has a value.
+pub fn standing(entry: Option<&MemoryEntry>) -> (i64, bool) {
+    entry.map_or((0, false), |entry| (entry.version, entry.value.is_some()))
+}
+
+impl Node {
+    fn find_entry(
+        &mut self,
+        id: &TaskId,
+        acting: &Acting,
+        layer: Layer,
+        key: &Name,
+        writes: bool,
+    ) -> Result<Result<Found, Error>, Blocked> {
+        let Some(task) = self.tasks.get(id).map(|loaded| &loaded.task) else { return Ok(Err(task_has_ended())) };
+        if layer != Layer::Knowledge {
+            return Ok(Ok(Found {
+                entry: task.history(layer, key).last().map(|version| version.memo.clone()),
+                key: None,
+            }));
+        }
+        let key = match task.require_space(acting.attempt) {
+            Ok(space) => (space.clone(), key.clone()),
+            Err(error) => return Ok(Err(error)),
+        };
+        self.tables
+            .require_knowledge([&key])
+            .and(self.tables.require_writer(writes.then_some(&task.submission.owner)))?;
+        let client = task.confinement(acting.attempt.frame, writes);
+        let allowed = client.map_or(Ok(()), |client| self.tables.check_access(&key.0, client, writes));
+        Ok(allowed.map(|()| Found { entry: self.tables.newest(&key).map(|row| row.memo.clone()), key: Some(key) }))
+    }
+
+    pub(super) fn get_memory(
+        &mut self,
+        id: &TaskId,
+        acting: &Acting,
+        layer: Layer,
+        name: &Name,
+        reply: Reply<Option<MemoryValue>>,
+    ) -> Result<(), Blocked> {
+        let Found { entry, key } = match self.find_entry(id, acting, layer, name, false)? {
+            Ok(found) => found,
+            Err(error) => {
+                self.reply(reply, Err(error));
+                return Ok(());
+            }
+        };
+        let attempt = acting.attempt;
+        let (command, value) = match entry.and_then(|entry| Some((entry.value.clone()?, entry))).zip(self.tasks.get(id))
+        {
+            Some(((value, entry), loaded)) => {
+                // Knowledge is copied into the task, under the task's own salt.
+                let value = if key.is_some() { loaded.task.salt.payload(value.json()) } else { value };
+                let version = entry.version;
+                let read = MemoryEntry {
+                    value: Some(value.clone()),
+                    attempt: Some(attempt),
+                    request: Name::default(),
+                    ..entry
+                };
+                (task::Command::Read(read), Some(MemoryValue { value, version }))
+            }
+            None => (task::Command::ReadAbsent { attempt, layer, key: name.clone() }, None),
+        };
+        self.decide(id, command, &acting.actor, Then::Read { value, reply, key })
+    }
+
+    pub(super) fn put_memory(
+        &mut self,
+        id: &TaskId,
+        acting: &Acting,
+        change: &Change,
+        reply: Reply<i64>,
+    ) -> Result<(), Blocked> {
+        let repeated = self.tasks.get(id).and_then(|loaded| loaded.task.written(acting.attempt, &change.request));
+        let answer = match (repeated, self.find_entry(id, acting, change.layer, &change.key, true)?) {
+            (Some(version), _) => Ok(version),
+            (None, Err(error)) => Err(error),
+            (None, Ok(Found { entry, key })) => {
+                let stored = standing(entry.as_ref());
+                let command =
+                    task::Command::Write { writer: Writer::Attempt(acting.attempt), change: change.clone(), stored };
+                return self.decide(id, command, &acting.actor, Then::Written { version: stored.0 + 1, reply, key });
+            }
+        };
+        self.reply(reply, answer);
+        Ok(())
+    }
+
+    pub(super) fn put_memory_as_key(
+        &mut self,
+        id: &TaskId,
+        key: &Name,
+        change: &Change,
+        reply: Reply<i64>,
+    ) -> Result<(), Blocked> {
+        self.load(id, true)?;
+        let Some(loaded) = self.tasks.get(id) else {
+            let why = self.tasks.row(id, &mut self.tables)?.err().unwrap_or_else(task_has_ended);
+            self.reply(reply, Err(why));
+            return Ok(());
+        };
+        let stored = standing(loaded.task.history(change.layer, &change.key).last().map(|version| &version.memo));
+        let command = task::Command::Write { writer: Writer::Key(key.clone()), change: change.clone(), stored };
+        self.decide(id, command, key, Then::Written { version: stored.0 + 1, reply, key: None })
+    }
+}

@@ -1,0 +1,69 @@
+//! Tells the commands that can take long from those that cannot, before either is decided.
+
+use ripieno_core::{FrameId, Json, Time};
+
+use super::{Command, Confidence, Report, Task, flows};
+
+/// Reading, parsing or searching a value of this size takes about a millisecond.
+const LARGE_BYTES: usize = 128 << 10;
+/// Merely storing one of this size takes several.
+const HUGE_BYTES: usize = 1 << 20;
+const MANY_BYTES: usize = 4 << 20;
+const MANY_FRAMES: usize = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cost {
+    /// The command, and a turn of the work that follows from it.
+    Cheap,
+    /// The command is cheap. The work that follows from it is not, and is to be left for a [`Command::Tick`].
+    CheapWithoutWork,
+    Costly,
+}
+
+impl Command {
+    /// The size of the content that it brings.
+    fn size(&self) -> usize {
+        match self {
+            Command::Report { report: Report::Output(output, _) | Report::Rejected { output, .. }, .. }
+            | Command::Answer { answer: Ok(output), .. } => output.size(),
+            Command::ChildCall { request, .. } => request.input.size(),
+            Command::Write { change, .. } => change.value.as_ref().map_or(0, Json::size),
+            Command::Read(entry) => entry.value.as_ref().and_then(|value| value.body.as_ref()).map_or(0, Json::size),
+            Command::Decide(verdict) => verdict.value.as_ref().map_or(0, Json::size),
+            _ => 0,
+        }
+    }
+}
+
+impl Task {
+    pub fn cost(&self, command: &Command, now: Time) -> Cost {
+        let (usage, size) =
+            (self.contents.as_ref().map(|contents| contents.usage()).unwrap_or_default(), command.size());
+        let is_heavy = usage.is_partial || usage.bytes > MANY_BYTES || usage.largest.max(size) > LARGE_BYTES;
+        let is_searched =
+            |frame: FrameId| self.has_marks || (frame.0 as usize) < self.frames.len() && self.grounded(frame).is_some();
+        let is_costly = match command {
+            Command::Resume { .. } | Command::Cancel { .. } => self.frames.len() > MANY_FRAMES,
+            _ if !is_heavy => false,
+            _ if size > HUGE_BYTES => true,
+            Command::Start | Command::Decide(_) => true,
+            Command::Tick => !self.work.is_empty() || self.timers.first().is_some_and(|(time, _)| *time <= now),
+            Command::Report { attempt, report: Report::Output(_, cited), .. } => {
+                let parent = self.frames.get(attempt.frame.0 as usize).and_then(|frame| frame.parent);
+                is_searched(attempt.frame)
+                    || !cited.citations.is_empty()
+                    || cited.confidence == Some(Confidence::Unsupported)
+                    || parent.and_then(|parent| flows::of(self.op(parent))).is_some_and(|flow| flow.absorbs())
+            }
+            Command::ChildCall { attempt, .. } | Command::Write { writer: super::Writer::Attempt(attempt), .. } => {
+                is_searched(attempt.frame)
+            }
+            _ => false,
+        };
+        match (is_costly, is_heavy) {
+            (true, _) => Cost::Costly,
+            (false, true) => Cost::CheapWithoutWork,
+            (false, false) => Cost::Cheap,
+        }
+    }
+}

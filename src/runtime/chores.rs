@@ -1,0 +1,110 @@
+//! Writes that decide nothing and add no event. Each has a transaction of its own, between two of the node's.
+
+use std::time::Duration;
+
+use ripieno_core::{Error, Moment, NodeId, TaskId};
+use ripieno_machine::rows::ApprovalRow;
+use tokio::sync::oneshot::{self, Sender};
+
+use super::{Engine, requests::Message, run::Run, unavailable};
+use crate::store::{Driver, Snapshot, Upload, Writer, announce_at};
+
+const MAX_ANNOUNCEMENTS_PER_CLAIM: usize = 16;
+
+/// Dropping a sender tells the caller that the node is unavailable.
+pub enum Chore {
+    /// These two are dropped if their run is over, as the store may have been restored since.
+    Upload {
+        run: NodeId,
+        upload: Upload,
+        done: Sender<()>,
+    },
+    Snapshot {
+        run: NodeId,
+        snapshot: Snapshot,
+        done: Sender<()>,
+    },
+    /// Deletes some rows of erased and pruned chains. Answered with whether none is left.
+    Sweep(Sender<bool>),
+    /// Deletes some of the uploads of tasks that were never created. Answered likewise.
+    SweepUploads(Sender<bool>),
+    /// Answered with whether the store's files are rid of what was deleted.
+    Scrub(Sender<bool>),
+    /// Takes the approvals that are due to be announced, and keeps other nodes off them for this long.
+    ClaimAnnouncements(Duration, Sender<Vec<ApprovalRow>>),
+    /// When the approval at a position is to be announced again. `None` is never.
+    Announced {
+        position: i64,
+        again: Option<Duration>,
+        done: Sender<()>,
+    },
+}
+
+impl Engine {
+    pub(super) async fn chore<T>(&self, chore: impl FnOnce(Sender<T>) -> Chore) -> Result<T, Error> {
+        let (done, answer) = oneshot::channel();
+        _ = self.messages.send(Message::Chore(chore(done)));
+        answer.await.map_err(|_| unavailable())
+    }
+}
+
+impl Chore {
+    /// The writer holds the lock, and this ends its transaction. `is_submitting` tells the tasks that this node may
+    /// yet create.
+    pub async fn run(
+        self,
+        writer: &mut dyn Writer,
+        (run, now): (&Run, Moment),
+        is_submitting: impl Fn(&TaskId) -> bool,
+    ) -> Result<(), Error> {
+        let db: &dyn Driver = writer;
+        match self {
+            Chore::Upload { run: from, .. } | Chore::Snapshot { run: from, .. } if from != run.id => {
+                writer.commit(Vec::new()).await?
+            }
+            Chore::Upload { upload, done, .. } => {
+                let ids: Vec<_> = upload.chunks.iter().map(|chunk| chunk.id).collect();
+                let queries = db.upload(run.id, upload).await?;
+                writer.commit(queries).await?;
+                run.encoder.stored(ids);
+                _ = done.send(());
+            }
+            Chore::Snapshot { snapshot, done, .. } => _ = done.send(writer.commit(vec![snapshot.put()]).await?),
+            Chore::Sweep(done) => {
+                let leftovers = db.leftovers().await?;
+                let is_all = leftovers.is_all;
+                writer.commit(leftovers.delete()).await?;
+                _ = done.send(is_all);
+            }
+            Chore::SweepUploads(done) => {
+                let nodes = db.nodes().await?;
+                let is_over = |task: &TaskId, node: NodeId| {
+                    if node == run.id { !is_submitting(task) } else { nodes.get(&node).is_none_or(|beat| *beat < 0) }
+                };
+                let queries = db.abandoned_upload(is_over).await?;
+                let is_all = queries.is_empty();
+                if !is_all {
+                    run.encoder.forget();
+                }
+                writer.commit(queries).await?;
+                _ = done.send(is_all);
+            }
+            Chore::Scrub(done) => {
+                writer.commit(Vec::new()).await?;
+                _ = done.send(writer.scrub().await?);
+            }
+            Chore::ClaimAnnouncements(lease, done) => {
+                let due = db.unannounced(now.steady(), MAX_ANNOUNCEMENTS_PER_CLAIM).await?;
+                let times = due.iter().map(|row| (row.position, Some(now.steady() + lease)));
+                let queries = Vec::from_iter((!due.is_empty()).then(|| announce_at(times)));
+                writer.commit(queries).await?;
+                _ = done.send(due);
+            }
+            Chore::Announced { position, again, done } => {
+                writer.commit(vec![announce_at([(position, again.map(|delay| now.steady() + delay))])]).await?;
+                _ = done.send(());
+            }
+        }
+        Ok(())
+    }
+}

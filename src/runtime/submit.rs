@@ -1,0 +1,94 @@
+//! Starting a task, or joining the one that an earlier copy of the request started.
+
+use ripieno_core::{Code, Error, Json, Name, TaskId, TraceParent};
+use ripieno_machine::{
+    node::{Command, Submit, Submitted},
+    rows::TaskRow,
+    task,
+};
+
+use super::{Engine, HEAVY, PlanSource, offload};
+
+pub struct NewTask {
+    pub id: TaskId,
+    pub plan: PlanSource,
+    /// Not yet known to be JSON.
+    pub input: String,
+    pub metadata: Option<Json>,
+    pub traceparent: Option<TraceParent>,
+    pub actor: Name,
+    /// The actor has the role `client`, and not an admin's rights.
+    pub is_client: bool,
+}
+
+impl Engine {
+    /// Returns the task, and whether it is new.
+    pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Error> {
+        let NewTask { id, plan, input, metadata, traceparent, actor, is_client } = request;
+        let (program, version) = self.program_of(plan).await?;
+        let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
+        let input = offload(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
+            let input = limits.admit("the task's input", input, Code::InvalidInput)?;
+            schema.map_or(Ok(()), |schema| {
+                schema.require(&input, Code::InvalidInput, "the task's input does not match input_schema")
+            })?;
+            Ok(input)
+        })
+        .await?;
+        let order =
+            task::TaskInput { input, metadata, inheritance: None, traceparent, confined: is_client && version == 0 };
+        self.start_task(id, Submit { program, version, input: order, actor, copy_of: None }).await
+    }
+
+    /// A task of that id that was submitted in the same way is joined.
+    pub(super) async fn start_task(&self, id: TaskId, submit: Submit) -> Result<(TaskRow, bool), Error> {
+        let (plan, version, actor) = (submit.program.plan.clone(), submit.version, submit.actor.clone());
+        let (input, inherits) = (submit.input.input.clone(), submit.input.inheritance.is_some());
+        // A request that is sent again joins its task, even if it would not be admitted now.
+        if let Err(error) = self.admit(&submit).await
+            && self.store.task(&id).await?.is_none()
+        {
+            return Err(error);
+        }
+        let bytes = input.size() + submit.input.inheritance.as_ref().map_or(0, Json::size);
+        let Submitted { task: row, created } =
+            self.try_ask((id, bytes), |reply| Command::Submit { submit: Box::new(submit), reply }).await?;
+        if !created {
+            let first = &row.summary.submission;
+            let same_name = version > 0 && first.plan_version > 0 && first.plan_name == plan.name;
+            let differs = if first.owner != actor {
+                Some("another key")
+            } else if !same_name && first.plan.digest != row.head.salt.digest(&plan.text) {
+                Some("another plan")
+            } else if first.inheritance.is_some() != inherits {
+                Some("another origin")
+            } else if first.input.digest != row.head.salt.digest(&input) {
+                // Clients space their JSON differently.
+                let stored = self.store.payload(&row.id, first.input.digest).await?;
+                let compare = move || Ok(stored.is_some_and(|stored| is_same_value(&stored, &input)));
+                (!offload(first.input.size, compare).await?).then_some("another input")
+            } else {
+                None
+            };
+            if let Some(difference) = differs {
+                return Err(Code::AlreadyExists
+                    .error(format!("task {} already exists, submitted with {difference}; choose another id", row.id)));
+            }
+        }
+        Ok((row, created))
+    }
+}
+
+/// Whatever their spacing, escapes and order of keys. Only small parts are ever parsed whole.
+fn is_same_value(a: &Json, b: &Json) -> bool {
+    let value = |json: &Json| serde_json::from_str::<serde_json::Value>(json.text()).ok();
+    if a.size().max(b.size()) < HEAVY || a.count().is_none() && b.count().is_none() {
+        value(a).is_some_and(|a| Some(a) == value(b))
+    } else if a.kind() != b.kind() || a.count() != b.count() {
+        false
+    } else if a.is_list() {
+        a.elements().zip(b.elements()).all(|(a, b)| a == b || is_same_value(&a, &b))
+    } else {
+        a.fields().all(|(key, a)| b.field(&key).is_some_and(|b| a == b || is_same_value(&a, &b)))
+    }
+}

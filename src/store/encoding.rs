@@ -1,0 +1,177 @@
+//! How a payload's text is stored. Its first byte tells the three forms apart, and no JSON text starts with a tag.
+//!
+//! - A short text is stored as it is, and so was every text of format 1.
+//! - [`COMPRESSED`], then the text in zstd.
+//! - [`CHUNKED`], a depth, then the ids of chunks. Chunks are cut where their content says, so texts that share a long
+//!   stretch share its chunks. At depth 0 the chunks are the text; above it they are lists of ids one level down.
+
+use std::{cell::RefCell, collections::HashSet};
+
+use bytes::Bytes;
+use fastcdc::v2020::FastCDC;
+use ripieno_core::{Digest, TaskId};
+
+const COMPRESSED: u8 = 1;
+const CHUNKED: u8 = 2;
+
+/// Compressing less saves little.
+pub const MAX_PLAIN_BYTES: usize = 1024;
+/// Only a text's last chunk is smaller.
+pub const MIN_CHUNK_BYTES: usize = 4 << 10;
+const AVERAGE_CHUNK_BYTES: usize = 8 << 10;
+pub const MAX_CHUNK_BYTES: usize = 32 << 10;
+/// A list of ids is cut after about this many, and never holds more than the other.
+const AVERAGE_IDS: usize = 32;
+const MAX_IDS: usize = 256;
+const ZSTD_LEVEL: i32 = 1;
+
+/// It depends on the chain too, so no chunk is shared between tasks, and erasing one removes all that it had.
+pub type ChunkId = [u8; 16];
+
+#[derive(Clone)]
+pub struct Chunk {
+    pub id: ChunkId,
+    pub body: Bytes,
+}
+
+#[derive(Clone)]
+pub struct Encoded {
+    pub body: Bytes,
+    /// Those that the store is not known to have.
+    pub chunks: Vec<Chunk>,
+}
+
+pub enum Stored {
+    Text(Bytes),
+    Chunked { depth: u8, ids: Vec<ChunkId> },
+}
+
+thread_local! {
+    static ZSTD: RefCell<(zstd::bulk::Compressor<'static>, zstd::bulk::Decompressor<'static>)> = RefCell::default();
+}
+
+fn compress(bytes: &[u8]) -> Vec<u8> {
+    let compressed = ZSTD.with_borrow_mut(|(compressor, _)| {
+        compressor.set_compression_level(ZSTD_LEVEL).and_then(|()| compressor.compress(bytes))
+    });
+    let mut compressed = compressed.expect("zstd takes any bytes");
+    compressed.shrink_to_fit();
+    compressed
+}
+
+/// `None` if it is damaged.
+pub fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
+    let size = zstd::zstd_safe::get_frame_content_size(bytes).ok()??.min(MAX_CHUNK_BYTES as u64) as usize;
+    ZSTD.with_borrow_mut(|(_, decompressor)| decompressor.decompress(bytes, size)).ok()
+}
+
+pub fn ids(list: &[u8]) -> impl Iterator<Item = ChunkId> {
+    list.as_chunks().0.iter().copied()
+}
+
+pub fn encode(chain: &TaskId, text: &[u8], is_stored: impl Fn(&ChunkId) -> bool) -> Encoded {
+    let mut chunks = Vec::new();
+    if text.len() <= MAX_PLAIN_BYTES {
+        return Encoded { body: Bytes::copy_from_slice(text), chunks };
+    }
+    if text.len() <= AVERAGE_CHUNK_BYTES {
+        return Encoded { body: [&[COMPRESSED], &compress(text)[..]].concat().into(), chunks };
+    }
+    let mut seen = HashSet::new();
+    let mut keep = |content: &[u8]| -> ChunkId {
+        let digest = Digest::of(&[chain.as_str().as_bytes(), &[0], content]);
+        let id = std::array::from_fn(|place| digest.0[place]);
+        if !is_stored(&id) && seen.insert(id) {
+            chunks.push(Chunk { id, body: compress(content).into() });
+        }
+        id
+    };
+    let cuts = FastCDC::new(text, MIN_CHUNK_BYTES, AVERAGE_CHUNK_BYTES, MAX_CHUNK_BYTES);
+    let mut level: Vec<ChunkId> = cuts.map(|cut| keep(&text[cut.offset..][..cut.length])).collect();
+    let mut depth = 0;
+    while level.len() > 2 * AVERAGE_IDS {
+        let (mut above, mut rest) = (Vec::new(), &level[..]);
+        while !rest.is_empty() {
+            // At least two, so that each level is shorter than the last.
+            let last = rest.iter().skip(1).position(|id| usize::from(id[0]) % AVERAGE_IDS == 0);
+            let (list, later) = rest.split_at(last.map_or(rest.len(), |place| place + 2).min(MAX_IDS));
+            above.push(keep(list.as_flattened()));
+            rest = later;
+        }
+        (level, depth) = (above, depth + 1);
+    }
+    Encoded { body: [&[CHUNKED, depth], level.as_flattened()].concat().into(), chunks }
+}
+
+/// `None` if it is damaged.
+pub fn decode(body: Bytes) -> Option<Stored> {
+    Some(match &body[..] {
+        [COMPRESSED, rest @ ..] => Stored::Text(decompress(rest)?.into()),
+        [CHUNKED, depth, list @ ..] => Stored::Chunked { depth: *depth, ids: ids(list).collect() },
+        _ => Stored::Text(body),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use proptest::prelude::*;
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Chunks(HashMap<ChunkId, Bytes>);
+
+    impl Chunks {
+        /// Returns the body, and how many bytes the store has gained.
+        fn write(&mut self, chain: &str, text: &[u8]) -> (Bytes, usize) {
+            let Encoded { body, chunks } = encode(&TaskId::trusted(chain), text, |id| self.0.contains_key(id));
+            let added = body.len() + chunks.iter().map(|chunk| chunk.body.len()).sum::<usize>();
+            self.0.extend(chunks.into_iter().map(|chunk| (chunk.id, chunk.body)));
+            (body, added)
+        }
+
+        fn read(&self, body: Bytes) -> Vec<u8> {
+            match decode(body).unwrap() {
+                Stored::Text(text) => text.into(),
+                Stored::Chunked { depth, ids: top } => (0..=depth).fold(top.concat(), |list, _| {
+                    ids(&list).flat_map(|id| decompress(&self.0[&id]).unwrap()).collect()
+                }),
+            }
+        }
+    }
+
+    fn letters(seed: u64, size: usize) -> Vec<u8> {
+        let mut bytes = vec![0; size];
+        StdRng::seed_from_u64(seed).fill(&mut bytes[..]);
+        bytes.iter().map(|byte| b'a' + byte % 26).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 24, ..ripieno_core::seeded!() })]
+        #[test]
+        fn any_text_comes_back(seed: u64, size in prop_oneof![1..20_000usize, 1..900_000usize], is_plain: bool) {
+            let (text, mut chunks) = (if is_plain { vec![b'0'; 4 * size] } else { letters(seed, size) }, Chunks::default());
+            let (body, _) = chunks.write("t", &text);
+            prop_assert!(chunks.read(body) == text);
+        }
+
+        #[test]
+        fn a_small_edit_of_a_stored_text_adds_little(seed in 0..4u64, place in 0..700_000usize, added in 1..2000usize) {
+            let (mut text, mut chunks) = (letters(seed, 700_000), Chunks::default());
+            chunks.write("t", &text);
+            text.splice(place..place, letters(9, added));
+            let (body, gained) = chunks.write("t", &text);
+            prop_assert!(gained < 2 * MAX_CHUNK_BYTES, "{gained}");
+            prop_assert!(chunks.read(body) == text);
+        }
+    }
+
+    #[test]
+    fn two_chains_share_no_chunk() {
+        let (text, mut chunks) = (letters(1, 100_000), Chunks::default());
+        assert_eq!(chunks.write("a", &text).1, chunks.write("b", &text).1);
+    }
+}
