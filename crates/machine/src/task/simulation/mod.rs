@@ -1,7 +1,7 @@
 //! Random plans under random faults, held to the promises in `docs/guarantees.md`. `SEED=n` runs one seed alone.
 
 mod checker;
-mod node;
+mod driver;
 mod plans;
 mod views;
 mod world;
@@ -13,7 +13,7 @@ use ripieno_core::{Json, Limits, object};
 use ripieno_plan::{Program, compile};
 
 use self::{
-    node::Driver,
+    driver::Driver,
     plans::Generated,
     world::{Crashes, EXACT, World},
 };
@@ -38,7 +38,7 @@ fn simulate(seed: u64, first: Option<&str>, crashes: Crashes) -> (World, Generat
     };
     let mut world = World::new(Driver::submit(program(&plan.text), order), dice, crashes);
     world.run(true);
-    world.node.checker.settled = world.node.checker.clean(&plan.reach).map(|(name, _)| name.clone()).collect();
+    world.driver.checker.settled = world.driver.checker.clean(&plan.reach).map(|(name, _)| name.clone()).collect();
     world.resume();
     world.run(false);
     (world, plan)
@@ -54,7 +54,7 @@ fn each_seed(seeds: Range<u64>, mut test: impl FnMut(u64)) {
 #[test]
 fn random_plans_keep_the_promises_under_random_faults() {
     let mut types = BTreeSet::new();
-    each_seed(0..2000, |seed| types.append(&mut simulate(seed, None, Crashes::AtRandom).0.node.checker.types));
+    each_seed(0..2000, |seed| types.append(&mut simulate(seed, None, Crashes::AtRandom).0.driver.checker.types));
     let rare = ["task.cancelled", "task.resumed", "step.reused", "call.reused", "approval.rejected", "budget.warning"];
     assert!(std::env::var("SEED").is_ok() || rare.iter().all(|&kind| types.contains(kind)), "it met only {types:?}");
 }
@@ -62,7 +62,8 @@ fn random_plans_keep_the_promises_under_random_faults() {
 #[test]
 fn a_crash_at_every_commit_changes_nothing_in_any_kind_of_step() {
     each_seed(0..90, |seed| {
-        let log = |crashes| simulate(seed, Some(plans::KINDS[seed as usize % plans::KINDS.len()]), crashes).0.node.log;
+        let log =
+            |crashes| simulate(seed, Some(plans::KINDS[seed as usize % plans::KINDS.len()]), crashes).0.driver.log;
         assert_eq!(log(Crashes::Always), log(Crashes::Never));
     });
 }
@@ -71,7 +72,7 @@ fn a_crash_at_every_commit_changes_nothing_in_any_kind_of_step() {
 fn any_step_can_be_traced_and_a_fork_from_it_repeats_nothing_upstream() {
     each_seed(0..300, |seed| {
         let ((world, plan), mut dice) = (simulate(seed, None, Crashes::Never), StdRng::seed_from_u64(seed));
-        let (history, task) = (world.node.history(), &world.node.task);
+        let (history, task) = (world.driver.history(), &world.driver.task);
         let steps: Vec<_> = task.frames().iter().skip(1).map(|frame| frame.step.as_str()).collect();
         let step = *steps.choose(&mut dice).unwrap();
         for (hops, _) in [history.trace(Some(step), None), history.trace(None, Some("4711"))].into_iter().flatten() {
@@ -85,8 +86,11 @@ fn any_step_can_be_traced_and_a_fork_from_it_repeats_nothing_upstream() {
         let mut fork = Driver::submit(program(&plan.text), order);
         // What a board holds at a turn depends on how steps that run side by side are interleaved.
         let is_steady = !plan.text.contains("blackboard");
-        let upstream =
-            world.node.checker.clean(&plan.reach).filter(|(_, rests)| is_steady && !rests.contains(checker::top(step)));
+        let upstream = world
+            .driver
+            .checker
+            .clean(&plan.reach)
+            .filter(|(_, rests)| is_steady && !rests.contains(checker::top(step)));
         fork.checker.settled = upstream.map(|(name, _)| name.clone()).collect();
         World::new(fork, dice, Crashes::AtRandom).run(false);
     });
@@ -95,9 +99,9 @@ fn any_step_can_be_traced_and_a_fork_from_it_repeats_nothing_upstream() {
 #[test]
 #[should_panic(expected = "a result was recorded twice")]
 fn the_checker_notices_a_second_result() {
-    let mut node = simulate(0, None, Crashes::Never).0.node;
+    let mut driver = simulate(0, None, Crashes::Never).0.driver;
     let mut event: serde_json::Value =
-        serde_json::from_str(node.log.iter().rfind(|text| text.contains("\"ended\"")).unwrap()).unwrap();
-    event["sequence"] = (node.log.len() + 1).into();
-    node.checker.read(&event.to_string());
+        serde_json::from_str(driver.log.iter().rfind(|text| text.contains("\"ended\"")).unwrap()).unwrap();
+    event["sequence"] = (driver.log.len() + 1).into();
+    driver.checker.read(&event.to_string());
 }

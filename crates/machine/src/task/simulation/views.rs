@@ -11,9 +11,9 @@ use crate::task::{Event, Task, Tree};
 fn a_client_that_asks_only_for_changes_has_the_whole_tree_after_every_event() {
     let (mut dropped, mut superseded) = (0, 0);
     each_seed(0..300, |seed| {
-        let node = simulate(seed, None, Crashes::Never).0.node;
-        let mut events = node.log.iter().map(|text| serde_json::from_str::<Event>(text).unwrap());
-        let mut tree = Tree::begin(node.task.id.clone(), node.task.salt, &events.next().unwrap()).unwrap();
+        let driver = simulate(seed, None, Crashes::Never).0.driver;
+        let mut events = driver.log.iter().map(|text| serde_json::from_str::<Event>(text).unwrap());
+        let mut tree = Tree::begin(driver.task.id.clone(), driver.task.salt, &events.next().unwrap()).unwrap();
         let mut known = BTreeMap::new();
         for event in events {
             tree.apply(&event).unwrap();
@@ -37,11 +37,11 @@ fn a_client_that_asks_only_for_changes_has_the_whole_tree_after_every_event() {
 fn the_tree_offers_to_resume_a_task_exactly_when_the_flows_would() {
     let mut met = [0; 2];
     each_seed(0..1000, |seed| {
-        let node = simulate(seed, None, Crashes::Never).0.node;
-        let events = node.stored();
-        let mut tree = Tree::begin(node.task.id.clone(), node.task.salt, &events[0]).unwrap();
-        let mut task = Task::begin(node.task.id.clone(), node.task.salt, &events[0]).unwrap();
-        task.attach(node.task.program.clone().unwrap());
+        let driver = simulate(seed, None, Crashes::Never).0.driver;
+        let events = driver.stored();
+        let mut tree = Tree::begin(driver.task.id.clone(), driver.task.salt, &events[0]).unwrap();
+        let mut task = Task::begin(driver.task.id.clone(), driver.task.salt, &events[0]).unwrap();
+        task.attach(driver.task.program.clone().unwrap());
         for event in &events[1..] {
             tree.apply(event).unwrap();
             task.apply(event).unwrap();

@@ -6,7 +6,7 @@ use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use ripieno_core::{Amount, CallId, Code, FrameId, Json, Layer, LeaseOwner, Limit, Name, NodeId, Time, object};
 use smol_str::format_smolstr;
 
-use super::node::Driver;
+use super::driver::Driver;
 use crate::{
     ledger::Hold,
     task::{
@@ -32,7 +32,7 @@ pub enum Crashes {
 }
 
 pub struct World {
-    pub node: Driver,
+    pub driver: Driver,
     dice: StdRng,
     crashes: Crashes,
     /// Every one that was sent, including those that have long ended.
@@ -43,14 +43,14 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(node: Driver, dice: StdRng, crashes: Crashes) -> Self {
-        Self { node, dice, crashes, assignments: Vec::new(), keys: HashMap::new(), calls: Vec::new(), serial: 0 }
+    pub fn new(driver: Driver, dice: StdRng, crashes: Crashes) -> Self {
+        Self { driver, dice, crashes, assignments: Vec::new(), keys: HashMap::new(), calls: Vec::new(), serial: 0 }
     }
 
     /// Runs the task to its end, with faults at first if it is `rowdy`.
     pub fn run(&mut self, rowdy: bool) {
         for turn in 0..MAX_MOVES {
-            if self.node.checker.is_closed() {
+            if self.driver.checker.is_closed() {
                 return;
             }
             if rowdy && turn < ROWDY_MOVES && self.dice.random_bool(0.5) { self.misbehave() } else { self.cooperate() }
@@ -65,8 +65,8 @@ impl World {
 
     fn send(&mut self, command: Command) -> Option<Vec<Event>> {
         let is_random = self.crashes == Crashes::AtRandom;
-        let events = self.node.decide(command, !(is_random && self.dice.random_bool(0.1))).ok();
-        for assignment in events.iter().flatten().filter_map(|event| self.node.task.assignment(event)) {
+        let events = self.driver.decide(command, !(is_random && self.dice.random_bool(0.1))).ok();
+        for assignment in events.iter().flatten().filter_map(|event| self.driver.task.assignment(event)) {
             let key = self.keys.entry(assignment.id.frame).or_insert_with(|| assignment.idempotency_key.clone());
             assert_eq!(*key, assignment.idempotency_key, "a retry has another idempotency key");
             assert!(
@@ -76,23 +76,23 @@ impl World {
             self.assignments.push(assignment);
         }
         if self.crashes == Crashes::Always || is_random && self.dice.random_bool(0.05) {
-            self.node.crash();
+            self.driver.crash();
         }
         events
     }
 
     fn is_running(&self, assignment: &Assignment) -> bool {
-        self.node.checker.is_running(assignment.id.frame.0 as usize, assignment.id.number.into())
+        self.driver.checker.is_running(assignment.id.frame.0 as usize, assignment.id.number.into())
     }
 
     /// Those that are running and wait for no child.
     fn free(&self) -> Vec<Assignment> {
-        let is_free = |it: &&Assignment| self.is_running(it) && !self.node.task[it.id.frame].is_blocked();
+        let is_free = |it: &&Assignment| self.is_running(it) && !self.driver.task[it.id.frame].is_blocked();
         self.assignments.iter().filter(is_free).cloned().collect()
     }
 
     fn cooperate(&mut self) {
-        let (task, free) = (&self.node.task, self.free());
+        let (task, free) = (&self.driver.task, self.free());
         let (needs, lookups) = (task.needs(), task.due_lookups(Time(i64::MAX)));
         let waits: Vec<Name> = task.waits.iter().map(|&id| task[id].step.clone()).collect();
         let tools: Vec<FrameId> = task.tools.iter().copied().collect();
@@ -107,13 +107,13 @@ impl World {
         ];
         let possible: Vec<usize> = (0..counts.len()).filter(|&kind| counts[kind] > 0).collect();
         let Some(&kind) = possible.choose(&mut self.dice) else {
-            self.node.now = self.node.now.max(needs.wake_at.expect("the task is stuck"));
+            self.driver.now = self.driver.now.max(needs.wake_at.expect("the task is stuck"));
             return drop(self.send(Command::Tick));
         };
         let nth = self.dice.random_range(0..counts[kind]);
         let command = match kind {
             0 => Command::Assign {
-                line: needs.wants[nth].agent.clone(),
+                queue: needs.wants[nth].queue(),
                 lease_owner: HOLDER,
                 defaults: AgentDefaults::default(),
             },
@@ -202,15 +202,20 @@ impl World {
                 return drop(self.report(&assignment, Report::Rejected { output: Json::null(), issues: Vec::new() }));
             }
             47..54 => {
-                self.node.now = self.node.now + Duration::from_secs(self.dice.random_range(1..1200));
+                self.driver.now = self.driver.now + Duration::from_secs(self.dice.random_range(1..1200));
                 Command::Tick
             }
             54..55 => Command::Cancel { reason: "enough".into() },
             55..57 => return self.resume(),
             57..65 => child_call(CallKind::Message { wait: heads, priority: None, reply_to: None }),
-            65..70 => child_call(CallKind::Tool { confirm: heads, timeout: Duration::from_secs(30), node: NodeId(1) }),
+            65..70 => child_call(CallKind::Tool {
+                confirm: heads,
+                timeout: Duration::from_secs(30),
+                node: NodeId(1),
+                lost: Vec::new(),
+            }),
             70..76 => {
-                let stored = self.node.task.history(Layer::Working, "k").len() as i64;
+                let stored = self.driver.task.history(Layer::Working, "k").len() as i64;
                 let change = Change {
                     layer: Layer::Working,
                     key: "k".into(),
@@ -228,7 +233,7 @@ impl World {
     fn call_model(&mut self, attempt: AttemptRef, id: Name) {
         let amount = Amount { tokens: self.dice.random_range(1..200), calls: 1, ..Amount::default() };
         let (request, name) = (Json::of(&self.dice.random_bool(0.5)), Name::new_static("m"));
-        let digest = self.node.task.salt.digest(&request);
+        let digest = self.driver.task.salt.digest(&request);
         let call = Call {
             id: CallId(id),
             attempt: Some(attempt),
@@ -239,7 +244,7 @@ impl World {
             hold: amount,
             request: digest,
         };
-        match self.node.task.admit(attempt, digest, &Hold { amount, unbounded: None, unpriced: None }) {
+        match self.driver.task.admit(attempt, digest, &Hold { amount, unbounded: None, unpriced: None }) {
             Ok(Admission::Recorded(_)) => _ = self.send(Command::ReuseCall { call }).unwrap(),
             Ok(Admission::Subject(obstacles)) if obstacles.is_empty() => {
                 self.calls.push(call.clone());
