@@ -53,6 +53,9 @@ impl Node {
                 waiters.wake(id, Some(task), Some(attempt.frame), transaction);
             }
             EventData::Opened(opening) if opening.child_call.is_some() => workers.follow(task, opening.parent),
+            EventData::Joined { frame, .. } => {
+                task[*frame].parent.into_iter().for_each(|job| workers.follow(task, job))
+            }
             EventData::Asked(_, question) => {
                 let (owner, step, mut question) =
                     (task.submission.owner.clone(), event.step.clone(), (**question).clone());
@@ -86,7 +89,6 @@ impl Node {
             | EventData::Extended { .. }
             | EventData::ClockStepped { .. }
             | EventData::Requeued(_)
-            | EventData::Joined { .. }
             | EventData::Decided(..)
             | EventData::Read(_)
             | EventData::CallStarted(_)

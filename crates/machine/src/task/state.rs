@@ -276,9 +276,10 @@ impl Frame {
         self.child_call().is_some_and(|child_call| child_call.kind == ChildCallKind::Send)
     }
 
-    /// For a job: its attempt waits on a child, and so needs no slot.
+    /// For a job: its attempt waits on a child, and so needs no slot. A retry that has yet to ask for any is
+    /// at work, even if an earlier attempt left one open.
     pub fn is_blocked(&self) -> bool {
-        self.open_children > 0
+        self.open_children > 0 && self.journal().is_some_and(|journal| !journal.current.child_calls.is_empty())
     }
 
     pub(super) fn vacant(&self) -> impl Iterator<Item = (u32, Option<FrameId>)> {
