@@ -6,3 +6,6 @@ pub mod node;
 pub mod quality;
 pub mod rows;
 pub mod task;
+
+#[cfg(test)]
+mod simulation;

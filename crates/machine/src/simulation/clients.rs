@@ -1,0 +1,155 @@
+//! Those who submit and cancel tasks, and know what each should give.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
+
+use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
+use ripieno_core::{Code, Error, Limits, Name, TaskId, object};
+use ripieno_plan::{Program, compile};
+use serde_json::json;
+
+use super::{FAULTS_END, World, process::Asker, workers::padding};
+use crate::{
+    node::{Command, Submit, Submitted},
+    task::{self, Outcome, TaskInput},
+};
+
+pub const CLIENT: Name = Name::new_static("client");
+pub const TASK_BUDGET: i64 = 400;
+
+/// A long task has enough events for a snapshot, most of which need no worker.
+static PROGRAMS: LazyLock<[Program; 2]> = LazyLock::new(|| {
+    [("short", 0), ("long", 1100)].map(|(name, filler)| {
+        let work = |input| json!({"agent": "work", "input": input, "backoff": "10ms"});
+        let mut each = work(json!({"n": "${{ steps.first.output.n * item }}"}));
+        each["for_each"] = json!([2, 3]);
+        let steps = json!({
+            "filler": {"for_each": vec![0; filler], "value": 0},
+            "first": work(json!("${{ input }}")),
+            "each": each,
+            "last": work(json!({"n": "${{ steps.each.output[0].n + steps.each.output[1].n }}"})),
+        });
+        let output = "${{ steps.last.output.n }}";
+        let text = json!({"name": name, "budget": {"tokens": TASK_BUDGET}, "steps": steps, "output": output});
+        let text = text.to_string();
+        let plan = compile(&text, &Limits::default()).map_err(|problems| problems.into_error(&text)).unwrap();
+        Program { plan: Arc::new(plan), library: BTreeMap::new() }
+    })
+});
+
+/// Each attempt adds one to its input.
+fn right_output(n: i64) -> i64 {
+    ((n + 1) * 2 + 1) + ((n + 1) * 3 + 1) + 1
+}
+
+pub fn program(name: &str) -> Program {
+    PROGRAMS.iter().find(|program| program.plan.name == name).unwrap().clone()
+}
+
+pub struct Clients {
+    orders: BTreeMap<TaskId, Order>,
+}
+
+struct Order {
+    n: i64,
+    plan: &'static str,
+    padding: String,
+    /// When it is next sent, unless it has been acknowledged by then.
+    send_at: u64,
+    is_acknowledged: bool,
+    may_be_cancelled: bool,
+}
+
+impl Clients {
+    pub fn new(dice: &mut StdRng) -> Self {
+        let order = |n| {
+            let order = Order {
+                n,
+                plan: if dice.random_bool(0.008) { "long" } else { "short" },
+                padding: padding(dice, 0.15),
+                send_at: dice.random_range(0..FAULTS_END),
+                is_acknowledged: false,
+                may_be_cancelled: false,
+            };
+            (TaskId::trusted(format!("t{n}")), order)
+        };
+        Self { orders: (0..12).map(order).collect() }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &TaskId> {
+        self.orders.keys()
+    }
+
+    pub fn unacknowledged(&self) -> Option<&TaskId> {
+        self.orders.iter().find(|(_, order)| !order.is_acknowledged).map(|(id, _)| id)
+    }
+}
+
+impl World {
+    pub fn step_clients(&mut self) {
+        let is_due = |(_, order): &(&TaskId, &Order)| !order.is_acknowledged && order.send_at <= self.now;
+        let due: Vec<TaskId> = self.clients.orders.iter().filter(is_due).map(|(id, _)| id.clone()).collect();
+        due.into_iter().for_each(|id| self.submit(id));
+        if self.fault(0.003) {
+            self.cancel();
+        }
+    }
+
+    fn submit(&mut self, id: TaskId) {
+        let Some(process) = self.any_process() else { return };
+        let order = self.clients.orders.get_mut(&id).unwrap();
+        // An impatient client has the same task on its way through two nodes.
+        order.send_at = self.now + self.dice.random_range(0..1000);
+        let input = TaskInput {
+            input: object! {"n": order.n, "padding": order.padding},
+            metadata: None,
+            inheritance: None,
+            traceparent: None,
+            confined: false,
+        };
+        let submit = Box::new(Submit { program: program(order.plan), version: 0, input, actor: CLIENT, copy_of: None });
+        let reply = self.expect_reply(process, Asker::Submit(id.clone()));
+        self.post(process, id, Command::Submit { submit, reply });
+    }
+
+    pub fn submitted(&mut self, id: &TaskId, result: Result<Submitted, Error>) {
+        match result {
+            Ok(_) => {
+                assert!(self.store.tasks.contains_key(id), "a task was acknowledged that is not stored");
+                self.clients.orders.get_mut(id).unwrap().is_acknowledged = true;
+            }
+            Err(error) => assert_eq!(error.code, Code::Unavailable, "a submit was refused: {error}"),
+        }
+    }
+
+    fn cancel(&mut self) {
+        let open = self.store.tasks.values().filter(|row| row.summary.end.is_none()).map(|row| row.id.clone());
+        let Some((id, process)) = open.choose(&mut self.dice).zip(self.any_process()) else { return };
+        self.clients.orders.get_mut(&id).unwrap().may_be_cancelled = true;
+        let command = Box::new(task::Command::Cancel { reason: "enough".into() });
+        let reply = self.expect_reply(process, Asker::Cancel);
+        self.post(process, id, Command::Decide { command, actor: CLIENT, reply });
+    }
+
+    /// Under their old ids, so that what the workers still have of them meets new tasks.
+    pub fn resubmit_lost_tasks(&mut self) {
+        for (id, order) in &mut self.clients.orders {
+            order.is_acknowledged &= self.store.tasks.contains_key(id);
+        }
+    }
+
+    pub fn check_outputs(&self) {
+        for (id, order) in &self.clients.orders {
+            match &self.store.tasks[id].summary.end {
+                Some((_, Outcome::Succeeded(output))) => {
+                    let output = self.store.payloads.get(id, output.digest).unwrap();
+                    assert_eq!(output.as_i64(), Some(right_output(order.n)), "task {id} has a wrong output");
+                }
+                Some((_, Outcome::Cancelled(_))) if order.may_be_cancelled => {}
+                other => panic!("task {id} ended as {other:?}"),
+            }
+        }
+    }
+}
