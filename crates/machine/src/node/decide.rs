@@ -178,8 +178,7 @@ impl Node {
             _ => {}
         }
         let Some(Returned { evaluated, pending, is_outdated }) = self.tasks.take_returned(id) else { return Ok(false) };
-        let (is_new, bytes) =
-            (evaluated.is_new(), evaluated.content().iter().map(|(_, json)| json.size()).sum::<usize>());
+        let bytes = evaluated.content().iter().map(|(_, json)| json.size()).sum::<usize>();
         let result: Result<Vec<Event>, Error> = match evaluated.verdict {
             Verdict::Decided(events) if !is_void && !is_outdated => Ok(events),
             Verdict::Refused(refusal) if !is_void && !is_outdated => Err(refusal),
@@ -194,9 +193,8 @@ impl Node {
                     _ if bytes <= MAX_BYTES_TO_REDO_HERE => _ = self.contended.insert(id.clone()),
                     _ => {}
                 }
-                if !is_new {
-                    self.mailboxes.post(id.clone(), super::Command::Sync);
-                }
+                // It may have left its queues while it was away. So may a new one, if another node got there first.
+                self.mailboxes.post(id.clone(), super::Command::Sync);
                 return Ok(false);
             }
         };
