@@ -38,7 +38,10 @@ impl Node {
         if self.tasks.is_away(id) {
             return self.tasks.load(id, true, &mut self.tables).map(drop);
         }
-        self.execute(id, command)
+        self.execute(id, command)?;
+        // A command that runs again after a void evaluation may no longer need one.
+        self.contended.remove(id);
+        Ok(())
     }
 
     fn execute(&mut self, id: &TaskId, command: &Command) -> Result<(), Blocked> {
