@@ -1,4 +1,4 @@
-//! Those who submit and cancel tasks, and know what each should give.
+//! Those who submit, cancel and resume tasks, and know what each should give.
 
 use std::{
     collections::BTreeMap,
@@ -6,7 +6,7 @@ use std::{
 };
 
 use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
-use ripieno_core::{Code, Error, Limits, Name, TaskId, object};
+use ripieno_core::{Code, Error, Json, Limits, Name, TaskId};
 use ripieno_plan::{Program, compile};
 use serde_json::json;
 
@@ -18,20 +18,25 @@ use crate::{
 
 pub const CLIENT: Name = Name::new_static("client");
 pub const TASK_BUDGET: i64 = 400;
+/// The id and the plan of a task that has enough events for a snapshot, most of which need no worker.
+pub const LONG: &str = "long";
 
-/// A long task has enough events for a snapshot, most of which need no worker.
 static PROGRAMS: LazyLock<[Program; 2]> = LazyLock::new(|| {
-    [("short", 0), ("long", 1100)].map(|(name, filler)| {
+    [("short", 0), (LONG, 1100)].map(|(name, filler)| {
         let work = |input| json!({"agent": "work", "input": input, "backoff": "10ms"});
         let mut each = work(json!({"n": "${{ steps.first.output.n * item }}"}));
         each["for_each"] = json!([2, 3]);
+        // It is the same in every task, so they wait for each other.
+        let mut shared = work(json!({"n": 99}));
+        shared["cache"] = json!("3s");
         let steps = json!({
+            "shared": shared,
             "filler": {"for_each": vec![0; filler], "value": 0},
             "first": work(json!("${{ input }}")),
             "each": each,
             "last": work(json!({"n": "${{ steps.each.output[0].n + steps.each.output[1].n }}"})),
         });
-        let output = "${{ steps.last.output.n }}";
+        let output = "${{ steps.last.output.n + steps.shared.output.n }}";
         let text = json!({"name": name, "budget": {"tokens": TASK_BUDGET}, "steps": steps, "output": output});
         let text = text.to_string();
         let plan = compile(&text, &Limits::default()).map_err(|problems| problems.into_error(&text)).unwrap();
@@ -41,7 +46,7 @@ static PROGRAMS: LazyLock<[Program; 2]> = LazyLock::new(|| {
 
 /// Each attempt adds one to its input.
 fn right_output(n: i64) -> i64 {
-    ((n + 1) * 2 + 1) + ((n + 1) * 3 + 1) + 1
+    ((n + 1) * 2 + 1) + ((n + 1) * 3 + 1) + 1 + 100
 }
 
 pub fn program(name: &str) -> Program {
@@ -55,7 +60,7 @@ pub struct Clients {
 struct Order {
     n: i64,
     plan: &'static str,
-    padding: String,
+    input: Json,
     /// When it is next sent, unless it has been acknowledged by then.
     send_at: u64,
     is_acknowledged: bool,
@@ -64,16 +69,18 @@ struct Order {
 
 impl Clients {
     pub fn new(dice: &mut StdRng) -> Self {
+        let has_long_task = dice.random_bool(0.2);
         let order = |n| {
+            let is_long = has_long_task && n == 0;
             let order = Order {
                 n,
-                plan: if dice.random_bool(0.008) { "long" } else { "short" },
-                padding: padding(dice, 0.15),
-                send_at: dice.random_range(0..FAULTS_END),
+                plan: if is_long { LONG } else { "short" },
+                input: Json::trusted(format!(r#"{{"n":{n},"padding":"{}"}}"#, padding(dice, 0.2))),
+                send_at: if is_long { 0 } else { dice.random_range(0..FAULTS_END) },
                 is_acknowledged: false,
                 may_be_cancelled: false,
             };
-            (TaskId::trusted(format!("t{n}")), order)
+            (TaskId::trusted(if is_long { LONG.into() } else { format!("t{n}") }), order)
         };
         Self { orders: (0..12).map(order).collect() }
     }
@@ -95,15 +102,18 @@ impl World {
         if self.fault(0.003) {
             self.cancel();
         }
+        if self.fault(0.005) {
+            self.resume();
+        }
     }
 
     fn submit(&mut self, id: TaskId) {
         let Some(process) = self.any_process() else { return };
         let order = self.clients.orders.get_mut(&id).unwrap();
         // An impatient client has the same task on its way through two nodes.
-        order.send_at = self.now + self.dice.random_range(0..1000);
+        order.send_at = self.now + self.dice.random_range(0..300);
         let input = TaskInput {
-            input: object! {"n": order.n, "padding": order.padding},
+            input: order.input.clone(),
             metadata: None,
             inheritance: None,
             traceparent: None,
@@ -128,9 +138,18 @@ impl World {
         let open = self.store.tasks.values().filter(|row| row.summary.end.is_none()).map(|row| row.id.clone());
         let Some((id, process)) = open.choose(&mut self.dice).zip(self.any_process()) else { return };
         self.clients.orders.get_mut(&id).unwrap().may_be_cancelled = true;
-        let command = Box::new(task::Command::Cancel { reason: "enough".into() });
-        let reply = self.expect_reply(process, Asker::Cancel);
-        self.post(process, id, Command::Decide { command, actor: CLIENT, reply });
+        self.decide(process, id, task::Command::Cancel { reason: "enough".into() });
+    }
+
+    fn resume(&mut self) {
+        let cancelled = self.store.tasks.values().filter(|row| row.status() == "cancelled").map(|row| row.id.clone());
+        let Some((id, process)) = cancelled.choose(&mut self.dice).zip(self.any_process()) else { return };
+        self.decide(process, id, task::Command::Resume { budget: None });
+    }
+
+    fn decide(&mut self, process: usize, id: TaskId, command: task::Command) {
+        let reply = self.expect_reply(process, Asker::Decide);
+        self.post(process, id, Command::Decide { command: Box::new(command), actor: CLIENT, reply });
     }
 
     /// Under their old ids, so that what the workers still have of them meets new tasks.

@@ -172,8 +172,11 @@ impl World {
             task
         });
         let mut summary = replay.summary();
-        // It alone does not come from the log.
+        // The log says neither whether work is left over, nor when to look in the cache again.
         summary.needs.unfinished = row.summary.needs.unfinished;
+        if summary.follows {
+            summary.needs.wake_at = row.summary.needs.wake_at;
+        }
         assert_eq!(row.summary, summary, "the row of {chain} is not a replay of its log");
         let first = &self.store.events[row.created as usize - 1];
         assert_eq!((&first.chain, first.sequence), (chain, 1), "a row does not point to its first event");

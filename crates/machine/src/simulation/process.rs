@@ -46,7 +46,7 @@ enum Job {
 #[derive(Debug)]
 pub enum Asker {
     Submit(TaskId),
-    Cancel,
+    Decide,
     Connect { serial: u64 },
     ChildCall { worker: usize, attempt: AttemptId },
     Receipt,
@@ -98,7 +98,7 @@ impl World {
             Asker::ChildCall { worker, attempt } => self.child_answered(worker, &attempt, open(request, result)),
             Asker::Reserve(call) => self.admitted(&call, open(request, result)),
             Asker::Settle(call) => self.settled(&call, open(request, result)),
-            Asker::Cancel | Asker::Receipt => {}
+            Asker::Decide | Asker::Receipt => {}
         }
     }
 

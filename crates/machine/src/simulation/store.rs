@@ -13,7 +13,7 @@ use crate::{
     ledger::{Account, Scope},
     log::{Head, Record},
     node::{Batch, Change, Environment, Load, Loaded, Reads, Replay, Rows, StoredClock},
-    rows::{HoldRow, TaskRow, WorkerRow},
+    rows::{CacheRow, HoldRow, TaskRow, WorkerRow},
     task::{AttemptRef, Event, Task},
 };
 
@@ -66,6 +66,7 @@ pub struct Store {
     pub holds: BTreeMap<CallId, HoldRow>,
     pub workers: BTreeMap<LeaseOwner, WorkerRow>,
     pub nodes: BTreeMap<NodeId, i64>,
+    pub cache: HashMap<Digest, CacheRow>,
     pub snapshots: HashMap<TaskId, Vec<u8>>,
     pub clock: StoredClock,
 }
@@ -100,6 +101,7 @@ impl Store {
         self.tasks.extend(batch.tasks.into_iter().map(|(id, row)| (id, stored(&row))));
         self.chains.extend(batch.chains);
         self.accounts.extend(batch.accounts);
+        self.cache.extend(batch.cache);
         write(&mut self.holds, batch.holds);
         write(&mut self.workers, batch.workers);
         write(&mut self.nodes, batch.nodes);
@@ -127,6 +129,7 @@ impl Store {
             chains: select(reads.chains, |id| self.chains.get(id).cloned()),
             rows: select(reads.rows, |id| self.tasks.get(id).cloned().map(Ok)),
             content: select(reads.content, |(task, digest)| self.payloads.get(task, *digest)),
+            cache: select(reads.cache, |id| self.cache.get(id).cloned()),
             workers: self.workers.values().filter(|_| reads.workers).cloned().collect(),
             nodes: if reads.nodes { self.nodes.clone() } else { BTreeMap::new() },
             holds: self.holds.values().filter(|_| reads.holds).cloned().collect(),
@@ -134,7 +137,6 @@ impl Store {
             spaces: HashMap::new(),
             keys: HashMap::new(),
             plans: Vec::new(),
-            cache: HashMap::new(),
             tasks: Vec::new(),
         }
     }

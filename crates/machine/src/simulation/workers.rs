@@ -9,7 +9,7 @@ use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
 use ripieno_core::{AttemptId, Code, Error, Json, LeaseOwner, Name, Payload, TaskId, object};
 use smol_str::format_smolstr;
 
-use super::{LEASE, World, process::Asker};
+use super::{LEASE, World, clients::LONG, process::Asker};
 use crate::{
     node::{AttemptRequest, ChildCallAnswer, Command, Connect, Session, ToWorker},
     rows::AgentRow,
@@ -189,7 +189,8 @@ impl World {
         if let Some((process, session)) = self.session(worker).filter(|_| input.size() >= LARGE_INPUT_BYTES) {
             self.post(process, TaskId::NODE, Command::Sent { session, attempts: vec![id.clone()] });
         }
-        let longest = if self.fault(0.15) { 3 * LEASE } else { 500 };
+        // A task has to rest for a while before it gets a snapshot.
+        let longest = if self.fault(if id.task.as_str() == LONG { 1.0 } else { 0.15 }) { 3 * LEASE } else { 500 };
         let attempt = Attempt {
             n: input.field("n").unwrap().as_i64().unwrap(),
             due: self.now + self.dice.random_range(0..longest),
