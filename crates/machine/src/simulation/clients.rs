@@ -68,8 +68,7 @@ struct Order {
 }
 
 impl Clients {
-    pub fn new(dice: &mut StdRng) -> Self {
-        let has_long_task = dice.random_bool(0.2);
+    pub fn new(dice: &mut StdRng, has_long_task: bool) -> Self {
         let order = |n| {
             let is_long = has_long_task && n == 0;
             let order = Order {
@@ -98,7 +97,13 @@ impl World {
     pub fn step_clients(&mut self) {
         let is_due = |(_, order): &(&TaskId, &Order)| !order.is_acknowledged && order.send_at <= self.now;
         let due: Vec<TaskId> = self.clients.orders.iter().filter(is_due).map(|(id, _)| id.clone()).collect();
-        due.into_iter().for_each(|id| self.submit(id));
+        for id in due {
+            // An impatient client has the same task on its way through two nodes.
+            if self.fault(0.5) {
+                self.submit(id.clone());
+            }
+            self.submit(id);
+        }
         if self.fault(0.003) {
             self.cancel();
         }
@@ -110,8 +115,7 @@ impl World {
     fn submit(&mut self, id: TaskId) {
         let Some(process) = self.any_process() else { return };
         let order = self.clients.orders.get_mut(&id).unwrap();
-        // An impatient client has the same task on its way through two nodes.
-        order.send_at = self.now + self.dice.random_range(0..300);
+        order.send_at = self.now + self.dice.random_range(0..1000);
         let input = TaskInput {
             input: order.input.clone(),
             metadata: None,

@@ -6,7 +6,12 @@ use rand::{RngExt, seq::IteratorRandom};
 use ripieno_core::{Amount, CallId, Code, Error, Json, Limit, Name};
 use smol_str::format_smolstr;
 
-use super::{World, clients::CLIENT, process::Asker, workers::AGENT};
+use super::{
+    World,
+    clients::{CLIENT, LONG},
+    process::Asker,
+    workers::AGENT,
+};
 use crate::{
     ledger::{Budget, Hold, Period, Policy, Scope},
     node::{Admitted, Command, Payer, Reservation},
@@ -76,7 +81,9 @@ impl World {
     fn begin_call(&mut self) {
         let Some(process) = self.any_process() else { return };
         let (id, name) = (CallId(format_smolstr!("c{}", self.next_serial())), Name::new_static("m"));
-        let attempt = self.workers.iter().flat_map(|worker| worker.running.keys()).choose(&mut self.dice);
+        // Calls would keep the long task from resting.
+        let attempts = self.workers.iter().flat_map(|worker| worker.running.keys());
+        let attempt = attempts.filter(|id| id.task.as_str() != LONG).choose(&mut self.dice);
         let attempt = attempt.filter(|_| self.dice.random_bool(0.8)).map(|id| (id.clone(), AGENT));
         let limit = Limit { tokens: Some(self.gateway.budget), ..Limit::default() };
         let policy = Policy { budget: Some(Budget { limit, period: Period::Ever }), ..Policy::default() };

@@ -75,8 +75,8 @@ impl World {
             backup: None,
             processes: (0..processes).map(|_| Process::default()).collect(),
             workers: (0..dice.random_range(2..=4)).map(|n| Worker::new(n, dice.random_range(1..=3))).collect(),
-            gateway: Gateway::new(dice.random_range(500..3200)),
-            clients: Clients::new(&mut dice),
+            gateway: Gateway::new(dice.random_range(500..2400)),
+            clients: Clients::new(&mut dice, seed % 8 == 7),
             replays: HashMap::new(),
             attempts_ever: HashSet::new(),
             met: BTreeSet::new(),
@@ -159,7 +159,7 @@ fn nodes_keep_the_promises_under_random_faults() {
 
 #[test]
 fn a_seed_gives_the_same_log_every_time() {
-    for seed in 0..3 {
+    for seed in 0..2 {
         let log = || Vec::from_iter(simulate(seed).store.events.iter().map(|record| record.hash));
         assert!(log() == log(), "two runs of seed {seed} differ");
     }

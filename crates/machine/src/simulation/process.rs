@@ -8,7 +8,7 @@ use std::{
 };
 
 use rand::{RngExt, seq::IteratorRandom};
-use ripieno_core::{AttemptId, CallId, Code, Error, NodeId, TaskId};
+use ripieno_core::{AttemptId, CallId, Code, Error, Name, NodeId, TaskId};
 
 use super::{LEASE, START, World};
 use crate::node::{
@@ -50,6 +50,7 @@ pub enum Asker {
     Connect { serial: u64 },
     ChildCall { worker: usize, attempt: AttemptId },
     Receipt,
+    CountQueued { stored: BTreeMap<Name, usize> },
     Reserve(CallId),
     Settle(CallId),
 }
@@ -98,6 +99,11 @@ impl World {
             Asker::ChildCall { worker, attempt } => self.child_answered(worker, &attempt, open(request, result)),
             Asker::Reserve(call) => self.admitted(&call, open(request, result)),
             Asker::Settle(call) => self.settled(&call, open(request, result)),
+            Asker::CountQueued { stored } => {
+                if let Ok(counted) = open::<BTreeMap<Name, usize>>(request, result) {
+                    assert_eq!(counted, stored, "an idle node's queues differ from the store");
+                }
+            }
             Asker::Decide | Asker::Receipt => {}
         }
     }
@@ -148,12 +154,20 @@ impl World {
             return self.transact(process);
         }
         self.finish_jobs(process);
+        if !self.processes[process].is_up() {
+            return;
+        }
         // It hears of other nodes' commits soon, but not always before its next transaction.
         if self.dice.random_bool(0.3) && self.may_go_on(process) {
             self.catch_up(process);
         }
         let (now, run) = (self.now as i64, self.run_of(process));
         if !run.inbox.is_empty() || run.node.next_wake().is_some_and(|wake| wake.0 <= now + run.steady_offset) {
+            self.transact(process);
+        } else if run.jobs.is_empty() && self.dice.random_bool(0.1) {
+            // Otherwise a node that had lost track of a job would get away with it, as long as another served it.
+            let reply = self.expect_reply(process, Asker::CountQueued { stored: self.store.queued_jobs() });
+            self.post(process, TaskId::NODE, Command::CountQueued(reply));
             self.transact(process);
         }
     }
@@ -266,6 +280,9 @@ impl World {
                     loaded.task.write_snapshot(&mut bytes).unwrap();
                     loaded.snapshot = loaded.task.sequence;
                     self.store.snapshots.insert(id.clone(), bytes);
+                    if self.fault(0.5) {
+                        return self.crash(process, 0);
+                    }
                     Input::Loaded(Loaded { id, result: Ok(loaded) })
                 }
             };

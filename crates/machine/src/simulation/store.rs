@@ -6,7 +6,9 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use ripieno_core::{CallId, ContentSource, Contents, Digest, Error, Json, LeaseOwner, NodeId, TaskId, TraceParent};
+use ripieno_core::{
+    CallId, ContentSource, Contents, Digest, Error, Json, LeaseOwner, Name, NodeId, TaskId, TraceParent,
+};
 
 use super::clients::program;
 use crate::{
@@ -112,6 +114,14 @@ impl Store {
         let change =
             |id: &TaskId| Change { id: id.clone(), position: self.head(id).position, row: self.tasks.get(id).cloned() };
         chains.into_iter().map(change).collect()
+    }
+
+    pub fn queued_jobs(&self) -> BTreeMap<Name, usize> {
+        let mut jobs = BTreeMap::new();
+        for want in self.tasks.values().flat_map(|row| &row.summary.needs.wants) {
+            *jobs.entry(want.agent.clone()).or_default() += want.count;
+        }
+        jobs
     }
 
     pub fn head(&self, chain: &TaskId) -> &Head {
