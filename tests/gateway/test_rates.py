@@ -1,6 +1,7 @@
 """`rpm`, `tpm` and `concurrency`, on agents and on providers. A call over one waits its turn."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.api import refusal
@@ -153,7 +154,7 @@ def test_a_waiting_call_ends_with_its_attempt_and_costs_nothing(rig, provider):
     task_id = assignment.message.task_id
     with ThreadPoolExecutor() as pool:
         call = pool.submit(CHAT.refusal, server, key=assignment.api_key)
-        until(lambda: any(event.type == "attempt.extended" for event in server.events(task_id)))
+        server.event(task_id, "attempt.extended")
         server.api.CancelTask(task_id=task_id)
         error = call.result()
     assert (error.status_code, error.code) == (401, "stale_attempt")

@@ -38,7 +38,7 @@ impl Api {
             let (tree, is_first) = (replay.tree(), after.is_none());
             let ids = tree.steps(after.unwrap_or(FrameId::ROOT), (changed_after > 0).then_some(changed_after));
             let steps: Vec<StepView> = ids.take(limit).map(|id| view(tree, id, omit_payloads)).collect();
-            let path = (is_first && critical_path).then(|| tree.critical_path().steps).unwrap_or_default();
+            let path = if is_first && critical_path { tree.critical_path().steps } else { Default::default() };
             let skipped = path.len().saturating_sub(MAX_CRITICAL_STEPS);
             let response = ListStepsResponse {
                 sequence: replay.sequence,

@@ -171,7 +171,9 @@ impl Engine {
             link.engine.served.count(link.schemas.keys(), -1);
             let reason = error.as_ref().map_or("it closed its stream", |error| error.code.as_str());
             tracing::info!(worker = %link.session.lease_owner.worker, reason, "a worker left");
-            _ = error.map(|error| link.out.try_send(Err(error)));
+            if let Some(error) = error {
+                _ = link.out.try_send(Err(error));
+            }
             link.engine.post(TaskId::NODE, Command::Disconnect { session: link.session, grace }, Vec::new());
         });
         has_joined.await.map_err(|_| unavailable())?.map(|()| to_worker)

@@ -26,8 +26,12 @@ impl Tables {
         &mut self,
         keys: impl IntoIterator<Item = &'k KnowledgeKey>,
     ) -> Result<(), Blocked> {
-        keys.into_iter()
-            .fold(Ok(()), |all, key| all.and(self.knowledge.require([key]).and(self.spaces.require([&key.0]))))
+        // It goes on after the first that is missing, so that all are ordered at once.
+        let mut all = Ok(());
+        for key in keys {
+            all = all.and(self.knowledge.require([key])).and(self.spaces.require([&key.0]));
+        }
+        all
     }
 
     /// For a task of this key that is about to write knowledge.

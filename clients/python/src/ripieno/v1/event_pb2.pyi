@@ -98,6 +98,8 @@ class Event(google.protobuf.message.Message):
       attempt.assigned                   `message`, `attempt`, `worker_id`
       attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
       attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
+      attempt.extended                   `attempt`: its timeout stands still while a model call waits its turn
+      clock.stepped                      the clock was set, and the deadlines have moved with it
       call.started, call.ended           `message`, `call`; `error`, if it failed
       call.reused                        `message`, `call`: answered from the record, at no charge
       approval.requested                 `approval`
