@@ -109,6 +109,7 @@ impl Engine {
             }
             if self.store.has_uploads().await? {
                 while !self.chore(Chore::SweepUploads).await? {}
+                self.chore(Chore::Scrub).await?;
             }
             if let Some(age) = retention { self.prune(age, Some(&SERVER)).await.map(drop) } else { Ok(()) }
         };

@@ -141,6 +141,29 @@ def test_a_fork_takes_an_output_or_an_edited_plan(task, node, shared_rig):
     assert sorted(crew.steps(fork)) == ["close", "side"]
 
 
+def test_a_fork_of_a_fork_keeps_given_outputs_and_answers_unless_they_run_again(desk):
+    plan = """
+        steps:
+          a: {agent: echo, input: original}
+          sign: {approval: Well?, input: draft}
+          b:
+            when: ${{ steps.sign.output.approved }}
+            agent: echo
+            input: ${{ [steps.a.output, steps.sign.output.value] }}
+        output: ${{ steps.b.output }}
+    """
+    task = desk.start(plan)
+    task.approve(question(task), "edited")
+    assert output(task) == ["original", "edited"]
+
+    fork = task.fork("a", output="corrected")
+    for _ in range(3):
+        assert output(fork) == ["corrected", "edited"]
+        fork = fork.fork("b")
+    assert output(fork) == ["corrected", "edited"]
+    assert output(fork.fork("a")) == ["original", "edited"]
+
+
 def test_a_fork_keeps_decisions_elements_and_memory_and_gets_past_the_cache(desk):
     plan = """
         steps:

@@ -173,6 +173,8 @@ impl Turn<'_> {
         spec.origin = self.derive(seen.take().into_iter().collect(), input.as_ref());
         spec.inherited = self.task.inherited_result(spec, input.as_ref(), feedback.as_ref());
         spec.opening.input = input.map(|input| self.payload(input));
+        // An inherited answer asks nobody, and a fork of this task needs to know what it was an answer to.
+        let feedback = feedback.or_else(|| spec.inherited.as_ref().and(spec.question.clone()));
         spec.opening.feedback = feedback.map(|feedback| self.payload(feedback));
         self.inherit(spec)
     }

@@ -1,7 +1,7 @@
 //! What a fork or a replay takes over from another task. It is one payload, so the new task needs nothing of the old:
 //!
 //! ```text
-//! {"memory": [WRITE, …], "given": {"step": …, "output": …}, "feedback": …,
+//! {"memory": [WRITE, …], "given": {"step": …, "output": …}, "given_earlier": {STEP: …}, "feedback": …,
 //!  "frames": {KEY: {"output": …, "error": {"code": …, "message": …}, "unsupported": […], "memory": [WRITE, …]}}}
 //! ```
 //!
@@ -60,8 +60,13 @@ impl Task {
 
     /// The output that whoever forked the task gave for this step. A `finish` round it is still to have its say.
     pub(super) fn given(&self, step: &str, op: &Op) -> Option<Json> {
-        let given = self.inherited("given").filter(|_| !matches!(op.kind, Kind::Finish(_)))?;
-        given.get("output").filter(|_| given.get("step").and_then(Json::as_str) == Some(step)).cloned()
+        if matches!(op.kind, Kind::Finish(_)) { None } else { self.given_for(step) }
+    }
+
+    /// In this fork, or in one that it was forked from.
+    pub(super) fn given_for(&self, step: &str) -> Option<Json> {
+        let given = self.inherited("given").filter(|given| given.get("step").and_then(Json::as_str) == Some(step));
+        given.and_then(|given| given.field("output")).or_else(|| self.inherited("given_earlier")?.field(step))
     }
 
     /// For the one step of a replay.

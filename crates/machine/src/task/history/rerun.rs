@@ -156,10 +156,16 @@ impl TaskHistory {
                 .error(format!("step {step:?} is not in the plan, as an agent asked for it; fork from {sender:?}")));
         }
         let (following, mut frames, mut unvisited) = (self.following(target), Vec::new(), vec![(FrameId::ROOT, false)]);
+        let mut given_earlier = Vec::new();
         while let Some((id, is_rerun)) = unvisited.pop() {
             let (frame, is_rerun) = (&self.task[id], is_rerun || following.contains(&id));
             if frame.job.is_none() {
                 unvisited.extend(frame.children.values().map(|&child| (child, is_rerun)));
+            }
+            if let Some(given) = self.task.given_for(&frame.step).filter(|_| !is_rerun && self.task.is_step(id))
+                && !(asks_again && self.rests_on_person(id))
+            {
+                given_earlier.push((frame.step.to_string(), Draft::Ready(given)));
             }
             // One that was skipped or refused never had its terms worked out.
             let Some(parent) = frame.parent.filter(|_| !frame.passed || frame.input.is_some()) else { continue };
@@ -181,6 +187,7 @@ impl TaskHistory {
         let inheritance = Draft::present([
             ("memory", Some(Draft::List(writes(self.events_of(FrameId::ROOT))))),
             ("given", output.map(|output| Draft::Ready(object! {"step": step, "output": output}))),
+            ("given_earlier", (!given_earlier.is_empty()).then_some(Draft::Object(given_earlier))),
             ("frames", Some(Draft::Object(frames))),
         ]);
         Ok(TaskInput {
