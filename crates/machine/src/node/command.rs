@@ -48,7 +48,8 @@ pub enum Command {
         report: Box<Report>,
         receipt: Option<Reply<()>>,
     },
-    /// These two go to [`TaskId::CALLS`] for a call outside any task.
+    /// These two go to [`TaskId::CALLS`] for a call outside any task. One that was in doubt is settled at no cost, and
+    /// never sent again, which would hold twice.
     Reserve {
         reservation: Box<Reservation>,
         reply: Reply<Admitted>,
