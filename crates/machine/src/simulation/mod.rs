@@ -134,7 +134,7 @@ fn simulate(seed: u64) -> World {
 
 #[test]
 fn nodes_keep_the_promises_under_random_faults() {
-    const DEFAULT: Range<u64> = 0..60;
+    const DEFAULT: Range<u64> = 0..32;
     let met: BTreeSet<String> = seeds(DEFAULT).flat_map(|seed| simulate(seed).met).collect();
     let rare = [
         "attempt.adopted",

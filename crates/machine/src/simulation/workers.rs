@@ -53,7 +53,8 @@ enum Child {
     None,
     ToAsk,
     Asked,
-    Answered(i64),
+    /// Without a sum if the attempt has ended. A restore may bring it back, so it still has to report its failure.
+    Answered(Option<i64>),
 }
 
 /// Now and then enough to have a task evaluated on another thread, and seldom enough for any result to be.
@@ -93,7 +94,7 @@ impl World {
         let due = self.workers[worker].running.iter().filter(|(_, attempt)| attempt.due <= self.now);
         for (id, child) in Vec::from_iter(due.map(|(id, attempt)| (id.clone(), attempt.child))) {
             match child {
-                Child::None => self.finish(worker, &id, self.workers[worker].running[&id].n + 1),
+                Child::None => self.finish(worker, &id, Some(self.workers[worker].running[&id].n + 1)),
                 Child::ToAsk => self.ask_child(worker, id),
                 Child::Asked => {}
                 Child::Answered(n) => self.finish(worker, &id, n),
@@ -190,10 +191,11 @@ impl World {
             self.post(process, TaskId::NODE, Command::Sent { session, attempts: vec![id.clone()] });
         }
         // A task has to rest for a while before it gets a snapshot.
-        let longest = if self.fault(if id.task.as_str() == LONG { 1.0 } else { 0.15 }) { 3 * LEASE } else { 500 };
+        let shortest = if id.task.as_str() == LONG && self.has_faults() { 5000 } else { 0 };
+        let longest = shortest + if self.fault(0.15) { 3 * LEASE } else { 500 };
         let attempt = Attempt {
             n: input.field("n").unwrap().as_i64().unwrap(),
-            due: self.now + self.dice.random_range(0..longest),
+            due: self.now + self.dice.random_range(shortest..longest),
             child: if agent == AGENT && self.dice.random_bool(0.15) { Child::ToAsk } else { Child::None },
             agent,
         };
@@ -217,23 +219,21 @@ impl World {
         let child = match result {
             Ok(ChildCallAnswer::Done { outcome: Some(Outcome::Succeeded(output)), .. }) => {
                 self.meet("an answer from a child");
-                Child::Answered(self.content(&id.task, &output).unwrap().field("n").unwrap().as_i64().unwrap())
+                Child::Answered(self.content(&id.task, &output).unwrap().field("n").unwrap().as_i64())
             }
             Err(error) if error.code == Code::Unavailable => Child::ToAsk,
             Err(error) if error.code != Code::StaleAttempt => panic!("a child call was refused: {error}"),
-            // The attempt has ended, so this sum must never be taken.
-            _ => Child::Answered(-1),
+            _ => Child::Answered(None),
         };
         if let Some(attempt) = self.workers[worker].running.get_mut(id) {
             attempt.child = child;
         }
     }
 
-    fn finish(&mut self, worker: usize, id: &AttemptId, n: i64) {
-        let report = if self.fault(0.05) {
-            Report::failed(Code::AgentError.error("oops"))
-        } else {
-            self.workers[worker].output(id, n, &padding(&mut self.dice, 0.02))
+    fn finish(&mut self, worker: usize, id: &AttemptId, sum: Option<i64>) {
+        let report = match sum.filter(|_| !self.fault(0.05)) {
+            Some(n) => self.workers[worker].output(id, n, &padding(&mut self.dice, 0.02)),
+            None => Report::failed(Code::AgentError.error("oops")),
         };
         self.workers[worker].running.remove(id);
         self.workers[worker].results.insert(id.clone(), report.clone());
