@@ -63,7 +63,8 @@ steps: {work: {agent: agent}}`), nil)
 	for _, entry := range collect(t, outside.History(bounded(t), "键")) {
 		history = append(history, []any{entry.Version, entry.Writer, entry.Step, entry.Value == nil})
 	}
-	equal(t, history, [][]any{{int64(1), "agent", "work", false}, {int64(2), "@key:anonymous", "", false}, {int64(3), "agent", "work", true}})
+	// The deletion has taken the earlier values with it.
+	equal(t, history, [][]any{{int64(1), "agent", "work", true}, {int64(2), "@key:anonymous", "", true}, {int64(3), "agent", "work", true}})
 	listed := collect(t, outside.List(bounded(t)))
 	equal(t, []any{len(listed), listed[0].Layer, listed[0].Key, string(listed[0].Value.JSON)}, []any{1, ripieno.LayerProject, "kept", "true"})
 	equal(t, firstEvent(t, task, "memory.written").Memory.Key, "键")

@@ -13,6 +13,7 @@ use crate::store::{Encoded, Snapshot, Upload};
 const MIN_UPLOAD_BYTES: usize = 128 << 10;
 /// Nothing else is committed during an upload.
 const MAX_UPLOAD_BYTES: usize = 1 << 20;
+const MIN_COLLECT_BYTES: usize = 4 << 20;
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 /// Each turn may hold a large value or two, so their number bounds memory as well.
@@ -40,7 +41,15 @@ impl Run {
                 turns.acquire().await
             }
         };
-        let Ok(evaluated) = offload(usize::MAX, move || Ok(evaluation.run())).await else { return };
+        let run = move || {
+            let evaluated = evaluation.run();
+            // The allocator would keep the large values of the last turns for a while, which doubles the peak.
+            if evaluated.content().iter().map(|(_, json)| json.size()).sum::<usize>() >= MIN_COLLECT_BYTES {
+                mimalloc::collect(true);
+            }
+            Ok(evaluated)
+        };
+        let Ok(evaluated) = offload(usize::MAX, run).await else { return };
         if evaluated.has_failed() {
             tokio::time::sleep(RETRY_AFTER).await;
         }

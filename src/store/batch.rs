@@ -11,7 +11,7 @@ use ripieno_machine::{
 use super::{
     Encoder,
     driver::{Cell, Query},
-    encoding::ChunkId,
+    encoding::{ChunkId, encode_event},
     knowledge, removal, snapshots, spending,
 };
 
@@ -49,7 +49,7 @@ impl Writes {
                 kind.into(),
                 agent.into(),
                 owner.into(),
-                body.clone().into(),
+                encode_event(body).into(),
                 (*hash).into(),
             ]
         });

@@ -4,6 +4,8 @@
 //! - [`COMPRESSED`], then the text in zstd.
 //! - [`CHUNKED`], a depth, then the ids of chunks. Chunks are cut where their content says, so texts that share a long
 //!   stretch share its chunks. At depth 0 the chunks are the text; above it they are lists of ids one level down.
+//!
+//! An event's body has one of the first two forms.
 
 use std::{cell::RefCell, collections::HashSet};
 
@@ -63,6 +65,16 @@ fn compress(bytes: &[u8]) -> Vec<u8> {
 pub fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
     let size = zstd::zstd_safe::get_frame_content_size(bytes).ok()??.min(MAX_CHUNK_BYTES as u64) as usize;
     ZSTD.with_borrow_mut(|(_, decompressor)| decompressor.decompress(bytes, size)).ok()
+}
+
+/// An event is short, unless it lists very many sources.
+pub fn encode_event(body: &Bytes) -> Bytes {
+    if body.len() <= MIN_CHUNK_BYTES { body.clone() } else { [&[COMPRESSED], &compress(body)[..]].concat().into() }
+}
+
+/// One that is damaged is left as it is, for an audit to name.
+pub fn decode_event(stored: Bytes) -> Bytes {
+    stored.strip_prefix(&[COMPRESSED]).and_then(|rest| zstd::decode_all(rest).ok()).map_or(stored.clone(), Bytes::from)
 }
 
 pub fn ids(list: &[u8]) -> impl Iterator<Item = ChunkId> {
@@ -156,6 +168,7 @@ mod tests {
             let (text, mut chunks) = (if is_plain { vec![b'0'; 4 * size] } else { letters(seed, size) }, Chunks::default());
             let (body, _) = chunks.write("t", &text);
             prop_assert!(chunks.read(body) == text);
+            prop_assert!(decode_event(encode_event(&text.clone().into())) == text);
         }
 
         #[test]

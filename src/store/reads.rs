@@ -12,6 +12,7 @@ use ripieno_machine::{
 use super::{
     Driver,
     driver::{Cell, Query, Row, unreadable},
+    encoding::decode_event,
 };
 
 macro_rules! events {
@@ -46,7 +47,7 @@ pub(super) fn record(row: &mut Row) -> Result<Record, Error> {
         kind: row.name()?,
         agent: row.name()?,
         owner: row.name()?,
-        body: row.bytes()?,
+        body: decode_event(row.bytes()?),
         hash: row.digest()?,
     })
 }

@@ -41,6 +41,7 @@ macro_rules! run_on_both {
         }
         mod on_postgres {
             run_on!(new_database: $($check),*, nodes_that_open_together_share_one_store, writers_take_turns,
+                a_writer_notices_that_its_tables_were_replaced,
                 a_read_that_hangs_and_is_given_up_holds_up_no_other);
         }
     };
@@ -355,6 +356,19 @@ async fn a_read_that_hangs_and_is_given_up_holds_up_no_other(location: &Location
 
     assert_eq!(db.position().await?, 0);
     Ok(())
+}
+
+async fn a_writer_notices_that_its_tables_were_replaced(location: &Location) -> Checked {
+    let mut store = Store::open(location).await?;
+    write(&mut store, |batch| batch.events.push(event(1, "t"))).await?;
+    for sql in
+        ["CREATE TABLE restored AS SELECT * FROM head", "TRUNCATE head", "INSERT INTO head SELECT * FROM restored"]
+    {
+        store.reader.query(Query::one(sql, [])).await?;
+    }
+    assert!(store.writer.lock(NODE).await.is_err_and(|error| error.message.contains("restore")));
+    store.writer.abandon().await;
+    write(&mut store, |batch| batch.events.push(event(2, "t"))).await
 }
 
 async fn writers_take_turns(location: &Location) -> Checked {

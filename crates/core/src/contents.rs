@@ -10,7 +10,7 @@ use std::{
 use super::{Code, Digest, Error, Json, Payload};
 
 /// One task keeps this much in memory, or twice its largest value if that is more.
-const MAX_RESIDENT_BYTES: usize = 24 << 20;
+const MAX_RESIDENT_BYTES: usize = 16 << 20;
 const ENTRY_BYTES: usize = 200;
 
 /// Where a task's stored content comes from. Content never changes, so fetching it cannot change a decision.

@@ -22,11 +22,13 @@ pub struct PostgresWriter {
     pool: Pool,
     /// With its backend's process id.
     connection: Option<(Object, i64)>,
+    /// The file of the `head` table, which a restore replaces even if it leaves the connection open.
+    head_file: Option<i64>,
 }
 
 impl PostgresWriter {
     pub fn new(pool: Pool) -> Self {
-        Self { pool, connection: None }
+        Self { pool, connection: None, head_file: None }
     }
 
     /// A connection that was lost is not replaced until `abandon`: the database may have been restored meanwhile, so
@@ -92,7 +94,7 @@ impl Writer for PostgresWriter {
             Query::one("BEGIN", []),
             Query::one("SELECT pg_advisory_xact_lock('head'::regclass::oid::bigint)::text", []),
             Query::one(
-                "SELECT position, skew, steady, (SELECT count(*) FROM nodes WHERE id = $1 AND heartbeat >= 0), (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM head",
+                "SELECT position, skew, steady, (SELECT count(*) FROM nodes WHERE id = $1 AND heartbeat >= 0), (extract(epoch FROM clock_timestamp()) * 1000)::bigint, pg_relation_filenode('head')::bigint FROM head",
                 [node.0.into()],
             ),
         ];
@@ -102,7 +104,11 @@ impl Writer for PostgresWriter {
             () = self.evict_frozen_holders(pid) => Vec::new(),
         };
         let mut row = rows.pop().ok_or_else(|| unreadable("the head is missing"))?;
-        Locked::read(&mut row, |row| row.int().map(Time))
+        let (locked, file) = (Locked::read(&mut row, |row| row.int().map(Time))?, row.int()?);
+        if *self.head_file.get_or_insert(file) != file {
+            return Err(Code::Unavailable.error("the database's tables were replaced, as by a restore"));
+        }
+        Ok(locked)
     }
 
     async fn commit(&mut self, mut queries: Vec<Query>) -> Result<(), Error> {
@@ -112,6 +118,7 @@ impl Writer for PostgresWriter {
     }
 
     async fn abandon(&mut self) {
+        self.head_file = None;
         if let Some((client, _)) = self.connection.take() {
             // Its state is unknown, so it is closed and not reused. That also ends the transaction.
             _ = within(Duration::from_secs(1), async { client.batch_execute("ROLLBACK").await.map_err(failed) }).await;
