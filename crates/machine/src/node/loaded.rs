@@ -15,6 +15,7 @@ use crate::{
 const TASK_BYTES: usize = 4096;
 const FRAME_BYTES: usize = 1024;
 const EVENT_BYTES: usize = 32;
+const MAX_CARRIED_BYTES: usize = 16 << 10;
 
 pub struct LoadedTask {
     pub task: Task,
@@ -41,12 +42,14 @@ impl LoadedTask {
         Self { task, head, contents, created, first, is_unfinished, row_position, snapshot, used, counted }
     }
 
-    /// It carries the content of its outcome, if that is in memory.
+    /// It carries its outcome and the small parts of its submission, if they are in memory, which spares a reply a query.
     pub fn row(&self) -> TaskRow {
         let mut summary = self.task.summary();
         let ending = summary.end.iter_mut().flat_map(|(_, outcome)| outcome.payloads()).chain(&mut summary.unsupported);
         ending.for_each(Payload::pin);
-        summary.submission.payloads().into_iter().for_each(|payload| *payload = payload.reference());
+        for payload in summary.submission.payloads() {
+            if payload.size <= MAX_CARRIED_BYTES { payload.pin() } else { *payload = payload.reference() }
+        }
         TaskRow { id: self.task.id.clone(), created: self.created, head: self.head.clone(), summary }
     }
 

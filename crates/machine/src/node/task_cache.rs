@@ -13,6 +13,9 @@ use crate::rows::TaskRow;
 
 /// Above this, tasks and their content leave memory, the least recently used first.
 const TARGET_BYTES: usize = 64 << 20;
+/// With this many more tasks than after the last thinning, the short ones that are not running go.
+const CROWD: usize = 2048;
+const FEW_EVENTS: u64 = 100;
 const KEEP_IDLE: Duration = Duration::from_secs(30);
 const TIDY_EVERY: Duration = Duration::from_secs(2);
 /// A task that was used since then is likely to be needed again at once.
@@ -50,6 +53,8 @@ pub struct TaskCache {
     evict_at: usize,
     /// Above this, even those go.
     max_bytes: usize,
+    /// How many tasks were left by the last thinning.
+    kept: usize,
     tidied: Time,
 }
 
@@ -73,6 +78,7 @@ impl TaskCache {
             bytes: 0,
             evict_at: TARGET_BYTES,
             max_bytes: (limits.memory_bytes / 3).max(TARGET_BYTES),
+            kept: 0,
             tidied: Time(0),
         }
     }
@@ -246,6 +252,12 @@ impl TaskCache {
             self.tidied = now;
             self.snapshot_and_expire(now, &is_running, actions);
             self.evict_at = self.evict_at.min(TARGET_BYTES.max(self.bytes));
+        }
+        self.kept = self.kept.min(self.slots.len());
+        if self.slots.len() > self.kept + CROWD {
+            let short = self.in_memory().filter(|it| it.task.sequence < FEW_EVENTS && !is_running(&it.task.id));
+            short.map(|loaded| loaded.task.id.clone()).collect::<Vec<_>>().iter().for_each(|id| self.remove(id));
+            self.kept = self.slots.len();
         }
         if self.bytes > self.evict_at {
             self.evict(now, &is_running);
