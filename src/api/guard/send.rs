@@ -20,6 +20,10 @@ const PIECE_BYTES: usize = 64 << 10;
 type Piece = Result<Frame<Bytes>, axum::Error>;
 
 pub fn in_pieces(response: Response, call: Call) -> Response {
+    // A gRPC error is only headers, and a client reads its status only if those end the stream.
+    if response.body().is_end_stream() {
+        return response;
+    }
     let (mut head, body) = response.into_parts();
     if let Some(length) = body.size_hint().exact().filter(|&length| length > 0) {
         head.headers.insert(header::CONTENT_LENGTH, length.into());
@@ -72,5 +76,16 @@ async fn send(piece: Piece, sender: &mpsc::Sender<Piece>, call: &Call, pace: &Pa
         biased;
         sent = sender.send(piece) => sent.ok(),
         () = budget.wanted_after(pace.deadline) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_error_after_room_was_reserved_still_ends_with_its_headers() {
+        let refusal = tonic::Status::unavailable("the database failed").into_http::<Body>();
+        assert!(in_pieces(refusal, Call::default()).body().is_end_stream());
     }
 }
