@@ -2,7 +2,7 @@
 //!
 //! Records are written here as JSON, in the form in which they are stored.
 
-use std::{env, io::Write, time::Duration};
+use std::{collections::HashMap, env, io::Write, time::Duration};
 
 use futures_util::future::join_all;
 use ripieno_core::{Digest, Json, NodeId, Salt, TaskId, Time};
