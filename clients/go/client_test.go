@@ -141,6 +141,8 @@ func TestStepsAreListedOverSeveralPages(t *testing.T) {
 	}
 	equal(t, len(outputs), 1201)
 	equal(t, outputs["each[1199]"], "1199")
+	steps := collect(t, task.Steps(bounded(t)))
+	equal(t, []int{*steps[0].Elements.Total, steps[0].Elements.Succeeded, steps[0].ParentID, steps[1].ParentID}, []int{1200, 1200, 0, steps[0].ID})
 }
 
 func TestEventsAreFilteredAndResumedAndTheirPayloadsFetched(t *testing.T) {

@@ -82,6 +82,25 @@ type Step struct {
 	// Unsupported has the numbers, dates and quotations in the output that `grounded` found no source
 	// for, in this step or in one that it came from.
 	Unsupported []string
+	// ID is unique in the task. ParentID is that of the step that this one is inside, or zero.
+	ID, ParentID int
+	// Superseded says that a later try, draft or remedy has taken its place.
+	Superseded bool
+	// QueueTime is how long its attempts waited for a slot.
+	QueueTime time.Duration
+	// Elements is nil unless the step has for_each and an element has started.
+	Elements *ElementCounts
+	// FirstDraft is nil unless a review sent the step's first output back.
+	FirstDraft *Payload
+	// Approval is nil unless the step asks a person now.
+	Approval *Approval
+}
+
+// ElementCounts tells how far a step with for_each has got.
+type ElementCounts struct {
+	// Total is nil if the list is erased, or too large to count.
+	Total                              *int
+	Open, Succeeded, Failed, Cancelled int
 }
 
 // ID returns the task's id, with which [Client.Task] reopens it.
@@ -212,5 +231,24 @@ func stepFrom(taskID string, s *pb.Step) *Step {
 		Spent:       amountFrom(s.Spent),
 		Tool:        s.Tool,
 		Unsupported: s.Unsupported,
+		ID:          int(s.StepId),
+		ParentID:    int(s.ParentId),
+		Superseded:  s.Superseded,
+		QueueTime:   s.QueueTime.AsDuration(),
+		Elements:    elementCountsFrom(s.Elements),
+		FirstDraft:  payloadFrom(s.FirstDraft),
+		Approval:    approvalFrom(s.Approval),
 	}
+}
+
+func elementCountsFrom(c *pb.ElementCounts) *ElementCounts {
+	if c == nil {
+		return nil
+	}
+	counts := &ElementCounts{Open: int(c.Open), Succeeded: int(c.Succeeded), Failed: int(c.Failed), Cancelled: int(c.Cancelled)}
+	if c.Total != nil {
+		total := int(*c.Total)
+		counts.Total = &total
+	}
+	return counts
 }

@@ -172,3 +172,13 @@ def test_large_tasks_paged_in_turn_each_give_every_step_once(desk, node):
         tokens = {task_id: token for task_id, token in tokens.items() if token}
 
     assert outputs == inputs
+
+
+def test_the_python_sdk_gives_a_step_its_place_in_the_tree(desk):
+    task = desk.start("steps: {each: {for_each: [1, 2], agent: echo}, sign: {approval: Well?, after: each}}")
+    asked = question(task)
+
+    each, first, _, sign = task.steps()
+    assert (each.parent_id, first.parent_id, first.elements) == (0, each.step_id, None)
+    assert (each.elements.total, each.elements.succeeded, each.elements.open) == (2, 2, 0)
+    assert sign.approval.approval_id == asked.approval_id

@@ -12,6 +12,7 @@ from ripieno._records import (
     Amount,
     Approval,
     Difference,
+    ElementCounts,
     Event,
     Failure,
     Hop,
@@ -24,6 +25,7 @@ from ripieno._records import (
     SourceRef,
     Step,
     TaskInfo,
+    TimeSpan,
     Tool,
     Trace,
 )
@@ -187,6 +189,16 @@ def event(wire: event_pb2.Event) -> Event:
     )
 
 
+def _span(wire: task_pb2.TimeSpan) -> TimeSpan:
+    return TimeSpan(_time(wire.start_time), _optional(wire, "end_time", _time))
+
+
+def _elements(wire: task_pb2.ElementCounts) -> ElementCounts:
+    return ElementCounts(
+        _optional(wire, "total", int), wire.open, wire.succeeded, wire.failed, wire.cancelled
+    )
+
+
 def step(wire: task_pb2.Step) -> Step:
     return Step(
         step=wire.step,
@@ -201,6 +213,15 @@ def step(wire: task_pb2.Step) -> Step:
         spent=_amount(wire.spent),
         tool=wire.tool,
         unsupported=list(wire.unsupported),
+        step_id=wire.step_id,
+        parent_id=wire.parent_id,
+        dropped=wire.dropped,
+        superseded=wire.superseded,
+        queue_time=wire.queue_time.ToTimedelta(),
+        queue_spans=[_span(span) for span in wire.queue_spans],
+        elements=_optional(wire, "elements", _elements),
+        first_draft=_optional(wire, "first_draft", _payload),
+        approval=_optional(wire, "approval", approval),
     )
 
 

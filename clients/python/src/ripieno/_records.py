@@ -192,8 +192,31 @@ class Event:
 
 
 @dataclass(frozen=True, slots=True)
+class TimeSpan:
+    """`end_time` is `None` while it goes on."""
+
+    start_time: datetime
+    end_time: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class ElementCounts:
+    """Of a step with `for_each`. `total` is `None` if its list is erased, or too large to count."""
+
+    total: int | None
+    open: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
-    """`status` is `queued`, `running`, `waiting`, `succeeded`, `failed`, `skipped` or `cancelled`."""
+    """`status` is `queued`, `running`, `waiting`, `succeeded`, `failed`, `skipped` or `cancelled`.
+
+    `parent_id` is the `step_id` of the step that it is inside, or 0. It is `superseded` once a later try,
+    draft or remedy has taken its place. `queue_spans` are the last of its waits for a slot.
+    """
 
     step: str
     status: str
@@ -207,6 +230,15 @@ class Step:
     spent: Amount
     tool: str
     unsupported: list[str]
+    step_id: int
+    parent_id: int
+    dropped: bool
+    superseded: bool
+    queue_time: timedelta
+    queue_spans: list[TimeSpan]
+    elements: ElementCounts | None
+    first_draft: Payload | None
+    approval: Approval | None
 
 
 @dataclass(frozen=True, slots=True)
