@@ -36,7 +36,9 @@ type ConnectRequest struct {
 	// The worker keeps each result until it is acknowledged, and sends it again after every `welcome`.
 	Results []*AttemptResult `protobuf:"bytes,4,rep,name=results,proto3" json:"results,omitempty"`
 	// Asks for no more assignments. The server answers with `ConnectResponse.drained`.
-	Drain         bool `protobuf:"varint,5,opt,name=drain,proto3" json:"drain,omitempty"`
+	Drain bool `protobuf:"varint,5,opt,name=drain,proto3" json:"drain,omitempty"`
+	// Handled before `results`.
+	Logs          []*LogLines `protobuf:"bytes,6,rep,name=logs,proto3" json:"logs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -106,6 +108,66 @@ func (x *ConnectRequest) GetDrain() bool {
 	return false
 }
 
+func (x *ConnectRequest) GetLogs() []*LogLines {
+	if x != nil {
+		return x.Logs
+	}
+	return nil
+}
+
+// Lines that are kept with an attempt, up to `Welcome.max_log_bytes`. They are sent once.
+type LogLines struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AttemptId     string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	Lines         []string               `protobuf:"bytes,2,rep,name=lines,proto3" json:"lines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogLines) Reset() {
+	*x = LogLines{}
+	mi := &file_ripieno_v1_agent_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogLines) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogLines) ProtoMessage() {}
+
+func (x *LogLines) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_agent_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogLines.ProtoReflect.Descriptor instead.
+func (*LogLines) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LogLines) GetAttemptId() string {
+	if x != nil {
+		return x.AttemptId
+	}
+	return ""
+}
+
+func (x *LogLines) GetLines() []string {
+	if x != nil {
+		return x.Lines
+	}
+	return nil
+}
+
 type Hello struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Chosen at random by the process, and the same on each of its connections: 1 to 64 ASCII
@@ -126,7 +188,7 @@ type Hello struct {
 
 func (x *Hello) Reset() {
 	*x = Hello{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[1]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -138,7 +200,7 @@ func (x *Hello) String() string {
 func (*Hello) ProtoMessage() {}
 
 func (x *Hello) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[1]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -151,7 +213,7 @@ func (x *Hello) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hello.ProtoReflect.Descriptor instead.
 func (*Hello) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{1}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Hello) GetWorkerId() string {
@@ -218,7 +280,7 @@ type AgentSpec struct {
 
 func (x *AgentSpec) Reset() {
 	*x = AgentSpec{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[2]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -230,7 +292,7 @@ func (x *AgentSpec) String() string {
 func (*AgentSpec) ProtoMessage() {}
 
 func (x *AgentSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[2]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -243,7 +305,7 @@ func (x *AgentSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentSpec.ProtoReflect.Descriptor instead.
 func (*AgentSpec) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *AgentSpec) GetName() string {
@@ -318,7 +380,7 @@ type Delegates struct {
 
 func (x *Delegates) Reset() {
 	*x = Delegates{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[3]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +392,7 @@ func (x *Delegates) String() string {
 func (*Delegates) ProtoMessage() {}
 
 func (x *Delegates) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[3]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +405,7 @@ func (x *Delegates) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delegates.ProtoReflect.Descriptor instead.
 func (*Delegates) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Delegates) GetAgents() []string {
@@ -369,7 +431,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[4]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -381,7 +443,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[4]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -394,7 +456,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Progress) GetAttemptId() string {
@@ -433,6 +495,7 @@ type AttemptResult struct {
 	//	*AttemptResult_OutputJson
 	//	*AttemptResult_Failure
 	//	*AttemptResult_OversizeBytes
+	//	*AttemptResult_Release
 	Outcome isAttemptResult_Outcome `protobuf_oneof:"outcome"`
 	// The sources of an output. At most 1,000, and with the output no more than
 	// `Welcome.max_payload_bytes`. If one does not resolve, the output is sent back with feedback.
@@ -444,7 +507,7 @@ type AttemptResult struct {
 
 func (x *AttemptResult) Reset() {
 	*x = AttemptResult{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[5]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -456,7 +519,7 @@ func (x *AttemptResult) String() string {
 func (*AttemptResult) ProtoMessage() {}
 
 func (x *AttemptResult) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[5]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -469,7 +532,7 @@ func (x *AttemptResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptResult.ProtoReflect.Descriptor instead.
 func (*AttemptResult) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *AttemptResult) GetAttemptId() string {
@@ -513,6 +576,15 @@ func (x *AttemptResult) GetOversizeBytes() int64 {
 	return 0
 }
 
+func (x *AttemptResult) GetRelease() *Release {
+	if x != nil {
+		if x, ok := x.Outcome.(*AttemptResult_Release); ok {
+			return x.Release
+		}
+	}
+	return nil
+}
+
 func (x *AttemptResult) GetCitations() []*Citation {
 	if x != nil {
 		return x.Citations
@@ -545,11 +617,65 @@ type AttemptResult_OversizeBytes struct {
 	OversizeBytes int64 `protobuf:"varint,4,opt,name=oversize_bytes,json=oversizeBytes,proto3,oneof"`
 }
 
+type AttemptResult_Release struct {
+	Release *Release `protobuf:"bytes,7,opt,name=release,proto3,oneof"`
+}
+
 func (*AttemptResult_OutputJson) isAttemptResult_Outcome() {}
 
 func (*AttemptResult_Failure) isAttemptResult_Outcome() {}
 
 func (*AttemptResult_OversizeBytes) isAttemptResult_Outcome() {}
+
+func (*AttemptResult_Release) isAttemptResult_Outcome() {}
+
+// The worker has stopped the handler and hands the attempt back, which uses no retry. Another attempt
+// goes on from the journal.
+type Release struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That of the `SuspensionOffer` which it accepts: the next attempt comes when a wait has ended. Zero,
+	// as in a drain, asks for the next attempt at once.
+	OfferId       uint64 `protobuf:"varint,1,opt,name=offer_id,json=offerId,proto3" json:"offer_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Release) Reset() {
+	*x = Release{}
+	mi := &file_ripieno_v1_agent_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Release) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Release) ProtoMessage() {}
+
+func (x *Release) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_agent_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Release.ProtoReflect.Descriptor instead.
+func (*Release) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Release) GetOfferId() uint64 {
+	if x != nil {
+		return x.OfferId
+	}
+	return 0
+}
 
 type Citation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -564,7 +690,7 @@ type Citation struct {
 
 func (x *Citation) Reset() {
 	*x = Citation{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[6]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -576,7 +702,7 @@ func (x *Citation) String() string {
 func (*Citation) ProtoMessage() {}
 
 func (x *Citation) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[6]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -589,7 +715,7 @@ func (x *Citation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Citation.ProtoReflect.Descriptor instead.
 func (*Citation) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Citation) GetText() string {
@@ -614,14 +740,16 @@ type AttemptFailure struct {
 	Fatal bool `protobuf:"varint,2,opt,name=fatal,proto3" json:"fatal,omitempty"`
 	// Empty means "agent_error". A handler that fails because a call to the server was refused passes
 	// on that refusal's code in lower case, such as "budget_exhausted".
-	Code          string `protobuf:"bytes,3,opt,name=code,proto3" json:"code,omitempty"`
+	Code string `protobuf:"bytes,3,opt,name=code,proto3" json:"code,omitempty"`
+	// For people. The server keeps the last 64 KiB.
+	Traceback     string `protobuf:"bytes,4,opt,name=traceback,proto3" json:"traceback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AttemptFailure) Reset() {
 	*x = AttemptFailure{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[7]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +761,7 @@ func (x *AttemptFailure) String() string {
 func (*AttemptFailure) ProtoMessage() {}
 
 func (x *AttemptFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[7]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +774,7 @@ func (x *AttemptFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttemptFailure.ProtoReflect.Descriptor instead.
 func (*AttemptFailure) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AttemptFailure) GetMessage() string {
@@ -670,6 +798,13 @@ func (x *AttemptFailure) GetCode() string {
 	return ""
 }
 
+func (x *AttemptFailure) GetTraceback() string {
+	if x != nil {
+		return x.Traceback
+	}
+	return ""
+}
+
 // The worker handles the fields in the order of their numbers.
 type ConnectResponse struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -679,14 +814,15 @@ type ConnectResponse struct {
 	Cancellations    []*Cancellation    `protobuf:"bytes,3,rep,name=cancellations,proto3" json:"cancellations,omitempty"`
 	Acknowledgements []*Acknowledgement `protobuf:"bytes,4,rep,name=acknowledgements,proto3" json:"acknowledgements,omitempty"`
 	// No assignment follows this frame.
-	Drained       bool `protobuf:"varint,5,opt,name=drained,proto3" json:"drained,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Drained          bool               `protobuf:"varint,5,opt,name=drained,proto3" json:"drained,omitempty"`
+	SuspensionOffers []*SuspensionOffer `protobuf:"bytes,6,rep,name=suspension_offers,json=suspensionOffers,proto3" json:"suspension_offers,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ConnectResponse) Reset() {
 	*x = ConnectResponse{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[8]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -698,7 +834,7 @@ func (x *ConnectResponse) String() string {
 func (*ConnectResponse) ProtoMessage() {}
 
 func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[8]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -711,7 +847,7 @@ func (x *ConnectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConnectResponse.ProtoReflect.Descriptor instead.
 func (*ConnectResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ConnectResponse) GetWelcome() *Welcome {
@@ -749,6 +885,77 @@ func (x *ConnectResponse) GetDrained() bool {
 	return false
 }
 
+func (x *ConnectResponse) GetSuspensionOffers() []*SuspensionOffer {
+	if x != nil {
+		return x.SuspensionOffers
+	}
+	return nil
+}
+
+// As far as the server can see, the attempt has done nothing but wait for some time. The worker
+// accepts with a `Release`, unless the handler is at work on something that the server cannot see. An
+// offer that is not accepted is made again later.
+type SuspensionOffer struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	AttemptId string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
+	OfferId   uint64                 `protobuf:"varint,2,opt,name=offer_id,json=offerId,proto3" json:"offer_id,omitempty"`
+	// How many of its requests wait. A worker that has more or fewer in flight does not accept.
+	WaitingRequests uint32 `protobuf:"varint,3,opt,name=waiting_requests,json=waitingRequests,proto3" json:"waiting_requests,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *SuspensionOffer) Reset() {
+	*x = SuspensionOffer{}
+	mi := &file_ripieno_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SuspensionOffer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SuspensionOffer) ProtoMessage() {}
+
+func (x *SuspensionOffer) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SuspensionOffer.ProtoReflect.Descriptor instead.
+func (*SuspensionOffer) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SuspensionOffer) GetAttemptId() string {
+	if x != nil {
+		return x.AttemptId
+	}
+	return ""
+}
+
+func (x *SuspensionOffer) GetOfferId() uint64 {
+	if x != nil {
+		return x.OfferId
+	}
+	return 0
+}
+
+func (x *SuspensionOffer) GetWaitingRequests() uint32 {
+	if x != nil {
+		return x.WaitingRequests
+	}
+	return 0
+}
+
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The longest that either side stays silent. A worker that hears nothing for three of these
@@ -758,13 +965,15 @@ type Welcome struct {
 	Lease *durationpb.Duration `protobuf:"bytes,2,opt,name=lease,proto3" json:"lease,omitempty"`
 	// The largest output that the server takes.
 	MaxPayloadBytes int64 `protobuf:"varint,3,opt,name=max_payload_bytes,json=maxPayloadBytes,proto3" json:"max_payload_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How much of one attempt's log the server keeps.
+	MaxLogBytes   int64 `protobuf:"varint,4,opt,name=max_log_bytes,json=maxLogBytes,proto3" json:"max_log_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[9]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +985,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[9]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +998,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Welcome) GetHeartbeat() *durationpb.Duration {
@@ -809,6 +1018,13 @@ func (x *Welcome) GetLease() *durationpb.Duration {
 func (x *Welcome) GetMaxPayloadBytes() int64 {
 	if x != nil {
 		return x.MaxPayloadBytes
+	}
+	return 0
+}
+
+func (x *Welcome) GetMaxLogBytes() int64 {
+	if x != nil {
+		return x.MaxLogBytes
 	}
 	return 0
 }
@@ -837,14 +1053,16 @@ type Assignment struct {
 	ApiKey string `protobuf:"bytes,9,opt,name=api_key,json=apiKey,proto3" json:"api_key,omitempty"`
 	// As in W3C Trace Context: the attempt's span or, if the server sends no traces, the submitter's.
 	// Empty if there is neither.
-	Traceparent   string `protobuf:"bytes,10,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Traceparent string `protobuf:"bytes,10,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// An earlier attempt has called `JournalService.RecordResult`.
+	HasResults    bool `protobuf:"varint,11,opt,name=has_results,json=hasResults,proto3" json:"has_results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Assignment) Reset() {
 	*x = Assignment{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[10]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1074,7 @@ func (x *Assignment) String() string {
 func (*Assignment) ProtoMessage() {}
 
 func (x *Assignment) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[10]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1087,7 @@ func (x *Assignment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Assignment.ProtoReflect.Descriptor instead.
 func (*Assignment) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Assignment) GetAttemptId() string {
@@ -942,6 +1160,13 @@ func (x *Assignment) GetTraceparent() string {
 	return ""
 }
 
+func (x *Assignment) GetHasResults() bool {
+	if x != nil {
+		return x.HasResults
+	}
+	return false
+}
+
 type Cancellation struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	AttemptId string                 `protobuf:"bytes,1,opt,name=attempt_id,json=attemptId,proto3" json:"attempt_id,omitempty"`
@@ -953,7 +1178,7 @@ type Cancellation struct {
 
 func (x *Cancellation) Reset() {
 	*x = Cancellation{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[11]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1190,7 @@ func (x *Cancellation) String() string {
 func (*Cancellation) ProtoMessage() {}
 
 func (x *Cancellation) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[11]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1203,7 @@ func (x *Cancellation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cancellation.ProtoReflect.Descriptor instead.
 func (*Cancellation) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Cancellation) GetAttemptId() string {
@@ -1007,7 +1232,7 @@ type Acknowledgement struct {
 
 func (x *Acknowledgement) Reset() {
 	*x = Acknowledgement{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[12]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1244,7 @@ func (x *Acknowledgement) String() string {
 func (*Acknowledgement) ProtoMessage() {}
 
 func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[12]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1257,7 @@ func (x *Acknowledgement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledgement.ProtoReflect.Descriptor instead.
 func (*Acknowledgement) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Acknowledgement) GetAttemptId() string {
@@ -1061,7 +1286,7 @@ type ListAgentsRequest struct {
 
 func (x *ListAgentsRequest) Reset() {
 	*x = ListAgentsRequest{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[13]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1298,7 @@ func (x *ListAgentsRequest) String() string {
 func (*ListAgentsRequest) ProtoMessage() {}
 
 func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[13]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1311,7 @@ func (x *ListAgentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsRequest.ProtoReflect.Descriptor instead.
 func (*ListAgentsRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListAgentsRequest) GetPageSize() uint32 {
@@ -1114,7 +1339,7 @@ type ListAgentsResponse struct {
 
 func (x *ListAgentsResponse) Reset() {
 	*x = ListAgentsResponse{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[14]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1126,7 +1351,7 @@ func (x *ListAgentsResponse) String() string {
 func (*ListAgentsResponse) ProtoMessage() {}
 
 func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[14]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1139,7 +1364,7 @@ func (x *ListAgentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAgentsResponse.ProtoReflect.Descriptor instead.
 func (*ListAgentsResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListAgentsResponse) GetAgents() []*Agent {
@@ -1170,7 +1395,7 @@ type Agent struct {
 
 func (x *Agent) Reset() {
 	*x = Agent{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[15]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1182,7 +1407,7 @@ func (x *Agent) String() string {
 func (*Agent) ProtoMessage() {}
 
 func (x *Agent) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[15]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1195,7 +1420,7 @@ func (x *Agent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Agent.ProtoReflect.Descriptor instead.
 func (*Agent) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Agent) GetSpec() *AgentSpec {
@@ -1233,7 +1458,7 @@ type Worker struct {
 
 func (x *Worker) Reset() {
 	*x = Worker{}
-	mi := &file_ripieno_v1_agent_proto_msgTypes[16]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1470,7 @@ func (x *Worker) String() string {
 func (*Worker) ProtoMessage() {}
 
 func (x *Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_agent_proto_msgTypes[16]
+	mi := &file_ripieno_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1483,7 @@ func (x *Worker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Worker.ProtoReflect.Descriptor instead.
 func (*Worker) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_ripieno_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Worker) GetWorkerId() string {
@@ -1301,13 +1526,18 @@ var File_ripieno_v1_agent_proto protoreflect.FileDescriptor
 const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"\x16ripieno/v1/agent.proto\x12\n" +
-	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xe8\x01\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\x92\x02\n" +
 	"\x0eConnectRequest\x12'\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.ripieno.v1.HelloR\x05hello\x120\n" +
 	"\x14received_attempt_ids\x18\x02 \x03(\tR\x12receivedAttemptIds\x120\n" +
 	"\bprogress\x18\x03 \x03(\v2\x14.ripieno.v1.ProgressR\bprogress\x123\n" +
 	"\aresults\x18\x04 \x03(\v2\x19.ripieno.v1.AttemptResultR\aresults\x12\x14\n" +
-	"\x05drain\x18\x05 \x01(\bR\x05drain\"\xab\x01\n" +
+	"\x05drain\x18\x05 \x01(\bR\x05drain\x12(\n" +
+	"\x04logs\x18\x06 \x03(\v2\x14.ripieno.v1.LogLinesR\x04logs\"?\n" +
+	"\bLogLines\x12\x1d\n" +
+	"\n" +
+	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x14\n" +
+	"\x05lines\x18\x02 \x03(\tR\x05lines\"\xab\x01\n" +
 	"\x05Hello\x12\x1b\n" +
 	"\tworker_id\x18\x01 \x01(\tR\bworkerId\x12\x1f\n" +
 	"\vworker_name\x18\x02 \x01(\tR\n" +
@@ -1336,36 +1566,47 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
 	"\bfraction\x18\x03 \x01(\x01H\x00R\bfraction\x88\x01\x01\x12\x14\n" +
 	"\x05delta\x18\x04 \x01(\tR\x05deltaB\v\n" +
-	"\t_fraction\"\xa9\x02\n" +
+	"\t_fraction\"\xda\x02\n" +
 	"\rAttemptResult\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12!\n" +
 	"\voutput_json\x18\x02 \x01(\tH\x00R\n" +
 	"outputJson\x126\n" +
 	"\afailure\x18\x03 \x01(\v2\x1a.ripieno.v1.AttemptFailureH\x00R\afailure\x12'\n" +
-	"\x0eoversize_bytes\x18\x04 \x01(\x03H\x00R\roversizeBytes\x122\n" +
+	"\x0eoversize_bytes\x18\x04 \x01(\x03H\x00R\roversizeBytes\x12/\n" +
+	"\arelease\x18\a \x01(\v2\x13.ripieno.v1.ReleaseH\x00R\arelease\x122\n" +
 	"\tcitations\x18\x05 \x03(\v2\x14.ripieno.v1.CitationR\tcitations\x126\n" +
 	"\n" +
 	"confidence\x18\x06 \x01(\x0e2\x16.ripieno.v1.ConfidenceR\n" +
 	"confidenceB\t\n" +
-	"\aoutcome\"0\n" +
+	"\aoutcome\"$\n" +
+	"\aRelease\x12\x19\n" +
+	"\boffer_id\x18\x01 \x01(\x04R\aofferId\"0\n" +
 	"\bCitation\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x10\n" +
-	"\x03uri\x18\x02 \x01(\tR\x03uri\"T\n" +
+	"\x03uri\x18\x02 \x01(\tR\x03uri\"r\n" +
 	"\x0eAttemptFailure\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x14\n" +
 	"\x05fatal\x18\x02 \x01(\bR\x05fatal\x12\x12\n" +
-	"\x04code\x18\x03 \x01(\tR\x04code\"\x9d\x02\n" +
+	"\x04code\x18\x03 \x01(\tR\x04code\x12\x1c\n" +
+	"\ttraceback\x18\x04 \x01(\tR\ttraceback\"\xe7\x02\n" +
 	"\x0fConnectResponse\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.ripieno.v1.WelcomeR\awelcome\x128\n" +
 	"\vassignments\x18\x02 \x03(\v2\x16.ripieno.v1.AssignmentR\vassignments\x12>\n" +
 	"\rcancellations\x18\x03 \x03(\v2\x18.ripieno.v1.CancellationR\rcancellations\x12G\n" +
 	"\x10acknowledgements\x18\x04 \x03(\v2\x1b.ripieno.v1.AcknowledgementR\x10acknowledgements\x12\x18\n" +
-	"\adrained\x18\x05 \x01(\bR\adrained\"\x9f\x01\n" +
+	"\adrained\x18\x05 \x01(\bR\adrained\x12H\n" +
+	"\x11suspension_offers\x18\x06 \x03(\v2\x1b.ripieno.v1.SuspensionOfferR\x10suspensionOffers\"v\n" +
+	"\x0fSuspensionOffer\x12\x1d\n" +
+	"\n" +
+	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x19\n" +
+	"\boffer_id\x18\x02 \x01(\x04R\aofferId\x12)\n" +
+	"\x10waiting_requests\x18\x03 \x01(\rR\x0fwaitingRequests\"\xc3\x01\n" +
 	"\aWelcome\x127\n" +
 	"\theartbeat\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\theartbeat\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12*\n" +
-	"\x11max_payload_bytes\x18\x03 \x01(\x03R\x0fmaxPayloadBytes\"\xc6\x02\n" +
+	"\x11max_payload_bytes\x18\x03 \x01(\x03R\x0fmaxPayloadBytes\x12\"\n" +
+	"\rmax_log_bytes\x18\x04 \x01(\x03R\vmaxLogBytes\"\xe7\x02\n" +
 	"\n" +
 	"Assignment\x12\x1d\n" +
 	"\n" +
@@ -1380,7 +1621,9 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\amessage\x18\b \x01(\v2\x13.ripieno.v1.MessageR\amessage\x12\x17\n" +
 	"\aapi_key\x18\t \x01(\tR\x06apiKey\x12 \n" +
 	"\vtraceparent\x18\n" +
-	" \x01(\tR\vtraceparent\"E\n" +
+	" \x01(\tR\vtraceparent\x12\x1f\n" +
+	"\vhas_results\x18\v \x01(\bR\n" +
+	"hasResults\"E\n" +
 	"\fCancellation\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x16\n" +
@@ -1427,60 +1670,66 @@ func file_ripieno_v1_agent_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_agent_proto_rawDescData
 }
 
-var file_ripieno_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_ripieno_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_ripieno_v1_agent_proto_goTypes = []any{
 	(*ConnectRequest)(nil),        // 0: ripieno.v1.ConnectRequest
-	(*Hello)(nil),                 // 1: ripieno.v1.Hello
-	(*AgentSpec)(nil),             // 2: ripieno.v1.AgentSpec
-	(*Delegates)(nil),             // 3: ripieno.v1.Delegates
-	(*Progress)(nil),              // 4: ripieno.v1.Progress
-	(*AttemptResult)(nil),         // 5: ripieno.v1.AttemptResult
-	(*Citation)(nil),              // 6: ripieno.v1.Citation
-	(*AttemptFailure)(nil),        // 7: ripieno.v1.AttemptFailure
-	(*ConnectResponse)(nil),       // 8: ripieno.v1.ConnectResponse
-	(*Welcome)(nil),               // 9: ripieno.v1.Welcome
-	(*Assignment)(nil),            // 10: ripieno.v1.Assignment
-	(*Cancellation)(nil),          // 11: ripieno.v1.Cancellation
-	(*Acknowledgement)(nil),       // 12: ripieno.v1.Acknowledgement
-	(*ListAgentsRequest)(nil),     // 13: ripieno.v1.ListAgentsRequest
-	(*ListAgentsResponse)(nil),    // 14: ripieno.v1.ListAgentsResponse
-	(*Agent)(nil),                 // 15: ripieno.v1.Agent
-	(*Worker)(nil),                // 16: ripieno.v1.Worker
-	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
-	(Confidence)(0),               // 18: ripieno.v1.Confidence
-	(*Message)(nil),               // 19: ripieno.v1.Message
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*LogLines)(nil),              // 1: ripieno.v1.LogLines
+	(*Hello)(nil),                 // 2: ripieno.v1.Hello
+	(*AgentSpec)(nil),             // 3: ripieno.v1.AgentSpec
+	(*Delegates)(nil),             // 4: ripieno.v1.Delegates
+	(*Progress)(nil),              // 5: ripieno.v1.Progress
+	(*AttemptResult)(nil),         // 6: ripieno.v1.AttemptResult
+	(*Release)(nil),               // 7: ripieno.v1.Release
+	(*Citation)(nil),              // 8: ripieno.v1.Citation
+	(*AttemptFailure)(nil),        // 9: ripieno.v1.AttemptFailure
+	(*ConnectResponse)(nil),       // 10: ripieno.v1.ConnectResponse
+	(*SuspensionOffer)(nil),       // 11: ripieno.v1.SuspensionOffer
+	(*Welcome)(nil),               // 12: ripieno.v1.Welcome
+	(*Assignment)(nil),            // 13: ripieno.v1.Assignment
+	(*Cancellation)(nil),          // 14: ripieno.v1.Cancellation
+	(*Acknowledgement)(nil),       // 15: ripieno.v1.Acknowledgement
+	(*ListAgentsRequest)(nil),     // 16: ripieno.v1.ListAgentsRequest
+	(*ListAgentsResponse)(nil),    // 17: ripieno.v1.ListAgentsResponse
+	(*Agent)(nil),                 // 18: ripieno.v1.Agent
+	(*Worker)(nil),                // 19: ripieno.v1.Worker
+	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(Confidence)(0),               // 21: ripieno.v1.Confidence
+	(*Message)(nil),               // 22: ripieno.v1.Message
+	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
 }
 var file_ripieno_v1_agent_proto_depIdxs = []int32{
-	1,  // 0: ripieno.v1.ConnectRequest.hello:type_name -> ripieno.v1.Hello
-	4,  // 1: ripieno.v1.ConnectRequest.progress:type_name -> ripieno.v1.Progress
-	5,  // 2: ripieno.v1.ConnectRequest.results:type_name -> ripieno.v1.AttemptResult
-	2,  // 3: ripieno.v1.Hello.agents:type_name -> ripieno.v1.AgentSpec
-	17, // 4: ripieno.v1.AgentSpec.timeout:type_name -> google.protobuf.Duration
-	3,  // 5: ripieno.v1.AgentSpec.delegates:type_name -> ripieno.v1.Delegates
-	7,  // 6: ripieno.v1.AttemptResult.failure:type_name -> ripieno.v1.AttemptFailure
-	6,  // 7: ripieno.v1.AttemptResult.citations:type_name -> ripieno.v1.Citation
-	18, // 8: ripieno.v1.AttemptResult.confidence:type_name -> ripieno.v1.Confidence
-	9,  // 9: ripieno.v1.ConnectResponse.welcome:type_name -> ripieno.v1.Welcome
-	10, // 10: ripieno.v1.ConnectResponse.assignments:type_name -> ripieno.v1.Assignment
-	11, // 11: ripieno.v1.ConnectResponse.cancellations:type_name -> ripieno.v1.Cancellation
-	12, // 12: ripieno.v1.ConnectResponse.acknowledgements:type_name -> ripieno.v1.Acknowledgement
-	17, // 13: ripieno.v1.Welcome.heartbeat:type_name -> google.protobuf.Duration
-	17, // 14: ripieno.v1.Welcome.lease:type_name -> google.protobuf.Duration
-	19, // 15: ripieno.v1.Assignment.message:type_name -> ripieno.v1.Message
-	15, // 16: ripieno.v1.ListAgentsResponse.agents:type_name -> ripieno.v1.Agent
-	2,  // 17: ripieno.v1.Agent.spec:type_name -> ripieno.v1.AgentSpec
-	16, // 18: ripieno.v1.Agent.workers:type_name -> ripieno.v1.Worker
-	20, // 19: ripieno.v1.Worker.connect_time:type_name -> google.protobuf.Timestamp
-	0,  // 20: ripieno.v1.AgentService.Connect:input_type -> ripieno.v1.ConnectRequest
-	13, // 21: ripieno.v1.AgentService.ListAgents:input_type -> ripieno.v1.ListAgentsRequest
-	8,  // 22: ripieno.v1.AgentService.Connect:output_type -> ripieno.v1.ConnectResponse
-	14, // 23: ripieno.v1.AgentService.ListAgents:output_type -> ripieno.v1.ListAgentsResponse
-	22, // [22:24] is the sub-list for method output_type
-	20, // [20:22] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	2,  // 0: ripieno.v1.ConnectRequest.hello:type_name -> ripieno.v1.Hello
+	5,  // 1: ripieno.v1.ConnectRequest.progress:type_name -> ripieno.v1.Progress
+	6,  // 2: ripieno.v1.ConnectRequest.results:type_name -> ripieno.v1.AttemptResult
+	1,  // 3: ripieno.v1.ConnectRequest.logs:type_name -> ripieno.v1.LogLines
+	3,  // 4: ripieno.v1.Hello.agents:type_name -> ripieno.v1.AgentSpec
+	20, // 5: ripieno.v1.AgentSpec.timeout:type_name -> google.protobuf.Duration
+	4,  // 6: ripieno.v1.AgentSpec.delegates:type_name -> ripieno.v1.Delegates
+	9,  // 7: ripieno.v1.AttemptResult.failure:type_name -> ripieno.v1.AttemptFailure
+	7,  // 8: ripieno.v1.AttemptResult.release:type_name -> ripieno.v1.Release
+	8,  // 9: ripieno.v1.AttemptResult.citations:type_name -> ripieno.v1.Citation
+	21, // 10: ripieno.v1.AttemptResult.confidence:type_name -> ripieno.v1.Confidence
+	12, // 11: ripieno.v1.ConnectResponse.welcome:type_name -> ripieno.v1.Welcome
+	13, // 12: ripieno.v1.ConnectResponse.assignments:type_name -> ripieno.v1.Assignment
+	14, // 13: ripieno.v1.ConnectResponse.cancellations:type_name -> ripieno.v1.Cancellation
+	15, // 14: ripieno.v1.ConnectResponse.acknowledgements:type_name -> ripieno.v1.Acknowledgement
+	11, // 15: ripieno.v1.ConnectResponse.suspension_offers:type_name -> ripieno.v1.SuspensionOffer
+	20, // 16: ripieno.v1.Welcome.heartbeat:type_name -> google.protobuf.Duration
+	20, // 17: ripieno.v1.Welcome.lease:type_name -> google.protobuf.Duration
+	22, // 18: ripieno.v1.Assignment.message:type_name -> ripieno.v1.Message
+	18, // 19: ripieno.v1.ListAgentsResponse.agents:type_name -> ripieno.v1.Agent
+	3,  // 20: ripieno.v1.Agent.spec:type_name -> ripieno.v1.AgentSpec
+	19, // 21: ripieno.v1.Agent.workers:type_name -> ripieno.v1.Worker
+	23, // 22: ripieno.v1.Worker.connect_time:type_name -> google.protobuf.Timestamp
+	0,  // 23: ripieno.v1.AgentService.Connect:input_type -> ripieno.v1.ConnectRequest
+	16, // 24: ripieno.v1.AgentService.ListAgents:input_type -> ripieno.v1.ListAgentsRequest
+	10, // 25: ripieno.v1.AgentService.Connect:output_type -> ripieno.v1.ConnectResponse
+	17, // 26: ripieno.v1.AgentService.ListAgents:output_type -> ripieno.v1.ListAgentsResponse
+	25, // [25:27] is the sub-list for method output_type
+	23, // [23:25] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_agent_proto_init() }
@@ -1489,12 +1738,13 @@ func file_ripieno_v1_agent_proto_init() {
 		return
 	}
 	file_ripieno_v1_types_proto_init()
-	file_ripieno_v1_agent_proto_msgTypes[2].OneofWrappers = []any{}
-	file_ripieno_v1_agent_proto_msgTypes[4].OneofWrappers = []any{}
-	file_ripieno_v1_agent_proto_msgTypes[5].OneofWrappers = []any{
+	file_ripieno_v1_agent_proto_msgTypes[3].OneofWrappers = []any{}
+	file_ripieno_v1_agent_proto_msgTypes[5].OneofWrappers = []any{}
+	file_ripieno_v1_agent_proto_msgTypes[6].OneofWrappers = []any{
 		(*AttemptResult_OutputJson)(nil),
 		(*AttemptResult_Failure)(nil),
 		(*AttemptResult_OversizeBytes)(nil),
+		(*AttemptResult_Release)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1502,7 +1752,7 @@ func file_ripieno_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_agent_proto_rawDesc), len(file_ripieno_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

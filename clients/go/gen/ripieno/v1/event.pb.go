@@ -179,11 +179,18 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
 //	step.failed, step.cancelled        `error`; `output`, the last that it produced, if any
 //	step.skipped
-//	step.requeued                      its backoff, or its wait for a person, is over
+//	step.requeued                      its backoff or its wait is over, or it may now go to any worker
 //	step.reused                        `attempt`: a later attempt has joined this child, or got its result
 //	part.started, part.succeeded, …    as for a step, about the `part` of one
 //	attempt.assigned                   `message`, `attempt`, `worker_id`
-//	attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
+//	attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows; `traceback`
+//	attempt.suspended                  `attempt`: it has left its worker until a wait ends
+//	attempt.released                   `attempt`: its worker has handed it back, and another follows
+//	attempt.logged                     `attempt`; `output`, a list of lines
+//	result.recorded, budget.read       `attempt`; `text`, the result's name; `output`
+//	journal.dropped                    by `ResumeTask` with `fresh`
+//	signal.received                    `text`, its name; `output`, its value
+//	wait.abandoned                     its handler has gone on without it
 //	attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
 //	attempt.extended                   `attempt`: its timeout stands still while a model call waits its turn
 //	clock.stepped                      the clock was set, and the deadlines have moved with it
@@ -191,6 +198,8 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	call.reused                        `message`, `call`: answered from the record, at no charge
 //	approval.requested                 `approval`
 //	approval.granted, .rejected        `approval`; `output`, the value approved; `text`, the comment
+//	question.asked                     `approval`
+//	question.answered                  `approval`; `output`, the answer
 //	memory.written, memory.read        `memory`, `attempt`
 //	context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
 //	reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
@@ -247,7 +256,9 @@ type Event struct {
 	Unsupported []string `protobuf:"bytes,25,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
 	// As `Assignment.feedback_json`: on the start of a step that revises an output, and on an
 	// `attempt.failed` whose output was refused.
-	Feedback      *Payload `protobuf:"bytes,26,opt,name=feedback,proto3" json:"feedback,omitempty"`
+	Feedback *Payload `protobuf:"bytes,26,opt,name=feedback,proto3" json:"feedback,omitempty"`
+	// A JSON string.
+	Traceback     *Payload `protobuf:"bytes,27,opt,name=traceback,proto3" json:"traceback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -464,6 +475,13 @@ func (x *Event) GetFeedback() *Payload {
 	return nil
 }
 
+func (x *Event) GetTraceback() *Payload {
+	if x != nil {
+		return x.Traceback
+	}
+	return nil
+}
+
 // One request to a provider. Each retry or fallback is a call of its own.
 type ModelCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -632,7 +650,7 @@ const file_ripieno_v1_event_proto_rawDesc = "" +
 	"heartbeats\"X\n" +
 	"\x13WatchEventsResponse\x12)\n" +
 	"\x06events\x18\x01 \x03(\v2\x11.ripieno.v1.EventR\x06events\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\xfa\x06\n" +
+	"\x06cursor\x18\x02 \x01(\tR\x06cursor\"\xad\a\n" +
 	"\x05Event\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x16\n" +
@@ -662,7 +680,8 @@ const file_ripieno_v1_event_proto_rawDesc = "" +
 	"\x06memory\x18\x17 \x01(\v2\x17.ripieno.v1.MemoryEntryR\x06memory\x12\x12\n" +
 	"\x04tool\x18\x18 \x01(\tR\x04tool\x12 \n" +
 	"\vunsupported\x18\x19 \x03(\tR\vunsupported\x12/\n" +
-	"\bfeedback\x18\x1a \x01(\v2\x13.ripieno.v1.PayloadR\bfeedbackB\v\n" +
+	"\bfeedback\x18\x1a \x01(\v2\x13.ripieno.v1.PayloadR\bfeedback\x121\n" +
+	"\ttraceback\x18\x1b \x01(\v2\x13.ripieno.v1.PayloadR\ttracebackB\v\n" +
 	"\t_fraction\"\xf3\x03\n" +
 	"\tModelCall\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x14\n" +
@@ -725,17 +744,18 @@ var file_ripieno_v1_event_proto_depIdxs = []int32{
 	8,  // 8: ripieno.v1.Event.approval:type_name -> ripieno.v1.Approval
 	9,  // 9: ripieno.v1.Event.memory:type_name -> ripieno.v1.MemoryEntry
 	6,  // 10: ripieno.v1.Event.feedback:type_name -> ripieno.v1.Payload
-	10, // 11: ripieno.v1.ModelCall.hold:type_name -> ripieno.v1.Amount
-	10, // 12: ripieno.v1.ModelCall.charge:type_name -> ripieno.v1.Amount
-	10, // 13: ripieno.v1.ModelCall.overrun:type_name -> ripieno.v1.Amount
-	11, // 14: ripieno.v1.ModelCall.latency:type_name -> google.protobuf.Duration
-	0,  // 15: ripieno.v1.EventService.WatchEvents:input_type -> ripieno.v1.WatchEventsRequest
-	1,  // 16: ripieno.v1.EventService.WatchEvents:output_type -> ripieno.v1.WatchEventsResponse
-	16, // [16:17] is the sub-list for method output_type
-	15, // [15:16] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	6,  // 11: ripieno.v1.Event.traceback:type_name -> ripieno.v1.Payload
+	10, // 12: ripieno.v1.ModelCall.hold:type_name -> ripieno.v1.Amount
+	10, // 13: ripieno.v1.ModelCall.charge:type_name -> ripieno.v1.Amount
+	10, // 14: ripieno.v1.ModelCall.overrun:type_name -> ripieno.v1.Amount
+	11, // 15: ripieno.v1.ModelCall.latency:type_name -> google.protobuf.Duration
+	0,  // 16: ripieno.v1.EventService.WatchEvents:input_type -> ripieno.v1.WatchEventsRequest
+	1,  // 17: ripieno.v1.EventService.WatchEvents:output_type -> ripieno.v1.WatchEventsResponse
+	17, // [17:18] is the sub-list for method output_type
+	16, // [16:17] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_event_proto_init() }

@@ -82,9 +82,13 @@ func (x *MemoryPlace) GetSpace() string {
 }
 
 type GetMemoryRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Place         *MemoryPlace           `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
-	Key           string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Place *MemoryPlace           `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
+	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// For an attempt's key, without a `key` of its own.
+	JournalPlace *JournalPlace `protobuf:"bytes,3,opt,name=journal_place,json=journalPlace,proto3" json:"journal_place,omitempty"`
+	// It is the read of an update: see `PutMemoryRequest.update`.
+	Update        bool `protobuf:"varint,4,opt,name=update,proto3" json:"update,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -131,6 +135,20 @@ func (x *GetMemoryRequest) GetKey() string {
 		return x.Key
 	}
 	return ""
+}
+
+func (x *GetMemoryRequest) GetJournalPlace() *JournalPlace {
+	if x != nil {
+		return x.JournalPlace
+	}
+	return nil
+}
+
+func (x *GetMemoryRequest) GetUpdate() bool {
+	if x != nil {
+		return x.Update
+	}
+	return false
 }
 
 type GetMemoryResponse struct {
@@ -196,7 +214,13 @@ type PutMemoryRequest struct {
 	// Writes only if `GetMemory` would give this version. Absent always writes.
 	IfVersion *int64 `protobuf:"varint,4,opt,name=if_version,json=ifVersion,proto3,oneof" json:"if_version,omitempty"`
 	// Up to 64 bytes, chosen at random. With it, an attempt can send the request again and not write twice.
-	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// For an attempt's key, without a `key` of its own.
+	JournalPlace *JournalPlace `protobuf:"bytes,6,opt,name=journal_place,json=journalPlace,proto3" json:"journal_place,omitempty"`
+	// It is the write of an update: a read and a write with `if_version`, both with this flag, which are
+	// repeated after a conflict. A later attempt is given the value that the update began with, and
+	// its write is answered from the journal. The server counts these itself, so only the `scope` matters.
+	Update        bool `protobuf:"varint,7,opt,name=update,proto3" json:"update,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -264,6 +288,20 @@ func (x *PutMemoryRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *PutMemoryRequest) GetJournalPlace() *JournalPlace {
+	if x != nil {
+		return x.JournalPlace
+	}
+	return nil
+}
+
+func (x *PutMemoryRequest) GetUpdate() bool {
+	if x != nil {
+		return x.Update
+	}
+	return false
 }
 
 type PutMemoryResponse struct {
@@ -443,14 +481,16 @@ const file_ripieno_v1_memory_proto_rawDesc = "" +
 	"\vMemoryPlace\x12-\n" +
 	"\x05layer\x18\x01 \x01(\x0e2\x17.ripieno.v1.MemoryLayerR\x05layer\x12\x17\n" +
 	"\atask_id\x18\x02 \x01(\tR\x06taskId\x12\x14\n" +
-	"\x05space\x18\x03 \x01(\tR\x05space\"S\n" +
+	"\x05space\x18\x03 \x01(\tR\x05space\"\xaa\x01\n" +
 	"\x10GetMemoryRequest\x12-\n" +
 	"\x05place\x18\x01 \x01(\v2\x17.ripieno.v1.MemoryPlaceR\x05place\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"L\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12=\n" +
+	"\rjournal_place\x18\x03 \x01(\v2\x18.ripieno.v1.JournalPlaceR\fjournalPlace\x12\x16\n" +
+	"\x06update\x18\x04 \x01(\bR\x06update\"L\n" +
 	"\x11GetMemoryResponse\x12\x1d\n" +
 	"\n" +
 	"value_json\x18\x01 \x01(\tR\tvalueJson\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x03R\aversion\"\xc4\x01\n" +
+	"\aversion\x18\x02 \x01(\x03R\aversion\"\x9b\x02\n" +
 	"\x10PutMemoryRequest\x12-\n" +
 	"\x05place\x18\x01 \x01(\v2\x17.ripieno.v1.MemoryPlaceR\x05place\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1d\n" +
@@ -459,7 +499,9 @@ const file_ripieno_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"if_version\x18\x04 \x01(\x03H\x00R\tifVersion\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\tR\trequestIdB\r\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12=\n" +
+	"\rjournal_place\x18\x06 \x01(\v2\x18.ripieno.v1.JournalPlaceR\fjournalPlace\x12\x16\n" +
+	"\x06update\x18\a \x01(\bR\x06updateB\r\n" +
 	"\v_if_version\"-\n" +
 	"\x11PutMemoryResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x03R\aversion\"\x90\x01\n" +
@@ -503,25 +545,28 @@ var file_ripieno_v1_memory_proto_goTypes = []any{
 	(*ListMemoryRequest)(nil),  // 5: ripieno.v1.ListMemoryRequest
 	(*ListMemoryResponse)(nil), // 6: ripieno.v1.ListMemoryResponse
 	(MemoryLayer)(0),           // 7: ripieno.v1.MemoryLayer
-	(*MemoryEntry)(nil),        // 8: ripieno.v1.MemoryEntry
+	(*JournalPlace)(nil),       // 8: ripieno.v1.JournalPlace
+	(*MemoryEntry)(nil),        // 9: ripieno.v1.MemoryEntry
 }
 var file_ripieno_v1_memory_proto_depIdxs = []int32{
-	7, // 0: ripieno.v1.MemoryPlace.layer:type_name -> ripieno.v1.MemoryLayer
-	0, // 1: ripieno.v1.GetMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
-	0, // 2: ripieno.v1.PutMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
-	0, // 3: ripieno.v1.ListMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
-	8, // 4: ripieno.v1.ListMemoryResponse.entries:type_name -> ripieno.v1.MemoryEntry
-	1, // 5: ripieno.v1.MemoryService.GetMemory:input_type -> ripieno.v1.GetMemoryRequest
-	3, // 6: ripieno.v1.MemoryService.PutMemory:input_type -> ripieno.v1.PutMemoryRequest
-	5, // 7: ripieno.v1.MemoryService.ListMemory:input_type -> ripieno.v1.ListMemoryRequest
-	2, // 8: ripieno.v1.MemoryService.GetMemory:output_type -> ripieno.v1.GetMemoryResponse
-	4, // 9: ripieno.v1.MemoryService.PutMemory:output_type -> ripieno.v1.PutMemoryResponse
-	6, // 10: ripieno.v1.MemoryService.ListMemory:output_type -> ripieno.v1.ListMemoryResponse
-	8, // [8:11] is the sub-list for method output_type
-	5, // [5:8] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	7,  // 0: ripieno.v1.MemoryPlace.layer:type_name -> ripieno.v1.MemoryLayer
+	0,  // 1: ripieno.v1.GetMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
+	8,  // 2: ripieno.v1.GetMemoryRequest.journal_place:type_name -> ripieno.v1.JournalPlace
+	0,  // 3: ripieno.v1.PutMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
+	8,  // 4: ripieno.v1.PutMemoryRequest.journal_place:type_name -> ripieno.v1.JournalPlace
+	0,  // 5: ripieno.v1.ListMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
+	9,  // 6: ripieno.v1.ListMemoryResponse.entries:type_name -> ripieno.v1.MemoryEntry
+	1,  // 7: ripieno.v1.MemoryService.GetMemory:input_type -> ripieno.v1.GetMemoryRequest
+	3,  // 8: ripieno.v1.MemoryService.PutMemory:input_type -> ripieno.v1.PutMemoryRequest
+	5,  // 9: ripieno.v1.MemoryService.ListMemory:input_type -> ripieno.v1.ListMemoryRequest
+	2,  // 10: ripieno.v1.MemoryService.GetMemory:output_type -> ripieno.v1.GetMemoryResponse
+	4,  // 11: ripieno.v1.MemoryService.PutMemory:output_type -> ripieno.v1.PutMemoryResponse
+	6,  // 12: ripieno.v1.MemoryService.ListMemory:output_type -> ripieno.v1.ListMemoryResponse
+	10, // [10:13] is the sub-list for method output_type
+	7,  // [7:10] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_memory_proto_init() }

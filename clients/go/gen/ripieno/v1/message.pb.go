@@ -35,7 +35,8 @@ type SendMessageRequest struct {
 	// Unspecified takes the sender's.
 	Priority Priority `protobuf:"varint,5,opt,name=priority,proto3,enum=ripieno.v1.Priority" json:"priority,omitempty"`
 	// The `message_id` that this answers, in the same task. May be empty.
-	ReplyTo       string `protobuf:"bytes,6,opt,name=reply_to,json=replyTo,proto3" json:"reply_to,omitempty"`
+	ReplyTo       string        `protobuf:"bytes,6,opt,name=reply_to,json=replyTo,proto3" json:"reply_to,omitempty"`
+	Place         *JournalPlace `protobuf:"bytes,7,opt,name=place,proto3" json:"place,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,6 +113,13 @@ func (x *SendMessageRequest) GetReplyTo() string {
 	return ""
 }
 
+func (x *SendMessageRequest) GetPlace() *JournalPlace {
+	if x != nil {
+		return x.Place
+	}
+	return nil
+}
+
 type SendMessageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The child's name, such as "plan:call[0]".
@@ -181,7 +189,7 @@ var File_ripieno_v1_message_proto protoreflect.FileDescriptor
 const file_ripieno_v1_message_proto_rawDesc = "" +
 	"\n" +
 	"\x18ripieno/v1/message.proto\x12\n" +
-	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"\xc9\x01\n" +
+	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"\xf9\x01\n" +
 	"\x12SendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x14\n" +
@@ -190,7 +198,8 @@ const file_ripieno_v1_message_proto_rawDesc = "" +
 	"input_json\x18\x03 \x01(\tR\tinputJson\x12\x12\n" +
 	"\x04wait\x18\x04 \x01(\bR\x04wait\x120\n" +
 	"\bpriority\x18\x05 \x01(\x0e2\x14.ripieno.v1.PriorityR\bpriority\x12\x19\n" +
-	"\breply_to\x18\x06 \x01(\tR\areplyTo\"s\n" +
+	"\breply_to\x18\x06 \x01(\tR\areplyTo\x12.\n" +
+	"\x05place\x18\a \x01(\v2\x18.ripieno.v1.JournalPlaceR\x05place\"s\n" +
 	"\x13SendMessageResponse\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12\x1f\n" +
 	"\voutput_json\x18\x02 \x01(\tR\n" +
@@ -219,18 +228,20 @@ var file_ripieno_v1_message_proto_goTypes = []any{
 	(*SendMessageRequest)(nil),  // 0: ripieno.v1.SendMessageRequest
 	(*SendMessageResponse)(nil), // 1: ripieno.v1.SendMessageResponse
 	(Priority)(0),               // 2: ripieno.v1.Priority
-	(*Error)(nil),               // 3: ripieno.v1.Error
+	(*JournalPlace)(nil),        // 3: ripieno.v1.JournalPlace
+	(*Error)(nil),               // 4: ripieno.v1.Error
 }
 var file_ripieno_v1_message_proto_depIdxs = []int32{
 	2, // 0: ripieno.v1.SendMessageRequest.priority:type_name -> ripieno.v1.Priority
-	3, // 1: ripieno.v1.SendMessageResponse.error:type_name -> ripieno.v1.Error
-	0, // 2: ripieno.v1.MessageService.SendMessage:input_type -> ripieno.v1.SendMessageRequest
-	1, // 3: ripieno.v1.MessageService.SendMessage:output_type -> ripieno.v1.SendMessageResponse
-	3, // [3:4] is the sub-list for method output_type
-	2, // [2:3] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 1: ripieno.v1.SendMessageRequest.place:type_name -> ripieno.v1.JournalPlace
+	4, // 2: ripieno.v1.SendMessageResponse.error:type_name -> ripieno.v1.Error
+	0, // 3: ripieno.v1.MessageService.SendMessage:input_type -> ripieno.v1.SendMessageRequest
+	1, // 4: ripieno.v1.MessageService.SendMessage:output_type -> ripieno.v1.SendMessageResponse
+	4, // [4:5] is the sub-list for method output_type
+	3, // [3:4] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_message_proto_init() }

@@ -84,7 +84,9 @@ type Conversation struct {
 	OptionsJson string `protobuf:"bytes,5,opt,name=options_json,json=optionsJson,proto3" json:"options_json,omitempty"`
 	// For testing the model itself: no fallback answers in its place, and a reply that `max_tokens` cut
 	// short is returned even if it is empty or has half a tool call.
-	Diagnostic    bool `protobuf:"varint,6,opt,name=diagnostic,proto3" json:"diagnostic,omitempty"`
+	Diagnostic bool `protobuf:"varint,6,opt,name=diagnostic,proto3" json:"diagnostic,omitempty"`
+	// For an attempt's key.
+	Place         *JournalPlace `protobuf:"bytes,7,opt,name=place,proto3" json:"place,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -159,6 +161,13 @@ func (x *Conversation) GetDiagnostic() bool {
 		return x.Diagnostic
 	}
 	return false
+}
+
+func (x *Conversation) GetPlace() *JournalPlace {
+	if x != nil {
+		return x.Place
+	}
+	return nil
 }
 
 type Reply struct {
@@ -780,7 +789,7 @@ var File_ripieno_v1_model_proto protoreflect.FileDescriptor
 const file_ripieno_v1_model_proto_rawDesc = "" +
 	"\n" +
 	"\x16ripieno/v1/model.proto\x12\n" +
-	"ripieno.v1\x1a\x16ripieno/v1/event.proto\"\xe2\x01\n" +
+	"ripieno.v1\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\x92\x02\n" +
 	"\fConversation\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12#\n" +
 	"\rmessages_json\x18\x02 \x01(\tR\fmessagesJson\x12\x1d\n" +
@@ -790,7 +799,8 @@ const file_ripieno_v1_model_proto_rawDesc = "" +
 	"\foptions_json\x18\x05 \x01(\tR\voptionsJson\x12\x1e\n" +
 	"\n" +
 	"diagnostic\x18\x06 \x01(\bR\n" +
-	"diagnosticB\x0e\n" +
+	"diagnostic\x12.\n" +
+	"\x05place\x18\a \x01(\v2\x18.ripieno.v1.JournalPlaceR\x05placeB\x0e\n" +
 	"\f_temperature\"\xff\x01\n" +
 	"\x05Reply\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12#\n" +
@@ -878,28 +888,30 @@ var file_ripieno_v1_model_proto_goTypes = []any{
 	(*Model)(nil),              // 8: ripieno.v1.Model
 	(*ListModelsRequest)(nil),  // 9: ripieno.v1.ListModelsRequest
 	(*ListModelsResponse)(nil), // 10: ripieno.v1.ListModelsResponse
-	(*ModelCall)(nil),          // 11: ripieno.v1.ModelCall
+	(*JournalPlace)(nil),       // 11: ripieno.v1.JournalPlace
+	(*ModelCall)(nil),          // 12: ripieno.v1.ModelCall
 }
 var file_ripieno_v1_model_proto_depIdxs = []int32{
-	11, // 0: ripieno.v1.Reply.call:type_name -> ripieno.v1.ModelCall
-	1,  // 1: ripieno.v1.ChatRequest.conversation:type_name -> ripieno.v1.Conversation
-	2,  // 2: ripieno.v1.ChatResponse.reply:type_name -> ripieno.v1.Reply
-	1,  // 3: ripieno.v1.StreamChatRequest.conversation:type_name -> ripieno.v1.Conversation
-	2,  // 4: ripieno.v1.StreamChatResponse.reply:type_name -> ripieno.v1.Reply
-	0,  // 5: ripieno.v1.Model.price_source:type_name -> ripieno.v1.PriceSource
-	7,  // 6: ripieno.v1.Model.prices:type_name -> ripieno.v1.ModelPrices
-	8,  // 7: ripieno.v1.ListModelsResponse.models:type_name -> ripieno.v1.Model
-	3,  // 8: ripieno.v1.ModelService.Chat:input_type -> ripieno.v1.ChatRequest
-	5,  // 9: ripieno.v1.ModelService.StreamChat:input_type -> ripieno.v1.StreamChatRequest
-	9,  // 10: ripieno.v1.ModelService.ListModels:input_type -> ripieno.v1.ListModelsRequest
-	4,  // 11: ripieno.v1.ModelService.Chat:output_type -> ripieno.v1.ChatResponse
-	6,  // 12: ripieno.v1.ModelService.StreamChat:output_type -> ripieno.v1.StreamChatResponse
-	10, // 13: ripieno.v1.ModelService.ListModels:output_type -> ripieno.v1.ListModelsResponse
-	11, // [11:14] is the sub-list for method output_type
-	8,  // [8:11] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	11, // 0: ripieno.v1.Conversation.place:type_name -> ripieno.v1.JournalPlace
+	12, // 1: ripieno.v1.Reply.call:type_name -> ripieno.v1.ModelCall
+	1,  // 2: ripieno.v1.ChatRequest.conversation:type_name -> ripieno.v1.Conversation
+	2,  // 3: ripieno.v1.ChatResponse.reply:type_name -> ripieno.v1.Reply
+	1,  // 4: ripieno.v1.StreamChatRequest.conversation:type_name -> ripieno.v1.Conversation
+	2,  // 5: ripieno.v1.StreamChatResponse.reply:type_name -> ripieno.v1.Reply
+	0,  // 6: ripieno.v1.Model.price_source:type_name -> ripieno.v1.PriceSource
+	7,  // 7: ripieno.v1.Model.prices:type_name -> ripieno.v1.ModelPrices
+	8,  // 8: ripieno.v1.ListModelsResponse.models:type_name -> ripieno.v1.Model
+	3,  // 9: ripieno.v1.ModelService.Chat:input_type -> ripieno.v1.ChatRequest
+	5,  // 10: ripieno.v1.ModelService.StreamChat:input_type -> ripieno.v1.StreamChatRequest
+	9,  // 11: ripieno.v1.ModelService.ListModels:input_type -> ripieno.v1.ListModelsRequest
+	4,  // 12: ripieno.v1.ModelService.Chat:output_type -> ripieno.v1.ChatResponse
+	6,  // 13: ripieno.v1.ModelService.StreamChat:output_type -> ripieno.v1.StreamChatResponse
+	10, // 14: ripieno.v1.ModelService.ListModels:output_type -> ripieno.v1.ListModelsResponse
+	12, // [12:15] is the sub-list for method output_type
+	9,  // [9:12] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_model_proto_init() }
@@ -908,6 +920,7 @@ func file_ripieno_v1_model_proto_init() {
 		return
 	}
 	file_ripieno_v1_event_proto_init()
+	file_ripieno_v1_types_proto_init()
 	file_ripieno_v1_model_proto_msgTypes[0].OneofWrappers = []any{}
 	file_ripieno_v1_model_proto_msgTypes[5].OneofWrappers = []any{
 		(*StreamChatResponse_Delta)(nil),

@@ -94,7 +94,7 @@ const (
 	StepStatus_STEP_STATUS_FAILED    StepStatus = 4
 	StepStatus_STEP_STATUS_SKIPPED   StepStatus = 5
 	StepStatus_STEP_STATUS_CANCELLED StepStatus = 6
-	// For a person.
+	// For a person, a signal or the end of a sleep.
 	StepStatus_STEP_STATUS_WAITING StepStatus = 7
 )
 
@@ -1598,7 +1598,9 @@ type ResumeTaskRequest struct {
 	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
 	// Replaces the task's limit in each unit that is set, and raises to it that of each step that ran
 	// out. What was spent still counts.
-	Budget        *Limit `protobuf:"bytes,2,opt,name=budget,proto3" json:"budget,omitempty"`
+	Budget *Limit `protobuf:"bytes,2,opt,name=budget,proto3" json:"budget,omitempty"`
+	// Drops the journals of the steps where the failure began, which then repeat all that they had done.
+	Fresh         bool `protobuf:"varint,3,opt,name=fresh,proto3" json:"fresh,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1645,6 +1647,13 @@ func (x *ResumeTaskRequest) GetBudget() *Limit {
 		return x.Budget
 	}
 	return nil
+}
+
+func (x *ResumeTaskRequest) GetFresh() bool {
+	if x != nil {
+		return x.Fresh
+	}
+	return false
 }
 
 type ResumeTaskResponse struct {
@@ -1951,6 +1960,730 @@ func (x *DecideApprovalResponse) GetTask() *Task {
 	return nil
 }
 
+type SignalTaskRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// 1 to 256 bytes of text without control characters. Names, unlike values, are part of the log.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty means null.
+	ValueJson string `protobuf:"bytes,3,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	// At most 256 bytes. A signal with a name and id that the task has had is OK, and changes nothing.
+	// Empty makes every request a new signal.
+	SignalId      string `protobuf:"bytes,4,opt,name=signal_id,json=signalId,proto3" json:"signal_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignalTaskRequest) Reset() {
+	*x = SignalTaskRequest{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignalTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignalTaskRequest) ProtoMessage() {}
+
+func (x *SignalTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignalTaskRequest.ProtoReflect.Descriptor instead.
+func (*SignalTaskRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *SignalTaskRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *SignalTaskRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SignalTaskRequest) GetValueJson() string {
+	if x != nil {
+		return x.ValueJson
+	}
+	return ""
+}
+
+func (x *SignalTaskRequest) GetSignalId() string {
+	if x != nil {
+		return x.SignalId
+	}
+	return ""
+}
+
+type SignalTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignalTaskResponse) Reset() {
+	*x = SignalTaskResponse{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignalTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignalTaskResponse) ProtoMessage() {}
+
+func (x *SignalTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignalTaskResponse.ProtoReflect.Descriptor instead.
+func (*SignalTaskResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *SignalTaskResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+type AnswerQuestionRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// As `Approval.step` gives it. It may be empty if only one question is open, or with `approval_id`.
+	Step string `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	// Required.
+	ValueJson string `protobuf:"bytes,3,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	// These two are as in `DecideApprovalRequest`.
+	ApprovalId    string `protobuf:"bytes,4,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnswerQuestionRequest) Reset() {
+	*x = AnswerQuestionRequest{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnswerQuestionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnswerQuestionRequest) ProtoMessage() {}
+
+func (x *AnswerQuestionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnswerQuestionRequest.ProtoReflect.Descriptor instead.
+func (*AnswerQuestionRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *AnswerQuestionRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *AnswerQuestionRequest) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *AnswerQuestionRequest) GetValueJson() string {
+	if x != nil {
+		return x.ValueJson
+	}
+	return ""
+}
+
+func (x *AnswerQuestionRequest) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *AnswerQuestionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type AnswerQuestionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnswerQuestionResponse) Reset() {
+	*x = AnswerQuestionResponse{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnswerQuestionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnswerQuestionResponse) ProtoMessage() {}
+
+func (x *AnswerQuestionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnswerQuestionResponse.ProtoReflect.Descriptor instead.
+func (*AnswerQuestionResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *AnswerQuestionResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+type ListAttemptsRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Such as "each[17].parse".
+	Step string `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	// Zero means 100. At most 1,000.
+	PageSize uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Empty for the first page.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAttemptsRequest) Reset() {
+	*x = ListAttemptsRequest{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAttemptsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAttemptsRequest) ProtoMessage() {}
+
+func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
+func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ListAttemptsRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *ListAttemptsRequest) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *ListAttemptsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListAttemptsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListAttemptsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// May be short although more pages follow.
+	Attempts []*Attempt `protobuf:"bytes,1,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAttemptsResponse) Reset() {
+	*x = ListAttemptsResponse{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAttemptsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAttemptsResponse) ProtoMessage() {}
+
+func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
+func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
+	if x != nil {
+		return x.Attempts
+	}
+	return nil
+}
+
+func (x *ListAttemptsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type Attempt struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1.
+	Attempt uint32 `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Agent   string `protobuf:"bytes,2,opt,name=agent,proto3" json:"agent,omitempty"`
+	// Of the agent. May be empty.
+	Version  string `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
+	WorkerId string `protobuf:"bytes,4,opt,name=worker_id,json=workerId,proto3" json:"worker_id,omitempty"`
+	// As in `Hello`.
+	WorkerName string                 `protobuf:"bytes,5,opt,name=worker_name,json=workerName,proto3" json:"worker_name,omitempty"`
+	StartTime  *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Absent while it runs.
+	EndTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// "running", "succeeded", "failed", "cancelled", "suspended" or "released".
+	Status string `protobuf:"bytes,8,opt,name=status,proto3" json:"status,omitempty"`
+	Error  *Error `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
+	// Empty if the worker sent none, or the task was erased.
+	Traceback     string   `protobuf:"bytes,10,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	LogLines      []string `protobuf:"bytes,11,rep,name=log_lines,json=logLines,proto3" json:"log_lines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Attempt) Reset() {
+	*x = Attempt{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Attempt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Attempt) ProtoMessage() {}
+
+func (x *Attempt) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
+func (*Attempt) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Attempt) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Attempt) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Attempt) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Attempt) GetWorkerId() string {
+	if x != nil {
+		return x.WorkerId
+	}
+	return ""
+}
+
+func (x *Attempt) GetWorkerName() string {
+	if x != nil {
+		return x.WorkerName
+	}
+	return ""
+}
+
+func (x *Attempt) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Attempt) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+func (x *Attempt) GetStatus() string {
+	if x != nil {
+		return x.Status
+	}
+	return ""
+}
+
+func (x *Attempt) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *Attempt) GetTraceback() string {
+	if x != nil {
+		return x.Traceback
+	}
+	return ""
+}
+
+func (x *Attempt) GetLogLines() []string {
+	if x != nil {
+		return x.LogLines
+	}
+	return nil
+}
+
+type ListCallsRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Empty lists those of every step.
+	Step string `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	// Zero means 100. At most 1,000.
+	PageSize uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Empty for the first page.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCallsRequest) Reset() {
+	*x = ListCallsRequest{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCallsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCallsRequest) ProtoMessage() {}
+
+func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
+func (*ListCallsRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ListCallsRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *ListCallsRequest) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *ListCallsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListCallsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListCallsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// May be short although more pages follow.
+	Calls []*Call `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCallsResponse) Reset() {
+	*x = ListCallsResponse{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCallsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCallsResponse) ProtoMessage() {}
+
+func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
+func (*ListCallsResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ListCallsResponse) GetCalls() []*Call {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *ListCallsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// A model call or a tool call. `GetPayload` gives the whole of a large request or reply.
+type Call struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// That made it.
+	Step      string                 `protobuf:"bytes,1,opt,name=step,proto3" json:"step,omitempty"`
+	Attempt   uint32                 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Absent for a tool call.
+	ModelCall *ModelCall `protobuf:"bytes,4,opt,name=model_call,json=modelCall,proto3" json:"model_call,omitempty"`
+	// Empty for a model call.
+	Tool    string   `protobuf:"bytes,5,opt,name=tool,proto3" json:"tool,omitempty"`
+	Request *Payload `protobuf:"bytes,6,opt,name=request,proto3" json:"request,omitempty"`
+	// Absent while it runs, and if it failed.
+	Reply         *Payload `protobuf:"bytes,7,opt,name=reply,proto3" json:"reply,omitempty"`
+	Error         *Error   `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call) Reset() {
+	*x = Call{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call) ProtoMessage() {}
+
+func (x *Call) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call.ProtoReflect.Descriptor instead.
+func (*Call) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Call) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Call) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Call) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Call) GetModelCall() *ModelCall {
+	if x != nil {
+		return x.ModelCall
+	}
+	return nil
+}
+
+func (x *Call) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *Call) GetRequest() *Payload {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *Call) GetReply() *Payload {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
+
+func (x *Call) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 type GetPayloadRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As in the event or task that showed the payload.
@@ -1962,7 +2695,7 @@ type GetPayloadRequest struct {
 
 func (x *GetPayloadRequest) Reset() {
 	*x = GetPayloadRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[22]
+	mi := &file_ripieno_v1_task_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1974,7 +2707,7 @@ func (x *GetPayloadRequest) String() string {
 func (*GetPayloadRequest) ProtoMessage() {}
 
 func (x *GetPayloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[22]
+	mi := &file_ripieno_v1_task_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1987,7 +2720,7 @@ func (x *GetPayloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPayloadRequest.ProtoReflect.Descriptor instead.
 func (*GetPayloadRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{22}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetPayloadRequest) GetTaskId() string {
@@ -2013,7 +2746,7 @@ type GetPayloadResponse struct {
 
 func (x *GetPayloadResponse) Reset() {
 	*x = GetPayloadResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[23]
+	mi := &file_ripieno_v1_task_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2025,7 +2758,7 @@ func (x *GetPayloadResponse) String() string {
 func (*GetPayloadResponse) ProtoMessage() {}
 
 func (x *GetPayloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[23]
+	mi := &file_ripieno_v1_task_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2038,7 +2771,7 @@ func (x *GetPayloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPayloadResponse.ProtoReflect.Descriptor instead.
 func (*GetPayloadResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{23}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetPayloadResponse) GetJson() string {
@@ -2053,7 +2786,7 @@ var File_ripieno_v1_task_proto protoreflect.FileDescriptor
 const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/task.proto\x12\n" +
-	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xdd\x05\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\xdd\x05\n" +
 	"\x04Task\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.TaskStatusR\x06status\x12\x1b\n" +
@@ -2186,10 +2919,11 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\":\n" +
 	"\x12CancelTaskResponse\x12$\n" +
-	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"W\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"m\n" +
 	"\x11ResumeTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12)\n" +
-	"\x06budget\x18\x02 \x01(\v2\x11.ripieno.v1.LimitR\x06budget\":\n" +
+	"\x06budget\x18\x02 \x01(\v2\x11.ripieno.v1.LimitR\x06budget\x12\x14\n" +
+	"\x05fresh\x18\x03 \x01(\bR\x05fresh\":\n" +
 	"\x12ResumeTaskResponse\x12$\n" +
 	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"k\n" +
 	"\x14ListApprovalsRequest\x12\x17\n" +
@@ -2212,7 +2946,70 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\a \x01(\tR\trequestId\">\n" +
 	"\x16DecideApprovalResponse\x12$\n" +
-	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"D\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"|\n" +
+	"\x11SignalTaskRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"value_json\x18\x03 \x01(\tR\tvalueJson\x12\x1b\n" +
+	"\tsignal_id\x18\x04 \x01(\tR\bsignalId\":\n" +
+	"\x12SignalTaskResponse\x12$\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"\xa3\x01\n" +
+	"\x15AnswerQuestionRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x12\x1d\n" +
+	"\n" +
+	"value_json\x18\x03 \x01(\tR\tvalueJson\x12\x1f\n" +
+	"\vapproval_id\x18\x04 \x01(\tR\n" +
+	"approvalId\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\">\n" +
+	"\x16AnswerQuestionResponse\x12$\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"~\n" +
+	"\x13ListAttemptsRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"o\n" +
+	"\x14ListAttemptsResponse\x12/\n" +
+	"\battempts\x18\x01 \x03(\v2\x13.ripieno.v1.AttemptR\battempts\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xff\x02\n" +
+	"\aAttempt\x12\x18\n" +
+	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x14\n" +
+	"\x05agent\x18\x02 \x01(\tR\x05agent\x12\x18\n" +
+	"\aversion\x18\x03 \x01(\tR\aversion\x12\x1b\n" +
+	"\tworker_id\x18\x04 \x01(\tR\bworkerId\x12\x1f\n" +
+	"\vworker_name\x18\x05 \x01(\tR\n" +
+	"workerName\x129\n" +
+	"\n" +
+	"start_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x16\n" +
+	"\x06status\x18\b \x01(\tR\x06status\x12'\n" +
+	"\x05error\x18\t \x01(\v2\x11.ripieno.v1.ErrorR\x05error\x12\x1c\n" +
+	"\ttraceback\x18\n" +
+	" \x01(\tR\ttraceback\x12\x1b\n" +
+	"\tlog_lines\x18\v \x03(\tR\blogLines\"{\n" +
+	"\x10ListCallsRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x12\x1b\n" +
+	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\"c\n" +
+	"\x11ListCallsResponse\x12&\n" +
+	"\x05calls\x18\x01 \x03(\v2\x10.ripieno.v1.CallR\x05calls\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xbc\x02\n" +
+	"\x04Call\x12\x12\n" +
+	"\x04step\x18\x01 \x01(\tR\x04step\x12\x18\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt\x129\n" +
+	"\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x124\n" +
+	"\n" +
+	"model_call\x18\x04 \x01(\v2\x15.ripieno.v1.ModelCallR\tmodelCall\x12\x12\n" +
+	"\x04tool\x18\x05 \x01(\tR\x04tool\x12-\n" +
+	"\arequest\x18\x06 \x01(\v2\x13.ripieno.v1.PayloadR\arequest\x12)\n" +
+	"\x05reply\x18\a \x01(\v2\x13.ripieno.v1.PayloadR\x05reply\x12'\n" +
+	"\x05error\x18\b \x01(\v2\x11.ripieno.v1.ErrorR\x05error\"D\n" +
 	"\x11GetPayloadRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\"(\n" +
@@ -2235,7 +3032,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x12STEP_STATUS_FAILED\x10\x04\x12\x17\n" +
 	"\x13STEP_STATUS_SKIPPED\x10\x05\x12\x19\n" +
 	"\x15STEP_STATUS_CANCELLED\x10\x06\x12\x17\n" +
-	"\x13STEP_STATUS_WAITING\x10\a2\x8c\x06\n" +
+	"\x13STEP_STATUS_WAITING\x10\a2\xcf\b\n" +
 	"\vTaskService\x12K\n" +
 	"\n" +
 	"SubmitTask\x12\x1d.ripieno.v1.SubmitTaskRequest\x1a\x1e.ripieno.v1.SubmitTaskResponse\x12B\n" +
@@ -2249,6 +3046,11 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"ResumeTask\x12\x1d.ripieno.v1.ResumeTaskRequest\x1a\x1e.ripieno.v1.ResumeTaskResponse\x12T\n" +
 	"\rListApprovals\x12 .ripieno.v1.ListApprovalsRequest\x1a!.ripieno.v1.ListApprovalsResponse\x12W\n" +
 	"\x0eDecideApproval\x12!.ripieno.v1.DecideApprovalRequest\x1a\".ripieno.v1.DecideApprovalResponse\x12K\n" +
+	"\n" +
+	"SignalTask\x12\x1d.ripieno.v1.SignalTaskRequest\x1a\x1e.ripieno.v1.SignalTaskResponse\x12W\n" +
+	"\x0eAnswerQuestion\x12!.ripieno.v1.AnswerQuestionRequest\x1a\".ripieno.v1.AnswerQuestionResponse\x12Q\n" +
+	"\fListAttempts\x12\x1f.ripieno.v1.ListAttemptsRequest\x1a .ripieno.v1.ListAttemptsResponse\x12H\n" +
+	"\tListCalls\x12\x1c.ripieno.v1.ListCallsRequest\x1a\x1d.ripieno.v1.ListCallsResponse\x12K\n" +
 	"\n" +
 	"GetPayload\x12\x1d.ripieno.v1.GetPayloadRequest\x1a\x1e.ripieno.v1.GetPayloadResponseB\x86\x01\n" +
 	"\x0ecom.ripieno.v1B\tTaskProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
@@ -2268,7 +3070,7 @@ func file_ripieno_v1_task_proto_rawDescGZIP() []byte {
 }
 
 var file_ripieno_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_ripieno_v1_task_proto_goTypes = []any{
 	(TaskStatus)(0),                // 0: ripieno.v1.TaskStatus
 	(StepStatus)(0),                // 1: ripieno.v1.StepStatus
@@ -2294,87 +3096,118 @@ var file_ripieno_v1_task_proto_goTypes = []any{
 	(*ListApprovalsResponse)(nil),  // 21: ripieno.v1.ListApprovalsResponse
 	(*DecideApprovalRequest)(nil),  // 22: ripieno.v1.DecideApprovalRequest
 	(*DecideApprovalResponse)(nil), // 23: ripieno.v1.DecideApprovalResponse
-	(*GetPayloadRequest)(nil),      // 24: ripieno.v1.GetPayloadRequest
-	(*GetPayloadResponse)(nil),     // 25: ripieno.v1.GetPayloadResponse
-	nil,                            // 26: ripieno.v1.Task.MetadataEntry
-	nil,                            // 27: ripieno.v1.SubmitTaskRequest.MetadataEntry
-	nil,                            // 28: ripieno.v1.RunTaskRequest.MetadataEntry
-	(*timestamppb.Timestamp)(nil),  // 29: google.protobuf.Timestamp
-	(*Error)(nil),                  // 30: ripieno.v1.Error
-	(*Amount)(nil),                 // 31: ripieno.v1.Amount
-	(*Payload)(nil),                // 32: ripieno.v1.Payload
-	(*structpb.Value)(nil),         // 33: google.protobuf.Value
-	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
-	(*Approval)(nil),               // 35: ripieno.v1.Approval
-	(*Limit)(nil),                  // 36: ripieno.v1.Limit
+	(*SignalTaskRequest)(nil),      // 24: ripieno.v1.SignalTaskRequest
+	(*SignalTaskResponse)(nil),     // 25: ripieno.v1.SignalTaskResponse
+	(*AnswerQuestionRequest)(nil),  // 26: ripieno.v1.AnswerQuestionRequest
+	(*AnswerQuestionResponse)(nil), // 27: ripieno.v1.AnswerQuestionResponse
+	(*ListAttemptsRequest)(nil),    // 28: ripieno.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil),   // 29: ripieno.v1.ListAttemptsResponse
+	(*Attempt)(nil),                // 30: ripieno.v1.Attempt
+	(*ListCallsRequest)(nil),       // 31: ripieno.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),      // 32: ripieno.v1.ListCallsResponse
+	(*Call)(nil),                   // 33: ripieno.v1.Call
+	(*GetPayloadRequest)(nil),      // 34: ripieno.v1.GetPayloadRequest
+	(*GetPayloadResponse)(nil),     // 35: ripieno.v1.GetPayloadResponse
+	nil,                            // 36: ripieno.v1.Task.MetadataEntry
+	nil,                            // 37: ripieno.v1.SubmitTaskRequest.MetadataEntry
+	nil,                            // 38: ripieno.v1.RunTaskRequest.MetadataEntry
+	(*timestamppb.Timestamp)(nil),  // 39: google.protobuf.Timestamp
+	(*Error)(nil),                  // 40: ripieno.v1.Error
+	(*Amount)(nil),                 // 41: ripieno.v1.Amount
+	(*Payload)(nil),                // 42: ripieno.v1.Payload
+	(*structpb.Value)(nil),         // 43: google.protobuf.Value
+	(*durationpb.Duration)(nil),    // 44: google.protobuf.Duration
+	(*Approval)(nil),               // 45: ripieno.v1.Approval
+	(*Limit)(nil),                  // 46: ripieno.v1.Limit
+	(*ModelCall)(nil),              // 47: ripieno.v1.ModelCall
 }
 var file_ripieno_v1_task_proto_depIdxs = []int32{
 	0,  // 0: ripieno.v1.Task.status:type_name -> ripieno.v1.TaskStatus
-	29, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
-	29, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
-	30, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
-	31, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
-	31, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
-	26, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
-	32, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
-	32, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
-	33, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
-	27, // 10: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
+	39, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
+	39, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
+	40, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
+	41, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
+	41, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
+	36, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
+	42, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
+	42, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
+	43, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
+	37, // 10: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
 	2,  // 11: ripieno.v1.SubmitTaskResponse.task:type_name -> ripieno.v1.Task
-	33, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
-	28, // 13: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
-	34, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
+	43, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
+	38, // 13: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
+	44, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 15: ripieno.v1.RunTaskResponse.task:type_name -> ripieno.v1.Task
-	34, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
+	44, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 17: ripieno.v1.GetTaskResponse.task:type_name -> ripieno.v1.Task
 	0,  // 18: ripieno.v1.ListTasksRequest.status:type_name -> ripieno.v1.TaskStatus
 	2,  // 19: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
 	1,  // 20: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
-	29, // 21: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
-	29, // 22: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	32, // 23: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
-	32, // 24: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
-	30, // 25: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
-	31, // 26: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
-	34, // 27: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
+	39, // 21: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
+	39, // 22: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	42, // 23: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
+	42, // 24: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
+	40, // 25: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
+	41, // 26: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
+	44, // 27: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
 	12, // 28: ripieno.v1.Step.queue_spans:type_name -> ripieno.v1.TimeSpan
 	13, // 29: ripieno.v1.Step.elements:type_name -> ripieno.v1.ElementCounts
-	32, // 30: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
-	35, // 31: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
-	29, // 32: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
-	29, // 33: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
+	42, // 30: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
+	45, // 31: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
+	39, // 32: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
+	39, // 33: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
 	11, // 34: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
 	11, // 35: ripieno.v1.ListStepsResponse.root:type_name -> ripieno.v1.Step
 	2,  // 36: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
-	36, // 37: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
+	46, // 37: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
 	2,  // 38: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
-	35, // 39: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
+	45, // 39: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
 	2,  // 40: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
-	3,  // 41: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
-	5,  // 42: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
-	7,  // 43: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
-	9,  // 44: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
-	14, // 45: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
-	16, // 46: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
-	18, // 47: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
-	20, // 48: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
-	22, // 49: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
-	24, // 50: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
-	4,  // 51: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
-	6,  // 52: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
-	8,  // 53: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
-	10, // 54: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
-	15, // 55: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
-	17, // 56: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
-	19, // 57: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
-	21, // 58: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
-	23, // 59: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
-	25, // 60: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
-	51, // [51:61] is the sub-list for method output_type
-	41, // [41:51] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	2,  // 41: ripieno.v1.SignalTaskResponse.task:type_name -> ripieno.v1.Task
+	2,  // 42: ripieno.v1.AnswerQuestionResponse.task:type_name -> ripieno.v1.Task
+	30, // 43: ripieno.v1.ListAttemptsResponse.attempts:type_name -> ripieno.v1.Attempt
+	39, // 44: ripieno.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	39, // 45: ripieno.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	40, // 46: ripieno.v1.Attempt.error:type_name -> ripieno.v1.Error
+	33, // 47: ripieno.v1.ListCallsResponse.calls:type_name -> ripieno.v1.Call
+	39, // 48: ripieno.v1.Call.start_time:type_name -> google.protobuf.Timestamp
+	47, // 49: ripieno.v1.Call.model_call:type_name -> ripieno.v1.ModelCall
+	42, // 50: ripieno.v1.Call.request:type_name -> ripieno.v1.Payload
+	42, // 51: ripieno.v1.Call.reply:type_name -> ripieno.v1.Payload
+	40, // 52: ripieno.v1.Call.error:type_name -> ripieno.v1.Error
+	3,  // 53: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
+	5,  // 54: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
+	7,  // 55: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
+	9,  // 56: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
+	14, // 57: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
+	16, // 58: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
+	18, // 59: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
+	20, // 60: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
+	22, // 61: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
+	24, // 62: ripieno.v1.TaskService.SignalTask:input_type -> ripieno.v1.SignalTaskRequest
+	26, // 63: ripieno.v1.TaskService.AnswerQuestion:input_type -> ripieno.v1.AnswerQuestionRequest
+	28, // 64: ripieno.v1.TaskService.ListAttempts:input_type -> ripieno.v1.ListAttemptsRequest
+	31, // 65: ripieno.v1.TaskService.ListCalls:input_type -> ripieno.v1.ListCallsRequest
+	34, // 66: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
+	4,  // 67: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
+	6,  // 68: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
+	8,  // 69: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
+	10, // 70: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
+	15, // 71: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
+	17, // 72: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
+	19, // 73: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
+	21, // 74: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
+	23, // 75: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
+	25, // 76: ripieno.v1.TaskService.SignalTask:output_type -> ripieno.v1.SignalTaskResponse
+	27, // 77: ripieno.v1.TaskService.AnswerQuestion:output_type -> ripieno.v1.AnswerQuestionResponse
+	29, // 78: ripieno.v1.TaskService.ListAttempts:output_type -> ripieno.v1.ListAttemptsResponse
+	32, // 79: ripieno.v1.TaskService.ListCalls:output_type -> ripieno.v1.ListCallsResponse
+	35, // 80: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
+	67, // [67:81] is the sub-list for method output_type
+	53, // [53:67] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_task_proto_init() }
@@ -2382,6 +3215,7 @@ func file_ripieno_v1_task_proto_init() {
 	if File_ripieno_v1_task_proto != nil {
 		return
 	}
+	file_ripieno_v1_event_proto_init()
 	file_ripieno_v1_types_proto_init()
 	file_ripieno_v1_task_proto_msgTypes[1].OneofWrappers = []any{
 		(*SubmitTaskRequest_Plan)(nil),
@@ -2402,7 +3236,7 @@ func file_ripieno_v1_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_task_proto_rawDesc), len(file_ripieno_v1_task_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   27,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -28,6 +28,10 @@ const (
 	TaskService_ResumeTask_FullMethodName     = "/ripieno.v1.TaskService/ResumeTask"
 	TaskService_ListApprovals_FullMethodName  = "/ripieno.v1.TaskService/ListApprovals"
 	TaskService_DecideApproval_FullMethodName = "/ripieno.v1.TaskService/DecideApproval"
+	TaskService_SignalTask_FullMethodName     = "/ripieno.v1.TaskService/SignalTask"
+	TaskService_AnswerQuestion_FullMethodName = "/ripieno.v1.TaskService/AnswerQuestion"
+	TaskService_ListAttempts_FullMethodName   = "/ripieno.v1.TaskService/ListAttempts"
+	TaskService_ListCalls_FullMethodName      = "/ripieno.v1.TaskService/ListCalls"
 	TaskService_GetPayload_FullMethodName     = "/ripieno.v1.TaskService/GetPayload"
 )
 
@@ -62,6 +66,16 @@ type TaskServiceClient interface {
 	// Answers a step that waits for a person. The same answer again from the same key changes nothing
 	// and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
 	DecideApproval(ctx context.Context, in *DecideApprovalRequest, opts ...grpc.CallOption) (*DecideApprovalResponse, error)
+	// Puts a signal in a task's inbox, where it stays until a wait for its name takes it. A task that has
+	// ended gets FAILED_PRECONDITION, and one with too many unread signals the reason LIMIT_EXCEEDED.
+	SignalTask(ctx context.Context, in *SignalTaskRequest, opts ...grpc.CallOption) (*SignalTaskResponse, error)
+	// Answers a question, and never decides an approval. An answer that fails the question's schema gets
+	// INVALID_ARGUMENT, and the question stays open.
+	AnswerQuestion(ctx context.Context, in *AnswerQuestionRequest, opts ...grpc.CallOption) (*AnswerQuestionResponse, error)
+	// Lists a step's attempts, oldest first.
+	ListAttempts(ctx context.Context, in *ListAttemptsRequest, opts ...grpc.CallOption) (*ListAttemptsResponse, error)
+	// Lists the model calls and tool calls of a task or of one step, in the order of their starts.
+	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
 	// Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message.
 	GetPayload(ctx context.Context, in *GetPayloadRequest, opts ...grpc.CallOption) (*GetPayloadResponse, error)
 }
@@ -164,6 +178,46 @@ func (c *taskServiceClient) DecideApproval(ctx context.Context, in *DecideApprov
 	return out, nil
 }
 
+func (c *taskServiceClient) SignalTask(ctx context.Context, in *SignalTaskRequest, opts ...grpc.CallOption) (*SignalTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SignalTaskResponse)
+	err := c.cc.Invoke(ctx, TaskService_SignalTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) AnswerQuestion(ctx context.Context, in *AnswerQuestionRequest, opts ...grpc.CallOption) (*AnswerQuestionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AnswerQuestionResponse)
+	err := c.cc.Invoke(ctx, TaskService_AnswerQuestion_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) ListAttempts(ctx context.Context, in *ListAttemptsRequest, opts ...grpc.CallOption) (*ListAttemptsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListAttemptsResponse)
+	err := c.cc.Invoke(ctx, TaskService_ListAttempts_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListCallsResponse)
+	err := c.cc.Invoke(ctx, TaskService_ListCalls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *taskServiceClient) GetPayload(ctx context.Context, in *GetPayloadRequest, opts ...grpc.CallOption) (*GetPayloadResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetPayloadResponse)
@@ -205,6 +259,16 @@ type TaskServiceServer interface {
 	// Answers a step that waits for a person. The same answer again from the same key changes nothing
 	// and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
 	DecideApproval(context.Context, *DecideApprovalRequest) (*DecideApprovalResponse, error)
+	// Puts a signal in a task's inbox, where it stays until a wait for its name takes it. A task that has
+	// ended gets FAILED_PRECONDITION, and one with too many unread signals the reason LIMIT_EXCEEDED.
+	SignalTask(context.Context, *SignalTaskRequest) (*SignalTaskResponse, error)
+	// Answers a question, and never decides an approval. An answer that fails the question's schema gets
+	// INVALID_ARGUMENT, and the question stays open.
+	AnswerQuestion(context.Context, *AnswerQuestionRequest) (*AnswerQuestionResponse, error)
+	// Lists a step's attempts, oldest first.
+	ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error)
+	// Lists the model calls and tool calls of a task or of one step, in the order of their starts.
+	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
 	// Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message.
 	GetPayload(context.Context, *GetPayloadRequest) (*GetPayloadResponse, error)
 	mustEmbedUnimplementedTaskServiceServer()
@@ -243,6 +307,18 @@ func (UnimplementedTaskServiceServer) ListApprovals(context.Context, *ListApprov
 }
 func (UnimplementedTaskServiceServer) DecideApproval(context.Context, *DecideApprovalRequest) (*DecideApprovalResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DecideApproval not implemented")
+}
+func (UnimplementedTaskServiceServer) SignalTask(context.Context, *SignalTaskRequest) (*SignalTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignalTask not implemented")
+}
+func (UnimplementedTaskServiceServer) AnswerQuestion(context.Context, *AnswerQuestionRequest) (*AnswerQuestionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AnswerQuestion not implemented")
+}
+func (UnimplementedTaskServiceServer) ListAttempts(context.Context, *ListAttemptsRequest) (*ListAttemptsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListAttempts not implemented")
+}
+func (UnimplementedTaskServiceServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
 }
 func (UnimplementedTaskServiceServer) GetPayload(context.Context, *GetPayloadRequest) (*GetPayloadResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetPayload not implemented")
@@ -430,6 +506,78 @@ func _TaskService_DecideApproval_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TaskService_SignalTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignalTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).SignalTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_SignalTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).SignalTask(ctx, req.(*SignalTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TaskService_AnswerQuestion_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AnswerQuestionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).AnswerQuestion(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_AnswerQuestion_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).AnswerQuestion(ctx, req.(*AnswerQuestionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TaskService_ListAttempts_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListAttemptsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).ListAttempts(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_ListAttempts_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).ListAttempts(ctx, req.(*ListAttemptsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TaskService_ListCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListCallsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).ListCalls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_ListCalls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).ListCalls(ctx, req.(*ListCallsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TaskService_GetPayload_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetPayloadRequest)
 	if err := dec(in); err != nil {
@@ -490,6 +638,22 @@ var TaskService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DecideApproval",
 			Handler:    _TaskService_DecideApproval_Handler,
+		},
+		{
+			MethodName: "SignalTask",
+			Handler:    _TaskService_SignalTask_Handler,
+		},
+		{
+			MethodName: "AnswerQuestion",
+			Handler:    _TaskService_AnswerQuestion_Handler,
+		},
+		{
+			MethodName: "ListAttempts",
+			Handler:    _TaskService_ListAttempts_Handler,
+		},
+		{
+			MethodName: "ListCalls",
+			Handler:    _TaskService_ListCalls_Handler,
 		},
 		{
 			MethodName: "GetPayload",

@@ -30,7 +30,8 @@ type CallToolRequest struct {
 	ArgumentsJson string `protobuf:"bytes,3,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
 	// Asks for the whole result in `output_json`, as a list of MCP content blocks. Structured content
 	// is the first block, as JSON text.
-	Content       bool `protobuf:"varint,4,opt,name=content,proto3" json:"content,omitempty"`
+	Content       bool          `protobuf:"varint,4,opt,name=content,proto3" json:"content,omitempty"`
+	Place         *JournalPlace `protobuf:"bytes,5,opt,name=place,proto3" json:"place,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -91,6 +92,13 @@ func (x *CallToolRequest) GetContent() bool {
 		return x.Content
 	}
 	return false
+}
+
+func (x *CallToolRequest) GetPlace() *JournalPlace {
+	if x != nil {
+		return x.Place
+	}
+	return nil
 }
 
 type CallToolResponse struct {
@@ -403,13 +411,14 @@ var File_ripieno_v1_tool_proto protoreflect.FileDescriptor
 const file_ripieno_v1_tool_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/tool.proto\x12\n" +
-	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"\x85\x01\n" +
+	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"\xb5\x01\n" +
 	"\x0fCallToolRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
 	"\x0earguments_json\x18\x03 \x01(\tR\rargumentsJson\x12\x18\n" +
-	"\acontent\x18\x04 \x01(\bR\acontent\"p\n" +
+	"\acontent\x18\x04 \x01(\bR\acontent\x12.\n" +
+	"\x05place\x18\x05 \x01(\v2\x18.ripieno.v1.JournalPlaceR\x05place\"p\n" +
 	"\x10CallToolResponse\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12\x1f\n" +
 	"\voutput_json\x18\x02 \x01(\tR\n" +
@@ -458,21 +467,23 @@ var file_ripieno_v1_tool_proto_goTypes = []any{
 	(*ListToolsRequest)(nil),      // 3: ripieno.v1.ListToolsRequest
 	(*ListToolsResponse)(nil),     // 4: ripieno.v1.ListToolsResponse
 	(*UnavailableToolServer)(nil), // 5: ripieno.v1.UnavailableToolServer
-	(*Error)(nil),                 // 6: ripieno.v1.Error
+	(*JournalPlace)(nil),          // 6: ripieno.v1.JournalPlace
+	(*Error)(nil),                 // 7: ripieno.v1.Error
 }
 var file_ripieno_v1_tool_proto_depIdxs = []int32{
-	6, // 0: ripieno.v1.CallToolResponse.error:type_name -> ripieno.v1.Error
-	2, // 1: ripieno.v1.ListToolsResponse.tools:type_name -> ripieno.v1.Tool
-	5, // 2: ripieno.v1.ListToolsResponse.unavailable_servers:type_name -> ripieno.v1.UnavailableToolServer
-	0, // 3: ripieno.v1.ToolService.CallTool:input_type -> ripieno.v1.CallToolRequest
-	3, // 4: ripieno.v1.ToolService.ListTools:input_type -> ripieno.v1.ListToolsRequest
-	1, // 5: ripieno.v1.ToolService.CallTool:output_type -> ripieno.v1.CallToolResponse
-	4, // 6: ripieno.v1.ToolService.ListTools:output_type -> ripieno.v1.ListToolsResponse
-	5, // [5:7] is the sub-list for method output_type
-	3, // [3:5] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	6, // 0: ripieno.v1.CallToolRequest.place:type_name -> ripieno.v1.JournalPlace
+	7, // 1: ripieno.v1.CallToolResponse.error:type_name -> ripieno.v1.Error
+	2, // 2: ripieno.v1.ListToolsResponse.tools:type_name -> ripieno.v1.Tool
+	5, // 3: ripieno.v1.ListToolsResponse.unavailable_servers:type_name -> ripieno.v1.UnavailableToolServer
+	0, // 4: ripieno.v1.ToolService.CallTool:input_type -> ripieno.v1.CallToolRequest
+	3, // 5: ripieno.v1.ToolService.ListTools:input_type -> ripieno.v1.ListToolsRequest
+	1, // 6: ripieno.v1.ToolService.CallTool:output_type -> ripieno.v1.CallToolResponse
+	4, // 7: ripieno.v1.ToolService.ListTools:output_type -> ripieno.v1.ListToolsResponse
+	6, // [6:8] is the sub-list for method output_type
+	4, // [4:6] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_tool_proto_init() }

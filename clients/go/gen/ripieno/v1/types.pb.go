@@ -150,6 +150,10 @@ const (
 	ApprovalKind_APPROVAL_KIND_FAILURE ApprovalKind = 2
 	// A call to a tool under `confirm`. The content is its arguments.
 	ApprovalKind_APPROVAL_KIND_TOOL ApprovalKind = 3
+	// A `question` step or a handler's question, which the task's owner answers with `AnswerQuestion`.
+	ApprovalKind_APPROVAL_KIND_QUESTION ApprovalKind = 4
+	// A handler asks for approval. A rejection is an error in the handler.
+	ApprovalKind_APPROVAL_KIND_HANDLER ApprovalKind = 5
 )
 
 // Enum value maps for ApprovalKind.
@@ -159,12 +163,16 @@ var (
 		1: "APPROVAL_KIND_STEP",
 		2: "APPROVAL_KIND_FAILURE",
 		3: "APPROVAL_KIND_TOOL",
+		4: "APPROVAL_KIND_QUESTION",
+		5: "APPROVAL_KIND_HANDLER",
 	}
 	ApprovalKind_value = map[string]int32{
 		"APPROVAL_KIND_UNSPECIFIED": 0,
 		"APPROVAL_KIND_STEP":        1,
 		"APPROVAL_KIND_FAILURE":     2,
 		"APPROVAL_KIND_TOOL":        3,
+		"APPROVAL_KIND_QUESTION":    4,
+		"APPROVAL_KIND_HANDLER":     5,
 	}
 )
 
@@ -673,6 +681,78 @@ func (x *Message) GetConfidence() Confidence {
 	return Confidence_CONFIDENCE_UNSPECIFIED
 }
 
+// Where a request stands in its step's journal. Without one, the request is known by its content and
+// by how many like it the attempt has made. The model routes under `/v1` take these fields as the
+// headers `ripieno-scope`, `ripieno-key` (percent-encoded) and `ripieno-occurrence`.
+type JournalPlace struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The named pieces of the handler that it is inside, from the outermost, joined by "/". Each is its
+	// `key`, percent-encoded apart from ASCII letters, digits and `-._~`, then "#" and its `occurrence`.
+	// Empty for none. At most 16 KiB.
+	Scope string `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
+	// Its name, by which a later attempt finds it whatever it asks. At most 1 KiB. Empty for none.
+	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// From 0: how many the attempt had begun before it in this scope, of this kind, with this key or,
+	// without one, with this content. The worker counts as the handler calls, since requests can
+	// overtake each other, and keeps the number when it sends a request again. A request that is refused
+	// or broken off gives its number back, and the lowest free number is used first. Absent lets the
+	// server count.
+	Occurrence    *uint32 `protobuf:"varint,3,opt,name=occurrence,proto3,oneof" json:"occurrence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JournalPlace) Reset() {
+	*x = JournalPlace{}
+	mi := &file_ripieno_v1_types_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JournalPlace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JournalPlace) ProtoMessage() {}
+
+func (x *JournalPlace) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_types_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JournalPlace.ProtoReflect.Descriptor instead.
+func (*JournalPlace) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *JournalPlace) GetScope() string {
+	if x != nil {
+		return x.Scope
+	}
+	return ""
+}
+
+func (x *JournalPlace) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *JournalPlace) GetOccurrence() uint32 {
+	if x != nil && x.Occurrence != nil {
+		return *x.Occurrence
+	}
+	return 0
+}
+
 // Something that an input or an output came from.
 type SourceRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -687,7 +767,7 @@ type SourceRef struct {
 
 func (x *SourceRef) Reset() {
 	*x = SourceRef{}
-	mi := &file_ripieno_v1_types_proto_msgTypes[5]
+	mi := &file_ripieno_v1_types_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -699,7 +779,7 @@ func (x *SourceRef) String() string {
 func (*SourceRef) ProtoMessage() {}
 
 func (x *SourceRef) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_types_proto_msgTypes[5]
+	mi := &file_ripieno_v1_types_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -712,7 +792,7 @@ func (x *SourceRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SourceRef.ProtoReflect.Descriptor instead.
 func (*SourceRef) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{5}
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *SourceRef) GetUri() string {
@@ -745,14 +825,16 @@ type Approval struct {
 	// When the wait times out. Absent if it has no timeout of its own.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// As `Step.unsupported`, for the content.
-	Unsupported   []string `protobuf:"bytes,9,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	Unsupported []string `protobuf:"bytes,9,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	// JSON Schema of the answer to a question. Absent allows anything.
+	Schema        *Payload `protobuf:"bytes,10,opt,name=schema,proto3" json:"schema,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Approval) Reset() {
 	*x = Approval{}
-	mi := &file_ripieno_v1_types_proto_msgTypes[6]
+	mi := &file_ripieno_v1_types_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +846,7 @@ func (x *Approval) String() string {
 func (*Approval) ProtoMessage() {}
 
 func (x *Approval) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_types_proto_msgTypes[6]
+	mi := &file_ripieno_v1_types_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +859,7 @@ func (x *Approval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Approval.ProtoReflect.Descriptor instead.
 func (*Approval) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{6}
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Approval) GetApprovalId() string {
@@ -843,6 +925,13 @@ func (x *Approval) GetUnsupported() []string {
 	return nil
 }
 
+func (x *Approval) GetSchema() *Payload {
+	if x != nil {
+		return x.Schema
+	}
+	return nil
+}
+
 // One version of one key of memory.
 type MemoryEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -867,7 +956,7 @@ type MemoryEntry struct {
 
 func (x *MemoryEntry) Reset() {
 	*x = MemoryEntry{}
-	mi := &file_ripieno_v1_types_proto_msgTypes[7]
+	mi := &file_ripieno_v1_types_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +968,7 @@ func (x *MemoryEntry) String() string {
 func (*MemoryEntry) ProtoMessage() {}
 
 func (x *MemoryEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_types_proto_msgTypes[7]
+	mi := &file_ripieno_v1_types_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +981,7 @@ func (x *MemoryEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryEntry.ProtoReflect.Descriptor instead.
 func (*MemoryEntry) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{7}
+	return file_ripieno_v1_types_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MemoryEntry) GetLayer() MemoryLayer {
@@ -1008,10 +1097,17 @@ const file_ripieno_v1_types_proto_rawDesc = "" +
 	"confidence\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"j\n" +
+	"\fJournalPlace\x12\x14\n" +
+	"\x05scope\x18\x01 \x01(\tR\x05scope\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12#\n" +
+	"\n" +
+	"occurrence\x18\x03 \x01(\rH\x00R\n" +
+	"occurrence\x88\x01\x01B\r\n" +
+	"\v_occurrence\"F\n" +
 	"\tSourceRef\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12'\n" +
-	"\x04text\x18\x02 \x01(\v2\x13.ripieno.v1.PayloadR\x04text\"\xdb\x02\n" +
+	"\x04text\x18\x02 \x01(\v2\x13.ripieno.v1.PayloadR\x04text\"\x88\x03\n" +
 	"\bApproval\x12\x1f\n" +
 	"\vapproval_id\x18\x01 \x01(\tR\n" +
 	"approvalId\x12\x17\n" +
@@ -1022,7 +1118,9 @@ const file_ripieno_v1_types_proto_rawDesc = "" +
 	"\acontent\x18\x06 \x01(\v2\x13.ripieno.v1.PayloadR\acontent\x12.\n" +
 	"\x04time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x126\n" +
 	"\bdeadline\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12 \n" +
-	"\vunsupported\x18\t \x03(\tR\vunsupported\"\x9e\x02\n" +
+	"\vunsupported\x18\t \x03(\tR\vunsupported\x12+\n" +
+	"\x06schema\x18\n" +
+	" \x01(\v2\x13.ripieno.v1.PayloadR\x06schema\"\x9e\x02\n" +
 	"\vMemoryEntry\x12-\n" +
 	"\x05layer\x18\x01 \x01(\x0e2\x17.ripieno.v1.MemoryLayerR\x05layer\x12\x14\n" +
 	"\x05space\x18\x02 \x01(\tR\x05space\x12\x10\n" +
@@ -1043,12 +1141,14 @@ const file_ripieno_v1_types_proto_rawDesc = "" +
 	"\x16CONFIDENCE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CONFIDENCE_QUOTED\x10\x01\x12\x17\n" +
 	"\x13CONFIDENCE_INFERRED\x10\x02\x12\x1a\n" +
-	"\x16CONFIDENCE_UNSUPPORTED\x10\x03*x\n" +
+	"\x16CONFIDENCE_UNSUPPORTED\x10\x03*\xaf\x01\n" +
 	"\fApprovalKind\x12\x1d\n" +
 	"\x19APPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12APPROVAL_KIND_STEP\x10\x01\x12\x19\n" +
 	"\x15APPROVAL_KIND_FAILURE\x10\x02\x12\x16\n" +
-	"\x12APPROVAL_KIND_TOOL\x10\x03*{\n" +
+	"\x12APPROVAL_KIND_TOOL\x10\x03\x12\x1a\n" +
+	"\x16APPROVAL_KIND_QUESTION\x10\x04\x12\x19\n" +
+	"\x15APPROVAL_KIND_HANDLER\x10\x05*{\n" +
 	"\vMemoryLayer\x12\x1c\n" +
 	"\x18MEMORY_LAYER_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14MEMORY_LAYER_WORKING\x10\x01\x12\x18\n" +
@@ -1072,7 +1172,7 @@ func file_ripieno_v1_types_proto_rawDescGZIP() []byte {
 }
 
 var file_ripieno_v1_types_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ripieno_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_ripieno_v1_types_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_ripieno_v1_types_proto_goTypes = []any{
 	(Priority)(0),                 // 0: ripieno.v1.Priority
 	(Confidence)(0),               // 1: ripieno.v1.Confidence
@@ -1083,33 +1183,35 @@ var file_ripieno_v1_types_proto_goTypes = []any{
 	(*Error)(nil),                 // 6: ripieno.v1.Error
 	(*Payload)(nil),               // 7: ripieno.v1.Payload
 	(*Message)(nil),               // 8: ripieno.v1.Message
-	(*SourceRef)(nil),             // 9: ripieno.v1.SourceRef
-	(*Approval)(nil),              // 10: ripieno.v1.Approval
-	(*MemoryEntry)(nil),           // 11: ripieno.v1.MemoryEntry
-	nil,                           // 12: ripieno.v1.Message.MetadataEntry
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*JournalPlace)(nil),          // 9: ripieno.v1.JournalPlace
+	(*SourceRef)(nil),             // 10: ripieno.v1.SourceRef
+	(*Approval)(nil),              // 11: ripieno.v1.Approval
+	(*MemoryEntry)(nil),           // 12: ripieno.v1.MemoryEntry
+	nil,                           // 13: ripieno.v1.Message.MetadataEntry
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
 }
 var file_ripieno_v1_types_proto_depIdxs = []int32{
 	0,  // 0: ripieno.v1.Message.priority:type_name -> ripieno.v1.Priority
-	13, // 1: ripieno.v1.Message.time:type_name -> google.protobuf.Timestamp
-	13, // 2: ripieno.v1.Message.deadline:type_name -> google.protobuf.Timestamp
+	14, // 1: ripieno.v1.Message.time:type_name -> google.protobuf.Timestamp
+	14, // 2: ripieno.v1.Message.deadline:type_name -> google.protobuf.Timestamp
 	7,  // 3: ripieno.v1.Message.payload:type_name -> ripieno.v1.Payload
-	12, // 4: ripieno.v1.Message.metadata:type_name -> ripieno.v1.Message.MetadataEntry
-	9,  // 5: ripieno.v1.Message.source_refs:type_name -> ripieno.v1.SourceRef
+	13, // 4: ripieno.v1.Message.metadata:type_name -> ripieno.v1.Message.MetadataEntry
+	10, // 5: ripieno.v1.Message.source_refs:type_name -> ripieno.v1.SourceRef
 	1,  // 6: ripieno.v1.Message.confidence:type_name -> ripieno.v1.Confidence
 	7,  // 7: ripieno.v1.SourceRef.text:type_name -> ripieno.v1.Payload
 	2,  // 8: ripieno.v1.Approval.kind:type_name -> ripieno.v1.ApprovalKind
 	7,  // 9: ripieno.v1.Approval.content:type_name -> ripieno.v1.Payload
-	13, // 10: ripieno.v1.Approval.time:type_name -> google.protobuf.Timestamp
-	13, // 11: ripieno.v1.Approval.deadline:type_name -> google.protobuf.Timestamp
-	3,  // 12: ripieno.v1.MemoryEntry.layer:type_name -> ripieno.v1.MemoryLayer
-	7,  // 13: ripieno.v1.MemoryEntry.value:type_name -> ripieno.v1.Payload
-	13, // 14: ripieno.v1.MemoryEntry.time:type_name -> google.protobuf.Timestamp
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	14, // 10: ripieno.v1.Approval.time:type_name -> google.protobuf.Timestamp
+	14, // 11: ripieno.v1.Approval.deadline:type_name -> google.protobuf.Timestamp
+	7,  // 12: ripieno.v1.Approval.schema:type_name -> ripieno.v1.Payload
+	3,  // 13: ripieno.v1.MemoryEntry.layer:type_name -> ripieno.v1.MemoryLayer
+	7,  // 14: ripieno.v1.MemoryEntry.value:type_name -> ripieno.v1.Payload
+	14, // 15: ripieno.v1.MemoryEntry.time:type_name -> google.protobuf.Timestamp
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_types_proto_init() }
@@ -1118,13 +1220,14 @@ func file_ripieno_v1_types_proto_init() {
 		return
 	}
 	file_ripieno_v1_types_proto_msgTypes[1].OneofWrappers = []any{}
+	file_ripieno_v1_types_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_types_proto_rawDesc), len(file_ripieno_v1_types_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

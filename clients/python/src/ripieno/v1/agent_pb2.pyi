@@ -32,6 +32,7 @@ class ConnectRequest(google.protobuf.message.Message):
     PROGRESS_FIELD_NUMBER: builtins.int
     RESULTS_FIELD_NUMBER: builtins.int
     DRAIN_FIELD_NUMBER: builtins.int
+    LOGS_FIELD_NUMBER: builtins.int
     @property
     def hello(self) -> global___Hello: ...
     @property
@@ -47,6 +48,9 @@ class ConnectRequest(google.protobuf.message.Message):
         """The worker keeps each result until it is acknowledged, and sends it again after every `welcome`."""
     drain: builtins.bool
     """Asks for no more assignments. The server answers with `ConnectResponse.drained`."""
+    @property
+    def logs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LogLines]:
+        """Handled before `results`."""
     def __init__(
         self,
         *,
@@ -55,11 +59,33 @@ class ConnectRequest(google.protobuf.message.Message):
         progress: collections.abc.Iterable[global___Progress] | None = ...,
         results: collections.abc.Iterable[global___AttemptResult] | None = ...,
         drain: builtins.bool = ...,
+        logs: collections.abc.Iterable[global___LogLines] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["hello", b"hello"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["drain", b"drain", "hello", b"hello", "progress", b"progress", "received_attempt_ids", b"received_attempt_ids", "results", b"results"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["drain", b"drain", "hello", b"hello", "logs", b"logs", "progress", b"progress", "received_attempt_ids", b"received_attempt_ids", "results", b"results"]) -> None: ...
 
 global___ConnectRequest = ConnectRequest
+
+@typing_extensions.final
+class LogLines(google.protobuf.message.Message):
+    """Lines that are kept with an attempt, up to `Welcome.max_log_bytes`. They are sent once."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTEMPT_ID_FIELD_NUMBER: builtins.int
+    LINES_FIELD_NUMBER: builtins.int
+    attempt_id: builtins.str
+    @property
+    def lines(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        attempt_id: builtins.str = ...,
+        lines: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attempt_id", b"attempt_id", "lines", b"lines"]) -> None: ...
+
+global___LogLines = LogLines
 
 @typing_extensions.final
 class Hello(google.protobuf.message.Message):
@@ -212,6 +238,7 @@ class AttemptResult(google.protobuf.message.Message):
     OUTPUT_JSON_FIELD_NUMBER: builtins.int
     FAILURE_FIELD_NUMBER: builtins.int
     OVERSIZE_BYTES_FIELD_NUMBER: builtins.int
+    RELEASE_FIELD_NUMBER: builtins.int
     CITATIONS_FIELD_NUMBER: builtins.int
     CONFIDENCE_FIELD_NUMBER: builtins.int
     attempt_id: builtins.str
@@ -222,6 +249,8 @@ class AttemptResult(google.protobuf.message.Message):
     """The size of an output over `Welcome.max_payload_bytes`, sent in its place. The step fails
     without retries.
     """
+    @property
+    def release(self) -> global___Release: ...
     @property
     def citations(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Citation]:
         """The sources of an output. At most 1,000, and with the output no more than
@@ -235,14 +264,37 @@ class AttemptResult(google.protobuf.message.Message):
         output_json: builtins.str = ...,
         failure: global___AttemptFailure | None = ...,
         oversize_bytes: builtins.int = ...,
+        release: global___Release | None = ...,
         citations: collections.abc.Iterable[global___Citation] | None = ...,
         confidence: ripieno.v1.types_pb2.Confidence.ValueType = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["failure", b"failure", "outcome", b"outcome", "output_json", b"output_json", "oversize_bytes", b"oversize_bytes"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["attempt_id", b"attempt_id", "citations", b"citations", "confidence", b"confidence", "failure", b"failure", "outcome", b"outcome", "output_json", b"output_json", "oversize_bytes", b"oversize_bytes"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["outcome", b"outcome"]) -> typing_extensions.Literal["output_json", "failure", "oversize_bytes"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["failure", b"failure", "outcome", b"outcome", "output_json", b"output_json", "oversize_bytes", b"oversize_bytes", "release", b"release"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attempt_id", b"attempt_id", "citations", b"citations", "confidence", b"confidence", "failure", b"failure", "outcome", b"outcome", "output_json", b"output_json", "oversize_bytes", b"oversize_bytes", "release", b"release"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["outcome", b"outcome"]) -> typing_extensions.Literal["output_json", "failure", "oversize_bytes", "release"] | None: ...
 
 global___AttemptResult = AttemptResult
+
+@typing_extensions.final
+class Release(google.protobuf.message.Message):
+    """The worker has stopped the handler and hands the attempt back, which uses no retry. Another attempt
+    goes on from the journal.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OFFER_ID_FIELD_NUMBER: builtins.int
+    offer_id: builtins.int
+    """That of the `SuspensionOffer` which it accepts: the next attempt comes when a wait has ended. Zero,
+    as in a drain, asks for the next attempt at once.
+    """
+    def __init__(
+        self,
+        *,
+        offer_id: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["offer_id", b"offer_id"]) -> None: ...
+
+global___Release = Release
 
 @typing_extensions.final
 class Citation(google.protobuf.message.Message):
@@ -273,6 +325,7 @@ class AttemptFailure(google.protobuf.message.Message):
     MESSAGE_FIELD_NUMBER: builtins.int
     FATAL_FIELD_NUMBER: builtins.int
     CODE_FIELD_NUMBER: builtins.int
+    TRACEBACK_FIELD_NUMBER: builtins.int
     message: builtins.str
     """The server keeps the first 16 KiB."""
     fatal: builtins.bool
@@ -281,14 +334,17 @@ class AttemptFailure(google.protobuf.message.Message):
     """Empty means "agent_error". A handler that fails because a call to the server was refused passes
     on that refusal's code in lower case, such as "budget_exhausted".
     """
+    traceback: builtins.str
+    """For people. The server keeps the last 64 KiB."""
     def __init__(
         self,
         *,
         message: builtins.str = ...,
         fatal: builtins.bool = ...,
         code: builtins.str = ...,
+        traceback: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["code", b"code", "fatal", b"fatal", "message", b"message"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["code", b"code", "fatal", b"fatal", "message", b"message", "traceback", b"traceback"]) -> None: ...
 
 global___AttemptFailure = AttemptFailure
 
@@ -303,6 +359,7 @@ class ConnectResponse(google.protobuf.message.Message):
     CANCELLATIONS_FIELD_NUMBER: builtins.int
     ACKNOWLEDGEMENTS_FIELD_NUMBER: builtins.int
     DRAINED_FIELD_NUMBER: builtins.int
+    SUSPENSION_OFFERS_FIELD_NUMBER: builtins.int
     @property
     def welcome(self) -> global___Welcome: ...
     @property
@@ -314,6 +371,8 @@ class ConnectResponse(google.protobuf.message.Message):
     def acknowledgements(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Acknowledgement]: ...
     drained: builtins.bool
     """No assignment follows this frame."""
+    @property
+    def suspension_offers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SuspensionOffer]: ...
     def __init__(
         self,
         *,
@@ -322,11 +381,39 @@ class ConnectResponse(google.protobuf.message.Message):
         cancellations: collections.abc.Iterable[global___Cancellation] | None = ...,
         acknowledgements: collections.abc.Iterable[global___Acknowledgement] | None = ...,
         drained: builtins.bool = ...,
+        suspension_offers: collections.abc.Iterable[global___SuspensionOffer] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["welcome", b"welcome"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["acknowledgements", b"acknowledgements", "assignments", b"assignments", "cancellations", b"cancellations", "drained", b"drained", "welcome", b"welcome"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["acknowledgements", b"acknowledgements", "assignments", b"assignments", "cancellations", b"cancellations", "drained", b"drained", "suspension_offers", b"suspension_offers", "welcome", b"welcome"]) -> None: ...
 
 global___ConnectResponse = ConnectResponse
+
+@typing_extensions.final
+class SuspensionOffer(google.protobuf.message.Message):
+    """As far as the server can see, the attempt has done nothing but wait for some time. The worker
+    accepts with a `Release`, unless the handler is at work on something that the server cannot see. An
+    offer that is not accepted is made again later.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTEMPT_ID_FIELD_NUMBER: builtins.int
+    OFFER_ID_FIELD_NUMBER: builtins.int
+    WAITING_REQUESTS_FIELD_NUMBER: builtins.int
+    attempt_id: builtins.str
+    offer_id: builtins.int
+    waiting_requests: builtins.int
+    """How many of its requests wait. A worker that has more or fewer in flight does not accept."""
+    def __init__(
+        self,
+        *,
+        attempt_id: builtins.str = ...,
+        offer_id: builtins.int = ...,
+        waiting_requests: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attempt_id", b"attempt_id", "offer_id", b"offer_id", "waiting_requests", b"waiting_requests"]) -> None: ...
+
+global___SuspensionOffer = SuspensionOffer
 
 @typing_extensions.final
 class Welcome(google.protobuf.message.Message):
@@ -335,6 +422,7 @@ class Welcome(google.protobuf.message.Message):
     HEARTBEAT_FIELD_NUMBER: builtins.int
     LEASE_FIELD_NUMBER: builtins.int
     MAX_PAYLOAD_BYTES_FIELD_NUMBER: builtins.int
+    MAX_LOG_BYTES_FIELD_NUMBER: builtins.int
     @property
     def heartbeat(self) -> google.protobuf.duration_pb2.Duration:
         """The longest that either side stays silent. A worker that hears nothing for three of these
@@ -345,15 +433,18 @@ class Welcome(google.protobuf.message.Message):
         """How long the server bears with a silent worker."""
     max_payload_bytes: builtins.int
     """The largest output that the server takes."""
+    max_log_bytes: builtins.int
+    """How much of one attempt's log the server keeps."""
     def __init__(
         self,
         *,
         heartbeat: google.protobuf.duration_pb2.Duration | None = ...,
         lease: google.protobuf.duration_pb2.Duration | None = ...,
         max_payload_bytes: builtins.int = ...,
+        max_log_bytes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["heartbeat", b"heartbeat", "lease", b"lease"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["heartbeat", b"heartbeat", "lease", b"lease", "max_payload_bytes", b"max_payload_bytes"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["heartbeat", b"heartbeat", "lease", b"lease", "max_log_bytes", b"max_log_bytes", "max_payload_bytes", b"max_payload_bytes"]) -> None: ...
 
 global___Welcome = Welcome
 
@@ -373,6 +464,7 @@ class Assignment(google.protobuf.message.Message):
     MESSAGE_FIELD_NUMBER: builtins.int
     API_KEY_FIELD_NUMBER: builtins.int
     TRACEPARENT_FIELD_NUMBER: builtins.int
+    HAS_RESULTS_FIELD_NUMBER: builtins.int
     attempt_id: builtins.str
     """Opaque. It is the fencing token: once the attempt has ended, whatever names it is refused."""
     agent: builtins.str
@@ -400,6 +492,8 @@ class Assignment(google.protobuf.message.Message):
     """As in W3C Trace Context: the attempt's span or, if the server sends no traces, the submitter's.
     Empty if there is neither.
     """
+    has_results: builtins.bool
+    """An earlier attempt has called `JournalService.RecordResult`."""
     def __init__(
         self,
         *,
@@ -413,9 +507,10 @@ class Assignment(google.protobuf.message.Message):
         message: ripieno.v1.types_pb2.Message | None = ...,
         api_key: builtins.str = ...,
         traceparent: builtins.str = ...,
+        has_results: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["message", b"message"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "api_key", b"api_key", "attempt", b"attempt", "attempt_id", b"attempt_id", "feedback_json", b"feedback_json", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "message", b"message", "step", b"step", "traceparent", b"traceparent"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "api_key", b"api_key", "attempt", b"attempt", "attempt_id", b"attempt_id", "feedback_json", b"feedback_json", "has_results", b"has_results", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "message", b"message", "step", b"step", "traceparent", b"traceparent"]) -> None: ...
 
 global___Assignment = Assignment
 

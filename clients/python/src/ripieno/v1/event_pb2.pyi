@@ -92,11 +92,18 @@ class Event(google.protobuf.message.Message):
       step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
       step.failed, step.cancelled        `error`; `output`, the last that it produced, if any
       step.skipped
-      step.requeued                      its backoff, or its wait for a person, is over
+      step.requeued                      its backoff or its wait is over, or it may now go to any worker
       step.reused                        `attempt`: a later attempt has joined this child, or got its result
       part.started, part.succeeded, …    as for a step, about the `part` of one
       attempt.assigned                   `message`, `attempt`, `worker_id`
-      attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
+      attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows; `traceback`
+      attempt.suspended                  `attempt`: it has left its worker until a wait ends
+      attempt.released                   `attempt`: its worker has handed it back, and another follows
+      attempt.logged                     `attempt`; `output`, a list of lines
+      result.recorded, budget.read       `attempt`; `text`, the result's name; `output`
+      journal.dropped                    by `ResumeTask` with `fresh`
+      signal.received                    `text`, its name; `output`, its value
+      wait.abandoned                     its handler has gone on without it
       attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
       attempt.extended                   `attempt`: its timeout stands still while a model call waits its turn
       clock.stepped                      the clock was set, and the deadlines have moved with it
@@ -104,6 +111,8 @@ class Event(google.protobuf.message.Message):
       call.reused                        `message`, `call`: answered from the record, at no charge
       approval.requested                 `approval`
       approval.granted, .rejected        `approval`; `output`, the value approved; `text`, the comment
+      question.asked                     `approval`
+      question.answered                  `approval`; `output`, the answer
       memory.written, memory.read        `memory`, `attempt`
       context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
       reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
@@ -150,6 +159,7 @@ class Event(google.protobuf.message.Message):
     TOOL_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
     FEEDBACK_FIELD_NUMBER: builtins.int
+    TRACEBACK_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """Model calls made outside any task are logged under "@calls-" and their UTC date."""
     sequence: builtins.int
@@ -202,6 +212,9 @@ class Event(google.protobuf.message.Message):
         """As `Assignment.feedback_json`: on the start of a step that revises an output, and on an
         `attempt.failed` whose output was refused.
         """
+    @property
+    def traceback(self) -> ripieno.v1.types_pb2.Payload:
+        """A JSON string."""
     def __init__(
         self,
         *,
@@ -231,9 +244,10 @@ class Event(google.protobuf.message.Message):
         tool: builtins.str = ...,
         unsupported: collections.abc.Iterable[builtins.str] | None = ...,
         feedback: ripieno.v1.types_pb2.Payload | None = ...,
+        traceback: ripieno.v1.types_pb2.Payload | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "approval", b"approval", "call", b"call", "error", b"error", "feedback", b"feedback", "fraction", b"fraction", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "retry_time", b"retry_time", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "actor", b"actor", "agent", b"agent", "approval", b"approval", "attempt", b"attempt", "call", b"call", "cursor", b"cursor", "detail_json", b"detail_json", "error", b"error", "feedback", b"feedback", "fraction", b"fraction", "hash", b"hash", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "part", b"part", "retry_time", b"retry_time", "sequence", b"sequence", "step", b"step", "task_id", b"task_id", "text", b"text", "time", b"time", "tool", b"tool", "type", b"type", "unsupported", b"unsupported", "worker_id", b"worker_id"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "approval", b"approval", "call", b"call", "error", b"error", "feedback", b"feedback", "fraction", b"fraction", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "retry_time", b"retry_time", "time", b"time", "traceback", b"traceback"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_fraction", b"_fraction", "actor", b"actor", "agent", b"agent", "approval", b"approval", "attempt", b"attempt", "call", b"call", "cursor", b"cursor", "detail_json", b"detail_json", "error", b"error", "feedback", b"feedback", "fraction", b"fraction", "hash", b"hash", "input", b"input", "memory", b"memory", "message", b"message", "output", b"output", "part", b"part", "retry_time", b"retry_time", "sequence", b"sequence", "step", b"step", "task_id", b"task_id", "text", b"text", "time", b"time", "tool", b"tool", "traceback", b"traceback", "type", b"type", "unsupported", b"unsupported", "worker_id", b"worker_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_fraction", b"_fraction"]) -> typing_extensions.Literal["fraction"] | None: ...
 
 global___Event = Event

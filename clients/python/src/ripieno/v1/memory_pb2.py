@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ripieno/v1/memory.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"U\n\x0bMemoryPlace\x12&\n\x05layer\x18\x01 \x01(\x0e\x32\x17.ripieno.v1.MemoryLayer\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\r\n\x05space\x18\x03 \x01(\t\"G\n\x10GetMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\"8\n\x11GetMemoryResponse\x12\x12\n\nvalue_json\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\x97\x01\n\x10PutMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\nvalue_json\x18\x03 \x01(\t\x12\x17\n\nif_version\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\r\n\x0b_if_version\"$\n\x11PutMemoryResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\"o\n\x11ListMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"W\n\x12ListMemoryResponse\x12(\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x17.ripieno.v1.MemoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xf0\x01\n\rMemoryService\x12H\n\tGetMemory\x12\x1c.ripieno.v1.GetMemoryRequest\x1a\x1d.ripieno.v1.GetMemoryResponse\x12H\n\tPutMemory\x12\x1c.ripieno.v1.PutMemoryRequest\x1a\x1d.ripieno.v1.PutMemoryResponse\x12K\n\nListMemory\x12\x1d.ripieno.v1.ListMemoryRequest\x1a\x1e.ripieno.v1.ListMemoryResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ripieno/v1/memory.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"U\n\x0bMemoryPlace\x12&\n\x05layer\x18\x01 \x01(\x0e\x32\x17.ripieno.v1.MemoryLayer\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\r\n\x05space\x18\x03 \x01(\t\"\x88\x01\n\x10GetMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12/\n\rjournal_place\x18\x03 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x0e\n\x06update\x18\x04 \x01(\x08\"8\n\x11GetMemoryResponse\x12\x12\n\nvalue_json\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\xd8\x01\n\x10PutMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\nvalue_json\x18\x03 \x01(\t\x12\x17\n\nif_version\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12/\n\rjournal_place\x18\x06 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x0e\n\x06update\x18\x07 \x01(\x08\x42\r\n\x0b_if_version\"$\n\x11PutMemoryResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\"o\n\x11ListMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"W\n\x12ListMemoryResponse\x12(\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x17.ripieno.v1.MemoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xf0\x01\n\rMemoryService\x12H\n\tGetMemory\x12\x1c.ripieno.v1.GetMemoryRequest\x1a\x1d.ripieno.v1.GetMemoryResponse\x12H\n\tPutMemory\x12\x1c.ripieno.v1.PutMemoryRequest\x1a\x1d.ripieno.v1.PutMemoryResponse\x12K\n\nListMemory\x12\x1d.ripieno.v1.ListMemoryRequest\x1a\x1e.ripieno.v1.ListMemoryResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,18 +23,18 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_MEMORYPLACE']._serialized_start=63
   _globals['_MEMORYPLACE']._serialized_end=148
-  _globals['_GETMEMORYREQUEST']._serialized_start=150
-  _globals['_GETMEMORYREQUEST']._serialized_end=221
-  _globals['_GETMEMORYRESPONSE']._serialized_start=223
-  _globals['_GETMEMORYRESPONSE']._serialized_end=279
-  _globals['_PUTMEMORYREQUEST']._serialized_start=282
-  _globals['_PUTMEMORYREQUEST']._serialized_end=433
-  _globals['_PUTMEMORYRESPONSE']._serialized_start=435
-  _globals['_PUTMEMORYRESPONSE']._serialized_end=471
-  _globals['_LISTMEMORYREQUEST']._serialized_start=473
-  _globals['_LISTMEMORYREQUEST']._serialized_end=584
-  _globals['_LISTMEMORYRESPONSE']._serialized_start=586
-  _globals['_LISTMEMORYRESPONSE']._serialized_end=673
-  _globals['_MEMORYSERVICE']._serialized_start=676
-  _globals['_MEMORYSERVICE']._serialized_end=916
+  _globals['_GETMEMORYREQUEST']._serialized_start=151
+  _globals['_GETMEMORYREQUEST']._serialized_end=287
+  _globals['_GETMEMORYRESPONSE']._serialized_start=289
+  _globals['_GETMEMORYRESPONSE']._serialized_end=345
+  _globals['_PUTMEMORYREQUEST']._serialized_start=348
+  _globals['_PUTMEMORYREQUEST']._serialized_end=564
+  _globals['_PUTMEMORYRESPONSE']._serialized_start=566
+  _globals['_PUTMEMORYRESPONSE']._serialized_end=602
+  _globals['_LISTMEMORYREQUEST']._serialized_start=604
+  _globals['_LISTMEMORYREQUEST']._serialized_end=715
+  _globals['_LISTMEMORYRESPONSE']._serialized_start=717
+  _globals['_LISTMEMORYRESPONSE']._serialized_end=804
+  _globals['_MEMORYSERVICE']._serialized_start=807
+  _globals['_MEMORYSERVICE']._serialized_end=1047
 # @@protoc_insertion_point(module_scope)

@@ -44,17 +44,26 @@ class GetMemoryRequest(google.protobuf.message.Message):
 
     PLACE_FIELD_NUMBER: builtins.int
     KEY_FIELD_NUMBER: builtins.int
+    JOURNAL_PLACE_FIELD_NUMBER: builtins.int
+    UPDATE_FIELD_NUMBER: builtins.int
     @property
     def place(self) -> global___MemoryPlace: ...
     key: builtins.str
+    @property
+    def journal_place(self) -> ripieno.v1.types_pb2.JournalPlace:
+        """For an attempt's key, without a `key` of its own."""
+    update: builtins.bool
+    """It is the read of an update: see `PutMemoryRequest.update`."""
     def __init__(
         self,
         *,
         place: global___MemoryPlace | None = ...,
         key: builtins.str = ...,
+        journal_place: ripieno.v1.types_pb2.JournalPlace | None = ...,
+        update: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["place", b"place"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "place", b"place"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["journal_place", b"journal_place", "place", b"place"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["journal_place", b"journal_place", "key", b"key", "place", b"place", "update", b"update"]) -> None: ...
 
 global___GetMemoryRequest = GetMemoryRequest
 
@@ -87,6 +96,8 @@ class PutMemoryRequest(google.protobuf.message.Message):
     VALUE_JSON_FIELD_NUMBER: builtins.int
     IF_VERSION_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    JOURNAL_PLACE_FIELD_NUMBER: builtins.int
+    UPDATE_FIELD_NUMBER: builtins.int
     @property
     def place(self) -> global___MemoryPlace: ...
     key: builtins.str
@@ -96,6 +107,14 @@ class PutMemoryRequest(google.protobuf.message.Message):
     """Writes only if `GetMemory` would give this version. Absent always writes."""
     request_id: builtins.str
     """Up to 64 bytes, chosen at random. With it, an attempt can send the request again and not write twice."""
+    @property
+    def journal_place(self) -> ripieno.v1.types_pb2.JournalPlace:
+        """For an attempt's key, without a `key` of its own."""
+    update: builtins.bool
+    """It is the write of an update: a read and a write with `if_version`, both with this flag, which are
+    repeated after a conflict. A later attempt is given the value that the update began with, and
+    its write is answered from the journal. The server counts these itself, so only the `scope` matters.
+    """
     def __init__(
         self,
         *,
@@ -104,9 +123,11 @@ class PutMemoryRequest(google.protobuf.message.Message):
         value_json: builtins.str = ...,
         if_version: builtins.int | None = ...,
         request_id: builtins.str = ...,
+        journal_place: ripieno.v1.types_pb2.JournalPlace | None = ...,
+        update: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_if_version", b"_if_version", "if_version", b"if_version", "place", b"place"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_if_version", b"_if_version", "if_version", b"if_version", "key", b"key", "place", b"place", "request_id", b"request_id", "value_json", b"value_json"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_if_version", b"_if_version", "if_version", b"if_version", "journal_place", b"journal_place", "place", b"place"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_if_version", b"_if_version", "if_version", b"if_version", "journal_place", b"journal_place", "key", b"key", "place", b"place", "request_id", b"request_id", "update", b"update", "value_json", b"value_json"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_if_version", b"_if_version"]) -> typing_extensions.Literal["if_version"] | None: ...
 
 global___PutMemoryRequest = PutMemoryRequest

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18ripieno/v1/message.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"\x93\x01\n\x12SendMessageRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x12\n\ninput_json\x18\x03 \x01(\t\x12\x0c\n\x04wait\x18\x04 \x01(\x08\x12&\n\x08priority\x18\x05 \x01(\x0e\x32\x14.ripieno.v1.Priority\x12\x10\n\x08reply_to\x18\x06 \x01(\t\"Z\n\x13SendMessageResponse\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x13\n\x0boutput_json\x18\x02 \x01(\t\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x11.ripieno.v1.Error2`\n\x0eMessageService\x12N\n\x0bSendMessage\x12\x1e.ripieno.v1.SendMessageRequest\x1a\x1f.ripieno.v1.SendMessageResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18ripieno/v1/message.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"\xbc\x01\n\x12SendMessageRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x12\n\ninput_json\x18\x03 \x01(\t\x12\x0c\n\x04wait\x18\x04 \x01(\x08\x12&\n\x08priority\x18\x05 \x01(\x0e\x32\x14.ripieno.v1.Priority\x12\x10\n\x08reply_to\x18\x06 \x01(\t\x12\'\n\x05place\x18\x07 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\"Z\n\x13SendMessageResponse\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x13\n\x0boutput_json\x18\x02 \x01(\t\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x11.ripieno.v1.Error2`\n\x0eMessageService\x12N\n\x0bSendMessage\x12\x1e.ripieno.v1.SendMessageRequest\x1a\x1f.ripieno.v1.SendMessageResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,9 +22,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.message_pb2', _g
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_SENDMESSAGEREQUEST']._serialized_start=65
-  _globals['_SENDMESSAGEREQUEST']._serialized_end=212
-  _globals['_SENDMESSAGERESPONSE']._serialized_start=214
-  _globals['_SENDMESSAGERESPONSE']._serialized_end=304
-  _globals['_MESSAGESERVICE']._serialized_start=306
-  _globals['_MESSAGESERVICE']._serialized_end=402
+  _globals['_SENDMESSAGEREQUEST']._serialized_end=253
+  _globals['_SENDMESSAGERESPONSE']._serialized_start=255
+  _globals['_SENDMESSAGERESPONSE']._serialized_end=345
+  _globals['_MESSAGESERVICE']._serialized_start=347
+  _globals['_MESSAGESERVICE']._serialized_end=443
 # @@protoc_insertion_point(module_scope)

@@ -25,6 +25,7 @@ class SendMessageRequest(google.protobuf.message.Message):
     WAIT_FIELD_NUMBER: builtins.int
     PRIORITY_FIELD_NUMBER: builtins.int
     REPLY_TO_FIELD_NUMBER: builtins.int
+    PLACE_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Required: up to 64 bytes, chosen at random. The same id again is the same message, so the
     request may be sent again, to any node.
@@ -40,6 +41,8 @@ class SendMessageRequest(google.protobuf.message.Message):
     """Unspecified takes the sender's."""
     reply_to: builtins.str
     """The `message_id` that this answers, in the same task. May be empty."""
+    @property
+    def place(self) -> ripieno.v1.types_pb2.JournalPlace: ...
     def __init__(
         self,
         *,
@@ -49,8 +52,10 @@ class SendMessageRequest(google.protobuf.message.Message):
         wait: builtins.bool = ...,
         priority: ripieno.v1.types_pb2.Priority.ValueType = ...,
         reply_to: builtins.str = ...,
+        place: ripieno.v1.types_pb2.JournalPlace | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "input_json", b"input_json", "priority", b"priority", "reply_to", b"reply_to", "request_id", b"request_id", "wait", b"wait"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["place", b"place"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "input_json", b"input_json", "place", b"place", "priority", b"priority", "reply_to", b"reply_to", "request_id", b"request_id", "wait", b"wait"]) -> None: ...
 
 global___SendMessageRequest = SendMessageRequest
 

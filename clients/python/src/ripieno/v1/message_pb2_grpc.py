@@ -29,9 +29,9 @@ class MessageServiceServicer(object):
     def SendMessage(self, request, context):
         """Gives another agent an input, as a child step of the sender's.
 
-        The server tells messages apart by receiver, input and how many like it the attempt has already
-        sent. So a later attempt gets the answer of a child that succeeded, joins one that is running,
-        and starts anew only one that failed.
+        It is an entry of the step's journal: see `JournalService`. So a later attempt gets the answer of
+        a child that ended and joins one that is running. If the child's failure made the sender fail,
+        the child goes on from its own journal.
 
         A receiver that is not among the sender's `delegates` gets PERMISSION_DENIED.
         """

@@ -27,9 +27,9 @@ class MessageServiceStub:
     ]
     """Gives another agent an input, as a child step of the sender's.
 
-    The server tells messages apart by receiver, input and how many like it the attempt has already
-    sent. So a later attempt gets the answer of a child that succeeded, joins one that is running,
-    and starts anew only one that failed.
+    It is an entry of the step's journal: see `JournalService`. So a later attempt gets the answer of
+    a child that ended and joins one that is running. If the child's failure made the sender fail,
+    the child goes on from its own journal.
 
     A receiver that is not among the sender's `delegates` gets PERMISSION_DENIED.
     """
@@ -43,9 +43,9 @@ class MessageServiceAsyncStub:
     ]
     """Gives another agent an input, as a child step of the sender's.
 
-    The server tells messages apart by receiver, input and how many like it the attempt has already
-    sent. So a later attempt gets the answer of a child that succeeded, joins one that is running,
-    and starts anew only one that failed.
+    It is an entry of the step's journal: see `JournalService`. So a later attempt gets the answer of
+    a child that ended and joins one that is running. If the child's failure made the sender fail,
+    the child goes on from its own journal.
 
     A receiver that is not among the sender's `delegates` gets PERMISSION_DENIED.
     """
@@ -61,9 +61,9 @@ class MessageServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[ripieno.v1.message_pb2.SendMessageResponse, collections.abc.Awaitable[ripieno.v1.message_pb2.SendMessageResponse]]:
         """Gives another agent an input, as a child step of the sender's.
 
-        The server tells messages apart by receiver, input and how many like it the attempt has already
-        sent. So a later attempt gets the answer of a child that succeeded, joins one that is running,
-        and starts anew only one that failed.
+        It is an entry of the step's journal: see `JournalService`. So a later attempt gets the answer of
+        a child that ended and joins one that is running. If the child's failure made the sender fail,
+        the child goes on from its own journal.
 
         A receiver that is not among the sender's `delegates` gets PERMISSION_DENIED.
         """

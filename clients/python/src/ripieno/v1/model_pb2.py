@@ -12,37 +12,38 @@ _sym_db = _symbol_database.Default()
 
 
 from ripieno.v1 import event_pb2 as ripieno_dot_v1_dot_event__pb2
+from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/model.proto\x12\nripieno.v1\x1a\x16ripieno/v1/event.proto\"\x9c\x01\n\x0c\x43onversation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x15\n\rmessages_json\x18\x02 \x01(\t\x12\x12\n\nmax_tokens\x18\x03 \x01(\r\x12\x18\n\x0btemperature\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0coptions_json\x18\x05 \x01(\t\x12\x12\n\ndiagnostic\x18\x06 \x01(\x08\x42\x0e\n\x0c_temperature\"\xae\x01\n\x05Reply\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rfinish_reason\x18\x02 \x01(\t\x12\x17\n\x0ftool_calls_json\x18\x03 \x01(\t\x12#\n\x04\x63\x61ll\x18\x04 \x01(\x0b\x32\x15.ripieno.v1.ModelCall\x12\x10\n\x08raw_json\x18\x05 \x01(\t\x12\x14\n\x0cmessage_json\x18\x06 \x01(\t\x12\x1a\n\x12held_output_tokens\x18\x07 \x01(\x03\"=\n\x0b\x43hatRequest\x12.\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.Conversation\"0\n\x0c\x43hatResponse\x12 \n\x05reply\x18\x01 \x01(\x0b\x32\x11.ripieno.v1.Reply\"C\n\x11StreamChatRequest\x12.\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.Conversation\"Q\n\x12StreamChatResponse\x12\x0f\n\x05\x64\x65lta\x18\x01 \x01(\tH\x00\x12\"\n\x05reply\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.ReplyH\x00\x42\x06\n\x04part\"s\n\x0bModelPrices\x12\x1a\n\x12\x61\x62ove_input_tokens\x18\x01 \x01(\x03\x12\r\n\x05input\x18\x02 \x01(\x03\x12\x14\n\x0c\x63\x61\x63hed_input\x18\x03 \x01(\x03\x12\x13\n\x0b\x63\x61\x63he_write\x18\x04 \x01(\x03\x12\x0e\n\x06output\x18\x05 \x01(\x03\"\xbf\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08provider\x18\x02 \x01(\t\x12\x16\n\x0eprovider_model\x18\x03 \x01(\t\x12\x12\n\nconfigured\x18\x04 \x01(\x08\x12-\n\x0cprice_source\x18\x05 \x01(\x0e\x32\x17.ripieno.v1.PriceSource\x12\'\n\x06prices\x18\x06 \x03(\x0b\x32\x17.ripieno.v1.ModelPrices\x12\x12\n\nprice_date\x18\x07 \x01(\t\"H\n\x11ListModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"i\n\x12ListModelsResponse\x12!\n\x06models\x18\x01 \x03(\x0b\x32\x11.ripieno.v1.Model\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x17\n\x0fprice_list_date\x18\x03 \x01(\t*_\n\x0bPriceSource\x12\x1c\n\x18PRICE_SOURCE_UNSPECIFIED\x10\x00\x12\x17\n\x13PRICE_SOURCE_CONFIG\x10\x01\x12\x19\n\x15PRICE_SOURCE_BUILT_IN\x10\x02\x32\xe5\x01\n\x0cModelService\x12\x39\n\x04\x43hat\x12\x17.ripieno.v1.ChatRequest\x1a\x18.ripieno.v1.ChatResponse\x12M\n\nStreamChat\x12\x1d.ripieno.v1.StreamChatRequest\x1a\x1e.ripieno.v1.StreamChatResponse0\x01\x12K\n\nListModels\x12\x1d.ripieno.v1.ListModelsRequest\x1a\x1e.ripieno.v1.ListModelsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/model.proto\x12\nripieno.v1\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\xc5\x01\n\x0c\x43onversation\x12\r\n\x05model\x18\x01 \x01(\t\x12\x15\n\rmessages_json\x18\x02 \x01(\t\x12\x12\n\nmax_tokens\x18\x03 \x01(\r\x12\x18\n\x0btemperature\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0coptions_json\x18\x05 \x01(\t\x12\x12\n\ndiagnostic\x18\x06 \x01(\x08\x12\'\n\x05place\x18\x07 \x01(\x0b\x32\x18.ripieno.v1.JournalPlaceB\x0e\n\x0c_temperature\"\xae\x01\n\x05Reply\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x15\n\rfinish_reason\x18\x02 \x01(\t\x12\x17\n\x0ftool_calls_json\x18\x03 \x01(\t\x12#\n\x04\x63\x61ll\x18\x04 \x01(\x0b\x32\x15.ripieno.v1.ModelCall\x12\x10\n\x08raw_json\x18\x05 \x01(\t\x12\x14\n\x0cmessage_json\x18\x06 \x01(\t\x12\x1a\n\x12held_output_tokens\x18\x07 \x01(\x03\"=\n\x0b\x43hatRequest\x12.\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.Conversation\"0\n\x0c\x43hatResponse\x12 \n\x05reply\x18\x01 \x01(\x0b\x32\x11.ripieno.v1.Reply\"C\n\x11StreamChatRequest\x12.\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.Conversation\"Q\n\x12StreamChatResponse\x12\x0f\n\x05\x64\x65lta\x18\x01 \x01(\tH\x00\x12\"\n\x05reply\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.ReplyH\x00\x42\x06\n\x04part\"s\n\x0bModelPrices\x12\x1a\n\x12\x61\x62ove_input_tokens\x18\x01 \x01(\x03\x12\r\n\x05input\x18\x02 \x01(\x03\x12\x14\n\x0c\x63\x61\x63hed_input\x18\x03 \x01(\x03\x12\x13\n\x0b\x63\x61\x63he_write\x18\x04 \x01(\x03\x12\x0e\n\x06output\x18\x05 \x01(\x03\"\xbf\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08provider\x18\x02 \x01(\t\x12\x16\n\x0eprovider_model\x18\x03 \x01(\t\x12\x12\n\nconfigured\x18\x04 \x01(\x08\x12-\n\x0cprice_source\x18\x05 \x01(\x0e\x32\x17.ripieno.v1.PriceSource\x12\'\n\x06prices\x18\x06 \x03(\x0b\x32\x17.ripieno.v1.ModelPrices\x12\x12\n\nprice_date\x18\x07 \x01(\t\"H\n\x11ListModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"i\n\x12ListModelsResponse\x12!\n\x06models\x18\x01 \x03(\x0b\x32\x11.ripieno.v1.Model\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x17\n\x0fprice_list_date\x18\x03 \x01(\t*_\n\x0bPriceSource\x12\x1c\n\x18PRICE_SOURCE_UNSPECIFIED\x10\x00\x12\x17\n\x13PRICE_SOURCE_CONFIG\x10\x01\x12\x19\n\x15PRICE_SOURCE_BUILT_IN\x10\x02\x32\xe5\x01\n\x0cModelService\x12\x39\n\x04\x43hat\x12\x17.ripieno.v1.ChatRequest\x1a\x18.ripieno.v1.ChatResponse\x12M\n\nStreamChat\x12\x1d.ripieno.v1.StreamChatRequest\x1a\x1e.ripieno.v1.StreamChatResponse0\x01\x12K\n\nListModels\x12\x1d.ripieno.v1.ListModelsRequest\x1a\x1e.ripieno.v1.ListModelsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.model_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PRICESOURCE']._serialized_start=1155
-  _globals['_PRICESOURCE']._serialized_end=1250
-  _globals['_CONVERSATION']._serialized_start=63
-  _globals['_CONVERSATION']._serialized_end=219
-  _globals['_REPLY']._serialized_start=222
-  _globals['_REPLY']._serialized_end=396
-  _globals['_CHATREQUEST']._serialized_start=398
-  _globals['_CHATREQUEST']._serialized_end=459
-  _globals['_CHATRESPONSE']._serialized_start=461
-  _globals['_CHATRESPONSE']._serialized_end=509
-  _globals['_STREAMCHATREQUEST']._serialized_start=511
-  _globals['_STREAMCHATREQUEST']._serialized_end=578
-  _globals['_STREAMCHATRESPONSE']._serialized_start=580
-  _globals['_STREAMCHATRESPONSE']._serialized_end=661
-  _globals['_MODELPRICES']._serialized_start=663
-  _globals['_MODELPRICES']._serialized_end=778
-  _globals['_MODEL']._serialized_start=781
-  _globals['_MODEL']._serialized_end=972
-  _globals['_LISTMODELSREQUEST']._serialized_start=974
-  _globals['_LISTMODELSREQUEST']._serialized_end=1046
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1048
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1153
-  _globals['_MODELSERVICE']._serialized_start=1253
-  _globals['_MODELSERVICE']._serialized_end=1482
+  _globals['_PRICESOURCE']._serialized_start=1220
+  _globals['_PRICESOURCE']._serialized_end=1315
+  _globals['_CONVERSATION']._serialized_start=87
+  _globals['_CONVERSATION']._serialized_end=284
+  _globals['_REPLY']._serialized_start=287
+  _globals['_REPLY']._serialized_end=461
+  _globals['_CHATREQUEST']._serialized_start=463
+  _globals['_CHATREQUEST']._serialized_end=524
+  _globals['_CHATRESPONSE']._serialized_start=526
+  _globals['_CHATRESPONSE']._serialized_end=574
+  _globals['_STREAMCHATREQUEST']._serialized_start=576
+  _globals['_STREAMCHATREQUEST']._serialized_end=643
+  _globals['_STREAMCHATRESPONSE']._serialized_start=645
+  _globals['_STREAMCHATRESPONSE']._serialized_end=726
+  _globals['_MODELPRICES']._serialized_start=728
+  _globals['_MODELPRICES']._serialized_end=843
+  _globals['_MODEL']._serialized_start=846
+  _globals['_MODEL']._serialized_end=1037
+  _globals['_LISTMODELSREQUEST']._serialized_start=1039
+  _globals['_LISTMODELSREQUEST']._serialized_end=1111
+  _globals['_LISTMODELSRESPONSE']._serialized_start=1113
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1218
+  _globals['_MODELSERVICE']._serialized_start=1318
+  _globals['_MODELSERVICE']._serialized_end=1547
 # @@protoc_insertion_point(module_scope)

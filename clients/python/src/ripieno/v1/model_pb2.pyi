@@ -9,6 +9,7 @@ import google.protobuf.internal.containers
 import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import ripieno.v1.event_pb2
+import ripieno.v1.types_pb2
 import sys
 import typing
 
@@ -50,6 +51,7 @@ class Conversation(google.protobuf.message.Message):
     TEMPERATURE_FIELD_NUMBER: builtins.int
     OPTIONS_JSON_FIELD_NUMBER: builtins.int
     DIAGNOSTIC_FIELD_NUMBER: builtins.int
+    PLACE_FIELD_NUMBER: builtins.int
     model: builtins.str
     messages_json: builtins.str
     """A list of `{"role": …, "content": …}`."""
@@ -62,6 +64,9 @@ class Conversation(google.protobuf.message.Message):
     """For testing the model itself: no fallback answers in its place, and a reply that `max_tokens` cut
     short is returned even if it is empty or has half a tool call.
     """
+    @property
+    def place(self) -> ripieno.v1.types_pb2.JournalPlace:
+        """For an attempt's key."""
     def __init__(
         self,
         *,
@@ -71,9 +76,10 @@ class Conversation(google.protobuf.message.Message):
         temperature: builtins.float | None = ...,
         options_json: builtins.str = ...,
         diagnostic: builtins.bool = ...,
+        place: ripieno.v1.types_pb2.JournalPlace | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_temperature", b"_temperature", "temperature", b"temperature"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_temperature", b"_temperature", "diagnostic", b"diagnostic", "max_tokens", b"max_tokens", "messages_json", b"messages_json", "model", b"model", "options_json", b"options_json", "temperature", b"temperature"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_temperature", b"_temperature", "place", b"place", "temperature", b"temperature"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_temperature", b"_temperature", "diagnostic", b"diagnostic", "max_tokens", b"max_tokens", "messages_json", b"messages_json", "model", b"model", "options_json", b"options_json", "place", b"place", "temperature", b"temperature"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_temperature", b"_temperature"]) -> typing_extensions.Literal["temperature"] | None: ...
 
 global___Conversation = Conversation

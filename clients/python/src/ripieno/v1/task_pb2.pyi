@@ -11,6 +11,7 @@ import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.struct_pb2
 import google.protobuf.timestamp_pb2
+import ripieno.v1.event_pb2
 import ripieno.v1.types_pb2
 import sys
 import typing
@@ -62,7 +63,7 @@ class _StepStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     STEP_STATUS_SKIPPED: _StepStatus.ValueType  # 5
     STEP_STATUS_CANCELLED: _StepStatus.ValueType  # 6
     STEP_STATUS_WAITING: _StepStatus.ValueType  # 7
-    """For a person."""
+    """For a person, a signal or the end of a sleep."""
 
 class StepStatus(_StepStatus, metaclass=_StepStatusEnumTypeWrapper): ...
 
@@ -75,7 +76,7 @@ STEP_STATUS_FAILED: StepStatus.ValueType  # 4
 STEP_STATUS_SKIPPED: StepStatus.ValueType  # 5
 STEP_STATUS_CANCELLED: StepStatus.ValueType  # 6
 STEP_STATUS_WAITING: StepStatus.ValueType  # 7
-"""For a person."""
+"""For a person, a signal or the end of a sleep."""
 global___StepStatus = StepStatus
 
 @typing_extensions.final
@@ -712,20 +713,24 @@ class ResumeTaskRequest(google.protobuf.message.Message):
 
     TASK_ID_FIELD_NUMBER: builtins.int
     BUDGET_FIELD_NUMBER: builtins.int
+    FRESH_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     @property
     def budget(self) -> ripieno.v1.types_pb2.Limit:
         """Replaces the task's limit in each unit that is set, and raises to it that of each step that ran
         out. What was spent still counts.
         """
+    fresh: builtins.bool
+    """Drops the journals of the steps where the failure began, which then repeat all that they had done."""
     def __init__(
         self,
         *,
         task_id: builtins.str = ...,
         budget: ripieno.v1.types_pb2.Limit | None = ...,
+        fresh: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["budget", b"budget"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["budget", b"budget", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["budget", b"budget", "fresh", b"fresh", "task_id", b"task_id"]) -> None: ...
 
 global___ResumeTaskRequest = ResumeTaskRequest
 
@@ -849,6 +854,299 @@ class DecideApprovalResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["task", b"task"]) -> None: ...
 
 global___DecideApprovalResponse = DecideApprovalResponse
+
+@typing_extensions.final
+class SignalTaskRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    VALUE_JSON_FIELD_NUMBER: builtins.int
+    SIGNAL_ID_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    name: builtins.str
+    """1 to 256 bytes of text without control characters. Names, unlike values, are part of the log."""
+    value_json: builtins.str
+    """Empty means null."""
+    signal_id: builtins.str
+    """At most 256 bytes. A signal with a name and id that the task has had is OK, and changes nothing.
+    Empty makes every request a new signal.
+    """
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        name: builtins.str = ...,
+        value_json: builtins.str = ...,
+        signal_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "signal_id", b"signal_id", "task_id", b"task_id", "value_json", b"value_json"]) -> None: ...
+
+global___SignalTaskRequest = SignalTaskRequest
+
+@typing_extensions.final
+class SignalTaskResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: builtins.int
+    @property
+    def task(self) -> global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: global___Task | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["task", b"task"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["task", b"task"]) -> None: ...
+
+global___SignalTaskResponse = SignalTaskResponse
+
+@typing_extensions.final
+class AnswerQuestionRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    VALUE_JSON_FIELD_NUMBER: builtins.int
+    APPROVAL_ID_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    step: builtins.str
+    """As `Approval.step` gives it. It may be empty if only one question is open, or with `approval_id`."""
+    value_json: builtins.str
+    """Required."""
+    approval_id: builtins.str
+    """These two are as in `DecideApprovalRequest`."""
+    request_id: builtins.str
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        step: builtins.str = ...,
+        value_json: builtins.str = ...,
+        approval_id: builtins.str = ...,
+        request_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["approval_id", b"approval_id", "request_id", b"request_id", "step", b"step", "task_id", b"task_id", "value_json", b"value_json"]) -> None: ...
+
+global___AnswerQuestionRequest = AnswerQuestionRequest
+
+@typing_extensions.final
+class AnswerQuestionResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: builtins.int
+    @property
+    def task(self) -> global___Task: ...
+    def __init__(
+        self,
+        *,
+        task: global___Task | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["task", b"task"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["task", b"task"]) -> None: ...
+
+global___AnswerQuestionResponse = AnswerQuestionResponse
+
+@typing_extensions.final
+class ListAttemptsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    step: builtins.str
+    """Such as "each[17].parse"."""
+    page_size: builtins.int
+    """Zero means 100. At most 1,000."""
+    page_token: builtins.str
+    """Empty for the first page."""
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        step: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["page_size", b"page_size", "page_token", b"page_token", "step", b"step", "task_id", b"task_id"]) -> None: ...
+
+global___ListAttemptsRequest = ListAttemptsRequest
+
+@typing_extensions.final
+class ListAttemptsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTEMPTS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    @property
+    def attempts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Attempt]:
+        """May be short although more pages follow."""
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    def __init__(
+        self,
+        *,
+        attempts: collections.abc.Iterable[global___Attempt] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attempts", b"attempts", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListAttemptsResponse = ListAttemptsResponse
+
+@typing_extensions.final
+class Attempt(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    AGENT_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    WORKER_ID_FIELD_NUMBER: builtins.int
+    WORKER_NAME_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    END_TIME_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    TRACEBACK_FIELD_NUMBER: builtins.int
+    LOG_LINES_FIELD_NUMBER: builtins.int
+    attempt: builtins.int
+    """From 1."""
+    agent: builtins.str
+    version: builtins.str
+    """Of the agent. May be empty."""
+    worker_id: builtins.str
+    worker_name: builtins.str
+    """As in `Hello`."""
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Absent while it runs."""
+    status: builtins.str
+    """"running", "succeeded", "failed", "cancelled", "suspended" or "released"."""
+    @property
+    def error(self) -> ripieno.v1.types_pb2.Error: ...
+    traceback: builtins.str
+    """Empty if the worker sent none, or the task was erased."""
+    @property
+    def log_lines(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        attempt: builtins.int = ...,
+        agent: builtins.str = ...,
+        version: builtins.str = ...,
+        worker_id: builtins.str = ...,
+        worker_name: builtins.str = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        status: builtins.str = ...,
+        error: ripieno.v1.types_pb2.Error | None = ...,
+        traceback: builtins.str = ...,
+        log_lines: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["end_time", b"end_time", "error", b"error", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "attempt", b"attempt", "end_time", b"end_time", "error", b"error", "log_lines", b"log_lines", "start_time", b"start_time", "status", b"status", "traceback", b"traceback", "version", b"version", "worker_id", b"worker_id", "worker_name", b"worker_name"]) -> None: ...
+
+global___Attempt = Attempt
+
+@typing_extensions.final
+class ListCallsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    step: builtins.str
+    """Empty lists those of every step."""
+    page_size: builtins.int
+    """Zero means 100. At most 1,000."""
+    page_token: builtins.str
+    """Empty for the first page."""
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        step: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["page_size", b"page_size", "page_token", b"page_token", "step", b"step", "task_id", b"task_id"]) -> None: ...
+
+global___ListCallsRequest = ListCallsRequest
+
+@typing_extensions.final
+class ListCallsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Call]:
+        """May be short although more pages follow."""
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    def __init__(
+        self,
+        *,
+        calls: collections.abc.Iterable[global___Call] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["calls", b"calls", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListCallsResponse = ListCallsResponse
+
+@typing_extensions.final
+class Call(google.protobuf.message.Message):
+    """A model call or a tool call. `GetPayload` gives the whole of a large request or reply."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    MODEL_CALL_FIELD_NUMBER: builtins.int
+    TOOL_FIELD_NUMBER: builtins.int
+    REQUEST_FIELD_NUMBER: builtins.int
+    REPLY_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    step: builtins.str
+    """That made it."""
+    attempt: builtins.int
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def model_call(self) -> ripieno.v1.event_pb2.ModelCall:
+        """Absent for a tool call."""
+    tool: builtins.str
+    """Empty for a model call."""
+    @property
+    def request(self) -> ripieno.v1.types_pb2.Payload: ...
+    @property
+    def reply(self) -> ripieno.v1.types_pb2.Payload:
+        """Absent while it runs, and if it failed."""
+    @property
+    def error(self) -> ripieno.v1.types_pb2.Error: ...
+    def __init__(
+        self,
+        *,
+        step: builtins.str = ...,
+        attempt: builtins.int = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        model_call: ripieno.v1.event_pb2.ModelCall | None = ...,
+        tool: builtins.str = ...,
+        request: ripieno.v1.types_pb2.Payload | None = ...,
+        reply: ripieno.v1.types_pb2.Payload | None = ...,
+        error: ripieno.v1.types_pb2.Error | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["error", b"error", "model_call", b"model_call", "reply", b"reply", "request", b"request", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["attempt", b"attempt", "error", b"error", "model_call", b"model_call", "reply", b"reply", "request", b"request", "start_time", b"start_time", "step", b"step", "tool", b"tool"]) -> None: ...
+
+global___Call = Call
 
 @typing_extensions.final
 class GetPayloadRequest(google.protobuf.message.Message):

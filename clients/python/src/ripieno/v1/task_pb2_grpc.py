@@ -61,6 +61,26 @@ class TaskServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_task__pb2.DecideApprovalRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_task__pb2.DecideApprovalResponse.FromString,
                 )
+        self.SignalTask = channel.unary_unary(
+                '/ripieno.v1.TaskService/SignalTask',
+                request_serializer=ripieno_dot_v1_dot_task__pb2.SignalTaskRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_task__pb2.SignalTaskResponse.FromString,
+                )
+        self.AnswerQuestion = channel.unary_unary(
+                '/ripieno.v1.TaskService/AnswerQuestion',
+                request_serializer=ripieno_dot_v1_dot_task__pb2.AnswerQuestionRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_task__pb2.AnswerQuestionResponse.FromString,
+                )
+        self.ListAttempts = channel.unary_unary(
+                '/ripieno.v1.TaskService/ListAttempts',
+                request_serializer=ripieno_dot_v1_dot_task__pb2.ListAttemptsRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_task__pb2.ListAttemptsResponse.FromString,
+                )
+        self.ListCalls = channel.unary_unary(
+                '/ripieno.v1.TaskService/ListCalls',
+                request_serializer=ripieno_dot_v1_dot_task__pb2.ListCallsRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_task__pb2.ListCallsResponse.FromString,
+                )
         self.GetPayload = channel.unary_unary(
                 '/ripieno.v1.TaskService/GetPayload',
                 request_serializer=ripieno_dot_v1_dot_task__pb2.GetPayloadRequest.SerializeToString,
@@ -142,6 +162,36 @@ class TaskServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SignalTask(self, request, context):
+        """Puts a signal in a task's inbox, where it stays until a wait for its name takes it. A task that has
+        ended gets FAILED_PRECONDITION, and one with too many unread signals the reason LIMIT_EXCEEDED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AnswerQuestion(self, request, context):
+        """Answers a question, and never decides an approval. An answer that fails the question's schema gets
+        INVALID_ARGUMENT, and the question stays open.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAttempts(self, request, context):
+        """Lists a step's attempts, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListCalls(self, request, context):
+        """Lists the model calls and tool calls of a task or of one step, in the order of their starts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetPayload(self, request, context):
         """Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message.
         """
@@ -196,6 +246,26 @@ def add_TaskServiceServicer_to_server(servicer, server):
                     servicer.DecideApproval,
                     request_deserializer=ripieno_dot_v1_dot_task__pb2.DecideApprovalRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_task__pb2.DecideApprovalResponse.SerializeToString,
+            ),
+            'SignalTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.SignalTask,
+                    request_deserializer=ripieno_dot_v1_dot_task__pb2.SignalTaskRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_task__pb2.SignalTaskResponse.SerializeToString,
+            ),
+            'AnswerQuestion': grpc.unary_unary_rpc_method_handler(
+                    servicer.AnswerQuestion,
+                    request_deserializer=ripieno_dot_v1_dot_task__pb2.AnswerQuestionRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_task__pb2.AnswerQuestionResponse.SerializeToString,
+            ),
+            'ListAttempts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAttempts,
+                    request_deserializer=ripieno_dot_v1_dot_task__pb2.ListAttemptsRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_task__pb2.ListAttemptsResponse.SerializeToString,
+            ),
+            'ListCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCalls,
+                    request_deserializer=ripieno_dot_v1_dot_task__pb2.ListCallsRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_task__pb2.ListCallsResponse.SerializeToString,
             ),
             'GetPayload': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPayload,
@@ -364,6 +434,74 @@ class TaskService(object):
         return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/DecideApproval',
             ripieno_dot_v1_dot_task__pb2.DecideApprovalRequest.SerializeToString,
             ripieno_dot_v1_dot_task__pb2.DecideApprovalResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SignalTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/SignalTask',
+            ripieno_dot_v1_dot_task__pb2.SignalTaskRequest.SerializeToString,
+            ripieno_dot_v1_dot_task__pb2.SignalTaskResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AnswerQuestion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/AnswerQuestion',
+            ripieno_dot_v1_dot_task__pb2.AnswerQuestionRequest.SerializeToString,
+            ripieno_dot_v1_dot_task__pb2.AnswerQuestionResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListAttempts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/ListAttempts',
+            ripieno_dot_v1_dot_task__pb2.ListAttemptsRequest.SerializeToString,
+            ripieno_dot_v1_dot_task__pb2.ListAttemptsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.TaskService/ListCalls',
+            ripieno_dot_v1_dot_task__pb2.ListCallsRequest.SerializeToString,
+            ripieno_dot_v1_dot_task__pb2.ListCallsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -79,6 +79,30 @@ class TaskServiceStub:
     """Answers a step that waits for a person. The same answer again from the same key changes nothing
     and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
     """
+    SignalTask: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.SignalTaskRequest,
+        ripieno.v1.task_pb2.SignalTaskResponse,
+    ]
+    """Puts a signal in a task's inbox, where it stays until a wait for its name takes it. A task that has
+    ended gets FAILED_PRECONDITION, and one with too many unread signals the reason LIMIT_EXCEEDED.
+    """
+    AnswerQuestion: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.AnswerQuestionRequest,
+        ripieno.v1.task_pb2.AnswerQuestionResponse,
+    ]
+    """Answers a question, and never decides an approval. An answer that fails the question's schema gets
+    INVALID_ARGUMENT, and the question stays open.
+    """
+    ListAttempts: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.ListAttemptsRequest,
+        ripieno.v1.task_pb2.ListAttemptsResponse,
+    ]
+    """Lists a step's attempts, oldest first."""
+    ListCalls: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.ListCallsRequest,
+        ripieno.v1.task_pb2.ListCallsResponse,
+    ]
+    """Lists the model calls and tool calls of a task or of one step, in the order of their starts."""
     GetPayload: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.GetPayloadRequest,
         ripieno.v1.task_pb2.GetPayloadResponse,
@@ -146,6 +170,30 @@ class TaskServiceAsyncStub:
     """Answers a step that waits for a person. The same answer again from the same key changes nothing
     and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
     """
+    SignalTask: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.SignalTaskRequest,
+        ripieno.v1.task_pb2.SignalTaskResponse,
+    ]
+    """Puts a signal in a task's inbox, where it stays until a wait for its name takes it. A task that has
+    ended gets FAILED_PRECONDITION, and one with too many unread signals the reason LIMIT_EXCEEDED.
+    """
+    AnswerQuestion: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.AnswerQuestionRequest,
+        ripieno.v1.task_pb2.AnswerQuestionResponse,
+    ]
+    """Answers a question, and never decides an approval. An answer that fails the question's schema gets
+    INVALID_ARGUMENT, and the question stays open.
+    """
+    ListAttempts: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.ListAttemptsRequest,
+        ripieno.v1.task_pb2.ListAttemptsResponse,
+    ]
+    """Lists a step's attempts, oldest first."""
+    ListCalls: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.task_pb2.ListCallsRequest,
+        ripieno.v1.task_pb2.ListCallsResponse,
+    ]
+    """Lists the model calls and tool calls of a task or of one step, in the order of their starts."""
     GetPayload: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.task_pb2.GetPayloadRequest,
         ripieno.v1.task_pb2.GetPayloadResponse,
@@ -231,6 +279,38 @@ class TaskServiceServicer(metaclass=abc.ABCMeta):
         """Answers a step that waits for a person. The same answer again from the same key changes nothing
         and is OK. A step that does not wait gets FAILED_PRECONDITION, with the reason.
         """
+    @abc.abstractmethod
+    def SignalTask(
+        self,
+        request: ripieno.v1.task_pb2.SignalTaskRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.task_pb2.SignalTaskResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.SignalTaskResponse]]:
+        """Puts a signal in a task's inbox, where it stays until a wait for its name takes it. A task that has
+        ended gets FAILED_PRECONDITION, and one with too many unread signals the reason LIMIT_EXCEEDED.
+        """
+    @abc.abstractmethod
+    def AnswerQuestion(
+        self,
+        request: ripieno.v1.task_pb2.AnswerQuestionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.task_pb2.AnswerQuestionResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.AnswerQuestionResponse]]:
+        """Answers a question, and never decides an approval. An answer that fails the question's schema gets
+        INVALID_ARGUMENT, and the question stays open.
+        """
+    @abc.abstractmethod
+    def ListAttempts(
+        self,
+        request: ripieno.v1.task_pb2.ListAttemptsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.task_pb2.ListAttemptsResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.ListAttemptsResponse]]:
+        """Lists a step's attempts, oldest first."""
+    @abc.abstractmethod
+    def ListCalls(
+        self,
+        request: ripieno.v1.task_pb2.ListCallsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.task_pb2.ListCallsResponse, collections.abc.Awaitable[ripieno.v1.task_pb2.ListCallsResponse]]:
+        """Lists the model calls and tool calls of a task or of one step, in the order of their starts."""
     @abc.abstractmethod
     def GetPayload(
         self,

@@ -14,25 +14,25 @@ _sym_db = _symbol_database.Default()
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ripieno/v1/tool.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"\\\n\x0f\x43\x61llToolRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x08\"W\n\x10\x43\x61llToolResponse\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x13\n\x0boutput_json\x18\x02 \x01(\t\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x11.ripieno.v1.Error\"U\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\x0f\n\x07\x63onfirm\x18\x04 \x01(\x08\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"\x8d\x01\n\x11ListToolsResponse\x12\x1f\n\x05tools\x18\x01 \x03(\x0b\x32\x10.ripieno.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12>\n\x13unavailable_servers\x18\x03 \x03(\x0b\x32!.ripieno.v1.UnavailableToolServer\"6\n\x15UnavailableToolServer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\x9e\x01\n\x0bToolService\x12\x45\n\x08\x43\x61llTool\x12\x1b.ripieno.v1.CallToolRequest\x1a\x1c.ripieno.v1.CallToolResponse\x12H\n\tListTools\x12\x1c.ripieno.v1.ListToolsRequest\x1a\x1d.ripieno.v1.ListToolsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ripieno/v1/tool.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"\x85\x01\n\x0f\x43\x61llToolRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x08\x12\'\n\x05place\x18\x05 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\"W\n\x10\x43\x61llToolResponse\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x13\n\x0boutput_json\x18\x02 \x01(\t\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x11.ripieno.v1.Error\"U\n\x04Tool\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x19\n\x11input_schema_json\x18\x03 \x01(\t\x12\x0f\n\x07\x63onfirm\x18\x04 \x01(\x08\"9\n\x10ListToolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"\x8d\x01\n\x11ListToolsResponse\x12\x1f\n\x05tools\x18\x01 \x03(\x0b\x32\x10.ripieno.v1.Tool\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12>\n\x13unavailable_servers\x18\x03 \x03(\x0b\x32!.ripieno.v1.UnavailableToolServer\"6\n\x15UnavailableToolServer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t2\x9e\x01\n\x0bToolService\x12\x45\n\x08\x43\x61llTool\x12\x1b.ripieno.v1.CallToolRequest\x1a\x1c.ripieno.v1.CallToolResponse\x12H\n\tListTools\x12\x1c.ripieno.v1.ListToolsRequest\x1a\x1d.ripieno.v1.ListToolsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.tool_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_CALLTOOLREQUEST']._serialized_start=61
-  _globals['_CALLTOOLREQUEST']._serialized_end=153
-  _globals['_CALLTOOLRESPONSE']._serialized_start=155
-  _globals['_CALLTOOLRESPONSE']._serialized_end=242
-  _globals['_TOOL']._serialized_start=244
-  _globals['_TOOL']._serialized_end=329
-  _globals['_LISTTOOLSREQUEST']._serialized_start=331
-  _globals['_LISTTOOLSREQUEST']._serialized_end=388
-  _globals['_LISTTOOLSRESPONSE']._serialized_start=391
-  _globals['_LISTTOOLSRESPONSE']._serialized_end=532
-  _globals['_UNAVAILABLETOOLSERVER']._serialized_start=534
-  _globals['_UNAVAILABLETOOLSERVER']._serialized_end=588
-  _globals['_TOOLSERVICE']._serialized_start=591
-  _globals['_TOOLSERVICE']._serialized_end=749
+  _globals['_CALLTOOLREQUEST']._serialized_start=62
+  _globals['_CALLTOOLREQUEST']._serialized_end=195
+  _globals['_CALLTOOLRESPONSE']._serialized_start=197
+  _globals['_CALLTOOLRESPONSE']._serialized_end=284
+  _globals['_TOOL']._serialized_start=286
+  _globals['_TOOL']._serialized_end=371
+  _globals['_LISTTOOLSREQUEST']._serialized_start=373
+  _globals['_LISTTOOLSREQUEST']._serialized_end=430
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=433
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=574
+  _globals['_UNAVAILABLETOOLSERVER']._serialized_start=576
+  _globals['_UNAVAILABLETOOLSERVER']._serialized_end=630
+  _globals['_TOOLSERVICE']._serialized_start=633
+  _globals['_TOOLSERVICE']._serialized_end=791
 # @@protoc_insertion_point(module_scope)

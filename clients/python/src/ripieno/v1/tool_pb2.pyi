@@ -25,6 +25,7 @@ class CallToolRequest(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     ARGUMENTS_JSON_FIELD_NUMBER: builtins.int
     CONTENT_FIELD_NUMBER: builtins.int
+    PLACE_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Required: up to 64 bytes, chosen at random. The same id again is the same call."""
     name: builtins.str
@@ -34,6 +35,8 @@ class CallToolRequest(google.protobuf.message.Message):
     """Asks for the whole result in `output_json`, as a list of MCP content blocks. Structured content
     is the first block, as JSON text.
     """
+    @property
+    def place(self) -> ripieno.v1.types_pb2.JournalPlace: ...
     def __init__(
         self,
         *,
@@ -41,8 +44,10 @@ class CallToolRequest(google.protobuf.message.Message):
         name: builtins.str = ...,
         arguments_json: builtins.str = ...,
         content: builtins.bool = ...,
+        place: ripieno.v1.types_pb2.JournalPlace | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["arguments_json", b"arguments_json", "content", b"content", "name", b"name", "request_id", b"request_id"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["place", b"place"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["arguments_json", b"arguments_json", "content", b"content", "name", b"name", "place", b"place", "request_id", b"request_id"]) -> None: ...
 
 global___CallToolRequest = CallToolRequest
 

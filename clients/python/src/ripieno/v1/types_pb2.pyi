@@ -83,6 +83,10 @@ class _ApprovalKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._E
     """A step that failed under `on_failure: ask`. Approving supplies its output, and rejecting fails it."""
     APPROVAL_KIND_TOOL: _ApprovalKind.ValueType  # 3
     """A call to a tool under `confirm`. The content is its arguments."""
+    APPROVAL_KIND_QUESTION: _ApprovalKind.ValueType  # 4
+    """A `question` step or a handler's question, which the task's owner answers with `AnswerQuestion`."""
+    APPROVAL_KIND_HANDLER: _ApprovalKind.ValueType  # 5
+    """A handler asks for approval. A rejection is an error in the handler."""
 
 class ApprovalKind(_ApprovalKind, metaclass=_ApprovalKindEnumTypeWrapper): ...
 
@@ -93,6 +97,10 @@ APPROVAL_KIND_FAILURE: ApprovalKind.ValueType  # 2
 """A step that failed under `on_failure: ask`. Approving supplies its output, and rejecting fails it."""
 APPROVAL_KIND_TOOL: ApprovalKind.ValueType  # 3
 """A call to a tool under `confirm`. The content is its arguments."""
+APPROVAL_KIND_QUESTION: ApprovalKind.ValueType  # 4
+"""A `question` step or a handler's question, which the task's owner answers with `AnswerQuestion`."""
+APPROVAL_KIND_HANDLER: ApprovalKind.ValueType  # 5
+"""A handler asks for approval. A rejection is an error in the handler."""
 global___ApprovalKind = ApprovalKind
 
 class _MemoryLayer:
@@ -327,6 +335,45 @@ class Message(google.protobuf.message.Message):
 global___Message = Message
 
 @typing_extensions.final
+class JournalPlace(google.protobuf.message.Message):
+    """Where a request stands in its step's journal. Without one, the request is known by its content and
+    by how many like it the attempt has made. The model routes under `/v1` take these fields as the
+    headers `ripieno-scope`, `ripieno-key` (percent-encoded) and `ripieno-occurrence`.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCOPE_FIELD_NUMBER: builtins.int
+    KEY_FIELD_NUMBER: builtins.int
+    OCCURRENCE_FIELD_NUMBER: builtins.int
+    scope: builtins.str
+    """The named pieces of the handler that it is inside, from the outermost, joined by "/". Each is its
+    `key`, percent-encoded apart from ASCII letters, digits and `-._~`, then "#" and its `occurrence`.
+    Empty for none. At most 16 KiB.
+    """
+    key: builtins.str
+    """Its name, by which a later attempt finds it whatever it asks. At most 1 KiB. Empty for none."""
+    occurrence: builtins.int
+    """From 0: how many the attempt had begun before it in this scope, of this kind, with this key or,
+    without one, with this content. The worker counts as the handler calls, since requests can
+    overtake each other, and keeps the number when it sends a request again. A request that is refused
+    or broken off gives its number back, and the lowest free number is used first. Absent lets the
+    server count.
+    """
+    def __init__(
+        self,
+        *,
+        scope: builtins.str = ...,
+        key: builtins.str = ...,
+        occurrence: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_occurrence", b"_occurrence", "occurrence", b"occurrence"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_occurrence", b"_occurrence", "key", b"key", "occurrence", b"occurrence", "scope", b"scope"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_occurrence", b"_occurrence"]) -> typing_extensions.Literal["occurrence"] | None: ...
+
+global___JournalPlace = JournalPlace
+
+@typing_extensions.final
 class SourceRef(google.protobuf.message.Message):
     """Something that an input or an output came from."""
 
@@ -367,6 +414,7 @@ class Approval(google.protobuf.message.Message):
     TIME_FIELD_NUMBER: builtins.int
     DEADLINE_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
+    SCHEMA_FIELD_NUMBER: builtins.int
     approval_id: builtins.str
     """Opaque, and never that of another question, even after the store is restored from a backup."""
     task_id: builtins.str
@@ -385,6 +433,9 @@ class Approval(google.protobuf.message.Message):
     @property
     def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """As `Step.unsupported`, for the content."""
+    @property
+    def schema(self) -> global___Payload:
+        """JSON Schema of the answer to a question. Absent allows anything."""
     def __init__(
         self,
         *,
@@ -397,9 +448,10 @@ class Approval(google.protobuf.message.Message):
         time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         deadline: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         unsupported: collections.abc.Iterable[builtins.str] | None = ...,
+        schema: global___Payload | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["content", b"content", "deadline", b"deadline", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["approval_id", b"approval_id", "content", b"content", "deadline", b"deadline", "kind", b"kind", "question", b"question", "step", b"step", "task_id", b"task_id", "time", b"time", "unsupported", b"unsupported"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["content", b"content", "deadline", b"deadline", "schema", b"schema", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["approval_id", b"approval_id", "content", b"content", "deadline", b"deadline", "kind", b"kind", "question", b"question", "schema", b"schema", "step", b"step", "task_id", b"task_id", "time", b"time", "unsupported", b"unsupported"]) -> None: ...
 
 global___Approval = Approval
 

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/agent.proto.
  */
 export const file_ripieno_v1_agent: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL2FnZW50LnByb3RvEgpyaXBpZW5vLnYxIrMBCg5Db25uZWN0UmVxdWVzdBIgCgVoZWxsbxgBIAEoCzIRLnJpcGllbm8udjEuSGVsbG8SHAoUcmVjZWl2ZWRfYXR0ZW1wdF9pZHMYAiADKAkSJgoIcHJvZ3Jlc3MYAyADKAsyFC5yaXBpZW5vLnYxLlByb2dyZXNzEioKB3Jlc3VsdHMYBCADKAsyGS5yaXBpZW5vLnYxLkF0dGVtcHRSZXN1bHQSDQoFZHJhaW4YBSABKAgiegoFSGVsbG8SEQoJd29ya2VyX2lkGAEgASgJEhMKC3dvcmtlcl9uYW1lGAIgASgJEiUKBmFnZW50cxgDIAMoCzIVLnJpcGllbm8udjEuQWdlbnRTcGVjEhMKC2F0dGVtcHRfaWRzGAQgAygJEg0KBWRyYWluGAUgASgIIv0BCglBZ2VudFNwZWMSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIPCgd2ZXJzaW9uGAMgASgJEg0KBXNsb3RzGAQgASgNEhkKEWlucHV0X3NjaGVtYV9qc29uGAUgASgJEhoKEm91dHB1dF9zY2hlbWFfanNvbhgGIAEoCRIqCgd0aW1lb3V0GAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhQKB3JldHJpZXMYCCABKA1IAIgBARIoCglkZWxlZ2F0ZXMYCSABKAsyFS5yaXBpZW5vLnYxLkRlbGVnYXRlc0IKCghfcmV0cmllcyIbCglEZWxlZ2F0ZXMSDgoGYWdlbnRzGAEgAygJIl8KCFByb2dyZXNzEhIKCmF0dGVtcHRfaWQYASABKAkSDAoEdGV4dBgCIAEoCRIVCghmcmFjdGlvbhgDIAEoAUgAiAEBEg0KBWRlbHRhGAQgASgJQgsKCV9mcmFjdGlvbiLjAQoNQXR0ZW1wdFJlc3VsdBISCgphdHRlbXB0X2lkGAEgASgJEhUKC291dHB1dF9qc29uGAIgASgJSAASLQoHZmFpbHVyZRgDIAEoCzIaLnJpcGllbm8udjEuQXR0ZW1wdEZhaWx1cmVIABIYCg5vdmVyc2l6ZV9ieXRlcxgEIAEoA0gAEicKCWNpdGF0aW9ucxgFIAMoCzIULnJpcGllbm8udjEuQ2l0YXRpb24SKgoKY29uZmlkZW5jZRgGIAEoDjIWLnJpcGllbm8udjEuQ29uZmlkZW5jZUIJCgdvdXRjb21lIiUKCENpdGF0aW9uEgwKBHRleHQYASABKAkSCwoDdXJpGAIgASgJIj4KDkF0dGVtcHRGYWlsdXJlEg8KB21lc3NhZ2UYASABKAkSDQoFZmF0YWwYAiABKAgSDAoEY29kZRgDIAEoCSLdAQoPQ29ubmVjdFJlc3BvbnNlEiQKB3dlbGNvbWUYASABKAsyEy5yaXBpZW5vLnYxLldlbGNvbWUSKwoLYXNzaWdubWVudHMYAiADKAsyFi5yaXBpZW5vLnYxLkFzc2lnbm1lbnQSLwoNY2FuY2VsbGF0aW9ucxgDIAMoCzIYLnJpcGllbm8udjEuQ2FuY2VsbGF0aW9uEjUKEGFja25vd2xlZGdlbWVudHMYBCADKAsyGy5yaXBpZW5vLnYxLkFja25vd2xlZGdlbWVudBIPCgdkcmFpbmVkGAUgASgIInwKB1dlbGNvbWUSLAoJaGVhcnRiZWF0GAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEigKBWxlYXNlGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhkKEW1heF9wYXlsb2FkX2J5dGVzGAMgASgDIt4BCgpBc3NpZ25tZW50EhIKCmF0dGVtcHRfaWQYASABKAkSDQoFYWdlbnQYAiABKAkSDAoEc3RlcBgDIAEoCRIPCgdhdHRlbXB0GAQgASgNEhcKD2lkZW1wb3RlbmN5X2tleRgFIAEoCRISCgppbnB1dF9qc29uGAYgASgJEhUKDWZlZWRiYWNrX2pzb24YByABKAkSJAoHbWVzc2FnZRgIIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIPCgdhcGlfa2V5GAkgASgJEhMKC3RyYWNlcGFyZW50GAogASgJIjIKDENhbmNlbGxhdGlvbhISCgphdHRlbXB0X2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSI0Cg9BY2tub3dsZWRnZW1lbnQSEgoKYXR0ZW1wdF9pZBgBIAEoCRINCgVzdGFsZRgCIAEoCCI6ChFMaXN0QWdlbnRzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJQChJMaXN0QWdlbnRzUmVzcG9uc2USIQoGYWdlbnRzGAEgAygLMhEucmlwaWVuby52MS5BZ2VudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiYQoFQWdlbnQSIwoEc3BlYxgBIAEoCzIVLnJpcGllbm8udjEuQWdlbnRTcGVjEiMKB3dvcmtlcnMYAiADKAsyEi5yaXBpZW5vLnYxLldvcmtlchIOCgZxdWV1ZWQYAyABKAMiewoGV29ya2VyEhEKCXdvcmtlcl9pZBgBIAEoCRIMCgRuYW1lGAIgASgJEg0KBXNsb3RzGAMgASgNEg8KB3ZlcnNpb24YBCABKAkSMAoMY29ubmVjdF90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcDKjAQoMQWdlbnRTZXJ2aWNlEkYKB0Nvbm5lY3QSGi5yaXBpZW5vLnYxLkNvbm5lY3RSZXF1ZXN0GhsucmlwaWVuby52MS5Db25uZWN0UmVzcG9uc2UoATABEksKCkxpc3RBZ2VudHMSHS5yaXBpZW5vLnYxLkxpc3RBZ2VudHNSZXF1ZXN0Gh4ucmlwaWVuby52MS5MaXN0QWdlbnRzUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChZyaXBpZW5vL3YxL2FnZW50LnByb3RvEgpyaXBpZW5vLnYxItcBCg5Db25uZWN0UmVxdWVzdBIgCgVoZWxsbxgBIAEoCzIRLnJpcGllbm8udjEuSGVsbG8SHAoUcmVjZWl2ZWRfYXR0ZW1wdF9pZHMYAiADKAkSJgoIcHJvZ3Jlc3MYAyADKAsyFC5yaXBpZW5vLnYxLlByb2dyZXNzEioKB3Jlc3VsdHMYBCADKAsyGS5yaXBpZW5vLnYxLkF0dGVtcHRSZXN1bHQSDQoFZHJhaW4YBSABKAgSIgoEbG9ncxgGIAMoCzIULnJpcGllbm8udjEuTG9nTGluZXMiLQoITG9nTGluZXMSEgoKYXR0ZW1wdF9pZBgBIAEoCRINCgVsaW5lcxgCIAMoCSJ6CgVIZWxsbxIRCgl3b3JrZXJfaWQYASABKAkSEwoLd29ya2VyX25hbWUYAiABKAkSJQoGYWdlbnRzGAMgAygLMhUucmlwaWVuby52MS5BZ2VudFNwZWMSEwoLYXR0ZW1wdF9pZHMYBCADKAkSDQoFZHJhaW4YBSABKAgi/QEKCUFnZW50U3BlYxIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEg8KB3ZlcnNpb24YAyABKAkSDQoFc2xvdHMYBCABKA0SGQoRaW5wdXRfc2NoZW1hX2pzb24YBSABKAkSGgoSb3V0cHV0X3NjaGVtYV9qc29uGAYgASgJEioKB3RpbWVvdXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFAoHcmV0cmllcxgIIAEoDUgAiAEBEigKCWRlbGVnYXRlcxgJIAEoCzIVLnJpcGllbm8udjEuRGVsZWdhdGVzQgoKCF9yZXRyaWVzIhsKCURlbGVnYXRlcxIOCgZhZ2VudHMYASADKAkiXwoIUHJvZ3Jlc3MSEgoKYXR0ZW1wdF9pZBgBIAEoCRIMCgR0ZXh0GAIgASgJEhUKCGZyYWN0aW9uGAMgASgBSACIAQESDQoFZGVsdGEYBCABKAlCCwoJX2ZyYWN0aW9uIosCCg1BdHRlbXB0UmVzdWx0EhIKCmF0dGVtcHRfaWQYASABKAkSFQoLb3V0cHV0X2pzb24YAiABKAlIABItCgdmYWlsdXJlGAMgASgLMhoucmlwaWVuby52MS5BdHRlbXB0RmFpbHVyZUgAEhgKDm92ZXJzaXplX2J5dGVzGAQgASgDSAASJgoHcmVsZWFzZRgHIAEoCzITLnJpcGllbm8udjEuUmVsZWFzZUgAEicKCWNpdGF0aW9ucxgFIAMoCzIULnJpcGllbm8udjEuQ2l0YXRpb24SKgoKY29uZmlkZW5jZRgGIAEoDjIWLnJpcGllbm8udjEuQ29uZmlkZW5jZUIJCgdvdXRjb21lIhsKB1JlbGVhc2USEAoIb2ZmZXJfaWQYASABKAQiJQoIQ2l0YXRpb24SDAoEdGV4dBgBIAEoCRILCgN1cmkYAiABKAkiUQoOQXR0ZW1wdEZhaWx1cmUSDwoHbWVzc2FnZRgBIAEoCRINCgVmYXRhbBgCIAEoCBIMCgRjb2RlGAMgASgJEhEKCXRyYWNlYmFjaxgEIAEoCSKVAgoPQ29ubmVjdFJlc3BvbnNlEiQKB3dlbGNvbWUYASABKAsyEy5yaXBpZW5vLnYxLldlbGNvbWUSKwoLYXNzaWdubWVudHMYAiADKAsyFi5yaXBpZW5vLnYxLkFzc2lnbm1lbnQSLwoNY2FuY2VsbGF0aW9ucxgDIAMoCzIYLnJpcGllbm8udjEuQ2FuY2VsbGF0aW9uEjUKEGFja25vd2xlZGdlbWVudHMYBCADKAsyGy5yaXBpZW5vLnYxLkFja25vd2xlZGdlbWVudBIPCgdkcmFpbmVkGAUgASgIEjYKEXN1c3BlbnNpb25fb2ZmZXJzGAYgAygLMhsucmlwaWVuby52MS5TdXNwZW5zaW9uT2ZmZXIiUQoPU3VzcGVuc2lvbk9mZmVyEhIKCmF0dGVtcHRfaWQYASABKAkSEAoIb2ZmZXJfaWQYAiABKAQSGAoQd2FpdGluZ19yZXF1ZXN0cxgDIAEoDSKTAQoHV2VsY29tZRIsCgloZWFydGJlYXQYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SKAoFbGVhc2UYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SGQoRbWF4X3BheWxvYWRfYnl0ZXMYAyABKAMSFQoNbWF4X2xvZ19ieXRlcxgEIAEoAyLzAQoKQXNzaWdubWVudBISCgphdHRlbXB0X2lkGAEgASgJEg0KBWFnZW50GAIgASgJEgwKBHN0ZXAYAyABKAkSDwoHYXR0ZW1wdBgEIAEoDRIXCg9pZGVtcG90ZW5jeV9rZXkYBSABKAkSEgoKaW5wdXRfanNvbhgGIAEoCRIVCg1mZWVkYmFja19qc29uGAcgASgJEiQKB21lc3NhZ2UYCCABKAsyEy5yaXBpZW5vLnYxLk1lc3NhZ2USDwoHYXBpX2tleRgJIAEoCRITCgt0cmFjZXBhcmVudBgKIAEoCRITCgtoYXNfcmVzdWx0cxgLIAEoCCIyCgxDYW5jZWxsYXRpb24SEgoKYXR0ZW1wdF9pZBgBIAEoCRIOCgZyZWFzb24YAiABKAkiNAoPQWNrbm93bGVkZ2VtZW50EhIKCmF0dGVtcHRfaWQYASABKAkSDQoFc3RhbGUYAiABKAgiOgoRTGlzdEFnZW50c1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkiUAoSTGlzdEFnZW50c1Jlc3BvbnNlEiEKBmFnZW50cxgBIAMoCzIRLnJpcGllbm8udjEuQWdlbnQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJImEKBUFnZW50EiMKBHNwZWMYASABKAsyFS5yaXBpZW5vLnYxLkFnZW50U3BlYxIjCgd3b3JrZXJzGAIgAygLMhIucmlwaWVuby52MS5Xb3JrZXISDgoGcXVldWVkGAMgASgDInsKBldvcmtlchIRCgl3b3JrZXJfaWQYASABKAkSDAoEbmFtZRgCIAEoCRINCgVzbG90cxgDIAEoDRIPCgd2ZXJzaW9uGAQgASgJEjAKDGNvbm5lY3RfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAyowEKDEFnZW50U2VydmljZRJGCgdDb25uZWN0EhoucmlwaWVuby52MS5Db25uZWN0UmVxdWVzdBobLnJpcGllbm8udjEuQ29ubmVjdFJlc3BvbnNlKAEwARJLCgpMaXN0QWdlbnRzEh0ucmlwaWVuby52MS5MaXN0QWdlbnRzUmVxdWVzdBoeLnJpcGllbm8udjEuTGlzdEFnZW50c1Jlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * The server handles the fields in the order of their numbers. A frame should stay under 1 MiB,
@@ -55,6 +55,13 @@ export type ConnectRequest = Message<"ripieno.v1.ConnectRequest"> & {
    * @generated from field: bool drain = 5;
    */
   drain: boolean;
+
+  /**
+   * Handled before `results`.
+   *
+   * @generated from field: repeated ripieno.v1.LogLines logs = 6;
+   */
+  logs: LogLines[];
 };
 
 /**
@@ -63,6 +70,30 @@ export type ConnectRequest = Message<"ripieno.v1.ConnectRequest"> & {
  */
 export const ConnectRequestSchema: GenMessage<ConnectRequest> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_agent, 0);
+
+/**
+ * Lines that are kept with an attempt, up to `Welcome.max_log_bytes`. They are sent once.
+ *
+ * @generated from message ripieno.v1.LogLines
+ */
+export type LogLines = Message<"ripieno.v1.LogLines"> & {
+  /**
+   * @generated from field: string attempt_id = 1;
+   */
+  attemptId: string;
+
+  /**
+   * @generated from field: repeated string lines = 2;
+   */
+  lines: string[];
+};
+
+/**
+ * Describes the message ripieno.v1.LogLines.
+ * Use `create(LogLinesSchema)` to create a new message.
+ */
+export const LogLinesSchema: GenMessage<LogLines> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_agent, 1);
 
 /**
  * @generated from message ripieno.v1.Hello
@@ -111,7 +142,7 @@ export type Hello = Message<"ripieno.v1.Hello"> & {
  * Use `create(HelloSchema)` to create a new message.
  */
 export const HelloSchema: GenMessage<Hello> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 1);
+  messageDesc(file_ripieno_v1_agent, 2);
 
 /**
  * An agent as one worker serves it.
@@ -189,7 +220,7 @@ export type AgentSpec = Message<"ripieno.v1.AgentSpec"> & {
  * Use `create(AgentSpecSchema)` to create a new message.
  */
 export const AgentSpecSchema: GenMessage<AgentSpec> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 2);
+  messageDesc(file_ripieno_v1_agent, 3);
 
 /**
  * @generated from message ripieno.v1.Delegates
@@ -206,7 +237,7 @@ export type Delegates = Message<"ripieno.v1.Delegates"> & {
  * Use `create(DelegatesSchema)` to create a new message.
  */
 export const DelegatesSchema: GenMessage<Delegates> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 3);
+  messageDesc(file_ripieno_v1_agent, 4);
 
 /**
  * Live output. It reaches whoever is watching now, and is not stored.
@@ -246,7 +277,7 @@ export type Progress = Message<"ripieno.v1.Progress"> & {
  * Use `create(ProgressSchema)` to create a new message.
  */
 export const ProgressSchema: GenMessage<Progress> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 4);
+  messageDesc(file_ripieno_v1_agent, 5);
 
 /**
  * @generated from message ripieno.v1.AttemptResult
@@ -281,6 +312,12 @@ export type AttemptResult = Message<"ripieno.v1.AttemptResult"> & {
      */
     value: bigint;
     case: "oversizeBytes";
+  } | {
+    /**
+     * @generated from field: ripieno.v1.Release release = 7;
+     */
+    value: Release;
+    case: "release";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -302,7 +339,30 @@ export type AttemptResult = Message<"ripieno.v1.AttemptResult"> & {
  * Use `create(AttemptResultSchema)` to create a new message.
  */
 export const AttemptResultSchema: GenMessage<AttemptResult> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 5);
+  messageDesc(file_ripieno_v1_agent, 6);
+
+/**
+ * The worker has stopped the handler and hands the attempt back, which uses no retry. Another attempt
+ * goes on from the journal.
+ *
+ * @generated from message ripieno.v1.Release
+ */
+export type Release = Message<"ripieno.v1.Release"> & {
+  /**
+   * That of the `SuspensionOffer` which it accepts: the next attempt comes when a wait has ended. Zero,
+   * as in a drain, asks for the next attempt at once.
+   *
+   * @generated from field: uint64 offer_id = 1;
+   */
+  offerId: bigint;
+};
+
+/**
+ * Describes the message ripieno.v1.Release.
+ * Use `create(ReleaseSchema)` to create a new message.
+ */
+export const ReleaseSchema: GenMessage<Release> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_agent, 7);
 
 /**
  * @generated from message ripieno.v1.Citation
@@ -329,7 +389,7 @@ export type Citation = Message<"ripieno.v1.Citation"> & {
  * Use `create(CitationSchema)` to create a new message.
  */
 export const CitationSchema: GenMessage<Citation> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 6);
+  messageDesc(file_ripieno_v1_agent, 8);
 
 /**
  * @generated from message ripieno.v1.AttemptFailure
@@ -356,6 +416,13 @@ export type AttemptFailure = Message<"ripieno.v1.AttemptFailure"> & {
    * @generated from field: string code = 3;
    */
   code: string;
+
+  /**
+   * For people. The server keeps the last 64 KiB.
+   *
+   * @generated from field: string traceback = 4;
+   */
+  traceback: string;
 };
 
 /**
@@ -363,7 +430,7 @@ export type AttemptFailure = Message<"ripieno.v1.AttemptFailure"> & {
  * Use `create(AttemptFailureSchema)` to create a new message.
  */
 export const AttemptFailureSchema: GenMessage<AttemptFailure> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 7);
+  messageDesc(file_ripieno_v1_agent, 9);
 
 /**
  * The worker handles the fields in the order of their numbers.
@@ -399,6 +466,11 @@ export type ConnectResponse = Message<"ripieno.v1.ConnectResponse"> & {
    * @generated from field: bool drained = 5;
    */
   drained: boolean;
+
+  /**
+   * @generated from field: repeated ripieno.v1.SuspensionOffer suspension_offers = 6;
+   */
+  suspensionOffers: SuspensionOffer[];
 };
 
 /**
@@ -406,7 +478,40 @@ export type ConnectResponse = Message<"ripieno.v1.ConnectResponse"> & {
  * Use `create(ConnectResponseSchema)` to create a new message.
  */
 export const ConnectResponseSchema: GenMessage<ConnectResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 8);
+  messageDesc(file_ripieno_v1_agent, 10);
+
+/**
+ * As far as the server can see, the attempt has done nothing but wait for some time. The worker
+ * accepts with a `Release`, unless the handler is at work on something that the server cannot see. An
+ * offer that is not accepted is made again later.
+ *
+ * @generated from message ripieno.v1.SuspensionOffer
+ */
+export type SuspensionOffer = Message<"ripieno.v1.SuspensionOffer"> & {
+  /**
+   * @generated from field: string attempt_id = 1;
+   */
+  attemptId: string;
+
+  /**
+   * @generated from field: uint64 offer_id = 2;
+   */
+  offerId: bigint;
+
+  /**
+   * How many of its requests wait. A worker that has more or fewer in flight does not accept.
+   *
+   * @generated from field: uint32 waiting_requests = 3;
+   */
+  waitingRequests: number;
+};
+
+/**
+ * Describes the message ripieno.v1.SuspensionOffer.
+ * Use `create(SuspensionOfferSchema)` to create a new message.
+ */
+export const SuspensionOfferSchema: GenMessage<SuspensionOffer> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_agent, 11);
 
 /**
  * @generated from message ripieno.v1.Welcome
@@ -433,6 +538,13 @@ export type Welcome = Message<"ripieno.v1.Welcome"> & {
    * @generated from field: int64 max_payload_bytes = 3;
    */
   maxPayloadBytes: bigint;
+
+  /**
+   * How much of one attempt's log the server keeps.
+   *
+   * @generated from field: int64 max_log_bytes = 4;
+   */
+  maxLogBytes: bigint;
 };
 
 /**
@@ -440,7 +552,7 @@ export type Welcome = Message<"ripieno.v1.Welcome"> & {
  * Use `create(WelcomeSchema)` to create a new message.
  */
 export const WelcomeSchema: GenMessage<Welcome> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 9);
+  messageDesc(file_ripieno_v1_agent, 12);
 
 /**
  * One attempt at one step. It is sent once.
@@ -517,6 +629,13 @@ export type Assignment = Message<"ripieno.v1.Assignment"> & {
    * @generated from field: string traceparent = 10;
    */
   traceparent: string;
+
+  /**
+   * An earlier attempt has called `JournalService.RecordResult`.
+   *
+   * @generated from field: bool has_results = 11;
+   */
+  hasResults: boolean;
 };
 
 /**
@@ -524,7 +643,7 @@ export type Assignment = Message<"ripieno.v1.Assignment"> & {
  * Use `create(AssignmentSchema)` to create a new message.
  */
 export const AssignmentSchema: GenMessage<Assignment> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 10);
+  messageDesc(file_ripieno_v1_agent, 13);
 
 /**
  * @generated from message ripieno.v1.Cancellation
@@ -548,7 +667,7 @@ export type Cancellation = Message<"ripieno.v1.Cancellation"> & {
  * Use `create(CancellationSchema)` to create a new message.
  */
 export const CancellationSchema: GenMessage<Cancellation> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 11);
+  messageDesc(file_ripieno_v1_agent, 14);
 
 /**
  * The server has durably dealt with a result, and the worker may forget it.
@@ -574,7 +693,7 @@ export type Acknowledgement = Message<"ripieno.v1.Acknowledgement"> & {
  * Use `create(AcknowledgementSchema)` to create a new message.
  */
 export const AcknowledgementSchema: GenMessage<Acknowledgement> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 12);
+  messageDesc(file_ripieno_v1_agent, 15);
 
 /**
  * @generated from message ripieno.v1.ListAgentsRequest
@@ -600,7 +719,7 @@ export type ListAgentsRequest = Message<"ripieno.v1.ListAgentsRequest"> & {
  * Use `create(ListAgentsRequestSchema)` to create a new message.
  */
 export const ListAgentsRequestSchema: GenMessage<ListAgentsRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 13);
+  messageDesc(file_ripieno_v1_agent, 16);
 
 /**
  * @generated from message ripieno.v1.ListAgentsResponse
@@ -624,7 +743,7 @@ export type ListAgentsResponse = Message<"ripieno.v1.ListAgentsResponse"> & {
  * Use `create(ListAgentsResponseSchema)` to create a new message.
  */
 export const ListAgentsResponseSchema: GenMessage<ListAgentsResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 14);
+  messageDesc(file_ripieno_v1_agent, 17);
 
 /**
  * @generated from message ripieno.v1.Agent
@@ -656,7 +775,7 @@ export type Agent = Message<"ripieno.v1.Agent"> & {
  * Use `create(AgentSchema)` to create a new message.
  */
 export const AgentSchema: GenMessage<Agent> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 15);
+  messageDesc(file_ripieno_v1_agent, 18);
 
 /**
  * @generated from message ripieno.v1.Worker
@@ -695,7 +814,7 @@ export type Worker = Message<"ripieno.v1.Worker"> & {
  * Use `create(WorkerSchema)` to create a new message.
  */
 export const WorkerSchema: GenMessage<Worker> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_agent, 16);
+  messageDesc(file_ripieno_v1_agent, 19);
 
 /**
  * Where workers serve agents.

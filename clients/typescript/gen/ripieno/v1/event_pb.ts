@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/event.proto.
  */
 export const file_ripieno_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL2V2ZW50LnByb3RvEgpyaXBpZW5vLnYxInsKEldhdGNoRXZlbnRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXR5cGVzGAMgAygJEg4KBmN1cnNvchgEIAEoCRISCgpmcm9tX3N0YXJ0GAUgASgIEhIKCmhlYXJ0YmVhdHMYBiABKAgiSAoTV2F0Y2hFdmVudHNSZXNwb25zZRIhCgZldmVudHMYASADKAsyES5yaXBpZW5vLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCSKmBQoFRXZlbnQSDwoHdGFza19pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBIOCgZjdXJzb3IYAyABKAkSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdHlwZRgFIAEoCRINCgVhY3RvchgGIAEoCRIMCgRzdGVwGAcgASgJEg0KBWFnZW50GAggASgJEg8KB2F0dGVtcHQYCSABKA0SJAoHbWVzc2FnZRgKIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIiCgVpbnB1dBgLIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYDSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiMKBGNhbGwYDiABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIRCgl3b3JrZXJfaWQYDyABKAkSLgoKcmV0cnlfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdGV4dBgRIAEoCRIVCghmcmFjdGlvbhgSIAEoAUgAiAEBEhMKC2RldGFpbF9qc29uGBMgASgJEgwKBGhhc2gYFCABKAkSDAoEcGFydBgVIAEoCRImCghhcHByb3ZhbBgWIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwSJwoGbWVtb3J5GBcgASgLMhcucmlwaWVuby52MS5NZW1vcnlFbnRyeRIMCgR0b29sGBggASgJEhMKC3Vuc3VwcG9ydGVkGBkgAygJEiUKCGZlZWRiYWNrGBogASgLMhMucmlwaWVuby52MS5QYXlsb2FkQgsKCV9mcmFjdGlvbiLiAgoJTW9kZWxDYWxsEg8KB2NhbGxfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSEAoIcHJvdmlkZXIYAyABKAkSIAoEaG9sZBgEIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiIKBmNoYXJnZRgFIAEoCzISLnJpcGllbm8udjEuQW1vdW50EhQKDGlucHV0X3Rva2VucxgGIAEoAxIbChNjYWNoZWRfaW5wdXRfdG9rZW5zGAcgASgDEhUKDW91dHB1dF90b2tlbnMYCCABKAMSGAoQcmVhc29uaW5nX3Rva2VucxgJIAEoAxIRCgllc3RpbWF0ZWQYCiABKAgSIwoHb3ZlcnJ1bhgLIAEoCzISLnJpcGllbm8udjEuQW1vdW50EioKB2xhdGVuY3kYDCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFQoNbW9kZWxfdmVyc2lvbhgNIAEoCTJgCgxFdmVudFNlcnZpY2USUAoLV2F0Y2hFdmVudHMSHi5yaXBpZW5vLnYxLldhdGNoRXZlbnRzUmVxdWVzdBofLnJpcGllbm8udjEuV2F0Y2hFdmVudHNSZXNwb25zZTABYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChZyaXBpZW5vL3YxL2V2ZW50LnByb3RvEgpyaXBpZW5vLnYxInsKEldhdGNoRXZlbnRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBWFnZW50GAIgASgJEg0KBXR5cGVzGAMgAygJEg4KBmN1cnNvchgEIAEoCRISCgpmcm9tX3N0YXJ0GAUgASgIEhIKCmhlYXJ0YmVhdHMYBiABKAgiSAoTV2F0Y2hFdmVudHNSZXNwb25zZRIhCgZldmVudHMYASADKAsyES5yaXBpZW5vLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCSLOBQoFRXZlbnQSDwoHdGFza19pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBIOCgZjdXJzb3IYAyABKAkSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdHlwZRgFIAEoCRINCgVhY3RvchgGIAEoCRIMCgRzdGVwGAcgASgJEg0KBWFnZW50GAggASgJEg8KB2F0dGVtcHQYCSABKA0SJAoHbWVzc2FnZRgKIAEoCzITLnJpcGllbm8udjEuTWVzc2FnZRIiCgVpbnB1dBgLIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYDSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiMKBGNhbGwYDiABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIRCgl3b3JrZXJfaWQYDyABKAkSLgoKcmV0cnlfdGltZRgQIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdGV4dBgRIAEoCRIVCghmcmFjdGlvbhgSIAEoAUgAiAEBEhMKC2RldGFpbF9qc29uGBMgASgJEgwKBGhhc2gYFCABKAkSDAoEcGFydBgVIAEoCRImCghhcHByb3ZhbBgWIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwSJwoGbWVtb3J5GBcgASgLMhcucmlwaWVuby52MS5NZW1vcnlFbnRyeRIMCgR0b29sGBggASgJEhMKC3Vuc3VwcG9ydGVkGBkgAygJEiUKCGZlZWRiYWNrGBogASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiYKCXRyYWNlYmFjaxgbIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZEILCglfZnJhY3Rpb24i4gIKCU1vZGVsQ2FsbBIPCgdjYWxsX2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEhAKCHByb3ZpZGVyGAMgASgJEiAKBGhvbGQYBCABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIiCgZjaGFyZ2UYBSABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIUCgxpbnB1dF90b2tlbnMYBiABKAMSGwoTY2FjaGVkX2lucHV0X3Rva2VucxgHIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAggASgDEhgKEHJlYXNvbmluZ190b2tlbnMYCSABKAMSEQoJZXN0aW1hdGVkGAogASgIEiMKB292ZXJydW4YCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIqCgdsYXRlbmN5GAwgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhUKDW1vZGVsX3ZlcnNpb24YDSABKAkyYAoMRXZlbnRTZXJ2aWNlElAKC1dhdGNoRXZlbnRzEh4ucmlwaWVuby52MS5XYXRjaEV2ZW50c1JlcXVlc3QaHy5yaXBpZW5vLnYxLldhdGNoRXZlbnRzUmVzcG9uc2UwAWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.WatchEventsRequest
@@ -108,11 +108,18 @@ export const WatchEventsResponseSchema: GenMessage<WatchEventsResponse> = /*@__P
  *   step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
  *   step.failed, step.cancelled        `error`; `output`, the last that it produced, if any
  *   step.skipped
- *   step.requeued                      its backoff, or its wait for a person, is over
+ *   step.requeued                      its backoff or its wait is over, or it may now go to any worker
  *   step.reused                        `attempt`: a later attempt has joined this child, or got its result
  *   part.started, part.succeeded, …    as for a step, about the `part` of one
  *   attempt.assigned                   `message`, `attempt`, `worker_id`
- *   attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows
+ *   attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows; `traceback`
+ *   attempt.suspended                  `attempt`: it has left its worker until a wait ends
+ *   attempt.released                   `attempt`: its worker has handed it back, and another follows
+ *   attempt.logged                     `attempt`; `output`, a list of lines
+ *   result.recorded, budget.read       `attempt`; `text`, the result's name; `output`
+ *   journal.dropped                    by `ResumeTask` with `fresh`
+ *   signal.received                    `text`, its name; `output`, its value
+ *   wait.abandoned                     its handler has gone on without it
  *   attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
  *   attempt.extended                   `attempt`: its timeout stands still while a model call waits its turn
  *   clock.stepped                      the clock was set, and the deadlines have moved with it
@@ -120,6 +127,8 @@ export const WatchEventsResponseSchema: GenMessage<WatchEventsResponse> = /*@__P
  *   call.reused                        `message`, `call`: answered from the record, at no charge
  *   approval.requested                 `approval`
  *   approval.granted, .rejected        `approval`; `output`, the value approved; `text`, the comment
+ *   question.asked                     `approval`
+ *   question.answered                  `approval`; `output`, the answer
  *   memory.written, memory.read        `memory`, `attempt`
  *   context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
  *   reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
@@ -293,6 +302,13 @@ export type Event = Message<"ripieno.v1.Event"> & {
    * @generated from field: ripieno.v1.Payload feedback = 26;
    */
   feedback?: Payload | undefined;
+
+  /**
+   * A JSON string.
+   *
+   * @generated from field: ripieno.v1.Payload traceback = 27;
+   */
+  traceback?: Payload | undefined;
 };
 
 /**

@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { MemoryEntry, MemoryLayer } from "./types_pb.js";
+import type { JournalPlace, MemoryEntry, MemoryLayer } from "./types_pb.js";
 import { file_ripieno_v1_types } from "./types_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/memory.proto.
  */
 export const file_ripieno_v1_memory: GenFile = /*@__PURE__*/
-  fileDesc("ChdyaXBpZW5vL3YxL21lbW9yeS5wcm90bxIKcmlwaWVuby52MSJVCgtNZW1vcnlQbGFjZRImCgVsYXllchgBIAEoDjIXLnJpcGllbm8udjEuTWVtb3J5TGF5ZXISDwoHdGFza19pZBgCIAEoCRINCgVzcGFjZRgDIAEoCSJHChBHZXRNZW1vcnlSZXF1ZXN0EiYKBXBsYWNlGAEgASgLMhcucmlwaWVuby52MS5NZW1vcnlQbGFjZRILCgNrZXkYAiABKAkiOAoRR2V0TWVtb3J5UmVzcG9uc2USEgoKdmFsdWVfanNvbhgBIAEoCRIPCgd2ZXJzaW9uGAIgASgDIpcBChBQdXRNZW1vcnlSZXF1ZXN0EiYKBXBsYWNlGAEgASgLMhcucmlwaWVuby52MS5NZW1vcnlQbGFjZRILCgNrZXkYAiABKAkSEgoKdmFsdWVfanNvbhgDIAEoCRIXCgppZl92ZXJzaW9uGAQgASgDSACIAQESEgoKcmVxdWVzdF9pZBgFIAEoCUINCgtfaWZfdmVyc2lvbiIkChFQdXRNZW1vcnlSZXNwb25zZRIPCgd2ZXJzaW9uGAEgASgDIm8KEUxpc3RNZW1vcnlSZXF1ZXN0EiYKBXBsYWNlGAEgASgLMhcucmlwaWVuby52MS5NZW1vcnlQbGFjZRILCgNrZXkYAiABKAkSEQoJcGFnZV9zaXplGAMgASgNEhIKCnBhZ2VfdG9rZW4YBCABKAkiVwoSTGlzdE1lbW9yeVJlc3BvbnNlEigKB2VudHJpZXMYASADKAsyFy5yaXBpZW5vLnYxLk1lbW9yeUVudHJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCTLwAQoNTWVtb3J5U2VydmljZRJICglHZXRNZW1vcnkSHC5yaXBpZW5vLnYxLkdldE1lbW9yeVJlcXVlc3QaHS5yaXBpZW5vLnYxLkdldE1lbW9yeVJlc3BvbnNlEkgKCVB1dE1lbW9yeRIcLnJpcGllbm8udjEuUHV0TWVtb3J5UmVxdWVzdBodLnJpcGllbm8udjEuUHV0TWVtb3J5UmVzcG9uc2USSwoKTGlzdE1lbW9yeRIdLnJpcGllbm8udjEuTGlzdE1lbW9yeVJlcXVlc3QaHi5yaXBpZW5vLnYxLkxpc3RNZW1vcnlSZXNwb25zZWIGcHJvdG8z", [file_ripieno_v1_types]);
+  fileDesc("ChdyaXBpZW5vL3YxL21lbW9yeS5wcm90bxIKcmlwaWVuby52MSJVCgtNZW1vcnlQbGFjZRImCgVsYXllchgBIAEoDjIXLnJpcGllbm8udjEuTWVtb3J5TGF5ZXISDwoHdGFza19pZBgCIAEoCRINCgVzcGFjZRgDIAEoCSKIAQoQR2V0TWVtb3J5UmVxdWVzdBImCgVwbGFjZRgBIAEoCzIXLnJpcGllbm8udjEuTWVtb3J5UGxhY2USCwoDa2V5GAIgASgJEi8KDWpvdXJuYWxfcGxhY2UYAyABKAsyGC5yaXBpZW5vLnYxLkpvdXJuYWxQbGFjZRIOCgZ1cGRhdGUYBCABKAgiOAoRR2V0TWVtb3J5UmVzcG9uc2USEgoKdmFsdWVfanNvbhgBIAEoCRIPCgd2ZXJzaW9uGAIgASgDItgBChBQdXRNZW1vcnlSZXF1ZXN0EiYKBXBsYWNlGAEgASgLMhcucmlwaWVuby52MS5NZW1vcnlQbGFjZRILCgNrZXkYAiABKAkSEgoKdmFsdWVfanNvbhgDIAEoCRIXCgppZl92ZXJzaW9uGAQgASgDSACIAQESEgoKcmVxdWVzdF9pZBgFIAEoCRIvCg1qb3VybmFsX3BsYWNlGAYgASgLMhgucmlwaWVuby52MS5Kb3VybmFsUGxhY2USDgoGdXBkYXRlGAcgASgIQg0KC19pZl92ZXJzaW9uIiQKEVB1dE1lbW9yeVJlc3BvbnNlEg8KB3ZlcnNpb24YASABKAMibwoRTGlzdE1lbW9yeVJlcXVlc3QSJgoFcGxhY2UYASABKAsyFy5yaXBpZW5vLnYxLk1lbW9yeVBsYWNlEgsKA2tleRgCIAEoCRIRCglwYWdlX3NpemUYAyABKA0SEgoKcGFnZV90b2tlbhgEIAEoCSJXChJMaXN0TWVtb3J5UmVzcG9uc2USKAoHZW50cmllcxgBIAMoCzIXLnJpcGllbm8udjEuTWVtb3J5RW50cnkSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJMvABCg1NZW1vcnlTZXJ2aWNlEkgKCUdldE1lbW9yeRIcLnJpcGllbm8udjEuR2V0TWVtb3J5UmVxdWVzdBodLnJpcGllbm8udjEuR2V0TWVtb3J5UmVzcG9uc2USSAoJUHV0TWVtb3J5EhwucmlwaWVuby52MS5QdXRNZW1vcnlSZXF1ZXN0Gh0ucmlwaWVuby52MS5QdXRNZW1vcnlSZXNwb25zZRJLCgpMaXN0TWVtb3J5Eh0ucmlwaWVuby52MS5MaXN0TWVtb3J5UmVxdWVzdBoeLnJpcGllbm8udjEuTGlzdE1lbW9yeVJlc3BvbnNlYgZwcm90bzM", [file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.MemoryPlace
@@ -54,6 +54,20 @@ export type GetMemoryRequest = Message<"ripieno.v1.GetMemoryRequest"> & {
    * @generated from field: string key = 2;
    */
   key: string;
+
+  /**
+   * For an attempt's key, without a `key` of its own.
+   *
+   * @generated from field: ripieno.v1.JournalPlace journal_place = 3;
+   */
+  journalPlace?: JournalPlace | undefined;
+
+  /**
+   * It is the read of an update: see `PutMemoryRequest.update`.
+   *
+   * @generated from field: bool update = 4;
+   */
+  update: boolean;
 };
 
 /**
@@ -123,6 +137,22 @@ export type PutMemoryRequest = Message<"ripieno.v1.PutMemoryRequest"> & {
    * @generated from field: string request_id = 5;
    */
   requestId: string;
+
+  /**
+   * For an attempt's key, without a `key` of its own.
+   *
+   * @generated from field: ripieno.v1.JournalPlace journal_place = 6;
+   */
+  journalPlace?: JournalPlace | undefined;
+
+  /**
+   * It is the write of an update: a read and a write with `if_version`, both with this flag, which are
+   * repeated after a conflict. A later attempt is given the value that the update began with, and
+   * its write is answered from the journal. The server counts these itself, so only the `scope` matters.
+   *
+   * @generated from field: bool update = 7;
+   */
+  update: boolean;
 };
 
 /**

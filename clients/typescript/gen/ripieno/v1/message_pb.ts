@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Error, Priority } from "./types_pb.js";
+import type { Error, JournalPlace, Priority } from "./types_pb.js";
 import { file_ripieno_v1_types } from "./types_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/message.proto.
  */
 export const file_ripieno_v1_message: GenFile = /*@__PURE__*/
-  fileDesc("ChhyaXBpZW5vL3YxL21lc3NhZ2UucHJvdG8SCnJpcGllbm8udjEikwEKElNlbmRNZXNzYWdlUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWFnZW50GAIgASgJEhIKCmlucHV0X2pzb24YAyABKAkSDAoEd2FpdBgEIAEoCBImCghwcmlvcml0eRgFIAEoDjIULnJpcGllbm8udjEuUHJpb3JpdHkSEAoIcmVwbHlfdG8YBiABKAkiWgoTU2VuZE1lc3NhZ2VSZXNwb25zZRIMCgRzdGVwGAEgASgJEhMKC291dHB1dF9qc29uGAIgASgJEiAKBWVycm9yGAMgASgLMhEucmlwaWVuby52MS5FcnJvcjJgCg5NZXNzYWdlU2VydmljZRJOCgtTZW5kTWVzc2FnZRIeLnJpcGllbm8udjEuU2VuZE1lc3NhZ2VSZXF1ZXN0Gh8ucmlwaWVuby52MS5TZW5kTWVzc2FnZVJlc3BvbnNlYgZwcm90bzM", [file_ripieno_v1_types]);
+  fileDesc("ChhyaXBpZW5vL3YxL21lc3NhZ2UucHJvdG8SCnJpcGllbm8udjEivAEKElNlbmRNZXNzYWdlUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWFnZW50GAIgASgJEhIKCmlucHV0X2pzb24YAyABKAkSDAoEd2FpdBgEIAEoCBImCghwcmlvcml0eRgFIAEoDjIULnJpcGllbm8udjEuUHJpb3JpdHkSEAoIcmVwbHlfdG8YBiABKAkSJwoFcGxhY2UYByABKAsyGC5yaXBpZW5vLnYxLkpvdXJuYWxQbGFjZSJaChNTZW5kTWVzc2FnZVJlc3BvbnNlEgwKBHN0ZXAYASABKAkSEwoLb3V0cHV0X2pzb24YAiABKAkSIAoFZXJyb3IYAyABKAsyES5yaXBpZW5vLnYxLkVycm9yMmAKDk1lc3NhZ2VTZXJ2aWNlEk4KC1NlbmRNZXNzYWdlEh4ucmlwaWVuby52MS5TZW5kTWVzc2FnZVJlcXVlc3QaHy5yaXBpZW5vLnYxLlNlbmRNZXNzYWdlUmVzcG9uc2ViBnByb3RvMw", [file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.SendMessageRequest
@@ -58,6 +58,11 @@ export type SendMessageRequest = Message<"ripieno.v1.SendMessageRequest"> & {
    * @generated from field: string reply_to = 6;
    */
   replyTo: string;
+
+  /**
+   * @generated from field: ripieno.v1.JournalPlace place = 7;
+   */
+  place?: JournalPlace | undefined;
 };
 
 /**
@@ -110,9 +115,9 @@ export const MessageService: GenService<{
   /**
    * Gives another agent an input, as a child step of the sender's.
    *
-   * The server tells messages apart by receiver, input and how many like it the attempt has already
-   * sent. So a later attempt gets the answer of a child that succeeded, joins one that is running,
-   * and starts anew only one that failed.
+   * It is an entry of the step's journal: see `JournalService`. So a later attempt gets the answer of
+   * a child that ended and joins one that is running. If the child's failure made the sender fail,
+   * the child goes on from its own journal.
    *
    * A receiver that is not among the sender's `delegates` gets PERMISSION_DENIED.
    *

@@ -6,6 +6,8 @@ import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobu
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Duration, Timestamp, Value } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
+import type { ModelCall } from "./event_pb.js";
+import { file_ripieno_v1_event } from "./event_pb.js";
 import type { Amount, Approval, Error, Limit, Payload } from "./types_pb.js";
 import { file_ripieno_v1_types } from "./types_pb.js";
 import type { Message } from "@bufbuild/protobuf";
@@ -14,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/task.proto.
  */
 export const file_ripieno_v1_task: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3Rhc2sucHJvdG8SCnJpcGllbm8udjEitgQKBFRhc2sSDwoHdGFza19pZBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAMgASgJEhQKDHBsYW5fdmVyc2lvbhgEIAEoAxINCgVvd25lchgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC291dHB1dF9qc29uGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBITCgt3YWl0aW5nX2ZvchgMIAMoCRIwCghtZXRhZGF0YRgNIAMoCzIeLnJpcGllbm8udjEuVGFzay5NZXRhZGF0YUVudHJ5EiIKBWlucHV0GA4gASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiEKBHBsYW4YDyABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSEwoLdW5zdXBwb3J0ZWQYECADKAkSDgoGZXJhc2VkGBEgASgIGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKOAgoRU3VibWl0VGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgRwbGFuGAIgASgJSAASEwoJcGxhbl9uYW1lGAMgASgJSAASFAoKaW5wdXRfanNvbhgEIAEoCUgBEicKBWlucHV0GAUgASgLMhYuZ29vZ2xlLnByb3RvYnVmLlZhbHVlSAESPQoIbWV0YWRhdGEYBiADKAsyKy5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXF1ZXN0Lk1ldGFkYXRhRW50cnkaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnNvdXJjZUIKCghhcmd1bWVudCJFChJTdWJtaXRUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzaxIPCgdjcmVhdGVkGAIgASgIIrECCg5SdW5UYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBHBsYW4YAiABKAlIABITCglwbGFuX25hbWUYAyABKAlIABIUCgppbnB1dF9qc29uGAQgASgJSAESJwoFaW5wdXQYBSABKAsyFi5nb29nbGUucHJvdG9idWYuVmFsdWVIARI6CghtZXRhZGF0YRgGIAMoCzIoLnJpcGllbm8udjEuUnVuVGFza1JlcXVlc3QuTWV0YWRhdGFFbnRyeRInCgR3YWl0GAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZzb3VyY2VCCgoIYXJndW1lbnQiMQoPUnVuVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siSgoOR2V0VGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRInCgR3YWl0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjEKD0dldFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrInQKEExpc3RUYXNrc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSJgoGc3RhdHVzGAMgASgOMhYucmlwaWVuby52MS5UYXNrU3RhdHVzEhEKCXBsYW5fbmFtZRgEIAEoCSJNChFMaXN0VGFza3NSZXNwb25zZRIfCgV0YXNrcxgBIAMoCzIQLnJpcGllbm8udjEuVGFzaxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkijgUKBFN0ZXASDAoEc3RlcBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlN0ZXBTdGF0dXMSDQoFYWdlbnQYAyABKAkSEAoIYXR0ZW1wdHMYBCABKA0SLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiIKBWlucHV0GAcgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiMKBm91dHB1dBgIIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIgCgVlcnJvchgJIAEoCzIRLnJpcGllbm8udjEuRXJyb3ISIQoFc3BlbnQYCiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIMCgR0b29sGAsgASgJEhMKC3Vuc3VwcG9ydGVkGAwgAygJEg8KB3N0ZXBfaWQYDSABKA0SEQoJcGFyZW50X2lkGA4gASgNEg8KB2Ryb3BwZWQYDyABKAgSEgoKc3VwZXJzZWRlZBgQIAEoCBItCgpxdWV1ZV90aW1lGBEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEikKC3F1ZXVlX3NwYW5zGBIgAygLMhQucmlwaWVuby52MS5UaW1lU3BhbhIrCghlbGVtZW50cxgTIAEoCzIZLnJpcGllbm8udjEuRWxlbWVudENvdW50cxIoCgtmaXJzdF9kcmFmdBgUIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBImCghhcHByb3ZhbBgVIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwiaAoIVGltZVNwYW4SLgoKc3RhcnRfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wInEKDUVsZW1lbnRDb3VudHMSEgoFdG90YWwYASABKA1IAIgBARIMCgRvcGVuGAIgASgNEhEKCXN1Y2NlZWRlZBgDIAEoDRIOCgZmYWlsZWQYBCABKA0SEQoJY2FuY2VsbGVkGAUgASgNQggKBl90b3RhbCKPAQoQTGlzdFN0ZXBzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJEhUKDWNoYW5nZWRfYWZ0ZXIYBCABKAQSFQoNY3JpdGljYWxfcGF0aBgFIAEoCBIVCg1vbWl0X3BheWxvYWRzGAYgASgIIq0BChFMaXN0U3RlcHNSZXNwb25zZRIfCgVzdGVwcxgBIAMoCzIQLnJpcGllbm8udjEuU3RlcBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEAoIc2VxdWVuY2UYAyABKAQSHgoEcm9vdBgEIAEoCzIQLnJpcGllbm8udjEuU3RlcBIZChFjcml0aWNhbF9zdGVwX2lkcxgFIAMoDRIRCglyZXN1bWFibGUYBiABKAgiNAoRQ2FuY2VsVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgZyZWFzb24YAiABKAkiNAoSQ2FuY2VsVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siRwoRUmVzdW1lVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIhCgZidWRnZXQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0IjQKElJlc3VtZVRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIk4KFExpc3RBcHByb3ZhbHNSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkiWQoVTGlzdEFwcHJvdmFsc1Jlc3BvbnNlEicKCWFwcHJvdmFscxgBIAMoCzIULnJpcGllbm8udjEuQXBwcm92YWwSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIpYBChVEZWNpZGVBcHByb3ZhbFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhAKCGFwcHJvdmVkGAMgASgIEhIKCnZhbHVlX2pzb24YBCABKAkSDwoHY29tbWVudBgFIAEoCRITCgthcHByb3ZhbF9pZBgGIAEoCRISCgpyZXF1ZXN0X2lkGAcgASgJIjgKFkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayI0ChFHZXRQYXlsb2FkUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBmRpZ2VzdBgCIAEoCSIiChJHZXRQYXlsb2FkUmVzcG9uc2USDAoEanNvbhgBIAEoCSqpAQoKVGFza1N0YXR1cxIbChdUQVNLX1NUQVRVU19VTlNQRUNJRklFRBAAEhcKE1RBU0tfU1RBVFVTX1JVTk5JTkcQARIXChNUQVNLX1NUQVRVU19XQUlUSU5HEAISGQoVVEFTS19TVEFUVVNfU1VDQ0VFREVEEAMSFgoSVEFTS19TVEFUVVNfRkFJTEVEEAQSGQoVVEFTS19TVEFUVVNfQ0FOQ0VMTEVEEAUq2gEKClN0ZXBTdGF0dXMSGwoXU1RFUF9TVEFUVVNfVU5TUEVDSUZJRUQQABIWChJTVEVQX1NUQVRVU19RVUVVRUQQARIXChNTVEVQX1NUQVRVU19SVU5OSU5HEAISGQoVU1RFUF9TVEFUVVNfU1VDQ0VFREVEEAMSFgoSU1RFUF9TVEFUVVNfRkFJTEVEEAQSFwoTU1RFUF9TVEFUVVNfU0tJUFBFRBAFEhkKFVNURVBfU1RBVFVTX0NBTkNFTExFRBAGEhcKE1NURVBfU1RBVFVTX1dBSVRJTkcQBzKMBgoLVGFza1NlcnZpY2USSwoKU3VibWl0VGFzaxIdLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXNwb25zZRJCCgdSdW5UYXNrEhoucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdBobLnJpcGllbm8udjEuUnVuVGFza1Jlc3BvbnNlEkIKB0dldFRhc2sSGi5yaXBpZW5vLnYxLkdldFRhc2tSZXF1ZXN0GhsucmlwaWVuby52MS5HZXRUYXNrUmVzcG9uc2USSAoJTGlzdFRhc2tzEhwucmlwaWVuby52MS5MaXN0VGFza3NSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0VGFza3NSZXNwb25zZRJICglMaXN0U3RlcHMSHC5yaXBpZW5vLnYxLkxpc3RTdGVwc1JlcXVlc3QaHS5yaXBpZW5vLnYxLkxpc3RTdGVwc1Jlc3BvbnNlEksKCkNhbmNlbFRhc2sSHS5yaXBpZW5vLnYxLkNhbmNlbFRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5DYW5jZWxUYXNrUmVzcG9uc2USSwoKUmVzdW1lVGFzaxIdLnJpcGllbm8udjEuUmVzdW1lVGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlJlc3VtZVRhc2tSZXNwb25zZRJUCg1MaXN0QXBwcm92YWxzEiAucmlwaWVuby52MS5MaXN0QXBwcm92YWxzUmVxdWVzdBohLnJpcGllbm8udjEuTGlzdEFwcHJvdmFsc1Jlc3BvbnNlElcKDkRlY2lkZUFwcHJvdmFsEiEucmlwaWVuby52MS5EZWNpZGVBcHByb3ZhbFJlcXVlc3QaIi5yaXBpZW5vLnYxLkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USSwoKR2V0UGF5bG9hZBIdLnJpcGllbm8udjEuR2V0UGF5bG9hZFJlcXVlc3QaHi5yaXBpZW5vLnYxLkdldFBheWxvYWRSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3Rhc2sucHJvdG8SCnJpcGllbm8udjEitgQKBFRhc2sSDwoHdGFza19pZBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAMgASgJEhQKDHBsYW5fdmVyc2lvbhgEIAEoAxINCgVvd25lchgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC291dHB1dF9qc29uGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBITCgt3YWl0aW5nX2ZvchgMIAMoCRIwCghtZXRhZGF0YRgNIAMoCzIeLnJpcGllbm8udjEuVGFzay5NZXRhZGF0YUVudHJ5EiIKBWlucHV0GA4gASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiEKBHBsYW4YDyABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSEwoLdW5zdXBwb3J0ZWQYECADKAkSDgoGZXJhc2VkGBEgASgIGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKOAgoRU3VibWl0VGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgRwbGFuGAIgASgJSAASEwoJcGxhbl9uYW1lGAMgASgJSAASFAoKaW5wdXRfanNvbhgEIAEoCUgBEicKBWlucHV0GAUgASgLMhYuZ29vZ2xlLnByb3RvYnVmLlZhbHVlSAESPQoIbWV0YWRhdGEYBiADKAsyKy5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXF1ZXN0Lk1ldGFkYXRhRW50cnkaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnNvdXJjZUIKCghhcmd1bWVudCJFChJTdWJtaXRUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzaxIPCgdjcmVhdGVkGAIgASgIIrECCg5SdW5UYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBHBsYW4YAiABKAlIABITCglwbGFuX25hbWUYAyABKAlIABIUCgppbnB1dF9qc29uGAQgASgJSAESJwoFaW5wdXQYBSABKAsyFi5nb29nbGUucHJvdG9idWYuVmFsdWVIARI6CghtZXRhZGF0YRgGIAMoCzIoLnJpcGllbm8udjEuUnVuVGFza1JlcXVlc3QuTWV0YWRhdGFFbnRyeRInCgR3YWl0GAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZzb3VyY2VCCgoIYXJndW1lbnQiMQoPUnVuVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siSgoOR2V0VGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRInCgR3YWl0GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIjEKD0dldFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrInQKEExpc3RUYXNrc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSJgoGc3RhdHVzGAMgASgOMhYucmlwaWVuby52MS5UYXNrU3RhdHVzEhEKCXBsYW5fbmFtZRgEIAEoCSJNChFMaXN0VGFza3NSZXNwb25zZRIfCgV0YXNrcxgBIAMoCzIQLnJpcGllbm8udjEuVGFzaxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkijgUKBFN0ZXASDAoEc3RlcBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlN0ZXBTdGF0dXMSDQoFYWdlbnQYAyABKAkSEAoIYXR0ZW1wdHMYBCABKA0SLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiIKBWlucHV0GAcgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiMKBm91dHB1dBgIIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIgCgVlcnJvchgJIAEoCzIRLnJpcGllbm8udjEuRXJyb3ISIQoFc3BlbnQYCiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIMCgR0b29sGAsgASgJEhMKC3Vuc3VwcG9ydGVkGAwgAygJEg8KB3N0ZXBfaWQYDSABKA0SEQoJcGFyZW50X2lkGA4gASgNEg8KB2Ryb3BwZWQYDyABKAgSEgoKc3VwZXJzZWRlZBgQIAEoCBItCgpxdWV1ZV90aW1lGBEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEikKC3F1ZXVlX3NwYW5zGBIgAygLMhQucmlwaWVuby52MS5UaW1lU3BhbhIrCghlbGVtZW50cxgTIAEoCzIZLnJpcGllbm8udjEuRWxlbWVudENvdW50cxIoCgtmaXJzdF9kcmFmdBgUIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBImCghhcHByb3ZhbBgVIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwiaAoIVGltZVNwYW4SLgoKc3RhcnRfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wInEKDUVsZW1lbnRDb3VudHMSEgoFdG90YWwYASABKA1IAIgBARIMCgRvcGVuGAIgASgNEhEKCXN1Y2NlZWRlZBgDIAEoDRIOCgZmYWlsZWQYBCABKA0SEQoJY2FuY2VsbGVkGAUgASgNQggKBl90b3RhbCKPAQoQTGlzdFN0ZXBzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJEhUKDWNoYW5nZWRfYWZ0ZXIYBCABKAQSFQoNY3JpdGljYWxfcGF0aBgFIAEoCBIVCg1vbWl0X3BheWxvYWRzGAYgASgIIq0BChFMaXN0U3RlcHNSZXNwb25zZRIfCgVzdGVwcxgBIAMoCzIQLnJpcGllbm8udjEuU3RlcBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEAoIc2VxdWVuY2UYAyABKAQSHgoEcm9vdBgEIAEoCzIQLnJpcGllbm8udjEuU3RlcBIZChFjcml0aWNhbF9zdGVwX2lkcxgFIAMoDRIRCglyZXN1bWFibGUYBiABKAgiNAoRQ2FuY2VsVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgZyZWFzb24YAiABKAkiNAoSQ2FuY2VsVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siVgoRUmVzdW1lVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIhCgZidWRnZXQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0Eg0KBWZyZXNoGAMgASgIIjQKElJlc3VtZVRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIk4KFExpc3RBcHByb3ZhbHNSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkiWQoVTGlzdEFwcHJvdmFsc1Jlc3BvbnNlEicKCWFwcHJvdmFscxgBIAMoCzIULnJpcGllbm8udjEuQXBwcm92YWwSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIpYBChVEZWNpZGVBcHByb3ZhbFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhAKCGFwcHJvdmVkGAMgASgIEhIKCnZhbHVlX2pzb24YBCABKAkSDwoHY29tbWVudBgFIAEoCRITCgthcHByb3ZhbF9pZBgGIAEoCRISCgpyZXF1ZXN0X2lkGAcgASgJIjgKFkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJZChFTaWduYWxUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBG5hbWUYAiABKAkSEgoKdmFsdWVfanNvbhgDIAEoCRIRCglzaWduYWxfaWQYBCABKAkiNAoSU2lnbmFsVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2sicwoVQW5zd2VyUXVlc3Rpb25SZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDAoEc3RlcBgCIAEoCRISCgp2YWx1ZV9qc29uGAMgASgJEhMKC2FwcHJvdmFsX2lkGAQgASgJEhIKCnJlcXVlc3RfaWQYBSABKAkiOAoWQW5zd2VyUXVlc3Rpb25SZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIlsKE0xpc3RBdHRlbXB0c1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhEKCXBhZ2Vfc2l6ZRgDIAEoDRISCgpwYWdlX3Rva2VuGAQgASgJIlYKFExpc3RBdHRlbXB0c1Jlc3BvbnNlEiUKCGF0dGVtcHRzGAEgAygLMhMucmlwaWVuby52MS5BdHRlbXB0EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKYAgoHQXR0ZW1wdBIPCgdhdHRlbXB0GAEgASgNEg0KBWFnZW50GAIgASgJEg8KB3ZlcnNpb24YAyABKAkSEQoJd29ya2VyX2lkGAQgASgJEhMKC3dvcmtlcl9uYW1lGAUgASgJEi4KCnN0YXJ0X3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIOCgZzdGF0dXMYCCABKAkSIAoFZXJyb3IYCSABKAsyES5yaXBpZW5vLnYxLkVycm9yEhEKCXRyYWNlYmFjaxgKIAEoCRIRCglsb2dfbGluZXMYCyADKAkiWAoQTGlzdENhbGxzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBHN0ZXAYAiABKAkSEQoJcGFnZV9zaXplGAMgASgNEhIKCnBhZ2VfdG9rZW4YBCABKAkiTQoRTGlzdENhbGxzUmVzcG9uc2USHwoFY2FsbHMYASADKAsyEC5yaXBpZW5vLnYxLkNhbGwSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIvoBCgRDYWxsEgwKBHN0ZXAYASABKAkSDwoHYXR0ZW1wdBgCIAEoDRIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIpCgptb2RlbF9jYWxsGAQgASgLMhUucmlwaWVuby52MS5Nb2RlbENhbGwSDAoEdG9vbBgFIAEoCRIkCgdyZXF1ZXN0GAYgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiIKBXJlcGx5GAcgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiAKBWVycm9yGAggASgLMhEucmlwaWVuby52MS5FcnJvciI0ChFHZXRQYXlsb2FkUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBmRpZ2VzdBgCIAEoCSIiChJHZXRQYXlsb2FkUmVzcG9uc2USDAoEanNvbhgBIAEoCSqpAQoKVGFza1N0YXR1cxIbChdUQVNLX1NUQVRVU19VTlNQRUNJRklFRBAAEhcKE1RBU0tfU1RBVFVTX1JVTk5JTkcQARIXChNUQVNLX1NUQVRVU19XQUlUSU5HEAISGQoVVEFTS19TVEFUVVNfU1VDQ0VFREVEEAMSFgoSVEFTS19TVEFUVVNfRkFJTEVEEAQSGQoVVEFTS19TVEFUVVNfQ0FOQ0VMTEVEEAUq2gEKClN0ZXBTdGF0dXMSGwoXU1RFUF9TVEFUVVNfVU5TUEVDSUZJRUQQABIWChJTVEVQX1NUQVRVU19RVUVVRUQQARIXChNTVEVQX1NUQVRVU19SVU5OSU5HEAISGQoVU1RFUF9TVEFUVVNfU1VDQ0VFREVEEAMSFgoSU1RFUF9TVEFUVVNfRkFJTEVEEAQSFwoTU1RFUF9TVEFUVVNfU0tJUFBFRBAFEhkKFVNURVBfU1RBVFVTX0NBTkNFTExFRBAGEhcKE1NURVBfU1RBVFVTX1dBSVRJTkcQBzLPCAoLVGFza1NlcnZpY2USSwoKU3VibWl0VGFzaxIdLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXNwb25zZRJCCgdSdW5UYXNrEhoucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdBobLnJpcGllbm8udjEuUnVuVGFza1Jlc3BvbnNlEkIKB0dldFRhc2sSGi5yaXBpZW5vLnYxLkdldFRhc2tSZXF1ZXN0GhsucmlwaWVuby52MS5HZXRUYXNrUmVzcG9uc2USSAoJTGlzdFRhc2tzEhwucmlwaWVuby52MS5MaXN0VGFza3NSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0VGFza3NSZXNwb25zZRJICglMaXN0U3RlcHMSHC5yaXBpZW5vLnYxLkxpc3RTdGVwc1JlcXVlc3QaHS5yaXBpZW5vLnYxLkxpc3RTdGVwc1Jlc3BvbnNlEksKCkNhbmNlbFRhc2sSHS5yaXBpZW5vLnYxLkNhbmNlbFRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5DYW5jZWxUYXNrUmVzcG9uc2USSwoKUmVzdW1lVGFzaxIdLnJpcGllbm8udjEuUmVzdW1lVGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlJlc3VtZVRhc2tSZXNwb25zZRJUCg1MaXN0QXBwcm92YWxzEiAucmlwaWVuby52MS5MaXN0QXBwcm92YWxzUmVxdWVzdBohLnJpcGllbm8udjEuTGlzdEFwcHJvdmFsc1Jlc3BvbnNlElcKDkRlY2lkZUFwcHJvdmFsEiEucmlwaWVuby52MS5EZWNpZGVBcHByb3ZhbFJlcXVlc3QaIi5yaXBpZW5vLnYxLkRlY2lkZUFwcHJvdmFsUmVzcG9uc2USSwoKU2lnbmFsVGFzaxIdLnJpcGllbm8udjEuU2lnbmFsVGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLlNpZ25hbFRhc2tSZXNwb25zZRJXCg5BbnN3ZXJRdWVzdGlvbhIhLnJpcGllbm8udjEuQW5zd2VyUXVlc3Rpb25SZXF1ZXN0GiIucmlwaWVuby52MS5BbnN3ZXJRdWVzdGlvblJlc3BvbnNlElEKDExpc3RBdHRlbXB0cxIfLnJpcGllbm8udjEuTGlzdEF0dGVtcHRzUmVxdWVzdBogLnJpcGllbm8udjEuTGlzdEF0dGVtcHRzUmVzcG9uc2USSAoJTGlzdENhbGxzEhwucmlwaWVuby52MS5MaXN0Q2FsbHNSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0Q2FsbHNSZXNwb25zZRJLCgpHZXRQYXlsb2FkEh0ucmlwaWVuby52MS5HZXRQYXlsb2FkUmVxdWVzdBoeLnJpcGllbm8udjEuR2V0UGF5bG9hZFJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_ripieno_v1_event, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.Task
@@ -802,6 +804,13 @@ export type ResumeTaskRequest = Message<"ripieno.v1.ResumeTaskRequest"> & {
    * @generated from field: ripieno.v1.Limit budget = 2;
    */
   budget?: Limit | undefined;
+
+  /**
+   * Drops the journals of the steps where the failure began, which then repeat all that they had done.
+   *
+   * @generated from field: bool fresh = 3;
+   */
+  fresh: boolean;
 };
 
 /**
@@ -963,6 +972,391 @@ export const DecideApprovalResponseSchema: GenMessage<DecideApprovalResponse> = 
   messageDesc(file_ripieno_v1_task, 21);
 
 /**
+ * @generated from message ripieno.v1.SignalTaskRequest
+ */
+export type SignalTaskRequest = Message<"ripieno.v1.SignalTaskRequest"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * 1 to 256 bytes of text without control characters. Names, unlike values, are part of the log.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * Empty means null.
+   *
+   * @generated from field: string value_json = 3;
+   */
+  valueJson: string;
+
+  /**
+   * At most 256 bytes. A signal with a name and id that the task has had is OK, and changes nothing.
+   * Empty makes every request a new signal.
+   *
+   * @generated from field: string signal_id = 4;
+   */
+  signalId: string;
+};
+
+/**
+ * Describes the message ripieno.v1.SignalTaskRequest.
+ * Use `create(SignalTaskRequestSchema)` to create a new message.
+ */
+export const SignalTaskRequestSchema: GenMessage<SignalTaskRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 22);
+
+/**
+ * @generated from message ripieno.v1.SignalTaskResponse
+ */
+export type SignalTaskResponse = Message<"ripieno.v1.SignalTaskResponse"> & {
+  /**
+   * @generated from field: ripieno.v1.Task task = 1;
+   */
+  task?: Task | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.SignalTaskResponse.
+ * Use `create(SignalTaskResponseSchema)` to create a new message.
+ */
+export const SignalTaskResponseSchema: GenMessage<SignalTaskResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 23);
+
+/**
+ * @generated from message ripieno.v1.AnswerQuestionRequest
+ */
+export type AnswerQuestionRequest = Message<"ripieno.v1.AnswerQuestionRequest"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * As `Approval.step` gives it. It may be empty if only one question is open, or with `approval_id`.
+   *
+   * @generated from field: string step = 2;
+   */
+  step: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: string value_json = 3;
+   */
+  valueJson: string;
+
+  /**
+   * These two are as in `DecideApprovalRequest`.
+   *
+   * @generated from field: string approval_id = 4;
+   */
+  approvalId: string;
+
+  /**
+   * @generated from field: string request_id = 5;
+   */
+  requestId: string;
+};
+
+/**
+ * Describes the message ripieno.v1.AnswerQuestionRequest.
+ * Use `create(AnswerQuestionRequestSchema)` to create a new message.
+ */
+export const AnswerQuestionRequestSchema: GenMessage<AnswerQuestionRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 24);
+
+/**
+ * @generated from message ripieno.v1.AnswerQuestionResponse
+ */
+export type AnswerQuestionResponse = Message<"ripieno.v1.AnswerQuestionResponse"> & {
+  /**
+   * @generated from field: ripieno.v1.Task task = 1;
+   */
+  task?: Task | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.AnswerQuestionResponse.
+ * Use `create(AnswerQuestionResponseSchema)` to create a new message.
+ */
+export const AnswerQuestionResponseSchema: GenMessage<AnswerQuestionResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 25);
+
+/**
+ * @generated from message ripieno.v1.ListAttemptsRequest
+ */
+export type ListAttemptsRequest = Message<"ripieno.v1.ListAttemptsRequest"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * Such as "each[17].parse".
+   *
+   * @generated from field: string step = 2;
+   */
+  step: string;
+
+  /**
+   * Zero means 100. At most 1,000.
+   *
+   * @generated from field: uint32 page_size = 3;
+   */
+  pageSize: number;
+
+  /**
+   * Empty for the first page.
+   *
+   * @generated from field: string page_token = 4;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListAttemptsRequest.
+ * Use `create(ListAttemptsRequestSchema)` to create a new message.
+ */
+export const ListAttemptsRequestSchema: GenMessage<ListAttemptsRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 26);
+
+/**
+ * @generated from message ripieno.v1.ListAttemptsResponse
+ */
+export type ListAttemptsResponse = Message<"ripieno.v1.ListAttemptsResponse"> & {
+  /**
+   * May be short although more pages follow.
+   *
+   * @generated from field: repeated ripieno.v1.Attempt attempts = 1;
+   */
+  attempts: Attempt[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListAttemptsResponse.
+ * Use `create(ListAttemptsResponseSchema)` to create a new message.
+ */
+export const ListAttemptsResponseSchema: GenMessage<ListAttemptsResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 27);
+
+/**
+ * @generated from message ripieno.v1.Attempt
+ */
+export type Attempt = Message<"ripieno.v1.Attempt"> & {
+  /**
+   * From 1.
+   *
+   * @generated from field: uint32 attempt = 1;
+   */
+  attempt: number;
+
+  /**
+   * @generated from field: string agent = 2;
+   */
+  agent: string;
+
+  /**
+   * Of the agent. May be empty.
+   *
+   * @generated from field: string version = 3;
+   */
+  version: string;
+
+  /**
+   * @generated from field: string worker_id = 4;
+   */
+  workerId: string;
+
+  /**
+   * As in `Hello`.
+   *
+   * @generated from field: string worker_name = 5;
+   */
+  workerName: string;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp start_time = 6;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Absent while it runs.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 7;
+   */
+  endTime?: Timestamp | undefined;
+
+  /**
+   * "running", "succeeded", "failed", "cancelled", "suspended" or "released".
+   *
+   * @generated from field: string status = 8;
+   */
+  status: string;
+
+  /**
+   * @generated from field: ripieno.v1.Error error = 9;
+   */
+  error?: Error | undefined;
+
+  /**
+   * Empty if the worker sent none, or the task was erased.
+   *
+   * @generated from field: string traceback = 10;
+   */
+  traceback: string;
+
+  /**
+   * @generated from field: repeated string log_lines = 11;
+   */
+  logLines: string[];
+};
+
+/**
+ * Describes the message ripieno.v1.Attempt.
+ * Use `create(AttemptSchema)` to create a new message.
+ */
+export const AttemptSchema: GenMessage<Attempt> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 28);
+
+/**
+ * @generated from message ripieno.v1.ListCallsRequest
+ */
+export type ListCallsRequest = Message<"ripieno.v1.ListCallsRequest"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * Empty lists those of every step.
+   *
+   * @generated from field: string step = 2;
+   */
+  step: string;
+
+  /**
+   * Zero means 100. At most 1,000.
+   *
+   * @generated from field: uint32 page_size = 3;
+   */
+  pageSize: number;
+
+  /**
+   * Empty for the first page.
+   *
+   * @generated from field: string page_token = 4;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListCallsRequest.
+ * Use `create(ListCallsRequestSchema)` to create a new message.
+ */
+export const ListCallsRequestSchema: GenMessage<ListCallsRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 29);
+
+/**
+ * @generated from message ripieno.v1.ListCallsResponse
+ */
+export type ListCallsResponse = Message<"ripieno.v1.ListCallsResponse"> & {
+  /**
+   * May be short although more pages follow.
+   *
+   * @generated from field: repeated ripieno.v1.Call calls = 1;
+   */
+  calls: Call[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListCallsResponse.
+ * Use `create(ListCallsResponseSchema)` to create a new message.
+ */
+export const ListCallsResponseSchema: GenMessage<ListCallsResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 30);
+
+/**
+ * A model call or a tool call. `GetPayload` gives the whole of a large request or reply.
+ *
+ * @generated from message ripieno.v1.Call
+ */
+export type Call = Message<"ripieno.v1.Call"> & {
+  /**
+   * That made it.
+   *
+   * @generated from field: string step = 1;
+   */
+  step: string;
+
+  /**
+   * @generated from field: uint32 attempt = 2;
+   */
+  attempt: number;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Absent for a tool call.
+   *
+   * @generated from field: ripieno.v1.ModelCall model_call = 4;
+   */
+  modelCall?: ModelCall | undefined;
+
+  /**
+   * Empty for a model call.
+   *
+   * @generated from field: string tool = 5;
+   */
+  tool: string;
+
+  /**
+   * @generated from field: ripieno.v1.Payload request = 6;
+   */
+  request?: Payload | undefined;
+
+  /**
+   * Absent while it runs, and if it failed.
+   *
+   * @generated from field: ripieno.v1.Payload reply = 7;
+   */
+  reply?: Payload | undefined;
+
+  /**
+   * @generated from field: ripieno.v1.Error error = 8;
+   */
+  error?: Error | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.Call.
+ * Use `create(CallSchema)` to create a new message.
+ */
+export const CallSchema: GenMessage<Call> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 31);
+
+/**
  * @generated from message ripieno.v1.GetPayloadRequest
  */
 export type GetPayloadRequest = Message<"ripieno.v1.GetPayloadRequest"> & {
@@ -984,7 +1378,7 @@ export type GetPayloadRequest = Message<"ripieno.v1.GetPayloadRequest"> & {
  * Use `create(GetPayloadRequestSchema)` to create a new message.
  */
 export const GetPayloadRequestSchema: GenMessage<GetPayloadRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 22);
+  messageDesc(file_ripieno_v1_task, 32);
 
 /**
  * @generated from message ripieno.v1.GetPayloadResponse
@@ -1001,7 +1395,7 @@ export type GetPayloadResponse = Message<"ripieno.v1.GetPayloadResponse"> & {
  * Use `create(GetPayloadResponseSchema)` to create a new message.
  */
 export const GetPayloadResponseSchema: GenMessage<GetPayloadResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 23);
+  messageDesc(file_ripieno_v1_task, 33);
 
 /**
  * @generated from enum ripieno.v1.TaskStatus
@@ -1088,7 +1482,7 @@ export enum StepStatus {
   CANCELLED = 6,
 
   /**
-   * For a person.
+   * For a person, a signal or the end of a sleep.
    *
    * @generated from enum value: STEP_STATUS_WAITING = 7;
    */
@@ -1203,6 +1597,48 @@ export const TaskService: GenService<{
     methodKind: "unary";
     input: typeof DecideApprovalRequestSchema;
     output: typeof DecideApprovalResponseSchema;
+  },
+  /**
+   * Puts a signal in a task's inbox, where it stays until a wait for its name takes it. A task that has
+   * ended gets FAILED_PRECONDITION, and one with too many unread signals the reason LIMIT_EXCEEDED.
+   *
+   * @generated from rpc ripieno.v1.TaskService.SignalTask
+   */
+  signalTask: {
+    methodKind: "unary";
+    input: typeof SignalTaskRequestSchema;
+    output: typeof SignalTaskResponseSchema;
+  },
+  /**
+   * Answers a question, and never decides an approval. An answer that fails the question's schema gets
+   * INVALID_ARGUMENT, and the question stays open.
+   *
+   * @generated from rpc ripieno.v1.TaskService.AnswerQuestion
+   */
+  answerQuestion: {
+    methodKind: "unary";
+    input: typeof AnswerQuestionRequestSchema;
+    output: typeof AnswerQuestionResponseSchema;
+  },
+  /**
+   * Lists a step's attempts, oldest first.
+   *
+   * @generated from rpc ripieno.v1.TaskService.ListAttempts
+   */
+  listAttempts: {
+    methodKind: "unary";
+    input: typeof ListAttemptsRequestSchema;
+    output: typeof ListAttemptsResponseSchema;
+  },
+  /**
+   * Lists the model calls and tool calls of a task or of one step, in the order of their starts.
+   *
+   * @generated from rpc ripieno.v1.TaskService.ListCalls
+   */
+  listCalls: {
+    methodKind: "unary";
+    input: typeof ListCallsRequestSchema;
+    output: typeof ListCallsResponseSchema;
   },
   /**
    * Returns the whole text of a payload. It may exceed gRPC's default limit of 4 MB a message.

@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Error } from "./types_pb.js";
+import type { Error, JournalPlace } from "./types_pb.js";
 import { file_ripieno_v1_types } from "./types_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/tool.proto.
  */
 export const file_ripieno_v1_tool: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3Rvb2wucHJvdG8SCnJpcGllbm8udjEiXAoPQ2FsbFRvb2xSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDAoEbmFtZRgCIAEoCRIWCg5hcmd1bWVudHNfanNvbhgDIAEoCRIPCgdjb250ZW50GAQgASgIIlcKEENhbGxUb29sUmVzcG9uc2USDAoEc3RlcBgBIAEoCRITCgtvdXRwdXRfanNvbhgCIAEoCRIgCgVlcnJvchgDIAEoCzIRLnJpcGllbm8udjEuRXJyb3IiVQoEVG9vbBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhkKEWlucHV0X3NjaGVtYV9qc29uGAMgASgJEg8KB2NvbmZpcm0YBCABKAgiOQoQTGlzdFRvb2xzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSKNAQoRTGlzdFRvb2xzUmVzcG9uc2USHwoFdG9vbHMYASADKAsyEC5yaXBpZW5vLnYxLlRvb2wSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEj4KE3VuYXZhaWxhYmxlX3NlcnZlcnMYAyADKAsyIS5yaXBpZW5vLnYxLlVuYXZhaWxhYmxlVG9vbFNlcnZlciI2ChVVbmF2YWlsYWJsZVRvb2xTZXJ2ZXISDAoEbmFtZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJMp4BCgtUb29sU2VydmljZRJFCghDYWxsVG9vbBIbLnJpcGllbm8udjEuQ2FsbFRvb2xSZXF1ZXN0GhwucmlwaWVuby52MS5DYWxsVG9vbFJlc3BvbnNlEkgKCUxpc3RUb29scxIcLnJpcGllbm8udjEuTGlzdFRvb2xzUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdFRvb2xzUmVzcG9uc2ViBnByb3RvMw", [file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3Rvb2wucHJvdG8SCnJpcGllbm8udjEihQEKD0NhbGxUb29sUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEgwKBG5hbWUYAiABKAkSFgoOYXJndW1lbnRzX2pzb24YAyABKAkSDwoHY29udGVudBgEIAEoCBInCgVwbGFjZRgFIAEoCzIYLnJpcGllbm8udjEuSm91cm5hbFBsYWNlIlcKEENhbGxUb29sUmVzcG9uc2USDAoEc3RlcBgBIAEoCRITCgtvdXRwdXRfanNvbhgCIAEoCRIgCgVlcnJvchgDIAEoCzIRLnJpcGllbm8udjEuRXJyb3IiVQoEVG9vbBIMCgRuYW1lGAEgASgJEhMKC2Rlc2NyaXB0aW9uGAIgASgJEhkKEWlucHV0X3NjaGVtYV9qc29uGAMgASgJEg8KB2NvbmZpcm0YBCABKAgiOQoQTGlzdFRvb2xzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSKNAQoRTGlzdFRvb2xzUmVzcG9uc2USHwoFdG9vbHMYASADKAsyEC5yaXBpZW5vLnYxLlRvb2wSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEj4KE3VuYXZhaWxhYmxlX3NlcnZlcnMYAyADKAsyIS5yaXBpZW5vLnYxLlVuYXZhaWxhYmxlVG9vbFNlcnZlciI2ChVVbmF2YWlsYWJsZVRvb2xTZXJ2ZXISDAoEbmFtZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJMp4BCgtUb29sU2VydmljZRJFCghDYWxsVG9vbBIbLnJpcGllbm8udjEuQ2FsbFRvb2xSZXF1ZXN0GhwucmlwaWVuby52MS5DYWxsVG9vbFJlc3BvbnNlEkgKCUxpc3RUb29scxIcLnJpcGllbm8udjEuTGlzdFRvb2xzUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdFRvb2xzUmVzcG9uc2ViBnByb3RvMw", [file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.CallToolRequest
@@ -44,6 +44,11 @@ export type CallToolRequest = Message<"ripieno.v1.CallToolRequest"> & {
    * @generated from field: bool content = 4;
    */
   content: boolean;
+
+  /**
+   * @generated from field: ripieno.v1.JournalPlace place = 5;
+   */
+  place?: JournalPlace | undefined;
 };
 
 /**

@@ -24,7 +24,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/types.proto.
  */
 export const file_ripieno_v1_types: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL3R5cGVzLnByb3RvEgpyaXBpZW5vLnYxIjkKBkFtb3VudBIOCgZ0b2tlbnMYASABKAMSEAoIbmFub191c2QYAiABKAMSDQoFY2FsbHMYAyABKAMiaQoFTGltaXQSEwoGdG9rZW5zGAEgASgDSACIAQESFQoIbmFub191c2QYAiABKANIAYgBARISCgVjYWxscxgDIAEoA0gCiAEBQgkKB190b2tlbnNCCwoJX25hbm9fdXNkQggKBl9jYWxscyImCgVFcnJvchIMCgRjb2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkiTAoHUGF5bG9hZBIOCgZkaWdlc3QYASABKAkSEgoKc2l6ZV9ieXRlcxgCIAEoAxIMCgRqc29uGAMgASgJEg8KB3ByZXZpZXcYBCABKAki/AMKB01lc3NhZ2USEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgd0YXNrX2lkGAIgASgJEg4KBnNlbmRlchgDIAEoCRIQCghyZWNlaXZlchgEIAEoCRIMCgR0eXBlGAUgASgJEiYKCHByaW9yaXR5GAYgASgOMhQucmlwaWVuby52MS5Qcmlvcml0eRIQCghyZXBseV90bxgHIAEoCRIRCglob3BfY291bnQYCCABKA0SEwoLcmV0cnlfY291bnQYCSABKA0SKAoEdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZGVhZGxpbmUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiQKB3BheWxvYWQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSMwoIbWV0YWRhdGEYDSADKAsyIS5yaXBpZW5vLnYxLk1lc3NhZ2UuTWV0YWRhdGFFbnRyeRIqCgtzb3VyY2VfcmVmcxgOIAMoCzIVLnJpcGllbm8udjEuU291cmNlUmVmEioKCmNvbmZpZGVuY2UYDyABKA4yFi5yaXBpZW5vLnYxLkNvbmZpZGVuY2UaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjsKCVNvdXJjZVJlZhILCgN1cmkYASABKAkSIQoEdGV4dBgCIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZCKLAgoIQXBwcm92YWwSEwoLYXBwcm92YWxfaWQYASABKAkSDwoHdGFza19pZBgCIAEoCRIMCgRzdGVwGAMgASgJEiYKBGtpbmQYBCABKA4yGC5yaXBpZW5vLnYxLkFwcHJvdmFsS2luZBIQCghxdWVzdGlvbhgFIAEoCRIkCgdjb250ZW50GAYgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEigKBHRpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGRlYWRsaW5lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgt1bnN1cHBvcnRlZBgJIAMoCSLfAQoLTWVtb3J5RW50cnkSJgoFbGF5ZXIYASABKA4yFy5yaXBpZW5vLnYxLk1lbW9yeUxheWVyEg0KBXNwYWNlGAIgASgJEgsKA2tleRgDIAEoCRIPCgd2ZXJzaW9uGAQgASgDEiIKBXZhbHVlGAUgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEg4KBndyaXRlchgGIAEoCRIPCgd0YXNrX2lkGAcgASgJEgwKBHN0ZXAYCCABKAkSKAoEdGltZRgJIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAqXgoIUHJpb3JpdHkSGAoUUFJJT1JJVFlfVU5TUEVDSUZJRUQQABIQCgxQUklPUklUWV9MT1cQARITCg9QUklPUklUWV9OT1JNQUwQAhIRCg1QUklPUklUWV9ISUdIEAMqdAoKQ29uZmlkZW5jZRIaChZDT05GSURFTkNFX1VOU1BFQ0lGSUVEEAASFQoRQ09ORklERU5DRV9RVU9URUQQARIXChNDT05GSURFTkNFX0lORkVSUkVEEAISGgoWQ09ORklERU5DRV9VTlNVUFBPUlRFRBADKngKDEFwcHJvdmFsS2luZBIdChlBUFBST1ZBTF9LSU5EX1VOU1BFQ0lGSUVEEAASFgoSQVBQUk9WQUxfS0lORF9TVEVQEAESGQoVQVBQUk9WQUxfS0lORF9GQUlMVVJFEAISFgoSQVBQUk9WQUxfS0lORF9UT09MEAMqewoLTWVtb3J5TGF5ZXISHAoYTUVNT1JZX0xBWUVSX1VOU1BFQ0lGSUVEEAASGAoUTUVNT1JZX0xBWUVSX1dPUktJTkcQARIYChRNRU1PUllfTEFZRVJfUFJPSkVDVBACEhoKFk1FTU9SWV9MQVlFUl9LTk9XTEVER0UQA2IGcHJvdG8z", [file_google_protobuf_timestamp]);
+  fileDesc("ChZyaXBpZW5vL3YxL3R5cGVzLnByb3RvEgpyaXBpZW5vLnYxIjkKBkFtb3VudBIOCgZ0b2tlbnMYASABKAMSEAoIbmFub191c2QYAiABKAMSDQoFY2FsbHMYAyABKAMiaQoFTGltaXQSEwoGdG9rZW5zGAEgASgDSACIAQESFQoIbmFub191c2QYAiABKANIAYgBARISCgVjYWxscxgDIAEoA0gCiAEBQgkKB190b2tlbnNCCwoJX25hbm9fdXNkQggKBl9jYWxscyImCgVFcnJvchIMCgRjb2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkiTAoHUGF5bG9hZBIOCgZkaWdlc3QYASABKAkSEgoKc2l6ZV9ieXRlcxgCIAEoAxIMCgRqc29uGAMgASgJEg8KB3ByZXZpZXcYBCABKAki/AMKB01lc3NhZ2USEgoKbWVzc2FnZV9pZBgBIAEoCRIPCgd0YXNrX2lkGAIgASgJEg4KBnNlbmRlchgDIAEoCRIQCghyZWNlaXZlchgEIAEoCRIMCgR0eXBlGAUgASgJEiYKCHByaW9yaXR5GAYgASgOMhQucmlwaWVuby52MS5Qcmlvcml0eRIQCghyZXBseV90bxgHIAEoCRIRCglob3BfY291bnQYCCABKA0SEwoLcmV0cnlfY291bnQYCSABKA0SKAoEdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZGVhZGxpbmUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiQKB3BheWxvYWQYDCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSMwoIbWV0YWRhdGEYDSADKAsyIS5yaXBpZW5vLnYxLk1lc3NhZ2UuTWV0YWRhdGFFbnRyeRIqCgtzb3VyY2VfcmVmcxgOIAMoCzIVLnJpcGllbm8udjEuU291cmNlUmVmEioKCmNvbmZpZGVuY2UYDyABKA4yFi5yaXBpZW5vLnYxLkNvbmZpZGVuY2UaLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlIKDEpvdXJuYWxQbGFjZRINCgVzY29wZRgBIAEoCRILCgNrZXkYAiABKAkSFwoKb2NjdXJyZW5jZRgDIAEoDUgAiAEBQg0KC19vY2N1cnJlbmNlIjsKCVNvdXJjZVJlZhILCgN1cmkYASABKAkSIQoEdGV4dBgCIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZCKwAgoIQXBwcm92YWwSEwoLYXBwcm92YWxfaWQYASABKAkSDwoHdGFza19pZBgCIAEoCRIMCgRzdGVwGAMgASgJEiYKBGtpbmQYBCABKA4yGC5yaXBpZW5vLnYxLkFwcHJvdmFsS2luZBIQCghxdWVzdGlvbhgFIAEoCRIkCgdjb250ZW50GAYgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEigKBHRpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGRlYWRsaW5lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgt1bnN1cHBvcnRlZBgJIAMoCRIjCgZzY2hlbWEYCiABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQi3wEKC01lbW9yeUVudHJ5EiYKBWxheWVyGAEgASgOMhcucmlwaWVuby52MS5NZW1vcnlMYXllchINCgVzcGFjZRgCIAEoCRILCgNrZXkYAyABKAkSDwoHdmVyc2lvbhgEIAEoAxIiCgV2YWx1ZRgFIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIOCgZ3cml0ZXIYBiABKAkSDwoHdGFza19pZBgHIAEoCRIMCgRzdGVwGAggASgJEigKBHRpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wKl4KCFByaW9yaXR5EhgKFFBSSU9SSVRZX1VOU1BFQ0lGSUVEEAASEAoMUFJJT1JJVFlfTE9XEAESEwoPUFJJT1JJVFlfTk9STUFMEAISEQoNUFJJT1JJVFlfSElHSBADKnQKCkNvbmZpZGVuY2USGgoWQ09ORklERU5DRV9VTlNQRUNJRklFRBAAEhUKEUNPTkZJREVOQ0VfUVVPVEVEEAESFwoTQ09ORklERU5DRV9JTkZFUlJFRBACEhoKFkNPTkZJREVOQ0VfVU5TVVBQT1JURUQQAyqvAQoMQXBwcm92YWxLaW5kEh0KGUFQUFJPVkFMX0tJTkRfVU5TUEVDSUZJRUQQABIWChJBUFBST1ZBTF9LSU5EX1NURVAQARIZChVBUFBST1ZBTF9LSU5EX0ZBSUxVUkUQAhIWChJBUFBST1ZBTF9LSU5EX1RPT0wQAxIaChZBUFBST1ZBTF9LSU5EX1FVRVNUSU9OEAQSGQoVQVBQUk9WQUxfS0lORF9IQU5ETEVSEAUqewoLTWVtb3J5TGF5ZXISHAoYTUVNT1JZX0xBWUVSX1VOU1BFQ0lGSUVEEAASGAoUTUVNT1JZX0xBWUVSX1dPUktJTkcQARIYChRNRU1PUllfTEFZRVJfUFJPSkVDVBACEhoKFk1FTU9SWV9MQVlFUl9LTk9XTEVER0UQA2IGcHJvdG8z", [file_google_protobuf_timestamp]);
 
 /**
  * What model calls have used, or may use.
@@ -271,6 +271,49 @@ export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_types, 4);
 
 /**
+ * Where a request stands in its step's journal. Without one, the request is known by its content and
+ * by how many like it the attempt has made. The model routes under `/v1` take these fields as the
+ * headers `ripieno-scope`, `ripieno-key` (percent-encoded) and `ripieno-occurrence`.
+ *
+ * @generated from message ripieno.v1.JournalPlace
+ */
+export type JournalPlace = Message$1<"ripieno.v1.JournalPlace"> & {
+  /**
+   * The named pieces of the handler that it is inside, from the outermost, joined by "/". Each is its
+   * `key`, percent-encoded apart from ASCII letters, digits and `-._~`, then "#" and its `occurrence`.
+   * Empty for none. At most 16 KiB.
+   *
+   * @generated from field: string scope = 1;
+   */
+  scope: string;
+
+  /**
+   * Its name, by which a later attempt finds it whatever it asks. At most 1 KiB. Empty for none.
+   *
+   * @generated from field: string key = 2;
+   */
+  key: string;
+
+  /**
+   * From 0: how many the attempt had begun before it in this scope, of this kind, with this key or,
+   * without one, with this content. The worker counts as the handler calls, since requests can
+   * overtake each other, and keeps the number when it sends a request again. A request that is refused
+   * or broken off gives its number back, and the lowest free number is used first. Absent lets the
+   * server count.
+   *
+   * @generated from field: optional uint32 occurrence = 3;
+   */
+  occurrence?: number | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.JournalPlace.
+ * Use `create(JournalPlaceSchema)` to create a new message.
+ */
+export const JournalPlaceSchema: GenMessage<JournalPlace> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_types, 5);
+
+/**
  * Something that an input or an output came from.
  *
  * @generated from message ripieno.v1.SourceRef
@@ -297,7 +340,7 @@ export type SourceRef = Message$1<"ripieno.v1.SourceRef"> & {
  * Use `create(SourceRefSchema)` to create a new message.
  */
 export const SourceRefSchema: GenMessage<SourceRef> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_types, 5);
+  messageDesc(file_ripieno_v1_types, 6);
 
 /**
  * A question to a person.
@@ -359,6 +402,13 @@ export type Approval = Message$1<"ripieno.v1.Approval"> & {
    * @generated from field: repeated string unsupported = 9;
    */
   unsupported: string[];
+
+  /**
+   * JSON Schema of the answer to a question. Absent allows anything.
+   *
+   * @generated from field: ripieno.v1.Payload schema = 10;
+   */
+  schema?: Payload | undefined;
 };
 
 /**
@@ -366,7 +416,7 @@ export type Approval = Message$1<"ripieno.v1.Approval"> & {
  * Use `create(ApprovalSchema)` to create a new message.
  */
 export const ApprovalSchema: GenMessage<Approval> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_types, 6);
+  messageDesc(file_ripieno_v1_types, 7);
 
 /**
  * One version of one key of memory.
@@ -436,7 +486,7 @@ export type MemoryEntry = Message$1<"ripieno.v1.MemoryEntry"> & {
  * Use `create(MemoryEntrySchema)` to create a new message.
  */
 export const MemoryEntrySchema: GenMessage<MemoryEntry> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_types, 7);
+  messageDesc(file_ripieno_v1_types, 8);
 
 /**
  * Decides which ready step gets a free slot first. Waiting raises it, so low work is not starved.
@@ -533,6 +583,20 @@ export enum ApprovalKind {
    * @generated from enum value: APPROVAL_KIND_TOOL = 3;
    */
   TOOL = 3,
+
+  /**
+   * A `question` step or a handler's question, which the task's owner answers with `AnswerQuestion`.
+   *
+   * @generated from enum value: APPROVAL_KIND_QUESTION = 4;
+   */
+  QUESTION = 4,
+
+  /**
+   * A handler asks for approval. A rejection is an error in the handler.
+   *
+   * @generated from enum value: APPROVAL_KIND_HANDLER = 5;
+   */
+  HANDLER = 5,
 }
 
 /**
