@@ -179,7 +179,16 @@ impl Worker {
             self.running.remove(id).inspect(AbortHandle::abort);
             self.unacknowledged.remove(id);
         }
-        FromWorker { received, ..FromWorker::default() }
+        // All that these agents do is in their journals.
+        let mut results = Vec::new();
+        for offer in frame.offers {
+            if let Some(handler) = self.running.remove(&offer.attempt) {
+                handler.abort();
+                results.push((offer.attempt, Answer::Release { offer: Some(offer.idle.activity) }));
+            }
+        }
+        self.unacknowledged.extend(results.iter().cloned());
+        FromWorker { received, results, ..FromWorker::default() }
     }
 
     fn finish(&mut self, ended: Result<(AttemptId, Answer), tokio::task::JoinError>) -> FromWorker {

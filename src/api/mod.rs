@@ -10,6 +10,7 @@ mod models;
 mod origins;
 mod rules;
 mod services;
+mod signals;
 mod status;
 mod tasks;
 
@@ -48,6 +49,8 @@ pub struct Api {
     /// Those of the config, whose names no worker may take.
     pub builtin_agents: Arc<BTreeMap<Name, BuiltinAgent>>,
     pub published: Arc<Published>,
+    /// Empty if the config has none.
+    pub public_url: Arc<str>,
 }
 
 impl Api {
@@ -77,6 +80,9 @@ impl Api {
                     provenance_service_server::ProvenanceServiceServer::new(self.clone())
                         .max_decoding_message_size(most),
                 )
+                .add_service(
+                    journal_service_server::JournalServiceServer::new(self.clone()).max_decoding_message_size(most),
+                )
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
                 .add_service(stats_service_server::StatsServiceServer::new(self.clone()))
@@ -95,6 +101,7 @@ impl Api {
         let http = models::routes()
             .merge(health::routes())
             .merge(tasks::routes())
+            .merge(signals::routes())
             .merge(dashboard::routes())
             .merge(a2a::routes(&self))
             .route_layer(guard)

@@ -61,6 +61,7 @@ pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequ
         dialect,
         mode: Mode::PassThrough,
         body,
+        place: Default::default(),
         headers: HeaderMap::new(),
         reserved: take_request_bytes(),
     }
@@ -86,7 +87,11 @@ async fn read_request(api: &Api, caller: &Caller, dialect: Dialect, request: Req
     let body = read(api, body).await?;
     let passed = parts.headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
     let headers = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
-    Ok(ModelRequest { headers, ..model_request(caller, dialect, body) })
+    Ok(ModelRequest {
+        headers,
+        place: super::convert::place_in_headers(&parts.headers)?,
+        ..model_request(caller, dialect, body)
+    })
 }
 
 fn json_response(body: Json) -> Response {

@@ -6,6 +6,8 @@ use ripieno_machine::rows::Role::{self, Approver, Client, Viewer, Worker};
 pub enum Rule {
     /// Needs no key.
     Open,
+    /// Needs no key, as its path is a secret that the server has signed.
+    SignedPath,
     AnyKey,
     /// Admins, and these roles.
     Roles(&'static [Role]),
@@ -28,6 +30,16 @@ pub fn rule(path: &str) -> Option<Rule> {
         "TaskService/GetTask" | "TaskService/ListTasks" | "TaskService/ListSteps" | "TaskService/GetPayload" => READERS,
         "TaskService/ListApprovals" | "ProvenanceService/TraceTask" => READERS,
         "ProvenanceService/ForkTask" | "ProvenanceService/ReplayStep" => Rule::Roles(&[Client]),
+        "TaskService/ListAttempts" | "TaskService/ListCalls" => READERS,
+        "TaskService/SignalTask" | "TaskService/AnswerQuestion" => Rule::Roles(&[Client]),
+        "/v1/tasks/{id}/signals/{name}" | "/v1/tasks/{id}/answer" => Rule::Roles(&[Client]),
+        "/v1/signals/{token}" => Rule::SignedPath,
+        "JournalService/GetResult"
+        | "JournalService/RecordResult"
+        | "JournalService/Wait"
+        | "JournalService/AbandonWait"
+        | "JournalService/GetRemainingBudget"
+        | "JournalService/GetSignalUrl" => Rule::Attempts,
         "TaskService/DecideApproval" => Rule::Roles(&[Approver]),
         "TaskService/ResumeTask" => Rule::Roles(&[Client, Approver]),
         "MessageService/SendMessage" | "ToolService/CallTool" => Rule::Attempts,

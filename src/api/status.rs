@@ -29,9 +29,12 @@ fn catalogue(code: Code) -> (Grpc, u16) {
         Code::NotFound => (Grpc::NotFound, 404),
         Code::AlreadyExists => (Grpc::AlreadyExists, 409),
         Code::Conflict => (Grpc::Aborted, 409),
-        Code::FailedPrecondition | Code::UnboundedCall | Code::BoundReached | Code::Rejected | Code::Undecided => {
-            (Grpc::FailedPrecondition, 400)
-        }
+        Code::FailedPrecondition
+        | Code::Diverged
+        | Code::UnboundedCall
+        | Code::BoundReached
+        | Code::Rejected
+        | Code::Undecided => (Grpc::FailedPrecondition, 400),
         Code::CursorExpired | Code::Erased => (Grpc::FailedPrecondition, 410),
         Code::Pruned => (Grpc::NotFound, 410),
         Code::BudgetExhausted => (Grpc::ResourceExhausted, 402),

@@ -74,7 +74,7 @@ fn submission(json: &Json) -> Result<SubmitTaskRequest, Error> {
 }
 
 /// The `Task` in proto3 JSON, and its output in place as well.
-async fn reply(api: &Api, status: StatusCode, row: TaskRow) -> Result<Response, HttpError> {
+pub(super) async fn reply(api: &Api, status: StatusCode, row: TaskRow) -> Result<Response, HttpError> {
     let task = api.show(row).await?.unwrap_or_default();
     let (mut text, output) = (proto::to_json(&task)?, task.output_json);
     if !output.is_empty() {

@@ -30,6 +30,7 @@ pub struct ApprovalPrompt {
 
 enum Choice {
     Decide(DecideApprovalRequest),
+    Answer(AnswerQuestionRequest),
     Retry,
 }
 
@@ -37,8 +38,10 @@ impl ApprovalPrompt {
     pub fn follow(&self, events: &[Event]) {
         for event in events {
             match (event.r#type.as_str(), &event.approval) {
-                ("approval.requested", Some(approval)) => self.open.send_modify(|open| open.push(approval.clone())),
-                ("approval.granted" | "approval.rejected", _) => self.close(&event.step),
+                ("approval.requested" | "question.asked", Some(approval)) => {
+                    self.open.send_modify(|open| open.push(approval.clone()))
+                }
+                ("approval.granted" | "approval.rejected" | "question.answered", _) => self.close(&event.step),
                 (kind, _) if kind.ends_with(".cancelled") || matches!(kind, "step.failed" | "part.failed") => {
                     self.close(&event.step)
                 }
@@ -85,8 +88,11 @@ async fn send(client: &Client, approval: &Approval, choice: Choice) -> Result<()
     let task_id = approval.task_id.clone();
     match choice {
         Choice::Decide(request) => rpc!(client, TaskServiceClient.decide_approval(request)).await.map(drop),
+        Choice::Answer(request) => rpc!(client, TaskServiceClient.answer_question(request)).await.map(drop),
         Choice::Retry => {
-            rpc!(client, TaskServiceClient.resume_task(ResumeTaskRequest { task_id, budget: None })).await.map(drop)
+            rpc!(client, TaskServiceClient.resume_task(ResumeTaskRequest { task_id, ..Default::default() }))
+                .await
+                .map(drop)
         }
     }
 }
@@ -95,13 +101,25 @@ async fn send(client: &Client, approval: &Approval, choice: Choice) -> Result<()
 async fn ask(client: &Client, approval: &Approval, keyboard: &mut Keyboard) -> Result<Option<Choice>, Stop> {
     let Approval { approval_id, task_id, step, question, content, unsupported, .. } = approval.clone();
     eprintln!("\n{}: {}", plain(&step), plain_lines(&question));
-    if let Some(content) = content {
+    if let Some(content) = content.filter(|content| content.json != "{}" || approval.kind() != ApprovalKind::Question) {
         // Whoever approves must see all of it.
         let whole = GetPayloadRequest { task_id: task_id.clone(), digest: content.digest };
         let json = Json::trusted(rpc!(client, TaskServiceClient.get_payload(whole)).await?.json);
         eprintln!("{}", plain_lines(json.as_str().unwrap_or(json.text())));
     }
     show::unsupported(&unsupported).iter().for_each(|warning| eprintln!("{warning}"));
+    if approval.kind() == ApprovalKind::Question {
+        let schema = approval.schema.as_ref().map(show::start);
+        let is_text = |schema: &str| {
+            Json::parse(schema.into()).is_ok_and(|it| it.get("type").and_then(Json::as_str) == Some("string"))
+        };
+        let schema = schema.filter(|schema| !is_text(schema));
+        eprint!("answer{}: ", schema.map(|schema| format!(", as JSON for {}", plain(schema))).unwrap_or_default());
+        let Some(line) = keyboard.next_line().await? else { return Ok(None) };
+        let typed = schema.and_then(|_| Json::parse(line.clone()).ok()).unwrap_or_else(|| Json::of(line.trim()));
+        let (value_json, request_id) = (typed.text().into(), String::new());
+        return Ok(Some(Choice::Answer(AnswerQuestionRequest { task_id, step, value_json, approval_id, request_id })));
+    }
     let may_retry = approval.kind() == ApprovalKind::Failure;
     let mut request = DecideApprovalRequest { task_id, step, approval_id, ..Default::default() };
     loop {

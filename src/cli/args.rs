@@ -144,8 +144,14 @@ pub enum Task {
         #[arg(long, default_value_t = 100)]
         limit: usize,
     },
-    /// Print a task and its steps
-    Show { task: String },
+    /// Print a task and its steps, or one step's attempts with their tracebacks and logs
+    Show { task: String, step: Option<String> },
+    /// Print a task's model calls and tool calls, whole
+    Calls {
+        task: String,
+        /// Only those of this step, and of the steps inside it
+        step: Option<String>,
+    },
     /// Follow a task to its end and print its output
     Wait { task: String },
     /// Print events as they happen
@@ -162,9 +168,32 @@ pub enum Task {
         /// The task's new limits, such as usd=2.50,tokens=400000
         #[arg(long, value_name = "UNIT=AMOUNT,…", value_parser = budget)]
         budget: Option<Limit>,
+        /// Drop the journals of the steps that failed, so that they repeat all that they had done
+        #[arg(long)]
+        fresh: bool,
         /// Return at once, and do not follow the task
         #[arg(long)]
         detach: bool,
+    },
+    /// Send a task a signal, which it keeps until a step waits for it
+    Signal {
+        task: String,
+        name: String,
+        /// JSON, @FILE, or - for stdin. Without it, null
+        #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
+        value: Option<String>,
+        /// A signal with the same name and id counts once
+        #[arg(long)]
+        id: Option<String>,
+    },
+    /// Answer a task's question
+    Answer {
+        task: String,
+        /// Needed only if several questions are open
+        step: Option<String>,
+        /// JSON, @FILE, or - for stdin
+        #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
+        value: String,
     },
     /// Start a new task from a step, taking over all that does not follow from it
     Fork(super::provenance::Fork),

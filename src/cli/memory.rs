@@ -25,7 +25,11 @@ pub async fn memory(client: &Client, command: Memory, out: Printer) -> Result<()
         Memory::Get { key, place } => {
             let found = rpc!(
                 client,
-                MemoryServiceClient.get_memory(GetMemoryRequest { place: named(place), key: key.clone() })
+                MemoryServiceClient.get_memory(GetMemoryRequest {
+                    place: named(place),
+                    key: key.clone(),
+                    ..Default::default()
+                })
             )
             .await?;
             if found.version == 0 {
@@ -35,8 +39,14 @@ pub async fn memory(client: &Client, command: Memory, out: Printer) -> Result<()
         }
         Memory::Put { key, value, if_version, place, .. } => {
             let value_json = value.map(|value| read_json("the value", &value)).transpose()?.unwrap_or_default();
-            let request =
-                PutMemoryRequest { place: named(place), key, value_json, if_version, request_id: String::new() };
+            let request = PutMemoryRequest {
+                place: named(place),
+                key,
+                value_json,
+                if_version,
+                request_id: String::new(),
+                ..Default::default()
+            };
             let written = rpc!(client, MemoryServiceClient.put_memory(request)).await?;
             out.either(&written, || written.version.to_string())
         }

@@ -3,6 +3,7 @@
 mod admin;
 mod approval_prompt;
 mod args;
+mod attempts;
 mod audit;
 mod check;
 mod client;
@@ -63,10 +64,16 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Run(args) => run::run(args, named, out).await,
         Command::Task(Task::Wait { task }) => run::follow(&client()?, &task, out).await,
         Command::Task(Task::List { status, plan, limit }) => tasks::list(&client()?, status, plan, limit, out).await,
-        Command::Task(Task::Show { task }) => tasks::show(&client()?, task, out).await,
+        Command::Task(Task::Show { task, step: None }) => tasks::show(&client()?, task, out).await,
+        Command::Task(Task::Show { task, step: Some(step) }) => attempts::show(&client()?, task, step, out).await,
+        Command::Task(Task::Calls { task, step }) => attempts::calls(&client()?, task, step, out).await,
+        Command::Task(Task::Signal { task, name, value, id }) => {
+            people::signal(&client()?, task, name, value, id, out).await
+        }
+        Command::Task(Task::Answer { task, step, value }) => people::answer(&client()?, task, step, &value, out).await,
         Command::Task(Task::Cancel { task, reason }) => tasks::cancel(&client()?, task, reason, out).await,
-        Command::Task(Task::Resume { task, budget, detach }) => {
-            run::resume(&client()?, task, budget, detach, out).await
+        Command::Task(Task::Resume { task, budget, fresh, detach }) => {
+            run::resume(&client()?, crate::proto::ResumeTaskRequest { task_id: task, budget, fresh }, detach, out).await
         }
         Command::Task(Task::Approvals { task }) => people::list(&client()?, task, out).await,
         Command::Task(Task::Approve { answer, value }) => people::decide(&client()?, answer, true, value, out).await,

@@ -1,4 +1,4 @@
-//! Listing and answering what waits for a person.
+//! Listing and answering what waits for a person or a signal.
 
 use ripieno_core::shorten;
 
@@ -6,7 +6,7 @@ use super::{
     args::Answer,
     client::{Client, pages, rpc},
     exit::Stop,
-    run::read_json,
+    run::{new_id, read_json},
     show::{self, Printer, plain, word},
 };
 use crate::proto::{task_service_client::TaskServiceClient, *};
@@ -48,4 +48,36 @@ pub async fn decide(
     out.either(&task, || {
         format!("{} {} of task {}", if approved { "approved" } else { "rejected" }, plain(&step), task.task_id)
     })
+}
+
+pub async fn answer(
+    client: &Client,
+    task_id: String,
+    step: Option<String>,
+    value: &str,
+    out: Printer,
+) -> Result<(), Stop> {
+    let request = AnswerQuestionRequest {
+        task_id,
+        step: step.unwrap_or_default(),
+        value_json: read_json("the value", value)?,
+        request_id: new_id(),
+        ..Default::default()
+    };
+    let task = rpc!(client, TaskServiceClient.answer_question(request)).await?.task.unwrap_or_default();
+    out.either(&task, || format!("answered task {}", task.task_id))
+}
+
+pub async fn signal(
+    client: &Client,
+    task_id: String,
+    name: String,
+    value: Option<String>,
+    id: Option<String>,
+    out: Printer,
+) -> Result<(), Stop> {
+    let value_json = value.map(|value| read_json("the value", &value)).transpose()?.unwrap_or_default();
+    let request = SignalTaskRequest { task_id, name: name.clone(), value_json, signal_id: id.unwrap_or_else(new_id) };
+    let task = rpc!(client, TaskServiceClient.signal_task(request)).await?.task.unwrap_or_default();
+    out.either(&task, || format!("sent {} to task {}", plain(&name), task.task_id))
 }

@@ -139,17 +139,8 @@ pub async fn call(client: &Client, agent: &str, input: Option<&str>, out: Printe
     follow(client, &task.task_id, out).await
 }
 
-pub async fn resume(
-    client: &Client,
-    task_id: String,
-    budget: Option<Limit>,
-    detach: bool,
-    out: Printer,
-) -> Result<(), Stop> {
-    let task = rpc!(client, TaskServiceClient.resume_task(ResumeTaskRequest { task_id, budget }))
-        .await?
-        .task
-        .unwrap_or_default();
+pub async fn resume(client: &Client, request: ResumeTaskRequest, detach: bool, out: Printer) -> Result<(), Stop> {
+    let task = rpc!(client, TaskServiceClient.resume_task(request)).await?.task.unwrap_or_default();
     if detach { out.either(&task, || task.task_id.clone()) } else { follow(client, &task.task_id, out).await }
 }
 

@@ -147,7 +147,7 @@ pub fn event(event: &Event) -> String {
         event
             .approval
             .as_ref()
-            .filter(|_| event.r#type == "approval.requested")
+            .filter(|_| matches!(event.r#type.as_str(), "approval.requested" | "question.asked"))
             .map(|approval| approval.question.clone()),
         event
             .memory

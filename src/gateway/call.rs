@@ -174,8 +174,7 @@ impl Caller<'_> {
 
     fn reservation(&self, model: &Model, prepared: &Prepared) -> Reservation {
         let (catalog, payer, provider) = (&self.gateway.catalog, &self.request.payer, &model.provider);
-        let budgeted = self.agent().cloned().map(Scope::Agent).into_iter().chain([Scope::Key(payer.owner.clone())]);
-        let mut scopes: Vec<_> = budgeted.map(|scope| (scope.clone(), catalog.policy(&scope))).collect();
+        let mut scopes = catalog.budgets(payer);
         if provider.rates != Default::default() {
             scopes.push((Scope::Provider(provider.name.clone()), Policy { budget: None, rates: provider.rates }));
         }
@@ -188,6 +187,7 @@ impl Caller<'_> {
             hold: prepared.hold.clone(),
             scopes,
             request: self.request.body.clone(),
+            place: self.request.place.clone(),
             record: catalog.record,
             behind: None,
         }
@@ -206,6 +206,7 @@ impl Caller<'_> {
             provider,
             hold,
             request: Digest::default(),
+            place: Default::default(),
         };
         let ticket = self.admit(reservation, &model.provider).await.map_err(|error| {
             // A cheaper or smaller model may yet fit.

@@ -319,6 +319,16 @@ impl Catalog {
             .map(|model| (&model.name, &model.provider.name))
     }
 
+    /// Those outside its task that a payer's calls count against.
+    pub fn budgets(&self, payer: &crate::runtime::Payer) -> Vec<(Scope, Policy)> {
+        let agent = payer.attempt.as_ref().map(|(_, agent)| Scope::Agent(agent.clone()));
+        agent
+            .into_iter()
+            .chain([Scope::Key(payer.owner.clone())])
+            .map(|scope| (scope.clone(), self.policy(&scope)))
+            .collect()
+    }
+
     pub fn policy(&self, scope: &Scope) -> Policy {
         let Scope::Agent(agent) = scope else { return Policy::default() };
         let rate = |get: fn(&AgentConfig) -> Option<_>| self.setting(agent, get);

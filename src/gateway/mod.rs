@@ -75,6 +75,8 @@ pub struct ModelRequest {
     pub dialect: Dialect,
     pub mode: Mode,
     pub body: Json,
+    /// In its attempt's journal.
+    pub place: ripieno_machine::task::JournalPlace,
     /// Passed on to the provider.
     pub headers: reqwest::header::HeaderMap,
     /// Its part of `Gateway::request_budget`, if that was taken before the body was read.

@@ -1,5 +1,6 @@
 //! Answers from the store. They are read beside the writer, so reading never holds up writing.
 
+mod attempts;
 mod audit;
 mod cursors;
 mod expiry;
@@ -12,6 +13,7 @@ mod stats;
 mod tasks;
 mod watch;
 
+pub use attempts::{AttemptView, CallView};
 pub use previews::Previews;
 pub use replay::Replayed;
 pub use rosters::{AgentView, BudgetView};

@@ -26,7 +26,7 @@ pub struct TaskView {
 
 impl TaskView {
     fn new(row: TaskRow, connected: &BTreeSet<Name>) -> Self {
-        let Summary { needs, asks, approvals, busy, follows, .. } = &row.summary;
+        let Summary { needs, asks, approvals, signals, sleeps, busy, follows, .. } = &row.summary;
         let names: Vec<&str> =
             connected.iter().map(Name::as_str).filter(|name| *name != PROMPT_QUEUE).take(50).collect();
         let present =
@@ -34,12 +34,14 @@ impl TaskView {
         let absent = needs.wants.iter().filter(|want| !connected.contains(&want.agent));
         let mut waiting_for: Vec<String> =
             absent.map(|want| format!("agent {:?} is not connected; {present}", want.agent)).collect();
-        let can_go_on = waiting_for.len() < needs.wants.len() || *busy || needs.unfinished;
+        let can_go_on = waiting_for.len() < needs.wants.len() || *busy || *sleeps || needs.unfinished;
         waiting_for.extend(asks.iter().map(|step| format!("step {step:?} waits for a person")));
         waiting_for.extend(
             (*approvals > asks.len()).then(|| format!("{} more steps wait for a person", approvals - asks.len())),
         );
+        waiting_for.extend(signals.iter().map(|name| format!("a step waits for the signal {name:?}")));
         let is_waiting = !waiting_for.is_empty() && !can_go_on;
+        waiting_for.extend(sleeps.then(|| "a step sleeps".into()));
         waiting_for.extend(follows.then(|| "a cached step waits for the store, or for its twin in flight".into()));
         Self { row, is_waiting, waiting_for }
     }

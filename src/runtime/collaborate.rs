@@ -1,16 +1,16 @@
-//! What attempts and people ask of a task that has begun: child calls, memory, answers and resumption.
+//! What attempts and people ask of a task that has begun: tool calls, memory, answers, signals and resumption.
 
 use std::time::Duration;
 
-use ripieno_core::{AttemptId, Code, Error, FrameId, Json, Layer, Limit, Name, Payload, Priority, TaskId};
+use ripieno_core::{AttemptId, Code, Error, FrameId, Json, Layer, Limit, Name, Payload, TaskId};
 use ripieno_machine::{
     node::{Admin, AttemptRequest, ChildCallAnswer, Command, MemoryValue, Reply},
     quality::Rating,
     rows::{ApprovalRow, TaskRow},
-    task::{self, CallKind, Change, Outcome, Request, SERVER, Verdict},
+    task::{self, Change, Journaled, Outcome, SERVER, Signal, Verdict},
 };
 
-use super::{Engine, chores::Chore, requests::Answer, stopping};
+use super::{Engine, chores::Chore};
 
 pub enum Author {
     Attempt(AttemptId),
@@ -41,7 +41,7 @@ impl Engine {
         self.try_ask((id, bytes), |reply| Command::Decide { command: Box::new(command), actor, reply }).await
     }
 
-    async fn ask_for<T: Send + 'static>(
+    pub(super) async fn ask_for<T: Send + 'static>(
         &self,
         (attempt, bytes): (AttemptId, usize),
         request: impl FnOnce(Reply<T>) -> AttemptRequest,
@@ -50,7 +50,7 @@ impl Engine {
     }
 
     /// Gives the payloads of an answer their content.
-    async fn complete(&self, task: &TaskId, mut payloads: Vec<&mut Payload>) -> Result<(), Error> {
+    pub(super) async fn complete(&self, task: &TaskId, mut payloads: Vec<&mut Payload>) -> Result<(), Error> {
         self.store.fetch(payloads.iter_mut().map(|payload| (task, &mut **payload)).collect()).await?;
         let is_whole = payloads.iter().all(|payload| payload.body.is_some() || payload.withheld);
         is_whole.then_some(()).ok_or_else(|| Code::Internal.error(format!("a payload of task {task} is missing")))
@@ -66,8 +66,12 @@ impl Engine {
         self.decide((id, verdict.value.as_ref().map_or(0, Json::size)), task::Command::Decide(verdict), actor).await
     }
 
-    pub async fn resume(&self, id: TaskId, budget: Option<Limit>, actor: Name) -> Result<TaskRow, Error> {
-        self.decide((id, 0), task::Command::Resume { budget }, actor).await
+    pub async fn resume(&self, id: TaskId, budget: Option<Limit>, fresh: bool, actor: Name) -> Result<TaskRow, Error> {
+        self.decide((id, 0), task::Command::Resume { budget, fresh }, actor).await
+    }
+
+    pub async fn signal(&self, id: TaskId, signal: Signal, actor: Name) -> Result<TaskRow, Error> {
+        self.decide((id, signal.value.size()), task::Command::Signal(signal), actor).await
     }
 
     pub async fn require_running(&self, attempt: AttemptId) -> Result<(), Error> {
@@ -82,40 +86,6 @@ impl Engine {
         }
         let place = (row.id, detail.size());
         self.decide(place, task::Command::Note { attempt: None, kind: Rating::EVENT, detail }, actor).await.map(drop)
-    }
-
-    /// Waits for as long as the child call is open. `held` is dropped once the request is committed.
-    pub async fn child_call(
-        &self,
-        attempt: &AttemptId,
-        request: Request,
-        held: impl Send + 'static,
-    ) -> Result<ChildCallAnswer, Error> {
-        let (receipt, pending, _) = Answer::new((self.try_place()?, self.room_for(request.input.size()).await, held));
-        let answer = self.await_answer(attempt.task.clone(), Some(pending), |reply| Command::Attempt {
-            attempt: attempt.clone(),
-            request: AttemptRequest::ChildCall { request: Box::new(request), reply, receipt },
-        });
-        let mut answer = self.stopping.run_until_cancelled(answer).await.ok_or_else(stopping)??;
-        if let ChildCallAnswer::Done { outcome: Some(outcome), .. } = &mut answer {
-            self.complete(&attempt.task, outcome.payloads()).await?;
-        }
-        Ok(answer)
-    }
-
-    /// Returns the child's step, and its outcome if it was waited for or was refused at once.
-    pub async fn message(
-        &self,
-        attempt: &AttemptId,
-        (id, target, input): (Name, Name, Json),
-        (wait, priority, reply_to): (bool, Option<Priority>, Option<u64>),
-        held: impl Send + 'static,
-    ) -> Result<(Name, Option<Outcome>), Error> {
-        let request = Request { id, target, input, kind: CallKind::Message { wait, priority, reply_to } };
-        match self.child_call(attempt, request, held).await? {
-            ChildCallAnswer::Done { step, outcome } => Ok((step, outcome)),
-            _ => Err(Code::Internal.error("a message was taken for a tool call")),
-        }
     }
 
     /// Never returns for a call that ends in another way.
@@ -144,9 +114,16 @@ impl Engine {
     }
 
     /// The value and its version.
-    pub async fn get_memory(&self, attempt: AttemptId, layer: Layer, key: Name) -> Result<Option<(Json, i64)>, Error> {
+    pub async fn get_memory(
+        &self,
+        attempt: AttemptId,
+        layer: Layer,
+        key: Name,
+        journaled: Option<Journaled>,
+    ) -> Result<Option<(Json, i64)>, Error> {
         let task = attempt.task.clone();
-        let found = self.ask_for((attempt, 0), |reply| AttemptRequest::GetMemory { layer, key, reply }).await?;
+        let found =
+            self.ask_for((attempt, 0), |reply| AttemptRequest::GetMemory { layer, key, journaled, reply }).await?;
         let Some(MemoryValue { mut value, version }) = found else { return Ok(None) };
         self.complete(&task, vec![&mut value]).await?;
         Ok(Some((value.json(), version)))

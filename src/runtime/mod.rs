@@ -11,6 +11,7 @@ mod clock;
 mod collaborate;
 mod erasure;
 pub mod feed;
+mod journal;
 mod link;
 mod loader;
 mod plans;
@@ -70,6 +71,7 @@ pub struct Engine(Arc<Shared>);
 pub struct Settings {
     pub limits: Limits,
     pub lease: Duration,
+    pub suspend_after: Duration,
     /// For each task whose plan has no budget.
     pub task_budget: Option<Limit>,
 }
@@ -77,6 +79,7 @@ pub struct Settings {
 pub struct Shared {
     pub limits: Limits,
     task_budget: Option<Limit>,
+    suspend_after: Duration,
     agent_check: OnceLock<Box<dyn AgentCheck>>,
     pub lease: Duration,
     pub store: Arc<dyn Driver>,
@@ -115,7 +118,7 @@ impl std::ops::Deref for Engine {
 impl Engine {
     /// Returns once the node has joined the store and knows what work is open.
     pub async fn start(store: Store, settings: Settings, telemetry: Telemetry) -> Result<Self, Error> {
-        let Settings { limits, lease, task_budget } = settings;
+        let Settings { limits, lease, suspend_after, task_budget } = settings;
         let Store { reader, writer, signals, identity } = store;
         let (messages, queue) = mpsc::unbounded_channel();
         let (send, receive) = signals.map(|signals| (signals.send, signals.receive)).unzip();
@@ -123,6 +126,7 @@ impl Engine {
             queue_places: Arc::new(Semaphore::new(limits.queued_commands.get() as usize)),
             limits,
             task_budget,
+            suspend_after,
             agent_check: OnceLock::new(),
             lease,
             store: reader,

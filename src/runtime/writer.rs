@@ -138,6 +138,7 @@ impl Writer {
         let config = Config {
             limits: Arc::new(engine.limits.clone()),
             lease: engine.lease,
+            suspend_after: engine.suspend_after,
             task_budget: engine.task_budget,
             is_shared: engine.feed.is_shared(),
             secret: engine.identity.secret.clone(),

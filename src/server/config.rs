@@ -65,6 +65,11 @@ pub struct Settings {
     pub lease: Option<Duration>,
     #[serde(deserialize_with = "duration")]
     pub shutdown_grace: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub suspend_after: Option<Duration>,
+    /// The address at which others reach this server, without a slash at its end.
+    #[serde(deserialize_with = "public_url")]
+    pub public_url: String,
     #[serde(deserialize_with = "retention")]
     pub retention: Option<Duration>,
     allowed_origins: Vec<Spanned<String>>,
@@ -72,6 +77,15 @@ pub struct Settings {
     tls: Option<TlsFiles>,
     record_calls: Option<Spanned<String>>,
     pub task_budget: TaskBudget,
+}
+
+fn public_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let is_base = |url: &reqwest::Url| {
+        matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).or(url.password()).is_none()
+    };
+    let url = reqwest::Url::parse(String::deserialize(deserializer)?.trim()).ok().filter(is_base);
+    let wrong = || serde::de::Error::custom("public_url must be an address such as https://agents.example.com");
+    Ok(url.ok_or_else(wrong)?.as_str().trim_end_matches('/').into())
 }
 
 /// For each task whose plan has no budget. `None` if it is turned off.

@@ -94,7 +94,8 @@ impl Server {
         shared.join(&mut store, options.new_config).await?;
         let lease = settings.lease.unwrap_or(Duration::from_secs(30));
         let limits = limits.within_memory(memory_limit());
-        let engine_settings = runtime::Settings { limits, lease, task_budget: settings.task_budget.0 };
+        let suspend_after = settings.suspend_after.unwrap_or(Duration::from_secs(30));
+        let engine_settings = runtime::Settings { limits, lease, suspend_after, task_budget: settings.task_budget.0 };
         let catalog = Arc::new(catalog);
         let models = catalog.clone();
         let telemetry = Telemetry::start(move |name| models.remote_model(name))?;
@@ -110,7 +111,8 @@ impl Server {
         tokio::spawn(engine.clone().clear_out(settings.retention));
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
         let budgets = Arc::new(crate::api::Budgets::new(gateway.request_budget()));
-        let api = Api { engine, gateway, tools, auth, budgets, builtin_agents: agents, published: Arc::new(published) };
+        let (published, public_url) = (Arc::new(published), settings.public_url.into());
+        let api = Api { engine, gateway, tools, auth, budgets, builtin_agents: agents, published, public_url };
         let router =
             api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure })?;
         let listener = tokio::spawn(listener::serve(

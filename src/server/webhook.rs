@@ -75,7 +75,7 @@ impl Webhook {
     /// The content stays out of it. Whoever decides reads that with a key.
     async fn post(&self, row: &ApprovalRow, question: String) -> Result<(), String> {
         let body = object! {
-            "type": "approval.requested",
+            "type": if row.question.about == ripieno_plan::About::Question { "question.asked" } else { "approval.requested" },
             "approval_id": row.question.approval_id(&row.task),
             "task_id": row.task,
             "step": row.step,

@@ -88,6 +88,7 @@ pub fn ended_by(task: &Task, event: &Event, models: &ModelLookup) -> Vec<SpanDat
         EventData::AttemptFailed { attempt: failed, failure, .. } => {
             Vec::from_iter(attempt(task, *failed, Some(failure.code)))
         }
+        EventData::Released { attempt: released, .. } => Vec::from_iter(attempt(task, *released, None)),
         EventData::CallEnded(ended, settlement) => Vec::from_iter(call(task, event, ended, settlement, models)),
         _ => Vec::new(),
     };

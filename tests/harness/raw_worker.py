@@ -18,8 +18,8 @@ class RawWorker:
     has further fields of the `Hello`, such as `worker_id` and `attempt_ids`. It sends heartbeats while
     `heartbeats` is true, and reports assignments as received while `receipts` is.
 
-    `assignments`, `cancellations` and `acknowledgements` list all that has come. `ended` is None while
-    the stream is open, and then a `Refusal`, whose code may be "OK".
+    `assignments`, `cancellations`, `acknowledgements` and `offers` list all that has come. `ended` is None
+    while the stream is open, and then a `Refusal`, whose code may be "OK".
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class RawWorker:
         self.heartbeats = heartbeats
         self.receipts = receipts
         self.welcome = None
-        self.assignments, self.cancellations, self.acknowledgements = [], [], []
+        self.assignments, self.cancellations, self.acknowledgements, self.offers = [], [], [], []
         self.drained = False
         self.ended = None
         self._taken = 0
@@ -106,6 +106,7 @@ class RawWorker:
                 self.assignments.extend(frame.assignments)
                 self.cancellations.extend(frame.cancellations)
                 self.acknowledgements.extend(frame.acknowledgements)
+                self.offers.extend(frame.suspension_offers)
                 self.drained |= frame.drained
             self.ended = Refusal("OK", None, "", None)
         except grpc.RpcError as error:

@@ -55,6 +55,12 @@ RPCS = {
     "ripieno.v1.BudgetService/ListBudgets": AUDITORS,
     "ripieno.v1.BudgetService/SetBudget": ADMINS,
     "ripieno.v1.EventService/WatchEvents": READERS,
+    "ripieno.v1.JournalService/AbandonWait": ATTEMPTS,
+    "ripieno.v1.JournalService/GetRemainingBudget": ATTEMPTS,
+    "ripieno.v1.JournalService/GetResult": ATTEMPTS,
+    "ripieno.v1.JournalService/GetSignalUrl": ATTEMPTS,
+    "ripieno.v1.JournalService/RecordResult": ATTEMPTS,
+    "ripieno.v1.JournalService/Wait": ATTEMPTS,
     "ripieno.v1.KeyService/CreateKey": ADMINS,
     "ripieno.v1.KeyService/ListKeys": ADMINS,
     "ripieno.v1.KeyService/RevokeKey": ADMINS,
@@ -74,15 +80,19 @@ RPCS = {
     "ripieno.v1.ProvenanceService/TraceTask": READERS,
     "ripieno.v1.StatsService/GetStats": READERS,
     "ripieno.v1.StatsService/RateTask": CLIENTS | {"approver"},
+    "ripieno.v1.TaskService/AnswerQuestion": CLIENTS,
     "ripieno.v1.TaskService/CancelTask": CLIENTS,
     "ripieno.v1.TaskService/DecideApproval": {"admin", "approver"},
     "ripieno.v1.TaskService/GetPayload": READERS,
     "ripieno.v1.TaskService/GetTask": READERS,
     "ripieno.v1.TaskService/ListApprovals": READERS,
+    "ripieno.v1.TaskService/ListAttempts": READERS,
+    "ripieno.v1.TaskService/ListCalls": READERS,
     "ripieno.v1.TaskService/ListSteps": READERS,
     "ripieno.v1.TaskService/ListTasks": READERS,
     "ripieno.v1.TaskService/ResumeTask": CLIENTS | {"approver"},
     "ripieno.v1.TaskService/RunTask": CLIENTS,
+    "ripieno.v1.TaskService/SignalTask": CLIENTS,
     "ripieno.v1.TaskService/SubmitTask": CLIENTS,
     "ripieno.v1.ToolService/CallTool": ATTEMPTS,
     "ripieno.v1.ToolService/ListTools": READERS | ATTEMPTS,
@@ -98,6 +108,9 @@ ROUTES = {
     "POST /v1/tasks": (CLIENTS, {"plan": INSTANT}),
     "GET /v1/tasks/{id}": (READERS, None),
     "GET /v1/tasks/{id}/events": (READERS, None),
+    "POST /v1/tasks/{id}/signals/{name}": (CLIENTS, {}),
+    "POST /v1/tasks/{id}/answer": (CLIENTS, {}),
+    "POST /v1/signals/{token}": (ANYONE, {}),
     "GET /healthz": (ANYONE, None),
     "GET /readyz": (ANYONE, None),
     "GET /v1/models": (SPENDERS, None),
@@ -157,6 +170,10 @@ def request_for(rpc, world, who):
         create_key(world.server, fresh, "viewer")
     if name in ("DecideApproval", "EraseTask"):
         world.server.submit("steps: {a: {approval: Well?}}" if name[0] == "D" else INSTANT, task_id=fresh)
+    if name == "AnswerQuestion":
+        world.server.submit("steps: {a: {question: Well?}}", task_id=fresh, key=world.keys["client"])
+    if name == "AbandonWait":
+        world.server.api.Wait(request_id=fresh, sleep={}, key=world.keys["attempt"])
     task = {"task_id": world.task.task_id}
     place = {} if "attempt" in who else {"place": {"task_id": world.endless}}
     fields = {
@@ -165,6 +182,14 @@ def request_for(rpc, world, who):
         **{each: {"conversation": CONVERSATION} for each in ["Chat", "StreamChat"]},
         **{each: {**task, "step": "a"} for each in ["ForkTask", "ReplayStep", "TraceTask"]},
         **{each: {**place, "key": "k"} for each in ["GetMemory", "ListMemory"]},
+        **{each: {**task, "step": "a"} for each in ["ListAttempts", "ListCalls"]},
+        "AbandonWait": {"request_id": fresh},
+        "AnswerQuestion": {"task_id": fresh, "value_json": "1"},
+        "GetResult": {"place": {"key": "k", "occurrence": 0}},
+        "GetSignalUrl": {"name": "go"},
+        "RecordResult": {"place": {"key": "k", "occurrence": 0}, "value_json": "1"},
+        "SignalTask": {"task_id": world.endless, "name": "go"},
+        "Wait": {"request_id": fresh, "sleep": {}},
         "CallTool": {
             "name": "time.get_current_time",
             "arguments_json": '{"timezone": "UTC"}',
@@ -269,7 +294,12 @@ def test_an_rpc_answers_only_those_whom_its_rule_names(world, rpc, send):
 def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
     allowed, body = ROUTES[route]
     calls = len(world.provider.calls)
-    path = route.format(plan="instant", model="small", id=world.task.task_id)
+    task_id = world.task.task_id
+    if route.startswith("POST /v1/tasks/"):
+        questions = "steps: {a: {for_each: [1, 2], concurrency: 1, question: Well?}, b: {wait: never}}"
+        task_id = world.server.submit(questions, key=world.keys["client"])
+    token = world.server.api.GetSignalUrl(name="go", key=world.keys["attempt"]).path.split("/")[-1]
+    path = route.format(plan="instant", model="small", id=task_id, name="go", token=token)
     seen = {
         who: web.fetch(world.server, *path.split(), body, header(key) if key else {}).status
         for who, key in world.keys.items()

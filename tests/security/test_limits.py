@@ -170,7 +170,13 @@ def default_server(shared_rig):
 def test_every_limit_in_the_manual_is_tested():
     section = (ROOT / "docs/configuration.md").read_text().split("## `[limits]`")[1].split("\n## ")[0]
     in_test_overload = {"connections", "open_streams", "queued_commands", "requests_per_second"}
-    elsewhere = {"expression_fuel", "builtin_attempts", *in_test_overload}
+    elsewhere = {
+        "expression_fuel",
+        "builtin_attempts",
+        "unread_signals",
+        "attempt_log_bytes",
+        *in_test_overload,
+    }
     assert set(re.findall(r"^\| `(\w+)`", section, re.M)) == {*CASES, *elsewhere}
 
 

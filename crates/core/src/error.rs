@@ -17,6 +17,7 @@ pub enum Code {
     Cancelled,
     Conflict,
     CursorExpired,
+    Diverged,
     Erased,
     ExpressionError,
     FailedPrecondition,
@@ -53,7 +54,12 @@ impl Code {
     pub fn is_final(self) -> bool {
         matches!(
             self,
-            Code::BoundReached | Code::BudgetExhausted | Code::LimitExceeded | Code::Rejected | Code::Undecided
+            Code::BoundReached
+                | Code::BudgetExhausted
+                | Code::Diverged
+                | Code::LimitExceeded
+                | Code::Rejected
+                | Code::Undecided
         )
     }
 

@@ -199,10 +199,18 @@ impl Layer {
 
 /// A key of memory may be any short line of text.
 pub fn check_key(key: &str) -> Result<Name, Error> {
+    check_line("memory key", key)
+}
+
+pub fn check_signal_name(name: &str) -> Result<Name, Error> {
+    check_line("signal name", name)
+}
+
+fn check_line(what: &str, key: &str) -> Result<Name, Error> {
     const MAX_BYTES: usize = 256;
     if key.is_empty() || key.len() > MAX_BYTES || key.contains(char::is_control) {
         let message =
-            format!("the memory key {:?} is not 1 to {MAX_BYTES} bytes without control characters", shorten(key, 60));
+            format!("the {what} {:?} is not 1 to {MAX_BYTES} bytes without control characters", shorten(key, 60));
         return Err(Code::InvalidArgument.error(message));
     }
     Ok(key.into())

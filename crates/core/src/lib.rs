@@ -16,7 +16,10 @@ pub use amount::{Amount, Limit, NanoUsd, Unit};
 pub use contents::{ContentSource, ContentUsage, Contents, catch};
 pub use doubles::whole_numbers;
 pub use error::{Code, Error};
-pub use ids::{AttemptId, CallId, FrameId, Layer, LeaseOwner, Name, NodeId, Priority, TaskId, check_key, check_name};
+pub use ids::{
+    AttemptId, CallId, FrameId, Layer, LeaseOwner, Name, NodeId, Priority, TaskId, check_key, check_name,
+    check_signal_name,
+};
 pub use json::{Json, JsonBuilder, Shape};
 pub use limits::Limits;
 pub use payload::{Digest, Payload, Salt};

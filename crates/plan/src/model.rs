@@ -77,6 +77,10 @@ pub enum Kind {
     Agent(Arc<AgentCall>),
     Value(Template),
     Wait(Wait),
+    /// Takes the oldest unread signal of this name.
+    Signal(Template),
+    /// For this duration.
+    Sleep(Template),
     /// Succeeds at the deadline that it is opened with.
     Pause,
     /// Asks the store for an output no older than this.
@@ -127,6 +131,10 @@ pub enum About {
     Step,
     Failure,
     Tool,
+    /// The task's owner may answer it. The others are for an approver.
+    Question,
+    /// What a handler wants approved.
+    Handler,
 }
 
 #[derive(Debug, Default)]

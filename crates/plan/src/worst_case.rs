@@ -61,7 +61,9 @@ impl Walk<'_> {
         let budget = op.budget.unwrap_or_default();
         let above = tighter(above, budget);
         let cost = match &op.kind {
-            Kind::Value(_) | Kind::Pause | Kind::Wait(_) | Kind::Lookup(_) => Cost::FREE,
+            Kind::Value(_) | Kind::Pause | Kind::Wait(_) | Kind::Signal(_) | Kind::Sleep(_) | Kind::Lookup(_) => {
+                Cost::FREE
+            }
             Kind::Agent(call) => {
                 let open: Vec<&str> = Unit::ALL
                     .iter()

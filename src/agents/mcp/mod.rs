@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use ripieno_core::{Code, Error, Json, Name, NodeId, nearest, object, shorten};
-use ripieno_machine::task::{CallKind, Outcome, Request};
+use ripieno_machine::task::{CallKind, JournalPlace, Outcome, Request};
 use ripieno_plan::Schema;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -96,6 +96,7 @@ fn too_wide(value: &Json) -> Option<Json> {
 pub struct ToolCall {
     /// The same id again, from the same attempt, is the same call.
     pub id: Name,
+    pub place: JournalPlace,
     pub name: Name,
     pub arguments: Json,
 }
@@ -199,7 +200,12 @@ impl Tools {
 
     /// For arguments that a person has edited.
     pub async fn check_arguments(&self, agent: &Name, tool: &Name, arguments: &Json) -> Result<(), Error> {
-        let call = ToolCall { id: Name::default(), name: tool.clone(), arguments: arguments.clone() };
+        let call = ToolCall {
+            id: Name::default(),
+            place: JournalPlace::default(),
+            name: tool.clone(),
+            arguments: arguments.clone(),
+        };
         self.admit(agent, &call).await.map(drop)
     }
 
@@ -221,23 +227,21 @@ impl Tools {
     pub async fn record<F: Future<Output = Result<Json, Error>> + Send>(
         &self,
         acting: Acting,
-        ToolCall { id, name, arguments }: ToolCall,
+        ToolCall { id, place, name, arguments }: ToolCall,
         (confirm, timeout): (bool, Duration),
         run: impl Fn(Json) -> F + Send + 'static,
     ) -> Result<(Name, Outcome), Error> {
         let engine = self.engine.clone();
         // The node fills in the last two.
-        let request = Request {
-            id,
-            target: name,
-            input: arguments,
-            kind: CallKind::Tool { confirm, timeout, node: NodeId(0), lost: Vec::new() },
-        };
+        let kind = CallKind::Tool { confirm, timeout, node: NodeId(0), lost: Vec::new() };
+        let request = Request::new(id, place, name, arguments, kind);
         let recording = self.recordings.spawn(async move {
             loop {
                 match engine.child_call(&acting.attempt, request.clone(), ()).await? {
                     ChildCallAnswer::Done { step, outcome: Some(outcome) } => return Ok((step, outcome)),
-                    ChildCallAnswer::Done { outcome: None, .. } | ChildCallAnswer::AskAgain => {}
+                    ChildCallAnswer::Done { outcome: None, .. }
+                    | ChildCallAnswer::AskAgain
+                    | ChildCallAnswer::Held(_) => {}
                     ChildCallAnswer::CallTool { frame, arguments } => {
                         let running = run(arguments);
                         let answer = tokio::select! {

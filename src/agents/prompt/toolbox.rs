@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
 use ripieno_core::{Code, Digest, Error, Json, Layer, Name, check_key, object, shorten};
-use ripieno_machine::task::{Assignment, Change, Outcome};
+use ripieno_machine::task::{Assignment, CallKind, Change, Outcome, Request};
 use ripieno_plan::{PromptAgent, Schema};
 use serde_json::json;
 use smol_str::format_smolstr;
@@ -153,17 +153,20 @@ impl Toolbox {
         let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
         let arguments =
             prompter.engine.limits.admit("the text of the arguments", arguments.into(), Code::InvalidArgument)?;
-        let call = |name: &Name| ToolCall { id: id.clone(), name: name.clone(), arguments: arguments.clone() };
+        let call = |name: &Name| ToolCall {
+            id: id.clone(),
+            place: Default::default(),
+            name: name.clone(),
+            arguments: arguments.clone(),
+        };
         let outcome = match entry {
             Entry::ReadMore => return self.read_more(&arguments, room).map(Shown::text),
             Entry::Tool(name) => Some(patiently(prompter, || prompter.tools.call(acting.clone(), call(name))).await?.1),
             Entry::Delegate(agent, shape) => {
-                let message = (id.clone(), agent.clone(), shape.unwrap(arguments.clone()));
-                patiently(prompter, || {
-                    prompter.engine.message(&acting.attempt, message.clone(), (true, None, None), ())
-                })
-                .await?
-                .1
+                let kind = CallKind::Message { wait: true, priority: None, reply_to: None };
+                let input = shape.unwrap(arguments.clone());
+                let message = Request::new(id.clone(), Default::default(), agent.clone(), input, kind);
+                patiently(prompter, || prompter.engine.child(&acting.attempt, message.clone(), ())).await?.1
             }
             // Recorded like any tool's, so that a later attempt reads what this one read.
             Entry::Memory(name, schema) => {
@@ -253,11 +256,18 @@ async fn use_memory(engine: Engine, acting: Acting, writes: bool, arguments: Jso
     let key = check_key(arguments.get("key").and_then(Json::as_str).unwrap_or_default())?;
     let layer = arguments.get("layer").and_then(|layer| layer.as_str()?.parse().ok()).unwrap_or(Layer::Working);
     if !writes {
-        let (value, version) = engine.get_memory(acting.attempt, layer, key).await?.unzip();
+        let (value, version) = engine.get_memory(acting.attempt, layer, key, None).await?.unzip();
         return Ok(object! {"value": value, "version": version.unwrap_or(0)});
     }
     let if_version = arguments.get("if_version").and_then(Json::as_i64);
-    let change = Change { layer, key, value: arguments.get("value").cloned(), if_version, request: Name::default() };
+    let change = Change {
+        layer,
+        key,
+        value: arguments.get("value").cloned(),
+        if_version,
+        request: Name::default(),
+        journaled: None,
+    };
     Ok(object! {"version": engine.put_memory(Author::Attempt(acting.attempt), change).await?})
 }
 

@@ -220,6 +220,7 @@ impl Attempt<'_> {
             dialect: Dialect::Chat,
             mode: Mode::Conversation,
             body,
+            place: Default::default(),
             headers: Default::default(),
             reserved: None,
         });

@@ -46,6 +46,7 @@ fn from_text(text: &str) -> Option<Verdict> {
         value: None,
         comment: comment.into(),
         request_id: None,
+        is_answer: false,
     })
 }
 
@@ -74,5 +75,6 @@ fn from_data(task: &TaskId, answer: &Json) -> Result<Verdict, Error> {
         value: answer.get("value").filter(|_| approved).cloned(),
         comment: comment.into(),
         request_id: None,
+        is_answer: false,
     })
 }

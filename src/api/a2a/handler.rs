@@ -106,10 +106,18 @@ impl Api {
     }
 
     async fn receive_answer(&self, tenant: Option<String>, id: &str, message: &Message) -> Result<TaskRow, A2AError> {
-        let (caller, mut row) = self.visited("DecideApproval", tenant, id).await?;
+        let (_, seen) = self.visited("GetTask", tenant.clone(), id).await?;
+        let oldest = self.engine.store.approvals(Some(&seen.id), None, 0, 1).await.map_err(a2a_error)?.pop();
+        let is_question = oldest.is_some_and(|wait| wait.question.about == ripieno_plan::About::Question);
+        let (caller, mut row) =
+            self.visited(if is_question { "AnswerQuestion" } else { "DecideApproval" }, tenant, id).await?;
         self.require_context(&mut row, message).await?;
         let content = from_parts(&message.parts).map_err(a2a_error)?;
         self.engine.limits.check_payload("the answer", &content).map_err(a2a_error)?;
+        if is_question {
+            let answer = ripieno_machine::task::Verdict::answer(content, Some(message.message_id.as_str().into()));
+            return self.engine.answer(row.id, answer, caller.name).await.map_err(a2a_error);
+        }
         // Whether a well-formed answer is a retry is for the engine to say, even if nothing waits.
         match verdict(&row.id, &message.message_id, &content) {
             Ok(verdict) => self.engine.answer(row.id, verdict, caller.name).await.map_err(a2a_error),

@@ -163,7 +163,7 @@ impl Api {
             let (id, cursor) = (row.id.clone(), Cursor::at(row.head.position, row.head.hash));
             let mut task = api.a2a_task(row).await?;
             yield StreamResponse::Task(task.clone());
-            let types = ["task", "approval", "step", "part", LiveKind::Progress.into()].map(String::from).into();
+            let types = ["task", "approval", "question", "step", "part", LiveKind::Progress.into()].map(String::from).into();
             let filter = Filter { chain: Some(id.clone()), types, ..Filter::default() };
             let mut pages = api.engine.watch(filter, Some(cursor), false).await?.boxed();
             while !until.is_reached(&task) && let Some(page) = pages.next().await {

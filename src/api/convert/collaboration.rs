@@ -16,6 +16,8 @@ impl Encoder<'_> {
             About::Step => proto::ApprovalKind::Step,
             About::Failure => proto::ApprovalKind::Failure,
             About::Tool => proto::ApprovalKind::Tool,
+            About::Question => proto::ApprovalKind::Question,
+            About::Handler => proto::ApprovalKind::Handler,
         };
         proto::Approval {
             approval_id: question.approval_id(self.0),
@@ -24,6 +26,7 @@ impl Encoder<'_> {
             kind: kind.into(),
             question: self.1.string(self.0, &question.text),
             content: question.content.as_ref().map(|content| self.payload(content)),
+            schema: question.schema.as_ref().map(|schema| self.payload(schema)),
             time: Some(timestamp(question.time)),
             deadline: question.deadline.map(timestamp),
             unsupported: self.1.strings(self.0, question.unsupported.as_ref()),

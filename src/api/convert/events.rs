@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use ripieno_core::{Code, Error, Payload, TaskId, Time};
+use ripieno_core::{Code, Error, Json, Payload, TaskId, Time};
 use ripieno_machine::{
     log::{Cursor, Cursors, Record},
     task::{Assignment, Call, Envelope, Event, EventData, Failure, Outcome, Settlement},
@@ -21,7 +21,7 @@ const PREVIEW_BYTES: usize = 1024;
 pub struct Encoder<'a>(pub &'a TaskId, pub &'a Previews);
 
 impl Encoder<'_> {
-    pub(super) fn payload(&self, payload: &Payload) -> proto::Payload {
+    pub fn payload(&self, payload: &Payload) -> proto::Payload {
         let text = self.1.text(self.0, payload);
         let (json, preview) = if payload.size <= Previews::WHOLE_BYTES {
             (text, "")
@@ -84,6 +84,7 @@ impl Encoder<'_> {
             feedback_json: assignment.feedback.as_ref().map(|feedback| feedback.text().into()).unwrap_or_default(),
             message: Some(self.message(message, assignment.sequence, assignment.time, reference(&message.payload))),
             api_key,
+            has_results: assignment.has_results,
             traceparent: assignment.traceparent.map(|parent| parent.to_string()).unwrap_or_default(),
         }
     }
@@ -127,12 +128,27 @@ impl Encoder<'_> {
             EventData::Assigned { attempt, lease_owner, .. } | EventData::Adopted { attempt, lease_owner } => {
                 (shown.attempt, shown.worker_id) = (attempt.number, lease_owner.worker.to_string())
             }
-            EventData::AttemptFailed { attempt, failure, retry_at, feedback, .. } => {
+            EventData::AttemptFailed { attempt, failure, retry_at, feedback, evidence, .. } => {
+                shown.traceback = evidence.as_ref().map(|evidence| self.payload(&evidence.traceback));
                 shown.feedback = feedback.as_ref().map(|feedback| self.payload(feedback));
                 (shown.attempt, shown.error, shown.retry_time) =
                     (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(timestamp));
             }
-            EventData::Extended { attempt, .. } => shown.attempt = attempt.number,
+            EventData::Extended { attempt, .. } | EventData::Released { attempt, .. } => shown.attempt = attempt.number,
+            EventData::Logged { attempt, lines } => {
+                (shown.attempt, shown.output) = (attempt.number, Some(self.payload(lines)))
+            }
+            EventData::Recorded(result) => {
+                (shown.attempt, shown.text) = (result.attempt.number, self.1.string(self.0, &result.name));
+                shown.output = Some(self.payload(&result.value));
+            }
+            EventData::BudgetRead { attempt, remaining, .. } => {
+                (shown.attempt, shown.detail_json) = (attempt.number, Json::of(remaining).text().into())
+            }
+            EventData::Signalled { name, value, .. } => {
+                (shown.text, shown.output) = (name.to_string(), Some(self.payload(value)))
+            }
+            EventData::JournalDropped(_) | EventData::Abandoned(_) | EventData::SignalTaken(_) => {}
             EventData::Requeued(_) | EventData::Reopened(_) | EventData::ClockStepped { .. } => {}
             EventData::Joined { claim, .. } => shown.attempt = claim.attempt,
             EventData::Asked(_, question) => shown.approval = Some(self.approval(&event.step, question)),
@@ -145,7 +161,7 @@ impl Encoder<'_> {
                 shown.attempt = memo.attempt.map_or(0, |attempt| attempt.number);
                 shown.memory = Some(self.memory(memo, &event.step, Some(event.time)));
             }
-            EventData::Read(memo) => {
+            EventData::Read(memo) | EventData::WriteReused(memo) => {
                 shown.attempt = memo.attempt.map_or(0, |attempt| attempt.number);
                 shown.memory = Some(proto::MemoryEntry { task_id: String::new(), ..self.memory(memo, "", None) });
             }

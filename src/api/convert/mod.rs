@@ -4,6 +4,7 @@ mod audit;
 mod collaboration;
 mod events;
 mod paging;
+mod places;
 mod requests;
 mod stats;
 mod steps;
@@ -12,6 +13,7 @@ mod values;
 pub use collaboration::child_call;
 pub use events::{Encoder, events, model_call};
 pub use paging::Paging;
+pub use places::{place, place_in_headers};
 pub use requests::{
     duration, from_worker, hello, limit, new_task, new_task_id, question_id, request_id, sequence, traceparent,
 };

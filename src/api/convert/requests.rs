@@ -18,6 +18,8 @@ use crate::{
     runtime::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource},
 };
 
+const MAX_TRACEBACK_BYTES: usize = 64 << 10;
+
 fn invalid(message: impl Into<String>) -> Error {
     Code::InvalidArgument.error(message)
 }
@@ -194,8 +196,12 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Error> {
                     .parse()
                     .ok()
                     .filter(|code| !matches!(code, Code::Parked | Code::Undelivered | Code::WorkerLost));
-                Answer::Failure { error: code.unwrap_or(Code::AgentError).error(failure.message), fatal: failure.fatal }
+                let start =
+                    failure.traceback.ceil_char_boundary(failure.traceback.len().saturating_sub(MAX_TRACEBACK_BYTES));
+                let error = code.unwrap_or(Code::AgentError).error(failure.message);
+                Answer::Raised { error, fatal: failure.fatal, traceback: failure.traceback[start..].into() }
             }
+            Outcome::Release(release) => Answer::Release { offer: Some(release.offer_id).filter(|&id| id > 0) },
         };
         Ok((result.attempt_id.parse()?, answer))
     });
@@ -203,6 +209,11 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Error> {
         reserved: None,
         received: attempt_ids(&frame.received_attempt_ids)?,
         progress: progress.collect::<Result<_, Error>>()?,
+        logs: frame
+            .logs
+            .into_iter()
+            .map(|log| Ok((log.attempt_id.parse()?, log.lines)))
+            .collect::<Result<_, Error>>()?,
         results: results.collect::<Result<_, Error>>()?,
         drain: frame.drain,
     })

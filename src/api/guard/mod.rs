@@ -31,6 +31,7 @@ pub use self::{
 use super::{
     Api,
     rules::{Rule, rule},
+    signals::SignalToken,
     status::{ErrorFormat, grpc_status},
 };
 use crate::api::auth::{Caller, OpenCall, Principal};
@@ -46,6 +47,17 @@ pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> 
     let rule = match rule(route.unwrap_or(request.uri().path())) {
         Some(Rule::Open) => {
             return match read_small(request).await {
+                Ok(request) => next.run(request).await,
+                Err(error) => format.refuse(error),
+            };
+        }
+        Some(Rule::SignedPath) => {
+            let call = Call::default();
+            let read = match SignalToken::open(request.uri().path(), &api.engine.identity.secret) {
+                Ok(_) => read_body(&api, request, format, &call).await,
+                Err(error) => Err(error),
+            };
+            return match read {
                 Ok(request) => next.run(request).await,
                 Err(error) => format.refuse(error),
             };
@@ -97,8 +109,8 @@ async fn read_body(api: &Api, request: Request, format: ErrorFormat, call: &Call
     if path.starts_with("/grpc.reflection.") {
         return Ok(Request::from_parts(head, body));
     }
-    let is_for_model =
-        path.starts_with("/ripieno.v1.ModelService/") || path.starts_with("/v1/") && !path.starts_with("/v1/tasks");
+    let is_for_model = path.starts_with("/ripieno.v1.ModelService/")
+        || path.starts_with("/v1/") && !path.starts_with("/v1/tasks") && !path.starts_with("/v1/signals/");
     let queue = if is_for_model { &api.budgets.model_calls } else { &api.budgets.requests };
     let mut reader = Reader::new(body);
     let received = if format == ErrorFormat::Grpc {
@@ -147,7 +159,12 @@ async fn admit(api: &Api, rule: &Rule, path: &str, headers: &HeaderMap) -> Resul
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let caller = api.auth.authenticate(text("x-api-key").or(bearer.map(|(_, key)| key.trim()))).await?;
     rule.require(caller.role())?;
-    let is_child_call = matches!(path, "/ripieno.v1.MessageService/SendMessage" | "/ripieno.v1.ToolService/CallTool");
+    let is_child_call = matches!(
+        path,
+        "/ripieno.v1.MessageService/SendMessage"
+            | "/ripieno.v1.ToolService/CallTool"
+            | "/ripieno.v1.JournalService/Wait"
+    );
     let permit = match &caller.principal {
         Principal::Attempt(key) if is_child_call => caller.meter.admit_child_call(&key.attempt, &api.engine.limits)?,
         _ => caller.meter.admit(&api.engine.limits)?,

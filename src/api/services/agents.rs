@@ -59,6 +59,7 @@ impl Api {
             heartbeat: span(engine.heartbeat()),
             lease: span(engine.lease),
             max_payload_bytes: engine.limits.payload_bytes as i64,
+            max_log_bytes: engine.limits.attempt_log_bytes as i64,
         };
         let first = ConnectResponse { welcome: Some(welcome), ..Default::default() };
         let rest = to_worker
@@ -107,6 +108,12 @@ fn responses(frame: ToWorker, secret: &[u8]) -> Vec<ConnectResponse> {
         .into_iter()
         .map(|(id, stale)| Acknowledgement { attempt_id: id.to_string(), stale })
         .collect();
+    let offer = |offer: ripieno_machine::node::SuspensionOffer| SuspensionOffer {
+        attempt_id: offer.attempt.to_string(),
+        offer_id: offer.idle.activity,
+        waiting_requests: offer.idle.requests,
+    };
+    last.suspension_offers = frame.offers.into_iter().map(offer).collect();
     responses.push(ConnectResponse { drained: frame.drained, ..last });
     responses
 }

@@ -1,5 +1,8 @@
 use ripieno_core::{Code, Error, Layer, TaskId, check_key, check_name};
-use ripieno_machine::{rows::Role, task::Change};
+use ripieno_machine::{
+    rows::Role,
+    task::{Change, Journaled},
+};
 use tonic::{Request, Response};
 
 use super::{Reply, acting, open};
@@ -57,8 +60,9 @@ impl Api {
     async fn get_memory(&self, request: Request<GetMemoryRequest>) -> Reply<GetMemoryResponse> {
         let (caller, request) = open(request)?;
         let key = check_key(&request.key)?;
+        let journaled = Some(Journaled { place: convert::place(request.journal_place)?, is_update: request.update });
         let found = match self.locate(&caller, request.place).await? {
-            (layer, Author::Attempt(attempt)) => self.engine.get_memory(attempt, layer, key).await?,
+            (layer, Author::Attempt(attempt)) => self.engine.get_memory(attempt, layer, key, journaled).await?,
             (layer, Author::Key(_, place)) => {
                 let found = self.engine.value(&place, layer, &key).await?;
                 self.engine.require_reader(&place, caller.confinement()).await.map(|()| found)?
@@ -70,7 +74,8 @@ impl Api {
     }
 
     async fn put_memory(&self, request: Request<PutMemoryRequest>) -> Reply<PutMemoryResponse> {
-        let (caller, PutMemoryRequest { place, key, value_json, if_version, request_id }) = open(request)?;
+        let (caller, PutMemoryRequest { place, key, value_json, if_version, request_id, journal_place, update }) =
+            open(request)?;
         let (layer, author) = self.locate(&caller, place).await?;
         if matches!(author, Author::Key(_, MemoryOwner::Space(_))) && caller.role() != Some(Role::Admin) {
             return Err(Code::PermissionDenied.error("only an admin writes to a space directly").into());
@@ -83,6 +88,7 @@ impl Api {
             value: self.json("the value", value_json).await?,
             if_version,
             request,
+            journaled: Some(Journaled { place: convert::place(journal_place)?, is_update: update }),
         };
         Ok(Response::new(PutMemoryResponse { version: self.engine.put_memory(author, change).await? }))
     }

@@ -15,9 +15,12 @@ macro_rules! serve {
 }
 
 mod agents;
+mod answers;
+mod attempts;
 mod audit;
 mod budgets;
 mod events;
+mod journal;
 mod keys;
 mod memory;
 mod messages;
@@ -35,6 +38,7 @@ use ripieno_core::{Code, Error, Json, TaskId};
 use ripieno_machine::rows::Role;
 use tonic::{Request, Response, Status};
 
+pub(super) use self::answers::signal;
 use crate::{
     api::{
         Api,

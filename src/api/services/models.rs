@@ -8,7 +8,7 @@ use crate::{
     api::{
         Api,
         auth::Caller,
-        convert::{Paging, model_call},
+        convert::{self, Paging, model_call},
         models::{calling_agent, model_request},
         status::grpc_status,
     },
@@ -24,13 +24,14 @@ impl Api {
         conversation: Option<Conversation>,
         streams: bool,
     ) -> Result<Outputs, Error> {
-        let (conversation, engine) = (conversation.unwrap_or_default(), self.engine.clone());
+        let (mut conversation, engine) = (conversation.unwrap_or_default(), self.engine.clone());
+        let place = convert::place(conversation.place.take())?;
         let mode = if conversation.diagnostic { Mode::Diagnostic } else { Mode::Conversation };
         let body = offload(conversation.messages_json.len() + conversation.options_json.len(), move || {
             body(conversation, streams, &engine.limits)
         })
         .await?;
-        Ok(self.gateway.call(ModelRequest { mode, ..model_request(caller, Dialect::Chat, body) }))
+        Ok(self.gateway.call(ModelRequest { mode, place, ..model_request(caller, Dialect::Chat, body) }))
     }
 }
 

@@ -34,18 +34,18 @@ fn shown_payloads(view: &TaskView) -> impl Iterator<Item = (&TaskId, &ripieno_co
 }
 
 fn asked_payloads(row: &ApprovalRow) -> impl Iterator<Item = &ripieno_core::Payload> {
-    row.question.content.iter().chain(&row.question.unsupported).chain([&row.question.text])
+    row.question.content.iter().chain(&row.question.schema).chain(&row.question.unsupported).chain([&row.question.text])
 }
 
 impl Api {
     /// For a list whose keys are positions in the log, which mean something else after a restore.
-    async fn page_position(&self, paging: &Paging) -> Result<Option<i64>, Error> {
+    pub(super) async fn page_position(&self, paging: &Paging) -> Result<Option<i64>, Error> {
         let Some(cursor) = paging.cursor()? else { return Ok(None) };
         Ok(Some(self.engine.check_position(cursor).await?.position))
     }
 
     /// Adds to a token what `page_position` checks.
-    async fn marked(&self, token: String) -> Result<String, Error> {
+    pub(super) async fn marked(&self, token: String) -> Result<String, Error> {
         let Some(position) = Paging::new(0, &token)?.number()? else { return Ok(token) };
         Ok(Paging::token(&self.engine.cursor_at(position).await?.to_string()))
     }
@@ -82,6 +82,10 @@ serve! {
     fn resume_task(ResumeTaskRequest) -> ResumeTaskResponse;
     fn list_approvals(ListApprovalsRequest) -> ListApprovalsResponse;
     fn decide_approval(DecideApprovalRequest) -> DecideApprovalResponse;
+    fn signal_task(SignalTaskRequest) -> SignalTaskResponse;
+    fn answer_question(AnswerQuestionRequest) -> AnswerQuestionResponse;
+    fn list_attempts(ListAttemptsRequest) -> ListAttemptsResponse;
+    fn list_calls(ListCallsRequest) -> ListCallsResponse;
     fn get_payload(GetPayloadRequest) -> GetPayloadResponse;
 }
 
@@ -156,12 +160,16 @@ impl Api {
     async fn resume_task(&self, request: Request<ResumeTaskRequest>) -> Reply<ResumeTaskResponse> {
         let (caller, request) = open(request)?;
         let row = self.engine.task(&TaskId::parse(&request.task_id)?, caller.confinement()).await?;
-        if caller.role() == Some(Role::Approver) && (request.budget.is_some() || row.summary.end.is_some()) {
-            let message =
-                "an approver may retry what `ask` has parked, but not change a budget or resume a task that has ended";
+        if caller.role() == Some(Role::Approver)
+            && (request.budget.is_some() || request.fresh || row.summary.end.is_some())
+        {
+            let message = "an approver may retry what `ask` has parked, but not change a budget, drop a journal or resume a task that has ended";
             return Err(Code::PermissionDenied.error(message).into());
         }
-        let row = self.engine.resume(row.id, request.budget.map(convert::limit).transpose()?, caller.name).await?;
+        let row = self
+            .engine
+            .resume(row.id, request.budget.map(convert::limit).transpose()?, request.fresh, caller.name)
+            .await?;
         Ok(Response::new(ResumeTaskResponse { task: self.show(row).await? }))
     }
 
@@ -198,7 +206,8 @@ impl Api {
         }
         let (question, value) = (convert::question_id(&approval_id, &id)?, self.json("the value", value_json).await?);
         let request_id = (!request_id.is_empty()).then(|| convert::request_id(&request_id)).transpose()?;
-        let verdict = Verdict { step: Some(step.into()), question, approved, value, comment, request_id };
+        let verdict =
+            Verdict { step: Some(step.into()), question, approved, value, comment, request_id, is_answer: false };
         let row = self.engine.answer(id, verdict, caller.name).await?;
         Ok(Response::new(DecideApprovalResponse { task: self.show(row).await? }))
     }

@@ -27,7 +27,8 @@ impl Api {
         let task = acting.attempt.task.clone();
         // The call may wait for a person.
         drop(take_request_bytes());
-        let (step, outcome) = self.tools.call(acting, ToolCall { id, name: request.name.into(), arguments }).await?;
+        let call = ToolCall { id, place: convert::place(request.place)?, name: request.name.into(), arguments };
+        let (step, outcome) = self.tools.call(acting, call).await?;
         self.budgets.reserve_reply(outcome.output().map_or(0, |output| output.size)).await;
         let view = if request.content { content_blocks } else { main_value };
         let (output_json, error) = match outcome.output() {

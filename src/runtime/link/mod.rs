@@ -1,6 +1,7 @@
 //! One worker's stream, whatever carries it: heartbeats, live output and schemas, none of which the node sees.
 
 mod inputs;
+mod logs;
 mod schemas;
 
 use std::{
@@ -19,7 +20,7 @@ use ripieno_core::{AttemptId, Code, Error, Json, Limits, Name, TaskId, shorten};
 use ripieno_machine::{
     node::{Command, Connect, Delivery, Grant, Session, ToWorker},
     rows::AgentRow,
-    task::{Citations, LARGE_INPUT_BYTES, Report},
+    task::{Citations, Diagnostics, LARGE_INPUT_BYTES, Report},
 };
 use ripieno_plan::Issue;
 use tokio::{
@@ -56,6 +57,7 @@ pub struct Hello {
 pub struct FromWorker {
     pub received: Vec<AttemptId>,
     pub progress: Vec<(AttemptId, LiveKind, String, Option<f64>)>,
+    pub logs: Vec<(AttemptId, Vec<String>)>,
     pub results: Vec<(AttemptId, Answer)>,
     pub drain: bool,
     /// The frame's share of memory, which is held until its results are committed.
@@ -73,6 +75,16 @@ pub enum Answer {
         error: Error,
         fatal: bool,
     },
+    /// A failure of a worker's handler.
+    Raised {
+        error: Error,
+        fatal: bool,
+        traceback: String,
+    },
+    /// As [`Report::Released`].
+    Release {
+        offer: Option<u64>,
+    },
 }
 
 /// A frame for a worker, whose assignments carry their inputs.
@@ -85,6 +97,8 @@ pub struct Outgoing {
 struct Link {
     engine: Engine,
     session: Session,
+    /// The worker's, for people.
+    name: String,
     schemas: HashMap<Name, Schemas>,
     /// Those that the worker has, and has sent no result for.
     attempts: HashMap<AttemptId, Grant>,
@@ -137,7 +151,7 @@ impl Engine {
         let (agents, schemas) = offload(HEAVY, move || compile(&agents).map(|schemas| (agents, schemas))).await?;
         let (outbox, deliveries) = mpsc::unbounded_channel();
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-        let connect = Box::new(Connect { key, worker, serial, name, agents, attempts, drain });
+        let connect = Box::new(Connect { key, worker, serial, name: name.clone(), agents, attempts, drain });
         let (out, to_worker) = mpsc::channel(UNREAD_FRAMES);
         let (joined, has_joined) = tokio::sync::oneshot::channel();
         let engine = self.clone();
@@ -158,6 +172,7 @@ impl Engine {
             let mut link = Link {
                 engine,
                 session,
+                name,
                 schemas,
                 attempts,
                 reported,
@@ -298,8 +313,8 @@ impl Link {
             }
         }
         frame.drained = self.large_inputs.is_empty() && mem::take(&mut self.is_drained);
-        let ToWorker { assignments, cancellations, acknowledgements, drained } = &frame;
-        let is_empty = assignments.is_empty() && cancellations.is_empty() && acknowledgements.is_empty() && !drained;
+        let ToWorker { assignments, cancellations, acknowledgements, drained, offers } = &frame;
+        let is_empty = assignments.len() + cancellations.len() + acknowledgements.len() + offers.len() == 0 && !drained;
         if is_empty { Ok(()) } else { self.send(frame, transit) }
     }
 
@@ -322,6 +337,7 @@ impl Link {
             });
         }
         let (reserved, mut stale) = (frame.reserved.map(Arc::new), Vec::new());
+        frame.logs.into_iter().for_each(|(id, lines)| self.log(id, lines, reserved.clone()));
         for (id, answer) in frame.results {
             self.unconfirmed.remove(&id);
             let Some(grant) = self.attempts.get(&id) else {
@@ -329,7 +345,12 @@ impl Link {
                 continue;
             };
             let report = match answer {
-                Answer::Failure { error, fatal } => Ok(Report::Failed { error, fatal }),
+                Answer::Failure { error, fatal } => Ok(Report::Failed { error, fatal, diagnostics: None }),
+                Answer::Raised { error, fatal, traceback } => {
+                    let diagnostics = Diagnostics { worker: self.name.clone(), traceback };
+                    Ok(Report::Failed { error, fatal, diagnostics: Some(Box::new(diagnostics)) })
+                }
+                Answer::Release { offer } => Ok(Report::Released { offer }),
                 Answer::Unusable(text, detail) => Ok(Report::Rejected {
                     output: Json::of(&shorten(&text, 4096)),
                     issues: vec![Issue { item: "/".into(), detail }],

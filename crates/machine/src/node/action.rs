@@ -6,7 +6,10 @@ use ripieno_core::{AttemptId, Error, Name, NodeId, TaskId};
 use ripieno_plan::Schema;
 
 use super::{Evaluation, LoadedTask, RequestId, Response};
-use crate::{rows::TaskRow, task::Assignment};
+use crate::{
+    rows::TaskRow,
+    task::{Assignment, Idle},
+};
 
 pub enum Action {
     Reply(RequestId, Result<Response, Error>),
@@ -55,6 +58,12 @@ pub struct ToWorker {
     /// Each says whether the result was stale.
     pub acknowledgements: Vec<(AttemptId, bool)>,
     pub drained: bool,
+    pub offers: Vec<SuspensionOffer>,
+}
+
+pub struct SuspensionOffer {
+    pub attempt: AttemptId,
+    pub idle: Idle,
 }
 
 /// What one commit has for one worker.
@@ -73,4 +82,6 @@ pub struct Grant {
     pub step_schema: Option<Arc<Schema>>,
     pub declared_schema: Option<Arc<Schema>>,
     pub position: i64,
+    /// How much of its log has come on this stream.
+    pub log_bytes: usize,
 }

@@ -147,6 +147,7 @@ impl AdminContext<'_> {
             attempt: None,
             request: Name::default(),
             inherited: 0,
+            access: None,
         };
         self.tables.write(&TaskId::ADMIN, entry.clone(), &Name::default(), SpaceWriter::Admin, self.transaction);
         entry.value = entry.value.map(|value| value.withhold());

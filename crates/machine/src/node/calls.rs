@@ -47,7 +47,8 @@ impl Node {
     }
 
     pub(super) fn reserve(&mut self, reservation: &Reservation) -> Result<Result<Admitted, Error>, Blocked> {
-        let Reservation { id, payer, model, provider, embeds, hold, scopes, request, record, behind } = reservation;
+        let Reservation { id, payer, model, provider, embeds, hold, scopes, request, place, record, behind } =
+            reservation;
         let (now, accounts) =
             (self.transaction.now, self.tables.accounts.require(scopes.iter().map(|(scope, _)| scope)));
         // One chain a day, so that calls outside tasks can be exported and removed as tasks are.
@@ -73,10 +74,11 @@ impl Node {
             embeds: *embeds,
             hold: hold.amount,
             request: digest,
+            place: attempt.map(|_| place.salted(&salt, if *embeds { "embed" } else { "chat" })).unwrap_or_default(),
         };
         let task = self.tasks.get(&chain).map(|loaded| &loaded.task).zip(attempt);
         let step = task.map(|(task, attempt)| task[attempt.frame].step.clone()).unwrap_or_default();
-        let mut obstacles = match task.map(|(task, attempt)| task.admit(attempt, digest, hold)).transpose() {
+        let mut obstacles = match task.map(|(task, attempt)| task.admit(attempt, &call, hold)).transpose() {
             Ok(Some(Admission::Recorded(reply))) => {
                 return Ok(self
                     .decide_here(&chain, task::Command::ReuseCall { call }, &actor)

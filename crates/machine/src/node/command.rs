@@ -2,7 +2,7 @@
 
 use std::{any::Any, collections::BTreeMap, marker::PhantomData, sync::Arc, time::Duration};
 
-use ripieno_core::{AttemptId, CallId, FrameId, Json, Layer, LeaseOwner, Name, Payload, TaskId, Time};
+use ripieno_core::{AttemptId, CallId, FrameId, Json, Layer, LeaseOwner, Limit, Name, Payload, TaskId, Time};
 use ripieno_plan::{Plan, Program};
 
 use super::Past;
@@ -10,7 +10,7 @@ use crate::{
     ledger::{Budget, Hold, Policy, Scope},
     log::Tombstone,
     rows::{AgentRow, CopyKind, KeyRow, PlanRow, TaskRow},
-    task::{self, CallEnd, Outcome, Queue, Report, Request, TaskInput, Version},
+    task::{self, CallEnd, JournalPlace, Journaled, Outcome, Queue, Report, Request, TaskInput, Version},
 };
 
 /// Each goes to the mailbox of the task that it is about, unless it says otherwise. `execute.rs` runs it.
@@ -46,6 +46,12 @@ pub enum Command {
         session: Session,
         attempt: AttemptId,
         report: Box<Report>,
+        receipt: Option<Reply<()>>,
+    },
+    /// Lines of an attempt's log, as a list of strings. The receipt is answered once the command is committed.
+    Log {
+        attempt: AttemptId,
+        lines: Json,
         receipt: Option<Reply<()>>,
     },
     /// These two go to [`TaskId::CALLS`] for a call outside any task. One that was in doubt is settled at no cost, and
@@ -126,7 +132,30 @@ pub enum AttemptRequest {
     GetMemory {
         layer: Layer,
         key: Name,
+        /// `None` keeps it out of the journal.
+        journaled: Option<Journaled>,
         reply: Reply<Option<MemoryValue>>,
+    },
+    /// Its content has to be fetched.
+    GetResult {
+        place: JournalPlace,
+        reply: Reply<Option<Payload>>,
+    },
+    RecordResult {
+        place: JournalPlace,
+        value: Json,
+        reply: Reply<()>,
+    },
+    /// `scopes` are the budgets above the attempt that lie outside its task.
+    RemainingBudget {
+        place: JournalPlace,
+        scopes: Vec<(Scope, Policy)>,
+        reply: Reply<Limit>,
+    },
+    /// Refused with `not_found` if the wait has yet to be made.
+    Abandon {
+        request_id: Name,
+        reply: Reply<()>,
     },
     PutMemory {
         change: Box<task::Change>,
@@ -221,6 +250,8 @@ pub enum ChildCallAnswer {
         arguments: Json,
     },
     AskAgain,
+    /// The attempt has yet to catch up with its journal. Ask again shortly.
+    Held(Box<Request>),
 }
 
 pub struct MemoryValue {
@@ -278,6 +309,7 @@ pub struct Reservation {
     pub hold: Hold,
     pub scopes: Vec<(Scope, Policy)>,
     pub request: Json,
+    pub place: JournalPlace,
     /// Whether the request may be stored.
     pub record: bool,
     /// Other calls wait in this queue, so this one is to be refused or sent there, but not admitted.

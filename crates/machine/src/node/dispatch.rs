@@ -1,8 +1,6 @@
 //! Giving free slots to queued jobs. It shares a commit with the results that freed the one and readied the other, so
 //! a hand-off costs one sync.
 
-use std::collections::HashSet;
-
 use ripieno_core::{LeaseOwner, Name, TaskId};
 
 use super::{Blocked, Command, Node, sessions::describe_agents};
@@ -79,16 +77,23 @@ impl Node {
         }
     }
 
-    /// Jobs that wait for a schema whose last worker has gone go back to their agent's common queue.
+    /// Jobs that wait for a schema or a version whose last worker has gone go back to their agent's common queue.
     fn release_stranded_jobs(&mut self) -> Result<(), Blocked> {
-        let routed: Vec<Queue> = self.scheduler.queues().filter(|queue| queue.schema.is_some()).cloned().collect();
+        let is_routed = |queue: &&Queue| queue.schema.is_some() || queue.version.is_some();
+        let mut routed: Vec<Queue> = self.scheduler.queues().filter(is_routed).cloned().collect();
         if routed.is_empty() {
             return Ok(());
         }
         let registered = self.tables.registered(&self.transaction.batch)?;
-        let served: HashSet<_> =
-            registered.iter().map(|it| (it.agent.name.clone(), Some(it.agent.input_schema_id()))).collect();
-        for queue in routed.into_iter().filter(|queue| !served.contains(&(queue.agent.clone(), queue.schema.clone()))) {
+        routed.retain(|queue| {
+            let mut workers = registered.iter().map(|it| it.agent).filter(|it| it.name == queue.agent).peekable();
+            match &queue.version {
+                // While the agent has no worker at all, the next to come may well be of that version.
+                Some(version) => workers.peek().is_some() && workers.all(|agent| agent.version != *version),
+                None => workers.all(|agent| Some(agent.input_schema_id()) != queue.schema),
+            }
+        });
+        for queue in routed {
             for id in self.scheduler.upcoming(&queue, MAX_LOADS_PER_QUEUE).cloned().collect::<Vec<_>>() {
                 self.scheduler.served(&id, &queue, None, self.transaction.now.steady());
                 self.mailboxes.post(id, Command::Unroute(queue.clone()));

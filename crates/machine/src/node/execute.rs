@@ -8,7 +8,7 @@ use super::{
     decide::{Then, task_has_ended},
     waiters::{Awaited, Waiter},
 };
-use crate::task::{self, AttemptRef, CallKind, Request, SERVER, Submission, Task};
+use crate::task::{self, AttemptRef, SERVER, Submission, Task};
 
 /// What the scheduler keeps of one active task, with room to spare.
 const BYTES_PER_ACTIVE_TASK: usize = 2048;
@@ -51,7 +51,10 @@ impl Node {
                 // Only a person has business with a task that is over.
                 let even_closed = matches!(
                     **command,
-                    task::Command::Decide(_) | task::Command::Resume { .. } | task::Command::Note { .. }
+                    task::Command::Decide(_)
+                        | task::Command::Signal(_)
+                        | task::Command::Resume { .. }
+                        | task::Command::Note { .. }
                 );
                 if self.load(id, even_closed)? {
                     self.decide(id, (**command).clone(), actor, Then::Row(*reply))?;
@@ -68,6 +71,7 @@ impl Node {
             }
             Command::PutMemory { key, change, reply } => self.put_memory_as_key(id, key, change, *reply)?,
             Command::Report { session, attempt, report, receipt } => self.report(session, attempt, report, *receipt)?,
+            Command::Log { attempt, lines, receipt } => self.log(attempt, lines, *receipt)?,
             Command::Reserve { reservation, reply } => {
                 let admitted = self.reserve(reservation)?;
                 self.reply(*reply, admitted);
@@ -187,21 +191,25 @@ impl Node {
                 self.decide(&id.task, task::Command::Extend { attempt, wait: *wait }, &SERVER, Then::Done(*reply))?;
             }
             AttemptRequest::ChildCall { request, reply, receipt } => {
-                let mut request = Request::clone(request);
-                let Some(loaded) = self.tasks.get(&id.task) else { return Ok(()) };
-                if let CallKind::Tool { node, lost, .. } = &mut request.kind {
-                    *node = self.id;
-                    for caller in loaded.task.tool_callers(attempt.frame).filter(|caller| *caller != self.id) {
-                        lost.extend(self.liveness.is_gone(caller, self.tables.nodes.get(&())?).then_some(caller));
-                    }
-                }
-                let (frames, request_id) = (loaded.task.frames().len(), request.id.clone());
-                let then =
-                    Then::ChildCall { attempt: id.clone(), request_id, frames, reply: *reply, receipt: *receipt };
-                self.decide(&id.task, task::Command::ChildCall { attempt, request }, actor, then)?;
+                self.child_call(id, &acting, request, *reply, *receipt)?
             }
-            AttemptRequest::GetMemory { layer, key, reply } => {
-                self.get_memory(&id.task, &acting, *layer, key, *reply)?
+            AttemptRequest::GetResult { place, reply } => {
+                let result = self.tasks.get(&id.task).and_then(|loaded| loaded.task.result(attempt, place));
+                self.reply(*reply, Ok(result));
+            }
+            AttemptRequest::RecordResult { place, value, reply } => {
+                let command = task::Command::RecordResult { attempt, place: place.clone(), value: value.clone() };
+                self.decide(&id.task, command, actor, Then::Done(*reply))?;
+            }
+            AttemptRequest::RemainingBudget { place, scopes, reply } => {
+                self.remaining_budget(&id.task, &acting, place, scopes, *reply)?
+            }
+            AttemptRequest::Abandon { request_id, reply } => {
+                let command = task::Command::Abandon { attempt, request_id: request_id.clone() };
+                self.decide(&id.task, command, actor, Then::Done(*reply))?;
+            }
+            AttemptRequest::GetMemory { layer, key, journaled, reply } => {
+                self.get_memory(&id.task, &acting, (*layer, key), journaled.as_ref(), *reply)?
             }
             AttemptRequest::PutMemory { change, reply } => self.put_memory(&id.task, &acting, change, *reply)?,
         }
@@ -212,7 +220,11 @@ impl Node {
         match request {
             AttemptRequest::Check(reply)
             | AttemptRequest::Note { reply, .. }
+            | AttemptRequest::RecordResult { reply, .. }
+            | AttemptRequest::Abandon { reply, .. }
             | AttemptRequest::Extend { reply, .. } => self.reply(*reply, Err(error)),
+            AttemptRequest::GetResult { reply, .. } => self.reply(*reply, Err(error)),
+            AttemptRequest::RemainingBudget { reply, .. } => self.reply(*reply, Err(error)),
             AttemptRequest::ChildCall { reply, receipt, .. } => {
                 self.reply(*receipt, Ok(()));
                 self.reply(*reply, Err(error));

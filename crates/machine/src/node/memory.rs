@@ -8,7 +8,7 @@ use super::{
     execute::Acting,
     tables::KnowledgeKey,
 };
-use crate::task::{self, Change, MemoryEntry, Writer};
+use crate::task::{self, Change, Journaled, MemoryEntry, WriteReplay, Writer};
 
 /// The newest version of a key as an attempt sees it.
 struct Found {
@@ -54,8 +54,8 @@ impl Node {
         &mut self,
         id: &TaskId,
         acting: &Acting,
-        layer: Layer,
-        name: &Name,
+        (layer, name): (Layer, &Name),
+        journaled: Option<&Journaled>,
         reply: Reply<Option<MemoryValue>>,
     ) -> Result<(), Blocked> {
         let Found { entry, key } = match self.find_entry(id, acting, layer, name, false)? {
@@ -65,23 +65,19 @@ impl Node {
                 return Ok(());
             }
         };
-        let attempt = acting.attempt;
-        let (command, value) = match entry.and_then(|entry| Some((entry.value.clone()?, entry))).zip(self.tasks.get(id))
-        {
-            Some(((value, entry), loaded)) => {
-                // Knowledge is copied into the task, under the task's own salt.
-                let value = if key.is_some() { loaded.task.salt.payload(value.json()) } else { value };
-                let version = entry.version;
-                let read = MemoryEntry {
-                    value: Some(value.clone()),
-                    attempt: Some(attempt),
-                    request: Name::default(),
-                    ..entry
-                };
-                (task::Command::Read(read), Some(MemoryValue { value, version }))
-            }
-            None => (task::Command::ReadAbsent { attempt, layer, key: name.clone() }, None),
-        };
+        let Some(task) = self.tasks.get(id).map(|loaded| &loaded.task) else { return Ok(()) };
+        let (attempt, access) = (acting.attempt, journaled.map(|it| task.read_access(it, layer, name)));
+        let recorded = access.as_ref().and_then(|access| task.recorded_read(attempt, access, layer, name)).cloned();
+        let read = recorded.or_else(|| {
+            let mut entry = entry.filter(|entry| entry.value.is_some())?;
+            // Knowledge is copied into the task, under the task's own salt.
+            entry.value = entry.value.map(|value| if key.is_some() { task.salt.payload(value.json()) } else { value });
+            Some(entry)
+        });
+        let read = read.unwrap_or_else(|| task.absent_entry(attempt, layer, name.clone()));
+        let value = read.value.clone().map(|value| MemoryValue { value, version: read.version });
+        let command =
+            task::Command::Read(MemoryEntry { attempt: Some(attempt), request: Name::default(), access, ..read });
         self.decide(id, command, &acting.actor, Then::Read { value, reply, key })
     }
 
@@ -97,10 +93,21 @@ impl Node {
             (Some(version), _) => Ok(version),
             (None, Err(error)) => Err(error),
             (None, Ok(Found { entry, key })) => {
-                let stored = standing(entry.as_ref());
-                let command =
-                    task::Command::Write { writer: Writer::Attempt(acting.attempt), change: change.clone(), stored };
-                return self.decide(id, command, &acting.actor, Then::Written { version: stored.0 + 1, reply, key });
+                let (attempt, stored, now) = (acting.attempt, standing(entry.as_ref()), self.transaction.now.wall);
+                let replay = self.tasks.get(id).map(|loaded| loaded.task.replay_write(attempt, change, stored.0, now));
+                let (change, actor) = (change.clone(), &acting.actor);
+                match replay.unwrap_or(WriteReplay::New) {
+                    WriteReplay::New => {
+                        let command = task::Command::Write { writer: Writer::Attempt(attempt), change, stored };
+                        return self.decide(id, command, actor, Then::Written { version: stored.0 + 1, reply, key });
+                    }
+                    WriteReplay::Recorded(version) => {
+                        let command = task::Command::ReuseWrite { attempt, change, version };
+                        return self.decide(id, command, actor, Then::Written { version, reply, key: None });
+                    }
+                    WriteReplay::OutOfTurn(conflict) => Err(conflict),
+                    WriteReplay::Diverged(error) => Err(self.diverge(id, acting, error)),
+                }
             }
         };
         self.reply(reply, answer);

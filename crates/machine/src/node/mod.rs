@@ -10,6 +10,8 @@ mod decide;
 mod dispatch;
 mod evaluation;
 mod execute;
+mod idle;
+mod journal;
 mod knowledge;
 mod liveness;
 mod loaded;
@@ -31,7 +33,7 @@ use std::{collections::HashSet, mem, sync::Arc, time::Duration};
 use ripieno_core::{CallId, ContentSource, Error, Limit, Limits, Moment, NodeId, TaskId, Time, TraceParent};
 
 pub use self::{
-    action::{Action, Delivery, Grant, News, ToWorker},
+    action::{Action, Delivery, Grant, News, SuspensionOffer, ToWorker},
     batch::{Batch, KnowledgeChanges, Removal, Removals},
     clock::{Clock, Reading, StoredClock},
     command::*,
@@ -66,6 +68,8 @@ pub trait Environment: Send + Sync {
 pub struct Config {
     pub limits: Arc<Limits>,
     pub lease: Duration,
+    /// How long an attempt does nothing but wait before its worker is offered its suspension.
+    pub suspend_after: Duration,
     /// For each task whose plan has no budget.
     pub task_budget: Option<Limit>,
     /// Other nodes may use the store.
@@ -153,7 +157,7 @@ impl Node {
             tables: Tables::default(),
             tasks,
             scheduler: Scheduler::default(),
-            workers: Workers::default(),
+            workers: Workers::new(config.suspend_after),
             waiters: Waiters::default(),
             holds: Holds::default(),
             liveness: Liveness::new(&config),
@@ -214,6 +218,7 @@ impl Node {
         if self.liveness.take_beat(now.steady()) {
             self.mailboxes.post_first(TaskId::NODE, Command::Beat);
         }
+        self.workers.offer_suspensions(now.steady());
         for lease_owner in self.workers.take_expired(now.steady()) {
             for id in self.scheduler.leased_to(&lease_owner) {
                 self.mailboxes.post(id.clone(), Command::Lose(lease_owner.clone()));

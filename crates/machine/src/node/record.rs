@@ -40,6 +40,10 @@ impl Node {
         let Some(LoadedTask { task, .. }) = tasks.get(id) else { return };
         config.environment.observe(Some(task), event);
         tables.note_knowledge_read(id, event, transaction);
+        // Whatever an attempt does beside a wait puts off its suspension.
+        if let Some(attempt) = event.data.acting().filter(|attempt| task[attempt.frame].is_blocked()) {
+            workers.follow(task, attempt.frame);
+        }
         match &event.data {
             EventData::Assigned { lease_owner, attempt, .. } => {
                 if let Some(mut assignment) = task.assignment(event) {
@@ -51,6 +55,15 @@ impl Node {
             EventData::AttemptFailed { attempt, failure, .. } => {
                 workers.revoke(id, attempt.frame, failure.code.as_str());
                 waiters.wake(id, Some(task), Some(attempt.frame), transaction);
+            }
+            EventData::Released { attempt, .. } => {
+                workers.revoke(id, attempt.frame, "it was released");
+                waiters.wake(id, Some(task), Some(attempt.frame), transaction);
+                // Its caller may now have nothing to do but wait.
+                task[attempt.frame].parent.into_iter().for_each(|caller| workers.follow(task, caller));
+            }
+            EventData::Requeued(frame) => {
+                task[*frame].parent.into_iter().for_each(|caller| workers.follow(task, caller))
             }
             EventData::Opened(opening) if opening.child_call.is_some() => workers.follow(task, opening.parent),
             EventData::Joined { frame, .. } => {
@@ -88,7 +101,14 @@ impl Node {
             | EventData::Adopted { .. }
             | EventData::Extended { .. }
             | EventData::ClockStepped { .. }
-            | EventData::Requeued(_)
+            | EventData::Logged { .. }
+            | EventData::Recorded(_)
+            | EventData::BudgetRead { .. }
+            | EventData::JournalDropped(_)
+            | EventData::Abandoned(_)
+            | EventData::Signalled { .. }
+            | EventData::SignalTaken(_)
+            | EventData::WriteReused(_)
             | EventData::Decided(..)
             | EventData::Read(_)
             | EventData::CallStarted(_)

@@ -221,8 +221,8 @@ mod tests {
     use super::*;
 
     fn want(count: usize, started: bool) -> Want {
-        let (priority, schema, nested, large) = Default::default();
-        Want { agent: "a".into(), priority, count, schema, nested, large, started }
+        let (priority, schema, version, nested, large) = Default::default();
+        Want { agent: "a".into(), priority, count, schema, version, nested, large, started }
     }
 
     fn needs(want: Option<Want>) -> Needs {

@@ -8,7 +8,7 @@ use std::{
 
 use ripieno_core::{AttemptId, FrameId, LeaseOwner, Name, TaskId, Time};
 
-use super::{Action, Connect, Delivery, Grant, Session};
+use super::{Action, Connect, Delivery, Grant, Session, SuspensionOffer, idle::IdleAttempts};
 use crate::task::{AgentDefaults, AttemptRef, LARGE_INPUT_BYTES, Queue, SERVER, Task};
 
 /// An attempt that waits for a child gives its slot back, but still costs memory and a stream. With this many for one
@@ -19,7 +19,6 @@ const MAX_BYTES_IN_TRANSIT: usize = 8 << 20;
 /// The server's own agents keep their inputs in its memory for as long as they run.
 const MAX_BUILTIN_BYTES: usize = 24 << 20;
 
-#[derive(Default)]
 pub struct Workers {
     workers: HashMap<LeaseOwner, Worker>,
     /// For each agent, the workers that have a free slot, in the order of their turns.
@@ -30,6 +29,7 @@ pub struct Workers {
     /// Those that have something to be told.
     addressed: BTreeSet<LeaseOwner>,
     closed: Vec<u64>,
+    idle: IdleAttempts,
 }
 
 struct Worker {
@@ -79,6 +79,11 @@ pub struct Offer<'a> {
 }
 
 impl Workers {
+    pub fn new(suspend_after: Duration) -> Self {
+        let (workers, free, running, away, addressed, closed) = Default::default();
+        Self { workers, free, running, away, addressed, closed, idle: IdleAttempts::new(suspend_after) }
+    }
+
     /// Replaces any earlier stream of the worker, and forgets its attempts, which each of `tasks` is to grant again.
     pub fn join(&mut self, session: &Session, connect: &Connect, tasks: usize) {
         self.remove(&session.lease_owner);
@@ -169,7 +174,18 @@ impl Workers {
     }
 
     pub fn next_expiry(&self) -> Option<Time> {
-        self.away.first().map(|(time, _)| *time)
+        self.away.first().map(|(time, _)| *time).into_iter().chain(self.idle.next_due()).min()
+    }
+
+    pub fn offer_suspensions(&mut self, now: Time) {
+        for ((task, frame), idle) in self.idle.take_due(now) {
+            match self.find(&task, frame).map(|running| (running.lease_owner.clone(), running.id.clone())) {
+                Some((owner, attempt)) => {
+                    self.tell(&owner, |next| next.frame.offers.push(SuspensionOffer { attempt, idle }))
+                }
+                None => self.idle.set(&task, frame, None, 0),
+            }
+        }
     }
 
     pub fn take_expired(&mut self, now: Time) -> Vec<LeaseOwner> {
@@ -200,6 +216,7 @@ impl Workers {
             // Callers must not keep out the jobs that they wait for.
             let bytes = worker.bytes - if queue.nested { worker.blocked_bytes } else { 0 };
             let fits = queue.schema.as_ref().is_none_or(|schema| *schema == slots.input_schema_id)
+                && queue.version.as_ref().is_none_or(|version| *version == slots.defaults.version)
                 && (queue.nested || slots.blocked < MAX_BLOCKED)
                 && (!queue.large || bytes < if is_builtin { MAX_BUILTIN_BYTES } else { MAX_BYTES_IN_TRANSIT });
             let share = if is_builtin && !queue.nested { slots.total - slots.total / 8 } else { usize::MAX };
@@ -238,8 +255,12 @@ impl Workers {
             step_schema: task.output_schema(attempt),
             declared_schema: task.declared(attempt.frame, &job.agent).and_then(|agent| agent.output_schema.clone()),
             position,
+            log_bytes: 0,
         };
         self.tell(lease_owner, |next| next.granted.push((id, grant)));
+        if frame.is_blocked() {
+            self.follow(task, attempt.frame);
+        }
     }
 
     /// Adds an attempt to its worker's totals, or with a `sign` of -1 takes it away.
@@ -279,6 +300,10 @@ impl Workers {
         if self.find(&task.id, frame).is_some_and(|running| running.is_blocked != is_blocked) {
             self.change(&task.id, frame, |running| running.is_blocked = is_blocked);
         }
+        let running = self.find(&task.id, frame).filter(|_| is_blocked);
+        let slots = running.and_then(|running| self.workers.get(&running.lease_owner)?.agents.get(&running.agent));
+        let (idle, blocked) = slots.map_or((None, 0), |slots| (task.idleness(frame), slots.blocked));
+        self.idle.set(&task.id, frame, idle, blocked);
     }
 
     pub fn sent(&mut self, session: &Session, id: &AttemptId) {
@@ -315,11 +340,13 @@ impl Workers {
     pub fn finish(&mut self, lease_owner: &LeaseOwner, id: &AttemptId) {
         if self.holds(lease_owner, id) {
             self.release(&id.task, id.frame);
+            self.idle.set(&id.task, id.frame, None, 0);
         }
     }
 
     pub fn revoke(&mut self, task: &TaskId, frame: FrameId, reason: &str) {
         if let Some(Running { id, lease_owner, .. }) = self.release(task, frame) {
+            self.idle.set(task, frame, None, 0);
             self.tell(&lease_owner, |next| next.frame.cancellations.push((id, reason.into())));
         }
     }

@@ -124,7 +124,7 @@ mod tests {
             for (time, model, tokens) in &calls {
                 let (id, caller, provider) = (CallId("c".into()), Name::default(), Name::default());
                 let (hold, request) = (Amount::default(), Digest::default());
-                let call = Call { id, attempt: None, caller, model: model.into(), provider, embeds: false, hold, request };
+                let call = Call { id, attempt: None, caller, model: model.into(), provider, embeds: false, hold, request, place: Default::default() };
                 let charge = Amount { tokens: *tokens, nano_usd: NanoUsd(0), calls: 1 };
                 let data = EventData::CallEnded(Box::new(call), Box::new(Settlement { charge, ..Settlement::default() }));
                 spending.add(&Event { time: Time(*time), ..Event::draft("call.ended", data) }, &"ada".into(), None);

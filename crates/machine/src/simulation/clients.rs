@@ -148,7 +148,7 @@ impl World {
     fn resume(&mut self) {
         let cancelled = self.store.tasks.values().filter(|row| row.status() == "cancelled").map(|row| row.id.clone());
         let Some((id, process)) = cancelled.choose(&mut self.dice).zip(self.any_process()) else { return };
-        self.decide(process, id, task::Command::Resume { budget: None });
+        self.decide(process, id, task::Command::Resume { budget: None, fresh: false });
     }
 
     fn decide(&mut self, process: usize, id: TaskId, command: task::Command) {

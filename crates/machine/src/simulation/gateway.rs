@@ -96,6 +96,7 @@ impl World {
             hold: Hold { amount: tokens(self.dice.random_range(50..200)), ..Hold::default() },
             scopes: vec![(SCOPE, policy)],
             request: Json::of("a question"),
+            place: Default::default(),
             record: true,
             behind: None,
         };

@@ -133,6 +133,11 @@ impl World {
                 }
                 self.audit.running.remove(&(task.clone(), attempt.frame));
             }
+            EventData::Released { attempt, suspended } => {
+                self.running(task, *attempt);
+                self.meet(if *suspended { "a suspension" } else { "a release" });
+                self.audit.running.remove(&(task.clone(), attempt.frame));
+            }
             EventData::Ended { frame, outcome, attempt, .. } => {
                 if let Some((number, output)) = attempt.zip(outcome.output()) {
                     let output = self.store.payloads.get(task, output.digest).unwrap();

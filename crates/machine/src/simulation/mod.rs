@@ -152,6 +152,8 @@ fn nodes_keep_the_promises_under_random_faults() {
         "a forfeited hold",
         "an exhausted budget",
         "an answer from a child",
+        "a suspension",
+        "a release",
     ];
     let missed: Vec<_> = rare.into_iter().filter(|what| !met.contains(*what)).collect();
     assert!(seeds(DEFAULT) != DEFAULT || missed.is_empty(), "it never met {missed:?}");

@@ -128,6 +128,7 @@ impl World {
         let config = Config {
             limits: Arc::default(),
             lease: Duration::from_millis(LEASE),
+            suspend_after: std::time::Duration::from_millis(400),
             task_budget: None,
             is_shared: self.is_shared,
             secret: vec![1; 32],

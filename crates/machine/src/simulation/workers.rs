@@ -51,6 +51,9 @@ pub struct Attempt {
 #[derive(Clone, Copy, PartialEq)]
 enum Child {
     None,
+    /// A sleep, after which it asks for its sum.
+    ToSleep,
+    Sleeping,
     ToAsk,
     Asked,
     /// Without a sum if the attempt has ended. A restore may bring it back, so it still has to report its failure.
@@ -95,8 +98,11 @@ impl World {
         for (id, child) in Vec::from_iter(due.map(|(id, attempt)| (id.clone(), attempt.child))) {
             match child {
                 Child::None => self.finish(worker, &id, Some(self.workers[worker].running[&id].n + 1)),
-                Child::ToAsk => self.ask_child(worker, id),
-                Child::Asked => {}
+                Child::ToSleep | Child::ToAsk if self.fault(0.05) => {
+                    self.end(worker, &id, Report::Released { offer: None })
+                }
+                Child::ToSleep | Child::ToAsk => self.ask_child(worker, id),
+                Child::Sleeping | Child::Asked => {}
                 Child::Answered(n) => self.finish(worker, &id, n),
             }
         }
@@ -171,6 +177,12 @@ impl World {
     fn receive(&mut self, worker: usize, frame: ToWorker) {
         let has_assignments = !frame.assignments.is_empty();
         frame.assignments.into_iter().for_each(|assignment| self.start_attempt(worker, assignment));
+        for offer in frame.offers {
+            if self.workers[worker].running.get(&offer.attempt).is_some_and(|attempt| attempt.child == Child::Sleeping)
+            {
+                self.end(worker, &offer.attempt, Report::Released { offer: Some(offer.idle.activity) });
+            }
+        }
         if frame.acknowledgements.iter().any(|(_, is_stale)| *is_stale) {
             self.meet("a stale result");
         }
@@ -193,10 +205,11 @@ impl World {
         // A task has to rest for a while before it gets a snapshot.
         let shortest = if id.task.as_str() == LONG && self.has_faults() { 5000 } else { 0 };
         let longest = shortest + if self.fault(0.15) { 3 * LEASE } else { 500 };
+        let child = if self.dice.random_bool(0.5) { Child::ToSleep } else { Child::ToAsk };
         let attempt = Attempt {
             n: input.field("n").unwrap().as_i64().unwrap(),
             due: self.now + self.dice.random_range(shortest..longest),
-            child: if agent == AGENT && self.dice.random_bool(0.15) { Child::ToAsk } else { Child::None },
+            child: if agent == AGENT && self.dice.random_bool(0.15) { child } else { Child::None },
             agent,
         };
         assert!(self.workers[worker].inputs.insert(id.clone(), attempt.n).is_none(), "an attempt was delivered twice");
@@ -206,9 +219,15 @@ impl World {
     fn ask_child(&mut self, worker: usize, id: AttemptId) {
         let Some(process) = self.any_process() else { return };
         let attempt = self.workers[worker].running.get_mut(&id).unwrap();
-        attempt.child = Child::Asked;
-        let kind = CallKind::Message { wait: true, priority: None, reply_to: None };
-        let request = Box::new(Request { id: "sum".into(), target: HELPER, input: object! {"n": attempt.n}, kind });
+        let request = Box::new(if attempt.child == Child::ToSleep {
+            attempt.child = Child::Sleeping;
+            let sleep = CallKind::Sleep(Duration::from_millis(1500));
+            Request::new("nap".into(), Default::default(), Name::default(), Json::null(), sleep)
+        } else {
+            attempt.child = Child::Asked;
+            let kind = CallKind::Message { wait: true, priority: None, reply_to: None };
+            Request::new("sum".into(), Default::default(), HELPER, object! {"n": attempt.n}, kind)
+        });
         let reply = self.expect_reply(process, Asker::ChildCall { worker, attempt: id.clone() });
         let receipt = self.expect_reply(process, Asker::Receipt);
         let request = AttemptRequest::ChildCall { request, reply, receipt };
@@ -216,7 +235,14 @@ impl World {
     }
 
     pub fn child_answered(&mut self, worker: usize, id: &AttemptId, result: Result<ChildCallAnswer, Error>) {
+        let sleeps = self.workers[worker].running.get(id).is_some_and(|attempt| attempt.child == Child::Sleeping);
         let child = match result {
+            Ok(ChildCallAnswer::Done { outcome: Some(Outcome::Succeeded(output)), .. })
+                if output.size == "null".len() =>
+            {
+                Child::ToAsk
+            }
+            Err(error) if error.code == Code::Unavailable && sleeps => Child::ToSleep,
             Ok(ChildCallAnswer::Done { outcome: Some(Outcome::Succeeded(output)), .. }) => {
                 self.meet("an answer from a child");
                 Child::Answered(self.content(&id.task, &output).unwrap().field("n").unwrap().as_i64())
@@ -235,6 +261,10 @@ impl World {
             Some(n) => self.workers[worker].output(id, n, &padding(&mut self.dice, 0.02)),
             None => Report::failed(Code::AgentError.error("oops")),
         };
+        self.end(worker, id, report);
+    }
+
+    fn end(&mut self, worker: usize, id: &AttemptId, report: Report) {
         self.workers[worker].running.remove(id);
         self.workers[worker].results.insert(id.clone(), report.clone());
         self.report(worker, id.clone(), report);

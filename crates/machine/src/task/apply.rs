@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, mem};
 
-use ripieno_core::{Code, Error, FrameId, Payload, Salt, TaskId, Time};
+use ripieno_core::{Code, Error, FrameId, Name, Payload, Salt, TaskId, Time};
 
 use super::{
-    ChildCallKind, Claim, Event, EventData, Frame, JobState, MemoryEntry, Opening, Outcome, PROMPT_QUEUE, Reopening,
+    Awaits, ChildCallKind, Event, EventData, Frame, JobState, MemoryEntry, Opening, Outcome, PROMPT_QUEUE, Reopening,
     Task,
-    state::{Extras, Job, Journal},
+    state::{Extras, Job},
 };
 use crate::ledger::Balance;
 
@@ -42,6 +42,9 @@ impl Task {
             outputs: Default::default(),
             output_bytes: 0,
             memory: Default::default(),
+            inbox: Default::default(),
+            records: 0,
+            first_inputs: Default::default(),
             waits: Default::default(),
             lookups: Default::default(),
             tools: Default::default(),
@@ -88,7 +91,7 @@ impl Task {
                 }
             }
             EventData::Reopened(reopening) => self.reopen(reopening, event.time)?,
-            EventData::Joined { frame, claim } => self.claim(*frame, claim)?,
+            EventData::Joined { frame, claim } => self.claim_child(*frame, claim, event)?,
             EventData::Asked(frame, question) => {
                 self.close_question(*frame);
                 self.extras(*frame)?.question = Some((**question).clone());
@@ -104,10 +107,27 @@ impl Task {
             EventData::Wrote(memo) => self.wrote(memo, event)?,
             EventData::Read(memo) => {
                 self.job(memo.attempt?.frame)?.used_memory = true;
-                if let Some(value) = &memo.value {
-                    let current = &mut self.journal(memo.attempt?.frame)?.current;
-                    current.reads.insert((&**memo).into());
-                    current.values.insert((memo.layer, memo.key.clone()), ((&**memo).into(), value.clone()));
+                self.memory_read(memo, event)?;
+            }
+            EventData::WriteReused(memo) => self.memory_written(memo, true, event)?,
+            EventData::Recorded(result) => self.result_recorded(result, event)?,
+            EventData::BudgetRead { attempt, place, remaining } => {
+                self.budget_read(*attempt, place, *remaining, event)?
+            }
+            EventData::JournalDropped(frame) => self.job(*frame)?.journal = None,
+            EventData::Signalled { name, value, id } => {
+                self.records += 1;
+                self.inbox.receive(name, value, *id);
+            }
+            EventData::SignalTaken(frame) => {
+                let Some(Awaits::Signal(name)) = self.extras(*frame)?.awaits.clone() else { return None };
+                self.inbox.take(&name)?;
+            }
+            EventData::Abandoned(id) => {
+                self.extras(*id)?.is_abandoned = true;
+                let frame = &self.frames[id.0 as usize];
+                if let (Some(Awaits::Signal(name)), Some(value)) = (frame.awaits(), frame.outcome()?.output()) {
+                    self.inbox.put_back(name, value);
                 }
             }
             EventData::Assigned { attempt, lease_owner, deadline, retries, epoch, version, delegates } => {
@@ -115,7 +135,7 @@ impl Task {
                 let job = self.job(attempt.frame)?;
                 (job.attempts, job.version, job.delegates) = (attempt.number, version.clone(), delegates.clone());
                 (job.assigned, job.epoch, job.worker) = (event.time, *epoch, lease_owner.worker.clone());
-                job.journal.iter_mut().for_each(|journal| journal.current = Default::default());
+                job.journal.iter_mut().for_each(|journal| journal.begin_attempt());
                 let state = JobState::Running {
                     lease_owner: lease_owner.clone(),
                     deadline: *deadline,
@@ -137,52 +157,46 @@ impl Task {
                 self.extend(attempt.frame, *until);
             }
             EventData::ClockStepped { skew } => self.step_clock(*skew),
-            EventData::AttemptFailed { attempt, failure, feedback, retry_at, reroute } => {
+            EventData::AttemptFailed { attempt, failure, feedback, retry_at, reroute, causes, .. } => {
                 let job = self.job(attempt.frame)?;
                 job.refused_by.extend(reroute.iter().map(|reroute| reroute.from.clone()));
                 job.failures += u32::from(!matches!(failure.code, Code::Undelivered | Code::Parked));
-                job.feedback = feedback.clone().or(job.feedback.take());
-                if !matches!(failure.code, Code::WorkerLost | Code::Undelivered | Code::Parked) {
-                    job.replies.clear();
-                    job.trusted_from = attempt.number + 1;
-                }
+                (job.feedback, job.causes) = (feedback.clone().or(job.feedback.take()), causes.clone());
+                self.attempt_failed(*attempt, failure.code, causes, feedback.is_some());
                 let state = match *retry_at {
                     Some(until) if until > event.time => JobState::Backoff { until },
-                    Some(since) => {
-                        JobState::Queued { since, schema: reroute.as_ref().map(|reroute| reroute.to.clone()) }
-                    }
+                    Some(since) => self.queued_state(attempt.frame, since, reroute.as_ref().map(|it| it.to.clone())),
                     None if failure.code == Code::Parked => JobState::Suspended,
                     None => JobState::Over,
                 };
                 self.set_state(attempt.frame, state)?;
             }
+            EventData::Released { attempt: super::AttemptRef { frame, .. }, suspended } => {
+                self.job(*frame)?;
+                let state = if *suspended { JobState::Suspended } else { self.queued_state(*frame, event.time, None) };
+                self.set_state(*frame, state)?;
+            }
             EventData::Requeued(frame) => {
-                self.set_state(*frame, JobState::Queued { since: event.time, schema: None })?
+                let state = match self.job(*frame)?.state {
+                    JobState::Queued { .. } => JobState::Queued { since: event.time, schema: None, is_pinned: false },
+                    _ => self.queued_state(*frame, event.time, None),
+                };
+                self.set_state(*frame, state)?;
             }
             EventData::CallStarted(call) => {
                 self.open_calls += 1;
                 self.each_balance(call.attempt?.frame, |balance| balance.reserve(call.hold))?;
                 self.extend(call.attempt?.frame, event.time);
+                self.call_started(call, false, event)?;
             }
             EventData::CallEnded(call, settlement) => {
-                let attempt = call.attempt?;
                 self.open_calls = self.open_calls.checked_sub(1)?;
-                self.each_balance(attempt.frame, |balance| balance.settle(call.hold, settlement.charge))?;
-                let (job, reply) = (self.job(attempt.frame)?, &event.message.as_ref()?.payload);
-                if settlement.failure.is_none()
-                    && !reply.withheld
-                    && attempt.number >= job.trusted_from
-                    && job.state != JobState::Over
-                {
-                    job.replies.entry(call.request).or_default().push((attempt.number, reply.reference()));
-                }
+                self.each_balance(call.attempt?.frame, |balance| balance.settle(call.hold, settlement.charge))?;
+                let reply = Some(&event.message.as_ref()?.payload).filter(|_| settlement.failure.is_none());
+                self.call_ended(call, reply, event);
             }
-            EventData::CallReused(call) => {
-                let attempt = call.attempt?;
-                let replies = self.job(attempt.frame)?.replies.get_mut(&call.request)?;
-                replies.iter_mut().find(|(last, _)| *last < attempt.number)?.0 = attempt.number;
-            }
-            EventData::Noted(_) => {}
+            EventData::CallReused(call) => self.call_started(call, true, event)?,
+            EventData::Logged { .. } | EventData::Noted(_) => {}
         }
         Some(())
     }
@@ -199,8 +213,11 @@ impl Task {
         Some(self.frame(id)?.extras.get_or_insert_default())
     }
 
-    fn journal(&mut self, id: FrameId) -> Option<&mut Journal> {
-        Some(self.job(id)?.journal.get_or_insert_default())
+    /// A job that has a journal goes back to the version of its agent that wrote it.
+    fn queued_state(&self, id: FrameId, since: Time, schema: Option<Name>) -> JobState {
+        let has_version = self[id].job.as_ref().is_some_and(|job| !job.version.is_empty() && job.line != PROMPT_QUEUE);
+        let is_pinned = schema.is_none() && has_version && self[id].journal().is_some_and(|it| !it.is_empty());
+        JobState::Queued { since, schema, is_pinned }
     }
 
     fn each_outwards(&mut self, id: FrameId, mut change: impl FnMut(&mut Frame)) -> Option<()> {
@@ -225,11 +242,12 @@ impl Task {
             feedback: opening.feedback.clone(),
             ..Job::default()
         });
-        let child_call = |child_call: &super::ChildCall| Extras {
-            child_call: Some(child_call.clone()),
+        let extras = (opening.child_call.is_some() || opening.awaits.is_some()).then(|| Extras {
+            child_call: opening.child_call.as_deref().cloned(),
             tool: event.tool.clone(),
+            awaits: opening.awaits.clone(),
             ..Extras::default()
-        };
+        });
         self.frames.push(Frame {
             parent: Some(opening.parent),
             slot: opening.slot,
@@ -243,13 +261,14 @@ impl Task {
             input_origin: event.origin.clone(),
             budget: opening.budget,
             job: job.map(Box::new),
-            extras: opening.child_call.as_deref().map(child_call).map(Box::new),
+            extras: extras.map(Box::new),
             ..Frame::default()
         });
         if let Some(child_call) = &opening.child_call {
-            self.claim(id, &child_call.claim)?;
+            self.claim_child(id, &child_call.claim, event)?;
             self.tools.extend(matches!(child_call.kind, ChildCallKind::Tool(_)).then_some(id));
         }
+        self.follow_wait(id, true);
         if opening.lookup {
             self.lookups.insert(id);
             self.look_at = event.time;
@@ -271,31 +290,25 @@ impl Task {
             parent.open_children += u32::from(!is_sent);
             parent.extras.iter_mut().for_each(|extras| _ = extras.vacant.remove(&slot));
         }
-        if is_job { self.set_state(id, JobState::Queued { since: time, schema: None }) } else { Some(()) }
+        if is_job { self.set_state(id, self.queued_state(id, time, None)) } else { Some(()) }
     }
 
-    fn claim(&mut self, id: FrameId, claim: &Claim) -> Option<()> {
-        let child_call = self.extras(id)?.child_call.as_mut()?;
-        child_call.claim = claim.clone();
-        let (request, nth, parent) = (child_call.request, child_call.nth, self.frame(id)?.parent?);
-        let Journal { child_calls, current } = self.journal(parent)?;
-        let frames = child_calls.entry(request).or_default();
-        match frames.get_mut(nth as usize) {
-            Some(newest) => *newest = id,
-            None => frames.push(id),
+    /// For a frame that opens or ends, and may be a wait.
+    fn follow_wait(&mut self, id: FrameId, is_open: bool) {
+        if let Some(awaits) = self.frames[id.0 as usize].awaits() {
+            self.inbox.set_waiting(id, awaits, is_open);
         }
-        if current.child_calls.insert(claim.id.clone(), (request, nth)).is_none() {
-            *current.occurrences.entry(request).or_default() += 1;
+        if self[id].is_wait() {
+            self.note_waiting(id, if is_open { 1 } else { -1 });
         }
-        Some(())
     }
 
     fn wrote(&mut self, memo: &MemoryEntry, event: &Event) -> Option<()> {
         if let Some(job) = memo.attempt.and_then(|attempt| self.job(attempt.frame)) {
             job.used_memory = true;
         }
-        if let Some(attempt) = memo.attempt.filter(|_| !memo.request.is_empty()) {
-            self.journal(attempt.frame)?.current.writes.insert(memo.request.clone(), memo.version);
+        if memo.attempt.is_some() {
+            self.memory_written(memo, false, event)?;
         }
         self.memory.record(memo, event, self.frames.len());
         Some(())
@@ -314,7 +327,7 @@ impl Task {
         if let Some(job) = &mut frame.job {
             // One that failed keeps all that it needs to be resumed.
             if is_done {
-                (job.feedback, job.replies, job.delegates, job.journal) = Default::default();
+                (job.feedback, job.delegates, job.journal) = Default::default();
                 frame.input = frame.input.as_ref().map(Payload::reference);
             }
             self.set_state(id, JobState::Over)?;
@@ -322,6 +335,8 @@ impl Task {
         if let Some(deadline) = deadline {
             self.timers.remove(&(deadline, id));
         }
+        self.follow_wait(id, false);
+        self.child_ended(id, event.sequence);
         self.waits.remove(&id);
         self.close_question(id);
         self.tools.remove(&id);
@@ -346,6 +361,7 @@ impl Task {
             let dormant = self.extras(id)?.vacant.insert(slot, None).flatten();
             if let Some(child) = self.frame(id)?.children.remove(&slot).or(dormant) {
                 self.frame(child)?.dropped = true;
+                self.keep_first_inputs(child);
             }
         }
         self.extras(id)?.extensions += u32::from(extended);
@@ -363,6 +379,20 @@ impl Task {
         Some(())
     }
 
+    /// For a frame that is dropped, and the jobs inside it.
+    fn keep_first_inputs(&mut self, id: FrameId) {
+        let mut unvisited = vec![id];
+        while let Some(id) = unvisited.pop() {
+            let frame = &self.frames[id.0 as usize];
+            match frame.input.as_ref().filter(|_| frame.job.is_some()) {
+                Some(input) => {
+                    _ = self.first_inputs.entry((frame.step.clone(), frame.part.clone())).or_insert(input.digest)
+                }
+                None => unvisited.extend(frame.children.values()),
+            }
+        }
+    }
+
     /// `sign` is 1 when the frame begins to wait, and -1 when it stops.
     fn count_queued(&mut self, id: FrameId, sign: i32) -> Option<()> {
         let weight = 1 + (self.frame(id)?.input_size() / QUEUED_BYTES_PER_UNIT) as i32;
@@ -375,11 +405,11 @@ impl Task {
         let job = self.job(id)?;
         job.was_running = matches!(job.state, JobState::Running { .. });
         match mem::replace(&mut job.state, new.clone()) {
-            JobState::Queued { since, schema } => {
-                let queue = self.queue_of(id, schema)?;
+            JobState::Queued { since, schema, is_pinned } => {
+                let queue = self.queue_of(id, schema, is_pinned)?;
                 remove(&mut self.queued, &queue, &(since + handicap, id));
                 self.count_queued(id, -1)?;
-                self.note_queued(id, -1);
+                self.note_waiting(id, -1);
             }
             JobState::Running { lease_owner, deadline, .. } => {
                 remove(&mut self.running, &lease_owner, &id);
@@ -389,11 +419,11 @@ impl Task {
             JobState::Suspended | JobState::Over => {}
         }
         match new {
-            JobState::Queued { since, schema } => {
-                let queue = self.queue_of(id, schema)?;
+            JobState::Queued { since, schema, is_pinned } => {
+                let queue = self.queue_of(id, schema, is_pinned)?;
                 self.queued.entry(queue).or_default().insert((since + handicap, id));
                 self.count_queued(id, 1)?;
-                self.note_queued(id, 1);
+                self.note_waiting(id, 1);
             }
             JobState::Running { lease_owner, .. } => {
                 self.running.entry(lease_owner).or_default().insert(id);

@@ -8,8 +8,8 @@ use ripieno_core::{
 use ripieno_plan::{AgentCall, Issue, Kind, PromptAgent, Schema};
 
 use super::{
-    AttemptRef, Citation, Citations, Cited, Envelope, Event, EventData, Failure, JobState, Outcome, Queue, Reroute,
-    Task,
+    AttemptRef, Citation, Citations, Cited, Envelope, Event, EventData, Evidence, Failure, JobState, Outcome, Queue,
+    Reroute, Task,
     ending::Ending,
     event::COORDINATOR,
     flows::{self, At},
@@ -19,6 +19,10 @@ use super::{
 };
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+/// A failure is searched for the messages of this many failed children, from the last.
+const MAX_SUSPECTS: usize = 64;
+/// By this much of each, as a message may have been cut short on its way.
+const QUOTED_BYTES: usize = 200;
 
 /// What a worker registered for an agent. A step's own keys win over it.
 #[derive(Clone, Debug, Default)]
@@ -42,6 +46,11 @@ pub enum Report {
     Failed {
         error: Error,
         fatal: bool,
+        diagnostics: Option<Box<Diagnostics>>,
+    },
+    /// The worker hands the attempt back. `offer` is the [`super::Idle::activity`] at which it agreed to suspend it.
+    Released {
+        offer: Option<u64>,
     },
     /// The input failed the schema of the worker that it was assigned to, and was not sent.
     Unfit {
@@ -52,13 +61,30 @@ pub enum Report {
     },
 }
 
+/// What a worker knows of a failure besides its error.
+#[derive(Clone, Debug)]
+pub struct Diagnostics {
+    /// Its name for people.
+    pub worker: String,
+    pub traceback: String,
+}
+
+/// What an attempt's failure records besides its error.
+#[derive(Default)]
+pub(super) struct Circumstances {
+    pub feedback: Option<Json>,
+    pub reroute: Option<Box<Reroute>>,
+    pub causes: Vec<FrameId>,
+    pub diagnostics: Option<Box<Diagnostics>>,
+}
+
 impl Report {
     pub fn failed(error: Error) -> Self {
-        Self::Failed { error, fatal: false }
+        Self::Failed { error, fatal: false, diagnostics: None }
     }
 
     pub fn fatal(error: Error) -> Self {
-        Self::Failed { error, fatal: true }
+        Self::Failed { error, fatal: true, diagnostics: None }
     }
 }
 
@@ -73,6 +99,8 @@ pub struct Assignment {
     /// The submitter's, unless the node puts the attempt's own in its place.
     pub traceparent: Option<TraceParent>,
     pub feedback: Option<Json>,
+    /// Its journal has results of named steps.
+    pub has_results: bool,
     /// The step's own, for the output.
     pub schema: Option<Arc<Schema>>,
     /// Set if the agent is one of the plan's.
@@ -94,12 +122,16 @@ impl Task {
         for id in self.outwards(attempt.frame) {
             let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
             path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
-            path.extend(
-                self[id]
-                    .child_call()
-                    .into_iter()
-                    .flat_map(|child_call| child_call.request.0.into_iter().chain(child_call.nth.to_be_bytes())),
-            );
+            let frame = &self[id];
+            if let Some(call) = frame.child_call() {
+                path.extend(call.request.0.into_iter().chain(call.nth.to_be_bytes()));
+                path.extend(call.place.scope.bytes().chain(call.place.key.into_iter().flat_map(|key| key.0)));
+            }
+            // A step that a resumption starts afresh with another input is other work.
+            let first = self.was_resumed.then(|| self.first_inputs.get(&(frame.step.clone(), frame.part.clone())));
+            let input =
+                frame.input.as_ref().filter(|input| first.flatten().is_some_and(|first| *first != input.digest));
+            path.extend(input.into_iter().flat_map(|input| input.digest.0));
         }
         Some(Assignment {
             id: self.attempt_id(attempt),
@@ -109,6 +141,7 @@ impl Task {
             idempotency_key: hex::encode(&Digest::of(&[b"idempotency", &self.salt.0, &path]).0[..16]),
             traceparent: self.submission.traceparent,
             feedback: self[attempt.frame].job.as_ref()?.feedback.as_ref().map(Payload::json),
+            has_results: self[attempt.frame].journal().is_some_and(|journal| journal.has_results),
             schema: self.output_schema(attempt),
             declared: self.declared(attempt.frame, &event.agent).cloned(),
             colleagues: delegates
@@ -162,6 +195,25 @@ impl Task {
         let delay = first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(LONGEST_BACKOFF.max(first));
         let dice = Digest::of(&[&self.salt.0, &frame.0.to_be_bytes(), &failures.to_be_bytes()]).0[0];
         delay + delay * u32::from(dice) / 1024
+    }
+
+    /// The failed children whose errors a job's own error passes on.
+    fn causes(&self, job: FrameId, error: &Error, traceback: &str) -> Vec<FrameId> {
+        let children = self[job].journal().into_iter().flat_map(|journal| journal.children());
+        let failure =
+            |id: FrameId| if let Outcome::Failed(failure) = self[id].outcome()? { Some(failure) } else { None };
+        let mut failed: Vec<_> = children.filter_map(|child| Some((child.frame, failure(child.frame)?))).collect();
+        failed.sort_by_key(|(id, _)| std::cmp::Reverse(*id));
+        let is_quoted = |failure: &Failure| {
+            let message = failure.message.json();
+            let message = message.as_str().unwrap_or_default();
+            let start = &message[..message.floor_char_boundary(QUOTED_BYTES)];
+            !start.is_empty() && (error.message.contains(start) || traceback.contains(start))
+        };
+        let is_cause = |(place, (_, failure)): &(usize, (FrameId, &Failure))| {
+            error.code.is_final() && failure.code == error.code || *place < MAX_SUSPECTS && is_quoted(failure)
+        };
+        failed.into_iter().enumerate().filter(is_cause).map(|(_, (id, _))| id).collect()
     }
 
     fn policy(&self, frame: FrameId) -> (Option<u32>, Duration) {
@@ -250,7 +302,15 @@ impl Turn<'_> {
                 }
             }
             Report::Rejected { output, issues } => self.refuse(attempt, &output, &issues, None),
-            Report::Failed { error, fatal } => self.fail_attempt(attempt, &error, fatal),
+            Report::Failed { error, fatal, diagnostics } => {
+                let traceback = diagnostics.as_ref().map_or("", |diagnostics| &diagnostics.traceback);
+                let causes = self.task.causes(attempt.frame, &error, traceback);
+                let circumstances = Circumstances { causes, diagnostics, ..Default::default() };
+                if let Some(failure) = self.end_attempt(attempt, &error, fatal, circumstances) {
+                    self.end(attempt.frame, Outcome::Failed(failure));
+                }
+            }
+            Report::Released { offer } => self.release(attempt, offer),
             Report::Unfit { error, schema, connected } => self.reroute(attempt, &error, schema, connected),
         }
         Ok(())
@@ -280,21 +340,24 @@ impl Turn<'_> {
     fn refuse(&mut self, attempt: AttemptRef, output: &Json, issues: &[Issue], last: Option<(Payload, Vec<String>)>) {
         let error = Code::InvalidOutput.error(format!("the output was refused: {}", Issue::summary(issues)));
         let feedback = Json::map([("output", output), ("issues", &Json::of(issues))]);
-        if let Some(failure) = self.end_attempt(attempt, &error, false, Some(feedback)) {
+        let circumstances = Circumstances { feedback: Some(feedback), ..Default::default() };
+        if let Some(failure) = self.end_attempt(attempt, &error, false, circumstances) {
             let (output, marks) = last.unzip();
             let failure = Failure { output: output.map(Box::new), ..failure };
             self.end_with(attempt.frame, Outcome::Failed(failure), Ending { marks, ..Ending::default() });
         }
     }
 
+    /// The attempt may just have ended, and its last lines may say why.
+    pub fn log(&mut self, attempt: AttemptRef, lines: Json) {
+        let lines = self.payload(lines);
+        self.emit(attempt.frame, Event::draft("attempt.logged", EventData::Logged { attempt, lines }));
+    }
+
     pub fn job_is_due(&mut self, frame: FrameId) {
         match self.task[frame].job.as_deref().map(|job| (&job.state, job.attempts)) {
             Some((JobState::Running { .. }, number)) => {
-                let error = if self.task.waits_for_person(frame) {
-                    Code::Parked.error("the attempt still waits for a person, and another follows their answer")
-                } else {
-                    Code::Timeout.error(format!("attempt {number} ran past its timeout"))
-                };
+                let error = Code::Timeout.error(format!("attempt {number} ran past its timeout"));
                 self.fail_attempt(AttemptRef { frame, number }, &error, false);
             }
             _ => self.requeue(frame),
@@ -306,7 +369,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn fail_attempt(&mut self, attempt: AttemptRef, error: &Error, fatal: bool) {
-        if let Some(failure) = self.end_attempt(attempt, error, fatal, None) {
+        if let Some(failure) = self.end_attempt(attempt, error, fatal, Circumstances::default()) {
             self.end(attempt.frame, Outcome::Failed(failure));
         }
     }
@@ -317,18 +380,18 @@ impl Turn<'_> {
         attempt: AttemptRef,
         error: &Error,
         fatal: bool,
-        feedback: Option<Json>,
+        circumstances: Circumstances,
     ) -> Option<Failure> {
         let job = self.task[attempt.frame].job.as_ref()?;
         let JobState::Running { retries, .. } = job.state else { return None };
         let retry_at = match error.code {
             Code::Undelivered => Some(self.now),
-            code if fatal || job.failures >= retries || code.is_final() || code == Code::Parked => None,
+            code if fatal || job.failures >= retries || code.is_final() => None,
             Code::WorkerLost => Some(self.now),
             _ => Some(self.now + self.task.backoff(attempt.frame, self.task.policy(attempt.frame).1, job.failures + 1)),
         };
-        let failure = self.record_failure(attempt, error, retry_at, feedback, None);
-        (retry_at.is_none() && error.code != Code::Parked).then_some(failure)
+        let failure = self.record_failure(attempt, error, retry_at, circumstances);
+        retry_at.is_none().then_some(failure)
     }
 
     pub(super) fn record_failure(
@@ -336,13 +399,27 @@ impl Turn<'_> {
         attempt: AttemptRef,
         error: &Error,
         retry_at: Option<Time>,
-        feedback: Option<Json>,
-        reroute: Option<Box<Reroute>>,
+        circumstances: Circumstances,
     ) -> Failure {
+        let Circumstances { feedback, reroute, causes, diagnostics } = circumstances;
         let failure = self.failure(attempt.frame, error);
         let message = self.answer(attempt, "error", failure.message.clone());
         let feedback = feedback.map(|feedback| self.payload(feedback));
-        let data = EventData::AttemptFailed { attempt, failure: failure.clone(), feedback, retry_at, reroute };
+        let evidence = diagnostics.map(|it| {
+            Box::new(Evidence {
+                worker: self.payload(Json::of(&it.worker)),
+                traceback: self.payload(Json::of(&it.traceback)),
+            })
+        });
+        let data = EventData::AttemptFailed {
+            attempt,
+            failure: failure.clone(),
+            feedback,
+            retry_at,
+            reroute,
+            causes,
+            evidence,
+        };
         self.emit(attempt.frame, Event::draft("attempt.failed", data).carrying(message));
         failure
     }

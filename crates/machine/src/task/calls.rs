@@ -1,14 +1,14 @@
-//! Model calls as a task sees them: the budgets of its frames, and replies that a lost attempt has paid for.
+//! Model calls as a task sees them: the budgets of its frames, and replies that are in a journal.
 
-use ripieno_core::{Amount, Code, Digest, Error, FrameId, Json, Limit, Name, Payload, Salt};
+use ripieno_core::{Amount, Code, Error, FrameId, Json, Limit, Name, Payload, Salt};
 use serde::Serialize;
 use smol_str::format_smolstr;
 
-use super::{AttemptRef, Call, Envelope, Event, EventData, Failure, Settlement, Task, turn::Turn};
+use super::{AttemptRef, Call, Envelope, Event, EventData, Failure, Settlement, Task, journal::Record, turn::Turn};
 use crate::ledger::{Hold, Obstacle};
 
 pub enum Admission {
-    /// An earlier attempt made this very call and was lost. Here is the reply that it got.
+    /// The journal has this call. Here is the reply that it got.
     Recorded(Payload),
     /// What the budgets of the task and its steps put in the way.
     Subject(Vec<Obstacle>),
@@ -71,9 +71,9 @@ impl Event {
 }
 
 impl Task {
-    pub fn admit(&self, attempt: AttemptRef, request: Digest, hold: &Hold) -> Result<Admission, Error> {
+    pub fn admit(&self, attempt: AttemptRef, call: &Call, hold: &Hold) -> Result<Admission, Error> {
         self.require_running(attempt)?;
-        if let Some(reply) = self.recorded(attempt, request) {
+        if let Some(reply) = self.recorded_reply(attempt, call) {
             return Ok(Admission::Recorded(reply.clone()));
         }
         Ok(Admission::Subject(self.outwards(attempt.frame).filter_map(|id| self.obstacle(id, hold)).collect()))
@@ -103,9 +103,12 @@ impl Task {
             .ok_or_else(|| Code::StaleAttempt.error("the attempt that this key belongs to has ended"))
     }
 
-    fn recorded(&self, attempt: AttemptRef, request: Digest) -> Option<&Payload> {
-        let replies = self[attempt.frame].job.as_ref()?.replies.get(&request)?;
-        replies.iter().find(|(last, _)| *last < attempt.number).map(|(_, reply)| reply)
+    fn recorded_reply(&self, attempt: AttemptRef, call: &Call) -> Option<&Payload> {
+        if let Record::Reply { reply, .. } = self.recorded(attempt, &call.place, call.request)? {
+            Some(reply)
+        } else {
+            None
+        }
     }
 
     fn budget_owner(&self, id: FrameId) -> String {
@@ -137,7 +140,7 @@ impl Turn<'_> {
     pub fn reuse_call(&mut self, call: Call) -> Result<(), Error> {
         let attempt = self.running(&call)?;
         let reply =
-            self.task.recorded(attempt, call.request).ok_or_else(|| Code::Internal.error("no reply is recorded"))?;
+            self.task.recorded_reply(attempt, &call).ok_or_else(|| Code::Internal.error("no reply is recorded"))?;
         let message = Envelope::new("model_reply", call.model_party(), call.caller.clone(), reply.clone());
         let call = Call { hold: Amount::default(), ..call };
         self.emit_call(attempt, Event::draft("call.reused", EventData::CallReused(Box::new(call))).carrying(message));

@@ -1,7 +1,5 @@
-//! What a running attempt asks for: messages to other agents, and tool calls. Each is a child of its job.
-//!
-//! A child call is known by its request and by how often the attempt has made that request before. So a later attempt
-//! that asks the same things finds them: it takes a success, joins what is still open, and starts a failure anew.
+//! What a running attempt asks for: messages to other agents, tool calls and waits. Each is a child of its job, and an
+//! entry of its journal. A later attempt that asks for it again is told how it ended, or joins it while it is open.
 
 use std::{
     sync::{Arc, LazyLock},
@@ -13,7 +11,9 @@ use ripieno_plan::{AgentCall, Kind, Op, Template};
 use smol_str::format_smolstr;
 
 use super::{
-    AttemptRef, ChildCall, ChildCallKind, Claim, Event, EventData, Frame, Opening, Outcome, Task, frames::FrameSpec,
+    AttemptRef, Awaits, ChildCall, ChildCallKind, Claim, Event, EventData, Frame, Opening, Outcome, Task,
+    frames::FrameSpec,
+    journal::{Entry, EntryId, EntryPlace, Journal, JournalPlace, Occurrence, Record},
     turn::Turn,
 };
 
@@ -21,10 +21,13 @@ use super::{
 pub struct Request {
     /// The same id again, from the same attempt, is the same child call.
     pub id: Name,
-    /// The agent or the tool.
+    pub place: JournalPlace,
+    /// The agent, the tool or the signal. Otherwise empty.
     pub target: Name,
     pub input: Json,
     pub kind: CallKind,
+    /// For how long [`Task::check_replay`] has held it.
+    pub held: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +43,21 @@ pub enum CallKind {
         /// The node that would make the call, and those of [`Task::tool_callers`] that are gone. The node sets both.
         node: NodeId,
         lost: Vec<NodeId>,
+    },
+    Signal {
+        timeout: Option<Duration>,
+    },
+    Sleep(Duration),
+    /// `text` is a JSON string.
+    Question {
+        text: Json,
+        schema: Option<Json>,
+        timeout: Option<Duration>,
+    },
+    /// About the request's input.
+    Approval {
+        text: Json,
+        timeout: Option<Duration>,
     },
 }
 
@@ -58,8 +76,68 @@ pub(super) fn op(is_job: bool) -> Arc<Op> {
         let call = AgentCall { agent: Template::Constant(Json::null()), retries: None, backoff: AgentCall::BACKOFF };
         Arc::new(Kind::Agent(Arc::new(call)).into())
     });
-    static TOOL: LazyLock<Arc<Op>> = LazyLock::new(|| Arc::new(Kind::Pause.into()));
-    if is_job { MESSAGE.clone() } else { TOOL.clone() }
+    static OTHER: LazyLock<Arc<Op>> = LazyLock::new(|| Arc::new(Kind::Pause.into()));
+    if is_job { MESSAGE.clone() } else { OTHER.clone() }
+}
+
+impl Request {
+    pub fn new(id: Name, place: JournalPlace, target: Name, input: Json, kind: CallKind) -> Self {
+        Self { id, place, target, input, kind, held: Duration::ZERO }
+    }
+
+    fn child_kind(&self) -> ChildCallKind {
+        match self.kind {
+            CallKind::Message { wait: true, .. } => ChildCallKind::Call,
+            CallKind::Message { wait: false, .. } => ChildCallKind::Send,
+            CallKind::Tool { confirm: true, .. } => ChildCallKind::Confirm,
+            CallKind::Tool { node, .. } => ChildCallKind::Tool(node),
+            CallKind::Signal { .. } => ChildCallKind::Signal,
+            CallKind::Sleep(_) => ChildCallKind::Sleep,
+            CallKind::Question { .. } => ChildCallKind::Question,
+            CallKind::Approval { .. } => ChildCallKind::Approval,
+        }
+    }
+
+    /// What people know it by.
+    pub(super) fn shown(&self) -> &Json {
+        if let CallKind::Question { text, .. } | CallKind::Approval { text, .. } = &self.kind {
+            text
+        } else {
+            &self.input
+        }
+    }
+}
+
+impl ChildCallKind {
+    /// As in the name of its step.
+    pub(super) fn verb(self) -> &'static str {
+        match self {
+            ChildCallKind::Call => "call",
+            ChildCallKind::Send => "send",
+            ChildCallKind::Confirm | ChildCallKind::Tool(_) => "tool",
+            ChildCallKind::Signal => "wait",
+            ChildCallKind::Sleep => "sleep",
+            ChildCallKind::Question => "ask",
+            ChildCallKind::Approval => "approval",
+        }
+    }
+
+    /// Whether anyone would notice if it were made twice.
+    pub(super) fn is_effect(self) -> bool {
+        !matches!(self, ChildCallKind::Signal | ChildCallKind::Sleep)
+    }
+
+    /// Whether it waits for a person, a signal or a time.
+    pub(super) fn is_wait(self) -> bool {
+        !matches!(self, ChildCallKind::Call | ChildCallKind::Send | ChildCallKind::Tool(_))
+    }
+}
+
+impl ChildCall {
+    pub(super) fn entry(&self) -> EntryId {
+        let occurrence = Occurrence { digest: self.place.key.unwrap_or(self.request), nth: self.nth };
+        EntryId { scope: self.place.scope.clone(), occurrence }
+    }
 }
 
 impl Task {
@@ -79,19 +157,45 @@ impl Task {
         self.tools.iter().filter(move |&&id| self[id].parent == Some(job)).filter_map(|&id| self.tool_caller(id))
     }
 
+    fn request_digest(&self, request: &Request) -> Digest {
+        let text: &[u8] = match &request.kind {
+            CallKind::Question { text, .. } | CallKind::Approval { text, .. } => text.hash(),
+            _ => request.target.as_bytes(),
+        };
+        let input =
+            if let CallKind::Question { schema: Some(schema), .. } = &request.kind { schema } else { &request.input };
+        Digest::of(&[&self.salt.0, request.child_kind().verb().as_bytes(), input.hash(), text])
+    }
+
+    /// The entry of the job's journal that a request stands for.
+    pub(super) fn locate_child(&self, job: FrameId, request: &Request) -> (ChildCallKind, EntryPlace, EntryId) {
+        let (kind, journal) = (request.child_kind(), self[job].journal());
+        let mut place = request.place.salted(&self.salt, kind.verb());
+        // An approval is of its content, so no name can carry it over to other content.
+        if kind == ChildCallKind::Approval && place.key.take().is_some() {
+            place.nth = None;
+        }
+        let known = journal.and_then(|journal| journal.current.child_calls.get(&request.id));
+        place.nth = known.map(|entry| entry.occurrence.nth).or(place.nth);
+        let entry = Journal::locate(journal, &place, self.request_digest(request));
+        (kind, EntryPlace { nth: None, ..place }, entry)
+    }
+
     /// Of a request that has been decided.
     pub fn progress(&self, attempt: AttemptRef, id: &str) -> Result<Progress, Error> {
         self.require_running(attempt)?;
-        let found = self[attempt.frame].journal().and_then(|journal| {
-            let (request, nth) = journal.current.child_calls.get(id)?;
-            journal.child_calls.get(request)?.get(*nth as usize)
-        });
-        let &id = found.ok_or_else(|| Code::Internal.error("the request was never decided"))?;
+        let found =
+            self[attempt.frame].journal().and_then(|journal| journal.child(journal.current.child_calls.get(id)?));
+        let id =
+            found.ok_or_else(|| Code::FailedPrecondition.error("the step that made this request has ended"))?.frame;
         let frame = &self[id];
+        let kind = frame.child_call().map(|child_call| child_call.kind);
         Ok(match frame.outcome() {
             outcome if frame.is_sent() => Progress::Done(frame.step.clone(), outcome.filter(|_| frame.passed).cloned()),
             None => Progress::Open(id),
-            Some(Outcome::Succeeded(_)) if frame.question().is_some() => Progress::Confirmed,
+            // The handler is to give it up again.
+            Some(_) if frame.is_abandoned() => Progress::Open(id),
+            Some(Outcome::Succeeded(_)) if kind == Some(ChildCallKind::Confirm) => Progress::Confirmed,
             outcome => Progress::Done(frame.step.clone(), outcome.cloned()),
         })
     }
@@ -100,6 +204,8 @@ impl Task {
 /// What to do about a request.
 enum Move {
     Join(FrameId),
+    /// An agent's job failed or was cancelled, and goes on from its own journal.
+    Resume(FrameId),
     Start,
     /// Calls the tool with what a person approved.
     Proceed(Json),
@@ -111,24 +217,18 @@ impl Turn<'_> {
     pub fn child_call(&mut self, attempt: AttemptRef, request: Request) -> Result<(), Error> {
         self.task.require_running(attempt)?;
         let (job, claim) = (&self.task[attempt.frame], Claim { attempt: attempt.number, id: request.id.clone() });
-        let (kind, verb) = match request.kind {
-            CallKind::Message { wait: true, .. } => (ChildCallKind::Call, "call"),
-            CallKind::Message { wait: false, .. } => (ChildCallKind::Send, "send"),
-            CallKind::Tool { confirm: true, .. } => (ChildCallKind::Confirm, "tool"),
-            CallKind::Tool { node, .. } => (ChildCallKind::Tool(node), "tool"),
-        };
-        let digest = Digest::of(&[&self.task.salt.0, verb.as_bytes(), request.input.hash(), request.target.as_bytes()]);
-        let current = job.journal().map(|journal| &journal.current);
-        let nth = match current.and_then(|current| current.child_calls.get(&request.id)) {
-            Some((first, _)) if *first != digest => {
-                return Err(Code::InvalidArgument.error("this request_id was already used for another request"));
+        let (kind, place, entry) = self.task.locate_child(attempt.frame, &request);
+        if job.journal().and_then(|it| it.current.child_calls.get(&request.id)).is_some_and(|first| *first != entry) {
+            return Err(Code::InvalidArgument.error("this request_id was already used for another request"));
+        }
+        let (digest, nth) = (self.task.request_digest(&request), entry.occurrence.nth);
+        let child_call = ChildCall { kind, request: digest, nth, claim: claim.clone(), reply_to: None, place };
+        let recorded = job.journal().and_then(|journal| journal.get(&entry));
+        let next = recorded.map_or(Move::Start, |recorded| self.choose(recorded, &child_call, &request.kind));
+        if let Move::Join(frame) | Move::Resume(frame) = next {
+            if matches!(next, Move::Resume(_)) {
+                self.reopen(frame, None);
             }
-            Some(&(_, nth)) => nth,
-            None => current.and_then(|current| current.occurrences.get(&digest)).copied().unwrap_or(0),
-        };
-        let newest = job.journal().and_then(|journal| journal.child_calls.get(&digest)?.get(nth as usize));
-        let next = newest.map_or(Move::Start, |&id| self.choose(id, &claim, &request.kind));
-        if let Move::Join(frame) = next {
             if self.task[frame].child_call().is_some_and(|child_call| child_call.claim != claim) {
                 self.emit(frame, Event::draft("step.reused", EventData::Joined { frame, claim }));
             }
@@ -136,32 +236,33 @@ impl Turn<'_> {
         }
         self.check_request(attempt, &request)?;
         let slot = job.children.len() as u32;
-        let child_call = ChildCall { kind, request: digest, nth, claim, reply_to: None };
         let opening =
             Opening { parent: attempt.frame, slot, priority: job.priority, hops: job.hops, ..Opening::default() };
-        let spec = FrameSpec { opening, step: format_smolstr!("{}:{verb}[{slot}]", job.step), ..FrameSpec::default() };
-        self.start(spec, child_call, request, next);
+        let step = format_smolstr!("{}:{}[{slot}]", job.step, kind.verb());
+        self.start(FrameSpec { opening, step, ..FrameSpec::default() }, child_call, request, next);
         Ok(())
     }
 
-    fn choose(&self, id: FrameId, claim: &Claim, kind: &CallKind) -> Move {
-        let frame: &Frame = &self.task[id];
-        let (Some(child_call), Some(job)) =
-            (frame.child_call(), frame.parent.and_then(|job| self.task[job].job.as_ref()))
-        else {
+    fn choose(&self, entry: &Entry, asked: &ChildCall, kind: &CallKind) -> Move {
+        let Record::Child(child) = &entry.record else { return Move::Start };
+        let (id, frame): (_, &Frame) = (child.frame, &self.task[child.frame]);
+        let Some(recorded) = frame.child_call() else { return Move::Start };
+        let is_same_attempt = recorded.claim.attempt == asked.claim.attempt;
+        if entry.is_optional && recorded.request != asked.request {
             return Move::Start;
-        };
-        match (frame.outcome(), child_call.kind, kind) {
+        }
+        match (frame.outcome(), recorded.kind, kind) {
+            _ if frame.is_abandoned() && recorded.claim == asked.claim => Move::Join(id),
+            _ if frame.is_abandoned() && !entry.is_optional && !is_same_attempt => Move::Join(id),
+            _ if frame.is_abandoned() => Move::Start,
             (None, ChildCallKind::Tool(caller), CallKind::Tool { lost, .. }) if lost.contains(&caller) => {
                 Move::Redo(id)
             }
             (Some(Outcome::Succeeded(arguments)), ChildCallKind::Confirm, _) => Move::Proceed(arguments.json()),
             (None | Some(Outcome::Succeeded(_)), ..) => Move::Join(id),
-            _ if child_call.claim == *claim => Move::Join(id),
-            // As with a model's reply: an attempt that was only lost must find the conversation as it left it.
-            (Some(Outcome::Failed(_)), _, CallKind::Tool { .. }) if child_call.claim.attempt >= job.trusted_from => {
-                Move::Join(id)
-            }
+            _ if is_same_attempt => Move::Join(id),
+            (Some(Outcome::Failed(_)), ..) if !child.is_due => Move::Join(id),
+            _ if frame.job.is_some() && !frame.passed => Move::Resume(id),
             _ => Move::Start,
         }
     }
@@ -184,7 +285,8 @@ impl Turn<'_> {
 
     fn start(&mut self, mut spec: FrameSpec, mut child_call: ChildCall, request: Request, next: Move) {
         let Request { target, mut input, kind, .. } = request;
-        let mut outcome = Ok(None);
+        let (mut outcome, mut has_input) = (Ok(None), true);
+        let mut timeout = None;
         match kind {
             CallKind::Message { priority, reply_to, .. } => {
                 let opening = &mut spec.opening;
@@ -193,7 +295,7 @@ impl Turn<'_> {
                 (spec.agent, child_call.reply_to) = (target, reply_to);
                 outcome = self.check_hops(&spec).map(|()| None);
             }
-            CallKind::Tool { timeout, node, .. } => {
+            CallKind::Tool { timeout: allowed, node, .. } => {
                 let mut question =
                     format!("Agent {:?} wants to call the tool {target}.", self.task[spec.opening.parent].agent());
                 match next {
@@ -205,17 +307,29 @@ impl Turn<'_> {
                             &format!(" It did so as {:?}, but a crash left the outcome unknown.", self.task[lost].step);
                         self.end(lost, Outcome::Cancelled(self.failure(lost, &error)));
                     }
-                    Move::Start | Move::Join(_) => {}
+                    Move::Start | Move::Join(_) | Move::Resume(_) => {}
                 }
                 match child_call.kind {
                     ChildCallKind::Confirm => spec.question = Some(Json::of(&question)),
-                    _ => spec.opening.deadline = Some(self.now + timeout),
+                    _ => timeout = Some(allowed),
                 }
                 spec.tool = target;
             }
+            CallKind::Signal { timeout: allowed } => {
+                (spec.opening.awaits, timeout, has_input) = (Some(Awaits::Signal(target)), allowed, false)
+            }
+            CallKind::Sleep(duration) => {
+                (spec.opening.awaits, timeout, has_input) = (Some(Awaits::Time), Some(duration), false)
+            }
+            CallKind::Question { text, schema, timeout: allowed } => {
+                (spec.question, spec.schema, timeout, has_input) = (Some(text), schema, allowed, false)
+            }
+            CallKind::Approval { text, timeout: allowed } => (spec.question, timeout) = (Some(text), allowed),
         }
+        spec.opening.deadline = timeout.map(|timeout| self.now + timeout);
+        spec.opening.child_call = Some(Box::new(child_call));
         spec.origin = self.mark_side_output(spec.opening.parent, &input);
-        (spec.opening.input, spec.opening.child_call) = (Some(self.payload(input)), Some(Box::new(child_call)));
+        spec.opening.input = has_input.then(|| self.payload(input));
         self.begin(spec, outcome);
     }
 

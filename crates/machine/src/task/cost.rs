@@ -27,6 +27,7 @@ impl Command {
             Command::Report { report: Report::Output(output, _) | Report::Rejected { output, .. }, .. }
             | Command::Answer { answer: Ok(output), .. } => output.size(),
             Command::ChildCall { request, .. } => request.input.size(),
+            Command::RecordResult { value, .. } | Command::Signal(super::Signal { value, .. }) => value.size(),
             Command::Write { change, .. } => change.value.as_ref().map_or(0, Json::size),
             Command::Read(entry) => entry.value.as_ref().and_then(|value| value.body.as_ref()).map_or(0, Json::size),
             Command::Decide(verdict) => verdict.value.as_ref().map_or(0, Json::size),
@@ -46,7 +47,9 @@ impl Task {
             Command::Resume { .. } | Command::Cancel { .. } => self.frames.len() > MANY_FRAMES,
             _ if !is_heavy => false,
             _ if size > HUGE_BYTES => true,
-            Command::Start | Command::Decide(_) => true,
+            Command::Start | Command::Decide(_) | Command::Signal(_) | Command::Abandon { .. } => true,
+            Command::ChildCall { request: super::Request { kind: super::CallKind::Signal { .. }, .. }, .. } => true,
+            Command::Report { report: Report::Failed { .. }, .. } => usage.is_partial,
             Command::Tick => !self.work.is_empty() || self.timers.first().is_some_and(|(time, _)| *time <= now),
             Command::Report { attempt, report: Report::Output(_, cited), .. } => {
                 let parent = self.frames.get(attempt.frame.0 as usize).and_then(|frame| frame.parent);

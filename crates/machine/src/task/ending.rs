@@ -4,8 +4,8 @@ use ripieno_core::{Code, Error, FrameId, Json, Limits, Payload};
 use ripieno_plan::{Kind, Op};
 
 use super::{
-    Envelope, Event, EventData, Failure, JobState, Origin, Outcome, Source, flows::At, frames::kind, state::Work,
-    turn::Turn,
+    Awaits, Envelope, Event, EventData, Failure, JobState, Origin, Outcome, Source, flows::At, frames::kind,
+    state::Work, turn::Turn,
 };
 
 /// What a frame's last event says besides its outcome.
@@ -51,15 +51,17 @@ impl Turn<'_> {
 
     pub fn frame_is_due(&mut self, id: FrameId) {
         let frame = &self.task[id];
-        if frame.child_call().is_none() && matches!(self.task.op(id).kind, Kind::Pause) {
+        let is_backoff = frame.child_call().is_none() && matches!(self.task.op(id).kind, Kind::Pause);
+        if is_backoff || frame.awaits() == Some(&Awaits::Time) {
             return self.end(id, Outcome::Succeeded(self.task.salt.payload(Json::null())));
         }
         let allowed =
             self.task.op(id).timeout.unwrap_or_else(|| frame.deadline.unwrap_or(self.now).since(frame.opened));
-        let what = match frame.question() {
-            Some(_) => "nobody answered within",
-            None if id == FrameId::ROOT => "the task ran past",
-            None => "it ran past",
+        let what = match (frame.question(), frame.awaits()) {
+            (Some(_), _) => "nobody answered within".into(),
+            (_, Some(Awaits::Signal(name))) => format!("the signal {name:?} did not come within"),
+            _ if id == FrameId::ROOT => "the task ran past".into(),
+            _ => "it ran past".to_owned(),
         };
         let error = Code::Timeout.error(format!("{what} its timeout of {}", humantime::format_duration(allowed)));
         self.end(id, Outcome::Failed(self.failure(id, &error)));
@@ -135,9 +137,7 @@ impl Turn<'_> {
             _ if frame.is_sent() && self.task.sent.is_empty() => {
                 self.task.work.push_front(Work::Advance(FrameId::ROOT, None))
             }
-            (_, Some(job)) if job.state == JobState::Suspended && !self.task.waits_for_person(parent) => {
-                self.requeue(parent)
-            }
+            (_, Some(job)) if job.state == JobState::Suspended && !frame.is_sent() => self.requeue(parent),
             (_, Some(_)) => {}
             (_, None) => self.task.work.push_front(Work::Advance(parent, Some(frame.slot))),
         }

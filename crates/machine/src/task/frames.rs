@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Code, Error, FrameId, Json, Limits, Name, check_name};
+use ripieno_core::{Code, Error, FrameId, Json, Limits, Name, check_name, check_signal_name, parse_duration};
 use ripieno_plan::{AgentCall, Fuel, Header, Kind, Op};
 use smol_str::format_smolstr;
 
 use super::{
-    Event, EventData, Failure, Opening, Origin, Outcome, Source,
+    Awaits, Event, EventData, Failure, Opening, Origin, Outcome, Source,
     ending::Ending,
     flows::{self, At, Child, Flow, Next},
     inheritance::InheritedResult,
@@ -27,6 +27,8 @@ pub struct FrameSpec {
     pub op: Option<Arc<Op>>,
     /// For a person.
     pub question: Option<Json>,
+    /// For the answer to a handler's question.
+    pub schema: Option<Json>,
     pub origin: Origin,
     /// Set if its outcome comes from another task.
     pub inherited: Option<InheritedResult>,
@@ -106,7 +108,7 @@ impl Turn<'_> {
     }
 
     pub fn check_room(&self) -> Result<(), Error> {
-        if self.task.frames.len() + self.task.memory.writes > self.limits.task_steps {
+        if self.task.frames.len() + self.task.memory.writes + self.task.records > self.limits.task_steps {
             return Err(Limits::exceeded("the task needs another step", "task_steps", self.limits.task_steps));
         }
         Ok(())
@@ -163,6 +165,16 @@ impl Turn<'_> {
                 let question = wait.question.as_ref().map(|question| question.render(&at, fuel)).transpose()?;
                 spec.question = question.or_else(|| flow.question(at));
             }
+            Kind::Signal(name) => {
+                let name = text(&name.render(&at, fuel)?, "the signal's name", |name| {
+                    check_signal_name(name).map_err(|error| error.message)
+                })?;
+                spec.opening.awaits = Some(Awaits::Signal(name));
+            }
+            Kind::Sleep(duration) => {
+                let duration = text(&duration.render(&at, fuel)?, "the time to sleep", parse_duration)?;
+                (spec.opening.awaits, spec.opening.deadline) = (Some(Awaits::Time), Some(self.now + duration));
+            }
             Kind::Lookup(_) => spec.opening.lookup = true,
             _ => {}
         }
@@ -194,7 +206,7 @@ impl Turn<'_> {
 
     /// Records a frame's opening. Returns it, and whether it has already ended.
     pub fn begin(&mut self, spec: FrameSpec, outcome: Result<Option<Outcome>, Error>) -> (FrameId, bool) {
-        let FrameSpec { mut opening, step, part, agent, tool, op, question, mut origin, inherited } = spec;
+        let FrameSpec { mut opening, step, part, agent, tool, op, question, schema, mut origin, inherited } = spec;
         let id = FrameId(self.task.frames.len() as u32);
         opening.frame = id;
         let outcome =
@@ -205,6 +217,7 @@ impl Turn<'_> {
             origin.refusals =
                 self.task.refusals(id, Some(At::new(self.task, opening.parent).slot(opening.slot)), outcome);
         }
+        let awaits = opening.awaits.clone().filter(|_| !has_ended);
         let data = match outcome {
             Some(outcome) => EventData::Passed(opening, outcome),
             None => EventData::Opened(opening),
@@ -212,7 +225,10 @@ impl Turn<'_> {
         self.append(Event { step, part, agent, tool, origin, ..Event::draft(kind, data) });
         op.into_iter().for_each(|op| _ = self.task[id].op.set(op));
         if let Some(question) = question.filter(|_| !has_ended) {
-            self.ask(id, &question);
+            self.ask(id, &question, schema);
+        }
+        if let Some(Awaits::Signal(name)) = awaits {
+            self.deliver(&name);
         }
         if let Some(inherited) = inherited {
             self.inherit_memory(id, inherited.memory());
@@ -221,11 +237,16 @@ impl Turn<'_> {
     }
 }
 
+/// Reads what an expression gave, which must be a string.
+fn text<T>(value: &Json, what: &str, read: impl Fn(&str) -> Result<T, String>) -> Result<T, Error> {
+    let text = value.as_str().ok_or_else(|| format!("{what} is {}, not a string", value.kind()));
+    text.and_then(read).map_err(|why| Code::ExpressionError.error(why))
+}
+
 fn route(call: &AgentCall, at: At, fuel: &mut Fuel) -> Result<Name, Error> {
-    let agent = call.agent.render(&at, fuel)?;
-    let name = agent.as_str().ok_or_else(|| format!("the agent's name is {}, not a string", agent.kind()));
-    let name = name.and_then(|name| check_name("agent name", name, &['-']).map_err(|error| error.message));
-    let name = name.map_err(|why| Code::ExpressionError.error(why))?;
+    let name = text(&call.agent.render(&at, fuel)?, "the agent's name", |name| {
+        check_name("agent name", name, &['-']).map_err(|error| error.message)
+    })?;
     at.check_allowed(&name).map(|()| name)
 }
 

@@ -54,7 +54,7 @@ impl Task {
             "input": input.map(|input| Digest(*input.hash())),
             "prompt": prompt.map(|prompt| prompt.as_str().unwrap_or(prompt.text())),
         };
-        matches!(op.kind, Kind::Agent(_) | Kind::Wait(_) | Kind::Lookup(_))
+        matches!(op.kind, Kind::Agent(_) | Kind::Wait(_) | Kind::Signal(_) | Kind::Sleep(_) | Kind::Lookup(_))
             .then(|| Digest(*likeness.hash()).to_string())
     }
 
@@ -132,6 +132,7 @@ impl Turn<'_> {
                 attempt: (frame != FrameId::ROOT).then_some(AttemptRef { frame, number: 0 }),
                 request: Name::default(),
                 inherited,
+                access: None,
             };
             let origin = Origin { unsupported: self.marks(marks(&write)), ..Origin::default() };
             self.put_memory(memo, origin);

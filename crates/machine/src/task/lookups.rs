@@ -90,7 +90,8 @@ impl Task {
         let (mut used_memory, mut asked_person) = (cache.reads_task_state, false);
         while let Some(id) = unvisited.pop() {
             unvisited.extend(self[id].children.values());
-            asked_person |= self[id].question().is_some();
+            asked_person |=
+                self[id].question().is_some() || matches!(self[id].awaits(), Some(super::Awaits::Signal(_)));
             let Some(job) = self[id].job.as_ref().filter(|job| job.attempts > 0) else { continue };
             used_memory |= job.used_memory;
             let definition = match job.version.clone() {
@@ -100,7 +101,7 @@ impl Task {
             };
             contributors.insert(Contributor { agent: job.agent.clone(), definition });
         }
-        // What a person approved for one task is not approved for another. Memory may since have changed or been
+        // What a person approved or signalled for one task is not so for another. Memory may since have changed or been
         // deleted, and another task may have no right to read it.
         let job = job.filter(|_| !asked_person && !used_memory);
         let output = job.map(|_| output.clone());

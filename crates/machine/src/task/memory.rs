@@ -6,11 +6,11 @@ use std::{
 };
 
 use ripieno_core::{Code, Error, FrameId, Json, JsonBuilder, Layer, Limits, Name, Payload, Time, check_key};
-use ripieno_plan::{Header, Kind, LayerView};
+use ripieno_plan::{Header, LayerView};
 use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
-use super::{AttemptRef, Event, EventData, MemoryEntry, Origin, Task, flows, turn::Turn};
+use super::{AttemptRef, Event, EventData, Journaled, MemoryEntry, Origin, Task, flows, turn::Turn};
 
 /// Values and their versions, by space and key.
 pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
@@ -73,6 +73,8 @@ pub struct Change {
     pub if_version: Option<i64>,
     /// May be empty.
     pub request: Name,
+    /// `None` keeps an attempt's write out of its journal.
+    pub journaled: Option<Journaled>,
 }
 
 impl Change {
@@ -106,7 +108,7 @@ impl Memory {
         }
         old.into_iter().for_each(|old| old.body = None);
         versions.push(MemoryVersion {
-            memo: memo.clone(),
+            memo: MemoryEntry { access: None, ..memo.clone() },
             origin: event.origin.clone(),
             step: event.step.clone(),
             time: event.time,
@@ -177,6 +179,13 @@ impl Task {
         })
     }
 
+    /// What an attempt reads of a key that has no value.
+    pub fn absent_entry(&self, attempt: AttemptRef, layer: Layer, key: Name) -> MemoryEntry {
+        let space = self.space(attempt.frame).filter(|_| layer == Layer::Knowledge).cloned().unwrap_or_default();
+        let (version, value, writer, request, inherited, access) = Default::default();
+        MemoryEntry { layer, space, key, version, value, writer, attempt: Some(attempt), request, inherited, access }
+    }
+
     /// The version that this request has already made.
     pub fn written(&self, attempt: AttemptRef, request: &str) -> Option<i64> {
         self.lease_owner(attempt)?;
@@ -216,6 +225,7 @@ impl Turn<'_> {
         let space = space.transpose()?.cloned().unwrap_or_default();
         self.check_write(attempt, change.layer, [(change.key.as_str(), change.value.as_ref())])?;
         let version = change.follow(stored)?;
+        let access = attempt.and_then(|_| self.task.write_access(&change));
         let Change { layer, key, value, request, .. } = change;
         if layer == Layer::Knowledge {
             let place = (space.clone(), key.clone());
@@ -225,7 +235,18 @@ impl Turn<'_> {
             };
         }
         let value = value.map(|value| self.payload(value));
-        self.wrote(MemoryEntry { layer, space, key, version, value, writer: name, attempt, request, inherited: 0 });
+        self.wrote(MemoryEntry {
+            layer,
+            space,
+            key,
+            version,
+            value,
+            writer: name,
+            attempt,
+            request,
+            inherited: 0,
+            access,
+        });
         Ok(())
     }
 
@@ -263,37 +284,13 @@ impl Turn<'_> {
         self.emit(frame, Event { origin, ..Event::draft("memory.written", EventData::Wrote(Box::new(memo))) });
     }
 
-    /// Records that an attempt has seen a version, the first time that it does.
+    /// Without a value, the key had none.
     pub fn read(&mut self, memo: MemoryEntry) -> Result<(), Error> {
         let Some(attempt) = memo.attempt else { return Ok(()) };
         self.task.require_running(attempt)?;
-        let seen = (&memo).into();
-        if !self.task[attempt.frame].journal().is_some_and(|journal| journal.current.reads.contains(&seen)) {
-            self.emit(attempt.frame, Event::draft("memory.read", EventData::Read(Box::new(memo))));
-        }
+        self.check_room()?;
+        self.emit(attempt.frame, Event::draft("memory.read", EventData::Read(Box::new(memo))));
         Ok(())
-    }
-
-    /// It is recorded only where it matters: a cached step's output may depend on the key's absence.
-    pub fn read_absent(&mut self, attempt: AttemptRef, layer: Layer, key: Name) -> Result<(), Error> {
-        self.task.require_running(attempt)?;
-        let is_cached = self.task.outwards(attempt.frame).any(|id| matches!(self.task.op(id).kind, Kind::Cache(_)));
-        if !is_cached || self.task[attempt.frame].job.as_ref().is_some_and(|job| job.used_memory) {
-            return Ok(());
-        }
-        let space = self.task.space(attempt.frame).filter(|_| layer == Layer::Knowledge).cloned().unwrap_or_default();
-        let (writer, request) = Default::default();
-        self.read(MemoryEntry {
-            layer,
-            space,
-            key,
-            version: 0,
-            value: None,
-            writer,
-            attempt: Some(attempt),
-            request,
-            inherited: 0,
-        })
     }
 
     /// Merges an output into the working memory, where its flow wants that. It shares a commit with the job's end.
@@ -325,19 +322,8 @@ impl Turn<'_> {
 
     fn wrote_value(&mut self, attempt: AttemptRef, key: Name, value: Json) {
         let (layer, writer, value) = (Layer::Working, self.task[attempt.frame].agent(), Some(self.payload(value)));
-        let (version, space, request) =
-            (self.task.memory.versions(layer, &key).len() as i64 + 1, Name::default(), Name::default());
-        self.wrote(MemoryEntry {
-            layer,
-            space,
-            key,
-            version,
-            value,
-            writer,
-            attempt: Some(attempt),
-            request,
-            inherited: 0,
-        });
+        let version = self.task.memory.versions(layer, &key).len() as i64 + 1;
+        self.wrote(MemoryEntry { version, value, writer, ..self.task.absent_entry(attempt, layer, key) });
     }
 }
 

@@ -1,8 +1,9 @@
 //! The state machine of one task. It knows nothing of tokio, SQL, clocks or randomness.
 //!
 //! A task is a tree of *frames*, one for each op of the plan that has been reached. A frame that an agent runs has a
-//! *job*, and what the agent asks for meanwhile are its *child calls*. Any other frame with children is driven by a *flow*,
-//! which looks at how they ended and says what to open next.
+//! *job*, and what the agent asks for meanwhile are its *child calls*, which are kept with all else that
+//! it was told in the job's *journal*. Any other frame with children is driven by a *flow*, which looks at how they ended
+//! and says what to open next.
 //!
 //! [`Task::decide`] turns a command into events, and applies each as it goes. [`Task::apply`] alone changes state,
 //! and needs neither the plan nor any payload's content, so replaying the log rebuilds a task exactly.
@@ -20,7 +21,9 @@ mod event;
 mod flows;
 mod frames;
 mod history;
+mod inbox;
 mod inheritance;
+mod journal;
 mod lookups;
 mod marks;
 mod memory;
@@ -33,23 +36,27 @@ mod snapshot;
 mod sources;
 mod state;
 mod summary;
+mod suspension;
 mod timeouts;
 mod turn;
 mod view;
 
-pub use attempts::{AgentDefaults, Assignment, Report};
+pub use attempts::{AgentDefaults, Assignment, Diagnostics, Report};
 pub use calls::{Admission, CallEnd};
 pub use child_calls::{CallKind, Progress, Request};
 pub use citations::{Citation, Citations};
 pub use cost::Cost;
 pub use event::*;
 pub use history::{Hop, TaskHistory, differences};
+pub use inbox::Signal;
+pub use journal::{EntryPlace, JournalPlace, Journaled, Replay, WriteReplay};
 pub use lookups::{CacheLookup, Cacheable, Contributor, Definition};
 pub use memory::{Change, Knowledge, MemoryVersion, Writer};
 pub use people::{PendingToolCall, QuestionId, Verdict};
 pub use queues::{LARGE_INPUT_BYTES, Queue};
 pub use state::{Frame, JobState, PROMPT_QUEUE, Task};
 pub use summary::{Needs, Summary, Want};
+pub use suspension::Idle;
 pub use turn::{Command, Context, TaskInput};
 pub use view::{CriticalPath, Elements, Span, StepStatus, StepView, Tree};
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ripieno_core::{Code, Error, FrameId, Json, Name, Payload, Salt, TaskId, object, shorten};
-use ripieno_plan::{About, Kind};
+use ripieno_plan::{About, Kind, Schema};
 
-use super::{Decision, DecisionRequest, Event, EventData, Outcome, Question, Task, turn::Turn};
+use super::{ChildCallKind, Decision, DecisionRequest, Event, EventData, Outcome, Question, Task, turn::Turn};
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
@@ -19,6 +19,8 @@ pub struct Verdict {
     pub comment: String,
     /// Chosen by the caller. A verdict that is sent again with the same id decides nothing more.
     pub request_id: Option<Name>,
+    /// It is from the task's owner, and so is only for an [`About::Question`].
+    pub is_answer: bool,
 }
 
 /// What an approval's id says, after the id of its task.
@@ -54,7 +56,6 @@ pub struct Questions {
     /// The open ones, by their questions' sequence numbers.
     open: BTreeMap<u64, FrameId>,
     open_by_step: BTreeSet<(Name, u64)>,
-    open_by_parent: BTreeSet<(Option<FrameId>, u64)>,
     /// Every frame that has asked.
     asked: BTreeSet<(Name, FrameId)>,
 }
@@ -66,7 +67,6 @@ impl Task {
         let Some(&Question { sequence, .. }) = frame.question() else { return };
         index.open.insert(sequence, id);
         index.open_by_step.insert((frame.step.clone(), sequence));
-        index.open_by_parent.insert((frame.parent, sequence));
         index.asked.insert((frame.step.clone(), id));
     }
 
@@ -77,22 +77,22 @@ impl Task {
         let Some(&Question { sequence, .. }) = frame.question() else { return };
         index.open.remove(&sequence);
         index.open_by_step.remove(&(frame.step.clone(), sequence));
-        index.open_by_parent.remove(&(frame.parent, sequence));
-    }
-
-    pub(super) fn waits_for_person(&self, job: FrameId) -> bool {
-        self.questions.open_by_parent.range((Some(job), 0)..=(Some(job), u64::MAX)).next().is_some()
     }
 
     /// The oldest open wait that the verdict is for.
     fn wait_for(&self, verdict: &Verdict) -> Option<(FrameId, &Question)> {
         let (first, last) = verdict.question.as_ref().map_or((0, u64::MAX), |id| (id.sequence, id.sequence));
         let Questions { open, open_by_step, .. } = &self.questions;
-        let id = *match &verdict.step {
-            Some(step) => open.get(&open_by_step.range((step.clone(), first)..=(step.clone(), last)).next()?.1)?,
-            None => open.range(first..=last).next()?.1,
-        };
-        Some((id, self[id].question().filter(|question| verdict.answers(question))?))
+        let fits = |id: &FrameId| Some((*id, self[*id].question().filter(|question| verdict.answers(question))?));
+        let Some(step) = &verdict.step else { return open.range(first..=last).find_map(|(_, id)| fits(id)) };
+        let mut named = open_by_step.range((step.clone(), first)..=(step.clone(), last));
+        named.find_map(|(_, sequence)| fits(open.get(sequence)?)).or_else(|| {
+            // A handler's question also goes by the name of the handler's step, if it has no other.
+            let asker = |id: FrameId| self[id].child_call().and(self[id].parent).map(|job| &self[job].step);
+            let all = open.range(first..=last).filter(|_| verdict.is_answer).filter_map(|(_, id)| fits(id));
+            let mut own = all.filter(|(id, _)| asker(*id) == Some(step));
+            own.next().filter(|_| own.next().is_none())
+        })
     }
 
     /// The tool call that a verdict would decide, if it would decide one.
@@ -105,7 +105,13 @@ impl Task {
     /// Why a verdict finds no wait. `Ok` if it is one that has already been given.
     fn explain(&self, verdict: &Verdict, by: &Name) -> Result<(), Error> {
         let Some(name) = &verdict.step else {
-            let why = if verdict.question.is_some() { "that question is no longer open" } else { "nothing waits" };
+            let why = if verdict.question.is_some() {
+                "that question is no longer open"
+            } else if verdict.is_answer {
+                "no question is open"
+            } else {
+                "nothing waits"
+            };
             return Err(Code::FailedPrecondition.error(format!("task {} takes no answer: {why}", self.id)));
         };
         let step = shorten(name, 200);
@@ -124,7 +130,12 @@ impl Task {
                 if decision.by == *by && decision.approved == verdict.approved && same_value {
                     return Ok(());
                 }
-                format!("it was already {} by {}", if decision.approved { "approved" } else { "rejected" }, decision.by)
+                let verb = if verdict.is_answer { "answered" } else { "approved" };
+                format!("it was already {} by {}", if decision.approved { verb } else { "rejected" }, decision.by)
+            }
+            None if verdict.is_answer && self.waits.iter().any(|&id| self[id].step == *name) => {
+                let why = "asks for an approval, which an answer cannot give; an approver runs `ripieno task approve`";
+                return Err(Code::FailedPrecondition.error(format!("step {step:?} {why}")));
             }
             None if verdict.question.is_some() => "that question is no longer open".into(),
             None => match self.frames.iter().rfind(|frame| frame.step == *name && frame.part.is_empty()) {
@@ -145,12 +156,19 @@ impl Task {
 }
 
 impl Verdict {
+    /// For the oldest open question.
+    pub fn answer(value: Json, request_id: Option<Name>) -> Self {
+        let (step, question, comment) = Default::default();
+        Self { step, question, approved: true, value: Some(value), comment, request_id, is_answer: true }
+    }
+
     fn answers(&self, question: &Question) -> bool {
-        self.question.as_ref().is_none_or(|id| id.sequence == question.sequence && id.tag == question.tag)
+        (!self.is_answer || question.about == About::Question)
+            && self.question.as_ref().is_none_or(|id| id.sequence == question.sequence && id.tag == question.tag)
     }
 
     fn request(&self, by: &Name, salt: &Salt) -> Option<DecisionRequest> {
-        let Self { step, question, approved, value, comment, request_id } = self;
+        let Self { step, question, approved, value, comment, request_id, .. } = self;
         let id = salt.digest(&Json::of(request_id.as_ref()?));
         let question = question.as_ref().map(|id| id.sequence);
         let value = value.as_ref().map(|value| salt.digest(&value.canonical()));
@@ -159,12 +177,20 @@ impl Verdict {
 }
 
 impl Turn<'_> {
-    pub fn ask(&mut self, id: FrameId, text: &Json) {
-        let frame = &self.task[id];
+    pub fn ask(&mut self, id: FrameId, text: &Json, schema: Option<Json>) {
+        let (frame, op) = (&self.task[id], self.task.op(id));
+        let about = match (&op.kind, frame.child_call().map(|child_call| child_call.kind)) {
+            (Kind::Wait(wait), _) => wait.about,
+            (_, Some(ChildCallKind::Question)) => About::Question,
+            (_, Some(ChildCallKind::Approval)) => About::Handler,
+            _ => About::Tool,
+        };
+        let schema = schema.or_else(|| Some(op.output_schema.as_ref()?.source().clone()));
         let content = frame.input.as_ref().map(|input| input.digest);
         let tag = self.task.salt.digest(&Json::of(&(self.now, &frame.step, text.text(), content)));
         let question = Question {
-            about: if let Kind::Wait(wait) = &self.task.op(id).kind { wait.about } else { About::Tool },
+            about,
+            schema: schema.filter(|_| about == About::Question).map(|schema| self.task.salt.payload(schema)),
             text: self.task.salt.payload(if text.as_str().is_some() { text.clone() } else { Json::of(text.text()) }),
             content: frame.input.clone(),
             unsupported: frame.input_origin.unsupported.as_deref().cloned(),
@@ -173,7 +199,8 @@ impl Turn<'_> {
             time: self.now,
             deadline: frame.deadline,
         };
-        self.emit(id, Event::draft("approval.requested", EventData::Asked(id, Box::new(question))));
+        let kind = if about == About::Question { "question.asked" } else { "approval.requested" };
+        self.emit(id, Event::draft(kind, EventData::Asked(id, Box::new(question))));
     }
 
     pub fn resolve_approval(&mut self, verdict: Verdict) -> Result<(), Error> {
@@ -188,9 +215,14 @@ impl Turn<'_> {
             return self.task.explain(&verdict, self.actor);
         };
         let Verdict { approved, value, comment, .. } = verdict;
+        if question.about == About::Question && approved {
+            check_answer(&question, value.as_ref())?;
+        }
         let value = value.or_else(|| question.content.as_ref().map(Payload::json));
         let output = match (question.about, approved) {
-            (About::Step, _) => Some(object! {"approved": approved, "comment": comment, "value": value}),
+            (About::Step, _) | (About::Handler, true) => {
+                Some(object! {"approved": approved, "comment": comment, "value": value})
+            }
             (_, false) => None,
             (_, true) => Some(value.clone().ok_or_else(|| {
                 Code::InvalidArgument
@@ -212,9 +244,25 @@ impl Turn<'_> {
             comment: self.payload(Json::of(&comment)),
             request,
         };
-        let kind = if approved { "approval.granted" } else { "approval.rejected" };
+        let kind = match question.about {
+            _ if !approved => "approval.rejected",
+            About::Question => "question.answered",
+            _ => "approval.granted",
+        };
         self.emit(id, Event::draft(kind, EventData::Decided(id, Box::new(question), Box::new(decision))));
         self.end(id, outcome);
         Ok(())
     }
+}
+
+fn check_answer(question: &Question, answer: Option<&Json>) -> Result<(), Error> {
+    let answer =
+        answer.ok_or_else(|| Code::InvalidArgument.error("this is a question, so give the answer as a value"))?;
+    let Some(schema) = &question.schema else { return Ok(()) };
+    let schema = Schema::compile_declared(&schema.json()).map_err(|why| Code::Internal.error(why))?;
+    schema.require(
+        answer,
+        Code::InvalidArgument,
+        "the answer fails the question's schema, and the question is still open",
+    )
 }

@@ -3,7 +3,7 @@
 use ripieno_core::{Code, Error, FrameId, Name};
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptRef, Reroute, Task, turn::Turn};
+use super::{AttemptRef, Reroute, Task, attempts::Circumstances, turn::Turn};
 
 /// Inputs of this size count against the bytes that a worker may have in transit.
 pub const LARGE_INPUT_BYTES: usize = 16 << 10;
@@ -15,17 +15,21 @@ pub struct Queue {
     pub agent: Name,
     /// Set if only the workers that registered this input schema will do.
     pub schema: Option<Name>,
+    /// Set if only the workers of this version will do.
+    pub version: Option<Name>,
     /// An attempt asked for these jobs, so holding them back could leave it waiting for ever.
     pub nested: bool,
     pub large: bool,
 }
 
 impl Task {
-    pub(super) fn queue_of(&self, id: FrameId, schema: Option<Name>) -> Option<Queue> {
+    pub(super) fn queue_of(&self, id: FrameId, schema: Option<Name>, is_pinned: bool) -> Option<Queue> {
         let frame = self.frames.get(id.0 as usize)?;
+        let job = frame.job.as_ref()?;
         Some(Queue {
-            agent: frame.job.as_ref()?.line.clone(),
+            agent: job.line.clone(),
             schema,
+            version: is_pinned.then(|| job.version.clone()),
             nested: frame.child_call().is_some(),
             large: frame.input_size() >= LARGE_INPUT_BYTES,
         })
@@ -40,7 +44,8 @@ impl Turn<'_> {
             return self.fail_attempt(attempt, error, true);
         };
         let error = Code::Undelivered.error(format!("{error}; it goes to a worker that has another schema"));
-        self.record_failure(attempt, &error, Some(self.now), None, Some(Box::new(Reroute { from, to })));
+        let reroute = Some(Box::new(Reroute { from, to }));
+        self.record_failure(attempt, &error, Some(self.now), Circumstances { reroute, ..Default::default() });
     }
 
     pub(super) fn unroute(&mut self, queue: &Queue) {

@@ -55,14 +55,17 @@ impl Task {
 }
 
 impl Turn<'_> {
-    pub fn resume(&mut self, raise: Option<Limit>) -> Result<(), Error> {
+    pub fn resume(&mut self, raise: Option<Limit>, fresh: bool) -> Result<(), Error> {
         if self.task[FrameId::ROOT].is_open() {
-            self.retry_parked(raise);
+            self.retry_parked(raise, fresh);
             return Ok(());
         }
         if !self.task.is_owed(FrameId::ROOT) {
             return Err(Code::FailedPrecondition
                 .error(format!("task {} succeeded, and has no failed step to run again", self.task.id)));
+        }
+        if fresh {
+            self.drop_journals(FrameId::ROOT);
         }
         self.reopen(FrameId::ROOT, raise);
         // Nothing else would come back to these, as their senders may have succeeded.
@@ -73,7 +76,28 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn retry_parked(&mut self, raise: Option<Limit>) {
+    /// Of the jobs inside a frame where a failure began. One that was only cancelled, or that passed on the failure of
+    /// an agent that it had called, keeps its own.
+    fn drop_journals(&mut self, within: FrameId) {
+        let mut unvisited = vec![within];
+        while let Some(id) = unvisited.pop() {
+            let (task, frame) = (&*self.task, &self.task[id]);
+            let Some(job) = &frame.job else {
+                unvisited.extend(frame.children.values());
+                continue;
+            };
+            let called = job.causes.iter().copied().filter(|&child| task[child].job.is_some() && !task[child].passed);
+            let mut inner: Vec<FrameId> = called.collect();
+            let began_here = inner.is_empty() && matches!(frame.outcome(), Some(Outcome::Failed(_)));
+            inner.extend(frame.children.values().filter(|&&child| task[child].is_sent()));
+            unvisited.append(&mut inner);
+            if began_here && job.journal.is_some() {
+                self.emit(id, Event::draft("journal.dropped", EventData::JournalDropped(id)));
+            }
+        }
+    }
+
+    fn retry_parked(&mut self, raise: Option<Limit>, fresh: bool) {
         let is_parked =
             |id: &FrameId| self.task[*id].question().is_some_and(|question| question.about == About::Failure);
         let parked: Vec<FrameId> = self.task.waits.iter().copied().filter(is_parked).collect();
@@ -85,7 +109,11 @@ impl Turn<'_> {
         }
         for wait in parked {
             self.end(wait, Outcome::Cancelled(self.failure(wait, &Code::Cancelled.error("the step is retried"))));
-            self.task[wait].parent.into_iter().for_each(|step| self.reopen(step, None));
+            let Some(step) = self.task[wait].parent else { continue };
+            if fresh {
+                self.drop_journals(step);
+            }
+            self.reopen(step, None);
         }
     }
 

@@ -7,7 +7,7 @@ use ripieno_core::{Contents, Payload};
 use super::{Decision, Frame, Task, state::Extras};
 
 /// Raise it whenever `apply` changes what it makes of the same events. A snapshot of another version is ignored.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 
 impl Task {
     pub fn write_snapshot(&self, out: &mut impl io::Write) -> io::Result<()> {
@@ -30,6 +30,7 @@ impl Task {
         };
         self.submission.payloads().into_iter().for_each(&mut adopt);
         self.frames.iter_mut().flat_map(Frame::payloads).for_each(&mut adopt);
+        self.inbox.payloads().for_each(&mut adopt);
         for versions in self.memory.keys.values_mut().flat_map(|keys| Arc::make_mut(&mut keys.0).values_mut()) {
             versions.iter_mut().filter_map(|version| version.origin.unsupported.as_deref_mut()).for_each(&mut adopt);
             versions.last_mut().and_then(|newest| newest.memo.value.as_mut()).map(&mut adopt);
@@ -40,7 +41,7 @@ impl Task {
 }
 
 impl Frame {
-    /// Apart from the input of a job that has succeeded, and recorded replies, which no decision reads.
+    /// Apart from the input of a job that has succeeded, and the records of its journal, which no decision reads.
     fn payloads(&mut self) -> Vec<&mut Payload> {
         let is_spent = self.job.is_some() && self.outcome().is_some_and(|outcome| outcome.output().is_some());
         let mut payloads = Vec::from_iter(self.input.as_mut().filter(|_| !is_spent));

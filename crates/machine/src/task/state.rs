@@ -8,16 +8,18 @@ use std::{
 };
 
 use ripieno_core::{
-    AttemptId, Code, Contents, Digest, Error, FrameId, Json, Layer, LeaseOwner, Limit, Name, NodeId, Payload, Priority,
-    Salt, TaskId, Time,
+    AttemptId, Code, Contents, Digest, Error, FrameId, Json, LeaseOwner, Limit, Name, NodeId, Payload, Priority, Salt,
+    TaskId, Time,
 };
 use ripieno_plan::{Header, Kind, Op, Program};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AttemptRef, ChildCall, ChildCallKind, Decision, Knowledge, Origin, Outcome, Question, Queue, Submission, Version,
+    AttemptRef, Awaits, ChildCall, ChildCallKind, Decision, Knowledge, Origin, Outcome, Question, Queue, Submission,
     child_calls,
     flows::{self, At},
+    inbox::Inbox,
+    journal::Journal,
     memory::Memory,
 };
 use crate::ledger::Balance;
@@ -49,6 +51,11 @@ pub struct Task {
     pub(super) outputs: HashSet<Digest>,
     pub(super) output_bytes: usize,
     pub(super) memory: Memory,
+    pub(super) inbox: Inbox,
+    /// How many results, reads and signals it has recorded. Each counts as a step.
+    pub(super) records: usize,
+    /// For each job that a resumption has started afresh, by its step and part: the first input that it had.
+    pub(super) first_inputs: HashMap<(Name, Name), Digest>,
     /// The frames that are open and wait for a person, the store and a tool.
     pub(super) waits: BTreeSet<FrameId>,
     pub(super) lookups: BTreeSet<FrameId>,
@@ -139,6 +146,9 @@ pub struct Extras {
     pub tool: Name,
     pub question: Option<Question>,
     pub(super) decision: Option<Decision>,
+    pub(super) awaits: Option<Awaits>,
+    /// A wait that its handler has gone on without.
+    pub(super) is_abandoned: bool,
     /// Slots that a resumption emptied, each with the frame to reopen in it, if it is not to start afresh.
     pub(super) vacant: BTreeMap<u32, Option<FrameId>>,
     /// How often it was resumed at its bound.
@@ -149,7 +159,7 @@ pub struct Extras {
 }
 
 /// ```text
-/// Queued ─assigned→ Running ─attempt failed→ Queued, or Backoff or Suspended ─requeued→ Queued
+/// Queued ─assigned→ Running ─attempt failed or released→ Queued, or Backoff or Suspended ─requeued→ Queued
 /// ```
 /// The end of its frame takes it from any of these to `Over`, and a resumption from there to `Queued`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -158,6 +168,8 @@ pub enum JobState {
         since: Time,
         /// Set if it waits only for the workers that registered this input schema.
         schema: Option<Name>,
+        /// It waits only for workers of the version that wrote its journal.
+        is_pinned: bool,
     },
     Running {
         lease_owner: LeaseOwner,
@@ -168,7 +180,7 @@ pub enum JobState {
     Backoff {
         until: Time,
     },
-    /// Its attempt ran out of time while it waited for a person.
+    /// Its attempt has left its worker, until a child ends.
     Suspended,
     #[default]
     Over,
@@ -194,36 +206,14 @@ pub struct Job {
     /// The attempts that used up a retry.
     pub(super) failures: u32,
     pub(super) feedback: Option<Payload>,
-    /// Model replies by request, each with the last attempt that got it.
-    pub(super) replies: HashMap<Digest, Vec<(u32, Payload)>>,
-    /// Replies to attempts before this one were paid for, but led to a failure.
-    pub(super) trusted_from: u32,
+    /// The children whose failures its last attempt passed on.
+    pub(super) causes: Vec<FrameId>,
     pub(super) delegates: Option<Vec<Name>>,
     pub(super) journal: Option<Box<Journal>>,
     /// The workers' input schemas that its input has failed.
     pub(super) refused_by: Vec<Name>,
     /// One of its attempts has read or written memory.
     pub(super) used_memory: bool,
-}
-
-/// What a job's attempts have asked of the task.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Journal {
-    /// For each request, the newest frame of its first occurrence, of its second, and so on.
-    pub child_calls: HashMap<Digest, Vec<FrameId>>,
-    pub current: Current,
-}
-
-/// What the running attempt has asked.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Current {
-    pub occurrences: HashMap<Digest, u32>,
-    /// By the ids of their requests.
-    pub child_calls: HashMap<Name, (Digest, u32)>,
-    pub writes: HashMap<Name, i64>,
-    pub reads: BTreeSet<Version>,
-    /// What it last read of each key, which it may cite.
-    pub values: HashMap<(Layer, Name), (Version, Payload)>,
 }
 
 impl Index<FrameId> for Task {
@@ -276,10 +266,23 @@ impl Frame {
         self.child_call().is_some_and(|child_call| child_call.kind == ChildCallKind::Send)
     }
 
-    /// For a job: its attempt waits on a child, and so needs no slot. A retry that has yet to ask for any is
-    /// at work, even if an earlier attempt left one open.
+    /// For a job: its attempt waits on a child, and so needs no slot. A child that an earlier attempt left open does
+    /// not count until this one has asked for it.
     pub fn is_blocked(&self) -> bool {
-        self.open_children > 0 && self.journal().is_some_and(|journal| !journal.current.child_calls.is_empty())
+        self.journal().is_some_and(|journal| !journal.current.awaited.is_empty())
+    }
+
+    /// Whether it is a handler's wait for a person, a signal or a time.
+    pub(super) fn is_wait(&self) -> bool {
+        self.child_call().is_some_and(|child_call| child_call.kind.is_wait())
+    }
+
+    pub fn awaits(&self) -> Option<&Awaits> {
+        self.extras.as_ref()?.awaits.as_ref()
+    }
+
+    pub(super) fn is_abandoned(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.is_abandoned)
     }
 
     pub(super) fn vacant(&self) -> impl Iterator<Item = (u32, Option<FrameId>)> {

@@ -21,6 +21,11 @@ pub struct Summary {
     pub asks: Vec<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub approvals: usize,
+    /// The first few signals that it waits for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signals: Vec<Name>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sleeps: bool,
     /// An agent or a tool is at work, and not only waiting on a child.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub busy: bool,
@@ -59,6 +64,8 @@ pub struct Want {
     #[serde(default, skip_serializing_if = "is_default")]
     pub schema: Option<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub nested: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub large: bool,
@@ -69,7 +76,8 @@ pub struct Want {
 
 impl Want {
     pub fn queue(&self) -> Queue {
-        Queue { agent: self.agent.clone(), schema: self.schema.clone(), nested: self.nested, large: self.large }
+        let Self { agent, schema, version, nested, large, .. } = self.clone();
+        Queue { agent, schema, version, nested, large }
     }
 }
 
@@ -82,9 +90,10 @@ impl Needs {
 impl Task {
     pub fn want(&self, queue: &Queue) -> Option<Want> {
         let jobs = self.queued.get(queue)?;
-        let (priority, Queue { agent, schema, nested, large }) = (self[jobs.first()?.1].priority, queue.clone());
+        let (priority, Queue { agent, schema, version, nested, large }) =
+            (self[jobs.first()?.1].priority, queue.clone());
         let started = nested || self.served.contains(&agent);
-        Some(Want { agent, priority, count: jobs.len(), schema, nested, large, started })
+        Some(Want { agent, priority, count: jobs.len(), schema, version, nested, large, started })
     }
 
     pub fn needs(&self) -> Needs {
@@ -115,6 +124,8 @@ impl Task {
             needs: self.needs(),
             asks: self.waits.iter().take(5).map(|&id| self[id].step.clone()).collect(),
             approvals: self.waits.len(),
+            signals: self.inbox.awaited_names(),
+            sleeps: self.inbox.has_sleepers(),
             busy: !self.tools.is_empty() || self.running.values().flatten().any(|&id| !self[id].is_blocked()),
             follows: !self.lookups.is_empty(),
             closed: self.is_closed(),

@@ -1,5 +1,5 @@
 //! An attempt's timeout counts only the time in which it could work. It stands still while the attempt waits in one of
-//! the server's own queues, and it moves with the clock when that is set.
+//! the server's own queues, or for a person, a signal or a time. It moves with the clock when that is set.
 
 use ripieno_core::{FrameId, Time};
 use serde::{Deserialize, Serialize};
@@ -8,11 +8,17 @@ use super::{JobState, Task, state::Job};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct AttemptClock {
-    /// How many jobs that the attempt waits for, directly or not, want a slot.
-    queued: u32,
+    /// How many of the job's children, and of theirs, want a slot or are waits.
+    waiting: u32,
     stopped: Option<Time>,
     /// The deadline already allows for a wait for a model call until then.
     extended_until: Time,
+}
+
+impl AttemptClock {
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.is_some()
+    }
 }
 
 impl Task {
@@ -24,6 +30,7 @@ impl Task {
 
     /// Keeps the timer of a running attempt true to a change of its clock or its deadline.
     fn adjust(&mut self, id: FrameId, change: impl FnOnce(&mut AttemptClock, Option<&mut Time>)) {
+        let is_blocked = self[id].is_blocked();
         let Some(Job { state, clock, .. }) = self.frames[id.0 as usize].job.as_deref_mut() else { return };
         let JobState::Running { deadline, .. } = state else { return change(clock, None) };
         self.timers.remove(&(*deadline, id));
@@ -31,7 +38,7 @@ impl Task {
             *deadline = *deadline + self.time.since(stopped);
         }
         change(clock, Some(deadline));
-        if clock.queued > 0 {
+        if clock.waiting > 0 && is_blocked {
             clock.stopped = Some(self.time);
         } else {
             self.timers.insert((*deadline, id));
@@ -41,15 +48,20 @@ impl Task {
     /// For an attempt that has just been assigned.
     pub(super) fn start_clock(&mut self, id: FrameId) {
         if let Some(job) = &mut self.frames[id.0 as usize].job {
-            job.clock = AttemptClock { queued: job.clock.queued, ..AttemptClock::default() };
+            job.clock = AttemptClock { waiting: job.clock.waiting, ..AttemptClock::default() };
         }
         self.adjust(id, |_, _| {});
     }
 
-    /// For a job that has joined a queue, or left one.
-    pub(super) fn note_queued(&mut self, id: FrameId, change: i32) {
+    /// For a job whose attempt has begun or ceased to wait for a child.
+    pub(super) fn follow_awaited(&mut self, id: FrameId) {
+        self.adjust(id, |_, _| {});
+    }
+
+    /// For a job that has joined a queue or left one, and for a wait that has begun or ended.
+    pub(super) fn note_waiting(&mut self, id: FrameId, change: i32) {
         for caller in self.callers(id) {
-            self.adjust(caller, |clock, _| clock.queued = clock.queued.saturating_add_signed(change));
+            self.adjust(caller, |clock, _| clock.waiting = clock.waiting.saturating_add_signed(change));
         }
     }
 

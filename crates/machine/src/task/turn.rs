@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use ripieno_core::{
-    Code, Contents, Error, FrameId, Json, Layer, LeaseOwner, Limit, Limits, Moment, Name, Payload, Salt, TaskId, Time,
+    Code, Contents, Error, FrameId, Json, LeaseOwner, Limit, Limits, Moment, Name, Payload, Salt, TaskId, Time,
     TraceParent,
 };
 use ripieno_plan::Program;
 
 use super::{
-    AgentDefaults, AttemptRef, Call, CallEnd, Change, Envelope, Event, EventData, Failure, Knowledge, MemoryEntry,
-    Outcome, Queue, Report, Request, Submission, Task, Verdict, Writer, state::Work,
+    AgentDefaults, AttemptRef, Call, CallEnd, Change, Envelope, Event, EventData, Failure, JournalPlace, Knowledge,
+    MemoryEntry, Outcome, Queue, Report, Request, Signal, Submission, Task, Verdict, Writer, state::Work,
 };
 
 /// A unit is one frame opened or advanced. What is left over waits for the next [`Command::Tick`].
@@ -71,20 +71,48 @@ pub enum Command {
         change: Change,
         stored: (i64, bool),
     },
-    Read(MemoryEntry),
-    /// An attempt has read a key that has no value.
-    ReadAbsent {
+    /// An earlier attempt made the write, as this version.
+    ReuseWrite {
         attempt: AttemptRef,
-        layer: Layer,
-        key: Name,
+        change: Change,
+        version: i64,
     },
-    /// No worker has this queue's schema any more.
+    Read(MemoryEntry),
+    RecordResult {
+        attempt: AttemptRef,
+        place: JournalPlace,
+        value: Json,
+    },
+    ReadBudget {
+        attempt: AttemptRef,
+        place: JournalPlace,
+        remaining: Limit,
+    },
+    /// `lines` is a list of strings.
+    Log {
+        attempt: AttemptRef,
+        lines: Json,
+    },
+    /// The handler has given up the wait that it made with this request.
+    Abandon {
+        attempt: AttemptRef,
+        request_id: Name,
+    },
+    /// Ends the attempt, as [`Task::check_replay`] or [`Task::replay_write`] has found.
+    Diverge {
+        attempt: AttemptRef,
+        error: Error,
+    },
+    Signal(Signal),
+    /// No worker has this queue's schema or version any more.
     Unroute {
         queue: Queue,
     },
     Decide(Verdict),
     Resume {
         budget: Option<Limit>,
+        /// Drops the journals of the jobs where the failure began.
+        fresh: bool,
     },
     /// About an attempt, or else the task.
     Note {
@@ -202,10 +230,16 @@ impl Task {
             Command::Answer { frame, answer } => turn.take_answer(frame, answer),
             Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
             Command::Read(memo) => turn.read(memo)?,
-            Command::ReadAbsent { attempt, layer, key } => turn.read_absent(attempt, layer, key)?,
+            Command::ReuseWrite { attempt, change, version } => turn.reuse_write(attempt, change, version)?,
+            Command::RecordResult { attempt, place, value } => turn.record_result(attempt, &place, value)?,
+            Command::ReadBudget { attempt, place, remaining } => turn.read_budget(attempt, &place, remaining)?,
+            Command::Log { attempt, lines } => turn.log(attempt, lines),
+            Command::Abandon { attempt, request_id } => turn.abandon(attempt, &request_id)?,
+            Command::Diverge { attempt, error } => turn.fail_attempt(attempt, &error, true),
+            Command::Signal(signal) => turn.signal(signal)?,
             Command::Unroute { queue } => turn.unroute(&queue),
             Command::Decide(verdict) => turn.resolve_approval(verdict)?,
-            Command::Resume { budget } => turn.resume(budget)?,
+            Command::Resume { budget, fresh } => turn.resume(budget, fresh)?,
             Command::Note { attempt, kind, detail } => {
                 attempt.map(|attempt| turn.task.require_running(attempt)).transpose()?;
                 let note = Event::draft(kind, EventData::Noted(turn.task.salt.payload(detail)));

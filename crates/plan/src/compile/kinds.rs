@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ripieno_core::Json;
+use ripieno_core::{Json, check_signal_name};
 
 use super::Compiler;
 use crate::{About, AgentCall, Kind, Op, Retry, Stored, Template, Wait, document::Node, fields::Fields, keys};
@@ -19,16 +19,38 @@ impl<'a> Compiler<'a> {
             "value" => Kind::Value(self.template(node)).into(),
             "steps" => Kind::Group(self.group(fields)).into(),
             "plan" => self.stored(node),
-            "approval" => {
-                self.problems.text(node, "approval");
-                Kind::Wait(Wait { about: About::Step, question: Some(self.template(node)) }).into()
+            "approval" | "question" => {
+                self.problems.text(node, kind);
+                let about = if kind == "approval" { About::Step } else { About::Question };
+                Kind::Wait(Wait { about, question: Some(self.template(node)) }).into()
+            }
+            "wait" => Kind::Signal(self.signal_name(node)).into(),
+            "sleep" => {
+                let duration = self.template(node);
+                if duration.constant().is_some() {
+                    self.problems.duration(fields, "sleep");
+                }
+                Kind::Sleep(duration).into()
             }
             // Their agents take the step's `retries`, `backoff` and `timeout`.
             _ => self.pattern(kind, fields).into(),
         };
-        let input = (!matches!(kind, "value" | "steps")).then(|| self.input(fields));
+        let input = (!matches!(kind, "value" | "steps" | "wait" | "sleep")).then(|| self.input(fields));
         let op = Op { input, output_schema: self.schema(fields, "output_schema"), ..op };
-        if matches!(kind, "value" | "steps" | "plan" | "approval") { self.tried(op, fields) } else { op }
+        let is_tried_whole = matches!(kind, "value" | "steps" | "plan" | "approval" | "question" | "wait");
+        if is_tried_whole { self.tried(op, fields) } else { op }
+    }
+
+    fn signal_name(&mut self, node: &Node) -> Template {
+        let template = self.template(node);
+        if template.constant().is_none() && node.word().is_some() {
+            return template;
+        }
+        let name = self.problems.text(node, "wait").unwrap_or("-");
+        if let Err(error) = check_signal_name(name) {
+            self.problems.add(&node.span, error.message);
+        }
+        Template::Constant(Json::of(name))
     }
 
     fn kind(&mut self, fields: &Fields<'a>) -> Option<(&'static str, &'a Node)> {
@@ -51,10 +73,13 @@ impl<'a> Compiler<'a> {
             self.refuse(fields, "output", "steps");
         }
         // A critic is shown the input.
-        if matches!(kind, "value" | "steps") && fields.get("review").is_none() {
+        if matches!(kind, "value" | "steps" | "wait" | "sleep") && fields.get("review").is_none() {
             self.refuse(fields, "input", "agent");
         }
-        if matches!(kind, "value" | "approval") {
+        if kind == "sleep" {
+            ["timeout", "retries", "output_schema"].into_iter().for_each(|key| self.refuse(fields, key, "agent"));
+        }
+        if matches!(kind, "value" | "approval" | "question" | "wait" | "sleep") {
             self.refuse(fields, "grounded", "agent");
         }
         if kind != "agent" {

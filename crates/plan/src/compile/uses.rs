@@ -17,7 +17,7 @@ pub fn of_step(step: &Fields) -> StepUses {
                 Problems::several(node).iter().filter_map(|name| name.word()).for_each(|name| uses.add_order(name))
             }
             "for_each" => uses.add(node, Manner::Elements),
-            "input" | "value" | "approval" => uses.add(node, Manner::Whole),
+            "input" | "value" | "approval" | "question" => uses.add(node, Manner::Whole),
             _ => uses.add(node, Manner::Computed),
         }
     }

@@ -187,7 +187,10 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	attempt.suspended                  `attempt`: it has left its worker until a wait ends
 //	attempt.released                   `attempt`: its worker has handed it back, and another follows
 //	attempt.logged                     `attempt`; `output`, a list of lines
-//	result.recorded, budget.read       `attempt`; `text`, the result's name; `output`
+//	result.recorded                    `attempt`; `text`, the result's name; `output`
+//	budget.read                        `attempt`; `detail_json`, what was left
+//	memory.reused                      `attempt`; `memory`, without its value: an earlier attempt wrote it
+//	signal.taken                       by this wait, whose end follows
 //	journal.dropped                    by `ResumeTask` with `fresh`
 //	signal.received                    `text`, its name; `output`, its value
 //	wait.abandoned                     its handler has gone on without it

@@ -3,10 +3,11 @@
 mod origin;
 mod records;
 
-use ripieno_core::{FrameId, Layer, LeaseOwner, Name, NodeId, Payload, Time};
+use ripieno_core::{Digest, FrameId, Layer, LeaseOwner, Limit, Name, NodeId, Payload, Time};
 use serde::{Deserialize, Serialize};
 
 pub use self::{origin::*, records::*};
+use super::EntryPlace;
 
 /// The actor behind timers and dispatch.
 pub const SERVER: Name = Name::new_static("@server");
@@ -88,7 +89,41 @@ pub enum EventData {
         /// Set if the input did not fit the worker's schema, and the job goes on to workers that have another.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reroute: Option<Box<Reroute>>,
+        /// The children whose failures it passed on.
+        #[serde(default, skip_serializing_if = "is_default")]
+        causes: Vec<FrameId>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        evidence: Option<Box<Evidence>>,
     },
+    /// Its worker has handed it back. If it is `suspended`, the next attempt comes when a child has ended.
+    Released {
+        attempt: AttemptRef,
+        suspended: bool,
+    },
+    /// `lines` is a list of strings.
+    Logged {
+        attempt: AttemptRef,
+        lines: Payload,
+    },
+    Recorded(Box<StepResult>),
+    BudgetRead {
+        attempt: AttemptRef,
+        place: Box<EntryPlace>,
+        remaining: Limit,
+    },
+    /// The job is to start over.
+    JournalDropped(FrameId),
+    /// The handler has gone on without this wait, which has ended.
+    Abandoned(FrameId),
+    /// `id` is a salted digest of the sender's id for it, with its name.
+    Signalled {
+        name: Name,
+        value: Payload,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        id: Option<Digest>,
+    },
+    /// This wait has taken the oldest unread signal of its name.
+    SignalTaken(FrameId),
     /// The attempt waits in a queue for a model call, so its timeout stands still until then, or until a call starts.
     Extended {
         attempt: AttemptRef,
@@ -98,7 +133,7 @@ pub enum EventData {
     ClockStepped {
         skew: i64,
     },
-    /// A backoff or a wait for a person is over, or the workers that it was waiting for are gone.
+    /// A backoff or a suspension is over, or the workers that it was waiting for are gone.
     Requeued(FrameId),
     /// An attempt asks for a child call that an earlier one began.
     Joined {
@@ -108,6 +143,8 @@ pub enum EventData {
     Asked(FrameId, Box<Question>),
     Decided(FrameId, Box<Question>, Box<Decision>),
     Wrote(Box<MemoryEntry>),
+    /// An earlier attempt made this write. It has no value.
+    WriteReused(Box<MemoryEntry>),
     /// Without a value, the key had none.
     Read(Box<MemoryEntry>),
     CallStarted(Box<Call>),
@@ -171,6 +208,17 @@ impl Event {
 }
 
 impl EventData {
+    /// The attempt in whose journal it is an entry, unless it is about a child.
+    pub fn acting(&self) -> Option<AttemptRef> {
+        match self {
+            EventData::Recorded(result) => Some(result.attempt),
+            EventData::BudgetRead { attempt, .. } => Some(*attempt),
+            EventData::Wrote(entry) | EventData::WriteReused(entry) | EventData::Read(entry) => entry.attempt,
+            EventData::CallStarted(call) | EventData::CallEnded(call, _) | EventData::CallReused(call) => call.attempt,
+            _ => None,
+        }
+    }
+
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
         match self {
             EventData::Submitted(submission) => submission.payloads(),
@@ -184,9 +232,12 @@ impl EventData {
                 question.payloads().into_iter().chain(&mut decision.value).chain([&mut decision.comment]).collect()
             }
             EventData::Wrote(memo) | EventData::Read(memo) => memo.value.iter_mut().collect(),
-            EventData::AttemptFailed { failure, feedback, .. } => {
-                feedback.iter_mut().chain([&mut failure.message]).collect()
+            EventData::AttemptFailed { failure, feedback, evidence, .. } => {
+                let evidence = evidence.as_deref_mut().into_iter().flat_map(|it| [&mut it.worker, &mut it.traceback]);
+                feedback.iter_mut().chain([&mut failure.message]).chain(evidence).collect()
             }
+            EventData::Recorded(result) => vec![&mut result.name, &mut result.value],
+            EventData::Logged { lines: payload, .. } | EventData::Signalled { value: payload, .. } => vec![payload],
             EventData::CallEnded(_, settlement) => {
                 settlement.failure.iter_mut().map(|failure| &mut failure.message).collect()
             }
@@ -194,6 +245,12 @@ impl EventData {
             EventData::Assigned { .. }
             | EventData::Adopted { .. }
             | EventData::Extended { .. }
+            | EventData::Released { .. }
+            | EventData::BudgetRead { .. }
+            | EventData::JournalDropped(_)
+            | EventData::Abandoned(_)
+            | EventData::SignalTaken(_)
+            | EventData::WriteReused(_)
             | EventData::ClockStepped { .. }
             | EventData::Requeued(_)
             | EventData::Reopened(_)

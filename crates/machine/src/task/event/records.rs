@@ -8,7 +8,7 @@ use ripieno_plan::About;
 use serde::{Deserialize, Serialize};
 
 use super::{Cited, Confidence, is_default};
-use crate::ledger::Usage;
+use crate::{ledger::Usage, task::EntryPlace};
 
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
@@ -90,15 +90,46 @@ pub struct Opening {
     pub lookup: bool,
     #[serde(rename = "errand", skip_serializing_if = "Option::is_none")]
     pub child_call: Option<Box<ChildCall>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaits: Option<Awaits>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Awaits {
+    Signal(Name),
+    /// Its deadline.
+    Time,
+}
+
+/// What a named piece of a handler gave.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepResult {
+    pub attempt: AttemptRef,
+    pub place: EntryPlace,
+    /// The scope of what it asked for itself.
+    pub inner_scope: Name,
+    /// A JSON string.
+    pub name: Payload,
+    pub value: Payload,
+}
+
+/// What a worker knew of a failure. Both are JSON strings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub worker: Payload,
+    pub traceback: Payload,
 }
 
 /// Something that an attempt asked for, as a child of its job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChildCall {
     pub kind: ChildCallKind,
-    /// These two tell it from the job's others: what was asked, and how often the attempt had asked that before.
+    /// These three tell it from the job's others: what was asked, how many like it came before, and its scope and name.
     pub request: Digest,
     pub nth: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub place: EntryPlace,
     pub claim: Claim,
     /// The sequence number of the message that this one answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -114,6 +145,10 @@ pub enum ChildCallKind {
     Confirm,
     /// With the run of a node that makes the call.
     Tool(NodeId),
+    Signal,
+    Sleep,
+    Question,
+    Approval,
 }
 
 /// The last attempt that asked for a child call, and the id of its request.
@@ -154,6 +189,9 @@ pub struct Question {
     /// A JSON string.
     pub text: Payload,
     pub content: Option<Payload>,
+    /// For the answer to an [`About::Question`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Payload>,
     /// As [`super::Origin::unsupported`], for the content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsupported: Option<Payload>,
@@ -169,7 +207,7 @@ pub struct Question {
 
 impl Question {
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
-        self.content.iter_mut().chain(&mut self.unsupported).chain([&mut self.text]).collect()
+        self.content.iter_mut().chain(&mut self.schema).chain(&mut self.unsupported).chain([&mut self.text]).collect()
     }
 }
 
@@ -213,6 +251,19 @@ pub struct MemoryEntry {
     /// Its version in the task that this one took it over from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inherited: i64,
+    /// `None` unless it is an entry of its attempt's journal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub access: Option<Box<MemoryAccess>>,
+}
+
+/// A read or a write as an entry of a journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryAccess {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub place: EntryPlace,
+    pub request: Digest,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_update: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -351,6 +402,8 @@ pub struct Call {
     pub embeds: bool,
     pub hold: Amount,
     pub request: Digest,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub place: EntryPlace,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -22,7 +22,13 @@ use super::{Failure, Frame, Outcome, Task, sources::Seen};
 
 pub fn of(op: &Op) -> Option<&dyn Flow> {
     Some(match &op.kind {
-        Kind::Agent(_) | Kind::Value(_) | Kind::Wait(_) | Kind::Pause | Kind::Lookup(_) => return None,
+        Kind::Agent(_)
+        | Kind::Value(_)
+        | Kind::Wait(_)
+        | Kind::Signal(_)
+        | Kind::Sleep(_)
+        | Kind::Pause
+        | Kind::Lookup(_) => return None,
         Kind::Group(flow) => flow,
         Kind::ForEach(flow) => flow,
         Kind::Stored(flow) => flow,

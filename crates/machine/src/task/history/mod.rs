@@ -29,6 +29,7 @@ fn frame_of(event: &Event) -> Option<FrameId> {
         EventData::Opened(opening) | EventData::Passed(opening, _) => Some(opening.frame),
         EventData::Ended { frame, .. } | EventData::Decided(frame, ..) => Some(*frame),
         EventData::Assigned { attempt, .. } | EventData::AttemptFailed { attempt, .. } => Some(attempt.frame),
+        EventData::Recorded(result) => Some(result.attempt.frame),
         EventData::Wrote(memo) | EventData::Read(memo) => {
             Some(memo.attempt.map_or(FrameId::ROOT, |attempt| attempt.frame))
         }
@@ -40,7 +41,11 @@ fn frame_of(event: &Event) -> Option<FrameId> {
 impl TaskHistory {
     /// Those of an event's payloads whose content a history needs. Requests to models are most of a log, and are not.
     pub fn needs(event: &mut Event) -> Vec<&mut Payload> {
-        if matches!(event.data, EventData::CallStarted(_)) { Vec::new() } else { event.payloads() }
+        if matches!(event.data, EventData::CallStarted(_) | EventData::Recorded(_) | EventData::Logged { .. }) {
+            Vec::new()
+        } else {
+            event.payloads()
+        }
     }
 
     /// The versions of knowledge that an event's expressions read.

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use ripieno_core::{Amount, Code, Error, FrameId, Json, Name, Payload, shorten};
 
 use super::TaskHistory;
-use crate::task::{Citation, Confidence, Event, EventData, MemoryEntry, Source, Version};
+use crate::task::{Citation, Confidence, Event, EventData, MemoryEntry, Outcome, Source, Version};
 
 const HOPS_CEILING: usize = 1000;
 const EXCERPT_BYTES: usize = 200;
@@ -37,18 +37,23 @@ enum Origin {
 struct Walk<'a> {
     history: &'a TaskHistory,
     find: Option<&'a str>,
+    /// Set if the walk starts from a failure, whose message then stands for the output.
+    failed: Option<FrameId>,
 }
 
 impl TaskHistory {
     /// Nearest first, and whether there would have been more. Without a step, it starts from the task's output.
+    /// If there is none because of a failure, it starts where that began.
     pub fn trace(&self, step: Option<&str>, find: Option<&str>) -> Result<(Vec<Hop>, bool), Error> {
         let start = step.map_or(Ok(FrameId::ROOT), |step| self.step(step))?;
         let subject = step.map_or_else(|| format!("task {}", self.task.id), |step| format!("step {step:?}"));
-        if self.output(start).is_none() {
+        let failed = self.output(start).is_none().then(|| self.first_failure(start)).flatten();
+        if self.output(start).is_none() && failed.is_none() {
             return Err(Code::FailedPrecondition.error(format!("{subject} has no output; name a step that has one")));
         }
-        let (walk, first) = (Walk { history: self, find }, Origin::Content(Source::Output(self.innermost(start))));
-        if walk.excerpt(&first).is_none() {
+        let first = Origin::Content(Source::Output(failed.unwrap_or_else(|| self.innermost(start))));
+        let walk = Walk { history: self, find, failed };
+        if walk.excerpt(&first).is_none() && failed.is_none() {
             let text = shorten(find.unwrap_or_default(), 200);
             return Err(Code::NotFound.error(format!("the output of {subject} does not hold {text:?}")));
         }
@@ -69,6 +74,19 @@ impl TaskHistory {
         Ok((hops, is_cut))
     }
 
+    /// The innermost frame that this one's failure came from.
+    fn first_failure(&self, id: FrameId) -> Option<FrameId> {
+        let failure = |id: FrameId| self.task[id].outcome()?.failure();
+        let message = &failure(id)?.message;
+        let inner = |&outer: &FrameId| {
+            let has_failed = |child: &FrameId| matches!(self.task[*child].outcome(), Some(Outcome::Failed(_)));
+            let mut failed = self.task[outer].children.values().copied().filter(has_failed);
+            let passed_on = self.task[outer].job.as_ref().and_then(|job| job.causes.first().copied());
+            passed_on.or_else(|| failed.rfind(|&child| failure(child).is_some_and(|it| it.message == *message)))
+        };
+        std::iter::successors(Some(id), inner).last()
+    }
+
     /// The part of a step that gave its output.
     fn innermost(&self, id: FrameId) -> FrameId {
         let inner = |&id: &FrameId| {
@@ -86,9 +104,12 @@ impl TaskHistory {
 
     /// What a job had been told by the time of an event, in the attempt that was running then.
     fn told_by(&self, job: FrameId, sequence: u64) -> Vec<Origin> {
-        let earlier = self.events_of(job).rev().skip_while(|event| event.sequence > sequence);
-        let attempt: Vec<&Event> =
-            earlier.take_while(|event| !matches!(event.data, EventData::Assigned { .. })).collect();
+        let mut earlier = self.events_of(job).rev().skip_while(|event| event.sequence > sequence);
+        let mut attempt: Vec<&Event> =
+            earlier.by_ref().take_while(|event| !matches!(event.data, EventData::Assigned { .. })).collect();
+        // What went into a recorded result is not asked for again.
+        let behind_results = earlier.skip_while(|event| !matches!(event.data, EventData::Recorded(_)));
+        attempt.extend(behind_results.filter(|event| !matches!(event.data, EventData::CallReused(_))));
         let mut nodes = vec![Origin::Content(Source::Input(job))];
         let has_answered = |id: &FrameId| {
             !self.task[*id].is_sent() && self.events_of(*id).next_back().is_some_and(|last| last.sequence < sequence)
@@ -138,6 +159,9 @@ impl TaskHistory {
             Source::Output(id) if self.task[id].job.is_some() => {
                 (self.told_by(id, self.result(id).map_or(u64::MAX, |result| result.sequence)), recorded.into())
             }
+            Source::Output(id) if self.output(id).is_none() => {
+                (Vec::new(), recorded.iter().cloned().chain([Source::Input(id)]).collect())
+            }
             Source::Output(id) => {
                 (Vec::new(), self.output(id).map(|output| self.task.basis(id, recorded, output)).unwrap_or_default())
             }
@@ -161,6 +185,9 @@ impl Walk<'_> {
         let message = |place: usize| history.events[place].message.as_deref();
         match node {
             Origin::Content(Source::Input(id)) => history.input(*id).into_iter().chain(history.feedback(*id)).collect(),
+            Origin::Content(Source::Output(id)) if self.failed == Some(*id) => {
+                Vec::from_iter(history.task[*id].outcome().and_then(Outcome::failure).map(|it| it.message.json()))
+            }
             Origin::Content(Source::Output(id)) => Vec::from_iter(history.output(*id).map(Payload::json)),
             Origin::Content(Source::Memory(version)) => {
                 Vec::from_iter(history.memo(version).and_then(|memo| memo.value.as_ref()).map(Payload::json))

@@ -99,7 +99,7 @@ impl Checker {
                 assert_eq!(data["attempt"]["number"], frame.last_attempt, "a fencing token was used twice");
                 frame.running = Some(frame.last_attempt);
             }
-            "attempt_failed" => {
+            "attempt_failed" | "released" => {
                 let running = self.frames[index(&data["attempt"]["frame"])].running.take();
                 assert_eq!(running, data["attempt"]["number"].as_u64(), "a stale failure was recorded");
             }

@@ -74,7 +74,7 @@ impl Driver {
         let summary = self.task.summary();
         assert_eq!((summary.end.is_some(), summary.closed), (self.checker.has_ended(), self.checker.is_closed()));
         assert!(
-            summary.end.is_some() || !summary.needs.is_empty() || summary.approvals > 0,
+            summary.end.is_some() || !summary.needs.is_empty() || summary.approvals > 0 || !summary.signals.is_empty(),
             "the task waits for nothing"
         );
     }

@@ -1,7 +1,7 @@
 //! Random plans under random faults, held to the promises in `docs/guarantees.md`. `SEED=n` runs one seed alone.
 
 mod checker;
-mod driver;
+pub(super) mod driver;
 mod plans;
 mod views;
 mod world;
@@ -55,7 +55,18 @@ fn each_seed(seeds: Range<u64>, mut test: impl FnMut(u64)) {
 fn random_plans_keep_the_promises_under_random_faults() {
     let mut types = BTreeSet::new();
     each_seed(0..2000, |seed| types.append(&mut simulate(seed, None, Crashes::AtRandom).0.driver.checker.types));
-    let rare = ["task.cancelled", "task.resumed", "step.reused", "call.reused", "approval.rejected", "budget.warning"];
+    let rare = [
+        "task.cancelled",
+        "task.resumed",
+        "step.reused",
+        "call.reused",
+        "approval.rejected",
+        "budget.warning",
+        "attempt.suspended",
+        "journal.dropped",
+        "signal.taken",
+        "question.answered",
+    ];
     assert!(std::env::var("SEED").is_ok() || rare.iter().all(|&kind| types.contains(kind)), "it met only {types:?}");
 }
 

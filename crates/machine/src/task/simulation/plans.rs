@@ -8,8 +8,20 @@ use serde_json::{Map, Value, json};
 /// The stored plan that any of them may run.
 pub const INNER: &str = r#"{"name": "inner", "steps": {"only": {"agent": "work", "input": "${{ input }}"}}}"#;
 
-pub const KINDS: [&str; 9] =
-    ["agent", "value", "steps", "plan", "approval", "vote", "debate", "supervise", "blackboard"];
+pub const KINDS: [&str; 12] = [
+    "agent",
+    "value",
+    "steps",
+    "plan",
+    "approval",
+    "question",
+    "wait",
+    "sleep",
+    "vote",
+    "debate",
+    "supervise",
+    "blackboard",
+];
 
 pub struct Generated {
     pub text: String,
@@ -67,6 +79,9 @@ impl Author<'_> {
             "steps" => json!({"steps": self.group(depth + 1, None).0, "after": needs}),
             "plan" => json!({"plan": "inner", "input": input}),
             "approval" => json!({"approval": "May it?", "input": input}),
+            "question" => json!({"question": "Which?", "input": input}),
+            "wait" => json!({"wait": "go", "after": needs}),
+            "sleep" => return json!({"sleep": "1h", "after": needs}),
             "vote" => json!({"vote": {"agents": ["voter", "voter", "voter"], "judge": "tiebreaker"}, "input": input}),
             "debate" => {
                 json!({"debate": {"agents": ["work", "work"], "judge": "judge", "max_rounds": 2}, "input": input})
@@ -79,7 +94,7 @@ impl Author<'_> {
         if kind == "agent" {
             self.maybe(&mut step, 0.2, "cache", json!("1h"));
         }
-        if !matches!(kind, "value" | "approval") {
+        if !matches!(kind, "value" | "approval" | "question" | "wait") {
             let grounded = self.one_of(json!(["mark", "strict"]));
             self.maybe(&mut step, 0.15, "grounded", grounded);
         }

@@ -11,7 +11,7 @@ use crate::{
     ledger::Hold,
     task::{
         Admission, AgentDefaults, Assignment, AttemptRef, Call, CallEnd, CallKind, Change, Command, Event, Report,
-        Request, Settlement, Verdict, Writer,
+        Request, Settlement, Signal, Verdict, Writer,
     },
 };
 
@@ -60,7 +60,8 @@ impl World {
 
     pub fn resume(&mut self) {
         let budget = self.dice.random_bool(0.5).then_some(Limit { tokens: Some(2000), ..Limit::default() });
-        self.send(Command::Resume { budget });
+        let fresh = self.dice.random_bool(0.2);
+        self.send(Command::Resume { budget, fresh });
     }
 
     fn send(&mut self, command: Command) -> Option<Vec<Event>> {
@@ -96,6 +97,7 @@ impl World {
         let (needs, lookups) = (task.needs(), task.due_lookups(Time(i64::MAX)));
         let waits: Vec<Name> = task.waits.iter().map(|&id| task[id].step.clone()).collect();
         let tools: Vec<FrameId> = task.tools.iter().copied().collect();
+        let signals = task.summary().signals;
         let counts = [
             needs.wants.len(),
             free.len(),
@@ -103,6 +105,7 @@ impl World {
             waits.len(),
             self.calls.len(),
             tools.len(),
+            signals.len(),
             needs.unfinished.into(),
         ];
         let possible: Vec<usize> = (0..counts.len()).filter(|&kind| counts[kind] > 0).collect();
@@ -136,6 +139,7 @@ impl World {
                     value,
                     comment: String::new(),
                     request_id: None,
+                    is_answer: false,
                 })
             }
             4 => {
@@ -148,6 +152,7 @@ impl World {
                 }
             }
             5 => Command::Answer { frame: tools[nth], answer: Ok(Json::of("it is 4711")) },
+            6 => Command::Signal(Signal { name: signals[nth].clone(), value: Json::of("go"), id: String::new() }),
             _ => Command::Tick,
         };
         assert!(self.send(command).is_some(), "a sound command was refused");
@@ -191,7 +196,7 @@ impl World {
         let id = format_smolstr!("{}", self.serial);
         let child_call = |kind| Command::ChildCall {
             attempt,
-            request: Request { id: id.clone(), target: "work".into(), input: Json::of(&heads), kind },
+            request: Request::new(id.clone(), Default::default(), "work".into(), Json::of(&heads), kind),
         };
         let command = match self.dice.random_range(0..100) {
             0..10 => return self.answer(&assignment),
@@ -222,8 +227,17 @@ impl World {
                     value: Some(Json::of(&4711)),
                     if_version: None,
                     request: id,
+                    journaled: Some(Default::default()),
                 };
                 Command::Write { writer: Writer::Attempt(attempt), change, stored: (stored, stored > 0) }
+            }
+            76..78 => child_call(CallKind::Signal { timeout: heads.then_some(Duration::from_secs(60)) }),
+            78..80 => child_call(CallKind::Sleep(Duration::from_secs(3600))),
+            80..81 => child_call(CallKind::Question { text: Json::of("Which?"), schema: None, timeout: None }),
+            81..82 => child_call(CallKind::Approval { text: Json::of("May I?"), timeout: None }),
+            82..85 => {
+                let offer = self.driver.task.idleness(attempt.frame).map(|idle| idle.activity);
+                return drop(self.report(&assignment, Report::Released { offer }));
             }
             _ => return self.call_model(attempt, id),
         };
@@ -243,8 +257,9 @@ impl World {
             embeds: false,
             hold: amount,
             request: digest,
+            place: Default::default(),
         };
-        match self.driver.task.admit(attempt, digest, &Hold { amount, unbounded: None, unpriced: None }) {
+        match self.driver.task.admit(attempt, &call, &Hold { amount, unbounded: None, unpriced: None }) {
             Ok(Admission::Recorded(_)) => _ = self.send(Command::ReuseCall { call }).unwrap(),
             Ok(Admission::Subject(obstacles)) if obstacles.is_empty() => {
                 self.calls.push(call.clone());

@@ -78,13 +78,23 @@ fn subject(data: &EventData) -> Option<FrameId> {
         | EventData::Requeued(frame)
         | EventData::Asked(frame, _)
         | EventData::Decided(frame, ..) => Some(*frame),
-        EventData::Assigned { attempt, .. } | EventData::AttemptFailed { attempt, .. } => Some(attempt.frame),
+        EventData::Assigned { attempt, .. }
+        | EventData::AttemptFailed { attempt, .. }
+        | EventData::Released { attempt, .. } => Some(attempt.frame),
         EventData::CallEnded(call, _) => call.attempt.map(|attempt| attempt.frame),
         EventData::Submitted(_)
         | EventData::Adopted { .. }
         | EventData::Extended { .. }
         | EventData::ClockStepped { .. }
         | EventData::Joined { .. }
+        | EventData::Logged { .. }
+        | EventData::Recorded(_)
+        | EventData::BudgetRead { .. }
+        | EventData::JournalDropped(_)
+        | EventData::Abandoned(_)
+        | EventData::Signalled { .. }
+        | EventData::SignalTaken(_)
+        | EventData::WriteReused(_)
         | EventData::Wrote(_)
         | EventData::Read(_)
         | EventData::CallStarted(_)

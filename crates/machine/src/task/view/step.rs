@@ -12,7 +12,7 @@ pub enum StepStatus {
     /// For a slot, or for the time of its next attempt.
     Queued,
     Running,
-    /// For a person.
+    /// For a person, a signal or a time.
     Waiting,
     Succeeded,
     Failed,
@@ -65,7 +65,10 @@ pub struct Elements {
 
 impl StepView {
     pub fn payloads(&self) -> impl Iterator<Item = &Payload> {
-        let asked = self.question.iter().flat_map(|it| it.content.iter().chain(&it.unsupported).chain([&it.text]));
+        let asked = self
+            .question
+            .iter()
+            .flat_map(|it| it.content.iter().chain(&it.schema).chain(&it.unsupported).chain([&it.text]));
         let own = [&self.input, &self.output, &self.first_draft, &self.unsupported].into_iter().flatten();
         own.chain(self.failure.iter().map(|failure| &failure.message)).chain(asked)
     }
@@ -84,7 +87,9 @@ impl Tree {
             (Some(Outcome::Failed(_)), _) => StepStatus::Failed,
             (Some(Outcome::Cancelled(_)), _) => StepStatus::Cancelled,
             (Some(Outcome::Skipped), _) => StepStatus::Skipped,
-            _ if question.is_some() => StepStatus::Waiting,
+            _ if question.is_some() || frames.iter().any(|part| part.is_open() && part.awaits().is_some()) => {
+                StepStatus::Waiting
+            }
             (None, Some(JobState::Suspended)) => StepStatus::Waiting,
             (None, Some(JobState::Queued { .. } | JobState::Backoff { .. })) => StepStatus::Queued,
             (None, _) => StepStatus::Running,
