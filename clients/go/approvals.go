@@ -15,7 +15,8 @@ type Approval struct {
 	ID           string
 	TaskID, Step string
 	// Kind is "step" for an approval step, "failure" for a step that failed under `on_failure: ask`,
-	// or "tool" for a call to a tool under `confirm`.
+	// "tool" for a call to a tool under `confirm`, "handler" for [Context.Approval], or "question" for
+	// what [Task.Answer] answers.
 	Kind     string
 	Question string
 	// Content is what is to be approved, or nil if a step failed before it produced any output.
@@ -25,6 +26,8 @@ type Approval struct {
 	Deadline time.Time
 	// Unsupported is as for a [Step], about the content.
 	Unsupported []string
+	// Schema is the JSON Schema of the answer to a question, or nil if any answer will do.
+	Schema *Payload
 }
 
 // Approvals yields what waits for a person in every task that the key may read, oldest first.
@@ -105,7 +108,16 @@ func (t *Task) decide(ctx context.Context, step string, approved bool, options [
 // A ResumeOption configures [Task.Resume].
 type ResumeOption func(*resumption)
 
-type resumption struct{ budget *pb.Limit }
+type resumption struct {
+	budget *pb.Limit
+	fresh  bool
+}
+
+// WithFresh drops the journals of the steps where the failure began, which then repeat all that they
+// had done. It is the way on from "diverged".
+func WithFresh() ResumeOption {
+	return func(r *resumption) { r.fresh = true }
+}
 
 // WithBudget replaces the task's limit in each unit that is not zero, and raises to it that of each
 // step that ran out. What was spent still counts.
@@ -128,7 +140,8 @@ func (t *Task) Resume(ctx context.Context, options ...ResumeOption) error {
 	for _, option := range options {
 		option(&r)
 	}
-	_, err := unary(ctx, t.client, pb.TaskServiceClient.ResumeTask, &pb.ResumeTaskRequest{TaskId: t.id, Budget: r.budget})
+	request := &pb.ResumeTaskRequest{TaskId: t.id, Budget: r.budget, Fresh: r.fresh}
+	_, err := unary(ctx, t.client, pb.TaskServiceClient.ResumeTask, request)
 	return err
 }
 
@@ -146,5 +159,6 @@ func approvalFrom(a *pb.Approval) *Approval {
 		Time:        timeFrom(a.Time),
 		Deadline:    timeFrom(a.Deadline),
 		Unsupported: a.Unsupported,
+		Schema:      payloadFrom(a.Schema),
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -27,27 +29,36 @@ const (
 type attempts struct {
 	// Has a token whenever nextFrame may have something to send.
 	wake chan struct{}
+	// Closed when a drain begins.
+	drainBegun chan struct{}
 
 	mu   sync.Mutex
 	byID map[string]*attempt
-	// One queue, so that an attempt's live output never trails its result.
+	// One queue, so that an attempt's live output and log never trail its result.
 	outbox          []entry
 	outboxBytes     int
 	liveBytes       int
 	unconfirmed     []*attempt
 	connected       bool
 	maxPayloadBytes int64
+	maxLogBytes     int
 	drainSince      time.Time
 	drainSent       bool
+	graceOver       bool
 }
 
 type attempt struct {
 	id     string
+	ctx    context.Context
 	cancel context.CancelCauseFunc
 	// The server enforces it, and stops its clock while the attempt waits in a queue. Zero if none.
 	timeout time.Duration
+	// Held while abandoned waits are reported.
+	reporting sync.Mutex
 
 	// Guarded by attempts.mu.
+	activity
+	logBytes   int
 	citations  []*pb.Citation
 	confidence pb.Confidence
 	result     *pb.AttemptResult
@@ -55,15 +66,16 @@ type attempt struct {
 	abandon *time.Timer
 }
 
-// An entry is live output or, without any, the result of its attempt.
+// An entry is live output, a log line or, without either, the result of its attempt.
 type entry struct {
 	attempt *attempt
 	live    *pb.Progress
+	line    *string
 	bytes   int
 }
 
 func newAttempts() *attempts {
-	return &attempts{wake: make(chan struct{}, 1), byID: map[string]*attempt{}}
+	return &attempts{wake: make(chan struct{}, 1), drainBegun: make(chan struct{}), byID: map[string]*attempt{}}
 }
 
 func (t *attempts) signal() {
@@ -79,6 +91,9 @@ func (t *attempts) add(a *attempt) {
 	defer t.mu.Unlock()
 	t.byID[a.id] = a
 	t.unconfirmed = append(t.unconfirmed, a)
+	if t.graceOver {
+		t.release(a, 0)
+	}
 }
 
 func (t *attempts) report(a *attempt, live *pb.Progress) {
@@ -90,7 +105,23 @@ func (t *attempts) report(a *attempt, live *pb.Progress) {
 	}
 	t.liveBytes += bytes
 	t.outboxBytes += bytes
-	t.outbox = append(t.outbox, entry{a, live, bytes})
+	t.outbox = append(t.outbox, entry{attempt: a, live: live, bytes: bytes})
+	t.signal()
+}
+
+// log goes a little over the limit, so that the server knows that lines were dropped.
+func (t *attempts) log(a *attempt, line string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byID[a.id] != a || a.result != nil || a.logBytes > t.maxLogBytes {
+		return
+	}
+	line, _ = cutText(line, t.maxLogBytes-a.logBytes+utf8.UTFMax)
+	line = strings.Clone(line)
+	a.logBytes += len(line) + len("\n")
+	bytes := len(a.id) + len(line) + entryOverheadBytes
+	t.outboxBytes += bytes
+	t.outbox = append(t.outbox, entry{attempt: a, line: &line, bytes: bytes})
 	t.signal()
 }
 
@@ -112,10 +143,15 @@ func (t *attempts) declare(a *attempt, level pb.Confidence) {
 func (t *attempts) finish(a *attempt, result *pb.AttemptResult) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.conclude(a, result)
+}
+
+// conclude reports whether this is the attempt's first result, which is the only one that counts.
+func (t *attempts) conclude(a *attempt, result *pb.AttemptResult) bool {
 	if t.byID[a.id] != a || a.result != nil {
-		return
+		return false
 	}
-	if result.GetFailure() == nil {
+	if result.GetFailure() == nil && result.GetRelease() == nil {
 		result.Citations, result.Confidence = a.citations, a.confidence
 	}
 	a.result = result
@@ -123,6 +159,7 @@ func (t *attempts) finish(a *attempt, result *pb.AttemptResult) {
 		t.queueResult(a)
 		t.signal()
 	}
+	return true
 }
 
 func (t *attempts) queueResult(a *attempt) {
@@ -159,12 +196,16 @@ func (t *attempts) settle(cancellations []*pb.Cancellation, acknowledgements []*
 func (t *attempts) nextFrame(heartbeat bool) *pb.ConnectRequest {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	drain := !t.drainSince.IsZero() && !t.drainSent
-	if len(t.outbox) == 0 && !drain && !heartbeat {
+	// Alone and first, or the server could give a released attempt back to this worker.
+	if !t.drainSince.IsZero() && !t.drainSent {
+		t.drainSent = true
+		t.signal()
+		return &pb.ConnectRequest{Drain: true}
+	}
+	if len(t.outbox) == 0 && !heartbeat {
 		return nil
 	}
-	t.drainSent = t.drainSent || drain
-	frame := &pb.ConnectRequest{Drain: drain}
+	frame := &pb.ConnectRequest{}
 
 	// A result serves as a receipt, unless it is stuck behind others in a long outbox.
 	backlog := t.outboxBytes > maxFrameBytes/2
@@ -191,6 +232,8 @@ func (t *attempts) nextFrame(heartbeat bool) *pb.ConnectRequest {
 		if e.live != nil {
 			t.liveBytes -= e.bytes
 			frame.Progress = append(frame.Progress, e.live)
+		} else if e.line != nil {
+			frame.Logs = appendLine(frame.Logs, e.attempt.id, *e.line)
 		} else if t.byID[e.attempt.id] == e.attempt {
 			frame.Results = append(frame.Results, e.attempt.result)
 		}
@@ -202,6 +245,15 @@ func (t *attempts) nextFrame(heartbeat bool) *pb.ConnectRequest {
 	return frame
 }
 
+func appendLine(logs []*pb.LogLines, attemptID, line string) []*pb.LogLines {
+	if len(logs) == 0 || logs[len(logs)-1].AttemptId != attemptID {
+		logs = append(logs, &pb.LogLines{AttemptId: attemptID})
+	}
+	last := logs[len(logs)-1]
+	last.Lines = append(last.Lines, line)
+	return logs
+}
+
 // held returns what a hello has to say.
 func (t *attempts) held() (ids []string, draining bool) {
 	t.mu.Lock()
@@ -210,10 +262,11 @@ func (t *attempts) held() (ids []string, draining bool) {
 }
 
 // online queues every unacknowledged result for a stream that has just been welcomed.
-func (t *attempts) online(maxPayloadBytes int64) {
+func (t *attempts) online(welcome *pb.Welcome) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.connected, t.maxPayloadBytes, t.drainSent = true, maxPayloadBytes, false
+	t.connected, t.drainSent = true, false
+	t.maxPayloadBytes, t.maxLogBytes = welcome.MaxPayloadBytes, int(welcome.MaxLogBytes)
 	for _, a := range t.byID {
 		if a.abandon != nil {
 			a.abandon.Stop()
@@ -230,7 +283,12 @@ func (t *attempts) offline(lease time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.connected, t.unconfirmed = false, nil
-	t.outbox, t.outboxBytes, t.liveBytes = nil, 0, 0
+	// Log lines wait for the next stream.
+	t.outbox = slices.DeleteFunc(t.outbox, func(e entry) bool { return e.line == nil })
+	t.outboxBytes, t.liveBytes = 0, 0
+	for _, e := range t.outbox {
+		t.outboxBytes += e.bytes
+	}
 	for _, a := range t.byID {
 		if a.result == nil && a.timeout > 0 {
 			a.abandon = time.AfterFunc(a.timeout+lease, func() { t.abandon(a) })
@@ -251,6 +309,10 @@ func (t *attempts) drain() {
 	defer t.mu.Unlock()
 	if t.drainSince.IsZero() {
 		t.drainSince = time.Now()
+		close(t.drainBegun)
+		for _, a := range t.byID {
+			t.releaseIfStalled(a)
+		}
 		t.signal()
 	}
 }

@@ -68,7 +68,9 @@ func (c *Context) Chat(model string, messages []ChatMessage, options ...ChatOpti
 	if err != nil {
 		return nil, err
 	}
+	claimed := c.claimModelCall(conversation)
 	reply, err := c.scope.host.Chat(c.Context, conversation)
+	claimed.giveBackIf(err)
 	if err != nil {
 		return nil, err
 	}
@@ -84,11 +86,21 @@ func (c *Context) ChatStream(
 	if err != nil {
 		return nil, err
 	}
+	claimed := c.claimModelCall(conversation)
 	reply, err := c.scope.host.StreamChat(c.Context, conversation, onDelta)
+	claimed.giveBackIf(err)
 	if err != nil {
 		return nil, err
 	}
 	return replyFrom(reply), nil
+}
+
+// claimModelCall gives a conversation its place in the journal.
+func (c *Context) claimModelCall(conversation *pb.Conversation) claim {
+	settings := fmt.Sprint(conversation.MaxTokens, conversation.Temperature != nil, conversation.GetTemperature())
+	claimed := c.at.claim("model", conversation.Model, conversation.MessagesJson, conversation.OptionsJson, settings)
+	conversation.Place = claimed.place
+	return claimed
 }
 
 func newConversation(model string, messages []ChatMessage, options []ChatOption) (*pb.Conversation, error) {

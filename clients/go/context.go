@@ -16,11 +16,12 @@ const maxLivePieceBytes = 64 << 10
 
 // A Context is one attempt at one step. It is safe for concurrent use.
 //
-// It is a [context.Context] that ends when the attempt is cancelled, runs out of time or returns.
-// [context.Cause] gives the server's reason for a cancellation.
+// It is a [context.Context] that ends when the attempt is cancelled, runs out of time, leaves the
+// worker or returns. [context.Cause] gives [ErrReleased], or the server's reason for a cancellation.
 type Context struct {
 	context.Context
 	scope *scope
+	at    *position
 }
 
 // A scope is what the Contexts of one attempt share.
@@ -35,8 +36,13 @@ type scope struct {
 
 func init() {
 	host.NewContext = func(ctx context.Context, assignment *pb.Assignment, h host.Host) context.Context {
-		return &Context{Context: ctx, scope: &scope{host: h, assignment: assignment}}
+		return newContext(ctx, assignment, h)
 	}
+}
+
+func newContext(ctx context.Context, assignment *pb.Assignment, h host.Host) *Context {
+	at := &position{scope: &scope{host: h, assignment: assignment}, section: &section{}}
+	return at.context(ctx)
 }
 
 // Feedback says why the server sent an earlier output back.
@@ -54,7 +60,14 @@ type Issue struct {
 // WithContext returns the same attempt under ctx, which should derive from c. Use it to give a model
 // call, a message or a tool call a shorter deadline.
 func (c *Context) WithContext(ctx context.Context) *Context {
-	return &Context{Context: ctx, scope: c.scope}
+	at := c.at
+	// Either of the two may come from inside a step, and then the calls belong to that step.
+	if given := positionOf(ctx); given != nil && given.scope == c.scope {
+		if len(given.section.path) > len(at.section.path) || (given.section == at.section && at.key == "") {
+			at = given
+		}
+	}
+	return at.context(ctx)
 }
 
 // TaskID returns the id of the task that the step belongs to.
@@ -63,7 +76,8 @@ func (c *Context) TaskID() string { return c.scope.assignment.Message.GetTaskId(
 // Step returns the step's path, such as "each[17].parse".
 func (c *Context) Step() string { return c.scope.assignment.Step }
 
-// Attempt returns the number of this attempt at the step, from 1.
+// Attempt returns the number of this attempt at the step, from 1. It also rises when the step comes
+// back from a long wait or from a worker that stopped.
 func (c *Context) Attempt() int { return int(c.scope.assignment.Attempt) }
 
 // IdempotencyKey is the same on every attempt at this step of this task. A step can run more than
@@ -87,7 +101,7 @@ func (c *Context) Feedback() *Feedback {
 func (c *Context) Message() *Message { return messageFrom(c.scope.assignment.Message) }
 
 // BaseURL ends in "/v1" and is where an OpenAI or Anthropic client makes metered calls, with
-// [Context.APIKey].
+// [Context.APIKey]. [HTTPClient] does the same, and also tells the worker of each call.
 func (c *Context) BaseURL() string { return c.scope.host.BaseURL() }
 
 // APIKey charges model calls to this attempt, and stops working when it ends.

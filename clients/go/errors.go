@@ -10,13 +10,13 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// An Error is a call that the server refused or that could not reach it, or a message or a tool call
-// that failed.
+// An Error is a call that the server refused or that could not reach it, or a message, a tool call
+// or a wait that failed.
 type Error struct {
 	// Code is one of those in docs/errors.md, such as "budget_exhausted" or "unavailable".
 	Code    string
 	Message string
-	// Step is the child step of a message or a tool call that failed, and otherwise empty.
+	// Step is the child step of a message, a tool call or a wait that failed, and otherwise empty.
 	Step string
 
 	cause error

@@ -53,6 +53,8 @@ type Event struct {
 	Unsupported []string
 	// Feedback is why an output was sent back, on the start of a revision and on a refused attempt.
 	Feedback *Payload
+	// Traceback is a JSON string, on a failed attempt whose worker sent one.
+	Traceback *Payload
 }
 
 // An EventOption narrows [Task.Events].
@@ -167,5 +169,6 @@ func eventFrom(e *pb.Event) *Event {
 		Tool:        e.Tool,
 		Unsupported: e.Unsupported,
 		Feedback:    payloadFrom(e.Feedback),
+		Traceback:   payloadFrom(e.Traceback),
 	}
 }

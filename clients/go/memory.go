@@ -31,6 +31,8 @@ type Memory struct {
 	host          host.Memory
 	layer         Layer
 	taskID, space string
+	// Nil unless it is a handler's.
+	owner *Context
 }
 
 // A MemoryEntry is one version of one key.
@@ -50,7 +52,9 @@ type MemoryEntry struct {
 }
 
 // Memory returns a layer of the task's memory. Knowledge is that of the space which the plan names.
-func (c *Context) Memory(layer Layer) *Memory { return &Memory{host: c.scope.host, layer: layer} }
+func (c *Context) Memory(layer Layer) *Memory {
+	return &Memory{host: c.scope.host, layer: layer, owner: c}
+}
 
 // Memory returns the task's working or project memory. It can be written until the task ends.
 func (t *Task) Memory(layer Layer) *Memory {
@@ -65,7 +69,11 @@ func (c *Client) Knowledge(space string) *Memory {
 // A WriteOption configures [Memory.Put] or [Memory.Delete].
 type WriteOption func(*write)
 
-type write struct{ ifVersion *int64 }
+type write struct {
+	ifVersion *int64
+	// It is part of an [Update].
+	update bool
+}
 
 // IfVersion writes only if [Memory.Get] would give this version, so zero means that the key must have
 // no value. Otherwise the write fails with "conflict".
@@ -76,11 +84,18 @@ func IfVersion(version int64) WriteOption {
 // Get decodes a key's value into value, as [Task.Result] does, and returns its version. If the key has
 // no value, the version is zero and value stays as it is.
 func (m *Memory) Get(ctx context.Context, key string, value any) (version int64, err error) {
+	return m.read(ctx, key, value, false)
+}
+
+func (m *Memory) read(ctx context.Context, key string, value any, update bool) (version int64, err error) {
 	place, err := m.place(key)
 	if err != nil {
 		return 0, err
 	}
-	response, err := m.host.GetMemory(ctx, &pb.GetMemoryRequest{Place: place, Key: key})
+	ctx, claimed := m.claim(ctx, update, "memory read", key)
+	request := &pb.GetMemoryRequest{Place: place, Key: key, JournalPlace: claimed.place, Update: update && m.owner != nil}
+	response, err := m.host.GetMemory(ctx, request)
+	claimed.giveBackIf(err)
 	if err != nil || response.Version == 0 {
 		return 0, err
 	}
@@ -104,19 +119,20 @@ func (m *Memory) Delete(ctx context.Context, key string, options ...WriteOption)
 
 // Update replaces a key's value with what change makes of it, and returns that. A key with no value
 // gives the zero T. If someone else writes in between, it reads again and calls change again, so no
-// update is lost. An error from change is returned, and nothing is written.
+// update is lost. An error from change is returned, and nothing is written. In a handler, an
+// update that an earlier attempt made is not made again.
 func Update[T any](ctx context.Context, m *Memory, key string, change func(T) (T, error)) (T, error) {
 	var none T
 	for conflicts := 0; ; conflicts++ {
 		var value T
-		version, err := m.Get(ctx, key, &value)
+		version, err := m.read(ctx, key, &value, true)
 		if err != nil {
 			return none, err
 		}
 		if value, err = change(value); err != nil {
 			return none, err
 		}
-		if _, err = m.Put(ctx, key, &value, IfVersion(version)); err == nil {
+		if _, err = m.Put(ctx, key, &value, IfVersion(version), func(w *write) { w.update = true }); err == nil {
 			return value, nil
 		} else if ErrorCode(err) != "conflict" {
 			return none, err
@@ -163,8 +179,25 @@ func (m *Memory) write(ctx context.Context, key, text string, options []WriteOpt
 		return 0, err
 	}
 	request := &pb.PutMemoryRequest{Place: place, Key: key, ValueJson: text, IfVersion: w.ifVersion, RequestId: rand.Text()}
+	ctx, claimed := m.claim(ctx, w.update, "memory write", key, text)
+	request.JournalPlace, request.Update = claimed.place, w.update && m.owner != nil
 	response, err := m.host.PutMemory(ctx, request)
+	claimed.giveBackIf(err)
 	return response.GetVersion(), err
+}
+
+// claim finds the place of a handler's request in the journal, and a context that is in that place.
+func (m *Memory) claim(ctx context.Context, update bool, kind string, content ...string) (context.Context, claim) {
+	if m.owner == nil {
+		return ctx, claim{}
+	}
+	ctx = m.owner.WithContext(ctx)
+	at := positionOf(ctx).withKey("")
+	if update {
+		// The server counts updates itself, as their requests are repeated after a conflict.
+		return ctx, claim{place: &pb.JournalPlace{Scope: at.section.path}}
+	}
+	return ctx, at.claim(kind, append(content, string(m.layer))...)
 }
 
 // place also checks the key, which must not be repaired into another.

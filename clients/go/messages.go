@@ -82,7 +82,14 @@ func (c *Context) message(agent string, input any, wait bool, options []MessageO
 	if request.InputJson, err = encodeInput(input, "the input"); err != nil {
 		return nil, err
 	}
+	kind := "send"
+	if wait {
+		kind = "call"
+	}
+	claimed := c.at.claim(kind, request.Agent, request.InputJson)
+	request.Place = claimed.place
 	response, err := c.scope.host.SendMessage(c.Context, request)
+	claimed.giveBackIf(err)
 	if err != nil {
 		return nil, err
 	}

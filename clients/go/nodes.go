@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"errors"
 	"math"
+	"net"
+	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -24,7 +26,8 @@ const (
 	// and yet reach another node in the 5 s that it has to return.
 	connectTimeout = 3 * time.Second
 	// Fixed, because grpc-go sizes a dynamic window with HTTP/2 pings, which proxies police.
-	flowWindowBytes = 4 << 20
+	flowWindowBytes    = 4 << 20
+	maxIdleConnections = 64
 )
 
 var (
@@ -37,6 +40,8 @@ type nodes struct {
 	addresses   []address
 	tls         *tls.Config
 	retryWindow time.Duration
+	// For the routes that are not gRPC.
+	http *http.Transport
 
 	mu      sync.Mutex
 	current int
@@ -72,6 +77,14 @@ func newNodes(s *settings) (*nodes, error) {
 		}
 	} else if s.tls != nil {
 		return nil, errors.New(`ripieno: WithTLSConfig needs an address that starts with "https://"`)
+	}
+	n.http = &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSClientConfig:     n.tls.Clone(),
+		TLSHandshakeTimeout: connectTimeout,
+		MaxIdleConnsPerHost: maxIdleConnections,
+		IdleConnTimeout:     time.Minute,
 	}
 	return n, nil
 }
@@ -158,6 +171,7 @@ func (n *nodes) close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.closed = true
+	n.http.CloseIdleConnections()
 	for _, l := range n.links {
 		if l != nil {
 			l.Close()

@@ -44,7 +44,7 @@ func (s *session) run(life context.Context) error {
 	s.welcomed = time.Now()
 	s.worker.settings.logger.Info("ripieno: connected", "server", s.node.String())
 	heartbeat := frame.Welcome.Heartbeat.AsDuration()
-	s.worker.attempts.online(frame.Welcome.MaxPayloadBytes)
+	s.worker.attempts.online(frame.Welcome)
 	defer s.worker.attempts.offline(frame.Welcome.Lease.AsDuration())
 	sender.Go(func() { s.send(ctx, heartbeat) })
 
@@ -55,6 +55,7 @@ func (s *session) run(life context.Context) error {
 			s.worker.startAttempt(life, assignment)
 		}
 		left := s.worker.attempts.settle(frame.Cancellations, frame.Acknowledgements)
+		s.worker.attempts.consider(frame.SuspensionOffers)
 		if drained = drained || frame.Drained; drained && left == 0 {
 			return nil
 		}

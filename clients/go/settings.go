@@ -15,6 +15,7 @@ import (
 const (
 	defaultServer      = "127.0.0.1:7717"
 	defaultRetryWindow = 30 * time.Second
+	defaultGrace       = 30 * time.Second
 )
 
 // An Option configures a [Worker] or a [Client].
@@ -25,6 +26,7 @@ type settings struct {
 	key         string
 	tls         *tls.Config
 	retryWindow time.Duration
+	grace       time.Duration
 	logger      *slog.Logger
 	workerName  string
 }
@@ -52,6 +54,13 @@ func WithRetryWindow(window time.Duration) Option {
 	return func(s *settings) { s.retryWindow = window }
 }
 
+// WithGrace sets how long a draining worker lets steps, model calls and handlers go on. Then it hands
+// their attempts back, which uses no retry. It is also how long the steps of a handler that has failed
+// get to finish. The default is 30 s.
+func WithGrace(grace time.Duration) Option {
+	return func(s *settings) { s.grace = grace }
+}
+
 // WithLogger sets where a worker reports its connections. The default is [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
 	return func(s *settings) { s.logger = logger }
@@ -67,6 +76,7 @@ func newSettings(options []Option) settings {
 		servers:     os.Getenv("RIPIENO_SERVER"),
 		key:         os.Getenv("RIPIENO_KEY"),
 		retryWindow: defaultRetryWindow,
+		grace:       defaultGrace,
 	}
 	for _, option := range options {
 		option(&s)

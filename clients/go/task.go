@@ -25,8 +25,8 @@ const (
 	// StatusQueued is a step that waits for a slot, or for the time of its next attempt.
 	StatusQueued  Status = "queued"
 	StatusRunning Status = "running"
-	// StatusWaiting is a task that cannot go on by itself, or a step that waits for a person.
-	// TaskInfo.WaitingFor says what is needed.
+	// StatusWaiting is a task that cannot go on by itself, or a step that waits for a person, a signal
+	// or a time. TaskInfo.WaitingFor says what is needed.
 	StatusWaiting   Status = "waiting"
 	StatusSucceeded Status = "succeeded"
 	StatusFailed    Status = "failed"

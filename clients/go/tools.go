@@ -40,7 +40,10 @@ func (c *Context) callTool(name string, arguments any, content bool, output any)
 		return err
 	}
 	request := &pb.CallToolRequest{RequestId: rand.Text(), Name: wireText(name), ArgumentsJson: text, Content: content}
+	claimed := c.at.claim("tool", request.Name, text)
+	request.Place = claimed.place
 	response, err := c.scope.host.CallTool(c.Context, request)
+	claimed.giveBackIf(err)
 	if err != nil {
 		return err
 	}

@@ -63,8 +63,10 @@ func (w *Worker) add(a *agent, mistake error) {
 }
 
 // Run serves the agents, and connects again whenever it must, until ctx ends or the process gets
-// SIGTERM or SIGINT. Then it drains: it takes no more work, lets its handlers finish, delivers their
-// results and returns nil.
+// SIGTERM or SIGINT. Then it drains: it takes no more work, and hands each attempt back when its
+// handler waits or makes its next call to the server. Steps and model calls that are running, and
+// handlers that make no calls, get the time of [WithGrace] to finish. It returns nil once the server
+// has every result.
 //
 // It cancels the handlers and returns an error if the server refuses the worker, if a second signal
 // comes, or if the server stays out of reach for the retry window during the drain. It does not wait
@@ -83,6 +85,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer signal.Stop(signals)
 	defer context.AfterFunc(ctx, w.attempts.drain)()
 	go w.obey(life, signals, stop)
+	go w.limitDrain(life)
 
 	err := w.serve(life)
 	stop(err)
@@ -116,6 +119,19 @@ func (w *Worker) obey(life context.Context, signals <-chan os.Signal, stop conte
 	select {
 	case <-signals:
 		stop(errors.New("ripieno: stopped by a second signal before the drain had ended"))
+	case <-life.Done():
+	}
+}
+
+func (w *Worker) limitDrain(life context.Context) {
+	select {
+	case <-w.attempts.drainBegun:
+	case <-life.Done():
+		return
+	}
+	select {
+	case <-time.After(w.settings.grace):
+		w.attempts.endGrace()
 	case <-life.Done():
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"sync"
 	"testing"
 
@@ -30,6 +31,18 @@ type Fake struct {
 	Replies []any
 	// Memory has the values that there are at the start.
 	Memory map[ripieno.Layer]map[string]any
+	// HTTP answers the requests of [ripieno.HTTPClient], at paths such as "/v1/chat/completions".
+	HTTP http.Handler
+
+	// Results are what an earlier attempt recorded, in order for each name. Such a step does not run.
+	Results map[string][]any
+	// Signals answer Wait, in order for each name. Answers answer Ask in order, and Approvals answer
+	// Approval, each with a [ripieno.Verdict]. In all three, an error is returned as it is. When they run
+	// out, a wait that has a timeout times out at once. Sleep returns at once.
+	Signals            map[string][]any
+	Answers, Approvals []any
+	// Budget is what Budget gives.
+	Budget ripieno.Remaining
 
 	// The rest describes the assignment. TaskID is "task" by default, Step "step" and Attempt 1.
 	TaskID, Step string
@@ -42,6 +55,8 @@ type Fake struct {
 	// The text of each version, which is empty for a deletion.
 	versions map[ripieno.Layer]map[string][]string
 	children int
+	// How many of each list of answers have been used.
+	used map[string]int
 }
 
 // A Func stands for an agent or a tool. An error fails its step, with the code of a [*ripieno.Error].
@@ -64,6 +79,10 @@ type Seen struct {
 	Messages  []Sent
 	ToolCalls []ToolCall
 	Chats     []Chat
+	// Steps has those that ran and succeeded, in the order of their ends.
+	Steps    []Step
+	Waits    []Wait
+	LogLines []string
 	// Memory has each key that has a value now.
 	Memory     map[ripieno.Layer]map[string]json.RawMessage
 	Citations  []Citation
@@ -80,12 +99,16 @@ type Sent struct {
 	Wait     bool
 	Priority ripieno.Priority
 	ReplyTo  string
+	// Key is as given to WithKey.
+	Key string
 }
 
 // A ToolCall is one call of Tool.
 type ToolCall struct {
 	Name      string
 	Arguments json.RawMessage
+	// Key is as given to WithKey.
+	Key string
 }
 
 // A Chat is one model call.
@@ -97,6 +120,8 @@ type Chat struct {
 	Temperature *float64
 	// Fields has what WithField set.
 	Fields map[string]json.RawMessage
+	// Key is as given to WithKey.
+	Key string
 }
 
 // A Citation is one call of Cite.

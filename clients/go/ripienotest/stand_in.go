@@ -62,7 +62,7 @@ func (s standIn) Declare(level pb.Confidence) {
 }
 
 func (s standIn) Chat(ctx context.Context, c *pb.Conversation) (*pb.Reply, error) {
-	chat := Chat{Model: c.Model, MaxTokens: int(c.MaxTokens), Temperature: c.Temperature}
+	chat := Chat{Model: c.Model, MaxTokens: int(c.MaxTokens), Temperature: c.Temperature, Key: c.Place.GetKey()}
 	err := errors.Join(ctx.Err(), jsonvalue.Decode(c.MessagesJson, &chat.Messages))
 	if err == nil && c.OptionsJson != "" {
 		err = jsonvalue.Decode(c.OptionsJson, &chat.Fields)
@@ -101,7 +101,7 @@ func (s standIn) SendMessage(ctx context.Context, r *pb.SendMessageRequest) (*pb
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	sent := Sent{Agent: r.Agent, Input: json.RawMessage(r.InputJson), Wait: r.Wait, ReplyTo: r.ReplyTo}
+	sent := Sent{Agent: r.Agent, Input: json.RawMessage(r.InputJson), Wait: r.Wait, ReplyTo: r.ReplyTo, Key: r.Place.GetKey()}
 	if r.Priority != pb.Priority_PRIORITY_UNSPECIFIED {
 		sent.Priority = word[ripieno.Priority](r.Priority)
 	}
@@ -122,7 +122,7 @@ func (s standIn) CallTool(ctx context.Context, r *pb.CallToolRequest) (*pb.CallT
 		return nil, err
 	}
 	s.record(func(seen *Seen) {
-		seen.ToolCalls = append(seen.ToolCalls, ToolCall{r.Name, json.RawMessage(r.ArgumentsJson)})
+		seen.ToolCalls = append(seen.ToolCalls, ToolCall{Name: r.Name, Arguments: json.RawMessage(r.ArgumentsJson), Key: r.Place.GetKey()})
 	})
 	response := &pb.CallToolResponse{Step: s.child("tool")}
 	if s.Tools[r.Name] == nil {

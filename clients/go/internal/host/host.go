@@ -4,6 +4,7 @@ package host
 
 import (
 	"context"
+	"net/http"
 
 	pb "ripieno/gen/ripieno/v1"
 )
@@ -15,9 +16,22 @@ type Memory interface {
 	ListMemory(context.Context, *pb.ListMemoryRequest) (*pb.ListMemoryResponse, error)
 }
 
+// Journal records steps and waits.
+type Journal interface {
+	// RunStep returns the JSON text that is recorded at a place, or else records what run returns.
+	RunStep(ctx context.Context, place *pb.JournalPlace, run func() (string, error)) (string, error)
+	Wait(context.Context, *pb.WaitRequest) (*pb.WaitResponse, error)
+	GetRemainingBudget(context.Context, *pb.GetRemainingBudgetRequest) (*pb.GetRemainingBudgetResponse, error)
+	SignalURL(ctx context.Context, signal string) (string, error)
+	Log(line string)
+}
+
 // A Host serves one attempt. It is safe for concurrent use, and its errors are ready for the handler.
 type Host interface {
 	Memory
+	Journal
+	// Takes requests for the model routes, whose URLs have no host.
+	http.RoundTripper
 	BaseURL() string
 	Report(*pb.Progress)
 	Cite(*pb.Citation)
