@@ -8,6 +8,9 @@
 //	})
 //	err := w.Run(context.Background())
 //
+// A handler that is interrupted goes on from its journal. [RunStep] records an effect of its own, and
+// [Context.Wait] waits for a signal without holding a slot.
+//
 // A [Client] starts tasks and follows them:
 //
 //	err = client.Run(ctx, ripieno.PlanFile("count.yaml"), Article{Text: "a b c"}, &counts)

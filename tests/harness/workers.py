@@ -7,6 +7,7 @@ An agent returns its input. If that is an object, these keys make it do more fir
 | `progress`      | reports this text, with the fraction 0.5                                           |
 | `stream`        | streams each of these strings                                                      |
 | `chat`          | calls `{model, text, max_tokens, stream}`, and will return the reply's text        |
+| `loop`          | runs the loop below, and will return the model's replies                           |
 | `run`           | in Go only: runs this plan as a task of its own, and will return its output        |
 | `sleep`         | sleeps this many seconds                                                           |
 | `gate`          | waits until the test calls `open_gate` with this name                              |
@@ -15,6 +16,13 @@ An agent returns its input. If that is an object, these keys make it do more fir
 | `output`        | returns this                                                                       |
 | `outputs`       | returns the one for its attempt, or the last                                       |
 | `output_bytes`  | returns a string whose JSON has this size                                          |
+
+In each of its `turns` a `loop` calls the model with the last reply, calls the agent `effect` with the new
+one, and runs a step that records `stepped`. `via` is "chat" or "stream". Before turn `fail_at` the first
+attempt fails. Before each turn in `wait_at` it waits for the signal "go", and in `sleep_at` it sleeps. Python
+needs an async handler for it. Go has more: `via: "http"`; `named`, for keys; `lanes`, for that many loops at
+once; `hang_at`, where the first attempt records `hung` and stays; `gate_at`, whose step waits for the gate
+"step"; and `wording`, beside `loop`, for a word of the prompt.
 
 Each execution appends lines to a file that all workers of a rig share, as they do gates.
 """

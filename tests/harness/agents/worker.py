@@ -38,13 +38,14 @@ def recorded(agent, ctx, input):
         "input": input if len(json.dumps(input)) <= 4096 else None,
     }
 
-    def record(event):
+    def record(event, **changes):
         # One write a line, so that lines of several processes do not mix.
-        os.write(JOURNAL, json.dumps({"event": event, "time": time.time(), **fields}).encode() + b"\n")
+        line = json.dumps({"event": event, "time": time.time(), **fields, **changes})
+        os.write(JOURNAL, line.encode() + b"\n")
 
     record("started")
     try:
-        yield
+        yield record
     except (asyncio.CancelledError, Cancelled):
         record("cancelled")
         raise
@@ -65,6 +66,32 @@ def conversation(chat):
     messages = [{"role": "user", "content": chat.get("text", "hello")}]
     cap = {"max_tokens": chat["max_tokens"]} if "max_tokens" in chat else {}
     return (chat.get("model", "small"), messages), cap
+
+
+async def ask(ctx, chat):
+    arguments, cap = conversation(chat)
+    if chat.get("stream"):
+        return "".join([delta async for delta in ctx.chat_stream(*arguments, **cap)])
+    return (await ctx.chat(*arguments, **cap)).text
+
+
+async def run_loop(agent, ctx, loop, record):
+    replies = ["nothing"]
+    for turn in range(1, loop["turns"] + 1):
+        if turn == loop.get("fail_at") and ctx.attempt == 1:
+            raise RuntimeError("the loop stumbles")
+        if turn in loop.get("wait_at", ()):
+            await ctx.wait("go")
+        elif turn in loop.get("sleep_at", ()):
+            await ctx.sleep(0.4)
+        name = f"turn {turn}"
+        prompt = f"{ctx.task_id} {ctx.step} {agent} {name} after {replies[-1]}"
+        replies.append(
+            await ask(ctx, {"text": prompt, "max_tokens": 20, "stream": loop.get("via") == "stream"})
+        )
+        await ctx.call("effect", {"outputs": [name], "previous": replies[-1]})
+        await ctx.step(name, record, "stepped", input=name)
+    return replies[1:]
 
 
 def block(gate):
@@ -88,14 +115,12 @@ def make_handler(agent, defaults, plain):
 
     async def async_handler(ctx: Context, input: Any) -> Any:
         script, output = script_of(input), input
-        with recorded(agent, ctx, input):
+        with recorded(agent, ctx, input) as record:
             report(ctx, script)
             if "chat" in script:
-                arguments, cap = conversation(script["chat"])
-                if script["chat"].get("stream"):
-                    output = "".join([delta async for delta in ctx.chat_stream(*arguments, **cap)])
-                else:
-                    output = (await ctx.chat(*arguments, **cap)).text
+                output = await ask(ctx, script["chat"])
+            if "loop" in script:
+                output = await run_loop(agent, ctx, script["loop"], record)
             await asyncio.sleep(script.get("sleep", 0))
             while "gate" in script and not (GATES / script["gate"]).exists():
                 await asyncio.sleep(POLL_SECONDS)

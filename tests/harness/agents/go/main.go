@@ -31,6 +31,8 @@ type script struct {
 	Progress    string
 	Stream      []string
 	Chat        *chat
+	Loop        *loop
+	Wording     string
 	Run         string
 	Sleep       float64
 	Gate, Block string
@@ -123,6 +125,13 @@ func (a agent) follow(ctx *ripieno.Context, todo script, output any) (any, error
 			return nil, err
 		}
 		output = text
+	}
+	if todo.Loop != nil {
+		replies, err := a.runLoop(ctx, *todo.Loop, todo.Wording)
+		if err != nil {
+			return nil, err
+		}
+		output = replies
 	}
 	if todo.Run != "" {
 		client, err := ripieno.NewClient()
