@@ -179,7 +179,7 @@ func (m *Memory) write(ctx context.Context, key, text string, options []WriteOpt
 		return 0, err
 	}
 	request := &pb.PutMemoryRequest{Place: place, Key: key, ValueJson: text, IfVersion: w.ifVersion, RequestId: rand.Text()}
-	ctx, claimed := m.claim(ctx, w.update, "memory write", key, text)
+	ctx, claimed := m.claim(ctx, w.update, "memory write", key, text, fmt.Sprint(w.ifVersion != nil, request.GetIfVersion()))
 	request.JournalPlace, request.Update = claimed.place, w.update && m.owner != nil
 	response, err := m.host.PutMemory(ctx, request)
 	claimed.giveBackIf(err)

@@ -79,7 +79,7 @@ func (c *Context) Ask(question string, answer any, options ...WaitOption) (err e
 		return fmt.Errorf("ripieno: the answer's schema: %w", err)
 	}
 	request := &pb.WaitRequest{What: &pb.WaitRequest_Question{Question: asked}, Timeout: s.timeout}
-	text, err := c.wait(request, c.at.claim("question", asked.Text))
+	text, err := c.wait(request, c.at.claim("question", asked.Text, asked.SchemaJson))
 	if err != nil {
 		return err
 	}
