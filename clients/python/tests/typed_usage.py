@@ -70,3 +70,13 @@ async def critic(ctx: Context, input: ReviewRequest[Article, Summary]) -> Review
 async def fakes_are_contexts() -> str:
     article = Article(text="text")
     return (await summarizer(FakeContext(), article)).text + plain(FakeSyncContext(), article)
+
+
+async def shorten(text: str, *, words: int) -> Summary:
+    return Summary(text[:words])
+
+
+async def steps_keep_their_types(ctx: Context, plain: SyncContext) -> list[str]:
+    await ctx.step("shorten", shorten, 1, words=2)  # type: ignore[arg-type]
+    first, second = await ctx.step("a", shorten, "text", words=2), plain.step("b", shorten, "text", words=2)
+    return [first.text, second.text, await ctx.step("c", str.upper, "text"), ctx.step.upper()]

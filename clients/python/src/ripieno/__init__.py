@@ -9,21 +9,27 @@ from ripieno._errors import (
     CallFailed,
     Cancelled,
     Conflict,
+    Diverged,
     FailedPrecondition,
     Fatal,
     InvalidArgument,
     NotFound,
     PermissionDenied,
     ProviderError,
+    Rejected,
     RipienoError,
     TaskFailed,
     Unauthenticated,
     Unavailable,
 )
+from ripieno._http import async_http_client, http_client
 from ripieno._memory import AsyncMemory, Memory
 from ripieno._records import (
     Amount,
     Approval,
+    Attempt,
+    Budget,
+    Call,
     Difference,
     ElementCounts,
     Event,
@@ -43,9 +49,11 @@ from ripieno._records import (
     TimeSpan,
     Tool,
     Trace,
+    Verdict,
     Versioned,
 )
 from ripieno._worker.context import ChatStream, Context, SyncChatStream, SyncContext
+from ripieno._worker.logs import LogHandler
 from ripieno._worker.worker import Worker
 
 __all__ = [
@@ -55,7 +63,10 @@ __all__ = [
     "AsyncClient",
     "AsyncMemory",
     "AsyncTask",
+    "Attempt",
+    "Budget",
     "BudgetExhausted",
+    "Call",
     "CallFailed",
     "Cancelled",
     "ChatStream",
@@ -63,6 +74,7 @@ __all__ = [
     "Conflict",
     "Context",
     "Difference",
+    "Diverged",
     "ElementCounts",
     "Event",
     "FailedPrecondition",
@@ -72,6 +84,7 @@ __all__ = [
     "Hop",
     "InvalidArgument",
     "Issue",
+    "LogHandler",
     "Memory",
     "MemoryEntry",
     "Message",
@@ -82,6 +95,7 @@ __all__ = [
     "Payload",
     "PermissionDenied",
     "ProviderError",
+    "Rejected",
     "Replay",
     "Reply",
     "RipienoError",
@@ -97,6 +111,9 @@ __all__ = [
     "Trace",
     "Unauthenticated",
     "Unavailable",
+    "Verdict",
     "Versioned",
     "Worker",
+    "async_http_client",
+    "http_client",
 ]

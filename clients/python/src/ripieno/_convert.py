@@ -11,6 +11,8 @@ from ripieno._json import decode_optional
 from ripieno._records import (
     Amount,
     Approval,
+    Attempt,
+    Call,
     Difference,
     ElementCounts,
     Event,
@@ -126,6 +128,7 @@ def approval(wire: types_pb2.Approval) -> Approval:
         time=_time(wire.time),
         deadline=_optional(wire, "deadline", _time),
         unsupported=list(wire.unsupported),
+        schema=_optional(wire, "schema", _payload),
     )
 
 
@@ -186,6 +189,7 @@ def event(wire: event_pb2.Event) -> Event:
         tool=wire.tool,
         unsupported=list(wire.unsupported),
         feedback=_optional(wire, "feedback", _payload),
+        traceback=_optional(wire, "traceback", _payload),
     )
 
 
@@ -222,6 +226,35 @@ def step(wire: task_pb2.Step) -> Step:
         elements=_optional(wire, "elements", _elements),
         first_draft=_optional(wire, "first_draft", _payload),
         approval=_optional(wire, "approval", approval),
+    )
+
+
+def attempt(wire: task_pb2.Attempt) -> Attempt:
+    return Attempt(
+        attempt=wire.attempt,
+        agent=wire.agent,
+        version=wire.version,
+        worker_id=wire.worker_id,
+        worker_name=wire.worker_name,
+        start_time=_time(wire.start_time),
+        end_time=_optional(wire, "end_time", _time),
+        status=wire.status,
+        error=_optional(wire, "error", _failure),
+        traceback=wire.traceback,
+        log_lines=list(wire.log_lines),
+    )
+
+
+def call(wire: task_pb2.Call) -> Call:
+    return Call(
+        step=wire.step,
+        attempt=wire.attempt,
+        start_time=_time(wire.start_time),
+        model_call=_optional(wire, "model_call", _model_call),
+        tool=wire.tool,
+        request=_optional(wire, "request", _payload),
+        reply=_optional(wire, "reply", _payload),
+        error=_optional(wire, "error", _failure),
     )
 
 

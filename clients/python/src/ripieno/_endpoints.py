@@ -1,5 +1,6 @@
 """Where the server's nodes are and how to reach them, from arguments and the environment."""
 
+import functools
 import ipaddress
 import os
 import ssl
@@ -93,14 +94,22 @@ class Endpoints:
         self.metadata = bearer(key) if key else ()
 
         self._credentials = None
+        self._tls_ca = self._tls_cert = self._tls_key = None
         if any(address.tls for address in self.addresses):
-            self._credentials = _credentials(
-                tls_ca or os.environ.get("RIPIENO_TLS_CA"),
-                tls_cert or os.environ.get("RIPIENO_TLS_CERT"),
-                tls_key or os.environ.get("RIPIENO_TLS_KEY"),
-            )
+            self._tls_ca = tls_ca or os.environ.get("RIPIENO_TLS_CA")
+            self._tls_cert = tls_cert or os.environ.get("RIPIENO_TLS_CERT")
+            self._tls_key = tls_key or os.environ.get("RIPIENO_TLS_KEY")
+            self._credentials = _credentials(self._tls_ca, self._tls_cert, self._tls_key)
         elif tls_ca or tls_cert or tls_key:
             raise ValueError("TLS files were given, but no address of the server starts with https://")
+
+    @functools.cached_property
+    def ssl_context(self) -> ssl.SSLContext:
+        """The same certificates, for the HTTP routes."""
+        context = ssl.create_default_context(cafile=self._tls_ca or None)
+        if self._tls_cert:
+            context.load_cert_chain(self._tls_cert, self._tls_key)
+        return context
 
     def channel(self, address: Address) -> grpc.Channel:
         if address.tls and self._credentials:

@@ -41,6 +41,10 @@ class FailedPrecondition(RipienoError):
     """The task or the step is not in a state that allows it, such as one that waits for nobody."""
 
 
+class Diverged(FailedPrecondition):
+    """This attempt asks for something else than an earlier one recorded. `resume(fresh=True)` starts over."""
+
+
 class BudgetExhausted(RipienoError):
     """A budget cannot cover the model call."""
 
@@ -80,12 +84,25 @@ class CallFailed(RipienoError):
         self.step = step
 
 
+class Rejected(CallFailed):
+    """A person said no: to `ctx.approval`, or to a tool call."""
+
+
+class WaitTimeout(CallFailed, TimeoutError):
+    """The `timeout` of `ctx.wait`, `ctx.ask` or `ctx.approval` has passed."""
+
+    def __init__(self, code: str, message: str, step: str) -> None:
+        super().__init__(code, message, step)
+        # OSError takes two arguments for these.
+        self.errno = self.strerror = None
+
+
 class Fatal(Exception):
     """Raise this in a handler to fail the step without further attempts."""
 
 
 class Cancelled(BaseException):
-    """Raised by a plain handler's `ctx` once its attempt is cancelled.
+    """Raised by a plain handler's `ctx` once its attempt is cancelled, suspended or handed back.
 
     Like `asyncio.CancelledError`, it passes through `except Exception`.
     """
@@ -95,6 +112,7 @@ _CLASSES: dict[str, type[RipienoError]] = {
     "already_exists": AlreadyExists,
     "budget_exhausted": BudgetExhausted,
     "conflict": Conflict,
+    "diverged": Diverged,
     "failed_precondition": FailedPrecondition,
     "invalid_argument": InvalidArgument,
     "invalid_input": InvalidArgument,
@@ -108,6 +126,10 @@ _CLASSES: dict[str, type[RipienoError]] = {
     "unauthenticated": Unauthenticated,
     "unavailable": Unavailable,
 }
+
+
+def child_failure(code: str, message: str, step: str) -> CallFailed:
+    return (Rejected if code == "rejected" else CallFailed)(code, message, step)
 
 
 def error_for(code: str, message: str) -> RipienoError:

@@ -35,8 +35,10 @@ def run(exchange: Exchange[T], send: Callable[[Proto], Any]) -> T:
             raise _naming_task(error, request) from None
 
 
-async def run_async(exchange: Exchange[T], send: Callable[[Proto], Awaitable[Any]]) -> T:
-    response = None
+async def run_async(
+    exchange: Exchange[T], send: Callable[[Proto], Awaitable[Any]], response: Any = None
+) -> T:
+    """`response` is for an exchange whose first request has been made."""
     while True:
         try:
             request = exchange.send(response)

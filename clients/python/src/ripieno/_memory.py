@@ -27,14 +27,18 @@ class Place:
     task_id: str = ""
     space: str = ""
 
-    def get(self, key: str, layer: Layer | None) -> Exchange[Versioned]:
+    def get(self, key: str, layer: Layer | None, *, update: bool = False) -> Exchange[Versioned]:
         found: memory_pb2.GetMemoryResponse = yield memory_pb2.GetMemoryRequest(
-            place=self._at(layer), key=key
+            place=self._at(layer), key=key, update=update and self._is_attempts
         )
         return Versioned(_json.decode_optional(found.value_json), found.version)
 
     def put(self, key: str, value: object, layer: Layer | None, if_version: int | None) -> Exchange[int]:
         return self._write(key, _json.encode(value).decode(), layer, if_version)
+
+    def replace(self, key: str, value: object, layer: Layer | None, version: int) -> Exchange[int]:
+        """The write of an update."""
+        return self._write(key, _json.encode(value).decode(), layer, version, update=self._is_attempts)
 
     def delete(self, key: str, layer: Layer | None, if_version: int | None) -> Exchange[int]:
         return self._write(key, "", layer, if_version)
@@ -45,9 +49,20 @@ class Place:
         request = memory_pb2.ListMemoryRequest(place=self._at(layer), key=key or "")
         return pages(request, lambda page: map(_convert.memory_entry, page.entries))
 
-    def _write(self, key: str, text: str, layer: Layer | None, if_version: int | None) -> Exchange[int]:
+    @property
+    def _is_attempts(self) -> bool:
+        return not (self.task_id or self.space)
+
+    def _write(
+        self, key: str, text: str, layer: Layer | None, if_version: int | None, *, update: bool = False
+    ) -> Exchange[int]:
         written: memory_pb2.PutMemoryResponse = yield memory_pb2.PutMemoryRequest(
-            place=self._at(layer), key=key, value_json=text, if_version=if_version, request_id=request_id()
+            place=self._at(layer),
+            key=key,
+            value_json=text,
+            if_version=if_version,
+            request_id=request_id(),
+            update=update,
         )
         return written.version
 
@@ -83,10 +98,10 @@ class Memory:
         """Writes `fn(value)`, where no value is None. It starts over if someone else writes meanwhile."""
         conflicts = itertools.count()
         while True:
-            old = self.get(key, layer=layer)
+            old = run(self._place.get(key, layer, update=True), self._send)
             new = fn(old.value)
             try:
-                return Versioned(new, self.put(key, new, layer=layer, if_version=old.version))
+                return Versioned(new, run(self._place.replace(key, new, layer, old.version), self._send))
             except Conflict:
                 time.sleep(_pause_s(next(conflicts)))
 
@@ -126,12 +141,13 @@ class AsyncMemory:
         """
         conflicts = itertools.count()
         while True:
-            old = await self.get(key, layer=layer)
+            old = await run_async(self._place.get(key, layer, update=True), self._send)
             new = fn(old.value)
             if inspect.isawaitable(new):
                 new = await new
             try:
-                return Versioned(new, await self.put(key, new, layer=layer, if_version=old.version))
+                write = self._place.replace(key, new, layer, old.version)
+                return Versioned(new, await run_async(write, self._send))
             except Conflict:
                 await asyncio.sleep(_pause_s(next(conflicts)))
 

@@ -34,6 +34,27 @@ class Amount:
 
 
 @dataclass(frozen=True, slots=True)
+class Budget:
+    """What is left of the tightest budget in each unit. `None` means that it has no limit."""
+
+    tokens: int | None = None
+    nano_usd: int | None = None
+    calls: int | None = None
+
+    @property
+    def usd(self) -> float | None:
+        return None if self.nano_usd is None else self.nano_usd / 1e9
+
+
+class Verdict(TypedDict):
+    """An approver's yes. `value` is the content, or what the approver put in its place."""
+
+    approved: bool
+    comment: str
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
 class Failure:
     code: str
     message: str
@@ -114,7 +135,7 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """A question to a person. `kind` is `step`, `failure` or `tool`."""
+    """A question to a person. `kind` is `step`, `failure`, `tool`, `handler` or `question`."""
 
     approval_id: str
     task_id: str
@@ -125,6 +146,7 @@ class Approval:
     time: datetime
     deadline: datetime | None
     unsupported: list[str]
+    schema: Payload | None = None
 
 
 class Versioned(NamedTuple):
@@ -189,6 +211,7 @@ class Event:
     tool: str
     unsupported: list[str]
     feedback: Payload | None
+    traceback: Payload | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,6 +262,37 @@ class Step:
     elements: ElementCounts | None
     first_draft: Payload | None
     approval: Approval | None
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """`status` is `running`, `succeeded`, `failed`, `cancelled`, `suspended` or `released`."""
+
+    attempt: int
+    agent: str
+    version: str
+    worker_id: str
+    worker_name: str
+    start_time: datetime
+    end_time: datetime | None
+    status: str
+    error: Failure | None
+    traceback: str
+    log_lines: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A model call, which has `model_call`, or a tool call, which has `tool`."""
+
+    step: str
+    attempt: int
+    start_time: datetime
+    model_call: ModelCall | None
+    tool: str
+    request: Payload | None
+    reply: Payload | None
+    error: Failure | None
 
 
 @dataclass(frozen=True, slots=True)

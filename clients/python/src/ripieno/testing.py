@@ -13,10 +13,11 @@ from typing import Any
 
 from ripieno import _json
 from ripieno._memory import Layer
-from ripieno._records import Feedback
+from ripieno._records import Budget, Feedback
 from ripieno._worker.attempts import Attempt
 from ripieno._worker.context import Context, SyncContext, _BaseContext
 from ripieno._worker.stand_in import Chat, Seen, Sent, StandIn
+from ripieno._worker.stand_in_journal import JournalStandIn
 from ripieno.v1 import agent_pb2, types_pb2
 
 __all__ = ["Chat", "FakeContext", "FakeSyncContext", "Seen", "Sent"]
@@ -30,13 +31,22 @@ class _Fake(_BaseContext):
         tools: Mapping[str, Callable[[Any], object]] | None = None,
         replies: Iterable[str | Exception] = (),
         memory: Mapping[Layer, Mapping[str, object]] | None = None,
+        signals: Mapping[str, Iterable[object]] | None = None,
+        answers: Iterable[object] = (),
+        approvals: Iterable[bool] = (),
+        results: Iterable[tuple[str, object]] = (),
+        budget: Budget | None = None,
         feedback: Feedback | None = None,
         metadata: Mapping[str, str] | None = None,
         task_id: str = "task",
         step: str = "step",
         attempt: int = 1,
     ) -> None:
-        """`agents` and `tools` are plain functions of the input, and `replies` the model's, in order."""
+        """`agents` and `tools` are plain functions of the input, and `replies` the model's, in order.
+
+        `signals`, `answers` and `approvals` are what the waits get, in order. `results` are those that an
+        earlier attempt recorded, as `seen.results` lists them.
+        """
         message = types_pb2.Message(
             message_id=f"{task_id}/{attempt}",
             task_id=task_id,
@@ -53,8 +63,10 @@ class _Fake(_BaseContext):
             idempotency_key=f"{task_id}/{step}".encode().hex(),
             feedback_json="" if feedback is None else _json.encode(feedback).decode(),
             message=message,
+            has_results=True,
         )
-        self._stand_in = StandIn(agents or {}, tools or {}, replies, memory or {})
+        journal = JournalStandIn(signals or {}, answers, approvals, results, budget or Budget())
+        self._stand_in = StandIn(agents or {}, tools or {}, replies, memory or {}, journal)
         super().__init__(Attempt(assignment), self._stand_in.live, self._stand_in)
 
     @property

@@ -15,7 +15,7 @@ from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
 from ripieno._memory import AsyncMemory, Place
-from ripieno._records import Amount, Approval, Event, Payload, Replay, Step, TaskInfo, Trace
+from ripieno._records import Amount, Approval, Attempt, Call, Event, Payload, Replay, Step, TaskInfo, Trace
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
 from ripieno.v1 import event_pb2, event_pb2_grpc
 
@@ -138,6 +138,14 @@ class AsyncTask:
         """The steps that have started or been skipped, in that order."""
         return await self._transport.run(tasks.steps(self.id))
 
+    async def attempts(self, step: str) -> list[Attempt]:
+        """A step's attempts, oldest first, each with its worker, traceback and log lines."""
+        return await self._transport.run(tasks.attempts(self.id, step))
+
+    async def calls(self, step: str = "") -> list[Call]:
+        """The model calls and tool calls of the task or of one step, in the order of their starts."""
+        return await self._transport.run(tasks.calls(self.id, step))
+
     async def load(self, payload: Payload) -> Any:
         """The value of one of this task's payloads, fetched if it was too large to be shown."""
         return await self._transport.run(tasks.load(self.id, payload))
@@ -157,11 +165,30 @@ class AsyncTask:
         """Says no to a waiting step."""
         await self._transport.run(tasks.decide(self.id, step, False, ..., comment))
 
+    async def signal(self, name: str, value: object = None, *, id: str | None = None) -> None:
+        """Gives `value` to a wait for `name`, now or when one begins. The same `id` again changes nothing."""
+        await self._transport.run(tasks.signal(self.id, name, value, id))
+
+    async def answer(self, value: object, *, step: str | Approval = "") -> None:
+        """Answers a question. `step` is needed only if several are open.
+
+        Given an `Approval`, the answer cannot fall on a later question.
+        """
+        await self._transport.run(tasks.answer(self.id, value, step))
+
     async def resume(
-        self, *, tokens: int | None = None, usd: float | None = None, calls: int | None = None
+        self,
+        *,
+        tokens: int | None = None,
+        usd: float | None = None,
+        calls: int | None = None,
+        fresh: bool = False,
     ) -> None:
-        """Runs again what failed, was cancelled or is parked by `ask`. The arguments are the new budget."""
-        await self._transport.run(tasks.resume(self.id, tokens, usd, calls))
+        """Runs again what failed, was cancelled or is parked by `ask`, under a new budget if one is given.
+
+        With `fresh`, the steps that failed drop their journals, and so repeat all that they had done.
+        """
+        await self._transport.run(tasks.resume(self.id, tokens, usd, calls, fresh))
 
     async def rate(self, score: int, *, comment: str = "") -> None:
         """Scores a task that has ended, from 1, bad, to 5, good."""

@@ -6,7 +6,7 @@ from typing import Any
 from ripieno import _convert, _json
 from ripieno._client import requests
 from ripieno._exchange import Exchange, pages, request_id
-from ripieno._records import Approval, Payload, Replay, Step, TaskInfo, Trace
+from ripieno._records import Approval, Attempt, Call, Payload, Replay, Step, TaskInfo, Trace
 from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2, types_pb2
 
 
@@ -57,6 +57,16 @@ def steps(task_id: str) -> Exchange[list[Step]]:
     return pages(task_pb2.ListStepsRequest(task_id=task_id), lambda page: map(_convert.step, page.steps))
 
 
+def attempts(task_id: str, step: str) -> Exchange[list[Attempt]]:
+    request = task_pb2.ListAttemptsRequest(task_id=task_id, step=step)
+    return pages(request, lambda page: map(_convert.attempt, page.attempts))
+
+
+def calls(task_id: str, step: str) -> Exchange[list[Call]]:
+    request = task_pb2.ListCallsRequest(task_id=task_id, step=step)
+    return pages(request, lambda page: map(_convert.call, page.calls))
+
+
 def load(task_id: str, payload: Payload) -> Exchange[Any]:
     if payload.json:
         return _json.decode(payload.json)
@@ -83,9 +93,34 @@ def decide(task_id: str, step: str | Approval, approved: bool, value: object, co
     yield request
 
 
-def resume(task_id: str, tokens: int | None, usd: float | None, calls: int | None) -> Exchange[None]:
+def signal(task_id: str, name: str, value: object, signal_id: str | None) -> Exchange[None]:
+    # It always has an id, which makes it safe to send twice.
+    yield task_pb2.SignalTaskRequest(
+        task_id=task_id,
+        name=name,
+        value_json=_json.encode(value).decode(),
+        signal_id=signal_id or request_id(),
+    )
+
+
+def answer(task_id: str, value: object, step: str | Approval) -> Exchange[None]:
+    request = task_pb2.AnswerQuestionRequest(
+        task_id=task_id, value_json=_json.encode(value).decode(), request_id=request_id()
+    )
+    if isinstance(step, Approval):
+        request.step, request.approval_id = step.step, step.approval_id
+    else:
+        request.step = step
+    yield request
+
+
+def resume(
+    task_id: str, tokens: int | None, usd: float | None, calls: int | None, fresh: bool
+) -> Exchange[None]:
     budget = types_pb2.Limit(tokens=tokens, nano_usd=None if usd is None else round(usd * 1e9), calls=calls)
-    yield task_pb2.ResumeTaskRequest(task_id=task_id, budget=budget if budget.ListFields() else None)
+    yield task_pb2.ResumeTaskRequest(
+        task_id=task_id, budget=budget if budget.ListFields() else None, fresh=fresh
+    )
 
 
 def rate(task_id: str, score: int, comment: str) -> Exchange[None]:

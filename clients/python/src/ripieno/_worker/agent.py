@@ -11,14 +11,12 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from ripieno import _fields, _json
+from ripieno import _durations, _fields, _json
+from ripieno._durations import Duration
 from ripieno._worker.decimals import Decimals
 from ripieno._worker.schemas import Schema
 from ripieno.v1 import agent_pb2
 
-Duration = float | str | timedelta
-
-_UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _WRAPPER_NAMES = ("wrapper", "wrapped", "inner")
 
 
@@ -35,7 +33,7 @@ class Agent:
         retries: int | None = None,
         delegates: Iterable[str] | None = None,
     ) -> None:
-        called, function = _function_of(handler), _undecorated(handler)
+        called, function = _function_of(handler), undecorated(handler)
         name = _name_of(handler) if name is None else name
         if not name or name == "<lambda>":
             raise ValueError(f"{handler!r} needs a `name`")
@@ -118,6 +116,10 @@ def _name_of(handler: Callable[..., Any]) -> str:
     return name
 
 
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(_function_of(function))
+
+
 def _function_of(handler: Callable[..., Any]) -> Callable[..., Any]:
     """The function that a call of `handler` runs first."""
     while isinstance(handler, partial):
@@ -125,11 +127,11 @@ def _function_of(handler: Callable[..., Any]) -> Callable[..., Any]:
     return handler if inspect.isroutine(handler) else type(handler).__call__
 
 
-def _undecorated(handler: Callable[..., Any]) -> Callable[..., Any]:
+def undecorated(handler: Callable[..., Any]) -> Callable[..., Any]:
     """The function under all partials, callable objects and decorators that say what they wrap."""
     handler = inspect.unwrap(handler)
     if isinstance(handler, partial):
-        return _undecorated(handler.func)
+        return undecorated(handler.func)
     function: Callable[..., Any] = inspect.unwrap(_function_of(handler))
     return function
 
@@ -162,12 +164,7 @@ def _never_returns(hint: object) -> bool:
 
 
 def _duration(name: str, value: Duration) -> timedelta:
-    if isinstance(value, str):
-        match = re.fullmatch(r"(\d+(?:\.\d+)?)(ms|s|m|h|d)", value)
-        if not match:
-            raise ValueError(f"agent {name!r}: `timeout` reads like 500ms, 30s or 2h, not {value!r}")
-        value = float(match[1]) * _UNIT_S[match[2]]
-    duration = value if isinstance(value, timedelta) else timedelta(seconds=value)
+    duration = _durations.parse(f"agent {name!r}: `timeout`", value)
     if duration <= timedelta(0):
         raise ValueError(f"agent {name!r}: `timeout` must be above zero")
     return duration

@@ -1,10 +1,20 @@
 """The attempts that a worker holds, and the frames that it owes the server. Knows no connection."""
 
+import math
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from ripieno.v1.agent_pb2 import Assignment, AttemptResult, Citation, ConnectRequest, Progress
+from ripieno._worker.activity import Activity
+from ripieno.v1.agent_pb2 import (
+    Assignment,
+    AttemptResult,
+    Citation,
+    ConnectRequest,
+    LogLines,
+    Progress,
+    Release,
+)
 from ripieno.v1.types_pb2 import CONFIDENCE_UNSPECIFIED
 
 # With the ids below and the fields' tags, a frame stays under the protocol's 1 MiB.
@@ -14,19 +24,40 @@ _IDS_PER_FRAME = 1024
 # Live output is dropped rather than piled up behind a stalled connection.
 _QUEUED_LIVE_ITEMS = 100_000
 
+Live = Callable[[Progress | LogLines], None]
+
 
 class Attempt:
-    __slots__ = ("assignment", "cancelled", "citations", "confidence", "id", "on_loop", "result")
+    __slots__ = (
+        "activity",
+        "assignment",
+        "citations",
+        "confidence",
+        "id",
+        "log_bytes_left",
+        "on_loop",
+        "result",
+    )
 
     def __init__(self, assignment: Assignment) -> None:
         self.id = assignment.attempt_id
         self.assignment = assignment
-        self.cancelled = False
+        self.activity = Activity()
+        self.log_bytes_left: float = math.inf
         self.on_loop = False
         # By text and URI, so that each is there once and in order.
         self.citations: dict[tuple[str, str], Citation] = {}
         self.confidence = CONFIDENCE_UNSPECIFIED
         self.result: AttemptResult | None = None
+
+    @property
+    def cancelled(self) -> bool:
+        """The handler's result is not wanted: the attempt was cancelled, or is handed back."""
+        return self.activity.stopped
+
+    @property
+    def has_ended(self) -> bool:
+        return self.activity.stopped or self.result is not None
 
 
 class Outbox:
@@ -35,7 +66,7 @@ class Outbox:
     def __init__(self) -> None:
         # Not a SimpleQueue: in some releases its `get` waits for ever if the timeout passes at the
         # wrong moment, which would stop the heartbeats.
-        self._items: deque[AttemptResult | Progress] = deque()
+        self._items: deque[AttemptResult | Progress | LogLines] = deque()
         self._stirred = threading.Event()
         self._received: deque[Attempt] = deque()
         self._drain = False
@@ -49,9 +80,9 @@ class Outbox:
         self._items.append(result)
         self._stir()
 
-    def live(self, progress: Progress) -> None:
+    def live(self, item: Progress | LogLines) -> None:
         if len(self._items) < _QUEUED_LIVE_ITEMS:
-            self._items.append(progress)
+            self._items.append(item)
             self._stir()
 
     def drain(self) -> None:
@@ -87,6 +118,8 @@ class Outbox:
             item = self._items.popleft()
             if isinstance(item, AttemptResult):
                 frame.results.append(item)
+            elif isinstance(item, LogLines):
+                frame.logs.append(item)
             else:
                 frame.progress.append(item)
         for _ in range(min(len(self._received), _IDS_PER_FRAME)):
@@ -104,7 +137,10 @@ class Attempts:
     def __init__(self) -> None:
         self._held: dict[str, Attempt] = {}
         self._outbox: Outbox | None = None
-        self._lock = threading.Lock()
+        # What is logged while there is no stream. Each attempt's share is bounded.
+        self._logs: list[LogLines] = []
+        # Re-entrant, because the collector may close a dropped stream, and so end a drain's last call.
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self._held)
@@ -112,6 +148,10 @@ class Attempts:
     def ids(self) -> list[str]:
         with self._lock:
             return list(self._held)
+
+    def running(self, attempt_id: str) -> Attempt | None:
+        attempt = self._held.get(attempt_id)
+        return None if attempt is None or attempt.has_ended else attempt
 
     def running_with_timeout_under(self, seconds: float) -> list[str]:
         with self._lock:
@@ -136,6 +176,9 @@ class Attempts:
         with self._lock:
             self._outbox = outbox
             outbox.received(self._held.values())
+            for lines in self._logs:
+                outbox.live(lines)
+            self._logs.clear()
             for attempt in self._held.values():
                 if attempt.result is not None:
                     outbox.result(attempt.result)
@@ -153,9 +196,15 @@ class Attempts:
                 self._outbox.received(added)
             return added
 
-    def live(self, progress: Progress) -> None:
+    def live(self, item: Progress | LogLines) -> None:
         if outbox := self._outbox:
-            outbox.live(progress)
+            outbox.live(item)
+        elif isinstance(item, LogLines):
+            with self._lock:
+                if self._outbox:
+                    self._outbox.live(item)
+                else:
+                    self._logs.append(item)
 
     def finish(self, attempt: Attempt, result: AttemptResult) -> None:
         with self._lock:
@@ -163,6 +212,15 @@ class Attempts:
                 attempt.result = result
                 if self._outbox:
                     self._outbox.result(result)
+
+    def release(self, attempt: Attempt, offer_id: int) -> None:
+        """Hands it back, unless it has just finished or been cancelled."""
+        with self._lock:
+            attempt.activity.stopped = True
+            if attempt.result is None and attempt.id in self._held:
+                attempt.result = AttemptResult(attempt_id=attempt.id, release=Release(offer_id=offer_id))
+                if self._outbox:
+                    self._outbox.result(attempt.result)
 
     def acknowledge(self, attempt_ids: Iterable[str]) -> None:
         with self._lock:
@@ -173,5 +231,5 @@ class Attempts:
         with self._lock:
             cancelled = [attempt for i in attempt_ids if (attempt := self._held.pop(i, None))]
             for attempt in cancelled:
-                attempt.cancelled = True
+                attempt.activity.stopped = True
             return cancelled

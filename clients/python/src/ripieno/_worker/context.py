@@ -1,23 +1,26 @@
 """What a handler can know and do during its attempt."""
 
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Generator, Iterable, Iterator
 from contextlib import aclosing, closing
-from typing import Any, Literal, Protocol
+from functools import partial
+from typing import Any, Literal
 
 from google.protobuf.message import Message as Proto
 
 from ripieno import _convert, _json
-from ripieno._endpoints import Address
+from ripieno._durations import Duration
 from ripieno._errors import Cancelled, InvalidArgument
 from ripieno._exchange import run, run_async
 from ripieno._memory import AsyncMemory, Memory, Place
-from ripieno._records import Feedback, Message, Reply, Tool
-from ripieno._worker import errands, models
-from ripieno._worker.attempts import Attempt
+from ripieno._records import Budget, Feedback, Message, Reply, Tool, Verdict
+from ripieno._worker import errands, logs, models, waits
+from ripieno._worker.attempts import Attempt, Live
 from ripieno._worker.errands import Priority
+from ripieno._worker.journal import Journal, Server
 from ripieno._worker.models import Messages, conversation
-from ripieno.v1 import model_pb2, types_pb2
+from ripieno._worker.steps import AsyncStep, SyncStep
+from ripieno.v1 import types_pb2
 from ripieno.v1.agent_pb2 import Citation, Progress
 
 # At four bytes a character, this still fits a frame.
@@ -25,31 +28,14 @@ _LIVE_CHARACTERS = 64 * 1024
 _MAX_CITATIONS = 1000
 
 
-class Server(Protocol):
-    """Whatever answers a handler's calls: the link to a node, or a test's stand-in."""
-
-    address: Address
-
-    def call(self, attempt: Attempt, request: Proto) -> Any: ...
-
-    async def call_async(self, attempt: Attempt, request: Proto) -> Any: ...
-
-    def stream(
-        self, attempt: Attempt, conversation: model_pb2.Conversation
-    ) -> Generator[str | Reply, None, None]: ...
-
-    def stream_async(
-        self, attempt: Attempt, conversation: model_pb2.Conversation
-    ) -> AsyncGenerator[str | Reply, None]: ...
-
-
 class _BaseContext:
-    __slots__ = ("_attempt", "_link", "_live")
+    __slots__ = ("_attempt", "_journal", "_link", "_live")
 
-    def __init__(self, attempt: Attempt, live: Callable[[Progress], None], link: Server) -> None:
+    def __init__(self, attempt: Attempt, live: Live, link: Server) -> None:
         self._attempt = attempt
         self._live = live
         self._link = link
+        self._journal = Journal(attempt, live, link)
 
     @property
     def task_id(self) -> str:
@@ -62,7 +48,7 @@ class _BaseContext:
 
     @property
     def attempt(self) -> int:
-        """From 1."""
+        """From 1. It also rises when the handler has been suspended or handed back."""
         return self._attempt.assignment.attempt
 
     @property
@@ -88,7 +74,7 @@ class _BaseContext:
 
     @property
     def cancelled(self) -> bool:
-        """The attempt has ended without this handler, and its result is no longer wanted."""
+        """The attempt has ended without this handler's result: it was cancelled, suspended or handed back."""
         return self._attempt.cancelled
 
     @property
@@ -100,6 +86,12 @@ class _BaseContext:
     def api_key(self) -> str:
         """For use with `base_url`. It charges this attempt, and stops working when the attempt ends."""
         return self._attempt.assignment.api_key
+
+    @property
+    def budget(self) -> Budget:
+        """What is left now of the tightest budget above this attempt. Each read is a blocking call."""
+        # A drain must not hold it, as it may be on the loop that the handler's running steps need.
+        return run(waits.budget(), partial(self._journal.send, shielded=True))
 
     def progress(self, text: str, fraction: float | None = None) -> None:
         """Tells whoever is watching what the agent is doing, and how far it is, from 0 to 1."""
@@ -114,6 +106,10 @@ class _BaseContext:
             for start in range(0, len(delta), _LIVE_CHARACTERS):
                 piece = delta[start : start + _LIVE_CHARACTERS]
                 self._live(Progress(attempt_id=self._attempt.id, delta=piece))
+
+    def log(self, text: str) -> None:
+        """Keeps a line with the attempt, for `ripieno task show`, as far as the server's limit allows."""
+        logs.write(self._journal, text)
 
     def cite(self, text: str, uri: str) -> None:
         """Names a source of the output, with its own words.
@@ -131,26 +127,59 @@ class _BaseContext:
         self._attempt.confidence = _convert.number(types_pb2.Confidence, "level", level)
 
     def _is_live(self) -> bool:
-        return not self._attempt.cancelled and self._attempt.result is None
+        return not self._attempt.has_ended
 
 
 class Context(_BaseContext):
-    """The first argument of an `async` handler. Cancellation reaches it as `asyncio.CancelledError`."""
+    """The first argument of an `async` handler. Cancellation reaches it as `asyncio.CancelledError`.
+
+    A call takes its place in the journal when it is made, and runs when it is awaited.
+    """
 
     __slots__ = ()
 
-    async def chat(
+    @property
+    def step(self) -> AsyncStep:
+        """The step's name. As `ctx.step(name, fn, *args)`, it runs `fn` once and records the result."""
+        return AsyncStep(self._journal)
+
+    def wait(self, name: str, *, timeout: Duration | None = None) -> Coroutine[Any, Any, Any]:
+        """The value of the task's oldest unread signal of this name. Raises `TimeoutError`."""
+        return self._journal.start(waits.signal(name, timeout))
+
+    def sleep(self, duration: Duration) -> Coroutine[Any, Any, None]:
+        """Waits without a slot. A later attempt wakes at the time that the first one set."""
+        return self._journal.start(waits.sleep(duration))
+
+    def ask(
+        self, question: str, *, schema: Any = None, timeout: Duration | None = None, key: str | None = None
+    ) -> Coroutine[Any, Any, Any]:
+        """The answer of the task's owner. `schema` is a JSON Schema or a type. Raises `TimeoutError`."""
+        return self._journal.start(waits.ask(question, schema, timeout, key))
+
+    def approval(
+        self, text: str, content: object = None, *, timeout: Duration | None = None
+    ) -> Coroutine[Any, Any, Verdict]:
+        """Waits for an approver's yes to `content`. Raises `Rejected` or `TimeoutError`."""
+        return self._journal.start(waits.approval(text, content, timeout))
+
+    def signal_url(self, name: str) -> Coroutine[Any, Any, str]:
+        """An address at which a POST sends this one signal to this task. It holds a secret."""
+        return self._journal.start(waits.signal_url(name, self._link.first_address))
+
+    def chat(
         self,
         model: str,
         messages: Messages,
         *,
         max_tokens: int | None = None,
         temperature: float | None = None,
+        key: str | None = None,
         **options: Any,
-    ) -> Reply:
+    ) -> Coroutine[Any, Any, Reply]:
         """A metered model call. `messages` and `options`, such as `tools`, are in OpenAI's shape."""
-        request = conversation(model, messages, max_tokens, temperature, options)
-        return await run_async(models.chat(request), self._send)
+        request = conversation(model, messages, max_tokens, temperature, key, options)
+        return self._journal.start(models.chat(request))
 
     def chat_stream(
         self,
@@ -159,28 +188,41 @@ class Context(_BaseContext):
         *,
         max_tokens: int | None = None,
         temperature: float | None = None,
+        key: str | None = None,
         **options: Any,
     ) -> "ChatStream":
         """`chat`, with the text as it comes: `async for delta in ctx.chat_stream(…)`."""
-        request = conversation(model, messages, max_tokens, temperature, options)
-        return ChatStream(self._link.stream_async(self._attempt, request))
+        request = conversation(model, messages, max_tokens, temperature, key, options)
+        return ChatStream(self._journal.stream_async(request))
 
     @property
     def memory(self) -> AsyncMemory:
         """The state that this task's agents share, and its plan's space of knowledge."""
         return AsyncMemory(self._send, Place())
 
-    async def call(
-        self, agent: str, input: object = ..., *, priority: Priority | None = None, reply_to: str = ""
-    ) -> Any:
+    def call(
+        self,
+        agent: str,
+        input: object = ...,
+        *,
+        priority: Priority | None = None,
+        reply_to: str = "",
+        key: str | None = None,
+    ) -> Coroutine[Any, Any, Any]:
         """Asks another agent, and waits for its output without holding a slot. Raises `CallFailed`."""
-        return await run_async(errands.call(agent, input, priority, reply_to), self._send)
+        return self._journal.start(errands.call(agent, input, priority, reply_to, key))
 
-    async def send(
-        self, agent: str, input: object = ..., *, priority: Priority | None = None, reply_to: str = ""
-    ) -> str:
+    def send(
+        self,
+        agent: str,
+        input: object = ...,
+        *,
+        priority: Priority | None = None,
+        reply_to: str = "",
+        key: str | None = None,
+    ) -> Coroutine[Any, Any, str]:
         """Tells another agent, and returns the child's name. The task waits for it, and fails with it."""
-        return await run_async(errands.send(agent, input, priority, reply_to), self._send)
+        return self._journal.start(errands.send(agent, input, priority, reply_to, key))
 
     async def broadcast(
         self,
@@ -193,26 +235,55 @@ class Context(_BaseContext):
         """Does `send` to each agent in turn."""
         return await run_async(errands.broadcast(agents, input, priority, reply_to), self._send)
 
-    async def tool(self, name: str, arguments: object = None, *, content: bool = False) -> Any:
+    def tool(
+        self, name: str, arguments: object = None, *, content: bool = False, key: str | None = None
+    ) -> Coroutine[Any, Any, Any]:
         """Calls a tool that the operator has granted to this agent. Raises `CallFailed`.
 
         Returns its structured content, or else its text. With `content`, returns all of the result as a
         list of MCP content blocks.
         """
-        return await run_async(errands.tool(name, arguments, content), self._send)
+        return self._journal.start(errands.tool(name, arguments, content, key))
 
     async def tools(self) -> list[Tool]:
         """The tools that this agent is granted."""
         return await run_async(errands.tools(), self._send)
 
     async def _send(self, request: Proto) -> Any:
-        return await self._link.call_async(self._attempt, request)
+        return await self._journal.send_async(request)
 
 
 class SyncContext(_BaseContext):
     """The first argument of a plain handler. Once the attempt is cancelled, its calls raise `Cancelled`."""
 
     __slots__ = ()
+
+    @property
+    def step(self) -> SyncStep:
+        """The step's name. As `ctx.step(name, fn, *args)`, it runs `fn` once and records the result."""
+        return SyncStep(self._journal)
+
+    def wait(self, name: str, *, timeout: Duration | None = None) -> Any:
+        """The value of the task's oldest unread signal of this name. Raises `TimeoutError`."""
+        return run(waits.signal(name, timeout), self._send)
+
+    def sleep(self, duration: Duration) -> None:
+        """Waits without a slot. A later attempt wakes at the time that the first one set."""
+        return run(waits.sleep(duration), self._send)
+
+    def ask(
+        self, question: str, *, schema: Any = None, timeout: Duration | None = None, key: str | None = None
+    ) -> Any:
+        """The answer of the task's owner. `schema` is a JSON Schema or a type. Raises `TimeoutError`."""
+        return run(waits.ask(question, schema, timeout, key), self._send)
+
+    def approval(self, text: str, content: object = None, *, timeout: Duration | None = None) -> Verdict:
+        """Waits for an approver's yes to `content`. Raises `Rejected` or `TimeoutError`."""
+        return run(waits.approval(text, content, timeout), self._send)
+
+    def signal_url(self, name: str) -> str:
+        """An address at which a POST sends this one signal to this task. It holds a secret."""
+        return run(waits.signal_url(name, self._link.first_address), self._send)
 
     def chat(
         self,
@@ -221,10 +292,11 @@ class SyncContext(_BaseContext):
         *,
         max_tokens: int | None = None,
         temperature: float | None = None,
+        key: str | None = None,
         **options: Any,
     ) -> Reply:
         """A metered model call. `messages` and `options`, such as `tools`, are in OpenAI's shape."""
-        request = conversation(model, messages, max_tokens, temperature, options)
+        request = conversation(model, messages, max_tokens, temperature, key, options)
         return run(models.chat(request), self._send)
 
     def chat_stream(
@@ -234,11 +306,12 @@ class SyncContext(_BaseContext):
         *,
         max_tokens: int | None = None,
         temperature: float | None = None,
+        key: str | None = None,
         **options: Any,
     ) -> "SyncChatStream":
         """`chat`, with the text as it comes: `for delta in ctx.chat_stream(…)`."""
-        request = conversation(model, messages, max_tokens, temperature, options)
-        return SyncChatStream(self._link.stream(self._attempt, request))
+        request = conversation(model, messages, max_tokens, temperature, key, options)
+        return SyncChatStream(self._journal.stream(request))
 
     @property
     def memory(self) -> Memory:
@@ -246,16 +319,28 @@ class SyncContext(_BaseContext):
         return Memory(self._send, Place())
 
     def call(
-        self, agent: str, input: object = ..., *, priority: Priority | None = None, reply_to: str = ""
+        self,
+        agent: str,
+        input: object = ...,
+        *,
+        priority: Priority | None = None,
+        reply_to: str = "",
+        key: str | None = None,
     ) -> Any:
         """Asks another agent, and waits for its output without holding a slot. Raises `CallFailed`."""
-        return run(errands.call(agent, input, priority, reply_to), self._send)
+        return run(errands.call(agent, input, priority, reply_to, key), self._send)
 
     def send(
-        self, agent: str, input: object = ..., *, priority: Priority | None = None, reply_to: str = ""
+        self,
+        agent: str,
+        input: object = ...,
+        *,
+        priority: Priority | None = None,
+        reply_to: str = "",
+        key: str | None = None,
     ) -> str:
         """Tells another agent, and returns the child's name. The task waits for it, and fails with it."""
-        return run(errands.send(agent, input, priority, reply_to), self._send)
+        return run(errands.send(agent, input, priority, reply_to, key), self._send)
 
     def broadcast(
         self,
@@ -268,20 +353,22 @@ class SyncContext(_BaseContext):
         """Does `send` to each agent in turn."""
         return run(errands.broadcast(agents, input, priority, reply_to), self._send)
 
-    def tool(self, name: str, arguments: object = None, *, content: bool = False) -> Any:
+    def tool(
+        self, name: str, arguments: object = None, *, content: bool = False, key: str | None = None
+    ) -> Any:
         """Calls a tool that the operator has granted to this agent. Raises `CallFailed`.
 
         Returns its structured content, or else its text. With `content`, returns all of the result as a
         list of MCP content blocks.
         """
-        return run(errands.tool(name, arguments, content), self._send)
+        return run(errands.tool(name, arguments, content, key), self._send)
 
     def tools(self) -> list[Tool]:
         """The tools that this agent is granted."""
         return run(errands.tools(), self._send)
 
     def _send(self, request: Proto) -> Any:
-        return self._link.call(self._attempt, request)
+        return self._journal.send(request)
 
     def _is_live(self) -> bool:
         if self._attempt.cancelled:

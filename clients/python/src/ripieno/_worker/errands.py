@@ -4,21 +4,30 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 from ripieno import _convert, _json
-from ripieno._errors import CallFailed
+from ripieno._errors import child_failure
 from ripieno._exchange import Exchange, pages, request_id
 from ripieno._records import Tool
+from ripieno._worker import places
 from ripieno.v1 import message_pb2, tool_pb2, types_pb2
 
 Priority = Literal["low", "normal", "high"]
 
 
-def call(agent: str, input: object, priority: Priority | None, reply_to: str) -> Exchange[Any]:
-    response: message_pb2.SendMessageResponse = yield _message(agent, input, priority, reply_to, wait=True)
+def call(
+    agent: str, input: object, priority: Priority | None, reply_to: str, key: str | None
+) -> Exchange[Any]:
+    response: message_pb2.SendMessageResponse = yield _message(
+        agent, input, priority, reply_to, key, wait=True
+    )
     return _json.decode(_succeeded(response).output_json)
 
 
-def send(agent: str, input: object, priority: Priority | None, reply_to: str) -> Exchange[str]:
-    response: message_pb2.SendMessageResponse = yield _message(agent, input, priority, reply_to, wait=False)
+def send(
+    agent: str, input: object, priority: Priority | None, reply_to: str, key: str | None
+) -> Exchange[str]:
+    response: message_pb2.SendMessageResponse = yield _message(
+        agent, input, priority, reply_to, key, wait=False
+    )
     return _succeeded(response).step
 
 
@@ -29,14 +38,14 @@ def broadcast(
         raise TypeError(f"`agents` is a list of names, such as [{agents!r}]")
     steps = []
     for agent in agents:
-        steps.append((yield from send(agent, input, priority, reply_to)))
+        steps.append((yield from send(agent, input, priority, reply_to, None)))
     return steps
 
 
-def tool(name: str, arguments: object, content: bool) -> Exchange[Any]:
+def tool(name: str, arguments: object, content: bool, key: str | None) -> Exchange[Any]:
     text = "" if arguments is None else _json.encode(arguments, "arguments").decode()
     response = yield tool_pb2.CallToolRequest(
-        request_id=request_id(), name=name, arguments_json=text, content=content
+        request_id=request_id(), name=name, arguments_json=text, content=content, place=places.named(key)
     )
     return _json.decode(_succeeded(response).output_json)
 
@@ -46,7 +55,7 @@ def tools() -> Exchange[list[Tool]]:
 
 
 def _message(
-    agent: str, input: object, priority: Priority | None, reply_to: str, *, wait: bool
+    agent: str, input: object, priority: Priority | None, reply_to: str, key: str | None, *, wait: bool
 ) -> message_pb2.SendMessageRequest:
     number = types_pb2.PRIORITY_UNSPECIFIED
     if priority is not None:
@@ -58,6 +67,7 @@ def _message(
         wait=wait,
         priority=number,
         reply_to=reply_to,
+        place=places.named(key),
     )
 
 
@@ -66,5 +76,5 @@ _Response = TypeVar("_Response", message_pb2.SendMessageResponse, tool_pb2.CallT
 
 def _succeeded(response: _Response) -> _Response:
     if response.HasField("error"):
-        raise CallFailed(response.error.code, response.error.message, response.step)
+        raise child_failure(response.error.code, response.error.message, response.step)
     return response

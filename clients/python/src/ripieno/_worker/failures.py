@@ -1,5 +1,6 @@
 """Turns what a handler raised into what the server is told."""
 
+import traceback
 from collections.abc import Iterator
 
 from pydantic import ValidationError
@@ -11,12 +12,14 @@ from ripieno.v1.agent_pb2 import AttemptFailure
 _FINAL = (
     "bound_reached",
     "budget_exhausted",
+    "diverged",
     "limit_exceeded",
     "permission_denied",
     "rejected",
     "unbounded_call",
 )
 _KEPT_BYTES = 16 * 1024
+_TRACEBACK_BYTES = 64 * 1024
 
 
 def raised(error: BaseException) -> AttemptFailure:
@@ -31,6 +34,14 @@ def raised(error: BaseException) -> AttemptFailure:
         return _failure(error.code, error.message, fatal=False)
     # A group's own text only counts its members.
     return _failure("", "; ".join(map(_describe, causes if _members(error) else [error])), fatal=False)
+
+
+def traceback_of(error: BaseException) -> str:
+    """The end of the traceback, with the error's causes and a group's members."""
+    # Its first frame is the worker's own.
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))[-_TRACEBACK_BYTES:]
+    return text.encode(errors="backslashreplace")[-_TRACEBACK_BYTES:].decode(errors="ignore")
 
 
 def invalid_input(error: Exception) -> AttemptFailure:

@@ -7,7 +7,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -30,11 +30,11 @@ class Link:
     """
 
     def __init__(self, endpoints: Endpoints) -> None:
-        self.address = endpoints.addresses[0]
-        self._endpoints = endpoints
+        self.address = self.first_address = endpoints.addresses[0]
+        self.endpoints = endpoints
         self._channels: dict[Address, grpc.Channel] = {}
         self._silent: set[Address] = set()
-        self._in_flight: dict[Any, Attempt] = {}
+        self._in_flight: dict[Attempt, set[Any]] = {}
         # Re-entrant, because the collector may close a dropped stream while the lock is held.
         self._lock = threading.RLock()
 
@@ -46,20 +46,23 @@ class Link:
                 raise Cancelled
             address = self.address
             if address not in self._channels:
-                self._channels[address] = self._endpoints.channel(address)
+                self._channels[address] = self.endpoints.channel(address)
             call = _start(self._channels[address], request, bearer(attempt.assignment.api_key))
-            self._in_flight[call] = attempt
+            self._in_flight.setdefault(attempt, set()).add(call)
         try:
             yield call, address
         finally:
             call.cancel()
             with self._lock:
-                del self._in_flight[call]
+                self._in_flight[attempt].discard(call)
+                if not self._in_flight[attempt]:
+                    del self._in_flight[attempt]
 
-    def stop_cancelled(self) -> None:
+    def stop(self, attempts: Iterable[Attempt]) -> None:
+        """Ends the calls of attempts that are cancelled."""
         with self._lock:
-            for call, attempt in list(self._in_flight.items()):
-                if attempt.cancelled:
+            for attempt in attempts:
+                for call in list(self._in_flight.get(attempt, ())):
                     call.cancel()
 
     def suspect(self, silent: Address) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from ripieno import _convert, _json
 from ripieno._exchange import Exchange
 from ripieno._records import Reply
+from ripieno._worker import places
 from ripieno.v1 import model_pb2
 
 Messages = Sequence[Mapping[str, Any]]
@@ -16,6 +17,7 @@ def conversation(
     messages: Messages,
     max_tokens: int | None,
     temperature: float | None,
+    key: str | None,
     options: Mapping[str, Any],
 ) -> model_pb2.Conversation:
     if max_tokens is not None and max_tokens < 1:
@@ -26,6 +28,7 @@ def conversation(
         max_tokens=max_tokens or 0,
         temperature=temperature,
         options_json=_json.encode(options, "options").decode() if options else "",
+        place=places.named(key),
     )
 
 

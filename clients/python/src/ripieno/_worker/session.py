@@ -26,6 +26,8 @@ _TICK_S = 0.05
 # Short enough to pass a frozen node and reach the next within the 5 s that a closed connection allows.
 _WELCOME_S = 3.0
 _LONGEST_WELCOME_S = 12.0
+# How long past its grace a worker stays to hand back what is unfinished.
+_RELEASE_S = 1.0
 _REFUSALS = (
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.UNAUTHENTICATED,
@@ -48,6 +50,10 @@ class Shutdown:
     @property
     def overdue(self) -> bool:
         return time.monotonic() >= self.deadline
+
+    @property
+    def must_leave(self) -> bool:
+        return time.monotonic() >= self.deadline + _RELEASE_S
 
 
 class Session:
@@ -120,10 +126,8 @@ class Session:
             # passing for the node's silence.
             heard, quiet_ticks = 0, 0
             while not stream.ended.wait(_TICK_S):
-                if self._shutdown.draining:
-                    stream.drain()
-                    if self._shutdown.overdue or (stream.drained and not self._attempts):
-                        return None
+                if self._shutdown.draining and self._drain(stream):
+                    return None
                 quiet_ticks = quiet_ticks + 1 if stream.frames_heard == heard else 0
                 heard = stream.frames_heard
                 limit_s = welcome_s if stream.heartbeat_s is None else 3 * stream.heartbeat_s
@@ -135,6 +139,20 @@ class Session:
             if stream.heartbeat_s is not None:
                 self._lease_end = time.monotonic() + stream.lease_s
         return ending
+
+    def _drain(self, stream: Stream) -> bool:
+        """Takes the drain a step further, and says whether it is over."""
+        self._runner.prepare_drain()
+        stream.drain()
+        overdue = self._shutdown.overdue
+        # Any sooner, the server could give this worker what it hands back.
+        if stream.drained:
+            self._runner.drain()
+            if overdue:
+                self._runner.release_all()
+        if overdue and (stream.heartbeat_s is None or self._shutdown.must_leave):
+            return True
+        return stream.drained and not self._attempts
 
     def _welcomed(self, address: Address) -> None:
         self._failures = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
 from google.protobuf.message import Message as Proto
@@ -13,7 +14,8 @@ from ripieno._memory import Layer
 from ripieno._records import Reply
 from ripieno._worker import failures
 from ripieno._worker.attempts import Attempt
-from ripieno.v1 import agent_pb2, memory_pb2, message_pb2, model_pb2, tool_pb2, types_pb2
+from ripieno._worker.stand_in_journal import JournalStandIn
+from ripieno.v1 import agent_pb2, journal_pb2, memory_pb2, message_pb2, model_pb2, tool_pb2, types_pb2
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,18 @@ class Seen:
     confidence: str | None = None
     progress: list[tuple[str, float | None]] = field(default_factory=list)
     streamed: str = ""
+    results: list[tuple[str, Any]] = field(default_factory=list)
+    waits: list[str] = field(default_factory=list)
+    sleeps: list[timedelta] = field(default_factory=list)
+    questions: list[str] = field(default_factory=list)
+    approvals: list[tuple[str, Any]] = field(default_factory=list)
+    log: list[str] = field(default_factory=list)
 
 
 class StandIn:
     """What the test has not foreseen raises `AssertionError`, which no handler takes for a refusal."""
 
-    address = Address("invalid", 0, tls=False)
+    address = first_address = Address("invalid", 0, tls=False)
 
     def __init__(
         self,
@@ -61,12 +69,14 @@ class StandIn:
         tools: Mapping[str, Callable[[Any], object]],
         replies: Iterable[str | Exception],
         memory: Mapping[Layer, Mapping[str, object]],
+        journal: JournalStandIn,
     ) -> None:
         if isinstance(replies, str):
             raise TypeError(f"`replies` is a list, such as [{replies!r}]")
         self._agents = agents
         self._tools = tools
         self._replies = iter(replies)
+        self._journal = journal
         self._seen = Seen()
         # The text of each version, which is empty for a deletion.
         self._memory: dict[str, dict[str, list[str]]] = {"working": {}, "project": {}, "knowledge": {}}
@@ -82,13 +92,18 @@ class StandIn:
         confidence = _convert.confidence(agent_pb2.AttemptResult(confidence=attempt.confidence))
         return replace(self._seen, memory=memory, citations=list(attempt.citations), confidence=confidence)
 
-    def live(self, progress: agent_pb2.Progress) -> None:
+    def live(self, progress: agent_pb2.Progress | agent_pb2.LogLines) -> None:
+        if isinstance(progress, agent_pb2.LogLines):
+            self._seen.log += progress.lines
+            return
         self._seen.streamed += progress.delta
         if not progress.delta:
             fraction = progress.fraction if progress.HasField("fraction") else None
             self._seen.progress.append((progress.text, fraction))
 
     def call(self, attempt: Attempt, request: Proto) -> Any:
+        if request.DESCRIPTOR.file is journal_pb2.DESCRIPTOR:
+            return self._journal.call(attempt, request, self._seen)
         match request:
             case model_pb2.ChatRequest():
                 return model_pb2.ChatResponse(reply=self._reply(request.conversation))

@@ -71,6 +71,7 @@ class Stream:
                 self.frames_heard += 1
                 if frame.HasField("welcome"):
                     self._runner.max_payload_bytes = frame.welcome.max_payload_bytes
+                    self._runner.max_log_bytes = frame.welcome.max_log_bytes
                     self.lease_s = frame.welcome.lease.ToTimedelta().total_seconds()
                     self.heartbeat_s = frame.welcome.heartbeat.ToTimedelta().total_seconds()
                     self._attempts.attach(self._outbox)
@@ -93,3 +94,5 @@ class Stream:
             self._attempts.acknowledge([ack.attempt_id for ack in frame.acknowledgements])
         if frame.drained:
             self.drained = True
+        if frame.suspension_offers:
+            self._runner.consider(list(frame.suspension_offers))

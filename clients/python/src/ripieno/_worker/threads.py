@@ -8,6 +8,9 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+# Handlers that wait have no slot, so there can be far more threads for a moment than are needed later.
+_MAX_IDLE = 64
+
 
 class Threads:
     """Runs each job at once, on an idle thread or a new one. The server decides how many there are."""
@@ -40,7 +43,7 @@ class Threads:
             job()
             del job
             with self._lock:
-                if self._closed:
+                if self._closed or self._idle >= _MAX_IDLE:
                     return
                 self._idle += 1
             job = self._jobs.get()

@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, overload
 
 from ripieno import _loops
+from ripieno._durations import Duration
 from ripieno._endpoints import Endpoints, File, Servers
-from ripieno._worker import children
-from ripieno._worker.agent import Agent, Duration
+from ripieno._worker import children, idleness
+from ripieno._worker.agent import Agent
 from ripieno._worker.context import Context, SyncContext
 from ripieno._worker.session import Session, Shutdown
 
@@ -26,7 +27,7 @@ class Worker:
     """Serves agents over one stream, and reconnects for as long as it runs.
 
     `server`, `key` and the TLS files default to RIPIENO_SERVER, RIPIENO_KEY and RIPIENO_TLS_*. `name` is
-    for people. `grace` is how many seconds handlers get to finish in a drain; None sets no limit.
+    for people. `grace` is how many seconds the work in hand gets to finish in a drain; None sets no limit.
     """
 
     def __init__(
@@ -112,7 +113,7 @@ class Worker:
         self._serving = True
         ended = asyncio.wrap_future(_in_thread(session.run))
         try:
-            with children.with_default_signals():
+            with children.with_default_signals(), idleness.tracking_tasks(asyncio.get_running_loop()):
                 await asyncio.shield(ended)
         except asyncio.CancelledError:
             self._shutdown.drain(0)
@@ -123,7 +124,10 @@ class Worker:
             self._shutdown = Shutdown()
 
     def drain(self) -> None:
-        """Takes no more work, and ends `run` or `serve` once all results are delivered. For any thread."""
+        """Takes no more work, and ends `run` or `serve` once each attempt is finished or handed back.
+
+        For any thread.
+        """
         self._shutdown.drain(self._grace_s)
 
     @contextmanager

@@ -1,0 +1,1 @@
+"""Agents from other frameworks. Each module needs its framework to be installed."""
