@@ -6,19 +6,17 @@ from agentscope.event import TextBlockDeltaEvent
 from agentscope.message import UserMsg
 from agentscope.model import OpenAIChatModel
 
-from ripieno import Context, Worker
+from ripieno import Context, Worker, async_http_client
 
+credential = OpenAICredential(api_key="unused")
+model = OpenAIChatModel(credential, "small", client_kwargs={"http_client": async_http_client()})
 worker = Worker()
 
 
 @worker.agent(slots=4)
 async def translator(ctx: Context, input: str) -> str:
-    credential = OpenAICredential(base_url=ctx.base_url, api_key=ctx.api_key)
-    model = OpenAIChatModel(credential, "small")
-    text = ""
-    async for event in Agent("translator", "Translate into Chinese.", model).reply_stream(
-        UserMsg("user", input)
-    ):
+    agent, text = Agent("translator", "Translate into Chinese.", model), ""
+    async for event in agent.reply_stream(UserMsg("user", input)):
         if isinstance(event, TextBlockDeltaEvent):
             ctx.stream(event.delta)
             text += event.delta

@@ -9,6 +9,7 @@ worker = Worker()
 
 @worker.agent(slots=4)
 def author(ctx: SyncContext, input: str) -> str:
+    # CrewAI gives one HTTP client to its blocking and its async client alike, so it takes the key instead.
     llm = LLM("small", provider="openai", base_url=ctx.base_url, api_key=ctx.api_key)
     # The step has retries of its own.
     writer = Agent(role="Author", goal="Write clearly", backstory="A journalist", llm=llm, max_retry_limit=0)
