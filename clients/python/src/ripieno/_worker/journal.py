@@ -51,19 +51,27 @@ class Server(Protocol):
 
 
 class Journal:
-    __slots__ = ("_abandoned", "_abandoning", "attempt", "link", "live", "own_steps", "root", "threads")
+    __slots__ = ("_abandoned", "_abandoning", "_root", "attempt", "link", "live", "own_steps", "threads")
 
     def __init__(self, attempt: Attempt, live: Live, link: Server) -> None:
         self.attempt = attempt
         self.live = live
         self.link = link
-        self.root = Scope(self)
+        self._root: Scope | None = Scope(self)
         # The steps that a plain handler's own thread is inside, each with the threads that it began with.
         self.own_steps: list[tuple[Scope, list[threading.Thread]]] = []
         # Bounds the plain steps that an async handler runs at once.
         self.threads: asyncio.Semaphore | None = None
         self._abandoned: list[str] = []
         self._abandoning: asyncio.Task[None] | None = None
+
+    @property
+    def root(self) -> Scope:
+        return self._root or Scope(self)
+
+    def close(self) -> None:
+        """Breaks the cycle with its scope, so that a large input is freed now and not by the collector."""
+        self._root = None
 
     def scope(self) -> Scope:
         """The one that the caller is in."""

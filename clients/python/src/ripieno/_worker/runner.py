@@ -177,14 +177,17 @@ class Runner:
             self._fail(attempt, failures.raised(error), error)
         finally:
             self._forget(attempt)
+            journal.close()
 
     def _run_plain(self, agent: Agent, attempt: Attempt) -> None:
+        journal = None
         try:
             if not attempt.cancelled and (input := self._input(agent, attempt)) is not _UNREADABLE:
                 context_class = Context if agent.wraps_async else SyncContext
                 ctx: Any = context_class(attempt, self._attempts.live, self._link)
                 attempt.activity.thread = threading.current_thread()
-                places.current.set(ctx._journal.root)
+                journal = ctx._journal
+                places.current.set(journal.root)
                 with _tracing.under(attempt.assignment.traceparent):
                     output = agent.handler(ctx, input)
                     if inspect.isawaitable(output):
@@ -200,6 +203,8 @@ class Runner:
             self._fail(attempt, failures.raised(error), error)
         finally:
             places.current.set(None)
+            if journal and not attempt.on_loop:
+                journal.close()
 
     def _input(self, agent: Agent, attempt: Attempt) -> Any:
         try:
