@@ -16,7 +16,7 @@ class Bench:
     def __init__(self, rig, api="openai"):
         self.rig = rig
         self.provider = rig.provider(wordy())
-        config = self.provider.config(api=api, model_keys="max_output_tokens = 100")
+        config = self.provider.config(api=api)
         self.server = rig.server(f'[server]\nlease = "3s"\n{config}')
         self.client = rig.enter_context(Client(self.server.address))
         self.effects = []

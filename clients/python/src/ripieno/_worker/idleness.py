@@ -104,9 +104,8 @@ def _joins(task: asyncio.Task[Any], tasks: set[asyncio.Task[Any]]) -> bool:
         if (module, function) == ("asyncio.tasks", "_wait"):
             awaited = list(frame.f_locals.get("fs", awaited))
         elif (module, function) == ("asyncio.tasks", "_wait_for_one"):
-            # `as_completed`, which keeps what is left in one of two places.
-            todo = getattr(frame.f_locals.get("self"), "_todo", None) or frame.f_locals.get("todo")
-            awaited = list(todo or awaited)
+            # `as_completed`, which shows what it waits for only from Python 3.13.
+            awaited = list(getattr(frame.f_locals.get("self"), "_todo", ()))
     return all(_is_among(future, tasks) for future in awaited)
 
 
