@@ -5,8 +5,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
+import grpc
 import openai
 import pytest
+import trustme
 from durable.python_support import alone, wordy
 from harness import background
 from harness.crew import Crew, failure, output
@@ -153,6 +155,21 @@ def test_a_call_belongs_to_its_step_and_may_have_a_key(client):
     assert (task.spent().calls, len(crew.runs(task, "echo"))) == (3, 1)
 
 
+@crew.agent
+def mixer(ctx, input):
+    create = clients["openai"].chat.completions.create
+    replies = [create(model="small", messages=HELLO), create(messages=HELLO, model="small")]
+    raw = ripieno.http_client().post(
+        f"{ctx.base_url}/chat/completions", json={"model": "small", "messages": HELLO}
+    )
+    texts = [reply.choices[0].message.content for reply in replies]
+    return [*texts, raw.json()["choices"][0]["message"]["content"], ctx.chat("small", HELLO).text]
+
+
+def test_the_same_request_by_another_way_is_another_call(client):
+    assert len(set(client.run(alone("mixer")))) == 4
+
+
 def test_a_budget_stops_them_at_the_first_attempt(client):
     task = client.submit({**alone("sampler"), "budget": {"calls": 2}}, "messages stream")
 
@@ -206,3 +223,18 @@ def test_the_providers_key_does_not_leave_the_process(rig, elsewhere, models):
 
     assert b"POST /v1/chat/completions HTTP" in heard and b"POST /v1/messages HTTP" in heard
     assert SECRET.encode() not in heard
+
+
+def test_they_use_the_workers_certificates(rig, elsewhere, models, monkeypatch):
+    authority = trustme.CA()
+    leaf = authority.issue_cert("127.0.0.1")
+    pems = {"CA": authority.cert_pem, "CERT": leaf.cert_chain_pems[0], "KEY": leaf.private_key_pem}
+    files = {name: rig.write(f"{name}.pem", pem.bytes().decode()) for name, pem in pems.items()}
+    for name, file in files.items():
+        monkeypatch.setenv(f"RIPIENO_TLS_{name}", str(file))
+    tls = 'tls = {{ cert = "{CERT}", key = "{KEY}", client_ca = "{CA}" }}'.format(**files)
+    credentials = grpc.ssl_channel_credentials(*(pems[name].bytes() for name in ("CA", "KEY", "CERT")))
+    server = rig.server(f"[server]\n{tls}\n{models.config()}", credentials=credentials)
+
+    with crew.serving(server, server.url):
+        assert len(set(server.output(alone("sampler"), "chat stream"))) == 3

@@ -4,14 +4,16 @@ import asyncio
 import functools
 import importlib
 import importlib.util
-import json
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
+from pydantic_core import to_json
+
+from ripieno import _json
 from ripieno._endpoints import Address, Endpoints
 from ripieno._retry import RETRY_FOR_S, backoff_s
 from ripieno._worker import places
@@ -99,7 +101,7 @@ class _Call:
         self._failures, self._first_failure = 0, 0.0
         if self._route in _JOURNALLED:
             key = unquote(request.headers.get("ripieno-key", ""))
-            self._claim = self.scope.claim("model", key, (self._route, _content(body)))
+            self._claim = self.scope.claim("model", key, _content(body))
             place = {
                 "scope": self.scope.path,
                 "key": quote(key, safe=""),
@@ -160,13 +162,12 @@ def _route(path: str) -> str:
     return f"/models/{quote(model, safe='')}"
 
 
-def _content(body: bytes) -> str | bytes:
-    """It is the same call whether or not it is streamed."""
+def _content(body: bytes) -> Sequence[str | bytes]:
     try:
-        fields = json.loads(body)
-        return json.dumps({name: fields[name] for name in fields if name not in ("stream", "stream_options")})
-    except (ValueError, TypeError, LookupError):
-        return body
+        fields = _json.decode(body)
+        return places.model_content(to_json(fields.get("messages")), fields)
+    except (ValueError, AttributeError):
+        return (body,)
 
 
 def _options(httpx: Any, endpoints: Endpoints, address: Address) -> dict[str, Any]:

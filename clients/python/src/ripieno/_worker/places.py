@@ -3,14 +3,16 @@
 import hashlib
 import heapq
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from google.protobuf.message import Message as Proto
+from pydantic_core import to_json
 
+from ripieno import _json
 from ripieno.v1 import journal_pb2, memory_pb2, message_pb2, model_pb2, tool_pb2
 from ripieno.v1.types_pb2 import JournalPlace
 
@@ -110,10 +112,15 @@ def describe(request: Proto) -> Entry | None:
     match request:
         case model_pb2.ChatRequest() | model_pb2.StreamChatRequest():
             chat = request.conversation
-            numbers = f"{chat.max_tokens} {chat.temperature if chat.HasField('temperature') else ''}"
-            return Entry("model", chat.place, (chat.model, chat.messages_json, chat.options_json, numbers))
+            fields = {**(_json.decode_optional(chat.options_json) or {}), "model": chat.model}
+            if chat.max_tokens:
+                fields["max_tokens"] = chat.max_tokens
+            if chat.HasField("temperature"):
+                fields["temperature"] = chat.temperature
+            return Entry("model", chat.place, model_content(chat.messages_json, fields))
         case message_pb2.SendMessageRequest():
-            return Entry("message", request.place, (request.agent, request.input_json))
+            kind = "call" if request.wait else "send"
+            return Entry(kind, request.place, (request.agent, request.input_json))
         case tool_pb2.CallToolRequest():
             return Entry("tool", request.place, (request.name, request.arguments_json or "{}"))
         case journal_pb2.WaitRequest():
@@ -126,9 +133,18 @@ def describe(request: Proto) -> Entry | None:
             read = (str(request.place.layer), request.key)
             return Entry("read", request.journal_place, None if request.update else read)
         case memory_pb2.PutMemoryRequest():
-            write = (str(request.place.layer), request.key, request.value_json)
+            version = str(request.if_version) if request.HasField("if_version") else ""
+            write = (str(request.place.layer), request.key, request.value_json, version)
             return Entry("write", request.journal_place, None if request.update else write)
     return None
+
+
+def model_content(messages_json: str | bytes, fields: Mapping[str, Any]) -> Sequence[str | bytes]:
+    """The server knows a model call by its body, whether it comes from `ctx.chat` or by HTTP."""
+    rest = {
+        name: fields[name] for name in sorted(fields) if name not in ("messages", "stream", "stream_options")
+    }
+    return messages_json, to_json(rest)
 
 
 def named(key: str | None) -> JournalPlace:
