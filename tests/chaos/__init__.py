@@ -5,7 +5,7 @@
 | Module      | Job                                                                     |
 |-------------|-------------------------------------------------------------------------|
 | `plans`     | the tasks of the load, and what each may come to                        |
-| `clients`   | submit, cancel, wait and watch through any node, noting what they hear  |
+| `clients`   | submit, signal, cancel and watch through any node, noting what they hear |
 | `latecomer` | a worker that answers attempts which it knows to have ended             |
 | `faults`    | kill, freeze, restart, redeploy and fill things                         |
 | `restores`  | restore a backup, and note what was lost with it                        |

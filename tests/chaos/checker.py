@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 ENDED = ("succeeded", "failed", "cancelled")
 STEP_ENDS = ("step.succeeded", "step.failed", "step.cancelled", "step.skipped")
+# Those after which the step goes on.
+ATTEMPT_ENDS = ("attempt.failed", "attempt.suspended", "attempt.released")
 
 
 class Violation(NamedTuple):
@@ -21,7 +23,7 @@ class Violation(NamedTuple):
 def check(evidence):
     """Every `Violation` in the evidence of a run."""
     checks = [_tasks, _replies, _attempts, _results, _executions, _tokens, _budgets, _holds]
-    checks += [_restores, _watchers, _audit]
+    checks += [_effects, _paid_replies, _signals, _restores, _watchers, _audit]
     found = [Violation(*violation) for each in checks for violation in each(evidence)]
     return found + [Violation("surprise", surprise) for surprise in evidence.surprises]
 
@@ -141,7 +143,7 @@ def _attempts(evidence):
                 yield "step recorded twice", f"{where} follows the step's end"
             elif _speaks_for_an_attempt(entry) and entry.attempt != running:
                 yield "ended attempt heard", f"{where} came while the running attempt was {running}"
-            if entry.type == "attempt.failed" or entry.type in STEP_ENDS:
+            if entry.type in ATTEMPT_ENDS + STEP_ENDS:
                 running = None
             ended |= entry.type in STEP_ENDS
         if not ended and task in evidence.tasks and evidence.tasks[task].status in ENDED:
@@ -150,7 +152,14 @@ def _attempts(evidence):
 
 def _speaks_for_an_attempt(entry):
     # Not `call.ended`: money that was spent is charged however late.
-    kinds = ("step.succeeded", "attempt.failed", "attempt.adopted", "call.started", "call.reused")
+    kinds = (
+        "step.succeeded",
+        "attempt.adopted",
+        "call.started",
+        "call.reused",
+        "result.recorded",
+        *ATTEMPT_ENDS,
+    )
     return bool(entry.agent) and entry.type in kinds
 
 
@@ -278,6 +287,64 @@ def _holds(evidence):
             yield "hold leaked", f"{scope} still holds {dict(balance.held)}"
         if balance.spent != charged[scope]:
             yield "wrong total", f"{scope} spent {dict(balance.spent)}, in charges of {dict(charged[scope])}"
+
+
+def _loops(evidence):
+    """Each loop's order, its events, and whether it succeeded."""
+    chains = _grouped(evidence.log, lambda entry: entry.task)
+    for name, order in evidence.orders.items():
+        if order.turns:
+            yield order, chains[name], any(entry.type == "task.succeeded" for entry in chains[name])
+
+
+def _effects(evidence):
+    """Each turn of a loop has one child and one recorded step, whose function does not run after that."""
+    lost = Counter(map(_attempt, lost_entries(evidence, "attempt.assigned")))
+    stepped = _grouped(evidence.stepped, lambda run: (run.task, run.turn))
+    for order, entries, succeeded in _loops(evidence):
+        children = [each for each in entries if each.type == "step.succeeded" and each.agent == "effect"]
+        results = [each for each in entries if each.type == "result.recorded"]
+        counts = {"call": Counter(e.output for e in children), "step": Counter(e.turn for e in results)}
+        for kind, count in counts.items():
+            for turn in (f"turn {number}" for number in range(1, order.turns + 1)):
+                if count[turn] > 1:
+                    yield "effect repeated", f"{order.task} made the {kind} of {turn} {count[turn]} times"
+                elif succeeded and not count[turn]:
+                    yield "effect missing", f"{order.task} succeeded without the {kind} of {turn}"
+        for result in results:
+            runs = stepped[order.task, result.turn]
+            where = f"{order.task}: the step of {result.turn}, recorded by attempt {result.attempt},"
+            # An attempt that a restore lost may have had a higher number, or the same.
+            later = Counter(_attempt(run) for run in runs if run.attempt >= result.attempt)
+            if later - lost - Counter([_attempt(result)]):
+                yield "effect repeated", f"{where} ran in {[run.attempt for run in runs]}"
+            elif not later[_attempt(result)]:
+                yield "effect missing", f"{where} did not run in that attempt"
+
+
+def _paid_replies(evidence):
+    """No model call of a loop starts once the log has a reply for its turn."""
+    for order, entries, _ in _loops(evidence):
+        turns, answered = {}, set()
+        for entry in entries:
+            if entry.type == "call.started":
+                turns[entry.call] = entry.turn
+                if entry.turn in answered:
+                    yield "reply paid twice", f"{order.task} event {entry.sequence} asks {entry.turn} again"
+            elif entry.type == "call.ended" and not entry.code:
+                answered.add(turns.get(entry.call))
+
+
+def _signals(evidence):
+    """A signal counts once however often it is sent, and one wait takes it."""
+    for order, entries, succeeded in _loops(evidence):
+        received = Counter(each.output for each in entries if each.type == "signal.received")
+        ended = (each for each in entries if each.type == "step.succeeded" and ":wait" in each.step)
+        taken = Counter(each.output for each in ended if each.output is not None)
+        for value in {*order.signals, *received, *taken}:
+            counts = received[value], taken[value]
+            if counts != (1, 1) and (succeeded or counts not in ((0, 0), (1, 0))):
+                yield "signal miscounted", f"{value} was received {counts[0]} times and taken {counts[1]}"
 
 
 def _restores(evidence):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import time
 from collections import Counter
 
@@ -38,6 +39,8 @@ def entry_of(event, api):
     output = event.output.json
     if event.output.digest and not output:
         output = api.GetPayload(task_id=event.task_id, digest=event.output.digest).json
+    named = {"call.started": event.message.payload.json, "result.recorded": event.text}.get(event.type, "")
+    turn = re.search(r"turn \d+", named)
     return Entry(
         event.task_id,
         event.sequence,
@@ -53,7 +56,13 @@ def entry_of(event, api):
         amount_of(event.call.hold),
         amount_of(event.call.charge),
         event.call.estimated,
+        turn[0] if turn else "",
     )
+
+
+def signal_of(value):
+    """The fields of a `SignalTaskRequest`."""
+    return {"name": "go", "value_json": json.dumps(value), "signal_id": value}
 
 
 class Caller:
@@ -100,7 +109,13 @@ class Client(Caller):
         if order.cancel_after is not None:
             time.sleep(order.cancel_after)
             self._ask("CancelTask", order.task)
+        for value, pause in order.signals.items():
+            time.sleep(pause)
+            self._ask("SignalTask", order.task, **signal_of(value))
         while status not in (*ENDED, "not_found", None):
+            # A restore may have lost them, and otherwise they must not count again.
+            for value in order.signals:
+                self._ask("SignalTask", order.task, **signal_of(value))
             status = self._ask("GetTask", order.task, wait={"seconds": 1})
         # Whichever node is asked next has to agree.
         self._ask("GetTask", order.task)
@@ -113,6 +128,9 @@ class Client(Caller):
                 response = call(task_id=task, timeout=_DEADLINE, **fields)
                 reply = reply_of(response.task, getattr(response, "created", False))
             except grpc.RpcError as error:
+                if method == "SignalTask" and error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                    # The task has ended.
+                    return None
                 if error.code() != grpc.StatusCode.NOT_FOUND:
                     self._note(error)
                     continue

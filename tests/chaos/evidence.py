@@ -39,6 +39,10 @@ class Order:
     cancel_after: float | None = None
     # By step, in brief, what an agent returns for an input that is too large for its worker to note.
     outputs: dict = field(default_factory=dict)
+    # Of a loop: each makes one model call, one call of the agent `effect` and one recorded step.
+    turns: int = 0
+    # The signals that its waits need. Each is a value, which is also its id, and the seconds before it.
+    signals: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -75,6 +79,16 @@ class Execution:
 
 
 @dataclass
+class Stepped:
+    """One run of the function of a loop's step, as its worker noted it."""
+
+    task: str
+    step: str
+    attempt: int
+    turn: str
+
+
+@dataclass
 class Request:
     """A model call that reached the provider, and what the provider would bill for it."""
 
@@ -102,6 +116,8 @@ class Entry:
     hold: Counter = field(default_factory=amount)
     charge: Counter = field(default_factory=amount)
     estimated: bool = False
+    # Of a loop, such as "turn 3": on the start of its model call, and on the result of its step.
+    turn: str = ""
 
     @property
     def mark(self):
@@ -143,6 +159,7 @@ class Evidence:
     exported: list[tuple]
     flaws: list[str]
     restores: list[Restore] = field(default_factory=list)
+    stepped: list[Stepped] = field(default_factory=list)
     # By watcher, the marks of the events that it gave up because their cursors were refused.
     refused: dict[str, list[tuple]] = field(default_factory=dict)
     # What should never happen under these faults: a process that exits by itself, an `INTERNAL` error.

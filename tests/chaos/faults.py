@@ -14,7 +14,7 @@ from tests.chaos.plans import LEASE
 
 # A restore is the sixth fault, so that a short run has one, and then every fortieth.
 _FIRST_RESTORE, _BETWEEN_RESTORES = 6, 40
-# The SDKs give up draining after 30 s.
+# The SDKs hand everything back after 30 s, and give up on an absent server after 30 s.
 _DRAINING = 60
 
 

@@ -9,11 +9,14 @@ import functools
 from scripts.prose import prose, shuffled
 from tests.chaos.evidence import Order, brief
 
-AGENTS = ("quick", "slow", "talker", "miser")
+AGENTS = ("quick", "slow", "talker", "miser", "effect")
+# By language. Each is served in that one alone, as a journal is replayed by the code that wrote it.
+LOOPERS = {"python": "python-looper", "go": "go-looper"}
 # It takes the large inputs.
 BULKY = "bulky"
 LATECOMER = "latecomer"
 LEASE = 1.5
+SUSPEND_AFTER = 0.2
 MAX_TOKENS = 20
 LARGE, LARGEST = 200_000, 3_000_000
 
@@ -125,6 +128,16 @@ def under_step_budgets(task, dice):
 
 def under_agent_budget(task, dice):
     return _each(task, "miser", _chats(task, "miser", 3, dice), endings=(_SUCCEEDED, _EXHAUSTED))
+
+
+def loop(task, dice, language):
+    """Long enough to meet a fault. Its waits outlast `SUSPEND_AFTER`, unless their signals come first."""
+    turns = dice.randint(4, 8)
+    first, second, nap = dice.sample(range(1, turns + 1), 3)
+    script = {"turns": turns, "wait_at": [first, second], "sleep_at": [nap], "fail_at": dice.randint(2, 12)}
+    script["via"] = dice.choice(["chat", "stream", "http"] if language == "go" else ["chat", "stream"])
+    signals = {f"{task}/signal/{index}": dice.uniform(0, 2) for index in range(2)}
+    return _single(task, LOOPERS[language], {"loop": script}, turns=turns, signals=signals)
 
 
 @functools.cache

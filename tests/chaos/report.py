@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from tests.chaos.checker import STEP_ENDS, lost_entries
-from tests.chaos.plans import BULKY, LATECOMER
+from tests.chaos.checker import ATTEMPT_ENDS, STEP_ENDS, lost_entries
+from tests.chaos.plans import BULKY, LATECOMER, LOOPERS
 
 
 def figures(evidence):
@@ -19,6 +19,14 @@ def figures(evidence):
         "handler runs": len(evidence.executions),
         "failed attempts": failures,
         "adopted attempts": types["attempt.adopted"],
+        "suspended attempts": types["attempt.suspended"],
+        "released attempts": types["attempt.released"],
+        "loops finished": Counter(
+            entry.agent
+            for entry in evidence.log
+            if entry.type == "step.succeeded" and entry.agent in LOOPERS.values()
+        ),
+        "signals": types["signal.received"],
         "late results": _late_results(evidence),
         "calls at the provider": len(evidence.requests),
         "calls charged as estimates": sum(entry.estimated for entry in evidence.log),
@@ -34,7 +42,7 @@ def _late_results(evidence):
         step = entry.task, entry.step
         if entry.type == "attempt.assigned":
             running[step] = entry
-        elif entry.type in ("attempt.failed", *STEP_ENDS) and step in running:
+        elif entry.type in ATTEMPT_ENDS + STEP_ENDS and step in running:
             spans.setdefault(step, []).append((running.pop(step), entry.time))
     return Counter(
         "from the latecomer" if assigned.agent == LATECOMER else "from SDK workers"

@@ -9,13 +9,14 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import grpc
 from harness.api import Api, pb
 from harness.provider import Answer
 from harness.waiting import until
 
 from tests.chaos import faults, plans
-from tests.chaos.clients import Client, Watcher, amount_of, entry_of, reply_of
-from tests.chaos.evidence import Account, Evidence, Execution, Request, amount
+from tests.chaos.clients import Client, Watcher, amount_of, entry_of, reply_of, signal_of
+from tests.chaos.evidence import Account, Evidence, Execution, Request, Stepped, amount
 from tests.chaos.latecomer import Latecomer
 from tests.chaos.restores import Restorer
 
@@ -34,8 +35,9 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
 
     # Enough for about half of the run, so that one budget runs out across tasks and nodes.
     limits = {"miser": {"tokens": 150 * count}, "talker": {}}
-    provider = rig.provider(functools.partial(_answer, dice("provider")))
-    config = f'[server]\nlease = "{plans.LEASE * 1000:.0f}ms"\n{provider.config()}'
+    provider = rig.provider(functools.partial(_answer, dice("provider"), itertools.count()))
+    config = f'[server]\nlease = "{plans.LEASE * 1000:.0f}ms"\n'
+    config += f'suspend_after = "{plans.SUSPEND_AFTER * 1000:.0f}ms"\n{provider.config()}'
     config += f"[agents.miser]\nbudget = {{ tokens = {limits['miser']['tokens']} }}\n"
     postgres = getattr(rig.store, "postgres", None)
     servers = [rig.server(config) for _ in range(3 if postgres else 1)]
@@ -49,6 +51,7 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
     closing, done = threading.Event(), threading.Event()
     turns = [plans.KINDS[index:] + plans.KINDS[:index] for index in range(len(plans.KINDS))]
     turns += [[plans.slow]] * 4
+    turns += [[functools.partial(plans.loop, language=language)] for language in plans.LOOPERS] * 2
     large = [functools.partial(kind, largest=largest) for kind in plans.LARGE_KINDS]
     turns += [large]
     clients = [Client(f"c{index}", apis, dice(f"route {index}"), done) for index in range(len(turns))]
@@ -65,7 +68,7 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
             dealer.deal(count, announce)
             closing.set()
             wait(load, _SETTLING)
-            _settle(servers[0], watchers)
+            _settle(servers[0], clients, watchers)
         finally:
             closing.set()
             done.set()
@@ -88,6 +91,10 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
         exported=exported,
         flaws=[f"{flaw.task_id} event {flaw.sequence}: {flaw.message}" for flaw in flaws],
         restores=restorer.restores,
+        stepped=[
+            Stepped(record["task_id"], record["step"], record["attempt"], record["input"])
+            for record in workers[0].process.records("stepped")
+        ],
         refused={watcher.name: watcher.refused for watcher in watchers},
         surprises=[surprise for party in (dealer, *callers) for surprise in party.surprises],
         faults=dealer.dealt,
@@ -100,8 +107,10 @@ def _start_workers(rig, server, addresses):
         first = index % len(addresses)
         address = ",".join(addresses[first:] + addresses[:first])
 
+        served = (*plans.AGENTS, plans.LOOPERS[language])
+
         def launch(version):
-            agents = {agent: {"slots": 5, "version": version} for agent in plans.AGENTS}
+            agents = {agent: {"slots": 5, "version": version} for agent in served}
             agents[plans.BULKY] = {"slots": 2, "version": version, "script": {"sleep": 0.2}}
             return rig.worker(server, agents, language=language, address=address, wait=False)
 
@@ -112,12 +121,18 @@ def _start_workers(rig, server, addresses):
     return workers
 
 
-def _settle(server, watchers):
+def _settle(server, clients, watchers):
     """Gives holds time to be settled and watchers to catch up. The checker reports those that do not.
 
     The same goes for tasks that a restore opened again after their clients had seen them end.
     """
     statuses = (pb.TASK_STATUS_RUNNING, pb.TASK_STATUS_WAITING)
+    signals = {order.task: order.signals for client in clients for order in client.orders}
+    for task in _listed(server):
+        for value in signals.get(task.task_id, ()) if task.status in statuses else ():
+            # It may have ended since it was listed.
+            with contextlib.suppress(grpc.RpcError):
+                server.api.SignalTask(task_id=task.task_id, **signal_of(value))
     with contextlib.suppress(AssertionError):
         until(lambda: not any(task.status in statuses for task in _listed(server)), timeout=_SETTLING)
     with contextlib.suppress(AssertionError):
@@ -136,12 +151,13 @@ def _exported(server):
     return marks
 
 
-def _answer(dice, call):
+def _answer(dice, wordings, call):
     if dice.random() < 0.05:
         return Answer("try again", status=503)
     # Close to the hold, so that one call too many shows in the tokens.
     tokens = 64 + len(call.body["messages"][0]["content"])
-    return Answer(["a ", "b"], input_tokens=tokens, output_tokens=call.cap, delay=dice.uniform(0, 0.5))
+    pieces = ["wording ", str(next(wordings))]
+    return Answer(pieces, input_tokens=tokens, output_tokens=call.cap, delay=dice.uniform(0, 0.5))
 
 
 def _request(call):

@@ -14,6 +14,7 @@ from tests.chaos.evidence import (
     Reply,
     Request,
     Restore,
+    Stepped,
     amount,
     brief,
 )
@@ -309,3 +310,75 @@ DOCTORED_RESTORES = {
 def test_a_restore_excuses_nothing_else(restored, rule, doctor):
     doctor(restored)
     assert rules(restored) == {rule}
+
+
+@pytest.fixture
+def looped():
+    """A loop of one turn. Its first model call breaks off, and it is then suspended until a signal comes."""
+    first, second = ({"step": "only", "agent": "go-looper", "attempt": attempt} for attempt in (1, 2))
+    child = {"step": "only:call[0]", "agent": "effect", "attempt": 1}
+    facts = [
+        ("task.submitted", {}),
+        ("attempt.assigned", first),
+        ("call.started", {**first, "call": "broken", "turn": "turn 1"}),
+        ("call.ended", {**first, "call": "broken", "code": "provider_error"}),
+        ("call.started", {**first, "call": "whole", "turn": "turn 1"}),
+        ("call.ended", {**first, "call": "whole"}),
+        ("attempt.assigned", child),
+        ("step.succeeded", {**child, "output": "turn 1"}),
+        ("result.recorded", {**first, "turn": "turn 1"}),
+        ("attempt.suspended", first),
+        ("signal.received", {"output": "s"}),
+        ("step.succeeded", {"step": "only:wait[1]", "output": "s"}),
+        ("attempt.assigned", second),
+        ("step.succeeded", {**second, "output": "done"}),
+        ("task.succeeded", {"output": "done"}),
+    ]
+    record = Evidence(
+        orders={"t": Order("t", {}, steps=("only",), turns=1, signals={"s": 0})},
+        replies=[Reply("t", "running", created=True)],
+        executions=[
+            Execution("t", "only", 1, "key"),
+            Execution("t", "only:call[0]", 1, "child's key", output="turn 1", end_time=1),
+            Execution("t", "only", 2, "key", output="done", end_time=2),
+        ],
+        requests=[],
+        watched={},
+        tasks={"t": Reply("t", "succeeded", output="done")},
+        accounts={},
+        log=[Entry("t", 0, type, **fields) for type, fields in facts],
+        exported=[],
+        flaws=[],
+        stepped=[Stepped("t", "only", 1, "turn 1")],
+    )
+    reseal(record)
+    return record
+
+
+def test_a_sound_loop_passes(looped):
+    assert check(looped) == []
+
+
+DOCTORED_LOOPS = {
+    "a second child": ("effect repeated", lambda r: r.log.insert(13, replace(r.log[7], step="only:call[2]"))),
+    "a second result": ("effect repeated", lambda r: r.log.insert(8, r.log[8])),
+    "a recorded step ran": ("effect repeated", lambda r: r.stepped.append(Stepped("t", "only", 2, "turn 1"))),
+    "a step ran twice in one attempt": ("effect repeated", lambda r: r.stepped.append(r.stepped[0])),
+    "a result of no run": ("effect missing", lambda r: r.stepped.clear()),
+    "a turn left out": ("effect missing", lambda r: change(r.orders["t"], turns=2)),
+    "a reply asked for again": ("reply paid twice", lambda r: change(r.log[3], code="")),
+    "a signal counted twice": ("signal miscounted", lambda r: r.log.insert(10, r.log[10])),
+    "a signal taken twice": (
+        "signal miscounted",
+        lambda r: r.log.insert(12, replace(r.log[11], step="only:wait[2]")),
+    ),
+    "a wait ended with no signal": ("signal miscounted", lambda r: r.log.pop(10)),
+    "a suspended attempt recorded": ("ended attempt heard", lambda r: r.log.insert(9, r.log.pop(8))),
+}
+
+
+@pytest.mark.parametrize(("rule", "doctor"), DOCTORED_LOOPS.values(), ids=DOCTORED_LOOPS)
+def test_a_wrong_loop_is_caught(looped, rule, doctor):
+    doctor(looped)
+    reseal(looped)
+    assert rule in rules(looped)
