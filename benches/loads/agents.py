@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import resource
 from collections import Counter
 from typing import Any
 
@@ -13,6 +14,7 @@ MEGABYTE = 1_000_000
 
 worker = Worker()
 _served: Counter[str] = Counter()
+_waiters = {"begun": 0, "here": 0}
 
 
 def turn(number: int) -> str:
@@ -99,6 +101,48 @@ async def busy(ctx: Context, input: Any) -> Any:
 async def tally(ctx: Context, input: Any) -> Any:
     """How many steps of each name `busy` has served."""
     return dict(_served)
+
+
+@worker.agent(slots=100)
+async def waiter(ctx: Context, input: Any) -> Any:
+    _waiters["begun"] += ctx.attempt == 1
+    _waiters["here"] += 1
+    try:
+        return await ctx.wait("go")
+    finally:
+        _waiters["here"] -= 1
+
+
+@worker.agent
+async def census(ctx: Context, input: Any) -> Any:
+    """How many tasks `waiter` has begun, how many of them are in this process, and its peak in bytes."""
+    return {**_waiters, "peak": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+
+
+@worker.agent(timeout=3600)
+async def journaler(ctx: Context, input: Any) -> Any:
+    """Makes `count` entries, fails, and is given them all again. Returns how many effects there were."""
+    for number in range(input["count"]):
+        if input["kind"] == "step":
+            await ctx.step("count", _count_entry)
+        else:
+            await ctx.call("entry-counter", number)
+    if ctx.attempt == 1:
+        raise Replay
+    return _served["entries"]
+
+
+class Replay(Exception):
+    """Ends an attempt, so that the next replays its journal."""
+
+
+async def _count_entry() -> None:
+    _served["entries"] += 1
+
+
+@worker.agent(name="entry-counter")
+async def entry_counter(ctx: Context, input: Any) -> None:
+    await _count_entry()
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from ripieno import Client, Task
 Plan = dict[str, Any]
 
 PEAK, STORE, CPU, TIME, STALL = "peak, MB", "store, MB", "CPU, s", "time, s", "stall, ms"
+WORKER = "worker's peak, MB"
 CAP = 512 << 20
 
 
@@ -108,6 +109,10 @@ class Case:
     at_least: Mapping[str, float] = field(default_factory=dict)
     # The figure that may grow no faster than the size.
     linear: str = ""
+    # The figure that may hardly grow at all.
+    flat: str = ""
+    # How many times the usual limit on a run's time it gets.
+    patience: int = 1
     # "refused" is by a limit, with `limit_exceeded`.
     outcomes: tuple[str, ...] = ("done",)
     # Afterwards the server is killed, and has to start again under the cap.

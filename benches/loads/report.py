@@ -8,7 +8,7 @@ from benches.report import number, table
 
 _COLUMNS = (PEAK, STORE, CPU, TIME, STALL)
 # For ten times the size.
-_LINEAR = 12
+_LINEAR, _FLAT = 12, 1.25
 
 
 @dataclass
@@ -95,10 +95,11 @@ def _verdicts(pair: Pair) -> Iterator[Verdict]:
     for name, least in case.at_least.items():
         found = result.figures.get(name)
         yield Verdict(name, _cell(found), f"≥ {least:g}", ended_well and found is not None and found >= least)
-    if case.linear:
-        times = pair.growth(case.linear)
-        title = f"growth of {case.linear.partition(',')[0]}"
-        yield Verdict(title, _cell(times, "×"), f"≤ {_LINEAR}×", times is not None and times <= _LINEAR)
+    for figure, most in ((case.linear, _LINEAR), (case.flat, _FLAT)):
+        if figure:
+            times = pair.growth(figure)
+            title = f"growth of {figure.partition(',')[0]}"
+            yield Verdict(title, _cell(times, "×"), f"≤ {most}×", times is not None and times <= most)
 
 
 def _restart(result: Result) -> str:

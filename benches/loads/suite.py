@@ -14,14 +14,14 @@ from urllib.parse import urlsplit
 import grpc
 
 from benches import nodes
-from benches.loads import disk, growth, memory, queues, report, stalls
+from benches.loads import disk, durable, growth, memory, queues, report, stalls
 from benches.loads.cap import cgroup
 from benches.loads.case import PEAK, STORE, Bench, Case, Wrong, expect, single
 from benches.loads.server import Server
 from benches.programs import LOAD, announced, build_load, process, provider
 from ripieno import Client, RipienoError
 
-CASES = [*memory.CASES, *disk.CASES, *queues.CASES, *growth.CASES, *stalls.CASES]
+CASES = [*memory.CASES, *disk.CASES, *queues.CASES, *growth.CASES, *stalls.CASES, *durable.CASES]
 
 _FAILURES = (RipienoError, Wrong, RuntimeError, OSError, grpc.RpcError, subprocess.CalledProcessError)
 _ROUND_TRIP_SECONDS = 0.002
@@ -53,7 +53,8 @@ def _run(case: Case, size: int, options: Options) -> report.Result:
         db = _distant_postgres(stack) if case.on_distant_postgres else str(folder / "ripieno.db")
         base_url = stack.enter_context(provider(queues.SLOW_CALL_SECONDS / options.shrink))
         (folder / "ripieno.toml").write_text(_config(case, base_url, in_cgroup=bool(group)), "utf-8")
-        server = Server(folder, db, case.cap, group, time.monotonic() + options.limit_seconds)
+        deadline = time.monotonic() + case.patience * options.limit_seconds
+        server = Server(folder, db, case.cap, group, deadline)
         stack.callback(server.kill)
         client = stack.enter_context(Client(server.url, key="", retry_for=3))
         bench = Bench(server, client, stack.enter_context(ExitStack()), db, options.shrink)
