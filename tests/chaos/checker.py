@@ -2,7 +2,8 @@
 
 A restore loses the events that were committed after its backup. They are in the evidence, and each excuses
 only what rested on it: a lost assignment one run of a handler, a lost call its bill, a lost ending the
-replies that told of it.
+replies that told of it. A loop whose attempt outlives a restore has holes in its journal, so a replay of it
+may ask the model again and stop with `diverged`. It must still repeat no effect that the log has.
 """
 
 from collections import Counter, defaultdict
@@ -50,6 +51,17 @@ def _lost_submissions(evidence):
     return Counter(entry.task for entry in lost_entries(evidence, "task.submitted"))
 
 
+def _outran_its_journal(evidence, task):
+    """Whether a loop's attempt went on, although a restore had lost a part of what it had done."""
+    lost = [entry.sequence for entry in lost_entries(evidence) if entry.task == task]
+    return bool(lost and evidence.orders[task].turns) and any(
+        (entry.task, entry.type) == (task, "attempt.adopted")
+        and entry.step in evidence.orders[task].steps
+        and entry.sequence >= min(lost)
+        for entry in evidence.log
+    )
+
+
 def _attempt(record):
     return record.task, record.step, record.attempt
 
@@ -70,6 +82,8 @@ def _tasks(evidence):
             yield "task lost", f"{name} was acknowledged, and is gone"
         elif task.status not in ENDED:
             yield "task stuck", f"{name} is still {task.status}"
+        elif task.code == "diverged" and _outran_its_journal(evidence, name):
+            continue
         elif (task.status, task.code) not in order.endings:
             yield "wrong ending", f"{name} {task.status} {task.code}, and not one of {order.endings}"
         else:
@@ -203,13 +217,18 @@ def _executions(evidence):
                 detail = f"{run.task} {run.step} read {run.previous}, which is not recorded"
                 yield "assignment not durable", detail
 
+    # A child's key comes from its request. One that was lost may come again under another name, and its
+    # name may go to another request.
+    children = Counter((e.task, e.step) for e in lost_entries(evidence, "step.started") if ":" in e.step)
     for key, runs in _grouped(evidence.executions, lambda run: run.idempotency_key).items():
-        if len({(run.task, run.step) for run in runs}) > 1:
+        steps = {(run.task, run.step) for run in runs}
+        alike = all((run.task, run.previous) == (runs[0].task, runs[0].previous) for run in runs)
+        if len(steps - children.keys() if alike else steps) > 1:
             yield "idempotency key", f"{key} is the key of several steps"
     # A task that is submitted again after it was lost is a new one.
     submissions = _lost_submissions(evidence)
     for (task, step), runs in _grouped(evidence.executions, lambda run: (run.task, run.step)).items():
-        if len({run.idempotency_key for run in runs}) > 1 + submissions[task]:
+        if len({run.idempotency_key for run in runs}) > 1 + submissions[task] + children[task, step]:
             yield "idempotency key", f"{task} {step} had several keys"
 
 
@@ -290,18 +309,19 @@ def _holds(evidence):
 
 
 def _loops(evidence):
-    """Each loop's order, its events, and whether it succeeded."""
+    """Each loop's order, its events, and whether they must tell the whole of a run that succeeded."""
     chains = _grouped(evidence.log, lambda entry: entry.task)
     for name, order in evidence.orders.items():
         if order.turns:
-            yield order, chains[name], any(entry.type == "task.succeeded" for entry in chains[name])
+            succeeded = any(entry.type == "task.succeeded" for entry in chains[name])
+            yield order, chains[name], succeeded and not _outran_its_journal(evidence, name)
 
 
 def _effects(evidence):
     """Each turn of a loop has one child and one recorded step, whose function does not run after that."""
     lost = Counter(map(_attempt, lost_entries(evidence, "attempt.assigned")))
     stepped = _grouped(evidence.stepped, lambda run: (run.task, run.turn))
-    for order, entries, succeeded in _loops(evidence):
+    for order, entries, whole in _loops(evidence):
         children = [each for each in entries if each.type == "step.succeeded" and each.agent == "effect"]
         results = [each for each in entries if each.type == "result.recorded"]
         counts = {"call": Counter(e.output for e in children), "step": Counter(e.turn for e in results)}
@@ -309,7 +329,7 @@ def _effects(evidence):
             for turn in (f"turn {number}" for number in range(1, order.turns + 1)):
                 if count[turn] > 1:
                     yield "effect repeated", f"{order.task} made the {kind} of {turn} {count[turn]} times"
-                elif succeeded and not count[turn]:
+                elif whole and not count[turn]:
                     yield "effect missing", f"{order.task} succeeded without the {kind} of {turn}"
         for result in results:
             runs = stepped[order.task, result.turn]
@@ -329,7 +349,7 @@ def _paid_replies(evidence):
         for entry in entries:
             if entry.type == "call.started":
                 turns[entry.call] = entry.turn
-                if entry.turn in answered:
+                if entry.turn in answered and not _outran_its_journal(evidence, order.task):
                     yield "reply paid twice", f"{order.task} event {entry.sequence} asks {entry.turn} again"
             elif entry.type == "call.ended" and not entry.code:
                 answered.add(turns.get(entry.call))
@@ -337,13 +357,13 @@ def _paid_replies(evidence):
 
 def _signals(evidence):
     """A signal counts once however often it is sent, and one wait takes it."""
-    for order, entries, succeeded in _loops(evidence):
+    for order, entries, whole in _loops(evidence):
         received = Counter(each.output for each in entries if each.type == "signal.received")
         ended = (each for each in entries if each.type == "step.succeeded" and ":wait" in each.step)
         taken = Counter(each.output for each in ended if each.output is not None)
         for value in {*order.signals, *received, *taken}:
             counts = received[value], taken[value]
-            if counts != (1, 1) and (succeeded or counts not in ((0, 0), (1, 0))):
+            if counts != (1, 1) and (whole or counts not in ((0, 0), (1, 0))):
                 yield "signal miscounted", f"{value} was received {counts[0]} times and taken {counts[1]}"
 
 

@@ -26,6 +26,7 @@ def figures(evidence):
             for entry in evidence.log
             if entry.type == "step.succeeded" and entry.agent in LOOPERS.values()
         ),
+        "steps recorded by loops": Counter(e.agent for e in evidence.log if e.type == "result.recorded"),
         "signals": types["signal.received"],
         "late results": _late_results(evidence),
         "calls at the provider": len(evidence.requests),

@@ -382,3 +382,18 @@ def test_a_wrong_loop_is_caught(looped, rule, doctor):
     doctor(looped)
     reseal(looped)
     assert rule in rules(looped)
+
+
+def test_a_hole_in_a_journal_is_excused_only_if_its_attempt_outlived_a_restore(looped):
+    result = looped.log.pop(8)
+    reseal(looped)
+    looped.restores = [Restore(RESTORE_TIME, [replace(result, hash="lost")])]
+    assert rules(looped) == {"effect missing"}
+
+    looped.log.insert(8, replace(result, type="attempt.adopted", turn=""))
+    reseal(looped)
+    assert check(looped) == []
+
+    looped.log.insert(9, replace(looped.log[7], step="only:call[2]", agent="effect"))
+    reseal(looped)
+    assert "effect repeated" in rules(looped)

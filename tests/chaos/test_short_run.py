@@ -11,8 +11,8 @@ def test_every_promise_holds_through_each_kind_of_fault(rig):
     assert len(figures["faults"]) == {"sqlite": 7, "postgres": 8}[rig.store.kind]
     assert figures["tasks"]["succeeded"] > 0
     assert figures["large steps"] > 0
-    assert set(figures["loops finished"]) == {"python-looper", "go-looper"}
-    assert figures["suspended attempts"] > 0
+    assert set(figures["steps recorded by loops"]) == {"python-looper", "go-looper"}
+    assert figures["signals"] > 0
     assert len(evidence.restores) == 1
     assert figures["calls at the provider"] > 0
     assert figures["unanswered calls"].total() > 0
