@@ -2,8 +2,8 @@
 
 import asyncio
 import functools
-import resource
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from ripieno import Context, Worker
@@ -116,7 +116,9 @@ async def waiter(ctx: Context, input: Any) -> Any:
 @worker.agent
 async def census(ctx: Context, input: Any) -> Any:
     """How many tasks `waiter` has begun, how many of them are in this process, and its peak in bytes."""
-    return {**_waiters, "peak": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
+    # Not `getrusage`, whose peak starts from that of the parent process.
+    kilobytes = Path("/proc/self/status").read_text("utf-8").partition("VmHWM:")[2].split()[0]
+    return {**_waiters, "peak": 1024 * int(kilobytes)}
 
 
 @worker.agent(timeout=3600)
