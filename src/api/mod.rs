@@ -8,6 +8,7 @@ mod guard;
 mod health;
 mod models;
 mod origins;
+mod reflection;
 mod rules;
 mod services;
 mod signals;
@@ -22,7 +23,7 @@ use axum::{
     middleware,
     response::IntoResponse,
 };
-use ripieno_core::{Code, Error, Name};
+use ripieno_core::Name;
 use tonic::{Status, service::Routes};
 
 pub use self::{
@@ -33,9 +34,8 @@ pub use self::{
 use crate::{
     agents::{builtin::BuiltinAgent, mcp::Tools},
     api::auth::Auth,
-    byte_budget::SMALL_BYTES,
     gateway::Gateway,
-    proto::{self, *},
+    proto::*,
     runtime::Engine,
 };
 
@@ -54,14 +54,8 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn router(self, origins: Origins) -> Result<Router, Error> {
+    pub fn router(self, origins: Origins) -> Router {
         let most = guard::max_message_bytes(&self.engine.limits);
-        let reflection = || {
-            let builder =
-                tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(proto::DESCRIPTOR);
-            builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        let broken = |error: tonic_reflection::server::Error| Code::Internal.error(error.to_string());
         let grpc =
             Routes::new(agent_service_server::AgentServiceServer::new(self.clone()).max_decoding_message_size(most))
                 .add_service(task_service_server::TaskServiceServer::new(self.clone()).max_decoding_message_size(most))
@@ -88,13 +82,12 @@ impl Api {
                 .add_service(stats_service_server::StatsServiceServer::new(self.clone()))
                 .add_service(key_service_server::KeyServiceServer::new(self.clone()))
                 .add_service(audit_service_server::AuditServiceServer::new(self.clone()))
-                .add_service(tonic_health::pb::health_server::HealthServer::new(self.clone()))
-                .add_service(reflection().build_v1().map_err(broken)?.max_decoding_message_size(SMALL_BYTES))
-                .add_service(reflection().build_v1alpha().map_err(broken)?.max_decoding_message_size(SMALL_BYTES));
+                .add_service(tonic_health::pb::health_server::HealthServer::new(self.clone()));
         let guard = middleware::from_fn_with_state(self.clone(), guard::guard);
         // gRPC-Web is translated outside the guard, so that its refusals are translated too.
         let grpc = grpc
             .into_axum_router()
+            .merge(reflection::routes())
             .merge(a2a::grpc(&self, most))
             .route_layer(guard.clone())
             .route_layer(tonic_web::GrpcWebLayer::new());
@@ -108,8 +101,7 @@ impl Api {
             .with_state(self.clone());
         let cors = origins.cors();
         let origins = middleware::from_fn_with_state((Arc::new(origins), self.auth), origins::check);
-        Ok(grpc
-            .merge(http)
+        grpc.merge(http)
             .fallback(async |headers: HeaderMap| match headers.get(header::CONTENT_TYPE) {
                 Some(kind) if kind.as_bytes().starts_with(b"application/grpc") => {
                     Status::unimplemented("ripieno has no such service").into_http()
@@ -117,6 +109,6 @@ impl Api {
                 _ => (StatusCode::NOT_FOUND, "ripieno has no such route\n").into_response(),
             })
             .layer(cors)
-            .layer(origins))
+            .layer(origins)
     }
 }

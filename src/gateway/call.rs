@@ -124,7 +124,7 @@ impl Caller<'_> {
     async fn prepare(&self, model: &Arc<Model>, adjustments: Vec<Adjustment>) -> Result<Draft, Error> {
         let ModelRequest { dialect, mode, .. } = *self.request;
         let (body, shared) = (self.request.body.clone(), model.clone());
-        let is_slow = model.tokenizer.is_some() || model.uses_price_list();
+        let is_slow = model.tokenizer.is_some_and(|it| !it.is_quick(body.size())) || model.uses_price_list();
         let turn =
             if body.size() > LARGE_BYTES { Some(self.gateway.preparing.clone().lock_owned().await) } else { None };
         let draft = offload(if is_slow { usize::MAX } else { body.size() }, move || {

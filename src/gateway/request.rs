@@ -61,7 +61,7 @@ fn count(fields: &Fields, key: &str, least: i64) -> Result<Option<i64>, Error> {
 /// The field that the server sets which this key names in any letter case, as servers written in Go would take it.
 fn own_field(key: &str) -> Option<&'static str> {
     let key = key.to_uppercase();
-    CAPS.into_iter().chain(COUNTS).chain(CONTROLS).find(|own| own.to_uppercase() == key)
+    CAPS.into_iter().chain(COUNTS).chain(CONTROLS).find(|own| own.eq_ignore_ascii_case(&key))
 }
 
 /// Why a model's `options` cannot have this field, if they cannot.

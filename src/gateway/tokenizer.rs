@@ -1,5 +1,14 @@
 //! Counting text with a model's own tokenizer.
 
+use std::sync::OnceLock;
+
+use tiktoken_rs::CoreBPE;
+
+/// Counting this much takes less time than handing it to another thread, unless it is one long word.
+const QUICK_BYTES: usize = 2048;
+
+static ENCODERS: [OnceLock<&CoreBPE>; 2] = [const { OnceLock::new() }; 2];
+
 #[derive(Clone, Copy, strum::EnumString)]
 #[strum(ascii_case_insensitive)]
 pub enum Tokenizer {
@@ -19,12 +28,17 @@ impl Tokenizer {
         }
     }
 
+    /// The first count loads the vocabulary, which takes long.
+    pub fn is_quick(self, bytes: usize) -> bool {
+        bytes <= QUICK_BYTES && ENCODERS[self as usize].get().is_some()
+    }
+
     /// In pieces, as the cost of one long word grows with its square. A cut can hide a few tokens, which are added.
     pub fn count(self, mut text: &str) -> usize {
-        let encoder = match self {
+        let encoder = ENCODERS[self as usize].get_or_init(|| match self {
             Self::O200k => tiktoken_rs::o200k_base_singleton(),
             Self::Cl100k => tiktoken_rs::cl100k_base_singleton(),
-        };
+        });
         let mut count = 0;
         while !text.is_empty() {
             let (piece, rest) = text.split_at(text.floor_char_boundary(1024));

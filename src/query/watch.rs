@@ -14,10 +14,13 @@ use tokio::{
 };
 
 use super::{Previews, expiry::Expiry};
-use crate::runtime::{
-    Engine, Live,
-    feed::{LIVE_BACKLOG, News},
-    stopping,
+use crate::{
+    runtime::{
+        Engine, Live,
+        feed::{LIVE_BACKLOG, News},
+        stopping,
+    },
+    store::Driver,
 };
 
 const PAGE: usize = 256;
@@ -99,19 +102,22 @@ impl Engine {
             None => Cursor::unmarked(self.store.position().await?),
         };
         let mut expiry = Expiry::begin(&*self.store, filter.chain.clone(), start.position).await?;
-        let mut cursor = self.check_cursor(start).await?;
+        let mut cursor = if after.is_none() && start.position == 0 { start } else { self.check_cursor(start).await? };
         let engine = self.clone();
         Ok(async_stream::try_stream! {
             let mut waiting: VecDeque<Arc<Live>> = VecDeque::new();
             let (mut behind, mut may_have_ended, mut due) = (true, true, Some(Instant::now()));
+            // It had read the whole log when it last waited, so whatever it reads next is new.
+            let mut has_waited = false;
             loop {
+                let store = engine.store.for_recent().filter(|_| has_waited).unwrap_or(&*engine.store);
                 let (mut records, mut events, position) = (Vec::new(), Vec::new(), cursor.position);
                 let mut is_over = false;
                 if behind {
                     let is_in_doubt = matches!(*subscription.news.borrow_and_update(), News::Unknown);
                     // The cursor's own event is read again with each page, so that no restore can fall between a check
                     // of the cursor and the read.
-                    records = engine.store.events(filter.chain.as_ref(), position - 1, PAGE).await?;
+                    records = store.events(filter.chain.as_ref(), position - 1, PAGE).await?;
                     behind = records.len() == PAGE;
                     let own = records.first().is_some_and(|first| first.position == position).then(|| records.remove(0));
                     let read = records.len();
@@ -133,7 +139,7 @@ impl Engine {
                     waiting.push_back(piece);
                 }
                 waiting.drain(..waiting.len().saturating_sub(LIVE_BACKLOG));
-                let page = engine.page(&filter, cursor, records.into_iter().zip(events).collect(), &mut waiting).await?;
+                let page = Self::page(store, &filter, cursor, records.into_iter().zip(events).collect(), &mut waiting).await?;
                 cursor = page.cursor;
                 if !page.entries.is_empty() || is_over || due.is_some_and(|due| due <= Instant::now()) {
                     yield page;
@@ -142,6 +148,7 @@ impl Engine {
                 if is_over {
                     break;
                 }
+                has_waited = !behind;
                 if !behind {
                     tokio::select! {
                         _ = subscription.news.changed() => behind = true,
@@ -159,7 +166,7 @@ impl Engine {
 
     /// Puts each piece of live output as early as it may go: straight after the event that it follows from.
     async fn page(
-        &self,
+        store: &dyn Driver,
         filter: &Filter,
         mut cursor: Cursor,
         records: Vec<(Record, Option<Event>)>,
@@ -183,7 +190,7 @@ impl Engine {
             }
             release(&mut entries, cursor.position);
         }
-        let previews = Previews::fetch(&*self.store, payloads.iter().map(|(chain, payload)| (chain, payload))).await?;
+        let previews = Previews::fetch(store, payloads.iter().map(|(chain, payload)| (chain, payload))).await?;
         Ok(Page { entries, previews, cursor })
     }
 }

@@ -3,13 +3,14 @@
 //! No timer fills a batch: whatever arrived during one commit makes up the next.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     mem,
     panic::AssertUnwindSafe,
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
+use foldhash::HashMap;
 use futures_util::FutureExt;
 use ripieno_core::{Code, Error, Moment, TaskId};
 use ripieno_machine::{

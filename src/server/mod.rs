@@ -113,8 +113,7 @@ impl Server {
         let budgets = Arc::new(crate::api::Budgets::new(gateway.request_budget()));
         let (published, public_url) = (Arc::new(published), settings.public_url.into());
         let api = Api { engine, gateway, tools, auth, budgets, builtin_agents: agents, published, public_url };
-        let router =
-            api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure })?;
+        let router = api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure });
         let listener = tokio::spawn(listener::serve(
             socket,
             tls,

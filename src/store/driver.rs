@@ -16,6 +16,11 @@ pub(super) const ROWS: &str = "{rows}";
 #[async_trait]
 pub trait Driver: Send + Sync {
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error>;
+
+    /// A quicker driver, if there is one, for small reads of what has just been committed.
+    fn for_recent(&self) -> Option<&dyn Driver> {
+        None
+    }
 }
 
 /// The connection of a node's writer. Between `lock` and its end, queries see a store that nobody else changes.

@@ -31,7 +31,8 @@ const WAIT_FOR_WRITERS: Duration = Duration::from_secs(5);
 
 pub async fn open(path: &Path) -> Result<Store, Error> {
     let (writer, path) = open_writer(path).map_err(|error| error.within(path.display()))?;
-    let reader = Readers { path, idle: Arc::default(), turns: Arc::new(Semaphore::new(READERS)) };
+    let pool = Arc::new(ReaderPool { path, idle: Mutex::default() });
+    let reader = Readers(InlineReaders { pool, turns: Arc::new(Semaphore::new(READERS)) });
     let identity = Identity::read(&writer).await?;
     Ok(Store { reader: Arc::new(reader), writer: Box::new(writer), signals: None, identity })
 }
@@ -188,29 +189,60 @@ impl Writer for SqliteWriter {
     }
 }
 
-struct Readers {
+/// Its calls block.
+struct ReaderPool {
     path: PathBuf,
-    idle: Arc<Mutex<Vec<Connection>>>,
+    idle: Mutex<Vec<Connection>>,
+}
+
+impl ReaderPool {
+    fn take_idle(&self) -> Option<Connection> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop()
+    }
+
+    fn read(&self, query: &Query) -> Result<Vec<Row>, Error> {
+        let connection = self.take_idle().map_or_else(|| open_reader(&self.path), Ok)?;
+        // One snapshot for all of the query's rows, which is also quicker than one each.
+        let is_several = query.width.is_some_and(|width| query.cells.len() > width);
+        let say = |sql| if is_several { run(&connection, &Query::one(sql, [])).map(drop) } else { Ok(()) };
+        // After a failure the connection is dropped, and its snapshot with it.
+        say("BEGIN")?;
+        let rows = run(&connection, query)?;
+        say("COMMIT")?;
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+        Ok(rows)
+    }
+}
+
+/// Reads on the caller's thread. What has just been written is in the system's cache, and reading it takes less time
+/// than two hand-overs between threads.
+struct InlineReaders {
+    pool: Arc<ReaderPool>,
     turns: Arc<Semaphore>,
 }
 
 #[async_trait]
+impl Driver for InlineReaders {
+    async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
+        let _turn = self.turns.acquire().await.map_err(failed)?;
+        self.pool.read(&query)
+    }
+}
+
+struct Readers(InlineReaders);
+
+#[async_trait]
 impl Driver for Readers {
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
-        let turn = self.turns.clone().acquire_owned().await.map_err(failed)?;
-        let (path, idle) = (self.path.clone(), self.idle.clone());
+        let (turn, pool) = (self.0.turns.clone().acquire_owned().await.map_err(failed)?, self.0.pool.clone());
         let read = move || {
             let _turn = turn;
-            let connection = idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
-            let connection = connection.map_or_else(|| open_reader(&path), Ok)?;
-            // One snapshot for all of the query's rows, which is also quicker than one each.
-            let is_several = query.width.is_some_and(|width| query.cells.len() > width);
-            let snapshot = is_several.then(|| connection.unchecked_transaction()).transpose().map_err(failed)?;
-            let rows = run(&connection, &query)?;
-            drop(snapshot);
-            idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
-            Ok(rows)
+            pool.read(&query)
         };
         tokio::task::spawn_blocking(read).await.map_err(failed)?
+    }
+
+    fn for_recent(&self) -> Option<&dyn Driver> {
+        Some(&self.0)
     }
 }

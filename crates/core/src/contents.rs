@@ -26,7 +26,7 @@ pub struct Contents {
 
 #[derive(Default)]
 struct State {
-    entries: HashMap<Digest, Entry>,
+    entries: foldhash::HashMap<Digest, Entry>,
     usage: ContentUsage,
     uses: u64,
     /// New content that nobody has yet taken to write.

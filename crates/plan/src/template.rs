@@ -58,6 +58,16 @@ impl Template {
         matches!(self, Self::Expression(expression) if expression.is_text())
     }
 
+    /// It computes nothing, so it costs no more than the size of what it gives.
+    pub fn only_selects(&self) -> bool {
+        match self {
+            Self::Constant(_) => true,
+            Self::Expression(expression) => expression.is_path(),
+            Self::List(items) => items.iter().all(Self::only_selects),
+            Self::Map(entries) => entries.iter().all(|(_, value)| value.only_selects()),
+        }
+    }
+
     pub fn render(&self, scope: &dyn Scope, fuel: &mut Fuel) -> Result<Json, Error> {
         match self {
             Self::Constant(json) => Ok(json.clone()),

@@ -5,7 +5,7 @@ mod logs;
 mod schemas;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     mem,
     pin::pin,
     sync::{
@@ -101,12 +101,12 @@ struct Link {
     name: String,
     schemas: HashMap<Name, Schemas>,
     /// Those that the worker has, and has sent no result for.
-    attempts: HashMap<AttemptId, Grant>,
+    attempts: foldhash::HashMap<AttemptId, Grant>,
     /// Those whose result has gone to the node, which will acknowledge it.
-    reported: HashSet<AttemptId>,
+    reported: foldhash::HashSet<AttemptId>,
     /// When each assignment that the worker has not confirmed was sent.
-    unconfirmed: HashMap<AttemptId, Instant>,
-    unsent: HashSet<AttemptId>,
+    unconfirmed: foldhash::HashMap<AttemptId, Instant>,
+    unsent: foldhash::HashSet<AttemptId>,
     large_inputs: JoinSet<Result<(Vec<Prepared>, Transit), Error>>,
     /// The worker is told once it has been sent all of those.
     is_drained: bool,

@@ -270,6 +270,9 @@ impl Json {
     }
 
     fn find(&self, key: &str) -> Option<Range<usize>> {
+        if self.is_object() && self.size() < TABLE_BYTES {
+            return self.0.document.search(self.0.span.start, key);
+        }
         let table = self.is_object().then(|| self.table())?;
         if let Table::Object(fields) = &*table { fields.find(&self.0.document, key) } else { None }
     }

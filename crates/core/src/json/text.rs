@@ -116,6 +116,18 @@ impl Document {
         self.spans_from(self.next_start(start + 1))
     }
 
+    /// The value of a key in the object at `start`, found by reading all of it. As in a table, the last one counts,
+    /// and an object with half a surrogate pair in a key has none.
+    pub fn search(&self, start: usize, key: &str) -> Option<Range<usize>> {
+        let (mut spans, mut found) = (self.spans_inside(start), None);
+        while let Some((name, value)) = spans.next().zip(spans.next()) {
+            if self.string(name)? == key {
+                found = Some(value);
+            }
+        }
+        found
+    }
+
     /// The content of a string. `None` if it has half a surrogate pair.
     pub fn string(&self, span: Range<usize>) -> Option<Cow<'_, str>> {
         let literal = &self.text[span];
@@ -138,7 +150,7 @@ fn is_in_atom(byte: u8) -> bool {
 
 fn string_end(text: &str, start: usize) -> usize {
     let mut at = start + 1;
-    while let Some(length) = text[at..].find('"') {
+    while let Some(length) = memchr::memchr(b'"', &text.as_bytes()[at..]) {
         let backslashes = text.as_bytes()[at..at + length].iter().rev().take_while(|&&byte| byte == b'\\').count();
         at += length + 1;
         if backslashes % 2 == 0 {

@@ -1,7 +1,8 @@
 //! Commands that have arrived and not yet run. One that has to wait holds up only those behind it in its own mailbox.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use ripieno_core::TaskId;
 
 use super::{Blocked, Command};

@@ -3,8 +3,9 @@
 //! The tasks that an agent has started on take turns. Those that it has not are one more member of that circle for
 //! each priority, so a new task waits one turn at most, and a backlog is admitted only as fast as tasks finish.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use ripieno_core::{LeaseOwner, Name, Priority, TaskId, Time};
 
 use crate::task::{Needs, Queue, Want};
@@ -240,7 +241,7 @@ mod tests {
         #![proptest_config(ripieno_core::seeded!())]
         #[test]
         fn under_a_backlog_no_more_tasks_are_half_done_than_one_has_steps(length in 1..20usize, turns in 0..300usize) {
-            let (mut scheduler, mut done) = (Scheduler::default(), HashMap::new());
+            let (mut scheduler, mut done) = (Scheduler::default(), HashMap::default());
             (0..400).for_each(|n| scheduler.set(&TaskId::trusted(n.to_string()), &needs(Some(want(1, false))), Time(0)));
             for _ in 0..turns {
                 let id = serve(&mut scheduler, |_| None);

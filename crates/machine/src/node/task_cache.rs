@@ -1,11 +1,8 @@
 //! The tasks that are in memory or on their way there, within a bound in bytes.
 
-use std::{
-    collections::{HashMap, HashSet},
-    mem,
-    time::Duration,
-};
+use std::{collections::HashSet, mem, time::Duration};
 
+use foldhash::HashMap;
 use ripieno_core::{Code, Error, Limits, TaskId, Time};
 
 use super::{Action, Blocked, Evaluated, Load, Loaded, LoadedTask, decide::Pending, tables::Tables};
@@ -14,7 +11,7 @@ use crate::rows::TaskRow;
 /// Above this, tasks and their content leave memory, the least recently used first.
 const TARGET_BYTES: usize = 64 << 20;
 /// With this many more tasks than after the last thinning, the short ones that are not running go.
-const CROWD: usize = 2048;
+const CROWD: usize = 1024;
 const FEW_EVENTS: u64 = 100;
 const KEEP_IDLE: Duration = Duration::from_secs(30);
 const TIDY_EVERY: Duration = Duration::from_secs(2);

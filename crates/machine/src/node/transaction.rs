@@ -2,6 +2,7 @@
 
 use std::{mem, sync::Arc};
 
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use ripieno_core::{Digest, Error, Json, Moment, Name, Salt, TaskId};
 
@@ -27,7 +28,7 @@ pub struct Transaction {
     pub effort: u64,
     bytes: usize,
     is_dispatching: bool,
-    touched: IndexSet<TaskId>,
+    touched: IndexSet<TaskId, RandomState>,
     seed: [u8; 32],
     salts: u64,
     environment: Arc<dyn Environment>,
@@ -73,7 +74,7 @@ impl Transaction {
         self.touched.iter()
     }
 
-    pub fn take_touched(&mut self) -> IndexSet<TaskId> {
+    pub fn take_touched(&mut self) -> IndexSet<TaskId, RandomState> {
         mem::take(&mut self.touched)
     }
 

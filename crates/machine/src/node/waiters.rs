@@ -1,7 +1,8 @@
 //! The callers that wait at this node for a child call to end.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use ripieno_core::{AttemptId, Error, FrameId, Name, NodeId, Payload, TaskId};
 
 use super::{ChildCallAnswer, Reply, RequestId, decide::task_has_ended, transaction::Transaction};

@@ -1,11 +1,12 @@
 //! The workers whose streams are on this node: their slots, their attempts, and what each is to be told.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     mem,
     time::Duration,
 };
 
+use foldhash::HashMap;
 use ripieno_core::{AttemptId, FrameId, LeaseOwner, Name, TaskId, Time};
 
 use super::{Action, Connect, Delivery, Grant, Session, SuspensionOffer, idle::IdleAttempts};
@@ -87,7 +88,7 @@ impl Workers {
     /// Replaces any earlier stream of the worker, and forgets its attempts, which each of `tasks` is to grant again.
     pub fn join(&mut self, session: &Session, connect: &Connect, tasks: usize) {
         self.remove(&session.lease_owner);
-        let mut agents = HashMap::new();
+        let mut agents = HashMap::default();
         for agent in &connect.agents {
             let defaults = AgentDefaults {
                 version: agent.version.clone(),

@@ -1,6 +1,7 @@
 //! Tells the commands that can take long from those that cannot, before either is decided.
 
 use ripieno_core::{FrameId, Json, Time};
+use ripieno_plan::{Kind, Template};
 
 use super::{Command, Confidence, Report, Task, flows};
 
@@ -63,10 +64,33 @@ impl Task {
             }
             _ => false,
         };
-        match (is_costly, is_heavy) {
+        // A long list alone must not send every element's turn to another thread and back.
+        let is_light = || !usage.is_partial && usage.largest <= HUGE_BYTES && self.only_opens_elements(command);
+        match (is_costly, is_heavy && !is_light()) {
             (true, _) => Cost::Costly,
             (false, true) => Cost::CheapWithoutWork,
             (false, false) => Cost::Cheap,
         }
+    }
+
+    /// Whether all that follows from the command is that a `for_each` opens more jobs, whose inputs it only selects.
+    fn only_opens_elements(&self, command: &Command) -> bool {
+        let (job, ends) = match command {
+            Command::Assign { queue, .. } => (self.queued.get(queue).and_then(|jobs| Some(jobs.first()?.1)), false),
+            Command::Report { attempt, report: Report::Output(..), .. } => (Some(attempt.frame), true),
+            _ => return false,
+        };
+        let job = job.and_then(|job| self.frames.get(job.0 as usize)).filter(|job| job.input_size() <= LARGE_BYTES);
+        let Some(parent) = job.and_then(|job| job.parent) else { return false };
+        let Kind::ForEach(each) = &self.op(parent).kind else { return false };
+        let Kind::Agent(call) = &each.body.kind else { return false };
+        let has_window = |frame: &FrameId| flows::of(self.op(*frame)).is_some_and(|flow| flow.has_window());
+        self.work.is_empty()
+            && !self.has_marks
+            && self.submission.inheritance.is_none()
+            // The last one to end has the outputs gathered.
+            && (!ends || self[parent].open_children > 1)
+            && each.body.input.iter().chain([&call.agent]).all(Template::only_selects)
+            && self.outwards(parent).filter(has_window).count() == 1
     }
 }

@@ -170,6 +170,11 @@ impl Expression {
         self.is_text
     }
 
+    /// It only reaches into a value.
+    pub fn is_path(&self) -> bool {
+        self.path.is_some()
+    }
+
     pub fn names(&self) -> &[Name] {
         &self.names
     }
