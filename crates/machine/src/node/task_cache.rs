@@ -304,7 +304,10 @@ impl TaskCache {
             else {
                 break;
             };
-            loaded.contents.release();
+            // In a task that is nearly all frames this would free little, and have its next turn fetch the content again.
+            if loaded.contents.usage().footprint() > loaded.state_bytes() / 8 {
+                loaded.contents.release();
+            }
             let bytes = loaded.bytes();
             self.bytes = self.bytes + bytes - mem::replace(&mut loaded.counted, bytes);
             if loaded.task.sequence < MANY_EVENTS || now.since(*used) > RECENT {
