@@ -235,8 +235,10 @@ impl World {
             78..80 => child_call(CallKind::Sleep(Duration::from_secs(3600))),
             80..81 => child_call(CallKind::Question { text: Json::of("Which?"), schema: None, timeout: None }),
             81..82 => child_call(CallKind::Approval { text: Json::of("May I?"), timeout: None }),
-            82..85 => {
-                let offer = self.driver.task.idleness(attempt.frame).map(|idle| idle.activity);
+            82..88 => {
+                let idle = |it: &Assignment| Some((it.clone(), self.driver.task.idleness(it.id.frame)?.activity));
+                let waiting = self.assignments.iter().filter(|it| self.is_running(it)).find_map(idle);
+                let (assignment, offer) = waiting.map_or((assignment, None), |(it, offer)| (it, Some(offer)));
                 return drop(self.report(&assignment, Report::Released { offer }));
             }
             _ => return self.call_model(attempt, id),
