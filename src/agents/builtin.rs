@@ -106,7 +106,7 @@ async fn attempt(
 ) -> Result<Answer, Error> {
     match assignment.declared.clone().map(BuiltinAgent::Prompt).or(builtin_agent) {
         Some(BuiltinAgent::Prompt(agent)) => prompt::run(prompter, assignment, &agent).await,
-        Some(BuiltinAgent::Outside(agent)) => agent.run(assignment).await,
+        Some(BuiltinAgent::Outside(agent)) => agent.run(&prompter.engine, assignment).await,
         None => Err(Code::Internal.error(format!("this node's config has no agent {:?}", assignment.agent))),
     }
 }

@@ -4,6 +4,7 @@ mod a2a;
 pub mod auth;
 mod convert;
 mod dashboard;
+mod files;
 mod guard;
 mod health;
 mod models;
@@ -77,6 +78,7 @@ impl Api {
                 .add_service(
                     journal_service_server::JournalServiceServer::new(self.clone()).max_decoding_message_size(most),
                 )
+                .add_service(file_service_server::FileServiceServer::new(self.clone()).max_decoding_message_size(most))
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
                 .add_service(stats_service_server::StatsServiceServer::new(self.clone()))
@@ -95,6 +97,7 @@ impl Api {
             .merge(health::routes())
             .merge(tasks::routes())
             .merge(signals::routes())
+            .merge(files::routes())
             .merge(dashboard::routes())
             .merge(a2a::routes(&self))
             .route_layer(guard)

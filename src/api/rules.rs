@@ -46,6 +46,8 @@ pub fn rule(path: &str) -> Option<Rule> {
         "MemoryService/GetMemory" | "ToolService/ListTools" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),
         "MemoryService/ListMemory" => READERS,
         "MemoryService/PutMemory" => Rule::RolesAndAttempts(&[Client]),
+        "FileService/WriteFile" | "/v1/files" => Rule::RolesAndAttempts(&[Client, Approver]),
+        "FileService/ReadFile" | "/v1/files/{id}" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),
         "PlanService/GetPlan" | "PlanService/ListPlans" | "PlanService/CheckPlan" => READERS,
         "BudgetService/ListBudgets" | "AuditService/ExportAudit" | "AuditService/VerifyAudit" => Rule::Roles(&[Viewer]),
         "AuditService/CreateCheckpoint" => Rule::Roles(&[Viewer]),

@@ -107,9 +107,10 @@ async fn send(
     options: Result<Query<Options>, QueryRejection>,
     request: Request,
 ) -> Result<Response, HttpError> {
-    let task = api.engine.task(&TaskId::parse(&task)?, caller.confinement()).await?.id;
+    let task = api.engine.task(&TaskId::parse(&task)?, caller.confinement()).await?;
     let Posted { id, value, .. } = read(&api, options, request).await?;
-    let row = api.engine.signal(task, signal(&name, value, id)?, caller.name).await?;
+    api.engine.give_files(&task, &value, caller.giver()).await?;
+    let row = api.engine.signal(task.id, signal(&name, value, id)?, caller.name).await?;
     reply(&api, StatusCode::OK, row).await
 }
 

@@ -61,6 +61,9 @@ pub enum Command {
     /// Read and write a task's memory, or a space of knowledge
     #[command(subcommand)]
     Memory(Memory),
+    /// Fetch and upload files
+    #[command(subcommand)]
+    File(super::files::Files),
     /// Show the models and their prices
     #[command(subcommand)]
     Model(super::models::Model),
@@ -122,6 +125,9 @@ pub struct Run {
     /// JSON, @FILE, or - for stdin [default: {}]
     #[arg(long, allow_negative_numbers = true)]
     pub input: Option<String>,
+    /// Upload a file, and put it in the input under this key
+    #[arg(long, value_name = "KEY=PATH", value_parser = pair)]
+    pub file: Vec<(String, String)>,
     /// The task's id. The same id again joins the same task
     #[arg(long, value_name = "TASK_ID")]
     pub id: Option<String>,

@@ -10,6 +10,7 @@ mod client;
 mod eval;
 mod exec;
 mod exit;
+mod files;
 mod init;
 mod memory;
 mod model_test;
@@ -81,6 +82,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::Fork(args)) => provenance::fork(&client()?, args, out).await,
         Command::Task(Task::Replay(args)) => provenance::replay(&client()?, args, out).await,
         Command::Task(Task::Trace(args)) => provenance::trace(&client()?, args, out).await,
+        Command::File(command) => files::files(&client()?, command, out).await,
         Command::Memory(command) => memory::memory(&client()?, command, out).await,
         Command::Model(command) => models::model(&client()?, command, out).await,
         Command::Tool(Tool::List) => admin::tools(&client()?, out).await,

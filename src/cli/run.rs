@@ -121,6 +121,10 @@ pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), St
         if let Some(Source::Plan(text)) = &request.source {
             warn_from_server(client, Path::new(&args.plan), text).await?;
         }
+        let mut request = request;
+        if let Some(Argument::InputJson(input)) = request.argument.as_mut().filter(|_| !args.file.is_empty()) {
+            *input = super::files::add_to_input(client, input, &args.file).await?;
+        }
         let task = rpc!(client, TaskServiceClient.submit_task(request)).await?.task.unwrap_or_default();
         if args.detach {
             return out.either(&task, || task.task_id.clone());

@@ -7,7 +7,7 @@ use ripieno_machine::rows::ApprovalRow;
 use tokio::sync::oneshot::{self, Sender};
 
 use super::{Engine, requests::Message, run::Run, unavailable};
-use crate::store::{Driver, Snapshot, Upload, Writer, announce_at};
+use crate::store::{Driver, FileChange, Snapshot, Upload, Writer, announce_at};
 
 const MAX_ANNOUNCEMENTS_PER_CLAIM: usize = 16;
 
@@ -24,7 +24,13 @@ pub enum Chore {
         snapshot: Snapshot,
         done: Sender<()>,
     },
-    /// Deletes some rows of erased and pruned chains. Answered with whether none is left.
+    Files {
+        change: FileChange,
+        /// Shares of the queue and of memory, which last until the commit even if the caller gives up.
+        held: Box<dyn Send>,
+        done: Sender<Result<(), Error>>,
+    },
+    /// Deletes some rows of erased and pruned chains, or of expired files. Answered with whether none is left.
     Sweep(Sender<bool>),
     /// Deletes some of the uploads of tasks that were never created. Answered likewise.
     SweepUploads(Sender<bool>),
@@ -70,7 +76,22 @@ impl Chore {
                 _ = done.send(());
             }
             Chore::Snapshot { snapshot, done, .. } => _ = done.send(writer.commit(vec![snapshot.put()]).await?),
+            Chore::Files { change, held: _held, done } => {
+                let (queries, answer) = match db.change_files(change, &run.engine.limits, now.steady()).await? {
+                    Ok(queries) => (queries, Ok(())),
+                    Err(refusal) => (Vec::new(), Err(refusal)),
+                };
+                writer.commit(queries).await?;
+                _ = done.send(answer);
+            }
             Chore::Sweep(done) => {
+                // Files go first, as the last sweep of the other rows marks their chains as done.
+                let files = db.sweep_files(now.steady()).await?;
+                if !files.is_empty() {
+                    writer.commit(files).await?;
+                    _ = done.send(false);
+                    return Ok(());
+                }
                 let leftovers = db.leftovers().await?;
                 let is_all = leftovers.is_all;
                 writer.commit(leftovers.delete()).await?;

@@ -58,6 +58,7 @@ impl Engine {
             let sources = unvisited.split_off(unvisited.len().saturating_sub(IDS_PER_QUERY));
             found.knowledge.extend(self.store.knowledge_written_by(&sources).await?);
             let mut copies = self.store.copies_of(&sources).await?;
+            copies.extend(self.store.holders_of_files(&sources).await?);
             copies.retain(|copy| seen.insert(copy.target.clone()));
             for copies in copies.chunks(IDS_PER_QUERY) {
                 let targets: Vec<TaskId> = copies.iter().map(|copy| copy.target.clone()).collect();

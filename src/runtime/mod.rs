@@ -11,6 +11,7 @@ mod clock;
 mod collaborate;
 mod erasure;
 pub mod feed;
+mod files;
 mod journal;
 mod link;
 mod loader;
@@ -44,6 +45,7 @@ pub use self::{
     collaborate::{Acting, Author, MemoryOwner},
     erasure::{Erasure, ErasureScope},
     feed::{Feed, Live, LiveKind},
+    files::{FileUser, FileWrite, Giver, Written},
     link::{Answer, FromWorker, Hello, Outgoing},
     plans::PlanSource,
     provenance::Rerun,
@@ -63,6 +65,9 @@ const QUEUED_BYTES: u32 = 48 << 20;
 const TRANSIT_BYTES: u32 = 64 << 20;
 /// An input is held as text, as a message and as a frame.
 const TRANSIT_COPIES: usize = 3;
+/// Of the files in prompt agents' model calls, each of which is in its message, its request and what is sent.
+const ATTACHMENT_BYTES: u32 = 96 << 20;
+const ATTACHMENT_COPIES: usize = 4;
 
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);
@@ -99,6 +104,7 @@ pub struct Shared {
     queue_places: Arc<Semaphore>,
     queued_bytes: ByteBudget,
     transit_bytes: ByteBudget,
+    pub attachment_bytes: ByteBudget,
     pool: Pool,
     /// That of the node's current run.
     encoder: Mutex<Arc<Encoder>>,
@@ -143,6 +149,7 @@ impl Engine {
             messages,
             queued_bytes: ByteBudget::new(QUEUED_BYTES, 1),
             transit_bytes: ByteBudget::new(TRANSIT_BYTES, TRANSIT_COPIES),
+            attachment_bytes: ByteBudget::new(ATTACHMENT_BYTES, ATTACHMENT_COPIES),
             pool: Pool::default(),
             encoder: Mutex::default(),
             calls: Mutex::default(),

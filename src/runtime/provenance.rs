@@ -9,7 +9,7 @@ use ripieno_machine::{
     task::{EventData, Hop, MemoryEntry, TaskHistory, Version},
 };
 
-use super::{Engine, PlanSource, offload};
+use super::{Engine, Giver, PlanSource, offload};
 use crate::query::Previews;
 
 const EVENTS_PER_PAGE: usize = 4096;
@@ -101,12 +101,18 @@ impl Engine {
         step: Option<String>,
         find: Option<String>,
     ) -> Result<(Vec<Hop>, bool), Error> {
-        self.load_history(row, move |history| history.trace(step.as_deref(), find.as_deref())).await
+        let (mut hops, is_cut) =
+            self.load_history(row, move |history| history.trace(step.as_deref(), find.as_deref())).await?;
+        self.trace_files(row, &mut hops).await?;
+        Ok((hops, is_cut))
     }
 
     /// Without a plan's text, the fork has the plans that the first task started with.
     pub async fn fork(&self, rerun: Rerun, plan: Option<String>, output: Option<Json>) -> Result<TaskRow, Error> {
         let Rerun { of, step, id, actor, is_client } = rerun;
+        if let Some(output) = &output {
+            self.offer_files(&id, output, Giver { name: &actor, is_admin: !is_client }).await?;
+        }
         let (has_new_plan, limits) = (plan.is_some(), self.limits.clone());
         let prepare = move |history: &TaskHistory| {
             let order = if is_client {

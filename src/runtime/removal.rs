@@ -103,7 +103,7 @@ impl Engine {
         const MINUTE: Duration = Duration::from_secs(60);
         let pause = retention.map_or(MINUTE, |age| (age / 10).clamp(Duration::from_millis(250), MINUTE));
         let once = async || {
-            if self.store.has_leftovers().await? {
+            if self.store.has_leftovers().await? || self.store.has_expired_files(self.clock.steady()).await? {
                 self.sweep().await?;
                 self.chore(Chore::Scrub).await?;
             }

@@ -7,7 +7,7 @@ use ripieno_machine::{
     task,
 };
 
-use super::{Engine, HEAVY, PlanSource, offload};
+use super::{Engine, Giver, HEAVY, PlanSource, offload};
 
 pub struct NewTask {
     pub id: TaskId,
@@ -35,6 +35,7 @@ impl Engine {
             Ok(input)
         })
         .await?;
+        self.offer_files(&id, &input, Giver { name: &actor, is_admin: !is_client }).await?;
         let order =
             task::TaskInput { input, metadata, inheritance: None, traceparent, confined: is_client && version == 0 };
         self.start_task(id, Submit { program, version, input: order, actor, copy_of: None }).await

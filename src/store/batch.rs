@@ -112,6 +112,7 @@ impl Writes {
             .chain(content)
             .chain(collaboration(batch))
             .chain(knowledge::queries(&batch.knowledge))
+            .chain([super::files::follow_copies(batch)])
             .chain(removal::queries(&batch.removals))
             .chain(spending::queries(&batch.spending))
             .filter(|query| !query.is_void())

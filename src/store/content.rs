@@ -115,7 +115,7 @@ struct Assembly {
 }
 
 /// Decoding this much would hold up other requests.
-async fn decode_elsewhere<T: Send + 'static>(
+pub(super) async fn decode_elsewhere<T: Send + 'static>(
     bytes: usize,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {

@@ -29,6 +29,8 @@ const TABLES: &[&str] = &[
     "copies",
     "spending",
     "chunks",
+    "files",
+    "file_uploads",
     "uploads",
 ];
 const PAGE_BYTES: i64 = 32 << 20;

@@ -52,7 +52,7 @@ thread_local! {
     static ZSTD: RefCell<(zstd::bulk::Compressor<'static>, zstd::bulk::Decompressor<'static>)> = RefCell::default();
 }
 
-fn compress(bytes: &[u8]) -> Vec<u8> {
+pub fn compress(bytes: &[u8]) -> Vec<u8> {
     let compressed = ZSTD.with_borrow_mut(|(compressor, _)| {
         compressor.set_compression_level(ZSTD_LEVEL).and_then(|()| compressor.compress(bytes))
     });

@@ -218,7 +218,11 @@ def test_each_wrong_request_gets_the_code_that_the_specification_gives(node):
         ("SendStreamingMessage", message("hi", role="ROLE_UNSPECIFIED"), -32602),
         ("SendMessage", message("hi") | {"tenant": "twice"}, -32602),
         ("SendMessage", message("hi") | push, -32003),
-        ("SendMessage", message(parts=[{"raw": "aGk=", "mediaType": "image/png"}]), -32005),
+        (
+            "SendMessage",
+            message(parts=[{"url": "http://127.0.0.1:1/a.png", "mediaType": "image/png"}]),
+            -32005,
+        ),
         ("SendMessage", message("hi", taskId="no such task"), -32001),
         ("SendMessage", message("more", taskId=ended), -32004),
         ("GetTask", {"id": "没有/这个"}, -32001),

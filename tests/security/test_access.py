@@ -55,6 +55,8 @@ RPCS = {
     "ripieno.v1.BudgetService/ListBudgets": AUDITORS,
     "ripieno.v1.BudgetService/SetBudget": ADMINS,
     "ripieno.v1.EventService/WatchEvents": READERS,
+    "ripieno.v1.FileService/ReadFile": READERS | ATTEMPTS,
+    "ripieno.v1.FileService/WriteFile": SPENDERS | {"approver"},
     "ripieno.v1.JournalService/AbandonWait": ATTEMPTS,
     "ripieno.v1.JournalService/GetRemainingBudget": ATTEMPTS,
     "ripieno.v1.JournalService/GetResult": ATTEMPTS,
@@ -111,6 +113,8 @@ ROUTES = {
     "POST /v1/tasks/{id}/signals/{name}": (CLIENTS, {}),
     "POST /v1/tasks/{id}/answer": (CLIENTS, {}),
     "POST /v1/signals/{token}": (ANYONE, {}),
+    "POST /v1/files": (SPENDERS | {"approver"}, None),
+    "GET /v1/files/{id}": (READERS | ATTEMPTS, None),
     "GET /healthz": (ANYONE, None),
     "GET /readyz": (ANYONE, None),
     "GET /v1/models": (SPENDERS, None),
@@ -145,6 +149,11 @@ def world(shared_rig):
     keys = {role: create_key(server, f"the-{role}", role) for role in ROLES - {"worker"}}
     keys["worker"] = create_key(server, "the-worker", "worker", agents=["idle"])
     keys["attempt"] = begin_attempt(shared_rig, server, "busy")[1].api_key
+    # Both the attempt's task and one of the client's hold it.
+    file = server.api.WriteFile(last=True, key=keys["client"]).file.id
+    server.run(INSTANT, {"$file": file}, key=keys["client"])
+    busy = {"task_id": server.api.ListTasks(plan_name="one").tasks[0].task_id}
+    server.api.PutMemory(pb.PutMemoryRequest(place=busy, key="file", value_json=json.dumps({"$file": file})))
     keys["no key"] = None
     keys["wrong key"] = keys["admin"][:-4] + "0000"
     keys["revoked key"] = create_key(server, "revoked", "admin")
@@ -156,7 +165,7 @@ def world(shared_rig):
     shared_rig.worker(server, language="go")
     task = server.run("steps: {a: {agent: echo}}", key=keys["client"])
     endless = server.submit(ENDLESS, key=keys["client"])
-    return SimpleNamespace(server=server, provider=provider, keys=keys, task=task, endless=endless)
+    return SimpleNamespace(server=server, provider=provider, keys=keys, task=task, endless=endless, file=file)
 
 
 def request_for(rpc, world, who):
@@ -199,6 +208,8 @@ def request_for(rpc, world, who):
         "EraseTask": {"task_id": fresh},
         "PruneTasks": {"older_than": {"seconds": 3600}},
         "PutMemory": {**place, "key": "k", "value_json": "1"},
+        "ReadFile": {"file_id": world.file},
+        "WriteFile": {"last": True},
         "RateTask": {**task, "score": 3},
         "ResumeTask": {"task_id": world.endless},
         "SendMessage": {"agent": "absent", "request_id": fresh},
@@ -294,7 +305,7 @@ def test_an_rpc_answers_only_those_whom_its_rule_names(world, rpc, send):
 def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
     allowed, body = ROUTES[route]
     calls = len(world.provider.calls)
-    task_id = world.task.task_id
+    task_id = world.file if "/files/" in route else world.task.task_id
     if route.startswith("POST /v1/tasks/"):
         questions = "steps: {a: {for_each: [1, 2], concurrency: 1, question: Well?}, b: {wait: never}}"
         task_id = world.server.submit(questions, key=world.keys["client"])
@@ -304,7 +315,7 @@ def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
         who: web.fetch(world.server, *path.split(), body, header(key) if key else {}).status
         for who, key in world.keys.items()
     }
-    assert seen == outcomes(allowed, 201 if route == "POST /v1/tasks" else 200, 403, 401)
+    assert seen == outcomes(allowed, 201 if route in ("POST /v1/tasks", "POST /v1/files") else 200, 403, 401)
     assert len(world.provider.calls) - calls == (len(allowed) if body and "model" in body else 0)
 
 

@@ -105,6 +105,18 @@ def steps(rig, server, count):
     return server.run({"name": "many", "steps": {f"step_{n}": {"value": n} for n in range(count)}})
 
 
+def one_file(rig, server, size):
+    return server.run(INSTANT, {"$file": server.api.WriteFile(data=bytes(size), last=True).file.id})
+
+
+def files_together(rig, server, size):
+    worker, assignment = begin_attempt(rig, server, f"writer_{size}")
+    for part in (size // 3, size - size // 3):
+        server.api.WriteFile(data=bytes(part), last=True, key=assignment.api_key)
+    worker.succeed(assignment)
+    return server.wait(assignment.message.task_id)
+
+
 # For each limit: a small setting, and the ways to use a given amount of it.
 CASES = {
     "plan_bytes": (2000, {"text": plan_of_size}),
@@ -125,6 +137,8 @@ CASES = {
     "for_each_elements": (7, {"list": for_each}),
     "task_attempts": (4, {"retries": attempts}),
     "task_steps": (9, {"steps": steps}),
+    "file_bytes": (3000, {"upload": one_file}),
+    "task_file_bytes": (30_000, {"attempt": files_together}),
     "task_bytes": (3000, {"outputs": outputs_together}),
 }
 

@@ -56,7 +56,8 @@ type Fake struct {
 	versions map[ripieno.Layer]map[string][]string
 	children int
 	// How many of each list of answers have been used.
-	used map[string]int
+	used  map[string]int
+	store fileStore
 }
 
 // A Func stands for an agent or a tool. An error fails its step, with the code of a [*ripieno.Error].

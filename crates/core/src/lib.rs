@@ -4,6 +4,7 @@ mod amount;
 mod contents;
 mod doubles;
 mod error;
+mod file;
 mod ids;
 mod json;
 mod limits;
@@ -16,6 +17,7 @@ pub use amount::{Amount, Limit, NanoUsd, Unit};
 pub use contents::{ContentSource, ContentUsage, Contents, catch};
 pub use doubles::whole_numbers;
 pub use error::{Code, Error};
+pub use file::{File, FileId, FileLabel};
 pub use ids::{
     AttemptId, CallId, FrameId, Layer, LeaseOwner, Name, NodeId, Priority, TaskId, check_key, check_name,
     check_signal_name,

@@ -19,6 +19,31 @@ impl<'a> Leaf<'a> {
     }
 }
 
+/// Where a walk is in `{"$file": ID, "name": …, "size": …}`.
+#[derive(Clone, Copy)]
+pub enum FileReference {
+    Outside,
+    BeforeId,
+    Inside,
+    BeforeSize,
+}
+
+impl FileReference {
+    /// Whether the leaf is a file's id or size. The server gave those, so they are no claims.
+    pub fn follow(&mut self, leaf: Leaf) -> bool {
+        let (next, is_given) = match (*self, leaf) {
+            (_, Leaf::Key("$file")) => (Self::BeforeId, false),
+            (Self::BeforeId, Leaf::Value(id)) if id.starts_with("file_") && !id.contains(' ') => (Self::Inside, true),
+            (Self::Inside, Leaf::Key("name" | "media_type") | Leaf::Value(_)) => (Self::Inside, false),
+            (Self::Inside, Leaf::Key("size")) => (Self::BeforeSize, false),
+            (Self::BeforeSize, Leaf::Value(size)) => (Self::Outside, size.bytes().all(|byte| byte.is_ascii_digit())),
+            _ => (Self::Outside, false),
+        };
+        *self = next;
+        is_given
+    }
+}
+
 pub fn leaves(json: &str, visit: &mut dyn FnMut(Leaf<'_>)) {
     walk(json, WRAPPINGS, visit);
 }

@@ -22,7 +22,7 @@ use std::{
 };
 
 use figures::{Figure, Scanner, Value};
-use leaves::{Leaf, leaves};
+use leaves::{FileReference, Leaf, leaves};
 
 /// Characters shown on either side of a match.
 const EXCERPT_MARGIN: usize = 60;
@@ -87,9 +87,10 @@ impl Batch {
 }
 
 fn each_claim(json: &str, wanted: impl Fn(&Figure) -> bool, mut visit: impl FnMut(&str, Identity)) {
-    let mut scanner = Scanner::default();
+    let (mut scanner, mut reference) = (Scanner::default(), FileReference::Outside);
     leaves(json, &mut |leaf| {
-        let Leaf::Value(text) = leaf else { return };
+        let is_the_servers = reference.follow(leaf);
+        let (Leaf::Value(text), false) = (leaf, is_the_servers) else { return };
         let mut quotations = quotations::within(text).peekable();
         scanner.scan(text, |figure| {
             while let Some((span, parts)) = quotations.next_if(|(span, _)| span.start <= figure.span.start) {

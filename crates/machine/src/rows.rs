@@ -231,4 +231,5 @@ pub enum CopyKind {
     Replay,
     Cache,
     Knowledge,
+    File,
 }

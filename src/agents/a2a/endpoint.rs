@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use a2a::{JsonRpcId, JsonRpcRequest, JsonRpcResponse, error_code};
 use a2a_pb::protojson_conv::{self, ProtoJsonPayload};
-use reqwest::{StatusCode, header};
+use reqwest::{Body, Method, RequestBuilder, StatusCode, header};
 use ripieno_core::Json;
+
+use super::files::Attachments;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
@@ -43,13 +45,28 @@ impl From<reqwest::Error> for RpcError {
 }
 
 impl Endpoint {
-    pub async fn call<T: ProtoJsonPayload>(&self, method: &str, params: &impl ProtoJsonPayload) -> Result<T, RpcError> {
+    pub fn request(&self, method: Method, url: &str) -> RequestBuilder {
+        self.headers
+            .iter()
+            .fold(self.client.request(method, url), |request, (name, value)| request.header(*name, value))
+    }
+
+    pub async fn call<T: ProtoJsonPayload>(
+        &self,
+        method: &str,
+        params: &impl ProtoJsonPayload,
+        attachments: Option<Attachments>,
+    ) -> Result<T, RpcError> {
         let params = protojson_conv::to_value(params).map_err(RpcError::permanent)?;
         let body = Json::of(&JsonRpcRequest::new(JsonRpcId::Number(1), method, Some(params))).text().to_owned();
-        let mut request = self.client.post(&self.url).header(header::CONTENT_TYPE, "application/json").body(body);
-        for (name, value) in &self.headers {
-            request = request.header(*name, value);
-        }
+        let request = self.request(Method::POST, &self.url).header(header::CONTENT_TYPE, "application/json");
+        let request = match attachments.filter(|attachments| !attachments.files.is_empty()) {
+            None => request.body(body),
+            Some(attachments) => {
+                let (stream, length) = attachments.fill(&body).map_err(RpcError::permanent)?;
+                request.header(header::CONTENT_LENGTH, length).body(Body::wrap_stream(stream))
+            }
+        };
         let mut response = request.send().await?;
         let status = response.status();
         let retry_after = response.headers().get(header::RETRY_AFTER);
@@ -86,7 +103,7 @@ impl Endpoint {
     ) -> Result<T, RpcError> {
         let mut delay = FIRST_RETRY_DELAY;
         loop {
-            let retry_after = match tokio::time::timeout(REQUEST_TIMEOUT, self.call(method, params)).await {
+            let retry_after = match tokio::time::timeout(REQUEST_TIMEOUT, self.call(method, params, None)).await {
                 Ok(Err(error)) if error.is_transient => error.retry_after,
                 Ok(answer) => return answer,
                 Err(_) => None,

@@ -1,27 +1,33 @@
 //! An agent somewhere else that speaks A2A, as the config names it.
 
 mod endpoint;
+mod files;
 mod parts;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use a2a::{
-    CancelTaskRequest, GetTaskRequest, Message, Role, SendMessageConfiguration, SendMessageRequest,
+    CancelTaskRequest, GetTaskRequest, Message, Part, PartContent, Role, SendMessageConfiguration, SendMessageRequest,
     SendMessageResponse, TRANSPORT_PROTOCOL_JSONRPC, Task, TaskState, methods,
 };
 use a2a_client::agent_card::AgentCardResolver;
-use reqwest::Url;
+use futures_util::TryStreamExt;
+use reqwest::{Method, Url};
 use ripieno_core::{Code, Error, Json, shorten};
 use ripieno_machine::task::Assignment;
 use tokio::sync::oneshot;
 
-pub use self::parts::{from_parts, to_part};
 use self::{
     endpoint::{Endpoint, RpcError},
+    files::Attachments,
     parts::from_artifacts,
 };
+pub use self::{
+    files::{Received, label, with_files},
+    parts::from_parts,
+};
 use crate::{
-    runtime::{Answer, offload},
+    runtime::{Answer, Engine, FileUser, offload},
     tls,
 };
 
@@ -46,7 +52,11 @@ struct RemoteTask {
 
 impl RemoteTask {
     /// The request outlives a caller that is dropped, since only its reply names the task to cancel.
-    async fn send(mut self, request: SendMessageRequest) -> Result<(Self, SendMessageResponse), RpcError> {
+    async fn send(
+        mut self,
+        request: SendMessageRequest,
+        files: Attachments,
+    ) -> Result<(Self, SendMessageResponse), RpcError> {
         let (mut caller, reply) = oneshot::channel();
         tokio::spawn(async move {
             let given_up = async {
@@ -54,7 +64,7 @@ impl RemoteTask {
                 tokio::time::sleep(GRACE).await;
             };
             let response = tokio::select! {
-                response = self.endpoint.call::<SendMessageResponse>(methods::SEND_MESSAGE, &request) => response,
+                response = self.endpoint.call::<SendMessageResponse>(methods::SEND_MESSAGE, &request, Some(files)) => response,
                 () = given_up => return,
             };
             if let Ok(SendMessageResponse::Task(task)) = &response {
@@ -113,13 +123,53 @@ impl A2aAgent {
         })
     }
 
-    pub async fn run(&self, assignment: &Assignment) -> Result<Answer, Error> {
+    /// Stores the files among the parts of a reply, as files of the attempt's task.
+    async fn receive(
+        &self,
+        endpoint: &Endpoint,
+        engine: &Engine,
+        user: &FileUser,
+        parts: Vec<&Part>,
+    ) -> Result<Vec<Received>, Error> {
+        let mut files = Vec::new();
+        for part in parts {
+            let file = match &part.content {
+                PartContent::Raw(content) => engine.store_bytes(user, label(part)?, content.clone().into()).await?,
+                PartContent::Url(url) => {
+                    // A reply must not send the server, or the key, to an address that the operator never named.
+                    if !Url::parse(url).is_ok_and(|url| url.origin() == self.url.origin()) {
+                        let why = "it is not at the scheme, host and port that the config names";
+                        return Err(Code::PermissionDenied.error(self.error("linked to a file", why).message));
+                    }
+                    let failed = |why: String| self.error("linked to a file that cannot be read", &why);
+                    let broken = |error: reqwest::Error| failed(error.without_url().to_string());
+                    let response = endpoint.request(Method::GET, url).send().await.map_err(broken)?;
+                    if !response.status().is_success() {
+                        return Err(failed(format!("HTTP {}", response.status())));
+                    }
+                    let size = response.content_length().unwrap_or(0);
+                    engine.store_stream(user, label(part)?, size, response.bytes_stream().map_err(broken)).await?
+                }
+                PartContent::Text(_) | PartContent::Data(_) => continue,
+            };
+            files.push(Received::new(part, file));
+        }
+        Ok(files)
+    }
+
+    pub async fn run(&self, engine: &Engine, assignment: &Assignment) -> Result<Answer, Error> {
+        let (user, input) = (FileUser::of(assignment), assignment.message.payload.json());
+        let attachments = Attachments::of(engine, &user, &input).await?;
+        let parts = with_files(&input, &attachments.files, |_| attachments.stand_in());
         let commission = self.connect(assignment).await?;
         let refused = |error: RpcError| self.error("refused", &error.message);
-        let request = request(assignment, commission.tenant.clone());
-        let (mut commission, response) = commission.send(request).await.map_err(refused)?;
+        let request = request(assignment, parts, commission.tenant.clone());
+        let (mut commission, response) = commission.send(request, attachments).await.map_err(refused)?;
         let mut task = match response {
-            SendMessageResponse::Message(message) => return from_parts(&message.parts).map(output),
+            SendMessageResponse::Message(message) => {
+                let files = self.receive(&commission.endpoint, engine, &user, message.parts.iter().collect()).await?;
+                return from_parts(&message.parts, &files).map(output);
+            }
             SendMessageResponse::Task(task) => task,
         };
         let mut pause = FIRST_PAUSE;
@@ -136,8 +186,16 @@ impl A2aAgent {
             fatal,
         };
         Ok(match (task.status.state, task.artifacts.filter(|artifacts| !artifacts.is_empty())) {
-            (TaskState::Completed, Some(artifacts)) => output(from_artifacts(&artifacts)?),
-            (TaskState::Completed, None) => output(from_parts(said.iter().flat_map(|message| &message.parts))?),
+            (TaskState::Completed, Some(artifacts)) => {
+                let parts = artifacts.iter().flat_map(|artifact| &artifact.parts).collect();
+                let files = self.receive(&commission.endpoint, engine, &user, parts).await?;
+                output(from_artifacts(&artifacts, &files)?)
+            }
+            (TaskState::Completed, None) => {
+                let parts = said.map_or(&[][..], |message| &message.parts);
+                let files = self.receive(&commission.endpoint, engine, &user, parts.iter().collect()).await?;
+                output(from_parts(parts, &files)?)
+            }
             (TaskState::InputRequired | TaskState::AuthRequired, _) => fail("wants more than a step can give it", true),
             (TaskState::Rejected, _) => fail("rejected the task", true),
             _ => fail("failed", false),
@@ -149,13 +207,13 @@ fn output(json: Json) -> Answer {
     Answer::Output(json.text().into(), Default::default())
 }
 
-fn request(assignment: &Assignment, tenant: Option<String>) -> SendMessageRequest {
+fn request(assignment: &Assignment, parts: Vec<Part>, tenant: Option<String>) -> SendMessageRequest {
     let mut metadata = HashMap::from([("idempotency_key".into(), assignment.idempotency_key.as_str().into())]);
     metadata.extend(assignment.feedback.as_ref().map(|feedback| ("feedback_json".into(), feedback.text().into())));
     let message = Message {
         message_id: format!("{}-{}-{:x}", assignment.idempotency_key, assignment.id.number, assignment.id.epoch.0),
         metadata: Some(metadata),
-        ..Message::new(Role::User, vec![to_part(&assignment.message.payload.json())])
+        ..Message::new(Role::User, parts)
     };
     let configuration = SendMessageConfiguration {
         accepted_output_modes: None,

@@ -3,6 +3,8 @@
 use a2a::{Artifact, Part, PartContent};
 use ripieno_core::{Code, Error, Json, object, whole_numbers};
 
+use super::files::{Received, adopt};
+
 const JSON: &str = "application/json";
 
 /// Text as text, and the rest as data, unless that would change a number. Then it is JSON text.
@@ -15,21 +17,24 @@ pub fn to_part(json: &Json) -> Part {
 }
 
 /// A message's text or its data. With both it is `{text, data}`, and the data of several parts is a list.
-pub fn from_parts<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Result<Json, Error> {
+///
+/// `files` are those of its file parts. One alone is its reference, and otherwise they are listed under `files`, apart
+/// from those that the data names.
+pub fn from_parts<'a>(parts: impl IntoIterator<Item = &'a Part>, files: &[Received]) -> Result<Json, Error> {
     let mut content = Content::default();
     for part in parts {
         content.add([part])?;
     }
-    Ok(content.into_json())
+    Ok(content.into_json(files))
 }
 
 /// As [`from_parts`], but the text parts of one artifact are chunks of one text.
-pub fn from_artifacts(artifacts: &[Artifact]) -> Result<Json, Error> {
+pub fn from_artifacts(artifacts: &[Artifact], files: &[Received]) -> Result<Json, Error> {
     let mut content = Content::default();
     for artifact in artifacts {
         content.add(&artifact.parts)?;
     }
-    Ok(content.into_json())
+    Ok(content.into_json(files))
 }
 
 #[derive(Default)]
@@ -53,9 +58,7 @@ impl Content {
                     };
                     self.data.push(Json::of(&whole_numbers(value.clone()).ok_or_else(inexact)?));
                 }
-                PartContent::Raw(_) | PartContent::Url(_) => {
-                    return Err(wrong("a part is a file; only text and data are read".into()));
-                }
+                PartContent::Raw(_) | PartContent::Url(_) => {}
             }
         }
         if let Some(json_text) = json_text {
@@ -68,17 +71,21 @@ impl Content {
         Ok(())
     }
 
-    fn into_json(self) -> Json {
+    fn into_json(self, files: &[Received]) -> Json {
         let text = self.texts.join("\n");
-        let data = match self.data.as_slice() {
-            [] => return Json::of(&text),
-            [only] => only.clone(),
-            several => Json::list(several),
+        let mut data = match self.data.as_slice() {
+            [] => None,
+            [only] => Some(only.clone()),
+            several => Some(Json::list(several)),
         };
-        if text.trim().is_empty() {
-            data
-        } else {
-            object! {"text": text, "data": data}
+        let files = adopt(&mut data, files);
+        match (text.trim().is_empty(), data, files.as_slice()) {
+            (_, None, []) => Json::of(&text),
+            (true, Some(data), []) => data,
+            (false, Some(data), []) => object! {"text": text, "data": data},
+            (true, None, [file]) => file.clone(),
+            (_, None, _) => object! {"text": text, "files": files},
+            (_, Some(data), _) => object! {"text": text, "data": data, "files": files},
         }
     }
 }

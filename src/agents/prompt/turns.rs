@@ -187,10 +187,12 @@ impl Attempt<'_> {
 
     /// Providers' modes take only some schemas. If the format is refused, the prompt and the check do its work.
     async fn ask(&self, history: &History, terms: &mut Terms) -> Result<Asked, Error> {
+        let attach = || super::files::attach(&self.prompter.engine, self.assignment, history.messages());
+        let (messages, _reserved) = patiently(self.prompter, attach).await?;
         loop {
             let own = [
                 ("model", Some(Json::of(&self.agent.model))),
-                ("messages", Some(history.messages())),
+                ("messages", Some(messages.clone())),
                 ("tools", terms.tools.clone()),
                 ("tool_choice", terms.tools.as_ref().and(terms.format.as_ref()).map(|_| Json::of("none"))),
                 ("response_format", terms.format.clone()),

@@ -13,19 +13,12 @@ use axum::{
 };
 use ripieno_core::{Error, Json};
 
-use crate::api::{Api, origins::authority, status::HttpError};
+use crate::api::{Api, status::HttpError};
 
 const CACHE_CONTROL: &str = "max-age=300";
 
 pub async fn serve(State(api): State<Api>, Path(plan): Path<String>, request: Request) -> Response {
-    let own = || {
-        format!(
-            "{}://{}",
-            if api.published.has_tls { "https" } else { "http" },
-            authority(&request).map(|it| it.to_string()).unwrap_or_default()
-        )
-    };
-    let base = api.published.url.as_ref().map_or_else(own, |url| url.as_str().trim_end_matches('/').into());
+    let base = api.published.base(&request);
     let body = match api.card(&plan, &base).await {
         Ok(card) => Json::of(&card),
         Err(error) => return HttpError::from(error).into_response(),
@@ -49,7 +42,7 @@ impl Api {
     async fn card(&self, plan: &str, base: &str) -> Result<AgentCard, Error> {
         let row = self.engine.stored_plan(self.published.require(plan)?, None).await?;
         let description = if row.description.is_empty() { format!("Runs the plan {plan}.") } else { row.description };
-        let modes = vec!["text/plain".to_owned(), "application/json".to_owned()];
+        let modes = ["text/plain", "application/json", "*/*"].map(String::from).to_vec();
         let bearer = HttpAuthSecurityScheme { scheme: "Bearer".into(), description: None, bearer_format: None };
         let has_keys = self.auth.keys_are_on();
         let skill = AgentSkill {

@@ -13,7 +13,6 @@ use super::{
     validate,
 };
 use crate::{
-    agents::a2a::from_parts,
     api::{Api, auth::Caller, guard::take_request_bytes, rules::require},
     runtime::{NewTask, PlanSource},
     store::TaskFilter,
@@ -84,9 +83,9 @@ impl Api {
     /// Starts a task, or answers the one that the message names.
     async fn start_or_answer(&self, headers: &ServiceParams, request: SendMessageRequest) -> Result<TaskRow, A2AError> {
         validate::message(&request)?;
-        let SendMessageRequest { message, tenant, .. } = request;
-        if let Some(id) = &message.task_id {
-            return self.receive_answer(tenant, id, &message).await;
+        let SendMessageRequest { mut message, tenant, .. } = request;
+        if let Some(id) = message.task_id.clone() {
+            return self.receive_answer(tenant, &id, &mut message).await;
         }
         let (caller, plan) = self.visitor("SubmitTask", tenant)?;
         // The same message again joins the same task.
@@ -94,7 +93,7 @@ impl Api {
         let task = NewTask {
             id: ripieno_core::TaskId::trusted(&id[..32]),
             plan: PlanSource::Stored(plan),
-            input: from_parts(&message.parts).map_err(a2a_error)?.text().into(),
+            input: self.message_value(&caller, &mut message.parts).await?.text().into(),
             metadata: message.context_id.as_ref().map(|id| Json::map([(CONTEXT, &Json::of(id))])),
             traceparent: headers.get("traceparent").and_then(|values| values.first()?.parse().ok()),
             is_client: caller.confinement().is_some(),
@@ -105,15 +104,21 @@ impl Api {
         Ok(row)
     }
 
-    async fn receive_answer(&self, tenant: Option<String>, id: &str, message: &Message) -> Result<TaskRow, A2AError> {
+    async fn receive_answer(
+        &self,
+        tenant: Option<String>,
+        id: &str,
+        message: &mut Message,
+    ) -> Result<TaskRow, A2AError> {
         let (_, seen) = self.visited("GetTask", tenant.clone(), id).await?;
         let oldest = self.engine.store.approvals(Some(&seen.id), None, 0, 1).await.map_err(a2a_error)?.pop();
         let is_question = oldest.is_some_and(|wait| wait.question.about == ripieno_plan::About::Question);
         let (caller, mut row) =
             self.visited(if is_question { "AnswerQuestion" } else { "DecideApproval" }, tenant, id).await?;
         self.require_context(&mut row, message).await?;
-        let content = from_parts(&message.parts).map_err(a2a_error)?;
+        let content = self.message_value(&caller, &mut message.parts).await?;
         self.engine.limits.check_payload("the answer", &content).map_err(a2a_error)?;
+        self.engine.give_files(&row, &content, caller.giver()).await.map_err(a2a_error)?;
         if is_question {
             let answer = ripieno_machine::task::Verdict::answer(content, Some(message.message_id.as_str().into()));
             return self.engine.answer(row.id, answer, caller.name).await.map_err(a2a_error);

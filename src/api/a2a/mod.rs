@@ -2,6 +2,7 @@
 
 mod answer;
 mod card;
+mod files;
 mod handler;
 mod list;
 mod tasks;
@@ -18,7 +19,7 @@ use a2a_pb::proto::a2a_service_server::A2aServiceServer;
 use axum::{
     Router,
     body::HttpBody,
-    extract::{Path, Query, Request},
+    extract::{Path, Query, Request, State},
     http::Uri,
     middleware::{self, Next},
     response::{IntoResponse, Response},
@@ -28,7 +29,7 @@ use ripieno_core::{Code, Error, Json, Name, shorten};
 use tonic::codegen::Service;
 
 use super::{Api, status::ErrorFormat};
-use crate::api::{auth::Caller, status::HttpError};
+use crate::api::{auth::Caller, origins::authority, status::HttpError};
 
 const VERSION_HEADER: &str = "a2a-version";
 /// Room for any request that carries no message.
@@ -47,6 +48,8 @@ pub struct Published {
 struct Visit {
     caller: Caller,
     plan: Option<String>,
+    /// Where the caller reaches this server.
+    base: String,
     /// Of the protocol, if the caller names one.
     version: Option<String>,
     /// An error for which A2A has no code, and which it wants as a status of HTTP or gRPC.
@@ -58,14 +61,19 @@ tokio::task_local! {
     static VISIT: Visit;
 }
 
-async fn visit(plan: Option<String>, request: Request, serve: impl AsyncFnOnce(Request) -> Response) -> Response {
+async fn visit(
+    plan: Option<String>,
+    base: String,
+    request: Request,
+    serve: impl AsyncFnOnce(Request) -> Response,
+) -> Response {
     let Some(caller) = request.extensions().get::<Caller>().cloned() else {
         return HttpError::from(Code::PermissionDenied.error("the request did not pass the guard")).into_response();
     };
     let format = ErrorFormat::of(request.uri().path(), request.headers());
     let version = request.headers().get(VERSION_HEADER).map(|value| String::from_utf8_lossy(value.as_bytes()).into());
     let refusal = Arc::new(OnceLock::new());
-    let response = VISIT.scope(Visit { caller, plan, version, refusal: refusal.clone() }, serve(request)).await;
+    let response = VISIT.scope(Visit { caller, plan, base, version, refusal: refusal.clone() }, serve(request)).await;
     refusal.get().map_or(response, |error| format.refuse(error.clone()))
 }
 
@@ -101,11 +109,16 @@ async fn normalize(request: Request) -> Result<Request, Box<Response>> {
 
 pub fn routes(api: &Api) -> Router<Api> {
     let rpc = a2a_server::jsonrpc::jsonrpc_router(Arc::new(api.clone()));
-    let forward = async move |Path(plan): Path<String>, request: Request| match normalize(request).await {
-        Ok(request) => {
-            visit(Some(plan), request, async move |request| rpc.clone().call(request).await.into_response()).await
+    let published = api.published.clone();
+    let forward = async move |Path(plan): Path<String>, request: Request| {
+        let base = published.base(&request);
+        match normalize(request).await {
+            Ok(request) => {
+                visit(Some(plan), base, request, async move |request| rpc.clone().call(request).await.into_response())
+                    .await
+            }
+            Err(refusal) => *refusal,
         }
-        Err(refusal) => *refusal,
     };
     let forward = post(forward);
     Router::new()
@@ -116,12 +129,24 @@ pub fn routes(api: &Api) -> Router<Api> {
 
 pub fn grpc(api: &Api, most_bytes: usize) -> Router {
     let service = A2aServiceServer::new(GrpcHandler::new(Arc::new(api.clone()))).max_decoding_message_size(most_bytes);
-    let enter =
-        async |request: Request, next: Next| visit(None, request, async move |request| next.run(request).await).await;
-    Router::new().route_service("/lf.a2a.v1.A2AService/{*method}", service).route_layer(middleware::from_fn(enter))
+    let enter = async |State(published): State<Arc<Published>>, request: Request, next: Next| {
+        let base = published.base(&request);
+        visit(None, base, request, async move |request| next.run(request).await).await
+    };
+    Router::new()
+        .route_service("/lf.a2a.v1.A2AService/{*method}", service)
+        .route_layer(middleware::from_fn_with_state(api.published.clone(), enter))
 }
 
 impl Published {
+    fn base(&self, request: &Request) -> String {
+        let own = || {
+            let host = authority(request).map(|it| it.to_string()).unwrap_or_default();
+            format!("{}://{host}", if self.has_tls { "https" } else { "http" })
+        };
+        self.url.as_ref().map_or_else(own, |url| url.as_str().trim_end_matches('/').into())
+    }
+
     fn require(&self, plan: &str) -> Result<&Name, Error> {
         self.plans.iter().find(|name| *name == plan).ok_or_else(|| {
             Code::NotFound.error(format!(

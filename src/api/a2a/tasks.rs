@@ -11,14 +11,15 @@ use a2a::{
     TaskStatusUpdateEvent,
 };
 use futures_util::{Stream, StreamExt};
-use ripieno_core::{Error, Json, Time, object};
+use ripieno_core::{Error, Time, object};
 use ripieno_machine::{log::Cursor, rows::TaskRow, task::Outcome};
 
+use super::VISIT;
 use crate::{
-    agents::a2a::to_part,
     api::{Api, convert::Encoder, guard::expect_large_replies},
     query::{Entry, Filter, Previews},
     runtime::LiveKind,
+    store::Holder,
 };
 
 /// The key of a task's metadata that has its context's id.
@@ -50,6 +51,10 @@ pub fn state(row: &TaskRow) -> TaskState {
         None if row.summary.approvals > 0 => TaskState::InputRequired,
         None => TaskState::Working,
     }
+}
+
+fn visited_base() -> String {
+    VISIT.try_with(|visit| visit.base.clone()).unwrap_or_default()
 }
 
 fn agent_message(task_id: &str, context_id: &str, parts: Vec<Part>) -> Message {
@@ -94,7 +99,13 @@ impl Api {
         Ok(rows.iter().map(time).collect())
     }
 
-    pub(super) async fn a2a_task(&self, mut row: TaskRow) -> Result<Task, Error> {
+    pub(super) async fn a2a_task(&self, row: TaskRow) -> Result<Task, Error> {
+        self.a2a_task_at(row, &visited_base()).await
+    }
+
+    /// Its files are links under `base`.
+    async fn a2a_task_at(&self, mut row: TaskRow, base: &str) -> Result<Task, Error> {
+        let holder = Holder::task(&row);
         let context_id = self.context_ids(slice::from_mut(&mut row)).await?.concat();
         let time = self.status_times(slice::from_ref(&row)).await?.pop().unwrap_or(row.summary.created);
         let row_state = state(&row);
@@ -128,16 +139,21 @@ impl Api {
                 let detail = object! {
                     "step": asked.step, "approval_id": approval_id.as_str(), "content": content, "unsupported": unsupported
                 };
-                let parts = vec![Part::text(previews.string(id, &asked.question.text)), to_part(&detail)];
+                let mut parts = vec![Part::text(previews.string(id, &asked.question.text))];
+                parts.extend(self.value_parts(&holder, &detail, base).await?);
                 status(TaskState::InputRequired, Some((approval_id.as_str(), parts)))
             }
         };
         let unsupported = previews.strings(id, summary.unsupported.as_ref());
-        let artifact = |output: &Json| Artifact {
+        let parts = match outcome.and_then(|outcome| outcome.output()?.body.as_ref()) {
+            Some(output) => Some(self.value_parts(&holder, output, base).await?),
+            None => None,
+        };
+        let artifact = |parts: Vec<Part>| Artifact {
             artifact_id: "output".into(),
             name: Some("output".into()),
             description: None,
-            parts: vec![to_part(output)],
+            parts,
             metadata: (!unsupported.is_empty()).then(|| HashMap::from([("unsupported".into(), unsupported.into())])),
             extensions: None,
         };
@@ -145,7 +161,7 @@ impl Api {
             id: id.to_string(),
             context_id,
             status,
-            artifacts: outcome.and_then(|outcome| outcome.output()?.body.as_ref()).map(|output| vec![artifact(output)]),
+            artifacts: parts.map(|parts| vec![artifact(parts)]),
             history: None,
             metadata: None,
         })
@@ -157,11 +173,11 @@ impl Api {
         row: TaskRow,
         until: Until,
     ) -> impl Stream<Item = Result<StreamResponse, Error>> + use<> {
-        let api = self.clone();
+        let (api, base) = (self.clone(), visited_base());
         expect_large_replies();
         async_stream::try_stream! {
             let (id, cursor) = (row.id.clone(), Cursor::at(row.head.position, row.head.hash));
-            let mut task = api.a2a_task(row).await?;
+            let mut task = api.a2a_task_at(row, &base).await?;
             yield StreamResponse::Task(task.clone());
             let types = ["task", "approval", "question", "step", "part", LiveKind::Progress.into()].map(String::from).into();
             let filter = Filter { chain: Some(id.clone()), types, ..Filter::default() };
@@ -187,7 +203,7 @@ impl Api {
                     continue;
                 }
                 let before = task.status;
-                task = api.a2a_task(api.engine.task(&id, None).await?).await?;
+                task = api.a2a_task_at(api.engine.task(&id, None).await?, &base).await?;
                 for artifact in task.artifacts.take().into_iter().flatten() {
                     let (task_id, context_id) = (task.id.clone(), task.context_id.clone());
                     let event = TaskArtifactUpdateEvent { task_id, context_id, artifact, append: None, last_chunk: Some(true), metadata: None };

@@ -1,6 +1,6 @@
 //! What the specification requires of a request, and the protocol's crates leave unchecked.
 
-use a2a::{A2AError, Part, PartContent, Role, SendMessageRequest, error_code};
+use a2a::{A2AError, Role, SendMessageRequest};
 use ripieno_core::shorten;
 
 const MAX_CONTEXT_ID_BYTES: usize = 256;
@@ -32,15 +32,10 @@ pub fn message(request: &SendMessageRequest) -> Result<(), A2AError> {
     }
     // A part without content arrives as empty text.
     if message.parts.iter().all(|part| part.as_text() == Some("")) {
-        return Err(A2AError::invalid_params("`message.parts` needs a part with text or data"));
+        return Err(A2AError::invalid_params("`message.parts` needs a part with text, data or a file"));
     }
     if message.context_id.as_ref().is_some_and(|id| id.len() > MAX_CONTEXT_ID_BYTES) {
         return Err(A2AError::invalid_params(format!("`message.contextId` is over {MAX_CONTEXT_ID_BYTES} bytes")));
-    }
-    let is_file = |part: &Part| matches!(part.content, PartContent::Raw(_) | PartContent::Url(_));
-    if message.parts.iter().any(is_file) {
-        let why = "a part is a file; only text and data are read";
-        return Err(A2AError::new(error_code::CONTENT_TYPE_NOT_SUPPORTED, why));
     }
     Ok(())
 }

@@ -109,6 +109,10 @@ async fn read_body(api: &Api, request: Request, format: ErrorFormat, call: &Call
     if path.starts_with("/grpc.reflection.") {
         return Ok(Request::from_parts(head, body));
     }
+    // Its handler reads it a piece at a time.
+    if path == super::files::PATH {
+        return Ok(Request::from_parts(head, body));
+    }
     let is_for_model = path.starts_with("/ripieno.v1.ModelService/")
         || path.starts_with("/v1/") && !path.starts_with("/v1/tasks") && !path.starts_with("/v1/signals/");
     let queue = if is_for_model { &api.budgets.model_calls } else { &api.budgets.requests };

@@ -130,6 +130,19 @@ impl Reader {
         Ok(Received { bytes, reserved: Some(reserved) })
     }
 
+    /// The next `size` bytes of a plain HTTP body, or fewer at its end.
+    pub async fn piece(&mut self, queue: &Queue, size: usize) -> Result<Received, Error> {
+        let mut bytes = Vec::new();
+        self.fill(&mut bytes, SMALL_BYTES + 1, None).await?;
+        if bytes.len() <= SMALL_BYTES {
+            return Ok(Received { bytes, reserved: None });
+        }
+        let reserved = queue.admit(size).await?;
+        bytes.reserve_exact(size - bytes.len());
+        self.fill(&mut bytes, size, Some(&reserved)).await?;
+        Ok(Received { bytes, reserved: Some(reserved) })
+    }
+
     /// A client of HTTP/1 that is cut off while it sends never reads why.
     pub async fn discard(mut self) {
         _ = tokio::time::timeout(DISCARD_TIME, async { while let Some(Ok(_)) = self.chunks.next().await {} }).await;

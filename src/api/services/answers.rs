@@ -28,9 +28,10 @@ pub(in crate::api) fn signal(name: &str, value: Json, id: String) -> Result<Sign
 impl Api {
     pub(super) async fn signal_task(&self, request: Request<SignalTaskRequest>) -> Reply<SignalTaskResponse> {
         let (caller, SignalTaskRequest { task_id, name, value_json, signal_id }) = open(request)?;
-        let id = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?.id;
+        let task = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?;
         let value = self.json("the signal's value", value_json).await?.unwrap_or_else(Json::null);
-        let row = self.engine.signal(id, signal(&name, value, signal_id)?, caller.name).await?;
+        self.engine.give_files(&task, &value, caller.giver()).await?;
+        let row = self.engine.signal(task.id, signal(&name, value, signal_id)?, caller.name).await?;
         Ok(Response::new(SignalTaskResponse { task: self.show(row).await? }))
     }
 
@@ -56,6 +57,7 @@ impl Api {
             self.require_one_question(&row.id).await?;
         }
         let request_id = (!request_id.is_empty()).then(|| convert::request_id(&request_id)).transpose()?;
+        self.engine.give_files(&row, &value, caller.giver()).await?;
         let verdict = Verdict {
             step: (!step.is_empty()).then(|| step.into()),
             question: convert::question_id(&approval_id, &row.id)?,

@@ -88,6 +88,7 @@ impl From<Erasure> for EraseTaskResponse {
             let kind = match row.kind {
                 rows::CopyKind::Fork => CopyKind::Fork,
                 rows::CopyKind::Replay => CopyKind::Replay,
+                rows::CopyKind::File => CopyKind::File,
                 rows::CopyKind::Cache => CopyKind::Cache,
                 rows::CopyKind::Knowledge => CopyKind::Knowledge,
             };

@@ -90,6 +90,9 @@ impl Api {
             request,
             journaled: Some(Journaled { place: convert::place(journal_place)?, is_update: update }),
         };
+        if let (Author::Key(_, place), Some(value)) = (&author, &change.value) {
+            self.engine.give_files_in_memory(place, value, caller.giver()).await?;
+        }
         Ok(Response::new(PutMemoryResponse { version: self.engine.put_memory(author, change).await? }))
     }
 

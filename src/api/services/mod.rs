@@ -20,6 +20,7 @@ mod attempts;
 mod audit;
 mod budgets;
 mod events;
+mod files;
 mod journal;
 mod keys;
 mod memory;

@@ -195,7 +195,8 @@ impl Api {
         const MAX_COMMENT_BYTES: usize = 16 << 10;
         let (caller, DecideApprovalRequest { task_id, step, approved, value_json, comment, approval_id, request_id }) =
             open(request)?;
-        let id = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?.id;
+        let task = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?;
+        let id = task.id.clone();
         if comment.len() > MAX_COMMENT_BYTES {
             return Err(Code::LimitExceeded
                 .error(format!("the comment is {} bytes, over the limit of {MAX_COMMENT_BYTES}", comment.len()))
@@ -206,6 +207,9 @@ impl Api {
         }
         let (question, value) = (convert::question_id(&approval_id, &id)?, self.json("the value", value_json).await?);
         let request_id = (!request_id.is_empty()).then(|| convert::request_id(&request_id)).transpose()?;
+        if let Some(value) = &value {
+            self.engine.give_files(&task, value, caller.giver()).await?;
+        }
         let verdict =
             Verdict { step: Some(step.into()), question, approved, value, comment, request_id, is_answer: false };
         let row = self.engine.answer(id, verdict, caller.name).await?;

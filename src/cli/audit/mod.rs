@@ -100,6 +100,7 @@ fn erasure(verb: &str, task: &str, erased: &EraseTaskResponse) -> String {
         let relation = match copy.kind() {
             CopyKind::Fork => "a fork of",
             CopyKind::Replay => "a replay of",
+            CopyKind::File => "which was given a file of",
             CopyKind::Cache => "which took a cached output from",
             CopyKind::Knowledge => "which read knowledge from",
             CopyKind::Unspecified => "which holds content of",

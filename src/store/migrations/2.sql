@@ -49,3 +49,34 @@ CREATE TABLE uploads (chain TEXT COLLATE "C" NOT NULL, node BIGINT NOT NULL, PRI
 
 -- A task's state as of its event at `position`. It has no content, and may be deleted at any time.
 CREATE TABLE snapshots (chain TEXT COLLATE "C" PRIMARY KEY, position BIGINT NOT NULL, body BYTEA NOT NULL);
+
+-- The task in `chain`, or a key, holds a file whose chunks have the chain `content`. `files/mod.rs` describes the rows.
+-- `origin` is the holder that wrote it. `total` is the size of all that its holder had written by then.
+CREATE TABLE files (
+    chain TEXT COLLATE "C" NOT NULL,
+    id TEXT COLLATE "C" NOT NULL,
+    owner TEXT COLLATE "C" NOT NULL,
+    origin TEXT COLLATE "C" NOT NULL,
+    content TEXT COLLATE "C" NOT NULL,
+    sha256 BYTEA NOT NULL,
+    total BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (chain, id, owner)
+);
+CREATE INDEX files_by_id ON files (id, owner);
+CREATE INDEX files_by_sha256 ON files (sha256, owner, chain);
+CREATE INDEX files_by_content ON files (content);
+CREATE INDEX files_by_total ON files (chain, total);
+CREATE INDEX files_passed_on ON files (origin) WHERE origin <> chain;
+CREATE INDEX expiring_files ON files (expires) WHERE expires > 0;
+
+-- Content that is no file's: it is still being written for the holder in `chain`, or has expired and is being deleted.
+CREATE TABLE file_uploads (
+    content TEXT COLLATE "C" PRIMARY KEY,
+    chain TEXT COLLATE "C" NOT NULL,
+    size BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    hasher BYTEA NOT NULL
+);
+CREATE INDEX file_uploads_by_chain ON file_uploads (chain);

@@ -29,6 +29,7 @@ type Journal interface {
 // A Host serves one attempt. It is safe for concurrent use, and its errors are ready for the handler.
 type Host interface {
 	Memory
+	Files
 	Journal
 	// Takes requests for the model routes, whose URLs have no host.
 	http.RoundTripper

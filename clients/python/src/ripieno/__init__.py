@@ -22,6 +22,7 @@ from ripieno._errors import (
     Unauthenticated,
     Unavailable,
 )
+from ripieno._files import AsyncFileReader, AsyncFiles, File, Files
 from ripieno._http import async_http_client, http_client
 from ripieno._memory import AsyncMemory, Memory
 from ripieno._records import (
@@ -61,6 +62,8 @@ __all__ = [
     "Amount",
     "Approval",
     "AsyncClient",
+    "AsyncFileReader",
+    "AsyncFiles",
     "AsyncMemory",
     "AsyncTask",
     "Attempt",
@@ -81,6 +84,8 @@ __all__ = [
     "Failure",
     "Fatal",
     "Feedback",
+    "File",
+    "Files",
     "Hop",
     "InvalidArgument",
     "Issue",

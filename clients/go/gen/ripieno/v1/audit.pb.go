@@ -33,6 +33,8 @@ const (
 	CopyKind_COPY_KIND_CACHE CopyKind = 3
 	// It read knowledge that the source wrote.
 	CopyKind_COPY_KIND_KNOWLEDGE CopyKind = 4
+	// It was given a file that the source wrote.
+	CopyKind_COPY_KIND_FILE CopyKind = 9
 )
 
 // Enum value maps for CopyKind.
@@ -43,6 +45,7 @@ var (
 		2: "COPY_KIND_REPLAY",
 		3: "COPY_KIND_CACHE",
 		4: "COPY_KIND_KNOWLEDGE",
+		9: "COPY_KIND_FILE",
 	}
 	CopyKind_value = map[string]int32{
 		"COPY_KIND_UNSPECIFIED": 0,
@@ -50,6 +53,7 @@ var (
 		"COPY_KIND_REPLAY":      2,
 		"COPY_KIND_CACHE":       3,
 		"COPY_KIND_KNOWLEDGE":   4,
+		"COPY_KIND_FILE":        9,
 	}
 )
 
@@ -1045,13 +1049,14 @@ const file_ripieno_v1_audit_proto_rawDesc = "" +
 	"older_than\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tolderThan\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"*\n" +
 	"\x12PruneTasksResponse\x12\x14\n" +
-	"\x05tasks\x18\x01 \x01(\x03R\x05tasks*}\n" +
+	"\x05tasks\x18\x01 \x01(\x03R\x05tasks*\x91\x01\n" +
 	"\bCopyKind\x12\x19\n" +
 	"\x15COPY_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eCOPY_KIND_FORK\x10\x01\x12\x14\n" +
 	"\x10COPY_KIND_REPLAY\x10\x02\x12\x13\n" +
 	"\x0fCOPY_KIND_CACHE\x10\x03\x12\x17\n" +
-	"\x13COPY_KIND_KNOWLEDGE\x10\x042\xa6\x03\n" +
+	"\x13COPY_KIND_KNOWLEDGE\x10\x04\x12\x12\n" +
+	"\x0eCOPY_KIND_FILE\x10\t2\xa6\x03\n" +
 	"\fAuditService\x12P\n" +
 	"\vExportAudit\x12\x1e.ripieno.v1.ExportAuditRequest\x1a\x1f.ripieno.v1.ExportAuditResponse0\x01\x12N\n" +
 	"\vVerifyAudit\x12\x1e.ripieno.v1.VerifyAuditRequest\x1a\x1f.ripieno.v1.VerifyAuditResponse\x12]\n" +

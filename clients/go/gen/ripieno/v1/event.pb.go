@@ -204,6 +204,7 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	question.asked                     `approval`
 //	question.answered                  `approval`; `output`, the answer
 //	memory.written, memory.read        `memory`, `attempt`
+//	file.stored                        `detail_json`: an attempt wrote a file, with its SHA-256
 //	context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
 //	reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
 //	tool.refused                       `detail_json`: a call that never reached its tool, and why

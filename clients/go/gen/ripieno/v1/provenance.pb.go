@@ -142,7 +142,7 @@ func (x *TraceTaskResponse) GetTruncated() bool {
 type Hop struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
-	// the text first appears. A part of a step follows its name in brackets.
+	// the text first appears. A part of a step follows its name in brackets. A file is "file:ID".
 	Uri string `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
 	// The `uri` of each hop that it came from.
 	Sources []string `protobuf:"bytes,2,rep,name=sources,proto3" json:"sources,omitempty"`

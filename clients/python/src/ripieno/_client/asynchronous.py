@@ -14,6 +14,7 @@ from ripieno._client import requests, tasks
 from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._endpoints import Address, Endpoints, File, Servers
+from ripieno._files import AsyncFiles
 from ripieno._memory import AsyncMemory, Place
 from ripieno._records import Amount, Approval, Attempt, Call, Event, Payload, Replay, Step, TaskInfo, Trace
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
@@ -74,6 +75,11 @@ class AsyncClient:
     async def models(self) -> list[Model]:
         """The server's models with their prices, in order of name."""
         return await self._transport.run(list_models())
+
+    @property
+    def files(self) -> AsyncFiles:
+        """Puts files for tasks' inputs, and fetches those of their outputs."""
+        return AsyncFiles(self._transport.call)
 
     def knowledge(self, space: str) -> AsyncMemory:
         """A space of the memory that tasks share."""

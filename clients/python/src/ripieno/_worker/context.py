@@ -12,6 +12,7 @@ from ripieno import _convert, _json
 from ripieno._durations import Duration
 from ripieno._errors import Cancelled, InvalidArgument
 from ripieno._exchange import run, run_async
+from ripieno._files import AsyncFiles, Files
 from ripieno._memory import AsyncMemory, Memory, Place
 from ripieno._records import Budget, Feedback, Message, Reply, Tool, Verdict
 from ripieno._worker import errands, logs, models, waits
@@ -196,6 +197,11 @@ class Context(_BaseContext):
         return ChatStream(self._journal.stream_async(request))
 
     @property
+    def files(self) -> AsyncFiles:
+        """The files of this task."""
+        return AsyncFiles(self._send)
+
+    @property
     def memory(self) -> AsyncMemory:
         """The state that this task's agents share, and its plan's space of knowledge."""
         return AsyncMemory(self._send, Place())
@@ -312,6 +318,11 @@ class SyncContext(_BaseContext):
         """`chat`, with the text as it comes: `for delta in ctx.chat_stream(…)`."""
         request = conversation(model, messages, max_tokens, temperature, key, options)
         return SyncChatStream(self._journal.stream(request))
+
+    @property
+    def files(self) -> Files:
+        """The files of this task."""
+        return Files(self._send)
 
     @property
     def memory(self) -> Memory:

@@ -14,8 +14,18 @@ from ripieno._memory import Layer
 from ripieno._records import Reply
 from ripieno._worker import failures
 from ripieno._worker.attempts import Attempt
+from ripieno._worker.stand_in_files import StandInFiles
 from ripieno._worker.stand_in_journal import JournalStandIn
-from ripieno.v1 import agent_pb2, journal_pb2, memory_pb2, message_pb2, model_pb2, tool_pb2, types_pb2
+from ripieno.v1 import (
+    agent_pb2,
+    file_pb2,
+    journal_pb2,
+    memory_pb2,
+    message_pb2,
+    model_pb2,
+    tool_pb2,
+    types_pb2,
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,7 @@ class StandIn:
         self._replies = iter(replies)
         self._journal = journal
         self._seen = Seen()
+        self._files = StandInFiles()
         # The text of each version, which is empty for a deletion.
         self._memory: dict[str, dict[str, list[str]]] = {"working": {}, "project": {}, "knowledge": {}}
         for layer, values in memory.items():
@@ -114,6 +125,10 @@ class StandIn:
             case tool_pb2.ListToolsRequest():
                 tools = [tool_pb2.Tool(name=name, input_schema_json="{}") for name in sorted(self._tools)]
                 return tool_pb2.ListToolsResponse(tools=tools)
+            case file_pb2.WriteFileRequest():
+                return self._files.write(request)
+            case file_pb2.ReadFileRequest():
+                return self._files.read(request)
             case memory_pb2.GetMemoryRequest():
                 return self._get(request.place, request.key)
             case memory_pb2.PutMemoryRequest():

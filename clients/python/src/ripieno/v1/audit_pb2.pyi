@@ -33,6 +33,8 @@ class _CopyKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     """A step took its output from the cache."""
     COPY_KIND_KNOWLEDGE: _CopyKind.ValueType  # 4
     """It read knowledge that the source wrote."""
+    COPY_KIND_FILE: _CopyKind.ValueType  # 9
+    """It was given a file that the source wrote."""
 
 class CopyKind(_CopyKind, metaclass=_CopyKindEnumTypeWrapper): ...
 
@@ -43,6 +45,8 @@ COPY_KIND_CACHE: CopyKind.ValueType  # 3
 """A step took its output from the cache."""
 COPY_KIND_KNOWLEDGE: CopyKind.ValueType  # 4
 """It read knowledge that the source wrote."""
+COPY_KIND_FILE: CopyKind.ValueType  # 9
+"""It was given a file that the source wrote."""
 global___CopyKind = CopyKind
 
 @typing_extensions.final

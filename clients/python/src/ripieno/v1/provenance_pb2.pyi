@@ -83,7 +83,7 @@ class Hop(google.protobuf.message.Message):
     UNSUPPORTED_FIELD_NUMBER: builtins.int
     uri: builtins.str
     """As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
-    the text first appears. A part of a step follows its name in brackets.
+    the text first appears. A part of a step follows its name in brackets. A file is "file:ID".
     """
     @property
     def sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:

@@ -82,7 +82,7 @@ export const TraceTaskResponseSchema: GenMessage<TraceTaskResponse> = /*@__PURE_
 export type Hop = Message<"ripieno.v1.Hop"> & {
   /**
    * As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
-   * the text first appears. A part of a step follows its name in brackets.
+   * the text first appears. A part of a step follows its name in brackets. A file is "file:ID".
    *
    * @generated from field: string uri = 1;
    */

@@ -1,7 +1,7 @@
 //! The walk back from an output, through all that it came from or only through what holds one text.
 
 use indexmap::IndexSet;
-use ripieno_core::{Amount, Code, Error, FrameId, Json, Name, Payload, shorten};
+use ripieno_core::{Amount, Code, Error, FileId, FrameId, Json, Name, Payload, shorten};
 
 use super::TaskHistory;
 use crate::task::{Citation, Confidence, Event, EventData, MemoryEntry, Outcome, Source, Version};
@@ -23,6 +23,8 @@ pub struct Hop {
     pub spent: Option<Amount>,
     pub confidence: Option<Confidence>,
     pub unsupported: Vec<String>,
+    /// Those that its content names. A search for a text follows none.
+    pub files: IndexSet<FileId>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -295,6 +297,9 @@ impl Walk<'_> {
                     (hop.version, hop.spent) = (settlement.model_version.clone(), Some(settlement.charge));
                 }
             }
+        }
+        if self.find.is_none() {
+            hop.files = self.contents(node).iter().flat_map(|content| FileId::all_in(content.text())).collect();
         }
         if let Origin::Content(source) = node {
             hop.unsupported = task.origin(source).map(|origin| origin.marks()).unwrap_or_default();
