@@ -7,6 +7,7 @@ import (
 
 	"examples/approval"
 	"examples/blackboard"
+	"examples/coding"
 	"examples/debate"
 	"examples/frameworks"
 	"examples/memory"
@@ -23,6 +24,7 @@ func main() {
 	w := ripieno.NewWorker()
 	approval.Register(w)
 	blackboard.Register(w)
+	coding.Register(w)
 	debate.Register(w)
 	frameworks.Register(w)
 	memory.Register(w)
