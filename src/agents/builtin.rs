@@ -13,7 +13,7 @@ use ripieno_machine::{
     rows::AgentRow,
     task::{Assignment, PROMPT_QUEUE, SERVER},
 };
-use ripieno_plan::{PromptAgent, Schema};
+use ripieno_plan::{AgentCall, PromptAgent, Schema};
 use tokio::{
     sync::mpsc,
     task::{AbortHandle, JoinSet},
@@ -24,6 +24,7 @@ use crate::{
     agents::{
         a2a::A2aAgent,
         prompt::{self, Prompter},
+        tool_step,
     },
     runtime::{Answer, FromWorker, Hello, Outgoing, ToWorker},
 };
@@ -107,6 +108,7 @@ async fn attempt(
     match assignment.declared.clone().map(BuiltinAgent::Prompt).or(builtin_agent) {
         Some(BuiltinAgent::Prompt(agent)) => prompt::run(prompter, assignment, &agent).await,
         Some(BuiltinAgent::Outside(agent)) => agent.run(&prompter.engine, assignment).await,
+        None if assignment.agent == AgentCall::PLAN => tool_step::run(prompter, assignment).await,
         None => Err(Code::Internal.error(format!("this node's config has no agent {:?}", assignment.agent))),
     }
 }
@@ -125,7 +127,7 @@ impl Worker {
                 .agents
                 .iter()
                 .map(|(name, agent)| agent.row(name, slots))
-                .chain([AgentRow { name: PROMPT_QUEUE, slots, ..AgentRow::default() }])
+                .chain([PROMPT_QUEUE, AgentCall::PLAN].map(|name| AgentRow { name, slots, ..AgentRow::default() }))
                 .collect(),
             attempts: self.running.keys().chain(self.unacknowledged.keys()).cloned().collect(),
             drain: false,

@@ -4,3 +4,4 @@ pub mod a2a;
 pub mod builtin;
 pub mod mcp;
 pub mod prompt;
+mod tool_step;

@@ -183,7 +183,9 @@ impl Catalog {
         {
             return Err(ConfigError(name.span(), missing("model", name.get_ref(), models.keys())));
         }
-        for name in agents.keys().filter(|name| name.get_ref() != DEFAULTS) {
+        for name in
+            agents.keys().filter(|name| name.get_ref() != DEFAULTS && *name.get_ref() != ripieno_plan::AgentCall::PLAN)
+        {
             check_name("agent name", name.get_ref(), &['-'])
                 .map_err(|error| ConfigError(name.span(), error.message))?;
         }

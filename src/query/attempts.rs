@@ -7,6 +7,7 @@ use ripieno_machine::{
     rows::TaskRow,
     task::{AttemptRef, Call, ChildCallKind, Event, EventData, Evidence, Failure, Outcome, Settlement},
 };
+use ripieno_plan::AgentCall;
 
 use crate::runtime::{Engine, offload};
 
@@ -157,11 +158,17 @@ impl Engine {
                             (said.filter(|_| view.failure.is_none()), Some((call, Some(settlement))));
                     }
                 }
-                EventData::Opened(opening) if has_room && !event.tool.is_empty() => {
+                EventData::Opened(opening) if has_room && !event.tool.is_empty() && event.agent != AgentCall::PLAN => {
                     let call = opening.child_call.as_deref();
                     if call.is_none_or(|call| call.kind != ChildCallKind::Confirm) {
                         open.insert(Open::Tool(opening.frame), views.len());
                         views.push(view(call.map_or(0, |call| call.claim.attempt), None, opening.input));
+                    }
+                }
+                // A person may have edited the arguments of a tool in code.
+                EventData::Decided(frame, _, decision) if decision.approved => {
+                    if let Some(&place) = open.get(&Open::Tool(frame)) {
+                        views[place].request = decision.value;
                     }
                 }
                 EventData::Ended { frame, outcome, .. } => {

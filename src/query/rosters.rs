@@ -43,6 +43,7 @@ impl Engine {
             agents.entry(agent).or_default().queued = count;
         }
         agents.remove(&ripieno_machine::task::PROMPT_QUEUE);
+        agents.remove(&ripieno_plan::AgentCall::PLAN);
         Ok(agents)
     }
 

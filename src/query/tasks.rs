@@ -3,10 +3,7 @@
 use std::{collections::BTreeSet, future, time::Duration};
 
 use ripieno_core::{Code, Error, Name, TaskId};
-use ripieno_machine::{
-    rows::TaskRow,
-    task::{PROMPT_QUEUE, Summary},
-};
+use ripieno_machine::{rows::TaskRow, task::Summary};
 
 use crate::{
     runtime::{
@@ -28,7 +25,7 @@ impl TaskView {
     fn new(row: TaskRow, connected: &BTreeSet<Name>) -> Self {
         let Summary { needs, asks, approvals, signals, sleeps, busy, follows, .. } = &row.summary;
         let names: Vec<&str> =
-            connected.iter().map(Name::as_str).filter(|name| *name != PROMPT_QUEUE).take(50).collect();
+            connected.iter().map(Name::as_str).filter(|name| !name.starts_with('@')).take(50).collect();
         let present =
             if names.is_empty() { "no agent is connected".into() } else { format!("connected: {}", names.join(", ")) };
         let absent = needs.wants.iter().filter(|want| !connected.contains(&want.agent));

@@ -18,6 +18,7 @@ const PLANS_PER_QUERY: usize = 256;
 pub trait AgentCheck: Send + Sync {
     fn check_agent(&self, name: &Name, agent: &PromptAgent) -> Result<(), Error>;
     fn check_model(&self, model: &Name) -> Result<(), Error>;
+    fn check_tool_step(&self, tool: &Name) -> Result<(), Error>;
     async fn check_arguments(&self, call: &PendingToolCall, arguments: &Json) -> Result<(), Error>;
 }
 
@@ -49,6 +50,7 @@ impl Engine {
         for (name, agent) in &plan.header.agents {
             check.check_agent(name, agent).map_err(|error| error.within(format_args!("agent {name:?}")))?;
         }
+        plan.tools.iter().try_for_each(|tool| check.check_tool_step(tool))?;
         plan.supervisor_models
             .iter()
             .try_for_each(|model| check.check_model(model).map_err(|it| it.within("supervise")))

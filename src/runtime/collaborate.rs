@@ -108,6 +108,11 @@ impl Engine {
         self.ask((task, bytes), |reply| Command::Decide { command, actor: SERVER, reply }).await.map(drop)
     }
 
+    pub async fn lose_tool_result(&self, task: TaskId, frame: FrameId, error: Error) -> Result<(), Error> {
+        let command = Box::new(task::Command::LoseToolResult { frame, error });
+        self.ask((task, 0), |reply| Command::Decide { command, actor: SERVER, reply }).await.map(drop)
+    }
+
     pub async fn note(&self, acting: &Acting, kind: &'static str, detail: Json) -> Result<(), Error> {
         self.ask_for((acting.attempt.clone(), detail.size()), |reply| AttemptRequest::Note { kind, detail, reply })
             .await

@@ -23,6 +23,10 @@ impl AgentCheck for ServerAgentCheck {
         self.gateway.catalog().require_model(None, model)
     }
 
+    fn check_tool_step(&self, tool: &Name) -> Result<(), Error> {
+        self.tools.require_plan_grant(tool)
+    }
+
     async fn check_arguments(&self, call: &PendingToolCall, arguments: &Json) -> Result<(), Error> {
         self.tools.check_arguments(&call.agent, &call.tool, arguments).await
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
 use ripieno_core::{Json, Name, check_name};
-use ripieno_plan::{PromptAgent, Schema};
+use ripieno_plan::{AgentCall, PromptAgent, Schema};
 use toml::Spanned;
 
 use crate::{
@@ -30,6 +30,9 @@ pub fn builtin_agents(tables: &Tables) -> Result<BTreeMap<Name, BuiltinAgent>, C
             (Some(_), Some(_)) => return wrong("an agent has either `model` or `a2a`"),
             (None, None) => continue,
             _ if name.get_ref() == "*" => return wrong("[agents.\"*\"] sets limits, and cannot be an agent"),
+            _ if *name.get_ref() == AgentCall::PLAN => {
+                return wrong("[agents.\"@plan\"] grants tools, and cannot be an agent");
+            }
             (Some(agent), None) => BuiltinAgent::Prompt(Arc::new(agent)),
             (None, Some(url)) => BuiltinAgent::Outside(Arc::new(A2aAgent {
                 url: http_url(url)?,

@@ -129,7 +129,9 @@ fn step(task: &Task, id: FrameId, outcome: &Outcome) -> Option<Outline> {
     let frame = Some(&task[id]).filter(|frame| frame.part.is_empty())?;
     let (name, attributes) = match frame.tool() {
         _ if id == FrameId::ROOT => operation("invoke_workflow", "gen_ai.workflow.name", &task.submission.plan_name),
-        tool if !tool.is_empty() && frame.question().is_none() => operation("execute_tool", "gen_ai.tool.name", &tool),
+        tool if !tool.is_empty() && !frame.is_mcp_step() && (frame.job.is_some() || frame.question().is_none()) => {
+            operation("execute_tool", "gen_ai.tool.name", &tool)
+        }
         _ => (format!("step {}", frame.step), Vec::new()),
     };
     let parent = match (frame.parent, frame.child_call()) {

@@ -6,13 +6,14 @@ stdio. `--only-2026` refuses every protocol before 2026-07-28, and `--with` adds
 
 import argparse
 import asyncio
+import json
 import os
 import time
 from typing import Annotated, Any
 
 from mcp import MCPError
 from mcp.server.mcpserver import Context, MCPServer
-from mcp.types import CallToolResult
+from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import Field
 
 parser = argparse.ArgumentParser()
@@ -94,6 +95,25 @@ async def linger(name: str) -> str:
         note(f"cancelled {name}")
         raise
     return "done"
+
+
+async def hold(ctx: Context, name: str) -> dict[str, Any]:
+    """Notes its `_meta` in the file `name`.meta, and returns it once there is a file `name`."""
+    meta = {key: value for key, value in ctx.request_context.meta.items() if key.startswith("ripieno/")}
+    with open(f"{name}.meta", "a") as file:
+        print(json.dumps(meta), file=file)
+    while not os.path.exists(name):
+        if os.path.exists(f"{name}.die"):
+            os.remove(f"{name}.die")
+            os._exit(1)
+        await asyncio.sleep(0.02)
+    return meta
+
+
+server.add_tool(hold)
+server.add_tool(hold, name="hold_listed")
+server.add_tool(hold, name="hold_reading", annotations=ToolAnnotations(read_only_hint=True))
+server.add_tool(hold, name="hold_idempotent", annotations=ToolAnnotations(idempotent_hint=True))
 
 
 @server.tool(structured_output=False)

@@ -77,6 +77,11 @@ pub struct AgentRow {
     pub timeout_ms: Option<u64>,
     pub retries: Option<u32>,
     pub delegates: Option<Vec<Name>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_tool: bool,
+    /// Each of its jobs waits for a person.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub confirm: bool,
 }
 
 impl AgentRow {

@@ -78,6 +78,7 @@ pub const KNOWLEDGE: &[Key] = &[Key("space", Text, "The name under which tasks s
 /// A step has one of these.
 pub const KINDS: &[Key] = &[
     Key("agent", Text, "Sends the input to this agent. An expression routes."),
+    Key("tool", Text, "Calls this tool, with the input as its arguments."),
     Key("value", Any, "Computes this in the server."),
     Key("steps", Named(&Step), "Runs a group of steps."),
     Key("plan", Text, "Runs this stored plan on the input."),

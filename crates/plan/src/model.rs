@@ -23,6 +23,8 @@ pub struct Plan {
     pub root: Arc<Op>,
     /// The stored plans that its steps run.
     pub uses: BTreeSet<Name>,
+    /// The tools that its `tool` steps call.
+    pub tools: BTreeSet<Name>,
     /// The models on which its supervisors may define agents.
     pub supervisor_models: BTreeSet<Name>,
     /// The spaces and keys of knowledge that its expressions read.
@@ -105,12 +107,21 @@ pub enum Kind {
 #[derive(Debug)]
 pub struct AgentCall {
     pub agent: Template,
+    /// Empty unless it is a `tool` step. Its agent is then the tool in code, or else [`AgentCall::PLAN`].
+    pub tool: Name,
     /// `None` leaves it to the agent.
     pub retries: Option<u32>,
     pub backoff: Duration,
 }
 
+/// The name of an MCP server's tool has a dot, and only those are matched by patterns.
+pub fn is_code_tool(name: &str) -> bool {
+    !name.contains(['.', '*'])
+}
+
 impl AgentCall {
+    /// The built-in agent that makes the calls of `tool` steps to MCP servers. Its grants are those of all plans.
+    pub const PLAN: Name = Name::new_static("@plan");
     pub const RETRIES: u32 = 2;
     pub const BACKOFF: Duration = Duration::from_secs(1);
     pub const TIMEOUT: Duration = Duration::from_secs(600);

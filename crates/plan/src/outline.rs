@@ -33,6 +33,7 @@ fn of_step(group: &Group, name: &Name, step: &Step) -> Outline {
             Kind::Repeat(repeat) => (Some("repeat"), &repeat.body),
             Kind::Review(review) => (Some("review"), &review.body),
             Kind::Retry(retry) => (None, &retry.body),
+            Kind::Agent(call) if !call.tool.is_empty() => break ("tool", Vec::new()),
             Kind::Agent(_) => break ("agent", vec![op]),
             Kind::Value(_) | Kind::Pause | Kind::Lookup(_) => break ("value", Vec::new()),
             Kind::Wait(wait) if wait.about == super::About::Question => break ("question", Vec::new()),

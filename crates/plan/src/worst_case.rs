@@ -64,6 +64,10 @@ impl Walk<'_> {
             Kind::Value(_) | Kind::Pause | Kind::Wait(_) | Kind::Signal(_) | Kind::Sleep(_) | Kind::Lookup(_) => {
                 Cost::FREE
             }
+            // An MCP server calls none of this server's models.
+            Kind::Agent(call) if !super::is_code_tool(&call.tool) => {
+                Cost { attempts: 1 + i64::from(call.retries.unwrap_or(AgentCall::RETRIES)), spend: NOTHING }
+            }
             Kind::Agent(call) => {
                 let open: Vec<&str> = Unit::ALL
                     .iter()

@@ -2,12 +2,16 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
-use ripieno_core::{Name, check_name};
-use ripieno_plan::PromptAgent;
+use ripieno_core::{Code, Error, Name, check_name};
+use ripieno_plan::{AgentCall, PromptAgent, is_code_tool};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{program::Program, server::Server, session::Address};
+use super::{
+    program::Program,
+    server::{CallConfig, Server},
+    session::Address,
+};
 use crate::setting::{ConfigError, duration, http_url, variable};
 
 #[derive(Deserialize)]
@@ -22,6 +26,10 @@ pub struct ServerConfig {
     api_key_env: Option<Spanned<String>>,
     #[serde(default)]
     confirm: Vec<Name>,
+    #[serde(default)]
+    idempotent: Vec<Name>,
+    #[serde(default)]
+    pass_metadata: Vec<Name>,
     #[serde(default, deserialize_with = "duration")]
     timeout: Option<Duration>,
 }
@@ -60,6 +68,9 @@ impl ToolRegistry {
             let is_known = |pattern: &Name| {
                 PromptAgent::MEMORY_TOOLS.iter().any(|tool| fits(pattern, tool))
                     || servers.keys().any(|server| reaches(pattern, server))
+                    || is_code_tool(pattern)
+                        && !servers.contains_key(pattern)
+                        && check_name("", pattern, &['-']).is_ok()
             };
             if let Some(stray) = patterns.iter().find(|pattern| !is_known(pattern.get_ref())) {
                 let why = format!(
@@ -74,7 +85,21 @@ impl ToolRegistry {
     }
 
     pub(super) fn granted(&self, agent: &str) -> &[Name] {
-        [agent, "*"].into_iter().find_map(|name| self.grants.get(name)).map_or(&[], Vec::as_slice)
+        // What every agent is granted is not thereby open to whoever writes a plan.
+        let default = || self.grants.get("*").filter(|_| agent != AgentCall::PLAN);
+        self.grants.get(agent).or_else(default).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn grants(&self, agent: &str, tool: &str) -> bool {
+        self.granted(agent).iter().any(|pattern| fits(pattern, tool))
+    }
+
+    /// A server's name alone would be taken for a tool in code, and wait for a worker that never comes.
+    pub(super) fn refuse_server_name(&self, name: &str) -> Result<(), Error> {
+        if self.servers.contains_key(name) || name == "memory" {
+            return Err(Code::NotFound.error(format!("{name:?} is a tool server, and not a tool; write {name}.TOOL")));
+        }
+        Ok(())
     }
 }
 
@@ -84,7 +109,8 @@ fn server(name: &Spanned<Name>, config: ServerConfig, folder: &Path) -> Result<S
     if name.get_ref() == "memory" {
         return Err(wrong("the tools under \"memory\" are ripieno's own; give this server another name"));
     }
-    let ServerConfig { command, mut env, pass_env, url, api_key_env, confirm, timeout } = config;
+    let ServerConfig { command, mut env, pass_env, url, api_key_env, confirm, idempotent, pass_metadata, timeout } =
+        config;
     let mut secrets: Vec<String> = pass_env.iter().chain(&api_key_env).map(variable).collect::<Result<_, _>>()?;
     let address = match (command.filter(|command| !command.is_empty()), url) {
         (Some(command), None) if api_key_env.is_none() => {
@@ -102,5 +128,6 @@ fn server(name: &Spanned<Name>, config: ServerConfig, folder: &Path) -> Result<S
             ));
         }
     };
-    Ok(Server::new(name.get_ref().clone(), address, secrets, confirm, timeout.unwrap_or(Duration::from_secs(60))))
+    let config = CallConfig { confirm, idempotent, pass_metadata, timeout: timeout.unwrap_or(Duration::from_secs(60)) };
+    Ok(Server::new(name.get_ref().clone(), address, secrets, config))
 }

@@ -1,9 +1,11 @@
 //! Tool calls. Every one takes the same path: grant, schema, a person if need be, the log, and only then the tool.
 
+mod code;
 mod config;
 mod environment;
 mod grants;
 mod http;
+mod meta;
 mod program;
 mod result;
 mod server;
@@ -14,8 +16,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::try_join_all, stream::FuturesUnordered};
 use ripieno_core::{Code, Error, Json, Name, NodeId, nearest, object, shorten};
-use ripieno_machine::task::{CallKind, JournalPlace, Outcome, Request};
-use ripieno_plan::Schema;
+use ripieno_machine::task::{CallKind, JournalPlace, Outcome, Request, ToolInvocation, ToolPolicy};
+use ripieno_plan::{Schema, is_code_tool};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
@@ -41,13 +43,29 @@ pub struct Tools {
 }
 
 pub struct Tool {
-    /// With its server's, as in `time.get_current_time`.
+    /// With its server's if it has one, as in `time.get_current_time`.
     pub name: Name,
     pub description: String,
     /// Of its arguments, as the server gave it and as far as it can be used.
     pub source: Json,
     schema: Result<Schema, String>,
     pub confirm: bool,
+    /// It is read-only or idempotent, by its own word or the operator's.
+    is_idempotent: bool,
+}
+
+/// How a call that was made went wrong.
+pub enum CallFailure {
+    /// The tool said so, or was never reached.
+    Failed(Error),
+    /// The tool may have done its work.
+    ResultLost(Error),
+}
+
+impl From<Error> for CallFailure {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 /// The tools of the servers that answered, by name, and what is wrong with each of the others.
@@ -59,12 +77,8 @@ pub struct Inventory {
 
 impl Tool {
     fn check(&self, arguments: &Json) -> Result<(), Error> {
-        if !arguments.is_object() || arguments.count().is_none() {
-            return Err(
-                Code::InvalidArgument.error(format!("a tool's arguments are an object, not {}", arguments.kind()))
-            );
-        }
-        if let Some(number) = too_wide(arguments) {
+        require_object(arguments)?;
+        if let Some(number) = too_wide(arguments).filter(|_| !is_code_tool(&self.name)) {
             let message = format!(
                 "{} has over 64 bits, and would reach the tool rounded; pass it as a string",
                 shorten(number.text(), 60)
@@ -81,6 +95,13 @@ impl Tool {
             &format!("the arguments miss the schema of tool {}", self.name),
         )
     }
+}
+
+fn require_object(arguments: &Json) -> Result<(), Error> {
+    if !arguments.is_object() || arguments.count().is_none() {
+        return Err(Code::InvalidArgument.error(format!("a tool's arguments are an object, not {}", arguments.kind())));
+    }
+    Ok(())
 }
 
 /// The first integer that the MCP client cannot hold.
@@ -153,17 +174,23 @@ impl Tools {
     /// Returns the call's step and how it ended. A call that may not be made at all is refused, and has no step.
     pub async fn call(&self, acting: Acting, call: ToolCall) -> Result<(Name, Outcome), Error> {
         self.engine.require_running(acting.attempt.clone()).await?;
+        if is_code_tool(&call.name) {
+            let is_granted = self.shed.grants(&acting.agent, &call.name);
+            return self.call_code(acting, call, is_granted).await;
+        }
         let (home, tool) = match self.admit(&acting.agent, &call).await {
             Ok(found) => found,
             Err(error) => return Err(self.refuse(&acting, &call.name, error).await?),
         };
-        let (terms, shed) = ((tool.confirm, self.shed.servers[&home].timeout), self.shed.clone());
-        self.record(acting, call, terms, move |arguments| {
-            let (shed, tool, home) = (shed.clone(), tool.clone(), home.clone());
+        let (server, task) = (self.shed.servers[&home].clone(), acting.attempt.task.clone());
+        let policy =
+            ToolPolicy { confirm: tool.confirm, is_idempotent: tool.is_idempotent, timeout: server.config.timeout };
+        self.record(acting, call, policy, move |call: ToolInvocation| {
+            let (server, tool, task) = (server.clone(), tool.clone(), task.clone());
             async move {
                 // Again, as a person may have edited them.
-                tool.check(&arguments)?;
-                shed.servers[&home].call(&tool, &arguments).await
+                tool.check(&call.arguments)?;
+                server.call(&tool, &task, &call).await
             }
         })
         .await
@@ -172,7 +199,7 @@ impl Tools {
     /// The tool and its server's name, if the agent may call it with these arguments.
     async fn admit(&self, agent: &Name, call: &ToolCall) -> Result<(Name, Arc<Tool>), Error> {
         let name = shorten(&call.name, 200);
-        if !self.shed.granted(agent).iter().any(|pattern| fits(pattern, &call.name)) {
+        if !self.shed.grants(agent, &call.name) {
             let message = format!(
                 "agent {agent:?} is not granted the tool {name:?}; the operator lists its tools under allow_tools"
             );
@@ -224,16 +251,16 @@ impl Tools {
     /// Makes a call durable: `run` is called only if the log has no result for it, and never before the log has the call.
     /// It runs in a task of its own, so that it outlives its attempt, and the next attempt gets its result. It is dropped
     /// when its step is cancelled, as nobody can get the result then.
-    pub async fn record<F: Future<Output = Result<Json, Error>> + Send>(
+    pub async fn record<F: Future<Output = Result<Json, CallFailure>> + Send>(
         &self,
         acting: Acting,
         ToolCall { id, place, name, arguments }: ToolCall,
-        (confirm, timeout): (bool, Duration),
-        run: impl Fn(Json) -> F + Send + 'static,
+        policy: ToolPolicy,
+        run: impl Fn(ToolInvocation) -> F + Send + 'static,
     ) -> Result<(Name, Outcome), Error> {
         let engine = self.engine.clone();
         // The node fills in the last two.
-        let kind = CallKind::Tool { confirm, timeout, node: NodeId(0), lost: Vec::new() };
+        let kind = CallKind::Tool { policy, node: NodeId(0), lost: Vec::new() };
         let request = Request::new(id, place, name, arguments, kind);
         let recording = self.recordings.spawn(async move {
             loop {
@@ -242,18 +269,25 @@ impl Tools {
                     ChildCallAnswer::Done { outcome: None, .. }
                     | ChildCallAnswer::AskAgain
                     | ChildCallAnswer::Held(_) => {}
-                    ChildCallAnswer::CallTool { frame, arguments } => {
-                        let running = run(arguments);
+                    ChildCallAnswer::CallTool(call) => {
+                        let (task, frame) = (acting.attempt.task.clone(), call.frame);
+                        let running = run(call);
                         let answer = tokio::select! {
                             answer = running => answer,
-                            () = engine.tool_call_cancelled(&acting.attempt.task, frame) => {
-                                Err(Code::Cancelled.error("the call was cancelled, so its outcome is unknown"))
+                            () = engine.tool_call_cancelled(&task, frame) => {
+                                let why = "the call was cancelled, so its outcome is unknown";
+                                Err(CallFailure::ResultLost(Code::Cancelled.error(why)))
                             }
                         };
                         let answer = answer.and_then(|output| {
-                            engine.limits.check_payload("the tool's result", &output).map(|()| output)
+                            let kept = engine.limits.check_payload("the tool's result", &output);
+                            kept.map(|()| output).map_err(CallFailure::ResultLost)
                         });
-                        engine.end_tool_call(acting.attempt.task.clone(), frame, answer).await?;
+                        match answer {
+                            Ok(output) => engine.end_tool_call(task, frame, Ok(output)).await?,
+                            Err(CallFailure::Failed(error)) => engine.end_tool_call(task, frame, Err(error)).await?,
+                            Err(CallFailure::ResultLost(error)) => engine.lose_tool_result(task, frame, error).await?,
+                        }
                     }
                 }
             }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use humantime::format_duration;
-use ripieno_core::{Code, Error, Json, Name, shorten};
+use ripieno_core::{Code, Error, Json, Name, TaskId, shorten};
+use ripieno_machine::task::ToolInvocation;
 use ripieno_plan::Schema;
 use rmcp::{ServiceError, model::CallToolRequestParams};
 use smol_str::format_smolstr;
@@ -17,8 +18,9 @@ use tokio::{
 };
 
 use super::{
-    Tool,
+    CallFailure, Tool,
     config::fits,
+    meta::request_meta,
     result::ToolResult,
     session::{Address, Session, describe},
     wire::{PARSE_ERROR, exact_text},
@@ -36,9 +38,18 @@ pub struct Server {
     pub name: Name,
     address: Address,
     secrets: Vec<String>,
-    confirm: Vec<Name>,
-    pub timeout: Duration,
+    pub config: CallConfig,
     link: Mutex<Link>,
+}
+
+/// What the operator says of the calls to a server.
+pub struct CallConfig {
+    /// These two are patterns for its tools.
+    pub confirm: Vec<Name>,
+    pub idempotent: Vec<Name>,
+    /// The keys of a task's metadata that it is told.
+    pub pass_metadata: Vec<Name>,
+    pub timeout: Duration,
 }
 
 enum Link {
@@ -74,8 +85,8 @@ impl Connection {
 }
 
 impl Server {
-    pub fn new(name: Name, address: Address, secrets: Vec<String>, confirm: Vec<Name>, timeout: Duration) -> Self {
-        Self { name, address, secrets, confirm, timeout, link: Mutex::new(Link::Closed) }
+    pub fn new(name: Name, address: Address, secrets: Vec<String>, config: CallConfig) -> Self {
+        Self { name, address, secrets, config, link: Mutex::new(Link::Closed) }
     }
 
     /// The tools that it last listed, unless it has said that they changed.
@@ -134,7 +145,7 @@ impl Server {
             _ => *link = Link::Closed,
         }
         tracing::info!(server = %self.name, "connecting to a tool server");
-        let allowed = self.timeout.max(MIN_START_TIMEOUT);
+        let allowed = self.config.timeout.max(MIN_START_TIMEOUT);
         let opened = timeout(allowed, self.open()).await.unwrap_or_else(|_| {
             Err(format!(
                 "it did not answer within {}; raise its `timeout` if it needs longer",
@@ -172,8 +183,10 @@ impl Server {
     fn catalog(&self, source: Vec<rmcp::model::Tool>) -> Result<Catalog, String> {
         // A typing mistake must not leave a dangerous tool unguarded.
         let guards_nothing = |pattern: &&Name| !source.iter().any(|tool| self.guards(pattern, &tool.name));
-        if let Some(pattern) = self.confirm.iter().find(guards_nothing) {
-            return Err(format!("`confirm` names {pattern:?}, which is none of its tools"));
+        for (key, patterns) in [("confirm", &self.config.confirm), ("idempotent", &self.config.idempotent)] {
+            if let Some(pattern) = patterns.iter().find(guards_nothing) {
+                return Err(format!("`{key}` names {pattern:?}, which is none of its tools"));
+            }
         }
         let tools = source.iter().map(|tool| self.describe(tool)).map(|tool| (tool.name.clone(), Arc::new(tool)));
         Ok(Catalog { tools: tools.collect(), source })
@@ -185,41 +198,56 @@ impl Server {
 
     fn describe(&self, tool: &rmcp::model::Tool) -> Tool {
         let source = Json::of(&tool.input_schema);
+        let is_among = |patterns: &[Name]| patterns.iter().any(|pattern| self.guards(pattern, &tool.name));
+        let hints = tool.annotations.iter().flat_map(|it| [it.read_only_hint, it.idempotent_hint]);
         Tool {
             name: format_smolstr!("{}.{}", self.name, tool.name),
             description: tool.description.as_deref().unwrap_or_default().into(),
             schema: Schema::compile_declared(&source),
             source,
-            confirm: self.confirm.iter().any(|pattern| self.guards(pattern, &tool.name)),
+            confirm: is_among(&self.config.confirm),
+            is_idempotent: is_among(&self.config.idempotent) || hints.flatten().any(|hint| hint),
         }
     }
 
     /// The server is told to cancel the call if it times out, or if the future is dropped.
-    pub async fn call(self: &Arc<Self>, tool: &Tool, arguments: &Json) -> Result<Json, Error> {
-        let arguments =
-            serde_json::from_str(arguments.text()).map_err(|error| Code::InvalidArgument.error(error.to_string()))?;
-        let request = CallToolRequestParams::new(tool.name[self.name.len() + 1..].to_owned()).with_arguments(arguments);
-        let deadline = tokio::time::Instant::now() + self.timeout;
-        let late = || Code::Timeout.error(format!("it ran past its timeout of {}", format_duration(self.timeout)));
+    pub async fn call(
+        self: &Arc<Self>,
+        tool: &Tool,
+        task: &TaskId,
+        call: &ToolInvocation,
+    ) -> Result<Json, CallFailure> {
+        let arguments = serde_json::from_str(call.arguments.text())
+            .map_err(|error| Code::InvalidArgument.error(error.to_string()))?;
+        let mut request =
+            CallToolRequestParams::new(tool.name[self.name.len() + 1..].to_owned()).with_arguments(arguments);
+        request.meta = Some(request_meta(task, call, &self.config.pass_metadata).into());
+        let deadline = tokio::time::Instant::now() + self.config.timeout;
+        let late =
+            || Code::Timeout.error(format!("it ran past its timeout of {}", format_duration(self.config.timeout)));
         let connection = timeout_at(deadline, self.connection()).await.map_err(|_| late())??;
         let Ok(answer) = timeout_at(deadline, connection.session.call(request)).await else {
             connection.session.mark_suspect();
-            return Err(late());
+            return Err(CallFailure::ResultLost(late()));
         };
         match answer {
             Ok(result) if result.is_error == Some(true) => {
-                Err(Code::ToolError.error(without_middle(self.redact(&ToolResult::from(result).message()))))
+                Err(Code::ToolError.error(without_middle(self.redact(&ToolResult::from(result).message()))).into())
             }
             Ok(result) => Ok(ToolResult::from(result).output()),
             Err(ServiceError::McpError(error)) => {
-                let what = if error.code.0 == PARSE_ERROR { "gave no result" } else { "refused the call" };
+                let is_lost = error.code.0 == PARSE_ERROR;
+                let what = if is_lost { "gave no result" } else { "refused the call" };
                 let data = error.data.filter(|data| !data.is_null()).map(|data| format!("\n{}", exact_text(&data)));
                 let why = self.redact(&format!("{}{}", error.message, data.unwrap_or_default()));
-                Err(Code::ToolError.error(without_middle(format!("tool server {:?} {what}: {why}", self.name))))
+                let error = Code::ToolError.error(without_middle(format!("tool server {:?} {what}: {why}", self.name)));
+                Err(if is_lost { CallFailure::ResultLost(error) } else { CallFailure::Failed(error) })
             }
             Err(error) => {
                 self.close(&connection).await;
-                Err(self.error("broke off, so the call's outcome is unknown", &describe(&error)))
+                Err(CallFailure::ResultLost(
+                    self.error("broke off, so the call's outcome is unknown", &describe(&error)),
+                ))
             }
         }
     }

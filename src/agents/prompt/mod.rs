@@ -1,5 +1,6 @@
 //! Prompt agents: a model, a prompt and tools. It runs one attempt, and knows nothing of how that was assigned.
 
+mod code_tools;
 mod extract;
 mod files;
 mod history;
@@ -9,7 +10,7 @@ mod shape;
 mod toolbox;
 mod turns;
 
-pub use self::turns::run;
+pub use self::turns::{patiently, run};
 use crate::{agents::mcp::Tools, gateway::Gateway, runtime::Engine};
 
 /// What a prompt agent runs on.

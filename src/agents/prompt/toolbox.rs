@@ -4,20 +4,22 @@ use std::{sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
 use ripieno_core::{Code, Digest, Error, Json, Layer, Name, check_key, object, shorten};
-use ripieno_machine::task::{Assignment, CallKind, Change, Outcome, Request};
-use ripieno_plan::{PromptAgent, Schema};
+use ripieno_machine::task::{Assignment, CallKind, Change, Outcome, Request, ToolInvocation, ToolPolicy};
+use ripieno_plan::{PromptAgent, Schema, is_code_tool};
 use serde_json::json;
 use smol_str::format_smolstr;
 
-use super::{Prompter, readable::readable, results::Shown, shape::Shape, turns::patiently};
+use super::{Prompter, code_tools, readable::readable, results::Shown, shape::Shape, turns::patiently};
 use crate::{
-    agents::mcp::{ToolCall, fits},
+    agents::mcp::{CallFailure, ToolCall, fits},
     gateway::{self, Content, Message, Part},
     runtime::{Acting, Author, Engine},
 };
 
 /// How much of a result the model gets at once, unless its context is small.
 const PIECE_BYTES: usize = 16_000;
+/// Reading a key again, or giving it the same value again, does no harm.
+const MEMORY_POLICY: ToolPolicy = ToolPolicy { confirm: false, is_idempotent: true, timeout: Duration::from_secs(60) };
 const READ_MORE: &str = "read_more";
 /// After a restart, how long delegates have to come back. The model must be told of them what it was told before.
 const RETURN_WITHIN: Duration = Duration::from_secs(3);
@@ -48,7 +50,8 @@ impl Toolbox {
                 agent.tools.join(", ")
             ))
         };
-        let tools = prompter.tools.list(Some(&assignment.agent), &agent.tools).await.map_err(unlisted)?;
+        let mut tools = prompter.tools.list(Some(&assignment.agent), &agent.tools).await.map_err(unlisted)?;
+        tools.extend(code_tools::find(prompter, agent).await.map_err(unlisted)?.into_iter().map(Arc::new));
         for tool in &tools {
             this.add(&tool.name, &tool.description, &tool.source, Entry::Tool(tool.name.clone()));
         }
@@ -161,6 +164,9 @@ impl Toolbox {
         };
         let outcome = match entry {
             Entry::ReadMore => return self.read_more(&arguments, room).map(Shown::text),
+            Entry::Tool(name) if is_code_tool(name) => {
+                Some(patiently(prompter, || prompter.tools.call_listed(acting.clone(), call(name))).await?.1)
+            }
             Entry::Tool(name) => Some(patiently(prompter, || prompter.tools.call(acting.clone(), call(name))).await?.1),
             Entry::Delegate(agent, shape) => {
                 let kind = CallKind::Message { wait: true, priority: None, reply_to: None };
@@ -173,8 +179,11 @@ impl Toolbox {
                 schema.require(&arguments, Code::InvalidArgument, "the arguments miss the tool's schema")?;
                 let record = || {
                     let (engine, author, writes) = (prompter.engine.clone(), acting.clone(), name == "memory.put");
-                    let run = move |arguments| use_memory(engine.clone(), author.clone(), writes, arguments);
-                    prompter.tools.record(acting.clone(), call(name), (false, Duration::from_secs(60)), run)
+                    let run = move |call: ToolInvocation| {
+                        let using = use_memory(engine.clone(), author.clone(), writes, call.arguments);
+                        async move { using.await.map_err(CallFailure::Failed) }
+                    };
+                    prompter.tools.record(acting.clone(), call(name), MEMORY_POLICY, run)
                 };
                 Some(patiently(prompter, record).await?.1)
             }

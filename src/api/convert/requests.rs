@@ -135,7 +135,16 @@ pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<He
         if !names.insert(name.clone()) {
             return Err(invalid(format!("the worker registers the agent {name:?} twice")));
         }
+        if spec.confirm && !spec.tool {
+            return Err(invalid(format!("the agent {name:?} has `confirm`, which is only for a tool")));
+        }
+        let schema = Json::parse(spec.input_schema_json.clone()).ok().filter(|_| spec.tool);
+        if schema.is_some_and(|schema| schema.get("type").is_some_and(|kind| kind.as_str() != Some("object"))) {
+            return Err(invalid(format!("the input schema of the tool {name:?} must describe an object")));
+        }
         Ok(AgentRow {
+            is_tool: spec.tool,
+            confirm: spec.confirm,
             name,
             description: spec.description,
             version: shorten(&spec.version, 128).into(),

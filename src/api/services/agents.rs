@@ -129,6 +129,8 @@ fn agent(name: Name, view: AgentView) -> Agent {
         output_schema_json: newest.output_schema,
         timeout: newest.timeout_ms.map(Duration::from_millis).and_then(span),
         retries: newest.retries,
+        tool: newest.is_tool,
+        confirm: newest.confirm,
         delegates: newest.delegates.map(|agents| Delegates { agents: agents.into_iter().map(Into::into).collect() }),
     };
     let workers = view.workers.into_iter().map(|(worker, agent)| Worker {

@@ -41,7 +41,7 @@ impl Api {
     async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ListToolsResponse> {
         let (caller, request) = open(request)?;
         let (paging, acting) = (Paging::new(request.page_size, &request.page_token)?, acting(&caller));
-        let Inventory { tools: all, unavailable } = match acting {
+        let Inventory { tools: mut all, unavailable } = match &acting {
             // An agent that went on without one of its tools could report work that was never done.
             Some(acting) => {
                 self.engine.require_running(acting.attempt.clone()).await?;
@@ -49,6 +49,8 @@ impl Api {
             }
             None => self.tools.inventory().await,
         };
+        all.extend(self.tools.code_tools(acting.as_ref().map(|acting| &acting.agent)).await?);
+        all.sort_by(|a, b| a.name.cmp(&b.name));
         let unavailable_servers = unavailable
             .into_iter()
             .map(|(name, error)| UnavailableToolServer { name: name.into(), message: error.message })

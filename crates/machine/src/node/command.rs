@@ -244,11 +244,8 @@ pub enum ChildCallAnswer {
         step: Name,
         outcome: Option<Outcome>,
     },
-    /// Whoever asked is to call the tool with these arguments, answer the frame, and ask again.
-    CallTool {
-        frame: FrameId,
-        arguments: Json,
-    },
+    /// Whoever asked is to call the tool, answer the frame, and ask again.
+    CallTool(task::ToolInvocation),
     AskAgain,
     /// The attempt has yet to catch up with its journal. Ask again shortly.
     Held(Box<Request>),

@@ -231,9 +231,9 @@ impl Node {
                     _ => None,
                 });
                 // Only the request that opened a tool call is to make it.
-                let call = open.filter(|(_, frame)| frame.0 as usize >= frames).and_then(|(task, frame)| {
-                    Some(ChildCallAnswer::CallTool { frame, arguments: task.tool_arguments(frame)? })
-                });
+                let call = open
+                    .filter(|(_, frame)| frame.0 as usize >= frames)
+                    .and_then(|(task, frame)| task.tool_invocation(frame).map(ChildCallAnswer::CallTool));
                 match result.map(|()| call).transpose() {
                     Some(answer) => self.transaction.reply(reply, answer),
                     None => {

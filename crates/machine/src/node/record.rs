@@ -69,7 +69,7 @@ impl Node {
             EventData::Joined { frame, .. } => {
                 task[*frame].parent.into_iter().for_each(|job| workers.follow(task, job))
             }
-            EventData::Asked(_, question) => {
+            EventData::Asked(frame, question) => {
                 let (owner, step, mut question) =
                     (task.submission.owner.clone(), event.step.clone(), (**question).clone());
                 question.payloads().into_iter().for_each(|payload| *payload = payload.reference());
@@ -77,6 +77,14 @@ impl Node {
                 let row = ApprovalRow { position: transaction.position, task: id.clone(), owner, step, question };
                 transaction.batch.approvals.insert(key, Some(row));
                 transaction.signal(Action::ApprovalAsked);
+                if let Some(caller) = task[*frame].parent.filter(|_| task[*frame].job.is_some()) {
+                    workers.follow(task, caller);
+                }
+            }
+            // A job goes on after its question, where any other frame ends.
+            EventData::Decided(frame, question, _) if task[*frame].job.is_some() => {
+                transaction.batch.approvals.insert((id.clone(), question.sequence), None);
+                task[*frame].parent.into_iter().for_each(|caller| workers.follow(task, caller));
             }
             EventData::Wrote(entry) => tables.write_for_task(task, entry, &event.step, transaction),
             EventData::Ended { frame, outcome, .. } => {

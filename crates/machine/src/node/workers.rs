@@ -7,10 +7,10 @@ use std::{
 };
 
 use foldhash::HashMap;
-use ripieno_core::{AttemptId, FrameId, LeaseOwner, Name, TaskId, Time};
+use ripieno_core::{AttemptId, FrameId, Json, LeaseOwner, Name, TaskId, Time};
 
 use super::{Action, Connect, Delivery, Grant, Session, SuspensionOffer, idle::IdleAttempts};
-use crate::task::{AgentDefaults, AttemptRef, LARGE_INPUT_BYTES, Queue, SERVER, Task};
+use crate::task::{AgentDefaults, AttemptRef, CodeTool, LARGE_INPUT_BYTES, Queue, SERVER, Task};
 
 /// An attempt that waits for a child gives its slot back, but still costs memory and a stream. With this many for one
 /// agent, a worker gets only the jobs that attempts have asked for.
@@ -95,6 +95,10 @@ impl Workers {
                 timeout: agent.timeout_ms.map(Duration::from_millis),
                 retries: agent.retries,
                 delegates: agent.delegates.clone(),
+                tool: agent.is_tool.then(|| CodeTool {
+                    confirm: agent.confirm,
+                    schema: agent.confirm.then(|| Json::parse(agent.input_schema.clone()).ok()).flatten(),
+                }),
                 roster: None,
             };
             let (total, free) = (agent.slots as usize, agent.slots.into());

@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, mem};
 use ripieno_core::{Code, Error, FrameId, Name, Payload, Salt, TaskId, Time};
 
 use super::{
-    Awaits, ChildCallKind, Event, EventData, Frame, JobState, MemoryEntry, Opening, Outcome, PROMPT_QUEUE, Reopening,
-    Task,
+    Awaits, Event, EventData, Frame, JobState, MemoryEntry, Opening, Outcome, PROMPT_QUEUE, Reopening, Task,
     state::{Extras, Job},
 };
 use crate::ledger::Balance;
@@ -48,6 +47,7 @@ impl Task {
             waits: Default::default(),
             lookups: Default::default(),
             tools: Default::default(),
+            unknown_outcomes: Default::default(),
             questions: Default::default(),
             decision_requests: Default::default(),
             sent: Default::default(),
@@ -97,11 +97,17 @@ impl Task {
                 self.extras(*frame)?.question = Some((**question).clone());
                 self.open_question(*frame);
                 self.waits.insert(*frame);
+                if self[*frame].job.is_some() {
+                    self.set_state(*frame, JobState::Unconfirmed)?;
+                }
             }
             EventData::Decided(frame, _, decision) => {
                 self.extras(*frame)?.decision = Some((**decision).clone());
                 if let Some(request) = &decision.request {
                     self.decision_requests.insert(request.id, request.verdict);
+                }
+                if let Some(input) = decision.value.as_ref().filter(|_| self[*frame].is_unconfirmed()) {
+                    self.confirm_job(*frame, input, event.time)?;
                 }
             }
             EventData::Wrote(memo) => self.wrote(memo, event)?,
@@ -160,6 +166,7 @@ impl Task {
             EventData::AttemptFailed { attempt, failure, feedback, retry_at, reroute, causes, .. } => {
                 let job = self.job(attempt.frame)?;
                 job.refused_by.extend(reroute.iter().map(|reroute| reroute.from.clone()));
+                job.is_confirmed &= !matches!(failure.code, Code::WorkerLost | Code::Timeout);
                 job.failures += u32::from(!matches!(failure.code, Code::Undelivered | Code::Parked));
                 (job.feedback, job.causes) = (feedback.clone().or(job.feedback.take()), causes.clone());
                 self.attempt_failed(*attempt, failure.code, causes, feedback.is_some());
@@ -214,7 +221,7 @@ impl Task {
     }
 
     /// A job that has a journal goes back to the version of its agent that wrote it.
-    fn queued_state(&self, id: FrameId, since: Time, schema: Option<Name>) -> JobState {
+    pub(super) fn queued_state(&self, id: FrameId, since: Time, schema: Option<Name>) -> JobState {
         let has_version = self[id].job.as_ref().is_some_and(|job| !job.version.is_empty() && job.line != PROMPT_QUEUE);
         let is_pinned = schema.is_none() && has_version && self[id].journal().is_some_and(|it| !it.is_empty());
         JobState::Queued { since, schema, is_pinned }
@@ -242,12 +249,13 @@ impl Task {
             feedback: opening.feedback.clone(),
             ..Job::default()
         });
-        let extras = (opening.child_call.is_some() || opening.awaits.is_some()).then(|| Extras {
-            child_call: opening.child_call.as_deref().cloned(),
-            tool: event.tool.clone(),
-            awaits: opening.awaits.clone(),
-            ..Extras::default()
-        });
+        let extras =
+            (opening.child_call.is_some() || opening.awaits.is_some() || !event.tool.is_empty()).then(|| Extras {
+                child_call: opening.child_call.as_deref().cloned(),
+                tool: event.tool.clone(),
+                awaits: opening.awaits.clone(),
+                ..Extras::default()
+            });
         self.frames.push(Frame {
             parent: Some(opening.parent),
             slot: opening.slot,
@@ -266,7 +274,7 @@ impl Task {
         });
         if let Some(child_call) = &opening.child_call {
             self.claim_child(id, &child_call.claim, event)?;
-            self.tools.extend(matches!(child_call.kind, ChildCallKind::Tool(_)).then_some(id));
+            self.follow_tool_call(id);
         }
         self.follow_wait(id, true);
         if opening.lookup {
@@ -323,12 +331,15 @@ impl Task {
         let is_done = outcome.output().is_some();
         let frame = self.frame(id).filter(|frame| frame.is_open())?;
         (frame.end, frame.output_origin) = (Some((event.time, outcome)), event.origin.clone());
-        let (parent, deadline) = (frame.parent, frame.deadline);
+        let (parent, deadline, is_tool) = (frame.parent, frame.deadline, frame.is_code_tool());
         if let Some(job) = &mut frame.job {
             // One that failed keeps all that it needs to be resumed.
             if is_done {
                 (job.feedback, job.delegates, job.journal) = Default::default();
-                frame.input = frame.input.as_ref().map(Payload::reference);
+                // A tool's arguments are still compared with its result, for `grounded`.
+                if !is_tool {
+                    frame.input = frame.input.as_ref().map(Payload::reference);
+                }
             }
             self.set_state(id, JobState::Over)?;
         }
@@ -339,7 +350,7 @@ impl Task {
         self.child_ended(id, event.sequence);
         self.waits.remove(&id);
         self.close_question(id);
-        self.tools.remove(&id);
+        self.follow_tool_call(id);
         if self.lookups.remove(&id) {
             self.count_queued(id, -1)?;
         }
@@ -372,7 +383,7 @@ impl Task {
         (frame.budget, frame.failed_child) = (budget, None);
         if frame.end.take().is_some() {
             (frame.deadline, frame.output_origin) = (deadline, Default::default());
-            frame.job.iter_mut().for_each(|job| job.failures = 0);
+            frame.job.iter_mut().for_each(|job| (job.failures, job.is_confirmed) = (0, false));
             self.extras(id)?.revivals += 1;
             self.enter(id, time)?;
         }
@@ -400,7 +411,7 @@ impl Task {
     }
 
     /// The one place where a job changes state, so that the indexes always agree with it.
-    fn set_state(&mut self, id: FrameId, new: JobState) -> Option<()> {
+    pub(super) fn set_state(&mut self, id: FrameId, new: JobState) -> Option<()> {
         let handicap = self.frame(id)?.priority.handicap();
         let job = self.job(id)?;
         job.was_running = matches!(job.state, JobState::Running { .. });
@@ -416,6 +427,7 @@ impl Task {
                 self.timers.remove(&(deadline, id));
             }
             JobState::Backoff { until } => _ = self.timers.remove(&(until, id)),
+            JobState::Unconfirmed => self.note_waiting(id, -1),
             JobState::Suspended | JobState::Over => {}
         }
         match new {
@@ -430,6 +442,7 @@ impl Task {
                 self.start_clock(id);
             }
             JobState::Backoff { until } => _ = self.timers.insert((until, id)),
+            JobState::Unconfirmed => self.note_waiting(id, 1),
             JobState::Suspended | JobState::Over => {}
         }
         Some(())

@@ -31,6 +31,8 @@ pub struct AgentDefaults {
     pub timeout: Option<Duration>,
     pub retries: Option<u32>,
     pub delegates: Option<Vec<Name>>,
+    /// Set if the agent is a tool.
+    pub tool: Option<super::CodeTool>,
     /// An object that describes each agent that is connected, if [`Task::wants_agent_list`].
     pub roster: Option<Json>,
 }
@@ -93,6 +95,8 @@ impl Report {
 pub struct Assignment {
     pub id: AttemptId,
     pub agent: Name,
+    /// Empty unless it was asked for as a tool.
+    pub tool: Name,
     pub step: Name,
     pub owner: Name,
     pub idempotency_key: String,
@@ -118,27 +122,13 @@ impl Task {
     pub fn assignment(&self, event: &Event) -> Option<Assignment> {
         let EventData::Assigned { attempt, ref delegates, .. } = event.data else { return None };
         self.lease_owner(attempt)?;
-        let mut path = Vec::new();
-        for id in self.outwards(attempt.frame) {
-            let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
-            path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
-            let frame = &self[id];
-            if let Some(call) = frame.child_call() {
-                path.extend(call.request.0.into_iter().chain(call.nth.to_be_bytes()));
-                path.extend(call.place.scope.bytes().chain(call.place.key.into_iter().flat_map(|key| key.0)));
-            }
-            // A step that a resumption starts afresh with another input is other work.
-            let first = self.was_resumed.then(|| self.first_inputs.get(&(frame.step.clone(), frame.part.clone())));
-            let input =
-                frame.input.as_ref().filter(|input| first.flatten().is_some_and(|first| *first != input.digest));
-            path.extend(input.into_iter().flat_map(|input| input.digest.0));
-        }
         Some(Assignment {
             id: self.attempt_id(attempt),
             agent: event.agent.clone(),
+            tool: event.tool.clone(),
             step: event.step.clone(),
             owner: self.submission.owner.clone(),
-            idempotency_key: hex::encode(&Digest::of(&[b"idempotency", &self.salt.0, &path]).0[..16]),
+            idempotency_key: self.idempotency_key(attempt.frame),
             traceparent: self.submission.traceparent,
             feedback: self[attempt.frame].job.as_ref()?.feedback.as_ref().map(Payload::json),
             has_results: self[attempt.frame].journal().is_some_and(|journal| journal.has_results),
@@ -153,6 +143,26 @@ impl Task {
             time: event.time,
             message: (**event.message.as_ref()?).clone(),
         })
+    }
+
+    /// The same for each frame that does the same work again.
+    pub(super) fn idempotency_key(&self, frame: FrameId) -> String {
+        let mut path = Vec::new();
+        for id in self.outwards(frame) {
+            let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
+            path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
+            let frame = &self[id];
+            if let Some(call) = frame.child_call() {
+                path.extend(call.request.0.into_iter().chain(call.nth.to_be_bytes()));
+                path.extend(call.place.scope.bytes().chain(call.place.key.into_iter().flat_map(|key| key.0)));
+            }
+            // A step that a resumption starts afresh with another input is other work.
+            let first = self.was_resumed.then(|| self.first_inputs.get(&(frame.step.clone(), frame.part.clone())));
+            let input =
+                frame.input.as_ref().filter(|input| first.flatten().is_some_and(|first| *first != input.digest));
+            path.extend(input.into_iter().flat_map(|input| input.digest.0));
+        }
+        hex::encode(&Digest::of(&[b"idempotency", &self.salt.0, &path]).0[..16])
     }
 
     /// The step's own schema for this attempt's output.
@@ -227,6 +237,9 @@ impl Task {
 impl Turn<'_> {
     pub fn assign(&mut self, queue: &Queue, lease_owner: LeaseOwner, mut defaults: AgentDefaults) {
         let Some(&(_, id)) = self.task.queued.get(queue).and_then(|jobs| jobs.first()) else { return };
+        if !self.admit_job(id, defaults.tool.as_ref()) {
+            return;
+        }
         if self.task.attempts >= self.limits.task_attempts {
             return self.fail_task(&Limits::exceeded(
                 "the task needs another attempt",

@@ -11,7 +11,7 @@ use ripieno_plan::{AgentCall, Kind, Op, Template};
 use smol_str::format_smolstr;
 
 use super::{
-    AttemptRef, Awaits, ChildCall, ChildCallKind, Claim, Event, EventData, Frame, Opening, Outcome, Task,
+    AttemptRef, Awaits, ChildCall, ChildCallKind, Claim, Event, EventData, Frame, Opening, Outcome, Task, ToolPolicy,
     frames::FrameSpec,
     journal::{Entry, EntryId, EntryPlace, Journal, JournalPlace, Occurrence, Record},
     turn::Turn,
@@ -38,11 +38,14 @@ pub enum CallKind {
         reply_to: Option<u64>,
     },
     Tool {
-        confirm: bool,
-        timeout: Duration,
+        policy: ToolPolicy,
         /// The node that would make the call, and those of [`Task::tool_callers`] that are gone. The node sets both.
         node: NodeId,
         lost: Vec<NodeId>,
+    },
+    /// A tool that a worker serves. With `is_granted` it need not be among the agent's delegates.
+    CodeTool {
+        is_granted: bool,
     },
     Signal {
         timeout: Option<Duration>,
@@ -73,7 +76,12 @@ pub enum Progress {
 
 pub(super) fn op(is_job: bool) -> Arc<Op> {
     static MESSAGE: LazyLock<Arc<Op>> = LazyLock::new(|| {
-        let call = AgentCall { agent: Template::Constant(Json::null()), retries: None, backoff: AgentCall::BACKOFF };
+        let call = AgentCall {
+            agent: Template::Constant(Json::null()),
+            tool: Name::default(),
+            retries: None,
+            backoff: AgentCall::BACKOFF,
+        };
         Arc::new(Kind::Agent(Arc::new(call)).into())
     });
     static OTHER: LazyLock<Arc<Op>> = LazyLock::new(|| Arc::new(Kind::Pause.into()));
@@ -89,8 +97,8 @@ impl Request {
         match self.kind {
             CallKind::Message { wait: true, .. } => ChildCallKind::Call,
             CallKind::Message { wait: false, .. } => ChildCallKind::Send,
-            CallKind::Tool { confirm: true, .. } => ChildCallKind::Confirm,
             CallKind::Tool { node, .. } => ChildCallKind::Tool(node),
+            CallKind::CodeTool { .. } => ChildCallKind::CodeTool,
             CallKind::Signal { .. } => ChildCallKind::Signal,
             CallKind::Sleep(_) => ChildCallKind::Sleep,
             CallKind::Question { .. } => ChildCallKind::Question,
@@ -114,7 +122,7 @@ impl ChildCallKind {
         match self {
             ChildCallKind::Call => "call",
             ChildCallKind::Send => "send",
-            ChildCallKind::Confirm | ChildCallKind::Tool(_) => "tool",
+            ChildCallKind::Confirm | ChildCallKind::Tool(_) | ChildCallKind::CodeTool => "tool",
             ChildCallKind::Signal => "wait",
             ChildCallKind::Sleep => "sleep",
             ChildCallKind::Question => "ask",
@@ -129,7 +137,7 @@ impl ChildCallKind {
 
     /// Whether it waits for a person, a signal or a time.
     pub(super) fn is_wait(self) -> bool {
-        !matches!(self, ChildCallKind::Call | ChildCallKind::Send | ChildCallKind::Tool(_))
+        !matches!(self, ChildCallKind::Call | ChildCallKind::Send | ChildCallKind::Tool(_) | ChildCallKind::CodeTool)
     }
 }
 
@@ -141,22 +149,6 @@ impl ChildCall {
 }
 
 impl Task {
-    /// `None` unless the frame is a tool call that is open.
-    pub fn tool_arguments(&self, id: FrameId) -> Option<Json> {
-        self.tools.contains(&id).then(|| self[id].input())
-    }
-
-    /// The node that is making a tool call, if the frame is one that is open.
-    pub fn tool_caller(&self, id: FrameId) -> Option<NodeId> {
-        let kind = self.tools.contains(&id).then(|| self[id].child_call())??.kind;
-        if let ChildCallKind::Tool(node) = kind { Some(node) } else { None }
-    }
-
-    /// The nodes that are making the open tool calls of a job.
-    pub fn tool_callers(&self, job: FrameId) -> impl Iterator<Item = NodeId> {
-        self.tools.iter().filter(move |&&id| self[id].parent == Some(job)).filter_map(|&id| self.tool_caller(id))
-    }
-
     fn request_digest(&self, request: &Request) -> Digest {
         let text: &[u8] = match &request.kind {
             CallKind::Question { text, .. } | CallKind::Approval { text, .. } => text.hash(),
@@ -207,10 +199,6 @@ enum Move {
     /// An agent's job failed or was cancelled, and goes on from its own journal.
     Resume(FrameId),
     Start,
-    /// Calls the tool with what a person approved.
-    Proceed(Json),
-    /// The node that called the tool is gone, so nobody knows what came of it.
-    Redo(FrameId),
 }
 
 impl Turn<'_> {
@@ -222,7 +210,8 @@ impl Turn<'_> {
             return Err(Code::InvalidArgument.error("this request_id was already used for another request"));
         }
         let (digest, nth) = (self.task.request_digest(&request), entry.occurrence.nth);
-        let child_call = ChildCall { kind, request: digest, nth, claim: claim.clone(), reply_to: None, place };
+        let child_call =
+            ChildCall { kind, request: digest, nth, claim: claim.clone(), reply_to: None, repeats: None, place };
         let recorded = job.journal().and_then(|journal| journal.get(&entry));
         let next = recorded.map_or(Move::Start, |recorded| self.choose(recorded, &child_call, &request.kind));
         if let Move::Join(frame) | Move::Resume(frame) = next {
@@ -239,7 +228,7 @@ impl Turn<'_> {
         let opening =
             Opening { parent: attempt.frame, slot, priority: job.priority, hops: job.hops, ..Opening::default() };
         let step = format_smolstr!("{}:{}[{slot}]", job.step, kind.verb());
-        self.start(FrameSpec { opening, step, ..FrameSpec::default() }, child_call, request, next);
+        self.start(FrameSpec { opening, step, ..FrameSpec::default() }, child_call, request);
         Ok(())
     }
 
@@ -255,10 +244,8 @@ impl Turn<'_> {
             _ if frame.is_abandoned() && recorded.claim == asked.claim => Move::Join(id),
             _ if frame.is_abandoned() && !entry.is_optional && !is_same_attempt => Move::Join(id),
             _ if frame.is_abandoned() => Move::Start,
-            (None, ChildCallKind::Tool(caller), CallKind::Tool { lost, .. }) if lost.contains(&caller) => {
-                Move::Redo(id)
-            }
-            (Some(Outcome::Succeeded(arguments)), ChildCallKind::Confirm, _) => Move::Proceed(arguments.json()),
+            (None, ChildCallKind::Tool(caller), CallKind::Tool { lost, .. }) if lost.contains(&caller) => Move::Start,
+            (Some(Outcome::Succeeded(_)), ChildCallKind::Confirm, _) => Move::Start,
             (None | Some(Outcome::Succeeded(_)), ..) => Move::Join(id),
             _ if is_same_attempt => Move::Join(id),
             (Some(Outcome::Failed(_)), ..) if !child.is_due => Move::Join(id),
@@ -269,9 +256,12 @@ impl Turn<'_> {
 
     fn check_request(&self, attempt: AttemptRef, request: &Request) -> Result<(), Error> {
         self.check_room()?;
-        let (CallKind::Message { reply_to, .. }, Some(job)) = (&request.kind, &self.task[attempt.frame].job) else {
-            return Ok(());
+        let reply_to = match request.kind {
+            CallKind::Message { reply_to, .. } => reply_to,
+            CallKind::CodeTool { is_granted: false } => None,
+            _ => return Ok(()),
         };
+        let Some(job) = &self.task[attempt.frame].job else { return Ok(()) };
         if reply_to.is_some_and(|sequence| sequence > self.task.sequence) {
             return Err(Code::InvalidArgument.error("reply_to names no message of this task"));
         }
@@ -283,7 +273,7 @@ impl Turn<'_> {
         })
     }
 
-    fn start(&mut self, mut spec: FrameSpec, mut child_call: ChildCall, request: Request, next: Move) {
+    fn start(&mut self, mut spec: FrameSpec, mut child_call: ChildCall, request: Request) {
         let Request { target, mut input, kind, .. } = request;
         let (mut outcome, mut has_input) = (Ok(None), true);
         let mut timeout = None;
@@ -295,25 +285,14 @@ impl Turn<'_> {
                 (spec.agent, child_call.reply_to) = (target, reply_to);
                 outcome = self.check_hops(&spec).map(|()| None);
             }
-            CallKind::Tool { timeout: allowed, node, .. } => {
-                let mut question =
-                    format!("Agent {:?} wants to call the tool {target}.", self.task[spec.opening.parent].agent());
-                match next {
-                    Move::Proceed(approved) => (input, child_call.kind) = (approved, ChildCallKind::Tool(node)),
-                    Move::Redo(lost) => {
-                        let error =
-                            Code::Cancelled.error("the node that made this call was lost, so its outcome is unknown");
-                        question +=
-                            &format!(" It did so as {:?}, but a crash left the outcome unknown.", self.task[lost].step);
-                        self.end(lost, Outcome::Cancelled(self.failure(lost, &error)));
-                    }
-                    Move::Start | Move::Join(_) | Move::Resume(_) => {}
-                }
-                match child_call.kind {
-                    ChildCallKind::Confirm => spec.question = Some(Json::of(&question)),
-                    _ => timeout = Some(allowed),
-                }
+            CallKind::Tool { policy, node, .. } => {
                 spec.tool = target;
+                input = self.prepare_tool_call(&mut spec, &mut child_call, input, policy, node);
+            }
+            CallKind::CodeTool { .. } => {
+                (spec.agent, spec.tool) = (target.clone(), target);
+                spec.opening.hops += 1;
+                outcome = self.check_hops(&spec).map(|()| None);
             }
             CallKind::Signal { timeout: allowed } => {
                 (spec.opening.awaits, timeout, has_input) = (Some(Awaits::Signal(target)), allowed, false)
@@ -326,17 +305,10 @@ impl Turn<'_> {
             }
             CallKind::Approval { text, timeout: allowed } => (spec.question, timeout) = (Some(text), allowed),
         }
-        spec.opening.deadline = timeout.map(|timeout| self.now + timeout);
+        spec.opening.deadline = spec.opening.deadline.or(timeout.map(|timeout| self.now + timeout));
         spec.opening.child_call = Some(Box::new(child_call));
         spec.origin = self.mark_side_output(spec.opening.parent, &input);
         spec.opening.input = has_input.then(|| self.payload(input));
         self.begin(spec, outcome);
-    }
-
-    pub fn take_answer(&mut self, id: FrameId, answer: Result<Json, Error>) {
-        if self.task.tools.contains(&id) || self.task.lookups.contains(&id) {
-            let outcome = answer.and_then(|output| self.keep(output)).map(Outcome::Succeeded);
-            self.end(id, outcome.unwrap_or_else(|error| Outcome::Failed(self.failure(id, &error))));
-        }
     }
 }

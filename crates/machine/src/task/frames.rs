@@ -156,6 +156,10 @@ impl Turn<'_> {
                 spec.origin = self.derive(seen.take().into_iter().collect(), Some(&output));
                 return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
             }
+            Kind::Agent(call) if !call.tool.is_empty() => {
+                spec.agent = if ripieno_plan::is_code_tool(&call.tool) { call.tool.clone() } else { AgentCall::PLAN };
+                spec.tool = call.tool.clone();
+            }
             Kind::Agent(call) => {
                 spec.agent = route(call, at, fuel)?;
                 spec.opening.declared = self.task.declared(at.id, &spec.agent).is_some();

@@ -45,6 +45,10 @@ impl Task {
     /// `None` for any other kind of frame.
     pub(super) fn key(&self, frame: Likeness) -> Option<String> {
         let Likeness { parent, op, step, agent, input, prompt } = frame;
+        let agent = match &op.kind {
+            Kind::Agent(call) if !call.tool.is_empty() => call.tool.as_str(),
+            _ => agent,
+        };
         let likeness = object! {
             "step": step,
             "agent": agent,

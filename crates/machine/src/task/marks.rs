@@ -35,7 +35,9 @@ impl Origin {
 impl Task {
     /// The strictest setting of the steps round a frame. An agent that is sent a message is in none of them.
     pub(super) fn grounded(&self, id: FrameId) -> Option<Grounded> {
-        self.outwards(id).take_while(|&id| self[id].child_call().is_none()).filter_map(|id| self.op(id).grounded).max()
+        // What a tool reports is a source, and needs none.
+        let is_checked = |&id: &FrameId| self[id].child_call().is_none() && self[id].tool().is_empty();
+        self.outwards(id).take_while(is_checked).filter_map(|id| self.op(id).grounded).max()
     }
 
     pub(super) fn origin(&self, source: &Source) -> Option<&Origin> {
@@ -55,7 +57,8 @@ impl Task {
         while let Some(id) = unvisited.pop() {
             let frame = &self[id];
             let is_tool =
-                frame.child_call().is_some_and(|child_call| matches!(child_call.kind, ChildCallKind::Tool(_)));
+                frame.child_call().is_some_and(|child_call| matches!(child_call.kind, ChildCallKind::Tool(_)))
+                    || frame.is_code_tool() && id != job;
             calls.extend((is_tool && !PromptAgent::MEMORY_TOOLS.contains(&frame.tool().as_str())).then_some(id));
             unvisited.extend(frame.children.values());
         }

@@ -89,8 +89,10 @@ impl Task {
         named.find_map(|(_, sequence)| fits(open.get(sequence)?)).or_else(|| {
             // A handler's question also goes by the name of the handler's step, if it has no other.
             let asker = |id: FrameId| self[id].child_call().and(self[id].parent).map(|job| &self[job].step);
-            let all = open.range(first..=last).filter(|_| verdict.is_answer).filter_map(|(_, id)| fits(id));
-            let mut own = all.filter(|(id, _)| asker(*id) == Some(step));
+            // So does the question before the one call of a `tool` step.
+            let is_own = |id: FrameId| verdict.is_answer || self[id].parent.is_some_and(|job| self[job].is_mcp_step());
+            let all = open.range(first..=last).filter_map(|(_, id)| fits(id));
+            let mut own = all.filter(|(id, _)| asker(*id) == Some(step) && is_own(*id));
             own.next().filter(|_| own.next().is_none())
         })
     }
@@ -99,7 +101,9 @@ impl Task {
     pub fn tool_call_for(&self, verdict: &Verdict, by: &Name) -> Option<PendingToolCall> {
         let is_repeat = verdict.request(by, &self.salt).is_some_and(|it| self.decision_requests.contains_key(&it.id));
         let (id, _) = self.wait_for(verdict).filter(|(_, question)| question.about == About::Tool && !is_repeat)?;
-        Some(PendingToolCall { agent: self[self[id].parent?].agent(), tool: self[id].tool() })
+        // The question about a tool in code has its own schema.
+        let caller = self[id].parent.filter(|_| self[id].job.is_none())?;
+        Some(PendingToolCall { agent: self[caller].agent(), tool: self[id].tool() })
     }
 
     /// Why a verdict finds no wait. `Ok` if it is one that has already been given.
@@ -185,12 +189,13 @@ impl Turn<'_> {
             (_, Some(ChildCallKind::Approval)) => About::Handler,
             _ => About::Tool,
         };
-        let schema = schema.or_else(|| Some(op.output_schema.as_ref()?.source().clone()));
+        let of_answer = || Some(op.output_schema.as_ref().filter(|_| about == About::Question)?.source().clone());
+        let schema = schema.or_else(of_answer);
         let content = frame.input.as_ref().map(|input| input.digest);
         let tag = self.task.salt.digest(&Json::of(&(self.now, &frame.step, text.text(), content)));
         let question = Question {
             about,
-            schema: schema.filter(|_| about == About::Question).map(|schema| self.task.salt.payload(schema)),
+            schema: schema.map(|schema| self.task.salt.payload(schema)),
             text: self.task.salt.payload(if text.as_str().is_some() { text.clone() } else { Json::of(text.text()) }),
             content: frame.input.clone(),
             unsupported: frame.input_origin.unsupported.as_deref().cloned(),
@@ -218,6 +223,10 @@ impl Turn<'_> {
         if question.about == About::Question && approved {
             check_answer(&question, value.as_ref())?;
         }
+        let is_job = self.task[id].job.is_some();
+        if let Some(edit) = value.as_ref().filter(|_| is_job && approved) {
+            check_edit(&question, edit)?;
+        }
         let value = value.or_else(|| question.content.as_ref().map(Payload::json));
         let output = match (question.about, approved) {
             (About::Step, _) | (About::Handler, true) => {
@@ -231,10 +240,13 @@ impl Turn<'_> {
         };
         let op = self.task.op(id).clone();
         let outcome = match output {
-            Some(output) => Outcome::Succeeded(self.accept(&op, output)?),
+            // The decision puts the job back in its queue.
+            Some(_) if is_job => None,
+            Some(output) => Some(Outcome::Succeeded(self.accept(&op, output)?)),
             None => {
                 let remark = if comment.is_empty() { String::new() } else { format!(": {comment}") };
-                Outcome::Failed(self.failure(id, &Code::Rejected.error(format!("rejected by {}{remark}", self.actor))))
+                let error = Code::Rejected.error(format!("rejected by {}{remark}", self.actor));
+                Some(Outcome::Failed(self.failure(id, &error)))
             }
         };
         let decision = Decision {
@@ -250,9 +262,19 @@ impl Turn<'_> {
             _ => "approval.granted",
         };
         self.emit(id, Event::draft(kind, EventData::Decided(id, Box::new(question), Box::new(decision))));
-        self.end(id, outcome);
+        if let Some(outcome) = outcome {
+            self.end(id, outcome);
+        }
         Ok(())
     }
+}
+
+fn check_edit(question: &Question, arguments: &Json) -> Result<(), Error> {
+    let Some(schema) = &question.schema else { return Ok(()) };
+    let schema = Schema::compile_declared(&schema.json()).map_err(|why| Code::Internal.error(why))?;
+    schema
+        .require(arguments, Code::InvalidArgument, "the arguments miss the tool's schema")
+        .map_err(|error| error.code.error(format!("{error}; nothing was decided, and the step still waits")))
 }
 
 fn check_answer(question: &Question, answer: Option<&Json>) -> Result<(), Error> {

@@ -43,7 +43,9 @@ impl Task {
 impl Frame {
     /// Apart from the input of a job that has succeeded, and the records of its journal, which no decision reads.
     fn payloads(&mut self) -> Vec<&mut Payload> {
-        let is_spent = self.job.is_some() && self.outcome().is_some_and(|outcome| outcome.output().is_some());
+        let is_spent = self.job.is_some()
+            && !self.is_code_tool()
+            && self.outcome().is_some_and(|outcome| outcome.output().is_some());
         let mut payloads = Vec::from_iter(self.input.as_mut().filter(|_| !is_spent));
         payloads.extend(self.input_origin.unsupported.as_deref_mut());
         payloads.extend(self.output_origin.unsupported.as_deref_mut());

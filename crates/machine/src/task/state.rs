@@ -60,6 +60,7 @@ pub struct Task {
     pub(super) waits: BTreeSet<FrameId>,
     pub(super) lookups: BTreeSet<FrameId>,
     pub(super) tools: BTreeSet<FrameId>,
+    pub(super) unknown_outcomes: super::tool_calls::UnknownOutcomes,
     pub(super) questions: super::people::Questions,
     /// The digest of each verdict that has decided a wait, by the digest of its request id.
     pub(super) decision_requests: HashMap<Digest, Digest>,
@@ -182,6 +183,8 @@ pub enum JobState {
     },
     /// Its attempt has left its worker, until a child ends.
     Suspended,
+    /// It has left its queue until a person agrees to it.
+    Unconfirmed,
     #[default]
     Over,
 }
@@ -214,6 +217,8 @@ pub struct Job {
     pub(super) refused_by: Vec<Name>,
     /// One of its attempts has read or written memory.
     pub(super) used_memory: bool,
+    /// A person has agreed to it, and no attempt has since ended with an unknown outcome.
+    pub(super) is_confirmed: bool,
 }
 
 impl Index<FrameId> for Task {

@@ -18,7 +18,9 @@ impl Task {
     pub fn idleness(&self, job: FrameId) -> Option<Idle> {
         let current = &self[job].journal().filter(|journal| !journal.has_gaps)?.current;
         let is_suspended = |id: FrameId| self[id].job.as_ref().is_some_and(|job| job.state == JobState::Suspended);
-        let only_waits = || current.awaited.iter().rev().all(|&id| self[id].is_wait() || is_suspended(id));
+        let only_waits = || {
+            current.awaited.iter().rev().all(|&id| self[id].is_wait() || self[id].is_unconfirmed() || is_suspended(id))
+        };
         (current.calls == 0 && !current.awaited.is_empty() && only_waits())
             .then_some(Idle { activity: current.activity, requests: current.awaited.len() as u32 })
     }

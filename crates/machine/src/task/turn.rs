@@ -65,6 +65,11 @@ pub enum Command {
         frame: FrameId,
         answer: Result<Json, Error>,
     },
+    /// A tool call was sent, and its result cannot be had.
+    LoseToolResult {
+        frame: FrameId,
+        error: Error,
+    },
     /// `stored` is the key's newest version and whether that has a value.
     Write {
         writer: Writer,
@@ -228,6 +233,7 @@ impl Task {
             Command::EndCall { call, end } => turn.end_call(call, *end),
             Command::ChildCall { attempt, request } => turn.child_call(attempt, request)?,
             Command::Answer { frame, answer } => turn.take_answer(frame, answer),
+            Command::LoseToolResult { frame, error } => turn.lose_tool_result(frame, &error),
             Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
             Command::Read(memo) => turn.read(memo)?,
             Command::ReuseWrite { attempt, change, version } => turn.reuse_write(attempt, change, version)?,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ripieno_core::{Json, check_signal_name};
+use ripieno_core::{Json, Name, check_signal_name};
 
 use super::Compiler;
 use crate::{About, AgentCall, Kind, Op, Retry, Stored, Template, Wait, document::Node, fields::Fields, keys};
@@ -16,6 +16,7 @@ impl<'a> Compiler<'a> {
         };
         let op = match kind {
             "agent" => self.agent(node, Some(fields)),
+            "tool" => self.tool(node, fields),
             "value" => Kind::Value(self.template(node)).into(),
             "steps" => Kind::Group(self.group(fields)).into(),
             "plan" => self.stored(node),
@@ -79,7 +80,7 @@ impl<'a> Compiler<'a> {
         if kind == "sleep" {
             ["timeout", "retries", "output_schema"].into_iter().for_each(|key| self.refuse(fields, key, "agent"));
         }
-        if matches!(kind, "value" | "approval" | "question" | "wait" | "sleep") {
+        if matches!(kind, "tool" | "value" | "approval" | "question" | "wait" | "sleep") {
             self.refuse(fields, "grounded", "agent");
         }
         if kind != "agent" {
@@ -102,8 +103,14 @@ impl<'a> Compiler<'a> {
 
     /// A call of the agent that `node` names or routes to, without its input. `terms` has the keys for its attempts.
     pub(super) fn agent(&mut self, node: &Node, terms: Option<&Fields>) -> Op {
+        let agent = self.agent_name(node);
+        self.job(agent, Name::default(), terms)
+    }
+
+    pub(super) fn job(&mut self, agent: Template, tool: Name, terms: Option<&Fields>) -> Op {
         let call = AgentCall {
-            agent: self.agent_name(node),
+            agent,
+            tool,
             retries: terms.and_then(|terms| self.problems.count(terms, "retries", 0)),
             backoff: terms.and_then(|terms| self.problems.duration(terms, "backoff")).unwrap_or(AgentCall::BACKOFF),
         };

@@ -6,6 +6,7 @@ mod kinds;
 mod nest;
 mod patterns;
 mod reads;
+mod tool;
 mod uses;
 
 use std::{
@@ -71,6 +72,7 @@ fn compile_with(
         reads: BTreeSet::new(),
         place: "the plan's output".into(),
         uses: BTreeSet::new(),
+        tools: BTreeSet::new(),
         supervisor_models: BTreeSet::new(),
         reads_task_state: false,
         knowledge: BTreeSet::new(),
@@ -102,6 +104,7 @@ struct Compiler<'a> {
     /// How messages name it.
     place: String,
     uses: BTreeSet<Name>,
+    tools: BTreeSet<Name>,
     supervisor_models: BTreeSet<Name>,
     /// An expression has read `memory` or `task` since this was last cleared.
     reads_task_state: bool,
@@ -128,6 +131,7 @@ impl<'a> Compiler<'a> {
             header: self.header.clone(),
             root: Arc::new(root),
             uses: mem::take(&mut self.uses),
+            tools: mem::take(&mut self.tools),
             supervisor_models: mem::take(&mut self.supervisor_models),
             knowledge: mem::take(&mut self.knowledge),
             warnings: Vec::new(),

@@ -273,7 +273,12 @@ type AgentSpec struct {
 	// For steps that set no `retries`. Absent means 2.
 	Retries *uint32 `protobuf:"varint,8,opt,name=retries,proto3,oneof" json:"retries,omitempty"`
 	// The only agents that it may send messages to. Absent allows any.
-	Delegates     *Delegates `protobuf:"bytes,9,opt,name=delegates,proto3" json:"delegates,omitempty"`
+	Delegates *Delegates `protobuf:"bytes,9,opt,name=delegates,proto3" json:"delegates,omitempty"`
+	// It is also a tool of this name, whose arguments are its input. Its input schema, if it has one,
+	// must describe an object.
+	Tool bool `protobuf:"varint,20,opt,name=tool,proto3" json:"tool,omitempty"`
+	// Only for a tool. However a step reaches it, a person approves the input before it is assigned.
+	Confirm       bool `protobuf:"varint,21,opt,name=confirm,proto3" json:"confirm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,6 +374,20 @@ func (x *AgentSpec) GetDelegates() *Delegates {
 		return x.Delegates
 	}
 	return nil
+}
+
+func (x *AgentSpec) GetTool() bool {
+	if x != nil {
+		return x.Tool
+	}
+	return false
+}
+
+func (x *AgentSpec) GetConfirm() bool {
+	if x != nil {
+		return x.Confirm
+	}
+	return false
 }
 
 type Delegates struct {
@@ -1545,7 +1564,7 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\x06agents\x18\x03 \x03(\v2\x15.ripieno.v1.AgentSpecR\x06agents\x12\x1f\n" +
 	"\vattempt_ids\x18\x04 \x03(\tR\n" +
 	"attemptIds\x12\x14\n" +
-	"\x05drain\x18\x05 \x01(\bR\x05drain\"\xe0\x02\n" +
+	"\x05drain\x18\x05 \x01(\bR\x05drain\"\x8e\x03\n" +
 	"\tAgentSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x18\n" +
@@ -1555,7 +1574,9 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\x12output_schema_json\x18\x06 \x01(\tR\x10outputSchemaJson\x123\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
 	"\aretries\x18\b \x01(\rH\x00R\aretries\x88\x01\x01\x123\n" +
-	"\tdelegates\x18\t \x01(\v2\x15.ripieno.v1.DelegatesR\tdelegatesB\n" +
+	"\tdelegates\x18\t \x01(\v2\x15.ripieno.v1.DelegatesR\tdelegates\x12\x12\n" +
+	"\x04tool\x18\x14 \x01(\bR\x04tool\x12\x18\n" +
+	"\aconfirm\x18\x15 \x01(\bR\aconfirmB\n" +
 	"\n" +
 	"\b_retries\"#\n" +
 	"\tDelegates\x12\x16\n" +

@@ -27,7 +27,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL".
+// The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+// workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
 type ToolServiceClient interface {
 	// Calls a tool as a child step. It takes only an attempt's `api_key`.
 	//
@@ -74,7 +75,8 @@ func (c *toolServiceClient) ListTools(ctx context.Context, in *ListToolsRequest,
 // All implementations must embed UnimplementedToolServiceServer
 // for forward compatibility.
 //
-// The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL".
+// The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+// workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
 type ToolServiceServer interface {
 	// Calls a tool as a child step. It takes only an attempt's `api_key`.
 	//

@@ -16,7 +16,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/agent.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xd7\x01\n\x0e\x43onnectRequest\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.ripieno.v1.Hello\x12\x1c\n\x14received_attempt_ids\x18\x02 \x03(\t\x12&\n\x08progress\x18\x03 \x03(\x0b\x32\x14.ripieno.v1.Progress\x12*\n\x07results\x18\x04 \x03(\x0b\x32\x19.ripieno.v1.AttemptResult\x12\r\n\x05\x64rain\x18\x05 \x01(\x08\x12\"\n\x04logs\x18\x06 \x03(\x0b\x32\x14.ripieno.v1.LogLines\"-\n\x08LogLines\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\r\n\x05lines\x18\x02 \x03(\t\"z\n\x05Hello\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\x13\n\x0bworker_name\x18\x02 \x01(\t\x12%\n\x06\x61gents\x18\x03 \x03(\x0b\x32\x15.ripieno.v1.AgentSpec\x12\x13\n\x0b\x61ttempt_ids\x18\x04 \x03(\t\x12\r\n\x05\x64rain\x18\x05 \x01(\x08\"\xfd\x01\n\tAgentSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\r\n\x05slots\x18\x04 \x01(\r\x12\x19\n\x11input_schema_json\x18\x05 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x06 \x01(\t\x12*\n\x07timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x07retries\x18\x08 \x01(\rH\x00\x88\x01\x01\x12(\n\tdelegates\x18\t \x01(\x0b\x32\x15.ripieno.v1.DelegatesB\n\n\x08_retries\"\x1b\n\tDelegates\x12\x0e\n\x06\x61gents\x18\x01 \x03(\t\"_\n\x08Progress\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x15\n\x08\x66raction\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x64\x65lta\x18\x04 \x01(\tB\x0b\n\t_fraction\"\x8b\x02\n\rAttemptResult\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x15\n\x0boutput_json\x18\x02 \x01(\tH\x00\x12-\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x1a.ripieno.v1.AttemptFailureH\x00\x12\x18\n\x0eoversize_bytes\x18\x04 \x01(\x03H\x00\x12&\n\x07release\x18\x07 \x01(\x0b\x32\x13.ripieno.v1.ReleaseH\x00\x12\'\n\tcitations\x18\x05 \x03(\x0b\x32\x14.ripieno.v1.Citation\x12*\n\nconfidence\x18\x06 \x01(\x0e\x32\x16.ripieno.v1.ConfidenceB\t\n\x07outcome\"\x1b\n\x07Release\x12\x10\n\x08offer_id\x18\x01 \x01(\x04\"%\n\x08\x43itation\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0b\n\x03uri\x18\x02 \x01(\t\"Q\n\x0e\x41ttemptFailure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\r\n\x05\x66\x61tal\x18\x02 \x01(\x08\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\x11\n\ttraceback\x18\x04 \x01(\t\"\x95\x02\n\x0f\x43onnectResponse\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.ripieno.v1.Welcome\x12+\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x16.ripieno.v1.Assignment\x12/\n\rcancellations\x18\x03 \x03(\x0b\x32\x18.ripieno.v1.Cancellation\x12\x35\n\x10\x61\x63knowledgements\x18\x04 \x03(\x0b\x32\x1b.ripieno.v1.Acknowledgement\x12\x0f\n\x07\x64rained\x18\x05 \x01(\x08\x12\x36\n\x11suspension_offers\x18\x06 \x03(\x0b\x32\x1b.ripieno.v1.SuspensionOffer\"Q\n\x0fSuspensionOffer\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x10\n\x08offer_id\x18\x02 \x01(\x04\x12\x18\n\x10waiting_requests\x18\x03 \x01(\r\"\x93\x01\n\x07Welcome\x12,\n\theartbeat\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05lease\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11max_payload_bytes\x18\x03 \x01(\x03\x12\x15\n\rmax_log_bytes\x18\x04 \x01(\x03\"\xf3\x01\n\nAssignment\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04step\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x17\n\x0fidempotency_key\x18\x05 \x01(\t\x12\x12\n\ninput_json\x18\x06 \x01(\t\x12\x15\n\rfeedback_json\x18\x07 \x01(\t\x12$\n\x07message\x18\x08 \x01(\x0b\x32\x13.ripieno.v1.Message\x12\x0f\n\x07\x61pi_key\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\t\x12\x13\n\x0bhas_results\x18\x0b \x01(\x08\"2\n\x0c\x43\x61ncellation\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"4\n\x0f\x41\x63knowledgement\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\r\n\x05stale\x18\x02 \x01(\x08\":\n\x11ListAgentsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"P\n\x12ListAgentsResponse\x12!\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x11.ripieno.v1.Agent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"a\n\x05\x41gent\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.ripieno.v1.AgentSpec\x12#\n\x07workers\x18\x02 \x03(\x0b\x32\x12.ripieno.v1.Worker\x12\x0e\n\x06queued\x18\x03 \x01(\x03\"{\n\x06Worker\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x30\n\x0c\x63onnect_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xa3\x01\n\x0c\x41gentService\x12\x46\n\x07\x43onnect\x12\x1a.ripieno.v1.ConnectRequest\x1a\x1b.ripieno.v1.ConnectResponse(\x01\x30\x01\x12K\n\nListAgents\x12\x1d.ripieno.v1.ListAgentsRequest\x1a\x1e.ripieno.v1.ListAgentsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/agent.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xd7\x01\n\x0e\x43onnectRequest\x12 \n\x05hello\x18\x01 \x01(\x0b\x32\x11.ripieno.v1.Hello\x12\x1c\n\x14received_attempt_ids\x18\x02 \x03(\t\x12&\n\x08progress\x18\x03 \x03(\x0b\x32\x14.ripieno.v1.Progress\x12*\n\x07results\x18\x04 \x03(\x0b\x32\x19.ripieno.v1.AttemptResult\x12\r\n\x05\x64rain\x18\x05 \x01(\x08\x12\"\n\x04logs\x18\x06 \x03(\x0b\x32\x14.ripieno.v1.LogLines\"-\n\x08LogLines\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\r\n\x05lines\x18\x02 \x03(\t\"z\n\x05Hello\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\x13\n\x0bworker_name\x18\x02 \x01(\t\x12%\n\x06\x61gents\x18\x03 \x03(\x0b\x32\x15.ripieno.v1.AgentSpec\x12\x13\n\x0b\x61ttempt_ids\x18\x04 \x03(\t\x12\r\n\x05\x64rain\x18\x05 \x01(\x08\"\x9c\x02\n\tAgentSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\x12\r\n\x05slots\x18\x04 \x01(\r\x12\x19\n\x11input_schema_json\x18\x05 \x01(\t\x12\x1a\n\x12output_schema_json\x18\x06 \x01(\t\x12*\n\x07timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x14\n\x07retries\x18\x08 \x01(\rH\x00\x88\x01\x01\x12(\n\tdelegates\x18\t \x01(\x0b\x32\x15.ripieno.v1.Delegates\x12\x0c\n\x04tool\x18\x14 \x01(\x08\x12\x0f\n\x07\x63onfirm\x18\x15 \x01(\x08\x42\n\n\x08_retries\"\x1b\n\tDelegates\x12\x0e\n\x06\x61gents\x18\x01 \x03(\t\"_\n\x08Progress\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x15\n\x08\x66raction\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x64\x65lta\x18\x04 \x01(\tB\x0b\n\t_fraction\"\x8b\x02\n\rAttemptResult\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x15\n\x0boutput_json\x18\x02 \x01(\tH\x00\x12-\n\x07\x66\x61ilure\x18\x03 \x01(\x0b\x32\x1a.ripieno.v1.AttemptFailureH\x00\x12\x18\n\x0eoversize_bytes\x18\x04 \x01(\x03H\x00\x12&\n\x07release\x18\x07 \x01(\x0b\x32\x13.ripieno.v1.ReleaseH\x00\x12\'\n\tcitations\x18\x05 \x03(\x0b\x32\x14.ripieno.v1.Citation\x12*\n\nconfidence\x18\x06 \x01(\x0e\x32\x16.ripieno.v1.ConfidenceB\t\n\x07outcome\"\x1b\n\x07Release\x12\x10\n\x08offer_id\x18\x01 \x01(\x04\"%\n\x08\x43itation\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0b\n\x03uri\x18\x02 \x01(\t\"Q\n\x0e\x41ttemptFailure\x12\x0f\n\x07message\x18\x01 \x01(\t\x12\r\n\x05\x66\x61tal\x18\x02 \x01(\x08\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\x11\n\ttraceback\x18\x04 \x01(\t\"\x95\x02\n\x0f\x43onnectResponse\x12$\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.ripieno.v1.Welcome\x12+\n\x0b\x61ssignments\x18\x02 \x03(\x0b\x32\x16.ripieno.v1.Assignment\x12/\n\rcancellations\x18\x03 \x03(\x0b\x32\x18.ripieno.v1.Cancellation\x12\x35\n\x10\x61\x63knowledgements\x18\x04 \x03(\x0b\x32\x1b.ripieno.v1.Acknowledgement\x12\x0f\n\x07\x64rained\x18\x05 \x01(\x08\x12\x36\n\x11suspension_offers\x18\x06 \x03(\x0b\x32\x1b.ripieno.v1.SuspensionOffer\"Q\n\x0fSuspensionOffer\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x10\n\x08offer_id\x18\x02 \x01(\x04\x12\x18\n\x10waiting_requests\x18\x03 \x01(\r\"\x93\x01\n\x07Welcome\x12,\n\theartbeat\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12(\n\x05lease\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x11max_payload_bytes\x18\x03 \x01(\x03\x12\x15\n\rmax_log_bytes\x18\x04 \x01(\x03\"\xf3\x01\n\nAssignment\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04step\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x17\n\x0fidempotency_key\x18\x05 \x01(\t\x12\x12\n\ninput_json\x18\x06 \x01(\t\x12\x15\n\rfeedback_json\x18\x07 \x01(\t\x12$\n\x07message\x18\x08 \x01(\x0b\x32\x13.ripieno.v1.Message\x12\x0f\n\x07\x61pi_key\x18\t \x01(\t\x12\x13\n\x0btraceparent\x18\n \x01(\t\x12\x13\n\x0bhas_results\x18\x0b \x01(\x08\"2\n\x0c\x43\x61ncellation\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"4\n\x0f\x41\x63knowledgement\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12\r\n\x05stale\x18\x02 \x01(\x08\":\n\x11ListAgentsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"P\n\x12ListAgentsResponse\x12!\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x11.ripieno.v1.Agent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"a\n\x05\x41gent\x12#\n\x04spec\x18\x01 \x01(\x0b\x32\x15.ripieno.v1.AgentSpec\x12#\n\x07workers\x18\x02 \x03(\x0b\x32\x12.ripieno.v1.Worker\x12\x0e\n\x06queued\x18\x03 \x01(\x03\"{\n\x06Worker\x12\x11\n\tworker_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x30\n\x0c\x63onnect_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xa3\x01\n\x0c\x41gentService\x12\x46\n\x07\x43onnect\x12\x1a.ripieno.v1.ConnectRequest\x1a\x1b.ripieno.v1.ConnectResponse(\x01\x30\x01\x12K\n\nListAgents\x12\x1d.ripieno.v1.ListAgentsRequest\x1a\x1e.ripieno.v1.ListAgentsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -30,39 +30,39 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_HELLO']._serialized_start=392
   _globals['_HELLO']._serialized_end=514
   _globals['_AGENTSPEC']._serialized_start=517
-  _globals['_AGENTSPEC']._serialized_end=770
-  _globals['_DELEGATES']._serialized_start=772
-  _globals['_DELEGATES']._serialized_end=799
-  _globals['_PROGRESS']._serialized_start=801
-  _globals['_PROGRESS']._serialized_end=896
-  _globals['_ATTEMPTRESULT']._serialized_start=899
-  _globals['_ATTEMPTRESULT']._serialized_end=1166
-  _globals['_RELEASE']._serialized_start=1168
-  _globals['_RELEASE']._serialized_end=1195
-  _globals['_CITATION']._serialized_start=1197
-  _globals['_CITATION']._serialized_end=1234
-  _globals['_ATTEMPTFAILURE']._serialized_start=1236
-  _globals['_ATTEMPTFAILURE']._serialized_end=1317
-  _globals['_CONNECTRESPONSE']._serialized_start=1320
-  _globals['_CONNECTRESPONSE']._serialized_end=1597
-  _globals['_SUSPENSIONOFFER']._serialized_start=1599
-  _globals['_SUSPENSIONOFFER']._serialized_end=1680
-  _globals['_WELCOME']._serialized_start=1683
-  _globals['_WELCOME']._serialized_end=1830
-  _globals['_ASSIGNMENT']._serialized_start=1833
-  _globals['_ASSIGNMENT']._serialized_end=2076
-  _globals['_CANCELLATION']._serialized_start=2078
-  _globals['_CANCELLATION']._serialized_end=2128
-  _globals['_ACKNOWLEDGEMENT']._serialized_start=2130
-  _globals['_ACKNOWLEDGEMENT']._serialized_end=2182
-  _globals['_LISTAGENTSREQUEST']._serialized_start=2184
-  _globals['_LISTAGENTSREQUEST']._serialized_end=2242
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=2244
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=2324
-  _globals['_AGENT']._serialized_start=2326
-  _globals['_AGENT']._serialized_end=2423
-  _globals['_WORKER']._serialized_start=2425
-  _globals['_WORKER']._serialized_end=2548
-  _globals['_AGENTSERVICE']._serialized_start=2551
-  _globals['_AGENTSERVICE']._serialized_end=2714
+  _globals['_AGENTSPEC']._serialized_end=801
+  _globals['_DELEGATES']._serialized_start=803
+  _globals['_DELEGATES']._serialized_end=830
+  _globals['_PROGRESS']._serialized_start=832
+  _globals['_PROGRESS']._serialized_end=927
+  _globals['_ATTEMPTRESULT']._serialized_start=930
+  _globals['_ATTEMPTRESULT']._serialized_end=1197
+  _globals['_RELEASE']._serialized_start=1199
+  _globals['_RELEASE']._serialized_end=1226
+  _globals['_CITATION']._serialized_start=1228
+  _globals['_CITATION']._serialized_end=1265
+  _globals['_ATTEMPTFAILURE']._serialized_start=1267
+  _globals['_ATTEMPTFAILURE']._serialized_end=1348
+  _globals['_CONNECTRESPONSE']._serialized_start=1351
+  _globals['_CONNECTRESPONSE']._serialized_end=1628
+  _globals['_SUSPENSIONOFFER']._serialized_start=1630
+  _globals['_SUSPENSIONOFFER']._serialized_end=1711
+  _globals['_WELCOME']._serialized_start=1714
+  _globals['_WELCOME']._serialized_end=1861
+  _globals['_ASSIGNMENT']._serialized_start=1864
+  _globals['_ASSIGNMENT']._serialized_end=2107
+  _globals['_CANCELLATION']._serialized_start=2109
+  _globals['_CANCELLATION']._serialized_end=2159
+  _globals['_ACKNOWLEDGEMENT']._serialized_start=2161
+  _globals['_ACKNOWLEDGEMENT']._serialized_end=2213
+  _globals['_LISTAGENTSREQUEST']._serialized_start=2215
+  _globals['_LISTAGENTSREQUEST']._serialized_end=2273
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=2275
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=2355
+  _globals['_AGENT']._serialized_start=2357
+  _globals['_AGENT']._serialized_end=2454
+  _globals['_WORKER']._serialized_start=2456
+  _globals['_WORKER']._serialized_end=2579
+  _globals['_AGENTSERVICE']._serialized_start=2582
+  _globals['_AGENTSERVICE']._serialized_end=2745
 # @@protoc_insertion_point(module_scope)

@@ -140,6 +140,8 @@ class AgentSpec(google.protobuf.message.Message):
     TIMEOUT_FIELD_NUMBER: builtins.int
     RETRIES_FIELD_NUMBER: builtins.int
     DELEGATES_FIELD_NUMBER: builtins.int
+    TOOL_FIELD_NUMBER: builtins.int
+    CONFIRM_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Letters of any script, digits, `_` and `-`."""
     description: builtins.str
@@ -164,6 +166,12 @@ class AgentSpec(google.protobuf.message.Message):
     @property
     def delegates(self) -> global___Delegates:
         """The only agents that it may send messages to. Absent allows any."""
+    tool: builtins.bool
+    """It is also a tool of this name, whose arguments are its input. Its input schema, if it has one,
+    must describe an object.
+    """
+    confirm: builtins.bool
+    """Only for a tool. However a step reaches it, a person approves the input before it is assigned."""
     def __init__(
         self,
         *,
@@ -176,9 +184,11 @@ class AgentSpec(google.protobuf.message.Message):
         timeout: google.protobuf.duration_pb2.Duration | None = ...,
         retries: builtins.int | None = ...,
         delegates: global___Delegates | None = ...,
+        tool: builtins.bool = ...,
+        confirm: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["_retries", b"_retries", "delegates", b"delegates", "retries", b"retries", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_retries", b"_retries", "delegates", b"delegates", "description", b"description", "input_schema_json", b"input_schema_json", "name", b"name", "output_schema_json", b"output_schema_json", "retries", b"retries", "slots", b"slots", "timeout", b"timeout", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_retries", b"_retries", "confirm", b"confirm", "delegates", b"delegates", "description", b"description", "input_schema_json", b"input_schema_json", "name", b"name", "output_schema_json", b"output_schema_json", "retries", b"retries", "slots", b"slots", "timeout", b"timeout", "tool", b"tool", "version", b"version"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_retries", b"_retries"]) -> typing_extensions.Literal["retries"] | None: ...
 
 global___AgentSpec = AgentSpec

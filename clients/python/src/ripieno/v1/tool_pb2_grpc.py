@@ -6,7 +6,8 @@ from ripieno.v1 import tool_pb2 as ripieno_dot_v1_dot_tool__pb2
 
 
 class ToolServiceStub(object):
-    """The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL".
+    """The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+    workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
     """
 
     def __init__(self, channel):
@@ -28,7 +29,8 @@ class ToolServiceStub(object):
 
 
 class ToolServiceServicer(object):
-    """The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL".
+    """The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+    workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
     """
 
     def CallTool(self, request, context):
@@ -73,7 +75,8 @@ def add_ToolServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ToolService(object):
-    """The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL".
+    """The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+    workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
     """
 
     @staticmethod

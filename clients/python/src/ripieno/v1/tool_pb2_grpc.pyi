@@ -18,7 +18,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class ToolServiceStub:
-    """The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL"."""
+    """The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+    workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
+    """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     CallTool: grpc.UnaryUnaryMultiCallable[
@@ -42,7 +44,9 @@ class ToolServiceStub:
     """
 
 class ToolServiceAsyncStub:
-    """The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL"."""
+    """The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+    workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
+    """
 
     CallTool: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.tool_pb2.CallToolRequest,
@@ -65,7 +69,9 @@ class ToolServiceAsyncStub:
     """
 
 class ToolServiceServicer(metaclass=abc.ABCMeta):
-    """The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL"."""
+    """The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+    workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
+    """
 
     @abc.abstractmethod
     def CallTool(

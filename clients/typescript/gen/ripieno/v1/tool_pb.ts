@@ -213,7 +213,8 @@ export const UnavailableToolServerSchema: GenMessage<UnavailableToolServer> = /*
   messageDesc(file_ripieno_v1_tool, 5);
 
 /**
- * The tools of the MCP servers in the operator's config. A tool's name is "SERVER.TOOL".
+ * The tools of the MCP servers in the operator's config, each named "SERVER.TOOL", and the tools that
+ * workers serve, whose names have no dot. An agent may call one of those if it may send it a message.
  *
  * @generated from service ripieno.v1.ToolService
  */

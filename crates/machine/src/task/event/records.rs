@@ -134,6 +134,9 @@ pub struct ChildCall {
     /// The sequence number of the message that this one answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reply_to: Option<u64>,
+    /// The tool call of unknown outcome that this one makes again, with the same idempotency key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<FrameId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -145,6 +148,8 @@ pub enum ChildCallKind {
     Confirm,
     /// With the run of a node that makes the call.
     Tool(NodeId),
+    /// A job of a tool that a worker serves.
+    CodeTool,
     Signal,
     Sleep,
     Question,
@@ -189,7 +194,7 @@ pub struct Question {
     /// A JSON string.
     pub text: Payload,
     pub content: Option<Payload>,
-    /// For the answer to an [`About::Question`].
+    /// For the answer to an [`About::Question`], or for an edit of the arguments of a tool in code.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Payload>,
     /// As [`super::Origin::unsupported`], for the content.
@@ -323,12 +328,15 @@ pub struct Failure {
     /// Under `on_failure: continue`, so it goes no further.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tolerated: bool,
+    /// Of a tool call that was sent, and whose result was lost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_have_acted: bool,
 }
 
 impl Failure {
     pub fn new(salt: &Salt, error: &Error, step: &Name) -> Self {
         let message = salt.payload(Json::of(&shorten(&error.message, MAX_ERROR_BYTES)));
-        Self { code: error.code, message, step: step.clone(), output: None, tolerated: false }
+        Self { code: error.code, message, step: step.clone(), output: None, tolerated: false, may_have_acted: false }
     }
 
     /// As expressions and agents see it.

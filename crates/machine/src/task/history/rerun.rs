@@ -173,7 +173,8 @@ impl TaskHistory {
                 continue;
             }
             let (input, agent) = (self.input(id), frame.agent());
-            let prompt = self.feedback(id).or_else(|| Some(frame.question()?.text.json()));
+            let prompt =
+                self.feedback(id).or_else(|| Some(frame.question().filter(|_| frame.job.is_none())?.text.json()));
             let likeness = Likeness {
                 parent,
                 op: self.task.op(id),
@@ -251,15 +252,18 @@ impl TaskHistory {
             object! {"tokens": limit.tokens, "usd": usd, "calls": limit.calls}.without_nulls()
         });
         let (agent, op) = (self.task[job].agent(), self.task.op(job));
+        // The grant for plans is needed only by what was a step of one.
+        let tool = Some(self.task[job].tool()).filter(|tool| !tool.is_empty() && self.task[job].child_call().is_none());
         let step = object! {
-            "agent": agent,
+            "agent": tool.is_none().then_some(&agent),
+            "tool": tool,
             "input": "${{ input }}",
             "output_schema": op.output_schema.as_ref().map(|schema| schema.source()),
             "timeout": op.timeout.map(|timeout| format!("{}ms", timeout.as_millis())),
-            "grounded": self.task.grounded(job).map(|_| "mark"),
+            "grounded": self.task.grounded(job).filter(|_| tool.is_none()).map(|_| "mark"),
         };
         let plan = object! {
-            "name": agent,
+            "name": agent.trim_start_matches('@'),
             "agents": (!agents.is_empty()).then_some(&agents),
             "memory": memory.without_nulls(),
             "budget": budget,

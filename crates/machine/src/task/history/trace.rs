@@ -277,7 +277,7 @@ impl Walk<'_> {
                         _ => {}
                     }
                 }
-                if let Some(job) = &frame.job {
+                if let Some(job) = frame.job.as_ref().filter(|_| !frame.is_mcp_step()) {
                     (hop.author, hop.version) = (job.agent.clone(), job.version.clone());
                 }
                 hop.confidence = history.result(id).and_then(|result| result.message.as_ref()?.confidence);

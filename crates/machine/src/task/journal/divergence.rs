@@ -53,7 +53,7 @@ impl Task {
     }
 
     fn target(&self, child: FrameId) -> String {
-        format!("{}{}", self[child].agent(), self[child].tool())
+        if self[child].job.is_some() { self[child].agent() } else { self[child].tool() }.into()
     }
 
     /// Whether the attempt should have asked for the entry by now. `held` is how long another request has waited for that.
@@ -88,7 +88,9 @@ fn describe(kind: ChildCallKind, target: &str) -> String {
     match kind {
         ChildCallKind::Call => format!("a call to agent {target:?}"),
         ChildCallKind::Send => format!("a message to agent {target:?}"),
-        ChildCallKind::Confirm | ChildCallKind::Tool(_) => format!("a call to the tool {target}"),
+        ChildCallKind::Confirm | ChildCallKind::Tool(_) | ChildCallKind::CodeTool => {
+            format!("a call to the tool {target}")
+        }
         ChildCallKind::Question => "a question".into(),
         ChildCallKind::Approval => "an approval".into(),
         ChildCallKind::Signal | ChildCallKind::Sleep => "a wait".into(),

@@ -117,7 +117,9 @@ impl Journal {
             entry.is_optional |= frames[child.frame.0 as usize].is_abandoned() && ended > progress;
             let Some(frame) = failed else { return true };
             // Nobody is asked again, and no wait begins again, on suspicion alone.
-            let is_suspect = !frame.is_wait() && (is_stuck || code != Code::Timeout && ended > progress);
+            let is_rejected = frame.question().is_some() && failure_code(frame) == Some(Code::Rejected);
+            let is_suspect =
+                !frame.is_wait() && !is_rejected && (is_stuck || code != Code::Timeout && ended > progress);
             if is_suspect || causes.contains(&child.frame) {
                 child.is_due = true;
                 entry.is_optional |= !frame.journal().is_some_and(Journal::has_durable_entries);

@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json};
 /// The stored plan that any of them may run.
 pub const INNER: &str = r#"{"name": "inner", "steps": {"only": {"agent": "work", "input": "${{ input }}"}}}"#;
 
-pub const KINDS: [&str; 12] = [
+pub const KINDS: [&str; 13] = [
     "agent",
+    "tool",
     "value",
     "steps",
     "plan",
@@ -75,6 +76,7 @@ impl Author<'_> {
         let input = json!({"exact": "${{ input.exact }}", "reads": reads});
         let mut step = match kind {
             "agent" => json!({"agent": "work", "input": input}),
+            "tool" => json!({"tool": "refund", "input": input}),
             "value" => json!({"value": input}),
             "steps" => json!({"steps": self.group(depth + 1, None).0, "after": needs}),
             "plan" => json!({"plan": "inner", "input": input}),
@@ -94,7 +96,7 @@ impl Author<'_> {
         if kind == "agent" {
             self.maybe(&mut step, 0.2, "cache", json!("1h"));
         }
-        if !matches!(kind, "value" | "approval" | "question" | "wait") {
+        if !matches!(kind, "tool" | "value" | "approval" | "question" | "wait") {
             let grounded = self.one_of(json!(["mark", "strict"]));
             self.maybe(&mut step, 0.15, "grounded", grounded);
         }

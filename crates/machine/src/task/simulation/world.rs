@@ -74,6 +74,9 @@ impl World {
                 assignment.message.payload.json().get("exact").is_none_or(|exact| exact.text() == EXACT),
                 "JSON was changed"
             );
+            if assignment.agent == "refund" {
+                assert_eq!(assignment.message.payload.json(), Json::of("edited"), "a tool ran without its approval");
+            }
             self.assignments.push(assignment);
         }
         if self.crashes == Crashes::Always || is_random && self.dice.random_bool(0.05) {
@@ -118,7 +121,11 @@ impl World {
             0 => Command::Assign {
                 queue: needs.wants[nth].queue(),
                 lease_owner: HOLDER,
-                defaults: AgentDefaults::default(),
+                defaults: AgentDefaults {
+                    tool: (needs.wants[nth].agent == "refund")
+                        .then_some(crate::task::CodeTool { confirm: true, schema: None }),
+                    ..AgentDefaults::default()
+                },
             },
             1 => return self.answer(&free[nth]),
             2 => {
@@ -214,8 +221,11 @@ impl World {
             55..57 => return self.resume(),
             57..65 => child_call(CallKind::Message { wait: heads, priority: None, reply_to: None }),
             65..70 => child_call(CallKind::Tool {
-                confirm: heads,
-                timeout: Duration::from_secs(30),
+                policy: crate::task::ToolPolicy {
+                    confirm: heads,
+                    is_idempotent: false,
+                    timeout: Duration::from_secs(30),
+                },
                 node: NodeId(1),
                 lost: Vec::new(),
             }),

@@ -81,7 +81,8 @@ impl Tree {
         let frames: Vec<&Frame> = parts.iter().map(|&part| &task[part]).collect();
         let work = Frame::work(&frames);
         let job = work.and_then(|work| work.job.as_ref());
-        let question = frames.iter().filter(|part| part.is_open()).find_map(|part| part.question());
+        let asks = |part: &Frame| part.is_open() && (part.job.is_none() || part.is_unconfirmed());
+        let question = frames.iter().filter(|part| asks(part)).find_map(|part| part.question());
         let status = match (frame.outcome(), job.map(|job| &job.state)) {
             (Some(Outcome::Succeeded(_)), _) => StepStatus::Succeeded,
             (Some(Outcome::Failed(_)), _) => StepStatus::Failed,
@@ -108,7 +109,7 @@ impl Tree {
             is_dropped: id != FrameId::ROOT && !task.is_step(id),
             is_superseded: self.is_superseded(id),
             agent: job.map(|job| job.agent.clone()).unwrap_or_default(),
-            tool: frame.tool(),
+            tool: work.unwrap_or(frame).tool(),
             attempts: job.map_or(0, |job| job.attempts),
             start: frame.opened,
             end: frame.end.as_ref().map(|(time, _)| *time),
