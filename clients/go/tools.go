@@ -7,9 +7,9 @@ import (
 	pb "ripieno/gen/ripieno/v1"
 )
 
-// A Tool belongs to an MCP server in the operator's config.
+// A Tool belongs to an MCP server in the operator's config, or is served by a worker.
 type Tool struct {
-	// Name is "SERVER.TOOL".
+	// Name is "SERVER.TOOL", or has no dot if a worker serves it.
 	Name        string
 	Description string
 	// InputSchema is the JSON Schema of its arguments.

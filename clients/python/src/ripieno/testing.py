@@ -18,9 +18,10 @@ from ripieno._worker.attempts import Attempt
 from ripieno._worker.context import Context, SyncContext, _BaseContext
 from ripieno._worker.stand_in import Chat, Seen, Sent, StandIn
 from ripieno._worker.stand_in_journal import JournalStandIn
+from ripieno._worker.stand_in_tool import answering
 from ripieno.v1 import agent_pb2, types_pb2
 
-__all__ = ["Chat", "FakeContext", "FakeSyncContext", "Seen", "Sent"]
+__all__ = ["Chat", "FakeContext", "FakeSyncContext", "Seen", "Sent", "real_tool"]
 
 
 class _Fake(_BaseContext):
@@ -85,3 +86,11 @@ class FakeContext(_Fake, Context):
 
 class FakeSyncContext(_Fake, SyncContext):
     """For a plain handler."""
+
+
+def real_tool(function: Callable[..., Any], **context: Any) -> Callable[[Any], Any]:
+    """An entry for `tools` that runs a function under `@worker.tool`, with its arguments checked.
+
+    The function gets a fake context of its own, made with `context`. Nobody is asked to confirm.
+    """
+    return answering(function, lambda is_async: (FakeContext if is_async else FakeSyncContext)(**context))

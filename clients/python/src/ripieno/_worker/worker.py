@@ -13,7 +13,7 @@ from typing import Any, TypeVar, overload
 from ripieno import _loops
 from ripieno._durations import Duration
 from ripieno._endpoints import Endpoints, File, Servers
-from ripieno._worker import children, idleness
+from ripieno._worker import children, idleness, tool
 from ripieno._worker.agent import Agent
 from ripieno._worker.context import Context, SyncContext
 from ripieno._worker.session import Session, Shutdown
@@ -21,6 +21,7 @@ from ripieno._worker.session import Session, Shutdown
 Handler = TypeVar(
     "Handler", bound=Callable[[Context, Any], Awaitable[Any]] | Callable[[SyncContext, Any], Any]
 )
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Worker:
@@ -75,15 +76,49 @@ class Worker:
             return self.agent(**options)(name)
 
         def register(handler: Handler) -> Handler:
-            if self._serving:
-                raise RuntimeError("agents must be registered before the worker runs")
-            agent = Agent(handler, name=name, **options)
-            if agent.spec.name in self._agents:
-                raise ValueError(f"this worker already has an agent named {agent.spec.name!r}")
-            self._agents[agent.spec.name] = agent
+            self._add(Agent(handler, name=name, **options))
             return handler
 
         return register
+
+    @overload
+    def tool(self, name: Function, /) -> Function: ...
+
+    @overload
+    def tool(
+        self,
+        name: str | None = None,
+        *,
+        confirm: bool = False,
+        description: str | None = None,
+        version: str = "",
+        slots: int = 1,
+        timeout: Duration | None = None,
+        retries: int | None = None,
+        delegates: Iterable[str] | None = None,
+    ) -> Callable[[Function], Function]: ...
+
+    def tool(self, name: Any = None, **options: Any) -> Any:
+        """Registers a function as a tool, and returns it unchanged.
+
+        Its parameters are the tool's arguments, apart from a first one that is `ctx`. With `confirm`, each
+        call waits for a person. The rest is as for `agent`.
+        """
+        if callable(name):
+            return self.tool(**options)(name)
+
+        def register(function: Function) -> Function:
+            self._add(tool.as_agent(function, name=name, **options))
+            return function
+
+        return register
+
+    def _add(self, agent: Agent) -> None:
+        if self._serving:
+            raise RuntimeError("agents must be registered before the worker runs")
+        if agent.spec.name in self._agents:
+            raise ValueError(f"this worker already has an agent named {agent.spec.name!r}")
+        self._agents[agent.spec.name] = agent
 
     def run(self) -> None:
         """Serves until SIGTERM, Ctrl-C or `drain`, and then drains. A second Ctrl-C stops at once.
