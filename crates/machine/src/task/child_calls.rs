@@ -198,6 +198,7 @@ enum Move {
     Join(FrameId),
     /// An agent's job failed or was cancelled, and goes on from its own journal.
     Resume(FrameId),
+    /// Also for a tool call that a person has approved, or whose node is gone.
     Start,
 }
 
