@@ -1,5 +1,15 @@
 """Serve agents to a ripieno server, and run plans on it."""
 
+from ripieno._client.admin import (
+    BudgetInfo,
+    Erasure,
+    Key,
+    KnowledgeVersion,
+    PlanCheck,
+    Problem,
+    StoredPlan,
+    TaskCopy,
+)
 from ripieno._client.asynchronous import AsyncClient, AsyncTask
 from ripieno._client.blocking import Client, Task
 from ripieno._client.models import Model, ModelPrices
@@ -69,6 +79,7 @@ __all__ = [
     "Attempt",
     "Budget",
     "BudgetExhausted",
+    "BudgetInfo",
     "Call",
     "CallFailed",
     "Cancelled",
@@ -79,6 +90,7 @@ __all__ = [
     "Difference",
     "Diverged",
     "ElementCounts",
+    "Erasure",
     "Event",
     "FailedPrecondition",
     "Failure",
@@ -89,6 +101,8 @@ __all__ = [
     "Hop",
     "InvalidArgument",
     "Issue",
+    "Key",
+    "KnowledgeVersion",
     "LogHandler",
     "Memory",
     "MemoryEntry",
@@ -99,6 +113,8 @@ __all__ = [
     "NotFound",
     "Payload",
     "PermissionDenied",
+    "PlanCheck",
+    "Problem",
     "ProviderError",
     "Rejected",
     "Replay",
@@ -106,9 +122,11 @@ __all__ = [
     "RipienoError",
     "SourceRef",
     "Step",
+    "StoredPlan",
     "SyncChatStream",
     "SyncContext",
     "Task",
+    "TaskCopy",
     "TaskFailed",
     "TaskInfo",
     "TimeSpan",

@@ -5,8 +5,9 @@ An `Exchange` yields requests, is sent each one's response, and returns its resu
 
 import functools
 import os
-from collections.abc import Awaitable, Callable, Generator, Iterable
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from google.protobuf import message_factory
 from google.protobuf.message import Message as Proto
@@ -69,6 +70,31 @@ def pages(request: Any, read: Callable[[Any], Iterable[T]]) -> Exchange[list[T]]
         if not page.next_page_token:
             return items
         request.page_token = page.next_page_token
+
+
+@dataclass(frozen=True)
+class Listing(Generic[T]):
+    """A list that may be too long to hold, so each page is asked for when it is needed."""
+
+    request: Any
+    read: Callable[[Any], Iterable[T]]
+
+    def items(self, send: Callable[[Proto], Any]) -> Iterator[T]:
+        while True:
+            page = send(self.request)
+            yield from self.read(page)
+            if not page.next_page_token:
+                return
+            self.request.page_token = page.next_page_token
+
+    async def items_async(self, send: Callable[[Proto], Awaitable[Any]]) -> AsyncIterator[T]:
+        while True:
+            page = await send(self.request)
+            for item in self.read(page):
+                yield item
+            if not page.next_page_token:
+                return
+            self.request.page_token = page.next_page_token
 
 
 def request_id() -> str:

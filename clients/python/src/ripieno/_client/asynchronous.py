@@ -10,9 +10,10 @@ import grpc.aio
 from google.protobuf.message import Message as Proto
 
 from ripieno import _convert, _exchange, _tracing
-from ripieno._client import requests, tasks
+from ripieno._client import admin, requests, tasks
 from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
+from ripieno._durations import Duration
 from ripieno._endpoints import Address, Endpoints, File, Servers
 from ripieno._files import AsyncFiles
 from ripieno._memory import AsyncMemory, Place
@@ -84,6 +85,62 @@ class AsyncClient:
     def knowledge(self, space: str) -> AsyncMemory:
         """A space of the memory that tasks share."""
         return AsyncMemory(self._transport.call, Place(space=space))
+
+    async def create_key(
+        self, name: str, role: admin.Role, *, agents: Sequence[str] = (), expires_in: Duration | None = None
+    ) -> str:
+        """Returns the new key's secret, which the server cannot tell again. A name is never used twice."""
+        return await self._transport.run(admin.create_key(name, role, agents, expires_in))
+
+    async def list_keys(self) -> list[admin.Key]:
+        """Every key by name, revoked ones too."""
+        return await self._transport.run(admin.keys())
+
+    async def revoke_key(self, name: str) -> None:
+        """Refuses the key and its conversations' tokens from now on, on every node."""
+        await self._transport.run(admin.revoke_key(name))
+
+    async def set_budget(
+        self,
+        scope: str,
+        *,
+        tokens: int | None = None,
+        usd: float | None = None,
+        calls: int | None = None,
+        per: admin.Period | None = None,
+    ) -> admin.BudgetInfo:
+        """Replaces the budget of `agent:NAME`, `key:NAME`, `user:NAME` or `user:*`. Spending still counts."""
+        return await self._transport.run(admin.set_budget(scope, tokens, usd, calls, per))
+
+    async def unset_budget(self, scope: str) -> admin.BudgetInfo:
+        """Undoes `set_budget`, so that the config's budget holds again, or for a user that of `user:*`."""
+        return await self._transport.run(admin.unset_budget(scope))
+
+    def budgets(self) -> AsyncIterator[admin.BudgetInfo]:
+        """Yields each scope that has a budget or has spent."""
+        return admin.budgets().items_async(self._transport.call)
+
+    async def put_plan(self, plan: requests.Plan) -> admin.StoredPlan:
+        """Stores a path's or a dict's plan under its `name`. The same text again makes no new version."""
+        return await self._transport.run(admin.put_plan(plan))
+
+    async def plan(self, name: str, version: int | None = None) -> admin.StoredPlan:
+        """A stored plan, by default its newest version."""
+        return await self._transport.run(admin.plan(name, version))
+
+    async def plans(self) -> list[admin.StoredPlan]:
+        """The newest version of each stored plan by name, without its text."""
+        return await self._transport.run(admin.plans())
+
+    async def check_plan(self, plan: requests.Plan) -> admin.PlanCheck:
+        """Finds every mistake in a path's or a dict's plan, and stores nothing."""
+        return await self._transport.run(admin.check_plan(plan))
+
+    async def erase_task(
+        self, task_id: str, *, dry_run: bool = False, max_copies: int | None = None
+    ) -> admin.Erasure:
+        """Deletes an ended task's content for good, with every copy of it. `dry_run` only lists those."""
+        return await self._transport.run(admin.erase(dry_run, max_copies, task_id=task_id))
 
     async def close(self) -> None:
         """Closes the connections. Tasks go on."""

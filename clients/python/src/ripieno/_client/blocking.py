@@ -10,9 +10,10 @@ import grpc
 from google.protobuf.message import Message as Proto
 
 from ripieno import _convert, _exchange, _loops, _tracing
-from ripieno._client import requests, tasks
+from ripieno._client import admin, requests, tasks
 from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
+from ripieno._durations import Duration
 from ripieno._endpoints import Address, Endpoints, File, Servers
 from ripieno._files import Files
 from ripieno._memory import Memory, Place
@@ -88,6 +89,62 @@ class Client:
     def knowledge(self, space: str) -> Memory:
         """A space of the memory that tasks share."""
         return Memory(self._transport.call, Place(space=space))
+
+    def create_key(
+        self, name: str, role: admin.Role, *, agents: Sequence[str] = (), expires_in: Duration | None = None
+    ) -> str:
+        """Returns the new key's secret, which the server cannot tell again. A name is never used twice."""
+        return self._transport.run(admin.create_key(name, role, agents, expires_in))
+
+    def list_keys(self) -> list[admin.Key]:
+        """Every key by name, revoked ones too."""
+        return self._transport.run(admin.keys())
+
+    def revoke_key(self, name: str) -> None:
+        """Refuses the key and its conversations' tokens from now on, on every node."""
+        self._transport.run(admin.revoke_key(name))
+
+    def set_budget(
+        self,
+        scope: str,
+        *,
+        tokens: int | None = None,
+        usd: float | None = None,
+        calls: int | None = None,
+        per: admin.Period | None = None,
+    ) -> admin.BudgetInfo:
+        """Replaces the budget of `agent:NAME`, `key:NAME`, `user:NAME` or `user:*`. Spending still counts."""
+        return self._transport.run(admin.set_budget(scope, tokens, usd, calls, per))
+
+    def unset_budget(self, scope: str) -> admin.BudgetInfo:
+        """Undoes `set_budget`, so that the config's budget holds again, or for a user that of `user:*`."""
+        return self._transport.run(admin.unset_budget(scope))
+
+    def budgets(self) -> Iterator[admin.BudgetInfo]:
+        """Yields each scope that has a budget or has spent."""
+        return admin.budgets().items(self._transport.call)
+
+    def put_plan(self, plan: requests.Plan) -> admin.StoredPlan:
+        """Stores a path's or a dict's plan under its `name`. The same text again makes no new version."""
+        return self._transport.run(admin.put_plan(plan))
+
+    def plan(self, name: str, version: int | None = None) -> admin.StoredPlan:
+        """A stored plan, by default its newest version."""
+        return self._transport.run(admin.plan(name, version))
+
+    def plans(self) -> list[admin.StoredPlan]:
+        """The newest version of each stored plan by name, without its text."""
+        return self._transport.run(admin.plans())
+
+    def check_plan(self, plan: requests.Plan) -> admin.PlanCheck:
+        """Finds every mistake in a path's or a dict's plan, and stores nothing."""
+        return self._transport.run(admin.check_plan(plan))
+
+    def erase_task(
+        self, task_id: str, *, dry_run: bool = False, max_copies: int | None = None
+    ) -> admin.Erasure:
+        """Deletes an ended task's content for good, with every copy of it. `dry_run` only lists those."""
+        return self._transport.run(admin.erase(dry_run, max_copies, task_id=task_id))
 
     def close(self) -> None:
         """Closes the connections. Tasks go on."""

@@ -11,7 +11,7 @@ from google.protobuf.message import Message as Proto
 
 from ripieno import _json
 from ripieno._errors import TaskFailed
-from ripieno.v1 import event_pb2, provenance_pb2, task_pb2
+from ripieno.v1 import audit_pb2, event_pb2, provenance_pb2, task_pb2, types_pb2
 
 Plan = str | os.PathLike[str] | Mapping[str, Any]
 Submission = TypeVar("Submission", task_pb2.SubmitTaskRequest, task_pb2.RunTaskRequest)
@@ -60,6 +60,11 @@ def plan_text(plan: Plan) -> str:
         raise ValueError(f"{path} is not UTF-8; save it in that encoding ({error})") from None
 
 
+def limit(tokens: int | None, usd: float | None, calls: int | None) -> types_pb2.Limit | None:
+    given = types_pb2.Limit(tokens=tokens, nano_usd=None if usd is None else round(usd * 1e9), calls=calls)
+    return given if given.ListFields() else None
+
+
 def watch(task_id: str, cursor: str, types: Sequence[str], agent: str) -> event_pb2.WatchEventsRequest:
     types = [types] if isinstance(types, str) else types
     return event_pb2.WatchEventsRequest(
@@ -71,7 +76,8 @@ def time_limit_s(request: Proto, answer_s: float) -> float | None:
     """How long a node may take over `request`, given how long it may take over one that does not wait."""
     if isinstance(request, (task_pb2.RunTaskRequest, task_pb2.GetTaskRequest)):
         return request.wait.ToMilliseconds() / 1000 + answer_s
-    return None if isinstance(request, provenance_pb2.ReplayStepRequest) else answer_s
+    is_long = isinstance(request, (provenance_pb2.ReplayStepRequest, audit_pb2.EraseTaskRequest))
+    return None if is_long else answer_s
 
 
 def waited_in_vain(request: Proto, response: Any) -> bool:
@@ -88,8 +94,8 @@ def has_ended(task: task_pb2.Task) -> bool:
 
 
 def output(task: task_pb2.Task) -> Any:
-    """The output of a task that has ended, or its failure as an exception."""
-    if task.status != task_pb2.TASK_STATUS_SUCCEEDED:
+    """The output of a task that has ended, or its failure or erasure as an exception."""
+    if task.status != task_pb2.TASK_STATUS_SUCCEEDED or task.HasField("error"):
         raise TaskFailed(task.error.code, task.error.message, task.task_id)
     return _json.decode(task.output_json)
 

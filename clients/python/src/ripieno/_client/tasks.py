@@ -7,7 +7,7 @@ from ripieno import _convert, _json
 from ripieno._client import requests
 from ripieno._exchange import Exchange, pages, request_id
 from ripieno._records import Approval, Attempt, Call, Payload, Replay, Step, TaskInfo, Trace
-from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2, types_pb2
+from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2
 
 
 def run(
@@ -117,10 +117,7 @@ def answer(task_id: str, value: object, step: str | Approval) -> Exchange[None]:
 def resume(
     task_id: str, tokens: int | None, usd: float | None, calls: int | None, fresh: bool
 ) -> Exchange[None]:
-    budget = types_pb2.Limit(tokens=tokens, nano_usd=None if usd is None else round(usd * 1e9), calls=calls)
-    yield task_pb2.ResumeTaskRequest(
-        task_id=task_id, budget=budget if budget.ListFields() else None, fresh=fresh
-    )
+    yield task_pb2.ResumeTaskRequest(task_id=task_id, budget=requests.limit(tokens, usd, calls), fresh=fresh)
 
 
 def rate(task_id: str, score: int, comment: str) -> Exchange[None]:

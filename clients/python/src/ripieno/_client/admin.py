@@ -1,0 +1,201 @@
+"""What a client can ask about keys, budgets, stored plans and erasing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from ripieno import _convert, _durations
+from ripieno._client import requests
+from ripieno._convert import _amount, _optional, _time
+from ripieno._exchange import Exchange, Listing, pages
+from ripieno._records import Amount, Budget
+from ripieno.v1 import audit_pb2, budget_pb2, key_pb2, plan_pb2, types_pb2
+
+Role = Literal["admin", "client", "worker", "approver", "viewer"]
+Period = Literal["hour", "day", "month"]
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """`agents` are those that a worker's key may serve."""
+
+    name: str
+    role: str
+    agents: list[str]
+    create_time: datetime
+    expire_time: datetime | None
+    revoke_time: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetInfo:
+    """`spent` is in the current `period`, and with no period it counts for ever."""
+
+    scope: str
+    limit: Budget
+    period: str | None
+    spent: Amount
+    held: Amount
+    left: Budget
+
+
+@dataclass(frozen=True, slots=True)
+class StoredPlan:
+    """`text` is empty in a listing."""
+
+    name: str
+    version: int
+    description: str
+    text: str
+    create_time: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """A mistake in a plan. `line` and `column` count from 1."""
+
+    line: int
+    column: int
+    message: str
+    suggestion: str
+
+
+@dataclass(frozen=True, slots=True)
+class PlanCheck:
+    """A plan can run if it has no `problems`."""
+
+    problems: list[Problem]
+    warnings: list[Problem]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskCopy:
+    """A task that got content from `source_task_id`. `kind` says how, such as `fork` or `cache`."""
+
+    task_id: str
+    source_task_id: str
+    kind: str
+
+
+@dataclass(frozen=True, slots=True)
+class KnowledgeVersion:
+    """A value in a space, and the task that wrote it."""
+
+    space: str
+    key: str
+    version: int
+    task_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Erasure:
+    """What was erased besides what was named, or would be."""
+
+    copies: list[TaskCopy]
+    knowledge: list[KnowledgeVersion]
+
+
+def create_key(
+    name: str, role: Role, agents: Sequence[str], expires_in: _durations.Duration | None
+) -> Exchange[str]:
+    agents = [agents] if isinstance(agents, str) else agents
+    request = key_pb2.CreateKeyRequest(
+        name=name, role=_convert.number(key_pb2.Role, "role", role), agents=agents
+    )
+    if expires_in is not None:
+        request.expires_in.FromTimedelta(_durations.parse("expires_in", expires_in))
+    response: key_pb2.CreateKeyResponse = yield request
+    return response.secret
+
+
+def keys() -> Exchange[list[Key]]:
+    return pages(key_pb2.ListKeysRequest(), lambda page: map(_key, page.keys))
+
+
+def revoke_key(name: str) -> Exchange[None]:
+    yield key_pb2.RevokeKeyRequest(name=name)
+
+
+def set_budget(
+    scope: str, tokens: int | None, usd: float | None, calls: int | None, per: Period | None
+) -> Exchange[BudgetInfo]:
+    limit = requests.limit(tokens, usd, calls)
+    if limit is None:
+        raise ValueError("give `tokens`, `usd` or `calls`; `unset_budget` takes a budget away")
+    period = None if per is None else _convert.number(budget_pb2.Period, "per", per)
+    return _budget((yield budget_pb2.SetBudgetRequest(scope=scope, limit=limit, period=period)).budget)
+
+
+def unset_budget(scope: str) -> Exchange[BudgetInfo]:
+    return _budget((yield budget_pb2.SetBudgetRequest(scope=scope)).budget)
+
+
+def budgets() -> Listing[BudgetInfo]:
+    return Listing(budget_pb2.ListBudgetsRequest(), lambda page: map(_budget, page.budgets))
+
+
+def put_plan(plan: requests.Plan) -> Exchange[StoredPlan]:
+    return _plan((yield plan_pb2.PutPlanRequest(plan=_text(plan))).plan)
+
+
+def plan(name: str, version: int | None) -> Exchange[StoredPlan]:
+    return _plan((yield plan_pb2.GetPlanRequest(name=name, version=version)).plan)
+
+
+def plans() -> Exchange[list[StoredPlan]]:
+    return pages(plan_pb2.ListPlansRequest(), lambda page: map(_plan, page.plans))
+
+
+def check_plan(plan: requests.Plan) -> Exchange[PlanCheck]:
+    found: plan_pb2.CheckPlanResponse = yield plan_pb2.CheckPlanRequest(plan=_text(plan))
+    return PlanCheck(list(map(_problem, found.problems)), list(map(_problem, found.warnings)))
+
+
+def erase(dry_run: bool, max_copies: int | None, **what: str) -> Exchange[Erasure]:
+    request = audit_pb2.EraseTaskRequest(dry_run=dry_run, max_copies=max_copies, **what)
+    erased: audit_pb2.EraseTaskResponse = yield request
+    return Erasure(
+        copies=[TaskCopy(it.task_id, it.source_task_id, _convert.word(it, "kind")) for it in erased.copies],
+        knowledge=[KnowledgeVersion(it.space, it.key, it.version, it.task_id) for it in erased.knowledge],
+    )
+
+
+def _text(plan: requests.Plan) -> str:
+    if isinstance(plan, str) and requests.is_name(plan):
+        raise ValueError(f"the plan is a path or a dict here, and there is no file {plan!r}")
+    return requests.plan_text(plan)
+
+
+def _key(wire: key_pb2.Key) -> Key:
+    return Key(
+        name=wire.name,
+        role=_convert.word(wire, "role"),
+        agents=list(wire.agents),
+        create_time=_time(wire.create_time),
+        expire_time=_optional(wire, "expire_time", _time),
+        revoke_time=_optional(wire, "revoke_time", _time),
+    )
+
+
+def _limit(wire: types_pb2.Limit) -> Budget:
+    return Budget(**{field.name: value for field, value in wire.ListFields()})
+
+
+def _budget(wire: budget_pb2.Budget) -> BudgetInfo:
+    return BudgetInfo(
+        scope=wire.scope,
+        limit=_limit(wire.limit),
+        period=_convert.word(wire, "period") if wire.period else None,
+        spent=_amount(wire.spent),
+        held=_amount(wire.held),
+        left=_limit(wire.left),
+    )
+
+
+def _plan(wire: plan_pb2.Plan) -> StoredPlan:
+    return StoredPlan(wire.name, wire.version, wire.description, wire.text, _time(wire.create_time))
+
+
+def _problem(wire: plan_pb2.Problem) -> Problem:
+    return Problem(wire.line, wire.column, wire.message, wire.suggestion)
