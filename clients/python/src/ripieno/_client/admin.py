@@ -123,7 +123,7 @@ def set_budget(
     limit = requests.limit(tokens, usd, calls)
     if limit is None:
         raise ValueError("give `tokens`, `usd` or `calls`; `unset_budget` takes a budget away")
-    period = None if per is None else _convert.number(budget_pb2.Period, "per", per)
+    period = budget_pb2.PERIOD_UNSPECIFIED if per is None else _convert.number(budget_pb2.Period, "per", per)
     return _budget((yield budget_pb2.SetBudgetRequest(scope=scope, limit=limit, period=period)).budget)
 
 
@@ -140,7 +140,7 @@ def put_plan(plan: requests.Plan) -> Exchange[StoredPlan]:
 
 
 def plan(name: str, version: int | None) -> Exchange[StoredPlan]:
-    return _plan((yield plan_pb2.GetPlanRequest(name=name, version=version)).plan)
+    return _plan((yield plan_pb2.GetPlanRequest(name=name, version=version or 0)).plan)
 
 
 def plans() -> Exchange[list[StoredPlan]]:
