@@ -14,14 +14,22 @@ from urllib.parse import urlsplit
 import grpc
 
 from benches import nodes
-from benches.loads import disk, durable, growth, memory, queues, report, stalls
+from benches.loads import disk, durable, files, growth, memory, queues, report, stalls
 from benches.loads.cap import cgroup
 from benches.loads.case import PEAK, STORE, Bench, Case, Wrong, expect, single
 from benches.loads.server import Server
 from benches.programs import LOAD, announced, build_load, process, provider
 from ripieno import Client, RipienoError
 
-CASES = [*memory.CASES, *disk.CASES, *queues.CASES, *growth.CASES, *stalls.CASES, *durable.CASES]
+CASES = [
+    *memory.CASES,
+    *disk.CASES,
+    *queues.CASES,
+    *growth.CASES,
+    *stalls.CASES,
+    *durable.CASES,
+    *files.CASES,
+]
 
 _FAILURES = (RipienoError, Wrong, RuntimeError, OSError, grpc.RpcError, subprocess.CalledProcessError)
 _ROUND_TRIP_SECONDS = 0.002

@@ -48,7 +48,7 @@ func TestAFilePassesThroughAHandlerThatRunsTwice(t *testing.T) {
 
 	sent, err := client.Files().PutPath(ctx, path)
 	check(t, err)
-	body := run[ripieno.File](t, client, oneStep("backoff: 1ms"), sent)
+	body := run[ripieno.File](t, client, oneStep(), sent)
 
 	equal(t, sent, ripieno.File{ID: sent.ID, Name: "图.png", Size: 2<<20 + 5, MediaType: "image/png"})
 	equal(t, body, ripieno.File{ID: receive(t, firstTry).ID, Name: "body", Size: 2 << 20, MediaType: "x/y"})

@@ -190,11 +190,12 @@ impl dyn Driver + '_ {
         Ok(strays)
     }
 
-    /// Those of these erased chains that have payloads which nothing is going to delete.
+    /// Those of these erased chains that have payloads or files which nothing is going to delete.
     pub async fn unswept(&self, ids: &[TaskId]) -> Result<Vec<TaskId>, Error> {
         let sql = "WITH k (id) AS ({rows}) SELECT id FROM k \
                    WHERE COALESCE((SELECT chain FROM payloads WHERE chain = k.id LIMIT 1), \
-                   (SELECT chain FROM chunks WHERE chain = k.id LIMIT 1)) IS NOT NULL \
+                   (SELECT chain FROM chunks WHERE chain = k.id LIMIT 1), \
+                   (SELECT chain FROM files WHERE chain = k.id LIMIT 1)) IS NOT NULL \
                    AND COALESCE((SELECT pending FROM removals WHERE id = k.id), 0) <> 1";
         self.rows(Query::many(sql, ids.iter().map(|id| [id.into()])), Row::task_id).await
     }
