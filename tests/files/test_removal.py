@@ -97,6 +97,15 @@ def test_erasing_a_task_reaches_every_task_that_got_its_file(rig, server, worker
     assert not server.api.VerifyAudit().flaws
 
 
+def test_an_audit_finds_a_file_that_an_erased_task_still_holds(rig, server):
+    task = server.run(PASS_ON, put(server, b"content")).task_id
+    rig.store.sql("CREATE TABLE saved AS SELECT * FROM files")
+    server.api.EraseTask(task_id=task)
+    rig.store.sql("INSERT INTO files SELECT * FROM saved")
+
+    assert [flaw.task_id for flaw in server.api.VerifyAudit().flaws] == [task]
+
+
 def test_erasing_a_pruned_task_still_reaches_its_file(rig, server, worker):
     file = write_in_a_task(server, worker)
     by_input(server, file)

@@ -10,6 +10,7 @@ import zipfile
 import pytest
 from harness.api import refusal
 from harness.crew import Crew
+from harness.server import output_of
 from harness.stores import PostgresStore
 from harness.waiting import until
 from pydantic import BaseModel
@@ -91,6 +92,45 @@ def test_a_handler_that_runs_again_gets_the_same_reference_and_stores_nothing_mo
     assert references[0] == references[1] == references[2] == File.model_validate(first)
     assert len({first["$file"], renamed["$file"], other_task["$file"]}) == 3
     assert get(server, first) == get(server, renamed) == content
+
+
+def test_a_call_that_was_given_a_file_is_not_made_again_by_the_next_attempt(server):
+    crew = Crew()
+
+    @crew.agent
+    async def writer(ctx, input):
+        echoed = await ctx.call("echo", await ctx.files.put(noise(MIB + 1)))
+        if ctx.attempt == 1:
+            raise RuntimeError("once more")
+        return echoed
+
+    with crew.serving(server):
+        task = server.run("steps: {a: {agent: writer, backoff: 1ms}}")
+
+    assert get(server, output_of(task)["a"]) == noise(MIB + 1)
+    assert [run.agent for run in crew.runs(task.task_id)] == ["writer", "echo", "writer"]
+
+
+@pytest.mark.stores("postgres")
+def test_an_upload_and_a_download_go_on_at_the_next_node(rig):
+    first, second, third = (rig.server() for _ in range(3))
+    content = noise(3 * MIB)
+
+    class Fateful(io.BytesIO):
+        def seekable(self):
+            return False
+
+        def read(self, size):
+            if self.tell() == 2 * MIB:
+                first.kill()
+            return super().read(size)
+
+    with Client([first.address, second.address, third.address]) as client:
+        stream = client.files.open(client.files.put(Fateful(content)))
+        start = stream.read(MIB)
+        second.kill()
+        assert start + stream.read() == content
+    assert not first.process.running
 
 
 def test_content_that_is_streamed_twice_is_kept_once(rig, server):
