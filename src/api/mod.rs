@@ -79,6 +79,10 @@ impl Api {
                     journal_service_server::JournalServiceServer::new(self.clone()).max_decoding_message_size(most),
                 )
                 .add_service(file_service_server::FileServiceServer::new(self.clone()).max_decoding_message_size(most))
+                .add_service(
+                    conversation_service_server::ConversationServiceServer::new(self.clone())
+                        .max_decoding_message_size(most),
+                )
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
                 .add_service(stats_service_server::StatsServiceServer::new(self.clone()))

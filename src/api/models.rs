@@ -52,7 +52,7 @@ pub fn routes() -> Router<Api> {
 pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequest {
     let (attempt, allowed) = match &caller.principal {
         Principal::Attempt(key) => (Some((key.attempt.clone(), key.agent.clone())), ATTEMPT_DEADLINE),
-        Principal::Key(..) => (None, DEFAULT_DEADLINE),
+        Principal::Key(..) | Principal::Conversation(_) => (None, DEFAULT_DEADLINE),
     };
     let payer = Payer { attempt, owner: caller.name.clone() };
     ModelRequest {

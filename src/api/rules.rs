@@ -42,6 +42,9 @@ pub fn rule(path: &str) -> Option<Rule> {
         | "JournalService/GetSignalUrl" => Rule::Attempts,
         "TaskService/DecideApproval" => Rule::Roles(&[Approver]),
         "TaskService/ResumeTask" => Rule::Roles(&[Client, Approver]),
+        "ConversationService/SubmitTurn" | "ConversationService/CreateConversationToken" => Rule::Roles(&[Client]),
+        "ConversationService/ListConversations" | "ConversationService/GetConversation" => READERS,
+        "ConversationService/GetTurn" | "ConversationService/ListTurns" => READERS,
         "MessageService/SendMessage" | "ToolService/CallTool" => Rule::Attempts,
         "MemoryService/GetMemory" | "ToolService/ListTools" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),
         "MemoryService/ListMemory" => READERS,
@@ -83,6 +86,20 @@ pub fn rule(path: &str) -> Option<Rule> {
         _ if path.starts_with("/lf.a2a.v1.A2AService/") => READERS,
         _ => return None,
     })
+}
+
+/// All that a conversation's token may call. Each of these holds it to its own plan and conversation.
+pub fn admits_tokens(path: &str) -> bool {
+    matches!(
+        path.strip_prefix("/ripieno.v1.").unwrap_or(path),
+        "ConversationService/SubmitTurn"
+            | "ConversationService/GetTurn"
+            | "ConversationService/ListTurns"
+            | "/v1/tasks"
+            | "/v1/tasks/{id}"
+            | "/v1/tasks/{id}/text"
+            | "/v1/ag-ui/{plan}"
+    )
 }
 
 pub fn require(path: &str, role: Option<Role>) -> Result<(), Error> {

@@ -40,6 +40,10 @@ struct Body<'a> {
     _input: serde::de::IgnoredAny,
     #[serde(default)]
     metadata: BTreeMap<String, String>,
+    #[serde(default)]
+    conversation: String,
+    #[serde(default)]
+    user: String,
 }
 
 #[derive(Deserialize)]
@@ -62,7 +66,7 @@ fn waits(options: Result<Query<Options>, QueryRejection>) -> Result<bool, Error>
 
 fn submission(json: &Json) -> Result<SubmitTaskRequest, Error> {
     let wrong = |why: String| Code::InvalidArgument.error(format!("the request cannot be read: {why}"));
-    let Body { task_id, plan, plan_name, metadata, .. } =
+    let Body { task_id, plan, plan_name, metadata, conversation, user, .. } =
         serde_json::from_str(json.text()).map_err(|error| wrong(error.to_string()))?;
     let source = match (plan.map(RawValue::get), plan_name) {
         (Some(_), Some(_)) => return Err(wrong("it has both plan and plan_name".into())),
@@ -70,13 +74,28 @@ fn submission(json: &Json) -> Result<SubmitTaskRequest, Error> {
         (None, name) => name.map(submit::Source::PlanName),
     };
     let argument = json.get("input").map(|input| submit::Argument::InputJson(input.text().into()));
-    Ok(SubmitTaskRequest { task_id, source, argument, metadata })
+    Ok(SubmitTaskRequest { task_id, source, argument, metadata, conversation, user })
 }
 
 /// The `Task` in proto3 JSON, and its output in place as well.
 pub(super) async fn reply(api: &Api, status: StatusCode, row: TaskRow) -> Result<Response, HttpError> {
     let task = api.show(row).await?.unwrap_or_default();
-    let (mut text, output) = (proto::to_json(&task)?, task.output_json);
+    with_output(status, proto::to_json(&task)?, &task.output_json)
+}
+
+/// A conversation's token gets a `Turn`, and stops waiting at a question too.
+async fn reply_to_token(
+    api: &Api,
+    status: StatusCode,
+    caller: &Caller,
+    id: &TaskId,
+    waits: bool,
+) -> Result<Response, HttpError> {
+    let turn = api.await_turn(caller, id, (!waits).then(Default::default)).await?;
+    with_output(status, proto::to_json(&turn)?, &turn.output_json)
+}
+
+fn with_output(status: StatusCode, mut text: String, output: &str) -> Result<Response, HttpError> {
     if !output.is_empty() {
         text.insert_str(text.len() - 1, &format!(",\"output\":{output}"));
     }
@@ -92,6 +111,11 @@ async fn submit(
     let ((parts, body), waits) = (request.into_parts(), waits(options)?);
     let submission = submission(&read(&api, body).await?)?;
     let task = convert::new_task(submission, &caller, convert::traceparent(&parts.headers))?;
+    if caller.token().is_some() {
+        let (row, created) = api.engine.submit(task).await?;
+        let status = if created && !waits { StatusCode::CREATED } else { StatusCode::OK };
+        return reply_to_token(&api, status, &caller, &row.id, waits).await;
+    }
     let (row, created) =
         if waits { (api.submit_and_wait(task, None).await?, false) } else { api.engine.submit(task).await? };
     reply(&api, if created { StatusCode::CREATED } else { StatusCode::OK }, row).await
@@ -103,7 +127,11 @@ async fn show(
     Path(id): Path<String>,
     options: Result<Query<Options>, QueryRejection>,
 ) -> Result<Response, HttpError> {
-    let wait = if waits(options)? { None } else { Some(Default::default()) };
+    let waits = waits(options)?;
+    if caller.token().is_some() {
+        return reply_to_token(&api, StatusCode::OK, &caller, &TaskId::parse(&id)?, waits).await;
+    }
+    let wait = if waits { None } else { Some(Default::default()) };
     reply(&api, StatusCode::OK, api.engine.wait(&TaskId::parse(&id)?, caller.confinement(), wait).await?).await
 }
 

@@ -112,7 +112,11 @@ pub async fn budget(client: &Client, command: args::Budget, out: Printer) -> Res
         let per =
             if budget.period() == Period::Unspecified { "ever".into() } else { word(budget.period().as_str_name()) };
         [
-            budget.scope.clone(),
+            if budget.owner.is_empty() {
+                budget.scope.clone()
+            } else {
+                format!("{} (of {})", budget.scope, budget.owner)
+            },
             show::limit(budget.limit),
             per,
             show::amount(budget.spent),

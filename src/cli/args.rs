@@ -49,13 +49,16 @@ pub enum Command {
     /// Read, follow, approve, resume and cancel tasks
     #[command(subcommand)]
     Task(Task),
+    /// List and read conversations, and make tokens for browsers
+    #[command(subcommand)]
+    Conversation(super::conversations::Conversations),
     /// List, call and serve agents
     #[command(subcommand)]
     Agent(Agent),
     /// Store and read plans
     #[command(subcommand)]
     Plan(Plan),
-    /// Read and set the budgets of agents and keys
+    /// Read and set the budgets of agents, keys and users
     #[command(subcommand)]
     Budget(Budget),
     /// Read and write a task's memory, or a space of knowledge
@@ -134,6 +137,12 @@ pub struct Run {
     /// Travels with every message of the task
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub metadata: Vec<(String, String)>,
+    /// Run it as the next turn of this conversation
+    #[arg(long, value_name = "ID")]
+    pub conversation: Option<String>,
+    /// Whom it is for, and whose budget it counts against
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
     /// Print the task's id and return
     #[arg(long)]
     pub detach: bool,
@@ -142,14 +151,7 @@ pub struct Run {
 #[derive(Subcommand)]
 pub enum Task {
     /// List tasks, newest first
-    List {
-        #[arg(long, ignore_case = true, value_parser = ["running", "waiting", "succeeded", "failed", "cancelled"])]
-        status: Option<String>,
-        #[arg(long, value_name = "NAME")]
-        plan: Option<String>,
-        #[arg(long, default_value_t = 100)]
-        limit: usize,
-    },
+    List(ListTasks),
     /// Print a task and its steps, or one step's attempts with their tracebacks and logs
     Show { task: String, step: Option<String> },
     /// Print a task's model calls and tool calls, whole
@@ -226,6 +228,22 @@ pub enum Task {
     },
     /// Say no to a step that waits for a person
     Reject(Answer),
+}
+
+#[derive(Args)]
+pub struct ListTasks {
+    #[arg(long, ignore_case = true, value_parser = ["running", "waiting", "succeeded", "failed", "cancelled"])]
+    pub status: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    pub plan: Option<String>,
+    #[arg(long, value_name = "ID")]
+    pub conversation: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub metadata: Vec<(String, String)>,
+    #[arg(long, default_value_t = 100)]
+    pub limit: usize,
 }
 
 #[derive(Args)]
@@ -354,7 +372,7 @@ pub enum Budget {
     /// Replace a budget. What was spent still counts
     #[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["tokens", "usd", "calls", "reset"]))]
     Set {
-        /// agent:NAME or key:NAME
+        /// agent:NAME, key:NAME, user:NAME, or user:* for each user
         scope: String,
         #[arg(long)]
         tokens: Option<i64>,

@@ -7,6 +7,7 @@ mod attempts;
 mod audit;
 mod check;
 mod client;
+mod conversations;
 mod eval;
 mod exec;
 mod exit;
@@ -64,7 +65,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         }
         Command::Run(args) => run::run(args, named, out).await,
         Command::Task(Task::Wait { task }) => run::follow(&client()?, &task, out).await,
-        Command::Task(Task::List { status, plan, limit }) => tasks::list(&client()?, status, plan, limit, out).await,
+        Command::Task(Task::List(args)) => tasks::list(&client()?, args, out).await,
         Command::Task(Task::Show { task, step: None }) => tasks::show(&client()?, task, out).await,
         Command::Task(Task::Show { task, step: Some(step) }) => attempts::show(&client()?, task, step, out).await,
         Command::Task(Task::Calls { task, step }) => attempts::calls(&client()?, task, step, out).await,
@@ -83,6 +84,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::Replay(args)) => provenance::replay(&client()?, args, out).await,
         Command::Task(Task::Trace(args)) => provenance::trace(&client()?, args, out).await,
         Command::File(command) => files::files(&client()?, command, out).await,
+        Command::Conversation(command) => conversations::conversation(&client()?, command, out).await,
         Command::Memory(command) => memory::memory(&client()?, command, out).await,
         Command::Model(command) => models::model(&client()?, command, out).await,
         Command::Tool(Tool::List) => admin::tools(&client()?, out).await,

@@ -110,6 +110,8 @@ pub async fn with_server<T>(
 pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), Stop> {
     let request = SubmitTaskRequest {
         metadata: args.metadata.into_iter().collect(),
+        conversation: args.conversation.unwrap_or_default(),
+        user: args.user.unwrap_or_default(),
         ..request(plan_source(Path::new(""), &args.plan)?, args.input.as_deref(), args.id)?
     };
     if args.detach && has_no_server(server).await {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use ripieno_core::shorten;
 
 use super::{
-    args::Watch,
+    args::{ListTasks, Watch},
     client::{Client, pages, rpc},
     exit::Stop,
     show::{self, Printer, plain, word},
@@ -13,17 +13,19 @@ use super::{
 };
 use crate::proto::{task_service_client::TaskServiceClient, *};
 
-pub async fn list(
-    client: &Client,
-    status: Option<String>,
-    plan: Option<String>,
-    limit: usize,
-    out: Printer,
-) -> Result<(), Stop> {
+pub async fn list(client: &Client, args: ListTasks, out: Printer) -> Result<(), Stop> {
+    let ListTasks { status, plan, conversation, user, metadata, limit } = args;
     let status = status
         .and_then(|status| TaskStatus::from_str_name(&format!("TASK_STATUS_{}", status.to_uppercase())))
         .unwrap_or_default();
-    let request = ListTasksRequest { status: status.into(), plan_name: plan.unwrap_or_default(), ..Default::default() };
+    let request = ListTasksRequest {
+        status: status.into(),
+        plan_name: plan.unwrap_or_default(),
+        conversation: conversation.unwrap_or_default(),
+        user: user.unwrap_or_default(),
+        metadata: metadata.into_iter().collect(),
+        ..Default::default()
+    };
     let tasks = pages!(client, TaskServiceClient.list_tasks(request).tasks, limit);
     out.table(&tasks, ["TASK", "STATUS", "PLAN", "CREATED", "SPENT", "NOTE"], |task| {
         let note = task.error.as_ref().map(show::error).unwrap_or_else(|| task.waiting_for.join("; "));
@@ -59,6 +61,8 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
             ("status", word(task.status().as_str_name())),
             ("plan", format!("{}{version}", task.plan_name)),
             ("owner", task.owner.clone()),
+            ("user", task.user.clone()),
+            ("turn of", task.conversation.clone()),
             ("created", show::time(task.create_time)),
             ("ended", show::time(task.end_time)),
             ("spent", show::amount(task.spent)),

@@ -37,6 +37,9 @@ impl TaskView {
             (*approvals > asks.len()).then(|| format!("{} more steps wait for a person", approvals - asks.len())),
         );
         waiting_for.extend(signals.iter().map(|name| format!("a step waits for the signal {name:?}")));
+        waiting_for.extend(
+            needs.place.as_ref().map(|_| "an earlier task of its conversation or schedule has not ended".into()),
+        );
         let is_waiting = !waiting_for.is_empty() && !can_go_on;
         waiting_for.extend(sleeps.then(|| "a step sleeps".into()));
         waiting_for.extend(follows.then(|| "a cached step waits for the store, or for its twin in flight".into()));
@@ -54,8 +57,12 @@ impl Engine {
 
     /// Submits a task and waits for its end, for ever if `wait` is `None`.
     pub async fn run(&self, request: NewTask, wait: Option<Duration>) -> Result<TaskRow, Error> {
-        let subscription = self.feed.subscribe_to_end(&request.id);
+        let (id, subscription) = (request.id.clone(), self.feed.subscribe_to_end(&request.id));
         let (row, _) = self.submit(request).await?;
+        if row.id != id {
+            // It answered a turn's question.
+            return self.wait(&row.id, None, wait).await;
+        }
         self.until_ended(row, subscription, wait).await
     }
 

@@ -50,7 +50,7 @@ impl Engine {
     }
 
     /// Spares the writer the work on a large request or reply.
-    async fn encode_ahead(&self, mailbox: &TaskId, json: &Json) {
+    pub(super) async fn encode_ahead(&self, mailbox: &TaskId, json: &Json) {
         if json.size() >= HEAVY {
             let chain = if mailbox.is_task() { mailbox.clone() } else { TaskId::calls(self.clock.now().wall) };
             let (encoder, json) = (self.encoder.lock().clone(), json.clone());

@@ -43,18 +43,37 @@ pub struct Erasure {
 }
 
 impl Erasure {
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.copies.is_empty() && self.knowledge.is_empty()
+    }
+
+    pub(super) fn extend(&mut self, other: Erasure) {
+        self.copies.extend(other.copies);
+        self.knowledge.extend(other.knowledge);
+    }
+
+    /// `earlier` is how many copies of `what` have been erased already.
+    pub(super) fn require_erasable(&self, earlier: usize, max_copies: usize, what: &str) -> Result<(), Error> {
+        self.obstacle.clone().map_or(Ok(()), Err)?;
+        let count = earlier + self.copies.len();
+        if count > max_copies {
+            return Err(Code::FailedPrecondition.error(format!(
+                "{count} other tasks hold copies of the content of {what}, and would be erased with it; \
+                 see them with --dry-run, and allow it with --max-copies {count}"
+            )));
+        }
+        Ok(())
     }
 }
 
 impl Engine {
     /// Changes nothing. It passes through tasks that are already erased or pruned, and leaves them out.
-    pub async fn find_copies(&self, id: &TaskId) -> Result<Erasure, Error> {
+    pub(super) async fn find_copies_of(&self, ids: &[TaskId]) -> Result<Erasure, Error> {
         let mut found = Erasure::default();
-        let (mut seen, mut unvisited) = (HashSet::from([id.clone()]), vec![id.clone()]);
         // The other chains are not copied from, and knowledge that an admin wrote is deleted by its key.
-        while id.is_task() && !unvisited.is_empty() {
+        let mut unvisited: Vec<TaskId> = ids.iter().filter(|id| id.is_task()).cloned().collect();
+        let mut seen: HashSet<TaskId> = ids.iter().cloned().collect();
+        while !unvisited.is_empty() {
             let sources = unvisited.split_off(unvisited.len().saturating_sub(IDS_PER_QUERY));
             found.knowledge.extend(self.store.knowledge_written_by(&sources).await?);
             let mut copies = self.store.copies_of(&sources).await?;
@@ -66,6 +85,7 @@ impl Engine {
                 for copy in copies {
                     let Some(Ok(row)) = rows.get(&copy.target) else { continue };
                     if !row.head.is_erased() {
+                        let id = if let [id] = ids { id } else { &copy.source };
                         let held = |error: Error| error.within(format_args!("another task holds a copy of task {id}"));
                         found.obstacle = found.obstacle.or_else(|| row.require_closed().err().map(held));
                         found.copies.push(copy.clone());
@@ -74,6 +94,12 @@ impl Engine {
                 unvisited.extend(targets);
             }
         }
+        Ok(found)
+    }
+
+    /// As `find_copies_of`, for one chain that must exist.
+    pub async fn find_copies(&self, id: &TaskId) -> Result<Erasure, Error> {
+        let mut found = self.find_copies_of(std::slice::from_ref(id)).await?;
         let missing = || Code::NotFound.error(format!("there is no task {id}"));
         match self.store.task(id).await {
             Ok(Some(row)) => found.obstacle = TaskRow::require_closed(&row).err().or(found.obstacle),
@@ -93,26 +119,12 @@ impl Engine {
     ) -> Result<Erasure, Error> {
         let (mut found, mut erased) = (self.find_copies(&id).await?, Erasure::default());
         loop {
-            found.obstacle.map_or(Ok(()), Err)?;
-            let count = erased.copies.len() + found.copies.len();
-            if count > max_copies {
-                return Err(Code::FailedPrecondition.error(format!(
-                    "{count} other tasks hold copies of the content of task {id}, and would be erased with it; \
-                     see them with --dry-run, and allow it with --max-copies {count}"
-                )));
-            }
+            found.require_erasable(erased.copies.len(), max_copies, &format!("task {id}"))?;
             if !found.is_pruned {
                 self.erase_chain(&id, &actor).await?;
             }
-            self.erase_knowledge(&found.knowledge, &actor).await?;
-            for copy in &found.copies {
-                match self.erase_chain(&copy.target, &actor).await {
-                    Err(error) if error.code != Code::Pruned => return Err(error),
-                    _ => {}
-                }
-            }
-            erased.copies.extend(found.copies);
-            erased.knowledge.extend(found.knowledge);
+            self.erase_copies(&found, &actor).await?;
+            erased.extend(found);
             self.sweep().await?;
             // Until the sweep, another task could still take a copy.
             found = match self.find_copies(&id).await {
@@ -121,16 +133,33 @@ impl Engine {
                 found => found?,
             };
         }
-        if !self.scrub().await? {
-            return Err(Code::FailedPrecondition.error(format!(
-                "task {id} is erased, but another program, such as a backup, is reading the database and keeps \
-                 the content in its files; erase it again once that has ended"
-            )));
-        }
-        Ok(erased)
+        let row = self.store.tasks(std::slice::from_ref(&id)).await?.remove(&id).and_then(Result::ok);
+        self.forget_emptied(Vec::from_iter(row.and_then(|row| row.summary.submission.conversation)), &actor).await?;
+        self.require_scrubbed(&format!("task {id}")).await.map(|()| erased)
     }
 
-    async fn erase_chain(&self, id: &TaskId, actor: &Name) -> Result<(), Error> {
+    pub(super) async fn erase_copies(&self, found: &Erasure, actor: &Name) -> Result<(), Error> {
+        self.erase_knowledge(&found.knowledge, actor).await?;
+        for copy in &found.copies {
+            match self.erase_chain(&copy.target, actor).await {
+                Err(error) if error.code != Code::Pruned => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn require_scrubbed(&self, what: &str) -> Result<(), Error> {
+        if self.scrub().await? {
+            return Ok(());
+        }
+        Err(Code::FailedPrecondition.error(format!(
+            "{what} is erased, but another program, such as a backup, is reading the database and keeps \
+             the content in its files; erase it again once that has ended"
+        )))
+    }
+
+    pub(super) async fn erase_chain(&self, id: &TaskId, actor: &Name) -> Result<(), Error> {
         if self.stopping.is_cancelled() {
             return Err(stopping());
         }

@@ -12,6 +12,7 @@ mod collaborate;
 mod erasure;
 pub mod feed;
 mod files;
+mod forgetting;
 mod journal;
 mod link;
 mod loader;
@@ -46,6 +47,7 @@ pub use self::{
     erasure::{Erasure, ErasureScope},
     feed::{Feed, Live, LiveKind},
     files::{FileUser, FileWrite, Giver, Written},
+    forgetting::Subject,
     link::{Answer, FromWorker, Hello, Outgoing},
     plans::PlanSource,
     provenance::Rerun,

@@ -129,7 +129,7 @@ impl Engine {
         };
         order.confined = is_client && version == 0;
         let copy_of = Some((of.id.clone(), CopyKind::Fork));
-        self.start_again(&of, id, Submit { program, version, input: order, actor, copy_of }).await
+        self.start_again(&of, id, Submit { program, version, input: order, actor, copy_of, queue: None }).await
     }
 
     /// Returns the new task once it has ended, and the output that the agent had given.
@@ -141,7 +141,8 @@ impl Engine {
         let subscription = self.feed.subscribe_to_end(&id);
         order.confined &= is_client;
         let copy_of = Some((of.id.clone(), CopyKind::Replay));
-        let row = self.start_again(&of, id, Submit { program, version, input: order, actor, copy_of }).await?;
+        let row =
+            self.start_again(&of, id, Submit { program, version, input: order, actor, copy_of, queue: None }).await?;
         Ok((self.until_ended(row, subscription, None).await?, recorded))
     }
 

@@ -46,9 +46,16 @@ impl Engine {
             let ended = rows
                 .into_iter()
                 .filter(|row| row.summary.closed && row.summary.end.as_ref().is_some_and(|(end, _)| is_old(*end)));
-            let candidates: Vec<_> =
-                ended.map(|row| Candidate { id: row.id, first: row.created, last: row.head.position }).collect();
+            let (candidates, conversations): (Vec<_>, Vec<_>) = ended
+                .map(|row| {
+                    let conversation = row.summary.submission.conversation.unwrap_or_default();
+                    (Candidate { id: row.id, first: row.created, last: row.head.position }, conversation)
+                })
+                .unzip();
             pruned += self.prune_chains(self.tombstones(&candidates).await?, actor).await?;
+            if let Some(actor) = actor {
+                self.forget_emptied(conversations, actor).await?;
+            }
         }
         for (id, head) in self.store.call_chains().await?.into_iter().filter(|(id, _)| *id < TaskId::calls(cutoff)) {
             let first = self.store.events(Some(&id), 0, 1).await?.first().map_or(0, |record| record.position);

@@ -2,7 +2,7 @@
 
 use ripieno_core::{Code, Error, Json, Name, TaskId, TraceParent};
 use ripieno_machine::{
-    node::{Command, Submit, Submitted},
+    node::{Command, Enqueue, Submit, Submitted},
     rows::TaskRow,
     task,
 };
@@ -19,26 +19,31 @@ pub struct NewTask {
     pub actor: Name,
     /// The actor has the role `client`, and not an admin's rights.
     pub is_client: bool,
+    pub names: task::Names,
 }
 
 impl Engine {
     /// Returns the task, and whether it is new.
     pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Error> {
-        let NewTask { id, plan, input, metadata, traceparent, actor, is_client } = request;
+        let NewTask { id, plan, input, metadata, traceparent, actor, is_client, names } = request;
         let (program, version) = self.program_of(plan).await?;
         let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
-        let input = offload(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
+        let (input, refusal) = offload(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
             let input = limits.admit("the task's input", input, Code::InvalidInput)?;
-            schema.map_or(Ok(()), |schema| {
-                schema.require(&input, Code::InvalidInput, "the task's input does not match input_schema")
-            })?;
-            Ok(input)
+            let refusal = schema.and_then(|schema| {
+                schema.require(&input, Code::InvalidInput, "the task's input does not match input_schema").err()
+            });
+            Ok((input, refusal))
         })
         .await?;
+        let queue = match names.conversation {
+            Some(_) => Some(Enqueue::Turn { refusal }),
+            None => refusal.map_or(Ok(None), Err)?,
+        };
         self.offer_files(&id, &input, Giver { name: &actor, is_admin: !is_client }).await?;
-        let order =
-            task::TaskInput { input, metadata, inheritance: None, traceparent, confined: is_client && version == 0 };
-        self.start_task(id, Submit { program, version, input: order, actor, copy_of: None }).await
+        let confined = is_client && version == 0;
+        let order = task::TaskInput { input, metadata, inheritance: None, traceparent, confined, names };
+        self.start_task(id, Submit { program, version, input: order, actor, copy_of: None, queue }).await
     }
 
     /// A task of that id that was submitted in the same way is joined.
@@ -52,15 +57,23 @@ impl Engine {
             return Err(error);
         }
         let bytes = input.size() + submit.input.inheritance.as_ref().map_or(0, Json::size);
+        let names = Some(&submit.input.names).filter(|names| **names != task::Names::default()).map(Json::of);
+        // Such a task is recorded by the writer itself, together with its user and its queue.
+        if names.is_some() || submit.queue.is_some() {
+            self.encode_ahead(&id, &input).await;
+        }
         let Submitted { task: row, created } =
-            self.try_ask((id, bytes), |reply| Command::Submit { submit: Box::new(submit), reply }).await?;
-        if !created {
+            self.try_ask((id.clone(), bytes), |reply| Command::Submit { submit: Box::new(submit), reply }).await?;
+        // Another id is that of a turn whose question this has answered.
+        if !created && row.id == id {
             let first = &row.summary.submission;
             let same_name = version > 0 && first.plan_version > 0 && first.plan_name == plan.name;
             let differs = if first.owner != actor {
                 Some("another key")
             } else if !same_name && first.plan.digest != row.head.salt.digest(&plan.text) {
                 Some("another plan")
+            } else if first.names.as_ref().map(|it| it.digest) != names.map(|it| row.head.salt.digest(&it)) {
+                Some("another conversation or user")
             } else if first.inheritance.is_some() != inherits {
                 Some("another origin")
             } else if first.input.digest != row.head.salt.digest(&input) {

@@ -63,6 +63,8 @@ impl Writes {
                 row.status().into(),
                 active.into(),
                 Cell::json(row),
+                submission.conversation.as_deref().unwrap_or_default().into(),
+                submission.user.as_deref().unwrap_or_default().into(),
             ]
         });
         let (content, chunks) = encoder.queries(&batch.payloads);
@@ -107,8 +109,9 @@ impl Writes {
                 batch.keys.values().map(|key| [(&key.name).into(), key.hash.into(), Cell::json(key)]),
             ),
         ];
-        let mut queries: Vec<Query> = queries
+        let mut queries: Vec<Query> = super::conversations::queries(&batch.queues)
             .into_iter()
+            .chain(queries)
             .chain(content)
             .chain(collaboration(batch))
             .chain(knowledge::queries(&batch.knowledge))

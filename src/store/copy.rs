@@ -26,6 +26,8 @@ const TABLES: &[&str] = &[
     "removals",
     "checkpoints",
     "spaces",
+    "queues",
+    "subjects",
     "copies",
     "spending",
     "chunks",

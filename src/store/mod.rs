@@ -6,6 +6,7 @@
 mod batch;
 mod collaboration;
 mod content;
+mod conversations;
 mod copy;
 mod driver;
 mod encoding;
@@ -29,6 +30,7 @@ use self::driver::Query;
 pub use batch::{Writes, set_clock};
 pub use collaboration::announce_at;
 pub use content::{Encoder, Upload};
+pub use conversations::OwnTask;
 pub use copy::{copy, reclaim};
 pub use driver::{Driver, Locked, Signal, Signals, Writer};
 pub use encoding::Encoded;

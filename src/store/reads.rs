@@ -6,7 +6,7 @@ use ripieno_core::{Digest, Error, Name, NodeId, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Scope},
     log::{Head, Record},
-    rows::{HoldRow, KeyRow, PlanRow, TaskRow, WorkerRow},
+    rows::{HoldRow, KeyRow, PlanRow, SubjectKind, TaskRow, WorkerRow},
 };
 
 use super::{
@@ -37,6 +37,9 @@ pub struct TaskFilter {
     pub owner: Option<Name>,
     pub plan: Option<Name>,
     pub status: Option<&'static str>,
+    /// Handles, of which a task must have one. An empty list takes all.
+    pub conversations: Vec<Name>,
+    pub users: Vec<Name>,
 }
 
 pub(super) fn record(row: &mut Row) -> Result<Record, Error> {
@@ -146,6 +149,15 @@ impl dyn Driver + '_ {
             if let Some(value) = value {
                 cells.push(value.into());
                 sql += &format!(" AND {column} = ${}", cells.len());
+            }
+        }
+        for (kind, handles) in [(SubjectKind::Conversation, &filter.conversations), (SubjectKind::User, &filter.users)]
+        {
+            let places: Vec<String> = (1..=handles.len()).map(|n| format!("${}", cells.len() + n)).collect();
+            cells.extend(handles.iter().map(Cell::from));
+            if !places.is_empty() {
+                sql +=
+                    &format!(" AND {0} <> '' AND {0} IN ({1})", super::conversations::column(kind), places.join(", "));
             }
         }
         self.rows(Query::one(sql + " ORDER BY created DESC LIMIT $2", cells), task).await.map(readable)

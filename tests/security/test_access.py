@@ -54,6 +54,12 @@ RPCS = {
     "ripieno.v1.AuditService/VerifyAudit": AUDITORS,
     "ripieno.v1.BudgetService/ListBudgets": AUDITORS,
     "ripieno.v1.BudgetService/SetBudget": ADMINS,
+    "ripieno.v1.ConversationService/CreateConversationToken": CLIENTS,
+    "ripieno.v1.ConversationService/GetConversation": READERS,
+    "ripieno.v1.ConversationService/GetTurn": READERS,
+    "ripieno.v1.ConversationService/ListConversations": READERS,
+    "ripieno.v1.ConversationService/ListTurns": READERS,
+    "ripieno.v1.ConversationService/SubmitTurn": CLIENTS,
     "ripieno.v1.EventService/WatchEvents": READERS,
     "ripieno.v1.FileService/ReadFile": READERS | ATTEMPTS,
     "ripieno.v1.FileService/WriteFile": SPENDERS | {"approver"},
@@ -164,6 +170,7 @@ def world(shared_rig):
     server.api.PutPlan(plan=INSTANT)
     shared_rig.worker(server, language="go")
     task = server.run("steps: {a: {agent: echo}}", key=keys["client"])
+    server.run(INSTANT, conversation="begun", key=keys["client"])
     endless = server.submit(ENDLESS, key=keys["client"])
     return SimpleNamespace(server=server, provider=provider, keys=keys, task=task, endless=endless, file=file)
 
@@ -199,6 +206,10 @@ def request_for(rpc, world, who):
         "RecordResult": {"place": {"key": "k", "occurrence": 0}, "value_json": "1"},
         "SignalTask": {"task_id": world.endless, "name": "go"},
         "Wait": {"request_id": fresh, "sleep": {}},
+        **{each: {"conversation": "begun"} for each in ["GetConversation", "ListTurns"]},
+        "CreateConversationToken": {"conversation": fresh, "plan_name": "instant"},
+        "GetTurn": task,
+        "SubmitTurn": {"conversation": fresh, "plan_name": "instant", "input_json": "1"},
         "CallTool": {
             "name": "time.get_current_time",
             "arguments_json": '{"timezone": "UTC"}',
@@ -317,6 +328,20 @@ def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
     }
     assert seen == outcomes(allowed, 201 if route in ("POST /v1/tasks", "POST /v1/files") else 200, 403, 401)
     assert len(world.provider.calls) - calls == (len(allowed) if body and "model" in body else 0)
+
+
+def test_a_conversations_token_is_refused_everywhere_else(world):
+    own = {"SubmitTurn", "GetTurn", "ListTurns"}
+    own |= {"POST /v1/tasks", "GET /v1/tasks/{id}", "GET /v1/tasks/{id}/text", "POST /v1/ag-ui/{plan}"}
+    token = web.bearer(world.server.api.CreateConversationToken(conversation="c", plan_name="instant").token)
+    for rpc, allowed in RPCS.items():
+        if allowed != ANYONE and rpc.split("/")[1] not in own:
+            outcome = over_grpc(world.server, f"/{rpc}", request_for(rpc, world, "token"), token)
+            assert outcome == "PERMISSION_DENIED", rpc
+    for route, (allowed, body) in ROUTES.items():
+        if allowed != ANYONE and route not in own:
+            path = re.sub(r"{\w+}", "instant", route)
+            assert web.fetch(world.server, *path.split(), body, token).status == 403, route
 
 
 @on_both_transports

@@ -189,6 +189,7 @@ def test_every_limit_in_the_manual_is_tested():
         "builtin_attempts",
         "unread_signals",
         "attempt_log_bytes",
+        "token_requests_per_minute",
         *in_test_overload,
     }
     assert set(re.findall(r"^\| `(\w+)`", section, re.M)) == {*CASES, *elsewhere}

@@ -190,11 +190,18 @@ pub enum Layer {
     Working,
     Project,
     Knowledge,
+    Conversation,
+    Private,
 }
 
 impl Layer {
-    pub const ALL: [Layer; 3] = [Layer::Working, Layer::Project, Layer::Knowledge];
-    pub const NAMES: [&str; 3] = ["working", "project", "knowledge"];
+    pub const ALL: [Layer; 5] = [Layer::Working, Layer::Project, Layer::Knowledge, Layer::Conversation, Layer::Private];
+    pub const NAMES: [&str; 5] = ["working", "project", "knowledge", "conversation", "private"];
+
+    /// Whether any agent may write it, unless the plan lists who may.
+    pub fn is_open_to_all(self) -> bool {
+        matches!(self, Layer::Working | Layer::Conversation | Layer::Private)
+    }
 }
 
 /// A key of memory may be any short line of text.

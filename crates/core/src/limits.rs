@@ -28,6 +28,7 @@ pub struct Limits {
     pub open_streams: NonZeroU32,
     pub queued_commands: NonZeroU32,
     pub requests_per_second: NonZeroU32,
+    pub token_requests_per_minute: NonZeroU32,
     pub builtin_attempts: NonZeroU32,
     /// The memory that the process may use. It is measured, not configured.
     #[serde(skip)]
@@ -61,6 +62,7 @@ impl Default for Limits {
             open_streams: count(4096),
             queued_commands: count(8192),
             requests_per_second: count(50_000),
+            token_requests_per_minute: count(120),
             builtin_attempts: count(1024),
             memory_bytes: usize::MAX,
         }

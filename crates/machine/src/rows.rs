@@ -154,6 +154,73 @@ pub struct CacheRow {
     pub uncacheable: bool,
 }
 
+/// A keyed queue.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueRow {
+    /// The last task that began, and then those that have joined since.
+    pub tasks: Vec<TaskId>,
+    /// How many have ever joined.
+    pub joined: u64,
+    /// The latest messages of a conversation that answered a question.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answered: Vec<Answered>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answered {
+    /// The id that its task would have had.
+    pub message: TaskId,
+    pub turn: TaskId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum SubjectKind {
+    Conversation,
+    User,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SubjectKey {
+    pub kind: SubjectKind,
+    pub name: Name,
+    /// The key that named it.
+    pub owner: Name,
+}
+
+/// A conversation or a user.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SubjectRow {
+    pub key: SubjectKey,
+    /// Random. It stands for the name in events, and is the id of a conversation's queue.
+    pub handle: Name,
+    /// How many it has had.
+    pub tasks: i64,
+    /// Of a conversation's latest turn.
+    pub plan: Name,
+    pub created: Time,
+    /// The time of its latest message, and the position of the log then.
+    pub updated: Time,
+    pub position: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expiry: Option<Expiry>,
+}
+
+/// A plan's `expire`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expiry {
+    pub plan: Name,
+    pub after: std::time::Duration,
+}
+
+impl SubjectRow {
+    /// The earliest time at which it may be erased.
+    pub fn expires(&self) -> Option<Time> {
+        self.expiry.as_ref().map(|expiry| self.updated + expiry.after)
+    }
+}
+
 /// A version of a key of memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemoryRow {
@@ -237,4 +304,6 @@ pub enum CopyKind {
     Cache,
     Knowledge,
     File,
+    /// The target is the next turn.
+    Conversation,
 }

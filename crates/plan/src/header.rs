@@ -1,6 +1,6 @@
 //! What a plan says for all of its steps: who may write memory, how far work may be passed on, and its prompt agents.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
 use ripieno_core::{Digest, Json, Layer, Name, object};
@@ -17,12 +17,43 @@ pub struct Header {
     pub agents: IndexMap<Name, Arc<PromptAgent>>,
     /// A supervisor wrote it.
     pub is_written: bool,
+    pub conversation: Conversation,
 }
 
 impl Header {
     pub const MAX_HOPS: u32 = 12;
     /// The tree of steps is walked by recursion, so no plan lifts `max_hops` above this.
     pub const HOPS_CEILING: u32 = 100;
+}
+
+/// The last step of a plan with `summarize`. No step of a user's can have this name.
+pub const SUMMARY_STEP: &str = "@summarize";
+
+/// How a plan behaves as a turn of a conversation.
+#[derive(Clone, Copy, Debug)]
+pub struct Conversation {
+    /// The most messages in `conversation.messages`.
+    pub history: u32,
+    pub summarizes: bool,
+    pub overlap: Overlap,
+    pub expire: Option<Duration>,
+}
+
+impl Default for Conversation {
+    fn default() -> Self {
+        Self { history: 40, summarizes: false, overlap: Overlap::Queue, expire: None }
+    }
+}
+
+/// What becomes of a task that joins a keyed queue while an earlier one is open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum Overlap {
+    #[default]
+    Queue,
+    Reject,
+    /// The earlier ones are cancelled.
+    Interrupt,
 }
 
 #[derive(Debug, Default)]

@@ -27,6 +27,7 @@ enum Holds {
 
 pub const PRIORITIES: &[&str] = &["low", "normal", "high"];
 pub const GROUNDINGS: &[&str] = &["mark", "strict"];
+pub const OVERLAPS: &[&str] = &["queue", "reject", "interrupt"];
 pub const REMEDIES: &[&str] = &["ask", "continue", "fail"];
 
 const NAMES: Holds = Several(&Text);
@@ -42,6 +43,7 @@ pub const PLAN: &[Key] = &[
     Key("timeout", Duration, "For the whole task, waits included."),
     Key("max_hops", Count(0), "How often agents may pass work on. 12 by default."),
     Key("memory", Keys(MEMORY), "Who may write each layer of memory."),
+    Key("conversation", Keys(CONVERSATION), "How it behaves as a turn of a conversation."),
 ];
 
 pub const AGENT: &[Key] = &[
@@ -59,6 +61,13 @@ pub const AGENT: &[Key] = &[
     Key("options", Named(&Any), "Further fields for its requests to the model."),
 ];
 
+pub const CONVERSATION: &[Key] = &[
+    Key("history", Count(1), "The most messages in conversation.messages. 40 by default."),
+    Key("summarize", Text, "An agent that folds older messages into a summary."),
+    Key("overlap", Word(OVERLAPS), "What a message does during a turn. By default it waits."),
+    Key("expire", Duration, "The conversation is erased after this long without a turn."),
+];
+
 pub const BUDGET: &[Key] = &[
     Key("tokens", Count(0), "Input and output together."),
     Key("usd", Number, "Dollars."),
@@ -69,6 +78,7 @@ pub const MEMORY: &[Key] = &[
     Key("working", Keys(LAYER), "One task's, and cleared at its end. By default any agent writes it."),
     Key("project", Keys(LAYER), "One task's, and kept with it."),
     Key("knowledge", Keys(KNOWLEDGE), "Shared by tasks."),
+    Key("conversation", Keys(LAYER), "Passed from turn to turn. By default any agent writes it."),
 ];
 
 const WRITERS: Key = Key("writers", NAMES, "The agents that may write it.");

@@ -20,7 +20,7 @@ mod worst_case;
 pub use answers::tie_break;
 pub use compile::{check, compile, compile_for};
 pub use expression::{APPROVED, Access, Fuel, LayerView, Manner, Scope, StepUse, StepUses};
-pub use header::{Header, PromptAgent};
+pub use header::{Conversation, Header, Overlap, PromptAgent, SUMMARY_STEP};
 pub use keys::editor_schema;
 pub use model::*;
 pub use outline::{Outline, outline};

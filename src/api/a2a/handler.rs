@@ -98,6 +98,7 @@ impl Api {
             traceparent: headers.get("traceparent").and_then(|values| values.first()?.parse().ok()),
             is_client: caller.confinement().is_some(),
             actor: caller.name,
+            names: Default::default(),
         };
         let mut row = self.engine.submit(task).await.map_err(a2a_error)?.0;
         self.require_context(&mut row, &message).await?;
@@ -181,7 +182,7 @@ impl RequestHandler for Api {
         validate::history_length(request.history_length)?;
         validate::page_size(request.page_size.map(i64::from))?;
         let (caller, plan) = self.visitor("ListTasks", request.tenant.clone())?;
-        let visible = TaskFilter { owner: caller.confinement().cloned(), plan: Some(plan), status: None };
+        let visible = TaskFilter { owner: caller.confinement().cloned(), plan: Some(plan), ..Default::default() };
         self.list_a2a_tasks(visible, &request).await.map_err(a2a_error)
     }
 

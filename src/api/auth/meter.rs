@@ -10,7 +10,12 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
 use ripieno_core::{AttemptId, Error, Limits};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+/// Enough for a few tabs, each with a reply to follow.
+const STREAMS_PER_CONVERSATION: usize = 16;
+
 pub struct Meter {
+    /// It is that of a conversation's tokens, and not of a key.
+    is_for_tokens: bool,
     requests: DefaultDirectRateLimiter,
     streams: Arc<Semaphore>,
     /// How many child calls each attempt has in progress.
@@ -39,8 +44,18 @@ impl Meter {
     pub(super) fn new(limits: &Limits) -> Arc<Self> {
         let streams = Arc::new(Semaphore::new(limits.open_streams.get() as usize));
         Arc::new(Self {
+            is_for_tokens: false,
             requests: RateLimiter::direct(Quota::per_second(limits.requests_per_second)),
             streams,
+            child_calls: Mutex::default(),
+        })
+    }
+
+    pub(super) fn for_conversation(limits: &Limits) -> Arc<Self> {
+        Arc::new(Self {
+            is_for_tokens: true,
+            requests: RateLimiter::direct(Quota::per_minute(limits.token_requests_per_minute)),
+            streams: Arc::new(Semaphore::new(STREAMS_PER_CONVERSATION)),
             child_calls: Mutex::default(),
         })
     }
@@ -51,10 +66,17 @@ impl Meter {
 
     fn check_rate(&self, limits: &Limits) -> Result<(), Error> {
         self.requests.check().map_err(|denied| {
-            let message = format!(
-                "this key makes more than {} requests a second (limits.requests_per_second)",
-                limits.requests_per_second
-            );
+            let message = if self.is_for_tokens {
+                format!(
+                    "this conversation makes more than {} requests a minute (limits.token_requests_per_minute)",
+                    limits.token_requests_per_minute
+                )
+            } else {
+                format!(
+                    "this key makes more than {} requests a second (limits.requests_per_second)",
+                    limits.requests_per_second
+                )
+            };
             Error::overloaded(
                 message,
                 denied.wait_time_from(self.requests.clock().now()).max(Duration::from_millis(10)),
@@ -64,7 +86,13 @@ impl Meter {
 
     pub fn admit(&self, limits: &Limits) -> Result<OpenCall, Error> {
         self.check_rate(limits)?;
-        let permit = self.streams.clone().try_acquire_owned().map_err(|_| too_many("this key", limits))?;
+        let permit = self.streams.clone().try_acquire_owned().map_err(|_| match self.is_for_tokens {
+            true => Error::overloaded(
+                format!("this conversation already has {STREAMS_PER_CONVERSATION} calls in progress"),
+                Duration::from_millis(500),
+            ),
+            false => too_many("this key", limits),
+        })?;
         Ok(OpenCall::Stream { _permit: permit })
     }
 

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod meter;
+mod token;
 
 use std::{
     collections::HashMap,
@@ -22,11 +23,12 @@ use ripieno_machine::{
 use tokio_util::sync::CancellationToken;
 
 use self::meter::Meter;
-pub use self::{attempt::AttemptKey, meter::OpenCall};
+pub use self::{attempt::AttemptKey, meter::OpenCall, token::ConversationToken};
 use crate::runtime::Engine;
 
 pub const ANONYMOUS: Name = Name::new_static("anonymous");
 const FIRST_KEY: Name = Name::new_static("admin");
+const METERED_CONVERSATIONS: usize = 20_000;
 
 #[derive(Clone)]
 pub struct Auth(Arc<Inner>);
@@ -37,6 +39,8 @@ struct Inner {
     keys_are_on: AtomicBool,
     anonymous: Caller,
     known: Mutex<Known>,
+    /// The allowances of tokens, by key and conversation.
+    conversations: parking_lot::Mutex<quick_cache::unsync::Cache<(Name, Name), Arc<Meter>>>,
 }
 
 #[derive(Default)]
@@ -62,6 +66,7 @@ pub struct Caller {
 pub enum Principal {
     Key(Role, Arc<[Name]>),
     Attempt(Arc<AttemptKey>),
+    Conversation(Arc<ConversationToken>),
 }
 
 impl Caller {
@@ -129,8 +134,9 @@ impl Auth {
         }
         let (principal, meter) = (Principal::Key(Role::Admin, Arc::default()), Meter::new(&engine.limits));
         let anonymous = Caller { name: ANONYMOUS, principal, meter, revoked: CancellationToken::new(), expires: None };
-        let auth =
-            Self(Arc::new(Inner { engine, keys_are_on: AtomicBool::new(false), anonymous, known: Mutex::default() }));
+        let conversations = parking_lot::Mutex::new(quick_cache::unsync::Cache::new(METERED_CONVERSATIONS));
+        let (keys_are_on, known) = Default::default();
+        let auth = Self(Arc::new(Inner { engine, keys_are_on, anonymous, known, conversations }));
         auth.refresh().await?;
         let follower = auth.clone();
         tokio::spawn(async move {
@@ -191,14 +197,19 @@ impl Auth {
                 expires: None,
             });
         }
+        if let Some(token) = secret.and_then(|secret| secret.strip_prefix(token::PREFIX)) {
+            return self.authenticate_token(token).await;
+        }
         if !self.keys_are_on() {
             return Ok(self.0.anonymous.clone());
         }
-        let refuse = |why: &str| Code::Unauthenticated.error(why);
-        let hash =
-            hash(secret.ok_or_else(|| {
-                refuse("this server needs a key: set RIPIENO_KEY, or send `authorization: Bearer KEY`")
-            })?);
+        let why = "this server needs a key: set RIPIENO_KEY, or send `authorization: Bearer KEY`";
+        self.caller_with(hash(secret.ok_or_else(|| Code::Unauthenticated.error(why))?)).await
+    }
+
+    /// The key whose secret has this hash.
+    async fn caller_with(&self, hash: Digest) -> Result<Caller, Error> {
+        let (engine, refuse) = (&self.0.engine, |why: &str| Code::Unauthenticated.error(why));
         loop {
             let generation = {
                 let known = self.known();

@@ -38,6 +38,8 @@ impl Encoder<'_> {
             Layer::Working => proto::MemoryLayer::Working,
             Layer::Project => proto::MemoryLayer::Project,
             Layer::Knowledge => proto::MemoryLayer::Knowledge,
+            Layer::Conversation => proto::MemoryLayer::Conversation,
+            Layer::Private => proto::MemoryLayer::Private,
         };
         proto::MemoryEntry {
             layer: layer.into(),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use ripieno_core::{Code, Error, Json, Payload, TaskId, Time};
 use ripieno_machine::{
     log::{Cursor, Cursors, Record},
-    task::{Assignment, Call, Envelope, Event, EventData, Failure, Outcome, Settlement},
+    task::{Assignment, Call, Envelope, Event, EventData, Failure, Names, Outcome, Settlement},
 };
 
 use super::span;
@@ -149,7 +149,10 @@ impl Encoder<'_> {
                 (shown.text, shown.output) = (name.to_string(), Some(self.payload(value)))
             }
             EventData::JournalDropped(_) | EventData::Abandoned(_) | EventData::SignalTaken(_) => {}
-            EventData::Requeued(_) | EventData::Reopened(_) | EventData::ClockStepped { .. } => {}
+            EventData::Started(_)
+            | EventData::Requeued(_)
+            | EventData::Reopened(_)
+            | EventData::ClockStepped { .. } => {}
             EventData::Joined { claim, .. } => shown.attempt = claim.attempt,
             EventData::Asked(_, question) => shown.approval = Some(self.approval(&event.step, question)),
             EventData::Decided(_, question, decision) => {
@@ -191,7 +194,13 @@ impl Encoder<'_> {
             Some(Outcome::Failed(_)) => proto::TaskStatus::Failed,
             Some(_) => proto::TaskStatus::Cancelled,
         };
+        let names = submission.names.as_ref().filter(|_| !view.row.head.is_erased());
+        let Names { conversation, user } =
+            names.and_then(|names| serde_json::from_str(self.1.text(self.0, names)).ok()).unwrap_or_default();
         proto::Task {
+            // A fork has the names of its source, and is no turn.
+            conversation: conversation.filter(|_| submission.conversation.is_some()).unwrap_or_default().into(),
+            user: user.unwrap_or_default().into(),
             task_id: self.0.to_string(),
             status: status.into(),
             plan_name: submission.plan_name.to_string(),

@@ -8,7 +8,7 @@ use ripieno_core::{
 };
 use ripieno_machine::{
     rows::AgentRow,
-    task::{Citation, Citations, Confidence, QuestionId},
+    task::{Citation, Citations, Confidence, Names, QuestionId},
 };
 
 use crate::{
@@ -80,6 +80,7 @@ pub fn new_task(
     let id = new_task_id(&request.task_id)?;
     let plan = match request
         .source
+        .or_else(|| Some(submit::Source::PlanName(caller.token()?.plan.to_string())))
         .ok_or_else(|| invalid("give the plan's text as `plan`, or a stored one's name as `plan_name`"))?
     {
         submit::Source::Plan(text) => PlanSource::Text(text),
@@ -99,7 +100,7 @@ pub fn new_task(
         return Err(Code::LimitExceeded
             .error(format!("the metadata is {size} bytes as JSON, over the limit of {}", Previews::WHOLE_BYTES)));
     }
-    Ok(NewTask {
+    caller.confine(NewTask {
         id,
         plan,
         input,
@@ -107,6 +108,7 @@ pub fn new_task(
         traceparent,
         actor: caller.name.clone(),
         is_client: caller.confinement().is_some(),
+        names: Names::parse(&request.conversation, &request.user)?,
     })
 }
 

@@ -30,7 +30,7 @@ pub use self::{
 };
 use super::{
     Api,
-    rules::{Rule, rule},
+    rules::{Rule, admits_tokens, rule},
     signals::SignalToken,
     status::{ErrorFormat, grpc_status},
 };
@@ -65,7 +65,7 @@ pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> 
         Some(rule) => rule,
         None => return Status::unimplemented("ripieno has no such method").into_http(),
     };
-    let (caller, permit) = match admit(&api, &rule, request.uri().path(), request.headers()).await {
+    let (caller, permit) = match admit(&api, &rule, route.unwrap_or(request.uri().path()), request.headers()).await {
         Ok(admitted) => admitted,
         Err(error) => return format.refuse(error),
     };
@@ -156,15 +156,19 @@ async fn read_small(request: Request) -> Result<Request, Error> {
     }
 }
 
-async fn admit(api: &Api, rule: &Rule, path: &str, headers: &HeaderMap) -> Result<(Caller, OpenCall), Error> {
+async fn admit(api: &Api, rule: &Rule, route: &str, headers: &HeaderMap) -> Result<(Caller, OpenCall), Error> {
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let bearer = text(header::AUTHORIZATION.as_str())
         .and_then(|value| value.split_once(' '))
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     let caller = api.auth.authenticate(text("x-api-key").or(bearer.map(|(_, key)| key.trim()))).await?;
-    rule.require(caller.role())?;
+    if caller.token().is_none() {
+        rule.require(caller.role())?;
+    } else if !admits_tokens(route) {
+        return Err(Code::PermissionDenied.error("a conversation's token may not make this call"));
+    }
     let is_child_call = matches!(
-        path,
+        route,
         "/ripieno.v1.MessageService/SendMessage"
             | "/ripieno.v1.ToolService/CallTool"
             | "/ripieno.v1.JournalService/Wait"

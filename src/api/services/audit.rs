@@ -7,7 +7,7 @@ use super::{Replies, Reply, chain, open};
 use crate::{
     api::{Api, convert, status::grpc_status},
     proto::{audit_service_server::AuditService, *},
-    runtime::{Erasure, ErasureScope},
+    runtime::{Erasure, ErasureScope, Subject},
 };
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -62,12 +62,31 @@ impl Api {
     }
 
     async fn erase_task(&self, request: Request<EraseTaskRequest>) -> Reply<EraseTaskResponse> {
-        let (caller, EraseTaskRequest { task_id, dry_run, max_copies }) = open(request)?;
+        let (caller, EraseTaskRequest { task_id, dry_run, max_copies, conversation, user, owner }) = open(request)?;
+        let max_copies = max_copies.map_or(ErasureScope::MAX_COPIES, |most| most as usize);
+        let names = ripieno_machine::task::Names::parse(&conversation, &user)?;
+        let named = match (names.conversation, names.user) {
+            (None, None) if owner.is_empty() => None,
+            (Some(name), None) if task_id.is_empty() => Some((rows::SubjectKind::Conversation, name)),
+            (None, Some(name)) if task_id.is_empty() => Some((rows::SubjectKind::User, name)),
+            _ => {
+                let message = "name a task, or else a conversation or a user, which may have an owner";
+                return Err(Code::InvalidArgument.error(message).into());
+            }
+        };
+        if let Some((kind, name)) = named {
+            let subject = Subject { kind, name, owner: (!owner.is_empty()).then(|| owner.into()) };
+            let found = if dry_run {
+                self.engine.find_subjects_content(&subject).await?
+            } else {
+                self.engine.forget(&subject, max_copies, &caller.name).await?
+            };
+            return Ok(Response::new(EraseTaskResponse { tasks: found.tasks as i64, ..found.others.into() }));
+        }
         let task = TaskId::parse(&task_id)?;
         let erasure = if dry_run {
             self.engine.find_copies(&task).await?
         } else {
-            let max_copies = max_copies.map_or(ErasureScope::MAX_COPIES, |most| most as usize);
             self.engine.erase(ErasureScope { task, max_copies }, caller.name).await?
         };
         Ok(Response::new(erasure.into()))
@@ -91,6 +110,7 @@ impl From<Erasure> for EraseTaskResponse {
                 rows::CopyKind::File => CopyKind::File,
                 rows::CopyKind::Cache => CopyKind::Cache,
                 rows::CopyKind::Knowledge => CopyKind::Knowledge,
+                rows::CopyKind::Conversation => CopyKind::Conversation,
             };
             TaskCopy { task_id: row.target.to_string(), source_task_id: row.source.to_string(), kind: kind.into() }
         };
@@ -103,6 +123,7 @@ impl From<Erasure> for EraseTaskResponse {
         Self {
             copies: erasure.copies.iter().map(copy).collect(),
             knowledge: erasure.knowledge.iter().map(version).collect(),
+            tasks: 0,
         }
     }
 }

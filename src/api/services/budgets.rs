@@ -1,5 +1,10 @@
+use std::collections::HashMap;
+
 use ripieno_core::{Code, Error, Name, nearest};
-use ripieno_machine::ledger::{self, Scope};
+use ripieno_machine::{
+    ledger::{self, Policy, Scope},
+    rows::SubjectKind,
+};
 use tonic::{Request, Response};
 
 use super::{Reply, open};
@@ -28,7 +33,8 @@ impl Api {
                 let agents = store.workers().await?.into_iter().flat_map(|worker| worker.agents);
                 ("agent", name, agents.map(|agent| agent.name).collect())
             }
-            Scope::Provider(_) => return Ok(()),
+            // A user may get a budget before their first task.
+            Scope::Provider(_) | Scope::User(_) | Scope::UserHandle(_) => return Ok(()),
         };
         if known.contains(name) || store.has_account(scope).await? {
             return Ok(());
@@ -47,14 +53,54 @@ impl Api {
 
     async fn budgets(&self, scopes: &[Scope]) -> Result<impl Iterator<Item = Budget>, Error> {
         let views = self.engine.budgets(scopes, |scope| self.gateway.catalog().policy(scope)).await?;
-        Ok(views.into_iter().map(|BudgetView { scope, budget, balance }| Budget {
+        Ok(views.into_iter().map(Budget::from))
+    }
+
+    /// One for each key that has a user of the name, or else one that has spent nothing.
+    async fn user_budgets(&self, names: &[Name]) -> Result<Vec<Budget>, Error> {
+        let store = &self.engine.store;
+        let named: Vec<Scope> = names.iter().cloned().map(Scope::User).chain([Scope::EVERY_USER]).collect();
+        let set: HashMap<Scope, _> =
+            store.accounts(&named).await?.into_iter().map(|(it, row)| (it, row.budget)).collect();
+        let users = store.subjects_named(SubjectKind::User, names).await?;
+        let own: Vec<Scope> = users.iter().map(|user| Scope::UserHandle(user.handle.clone())).collect();
+        let mut accounts: HashMap<&Name, Vec<_>> = HashMap::new();
+        for (user, (_, account)) in users.iter().zip(store.accounts(&own).await?) {
+            accounts.entry(&user.key.name).or_default().push((user.key.owner.to_string(), account));
+        }
+        let mut budgets = Vec::new();
+        for (name, scope) in names.iter().zip(&named) {
+            let policy = Policy { budget: set[scope].or(set[&Scope::EVERY_USER]), ..Policy::default() };
+            for (owner, account) in accounts.remove(name).unwrap_or_else(|| vec![Default::default()]) {
+                let budget = account.budget(&policy);
+                let balance = account.balance(budget.period, self.engine.clock.now());
+                budgets.push(Budget { owner, ..BudgetView { scope: scope.clone(), budget, balance }.into() });
+            }
+        }
+        Ok(budgets)
+    }
+
+    /// A page has all the budgets of each name that it reaches.
+    async fn list_user_budgets(&self, after: &str, names: usize) -> Result<ListBudgetsResponse, Error> {
+        let found = self.engine.store.user_names(after, names + 1).await?;
+        let page = &found[..found.len().min(names)];
+        let last = page.last().map_or("", Name::as_str);
+        let next_page_token = if found.len() > names { Paging::token(&format!("user:{last}")) } else { String::new() };
+        Ok(ListBudgetsResponse { budgets: self.user_budgets(page).await?, next_page_token })
+    }
+}
+
+impl From<BudgetView> for Budget {
+    fn from(BudgetView { scope, budget, balance }: BudgetView) -> Self {
+        Self {
             scope: scope.to_string(),
             limit: Some(budget.limit.into()),
             period: Period::from(budget.period).into(),
             spent: Some(balance.spent.into()),
             held: Some(balance.held.into()),
             left: Some(budget.limit.less(balance.spent + balance.held).into()),
-        }))
+            owner: String::new(),
+        }
     }
 }
 
@@ -67,13 +113,20 @@ serve! {
 impl Api {
     async fn list_budgets(&self, request: Request<ListBudgetsRequest>) -> Reply<ListBudgetsResponse> {
         let paging = Paging::new(request.get_ref().page_size, &request.get_ref().page_token)?;
+        if let Some(after) = paging.after.strip_prefix("user:") {
+            return Ok(Response::new(self.list_user_budgets(after, paging.size).await?));
+        }
         let mut scopes = self.engine.store.list_scopes(&paging.after, paging.limit()).await?;
         scopes.extend(self.gateway.catalog().budgeted().filter(|scope| scope.to_string() > paging.after));
         scopes.sort();
         scopes.dedup();
         let (budgets, next_page_token) =
             paging.cut(self.budgets(&scopes).await?.map(|budget| (budget.scope.clone(), budget)));
-        Ok(Response::new(ListBudgetsResponse { budgets, next_page_token }))
+        if !next_page_token.is_empty() {
+            return Ok(Response::new(ListBudgetsResponse { budgets, next_page_token }));
+        }
+        let users = self.list_user_budgets("", paging.size - budgets.len()).await?;
+        Ok(Response::new(ListBudgetsResponse { budgets: [budgets, users.budgets].concat(), ..users }))
     }
 
     async fn set_budget(&self, request: Request<SetBudgetRequest>) -> Reply<SetBudgetResponse> {
@@ -90,6 +143,10 @@ impl Api {
         };
         let budget = request.limit.map(convert::limit).transpose()?.map(|limit| ledger::Budget { limit, period });
         self.engine.set_budget(scope.clone(), budget, caller.name).await?;
-        Ok(Response::new(SetBudgetResponse { budget: self.budgets(&[scope]).await?.next() }))
+        let budget = match scope {
+            Scope::User(name) => self.user_budgets(&[name]).await?.into_iter().next(),
+            scope => self.budgets(&[scope]).await?.next(),
+        };
+        Ok(Response::new(SetBudgetResponse { budget }))
     }
 }

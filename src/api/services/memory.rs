@@ -25,6 +25,8 @@ impl Api {
             MemoryLayer::Unspecified | MemoryLayer::Working => Layer::Working,
             MemoryLayer::Project => Layer::Project,
             MemoryLayer::Knowledge => Layer::Knowledge,
+            MemoryLayer::Conversation => Layer::Conversation,
+            MemoryLayer::Private => Layer::Private,
         };
         let key = |place| Author::Key(caller.name.clone(), place);
         let author = match (acting(caller), &*place.task_id, &*place.space) {

@@ -19,6 +19,7 @@ mod answers;
 mod attempts;
 mod audit;
 mod budgets;
+mod conversations;
 mod events;
 mod files;
 mod journal;

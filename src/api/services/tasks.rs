@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use ripieno_core::{Code, Digest, Error, TaskId, check_name};
+use ripieno_core::{Code, Digest, Error, Name, TaskId, check_name};
 use ripieno_machine::{
-    rows::{ApprovalRow, Role, TaskRow},
-    task::Verdict,
+    rows::{ApprovalRow, Role, SubjectKind, TaskRow},
+    task::{Names, Verdict},
 };
 use tonic::{Request, Response};
 
@@ -11,6 +11,7 @@ use super::{Reply, chain, open, oversees};
 use crate::{
     api::{
         Api,
+        auth::Caller,
         convert::{self, Encoder, Paging},
         guard::{shrink_reply, take_request_bytes},
     },
@@ -28,6 +29,7 @@ fn shown_payloads(view: &TaskView) -> impl Iterator<Item = (&TaskId, &ripieno_co
     [&summary.submission.plan, &summary.submission.input]
         .into_iter()
         .chain(&summary.submission.metadata)
+        .chain(&summary.submission.names)
         .chain(&summary.unsupported)
         .chain(failure)
         .map(move |payload| (id, payload))
@@ -53,9 +55,27 @@ impl Api {
     pub(in crate::api) async fn show(&self, row: TaskRow) -> Result<Option<Task>, Error> {
         let output = row.summary.end.as_ref().and_then(|(_, outcome)| outcome.output());
         self.budgets.reserve_reply(output.into_iter().chain(&row.summary.unsupported).map(|it| it.size).sum()).await;
+        self.describe(row).await.map(Some)
+    }
+
+    /// As `show`, for a caller that has made room for the reply.
+    pub(super) async fn describe(&self, row: TaskRow) -> Result<Task, Error> {
         let view = self.engine.view(row).await?;
         let previews = Previews::fetch(&*self.engine.store, shown_payloads(&view)).await?;
-        Ok(Some(Encoder(&view.row.id, &previews).task(&view)))
+        Ok(Encoder(&view.row.id, &previews).task(&view))
+    }
+
+    /// The handles that a name has, under each key whose tasks the caller sees. `None` if it is given and has none.
+    async fn handles(
+        &self,
+        caller: &Caller,
+        kind: SubjectKind,
+        name: Option<Name>,
+    ) -> Result<Option<Vec<Name>>, Error> {
+        let Some(name) = name else { return Ok(Some(Vec::new())) };
+        let mut rows = self.engine.store.subjects_named(kind, &[name]).await?;
+        rows.retain(|row| caller.confinement().is_none_or(|key| row.key.owner == *key));
+        Ok((!rows.is_empty()).then(|| rows.into_iter().map(|row| row.handle).collect()))
     }
 
     /// Submits a task and waits for it. A large request is let go of at the commit, as the task may need its room.
@@ -92,14 +112,16 @@ serve! {
 impl Api {
     async fn submit_task(&self, request: Request<SubmitTaskRequest>) -> Reply<SubmitTaskResponse> {
         let (traceparent, (caller, request)) = (convert::traceparent(request.metadata().as_ref()), open(request)?);
-        let (row, created) = self.engine.submit(convert::new_task(request, &caller, traceparent)?).await?;
-        Ok(Response::new(SubmitTaskResponse { task: self.show(row).await?, created }))
+        let task = convert::new_task(request, &caller, traceparent)?;
+        let id = task.id.clone();
+        let (row, created) = self.engine.submit(task).await?;
+        Ok(Response::new(SubmitTaskResponse { answered: row.id != id, task: self.show(row).await?, created }))
     }
 
     async fn run_task(&self, request: Request<RunTaskRequest>) -> Reply<RunTaskResponse> {
         use {run_task_request as run, submit_task_request as submit};
         let traceparent = convert::traceparent(request.metadata().as_ref());
-        let (caller, RunTaskRequest { task_id, source, argument, metadata, wait }) = open(request)?;
+        let (caller, RunTaskRequest { task_id, source, argument, metadata, wait, conversation, user }) = open(request)?;
         let source = source.map(|source| match source {
             run::Source::Plan(text) => submit::Source::Plan(text),
             run::Source::PlanName(name) => submit::Source::PlanName(name),
@@ -108,7 +130,8 @@ impl Api {
             run::Argument::InputJson(text) => submit::Argument::InputJson(text),
             run::Argument::Input(value) => submit::Argument::Input(value),
         });
-        let task = convert::new_task(SubmitTaskRequest { task_id, source, argument, metadata }, &caller, traceparent)?;
+        let request = SubmitTaskRequest { task_id, source, argument, metadata, conversation, user };
+        let task = convert::new_task(request, &caller, traceparent)?;
         let row = self.submit_and_wait(task, convert::duration("wait", wait)?).await?;
         Ok(Response::new(RunTaskResponse { task: self.show(row).await? }))
     }
@@ -132,7 +155,14 @@ impl Api {
         };
         let plan =
             (!request.plan_name.is_empty()).then(|| check_name("plan name", &request.plan_name, &['-'])).transpose()?;
-        let filter = TaskFilter { owner: caller.confinement().cloned(), plan, status };
+        let names = Names::parse(&request.conversation, &request.user)?;
+        let conversations = self.handles(&caller, SubjectKind::Conversation, names.conversation).await?;
+        let Some((conversations, users)) =
+            conversations.zip(self.handles(&caller, SubjectKind::User, names.user).await?)
+        else {
+            return Ok(Response::new(ListTasksResponse::default()));
+        };
+        let filter = TaskFilter { owner: caller.confinement().cloned(), plan, status, conversations, users };
         let before = self.page_position(&paging).await?.unwrap_or(i64::MAX);
         let mut views = self.engine.list_tasks(&filter, before, paging.limit()).await?;
         paging.fit(&mut views, |view| Previews::bytes(shown_payloads(view).map(|(_, payload)| payload)));
@@ -141,6 +171,8 @@ impl Api {
             .cut(views.iter().map(|view| (view.row.created.to_string(), Encoder(&view.row.id, &previews).task(view))));
         // Whether an open task waits depends on who is connected, which the store's index cannot know.
         tasks.retain(|task| status.is_none() || task.status() == wanted);
+        // Metadata is content, which no index holds.
+        tasks.retain(|task| request.metadata.iter().all(|(key, value)| task.metadata.get(key) == Some(value)));
         Ok(Response::new(ListTasksResponse { tasks, next_page_token: self.marked(token).await? }))
     }
 

@@ -48,8 +48,18 @@ pub enum Audit {
         previous: Option<PathBuf>,
     },
     /// Delete a finished task's content for good, with every copy of it, and keep the events
+    #[command(group = clap::ArgGroup::new("what").required(true).args(["task", "conversation", "user"]))]
     Erase {
-        task: String,
+        task: Option<String>,
+        /// Cancel and erase every turn of a conversation, and forget its id
+        #[arg(long, value_name = "ID")]
+        conversation: Option<String>,
+        /// Cancel and erase every task of a user, and forget their name
+        #[arg(long, value_name = "NAME")]
+        user: Option<String>,
+        /// The key that it belongs to, if several have one of that name
+        #[arg(long, value_name = "KEY", conflicts_with = "task")]
+        owner: Option<String>,
         /// List what would be erased, and delete nothing
         #[arg(long)]
         dry_run: bool,

@@ -58,9 +58,14 @@ pub async fn audit(client: impl FnOnce() -> Result<Client, Stop>, command: Audit
             Ok(())
         }
         Audit::Checkpoint { signing_key, previous } => checkpoint(&client()?, signing_key, previous, out).await,
-        Audit::Erase { task, dry_run, max_copies } => {
-            let (client, request) = (client()?, EraseTaskRequest { task_id: task.clone(), dry_run, max_copies });
+        Audit::Erase { task, conversation, user, owner, dry_run, max_copies } => {
+            let subject = if user.is_some() { "the user" } else { "the conversation" };
+            let [task_id, conversation, user, owner] =
+                [task.clone(), conversation, user, owner].map(Option::unwrap_or_default);
+            let (client, request) =
+                (client()?, EraseTaskRequest { task_id, dry_run, max_copies, conversation, user, owner });
             let erased = rpc!(client, AuditServiceClient.erase_task(request)).await?;
+            let task = task.unwrap_or_else(|| format!("{subject}, with {}", count(erased.tasks, "task")));
             out.either(&erased, || erasure(if dry_run { "would erase" } else { "erased" }, &task, &erased))
         }
         Audit::Prune { older_than, dry_run } => {
@@ -103,6 +108,7 @@ fn erasure(verb: &str, task: &str, erased: &EraseTaskResponse) -> String {
             CopyKind::File => "which was given a file of",
             CopyKind::Cache => "which took a cached output from",
             CopyKind::Knowledge => "which read knowledge from",
+            CopyKind::Conversation => "the turn after",
             CopyKind::Unspecified => "which holds content of",
         };
         format!("{}, {relation} {}", copy.task_id, copy.source_task_id)

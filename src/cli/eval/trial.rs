@@ -90,6 +90,7 @@ impl Runner<'_> {
             source: Some(self.work.source.clone()),
             argument: Some(Argument::InputJson(case.input.text().into())),
             metadata: BTreeMap::from(labels.map(|(key, label)| (key.into(), shorten(label, 200).into()))),
+            ..Default::default()
         };
         self.open.borrow_mut().insert(task_id.clone());
         let task = match rpc!(self.client, TaskServiceClient.submit_task(request)).await {

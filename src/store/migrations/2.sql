@@ -80,3 +80,27 @@ CREATE TABLE file_uploads (
     hasher BYTEA NOT NULL
 );
 CREATE INDEX file_uploads_by_chain ON file_uploads (chain);
+
+-- Keyed queues: the turns of each conversation, by its handle, and the runs of each schedule.
+CREATE TABLE queues (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
+
+-- Conversations and users. `position` is that of the latest message, and `expires` is 0 for one that is kept.
+CREATE TABLE subjects (
+    kind TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    owner TEXT COLLATE "C" NOT NULL,
+    handle TEXT COLLATE "C" NOT NULL UNIQUE,
+    position BIGINT NOT NULL,
+    expires BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (kind, name, owner)
+);
+CREATE INDEX conversations_by_position ON subjects (position) WHERE kind = 'conversation';
+CREATE INDEX conversations_by_owner ON subjects (owner, position) WHERE kind = 'conversation';
+CREATE INDEX subjects_by_expiry ON subjects (expires) WHERE expires > 0;
+
+-- The handles of a task's conversation and user, or empty.
+ALTER TABLE tasks ADD COLUMN conversation TEXT COLLATE "C" NOT NULL DEFAULT '';
+ALTER TABLE tasks ADD COLUMN user_handle TEXT COLLATE "C" NOT NULL DEFAULT '';
+CREATE INDEX tasks_by_conversation ON tasks (conversation, created) WHERE conversation <> '';
+CREATE INDEX tasks_by_user ON tasks (user_handle, created) WHERE user_handle <> '';

@@ -277,6 +277,8 @@ def task_info(wire: task_pb2.Task) -> TaskInfo:
         plan=_optional(wire, "plan", _payload),
         unsupported=list(wire.unsupported),
         erased=wire.erased,
+        conversation=wire.conversation,
+        user=wire.user,
     )
 
 

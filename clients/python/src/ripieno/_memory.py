@@ -17,7 +17,7 @@ from ripieno._exchange import Exchange, pages, request_id, run, run_async
 from ripieno._records import MemoryEntry, Versioned
 from ripieno.v1 import memory_pb2, types_pb2
 
-Layer = Literal["working", "project", "knowledge"]
+Layer = Literal["working", "project", "knowledge", "conversation", "private"]
 
 
 @dataclass(frozen=True)

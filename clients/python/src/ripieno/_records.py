@@ -316,6 +316,8 @@ class TaskInfo:
     plan: Payload | None
     unsupported: list[str]
     erased: bool
+    conversation: str = ""
+    user: str = ""
 
 
 @dataclass(frozen=True, slots=True)

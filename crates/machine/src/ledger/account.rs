@@ -15,6 +15,13 @@ pub enum Scope {
     Agent(Name),
     Key(Name),
     Provider(Name),
+    /// It holds only a budget, for each key's user of this name. What each of them spends is under its handle.
+    User(Name),
+    UserHandle(Name),
+}
+
+impl Scope {
+    pub const EVERY_USER: Scope = Scope::User(Name::new_static("*"));
 }
 
 impl fmt::Display for Scope {
@@ -23,6 +30,8 @@ impl fmt::Display for Scope {
             Scope::Agent(name) => write!(f, "agent:{name}"),
             Scope::Key(name) => write!(f, "key:{name}"),
             Scope::Provider(name) => write!(f, "provider:{name}"),
+            Scope::User(name) => write!(f, "user:{name}"),
+            Scope::UserHandle(handle) => write!(f, "user-handle:{handle}"),
         }
     }
 }
@@ -35,7 +44,12 @@ impl FromStr for Scope {
         match text.split_once(':') {
             Some(("agent", name)) => check_name("agent name", name, &['-']).map(Scope::Agent),
             Some(("key", name)) => check_name("key name", name, &['-']).map(Scope::Key),
-            _ => Err(Code::InvalidArgument.error(format!("{:?} is not agent:NAME or key:NAME", shorten(text, 128)))),
+            Some(("user", "*")) => Ok(Scope::EVERY_USER),
+            Some(("user", name)) if !name.is_empty() => {
+                crate::task::Names::parse("", name).map(|_| Scope::User(name.into()))
+            }
+            _ => Err(Code::InvalidArgument
+                .error(format!("{:?} is not agent:NAME or key:NAME, nor user:NAME", shorten(text, 128)))),
         }
     }
 }

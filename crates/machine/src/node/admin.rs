@@ -10,6 +10,7 @@ use super::{
     task_cache::TaskCache, transaction::Transaction,
 };
 use crate::{
+    ledger::Scope,
     rows::{KeyRow, PlanRow, SpaceWriter},
     task::{Change, Event, EventData, MemoryEntry},
 };
@@ -40,7 +41,10 @@ pub(super) fn perform(
             let account = context.tables.accounts.get(scope)?;
             account.budget = *budget;
             context.transaction.batch.accounts.insert(scope.clone(), account.clone());
-            context.note("budget.set", json!({"scope": scope.to_string(), "budget": budget}))?;
+            // A user's name is content, and this chain is never erased.
+            let is_named = matches!(scope, Scope::User(_)) && *scope != Scope::EVERY_USER;
+            let scope = if is_named { "user".into() } else { scope.to_string() };
+            context.note("budget.set", json!({"scope": scope, "budget": budget}))?;
             transaction.signal(Action::FundsReleased);
             transaction.reply(*reply, Ok(()));
         }
@@ -67,6 +71,10 @@ pub(super) fn perform(
             tables.expire();
             transaction.batch.knowledge.erased.extend(versions.iter().cloned());
             transaction.reply(*reply, Ok(()));
+        }
+        Admin::Forget(forgetting, reply) => {
+            let is_done = context.forget(forgetting)?;
+            transaction.reply(*reply, Ok(is_done));
         }
         Admin::Checkpoint(reply) => {
             let position = context.transaction.position + 1;

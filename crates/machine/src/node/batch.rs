@@ -10,7 +10,10 @@ use crate::{
     ledger::{Account, Scope},
     log::{Head, Record},
     quality::Spending,
-    rows::{ApprovalRow, CacheRow, CopyKind, HoldRow, KeyRow, MemoryRow, PlanRow, SpaceOwner, TaskRow, WorkerRow},
+    rows::{
+        ApprovalRow, CacheRow, CopyKind, HoldRow, KeyRow, MemoryRow, PlanRow, QueueRow, SpaceOwner, SubjectKey,
+        SubjectRow, TaskRow, WorkerRow,
+    },
     task::Version,
 };
 
@@ -33,6 +36,7 @@ pub struct Batch {
     pub cache: HashMap<Digest, CacheRow>,
     pub knowledge: KnowledgeChanges,
     pub removals: Removals,
+    pub queues: QueueChanges,
     pub spending: Spending,
     /// To be written with anything else, and on its own if it differs in skew from what is stored.
     pub clock: StoredClock,
@@ -45,6 +49,14 @@ pub struct KnowledgeChanges {
     pub spaces: HashMap<Name, SpaceOwner>,
     /// Versions to empty, as the task that wrote them is being erased.
     pub erased: Vec<Version>,
+}
+
+#[derive(Default)]
+pub struct QueueChanges {
+    pub rows: HashMap<Name, Option<QueueRow>>,
+    pub subjects: HashMap<SubjectKey, Option<SubjectRow>>,
+    /// Those of users who are forgotten. They are deleted before any account is written.
+    pub dropped_accounts: Vec<Scope>,
 }
 
 #[derive(Default)]

@@ -63,7 +63,7 @@ impl Node {
                 (None, format_smolstr!("@key:{}", payer.owner), payer.owner.clone(), salt)
             }
         };
-        accounts?;
+        let (user, ()) = (self.user_budget(&chain)?, accounts?);
         let (model, provider, digest) = (model.clone(), provider.clone(), salt.digest(request));
         let call = Call {
             id: id.clone(),
@@ -91,6 +91,8 @@ impl Node {
         for (scope, policy) in scopes {
             obstacles.extend(self.tables.accounts.get(scope)?.obstacle(scope, policy, hold, now));
         }
+        obstacles.extend(user.as_ref().and_then(|user| user.obstacle(hold, now)));
+        let scopes = &Vec::from_iter(scopes.iter().cloned().chain(user.map(|user| user.scope)));
         let queued = behind.clone().map(|line| Obstacle::Wait { line, until: Some(now.steady()) });
         match Obstacle::worst(queued.into_iter().chain(obstacles)) {
             Some(Obstacle::Refused(error)) => return Ok(Err(error)),

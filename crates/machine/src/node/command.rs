@@ -2,8 +2,8 @@
 
 use std::{any::Any, collections::BTreeMap, marker::PhantomData, sync::Arc, time::Duration};
 
-use ripieno_core::{AttemptId, CallId, FrameId, Json, Layer, LeaseOwner, Limit, Name, Payload, TaskId, Time};
-use ripieno_plan::{Plan, Program};
+use ripieno_core::{AttemptId, CallId, Error, FrameId, Json, Layer, LeaseOwner, Limit, Name, Payload, TaskId, Time};
+use ripieno_plan::{Overlap, Plan, Program};
 
 use super::Past;
 use crate::{
@@ -108,6 +108,16 @@ pub enum Command {
     /// Takes the task's attempts away from a worker that is gone.
     Lose(LeaseOwner),
     Unroute(Queue),
+    /// A submission, with its id, is to answer this turn's question.
+    AnswerWith {
+        message: TaskId,
+        submit: Box<Submit>,
+        reply: Reply<Submitted>,
+    },
+    /// Starts a held task, if those before it in its queue have ended.
+    TakeTurn,
+    /// Cancels a task for a later one of its queue.
+    Interrupt,
 }
 
 pub enum AttemptRequest {
@@ -184,6 +194,8 @@ pub enum Admin {
         reply: Reply<i64>,
     },
     EraseKnowledge(Vec<Version>, Reply<()>),
+    /// Answered with whether it was done.
+    Forget(Box<super::Forgetting>, Reply<bool>),
     Checkpoint(Reply<Checkpointed>),
     /// Passes over a chain that has gone on since its tombstone was made. Answered with how many it took.
     Prune(Vec<Tombstone>, Reply<usize>),
@@ -229,6 +241,21 @@ pub struct Submit {
     pub actor: Name,
     /// The task that a fork or a replay takes its content from.
     pub copy_of: Option<(TaskId, CopyKind)>,
+    pub queue: Option<Enqueue>,
+}
+
+/// The keyed queue that a task joins.
+#[derive(Clone)]
+pub enum Enqueue {
+    /// That of the conversation which it names.
+    Turn {
+        /// Why the input can start no task. It may still answer a question.
+        refusal: Option<Error>,
+    },
+    Named {
+        id: Name,
+        overlap: Overlap,
+    },
 }
 
 pub struct Submitted {

@@ -1,17 +1,14 @@
 //! Runs one command. A handler first asks for all that it reads, any of which may block it, and only then changes things.
 
-use ripieno_core::{AttemptId, Code, Contents, Error, Name, TaskId};
+use ripieno_core::{AttemptId, Error, Name, TaskId};
 use smol_str::format_smolstr;
 
 use super::{
-    AttemptRequest, Blocked, Command, LoadedTask, Node, Reply, Submit, Submitted, admin,
+    AttemptRequest, Blocked, Command, Node, admin,
     decide::{Then, task_has_ended},
     waiters::{Awaited, Waiter},
 };
-use crate::task::{self, AttemptRef, SERVER, Submission, Task};
-
-/// What the scheduler keeps of one active task, with room to spare.
-const BYTES_PER_ACTIVE_TASK: usize = 2048;
+use crate::task::{self, AttemptRef, SERVER};
 
 /// An attempt that is running.
 pub(super) struct Acting {
@@ -57,7 +54,11 @@ impl Node {
                         | task::Command::Note { .. }
                 );
                 if self.load(id, even_closed)? {
-                    self.decide(id, (**command).clone(), actor, Then::Row(*reply))?;
+                    let resumes = matches!(**command, task::Command::Resume { .. });
+                    match if resumes { self.check_order(id)? } else { Ok(()) } {
+                        Ok(()) => self.decide(id, (**command).clone(), actor, Then::Row(*reply))?,
+                        Err(error) => self.reply(*reply, Err(error)),
+                    }
                 } else {
                     let row = self.tasks.row(id, &mut self.tables)?;
                     self.reply(*reply, row);
@@ -110,6 +111,14 @@ impl Node {
                     self.decide(id, task::Command::Tick, &SERVER, Then::Nothing)?;
                 }
             }
+            Command::AnswerWith { message, submit, reply } => self.answer_with(id, message, submit, *reply)?,
+            Command::TakeTurn => self.take_turn(id)?,
+            Command::Interrupt => {
+                if self.load(id, false)? {
+                    let reason = "a later message interrupted it".into();
+                    self.decide(id, task::Command::Cancel { reason }, &SERVER, Then::Nothing)?;
+                }
+            }
             Command::Sync => _ = self.load(id, false)?,
             Command::Reclaim(session) => self.reclaim(id, session)?,
             Command::Lose(lease_owner) => self.lose(id, lease_owner)?,
@@ -120,47 +129,6 @@ impl Node {
             }
         }
         Ok(())
-    }
-
-    fn submit(&mut self, id: &TaskId, submit: &Submit, reply: Reply<Submitted>) -> Result<(), Blocked> {
-        let Submit { program, version, input, actor, copy_of } = submit;
-        let knowledge = self.tables.require_knowledge(program.plans().flat_map(|plan| &plan.knowledge));
-        let source = copy_of.as_ref().map(|(source, _)| self.tasks.row(source, &mut self.tables)).transpose();
-        let (existing, source, ()) = (self.tasks.row(id, &mut self.tables)?, source?, knowledge?);
-        let refusal = match (existing, source) {
-            (Ok(task), _) => Some(Ok(Submitted { task, created: false })),
-            (Err(error), _) if matches!(error.code, Code::Erased | Code::Pruned) => {
-                Some(Err(Code::AlreadyExists.error(format!("{error}; an id is never used twice, so choose another"))))
-            }
-            (Err(error), _) if error.code != Code::NotFound => Some(Err(error)),
-            // The source may have been erased since it was read.
-            (_, Some(Err(error))) => Some(Err(error)),
-            _ if self.scheduler.len() >= self.config.limits.memory_bytes / BYTES_PER_ACTIVE_TASK => {
-                let message =
-                    format!("{} tasks are active, which is all that this node has memory for", self.scheduler.len());
-                Some(Err(Error::overloaded(message, std::time::Duration::from_secs(1))))
-            }
-            _ => None,
-        };
-        if let Some(refusal) = refusal {
-            self.reply(reply, refusal);
-            return Ok(());
-        }
-        let (salt, now) = (self.transaction.new_salt(), self.transaction.now);
-        let submission = Submission::new(&salt, program, *version, input.clone(), actor.clone(), now)
-            .or_budget(self.config.task_budget);
-        let contents = Contents::new(self.config.environment.content_source(id));
-        match Task::submit(id.clone(), salt, program.clone(), submission, &contents, now.wall) {
-            Ok((task, first)) => {
-                let loaded = LoadedTask { first: Some(Box::new(first)), ..LoadedTask::new(task, contents) };
-                self.tasks.insert(Box::new(loaded), now.steady());
-                self.decide(id, task::Command::Start, actor, Then::Submitted { reply, copy_of: copy_of.clone() })
-            }
-            Err(error) => {
-                self.reply(reply, Err(error));
-                Ok(())
-            }
-        }
     }
 
     /// Loads the attempt's task. The inner error says that the attempt has ended.

@@ -54,8 +54,8 @@ impl Node {
         reply: Reply<Limit>,
     ) -> Result<(), Blocked> {
         self.tables.accounts.require(scopes.iter().map(|(scope, _)| scope))?;
-        let mut outside = Vec::new();
-        for (scope, policy) in scopes {
+        let (user, mut outside) = (self.user_budget(id)?.map(|user| user.scope), Vec::new());
+        for (scope, policy) in scopes.iter().chain(&user) {
             let account = self.tables.accounts.get(scope)?;
             let budget = account.budget(policy);
             let balance = account.balance(budget.period, self.transaction.now);

@@ -23,6 +23,12 @@ pub fn standing(entry: Option<&MemoryEntry>) -> (i64, bool) {
 }
 
 impl Node {
+    fn own_key(&self, id: &TaskId, acting: &Acting, layer: Layer, key: &Name) -> Name {
+        self.tasks
+            .get(id)
+            .map_or_else(|| key.clone(), |loaded| loaded.task.memory_key(acting.attempt.frame, layer, key))
+    }
+
     fn find_entry(
         &mut self,
         id: &TaskId,
@@ -58,6 +64,7 @@ impl Node {
         journaled: Option<&Journaled>,
         reply: Reply<Option<MemoryValue>>,
     ) -> Result<(), Blocked> {
+        let name = &self.own_key(id, acting, layer, name);
         let Found { entry, key } = match self.find_entry(id, acting, layer, name, false)? {
             Ok(found) => found,
             Err(error) => {
@@ -88,6 +95,7 @@ impl Node {
         change: &Change,
         reply: Reply<i64>,
     ) -> Result<(), Blocked> {
+        let change = &Change { key: self.own_key(id, acting, change.layer, &change.key), ..change.clone() };
         let repeated = self.tasks.get(id).and_then(|loaded| loaded.task.written(acting.attempt, &change.request));
         let answer = match (repeated, self.find_entry(id, acting, change.layer, &change.key, true)?) {
             (Some(version), _) => Ok(version),

@@ -2,6 +2,7 @@
 
 mod action;
 mod admin;
+mod answers;
 mod batch;
 mod calls;
 mod clock;
@@ -17,28 +18,37 @@ mod liveness;
 mod loaded;
 mod mailboxes;
 mod memory;
+mod queues;
 mod record;
 mod removal;
 mod scheduler;
 mod sessions;
 mod step_cache;
+mod subjects;
+mod submit;
 mod tables;
 mod task_cache;
 mod transaction;
 mod waiters;
 mod workers;
 
-use std::{collections::HashSet, mem, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use ripieno_core::{CallId, ContentSource, Error, Limit, Limits, Moment, NodeId, TaskId, Time, TraceParent};
 
 pub use self::{
     action::{Action, Delivery, Grant, News, SuspensionOffer, ToWorker},
-    batch::{Batch, KnowledgeChanges, Removal, Removals},
+    batch::{Batch, KnowledgeChanges, QueueChanges, Removal, Removals},
     clock::{Clock, Reading, StoredClock},
     command::*,
     evaluation::{Evaluated, Evaluation},
     loaded::{Load, Loaded, LoadedTask, Replay},
+    subjects::Forgetting,
     tables::{Reads, Rows},
     task_cache::MANY_EVENTS,
 };
@@ -183,6 +193,9 @@ impl Node {
     /// For each active task, oldest first, after the first commit.
     pub fn index(&mut self, id: &TaskId, needs: &Needs) {
         self.scheduler.set(id, needs, self.transaction.now.steady());
+        if needs.place.is_some() {
+            self.mailboxes.post(id.clone(), Command::TakeTurn);
+        }
     }
 
     /// Learns what other nodes have committed after its position. Between transactions this needs no lock.
@@ -190,6 +203,7 @@ impl Node {
         let now = self.transaction.now.steady();
         changes.sort_by_key(|change| change.position);
         let mut actions = Vec::from_iter((!changes.is_empty()).then_some(Action::FundsReleased));
+        let mut queues = BTreeSet::new();
         for Change { id, position, row } in changes {
             self.tables.forget_shared();
             self.transaction.position = self.transaction.position.max(position);
@@ -201,6 +215,7 @@ impl Node {
                     needs.wake_at = Some(needs.wake_at.map_or(later, |time| time.min(later)));
                 }
                 self.scheduler.set(&id, &needs, now);
+                queues.extend(self.queues_behind(row.as_ref()));
                 // An attempt that runs here, or that something here waits on, may have ended.
                 if self.workers.runs(&id) || self.waiters.has(&id) {
                     self.mailboxes.post(id.clone(), Command::Sync);
@@ -209,6 +224,7 @@ impl Node {
             let news = row.map_or(if id.is_task() { News::Unknown } else { News::Grew }, |row| News::of(&row));
             actions.push(Action::Changed(id, news));
         }
+        queues.iter().for_each(|queue| self.wake_queue(queue));
         actions
     }
 

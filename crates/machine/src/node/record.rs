@@ -32,6 +32,7 @@ impl Node {
                 }
             }
             self.follow(id, &event);
+            self.follow_queue(id, &event);
         }
     }
 
@@ -103,6 +104,7 @@ impl Node {
                 }
             }
             EventData::Submitted(_)
+            | EventData::Started(_)
             | EventData::Opened(_)
             | EventData::Passed(..)
             | EventData::Reopened(_)

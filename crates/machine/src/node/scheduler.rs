@@ -18,6 +18,7 @@ pub struct Scheduler {
     queues: BTreeMap<Name, BTreeMap<Queue, Waiting>>,
     leases: BTreeMap<LeaseOwner, BTreeSet<TaskId>>,
     turns: u64,
+    pub held: super::queues::Held,
 }
 
 /// The lowest is served first.
@@ -62,6 +63,7 @@ impl Scheduler {
     }
 
     pub fn set(&mut self, id: &TaskId, needs: &Needs, now: Time) {
+        self.held.set(id, needs.place.as_ref());
         let mut old = self.tasks.remove(id).unwrap_or_default();
         let wake = match needs.wake_at.map(|time| time.shifted(-needs.skew)) {
             _ if needs.unfinished => Some(old.wake.map_or(now, |time| time.min(now))),

@@ -13,7 +13,9 @@ use super::{Blocked, Load, Loaded, transaction::Transaction};
 use crate::{
     ledger::{Account, Scope},
     log::Head,
-    rows::{CacheRow, HoldRow, KeyRow, MemoryRow, PlanRow, SpaceOwner, TaskRow, WorkerRow},
+    rows::{
+        CacheRow, HoldRow, KeyRow, MemoryRow, PlanRow, QueueRow, SpaceOwner, SubjectKey, SubjectRow, TaskRow, WorkerRow,
+    },
 };
 
 /// Rows that outlast a transaction are dropped this often, or at this size.
@@ -96,6 +98,8 @@ pub struct Tables {
     /// The newest version.
     pub plans: Table<Name, Option<PlanRow>>,
     pub cache: Table<Digest, Option<CacheRow>>,
+    pub queues: Table<Name, QueueRow>,
+    pub subjects: Table<SubjectKey, Option<SubjectRow>>,
     pub content: Table<(TaskId, Digest), Option<Json>>,
     /// These three are read whole, and do not show this batch's changes.
     pub workers: Table<(), Vec<WorkerRow>>,
@@ -113,6 +117,8 @@ pub struct Reads {
     pub keys: Vec<Name>,
     pub plans: Vec<Name>,
     pub cache: Vec<Digest>,
+    pub queues: Vec<Name>,
+    pub subjects: Vec<SubjectKey>,
     pub content: Vec<(TaskId, Digest)>,
     pub workers: bool,
     pub nodes: bool,
@@ -131,6 +137,8 @@ pub struct Rows {
     pub keys: HashMap<Name, KeyRow>,
     pub plans: Vec<PlanRow>,
     pub cache: HashMap<Digest, CacheRow>,
+    pub queues: HashMap<Name, QueueRow>,
+    pub subjects: Vec<SubjectRow>,
     pub content: HashMap<(TaskId, Digest), Json>,
     pub workers: Vec<WorkerRow>,
     pub nodes: BTreeMap<NodeId, i64>,
@@ -149,6 +157,8 @@ impl Reads {
             keys,
             plans,
             cache,
+            queues,
+            subjects,
             content,
             workers,
             nodes,
@@ -156,7 +166,8 @@ impl Reads {
             tasks,
         } = self;
         let keyed = [accounts.len(), chains.len(), knowledge.len(), spaces.len(), rows.len(), keys.len(), plans.len()];
-        keyed.iter().sum::<usize>() + cache.len() + content.len() + tasks.len() == 0 && !(*workers || *nodes || *holds)
+        keyed.iter().sum::<usize>() + cache.len() + queues.len() + subjects.len() + content.len() + tasks.len() == 0
+            && !(*workers || *nodes || *holds)
     }
 }
 
@@ -175,6 +186,8 @@ impl Tables {
             keys: self.keys.ask(),
             plans: self.plans.ask(),
             cache: self.cache.ask(),
+            queues: self.queues.ask(),
+            subjects: self.subjects.ask(),
             content: self.content.ask(),
             workers: !self.workers.ask().is_empty(),
             nodes: !self.nodes.ask().is_empty(),
@@ -193,6 +206,8 @@ impl Tables {
             keys,
             plans,
             cache,
+            queues,
+            subjects,
             content,
             workers,
             nodes,
@@ -209,6 +224,8 @@ impl Tables {
         self.keys.supply(some(keys));
         self.plans.supply(plans.into_iter().map(|row| (row.name.clone(), Some(row))));
         self.cache.supply(some(cache));
+        self.queues.supply(queues);
+        self.subjects.supply(subjects.into_iter().map(|row| (row.key.clone(), Some(row))));
         self.content.supply(some(content));
         self.workers.supply([((), workers)]);
         self.nodes.supply([((), nodes)]);
@@ -243,6 +260,8 @@ impl Tables {
         self.keys.clear();
         self.plans.clear();
         self.cache.clear();
+        self.queues.clear();
+        self.subjects.clear();
         self.content.clear();
         self.workers.clear();
         self.nodes.clear();

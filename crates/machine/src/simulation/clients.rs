@@ -7,22 +7,24 @@ use std::{
 
 use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
 use ripieno_core::{Code, Error, Json, Limits, Name, TaskId};
-use ripieno_plan::{Program, compile};
+use ripieno_plan::{Overlap, Program, compile};
 use serde_json::json;
 
 use super::{FAULTS_END, World, process::Asker, workers::padding};
 use crate::{
-    node::{Command, Submit, Submitted},
-    task::{self, Outcome, TaskInput},
+    node::{Command, Enqueue, Submit, Submitted},
+    task::{self, Names, Outcome, TaskInput},
 };
 
 pub const CLIENT: Name = Name::new_static("client");
 pub const TASK_BUDGET: i64 = 400;
 /// The id and the plan of a task that has enough events for a snapshot, most of which need no worker.
 pub const LONG: &str = "long";
+/// The plan of a conversation in which each message interrupts.
+const HASTY: &str = "hasty";
 
-static PROGRAMS: LazyLock<[Program; 2]> = LazyLock::new(|| {
-    [("short", 0), (LONG, 1100)].map(|(name, filler)| {
+static PROGRAMS: LazyLock<[Program; 3]> = LazyLock::new(|| {
+    [("short", 0), (LONG, 1100), (HASTY, 0)].map(|(name, filler)| {
         let work = |input| json!({"agent": "work", "input": input, "backoff": "10ms"});
         let mut each = work(json!({"n": "${{ steps.first.output.n * item }}"}));
         each["for_each"] = json!([2, 3]);
@@ -37,7 +39,8 @@ static PROGRAMS: LazyLock<[Program; 2]> = LazyLock::new(|| {
             "last": work(json!({"n": "${{ steps.each.output[0].n + steps.each.output[1].n }}"})),
         });
         let output = "${{ steps.last.output.n + steps.shared.output.n }}";
-        let text = json!({"name": name, "budget": {"tokens": TASK_BUDGET}, "steps": steps, "output": output});
+        let mut text = json!({"name": name, "budget": {"tokens": TASK_BUDGET}, "steps": steps, "output": output});
+        text["conversation"] = json!({"overlap": if name == HASTY { "interrupt" } else { "queue" }});
         let text = text.to_string();
         let plan = compile(&text, &Limits::default()).map_err(|problems| problems.into_error(&text)).unwrap();
         Program { plan: Arc::new(plan), library: BTreeMap::new() }
@@ -61,6 +64,8 @@ struct Order {
     n: i64,
     plan: &'static str,
     input: Json,
+    names: Names,
+    queue: Option<Enqueue>,
     /// When it is next sent, unless it has been acknowledged by then.
     send_at: u64,
     is_acknowledged: bool,
@@ -71,17 +76,29 @@ impl Clients {
     pub fn new(dice: &mut StdRng, has_long_task: bool) -> Self {
         let order = |n| {
             let is_long = has_long_task && n == 0;
+            let turn =
+                |conversation| (Names::parse(conversation, "ann").unwrap(), Some(Enqueue::Turn { refusal: None }));
+            let (plan, (names, queue)) = match n {
+                12..17 => ("short", turn("patient")),
+                17..20 => (HASTY, turn("hasty")),
+                20.. => ("short", (Names::default(), Some(Enqueue::Named { id: "q".into(), overlap: Overlap::Queue }))),
+                _ => (if is_long { LONG } else { "short" }, Default::default()),
+            };
+            // A long message would be left out of the history.
+            let padding = padding(dice, if queue.is_some() { 0.0 } else { 0.2 });
             let order = Order {
                 n,
-                plan: if is_long { LONG } else { "short" },
-                input: Json::trusted(format!(r#"{{"n":{n},"padding":"{}"}}"#, padding(dice, 0.2))),
+                plan,
+                input: Json::trusted(format!(r#"{{"n":{n},"padding":"{padding}"}}"#)),
+                names,
+                queue,
                 send_at: if is_long { 0 } else { dice.random_range(0..FAULTS_END) },
                 is_acknowledged: false,
-                may_be_cancelled: false,
+                may_be_cancelled: plan == HASTY,
             };
             (TaskId::trusted(if is_long { LONG.into() } else { format!("t{n}") }), order)
         };
-        Self { orders: (0..12).map(order).collect() }
+        Self { orders: (0..22).map(order).collect() }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &TaskId> {
@@ -122,8 +139,16 @@ impl World {
             inheritance: None,
             traceparent: None,
             confined: false,
+            names: order.names.clone(),
         };
-        let submit = Box::new(Submit { program: program(order.plan), version: 0, input, actor: CLIENT, copy_of: None });
+        let submit = Box::new(Submit {
+            program: program(order.plan),
+            version: 0,
+            input,
+            actor: CLIENT,
+            copy_of: None,
+            queue: order.queue.clone(),
+        });
         let reply = self.expect_reply(process, Asker::Submit(id.clone()));
         self.post(process, id, Command::Submit { submit, reply });
     }

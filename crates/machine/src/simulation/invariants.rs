@@ -27,6 +27,7 @@ pub struct Audit {
     dead: HashSet<NodeId>,
     /// Those of them that another process was the first to declare dead.
     evicted: HashSet<NodeId>,
+    pub queues: super::turns::Queues,
 }
 
 #[derive(Clone)]
@@ -94,6 +95,7 @@ impl World {
         }
         self.meet(&record.kind);
         self.check_attempts(chain, &event);
+        self.check_turn(chain, &event);
         match &event.data {
             EventData::CallStarted(call) => {
                 assert!(self.audit.held.insert(call.id.clone(), call.hold.tokens).is_none(), "a call was held twice")

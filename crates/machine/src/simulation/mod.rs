@@ -8,6 +8,7 @@ mod gateway;
 mod invariants;
 mod process;
 mod store;
+mod turns;
 mod workers;
 
 use std::{
@@ -154,6 +155,9 @@ fn nodes_keep_the_promises_under_random_faults() {
         "an answer from a child",
         "a suspension",
         "a release",
+        "a turn that waited",
+        "a history of several turns",
+        "an interrupted turn",
     ];
     let missed: Vec<_> = rare.into_iter().filter(|what| !met.contains(*what)).collect();
     assert!(seeds(DEFAULT) != DEFAULT || missed.is_empty(), "it never met {missed:?}");

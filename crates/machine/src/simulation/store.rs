@@ -15,7 +15,7 @@ use crate::{
     ledger::{Account, Scope},
     log::{Head, Record},
     node::{Batch, Change, Environment, Load, Loaded, Reads, Replay, Rows, StoredClock},
-    rows::{CacheRow, HoldRow, TaskRow, WorkerRow},
+    rows::{CacheRow, HoldRow, QueueRow, SubjectKey, SubjectRow, TaskRow, WorkerRow},
     task::{AttemptRef, Event, Task},
 };
 
@@ -69,6 +69,8 @@ pub struct Store {
     pub workers: BTreeMap<LeaseOwner, WorkerRow>,
     pub nodes: BTreeMap<NodeId, i64>,
     pub cache: HashMap<Digest, CacheRow>,
+    pub queues: BTreeMap<Name, QueueRow>,
+    pub subjects: HashMap<SubjectKey, SubjectRow>,
     pub snapshots: HashMap<TaskId, Vec<u8>>,
     pub clock: StoredClock,
 }
@@ -104,6 +106,8 @@ impl Store {
         self.chains.extend(batch.chains);
         self.accounts.extend(batch.accounts);
         self.cache.extend(batch.cache);
+        write(&mut self.queues, batch.queues.rows);
+        self.subjects.extend(batch.queues.subjects.into_iter().filter_map(|(key, row)| Some((key, row?))));
         write(&mut self.holds, batch.holds);
         write(&mut self.workers, batch.workers);
         write(&mut self.nodes, batch.nodes);
@@ -140,6 +144,8 @@ impl Store {
             rows: select(reads.rows, |id| self.tasks.get(id).cloned().map(Ok)),
             content: select(reads.content, |(task, digest)| self.payloads.get(task, *digest)),
             cache: select(reads.cache, |id| self.cache.get(id).cloned()),
+            queues: select(reads.queues, |id| self.queues.get(id).cloned()),
+            subjects: reads.subjects.iter().filter_map(|key| self.subjects.get(key).cloned()).collect(),
             workers: self.workers.values().filter(|_| reads.workers).cloned().collect(),
             nodes: if reads.nodes { self.nodes.clone() } else { BTreeMap::new() },
             holds: self.holds.values().filter(|_| reads.holds).cloned().collect(),

@@ -28,6 +28,7 @@ impl Task {
             id,
             salt,
             submission: (**submission).clone(),
+            start: None,
             sequence: event.sequence,
             time: event.time,
             skew: submission.skew,
@@ -78,6 +79,7 @@ impl Task {
         self.has_refusals |= !event.origin.refusals.is_empty();
         match &event.data {
             EventData::Submitted(_) => return None,
+            EventData::Started(start) => self.started(start),
             EventData::Opened(opening) => self.open(opening, event)?,
             EventData::Passed(opening, outcome) => {
                 self.open(opening, event)?;

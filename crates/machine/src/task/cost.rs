@@ -48,7 +48,9 @@ impl Task {
             Command::Resume { .. } | Command::Cancel { .. } => self.frames.len() > MANY_FRAMES,
             _ if !is_heavy => false,
             _ if size > HUGE_BYTES => true,
-            Command::Start | Command::Decide(_) | Command::Signal(_) | Command::Abandon { .. } => true,
+            Command::Start | Command::Begin(_) | Command::Decide(_) | Command::Signal(_) | Command::Abandon { .. } => {
+                true
+            }
             Command::ChildCall { request: super::Request { kind: super::CallKind::Signal { .. }, .. }, .. } => true,
             Command::Report { report: Report::Failed { .. }, .. } => usage.is_partial,
             Command::Tick => !self.work.is_empty() || self.timers.first().is_some_and(|(time, _)| *time <= now),

@@ -6,7 +6,7 @@ use ripieno_core::{Digest, FrameId, Json, Name, Payload, Time};
 use ripieno_plan::Kind;
 use serde::{Deserialize, Serialize};
 
-use super::{PROMPT_QUEUE, Task, flows::At};
+use super::{PROMPT_QUEUE, Submission, Task, flows::At};
 
 /// An open lookup. Its answer is null, or `{"output": …, "task_id": …}`.
 pub struct CacheLookup {
@@ -54,7 +54,9 @@ impl Task {
         let agent = input.get("agent").and_then(Json::as_str).unwrap_or_default();
         let version = self.declared(frame, agent).map(|declared| declared.version());
         let metadata = self.submission.metadata.as_ref().filter(|_| !cache.shared).map(Payload::json);
-        let context = Json::of(&(&self.submission.owner, version, self.grounded(frame), cache.shared, metadata));
+        let Submission { owner, conversation, user, .. } = &self.submission;
+        let whose = (!cache.shared).then_some((metadata, conversation, user));
+        let context = Json::of(&(owner, version, self.grounded(frame), whose));
         let key = Digest::of(&[context.hash(), input.hash()]);
         Some(CacheLookup { frame, step, key, max_age, since: self[frame].opened })
     }

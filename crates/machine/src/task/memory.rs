@@ -198,7 +198,7 @@ impl Task {
         // A supervisor chooses its roles' names, so those earn nothing.
         let home = self.headers(frame).find(|(_, header)| header.agents.contains_key(&agent));
         let is_role = home.is_some_and(|(_, header)| header.is_written);
-        if writers.map_or(layer == Layer::Working, |writers| writers.contains(&agent) && !is_role) {
+        if writers.map_or(layer.is_open_to_all(), |writers| writers.contains(&agent) && !is_role) {
             return Ok(());
         }
         let message = format!(
@@ -264,6 +264,7 @@ impl Turn<'_> {
             check_key(key)?;
             total += value.map_or(0, |value| key.len() + value.size());
             total -= self.task.memory.value(layer, key).map_or(0, |old| key.len() + old.size);
+            value.map(|_| self.task.check_carried(layer, key, total)).transpose()?;
         }
         if layer != Layer::Knowledge && total > self.limits.payload_bytes {
             let found = format_args!("{layer} memory would come to {total} bytes");

@@ -1,6 +1,6 @@
 //! What a frame sees from its place in the tree: the names in expressions, feedback, and the agents that it may use.
 
-use ripieno_core::{Code, Error, Json, Layer, Name, object};
+use ripieno_core::{Code, Error, FrameId, Json, Layer, Name, object};
 use ripieno_plan::{Group, Kind, LayerView, Scope};
 
 use super::{
@@ -81,7 +81,12 @@ impl Scope for At<'_> {
                 self.note([Source::Input(plan)]);
                 Some(self.task[plan].input())
             }
-            "task" => Some(object! {"id": self.task.id}),
+            "task" => Some(object! {"id": self.task.id, "user": self.task.names().user}),
+            "conversation" => {
+                self.note([Source::Input(FrameId::ROOT)]);
+                Some(self.task.conversation())
+            }
+            "unsummarized" => Some(self.task.unsummarized(self.id)),
             _ => {
                 let (at, value) = self.upwards().find_map(|at| {
                     let (flow, slot) = at.flow()?;

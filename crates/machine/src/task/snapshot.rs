@@ -29,6 +29,7 @@ impl Task {
             needed.extend((!payload.withheld).then(|| payload.reference()));
         };
         self.submission.payloads().into_iter().for_each(&mut adopt);
+        self.start.iter_mut().flat_map(|start| &mut start.history).for_each(&mut adopt);
         self.frames.iter_mut().flat_map(Frame::payloads).for_each(&mut adopt);
         self.inbox.payloads().for_each(&mut adopt);
         for versions in self.memory.keys.values_mut().flat_map(|keys| Arc::make_mut(&mut keys.0).values_mut()) {

@@ -33,6 +33,8 @@ pub struct Task {
     pub id: TaskId,
     pub salt: Salt,
     pub submission: Submission,
+    /// `None` unless it is in a queue and its turn has come.
+    pub(super) start: Option<super::Start>,
     /// Of the last event.
     pub sequence: u64,
     pub(super) time: Time,

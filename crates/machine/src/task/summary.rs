@@ -34,6 +34,14 @@ pub struct Summary {
     pub follows: bool,
     /// It has ended and its model calls are settled, so no event will follow.
     pub closed: bool,
+    /// One of those that wait for a person asks a question, and not for an approval.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_question: bool,
+    /// It is in a queue, and its turn has not come, or never did.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_held: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Box<super::Handover>>,
 }
 
 /// What a task needs of the nodes. One that needs nothing can be forgotten until a command names it.
@@ -52,6 +60,9 @@ pub struct Needs {
     pub wants: Vec<Want>,
     #[serde(rename = "holders", skip_serializing_if = "Vec::is_empty")]
     pub lease_owners: Vec<LeaseOwner>,
+    /// It waits there for its turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub place: Option<super::Place>,
 }
 
 /// The jobs that a task has in one [`Queue`].
@@ -105,6 +116,7 @@ impl Task {
             unfinished: !self.work.is_empty(),
             wants: self.queued.keys().filter_map(|queue| self.want(queue)).collect(),
             lease_owners: self.running.keys().cloned().collect(),
+            place: self.submission.place.clone().filter(|_| self.is_held() && self[FrameId::ROOT].is_open()),
         }
     }
 
@@ -129,6 +141,9 @@ impl Task {
             busy: !self.tools.is_empty() || self.running.values().flatten().any(|&id| !self[id].is_blocked()),
             follows: !self.lookups.is_empty(),
             closed: self.is_closed(),
+            has_question: self.has_question(),
+            is_held: self.is_held(),
+            handover: self.handover(),
         }
     }
 }

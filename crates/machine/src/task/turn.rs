@@ -20,6 +20,8 @@ pub(super) const MAX_EFFORT_PER_TURN: u64 = 1000;
 pub enum Command {
     /// The first command of every task.
     Start,
+    /// The turn of a held task has come.
+    Begin(Box<super::Legacy>),
     /// Gives the first job in a queue to a worker.
     Assign {
         queue: Queue,
@@ -160,12 +162,13 @@ pub struct TaskInput {
     pub traceparent: Option<TraceParent>,
     /// As [`Submission::confined`].
     pub confined: bool,
+    pub names: super::Names,
 }
 
 impl Submission {
     /// `version` is zero for a plan that is not stored.
     pub fn new(salt: &Salt, program: &Program, version: i64, order: TaskInput, owner: Name, now: Moment) -> Self {
-        let TaskInput { input, metadata, inheritance, traceparent, confined } = order;
+        let TaskInput { input, metadata, inheritance, traceparent, confined, names } = order;
         let Program { plan, library } = program;
         let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
         Self {
@@ -184,6 +187,10 @@ impl Submission {
             deadline: plan.root.timeout.map(|timeout| now.wall + timeout),
             skew: now.skew,
             nesting: ripieno_plan::NESTING,
+            names: (names != super::Names::default()).then(|| salt.payload(Json::of(&names))),
+            conversation: None,
+            user: None,
+            place: None,
         }
     }
 
@@ -221,6 +228,7 @@ impl Task {
         let mut turn = Turn { task: self, now, limits, effort: 0, actor, events: Vec::new() };
         match command {
             Command::Start => turn.inherit_memory(FrameId::ROOT, turn.task.seeds()),
+            Command::Begin(legacy) => turn.leave_queue(*legacy),
             Command::Assign { queue, lease_owner, defaults } => turn.assign(&queue, lease_owner, defaults),
             Command::Extend { attempt, wait } => turn.extend(attempt, wait)?,
             Command::StepClock { skew } => {
@@ -266,6 +274,9 @@ impl Task {
 
 impl Turn<'_> {
     fn work(&mut self, may_evaluate: bool) {
+        if self.task.is_held() {
+            self.task.work.clear();
+        }
         while may_evaluate
             && self.effort < MAX_EFFORT_PER_TURN
             && let Some(work) = self.task.work.pop_front()

@@ -57,7 +57,8 @@ impl Compiler<'_> {
     }
 
     fn check_reads(&mut self, expression: &Expression, span: &Span) {
-        self.reads_task_state |= expression.names().iter().any(|name| name == "memory" || name == "task");
+        self.reads_task_state |=
+            expression.names().iter().any(|name| matches!(name.as_str(), "memory" | "task" | "conversation"));
         let known: HashSet<&str> = self.names.iter().copied().collect();
         for name in expression.names().iter().filter(|name| !known.contains(name.as_str())) {
             let message = format!("{} reads {name:?}, which means nothing here", self.place);
@@ -89,6 +90,9 @@ impl Compiler<'_> {
     fn read_memory(&mut self, layer: &str, key: &Option<Name>, span: &Span) {
         match (layer.parse(), self.header.space.clone(), key) {
             (Err(_), ..) => self.problems.unknown(span, format!("memory has no layer {layer:?}"), layer, Layer::NAMES),
+            (Ok(Layer::Private), ..) => {
+                self.problems.advise(span, "only an agent reads its private memory", "use memory.conversation");
+            }
             (Ok(Layer::Knowledge), None, _) => {
                 let message = format!("{} reads knowledge, but the plan names no space", self.place);
                 self.problems.advise(span, message, "add memory: {knowledge: {space: NAME}}");

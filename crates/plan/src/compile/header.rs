@@ -19,6 +19,7 @@ impl<'a> Compiler<'a> {
             input_schema: self.schema(fields, "input_schema"),
             max_hops: self.problems.count(fields, "max_hops", 0),
             is_written: self.author.is_some(),
+            conversation: self.conversation(fields),
             ..Header::default()
         };
         if let Some(node) = fields.get("max_hops").filter(|_| header.max_hops > Some(Header::HOPS_CEILING)) {
@@ -53,7 +54,7 @@ impl<'a> Compiler<'a> {
                 header.space =
                     self.required(&rules, "space", "knowledge").and_then(|node| self.problems.name(node, "space name"));
             }
-            if layer != Layer::Working || rules.get("writers").is_some() {
+            if !layer.is_open_to_all() || rules.get("writers").is_some() {
                 header.writers.insert(layer, self.agent_names(&rules, "writers"));
             }
         }

@@ -1,5 +1,6 @@
 //! From a document to a plan, reporting every problem on the way.
 
+mod conversation;
 mod expressions;
 mod header;
 mod kinds;
@@ -68,7 +69,7 @@ fn compile_with(
         problems,
         header: Arc::default(),
         groups: Vec::new(),
-        names: vec!["input", "task", "steps", "memory"],
+        names: vec!["input", "task", "steps", "memory", "conversation"],
         reads: BTreeSet::new(),
         place: "the plan's output".into(),
         uses: BTreeSet::new(),
@@ -106,7 +107,7 @@ struct Compiler<'a> {
     uses: BTreeSet<Name>,
     tools: BTreeSet<Name>,
     supervisor_models: BTreeSet<Name>,
-    /// An expression has read `memory` or `task` since this was last cleared.
+    /// An expression has read `memory`, `task` or `conversation` since this was last cleared.
     reads_task_state: bool,
     knowledge: BTreeSet<(Name, Name)>,
     /// Every place that names an agent.
@@ -119,10 +120,12 @@ impl<'a> Compiler<'a> {
         let name = fields.get("name").and_then(|node| self.problems.name(node, "plan name"));
         let description = fields.get("description").and_then(|node| self.problems.text(node, "description"));
         self.header = Arc::new(self.header(&fields));
+        let mut group = self.group(&fields);
+        self.add_summary_step(&fields, &mut group);
         let root = Op {
             budget: self.problems.budget(&fields),
             timeout: self.problems.duration(&fields, "timeout"),
-            ..Kind::Group(Group { header: Some(self.header.clone()), ..self.group(&fields) }).into()
+            ..Kind::Group(Group { header: Some(self.header.clone()), ..group }).into()
         };
         Plan {
             name: name.unwrap_or_default(),

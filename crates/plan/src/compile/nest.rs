@@ -159,8 +159,11 @@ impl<'a> Compiler<'a> {
 
     /// Whatever the later rounds of a loop could read, apart from memory.
     fn all_in_sight(&self) -> Template {
-        let names =
-            self.names.iter().filter(|name| !matches!(**name, "task" | "steps" | "memory")).map(|name| (*name).into());
+        let names = self
+            .names
+            .iter()
+            .filter(|name| !matches!(**name, "task" | "steps" | "memory" | "conversation"))
+            .map(|name| (*name).into());
         let steps = self.reads.iter().map(|name| format!("steps[{}].output", Json::of(name).text()));
         Template::List(names.chain(steps).map(|path: String| Template::path(&path)).collect())
     }

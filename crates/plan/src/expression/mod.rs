@@ -211,6 +211,11 @@ impl Expression {
         }
         let mut layers = Vec::new();
         for (layer, name) in Layer::ALL.into_iter().zip(Layer::NAMES) {
+            // `memory` as a whole has only the task's own layers.
+            let is_named = || self.memory.iter().any(|(read, _)| read.as_ref().is_some_and(|read| read == name));
+            if layer == Layer::Private || layer == Layer::Conversation && !is_named() {
+                continue;
+            }
             let keys = self.memory.iter().filter(|(read, _)| read.as_ref().is_none_or(|read| read == name));
             let value = match keys.map(|(_, key)| key.as_deref()).collect::<Option<Vec<&str>>>() {
                 Some(keys) => Value::from_pairs(

@@ -35,25 +35,29 @@ const (
 	CopyKind_COPY_KIND_KNOWLEDGE CopyKind = 4
 	// It was given a file that the source wrote.
 	CopyKind_COPY_KIND_FILE CopyKind = 9
+	// It is the next turn of the source's conversation.
+	CopyKind_COPY_KIND_CONVERSATION CopyKind = 10
 )
 
 // Enum value maps for CopyKind.
 var (
 	CopyKind_name = map[int32]string{
-		0: "COPY_KIND_UNSPECIFIED",
-		1: "COPY_KIND_FORK",
-		2: "COPY_KIND_REPLAY",
-		3: "COPY_KIND_CACHE",
-		4: "COPY_KIND_KNOWLEDGE",
-		9: "COPY_KIND_FILE",
+		0:  "COPY_KIND_UNSPECIFIED",
+		1:  "COPY_KIND_FORK",
+		2:  "COPY_KIND_REPLAY",
+		3:  "COPY_KIND_CACHE",
+		4:  "COPY_KIND_KNOWLEDGE",
+		9:  "COPY_KIND_FILE",
+		10: "COPY_KIND_CONVERSATION",
 	}
 	CopyKind_value = map[string]int32{
-		"COPY_KIND_UNSPECIFIED": 0,
-		"COPY_KIND_FORK":        1,
-		"COPY_KIND_REPLAY":      2,
-		"COPY_KIND_CACHE":       3,
-		"COPY_KIND_KNOWLEDGE":   4,
-		"COPY_KIND_FILE":        9,
+		"COPY_KIND_UNSPECIFIED":  0,
+		"COPY_KIND_FORK":         1,
+		"COPY_KIND_REPLAY":       2,
+		"COPY_KIND_CACHE":        3,
+		"COPY_KIND_KNOWLEDGE":    4,
+		"COPY_KIND_FILE":         9,
+		"COPY_KIND_CONVERSATION": 10,
 	}
 )
 
@@ -639,7 +643,13 @@ type EraseTaskRequest struct {
 	// Lists the copies, and changes nothing.
 	DryRun bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// If more other tasks than this hold copies, it gets FAILED_PRECONDITION. Absent means 100.
-	MaxCopies     *uint32 `protobuf:"varint,3,opt,name=max_copies,json=maxCopies,proto3,oneof" json:"max_copies,omitempty"`
+	MaxCopies *uint32 `protobuf:"varint,3,opt,name=max_copies,json=maxCopies,proto3,oneof" json:"max_copies,omitempty"`
+	// In place of `task_id`, one of these two. It cancels and erases every task of the conversation
+	// or the user, and then forgets the id. Those tasks do not count towards `max_copies`.
+	Conversation string `protobuf:"bytes,4,opt,name=conversation,proto3" json:"conversation,omitempty"`
+	User         string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	// The key that it belongs to. It is needed only if several keys have one with this id.
+	Owner         string `protobuf:"bytes,6,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -695,13 +705,36 @@ func (x *EraseTaskRequest) GetMaxCopies() uint32 {
 	return 0
 }
 
+func (x *EraseTaskRequest) GetConversation() string {
+	if x != nil {
+		return x.Conversation
+	}
+	return ""
+}
+
+func (x *EraseTaskRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *EraseTaskRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
 // What was erased besides the task itself, or would be.
 type EraseTaskResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each of these tasks is erased whole.
 	Copies []*TaskCopy `protobuf:"bytes,1,rep,name=copies,proto3" json:"copies,omitempty"`
 	// The values that the task and those others wrote.
-	Knowledge     []*KnowledgeVersion `protobuf:"bytes,2,rep,name=knowledge,proto3" json:"knowledge,omitempty"`
+	Knowledge []*KnowledgeVersion `protobuf:"bytes,2,rep,name=knowledge,proto3" json:"knowledge,omitempty"`
+	// For a conversation or a user: how many tasks of its own.
+	Tasks         int64 `protobuf:"varint,3,opt,name=tasks,proto3" json:"tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -748,6 +781,13 @@ func (x *EraseTaskResponse) GetKnowledge() []*KnowledgeVersion {
 		return x.Knowledge
 	}
 	return nil
+}
+
+func (x *EraseTaskResponse) GetTasks() int64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
 }
 
 type TaskCopy struct {
@@ -1025,16 +1065,20 @@ const file_ripieno_v1_audit_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x16.ripieno.v1.CheckpointR\n" +
 	"checkpoint\x12C\n" +
-	"\fverification\x18\x02 \x01(\v2\x1f.ripieno.v1.VerifyAuditResponseR\fverification\"w\n" +
+	"\fverification\x18\x02 \x01(\v2\x1f.ripieno.v1.VerifyAuditResponseR\fverification\"\xc5\x01\n" +
 	"\x10EraseTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12\"\n" +
 	"\n" +
-	"max_copies\x18\x03 \x01(\rH\x00R\tmaxCopies\x88\x01\x01B\r\n" +
-	"\v_max_copies\"}\n" +
+	"max_copies\x18\x03 \x01(\rH\x00R\tmaxCopies\x88\x01\x01\x12\"\n" +
+	"\fconversation\x18\x04 \x01(\tR\fconversation\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\x12\x14\n" +
+	"\x05owner\x18\x06 \x01(\tR\x05ownerB\r\n" +
+	"\v_max_copies\"\x93\x01\n" +
 	"\x11EraseTaskResponse\x12,\n" +
 	"\x06copies\x18\x01 \x03(\v2\x14.ripieno.v1.TaskCopyR\x06copies\x12:\n" +
-	"\tknowledge\x18\x02 \x03(\v2\x1c.ripieno.v1.KnowledgeVersionR\tknowledge\"s\n" +
+	"\tknowledge\x18\x02 \x03(\v2\x1c.ripieno.v1.KnowledgeVersionR\tknowledge\x12\x14\n" +
+	"\x05tasks\x18\x03 \x01(\x03R\x05tasks\"s\n" +
 	"\bTaskCopy\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12$\n" +
 	"\x0esource_task_id\x18\x02 \x01(\tR\fsourceTaskId\x12(\n" +
@@ -1049,14 +1093,16 @@ const file_ripieno_v1_audit_proto_rawDesc = "" +
 	"older_than\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tolderThan\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"*\n" +
 	"\x12PruneTasksResponse\x12\x14\n" +
-	"\x05tasks\x18\x01 \x01(\x03R\x05tasks*\x91\x01\n" +
+	"\x05tasks\x18\x01 \x01(\x03R\x05tasks*\xad\x01\n" +
 	"\bCopyKind\x12\x19\n" +
 	"\x15COPY_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eCOPY_KIND_FORK\x10\x01\x12\x14\n" +
 	"\x10COPY_KIND_REPLAY\x10\x02\x12\x13\n" +
 	"\x0fCOPY_KIND_CACHE\x10\x03\x12\x17\n" +
 	"\x13COPY_KIND_KNOWLEDGE\x10\x04\x12\x12\n" +
-	"\x0eCOPY_KIND_FILE\x10\t2\xa6\x03\n" +
+	"\x0eCOPY_KIND_FILE\x10\t\x12\x1a\n" +
+	"\x16COPY_KIND_CONVERSATION\x10\n" +
+	"2\xa6\x03\n" +
 	"\fAuditService\x12P\n" +
 	"\vExportAudit\x12\x1e.ripieno.v1.ExportAuditRequest\x1a\x1f.ripieno.v1.ExportAuditResponse0\x01\x12N\n" +
 	"\vVerifyAudit\x12\x1e.ripieno.v1.VerifyAuditRequest\x1a\x1f.ripieno.v1.VerifyAuditResponse\x12]\n" +

@@ -77,7 +77,7 @@ func (Period) EnumDescriptor() ([]byte, []int) {
 
 type Budget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "agent:NAME" or "key:NAME".
+	// As in `SetBudgetRequest`.
 	Scope  string `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
 	Limit  *Limit `protobuf:"bytes,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	Period Period `protobuf:"varint,3,opt,name=period,proto3,enum=ripieno.v1.Period" json:"period,omitempty"`
@@ -86,7 +86,9 @@ type Budget struct {
 	// Reserved for calls in flight.
 	Held *Amount `protobuf:"bytes,5,opt,name=held,proto3" json:"held,omitempty"`
 	// The limit less what is spent and held, and never below zero.
-	Left          *Limit `protobuf:"bytes,6,opt,name=left,proto3" json:"left,omitempty"`
+	Left *Limit `protobuf:"bytes,6,opt,name=left,proto3" json:"left,omitempty"`
+	// For a user who has had a task: the key that named them. Two keys' users of one name spend apart.
+	Owner         string `protobuf:"bytes,7,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +163,13 @@ func (x *Budget) GetLeft() *Limit {
 		return x.Left
 	}
 	return nil
+}
+
+func (x *Budget) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
 }
 
 type ListBudgetsRequest struct {
@@ -272,7 +281,7 @@ func (x *ListBudgetsResponse) GetNextPageToken() string {
 
 type SetBudgetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "agent:NAME" or "key:NAME".
+	// "agent:NAME", "key:NAME", "user:NAME", or "user:*" for each user who has none by name.
 	Scope string `protobuf:"bytes,1,opt,name=scope,proto3" json:"scope,omitempty"`
 	// Takes the place of the config's budget. Absent goes back to the config's.
 	Limit         *Limit `protobuf:"bytes,2,opt,name=limit,proto3" json:"limit,omitempty"`
@@ -381,14 +390,15 @@ var File_ripieno_v1_budget_proto protoreflect.FileDescriptor
 const file_ripieno_v1_budget_proto_rawDesc = "" +
 	"\n" +
 	"\x17ripieno/v1/budget.proto\x12\n" +
-	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"\xec\x01\n" +
+	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"\x82\x02\n" +
 	"\x06Budget\x12\x14\n" +
 	"\x05scope\x18\x01 \x01(\tR\x05scope\x12'\n" +
 	"\x05limit\x18\x02 \x01(\v2\x11.ripieno.v1.LimitR\x05limit\x12*\n" +
 	"\x06period\x18\x03 \x01(\x0e2\x12.ripieno.v1.PeriodR\x06period\x12(\n" +
 	"\x05spent\x18\x04 \x01(\v2\x12.ripieno.v1.AmountR\x05spent\x12&\n" +
 	"\x04held\x18\x05 \x01(\v2\x12.ripieno.v1.AmountR\x04held\x12%\n" +
-	"\x04left\x18\x06 \x01(\v2\x11.ripieno.v1.LimitR\x04left\"P\n" +
+	"\x04left\x18\x06 \x01(\v2\x11.ripieno.v1.LimitR\x04left\x12\x14\n" +
+	"\x05owner\x18\a \x01(\tR\x05owner\"P\n" +
 	"\x12ListBudgetsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +

@@ -27,9 +27,9 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps.
+// The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps.
 type BudgetServiceClient interface {
-	// Lists every agent and key that has a budget or has made a model call.
+	// Lists every agent and key that has a budget or has made a model call, and then every user.
 	ListBudgets(ctx context.Context, in *ListBudgetsRequest, opts ...grpc.CallOption) (*ListBudgetsResponse, error)
 	// Replaces a budget, on every node and from the next call on. What was spent still counts.
 	SetBudget(ctx context.Context, in *SetBudgetRequest, opts ...grpc.CallOption) (*SetBudgetResponse, error)
@@ -67,9 +67,9 @@ func (c *budgetServiceClient) SetBudget(ctx context.Context, in *SetBudgetReques
 // All implementations must embed UnimplementedBudgetServiceServer
 // for forward compatibility.
 //
-// The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps.
+// The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps.
 type BudgetServiceServer interface {
-	// Lists every agent and key that has a budget or has made a model call.
+	// Lists every agent and key that has a budget or has made a model call, and then every user.
 	ListBudgets(context.Context, *ListBudgetsRequest) (*ListBudgetsResponse, error)
 	// Replaces a budget, on every node and from the next call on. What was spent still counts.
 	SetBudget(context.Context, *SetBudgetRequest) (*SetBudgetResponse, error)

@@ -180,7 +180,10 @@ type Task struct {
 	Unsupported []string `protobuf:"bytes,16,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
 	// Its content is gone. If it had succeeded, it has an `error` with the code "erased" in place of
 	// its output.
-	Erased        bool `protobuf:"varint,17,opt,name=erased,proto3" json:"erased,omitempty"`
+	Erased bool `protobuf:"varint,17,opt,name=erased,proto3" json:"erased,omitempty"`
+	// Each is empty if it has none, or was erased.
+	Conversation  string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
+	User          string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -334,6 +337,20 @@ func (x *Task) GetErased() bool {
 	return false
 }
 
+func (x *Task) GetConversation() string {
+	if x != nil {
+		return x.Conversation
+	}
+	return ""
+}
+
+func (x *Task) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 type SubmitTaskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 128 bytes: letters of any script, digits and `_-.:`. Empty lets the server choose. Give
@@ -353,7 +370,14 @@ type SubmitTaskRequest struct {
 	//	*SubmitTaskRequest_Input
 	Argument isSubmitTaskRequest_Argument `protobuf_oneof:"argument"`
 	// Travels with every message of the task. At most 4 KiB.
-	Metadata      map[string]string `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Metadata map[string]string `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Makes the task a turn of this conversation: it starts once the earlier turns have ended. While
+	// a turn of the same plan waits on a question, the input answers that and no task is made. Under
+	// `overlap: reject`, a message during a turn gets ABORTED. Empty runs it outside any.
+	Conversation string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
+	// Whom it is for: its model calls count against that user's budget. May be empty. This and
+	// `conversation` are up to 256 bytes of text without control characters.
+	User          string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -452,6 +476,20 @@ func (x *SubmitTaskRequest) GetMetadata() map[string]string {
 	return nil
 }
 
+func (x *SubmitTaskRequest) GetConversation() string {
+	if x != nil {
+		return x.Conversation
+	}
+	return ""
+}
+
+func (x *SubmitTaskRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 type isSubmitTaskRequest_Source interface {
 	isSubmitTaskRequest_Source()
 }
@@ -491,7 +529,9 @@ type SubmitTaskResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Task  *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	// False if the id named a task that already existed.
-	Created       bool `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
+	Created bool `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
+	// The input answered a question, and `task` is the turn that had asked it, under that turn's id.
+	Answered      bool `protobuf:"varint,30,opt,name=answered,proto3" json:"answered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -540,6 +580,13 @@ func (x *SubmitTaskResponse) GetCreated() bool {
 	return false
 }
 
+func (x *SubmitTaskResponse) GetAnswered() bool {
+	if x != nil {
+		return x.Answered
+	}
+	return false
+}
+
 // Fields 1 to 6 are those of `SubmitTaskRequest`.
 type RunTaskRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -556,7 +603,10 @@ type RunTaskRequest struct {
 	Argument isRunTaskRequest_Argument `protobuf_oneof:"argument"`
 	Metadata map[string]string         `protobuf:"bytes,6,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// After this long the task is returned as it is, and `GetTask` can wait on. Absent waits for ever.
-	Wait          *durationpb.Duration `protobuf:"bytes,7,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,7,opt,name=wait,proto3" json:"wait,omitempty"`
+	// As in `SubmitTaskRequest`. After an answer, the task that is returned is the turn that had asked.
+	Conversation  string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
+	User          string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -660,6 +710,20 @@ func (x *RunTaskRequest) GetWait() *durationpb.Duration {
 		return x.Wait
 	}
 	return nil
+}
+
+func (x *RunTaskRequest) GetConversation() string {
+	if x != nil {
+		return x.Conversation
+	}
+	return ""
+}
+
+func (x *RunTaskRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
 }
 
 type isRunTaskRequest_Source interface {
@@ -844,7 +908,12 @@ type ListTasksRequest struct {
 	// Unspecified lists all.
 	Status TaskStatus `protobuf:"varint,3,opt,name=status,proto3,enum=ripieno.v1.TaskStatus" json:"status,omitempty"`
 	// Empty lists all.
-	PlanName      string `protobuf:"bytes,4,opt,name=plan_name,json=planName,proto3" json:"plan_name,omitempty"`
+	PlanName string `protobuf:"bytes,4,opt,name=plan_name,json=planName,proto3" json:"plan_name,omitempty"`
+	// These three likewise.
+	Conversation string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
+	User         string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
+	// A task is listed if its metadata has every one of these.
+	Metadata      map[string]string `protobuf:"bytes,32,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -905,6 +974,27 @@ func (x *ListTasksRequest) GetPlanName() string {
 		return x.PlanName
 	}
 	return ""
+}
+
+func (x *ListTasksRequest) GetConversation() string {
+	if x != nil {
+		return x.Conversation
+	}
+	return ""
+}
+
+func (x *ListTasksRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ListTasksRequest) GetMetadata() map[string]string {
+	if x != nil {
+		return x.Metadata
+	}
+	return nil
 }
 
 type ListTasksResponse struct {
@@ -2786,7 +2876,7 @@ var File_ripieno_v1_task_proto protoreflect.FileDescriptor
 const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/task.proto\x12\n" +
-	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\xdd\x05\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\x95\x06\n" +
 	"\x04Task\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.TaskStatusR\x06status\x12\x1b\n" +
@@ -2808,10 +2898,12 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x05input\x18\x0e \x01(\v2\x13.ripieno.v1.PayloadR\x05input\x12'\n" +
 	"\x04plan\x18\x0f \x01(\v2\x13.ripieno.v1.PayloadR\x04plan\x12 \n" +
 	"\vunsupported\x18\x10 \x03(\tR\vunsupported\x12\x16\n" +
-	"\x06erased\x18\x11 \x01(\bR\x06erased\x1a;\n" +
+	"\x06erased\x18\x11 \x01(\bR\x06erased\x12\"\n" +
+	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
+	"\x04user\x18\x1f \x01(\tR\x04user\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xce\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x03\n" +
 	"\x11SubmitTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x14\n" +
 	"\x04plan\x18\x02 \x01(\tH\x00R\x04plan\x12\x1d\n" +
@@ -2819,16 +2911,19 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"input_json\x18\x04 \x01(\tH\x01R\tinputJson\x12.\n" +
 	"\x05input\x18\x05 \x01(\v2\x16.google.protobuf.ValueH\x01R\x05input\x12G\n" +
-	"\bmetadata\x18\x06 \x03(\v2+.ripieno.v1.SubmitTaskRequest.MetadataEntryR\bmetadata\x1a;\n" +
+	"\bmetadata\x18\x06 \x03(\v2+.ripieno.v1.SubmitTaskRequest.MetadataEntryR\bmetadata\x12\"\n" +
+	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
+	"\x04user\x18\x1f \x01(\tR\x04user\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
 	"\x06sourceB\n" +
 	"\n" +
-	"\bargument\"T\n" +
+	"\bargument\"p\n" +
 	"\x12SubmitTaskResponse\x12$\n" +
 	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\x12\x18\n" +
-	"\acreated\x18\x02 \x01(\bR\acreated\"\xf7\x02\n" +
+	"\acreated\x18\x02 \x01(\bR\acreated\x12\x1a\n" +
+	"\banswered\x18\x1e \x01(\bR\banswered\"\xaf\x03\n" +
 	"\x0eRunTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x14\n" +
 	"\x04plan\x18\x02 \x01(\tH\x00R\x04plan\x12\x1d\n" +
@@ -2837,7 +2932,9 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"input_json\x18\x04 \x01(\tH\x01R\tinputJson\x12.\n" +
 	"\x05input\x18\x05 \x01(\v2\x16.google.protobuf.ValueH\x01R\x05input\x12D\n" +
 	"\bmetadata\x18\x06 \x03(\v2(.ripieno.v1.RunTaskRequest.MetadataEntryR\bmetadata\x12-\n" +
-	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\x1a;\n" +
+	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\"\n" +
+	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
+	"\x04user\x18\x1f \x01(\tR\x04user\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -2850,13 +2947,19 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"7\n" +
 	"\x0fGetTaskResponse\x12$\n" +
-	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"\x9b\x01\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"\xd8\x02\n" +
 	"\x10ListTasksRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12.\n" +
 	"\x06status\x18\x03 \x01(\x0e2\x16.ripieno.v1.TaskStatusR\x06status\x12\x1b\n" +
-	"\tplan_name\x18\x04 \x01(\tR\bplanName\"c\n" +
+	"\tplan_name\x18\x04 \x01(\tR\bplanName\x12\"\n" +
+	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
+	"\x04user\x18\x1f \x01(\tR\x04user\x12F\n" +
+	"\bmetadata\x18  \x03(\v2*.ripieno.v1.ListTasksRequest.MetadataEntryR\bmetadata\x1a;\n" +
+	"\rMetadataEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\x11ListTasksResponse\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.ripieno.v1.TaskR\x05tasks\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcf\x06\n" +
@@ -3070,7 +3173,7 @@ func file_ripieno_v1_task_proto_rawDescGZIP() []byte {
 }
 
 var file_ripieno_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_ripieno_v1_task_proto_goTypes = []any{
 	(TaskStatus)(0),                // 0: ripieno.v1.TaskStatus
 	(StepStatus)(0),                // 1: ripieno.v1.StepStatus
@@ -3111,103 +3214,105 @@ var file_ripieno_v1_task_proto_goTypes = []any{
 	nil,                            // 36: ripieno.v1.Task.MetadataEntry
 	nil,                            // 37: ripieno.v1.SubmitTaskRequest.MetadataEntry
 	nil,                            // 38: ripieno.v1.RunTaskRequest.MetadataEntry
-	(*timestamppb.Timestamp)(nil),  // 39: google.protobuf.Timestamp
-	(*Error)(nil),                  // 40: ripieno.v1.Error
-	(*Amount)(nil),                 // 41: ripieno.v1.Amount
-	(*Payload)(nil),                // 42: ripieno.v1.Payload
-	(*structpb.Value)(nil),         // 43: google.protobuf.Value
-	(*durationpb.Duration)(nil),    // 44: google.protobuf.Duration
-	(*Approval)(nil),               // 45: ripieno.v1.Approval
-	(*Limit)(nil),                  // 46: ripieno.v1.Limit
-	(*ModelCall)(nil),              // 47: ripieno.v1.ModelCall
+	nil,                            // 39: ripieno.v1.ListTasksRequest.MetadataEntry
+	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
+	(*Error)(nil),                  // 41: ripieno.v1.Error
+	(*Amount)(nil),                 // 42: ripieno.v1.Amount
+	(*Payload)(nil),                // 43: ripieno.v1.Payload
+	(*structpb.Value)(nil),         // 44: google.protobuf.Value
+	(*durationpb.Duration)(nil),    // 45: google.protobuf.Duration
+	(*Approval)(nil),               // 46: ripieno.v1.Approval
+	(*Limit)(nil),                  // 47: ripieno.v1.Limit
+	(*ModelCall)(nil),              // 48: ripieno.v1.ModelCall
 }
 var file_ripieno_v1_task_proto_depIdxs = []int32{
 	0,  // 0: ripieno.v1.Task.status:type_name -> ripieno.v1.TaskStatus
-	39, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
-	39, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
-	40, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
-	41, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
-	41, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
+	40, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
+	40, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
+	41, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
+	42, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
+	42, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
 	36, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
-	42, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
-	42, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
-	43, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
+	43, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
+	43, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
+	44, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
 	37, // 10: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
 	2,  // 11: ripieno.v1.SubmitTaskResponse.task:type_name -> ripieno.v1.Task
-	43, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
+	44, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
 	38, // 13: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
-	44, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
+	45, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 15: ripieno.v1.RunTaskResponse.task:type_name -> ripieno.v1.Task
-	44, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
+	45, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
 	2,  // 17: ripieno.v1.GetTaskResponse.task:type_name -> ripieno.v1.Task
 	0,  // 18: ripieno.v1.ListTasksRequest.status:type_name -> ripieno.v1.TaskStatus
-	2,  // 19: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
-	1,  // 20: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
-	39, // 21: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
-	39, // 22: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	42, // 23: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
-	42, // 24: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
-	40, // 25: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
-	41, // 26: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
-	44, // 27: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
-	12, // 28: ripieno.v1.Step.queue_spans:type_name -> ripieno.v1.TimeSpan
-	13, // 29: ripieno.v1.Step.elements:type_name -> ripieno.v1.ElementCounts
-	42, // 30: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
-	45, // 31: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
-	39, // 32: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
-	39, // 33: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
-	11, // 34: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
-	11, // 35: ripieno.v1.ListStepsResponse.root:type_name -> ripieno.v1.Step
-	2,  // 36: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
-	46, // 37: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
-	2,  // 38: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
-	45, // 39: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
-	2,  // 40: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
-	2,  // 41: ripieno.v1.SignalTaskResponse.task:type_name -> ripieno.v1.Task
-	2,  // 42: ripieno.v1.AnswerQuestionResponse.task:type_name -> ripieno.v1.Task
-	30, // 43: ripieno.v1.ListAttemptsResponse.attempts:type_name -> ripieno.v1.Attempt
-	39, // 44: ripieno.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	39, // 45: ripieno.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	40, // 46: ripieno.v1.Attempt.error:type_name -> ripieno.v1.Error
-	33, // 47: ripieno.v1.ListCallsResponse.calls:type_name -> ripieno.v1.Call
-	39, // 48: ripieno.v1.Call.start_time:type_name -> google.protobuf.Timestamp
-	47, // 49: ripieno.v1.Call.model_call:type_name -> ripieno.v1.ModelCall
-	42, // 50: ripieno.v1.Call.request:type_name -> ripieno.v1.Payload
-	42, // 51: ripieno.v1.Call.reply:type_name -> ripieno.v1.Payload
-	40, // 52: ripieno.v1.Call.error:type_name -> ripieno.v1.Error
-	3,  // 53: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
-	5,  // 54: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
-	7,  // 55: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
-	9,  // 56: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
-	14, // 57: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
-	16, // 58: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
-	18, // 59: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
-	20, // 60: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
-	22, // 61: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
-	24, // 62: ripieno.v1.TaskService.SignalTask:input_type -> ripieno.v1.SignalTaskRequest
-	26, // 63: ripieno.v1.TaskService.AnswerQuestion:input_type -> ripieno.v1.AnswerQuestionRequest
-	28, // 64: ripieno.v1.TaskService.ListAttempts:input_type -> ripieno.v1.ListAttemptsRequest
-	31, // 65: ripieno.v1.TaskService.ListCalls:input_type -> ripieno.v1.ListCallsRequest
-	34, // 66: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
-	4,  // 67: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
-	6,  // 68: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
-	8,  // 69: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
-	10, // 70: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
-	15, // 71: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
-	17, // 72: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
-	19, // 73: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
-	21, // 74: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
-	23, // 75: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
-	25, // 76: ripieno.v1.TaskService.SignalTask:output_type -> ripieno.v1.SignalTaskResponse
-	27, // 77: ripieno.v1.TaskService.AnswerQuestion:output_type -> ripieno.v1.AnswerQuestionResponse
-	29, // 78: ripieno.v1.TaskService.ListAttempts:output_type -> ripieno.v1.ListAttemptsResponse
-	32, // 79: ripieno.v1.TaskService.ListCalls:output_type -> ripieno.v1.ListCallsResponse
-	35, // 80: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
-	67, // [67:81] is the sub-list for method output_type
-	53, // [53:67] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	39, // 19: ripieno.v1.ListTasksRequest.metadata:type_name -> ripieno.v1.ListTasksRequest.MetadataEntry
+	2,  // 20: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
+	1,  // 21: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
+	40, // 22: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
+	40, // 23: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	43, // 24: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
+	43, // 25: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
+	41, // 26: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
+	42, // 27: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
+	45, // 28: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
+	12, // 29: ripieno.v1.Step.queue_spans:type_name -> ripieno.v1.TimeSpan
+	13, // 30: ripieno.v1.Step.elements:type_name -> ripieno.v1.ElementCounts
+	43, // 31: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
+	46, // 32: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
+	40, // 33: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
+	40, // 34: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
+	11, // 35: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
+	11, // 36: ripieno.v1.ListStepsResponse.root:type_name -> ripieno.v1.Step
+	2,  // 37: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
+	47, // 38: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
+	2,  // 39: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
+	46, // 40: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
+	2,  // 41: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
+	2,  // 42: ripieno.v1.SignalTaskResponse.task:type_name -> ripieno.v1.Task
+	2,  // 43: ripieno.v1.AnswerQuestionResponse.task:type_name -> ripieno.v1.Task
+	30, // 44: ripieno.v1.ListAttemptsResponse.attempts:type_name -> ripieno.v1.Attempt
+	40, // 45: ripieno.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	40, // 46: ripieno.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	41, // 47: ripieno.v1.Attempt.error:type_name -> ripieno.v1.Error
+	33, // 48: ripieno.v1.ListCallsResponse.calls:type_name -> ripieno.v1.Call
+	40, // 49: ripieno.v1.Call.start_time:type_name -> google.protobuf.Timestamp
+	48, // 50: ripieno.v1.Call.model_call:type_name -> ripieno.v1.ModelCall
+	43, // 51: ripieno.v1.Call.request:type_name -> ripieno.v1.Payload
+	43, // 52: ripieno.v1.Call.reply:type_name -> ripieno.v1.Payload
+	41, // 53: ripieno.v1.Call.error:type_name -> ripieno.v1.Error
+	3,  // 54: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
+	5,  // 55: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
+	7,  // 56: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
+	9,  // 57: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
+	14, // 58: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
+	16, // 59: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
+	18, // 60: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
+	20, // 61: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
+	22, // 62: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
+	24, // 63: ripieno.v1.TaskService.SignalTask:input_type -> ripieno.v1.SignalTaskRequest
+	26, // 64: ripieno.v1.TaskService.AnswerQuestion:input_type -> ripieno.v1.AnswerQuestionRequest
+	28, // 65: ripieno.v1.TaskService.ListAttempts:input_type -> ripieno.v1.ListAttemptsRequest
+	31, // 66: ripieno.v1.TaskService.ListCalls:input_type -> ripieno.v1.ListCallsRequest
+	34, // 67: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
+	4,  // 68: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
+	6,  // 69: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
+	8,  // 70: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
+	10, // 71: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
+	15, // 72: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
+	17, // 73: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
+	19, // 74: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
+	21, // 75: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
+	23, // 76: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
+	25, // 77: ripieno.v1.TaskService.SignalTask:output_type -> ripieno.v1.SignalTaskResponse
+	27, // 78: ripieno.v1.TaskService.AnswerQuestion:output_type -> ripieno.v1.AnswerQuestionResponse
+	29, // 79: ripieno.v1.TaskService.ListAttempts:output_type -> ripieno.v1.ListAttemptsResponse
+	32, // 80: ripieno.v1.TaskService.ListCalls:output_type -> ripieno.v1.ListCallsResponse
+	35, // 81: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
+	68, // [68:82] is the sub-list for method output_type
+	54, // [54:68] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_task_proto_init() }
@@ -3236,7 +3341,7 @@ func file_ripieno_v1_task_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_task_proto_rawDesc), len(file_ripieno_v1_task_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   37,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -214,6 +214,10 @@ const (
 	MemoryLayer_MEMORY_LAYER_PROJECT MemoryLayer = 2
 	// Shared by tasks, in named spaces.
 	MemoryLayer_MEMORY_LAYER_KNOWLEDGE MemoryLayer = 3
+	// Passed on from each turn of a conversation to the next.
+	MemoryLayer_MEMORY_LAYER_CONVERSATION MemoryLayer = 4
+	// One agent's own, within the conversation or else the task. Any other key sees it as "AGENT/KEY".
+	MemoryLayer_MEMORY_LAYER_PRIVATE MemoryLayer = 5
 )
 
 // Enum value maps for MemoryLayer.
@@ -223,12 +227,16 @@ var (
 		1: "MEMORY_LAYER_WORKING",
 		2: "MEMORY_LAYER_PROJECT",
 		3: "MEMORY_LAYER_KNOWLEDGE",
+		4: "MEMORY_LAYER_CONVERSATION",
+		5: "MEMORY_LAYER_PRIVATE",
 	}
 	MemoryLayer_value = map[string]int32{
-		"MEMORY_LAYER_UNSPECIFIED": 0,
-		"MEMORY_LAYER_WORKING":     1,
-		"MEMORY_LAYER_PROJECT":     2,
-		"MEMORY_LAYER_KNOWLEDGE":   3,
+		"MEMORY_LAYER_UNSPECIFIED":  0,
+		"MEMORY_LAYER_WORKING":      1,
+		"MEMORY_LAYER_PROJECT":      2,
+		"MEMORY_LAYER_KNOWLEDGE":    3,
+		"MEMORY_LAYER_CONVERSATION": 4,
+		"MEMORY_LAYER_PRIVATE":      5,
 	}
 )
 
@@ -1148,12 +1156,14 @@ const file_ripieno_v1_types_proto_rawDesc = "" +
 	"\x15APPROVAL_KIND_FAILURE\x10\x02\x12\x16\n" +
 	"\x12APPROVAL_KIND_TOOL\x10\x03\x12\x1a\n" +
 	"\x16APPROVAL_KIND_QUESTION\x10\x04\x12\x19\n" +
-	"\x15APPROVAL_KIND_HANDLER\x10\x05*{\n" +
+	"\x15APPROVAL_KIND_HANDLER\x10\x05*\xb4\x01\n" +
 	"\vMemoryLayer\x12\x1c\n" +
 	"\x18MEMORY_LAYER_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14MEMORY_LAYER_WORKING\x10\x01\x12\x18\n" +
 	"\x14MEMORY_LAYER_PROJECT\x10\x02\x12\x1a\n" +
-	"\x16MEMORY_LAYER_KNOWLEDGE\x10\x03B\x87\x01\n" +
+	"\x16MEMORY_LAYER_KNOWLEDGE\x10\x03\x12\x1d\n" +
+	"\x19MEMORY_LAYER_CONVERSATION\x10\x04\x12\x18\n" +
+	"\x14MEMORY_LAYER_PRIVATE\x10\x05B\x87\x01\n" +
 	"\x0ecom.ripieno.v1B\n" +
 	"TypesProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
 	"Ripieno.V1\xca\x02\n" +

@@ -15,15 +15,15 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/audit.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n\x12\x45xportAuditRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"#\n\x13\x45xportAuditResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"g\n\nCheckpoint\x12\r\n\x05store\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x03\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\"Q\n\x12VerifyAuditRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12*\n\ncheckpoint\x18\x02 \x01(\x0b\x32\x16.ripieno.v1.Checkpoint\"\xb3\x01\n\x13VerifyAuditResponse\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x03\x12\x0e\n\x06\x63hains\x18\x02 \x01(\x03\x12\x1f\n\x05\x66laws\x18\x03 \x03(\x0b\x32\x10.ripieno.v1.Flaw\x12$\n\x07removed\x18\x04 \x01(\x0b\x32\x13.ripieno.v1.Removed\x12\x35\n\x18removed_since_checkpoint\x18\x05 \x01(\x0b\x32\x13.ripieno.v1.Removed\":\n\x04\x46law\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0f\n\x07message\x18\x03 \x01(\t\"a\n\x07Removed\x12\x0e\n\x06\x65rased\x18\x01 \x01(\x03\x12\x0e\n\x06pruned\x18\x02 \x01(\x03\x12\x36\n\x12newest_pruned_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"C\n\x17\x43reateCheckpointRequest\x12(\n\x08previous\x18\x01 \x01(\x0b\x32\x16.ripieno.v1.Checkpoint\"}\n\x18\x43reateCheckpointResponse\x12*\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x16.ripieno.v1.Checkpoint\x12\x35\n\x0cverification\x18\x02 \x01(\x0b\x32\x1f.ripieno.v1.VerifyAuditResponse\"\\\n\x10\x45raseTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x17\n\nmax_copies\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_max_copies\"j\n\x11\x45raseTaskResponse\x12$\n\x06\x63opies\x18\x01 \x03(\x0b\x32\x14.ripieno.v1.TaskCopy\x12/\n\tknowledge\x18\x02 \x03(\x0b\x32\x1c.ripieno.v1.KnowledgeVersion\"W\n\x08TaskCopy\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x16\n\x0esource_task_id\x18\x02 \x01(\t\x12\"\n\x04kind\x18\x03 \x01(\x0e\x32\x14.ripieno.v1.CopyKind\"P\n\x10KnowledgeVersion\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0f\n\x07task_id\x18\x04 \x01(\t\"S\n\x11PruneTasksRequest\x12-\n\nolder_than\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"#\n\x12PruneTasksResponse\x12\r\n\x05tasks\x18\x01 \x01(\x03*\x91\x01\n\x08\x43opyKind\x12\x19\n\x15\x43OPY_KIND_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43OPY_KIND_FORK\x10\x01\x12\x14\n\x10\x43OPY_KIND_REPLAY\x10\x02\x12\x13\n\x0f\x43OPY_KIND_CACHE\x10\x03\x12\x17\n\x13\x43OPY_KIND_KNOWLEDGE\x10\x04\x12\x12\n\x0e\x43OPY_KIND_FILE\x10\t2\xa6\x03\n\x0c\x41uditService\x12P\n\x0b\x45xportAudit\x12\x1e.ripieno.v1.ExportAuditRequest\x1a\x1f.ripieno.v1.ExportAuditResponse0\x01\x12N\n\x0bVerifyAudit\x12\x1e.ripieno.v1.VerifyAuditRequest\x1a\x1f.ripieno.v1.VerifyAuditResponse\x12]\n\x10\x43reateCheckpoint\x12#.ripieno.v1.CreateCheckpointRequest\x1a$.ripieno.v1.CreateCheckpointResponse\x12H\n\tEraseTask\x12\x1c.ripieno.v1.EraseTaskRequest\x1a\x1d.ripieno.v1.EraseTaskResponse\x12K\n\nPruneTasks\x12\x1d.ripieno.v1.PruneTasksRequest\x1a\x1e.ripieno.v1.PruneTasksResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/audit.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x01\n\x12\x45xportAuditRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"#\n\x13\x45xportAuditResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"g\n\nCheckpoint\x12\r\n\x05store\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x03\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\"Q\n\x12VerifyAuditRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12*\n\ncheckpoint\x18\x02 \x01(\x0b\x32\x16.ripieno.v1.Checkpoint\"\xb3\x01\n\x13VerifyAuditResponse\x12\x0e\n\x06\x65vents\x18\x01 \x01(\x03\x12\x0e\n\x06\x63hains\x18\x02 \x01(\x03\x12\x1f\n\x05\x66laws\x18\x03 \x03(\x0b\x32\x10.ripieno.v1.Flaw\x12$\n\x07removed\x18\x04 \x01(\x0b\x32\x13.ripieno.v1.Removed\x12\x35\n\x18removed_since_checkpoint\x18\x05 \x01(\x0b\x32\x13.ripieno.v1.Removed\":\n\x04\x46law\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0f\n\x07message\x18\x03 \x01(\t\"a\n\x07Removed\x12\x0e\n\x06\x65rased\x18\x01 \x01(\x03\x12\x0e\n\x06pruned\x18\x02 \x01(\x03\x12\x36\n\x12newest_pruned_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"C\n\x17\x43reateCheckpointRequest\x12(\n\x08previous\x18\x01 \x01(\x0b\x32\x16.ripieno.v1.Checkpoint\"}\n\x18\x43reateCheckpointResponse\x12*\n\ncheckpoint\x18\x01 \x01(\x0b\x32\x16.ripieno.v1.Checkpoint\x12\x35\n\x0cverification\x18\x02 \x01(\x0b\x32\x1f.ripieno.v1.VerifyAuditResponse\"\x8f\x01\n\x10\x45raseTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\x12\x17\n\nmax_copies\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x0c\x63onversation\x18\x04 \x01(\t\x12\x0c\n\x04user\x18\x05 \x01(\t\x12\r\n\x05owner\x18\x06 \x01(\tB\r\n\x0b_max_copies\"y\n\x11\x45raseTaskResponse\x12$\n\x06\x63opies\x18\x01 \x03(\x0b\x32\x14.ripieno.v1.TaskCopy\x12/\n\tknowledge\x18\x02 \x03(\x0b\x32\x1c.ripieno.v1.KnowledgeVersion\x12\r\n\x05tasks\x18\x03 \x01(\x03\"W\n\x08TaskCopy\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x16\n\x0esource_task_id\x18\x02 \x01(\t\x12\"\n\x04kind\x18\x03 \x01(\x0e\x32\x14.ripieno.v1.CopyKind\"P\n\x10KnowledgeVersion\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0f\n\x07task_id\x18\x04 \x01(\t\"S\n\x11PruneTasksRequest\x12-\n\nolder_than\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"#\n\x12PruneTasksResponse\x12\r\n\x05tasks\x18\x01 \x01(\x03*\xad\x01\n\x08\x43opyKind\x12\x19\n\x15\x43OPY_KIND_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43OPY_KIND_FORK\x10\x01\x12\x14\n\x10\x43OPY_KIND_REPLAY\x10\x02\x12\x13\n\x0f\x43OPY_KIND_CACHE\x10\x03\x12\x17\n\x13\x43OPY_KIND_KNOWLEDGE\x10\x04\x12\x12\n\x0e\x43OPY_KIND_FILE\x10\t\x12\x1a\n\x16\x43OPY_KIND_CONVERSATION\x10\n2\xa6\x03\n\x0c\x41uditService\x12P\n\x0b\x45xportAudit\x12\x1e.ripieno.v1.ExportAuditRequest\x1a\x1f.ripieno.v1.ExportAuditResponse0\x01\x12N\n\x0bVerifyAudit\x12\x1e.ripieno.v1.VerifyAuditRequest\x1a\x1f.ripieno.v1.VerifyAuditResponse\x12]\n\x10\x43reateCheckpoint\x12#.ripieno.v1.CreateCheckpointRequest\x1a$.ripieno.v1.CreateCheckpointResponse\x12H\n\tEraseTask\x12\x1c.ripieno.v1.EraseTaskRequest\x1a\x1d.ripieno.v1.EraseTaskResponse\x12K\n\nPruneTasks\x12\x1d.ripieno.v1.PruneTasksRequest\x1a\x1e.ripieno.v1.PruneTasksResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.audit_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_COPYKIND']._serialized_start=1510
-  _globals['_COPYKIND']._serialized_end=1655
+  _globals['_COPYKIND']._serialized_start=1577
+  _globals['_COPYKIND']._serialized_end=1750
   _globals['_EXPORTAUDITREQUEST']._serialized_start=104
   _globals['_EXPORTAUDITREQUEST']._serialized_end=250
   _globals['_EXPORTAUDITRESPONSE']._serialized_start=252
@@ -42,18 +42,18 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_CREATECHECKPOINTREQUEST']._serialized_end=885
   _globals['_CREATECHECKPOINTRESPONSE']._serialized_start=887
   _globals['_CREATECHECKPOINTRESPONSE']._serialized_end=1012
-  _globals['_ERASETASKREQUEST']._serialized_start=1014
-  _globals['_ERASETASKREQUEST']._serialized_end=1106
-  _globals['_ERASETASKRESPONSE']._serialized_start=1108
-  _globals['_ERASETASKRESPONSE']._serialized_end=1214
-  _globals['_TASKCOPY']._serialized_start=1216
-  _globals['_TASKCOPY']._serialized_end=1303
-  _globals['_KNOWLEDGEVERSION']._serialized_start=1305
-  _globals['_KNOWLEDGEVERSION']._serialized_end=1385
-  _globals['_PRUNETASKSREQUEST']._serialized_start=1387
-  _globals['_PRUNETASKSREQUEST']._serialized_end=1470
-  _globals['_PRUNETASKSRESPONSE']._serialized_start=1472
-  _globals['_PRUNETASKSRESPONSE']._serialized_end=1507
-  _globals['_AUDITSERVICE']._serialized_start=1658
-  _globals['_AUDITSERVICE']._serialized_end=2080
+  _globals['_ERASETASKREQUEST']._serialized_start=1015
+  _globals['_ERASETASKREQUEST']._serialized_end=1158
+  _globals['_ERASETASKRESPONSE']._serialized_start=1160
+  _globals['_ERASETASKRESPONSE']._serialized_end=1281
+  _globals['_TASKCOPY']._serialized_start=1283
+  _globals['_TASKCOPY']._serialized_end=1370
+  _globals['_KNOWLEDGEVERSION']._serialized_start=1372
+  _globals['_KNOWLEDGEVERSION']._serialized_end=1452
+  _globals['_PRUNETASKSREQUEST']._serialized_start=1454
+  _globals['_PRUNETASKSREQUEST']._serialized_end=1537
+  _globals['_PRUNETASKSRESPONSE']._serialized_start=1539
+  _globals['_PRUNETASKSRESPONSE']._serialized_end=1574
+  _globals['_AUDITSERVICE']._serialized_start=1753
+  _globals['_AUDITSERVICE']._serialized_end=2175
 # @@protoc_insertion_point(module_scope)

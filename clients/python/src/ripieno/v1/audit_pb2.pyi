@@ -35,6 +35,8 @@ class _CopyKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     """It read knowledge that the source wrote."""
     COPY_KIND_FILE: _CopyKind.ValueType  # 9
     """It was given a file that the source wrote."""
+    COPY_KIND_CONVERSATION: _CopyKind.ValueType  # 10
+    """It is the next turn of the source's conversation."""
 
 class CopyKind(_CopyKind, metaclass=_CopyKindEnumTypeWrapper): ...
 
@@ -47,6 +49,8 @@ COPY_KIND_KNOWLEDGE: CopyKind.ValueType  # 4
 """It read knowledge that the source wrote."""
 COPY_KIND_FILE: CopyKind.ValueType  # 9
 """It was given a file that the source wrote."""
+COPY_KIND_CONVERSATION: CopyKind.ValueType  # 10
+"""It is the next turn of the source's conversation."""
 global___CopyKind = CopyKind
 
 @typing_extensions.final
@@ -286,21 +290,34 @@ class EraseTaskRequest(google.protobuf.message.Message):
     TASK_ID_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
     MAX_COPIES_FIELD_NUMBER: builtins.int
+    CONVERSATION_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """A task, or a past day's "@calls-" chain."""
     dry_run: builtins.bool
     """Lists the copies, and changes nothing."""
     max_copies: builtins.int
     """If more other tasks than this hold copies, it gets FAILED_PRECONDITION. Absent means 100."""
+    conversation: builtins.str
+    """In place of `task_id`, one of these two. It cancels and erases every task of the conversation
+    or the user, and then forgets the id. Those tasks do not count towards `max_copies`.
+    """
+    user: builtins.str
+    owner: builtins.str
+    """The key that it belongs to. It is needed only if several keys have one with this id."""
     def __init__(
         self,
         *,
         task_id: builtins.str = ...,
         dry_run: builtins.bool = ...,
         max_copies: builtins.int | None = ...,
+        conversation: builtins.str = ...,
+        user: builtins.str = ...,
+        owner: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["_max_copies", b"_max_copies", "max_copies", b"max_copies"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_max_copies", b"_max_copies", "dry_run", b"dry_run", "max_copies", b"max_copies", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_max_copies", b"_max_copies", "conversation", b"conversation", "dry_run", b"dry_run", "max_copies", b"max_copies", "owner", b"owner", "task_id", b"task_id", "user", b"user"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_max_copies", b"_max_copies"]) -> typing_extensions.Literal["max_copies"] | None: ...
 
 global___EraseTaskRequest = EraseTaskRequest
@@ -313,19 +330,23 @@ class EraseTaskResponse(google.protobuf.message.Message):
 
     COPIES_FIELD_NUMBER: builtins.int
     KNOWLEDGE_FIELD_NUMBER: builtins.int
+    TASKS_FIELD_NUMBER: builtins.int
     @property
     def copies(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskCopy]:
         """Each of these tasks is erased whole."""
     @property
     def knowledge(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KnowledgeVersion]:
         """The values that the task and those others wrote."""
+    tasks: builtins.int
+    """For a conversation or a user: how many tasks of its own."""
     def __init__(
         self,
         *,
         copies: collections.abc.Iterable[global___TaskCopy] | None = ...,
         knowledge: collections.abc.Iterable[global___KnowledgeVersion] | None = ...,
+        tasks: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["copies", b"copies", "knowledge", b"knowledge"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["copies", b"copies", "knowledge", b"knowledge", "tasks", b"tasks"]) -> None: ...
 
 global___EraseTaskResponse = EraseTaskResponse
 

@@ -14,25 +14,25 @@ _sym_db = _symbol_database.Default()
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ripieno/v1/budget.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"\xc3\x01\n\x06\x42udget\x12\r\n\x05scope\x18\x01 \x01(\t\x12 \n\x05limit\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\"\n\x06period\x18\x03 \x01(\x0e\x32\x12.ripieno.v1.Period\x12!\n\x05spent\x18\x04 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12 \n\x04held\x18\x05 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12\x1f\n\x04left\x18\x06 \x01(\x0b\x32\x11.ripieno.v1.Limit\";\n\x12ListBudgetsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"S\n\x13ListBudgetsResponse\x12#\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x12.ripieno.v1.Budget\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"g\n\x10SetBudgetRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12 \n\x05limit\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\"\n\x06period\x18\x03 \x01(\x0e\x32\x12.ripieno.v1.Period\"7\n\x11SetBudgetResponse\x12\"\n\x06\x62udget\x18\x01 \x01(\x0b\x32\x12.ripieno.v1.Budget*S\n\x06Period\x12\x16\n\x12PERIOD_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPERIOD_HOUR\x10\x01\x12\x0e\n\nPERIOD_DAY\x10\x02\x12\x10\n\x0cPERIOD_MONTH\x10\x03\x32\xa9\x01\n\rBudgetService\x12N\n\x0bListBudgets\x12\x1e.ripieno.v1.ListBudgetsRequest\x1a\x1f.ripieno.v1.ListBudgetsResponse\x12H\n\tSetBudget\x12\x1c.ripieno.v1.SetBudgetRequest\x1a\x1d.ripieno.v1.SetBudgetResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ripieno/v1/budget.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"\xd2\x01\n\x06\x42udget\x12\r\n\x05scope\x18\x01 \x01(\t\x12 \n\x05limit\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\"\n\x06period\x18\x03 \x01(\x0e\x32\x12.ripieno.v1.Period\x12!\n\x05spent\x18\x04 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12 \n\x04held\x18\x05 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12\x1f\n\x04left\x18\x06 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\r\n\x05owner\x18\x07 \x01(\t\";\n\x12ListBudgetsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"S\n\x13ListBudgetsResponse\x12#\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x12.ripieno.v1.Budget\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"g\n\x10SetBudgetRequest\x12\r\n\x05scope\x18\x01 \x01(\t\x12 \n\x05limit\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\"\n\x06period\x18\x03 \x01(\x0e\x32\x12.ripieno.v1.Period\"7\n\x11SetBudgetResponse\x12\"\n\x06\x62udget\x18\x01 \x01(\x0b\x32\x12.ripieno.v1.Budget*S\n\x06Period\x12\x16\n\x12PERIOD_UNSPECIFIED\x10\x00\x12\x0f\n\x0bPERIOD_HOUR\x10\x01\x12\x0e\n\nPERIOD_DAY\x10\x02\x12\x10\n\x0cPERIOD_MONTH\x10\x03\x32\xa9\x01\n\rBudgetService\x12N\n\x0bListBudgets\x12\x1e.ripieno.v1.ListBudgetsRequest\x1a\x1f.ripieno.v1.ListBudgetsResponse\x12H\n\tSetBudget\x12\x1c.ripieno.v1.SetBudgetRequest\x1a\x1d.ripieno.v1.SetBudgetResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.budget_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PERIOD']._serialized_start=569
-  _globals['_PERIOD']._serialized_end=652
+  _globals['_PERIOD']._serialized_start=584
+  _globals['_PERIOD']._serialized_end=667
   _globals['_BUDGET']._serialized_start=64
-  _globals['_BUDGET']._serialized_end=259
-  _globals['_LISTBUDGETSREQUEST']._serialized_start=261
-  _globals['_LISTBUDGETSREQUEST']._serialized_end=320
-  _globals['_LISTBUDGETSRESPONSE']._serialized_start=322
-  _globals['_LISTBUDGETSRESPONSE']._serialized_end=405
-  _globals['_SETBUDGETREQUEST']._serialized_start=407
-  _globals['_SETBUDGETREQUEST']._serialized_end=510
-  _globals['_SETBUDGETRESPONSE']._serialized_start=512
-  _globals['_SETBUDGETRESPONSE']._serialized_end=567
-  _globals['_BUDGETSERVICE']._serialized_start=655
-  _globals['_BUDGETSERVICE']._serialized_end=824
+  _globals['_BUDGET']._serialized_end=274
+  _globals['_LISTBUDGETSREQUEST']._serialized_start=276
+  _globals['_LISTBUDGETSREQUEST']._serialized_end=335
+  _globals['_LISTBUDGETSRESPONSE']._serialized_start=337
+  _globals['_LISTBUDGETSRESPONSE']._serialized_end=420
+  _globals['_SETBUDGETREQUEST']._serialized_start=422
+  _globals['_SETBUDGETREQUEST']._serialized_end=525
+  _globals['_SETBUDGETRESPONSE']._serialized_start=527
+  _globals['_SETBUDGETRESPONSE']._serialized_end=582
+  _globals['_BUDGETSERVICE']._serialized_start=670
+  _globals['_BUDGETSERVICE']._serialized_end=839
 # @@protoc_insertion_point(module_scope)

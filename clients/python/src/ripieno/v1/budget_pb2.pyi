@@ -51,8 +51,9 @@ class Budget(google.protobuf.message.Message):
     SPENT_FIELD_NUMBER: builtins.int
     HELD_FIELD_NUMBER: builtins.int
     LEFT_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
     scope: builtins.str
-    """"agent:NAME" or "key:NAME"."""
+    """As in `SetBudgetRequest`."""
     @property
     def limit(self) -> ripieno.v1.types_pb2.Limit: ...
     period: global___Period.ValueType
@@ -65,6 +66,8 @@ class Budget(google.protobuf.message.Message):
     @property
     def left(self) -> ripieno.v1.types_pb2.Limit:
         """The limit less what is spent and held, and never below zero."""
+    owner: builtins.str
+    """For a user who has had a task: the key that named them. Two keys' users of one name spend apart."""
     def __init__(
         self,
         *,
@@ -74,9 +77,10 @@ class Budget(google.protobuf.message.Message):
         spent: ripieno.v1.types_pb2.Amount | None = ...,
         held: ripieno.v1.types_pb2.Amount | None = ...,
         left: ripieno.v1.types_pb2.Limit | None = ...,
+        owner: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["held", b"held", "left", b"left", "limit", b"limit", "spent", b"spent"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["held", b"held", "left", b"left", "limit", b"limit", "period", b"period", "scope", b"scope", "spent", b"spent"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["held", b"held", "left", b"left", "limit", b"limit", "owner", b"owner", "period", b"period", "scope", b"scope", "spent", b"spent"]) -> None: ...
 
 global___Budget = Budget
 
@@ -128,7 +132,7 @@ class SetBudgetRequest(google.protobuf.message.Message):
     LIMIT_FIELD_NUMBER: builtins.int
     PERIOD_FIELD_NUMBER: builtins.int
     scope: builtins.str
-    """"agent:NAME" or "key:NAME"."""
+    """"agent:NAME", "key:NAME", "user:NAME", or "user:*" for each user who has none by name."""
     @property
     def limit(self) -> ripieno.v1.types_pb2.Limit:
         """Takes the place of the config's budget. Absent goes back to the config's."""

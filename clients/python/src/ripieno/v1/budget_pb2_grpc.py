@@ -6,7 +6,7 @@ from ripieno.v1 import budget_pb2 as ripieno_dot_v1_dot_budget__pb2
 
 
 class BudgetServiceStub(object):
-    """The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps.
+    """The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps.
     """
 
     def __init__(self, channel):
@@ -28,11 +28,11 @@ class BudgetServiceStub(object):
 
 
 class BudgetServiceServicer(object):
-    """The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps.
+    """The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps.
     """
 
     def ListBudgets(self, request, context):
-        """Lists every agent and key that has a budget or has made a model call.
+        """Lists every agent and key that has a budget or has made a model call, and then every user.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -66,7 +66,7 @@ def add_BudgetServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class BudgetService(object):
-    """The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps.
+    """The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps.
     """
 
     @staticmethod

@@ -18,14 +18,14 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class BudgetServiceStub:
-    """The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps."""
+    """The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     ListBudgets: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.budget_pb2.ListBudgetsRequest,
         ripieno.v1.budget_pb2.ListBudgetsResponse,
     ]
-    """Lists every agent and key that has a budget or has made a model call."""
+    """Lists every agent and key that has a budget or has made a model call, and then every user."""
     SetBudget: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.budget_pb2.SetBudgetRequest,
         ripieno.v1.budget_pb2.SetBudgetResponse,
@@ -33,13 +33,13 @@ class BudgetServiceStub:
     """Replaces a budget, on every node and from the next call on. What was spent still counts."""
 
 class BudgetServiceAsyncStub:
-    """The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps."""
+    """The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps."""
 
     ListBudgets: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.budget_pb2.ListBudgetsRequest,
         ripieno.v1.budget_pb2.ListBudgetsResponse,
     ]
-    """Lists every agent and key that has a budget or has made a model call."""
+    """Lists every agent and key that has a budget or has made a model call, and then every user."""
     SetBudget: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.budget_pb2.SetBudgetRequest,
         ripieno.v1.budget_pb2.SetBudgetResponse,
@@ -47,7 +47,7 @@ class BudgetServiceAsyncStub:
     """Replaces a budget, on every node and from the next call on. What was spent still counts."""
 
 class BudgetServiceServicer(metaclass=abc.ABCMeta):
-    """The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps."""
+    """The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps."""
 
     @abc.abstractmethod
     def ListBudgets(
@@ -55,7 +55,7 @@ class BudgetServiceServicer(metaclass=abc.ABCMeta):
         request: ripieno.v1.budget_pb2.ListBudgetsRequest,
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.budget_pb2.ListBudgetsResponse, collections.abc.Awaitable[ripieno.v1.budget_pb2.ListBudgetsResponse]]:
-        """Lists every agent and key that has a budget or has made a model call."""
+        """Lists every agent and key that has a budget or has made a model call, and then every user."""
     @abc.abstractmethod
     def SetBudget(
         self,

@@ -116,6 +116,8 @@ class Task(google.protobuf.message.Message):
     PLAN_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
     ERASED_FIELD_NUMBER: builtins.int
+    CONVERSATION_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     status: global___TaskStatus.ValueType
     plan_name: builtins.str
@@ -158,6 +160,9 @@ class Task(google.protobuf.message.Message):
     """Its content is gone. If it had succeeded, it has an `error` with the code "erased" in place of
     its output.
     """
+    conversation: builtins.str
+    """Each is empty if it has none, or was erased."""
+    user: builtins.str
     def __init__(
         self,
         *,
@@ -178,9 +183,11 @@ class Task(google.protobuf.message.Message):
         plan: ripieno.v1.types_pb2.Payload | None = ...,
         unsupported: collections.abc.Iterable[builtins.str] | None = ...,
         erased: builtins.bool = ...,
+        conversation: builtins.str = ...,
+        user: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "held", b"held", "input", b"input", "plan", b"plan", "spent", b"spent"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "erased", b"erased", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "waiting_for", b"waiting_for"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["conversation", b"conversation", "create_time", b"create_time", "end_time", b"end_time", "erased", b"erased", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "user", b"user", "waiting_for", b"waiting_for"]) -> None: ...
 
 global___Task = Task
 
@@ -210,6 +217,8 @@ class SubmitTaskRequest(google.protobuf.message.Message):
     INPUT_JSON_FIELD_NUMBER: builtins.int
     INPUT_FIELD_NUMBER: builtins.int
     METADATA_FIELD_NUMBER: builtins.int
+    CONVERSATION_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """Up to 128 bytes: letters of any script, digits and `_-.:`. Empty lets the server choose. Give
     one to make the request safe to repeat: the same id again joins the same task, or gets
@@ -226,6 +235,15 @@ class SubmitTaskRequest(google.protobuf.message.Message):
     @property
     def metadata(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Travels with every message of the task. At most 4 KiB."""
+    conversation: builtins.str
+    """Makes the task a turn of this conversation: it starts once the earlier turns have ended. While
+    a turn of the same plan waits on a question, the input answers that and no task is made. Under
+    `overlap: reject`, a message during a turn gets ABORTED. Empty runs it outside any.
+    """
+    user: builtins.str
+    """Whom it is for: its model calls count against that user's budget. May be empty. This and
+    `conversation` are up to 256 bytes of text without control characters.
+    """
     def __init__(
         self,
         *,
@@ -235,9 +253,11 @@ class SubmitTaskRequest(google.protobuf.message.Message):
         input_json: builtins.str = ...,
         input: google.protobuf.struct_pb2.Value | None = ...,
         metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        conversation: builtins.str = ...,
+        user: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "plan", b"plan", "plan_name", b"plan_name", "source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "user", b"user"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing_extensions.Literal["argument", b"argument"]) -> typing_extensions.Literal["input_json", "input"] | None: ...
     @typing.overload
@@ -251,18 +271,22 @@ class SubmitTaskResponse(google.protobuf.message.Message):
 
     TASK_FIELD_NUMBER: builtins.int
     CREATED_FIELD_NUMBER: builtins.int
+    ANSWERED_FIELD_NUMBER: builtins.int
     @property
     def task(self) -> global___Task: ...
     created: builtins.bool
     """False if the id named a task that already existed."""
+    answered: builtins.bool
+    """The input answered a question, and `task` is the turn that had asked it, under that turn's id."""
     def __init__(
         self,
         *,
         task: global___Task | None = ...,
         created: builtins.bool = ...,
+        answered: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["task", b"task"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["created", b"created", "task", b"task"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["answered", b"answered", "created", b"created", "task", b"task"]) -> None: ...
 
 global___SubmitTaskResponse = SubmitTaskResponse
 
@@ -295,6 +319,8 @@ class RunTaskRequest(google.protobuf.message.Message):
     INPUT_FIELD_NUMBER: builtins.int
     METADATA_FIELD_NUMBER: builtins.int
     WAIT_FIELD_NUMBER: builtins.int
+    CONVERSATION_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     plan: builtins.str
     plan_name: builtins.str
@@ -306,6 +332,9 @@ class RunTaskRequest(google.protobuf.message.Message):
     @property
     def wait(self) -> google.protobuf.duration_pb2.Duration:
         """After this long the task is returned as it is, and `GetTask` can wait on. Absent waits for ever."""
+    conversation: builtins.str
+    """As in `SubmitTaskRequest`. After an answer, the task that is returned is the turn that had asked."""
+    user: builtins.str
     def __init__(
         self,
         *,
@@ -316,9 +345,11 @@ class RunTaskRequest(google.protobuf.message.Message):
         input: google.protobuf.struct_pb2.Value | None = ...,
         metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         wait: google.protobuf.duration_pb2.Duration | None = ...,
+        conversation: builtins.str = ...,
+        user: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "wait", b"wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "wait", b"wait"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "user", b"user", "wait", b"wait"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing_extensions.Literal["argument", b"argument"]) -> typing_extensions.Literal["input_json", "input"] | None: ...
     @typing.overload
@@ -385,10 +416,29 @@ global___GetTaskResponse = GetTaskResponse
 class ListTasksRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing_extensions.final
+    class MetadataEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     STATUS_FIELD_NUMBER: builtins.int
     PLAN_NAME_FIELD_NUMBER: builtins.int
+    CONVERSATION_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
+    METADATA_FIELD_NUMBER: builtins.int
     page_size: builtins.int
     """Zero means 100. At most 1,000."""
     page_token: builtins.str
@@ -397,6 +447,12 @@ class ListTasksRequest(google.protobuf.message.Message):
     """Unspecified lists all."""
     plan_name: builtins.str
     """Empty lists all."""
+    conversation: builtins.str
+    """These three likewise."""
+    user: builtins.str
+    @property
+    def metadata(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """A task is listed if its metadata has every one of these."""
     def __init__(
         self,
         *,
@@ -404,8 +460,11 @@ class ListTasksRequest(google.protobuf.message.Message):
         page_token: builtins.str = ...,
         status: global___TaskStatus.ValueType = ...,
         plan_name: builtins.str = ...,
+        conversation: builtins.str = ...,
+        user: builtins.str = ...,
+        metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["page_size", b"page_size", "page_token", b"page_token", "plan_name", b"plan_name", "status", b"status"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["conversation", b"conversation", "metadata", b"metadata", "page_size", b"page_size", "page_token", b"page_token", "plan_name", b"plan_name", "status", b"status", "user", b"user"]) -> None: ...
 
 global___ListTasksRequest = ListTasksRequest
 

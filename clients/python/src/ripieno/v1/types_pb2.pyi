@@ -117,6 +117,10 @@ class _MemoryLayerEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """One task's, and kept with it."""
     MEMORY_LAYER_KNOWLEDGE: _MemoryLayer.ValueType  # 3
     """Shared by tasks, in named spaces."""
+    MEMORY_LAYER_CONVERSATION: _MemoryLayer.ValueType  # 4
+    """Passed on from each turn of a conversation to the next."""
+    MEMORY_LAYER_PRIVATE: _MemoryLayer.ValueType  # 5
+    """One agent's own, within the conversation or else the task. Any other key sees it as "AGENT/KEY"."""
 
 class MemoryLayer(_MemoryLayer, metaclass=_MemoryLayerEnumTypeWrapper): ...
 
@@ -128,6 +132,10 @@ MEMORY_LAYER_PROJECT: MemoryLayer.ValueType  # 2
 """One task's, and kept with it."""
 MEMORY_LAYER_KNOWLEDGE: MemoryLayer.ValueType  # 3
 """Shared by tasks, in named spaces."""
+MEMORY_LAYER_CONVERSATION: MemoryLayer.ValueType  # 4
+"""Passed on from each turn of a conversation to the next."""
+MEMORY_LAYER_PRIVATE: MemoryLayer.ValueType  # 5
+"""One agent's own, within the conversation or else the task. Any other key sees it as "AGENT/KEY"."""
 global___MemoryLayer = MemoryLayer
 
 @typing_extensions.final

@@ -12,14 +12,14 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/budget.proto.
  */
 export const file_ripieno_v1_budget: GenFile = /*@__PURE__*/
-  fileDesc("ChdyaXBpZW5vL3YxL2J1ZGdldC5wcm90bxIKcmlwaWVuby52MSLDAQoGQnVkZ2V0Eg0KBXNjb3BlGAEgASgJEiAKBWxpbWl0GAIgASgLMhEucmlwaWVuby52MS5MaW1pdBIiCgZwZXJpb2QYAyABKA4yEi5yaXBpZW5vLnYxLlBlcmlvZBIhCgVzcGVudBgEIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYBSABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIfCgRsZWZ0GAYgASgLMhEucmlwaWVuby52MS5MaW1pdCI7ChJMaXN0QnVkZ2V0c1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkiUwoTTGlzdEJ1ZGdldHNSZXNwb25zZRIjCgdidWRnZXRzGAEgAygLMhIucmlwaWVuby52MS5CdWRnZXQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJImcKEFNldEJ1ZGdldFJlcXVlc3QSDQoFc2NvcGUYASABKAkSIAoFbGltaXQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0EiIKBnBlcmlvZBgDIAEoDjISLnJpcGllbm8udjEuUGVyaW9kIjcKEVNldEJ1ZGdldFJlc3BvbnNlEiIKBmJ1ZGdldBgBIAEoCzISLnJpcGllbm8udjEuQnVkZ2V0KlMKBlBlcmlvZBIWChJQRVJJT0RfVU5TUEVDSUZJRUQQABIPCgtQRVJJT0RfSE9VUhABEg4KClBFUklPRF9EQVkQAhIQCgxQRVJJT0RfTU9OVEgQAzKpAQoNQnVkZ2V0U2VydmljZRJOCgtMaXN0QnVkZ2V0cxIeLnJpcGllbm8udjEuTGlzdEJ1ZGdldHNSZXF1ZXN0Gh8ucmlwaWVuby52MS5MaXN0QnVkZ2V0c1Jlc3BvbnNlEkgKCVNldEJ1ZGdldBIcLnJpcGllbm8udjEuU2V0QnVkZ2V0UmVxdWVzdBodLnJpcGllbm8udjEuU2V0QnVkZ2V0UmVzcG9uc2ViBnByb3RvMw", [file_ripieno_v1_types]);
+  fileDesc("ChdyaXBpZW5vL3YxL2J1ZGdldC5wcm90bxIKcmlwaWVuby52MSLSAQoGQnVkZ2V0Eg0KBXNjb3BlGAEgASgJEiAKBWxpbWl0GAIgASgLMhEucmlwaWVuby52MS5MaW1pdBIiCgZwZXJpb2QYAyABKA4yEi5yaXBpZW5vLnYxLlBlcmlvZBIhCgVzcGVudBgEIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYBSABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIfCgRsZWZ0GAYgASgLMhEucmlwaWVuby52MS5MaW1pdBINCgVvd25lchgHIAEoCSI7ChJMaXN0QnVkZ2V0c1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkiUwoTTGlzdEJ1ZGdldHNSZXNwb25zZRIjCgdidWRnZXRzGAEgAygLMhIucmlwaWVuby52MS5CdWRnZXQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJImcKEFNldEJ1ZGdldFJlcXVlc3QSDQoFc2NvcGUYASABKAkSIAoFbGltaXQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0EiIKBnBlcmlvZBgDIAEoDjISLnJpcGllbm8udjEuUGVyaW9kIjcKEVNldEJ1ZGdldFJlc3BvbnNlEiIKBmJ1ZGdldBgBIAEoCzISLnJpcGllbm8udjEuQnVkZ2V0KlMKBlBlcmlvZBIWChJQRVJJT0RfVU5TUEVDSUZJRUQQABIPCgtQRVJJT0RfSE9VUhABEg4KClBFUklPRF9EQVkQAhIQCgxQRVJJT0RfTU9OVEgQAzKpAQoNQnVkZ2V0U2VydmljZRJOCgtMaXN0QnVkZ2V0cxIeLnJpcGllbm8udjEuTGlzdEJ1ZGdldHNSZXF1ZXN0Gh8ucmlwaWVuby52MS5MaXN0QnVkZ2V0c1Jlc3BvbnNlEkgKCVNldEJ1ZGdldBIcLnJpcGllbm8udjEuU2V0QnVkZ2V0UmVxdWVzdBodLnJpcGllbm8udjEuU2V0QnVkZ2V0UmVzcG9uc2ViBnByb3RvMw", [file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.Budget
  */
 export type Budget = Message<"ripieno.v1.Budget"> & {
   /**
-   * "agent:NAME" or "key:NAME".
+   * As in `SetBudgetRequest`.
    *
    * @generated from field: string scope = 1;
    */
@@ -55,6 +55,13 @@ export type Budget = Message<"ripieno.v1.Budget"> & {
    * @generated from field: ripieno.v1.Limit left = 6;
    */
   left?: Limit | undefined;
+
+  /**
+   * For a user who has had a task: the key that named them. Two keys' users of one name spend apart.
+   *
+   * @generated from field: string owner = 7;
+   */
+  owner: string;
 };
 
 /**
@@ -119,7 +126,7 @@ export const ListBudgetsResponseSchema: GenMessage<ListBudgetsResponse> = /*@__P
  */
 export type SetBudgetRequest = Message<"ripieno.v1.SetBudgetRequest"> & {
   /**
-   * "agent:NAME" or "key:NAME".
+   * "agent:NAME", "key:NAME", "user:NAME", or "user:*" for each user who has none by name.
    *
    * @generated from field: string scope = 1;
    */
@@ -198,13 +205,13 @@ export const PeriodSchema: GenEnum<Period> = /*@__PURE__*/
   enumDesc(file_ripieno_v1_budget, 0);
 
 /**
- * The budgets that outlive tasks: those of agents and keys. Plans set the budgets of tasks and steps.
+ * The budgets that outlive tasks: those of agents, keys and users. Plans set the budgets of tasks and steps.
  *
  * @generated from service ripieno.v1.BudgetService
  */
 export const BudgetService: GenService<{
   /**
-   * Lists every agent and key that has a budget or has made a model call.
+   * Lists every agent and key that has a budget or has made a model call, and then every user.
    *
    * @generated from rpc ripieno.v1.BudgetService.ListBudgets
    */

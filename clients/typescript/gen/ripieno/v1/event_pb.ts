@@ -101,6 +101,7 @@ export const WatchEventsResponseSchema: GenMessage<WatchEventsResponse> = /*@__P
  * A fact in the log, or live output. Clients should pass over types that they do not know.
  *
  *   task.submitted                     `input`
+ *   task.started                       it is of a conversation or a schedule, and its turn has come
  *   task.succeeded                     `output`
  *   task.failed, task.cancelled        `error`
  *   task.resumed, step.resumed         it had ended, or was parked by `ask`, and goes on

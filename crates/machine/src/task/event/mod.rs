@@ -47,6 +47,7 @@ pub struct Event {
 pub enum EventData {
     /// Opens the root frame.
     Submitted(Box<Submission>),
+    Started(super::Start),
     Opened(Opening),
     /// A frame that ends as soon as it is reached.
     Passed(Opening, Outcome),
@@ -222,6 +223,7 @@ impl EventData {
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
         match self {
             EventData::Submitted(submission) => submission.payloads(),
+            EventData::Started(start) => start.history.iter_mut().collect(),
             EventData::Opened(opening) => opening.input.iter_mut().chain(&mut opening.feedback).collect(),
             EventData::Passed(opening, outcome) => {
                 opening.input.iter_mut().chain(&mut opening.feedback).chain(outcome.payloads()).collect()

@@ -60,6 +60,16 @@ pub struct Submission {
     /// The [`ripieno_plan::NESTING`] of its plans, to which the slots of its frames refer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub nesting: u32,
+    /// Its [`crate::task::Names`], if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub names: Option<Payload>,
+    /// The handles of the conversation that it is a turn of, and of its user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<crate::task::Place>,
 }
 
 /// It opens a job if the event names an agent.
@@ -431,6 +441,7 @@ impl Submission {
             .into_iter()
             .chain(&mut self.library)
             .chain(&mut self.metadata)
+            .chain(&mut self.names)
             .chain(&mut self.inheritance)
             .collect()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ripieno_core::{Code, Error, Json, JsonBuilder, Limits};
-use ripieno_plan::{Fuel, Group, Op};
+use ripieno_plan::{Fuel, Group, Op, SUMMARY_STEP};
 
 use super::{At, Child, Flow, Next, output_bytes, with_outputs};
 use crate::task::{Frame, Outcome};
@@ -24,7 +24,9 @@ impl Flow for Group {
                     fuel.check_size("the outputs of its steps", size)?;
                     let mut object = JsonBuilder::object(size);
                     for (name, (_, output)) in self.steps.keys().zip(with_outputs(&steps)) {
-                        object.field(name, &output);
+                        if name != SUMMARY_STEP {
+                            object.field(name, &output);
+                        }
                     }
                     object.finish()
                 }

@@ -190,6 +190,7 @@ impl TaskHistory {
             ("given", output.map(|output| Draft::Ready(object! {"step": step, "output": output}))),
             ("given_earlier", (!given_earlier.is_empty()).then_some(Draft::Object(given_earlier))),
             ("frames", Some(Draft::Object(frames))),
+            ("history", self.task.stored_history().map(Draft::Ready)),
         ]);
         Ok(TaskInput {
             input: self.task[FrameId::ROOT].input(),
@@ -197,6 +198,7 @@ impl TaskHistory {
             inheritance: Some(inheritance.build(INHERITANCE, limits)?),
             traceparent: None,
             confined: self.task.submission.confined,
+            names: self.task.names(),
         })
     }
 
@@ -232,6 +234,7 @@ impl TaskHistory {
             inheritance: Some(inheritance.build(INHERITANCE, limits)?),
             traceparent: None,
             confined: self.task.confinement(job, false).is_some(),
+            names: self.task.names(),
         };
         Ok((order, self.plan_for(job).text().into(), self.output(job).map(Payload::json)))
     }
@@ -245,8 +248,12 @@ impl TaskHistory {
         }
         let writers = |layer| Some(object! {"writers": headers().find_map(|header| header.writers.get(&layer))?});
         let knowledge = self.task.space(job).map(|space| object! {"space": space});
-        let memory =
-            object! {"working": writers(Layer::Working), "project": writers(Layer::Project), "knowledge": knowledge};
+        let memory = object! {
+            "working": writers(Layer::Working),
+            "project": writers(Layer::Project),
+            "conversation": writers(Layer::Conversation),
+            "knowledge": knowledge,
+        };
         let budget = self.task[FrameId::ROOT].budget.filter(|_| !self.task.submission.default_budget).map(|limit| {
             let usd = limit.nano_usd.map(|usd| usd.0 as f64 / 1e9);
             object! {"tokens": limit.tokens, "usd": usd, "calls": limit.calls}.without_nulls()

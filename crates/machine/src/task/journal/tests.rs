@@ -53,8 +53,14 @@ impl Run {
         let text = r#"{"steps": {"loop": {"agent": "loop", "retries": 1000, "backoff": "0s"}}}"#;
         let program =
             Program { plan: Arc::new(compile(text, &Limits::default()).ok().unwrap()), library: BTreeMap::new() };
-        let input =
-            TaskInput { input: Json::null(), metadata: None, inheritance: None, traceparent: None, confined: false };
+        let input = TaskInput {
+            input: Json::null(),
+            metadata: None,
+            inheritance: None,
+            traceparent: None,
+            confined: false,
+            names: Default::default(),
+        };
         let (driver, attempt) = (Driver::submit(program, input), AttemptRef { frame: FrameId(1), number: 0 });
         let (branches, (serial, replies, paid, effects)) = (vec![Branch::default(); branches], Default::default());
         let mut run = Self { driver, attempt, branches, wording: "", has_keys, serial, replies, paid, effects };

@@ -35,6 +35,7 @@ fn simulate(seed: u64, first: Option<&str>, crashes: Crashes) -> (World, Generat
         metadata: None,
         inheritance: None,
         traceparent: None,
+        names: Default::default(),
     };
     let mut world = World::new(Driver::submit(program(&plan.text), order), dice, crashes);
     world.run(true);

@@ -83,6 +83,7 @@ fn subject(data: &EventData) -> Option<FrameId> {
         | EventData::Released { attempt, .. } => Some(attempt.frame),
         EventData::CallEnded(call, _) => call.attempt.map(|attempt| attempt.frame),
         EventData::Submitted(_)
+        | EventData::Started(_)
         | EventData::Adopted { .. }
         | EventData::Extended { .. }
         | EventData::ClockStepped { .. }
