@@ -32,6 +32,8 @@ type BudgetInfo struct {
 	// Spent is in the current period, and Held is reserved for calls in flight.
 	Spent, Held Amount
 	Left        Remaining
+	// Owner is the key that named a user who has had a task, and is otherwise empty.
+	Owner string
 }
 
 // SetBudget replaces the budget of "agent:NAME", "key:NAME", "user:NAME", or "user:*" for each user who
@@ -74,6 +76,7 @@ func (c *Client) Budgets(ctx context.Context) iter.Seq2[*BudgetInfo, error] {
 func budgetInfoFrom(b *pb.Budget) *BudgetInfo {
 	info := &BudgetInfo{
 		Scope: b.GetScope(),
+		Owner: b.GetOwner(),
 		Limit: limitFrom(b.GetLimit()),
 		Spent: amountFrom(b.GetSpent()),
 		Held:  amountFrom(b.GetHeld()),

@@ -59,6 +59,7 @@ type submission struct {
 	plan     string
 	planName string
 	input    string
+	names
 }
 
 // WithTaskID names the task. The same id again joins the same task, or is refused with
@@ -80,11 +81,13 @@ func (c *Client) Run(ctx context.Context, plan Plan, input, output any, options 
 		return err
 	}
 	request := &pb.RunTaskRequest{
-		TaskId:   s.id,
-		Source:   &pb.RunTaskRequest_Plan{Plan: s.plan},
-		Argument: &pb.RunTaskRequest_InputJson{InputJson: s.input},
-		Metadata: s.metadata,
-		Wait:     durationpb.New(waitSlice),
+		TaskId:       s.id,
+		Source:       &pb.RunTaskRequest_Plan{Plan: s.plan},
+		Argument:     &pb.RunTaskRequest_InputJson{InputJson: s.input},
+		Metadata:     s.metadata,
+		Conversation: s.conversation,
+		User:         s.user,
+		Wait:         durationpb.New(waitSlice),
 	}
 	if s.planName != "" {
 		request.Source = &pb.RunTaskRequest_PlanName{PlanName: s.planName}
@@ -93,7 +96,7 @@ func (c *Client) Run(ctx context.Context, plan Plan, input, output any, options 
 	if err != nil {
 		return mayHaveStarted(s.id, err)
 	}
-	return c.Task(s.id).await(ctx, response.Task, output)
+	return c.Task(response.Task.GetTaskId()).await(ctx, response.Task, output)
 }
 
 // Submit starts a task and returns once it is durable. A nil input is {}.
@@ -103,18 +106,21 @@ func (c *Client) Submit(ctx context.Context, plan Plan, input any, options ...Ta
 		return nil, err
 	}
 	request := &pb.SubmitTaskRequest{
-		TaskId:   s.id,
-		Source:   &pb.SubmitTaskRequest_Plan{Plan: s.plan},
-		Argument: &pb.SubmitTaskRequest_InputJson{InputJson: s.input},
-		Metadata: s.metadata,
+		TaskId:       s.id,
+		Source:       &pb.SubmitTaskRequest_Plan{Plan: s.plan},
+		Argument:     &pb.SubmitTaskRequest_InputJson{InputJson: s.input},
+		Metadata:     s.metadata,
+		Conversation: s.conversation,
+		User:         s.user,
 	}
 	if s.planName != "" {
 		request.Source = &pb.SubmitTaskRequest_PlanName{PlanName: s.planName}
 	}
-	if _, err := unary(ctx, c, pb.TaskServiceClient.SubmitTask, request); err != nil {
+	response, err := unary(ctx, c, pb.TaskServiceClient.SubmitTask, request)
+	if err != nil {
 		return nil, mayHaveStarted(s.id, err)
 	}
-	return c.Task(s.id), nil
+	return c.Task(response.Task.GetTaskId()), nil
 }
 
 // Task returns a handle on an existing task, without asking the server.
@@ -126,6 +132,9 @@ func newSubmission(plan Plan, input any, options []TaskOption) (_ *submission, e
 	s := &submission{}
 	for _, option := range options {
 		option(s)
+	}
+	if s.err != nil {
+		return nil, s.err
 	}
 	if s.id, err = taskID(s.id); err != nil {
 		return nil, err

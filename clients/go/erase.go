@@ -6,8 +6,10 @@ import (
 	pb "ripieno/gen/ripieno/v1"
 )
 
-// An Erasure is what was erased besides what was named, or would be.
+// An Erasure is what was erased, or would be.
 type Erasure struct {
+	// Tasks counts a conversation's or a user's own tasks.
+	Tasks int64
 	// Copies are other tasks, each erased whole.
 	Copies    []TaskCopy
 	Knowledge []KnowledgeVersion
@@ -42,6 +44,28 @@ func WithMaxCopies(most uint32) EraseOption {
 	return func(e *erasing) { e.request.MaxCopies = &most }
 }
 
+// WithOwner names the key that a conversation or a user belongs to. It is needed only if several keys
+// have one of that name.
+func WithOwner(key string) EraseOption {
+	return func(e *erasing) { e.request.Owner = wireText(key) }
+}
+
+// EraseConversation cancels and erases every turn, and forgets the id.
+func (c *Client) EraseConversation(ctx context.Context, id string, options ...EraseOption) (*Erasure, error) {
+	if err := checkName("conversation", id); err != nil {
+		return nil, err
+	}
+	return c.erase(ctx, &pb.EraseTaskRequest{Conversation: id}, options)
+}
+
+// EraseUser cancels and erases the user's tasks, and forgets their name, conversations and spending.
+func (c *Client) EraseUser(ctx context.Context, name string, options ...EraseOption) (*Erasure, error) {
+	if err := checkName("user", name); err != nil {
+		return nil, err
+	}
+	return c.erase(ctx, &pb.EraseTaskRequest{User: name}, options)
+}
+
 // EraseTask deletes an ended task's content for good, with every copy of it.
 func (c *Client) EraseTask(ctx context.Context, id string, options ...EraseOption) (*Erasure, error) {
 	return c.erase(ctx, &pb.EraseTaskRequest{TaskId: wireText(id)}, options)
@@ -61,7 +85,7 @@ func (c *Client) erase(ctx context.Context, request *pb.EraseTaskRequest, option
 	if err != nil {
 		return nil, err
 	}
-	erased := &Erasure{}
+	erased := &Erasure{Tasks: response.Tasks}
 	for _, each := range response.Copies {
 		kind := enumWord(each.Kind.String(), "COPY_KIND_")
 		erased.Copies = append(erased.Copies, TaskCopy{TaskID: each.TaskId, SourceTaskID: each.SourceTaskId, Kind: kind})

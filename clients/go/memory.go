@@ -23,6 +23,10 @@ const (
 	LayerProject Layer = "project"
 	// LayerKnowledge is shared by tasks, in named spaces.
 	LayerKnowledge Layer = "knowledge"
+	// LayerConversation is passed on from each turn of a conversation to the next.
+	LayerConversation Layer = "conversation"
+	// LayerPrivate is one agent's own, within the conversation or else the task.
+	LayerPrivate Layer = "private"
 )
 
 // A Memory is one layer of versioned keys, from [Context.Memory], [Task.Memory] or [Client.Knowledge].
@@ -56,7 +60,7 @@ func (c *Context) Memory(layer Layer) *Memory {
 	return &Memory{host: c.scope.host, layer: layer, owner: c}
 }
 
-// Memory returns the task's working or project memory. It can be written until the task ends.
+// Memory returns a layer of the task's memory, other than knowledge. It can be written until the task ends.
 func (t *Task) Memory(layer Layer) *Memory {
 	return &Memory{host: clientMemory{t.client}, layer: layer, taskID: t.id}
 }
@@ -204,7 +208,7 @@ func (m *Memory) claim(ctx context.Context, update bool, kind string, content ..
 func (m *Memory) place(key string) (*pb.MemoryPlace, error) {
 	layer := pb.MemoryLayer(enumNumber(pb.MemoryLayer_value, "MEMORY_LAYER_", m.layer))
 	if layer == 0 {
-		return nil, fmt.Errorf("ripieno: the layer must be working, project or knowledge, not %q", m.layer)
+		return nil, fmt.Errorf("ripieno: the layer must be working, project, knowledge, conversation or private, not %q", m.layer)
 	}
 	if !utf8.ValidString(key) {
 		return nil, fmt.Errorf("ripieno: the key %q is not valid UTF-8", key)

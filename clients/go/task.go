@@ -60,6 +60,8 @@ type TaskInfo struct {
 	Unsupported []string
 	// Erased is true once the task's content has been deleted.
 	Erased bool
+	// Conversation and User are empty if it has none, or was erased.
+	Conversation, User string
 }
 
 // A Step is one node of a task at one moment.
@@ -154,21 +156,23 @@ func (t *Task) Info(ctx context.Context) (*TaskInfo, error) {
 
 func taskInfoFrom(task *pb.Task) *TaskInfo {
 	return &TaskInfo{
-		ID:          task.GetTaskId(),
-		Status:      Status(enumWord(task.GetStatus().String(), "TASK_STATUS_")),
-		PlanName:    task.GetPlanName(),
-		PlanVersion: task.GetPlanVersion(),
-		Owner:       task.GetOwner(),
-		CreateTime:  timeFrom(task.GetCreateTime()),
-		EndTime:     timeFrom(task.GetEndTime()),
-		Error:       taskErrorFrom(task.GetTaskId(), task.GetError()),
-		Spent:       amountFrom(task.GetSpent()),
-		Held:        amountFrom(task.GetHeld()),
-		WaitingFor:  task.GetWaitingFor(),
-		Metadata:    task.GetMetadata(),
-		Input:       payloadFrom(task.GetInput()),
-		Unsupported: task.GetUnsupported(),
-		Erased:      task.GetErased(),
+		ID:           task.GetTaskId(),
+		Status:       Status(enumWord(task.GetStatus().String(), "TASK_STATUS_")),
+		PlanName:     task.GetPlanName(),
+		PlanVersion:  task.GetPlanVersion(),
+		Owner:        task.GetOwner(),
+		CreateTime:   timeFrom(task.GetCreateTime()),
+		EndTime:      timeFrom(task.GetEndTime()),
+		Error:        taskErrorFrom(task.GetTaskId(), task.GetError()),
+		Spent:        amountFrom(task.GetSpent()),
+		Held:         amountFrom(task.GetHeld()),
+		WaitingFor:   task.GetWaitingFor(),
+		Metadata:     task.GetMetadata(),
+		Input:        payloadFrom(task.GetInput()),
+		Unsupported:  task.GetUnsupported(),
+		Erased:       task.GetErased(),
+		Conversation: task.GetConversation(),
+		User:         task.GetUser(),
 	}
 }
 

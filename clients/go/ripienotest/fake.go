@@ -84,7 +84,7 @@ type Seen struct {
 	Steps    []Step
 	Waits    []Wait
 	LogLines []string
-	// Memory has each key that has a value now.
+	// Memory has each key that has a value now. A conversation's two layers are there only once used.
 	Memory     map[ripieno.Layer]map[string]json.RawMessage
 	Citations  []Citation
 	Confidence ripieno.Confidence
@@ -150,7 +150,9 @@ func (f *Fake) Context(t testing.TB) *ripieno.Context {
 	if f.versions == nil {
 		f.versions = map[ripieno.Layer]map[string][]string{ripieno.LayerWorking: {}, ripieno.LayerProject: {}, ripieno.LayerKnowledge: {}}
 		for layer, values := range f.Memory {
-			if f.versions[layer] == nil {
+			if layer == ripieno.LayerConversation || layer == ripieno.LayerPrivate {
+				f.versions[layer] = map[string][]string{}
+			} else if f.versions[layer] == nil {
 				t.Fatalf("ripienotest: memory has no layer %q", layer)
 			}
 			for key, value := range values {

@@ -161,7 +161,11 @@ func (s standIn) PutMemory(ctx context.Context, r *pb.PutMemoryRequest) (*pb.Put
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	keys := s.versions[word[ripieno.Layer](r.Place.Layer)]
+	layer := word[ripieno.Layer](r.Place.Layer)
+	if s.versions[layer] == nil {
+		s.versions[layer] = map[string][]string{}
+	}
+	keys := s.versions[layer]
 	if _, version := newest(keys[r.Key]); r.IfVersion != nil && *r.IfVersion != version {
 		return nil, &ripieno.Error{Code: "conflict", Message: fmt.Sprintf("%q is at version %d and not %d", r.Key, version, *r.IfVersion)}
 	}

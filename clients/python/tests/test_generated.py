@@ -10,7 +10,7 @@ import pytest
 import ripieno
 import ripieno.v1
 from ripieno import _convert
-from ripieno.v1 import event_pb2, task_pb2, types_pb2
+from ripieno.v1 import budget_pb2, conversation_pb2, event_pb2, task_pb2, types_pb2
 
 
 def test_every_service_has_a_stub():
@@ -27,6 +27,9 @@ def test_every_service_has_a_stub():
 @pytest.mark.parametrize(
     ("record", "message"),
     [
+        (ripieno.BudgetInfo, budget_pb2.Budget),
+        (ripieno.ConversationInfo, conversation_pb2.ConversationInfo),
+        (ripieno.Turn, conversation_pb2.Turn),
         (ripieno.Event, event_pb2.Event),
         (ripieno.ModelCall, event_pb2.ModelCall),
         (ripieno.Message, types_pb2.Message),

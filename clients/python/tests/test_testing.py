@@ -142,3 +142,13 @@ def test_a_tools_result_can_be_read_as_content_blocks():
     assert blocks("noon") == [{"type": "text", "text": "noon"}]
     assert blocks({"n": 1}) == [{"type": "text", "text": '{"n":1}'}]
     assert blocks([{"type": "image"}]) == [{"type": "image"}]
+
+
+def test_one_turns_memory_can_be_given_to_the_next():
+    def count(ctx):
+        ctx.memory.update("turns", lambda turns: (turns or 0) + 1, layer="conversation")
+        ctx.memory.put("note", ctx.memory.get("note", layer="private").version, layer="private")
+        return ctx.seen.memory
+
+    after = count(FakeSyncContext(memory=count(FakeSyncContext())))
+    assert (after["conversation"], after["private"]) == ({"turns": 2}, {"note": 1})

@@ -12,6 +12,7 @@ from ripieno._client.admin import (
 )
 from ripieno._client.asynchronous import AsyncClient, AsyncTask
 from ripieno._client.blocking import Client, Task
+from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
 from ripieno._client.models import Model, ModelPrices
 from ripieno._errors import (
     AlreadyExists,
@@ -87,6 +88,8 @@ __all__ = [
     "Client",
     "Conflict",
     "Context",
+    "ConversationInfo",
+    "ConversationToken",
     "Difference",
     "Diverged",
     "ElementCounts",
@@ -132,6 +135,7 @@ __all__ = [
     "TimeSpan",
     "Tool",
     "Trace",
+    "Turn",
     "Unauthenticated",
     "Unavailable",
     "Verdict",

@@ -30,7 +30,10 @@ class Key:
 
 @dataclass(frozen=True, slots=True)
 class BudgetInfo:
-    """`spent` is in the current `period`, and with no period it counts for ever."""
+    """`spent` is in the current `period`, and with no period it counts for ever.
+
+    `owner` is the key that named a user who has had a task, and is otherwise empty.
+    """
 
     scope: str
     limit: Budget
@@ -38,6 +41,7 @@ class BudgetInfo:
     spent: Amount
     held: Amount
     left: Budget
+    owner: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,8 +94,9 @@ class KnowledgeVersion:
 
 @dataclass(frozen=True, slots=True)
 class Erasure:
-    """What was erased besides what was named, or would be."""
+    """What was erased, or would be. `tasks` counts a conversation's or a user's own tasks."""
 
+    tasks: int
     copies: list[TaskCopy]
     knowledge: list[KnowledgeVersion]
 
@@ -156,6 +161,7 @@ def erase(dry_run: bool, max_copies: int | None, **what: str) -> Exchange[Erasur
     request = audit_pb2.EraseTaskRequest(dry_run=dry_run, max_copies=max_copies, **what)
     erased: audit_pb2.EraseTaskResponse = yield request
     return Erasure(
+        tasks=erased.tasks,
         copies=[TaskCopy(it.task_id, it.source_task_id, _convert.word(it, "kind")) for it in erased.copies],
         knowledge=[KnowledgeVersion(it.space, it.key, it.version, it.task_id) for it in erased.knowledge],
     )
@@ -190,6 +196,7 @@ def _budget(wire: budget_pb2.Budget) -> BudgetInfo:
         spent=_amount(wire.spent),
         held=_amount(wire.held),
         left=_limit(wire.left),
+        owner=wire.owner,
     )
 
 

@@ -10,7 +10,8 @@ import grpc.aio
 from google.protobuf.message import Message as Proto
 
 from ripieno import _convert, _exchange, _tracing
-from ripieno._client import admin, requests, tasks
+from ripieno._client import admin, conversations, requests, tasks
+from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
 from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._durations import Duration
@@ -47,9 +48,13 @@ class AsyncClient:
         task_id: str | None = None,
         metadata: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        conversation: str | None = None,
+        user: str | None = None,
     ) -> Any:
         """Does `submit` and then `AsyncTask.result`, in one request if the task is short."""
-        return await self._transport.run(tasks.run(plan, input, task_id, metadata, timeout))
+        return await self._transport.run(
+            tasks.run(plan, input, task_id, metadata, conversation, user, timeout)
+        )
 
     async def submit(
         self,
@@ -58,16 +63,51 @@ class AsyncClient:
         *,
         task_id: str | None = None,
         metadata: Mapping[str, str] | None = None,
+        conversation: str | None = None,
+        user: str | None = None,
     ) -> "AsyncTask":
         """Starts a task. `plan` is a path, a dict or a stored plan's name, and `input` defaults to `{}`.
 
-        The same `task_id` again joins the same task.
+        The same `task_id` again joins the same task. While a turn of the `conversation` waits on a question,
+        `input` is the answer, and the handle is that turn's.
         """
-        return self.task(await self._transport.run(tasks.submit(plan, input, task_id, metadata)))
+        return self.task(
+            await self._transport.run(tasks.submit(plan, input, task_id, metadata, conversation, user))
+        )
 
     def task(self, task_id: str) -> "AsyncTask":
         """Reopens a task. The server is not asked until the handle is used."""
         return AsyncTask(self._transport, task_id)
+
+    def tasks(
+        self,
+        *,
+        conversation: str | None = None,
+        user: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        plan: str | None = None,
+        status: str | None = None,
+    ) -> AsyncIterator[TaskInfo]:
+        """Yields the tasks that match all that is given, newest first and without their outputs."""
+        return tasks.listing(conversation, user, metadata, plan, status).items_async(self._transport.call)
+
+    def conversations(self) -> AsyncIterator[ConversationInfo]:
+        """Yields the conversations that the key may read, the one with the latest message first."""
+        return conversations.conversations().items_async(self._transport.call)
+
+    async def conversation(self, conversation: str, *, owner: str = "") -> ConversationInfo:
+        """`owner` names its key, which is needed only if the caller sees several of this id."""
+        return await self._transport.run(conversations.info(conversation, owner))
+
+    def turns(self, conversation: str, *, owner: str = "") -> AsyncIterator[Turn]:
+        """Yields a conversation's messages with their replies, newest first."""
+        return conversations.turns(conversation, owner).items_async(self._transport.call)
+
+    async def conversation_token(
+        self, conversation: str, plan: str, *, user: str | None = None, expires_in: Duration | None = None
+    ) -> ConversationToken:
+        """Lets a browser talk to one stored plan in one conversation, by default for an hour."""
+        return await self._transport.run(conversations.token(conversation, plan, user, expires_in))
 
     async def approvals(self) -> list[Approval]:
         """What waits for a person in every task that the key may read, oldest first."""
@@ -142,6 +182,20 @@ class AsyncClient:
         """Deletes an ended task's content for good, with every copy of it. `dry_run` only lists those."""
         return await self._transport.run(admin.erase(dry_run, max_copies, task_id=task_id))
 
+    async def erase_conversation(
+        self, conversation: str, *, owner: str = "", dry_run: bool = False, max_copies: int | None = None
+    ) -> admin.Erasure:
+        """Cancels and erases every turn, and forgets the id."""
+        return await self._transport.run(
+            admin.erase(dry_run, max_copies, conversation=conversation, owner=owner)
+        )
+
+    async def erase_user(
+        self, user: str, *, owner: str = "", dry_run: bool = False, max_copies: int | None = None
+    ) -> admin.Erasure:
+        """Cancels and erases the user's tasks, and forgets their name, conversations and spending."""
+        return await self._transport.run(admin.erase(dry_run, max_copies, user=user, owner=owner))
+
     async def close(self) -> None:
         """Closes the connections. Tasks go on."""
         await self._transport.close()
@@ -167,7 +221,7 @@ class AsyncTask:
 
     @property
     def memory(self) -> AsyncMemory:
-        """The task's `working` and `project` memory."""
+        """The task's memory, in every layer but `knowledge`."""
         return AsyncMemory(self._transport.call, Place(task_id=self.id))
 
     async def result(self, timeout: float | None = None) -> Any:
@@ -299,7 +353,7 @@ class _Transport:
         return await _exchange.run_async(exchange, self.call)
 
     async def call(self, request: Proto) -> Any:
-        retries = Retries(len(self._nodes), self._retry_for_s)
+        retries = Retries(len(self._nodes), self._retry_for_s, remembered=requests.is_remembered(request))
         while True:
             address, connection = self._node()
             method = _exchange.method(connection.channel, request)

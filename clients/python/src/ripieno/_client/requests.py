@@ -23,7 +23,13 @@ _ENDED = (task_pb2.TASK_STATUS_SUCCEEDED, task_pb2.TASK_STATUS_FAILED, task_pb2.
 
 
 def submission(
-    request: Submission, plan: Plan, input: object, task_id: str | None, metadata: Mapping[str, str] | None
+    request: Submission,
+    plan: Plan,
+    input: object,
+    task_id: str | None,
+    metadata: Mapping[str, str] | None,
+    conversation: str | None = None,
+    user: str | None = None,
 ) -> Submission:
     """Fills in `request`. It always names its task, which makes it safe to send twice."""
     request.task_id = task_id or new_task_id()
@@ -35,7 +41,21 @@ def submission(
         request.input_json = _json.encode(input, "input").decode()
     if metadata:
         request.metadata.update(metadata)
+    if conversation is not None or user is not None:
+        request.conversation, request.user = named("conversation", conversation), named("user", user)
     return request
+
+
+def named(what: str, name: str | None) -> str:
+    """To the server an empty name is none, which would lift a user's budget or list everyone's tasks."""
+    if name == "":
+        raise ValueError(f"`{what}` is empty")
+    return name or ""
+
+
+def is_remembered(request: Proto) -> bool:
+    """Whether the server knows `request` when it comes again, so that a conflict is never with itself."""
+    return isinstance(request, (task_pb2.SubmitTaskRequest, task_pb2.RunTaskRequest))
 
 
 def new_task_id() -> str:

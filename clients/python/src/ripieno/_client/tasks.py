@@ -5,7 +5,7 @@ from typing import Any
 
 from ripieno import _convert, _json
 from ripieno._client import requests
-from ripieno._exchange import Exchange, pages, request_id
+from ripieno._exchange import Exchange, Listing, pages, request_id
 from ripieno._records import Approval, Attempt, Call, Payload, Replay, Step, TaskInfo, Trace
 from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2
 
@@ -15,9 +15,13 @@ def run(
     input: object,
     task_id: str | None,
     metadata: Mapping[str, str] | None,
+    conversation: str | None,
+    user: str | None,
     timeout_s: float | None,
 ) -> Exchange[Any]:
-    request = requests.submission(task_pb2.RunTaskRequest(), plan, input, task_id, metadata)
+    request = requests.submission(
+        task_pb2.RunTaskRequest(), plan, input, task_id, metadata, conversation, user
+    )
     wait = requests.Wait(timeout_s)
     wait.limit(request)
     response: task_pb2.RunTaskResponse = yield request
@@ -27,11 +31,36 @@ def run(
 
 
 def submit(
-    plan: requests.Plan, input: object, task_id: str | None, metadata: Mapping[str, str] | None
+    plan: requests.Plan,
+    input: object,
+    task_id: str | None,
+    metadata: Mapping[str, str] | None,
+    conversation: str | None,
+    user: str | None,
 ) -> Exchange[str]:
-    request = requests.submission(task_pb2.SubmitTaskRequest(), plan, input, task_id, metadata)
+    request = requests.submission(
+        task_pb2.SubmitTaskRequest(), plan, input, task_id, metadata, conversation, user
+    )
     response: task_pb2.SubmitTaskResponse = yield request
     return response.task.task_id
+
+
+def listing(
+    conversation: str | None,
+    user: str | None,
+    metadata: Mapping[str, str] | None,
+    plan: str | None,
+    status: str | None,
+) -> Listing[TaskInfo]:
+    request = task_pb2.ListTasksRequest(
+        conversation=requests.named("conversation", conversation),
+        user=requests.named("user", user),
+        plan_name=requests.named("plan", plan),
+        metadata=metadata,
+    )
+    if status is not None:
+        request.status = _convert.number(task_pb2.TaskStatus, "status", status)
+    return Listing(request, lambda page: map(_convert.task_info, page.tasks))
 
 
 def result(task_id: str, wait: requests.Wait) -> Exchange[Any]:

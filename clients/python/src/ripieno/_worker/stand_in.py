@@ -188,7 +188,7 @@ class StandIn:
         return f"{attempt.assignment.step}:{verb}[{len(self._seen.messages) + len(self._seen.tool_calls)}]"
 
     def _get(self, place: memory_pb2.MemoryPlace, key: str) -> memory_pb2.GetMemoryResponse:
-        versions = self._memory[_convert.word(place, "layer")].get(key, [""])
+        versions = self._memory.get(_convert.word(place, "layer"), {}).get(key, [""])
         version = len(versions) if versions[-1] else 0
         return memory_pb2.GetMemoryResponse(value_json=versions[-1], version=version)
 
@@ -196,7 +196,8 @@ class StandIn:
         found = self._get(request.place, request.key).version
         if request.HasField("if_version") and request.if_version != found:
             raise Conflict("conflict", f"{request.key!r} is at version {found} and not {request.if_version}")
-        versions = self._memory[_convert.word(request.place, "layer")].setdefault(request.key, [])
+        layer = self._memory.setdefault(_convert.word(request.place, "layer"), {})
+        versions = layer.setdefault(request.key, [])
         versions.append(request.value_json)
         return memory_pb2.PutMemoryResponse(version=len(versions))
 
