@@ -4,6 +4,7 @@
 |--------------------------------------------------|----------------------------------------------------|
 | `memory`, `disk`, `queues`, `growth`, `stalls`   | the cases, by what they are about                  |
 | `durable`                                        | those about handlers' waits and journals           |
+| `conversations`                                  | those about long conversations, and many at once   |
 | `case`                                           | what a case is, and the `Bench` on which it runs   |
 | `agents`                                         | the worker that serves their steps                 |
 | `server`, `cap`                                  | the server, watched and held to its cap            |

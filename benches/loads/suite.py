@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from benches import nodes
-from benches.loads import disk, durable, files, growth, memory, queues, report, stalls
+from benches.loads import conversations, disk, durable, files, growth, memory, queues, report, stalls
 from benches.loads.cap import cgroup
 from benches.loads.case import PEAK, STORE, Bench, Case, Wrong, expect, single
 from benches.loads.server import Server
@@ -27,6 +27,7 @@ CASES = [
     *queues.CASES,
     *growth.CASES,
     *stalls.CASES,
+    *conversations.CASES,
     *durable.CASES,
     *files.CASES,
 ]

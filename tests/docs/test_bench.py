@@ -30,7 +30,8 @@ def test_two_builds_can_be_compared():
 
 
 def test_the_loads_run_at_a_tiny_size_and_a_server_that_dies_is_a_result():
-    done = bench("loads", "--tiny", "--only", "same-output,repeat")
+    done = bench("loads", "--tiny", "--only", "same-output,repeat,long-conversation,live-conversations")
+    assert len(re.findall(r"-conversations? +\| outcome +\| done ", done.stdout)) == 2
     assert re.search(r"\| same-output +\| after kill -9 +\| serves, .*\| yes", done.stdout)
     assert re.search(r"\| repeat +\| outcome +\| done .*\| yes", done.stdout)
 
