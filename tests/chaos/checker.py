@@ -10,6 +10,8 @@ from collections import Counter, defaultdict
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
+from tests.chaos.turns import PREFIX, check_turns
+
 ENDED = ("succeeded", "failed", "cancelled")
 STEP_ENDS = ("step.succeeded", "step.failed", "step.cancelled", "step.skipped")
 # Those after which the step goes on.
@@ -24,7 +26,7 @@ class Violation(NamedTuple):
 def check(evidence):
     """Every `Violation` in the evidence of a run."""
     checks = [_tasks, _replies, _attempts, _results, _executions, _tokens, _budgets, _holds]
-    checks += [_effects, _paid_replies, _signals, _restores, _watchers, _audit]
+    checks += [_effects, _paid_replies, _signals, _restores, _watchers, _audit, check_turns]
     found = [Violation(*violation) for each in checks for violation in each(evidence)]
     return found + [Violation("surprise", surprise) for surprise in evidence.surprises]
 
@@ -88,6 +90,8 @@ def _tasks(evidence):
             yield "wrong ending", f"{name} {task.status} {task.code}, and not one of {order.endings}"
         else:
             told = [(entry.type, entry.output) for entry in chains[name] if entry.type.startswith("task.")]
+            if name.startswith(PREFIX):
+                told = [each for each in told if each[0] != "task.started"]
             if told != [("task.submitted", None), (f"task.{task.status}", task.output)]:
                 yield "wrong ending", f"{name} {task.status} with {task.output}, but the log has {told}"
             outputs = {

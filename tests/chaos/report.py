@@ -4,6 +4,7 @@ from collections import Counter
 
 from tests.chaos.checker import ATTEMPT_ENDS, STEP_ENDS, lost_entries
 from tests.chaos.plans import BULKY, LATECOMER, LOOPERS
+from tests.chaos.turns import PREFIX
 
 
 def figures(evidence):
@@ -27,6 +28,7 @@ def figures(evidence):
             if entry.type == "step.succeeded" and entry.agent in LOOPERS.values()
         ),
         "steps recorded by loops": Counter(e.agent for e in evidence.log if e.type == "result.recorded"),
+        "turns": Counter(task.status for name, task in evidence.tasks.items() if name.startswith(PREFIX)),
         "signals": types["signal.received"],
         "late results": _late_results(evidence),
         "calls at the provider": len(evidence.requests),

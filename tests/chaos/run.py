@@ -19,6 +19,8 @@ from tests.chaos.clients import Client, Watcher, amount_of, entry_of, reply_of, 
 from tests.chaos.evidence import Account, Evidence, Execution, Request, Stepped, amount
 from tests.chaos.latecomer import Latecomer
 from tests.chaos.restores import Restorer
+from tests.chaos.talker import Talker
+from tests.chaos.turns import PREFIX
 
 # A task that has not ended this long after the last fault is stuck.
 _SETTLING = 60
@@ -55,15 +57,18 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
     large = [functools.partial(kind, largest=largest) for kind in plans.LARGE_KINDS]
     turns += [large]
     clients = [Client(f"c{index}", apis, dice(f"route {index}"), done) for index in range(len(turns))]
+    talkers = [Talker(f"{PREFIX}{name}", apis, dice(f"route {name}"), done) for name in "abc"]
     watchers = [Watcher(f"the {stay} s watcher", apis, dice(stay), done, stay=stay) for stay in (0.3, 4)]
     latecomer = Latecomer(addresses, dice("latecomer"))
 
-    with ThreadPoolExecutor(len(clients) + len(watchers) + 1) as pool:
+    with ThreadPoolExecutor(len(clients) + len(talkers) + len(watchers) + 1) as pool:
         try:
             load = [
                 pool.submit(client.work, kinds, dice(client.name), closing, 2 if kinds is large else 0.5)
                 for client, kinds in zip(clients, turns, strict=True)
             ]
+            load += [pool.submit(talker.talk, dice(talker.name), closing) for talker in talkers]
+            clients += talkers
             others = [pool.submit(latecomer.serve, done), *(pool.submit(each.watch) for each in watchers)]
             dealer.deal(count, announce)
             closing.set()
