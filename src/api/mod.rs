@@ -15,6 +15,7 @@ mod services;
 mod signals;
 mod status;
 mod tasks;
+mod topics;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -83,6 +84,9 @@ impl Api {
                     conversation_service_server::ConversationServiceServer::new(self.clone())
                         .max_decoding_message_size(most),
                 )
+                .add_service(
+                    trigger_service_server::TriggerServiceServer::new(self.clone()).max_decoding_message_size(most),
+                )
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
                 .add_service(stats_service_server::StatsServiceServer::new(self.clone()))
@@ -102,6 +106,7 @@ impl Api {
             .merge(tasks::routes())
             .merge(signals::routes())
             .merge(files::routes())
+            .merge(topics::routes())
             .merge(dashboard::routes())
             .merge(a2a::routes(&self))
             .route_layer(guard)

@@ -60,6 +60,9 @@ pub fn rule(path: &str) -> Option<Rule> {
         | "KeyService/CreateKey"
         | "KeyService/ListKeys"
         | "KeyService/RevokeKey" => Rule::Roles(&[]),
+        "TriggerService/ListTriggers" => Rule::Roles(&[Approver, Viewer]),
+        "TriggerService/PauseTriggers" | "TriggerService/ResumeTriggers" => Rule::Roles(&[]),
+        "TriggerService/Publish" | "/v1/topics/{topic}" => SPENDERS,
         "StatsService/GetStats" => READERS,
         "StatsService/RateTask" => Rule::Roles(&[Client, Approver]),
         "ModelService/ListModels" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),

@@ -58,6 +58,11 @@ pub enum Command {
     /// Store and read plans
     #[command(subcommand)]
     Plan(Plan),
+    /// List, pause and resume the schedules and topics of stored plans
+    #[command(subcommand)]
+    Trigger(super::triggers::Trigger),
+    /// Start a task of each stored plan that subscribes to a topic
+    Publish(super::triggers::Publish),
     /// Read and set the budgets of agents, keys and users
     #[command(subcommand)]
     Budget(Budget),

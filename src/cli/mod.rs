@@ -25,6 +25,7 @@ mod show;
 mod stats;
 mod steps;
 mod tasks;
+mod triggers;
 
 use std::process::ExitCode;
 
@@ -97,6 +98,8 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Stats(args) => stats::stats(&client()?, args, out).await,
         Command::Task(Task::Rate(args)) => stats::rate(&client()?, args, out).await,
         Command::Plan(command) => admin::plan(&client()?, command, out).await,
+        Command::Trigger(command) => triggers::trigger(&client()?, command, out).await,
+        Command::Publish(args) => triggers::publish(&client()?, args, out).await,
         Command::Budget(command) => admin::budget(&client()?, command, out).await,
         Command::Key(command) => admin::key(&client()?, command, out).await,
         Command::Audit(command) => audit::audit(client, command, out).await,

@@ -7,9 +7,13 @@ use ripieno_machine::rows::ApprovalRow;
 use tokio::sync::oneshot::{self, Sender};
 
 use super::{Engine, requests::Message, run::Run, unavailable};
-use crate::store::{Driver, FileChange, Snapshot, Upload, Writer, announce_at};
+use crate::store::{
+    Driver, FileChange, Snapshot, Upload, Writer, announce_at,
+    endings::{self, Ending},
+};
 
 const MAX_ANNOUNCEMENTS_PER_CLAIM: usize = 16;
+const MAX_ENDINGS_PER_CLAIM: usize = 64;
 
 /// Dropping a sender tells the caller that the node is unavailable.
 pub enum Chore {
@@ -44,9 +48,21 @@ pub enum Chore {
         again: Option<Duration>,
         done: Sender<()>,
     },
+    /// These two are the same for the ends of tasks.
+    ClaimEndings(Duration, Sender<Vec<Ending>>),
+    EndingsAnnounced(Vec<(i64, Option<Duration>)>, Sender<()>),
 }
 
 impl Engine {
+    pub async fn claim_endings(&self, lease: Duration) -> Result<Vec<Ending>, Error> {
+        self.chore(|done| Chore::ClaimEndings(lease, done)).await
+    }
+
+    /// By position, how long until each is to be announced again. `None` is never.
+    pub async fn endings_announced(&self, again: Vec<(i64, Option<Duration>)>) -> Result<(), Error> {
+        self.chore(|done| Chore::EndingsAnnounced(again, done)).await
+    }
+
     pub(super) async fn chore<T>(&self, chore: impl FnOnce(Sender<T>) -> Chore) -> Result<T, Error> {
         let (done, answer) = oneshot::channel();
         _ = self.messages.send(Message::Chore(chore(done)));
@@ -120,6 +136,17 @@ impl Chore {
                 let queries = Vec::from_iter((!due.is_empty()).then(|| announce_at(times)));
                 writer.commit(queries).await?;
                 _ = done.send(due);
+            }
+            Chore::ClaimEndings(lease, done) => {
+                let due = db.due_endings(now.steady(), MAX_ENDINGS_PER_CLAIM).await?;
+                let times = Vec::from_iter(due.iter().map(|ending| (ending.position, Some(now.steady() + lease))));
+                writer.commit(endings::reschedule(&times)).await?;
+                _ = done.send(due);
+            }
+            Chore::EndingsAnnounced(again, done) => {
+                let times = again.into_iter().map(|(position, delay)| (position, delay.map(|it| now.steady() + it)));
+                writer.commit(endings::reschedule(&Vec::from_iter(times))).await?;
+                _ = done.send(());
             }
             Chore::Announced { position, again, done } => {
                 writer.commit(vec![announce_at([(position, again.map(|delay| now.steady() + delay))])]).await?;

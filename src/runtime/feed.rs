@@ -60,6 +60,8 @@ pub struct Feed {
     pub released: watch::Sender<()>,
     /// Changes whenever this node has asked a person something.
     pub asked: watch::Sender<()>,
+    /// Changes whenever this node has ended a task that the webhook is to hear of.
+    pub ended: watch::Sender<()>,
     other_nodes: Option<mpsc::Sender<Signal>>,
 }
 
@@ -75,7 +77,13 @@ fn lock(topics: &Mutex<Topics>) -> MutexGuard<'_, Topics> {
 
 impl Feed {
     pub(super) fn new(other_nodes: Option<mpsc::Sender<Signal>>) -> Self {
-        Self { topics: Arc::default(), released: watch::Sender::new(()), asked: watch::Sender::new(()), other_nodes }
+        Self {
+            topics: Arc::default(),
+            released: watch::Sender::new(()),
+            asked: watch::Sender::new(()),
+            ended: watch::Sender::new(()),
+            other_nodes,
+        }
     }
 
     pub fn is_shared(&self) -> bool {

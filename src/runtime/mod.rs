@@ -22,7 +22,9 @@ mod provenance;
 mod removal;
 mod requests;
 mod run;
+mod schedules;
 mod submit;
+mod topics;
 mod writer;
 
 use std::{
@@ -52,6 +54,7 @@ pub use self::{
     plans::PlanSource,
     provenance::Rerun,
     submit::NewTask,
+    topics::NewMessage,
 };
 use self::{clock::SteadyClock, plans::PlanCache, pool::Pool, requests::Message};
 use crate::{
@@ -81,12 +84,15 @@ pub struct Settings {
     pub suspend_after: Duration,
     /// For each task whose plan has no budget.
     pub task_budget: Option<Limit>,
+    /// The webhook is to hear of the end of each task.
+    pub announces_ends: bool,
 }
 
 pub struct Shared {
     pub limits: Limits,
     task_budget: Option<Limit>,
     suspend_after: Duration,
+    announces_ends: bool,
     agent_check: OnceLock<Box<dyn AgentCheck>>,
     pub lease: Duration,
     pub store: Arc<dyn Driver>,
@@ -126,7 +132,7 @@ impl std::ops::Deref for Engine {
 impl Engine {
     /// Returns once the node has joined the store and knows what work is open.
     pub async fn start(store: Store, settings: Settings, telemetry: Telemetry) -> Result<Self, Error> {
-        let Settings { limits, lease, suspend_after, task_budget } = settings;
+        let Settings { limits, lease, suspend_after, task_budget, announces_ends } = settings;
         let Store { reader, writer, signals, identity } = store;
         let (messages, queue) = mpsc::unbounded_channel();
         let (send, receive) = signals.map(|signals| (signals.send, signals.receive)).unzip();
@@ -135,6 +141,7 @@ impl Engine {
             limits,
             task_budget,
             suspend_after,
+            announces_ends,
             agent_check: OnceLock::new(),
             lease,
             store: reader,

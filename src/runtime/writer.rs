@@ -268,6 +268,9 @@ impl Writer {
         if queries.is_empty() && batch.clock.skew != locked.clock.skew {
             queries.push(set_clock(batch.clock));
         }
+        let endings = self.engine.announces_ends.then(|| store::endings::add(&batch)).flatten();
+        let has_endings = endings.is_some();
+        queries.extend(endings);
         let began = Instant::now();
         self.db.commit(queries).await?;
         run.encoder.stored(chunks);
@@ -275,6 +278,9 @@ impl Writer {
         if !batch.events.is_empty() {
             engine.telemetry.metrics.committed(began.elapsed());
             engine.feed.signal(|| Signal::Committed);
+        }
+        if has_endings {
+            engine.feed.ended.send_replace(());
         }
         engine.telemetry.publish(mem::take(&mut run.observations.lock()));
         self.act(node.committed(), run);

@@ -63,6 +63,11 @@ impl SharedConfig {
                 this.required.insert(format!("{key} under {place}"), digest(Some(value)));
             }
         }
+        // Whichever node ends a task has to note that for the webhook.
+        let events = file.get("webhook").and_then(|webhook| webhook.get("events")?.as_array());
+        if events.is_some_and(|events| events.iter().any(|event| event.as_str() == Some("task"))) {
+            this.required.insert("events under [webhook]".into(), digest(None));
+        }
         for (kind, keys) in OPTIONAL_TABLES {
             for (name, table) in tables(kind) {
                 for key in *keys {

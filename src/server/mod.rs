@@ -95,7 +95,9 @@ impl Server {
         let lease = settings.lease.unwrap_or(Duration::from_secs(30));
         let limits = limits.within_memory(memory_limit());
         let suspend_after = settings.suspend_after.unwrap_or(Duration::from_secs(30));
-        let engine_settings = runtime::Settings { limits, lease, suspend_after, task_budget: settings.task_budget.0 };
+        let announces_ends = webhook.as_ref().is_some_and(|webhook| webhook.announces_ends);
+        let engine_settings =
+            runtime::Settings { limits, lease, suspend_after, task_budget: settings.task_budget.0, announces_ends };
         let catalog = Arc::new(catalog);
         let models = catalog.clone();
         let telemetry = Telemetry::start(move |name| models.remote_model(name))?;
@@ -110,6 +112,7 @@ impl Server {
         .await?;
         tokio::spawn(engine.clone().clear_out(settings.retention));
         tokio::spawn(engine.clone().expire_conversations());
+        tokio::spawn(engine.clone().run_schedules());
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
         let budgets = Arc::new(crate::api::Budgets::new(gateway.request_budget()));
         let (published, public_url) = (Arc::new(published), settings.public_url.into());

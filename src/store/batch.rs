@@ -114,6 +114,7 @@ impl Writes {
             .chain(queries)
             .chain(content)
             .chain(collaboration(batch))
+            .chain(super::triggers::queries(batch))
             .chain(knowledge::queries(&batch.knowledge))
             .chain([super::files::follow_copies(batch)])
             .chain(removal::queries(&batch.removals))

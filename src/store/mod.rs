@@ -10,6 +10,7 @@ mod conversations;
 mod copy;
 mod driver;
 mod encoding;
+pub mod endings;
 mod files;
 mod hashes;
 mod knowledge;
@@ -20,6 +21,7 @@ mod settings;
 mod snapshots;
 mod spending;
 mod sqlite;
+mod triggers;
 mod upgrade;
 
 use std::{path::PathBuf, sync::Arc};

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
+from tests.chaos.triggers import check_triggers
 from tests.chaos.turns import PREFIX, check_turns
 
 ENDED = ("succeeded", "failed", "cancelled")
@@ -27,6 +28,7 @@ def check(evidence):
     """Every `Violation` in the evidence of a run."""
     checks = [_tasks, _replies, _attempts, _results, _executions, _tokens, _budgets, _holds]
     checks += [_effects, _paid_replies, _signals, _restores, _watchers, _audit, check_turns]
+    checks += [lambda evidence: check_triggers(evidence, set(_lost_submissions(evidence)))]
     found = [Violation(*violation) for each in checks for violation in each(evidence)]
     return found + [Violation("surprise", surprise) for surprise in evidence.surprises]
 

@@ -162,6 +162,8 @@ class Evidence:
     stepped: list[Stepped] = field(default_factory=list)
     # By watcher, the marks of the events that it gave up because their cursors were refused.
     refused: dict[str, list[tuple]] = field(default_factory=dict)
+    # By number, the tasks that each message was last acknowledged with.
+    published: dict[int, list[str]] = field(default_factory=dict)
     # What should never happen under these faults: a process that exits by itself, an `INTERNAL` error.
     surprises: list[str] = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)

@@ -4,6 +4,7 @@ from collections import Counter
 
 from tests.chaos.checker import ATTEMPT_ENDS, STEP_ENDS, lost_entries
 from tests.chaos.plans import BULKY, LATECOMER, LOOPERS
+from tests.chaos.triggers import SCHEDULED, submissions
 from tests.chaos.turns import PREFIX
 
 
@@ -17,6 +18,8 @@ def figures(evidence):
         "events lost to restores": len(lost_entries(evidence)),
         "cursors refused": sum(map(len, evidence.refused.values())),
         "large steps": sum(entry.type == "step.succeeded" and entry.agent == BULKY for entry in evidence.log),
+        "scheduled runs": len(submissions(evidence.log, SCHEDULED)),
+        "messages published": len(evidence.published),
         "handler runs": len(evidence.executions),
         "failed attempts": failures,
         "adopted attempts": types["attempt.adopted"],

@@ -18,6 +18,7 @@ from tests.chaos import faults, plans
 from tests.chaos.clients import Client, Watcher, amount_of, entry_of, reply_of, signal_of
 from tests.chaos.evidence import Account, Evidence, Execution, Request, Stepped, amount
 from tests.chaos.latecomer import Latecomer
+from tests.chaos.publisher import Publisher
 from tests.chaos.restores import Restorer
 from tests.chaos.talker import Talker
 from tests.chaos.turns import PREFIX
@@ -60,8 +61,10 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
     talkers = [Talker(f"{PREFIX}{name}", apis, dice(f"route {name}"), done) for name in "abc"]
     watchers = [Watcher(f"the {stay} s watcher", apis, dice(stay), done, stay=stay) for stay in (0.3, 4)]
     latecomer = Latecomer(addresses, dice("latecomer"))
+    publisher = Publisher("the publisher", apis, dice("publisher"), done)
+    publisher.store_plans()
 
-    with ThreadPoolExecutor(len(clients) + len(talkers) + len(watchers) + 1) as pool:
+    with ThreadPoolExecutor(len(clients) + len(talkers) + len(watchers) + 2) as pool:
         try:
             load = [
                 pool.submit(client.work, kinds, dice(client.name), closing, 2 if kinds is large else 0.5)
@@ -69,6 +72,7 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
             ]
             load += [pool.submit(talker.talk, dice(talker.name), closing) for talker in talkers]
             clients += talkers
+            load.append(pool.submit(publisher.work, closing))
             others = [pool.submit(latecomer.serve, done), *(pool.submit(each.watch) for each in watchers)]
             dealer.deal(count, announce)
             closing.set()
@@ -80,7 +84,7 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
     for thread in load + others:
         thread.result()
 
-    callers = clients + watchers
+    callers = [*clients, *watchers, publisher]
     orders = {order.task: order for client in clients for order in client.orders}
     exported = _exported(servers[0])
     flaws = servers[-1].api.VerifyAudit(timeout=300).flaws
@@ -100,6 +104,7 @@ def run(rig, count, seed, announce=lambda _line: None, largest=plans.LARGEST):
             Stepped(record["task_id"], record["step"], record["attempt"], record["input"])
             for record in workers[0].process.records("stepped")
         ],
+        published=publisher.published,
         refused={watcher.name: watcher.refused for watcher in watchers},
         surprises=[surprise for party in (dealer, *callers) for surprise in party.surprises],
         faults=dealer.dealt,

@@ -14,6 +14,7 @@ def test_every_promise_holds_through_each_kind_of_fault(rig):
     assert set(figures["steps recorded by loops"]) == {"python-looper", "go-looper"}
     assert figures["signals"] > 0
     assert figures["turns"]["succeeded"] > 3
+    assert figures["scheduled runs"] > 1 and figures["messages published"] > 1
     assert len(evidence.restores) == 1
     assert figures["calls at the provider"] > 0
     assert figures["unanswered calls"].total() > 0

@@ -104,6 +104,10 @@ RPCS = {
     "ripieno.v1.TaskService/SubmitTask": CLIENTS,
     "ripieno.v1.ToolService/CallTool": ATTEMPTS,
     "ripieno.v1.ToolService/ListTools": READERS | ATTEMPTS,
+    "ripieno.v1.TriggerService/ListTriggers": AUDITORS | {"approver"},
+    "ripieno.v1.TriggerService/PauseTriggers": ADMINS,
+    "ripieno.v1.TriggerService/Publish": SPENDERS,
+    "ripieno.v1.TriggerService/ResumeTriggers": ADMINS,
 }
 
 # Who may use each route, and a body that it takes.
@@ -121,6 +125,7 @@ ROUTES = {
     "POST /v1/signals/{token}": (ANYONE, {}),
     "POST /v1/files": (SPENDERS | {"approver"}, None),
     "GET /v1/files/{id}": (READERS | ATTEMPTS, None),
+    "POST /v1/topics/{topic}": (SPENDERS, {"total": 1}),
     "GET /healthz": (ANYONE, None),
     "GET /readyz": (ANYONE, None),
     "GET /v1/models": (SPENDERS, None),
@@ -168,6 +173,7 @@ def world(shared_rig):
     worker.succeed(assignment)
     keys["ended attempt"] = assignment.api_key
     server.api.PutPlan(plan=INSTANT)
+    server.api.PutPlan(plan="name: reader\ntriggers: {topic: news}\nsteps: {a: {value: 1}}")
     shared_rig.worker(server, language="go")
     task = server.run("steps: {a: {agent: echo}}", key=keys["client"])
     server.run(INSTANT, conversation="begun", key=keys["client"])
@@ -217,6 +223,8 @@ def request_for(rpc, world, who):
         },
         "DecideApproval": {"task_id": fresh, "step": "a"},
         "EraseTask": {"task_id": fresh},
+        **{each: {"plan": "reader"} for each in ["PauseTriggers", "ResumeTriggers"]},
+        "Publish": {"topic": "news"},
         "PruneTasks": {"older_than": {"seconds": 3600}},
         "PutMemory": {**place, "key": "k", "value_json": "1"},
         "ReadFile": {"file_id": world.file},
@@ -321,7 +329,7 @@ def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
         questions = "steps: {a: {for_each: [1, 2], concurrency: 1, question: Well?}, b: {wait: never}}"
         task_id = world.server.submit(questions, key=world.keys["client"])
     token = world.server.api.GetSignalUrl(name="go", key=world.keys["attempt"]).path.split("/")[-1]
-    path = route.format(plan="instant", model="small", id=task_id, name="go", token=token)
+    path = route.format(plan="instant", model="small", id=task_id, name="go", token=token, topic="news")
     seen = {
         who: web.fetch(world.server, *path.split(), body, header(key) if key else {}).status
         for who, key in world.keys.items()

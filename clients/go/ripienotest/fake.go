@@ -80,6 +80,7 @@ type Seen struct {
 	Messages  []Sent
 	ToolCalls []ToolCall
 	Chats     []Chat
+	Published []Published
 	// Steps has those that ran and succeeded, in the order of their ends.
 	Steps    []Step
 	Waits    []Wait

@@ -24,6 +24,11 @@ impl Time {
         Time(self.0.saturating_add(millis))
     }
 
+    /// In UTC, and with a fraction only if it has one.
+    pub fn rfc3339(self) -> String {
+        jiff::Timestamp::from_millisecond(self.0).unwrap_or_default().to_string()
+    }
+
     pub fn date(self) -> jiff::civil::Date {
         let moment = jiff::Timestamp::from_millisecond(self.0).unwrap_or_default();
         jiff::tz::Offset::UTC.to_datetime(moment).date()

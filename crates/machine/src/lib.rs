@@ -6,6 +6,7 @@ pub mod node;
 pub mod quality;
 pub mod rows;
 pub mod task;
+pub mod triggers;
 
 #[cfg(test)]
 mod simulation;

@@ -306,4 +306,5 @@ pub enum CopyKind {
     File,
     /// The target is the next turn.
     Conversation,
+    Message,
 }

@@ -44,6 +44,7 @@ pub const PLAN: &[Key] = &[
     Key("max_hops", Count(0), "How often agents may pass work on. 12 by default."),
     Key("memory", Keys(MEMORY), "Who may write each layer of memory."),
     Key("conversation", Keys(CONVERSATION), "How it behaves as a turn of a conversation."),
+    Key("triggers", Several(&Keys(TRIGGER)), "Schedules and topics that start the plan once it is stored."),
 ];
 
 pub const AGENT: &[Key] = &[
@@ -66,6 +67,18 @@ pub const CONVERSATION: &[Key] = &[
     Key("summarize", Text, "An agent that folds older messages into a summary."),
     Key("overlap", Word(OVERLAPS), "What a message does during a turn. By default it waits."),
     Key("expire", Duration, "The conversation is erased after this long without a turn."),
+];
+
+pub const SCHEDULE_OVERLAPS: &[&str] = &["skip", "queue"];
+
+pub const TRIGGER: &[Key] = &[
+    Key("cron", Text, "Minute, hour, day of the month, month and day of the week."),
+    Key("every", Duration, "The time between runs."),
+    Key("topic", Text, "Each message that is published there starts a task."),
+    Key("timezone", Text, "For cron, such as Asia/Shanghai. UTC by default."),
+    Key("overlap", Word(SCHEDULE_OVERLAPS), "For a time that comes during an earlier run. skip by default."),
+    Key("when", Any, "For a topic: it sees the message as input."),
+    Key("input", Any, "The task's. By default the message, or {} for a schedule."),
 ];
 
 pub const BUDGET: &[Key] = &[

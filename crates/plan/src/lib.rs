@@ -11,9 +11,11 @@ mod model;
 mod order;
 mod outline;
 mod problem;
+mod schedule;
 mod schema;
 mod suite;
 mod template;
+mod trigger;
 mod typos;
 mod worst_case;
 
@@ -25,9 +27,11 @@ pub use keys::editor_schema;
 pub use model::*;
 pub use outline::{Outline, outline};
 pub use problem::{Problem, Problems, Purpose};
+pub use schedule::Schedule;
 pub use schema::{Issue, Schema};
 pub use suite::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance, parse_share};
 pub use template::Template;
+pub use trigger::{Trigger, TriggerSource, check_topic};
 pub use typos::{JsonMistake, Lookalike};
 pub use worst_case::{WorstCase, worst_case};
 

@@ -29,6 +29,8 @@ pub struct Plan {
     pub supervisor_models: BTreeSet<Name>,
     /// The spaces and keys of knowledge that its expressions read.
     pub knowledge: BTreeSet<(Name, Name)>,
+    /// Empty if it was compiled only to load a task.
+    pub triggers: Vec<crate::Trigger>,
     /// In the order of the text. Empty if it was compiled only to load a task.
     pub warnings: Vec<Problem>,
 }

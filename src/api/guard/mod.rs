@@ -114,7 +114,10 @@ async fn read_body(api: &Api, request: Request, format: ErrorFormat, call: &Call
         return Ok(Request::from_parts(head, body));
     }
     let is_for_model = path.starts_with("/ripieno.v1.ModelService/")
-        || path.starts_with("/v1/") && !path.starts_with("/v1/tasks") && !path.starts_with("/v1/signals/");
+        || path.starts_with("/v1/")
+            && !path.starts_with("/v1/tasks")
+            && !path.starts_with("/v1/signals/")
+            && !path.starts_with("/v1/topics/");
     let queue = if is_for_model { &api.budgets.model_calls } else { &api.budgets.requests };
     let mut reader = Reader::new(body);
     let received = if format == ErrorFormat::Grpc {

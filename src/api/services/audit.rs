@@ -111,6 +111,7 @@ impl From<Erasure> for EraseTaskResponse {
                 rows::CopyKind::Cache => CopyKind::Cache,
                 rows::CopyKind::Knowledge => CopyKind::Knowledge,
                 rows::CopyKind::Conversation => CopyKind::Conversation,
+                rows::CopyKind::Message => CopyKind::Message,
             };
             TaskCopy { task_id: row.target.to_string(), source_task_id: row.source.to_string(), kind: kind.into() }
         };

@@ -33,6 +33,7 @@ mod stats;
 mod steps;
 mod tasks;
 mod tools;
+mod triggers;
 mod worker_frames;
 
 use futures_util::stream::BoxStream;

@@ -109,6 +109,7 @@ fn erasure(verb: &str, task: &str, erased: &EraseTaskResponse) -> String {
             CopyKind::Cache => "which took a cached output from",
             CopyKind::Knowledge => "which read knowledge from",
             CopyKind::Conversation => "the turn after",
+            CopyKind::Message => "which was started by a message from",
             CopyKind::Unspecified => "which holds content of",
         };
         format!("{}, {relation} {}", copy.task_id, copy.source_task_id)

@@ -17,6 +17,18 @@ CREATE TABLE spaces (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE copies (source TEXT COLLATE "C" NOT NULL, target TEXT COLLATE "C" NOT NULL, record TEXT NOT NULL, PRIMARY KEY (source, target));
 CREATE INDEX copies_by_target ON copies (target);
 
+-- The triggers of each stored plan that has some. `due` is the next time of any of its schedules, or 0.
+CREATE TABLE triggers (id TEXT COLLATE "C" PRIMARY KEY, due BIGINT NOT NULL, record TEXT NOT NULL);
+CREATE INDEX triggers_due ON triggers (due) WHERE due > 0;
+
+-- The topics in those rows.
+CREATE TABLE subscriptions (topic TEXT COLLATE "C" NOT NULL, plan TEXT COLLATE "C" NOT NULL, PRIMARY KEY (topic, plan));
+CREATE INDEX subscriptions_by_plan ON subscriptions (plan);
+
+-- The ends of tasks that the webhook has yet to hear of. `position` is the event's, and `due` is in steady time.
+CREATE TABLE endings (position BIGINT PRIMARY KEY, due BIGINT NOT NULL, record TEXT NOT NULL);
+CREATE INDEX endings_due ON endings (due);
+
 -- Facts about this database itself, which `db copy` leaves behind.
 CREATE TABLE settings (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
 INSERT INTO settings VALUES ('upgrade', '2');

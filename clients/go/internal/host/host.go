@@ -40,6 +40,7 @@ type Host interface {
 	Chat(context.Context, *pb.Conversation) (*pb.Reply, error)
 	StreamChat(ctx context.Context, conversation *pb.Conversation, onDelta func(string) error) (*pb.Reply, error)
 	SendMessage(context.Context, *pb.SendMessageRequest) (*pb.SendMessageResponse, error)
+	Publish(context.Context, *pb.PublishRequest) (*pb.PublishResponse, error)
 	CallTool(context.Context, *pb.CallToolRequest) (*pb.CallToolResponse, error)
 	ListTools(context.Context, *pb.ListToolsRequest) (*pb.ListToolsResponse, error)
 }

@@ -64,6 +64,7 @@ from ripieno._records import (
     Verdict,
     Versioned,
 )
+from ripieno._triggers import Published, Trigger
 from ripieno._worker.context import ChatStream, Context, SyncChatStream, SyncContext
 from ripieno._worker.logs import LogHandler
 from ripieno._worker.worker import Worker
@@ -119,6 +120,7 @@ __all__ = [
     "PlanCheck",
     "Problem",
     "ProviderError",
+    "Published",
     "Rejected",
     "Replay",
     "Reply",
@@ -135,6 +137,7 @@ __all__ = [
     "TimeSpan",
     "Tool",
     "Trace",
+    "Trigger",
     "Turn",
     "Unauthenticated",
     "Unavailable",

@@ -34,7 +34,9 @@ pub(super) fn perform(
     let mut context = AdminContext { actor, tables, transaction };
     match act {
         Admin::PutPlan(plan, reply) => {
+            context.tables.triggers.require([&plan.name])?;
             let row = context.put_plan(plan)?;
+            context.set_triggers(plan, row.version)?;
             transaction.reply(*reply, Ok(row));
         }
         Admin::SetBudget { scope, budget, reply } => {
@@ -60,6 +62,10 @@ pub(super) fn perform(
                     Ok(context.put_key("key.revoked", KeyRow { revoked: Some(context.transaction.now.wall), ..key })?)
                 }
             };
+            transaction.reply(*reply, result);
+        }
+        Admin::PauseTriggers { plan, paused, reply } => {
+            let result = context.pause_triggers(plan, *paused)?;
             transaction.reply(*reply, result);
         }
         Admin::PutKnowledge { space, change, reply } => {

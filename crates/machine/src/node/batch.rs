@@ -30,6 +30,8 @@ pub struct Batch {
     /// Each node's beat.
     pub nodes: HashMap<NodeId, Option<i64>>,
     pub plans: Vec<PlanRow>,
+    /// By plan.
+    pub triggers: HashMap<Name, Option<crate::triggers::TriggerRow>>,
     pub keys: HashMap<Name, KeyRow>,
     /// By task and the sequence number of the question.
     pub approvals: HashMap<(TaskId, u64), Option<ApprovalRow>>,

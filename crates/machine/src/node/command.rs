@@ -70,6 +70,16 @@ pub enum Command {
         actor: Name,
         reply: Reply<()>,
     },
+    /// To the task that a schedule's run is to be.
+    Fire {
+        firing: Box<super::Firing>,
+        reply: Reply<super::Fired>,
+    },
+    /// To the task of the attempt that publishes, or else to that of the first subscriber.
+    Publish {
+        publication: Box<super::Publication>,
+        reply: Reply<super::Published>,
+    },
     /// Nobody waits for these replies any more.
     Forget(Vec<RequestId>),
     /// To [`TaskId::ADMIN`].
@@ -188,6 +198,11 @@ pub enum Admin {
         reply: Reply<KeyRow>,
     },
     RevokeKey(Name, Reply<KeyRow>),
+    PauseTriggers {
+        plan: Name,
+        paused: bool,
+        reply: Reply<crate::triggers::TriggerRow>,
+    },
     PutKnowledge {
         space: Name,
         change: Box<task::Change>,

@@ -87,6 +87,14 @@ impl Node {
                 let erased = self.erase(id, actor)?;
                 self.reply(*reply, erased);
             }
+            Command::Fire { firing, reply } => {
+                let fired = self.fire(id, firing)?;
+                self.reply(*reply, fired);
+            }
+            Command::Publish { publication, reply } => {
+                let published = self.publish(publication)?;
+                self.reply(*reply, published);
+            }
             Command::Forget(requests) => self.waiters.forget(id, requests),
             Command::Admin { actor, act } => {
                 admin::perform(act, actor, &mut self.tables, &mut self.tasks, &self.holds, &mut self.transaction)?

@@ -29,6 +29,7 @@ mod submit;
 mod tables;
 mod task_cache;
 mod transaction;
+mod triggers;
 mod waiters;
 mod workers;
 
@@ -51,6 +52,7 @@ pub use self::{
     subjects::Forgetting,
     tables::{Reads, Rows},
     task_cache::MANY_EVENTS,
+    triggers::{Fired, Firing, Publication, Published, Subscriber, SubscriberResult, Triggered},
 };
 use self::{
     calls::Holds, liveness::Liveness, mailboxes::Mailboxes, scheduler::Scheduler, tables::Tables,

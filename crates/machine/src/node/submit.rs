@@ -19,6 +19,8 @@ pub(super) struct Placement {
     user: Option<User>,
     conversation: Option<SubjectRow>,
     joining: Option<Joining>,
+    /// As [`Submission::hops`].
+    pub hops: u32,
 }
 
 enum User {
@@ -43,12 +45,7 @@ impl Node {
             (Err(error), _) if error.code != Code::NotFound => Some(Err(error)),
             // The source may have been erased since it was read.
             (_, Some(Err(error))) => Some(Err(error)),
-            _ if self.scheduler.len() >= self.config.limits.memory_bytes / BYTES_PER_ACTIVE_TASK => {
-                let message =
-                    format!("{} tasks are active, which is all that this node has memory for", self.scheduler.len());
-                Some(Err(Error::overloaded(message, Duration::from_secs(1))))
-            }
-            _ => None,
+            _ => self.check_room_for_task().err().map(Err),
         };
         if let Some(refusal) = refusal {
             self.reply(reply, refusal);
@@ -72,6 +69,15 @@ impl Node {
                 self.reply(reply, row.map(|task| Submitted { task, created: true }));
             }
             Err(error) => self.reply(reply, Err(error)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_room_for_task(&self) -> Result<(), Error> {
+        let active = self.scheduler.len();
+        if active >= self.config.limits.memory_bytes / BYTES_PER_ACTIVE_TASK {
+            let message = format!("{active} tasks are active, which is all that this node has memory for");
+            return Err(Error::overloaded(message, Duration::from_secs(1)));
         }
         Ok(())
     }
@@ -113,7 +119,7 @@ impl Node {
             }
             _ => None,
         };
-        Ok(joining.transpose().map(|joining| Placement { user, conversation, joining }))
+        Ok(joining.transpose().map(|joining| Placement { user, conversation, joining, hops: 0 }))
     }
 
     /// Puts the task in memory. It is recorded with its first decision.
@@ -122,6 +128,7 @@ impl Node {
         let (salt, now) = (self.transaction.new_salt(), self.transaction.now);
         let mut submission = Submission::new(&salt, program, *version, input.clone(), actor.clone(), now)
             .or_budget(self.config.task_budget);
+        submission.hops = placement.hops;
         submission.conversation = placement.conversation.as_ref().map(|row| row.handle.clone());
         submission.user = placement.user.as_ref().map(|user| match user {
             User::Named(SubjectRow { handle, .. }) | User::Inherited(handle) => handle.clone(),
@@ -142,7 +149,7 @@ impl Node {
         if let Some((source, kind)) = &submit.copy_of {
             self.transaction.batch.removals.copied(source, id, *kind);
         }
-        let (Placement { user, conversation, joining }, plan) = (placement, &submit.program.plan);
+        let (Placement { user, conversation, joining, .. }, plan) = (placement, &submit.program.plan);
         if let Some(User::Named(user)) = user {
             self.put_subject(SubjectRow { tasks: user.tasks + 1, ..user });
         }

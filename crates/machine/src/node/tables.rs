@@ -16,6 +16,7 @@ use crate::{
     rows::{
         CacheRow, HoldRow, KeyRow, MemoryRow, PlanRow, QueueRow, SpaceOwner, SubjectKey, SubjectRow, TaskRow, WorkerRow,
     },
+    triggers::TriggerRow,
 };
 
 /// Rows that outlast a transaction are dropped this often, or at this size.
@@ -97,6 +98,7 @@ pub struct Tables {
     pub keys: Table<Name, Option<KeyRow>>,
     /// The newest version.
     pub plans: Table<Name, Option<PlanRow>>,
+    pub triggers: Table<Name, Option<TriggerRow>>,
     pub cache: Table<Digest, Option<CacheRow>>,
     pub queues: Table<Name, QueueRow>,
     pub subjects: Table<SubjectKey, Option<SubjectRow>>,
@@ -116,6 +118,7 @@ pub struct Reads {
     pub rows: Vec<TaskId>,
     pub keys: Vec<Name>,
     pub plans: Vec<Name>,
+    pub triggers: Vec<Name>,
     pub cache: Vec<Digest>,
     pub queues: Vec<Name>,
     pub subjects: Vec<SubjectKey>,
@@ -136,6 +139,7 @@ pub struct Rows {
     pub rows: HashMap<TaskId, Result<TaskRow, Error>>,
     pub keys: HashMap<Name, KeyRow>,
     pub plans: Vec<PlanRow>,
+    pub triggers: Vec<TriggerRow>,
     pub cache: HashMap<Digest, CacheRow>,
     pub queues: HashMap<Name, QueueRow>,
     pub subjects: Vec<SubjectRow>,
@@ -156,6 +160,7 @@ impl Reads {
             rows,
             keys,
             plans,
+            triggers,
             cache,
             queues,
             subjects,
@@ -166,7 +171,14 @@ impl Reads {
             tasks,
         } = self;
         let keyed = [accounts.len(), chains.len(), knowledge.len(), spaces.len(), rows.len(), keys.len(), plans.len()];
-        keyed.iter().sum::<usize>() + cache.len() + queues.len() + subjects.len() + content.len() + tasks.len() == 0
+        keyed.iter().sum::<usize>()
+            + cache.len()
+            + queues.len()
+            + subjects.len()
+            + content.len()
+            + tasks.len()
+            + triggers.len()
+            == 0
             && !(*workers || *nodes || *holds)
     }
 }
@@ -185,6 +197,7 @@ impl Tables {
             rows: self.rows.ask(),
             keys: self.keys.ask(),
             plans: self.plans.ask(),
+            triggers: self.triggers.ask(),
             cache: self.cache.ask(),
             queues: self.queues.ask(),
             subjects: self.subjects.ask(),
@@ -205,6 +218,7 @@ impl Tables {
             rows,
             keys,
             plans,
+            triggers,
             cache,
             queues,
             subjects,
@@ -223,6 +237,7 @@ impl Tables {
         self.rows.supply(some(rows));
         self.keys.supply(some(keys));
         self.plans.supply(plans.into_iter().map(|row| (row.name.clone(), Some(row))));
+        self.triggers.supply(triggers.into_iter().map(|row| (row.plan.clone(), Some(row))));
         self.cache.supply(some(cache));
         self.queues.supply(queues);
         self.subjects.supply(subjects.into_iter().map(|row| (row.key.clone(), Some(row))));
@@ -259,6 +274,7 @@ impl Tables {
         self.rows.clear();
         self.keys.clear();
         self.plans.clear();
+        self.triggers.clear();
         self.cache.clear();
         self.queues.clear();
         self.subjects.clear();

@@ -53,7 +53,12 @@ fn right_output(n: i64) -> i64 {
 }
 
 pub fn program(name: &str) -> Program {
-    PROGRAMS.iter().find(|program| program.plan.name == name).unwrap().clone()
+    PROGRAMS
+        .iter()
+        .find(|program| program.plan.name == name)
+        .cloned()
+        .or_else(|| super::triggers::program(name))
+        .unwrap()
 }
 
 pub struct Clients {
@@ -165,6 +170,7 @@ impl World {
 
     fn cancel(&mut self) {
         let open = self.store.tasks.values().filter(|row| row.summary.end.is_none()).map(|row| row.id.clone());
+        let open = open.filter(|id| self.clients.orders.contains_key(id));
         let Some((id, process)) = open.choose(&mut self.dice).zip(self.any_process()) else { return };
         self.clients.orders.get_mut(&id).unwrap().may_be_cancelled = true;
         self.decide(process, id, task::Command::Cancel { reason: "enough".into() });

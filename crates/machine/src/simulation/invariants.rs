@@ -62,6 +62,7 @@ impl World {
         }
         let (records, position) = (batch.events.clone(), self.store.position());
         let chains: BTreeSet<TaskId> = records.iter().map(|it| &it.chain).chain(batch.tasks.keys()).cloned().collect();
+        self.check_triggers(&batch);
         self.store.commit(batch);
         for (record, expected) in records.iter().zip(position + 1..) {
             assert_eq!(record.position, expected, "the log's positions have a gap, or recur");

@@ -8,6 +8,7 @@ mod gateway;
 mod invariants;
 mod process;
 mod store;
+mod triggers;
 mod turns;
 mod workers;
 
@@ -110,12 +111,13 @@ impl World {
             self.now += STEP;
             self.inject_faults();
             self.step_clients();
+            self.step_triggers();
             self.step_gateway();
             (0..self.workers.len()).for_each(|worker| self.step_worker(worker));
             let (count, first) = (self.processes.len(), self.dice.random_range(0..self.processes.len()));
             (0..count).for_each(|n| self.step_process((first + n) % count));
             if !self.has_faults() {
-                let Some(left) = self.unfinished() else { break };
+                let Some(left) = self.unfinished().or_else(|| self.unfinished_triggers()) else { break };
                 assert!(self.now < GIVE_UP, "long after the last fault, {left}");
             }
         }
@@ -145,6 +147,10 @@ fn nodes_keep_the_promises_under_random_faults() {
         "task.resumed",
         "a timeout",
         "a stale result",
+        "a scheduled run",
+        "a skipped run",
+        "an outdated run",
+        "a duplicate message",
         "a restore",
         "a fenced node",
         "an evaluation",

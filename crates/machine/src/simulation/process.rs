@@ -49,6 +49,8 @@ pub enum Asker {
     Decide,
     Connect { serial: u64 },
     ChildCall { worker: usize, attempt: AttemptId },
+    Fire,
+    Publish,
     Receipt,
     CountQueued { stored: BTreeMap<Name, usize> },
     Reserve(CallId),
@@ -97,6 +99,8 @@ impl World {
             Asker::Submit(id) => self.submitted(&id, open(request, result)),
             Asker::Connect { serial } => self.connected(serial, open(request, result)),
             Asker::ChildCall { worker, attempt } => self.child_answered(worker, &attempt, open(request, result)),
+            Asker::Fire => self.fired(open(request, result)),
+            Asker::Publish => self.published(open(request, result)),
             Asker::Reserve(call) => self.admitted(&call, open(request, result)),
             Asker::Settle(call) => self.settled(&call, open(request, result)),
             Asker::CountQueued { stored } => {

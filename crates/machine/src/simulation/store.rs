@@ -71,6 +71,7 @@ pub struct Store {
     pub cache: HashMap<Digest, CacheRow>,
     pub queues: BTreeMap<Name, QueueRow>,
     pub subjects: HashMap<SubjectKey, SubjectRow>,
+    pub triggers: BTreeMap<Name, crate::triggers::TriggerRow>,
     pub snapshots: HashMap<TaskId, Vec<u8>>,
     pub clock: StoredClock,
 }
@@ -108,6 +109,7 @@ impl Store {
         self.cache.extend(batch.cache);
         write(&mut self.queues, batch.queues.rows);
         self.subjects.extend(batch.queues.subjects.into_iter().filter_map(|(key, row)| Some((key, row?))));
+        write(&mut self.triggers, batch.triggers);
         write(&mut self.holds, batch.holds);
         write(&mut self.workers, batch.workers);
         write(&mut self.nodes, batch.nodes);
@@ -149,6 +151,7 @@ impl Store {
             workers: self.workers.values().filter(|_| reads.workers).cloned().collect(),
             nodes: if reads.nodes { self.nodes.clone() } else { BTreeMap::new() },
             holds: self.holds.values().filter(|_| reads.holds).cloned().collect(),
+            triggers: reads.triggers.iter().filter_map(|plan| self.triggers.get(plan).cloned()).collect(),
             knowledge: Vec::new(),
             spaces: HashMap::new(),
             keys: HashMap::new(),

@@ -31,6 +31,7 @@ mod marks;
 mod memory;
 mod patterns;
 mod people;
+mod publishing;
 mod queues;
 mod resume;
 mod scope;

@@ -191,6 +191,7 @@ impl Submission {
             conversation: None,
             user: None,
             place: None,
+            hops: 0,
         }
     }
 

@@ -8,6 +8,7 @@ mod nest;
 mod patterns;
 mod reads;
 mod tool;
+mod triggers;
 mod uses;
 
 use std::{
@@ -137,6 +138,7 @@ impl<'a> Compiler<'a> {
             tools: mem::take(&mut self.tools),
             supervisor_models: mem::take(&mut self.supervisor_models),
             knowledge: mem::take(&mut self.knowledge),
+            triggers: self.triggers(&fields),
             warnings: Vec::new(),
         }
     }

@@ -37,6 +37,8 @@ const (
 	CopyKind_COPY_KIND_FILE CopyKind = 9
 	// It is the next turn of the source's conversation.
 	CopyKind_COPY_KIND_CONVERSATION CopyKind = 10
+	// It was started by a message that the source published.
+	CopyKind_COPY_KIND_MESSAGE CopyKind = 5
 )
 
 // Enum value maps for CopyKind.
@@ -49,6 +51,7 @@ var (
 		4:  "COPY_KIND_KNOWLEDGE",
 		9:  "COPY_KIND_FILE",
 		10: "COPY_KIND_CONVERSATION",
+		5:  "COPY_KIND_MESSAGE",
 	}
 	CopyKind_value = map[string]int32{
 		"COPY_KIND_UNSPECIFIED":  0,
@@ -58,6 +61,7 @@ var (
 		"COPY_KIND_KNOWLEDGE":    4,
 		"COPY_KIND_FILE":         9,
 		"COPY_KIND_CONVERSATION": 10,
+		"COPY_KIND_MESSAGE":      5,
 	}
 )
 
@@ -1093,7 +1097,7 @@ const file_ripieno_v1_audit_proto_rawDesc = "" +
 	"older_than\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\tolderThan\x12\x17\n" +
 	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"*\n" +
 	"\x12PruneTasksResponse\x12\x14\n" +
-	"\x05tasks\x18\x01 \x01(\x03R\x05tasks*\xad\x01\n" +
+	"\x05tasks\x18\x01 \x01(\x03R\x05tasks*\xc4\x01\n" +
 	"\bCopyKind\x12\x19\n" +
 	"\x15COPY_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eCOPY_KIND_FORK\x10\x01\x12\x14\n" +
@@ -1102,7 +1106,8 @@ const file_ripieno_v1_audit_proto_rawDesc = "" +
 	"\x13COPY_KIND_KNOWLEDGE\x10\x04\x12\x12\n" +
 	"\x0eCOPY_KIND_FILE\x10\t\x12\x1a\n" +
 	"\x16COPY_KIND_CONVERSATION\x10\n" +
-	"2\xa6\x03\n" +
+	"\x12\x15\n" +
+	"\x11COPY_KIND_MESSAGE\x10\x052\xa6\x03\n" +
 	"\fAuditService\x12P\n" +
 	"\vExportAudit\x12\x1e.ripieno.v1.ExportAuditRequest\x1a\x1f.ripieno.v1.ExportAuditResponse0\x01\x12N\n" +
 	"\vVerifyAudit\x12\x1e.ripieno.v1.VerifyAuditRequest\x1a\x1f.ripieno.v1.VerifyAuditResponse\x12]\n" +

@@ -9,7 +9,7 @@ import grpc
 import grpc.aio
 from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _exchange, _tracing
+from ripieno import _convert, _exchange, _tracing, _triggers
 from ripieno._client import admin, conversations, requests, tasks
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
 from ripieno._client.models import Model, list_models
@@ -121,6 +121,22 @@ class AsyncClient:
     def files(self) -> AsyncFiles:
         """Puts files for tasks' inputs, and fetches those of their outputs."""
         return AsyncFiles(self._transport.call)
+
+    async def publish(self, topic: str, value: object = ..., *, id: str | None = None) -> _triggers.Published:
+        """Starts a task of each stored plan that subscribes. The same `id` again starts nothing."""
+        return await self._transport.run(_triggers.publish(topic, value, id))
+
+    async def triggers(self) -> list[_triggers.Trigger]:
+        """The schedules and topics of the stored plans, with their next and last runs."""
+        return await self._transport.run(_triggers.list_triggers())
+
+    async def pause_triggers(self, plan: str) -> None:
+        """Stops a stored plan's triggers from starting tasks."""
+        await self._transport.run(_triggers.pause(plan))
+
+    async def resume_triggers(self, plan: str) -> None:
+        """Lets them start tasks again, from now on."""
+        await self._transport.run(_triggers.resume(plan))
 
     def knowledge(self, space: str) -> AsyncMemory:
         """A space of the memory that tasks share."""

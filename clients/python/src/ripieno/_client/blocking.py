@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _exchange, _loops, _tracing
+from ripieno import _convert, _exchange, _loops, _tracing, _triggers
 from ripieno._client import admin, conversations, requests, tasks
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
 from ripieno._client.models import Model, list_models
@@ -123,6 +123,22 @@ class Client:
     def files(self) -> Files:
         """Puts files for tasks' inputs, and fetches those of their outputs."""
         return Files(self._transport.call)
+
+    def publish(self, topic: str, value: object = ..., *, id: str | None = None) -> _triggers.Published:
+        """Starts a task of each stored plan that subscribes. The same `id` again starts nothing."""
+        return self._transport.run(_triggers.publish(topic, value, id))
+
+    def triggers(self) -> list[_triggers.Trigger]:
+        """The schedules and topics of the stored plans, with their next and last runs."""
+        return self._transport.run(_triggers.list_triggers())
+
+    def pause_triggers(self, plan: str) -> None:
+        """Stops a stored plan's triggers from starting tasks."""
+        self._transport.run(_triggers.pause(plan))
+
+    def resume_triggers(self, plan: str) -> None:
+        """Lets them start tasks again, from now on."""
+        self._transport.run(_triggers.resume(plan))
 
     def knowledge(self, space: str) -> Memory:
         """A space of the memory that tasks share."""

@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _json
+from ripieno import _convert, _json, _triggers
 from ripieno._durations import Duration
 from ripieno._errors import Cancelled, InvalidArgument
 from ripieno._exchange import run, run_async
 from ripieno._files import AsyncFiles, Files
 from ripieno._memory import AsyncMemory, Memory, Place
 from ripieno._records import Budget, Feedback, Message, Reply, Tool, Verdict
-from ripieno._worker import errands, logs, models, waits
+from ripieno._worker import errands, logs, models, places, waits
 from ripieno._worker.attempts import Attempt, Live
 from ripieno._worker.errands import Priority
 from ripieno._worker.journal import Journal, Server
@@ -251,6 +251,12 @@ class Context(_BaseContext):
         """
         return self._journal.start(errands.tool(name, arguments, content, key))
 
+    def publish(
+        self, topic: str, value: object = ..., *, key: str | None = None
+    ) -> Coroutine[Any, Any, _triggers.Published]:
+        """Starts a task of each stored plan that subscribes. A later attempt does not publish it again."""
+        return self._journal.start(_triggers.publish(topic, value, self.idempotency_key, places.named(key)))
+
     async def tools(self) -> list[Tool]:
         """The tools that this agent is granted."""
         return await run_async(errands.tools(), self._send)
@@ -373,6 +379,10 @@ class SyncContext(_BaseContext):
         list of MCP content blocks.
         """
         return run(errands.tool(name, arguments, content, key), self._send)
+
+    def publish(self, topic: str, value: object = ..., *, key: str | None = None) -> _triggers.Published:
+        """Starts a task of each stored plan that subscribes. A later attempt does not publish it again."""
+        return run(_triggers.publish(topic, value, self.idempotency_key, places.named(key)), self._send)
 
     def tools(self) -> list[Tool]:
         """The tools that this agent is granted."""

@@ -13,7 +13,7 @@ from google.protobuf.message import Message as Proto
 from pydantic_core import to_json
 
 from ripieno import _json
-from ripieno.v1 import journal_pb2, memory_pb2, message_pb2, model_pb2, tool_pb2
+from ripieno.v1 import journal_pb2, memory_pb2, message_pb2, model_pb2, tool_pb2, trigger_pb2
 from ripieno.v1.types_pb2 import JournalPlace
 
 if TYPE_CHECKING:
@@ -123,6 +123,8 @@ def describe(request: Proto) -> Entry | None:
             return Entry(kind, request.place, (request.agent, request.input_json))
         case tool_pb2.CallToolRequest():
             return Entry("tool", request.place, (request.name, request.arguments_json or "{}"))
+        case trigger_pb2.PublishRequest():
+            return Entry(f"topic {request.topic}", request.place, (request.value_json,))
         case journal_pb2.WaitRequest():
             question, approval = request.question, request.approval
             what = (request.signal, question.text, question.schema_json, approval.text, approval.content_json)

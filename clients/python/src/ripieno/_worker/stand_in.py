@@ -24,6 +24,7 @@ from ripieno.v1 import (
     message_pb2,
     model_pb2,
     tool_pb2,
+    trigger_pb2,
     types_pb2,
 )
 
@@ -54,6 +55,7 @@ class Seen:
 
     messages: list[Sent] = field(default_factory=list)
     tool_calls: list[tuple[str, Any]] = field(default_factory=list)
+    published: list[tuple[str, Any]] = field(default_factory=list)
     chats: list[Chat] = field(default_factory=list)
     memory: dict[str, dict[str, Any]] = field(default_factory=dict)
     citations: list[tuple[str, str]] = field(default_factory=list)
@@ -122,6 +124,9 @@ class StandIn:
                 return self._message(attempt, request)
             case tool_pb2.CallToolRequest():
                 return self._tool(attempt, request)
+            case trigger_pb2.PublishRequest():
+                self._seen.published.append((request.topic, _json.decode(request.value_json)))
+                return trigger_pb2.PublishResponse()
             case tool_pb2.ListToolsRequest():
                 tools = [tool_pb2.Tool(name=name, input_schema_json="{}") for name in sorted(self._tools)]
                 return tool_pb2.ListToolsResponse(tools=tools)

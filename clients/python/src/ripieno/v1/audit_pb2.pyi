@@ -37,6 +37,8 @@ class _CopyKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     """It was given a file that the source wrote."""
     COPY_KIND_CONVERSATION: _CopyKind.ValueType  # 10
     """It is the next turn of the source's conversation."""
+    COPY_KIND_MESSAGE: _CopyKind.ValueType  # 5
+    """It was started by a message that the source published."""
 
 class CopyKind(_CopyKind, metaclass=_CopyKindEnumTypeWrapper): ...
 
@@ -51,6 +53,8 @@ COPY_KIND_FILE: CopyKind.ValueType  # 9
 """It was given a file that the source wrote."""
 COPY_KIND_CONVERSATION: CopyKind.ValueType  # 10
 """It is the next turn of the source's conversation."""
+COPY_KIND_MESSAGE: CopyKind.ValueType  # 5
+"""It was started by a message that the source published."""
 global___CopyKind = CopyKind
 
 @typing_extensions.final

@@ -127,6 +127,9 @@ class Event(google.protobuf.message.Message):
       key.created, key.revoked           `detail_json`, under the task id "@admin"
       audit.checkpoint, audit.erased,
       audit.pruned                       likewise
+      topic.published                    `detail_json`: `topic`, and the `deliveries` of an attempt's message
+      trigger.paused, trigger.resumed,
+      trigger.transferred                `detail_json`: `plan`, under the task id "@admin"
       task.rated                         `detail_json`: `score` and `comment`
       task.erased                        the task's content is gone, and no event follows
       live.progress                      `text`, `fraction`

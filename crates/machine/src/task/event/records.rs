@@ -70,6 +70,9 @@ pub struct Submission {
     pub user: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<crate::task::Place>,
+    /// How often the work had been passed on when an attempt's message to a topic started this task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hops: u32,
 }
 
 /// It opens a job if the event names an agent.

@@ -1,0 +1,1 @@
+"""Schedules, topics, and the webhook's news of tasks."""
