@@ -69,6 +69,12 @@ impl FileId {
         json.match_indices(KEY).filter_map(read).collect()
     }
 
+    /// Every id in a text, even in a reference that is quoted in a string.
+    pub fn mentioned_in(text: &str) -> IndexSet<Self> {
+        let read = |(start, _): (usize, &str)| Self::parse(text.get(start..start + PREFIX.len() + ID_DIGITS)?);
+        text.match_indices(PREFIX).filter_map(read).collect()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

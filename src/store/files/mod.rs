@@ -73,15 +73,18 @@ pub struct OpenUpload {
 
 /// A task that takes content from another, such as a fork or a cache hit, also takes the files which that names.
 pub(super) fn follow_copies(batch: &Batch) -> Query {
-    let mut sources: HashMap<&TaskId, Vec<&TaskId>> = HashMap::new();
-    for (source, target) in batch.removals.copies.keys() {
-        sources.entry(target).or_default().push(source);
+    let mut sources: HashMap<&TaskId, Vec<(&TaskId, CopyKind)>> = HashMap::new();
+    let copies = batch.removals.copies.iter().map(|(pair, kind)| (pair, *kind));
+    for ((source, target), kind) in copies.chain(batch.answers.iter().map(|pair| (pair, CopyKind::Conversation))) {
+        sources.entry(target).or_default().push((source, kind));
     }
     let mut rows: Vec<[Cell; 3]> = Vec::new();
     for ((target, _), json) in &batch.payloads {
         let Some(sources) = sources.get(target) else { continue };
-        for id in FileId::all_in(json.text()) {
-            rows.extend(sources.iter().map(|&source| [source.into(), target.into(), id.as_str().into()]));
+        // A conversation's messages hold values as text.
+        let is_turn = sources.iter().any(|(_, kind)| *kind == CopyKind::Conversation);
+        for id in if is_turn { FileId::mentioned_in(json.text()) } else { FileId::all_in(json.text()) } {
+            rows.extend(sources.iter().map(|&(source, _)| [source.into(), target.into(), id.as_str().into()]));
         }
     }
     let sql = "WITH k (source, target, id) AS ({rows}) INSERT INTO files \

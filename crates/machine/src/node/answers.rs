@@ -85,6 +85,7 @@ impl Node {
                 row.answered.push(Answered { message: message.clone(), turn: turn.clone() });
                 self.put_queue(&queue, row);
                 self.put_subject(conversation);
+                self.transaction.batch.answers.push((message.clone(), turn.clone()));
                 break;
             }
         }

@@ -39,6 +39,8 @@ pub struct Batch {
     pub knowledge: KnowledgeChanges,
     pub removals: Removals,
     pub queues: QueueChanges,
+    /// The ids of messages that became no task, each with the turn that it answered, which takes its files.
+    pub answers: Vec<(TaskId, TaskId)>,
     pub spending: Spending,
     /// To be written with anything else, and on its own if it differs in skew from what is stored.
     pub clock: StoredClock,
