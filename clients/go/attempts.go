@@ -48,6 +48,8 @@ type attempts struct {
 }
 
 type attempt struct {
+	failedSteps failedSteps
+
 	id     string
 	ctx    context.Context
 	cancel context.CancelCauseFunc

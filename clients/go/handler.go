@@ -37,6 +37,7 @@ func (w *Worker) runAttempt(ctx context.Context, a *attempt, assignment *pb.Assi
 			server.reportAbandonedWaits()
 		} else {
 			w.letStepsFinish(a)
+			result.GetFailure().FailedResults = a.failedSteps.behind(result.GetFailure())
 		}
 		w.attempts.finish(a, result)
 	}()

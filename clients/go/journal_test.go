@@ -277,3 +277,25 @@ func TestAHandlerReadsItsBudgetAndAClientListsItsCalls(t *testing.T) {
 	equal(t, []any{len(calls), calls[1].Step, calls[1].Attempt, calls[1].Model.Charge}, []any{2, "work", 1, charge})
 	equal(t, strings.Contains(string(calls[1].Request.JSON), "hello") && strings.Contains(string(calls[1].Reply.JSON), "你好"), true)
 }
+
+func TestAStepsErrorThatTheHandlerWentPastIsReplayed(t *testing.T) {
+	t.Parallel()
+	declined := errors.New("the card was declined")
+	var charges, invoices atomic.Int32
+	client := serveAgent(t, "", func(ctx *ripieno.Context, _ any) (any, error) {
+		_, err := ripieno.RunStep(ctx, "charge", func(*ripieno.Context) (int32, error) {
+			return charges.Add(1), fmt.Errorf("charging: %w", declined)
+		})
+		if errors.Is(err, declined) {
+			_, err = ripieno.RunStep(ctx, "invoice", counted(&invoices))
+		}
+		if err == nil && ctx.Attempt() == 1 {
+			err = errOnce
+		}
+		return nil, err
+	})
+	run[any](t, client, oneStep(), nil)
+
+	equal(t, charges.Load(), 1)
+	equal(t, invoices.Load(), 1)
+}

@@ -33,6 +33,9 @@ type scriptedJournal struct {
 }
 
 func (j scriptedJournal) Wait(ctx context.Context, request *pb.WaitRequest) (*pb.WaitResponse, error) {
+	if request.Peek {
+		return &pb.WaitResponse{}, nil
+	}
 	j.waits <- request
 	<-ctx.Done()
 	return nil, ctx.Err()

@@ -3,10 +3,12 @@ package ripieno
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	pb "ripieno/gen/ripieno/v1"
 )
@@ -18,11 +20,20 @@ func (r remote) RunStep(ctx context.Context, place *pb.JournalPlace, run func() 
 	err = r.during(ctx, stepping, func() error {
 		if r.hasResults {
 			recorded, err := persist(ctx, r, pb.JournalServiceClient.GetResult, &pb.GetResultRequest{Place: place})
+			if recorded.GetFailed() {
+				err = rebuildStepError(recorded.ValueJson)
+				r.attempt.failedSteps.add(place, err)
+			}
 			if text = recorded.GetValueJson(); err != nil || text != "" {
 				return err
 			}
 		}
 		if text, err = run(); err != nil {
+			r.attempt.failedSteps.add(place, err)
+			failed := &pb.RecordResultRequest{Place: place, ValueJson: describeStepError(err), Failed: true}
+			if _, refused := persist(r.attempt.ctx, r, pb.JournalServiceClient.RecordResult, failed); refused != nil {
+				return errors.Join(err, refused)
+			}
 			return err
 		}
 		r.reportAbandonedWaits()
@@ -44,7 +55,15 @@ func (r remote) Wait(ctx context.Context, request *pb.WaitRequest) (response *pb
 		if err == nil || sent.Err() == nil {
 			return err
 		}
+		// If an earlier attempt had the answer, only a slow replay let the caller's timer come first.
+		peek := proto.CloneOf(request)
+		peek.Peek = true
 		if r.attempt.ctx.Err() == nil {
+			replayed, _ := persist(r.attempt.ctx, r, pb.JournalServiceClient.Wait, peek)
+			if replayed.GetOutputJson() != "" || replayed.GetError() != nil {
+				response = replayed
+				return nil
+			}
 			r.worker.attempts.giveUp(r.attempt, request.RequestId)
 			time.AfterFunc(abandonAfter, r.reportAbandonedWaits)
 		}

@@ -17,8 +17,9 @@ const (
 // the time.
 //
 // The result is recorded as JSON, and is decoded from that on the first run too, so every attempt gets
-// the same value. An error is not recorded. If the worker dies between the effect and its record, fn
-// does run again, so give the other side [Context.IdempotencyKey] if it takes one.
+// the same value. If fn returns an error and the handler goes on, a later attempt gets an error with
+// the same text, for which [errors.Is] still works. If the worker dies between the effect and its record,
+// fn does run again, so give the other side [Context.IdempotencyKey] if it takes one.
 //
 // Calls belong to the step if they are made through the context that fn is given. A name that is used
 // again is a new entry, counted in order, so steps that run at the same time need different names.

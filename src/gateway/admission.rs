@@ -78,6 +78,8 @@ pub enum Ticket {
     /// With the position of its `call.started`, and its step.
     Held(i64, Name),
     Recorded(Payload),
+    /// As [`Admitted::Refused`].
+    Refused(Payload, Option<u16>),
 }
 
 impl Caller<'_> {
@@ -104,7 +106,14 @@ impl Caller<'_> {
             released.mark_unchanged();
             let (line, delay) = match engine.reserve(reservation.clone()).await {
                 Ok(Admitted::Held { position, step }) => return Ok(Ticket::Held(position, step)),
-                Ok(Admitted::Recorded(reply)) => return Ok(Ticket::Recorded(reply)),
+                Ok(Admitted::Recorded(reply, outstanding)) => {
+                    drop(place);
+                    if let Some(((attempt, _), outstanding)) = reservation.payer.attempt.as_ref().zip(outstanding) {
+                        self.patiently("its turn in the replay", engine.hold_answer(attempt, outstanding)).await??;
+                    }
+                    return Ok(Ticket::Recorded(reply));
+                }
+                Ok(Admitted::Refused { message, status }) => return Ok(Ticket::Refused(message, status)),
                 Ok(Admitted::Wait { queue, delay }) => (queue, delay),
                 Err(error) => {
                     if error.code == Code::Unavailable {

@@ -215,6 +215,12 @@ impl Caller<'_> {
         })?;
         let (position, step) = match ticket {
             Ticket::Held(position, step) => (position, step),
+            Ticket::Refused(message, status) => {
+                let message = self.recorded(&message).await.map_err(|error| Failure::new(error, Remedy::None))?;
+                let inner = Code::ProviderError.error(message.as_str().unwrap_or_default());
+                let refusal = status.map(|status| (status, String::new()));
+                return Err(Failure::new(CallError { inner, refusal, is_final: false }, Remedy::None));
+            }
             Ticket::Recorded(recorded) => {
                 return self.replay(call, recorded, model).await.map_err(|error| Failure::new(error, Remedy::None));
             }
@@ -256,6 +262,7 @@ impl Caller<'_> {
                 .and_then(|body| body.get("model")?.as_str())
                 .map(|name| shorten(name, 128).into())
                 .unwrap_or_default(),
+            status: reply.as_ref().err().and_then(|failure| Some(failure.error.refusal.as_ref()?.0)),
             failure: None,
         };
         // A reply that is no answer is charged, and recorded as a failure so that it is never served again.
@@ -296,11 +303,14 @@ impl Caller<'_> {
         (self.request.mode != Mode::PassThrough).then(|| Answered::read(body, usage, model, self.request)).transpose()
     }
 
-    async fn replay(&self, call: Call, recorded: Payload, asked: &Model) -> Result<Completion, CallError> {
+    async fn recorded(&self, payload: &Payload) -> Result<Json, Error> {
         let task = self.request.payer.attempt.as_ref().map(|(attempt, _)| &attempt.task);
         let missing = || Code::Internal.error("the recorded reply is missing");
-        let body = self.gateway.engine.store.payload(task.ok_or_else(missing)?, recorded.digest).await?;
-        let body = body.ok_or_else(missing)?;
+        self.gateway.engine.store.payload(task.ok_or_else(missing)?, payload.digest).await?.ok_or_else(missing)
+    }
+
+    async fn replay(&self, call: Call, recorded: Payload, asked: &Model) -> Result<Completion, CallError> {
+        let body = self.recorded(&recorded).await?;
         let usage = usage::total(&body).unwrap_or_default();
         let answer = self.read(&body, usage, asked).map_err(|failure| failure.error)?;
         if request::streams(&self.request.body) {

@@ -6,17 +6,19 @@ use ripieno_core::{AttemptId, Code, Error, Json, Limit, Name};
 use ripieno_machine::{
     ledger::{Policy, Scope},
     node::{AttemptRequest, ChildCallAnswer, Command},
-    task::{JournalPlace, Outcome, Request},
+    task::{JournalPlace, Outcome, Outstanding, RecordedResult, Request},
 };
 use tokio::time::{Instant, sleep};
 
 use super::{Engine, requests::Answer, stopping};
 
-/// A request that is held is made again after a quarter of the time that it has been held, within these.
+/// A request or an answer that is held is asked about again after a quarter of the time that it has been held, within these.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
-/// How long after its withdrawal a wait may still be on its way.
-const STRAGGLER_TIME: Duration = Duration::from_secs(1);
+
+async fn pause(began: Instant) {
+    sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+}
 
 impl Engine {
     /// Waits for as long as the child call is open. `room` is dropped once the request is committed.
@@ -34,9 +36,15 @@ impl Engine {
                 attempt: attempt.clone(),
                 request: AttemptRequest::ChildCall { request: Box::new(request), reply, receipt },
             });
-            match self.stopping.run_until_cancelled(answer).await.ok_or_else(stopping)?? {
+            let answer = match self.stopping.run_until_cancelled(answer).await.ok_or_else(stopping)?? {
+                ChildCallAnswer::Early(answer, outstanding) => {
+                    self.hold_answer(attempt, outstanding).await.map(|()| *answer)?
+                }
+                answer => answer,
+            };
+            match answer {
                 ChildCallAnswer::Held(held) => {
-                    sleep((began.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+                    pause(began).await;
                     request = Request { held: began.elapsed(), ..*held };
                 }
                 ChildCallAnswer::Done { step, mut outcome } => {
@@ -61,29 +69,39 @@ impl Engine {
         }
     }
 
-    pub async fn abandon_wait(&self, attempt: AttemptId, request_id: Name) -> Result<(), Error> {
-        let give_up = Instant::now() + STRAGGLER_TIME;
+    /// Returns when a recorded answer has its turn.
+    pub async fn hold_answer(&self, attempt: &AttemptId, outstanding: Outstanding) -> Result<(), Error> {
+        let began = Instant::now();
         loop {
-            let request = |reply| AttemptRequest::Abandon { request_id: request_id.clone(), reply };
-            match self.ask_for((attempt.clone(), 0), request).await {
-                Err(error) if error.code == Code::NotFound && Instant::now() < give_up => {
-                    sleep(STRAGGLER_TIME / 20).await
-                }
-                Err(error) if error.code == Code::NotFound => return Ok(()),
-                result => return result,
+            pause(began).await;
+            let request = |reply| AttemptRequest::IsAnswerDue { outstanding, held: began.elapsed(), reply };
+            if self.ask_for((attempt.clone(), 0), request).await? {
+                return Ok(());
             }
         }
     }
 
-    pub async fn result(&self, attempt: AttemptId, place: JournalPlace) -> Result<Option<Json>, Error> {
-        let task = attempt.task.clone();
-        let mut found = self.ask_for((attempt, 0), |reply| AttemptRequest::GetResult { place, reply }).await?;
-        self.complete(&task, found.iter_mut().collect()).await?;
-        Ok(found.map(|value| value.json()))
+    pub async fn abandon_wait(&self, attempt: AttemptId, request_id: Name) -> Result<(), Error> {
+        self.ask_for((attempt, 0), |reply| AttemptRequest::Abandon { request_id, reply }).await
     }
 
-    pub async fn record_result(&self, attempt: AttemptId, place: JournalPlace, value: Json) -> Result<(), Error> {
-        self.ask_for((attempt, value.size()), |reply| AttemptRequest::RecordResult { place, value, reply }).await
+    /// Its value has its content.
+    pub async fn result(&self, attempt: AttemptId, place: JournalPlace) -> Result<Option<RecordedResult>, Error> {
+        let task = attempt.task.clone();
+        let mut found = self.ask_for((attempt, 0), |reply| AttemptRequest::GetResult { place, reply }).await?;
+        self.complete(&task, found.iter_mut().map(|result| &mut result.value).collect()).await?;
+        Ok(found)
+    }
+
+    pub async fn record_result(
+        &self,
+        attempt: AttemptId,
+        place: JournalPlace,
+        value: Json,
+        failed: bool,
+    ) -> Result<(), Error> {
+        self.ask_for((attempt, value.size()), |reply| AttemptRequest::RecordResult { place, value, failed, reply })
+            .await
     }
 
     pub async fn remaining_budget(

@@ -43,7 +43,9 @@ def test_a_release_uses_no_retry_and_keeps_results_and_replies(job):
     task = job(retries=0)
     first = task.attempt()
     first.record("写", {"n": 1})
-    replies = [first.chat(), first.chat()]
+    replies = [first.chat(occurrence=0), first.chat(occurrence=1)]
+    # One that the worker has not numbered is another call.
+    assert first.chat() not in replies
     assert not first.assignment.has_results and replies[0] != replies[1]
 
     for _ in range(3):

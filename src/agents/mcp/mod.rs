@@ -268,6 +268,7 @@ impl Tools {
                     ChildCallAnswer::Done { step, outcome: Some(outcome) } => return Ok((step, outcome)),
                     ChildCallAnswer::Done { outcome: None, .. }
                     | ChildCallAnswer::AskAgain
+                    | ChildCallAnswer::Early(..)
                     | ChildCallAnswer::Held(_) => {}
                     ChildCallAnswer::CallTool(call) => {
                         let (task, frame) = (acting.attempt.task.clone(), call.frame);

@@ -134,7 +134,9 @@ impl Encoder<'_> {
                 (shown.attempt, shown.error, shown.retry_time) =
                     (attempt.number, Some(self.error(failure, &event.step)), retry_at.map(timestamp));
             }
-            EventData::Extended { attempt, .. } | EventData::Released { attempt, .. } => shown.attempt = attempt.number,
+            EventData::Extended { attempt, .. }
+            | EventData::Released { attempt, .. }
+            | EventData::ResultReused { attempt, .. } => shown.attempt = attempt.number,
             EventData::Logged { attempt, lines } => {
                 (shown.attempt, shown.output) = (attempt.number, Some(self.payload(lines)))
             }

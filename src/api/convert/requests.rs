@@ -18,6 +18,7 @@ use crate::{
     runtime::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource},
 };
 
+const MAX_FAILED_RESULTS: usize = 256;
 const MAX_TRACEBACK_BYTES: usize = 64 << 10;
 
 fn invalid(message: impl Into<String>) -> Error {
@@ -210,7 +211,15 @@ pub fn from_worker(frame: proto::ConnectRequest) -> Result<FromWorker, Error> {
                 let start =
                     failure.traceback.ceil_char_boundary(failure.traceback.len().saturating_sub(MAX_TRACEBACK_BYTES));
                 let error = code.unwrap_or(Code::AgentError).error(failure.message);
-                Answer::Raised { error, fatal: failure.fatal, traceback: failure.traceback[start..].into() }
+                // A place that is wrong was refused when it was to be recorded.
+                let places = failure.failed_results.into_iter().take(MAX_FAILED_RESULTS);
+                let failed_results = places.filter_map(|place| super::place(Some(place)).ok()).collect();
+                Answer::Raised {
+                    failed_results,
+                    error,
+                    fatal: failure.fatal,
+                    traceback: failure.traceback[start..].into(),
+                }
             }
             Outcome::Release(release) => Answer::Release { offer: Some(release.offer_id).filter(|&id| id > 0) },
         };

@@ -39,21 +39,23 @@ fn question_text(text: &str) -> Result<Json, Error> {
 impl Api {
     async fn get_result(&self, request: Request<GetResultRequest>) -> Reply<GetResultResponse> {
         let (caller, request) = open(request)?;
-        let value = self.engine.result(require_acting(&caller)?.attempt, result_place(request.place)?).await?;
-        self.budgets.reserve_reply(value.as_ref().map_or(0, Json::size)).await;
-        Ok(Response::new(GetResultResponse { value_json: value.map(|value| value.text().into()).unwrap_or_default() }))
+        let result = self.engine.result(require_acting(&caller)?.attempt, result_place(request.place)?).await?;
+        self.budgets.reserve_reply(result.as_ref().map_or(0, |result| result.value.size)).await;
+        let response =
+            result.map(|it| GetResultResponse { value_json: it.value.json().text().into(), failed: it.failed });
+        Ok(Response::new(response.unwrap_or_default()))
     }
 
     async fn record_result(&self, request: Request<RecordResultRequest>) -> Reply<RecordResultResponse> {
-        let (caller, RecordResultRequest { place, value_json }) = open(request)?;
+        let (caller, RecordResultRequest { place, value_json, failed }) = open(request)?;
         let value = self.json("the step's result", value_json).await?;
         let value = value.ok_or_else(|| Code::InvalidArgument.error("a result needs a value"))?;
-        self.engine.record_result(require_acting(&caller)?.attempt, result_place(place)?, value).await?;
+        self.engine.record_result(require_acting(&caller)?.attempt, result_place(place)?, value, failed).await?;
         Ok(Response::new(RecordResultResponse {}))
     }
 
     async fn wait(&self, request: Request<WaitRequest>) -> Reply<WaitResponse> {
-        let (caller, WaitRequest { request_id, place, what, timeout }) = open(request)?;
+        let (caller, WaitRequest { request_id, place, what, timeout, peek }) = open(request)?;
         let (attempt, timeout) = (require_acting(&caller)?.attempt, convert::duration("timeout", timeout)?);
         let (mut target, mut input) = (Name::default(), Json::null());
         let kind = match what.ok_or_else(|| Code::InvalidArgument.error("say what to wait for"))? {
@@ -73,7 +75,8 @@ impl Api {
             }
         };
         let wait = task::Request::new(convert::request_id(&request_id)?, convert::place(place)?, target, input, kind);
-        let (step, outcome) = self.engine.child(&attempt, wait, take_request_bytes()).await?;
+        let (step, outcome) =
+            self.engine.child(&attempt, task::Request { peeks: peek, ..wait }, take_request_bytes()).await?;
         self.budgets.reserve_reply(outcome.as_ref().and_then(Outcome::output).map_or(0, |output| output.size)).await;
         let (output_json, error) = convert::child_call(&attempt.task, &step, outcome.as_ref());
         Ok(Response::new(WaitResponse { step: step.into(), output_json, error }))

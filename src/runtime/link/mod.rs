@@ -80,6 +80,7 @@ pub enum Answer {
         error: Error,
         fatal: bool,
         traceback: String,
+        failed_results: Vec<ripieno_machine::task::JournalPlace>,
     },
     /// As [`Report::Released`].
     Release {
@@ -346,8 +347,8 @@ impl Link {
             };
             let report = match answer {
                 Answer::Failure { error, fatal } => Ok(Report::Failed { error, fatal, diagnostics: None }),
-                Answer::Raised { error, fatal, traceback } => {
-                    let diagnostics = Diagnostics { worker: self.name.clone(), traceback };
+                Answer::Raised { error, fatal, traceback, failed_results } => {
+                    let diagnostics = Diagnostics { worker: self.name.clone(), traceback, failed_results };
                     Ok(Report::Failed { error, fatal, diagnostics: Some(Box::new(diagnostics)) })
                 }
                 Answer::Release { offer } => Ok(Report::Released { offer }),

@@ -74,16 +74,17 @@ impl Node {
             embeds: *embeds,
             hold: hold.amount,
             request: digest,
-            place: attempt.map(|_| place.salted(&salt, if *embeds { "embed" } else { "chat" })).unwrap_or_default(),
+            place: attempt.map(|_| place.of_call(&salt, digest, *embeds)).unwrap_or_default(),
         };
         let task = self.tasks.get(&chain).map(|loaded| &loaded.task).zip(attempt);
         let step = task.map(|(task, attempt)| task[attempt.frame].step.clone()).unwrap_or_default();
         let mut obstacles = match task.map(|(task, attempt)| task.admit(attempt, &call, hold)).transpose() {
-            Ok(Some(Admission::Recorded(reply))) => {
+            Ok(Some(Admission::Recorded(reply, outstanding))) => {
                 return Ok(self
                     .decide_here(&chain, task::Command::ReuseCall { call }, &actor)
-                    .map(|()| Admitted::Recorded(reply)));
+                    .map(|()| Admitted::Recorded(reply, outstanding)));
             }
+            Ok(Some(Admission::Refused { message, status })) => return Ok(Ok(Admitted::Refused { message, status })),
             Ok(Some(Admission::Subject(obstacles))) => obstacles,
             Ok(None) => Vec::new(),
             Err(error) => return Ok(Err(error)),

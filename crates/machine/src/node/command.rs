@@ -156,15 +156,21 @@ pub enum AttemptRequest {
         journaled: Option<Journaled>,
         reply: Reply<Option<MemoryValue>>,
     },
-    /// Its content has to be fetched.
     GetResult {
         place: JournalPlace,
-        reply: Reply<Option<Payload>>,
+        reply: Reply<Option<task::RecordedResult>>,
     },
     RecordResult {
         place: JournalPlace,
         value: Json,
+        failed: bool,
         reply: Reply<()>,
+    },
+    /// Whether a recorded answer that has been held for this long is to be given now.
+    IsAnswerDue {
+        outstanding: task::Outstanding,
+        held: Duration,
+        reply: Reply<bool>,
     },
     /// `scopes` are the budgets above the attempt that lie outside its task.
     RemainingBudget {
@@ -172,7 +178,6 @@ pub enum AttemptRequest {
         scopes: Vec<(Scope, Policy)>,
         reply: Reply<Limit>,
     },
-    /// Refused with `not_found` if the wait has yet to be made.
     Abandon {
         request_id: Name,
         reply: Reply<()>,
@@ -286,6 +291,8 @@ pub enum ChildCallAnswer {
         step: Name,
         outcome: Option<Outcome>,
     },
+    /// As `Done`, once [`AttemptRequest::IsAnswerDue`] says so.
+    Early(Box<ChildCallAnswer>, task::Outstanding),
     /// Whoever asked is to call the tool, answer the frame, and ask again.
     CallTool(task::ToolInvocation),
     AskAgain,
@@ -357,14 +364,11 @@ pub struct Reservation {
 
 pub enum Admitted {
     /// `position` is that of its `call.started`.
-    Held {
-        position: i64,
-        step: Name,
-    },
-    Recorded(Payload),
+    Held { position: i64, step: Name },
+    /// If it is outstanding, the caller gets it once [`AttemptRequest::IsAnswerDue`] says so.
+    Recorded(Payload, Option<task::Outstanding>),
+    /// As [`task::Admission::Refused`].
+    Refused { message: Payload, status: Option<u16> },
     /// Ask again when a call has settled, or after the delay.
-    Wait {
-        queue: String,
-        delay: Option<Duration>,
-    },
+    Wait { queue: String, delay: Option<Duration> },
 }

@@ -37,6 +37,7 @@ pub(super) enum Then {
         attempt: AttemptId,
         request_id: Name,
         frames: usize,
+        peeks: bool,
         reply: Reply<ChildCallAnswer>,
         receipt: Reply<()>,
     },
@@ -223,7 +224,7 @@ impl Node {
             Then::Acknowledge { session, attempt, receipt } => {
                 self.acknowledge(&session, attempt, result.is_err(), receipt)
             }
-            Then::ChildCall { attempt, request_id, frames, reply, receipt } => {
+            Then::ChildCall { attempt, request_id, frames, peeks, reply, receipt } => {
                 self.transaction.reply(receipt, Ok(()));
                 let task = loaded.map(|loaded| &loaded.task);
                 let open = task.and_then(|task| match task.progress((&attempt).into(), &request_id) {
@@ -234,6 +235,9 @@ impl Node {
                 let call = open
                     .filter(|(_, frame)| frame.0 as usize >= frames)
                     .and_then(|(task, frame)| task.tool_invocation(frame).map(ChildCallAnswer::CallTool));
+                let is_unanswered = peeks && !task.is_some_and(|task| task.is_replayed((&attempt).into(), &request_id));
+                let call =
+                    call.or(is_unanswered.then(|| ChildCallAnswer::Done { step: Name::default(), outcome: None }));
                 match result.map(|()| call).transpose() {
                     Some(answer) => self.transaction.reply(reply, answer),
                     None => {

@@ -171,10 +171,22 @@ impl Node {
             }
             AttemptRequest::GetResult { place, reply } => {
                 let result = self.tasks.get(&id.task).and_then(|loaded| loaded.task.result(attempt, place));
+                if result.as_ref().is_some_and(|result| result.is_awaited) {
+                    _ = self.decide_here(&id.task, task::Command::ReuseResult { attempt, place: place.clone() }, actor);
+                }
                 self.reply(*reply, Ok(result));
             }
-            AttemptRequest::RecordResult { place, value, reply } => {
-                let command = task::Command::RecordResult { attempt, place: place.clone(), value: value.clone() };
+            AttemptRequest::IsAnswerDue { outstanding, held, reply } => {
+                let (task, now) = (self.tasks.get(&id.task).map(|loaded| &loaded.task), self.transaction.now.wall);
+                self.reply(*reply, Ok(task.is_none_or(|task| task.is_answer_due(attempt, *outstanding, *held, now))));
+            }
+            AttemptRequest::RecordResult { place, value, failed, reply } => {
+                let command = task::Command::RecordResult {
+                    attempt,
+                    place: place.clone(),
+                    value: value.clone(),
+                    failed: *failed,
+                };
                 self.decide(&id.task, command, actor, Then::Done(*reply))?;
             }
             AttemptRequest::RemainingBudget { place, scopes, reply } => {
@@ -199,6 +211,7 @@ impl Node {
             | AttemptRequest::RecordResult { reply, .. }
             | AttemptRequest::Abandon { reply, .. }
             | AttemptRequest::Extend { reply, .. } => self.reply(*reply, Err(error)),
+            AttemptRequest::IsAnswerDue { reply, .. } => self.reply(*reply, Err(error)),
             AttemptRequest::GetResult { reply, .. } => self.reply(*reply, Err(error)),
             AttemptRequest::RemainingBudget { reply, .. } => self.reply(*reply, Err(error)),
             AttemptRequest::ChildCall { reply, receipt, .. } => {

@@ -27,8 +27,8 @@ impl Node {
         }
         let answer = match loaded.task.check_replay(attempt, &request, self.transaction.now.wall) {
             Replay::Proceed => {
-                let (frames, request_id) = (loaded.task.frames().len(), request.id.clone());
-                let then = Then::ChildCall { attempt: id.clone(), request_id, frames, reply, receipt };
+                let (frames, request_id, peeks) = (loaded.task.frames().len(), request.id.clone(), request.peeks);
+                let then = Then::ChildCall { attempt: id.clone(), request_id, frames, peeks, reply, receipt };
                 return self.decide(&id.task, task::Command::ChildCall { attempt, request }, &acting.actor, then);
             }
             Replay::Hold => Ok(ChildCallAnswer::Held(Box::new(request))),

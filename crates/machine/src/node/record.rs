@@ -113,6 +113,7 @@ impl Node {
             | EventData::ClockStepped { .. }
             | EventData::Logged { .. }
             | EventData::Recorded(_)
+            | EventData::ResultReused { .. }
             | EventData::BudgetRead { .. }
             | EventData::JournalDropped(_)
             | EventData::Abandoned(_)

@@ -45,7 +45,12 @@ impl Awaited {
                 match task.ok_or_else(task_has_ended).and_then(|task| task.progress(task.attempt(attempt)?, id)) {
                     Ok(Progress::Open(_)) => None,
                     Ok(Progress::Confirmed) => Some(Ok(ChildCallAnswer::AskAgain)),
-                    Ok(Progress::Done(step, outcome)) => Some(Ok(done(step, outcome))),
+                    Ok(Progress::Done(step, outcome)) => {
+                        Some(Ok(match task.and_then(|task| task.outstanding(attempt.into(), id)) {
+                            Some(outstanding) => ChildCallAnswer::Early(Box::new(done(step, outcome)), outstanding),
+                            None => done(step, outcome),
+                        }))
+                    }
                     Err(error) => Some(Err(error)),
                 }
             }

@@ -115,7 +115,7 @@ impl World {
             Ok(Admitted::Wait { .. }) => call.due = Some(self.now + 300),
             // It may have been held. It is not made, and so costs nothing.
             Err(error) if error.code == Code::Unavailable => (call.is_admitted, call.due) = (true, Some(self.now)),
-            Ok(Admitted::Recorded(_)) => drop(self.gateway.calls.remove(id)),
+            Ok(Admitted::Recorded(..) | Admitted::Refused { .. }) => drop(self.gateway.calls.remove(id)),
             Err(error) => {
                 self.gateway.calls.remove(id);
                 match error.code {

@@ -236,6 +236,7 @@ impl World {
 
     pub fn child_answered(&mut self, worker: usize, id: &AttemptId, result: Result<ChildCallAnswer, Error>) {
         let sleeps = self.workers[worker].running.get(id).is_some_and(|attempt| attempt.child == Child::Sleeping);
+        let result = result.map(|answer| if let ChildCallAnswer::Early(answer, _) = answer { *answer } else { answer });
         let child = match result {
             Ok(ChildCallAnswer::Done { outcome: Some(Outcome::Succeeded(output)), .. })
                 if output.size == "null".len() =>

@@ -122,7 +122,8 @@ impl Task {
             EventData::BudgetRead { attempt, place, remaining } => {
                 self.budget_read(*attempt, place, *remaining, event)?
             }
-            EventData::JournalDropped(frame) => self.job(*frame)?.journal = None,
+            EventData::ResultReused { attempt, place } => self.result_reused(*attempt, place, event)?,
+            EventData::JournalDropped(frame) => self.drop_journal(*frame)?,
             EventData::Signalled { name, value, id } => {
                 self.records += 1;
                 self.inbox.receive(name, value, *id);
@@ -170,7 +171,7 @@ impl Task {
                 job.refused_by.extend(reroute.iter().map(|reroute| reroute.from.clone()));
                 job.is_confirmed &= !matches!(failure.code, Code::WorkerLost | Code::Timeout);
                 job.failures += u32::from(!matches!(failure.code, Code::Undelivered | Code::Parked));
-                (job.feedback, job.causes) = (feedback.clone().or(job.feedback.take()), causes.clone());
+                (job.feedback, job.causes) = (feedback.clone().or(job.feedback.take()), causes.children.clone());
                 self.attempt_failed(*attempt, failure.code, causes, feedback.is_some());
                 let state = match *retry_at {
                     Some(until) if until > event.time => JobState::Backoff { until },
@@ -201,8 +202,7 @@ impl Task {
             EventData::CallEnded(call, settlement) => {
                 self.open_calls = self.open_calls.checked_sub(1)?;
                 self.each_balance(call.attempt?.frame, |balance| balance.settle(call.hold, settlement.charge))?;
-                let reply = Some(&event.message.as_ref()?.payload).filter(|_| settlement.failure.is_none());
-                self.call_ended(call, reply, event);
+                self.call_ended(call, settlement, event);
             }
             EventData::CallReused(call) => self.call_started(call, true, event)?,
             EventData::Logged { .. } | EventData::Noted(_) => {}

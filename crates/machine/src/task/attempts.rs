@@ -69,6 +69,8 @@ pub struct Diagnostics {
     /// Its name for people.
     pub worker: String,
     pub traceback: String,
+    /// The failed results that it passes on.
+    pub failed_results: Vec<super::JournalPlace>,
 }
 
 /// What an attempt's failure records besides its error.
@@ -76,7 +78,7 @@ pub struct Diagnostics {
 pub(super) struct Circumstances {
     pub feedback: Option<Json>,
     pub reroute: Option<Box<Reroute>>,
-    pub causes: Vec<FrameId>,
+    pub causes: Box<super::Causes>,
     pub diagnostics: Option<Box<Diagnostics>>,
 }
 
@@ -317,7 +319,12 @@ impl Turn<'_> {
             Report::Rejected { output, issues } => self.refuse(attempt, &output, &issues, None),
             Report::Failed { error, fatal, diagnostics } => {
                 let traceback = diagnostics.as_ref().map_or("", |diagnostics| &diagnostics.traceback);
-                let causes = self.task.causes(attempt.frame, &error, traceback);
+                let children = self.task.causes(attempt.frame, &error, traceback);
+                // A retry would wait for as long again, which is not what the wait's timeout said.
+                let fatal = fatal || error.code == Code::Timeout && children.iter().any(|&id| self.task[id].is_wait());
+                let failed = diagnostics.iter().flat_map(|diagnostics| &diagnostics.failed_results);
+                let results = failed.map(|place| place.salted(&self.task.salt, "result")).collect();
+                let causes = Box::new(super::Causes { children, results });
                 let circumstances = Circumstances { causes, diagnostics, ..Default::default() };
                 if let Some(failure) = self.end_attempt(attempt, &error, fatal, circumstances) {
                     self.end(attempt.frame, Outcome::Failed(failure));

@@ -4,12 +4,18 @@ use ripieno_core::{Amount, Code, Error, FrameId, Json, Limit, Name, Payload, Sal
 use serde::Serialize;
 use smol_str::format_smolstr;
 
-use super::{AttemptRef, Call, Envelope, Event, EventData, Failure, Settlement, Task, journal::Record, turn::Turn};
+use super::{
+    AttemptRef, Call, Envelope, Event, EventData, Failure, Settlement, Task,
+    journal::{Journal, Outstanding, Record},
+    turn::Turn,
+};
 use crate::ledger::{Hold, Obstacle};
 
 pub enum Admission {
     /// The journal has this call. Here is the reply that it got.
-    Recorded(Payload),
+    Recorded(Payload, Option<Outstanding>),
+    /// An earlier attempt went on after the provider refused this call. `message` is a JSON string.
+    Refused { message: Payload, status: Option<u16> },
     /// What the budgets of the task and its steps put in the way.
     Subject(Vec<Obstacle>),
 }
@@ -73,8 +79,16 @@ impl Event {
 impl Task {
     pub fn admit(&self, attempt: AttemptRef, call: &Call, hold: &Hold) -> Result<Admission, Error> {
         self.require_running(attempt)?;
-        if let Some(reply) = self.recorded_reply(attempt, call) {
-            return Ok(Admission::Recorded(reply.clone()));
+        match self.recorded(attempt, &call.place, call.request) {
+            Some(Record::Reply { reply, .. }) => {
+                let journal = self[attempt.frame].journal();
+                let entry = Journal::locate(journal, &call.place, call.request);
+                return Ok(Admission::Recorded(reply.clone(), journal.and_then(|it| it.outstanding(&entry))));
+            }
+            Some(Record::Refusal { message, status, attempt: first }) if *first < attempt.number => {
+                return Ok(Admission::Refused { message: message.clone(), status: *status });
+            }
+            _ => {}
         }
         Ok(Admission::Subject(self.outwards(attempt.frame).filter_map(|id| self.obstacle(id, hold)).collect()))
     }

@@ -13,7 +13,7 @@ use smol_str::format_smolstr;
 use super::{
     AttemptRef, Awaits, ChildCall, ChildCallKind, Claim, Event, EventData, Frame, Opening, Outcome, Task, ToolPolicy,
     frames::FrameSpec,
-    journal::{Entry, EntryId, EntryPlace, Journal, JournalPlace, Occurrence, Record},
+    journal::{Entry, EntryId, EntryPlace, Journal, JournalPlace, Occurrence, Outstanding, Record},
     turn::Turn,
 };
 
@@ -28,6 +28,8 @@ pub struct Request {
     pub kind: CallKind,
     /// For how long [`Task::check_replay`] has held it.
     pub held: Duration,
+    /// It is not to wait, and wants only an answer that was there before its attempt began.
+    pub peeks: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -90,7 +92,7 @@ pub(super) fn op(is_job: bool) -> Arc<Op> {
 
 impl Request {
     pub fn new(id: Name, place: JournalPlace, target: Name, input: Json, kind: CallKind) -> Self {
-        Self { id, place, target, input, kind, held: Duration::ZERO }
+        Self { id, place, target, input, kind, held: Duration::ZERO, peeks: false }
     }
 
     fn child_kind(&self) -> ChildCallKind {
@@ -171,6 +173,12 @@ impl Task {
         place.nth = known.map(|entry| entry.occurrence.nth).or(place.nth);
         let entry = Journal::locate(journal, &place, self.request_digest(request));
         (kind, EntryPlace { nth: None, ..place }, entry)
+    }
+
+    /// For a request that has its answer: whether that must wait its turn.
+    pub fn outstanding(&self, attempt: AttemptRef, id: &str) -> Option<Outstanding> {
+        let journal = self[attempt.frame].journal()?;
+        journal.outstanding(journal.current.child_calls.get(id)?)
     }
 
     /// Of a request that has been decided.

@@ -25,6 +25,17 @@ impl Task {
             .then_some(Idle { activity: current.activity, requests: current.awaited.len() as u32 })
     }
 
+    /// Whether that wait had ended before the attempt began.
+    pub fn is_replayed(&self, attempt: AttemptRef, request_id: &str) -> bool {
+        let Some(JobState::Running { assignment, .. }) = self[attempt.frame].job.as_ref().map(|job| &job.state) else {
+            return false;
+        };
+        let child = self[attempt.frame].journal().and_then(|it| it.child(it.current.child_calls.get(request_id)?));
+        child.is_some_and(|child| {
+            child.ended.is_some_and(|ended| ended < *assignment) && !self[child.frame].is_abandoned()
+        })
+    }
+
     /// The wait that the running attempt made with this request.
     pub fn wait_of(&self, attempt: AttemptRef, request_id: &str) -> Option<FrameId> {
         let journal = self[attempt.frame].journal()?;

@@ -89,6 +89,11 @@ pub enum Command {
         attempt: AttemptRef,
         place: JournalPlace,
         value: Json,
+        failed: bool,
+    },
+    ReuseResult {
+        attempt: AttemptRef,
+        place: JournalPlace,
     },
     ReadBudget {
         attempt: AttemptRef,
@@ -246,7 +251,10 @@ impl Task {
             Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
             Command::Read(memo) => turn.read(memo)?,
             Command::ReuseWrite { attempt, change, version } => turn.reuse_write(attempt, change, version)?,
-            Command::RecordResult { attempt, place, value } => turn.record_result(attempt, &place, value)?,
+            Command::RecordResult { attempt, place, value, failed } => {
+                turn.record_result(attempt, &place, value, failed)?
+            }
+            Command::ReuseResult { attempt, place } => turn.reuse_result(attempt, &place),
             Command::ReadBudget { attempt, place, remaining } => turn.read_budget(attempt, &place, remaining)?,
             Command::Log { attempt, lines } => turn.log(attempt, lines),
             Command::Abandon { attempt, request_id } => turn.abandon(attempt, &request_id)?,

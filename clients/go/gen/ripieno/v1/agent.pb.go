@@ -761,7 +761,9 @@ type AttemptFailure struct {
 	// on that refusal's code in lower case, such as "budget_exhausted".
 	Code string `protobuf:"bytes,3,opt,name=code,proto3" json:"code,omitempty"`
 	// For people. The server keeps the last 64 KiB.
-	Traceback     string `protobuf:"bytes,4,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	Traceback string `protobuf:"bytes,4,opt,name=traceback,proto3" json:"traceback,omitempty"`
+	// The failed results whose failures this one passes on. The next attempt runs those pieces again.
+	FailedResults []*JournalPlace `protobuf:"bytes,5,rep,name=failed_results,json=failedResults,proto3" json:"failed_results,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -822,6 +824,13 @@ func (x *AttemptFailure) GetTraceback() string {
 		return x.Traceback
 	}
 	return ""
+}
+
+func (x *AttemptFailure) GetFailedResults() []*JournalPlace {
+	if x != nil {
+		return x.FailedResults
+	}
+	return nil
 }
 
 // The worker handles the fields in the order of their numbers.
@@ -1605,12 +1614,13 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\boffer_id\x18\x01 \x01(\x04R\aofferId\"0\n" +
 	"\bCitation\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x10\n" +
-	"\x03uri\x18\x02 \x01(\tR\x03uri\"r\n" +
+	"\x03uri\x18\x02 \x01(\tR\x03uri\"\xb3\x01\n" +
 	"\x0eAttemptFailure\x12\x18\n" +
 	"\amessage\x18\x01 \x01(\tR\amessage\x12\x14\n" +
 	"\x05fatal\x18\x02 \x01(\bR\x05fatal\x12\x12\n" +
 	"\x04code\x18\x03 \x01(\tR\x04code\x12\x1c\n" +
-	"\ttraceback\x18\x04 \x01(\tR\ttraceback\"\xe7\x02\n" +
+	"\ttraceback\x18\x04 \x01(\tR\ttraceback\x12?\n" +
+	"\x0efailed_results\x18\x05 \x03(\v2\x18.ripieno.v1.JournalPlaceR\rfailedResults\"\xe7\x02\n" +
 	"\x0fConnectResponse\x12-\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.ripieno.v1.WelcomeR\awelcome\x128\n" +
 	"\vassignments\x18\x02 \x03(\v2\x16.ripieno.v1.AssignmentR\vassignments\x12>\n" +
@@ -1715,8 +1725,9 @@ var file_ripieno_v1_agent_proto_goTypes = []any{
 	(*Worker)(nil),                // 19: ripieno.v1.Worker
 	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
 	(Confidence)(0),               // 21: ripieno.v1.Confidence
-	(*Message)(nil),               // 22: ripieno.v1.Message
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*JournalPlace)(nil),          // 22: ripieno.v1.JournalPlace
+	(*Message)(nil),               // 23: ripieno.v1.Message
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
 }
 var file_ripieno_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: ripieno.v1.ConnectRequest.hello:type_name -> ripieno.v1.Hello
@@ -1730,27 +1741,28 @@ var file_ripieno_v1_agent_proto_depIdxs = []int32{
 	7,  // 8: ripieno.v1.AttemptResult.release:type_name -> ripieno.v1.Release
 	8,  // 9: ripieno.v1.AttemptResult.citations:type_name -> ripieno.v1.Citation
 	21, // 10: ripieno.v1.AttemptResult.confidence:type_name -> ripieno.v1.Confidence
-	12, // 11: ripieno.v1.ConnectResponse.welcome:type_name -> ripieno.v1.Welcome
-	13, // 12: ripieno.v1.ConnectResponse.assignments:type_name -> ripieno.v1.Assignment
-	14, // 13: ripieno.v1.ConnectResponse.cancellations:type_name -> ripieno.v1.Cancellation
-	15, // 14: ripieno.v1.ConnectResponse.acknowledgements:type_name -> ripieno.v1.Acknowledgement
-	11, // 15: ripieno.v1.ConnectResponse.suspension_offers:type_name -> ripieno.v1.SuspensionOffer
-	20, // 16: ripieno.v1.Welcome.heartbeat:type_name -> google.protobuf.Duration
-	20, // 17: ripieno.v1.Welcome.lease:type_name -> google.protobuf.Duration
-	22, // 18: ripieno.v1.Assignment.message:type_name -> ripieno.v1.Message
-	18, // 19: ripieno.v1.ListAgentsResponse.agents:type_name -> ripieno.v1.Agent
-	3,  // 20: ripieno.v1.Agent.spec:type_name -> ripieno.v1.AgentSpec
-	19, // 21: ripieno.v1.Agent.workers:type_name -> ripieno.v1.Worker
-	23, // 22: ripieno.v1.Worker.connect_time:type_name -> google.protobuf.Timestamp
-	0,  // 23: ripieno.v1.AgentService.Connect:input_type -> ripieno.v1.ConnectRequest
-	16, // 24: ripieno.v1.AgentService.ListAgents:input_type -> ripieno.v1.ListAgentsRequest
-	10, // 25: ripieno.v1.AgentService.Connect:output_type -> ripieno.v1.ConnectResponse
-	17, // 26: ripieno.v1.AgentService.ListAgents:output_type -> ripieno.v1.ListAgentsResponse
-	25, // [25:27] is the sub-list for method output_type
-	23, // [23:25] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	22, // 11: ripieno.v1.AttemptFailure.failed_results:type_name -> ripieno.v1.JournalPlace
+	12, // 12: ripieno.v1.ConnectResponse.welcome:type_name -> ripieno.v1.Welcome
+	13, // 13: ripieno.v1.ConnectResponse.assignments:type_name -> ripieno.v1.Assignment
+	14, // 14: ripieno.v1.ConnectResponse.cancellations:type_name -> ripieno.v1.Cancellation
+	15, // 15: ripieno.v1.ConnectResponse.acknowledgements:type_name -> ripieno.v1.Acknowledgement
+	11, // 16: ripieno.v1.ConnectResponse.suspension_offers:type_name -> ripieno.v1.SuspensionOffer
+	20, // 17: ripieno.v1.Welcome.heartbeat:type_name -> google.protobuf.Duration
+	20, // 18: ripieno.v1.Welcome.lease:type_name -> google.protobuf.Duration
+	23, // 19: ripieno.v1.Assignment.message:type_name -> ripieno.v1.Message
+	18, // 20: ripieno.v1.ListAgentsResponse.agents:type_name -> ripieno.v1.Agent
+	3,  // 21: ripieno.v1.Agent.spec:type_name -> ripieno.v1.AgentSpec
+	19, // 22: ripieno.v1.Agent.workers:type_name -> ripieno.v1.Worker
+	24, // 23: ripieno.v1.Worker.connect_time:type_name -> google.protobuf.Timestamp
+	0,  // 24: ripieno.v1.AgentService.Connect:input_type -> ripieno.v1.ConnectRequest
+	16, // 25: ripieno.v1.AgentService.ListAgents:input_type -> ripieno.v1.ListAgentsRequest
+	10, // 26: ripieno.v1.AgentService.Connect:output_type -> ripieno.v1.ConnectResponse
+	17, // 27: ripieno.v1.AgentService.ListAgents:output_type -> ripieno.v1.ListAgentsResponse
+	26, // [26:28] is the sub-list for method output_type
+	24, // [24:26] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_agent_proto_init() }

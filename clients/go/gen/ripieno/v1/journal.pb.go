@@ -70,7 +70,9 @@ func (x *GetResultRequest) GetPlace() *JournalPlace {
 type GetResultResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty if nothing is recorded.
-	ValueJson     string `protobuf:"bytes,1,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	ValueJson string `protobuf:"bytes,1,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	// As in `RecordResultRequest`.
+	Failed        bool `protobuf:"varint,2,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -112,12 +114,22 @@ func (x *GetResultResponse) GetValueJson() string {
 	return ""
 }
 
+func (x *GetResultResponse) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
+}
+
 type RecordResultRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// With `key` and `occurrence`. What was recorded inside it is no longer needed, and leaves the journal.
 	Place *JournalPlace `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
 	// Required.
-	ValueJson     string `protobuf:"bytes,2,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	ValueJson string `protobuf:"bytes,2,opt,name=value_json,json=valueJson,proto3" json:"value_json,omitempty"`
+	// The piece failed, and the value says how, in the worker's own form. A later attempt is told of that
+	// only if the handler went on to an effect, a wait or another result. What is inside it is kept.
+	Failed        bool `protobuf:"varint,3,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -164,6 +176,13 @@ func (x *RecordResultRequest) GetValueJson() string {
 		return x.ValueJson
 	}
 	return ""
+}
+
+func (x *RecordResultRequest) GetFailed() bool {
+	if x != nil {
+		return x.Failed
+	}
+	return false
 }
 
 type RecordResultResponse struct {
@@ -215,7 +234,12 @@ type WaitRequest struct {
 	//	*WaitRequest_Approval
 	What isWaitRequest_What `protobuf_oneof:"what"`
 	// Absent waits for ever. Not for `sleep`.
-	Timeout       *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Makes the wait if it is new, and returns at once: with the outcome if the wait had ended before this
+	// attempt began, and otherwise with neither output nor error. A worker sends the request again with
+	// this when its handler cancels a wait. If there is an outcome, the cancellation only came of a slow
+	// replay, and the handler gets the outcome in its place.
+	Peek          bool `protobuf:"varint,8,opt,name=peek,proto3" json:"peek,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -312,6 +336,13 @@ func (x *WaitRequest) GetTimeout() *durationpb.Duration {
 		return x.Timeout
 	}
 	return nil
+}
+
+func (x *WaitRequest) GetPeek() bool {
+	if x != nil {
+		return x.Peek
+	}
+	return false
 }
 
 type isWaitRequest_What interface {
@@ -517,7 +548,7 @@ func (x *WaitResponse) GetError() *Error {
 
 type AbandonWaitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// That of the wait, which the server may have yet to receive.
+	// That of a wait which the server has: see `WaitRequest.peek`.
 	RequestId     string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -791,15 +822,17 @@ const file_ripieno_v1_journal_proto_rawDesc = "" +
 	"\x18ripieno/v1/journal.proto\x12\n" +
 	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16ripieno/v1/types.proto\"B\n" +
 	"\x10GetResultRequest\x12.\n" +
-	"\x05place\x18\x01 \x01(\v2\x18.ripieno.v1.JournalPlaceR\x05place\"2\n" +
+	"\x05place\x18\x01 \x01(\v2\x18.ripieno.v1.JournalPlaceR\x05place\"J\n" +
 	"\x11GetResultResponse\x12\x1d\n" +
 	"\n" +
-	"value_json\x18\x01 \x01(\tR\tvalueJson\"d\n" +
+	"value_json\x18\x01 \x01(\tR\tvalueJson\x12\x16\n" +
+	"\x06failed\x18\x02 \x01(\bR\x06failed\"|\n" +
 	"\x13RecordResultRequest\x12.\n" +
 	"\x05place\x18\x01 \x01(\v2\x18.ripieno.v1.JournalPlaceR\x05place\x12\x1d\n" +
 	"\n" +
-	"value_json\x18\x02 \x01(\tR\tvalueJson\"\x16\n" +
-	"\x14RecordResultResponse\"\xdc\x02\n" +
+	"value_json\x18\x02 \x01(\tR\tvalueJson\x12\x16\n" +
+	"\x06failed\x18\x03 \x01(\bR\x06failed\"\x16\n" +
+	"\x14RecordResultResponse\"\xf0\x02\n" +
 	"\vWaitRequest\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12.\n" +
@@ -808,7 +841,8 @@ const file_ripieno_v1_journal_proto_rawDesc = "" +
 	"\x05sleep\x18\x04 \x01(\v2\x19.google.protobuf.DurationH\x00R\x05sleep\x129\n" +
 	"\bquestion\x18\x05 \x01(\v2\x1b.ripieno.v1.QuestionRequestH\x00R\bquestion\x129\n" +
 	"\bapproval\x18\x06 \x01(\v2\x1b.ripieno.v1.ApprovalRequestH\x00R\bapproval\x123\n" +
-	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeoutB\x06\n" +
+	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x12\n" +
+	"\x04peek\x18\b \x01(\bR\x04peekB\x06\n" +
 	"\x04what\"F\n" +
 	"\x0fQuestionRequest\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1f\n" +

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from ripieno._errors import Fatal, RipienoError, TaskFailed
 from ripieno.v1.agent_pb2 import AttemptFailure
+from ripieno.v1.types_pb2 import JournalPlace
 
 # Another attempt would be refused in the same way.
 _FINAL = (
@@ -22,7 +23,15 @@ _KEPT_BYTES = 16 * 1024
 _TRACEBACK_BYTES = 64 * 1024
 
 
-def raised(error: BaseException) -> AttemptFailure:
+def raised(error: BaseException, steps: list[tuple[BaseException, JournalPlace]]) -> AttemptFailure:
+    """`steps` are those that failed, each with what it raised."""
+    failure = _classify(error)
+    causes = list(_causes(error, set()))
+    failure.failed_results.extend(place for there, place in steps if any(there is cause for cause in causes))
+    return failure
+
+
+def _classify(error: BaseException) -> AttemptFailure:
     causes = list(_causes(error, set()))
     for cause in causes:
         if isinstance(cause, Fatal):

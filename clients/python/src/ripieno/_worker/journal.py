@@ -20,7 +20,7 @@ from ripieno._worker import places
 from ripieno._worker.activity import Kind, Work
 from ripieno._worker.attempts import Attempt, Live
 from ripieno._worker.places import Claim, Scope
-from ripieno.v1 import journal_pb2, message_pb2, model_pb2, tool_pb2
+from ripieno.v1 import journal_pb2, message_pb2, model_pb2, tool_pb2, types_pb2
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ _POLL_S = 0.02
 _ABANDON_AFTER_S = 0.25
 # How long a handler's failure is held back, so that steps which are running beside it can be recorded.
 _FAILURE_GRACE_S = 30.0
+_MAX_FAILED_STEPS = 256
 
 
 class Server(Protocol):
@@ -51,7 +52,17 @@ class Server(Protocol):
 
 
 class Journal:
-    __slots__ = ("_abandoned", "_abandoning", "_root", "attempt", "link", "live", "own_steps", "threads")
+    __slots__ = (
+        "_abandoned",
+        "_abandoning",
+        "_root",
+        "attempt",
+        "failed_steps",
+        "link",
+        "live",
+        "own_steps",
+        "threads",
+    )
 
     def __init__(self, attempt: Attempt, live: Live, link: Server) -> None:
         self.attempt = attempt
@@ -62,6 +73,8 @@ class Journal:
         self.own_steps: list[tuple[Scope, list[threading.Thread]]] = []
         # Bounds the plain steps that an async handler runs at once.
         self.threads: asyncio.Semaphore | None = None
+        # Each with what it raised.
+        self.failed_steps: list[tuple[BaseException, types_pb2.JournalPlace]] = []
         self._abandoned: list[str] = []
         self._abandoning: asyncio.Task[None] | None = None
 
@@ -72,6 +85,11 @@ class Journal:
     def close(self) -> None:
         """Breaks the cycle with its scope, so that a large input is freed now and not by the collector."""
         self._root = None
+        self.failed_steps.clear()
+
+    def note_failed_step(self, error: BaseException, place: types_pb2.JournalPlace) -> None:
+        self.failed_steps.append((error, place))
+        del self.failed_steps[:-_MAX_FAILED_STEPS]
 
     def scope(self) -> Scope:
         """The one that the caller is in."""
@@ -191,7 +209,8 @@ class Journal:
             response = await self.link.call_async(self.attempt, request)
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and isinstance(request, journal_pb2.WaitRequest):
-                self._cancelled_wait(request.request_id if work else "")
+                if replayed := await self._cancelled_wait(request):
+                    return replayed
             elif claim:
                 claim.give_back()
             raise
@@ -227,10 +246,21 @@ class Journal:
         finally:
             claim.give_back()
 
-    def _cancelled_wait(self, request_id: str) -> None:
-        if request_id and not self.attempt.has_ended:
-            self._abandoned.append(request_id)
-            asyncio.get_running_loop().call_later(_ABANDON_AFTER_S, self._start_abandoning)
+    async def _cancelled_wait(self, request: journal_pb2.WaitRequest) -> journal_pb2.WaitResponse | None:
+        """Returns the answer if an earlier attempt had it, and only a slow replay let a timer come first."""
+        if self.attempt.has_ended or self.attempt.cancelled:
+            return None
+        peek = journal_pb2.WaitRequest(peek=True)
+        peek.MergeFrom(request)
+        try:
+            response: journal_pb2.WaitResponse = await self.link.call_async(self.attempt, peek)
+        except RipienoError:
+            return None
+        if response.output_json or response.HasField("error"):
+            return response
+        self._abandoned.append(request.request_id)
+        asyncio.get_running_loop().call_later(_ABANDON_AFTER_S, self._start_abandoning)
+        return None
 
     def _start_abandoning(self) -> None:
         if self._abandoned and not self._abandoning:

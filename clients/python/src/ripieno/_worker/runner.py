@@ -174,7 +174,7 @@ class Runner:
         except BaseException as error:
             # Even SystemExit, or a CancelledError that the server did not cause, must get a result.
             await journal.let_steps_finish()
-            self._fail(attempt, failures.raised(error), error)
+            self._fail(attempt, failures.raised(error, journal.failed_steps), error)
         finally:
             self._forget(attempt)
             journal.close()
@@ -200,7 +200,7 @@ class Runner:
                         return
                 self._succeed(agent, attempt, output)
         except BaseException as error:
-            self._fail(attempt, failures.raised(error), error)
+            self._fail(attempt, failures.raised(error, journal.failed_steps if journal else []), error)
         finally:
             places.current.set(None)
             if journal and not attempt.on_loop:

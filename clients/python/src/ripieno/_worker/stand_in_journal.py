@@ -46,9 +46,11 @@ class JournalStandIn:
                 return journal_pb2.GetResultResponse(value_json=text)
             case journal_pb2.RecordResultRequest(place=place):
                 # As on the server, what is inside a step gives way to its result.
-                if not place.scope:
+                if not place.scope and not request.failed:
                     seen.results.append((place.key, _json.decode(request.value_json)))
                 return journal_pb2.RecordResultResponse()
+            case journal_pb2.WaitRequest(peek=True):
+                return journal_pb2.WaitResponse()
             case journal_pb2.WaitRequest():
                 response = self._wait(request, seen)
                 response.step = f"{attempt.assignment.step}:wait[{self._waits}]"

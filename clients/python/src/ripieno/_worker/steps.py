@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 from typing_extensions import Self
 
 from ripieno._errors import Cancelled
-from ripieno._worker import places
+from ripieno._worker import places, step_failures
 from ripieno._worker.activity import Kind
 from ripieno._worker.agent import is_async
 from ripieno._worker.journal import Journal
@@ -25,6 +26,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _THREADS_PER_ATTEMPT = 64
+_CANCEL_WITHIN_S = 5.0
 
 # Not the loop's executor, which has only a few threads, and which the interpreter waits for.
 _threads = Threads()
@@ -108,12 +110,19 @@ class _Step:
         with journal.working(Kind.STEP, self._outer):
             if attempt.assignment.has_results:
                 recorded = journal.link.call(attempt, GetResultRequest(place=self._place))
-                if recorded.value_json:
+                if recorded.failed:
+                    self._fail_again(recorded.value_json)
+                elif recorded.value_json:
                     return self._result.replayed(recorded.value_json)
-            with self._inside(), self._with_new_threads():
-                value = self._fn()
-                if inspect.isawaitable(value):
-                    value = asyncio.run(_awaited(value))
+            try:
+                with self._inside(), self._with_new_threads():
+                    value = self._fn()
+                    if inspect.isawaitable(value):
+                        value = asyncio.run(_awaited(value))
+            except Exception as error:
+                if request := self._failed(error, step_failures.describe(error)):
+                    journal.link.call(attempt, request)
+                raise
             text, value = self._result.first(value)
             journal.link.call(attempt, RecordResultRequest(place=self._place, value_json=text))
         if attempt.cancelled:
@@ -125,18 +134,46 @@ class _Step:
         async with journal.working_async(Kind.STEP, self._outer):
             if attempt.assignment.has_results:
                 recorded = await journal.link.call_async(attempt, GetResultRequest(place=self._place))
-                if recorded.value_json:
+                if recorded.failed:
+                    # The handler is to cancel it again. If it does not, its code has changed.
+                    await asyncio.sleep(2 * self._fail_again(recorded.value_json).after_s + _CANCEL_WITHIN_S)
+                elif recorded.value_json:
                     return self._result.replayed(recorded.value_json)
-            with self._inside():
-                value = self._fn() if is_async(self._fn) else await self._on_thread()
-                if inspect.isawaitable(value):
-                    value = await value
+            began = time.monotonic()
+            try:
+                with self._inside():
+                    value = self._fn() if is_async(self._fn) else await self._on_thread()
+                    if inspect.isawaitable(value):
+                        value = await value
+            except (Exception, asyncio.CancelledError) as error:
+                if isinstance(error, Exception):
+                    text = step_failures.describe(error)
+                else:
+                    text = step_failures.describe_cancellation(time.monotonic() - began)
+                if request := self._failed(error, text):
+                    await journal.link.call_async(attempt, request)
+                raise
             text, value = self._result.first(value)
             await journal.abandon_waits()
             await journal.link.call_async(attempt, RecordResultRequest(place=self._place, value_json=text))
         if attempt.cancelled:
             raise asyncio.CancelledError
         return value
+
+    def _failed(self, error: BaseException, text: str) -> RecordResultRequest | None:
+        """None if the attempt has ended, as that is no failure of the step's."""
+        if self._journal.attempt.has_ended or self._journal.attempt.cancelled:
+            return None
+        self._journal.note_failed_step(error, self._place)
+        return RecordResultRequest(place=self._place, value_json=text, failed=True)
+
+    def _fail_again(self, text: str) -> step_failures.Cancellation:
+        """Raises what the step raised, unless it was cancelled."""
+        failure = step_failures.rebuild(text)
+        if isinstance(failure, Exception):
+            self._journal.note_failed_step(failure, self._place)
+            raise failure
+        return failure
 
     @contextmanager
     def _inside(self) -> Iterator[None]:

@@ -336,6 +336,7 @@ class AttemptFailure(google.protobuf.message.Message):
     FATAL_FIELD_NUMBER: builtins.int
     CODE_FIELD_NUMBER: builtins.int
     TRACEBACK_FIELD_NUMBER: builtins.int
+    FAILED_RESULTS_FIELD_NUMBER: builtins.int
     message: builtins.str
     """The server keeps the first 16 KiB."""
     fatal: builtins.bool
@@ -346,6 +347,9 @@ class AttemptFailure(google.protobuf.message.Message):
     """
     traceback: builtins.str
     """For people. The server keeps the last 64 KiB."""
+    @property
+    def failed_results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[ripieno.v1.types_pb2.JournalPlace]:
+        """The failed results whose failures this one passes on. The next attempt runs those pieces again."""
     def __init__(
         self,
         *,
@@ -353,8 +357,9 @@ class AttemptFailure(google.protobuf.message.Message):
         fatal: builtins.bool = ...,
         code: builtins.str = ...,
         traceback: builtins.str = ...,
+        failed_results: collections.abc.Iterable[ripieno.v1.types_pb2.JournalPlace] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["code", b"code", "fatal", b"fatal", "message", b"message", "traceback", b"traceback"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["code", b"code", "failed_results", b"failed_results", "fatal", b"fatal", "message", b"message", "traceback", b"traceback"]) -> None: ...
 
 global___AttemptFailure = AttemptFailure
 

@@ -102,6 +102,8 @@ class Event(google.protobuf.message.Message):
       attempt.released                   `attempt`: its worker has handed it back, and another follows
       attempt.logged                     `attempt`; `output`, a list of lines
       result.recorded                    `attempt`; `text`, the result's name; `output`
+      result.failed                      likewise, with the failure as `output`
+      result.reused                      `attempt`: a result that was recorded beside other work is replayed
       budget.read                        `attempt`; `detail_json`, what was left
       memory.reused                      `attempt`; `memory`, without its value: an earlier attempt wrote it
       signal.taken                       by this wait, whose end follows

@@ -15,7 +15,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18ripieno/v1/journal.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16ripieno/v1/types.proto\";\n\x10GetResultRequest\x12\'\n\x05place\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\"\'\n\x11GetResultResponse\x12\x12\n\nvalue_json\x18\x01 \x01(\t\"R\n\x13RecordResultRequest\x12\'\n\x05place\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x12\n\nvalue_json\x18\x02 \x01(\t\"\x16\n\x14RecordResultResponse\"\x9e\x02\n\x0bWaitRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\'\n\x05place\x18\x02 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x10\n\x06signal\x18\x03 \x01(\tH\x00\x12*\n\x05sleep\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12/\n\x08question\x18\x05 \x01(\x0b\x32\x1b.ripieno.v1.QuestionRequestH\x00\x12/\n\x08\x61pproval\x18\x06 \x01(\x0b\x32\x1b.ripieno.v1.ApprovalRequestH\x00\x12*\n\x07timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.DurationB\x06\n\x04what\"4\n\x0fQuestionRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bschema_json\x18\x02 \x01(\t\"5\n\x0f\x41pprovalRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x14\n\x0c\x63ontent_json\x18\x02 \x01(\t\"S\n\x0cWaitResponse\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x13\n\x0boutput_json\x18\x02 \x01(\t\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x11.ripieno.v1.Error\"(\n\x12\x41\x62\x61ndonWaitRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\"\x15\n\x13\x41\x62\x61ndonWaitResponse\"D\n\x19GetRemainingBudgetRequest\x12\'\n\x05place\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\"B\n\x1aGetRemainingBudgetResponse\x12$\n\tremaining\x18\x01 \x01(\x0b\x32\x11.ripieno.v1.Limit\"#\n\x13GetSignalUrlRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"6\n\x14GetSignalUrlResponse\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x10\n\x08\x62\x61se_url\x18\x02 \x01(\t2\xf0\x03\n\x0eJournalService\x12H\n\tGetResult\x12\x1c.ripieno.v1.GetResultRequest\x1a\x1d.ripieno.v1.GetResultResponse\x12Q\n\x0cRecordResult\x12\x1f.ripieno.v1.RecordResultRequest\x1a .ripieno.v1.RecordResultResponse\x12\x39\n\x04Wait\x12\x17.ripieno.v1.WaitRequest\x1a\x18.ripieno.v1.WaitResponse\x12N\n\x0b\x41\x62\x61ndonWait\x12\x1e.ripieno.v1.AbandonWaitRequest\x1a\x1f.ripieno.v1.AbandonWaitResponse\x12\x63\n\x12GetRemainingBudget\x12%.ripieno.v1.GetRemainingBudgetRequest\x1a&.ripieno.v1.GetRemainingBudgetResponse\x12Q\n\x0cGetSignalUrl\x12\x1f.ripieno.v1.GetSignalUrlRequest\x1a .ripieno.v1.GetSignalUrlResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18ripieno/v1/journal.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16ripieno/v1/types.proto\";\n\x10GetResultRequest\x12\'\n\x05place\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\"7\n\x11GetResultResponse\x12\x12\n\nvalue_json\x18\x01 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x02 \x01(\x08\"b\n\x13RecordResultRequest\x12\'\n\x05place\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x12\n\nvalue_json\x18\x02 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x08\"\x16\n\x14RecordResultResponse\"\xac\x02\n\x0bWaitRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\'\n\x05place\x18\x02 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x10\n\x06signal\x18\x03 \x01(\tH\x00\x12*\n\x05sleep\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12/\n\x08question\x18\x05 \x01(\x0b\x32\x1b.ripieno.v1.QuestionRequestH\x00\x12/\n\x08\x61pproval\x18\x06 \x01(\x0b\x32\x1b.ripieno.v1.ApprovalRequestH\x00\x12*\n\x07timeout\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04peek\x18\x08 \x01(\x08\x42\x06\n\x04what\"4\n\x0fQuestionRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bschema_json\x18\x02 \x01(\t\"5\n\x0f\x41pprovalRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x14\n\x0c\x63ontent_json\x18\x02 \x01(\t\"S\n\x0cWaitResponse\x12\x0c\n\x04step\x18\x01 \x01(\t\x12\x13\n\x0boutput_json\x18\x02 \x01(\t\x12 \n\x05\x65rror\x18\x03 \x01(\x0b\x32\x11.ripieno.v1.Error\"(\n\x12\x41\x62\x61ndonWaitRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\"\x15\n\x13\x41\x62\x61ndonWaitResponse\"D\n\x19GetRemainingBudgetRequest\x12\'\n\x05place\x18\x01 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\"B\n\x1aGetRemainingBudgetResponse\x12$\n\tremaining\x18\x01 \x01(\x0b\x32\x11.ripieno.v1.Limit\"#\n\x13GetSignalUrlRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"6\n\x14GetSignalUrlResponse\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x10\n\x08\x62\x61se_url\x18\x02 \x01(\t2\xf0\x03\n\x0eJournalService\x12H\n\tGetResult\x12\x1c.ripieno.v1.GetResultRequest\x1a\x1d.ripieno.v1.GetResultResponse\x12Q\n\x0cRecordResult\x12\x1f.ripieno.v1.RecordResultRequest\x1a .ripieno.v1.RecordResultResponse\x12\x39\n\x04Wait\x12\x17.ripieno.v1.WaitRequest\x1a\x18.ripieno.v1.WaitResponse\x12N\n\x0b\x41\x62\x61ndonWait\x12\x1e.ripieno.v1.AbandonWaitRequest\x1a\x1f.ripieno.v1.AbandonWaitResponse\x12\x63\n\x12GetRemainingBudget\x12%.ripieno.v1.GetRemainingBudgetRequest\x1a&.ripieno.v1.GetRemainingBudgetResponse\x12Q\n\x0cGetSignalUrl\x12\x1f.ripieno.v1.GetSignalUrlRequest\x1a .ripieno.v1.GetSignalUrlResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,31 +25,31 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_GETRESULTREQUEST']._serialized_start=96
   _globals['_GETRESULTREQUEST']._serialized_end=155
   _globals['_GETRESULTRESPONSE']._serialized_start=157
-  _globals['_GETRESULTRESPONSE']._serialized_end=196
-  _globals['_RECORDRESULTREQUEST']._serialized_start=198
-  _globals['_RECORDRESULTREQUEST']._serialized_end=280
-  _globals['_RECORDRESULTRESPONSE']._serialized_start=282
-  _globals['_RECORDRESULTRESPONSE']._serialized_end=304
-  _globals['_WAITREQUEST']._serialized_start=307
-  _globals['_WAITREQUEST']._serialized_end=593
-  _globals['_QUESTIONREQUEST']._serialized_start=595
-  _globals['_QUESTIONREQUEST']._serialized_end=647
-  _globals['_APPROVALREQUEST']._serialized_start=649
-  _globals['_APPROVALREQUEST']._serialized_end=702
-  _globals['_WAITRESPONSE']._serialized_start=704
-  _globals['_WAITRESPONSE']._serialized_end=787
-  _globals['_ABANDONWAITREQUEST']._serialized_start=789
-  _globals['_ABANDONWAITREQUEST']._serialized_end=829
-  _globals['_ABANDONWAITRESPONSE']._serialized_start=831
-  _globals['_ABANDONWAITRESPONSE']._serialized_end=852
-  _globals['_GETREMAININGBUDGETREQUEST']._serialized_start=854
-  _globals['_GETREMAININGBUDGETREQUEST']._serialized_end=922
-  _globals['_GETREMAININGBUDGETRESPONSE']._serialized_start=924
-  _globals['_GETREMAININGBUDGETRESPONSE']._serialized_end=990
-  _globals['_GETSIGNALURLREQUEST']._serialized_start=992
-  _globals['_GETSIGNALURLREQUEST']._serialized_end=1027
-  _globals['_GETSIGNALURLRESPONSE']._serialized_start=1029
-  _globals['_GETSIGNALURLRESPONSE']._serialized_end=1083
-  _globals['_JOURNALSERVICE']._serialized_start=1086
-  _globals['_JOURNALSERVICE']._serialized_end=1582
+  _globals['_GETRESULTRESPONSE']._serialized_end=212
+  _globals['_RECORDRESULTREQUEST']._serialized_start=214
+  _globals['_RECORDRESULTREQUEST']._serialized_end=312
+  _globals['_RECORDRESULTRESPONSE']._serialized_start=314
+  _globals['_RECORDRESULTRESPONSE']._serialized_end=336
+  _globals['_WAITREQUEST']._serialized_start=339
+  _globals['_WAITREQUEST']._serialized_end=639
+  _globals['_QUESTIONREQUEST']._serialized_start=641
+  _globals['_QUESTIONREQUEST']._serialized_end=693
+  _globals['_APPROVALREQUEST']._serialized_start=695
+  _globals['_APPROVALREQUEST']._serialized_end=748
+  _globals['_WAITRESPONSE']._serialized_start=750
+  _globals['_WAITRESPONSE']._serialized_end=833
+  _globals['_ABANDONWAITREQUEST']._serialized_start=835
+  _globals['_ABANDONWAITREQUEST']._serialized_end=875
+  _globals['_ABANDONWAITRESPONSE']._serialized_start=877
+  _globals['_ABANDONWAITRESPONSE']._serialized_end=898
+  _globals['_GETREMAININGBUDGETREQUEST']._serialized_start=900
+  _globals['_GETREMAININGBUDGETREQUEST']._serialized_end=968
+  _globals['_GETREMAININGBUDGETRESPONSE']._serialized_start=970
+  _globals['_GETREMAININGBUDGETRESPONSE']._serialized_end=1036
+  _globals['_GETSIGNALURLREQUEST']._serialized_start=1038
+  _globals['_GETSIGNALURLREQUEST']._serialized_end=1073
+  _globals['_GETSIGNALURLRESPONSE']._serialized_start=1075
+  _globals['_GETSIGNALURLRESPONSE']._serialized_end=1129
+  _globals['_JOURNALSERVICE']._serialized_start=1132
+  _globals['_JOURNALSERVICE']._serialized_end=1628
 # @@protoc_insertion_point(module_scope)

@@ -39,14 +39,18 @@ class GetResultResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     VALUE_JSON_FIELD_NUMBER: builtins.int
+    FAILED_FIELD_NUMBER: builtins.int
     value_json: builtins.str
     """Empty if nothing is recorded."""
+    failed: builtins.bool
+    """As in `RecordResultRequest`."""
     def __init__(
         self,
         *,
         value_json: builtins.str = ...,
+        failed: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["value_json", b"value_json"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["failed", b"failed", "value_json", b"value_json"]) -> None: ...
 
 global___GetResultResponse = GetResultResponse
 
@@ -56,19 +60,25 @@ class RecordResultRequest(google.protobuf.message.Message):
 
     PLACE_FIELD_NUMBER: builtins.int
     VALUE_JSON_FIELD_NUMBER: builtins.int
+    FAILED_FIELD_NUMBER: builtins.int
     @property
     def place(self) -> ripieno.v1.types_pb2.JournalPlace:
         """With `key` and `occurrence`. What was recorded inside it is no longer needed, and leaves the journal."""
     value_json: builtins.str
     """Required."""
+    failed: builtins.bool
+    """The piece failed, and the value says how, in the worker's own form. A later attempt is told of that
+    only if the handler went on to an effect, a wait or another result. What is inside it is kept.
+    """
     def __init__(
         self,
         *,
         place: ripieno.v1.types_pb2.JournalPlace | None = ...,
         value_json: builtins.str = ...,
+        failed: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["place", b"place"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["place", b"place", "value_json", b"value_json"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["failed", b"failed", "place", b"place", "value_json", b"value_json"]) -> None: ...
 
 global___RecordResultRequest = RecordResultRequest
 
@@ -93,6 +103,7 @@ class WaitRequest(google.protobuf.message.Message):
     QUESTION_FIELD_NUMBER: builtins.int
     APPROVAL_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
+    PEEK_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Required: up to 64 bytes, chosen at random. The same id again is the same wait."""
     @property
@@ -111,6 +122,12 @@ class WaitRequest(google.protobuf.message.Message):
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """Absent waits for ever. Not for `sleep`."""
+    peek: builtins.bool
+    """Makes the wait if it is new, and returns at once: with the outcome if the wait had ended before this
+    attempt began, and otherwise with neither output nor error. A worker sends the request again with
+    this when its handler cancels a wait. If there is an outcome, the cancellation only came of a slow
+    replay, and the handler gets the outcome in its place.
+    """
     def __init__(
         self,
         *,
@@ -121,9 +138,10 @@ class WaitRequest(google.protobuf.message.Message):
         question: global___QuestionRequest | None = ...,
         approval: global___ApprovalRequest | None = ...,
         timeout: google.protobuf.duration_pb2.Duration | None = ...,
+        peek: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["approval", b"approval", "place", b"place", "question", b"question", "signal", b"signal", "sleep", b"sleep", "timeout", b"timeout", "what", b"what"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["approval", b"approval", "place", b"place", "question", b"question", "request_id", b"request_id", "signal", b"signal", "sleep", b"sleep", "timeout", b"timeout", "what", b"what"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["approval", b"approval", "peek", b"peek", "place", b"place", "question", b"question", "request_id", b"request_id", "signal", b"signal", "sleep", b"sleep", "timeout", b"timeout", "what", b"what"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["what", b"what"]) -> typing_extensions.Literal["signal", "sleep", "question", "approval"] | None: ...
 
 global___WaitRequest = WaitRequest
@@ -198,7 +216,7 @@ class AbandonWaitRequest(google.protobuf.message.Message):
 
     REQUEST_ID_FIELD_NUMBER: builtins.int
     request_id: builtins.str
-    """That of the wait, which the server may have yet to receive."""
+    """That of a wait which the server has: see `WaitRequest.peek`."""
     def __init__(
         self,
         *,

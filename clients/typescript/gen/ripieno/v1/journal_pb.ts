@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/journal.proto.
  */
 export const file_ripieno_v1_journal: GenFile = /*@__PURE__*/
-  fileDesc("ChhyaXBpZW5vL3YxL2pvdXJuYWwucHJvdG8SCnJpcGllbm8udjEiOwoQR2V0UmVzdWx0UmVxdWVzdBInCgVwbGFjZRgBIAEoCzIYLnJpcGllbm8udjEuSm91cm5hbFBsYWNlIicKEUdldFJlc3VsdFJlc3BvbnNlEhIKCnZhbHVlX2pzb24YASABKAkiUgoTUmVjb3JkUmVzdWx0UmVxdWVzdBInCgVwbGFjZRgBIAEoCzIYLnJpcGllbm8udjEuSm91cm5hbFBsYWNlEhIKCnZhbHVlX2pzb24YAiABKAkiFgoUUmVjb3JkUmVzdWx0UmVzcG9uc2UingIKC1dhaXRSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSJwoFcGxhY2UYAiABKAsyGC5yaXBpZW5vLnYxLkpvdXJuYWxQbGFjZRIQCgZzaWduYWwYAyABKAlIABIqCgVzbGVlcBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEi8KCHF1ZXN0aW9uGAUgASgLMhsucmlwaWVuby52MS5RdWVzdGlvblJlcXVlc3RIABIvCghhcHByb3ZhbBgGIAEoCzIbLnJpcGllbm8udjEuQXBwcm92YWxSZXF1ZXN0SAASKgoHdGltZW91dBgHIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkIGCgR3aGF0IjQKD1F1ZXN0aW9uUmVxdWVzdBIMCgR0ZXh0GAEgASgJEhMKC3NjaGVtYV9qc29uGAIgASgJIjUKD0FwcHJvdmFsUmVxdWVzdBIMCgR0ZXh0GAEgASgJEhQKDGNvbnRlbnRfanNvbhgCIAEoCSJTCgxXYWl0UmVzcG9uc2USDAoEc3RlcBgBIAEoCRITCgtvdXRwdXRfanNvbhgCIAEoCRIgCgVlcnJvchgDIAEoCzIRLnJpcGllbm8udjEuRXJyb3IiKAoSQWJhbmRvbldhaXRSZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkiFQoTQWJhbmRvbldhaXRSZXNwb25zZSJEChlHZXRSZW1haW5pbmdCdWRnZXRSZXF1ZXN0EicKBXBsYWNlGAEgASgLMhgucmlwaWVuby52MS5Kb3VybmFsUGxhY2UiQgoaR2V0UmVtYWluaW5nQnVkZ2V0UmVzcG9uc2USJAoJcmVtYWluaW5nGAEgASgLMhEucmlwaWVuby52MS5MaW1pdCIjChNHZXRTaWduYWxVcmxSZXF1ZXN0EgwKBG5hbWUYASABKAkiNgoUR2V0U2lnbmFsVXJsUmVzcG9uc2USDAoEcGF0aBgBIAEoCRIQCghiYXNlX3VybBgCIAEoCTLwAwoOSm91cm5hbFNlcnZpY2USSAoJR2V0UmVzdWx0EhwucmlwaWVuby52MS5HZXRSZXN1bHRSZXF1ZXN0Gh0ucmlwaWVuby52MS5HZXRSZXN1bHRSZXNwb25zZRJRCgxSZWNvcmRSZXN1bHQSHy5yaXBpZW5vLnYxLlJlY29yZFJlc3VsdFJlcXVlc3QaIC5yaXBpZW5vLnYxLlJlY29yZFJlc3VsdFJlc3BvbnNlEjkKBFdhaXQSFy5yaXBpZW5vLnYxLldhaXRSZXF1ZXN0GhgucmlwaWVuby52MS5XYWl0UmVzcG9uc2USTgoLQWJhbmRvbldhaXQSHi5yaXBpZW5vLnYxLkFiYW5kb25XYWl0UmVxdWVzdBofLnJpcGllbm8udjEuQWJhbmRvbldhaXRSZXNwb25zZRJjChJHZXRSZW1haW5pbmdCdWRnZXQSJS5yaXBpZW5vLnYxLkdldFJlbWFpbmluZ0J1ZGdldFJlcXVlc3QaJi5yaXBpZW5vLnYxLkdldFJlbWFpbmluZ0J1ZGdldFJlc3BvbnNlElEKDEdldFNpZ25hbFVybBIfLnJpcGllbm8udjEuR2V0U2lnbmFsVXJsUmVxdWVzdBogLnJpcGllbm8udjEuR2V0U2lnbmFsVXJsUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_ripieno_v1_types]);
+  fileDesc("ChhyaXBpZW5vL3YxL2pvdXJuYWwucHJvdG8SCnJpcGllbm8udjEiOwoQR2V0UmVzdWx0UmVxdWVzdBInCgVwbGFjZRgBIAEoCzIYLnJpcGllbm8udjEuSm91cm5hbFBsYWNlIjcKEUdldFJlc3VsdFJlc3BvbnNlEhIKCnZhbHVlX2pzb24YASABKAkSDgoGZmFpbGVkGAIgASgIImIKE1JlY29yZFJlc3VsdFJlcXVlc3QSJwoFcGxhY2UYASABKAsyGC5yaXBpZW5vLnYxLkpvdXJuYWxQbGFjZRISCgp2YWx1ZV9qc29uGAIgASgJEg4KBmZhaWxlZBgDIAEoCCIWChRSZWNvcmRSZXN1bHRSZXNwb25zZSKsAgoLV2FpdFJlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRInCgVwbGFjZRgCIAEoCzIYLnJpcGllbm8udjEuSm91cm5hbFBsYWNlEhAKBnNpZ25hbBgDIAEoCUgAEioKBXNsZWVwGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uSAASLwoIcXVlc3Rpb24YBSABKAsyGy5yaXBpZW5vLnYxLlF1ZXN0aW9uUmVxdWVzdEgAEi8KCGFwcHJvdmFsGAYgASgLMhsucmlwaWVuby52MS5BcHByb3ZhbFJlcXVlc3RIABIqCgd0aW1lb3V0GAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgwKBHBlZWsYCCABKAhCBgoEd2hhdCI0Cg9RdWVzdGlvblJlcXVlc3QSDAoEdGV4dBgBIAEoCRITCgtzY2hlbWFfanNvbhgCIAEoCSI1Cg9BcHByb3ZhbFJlcXVlc3QSDAoEdGV4dBgBIAEoCRIUCgxjb250ZW50X2pzb24YAiABKAkiUwoMV2FpdFJlc3BvbnNlEgwKBHN0ZXAYASABKAkSEwoLb3V0cHV0X2pzb24YAiABKAkSIAoFZXJyb3IYAyABKAsyES5yaXBpZW5vLnYxLkVycm9yIigKEkFiYW5kb25XYWl0UmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJIhUKE0FiYW5kb25XYWl0UmVzcG9uc2UiRAoZR2V0UmVtYWluaW5nQnVkZ2V0UmVxdWVzdBInCgVwbGFjZRgBIAEoCzIYLnJpcGllbm8udjEuSm91cm5hbFBsYWNlIkIKGkdldFJlbWFpbmluZ0J1ZGdldFJlc3BvbnNlEiQKCXJlbWFpbmluZxgBIAEoCzIRLnJpcGllbm8udjEuTGltaXQiIwoTR2V0U2lnbmFsVXJsUmVxdWVzdBIMCgRuYW1lGAEgASgJIjYKFEdldFNpZ25hbFVybFJlc3BvbnNlEgwKBHBhdGgYASABKAkSEAoIYmFzZV91cmwYAiABKAky8AMKDkpvdXJuYWxTZXJ2aWNlEkgKCUdldFJlc3VsdBIcLnJpcGllbm8udjEuR2V0UmVzdWx0UmVxdWVzdBodLnJpcGllbm8udjEuR2V0UmVzdWx0UmVzcG9uc2USUQoMUmVjb3JkUmVzdWx0Eh8ucmlwaWVuby52MS5SZWNvcmRSZXN1bHRSZXF1ZXN0GiAucmlwaWVuby52MS5SZWNvcmRSZXN1bHRSZXNwb25zZRI5CgRXYWl0EhcucmlwaWVuby52MS5XYWl0UmVxdWVzdBoYLnJpcGllbm8udjEuV2FpdFJlc3BvbnNlEk4KC0FiYW5kb25XYWl0Eh4ucmlwaWVuby52MS5BYmFuZG9uV2FpdFJlcXVlc3QaHy5yaXBpZW5vLnYxLkFiYW5kb25XYWl0UmVzcG9uc2USYwoSR2V0UmVtYWluaW5nQnVkZ2V0EiUucmlwaWVuby52MS5HZXRSZW1haW5pbmdCdWRnZXRSZXF1ZXN0GiYucmlwaWVuby52MS5HZXRSZW1haW5pbmdCdWRnZXRSZXNwb25zZRJRCgxHZXRTaWduYWxVcmwSHy5yaXBpZW5vLnYxLkdldFNpZ25hbFVybFJlcXVlc3QaIC5yaXBpZW5vLnYxLkdldFNpZ25hbFVybFJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_duration, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.GetResultRequest
@@ -45,6 +45,13 @@ export type GetResultResponse = Message<"ripieno.v1.GetResultResponse"> & {
    * @generated from field: string value_json = 1;
    */
   valueJson: string;
+
+  /**
+   * As in `RecordResultRequest`.
+   *
+   * @generated from field: bool failed = 2;
+   */
+  failed: boolean;
 };
 
 /**
@@ -71,6 +78,14 @@ export type RecordResultRequest = Message<"ripieno.v1.RecordResultRequest"> & {
    * @generated from field: string value_json = 2;
    */
   valueJson: string;
+
+  /**
+   * The piece failed, and the value says how, in the worker's own form. A later attempt is told of that
+   * only if the handler went on to an effect, a wait or another result. What is inside it is kept.
+   *
+   * @generated from field: bool failed = 3;
+   */
+  failed: boolean;
 };
 
 /**
@@ -152,6 +167,16 @@ export type WaitRequest = Message<"ripieno.v1.WaitRequest"> & {
    * @generated from field: google.protobuf.Duration timeout = 7;
    */
   timeout?: Duration | undefined;
+
+  /**
+   * Makes the wait if it is new, and returns at once: with the outcome if the wait had ended before this
+   * attempt began, and otherwise with neither output nor error. A worker sends the request again with
+   * this when its handler cancels a wait. If there is an outcome, the cancellation only came of a slow
+   * replay, and the handler gets the outcome in its place.
+   *
+   * @generated from field: bool peek = 8;
+   */
+  peek: boolean;
 };
 
 /**
@@ -247,7 +272,7 @@ export const WaitResponseSchema: GenMessage<WaitResponse> = /*@__PURE__*/
  */
 export type AbandonWaitRequest = Message<"ripieno.v1.AbandonWaitRequest"> & {
   /**
-   * That of the wait, which the server may have yet to receive.
+   * That of a wait which the server has: see `WaitRequest.peek`.
    *
    * @generated from field: string request_id = 1;
    */

@@ -90,9 +90,8 @@ pub enum EventData {
         /// Set if the input did not fit the worker's schema, and the job goes on to workers that have another.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         reroute: Option<Box<Reroute>>,
-        /// The children whose failures it passed on.
         #[serde(default, skip_serializing_if = "is_default")]
-        causes: Vec<FrameId>,
+        causes: Box<Causes>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         evidence: Option<Box<Evidence>>,
     },
@@ -107,6 +106,10 @@ pub enum EventData {
         lines: Payload,
     },
     Recorded(Box<StepResult>),
+    ResultReused {
+        attempt: AttemptRef,
+        place: Box<EntryPlace>,
+    },
     BudgetRead {
         attempt: AttemptRef,
         place: Box<EntryPlace>,
@@ -213,7 +216,7 @@ impl EventData {
     pub fn acting(&self) -> Option<AttemptRef> {
         match self {
             EventData::Recorded(result) => Some(result.attempt),
-            EventData::BudgetRead { attempt, .. } => Some(*attempt),
+            EventData::ResultReused { attempt, .. } | EventData::BudgetRead { attempt, .. } => Some(*attempt),
             EventData::Wrote(entry) | EventData::WriteReused(entry) | EventData::Read(entry) => entry.attempt,
             EventData::CallStarted(call) | EventData::CallEnded(call, _) | EventData::CallReused(call) => call.attempt,
             _ => None,
@@ -248,6 +251,7 @@ impl EventData {
             | EventData::Adopted { .. }
             | EventData::Extended { .. }
             | EventData::Released { .. }
+            | EventData::ResultReused { .. }
             | EventData::BudgetRead { .. }
             | EventData::JournalDropped(_)
             | EventData::Abandoned(_)

@@ -125,6 +125,19 @@ pub struct StepResult {
     /// A JSON string.
     pub name: Payload,
     pub value: Payload,
+    /// The value says how it failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: bool,
+}
+
+/// The failures that an attempt's own failure passed on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Causes {
+    #[serde(skip_serializing_if = "is_default")]
+    pub children: Vec<FrameId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub results: Vec<EntryPlace>,
 }
 
 /// What a worker knew of a failure. Both are JSON strings.
@@ -434,6 +447,9 @@ pub struct Settlement {
     pub estimated: bool,
     pub latency_ms: u64,
     pub model_version: Name,
+    /// Of the provider's refusal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
 }

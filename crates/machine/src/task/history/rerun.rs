@@ -97,12 +97,18 @@ impl TaskHistory {
         ]))
     }
 
+    /// The frames that ask a person, as a step or for a handler, and all that those are inside.
+    fn asking(&self) -> HashSet<FrameId> {
+        let task = &self.task;
+        let asks = |id: &FrameId| {
+            task[*id].question().is_some() || task.planned_op(*id).is_some_and(|op| matches!(op.kind, Kind::Wait(_)))
+        };
+        (0..task.frames.len() as u32).map(FrameId).filter(asks).flat_map(|id| task.outwards(id)).collect()
+    }
+
     /// Whether the step asks a person, or follows from one that does. Its output would stand in for their answer.
     fn rests_on_person(&self, target: FrameId) -> bool {
-        let task = &self.task;
-        let frames = (0..task.frames.len() as u32).map(FrameId);
-        let waits = frames.filter(|&id| task.planned_op(id).is_some_and(|op| matches!(op.kind, Kind::Wait(_))));
-        let asking: HashSet<FrameId> = waits.flat_map(|id| task.outwards(id)).collect();
+        let (task, asking) = (&self.task, self.asking());
         let follows_one = |id: FrameId| {
             let Some((parent, flow)) = task[id].parent.and_then(|it| Some((it, flows::of(task.op(it))?))) else {
                 return false;
@@ -156,7 +162,7 @@ impl TaskHistory {
                 .error(format!("step {step:?} is not in the plan, as an agent asked for it; fork from {sender:?}")));
         }
         let (following, mut frames, mut unvisited) = (self.following(target), Vec::new(), vec![(FrameId::ROOT, false)]);
-        let mut given_earlier = Vec::new();
+        let (mut given_earlier, asking) = (Vec::new(), if asks_again { self.asking() } else { HashSet::new() });
         while let Some((id, is_rerun)) = unvisited.pop() {
             let (frame, is_rerun) = (&self.task[id], is_rerun || following.contains(&id));
             if frame.job.is_none() {
@@ -169,7 +175,7 @@ impl TaskHistory {
             }
             // One that was skipped or refused never had its terms worked out.
             let Some(parent) = frame.parent.filter(|_| !frame.passed || frame.input.is_some()) else { continue };
-            if asks_again && matches!(self.task.op(id).kind, Kind::Wait(_)) {
+            if asking.contains(&id) {
                 continue;
             }
             let (input, agent) = (self.input(id), frame.agent());

@@ -3,7 +3,7 @@
 use ripieno_core::{Code, Digest, FrameId, Limit, Payload};
 
 use super::{ChildRecord, EntryPlace, Journal, Record, Stamp, results::BUDGET};
-use crate::task::{AttemptRef, Call, Claim, Event, MemoryEntry, StepResult, Task};
+use crate::task::{AttemptRef, Awaits, Call, Causes, Claim, Event, MemoryEntry, Outcome, Settlement, StepResult, Task};
 
 impl Task {
     fn journal_at(&mut self, job: FrameId, event: &Event) -> Option<(&mut Journal, Stamp)> {
@@ -15,7 +15,8 @@ impl Task {
     /// An attempt has opened a child, or asked for one that an earlier attempt opened.
     pub(in crate::task) fn claim_child(&mut self, id: FrameId, claim: &Claim, event: &Event) -> Option<()> {
         let frame = self.frames.get_mut(id.0 as usize)?;
-        let (job, is_awaited) = (frame.parent?, frame.is_open() && !frame.is_sent());
+        let (job, is_sent) = (frame.parent?, frame.is_sent());
+        let is_awaited = frame.is_open() && !is_sent;
         let call = frame.extras.as_mut()?.child_call.as_mut()?;
         call.claim = claim.clone();
         let (entry, is_effect) = (call.entry(), call.kind.is_effect());
@@ -23,7 +24,8 @@ impl Task {
         if journal.child(&entry).is_some_and(|child| child.frame == id && !(is_awaited && child.ended.is_some())) {
             journal.claim(&entry, at);
         } else {
-            journal.put(&entry, Record::Child(ChildRecord { frame: id, is_effect, ended: None, is_due: false }), at);
+            let ended = is_sent.then_some(at.sequence);
+            journal.put(&entry, Record::Child(ChildRecord { frame: id, is_effect, ended, is_due: false }), at);
         }
         journal.current.child_calls.insert(claim.id.clone(), entry);
         journal.current.awaited.extend(is_awaited.then_some(id));
@@ -33,9 +35,10 @@ impl Task {
 
     pub(in crate::task) fn child_ended(&mut self, id: FrameId, sequence: u64) -> Option<()> {
         let (job, entry) = (self[id].parent?, self[id].child_call()?.entry());
+        let (took, is_sent) = (self.time.since(self[id].opened), self[id].is_sent());
         let journal = self.frames[job.0 as usize].job.as_mut()?.journal.as_deref_mut()?;
-        if let Some(child) = journal.child_mut(&entry).filter(|child| child.frame == id) {
-            child.ended = Some(sequence);
+        if !is_sent {
+            journal.end_child(&entry, id, sequence, took);
         }
         if journal.current.awaited.remove(&id) {
             journal.current.activity = sequence;
@@ -57,11 +60,11 @@ impl Task {
     }
 
     /// The job may have succeeded meanwhile, and so have no journal.
-    pub(in crate::task) fn call_ended(&mut self, call: &Call, reply: Option<&Payload>, event: &Event) -> Option<()> {
+    pub(in crate::task) fn call_ended(&mut self, call: &Call, settlement: &Settlement, event: &Event) -> Option<()> {
         let frame = call.attempt?.frame;
         let running = self[frame].job.as_ref().filter(|job| job.journal.is_some())?.attempts;
         let (journal, at) = self.journal_at(frame, event)?;
-        journal.end_call(&call.id, reply, running, at);
+        journal.end_call(&call.id, &event.message.as_ref()?.payload, settlement, running, at);
         Some(())
     }
 
@@ -70,9 +73,37 @@ impl Task {
         self.output_bytes += result.value.size;
         let (journal, at) = self.journal_at(result.attempt.frame, event)?;
         let entry = Journal::locate(Some(journal), &result.place, Digest::default());
-        journal.close_scope(&result.inner_scope);
-        journal.put(&entry, Record::Result(result.value.reference()), at);
+        if !result.failed {
+            journal.close_scope(&result.inner_scope);
+        }
+        journal.put(&entry, Record::Result { value: result.value.reference(), failed: result.failed }, at);
         journal.has_results = true;
+        Some(())
+    }
+
+    pub(in crate::task) fn result_reused(
+        &mut self,
+        attempt: AttemptRef,
+        place: &EntryPlace,
+        event: &Event,
+    ) -> Option<()> {
+        let (journal, at) = self.journal_at(attempt.frame, event)?;
+        journal.claim(&Journal::locate(Some(journal), place, Digest::default()), at);
+        Some(())
+    }
+
+    /// The signals that its waits have taken are unread again, as their senders will not repeat them.
+    pub(in crate::task) fn drop_journal(&mut self, job: FrameId) -> Option<()> {
+        let journal = self.frames.get_mut(job.0 as usize)?.job.as_mut()?.journal.take()?;
+        let mut children: Vec<_> = journal.children().map(|child| (child.ended, child.frame)).collect();
+        children.sort();
+        for (_, id) in children.into_iter().rev() {
+            let frame = &self.frames[id.0 as usize];
+            let taken = frame.outcome().and_then(Outcome::output).filter(|_| !frame.is_abandoned());
+            if let (Some(Awaits::Signal(name)), Some(value)) = (frame.awaits(), taken) {
+                self.inbox.put_back(name, value);
+            }
+        }
         Some(())
     }
 
@@ -132,13 +163,7 @@ impl Task {
         Some(())
     }
 
-    pub(in crate::task) fn attempt_failed(
-        &mut self,
-        attempt: AttemptRef,
-        code: Code,
-        causes: &[FrameId],
-        revises: bool,
-    ) {
+    pub(in crate::task) fn attempt_failed(&mut self, attempt: AttemptRef, code: Code, causes: &Causes, revises: bool) {
         let job = attempt.frame.0 as usize;
         let Some(mut journal) = self.frames[job].job.as_mut().and_then(|job| job.journal.take()) else { return };
         journal.rewind(attempt.number, code, causes, &self.frames);

@@ -47,8 +47,13 @@ impl Task {
             return Replay::Hold;
         }
         let asked = format!("{} with {}", describe(kind, &request.target), shorten(request.shown().text(), 300));
-        let recorded = self[child.frame].child_call().map(|call| describe(call.kind, &self.target(child.frame)));
-        let recorded = format!("{}, which is step {:?}", recorded.unwrap_or_default(), self[child.frame].step);
+        let frame = &self[child.frame];
+        let kind = frame.child_call().map(|call| describe(call.kind, &self.target(child.frame))).unwrap_or_default();
+        let shown = frame.question().map(|question| &question.text).or(frame.input.as_ref());
+        // It is not worth a read of the store, as the step's name leads to it.
+        let shown = shown.and_then(|payload| self.contents.as_ref()?.resident(&payload.digest));
+        let shown = shown.map(|json| format!(" with {}", shorten(json.text(), 300))).unwrap_or_default();
+        let recorded = format!("{kind}{shown}, which is step {:?}", frame.step);
         Replay::Diverged(self.diverged(attempt, &asked, &recorded))
     }
 
@@ -77,7 +82,7 @@ impl Task {
         Code::Diverged.error(format!(
             "attempt {} asked for {asked}, but did not ask for what an earlier attempt did next: {recorded}. It was \
              stopped so that nothing is done twice. Its code has changed, or a request depends on the time, on chance \
-             or on outside data: put that in a named step, or give the request a key. `ripieno task resume {}` tries \
+             or on outside data: new code can get such values in a named step, or give a call a key. `ripieno task resume {}` tries \
              again, and with --fresh it drops the record and repeats the step's effects",
             attempt.number, self.id
         ))

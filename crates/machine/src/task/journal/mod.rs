@@ -7,6 +7,7 @@
 mod apply;
 mod divergence;
 mod memory;
+mod order;
 mod place;
 mod results;
 mod rewind;
@@ -19,15 +20,17 @@ use std::{
     time::Duration,
 };
 
-use ripieno_core::{CallId, Digest, FrameId, Layer, Limit, Name, Payload, Time};
+pub use results::RecordedResult;
+use ripieno_core::{CallId, Code, Digest, FrameId, Layer, Limit, Name, Payload, Time};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     divergence::Replay,
     memory::{Journaled, WriteReplay},
+    order::Outstanding,
     place::{EntryPlace, JournalPlace},
 };
-use super::{MemoryEntry, Version};
+use super::{MemoryEntry, Settlement, Version};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
@@ -35,6 +38,8 @@ pub struct Journal {
     scopes: BTreeMap<Name, Scope>,
     /// The model calls in flight, each with the entry that its reply will be.
     calls: HashMap<CallId, OpenCall>,
+    /// What `order.rs` waits for the running attempt to ask for, by [`Entry::asked`].
+    overlapping: BTreeMap<u64, Duration>,
     /// Replies to attempts before this one come too late, as the journal was rewound.
     trusted_from: u32,
     /// The last durable entry at the time of the handler's last error.
@@ -74,6 +79,8 @@ pub struct Entry {
     sequence: u64,
     /// How far into its attempt that was.
     offset: Duration,
+    /// How long its answer took.
+    took: Duration,
     /// What led to it has been dropped, so a later attempt need not ask for it.
     pub is_optional: bool,
     pub record: Record,
@@ -87,7 +94,16 @@ pub enum Record {
         reply: Payload,
         started: u64,
     },
-    Result(Payload),
+    /// The provider refused a model call, or failed. Only a later attempt is told.
+    Refusal {
+        message: Payload,
+        status: Option<u16>,
+        attempt: u32,
+    },
+    Result {
+        value: Payload,
+        failed: bool,
+    },
     Budget(Limit),
     Read(Box<MemoryEntry>),
     /// Unless something `is_built_on` it, it stands only while it is the key's newest version.
@@ -107,7 +123,7 @@ pub struct ChildRecord {
     pub frame: FrameId,
     /// A wait for a signal or a time is none.
     pub is_effect: bool,
-    /// The sequence number of its end.
+    /// The sequence number at which it answered the handler. A message that nobody waits for does so at once.
     pub ended: Option<u64>,
     /// It failed, and the next attempt is to try it again rather than be told of the failure.
     pub is_due: bool,
@@ -118,6 +134,7 @@ struct OpenCall {
     entry: EntryId,
     attempt: u32,
     started: u64,
+    time: Time,
 }
 
 /// Hands out the lowest number that is not in use.
@@ -181,9 +198,13 @@ impl Journal {
         if let Record::Child(child) = &self.get(id)?.record { Some(child) } else { None }
     }
 
-    pub fn child_mut(&mut self, id: &EntryId) -> Option<&mut ChildRecord> {
-        let entry = self.scopes.get_mut(&id.scope)?.entries.get_mut(&id.occurrence)?;
-        if let Record::Child(child) = &mut entry.record { Some(child) } else { None }
+    pub fn end_child(&mut self, id: &EntryId, frame: FrameId, sequence: u64, took: Duration) {
+        if let Some(entry) = self.scopes.get_mut(&id.scope).and_then(|scope| scope.entries.get_mut(&id.occurrence))
+            && let Record::Child(child) = &mut entry.record
+            && child.frame == frame
+        {
+            (child.ended, entry.took) = (Some(sequence), took);
+        }
     }
 
     /// The running attempt has asked for the entry, which need not exist yet.
@@ -197,6 +218,7 @@ impl Journal {
         if let Some(entry) = scope.entries.get_mut(&id.occurrence) {
             entry.is_optional = false;
             scope.unclaimed.remove(&entry.sequence);
+            self.overlapping.remove(&entry.asked());
             self.current.replayed = at.time;
         }
     }
@@ -204,7 +226,7 @@ impl Journal {
     /// Claims the entry, and gives it this record in place of any other.
     pub fn put(&mut self, id: &EntryId, record: Record, at: Stamp) {
         self.claim(id, at);
-        self.insert(id, record, at);
+        self.insert(id, record, at, Duration::ZERO);
     }
 
     /// Claims the entry, and gives it this record unless it has one.
@@ -212,8 +234,9 @@ impl Journal {
         if self.get(id).is_some() { self.claim(id, at) } else { self.put(id, record, at) }
     }
 
-    fn insert(&mut self, id: &EntryId, record: Record, at: Stamp) {
-        let entry = Entry { sequence: at.sequence, offset: at.time.since(at.assigned), is_optional: false, record };
+    fn insert(&mut self, id: &EntryId, record: Record, at: Stamp, took: Duration) {
+        let entry =
+            Entry { sequence: at.sequence, offset: at.time.since(at.assigned), took, is_optional: false, record };
         self.scopes.entry(id.scope.clone()).or_default().entries.insert(id.occurrence, entry);
     }
 
@@ -226,40 +249,48 @@ impl Journal {
     /// For a piece of the handler whose result is recorded, and which will not run again.
     pub fn close_scope(&mut self, scope: &str) {
         for name in self.inside(scope).map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            self.scopes.remove(&name);
+            for entry in self.scopes.remove(&name).into_iter().flat_map(|scope| scope.entries.into_values()) {
+                self.overlapping.remove(&entry.asked());
+            }
         }
     }
 
     pub fn start_call(&mut self, call: &CallId, attempt: u32, entry: EntryId, at: Stamp) {
         self.claim(&entry, at);
         self.current.calls += 1;
-        self.calls.insert(call.clone(), OpenCall { entry, attempt, started: at.sequence });
+        self.calls.insert(call.clone(), OpenCall { entry, attempt, started: at.sequence, time: at.time });
     }
 
     /// `running` is the number of the job's last attempt, which need not be the one that made the call.
-    pub fn end_call(&mut self, call: &CallId, reply: Option<&Payload>, running: u32, at: Stamp) {
-        let Some(OpenCall { entry, attempt, started }) = self.calls.remove(call) else { return };
+    pub fn end_call(&mut self, call: &CallId, reply: &Payload, settlement: &Settlement, running: u32, at: Stamp) {
+        let Some(OpenCall { entry, attempt, started, time }) = self.calls.remove(call) else { return };
         if attempt == running {
             self.current.calls = self.current.calls.saturating_sub(1);
             self.current.activity = at.sequence;
         }
-        match reply {
-            Some(reply) if reply.withheld => self.has_gaps = true,
-            Some(reply) => {
+        let took = at.time.since(time);
+        match &settlement.failure {
+            None if reply.withheld => self.has_gaps = true,
+            None => {
                 // Of two calls for one entry, the handler got the reply of the one that began last.
                 let is_newer =
                     |record: &Record| matches!(record, Record::Reply { started: other, .. } if *other > started);
                 if attempt >= self.trusted_from && !self.get(&entry).is_some_and(|other| is_newer(&other.record)) {
-                    self.insert(&entry, Record::Reply { reply: reply.reference(), started }, at);
+                    self.insert(&entry, Record::Reply { reply: reply.reference(), started }, at, took);
                 }
             }
-            None if attempt == running => {
+            Some(failure) if attempt == running => {
+                let is_answered = self.get(&entry).is_some_and(|other| matches!(other.record, Record::Reply { .. }));
+                if failure.code == Code::ProviderError && !is_answered {
+                    let (message, status) = (failure.message.reference(), settlement.status);
+                    self.insert(&entry, Record::Refusal { message, status, attempt }, at, took);
+                }
                 let scope = self.scopes.get_mut(&entry.scope);
                 if let Some(counter) = scope.and_then(|scope| scope.counters.get_mut(&entry.occurrence.digest)) {
                     counter.returned.insert(entry.occurrence.nth);
                 }
             }
-            None => {}
+            Some(_) => {}
         }
     }
 

@@ -44,6 +44,13 @@ impl JournalPlace {
         }
     }
 
+    /// For a model call. One that the worker has numbered is kept apart from one that the journal numbers, as an SDK's own
+    /// call and a plain client's may ask the same.
+    pub fn of_call(&self, salt: &Salt, request: Digest, embeds: bool) -> EntryPlace {
+        let place = self.salted(salt, if embeds { "embed" } else { "chat" });
+        EntryPlace { key: place.key.or(place.nth.map(|_| Digest::of(&[b"numbered", &request.0]))), ..place }
+    }
+
     /// The scope of what is asked for inside the piece of the handler that has this place.
     pub(super) fn inner_scope(&self, salt: &Salt) -> Name {
         let outer = self.scope.iter().map(|(name, nth)| (name.as_str(), *nth));

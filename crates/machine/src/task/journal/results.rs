@@ -8,6 +8,14 @@ use crate::task::{AttemptRef, Event, EventData, StepResult, Task, turn::Turn};
 /// All readings of a budget are the same request.
 pub(in crate::task) const BUDGET: Digest = Digest([0; 32]);
 
+pub struct RecordedResult {
+    /// Its content has to be fetched.
+    pub value: Payload,
+    pub failed: bool,
+    /// An answer is held until this has been asked for, so that has to be logged.
+    pub is_awaited: bool,
+}
+
 impl Task {
     pub(in crate::task) fn recorded(
         &self,
@@ -19,12 +27,13 @@ impl Task {
         Some(&journal.get(&Journal::locate(Some(journal), place, request))?.record)
     }
 
-    /// Its content has to be fetched.
-    pub fn result(&self, attempt: AttemptRef, place: &JournalPlace) -> Option<Payload> {
-        match self.recorded(attempt, &place.salted(&self.salt, "result"), Digest::default())? {
-            Record::Result(value) => Some(value.clone()),
-            _ => None,
-        }
+    pub fn result(&self, attempt: AttemptRef, place: &JournalPlace) -> Option<RecordedResult> {
+        let journal = self[attempt.frame].journal()?;
+        let entry =
+            journal.get(&Journal::locate(Some(journal), &place.salted(&self.salt, "result"), Digest::default()))?;
+        let Record::Result { value, failed } = &entry.record else { return None };
+        let is_awaited = journal.overlapping.contains_key(&entry.asked());
+        Some(RecordedResult { value: value.clone(), failed: *failed, is_awaited })
     }
 
     /// What the attempt is to be told is left, given what is left of the budgets outside the task.
@@ -40,9 +49,15 @@ impl Task {
 }
 
 impl Turn<'_> {
-    pub fn record_result(&mut self, attempt: AttemptRef, place: &JournalPlace, value: Json) -> Result<(), Error> {
+    pub fn record_result(
+        &mut self,
+        attempt: AttemptRef,
+        place: &JournalPlace,
+        value: Json,
+        failed: bool,
+    ) -> Result<(), Error> {
         self.task.require_running(attempt)?;
-        if self.task.result(attempt, place).is_some() {
+        if self.task.result(attempt, place).is_some_and(|recorded| !recorded.failed || failed) {
             return Ok(());
         }
         self.check_room()?;
@@ -57,9 +72,16 @@ impl Turn<'_> {
             inner_scope: place.inner_scope(&self.task.salt),
             name: self.payload(Json::of(&place.key)),
             value: self.payload(value),
+            failed,
         };
-        self.emit(attempt.frame, Event::draft("result.recorded", EventData::Recorded(Box::new(result))));
+        let kind = if failed { "result.failed" } else { "result.recorded" };
+        self.emit(attempt.frame, Event::draft(kind, EventData::Recorded(Box::new(result))));
         Ok(())
+    }
+
+    pub fn reuse_result(&mut self, attempt: AttemptRef, place: &JournalPlace) {
+        let place = Box::new(place.salted(&self.task.salt, "result"));
+        self.emit(attempt.frame, Event::draft("result.reused", EventData::ResultReused { attempt, place }));
     }
 
     pub fn read_budget(&mut self, attempt: AttemptRef, place: &JournalPlace, remaining: Limit) -> Result<(), Error> {

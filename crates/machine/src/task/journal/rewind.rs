@@ -6,15 +6,15 @@
 
 use std::collections::BTreeMap;
 
-use ripieno_core::{Code, FrameId, Name};
+use ripieno_core::{Code, Digest, Name};
 
 use super::{Current, Entry, Journal, Record};
-use crate::task::{Frame, Outcome};
+use crate::task::{Causes, Frame, Outcome};
 
 impl Record {
     /// A write that only overwrites is left out: making it again does no harm.
     fn is_durable(&self) -> bool {
-        matches!(self, Record::Child(_) | Record::Result(_) | Record::Update { .. })
+        matches!(self, Record::Child(_) | Record::Result { failed: false, .. } | Record::Update { .. })
     }
 }
 
@@ -48,7 +48,9 @@ impl Journal {
     pub fn begin_attempt(&mut self) {
         self.retain(&self.last_in_scopes(|entry| entry.record.is_durable()), |entry, is_late| {
             match &mut entry.record {
-                Record::Read(_) | Record::Budget(_) => !is_late,
+                Record::Read(_) | Record::Budget(_) | Record::Refusal { .. } | Record::Result { failed: true, .. } => {
+                    !is_late
+                }
                 Record::Write { is_built_on, .. } => {
                     *is_built_on = !is_late;
                     true
@@ -67,6 +69,7 @@ impl Journal {
             scope.unclaimed = owed.map(|(id, entry)| (entry.sequence, *id)).collect();
             scope.counters.clear();
         }
+        self.overlapping = self.find_overlapping();
         let Current { reads, values, .. } = std::mem::take(&mut self.current);
         // A recorded result may rest on what was read for it, which is not read again.
         if self.has_results {
@@ -84,9 +87,8 @@ impl Journal {
         (self.trusted_from, self.failed_after, self.has_results) = (attempt + 1, None, false);
     }
 
-    /// After an attempt has failed with this code: lets the next one try again what may have been the cause. `causes`
-    /// are the children that are known to be.
-    pub fn rewind(&mut self, attempt: u32, code: Code, causes: &[FrameId], frames: &[Frame]) {
+    /// After an attempt has failed with this code: lets the next one try again what may have been the cause.
+    pub fn rewind(&mut self, attempt: u32, code: Code, causes: &Causes, frames: &[Frame]) {
         if matches!(code, Code::WorkerLost | Code::Undelivered | Code::Parked | Code::Diverged) {
             return;
         }
@@ -110,6 +112,15 @@ impl Journal {
         let is_stuck = is_own_error && self.failed_after.replace(progress) == Some(progress);
 
         let mut first_retried = u64::MAX;
+        for id in causes.results.iter().map(|place| Journal::locate(None, place, Digest::default())) {
+            if self.get(&id).is_some_and(|entry| matches!(entry.record, Record::Result { failed: true, .. })) {
+                let dropped = self.scopes.get_mut(&id.scope).and_then(|scope| scope.entries.remove(&id.occurrence));
+                first_retried = dropped.map_or(first_retried, |entry| entry.sequence.min(first_retried));
+            }
+        }
+        if is_stuck || code == Code::ProviderError {
+            self.retain(&BTreeMap::new(), |entry, _| !matches!(entry.record, Record::Refusal { .. }));
+        }
         self.retain(&BTreeMap::new(), |entry, _| {
             let (failed, Record::Child(child)) = (failed(entry), &mut entry.record) else { return true };
             let ended = child.ended.unwrap_or(entry.sequence);
@@ -120,7 +131,7 @@ impl Journal {
             let is_rejected = frame.question().is_some() && failure_code(frame) == Some(Code::Rejected);
             let is_suspect =
                 !frame.is_wait() && !is_rejected && (is_stuck || code != Code::Timeout && ended > progress);
-            if is_suspect || causes.contains(&child.frame) {
+            if is_suspect || causes.children.contains(&child.frame) {
                 child.is_due = true;
                 entry.is_optional |= !frame.journal().is_some_and(Journal::has_durable_entries);
                 first_retried = first_retried.min(ended);

@@ -110,7 +110,7 @@ impl Run {
             request: self.driver.task.salt.digest(&request),
             place: Default::default(),
         };
-        if let Admission::Recorded(reply) = self.driver.task.admit(self.attempt, &call, &Hold::default()).unwrap() {
+        if let Admission::Recorded(reply, _) = self.driver.task.admit(self.attempt, &call, &Hold::default()).unwrap() {
             self.send(Command::ReuseCall { call });
             return self.replies[&reply.size].clone();
         }

@@ -272,7 +272,7 @@ impl World {
             place: Default::default(),
         };
         match self.driver.task.admit(attempt, &call, &Hold { amount, unbounded: None, unpriced: None }) {
-            Ok(Admission::Recorded(_)) => _ = self.send(Command::ReuseCall { call }).unwrap(),
+            Ok(Admission::Recorded(..)) => _ = self.send(Command::ReuseCall { call }).unwrap(),
             Ok(Admission::Subject(obstacles)) if obstacles.is_empty() => {
                 self.calls.push(call.clone());
                 self.send(Command::StartCall { call, request: Some(request) }).unwrap();

@@ -90,6 +90,7 @@ fn subject(data: &EventData) -> Option<FrameId> {
         | EventData::Joined { .. }
         | EventData::Logged { .. }
         | EventData::Recorded(_)
+        | EventData::ResultReused { .. }
         | EventData::BudgetRead { .. }
         | EventData::JournalDropped(_)
         | EventData::Abandoned(_)
