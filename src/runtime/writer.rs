@@ -294,7 +294,9 @@ impl Writer {
             match action {
                 Action::Reply(id, result) => {
                     inbox.submissions.remove(&id);
-                    inbox.pending.remove(&id).map(|pending| pending.answer.send(result));
+                    if let Some(pending) = inbox.pending.remove(&id) {
+                        _ = pending.answer.send(result);
+                    }
                 }
                 Action::Deliver(serial, delivery) => _ = inbox.links.get(&serial).map(|link| link.send(delivery)),
                 Action::Close(serial) => _ = inbox.links.remove(&serial),
