@@ -183,7 +183,7 @@ impl Progress {
             _ => self.notes.get(&step.step).filter(|_| step.end_time.is_none()).cloned(),
         };
         let facts = [
-            format!("{}{}", step.agent, step.tool),
+            if step.tool.is_empty() { &step.agent } else { &step.tool }.clone(),
             show::word(step.status().as_str_name()),
             steps::elements(step),
             if step.attempts > 1 { format!("attempt {}", step.attempts) } else { String::new() },

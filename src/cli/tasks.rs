@@ -90,7 +90,7 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
         [
             step.step.clone(),
             word(step.status().as_str_name()),
-            format!("{}{}", step.agent, step.tool),
+            if step.tool.is_empty() { &step.agent } else { &step.tool }.clone(),
             step.attempts.to_string(),
             took,
             queued,

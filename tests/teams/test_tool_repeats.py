@@ -89,7 +89,8 @@ def test_a_step_calls_a_tool_which_is_told_the_task_the_step_and_the_passed_meta
         KEY: held.keys()[0],
         "ripieno/metadata": {"customer": "c7"},
     }
-    assert steps(task)["a"].tool == "shed.hold"
+    shown = [line.split()[:3] for line in desk.server.cli("task", "show", task.id).stdout.splitlines()]
+    assert ["a", "succeeded", "shed.hold"] in shown
     assert "ripieno/metadata" not in desk.output(
         step("hasty.hold"), held.arguments, metadata={"customer": "c"}
     )
