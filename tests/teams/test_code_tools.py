@@ -296,3 +296,13 @@ def test_a_worker_with_an_unsound_tool_is_refused(node, spec, words):
     worker = RawWorker(node.address, {"odd": spec})
     assert words in worker.ended.message
     worker.close()
+
+
+@pytest.mark.parametrize("kind", ["tool", "agent"])
+def test_a_tool_whose_result_fails_a_schema_is_not_run_again(desk, serve, kind):
+    worker = serve(confirm=True)
+    task = desk.start(one(f"{kind}: refund, output_schema: {{type: string}}"))
+    task.approve(question(task).step)
+    worker.succeed(worker.take(), {"paid": True})
+
+    assert failure(task).code == "invalid_output" and len(worker.assignments) == 1

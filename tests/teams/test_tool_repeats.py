@@ -248,3 +248,15 @@ def test_a_model_that_repeats_a_call_that_timed_out_waits_for_a_person(desk, mod
     task.reject(question(task))
 
     assert (output(task), len(held.keys())) == ({"a": "gave up"}, 1)
+
+
+def test_a_groups_retry_asks_before_it_repeats_a_call_of_unknown_outcome(desk, held):
+    plan = """
+    steps:
+      g: {retries: 1, backoff: 1ms, steps: {x: {tool: hasty.hold, input: "${{ input }}", retries: 0}}}
+    """
+    task = desk.start(plan, held.arguments)
+
+    assert "a timeout left the outcome unknown" in question(task).question
+    assert len(held.keys()) <= 1
+    task.cancel()

@@ -406,6 +406,8 @@ impl Turn<'_> {
         let JobState::Running { retries, .. } = job.state else { return None };
         let retry_at = match error.code {
             Code::Undelivered => Some(self.now),
+            // A tool has acted by then, and makes nothing of feedback.
+            Code::InvalidOutput if job.is_confirmed || self.task[attempt.frame].is_code_tool() => None,
             code if fatal || job.failures >= retries || code.is_final() => None,
             Code::WorkerLost => Some(self.now),
             _ => Some(self.now + self.task.backoff(attempt.frame, self.task.policy(attempt.frame).1, job.failures + 1)),

@@ -35,8 +35,12 @@ pub struct ToolInvocation {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct UnknownOutcomes(HashMap<Digest, FrameId>);
 
+/// A group's later tries, such as `g#2.x`, are the same step as its first.
 fn index_key(caller: &Frame, call: &ChildCall) -> Digest {
-    Digest::of(&[&call.request.0, caller.step.as_bytes()])
+    let mut pieces = caller.step.split('#');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let step = pieces.fold(first, |step, piece| step + piece.trim_start_matches(|c: char| c.is_ascii_digit()));
+    Digest::of(&[&call.request.0, step.as_bytes()])
 }
 
 impl Frame {
