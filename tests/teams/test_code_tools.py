@@ -301,7 +301,7 @@ def test_a_worker_with_an_unsound_tool_is_refused(node, spec, words):
 @pytest.mark.parametrize("kind", ["tool", "agent"])
 def test_a_tool_whose_result_fails_a_schema_is_not_run_again(desk, serve, kind):
     worker = serve(confirm=True)
-    task = desk.start(one(f"{kind}: refund, output_schema: {{type: string}}"))
+    task = desk.start(one(f"{kind}: refund, input: {{cents: 5}}, output_schema: {{type: string}}"))
     task.approve(question(task).step)
     worker.succeed(worker.take(), {"paid": True})
 
