@@ -128,6 +128,16 @@ def test_an_upload_lasts_as_long_as_any_task_that_was_given_it(rig, server):
     assert is_missing(server, file) and file_rows(rig.store) == 0
 
 
+def test_erasing_a_task_leaves_a_later_upload_of_the_same_file(server):
+    task = server.run(PASS_ON, put(server, b"form")).task_id
+    again = put(server, b"form")
+
+    server.api.EraseTask(task_id=task)
+
+    server.run(PASS_ON, again)
+    assert get(server, again) == b"form"
+
+
 def test_erasing_leaves_nothing_of_a_file_or_of_an_upload_that_was_broken_off(rig, server, worker):
     # Noise does not compress, so it lies in the database's files as it is.
     content, unfinished, name = noise(40_000, 1), noise(MIB, 2), noise(20, 3).hex()

@@ -100,8 +100,8 @@ impl FileLabel {
         let is_forbidden = |c: char| c.is_control() || matches!(c, '/' | '\\');
         if name.len() > MAX_LABEL_BYTES || name.contains(is_forbidden) || matches!(name, "." | "..") {
             return Err(Code::InvalidArgument.error(format!(
-                "{:?} cannot name a file: a name has at most {MAX_LABEL_BYTES} bytes, no slash and no control \
-                 character, and is not \".\" or \"..\"",
+                "{:?} cannot name a file: a name has at most {MAX_LABEL_BYTES} bytes, no slash, backslash or \
+                 control character, and is not \".\" or \"..\"",
                 shorten(name, 100)
             )));
         }

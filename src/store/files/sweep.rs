@@ -78,11 +78,11 @@ impl dyn Driver + '_ {
         if found.is_empty() {
             return Ok(Vec::new());
         }
-        // An erased file must not stay behind as an upload, as it would after a submission that was refused.
+        // An erased file must not stay behind with a submission that was refused. A key's new upload of it stays.
         let erased: HashSet<&str> = found.iter().filter(|(_, is_erased)| *is_erased).map(|(it, _)| &*it.id).collect();
         let sql = format!(
             "WITH k (id) AS ({{rows}}) SELECT {COLUMNS} FROM k CROSS JOIN files f \
-             WHERE f.id = k.id AND f.expires + 0 > 0 AND NOT {HAS_TASK}"
+             WHERE f.id = k.id AND f.expires + 0 > 0 AND f.chain NOT LIKE '@%' AND NOT {HAS_TASK}"
         );
         let uploads = Query::many(sql, erased.into_iter().map(|id| [id.into()]));
         let mut holdings: Vec<_> = self.rows(uploads, Holding::read).await?;
