@@ -1,7 +1,7 @@
 """Turns what a handler raised into what the server is told."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pydantic import ValidationError
 
@@ -23,7 +23,7 @@ _KEPT_BYTES = 16 * 1024
 _TRACEBACK_BYTES = 64 * 1024
 
 
-def raised(error: BaseException, steps: list[tuple[BaseException, JournalPlace]]) -> AttemptFailure:
+def raised(error: BaseException, steps: Iterable[tuple[BaseException, JournalPlace]] = ()) -> AttemptFailure:
     """`steps` are those that failed, each with what it raised."""
     failure = _classify(error)
     causes = list(_causes(error, set()))

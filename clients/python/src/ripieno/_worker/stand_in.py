@@ -226,7 +226,7 @@ def _outcome(
     except AssertionError:
         raise
     except Exception as error:
-        failure = failures.raised(error, [])
+        failure = failures.raised(error)
         return {"error": types_pb2.Error(code=failure.code or code, message=failure.message)}
     try:
         return {"output_json": _json.encode(output, "output").decode()}
