@@ -167,6 +167,12 @@ impl Engine {
             let Some(last) = due.last().and_then(SubjectRow::expires) else { break };
             after = last;
             for row in due {
+                if row.tasks == 0 {
+                    // Only tokens have named this conversation or user, and the last has expired.
+                    let forgetting = Box::new(Forgetting { subject: Some(row), budget: None });
+                    has_erased |= self.perform(&SERVER, |reply| Admin::Forget(forgetting, reply)).await?;
+                    continue;
+                }
                 if !self.has_rested(&row, now).await? {
                     continue;
                 }

@@ -64,9 +64,69 @@ def test_a_message_of_another_plan_or_user_waits_and_answers_nothing(node):
 
     others = [send(node, asking("other"), "help", conversation=id, user="ann")]
     others.append(send(node, asking(), "help", conversation=id, user="bob"))
+    others.append(send(node, asking(), "help", conversation=id))
 
-    assert [it.created for it in others] == [True, True]
+    assert [it.created for it in others] == [True, True, True]
     assert node.task(turn).status == pb.TASK_STATUS_WAITING
+
+
+def test_a_token_answers_only_its_own_users_question(node):
+    store_plan(node, asking())
+    id = fresh()
+    ann, bob, nobody = (
+        node.api.CreateConversationToken(conversation=id, plan_name="asking", user=user).token
+        for user in ("ann", "bob", "")
+    )
+    node.api.SubmitTurn(input_json='"help"', key=ann)
+
+    others = [node.api.SubmitTurn(input_json='"help me"', key=token) for token in (bob, nobody)]
+    own = node.api.SubmitTurn(input_json='"A1"', key=ann)
+
+    assert [(it.created, it.answered) for it in others] == [(True, False)] * 2
+    assert json.loads(own.turn.output_json) == {"order": "A1"}
+
+
+def test_an_answers_id_is_refused_with_other_text_or_another_user(node):
+    id, message = fresh(), fresh("m")
+    node.submit(asking(), "help", conversation=id, user="ann")
+    fields = {"conversation": id, "task_id": message, "user": "ann"}
+    assert send(node, asking(), {"a": 1, "b": 2}, **fields).answered
+
+    assert send(node, asking(), {"b": 2, "a": 1}, **fields).answered
+    assert refusal(send, node, asking(), "help again", **fields).code == "ALREADY_EXISTS"
+    assert (
+        refusal(send, node, asking(), {"a": 1, "b": 2}, **{**fields, "user": "bob"}).code == "ALREADY_EXISTS"
+    )
+
+
+def test_later_turns_see_the_questions_and_answers_of_a_turn(rig):
+    server, id = rig.server(), fresh()
+    steps = {
+        "order": {"question": "Which order?"},
+        "count": {"question": "How many?", "after": "order", "output_schema": {"type": "integer"}},
+        "check": {"approval": "A detail for the approver", "after": "count"},
+    }
+    interview = {"name": "interview", "steps": steps, "output": "done"}
+    reader = {"steps": {"a": {"value": "${{ conversation.messages }}"}}, "output": "${{ steps.a.output }}"}
+    turn = server.submit(interview, "help", conversation=id)
+    send(server, interview, "A1", conversation=id)
+    server.cli("task", "answer", turn, "count", "--value", "2")
+    server.cli("task", "approve", turn, "check")
+    server.kill()
+    server.start()
+
+    second, third = (server.output(reader, said, conversation=id) for said in ("next", "last"))
+
+    assert [(it["role"], it["content"]) for it in second] == [
+        ("user", "help"),
+        ("assistant", "Which order?"),
+        ("user", "A1"),
+        ("assistant", "How many?"),
+        ("user", "2"),
+        ("assistant", "done"),
+        ("user", "next"),
+    ]
+    assert third[:7] == second
 
 
 def test_a_token_reads_the_question_and_answers_it(node):

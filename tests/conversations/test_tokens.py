@@ -8,7 +8,7 @@ from harness.api import pb, refusal
 from harness.waiting import until
 from security import web
 
-from conversations.cast import client_key, contents, fresh, plan, store_plan
+from conversations.cast import client_key, contents, crew, everything_stored, fresh, plan, store_plan
 
 CONFIG = "[limits]\ntoken_requests_per_minute = 30\n"
 
@@ -70,6 +70,53 @@ def test_a_token_reads_no_other_task(node):
     )
 
 
+def test_a_token_reads_only_its_own_users_turns(node):
+    id = fresh()
+    tokens = [mint(node, id, user=user) for user in ("ann", "bob", "")]
+    turns = [say(node, token, str(n), task_id="m1").task_id for n, token in enumerate(tokens)]
+
+    for token, own in zip(tokens, turns, strict=True):
+        statuses = {
+            it: web.fetch(node, "GET", f"/v1/tasks/{it}", None, web.bearer(token)).status for it in turns
+        }
+        assert statuses == {it: 200 if it == own else 404 for it in turns}
+        assert [turn.task_id for turn in node.api.ListTurns(key=token).turns] == [own]
+    assert len(set(turns)) == 3
+
+
+@pytest.mark.parametrize("is_used", [True, False], ids=["used", "unused"])
+@pytest.mark.parametrize("kind", ["user", "conversation"])
+def test_forgetting_ends_earlier_tokens_for_good(node, shared_rig, kind, is_used):
+    names = {"conversation": fresh(), "user": fresh("u")}
+    old, bystander = mint(node, **names), mint(node, fresh(), user=fresh("u"))
+    if is_used:
+        say(node, old, "1", task_id="m1")
+
+    node.api.EraseTask(**{kind: names[kind]})
+
+    assert web.fetch(node, "POST", "/v1/tasks", {"input": "2"}, web.bearer(old)).status == 401
+    assert names[kind].encode() not in everything_stored(shared_rig.store)
+    assert say(node, mint(node, **names), "3", task_id="m1").output_json == '"re: 3"'
+    assert refusal(node.api.ListTurns, key=old).code == "UNAUTHENTICATED"
+    assert say(node, bystander, "4").output_json == '"re: 4"'
+
+
+def test_the_names_in_a_token_go_with_it_unless_they_are_used(node, shared_rig):
+    used, renewed, unused = ({"conversation": fresh(), "user": fresh("u")} for _ in range(3))
+    mint(node, **used, expires_in={"seconds": 1})
+    turn = node.run(plan("another"), "1", **used)
+    mint(node, **renewed, expires_in={"seconds": 1})
+    lasting = mint(node, **renewed)
+    mint(node, **renewed, expires_in={"seconds": 1})
+    mint(node, **unused, expires_in={"seconds": 1})
+
+    until(lambda: not any(name.encode() in everything_stored(shared_rig.store) for name in unused.values()))
+
+    assert say(node, lasting, "2").output_json == '"re: 2"'
+    assert not node.task(turn.task_id).erased
+    assert node.api.EraseTask(user=used["user"]).tasks == 1
+
+
 @pytest.mark.parametrize(
     "body",
     [
@@ -103,6 +150,17 @@ def test_a_tokens_id_makes_a_message_safe_to_repeat_and_takes_no_other_tasks(nod
     first, again = (say(node, token, "1", task_id=taken) for _ in range(2))
 
     assert first.task_id == again.task_id != taken
+    assert node.api.GetTurn(task_id=taken, key=token).turn == first
+
+
+def test_a_token_waits_for_a_turn_by_the_id_that_it_chose(node):
+    token, gate = mint(node, fresh()), fresh("hold")
+    turn = node.api.SubmitTurn(input_json=json.dumps(gate), task_id="m1", key=token).turn
+
+    assert node.api.GetTurn(task_id="m1", wait={"nanos": 1_000_000}, key=token).turn.task_id == turn.task_id
+    crew.open(gate)
+    reply = web.fetch(node, "GET", "/v1/tasks/m1?wait=true", None, web.bearer(token))
+    assert json.loads(reply.body)["output"] == f"re: {gate}"
 
 
 def test_a_token_is_told_no_detail_of_a_failure_or_an_approval(node):

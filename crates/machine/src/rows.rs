@@ -171,6 +171,8 @@ pub struct Answered {
     /// The id that its task would have had.
     pub message: TaskId,
     pub turn: TaskId,
+    /// Of what it said and who said it, with the turn's salt.
+    pub digest: Digest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -195,7 +197,7 @@ pub struct SubjectRow {
     pub key: SubjectKey,
     /// Random. It stands for the name in events, and is the id of a conversation's queue.
     pub handle: Name,
-    /// How many it has had.
+    /// How many it has had. One that only tokens have named has none, and expires with the last of them.
     pub tasks: i64,
     /// Of a conversation's latest turn.
     pub plan: Name,

@@ -1,4 +1,5 @@
-//! A conversation's token, for a browser. It is signed and not stored, and is good only while the key that made it is.
+//! A conversation's token, for a browser. It is signed and not stored, and is good only while the key that made it is,
+//! and until its conversation or its user is forgotten.
 
 use std::{
     sync::Arc,
@@ -8,7 +9,11 @@ use std::{
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use hmac::{Hmac, KeyInit, Mac};
 use ripieno_core::{Code, Digest, Error, FileId, Json, Name, TaskId, Time};
-use ripieno_machine::task::Names;
+use ripieno_machine::{
+    node::Handles,
+    rows::{SubjectKey, SubjectKind},
+    task::{Names, Submission},
+};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
@@ -29,12 +34,28 @@ pub struct ConversationToken {
     pub plan: Name,
     pub conversation: Name,
     pub user: Option<Name>,
+    pub handles: Handles,
     pub expires: Time,
 }
 
 impl ConversationToken {
     pub const LIFETIME: Duration = Duration::from_secs(3600);
     pub const MAX_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+    /// Whether the task is a turn of its own plan, conversation and user.
+    pub fn reaches(&self, task: &Submission) -> bool {
+        // A plan that came as text may have any name.
+        task.plan_version > 0
+            && task.plan_name == self.plan
+            && task.conversation.as_ref() == Some(&self.handles.conversation)
+            && task.user == self.handles.user
+    }
+
+    /// Ids are shared by all keys, so a token that chose its own could take or probe those of others.
+    pub fn task_id(&self, chosen: &TaskId) -> TaskId {
+        let id = Digest(*Json::of(&(&self.plan, &self.handles, chosen)).hash()).to_string();
+        TaskId::trusted(&id[..32])
+    }
 }
 
 impl Auth {
@@ -57,6 +78,19 @@ impl Auth {
         let mut bytes = Json::of(token).text().as_bytes().to_vec();
         bytes.extend_from_slice(&self.signer(key, &bytes).finalize().into_bytes()[..SIGNATURE_BYTES]);
         Ok(format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes)))
+    }
+
+    /// Refuses a token whose conversation or user has been forgotten since it was made.
+    pub async fn require_remembered(&self, token: &ConversationToken) -> Result<(), Error> {
+        let key = |kind, name: &Name| SubjectKey { kind, name: name.clone(), owner: token.owner.clone() };
+        let mut keys = vec![key(SubjectKind::Conversation, &token.conversation)];
+        keys.extend(token.user.iter().map(|user| key(SubjectKind::User, user)));
+        let rows = self.0.engine.store.subjects(&keys).await?;
+        let is_known = |handle: &Name| rows.iter().any(|row| row.handle == *handle);
+        if is_known(&token.handles.conversation) && token.handles.user.iter().all(is_known) {
+            return Ok(());
+        }
+        Err(Code::Unauthenticated.error("the token's conversation or user has been erased; ask for a new token"))
     }
 
     pub(super) async fn authenticate_token(&self, encoded: &str) -> Result<Caller, Error> {
@@ -109,10 +143,8 @@ impl Caller {
         if !FileId::all_in(&task.input).is_empty() {
             return Err(Code::PermissionDenied.error("a token's message cannot name a file"));
         }
-        // Ids are shared by all keys, so a token that chose its own could take or probe those of others.
-        let id = Digest(*Json::of(&(&token.owner, &token.plan, &token.conversation, &task.id)).hash()).to_string();
         let names = Names { conversation: Some(token.conversation.clone()), user: token.user.clone() };
-        Ok(NewTask { id: TaskId::trusted(&id[..32]), names, traceparent: None, ..task })
+        Ok(NewTask { id: token.task_id(&task.id), names, traceparent: None, ..task })
     }
 
     /// A turn's error may name steps, quote prompts or state a budget, so a token is told only its kind.

@@ -70,13 +70,21 @@ pub async fn guard(State(api): State<Api>, mut request: Request, next: Next) -> 
         Err(error) => return format.refuse(error),
     };
     let mut ended = Box::pin(caller.ended());
+    let bearer = caller.token().is_some().then(|| caller.clone());
     request.extensions_mut().insert(caller);
     let call = Call::default();
     let serve = async {
-        match read_body(&api, request, format, &call).await {
-            Ok(request) => call.scope(next.run(request)).await,
-            Err(error) => format.refuse(error),
+        let request = match read_body(&api, request, format, &call).await {
+            Ok(request) => request,
+            Err(error) => return format.refuse(error),
+        };
+        // After the body, which its sender could otherwise hold back until an erasure is over.
+        if let Some(token) = bearer.as_ref().and_then(Caller::token)
+            && let Err(error) = api.auth.require_remembered(token).await
+        {
+            return format.refuse(error);
         }
+        call.scope(next.run(request)).await
     };
     let mut response = tokio::select! {
         biased;

@@ -2,7 +2,8 @@ use std::time::{Duration, SystemTime};
 
 use ripieno_core::{Code, Error, Name, Payload, TaskId, Time, check_name};
 use ripieno_machine::{
-    rows::{SubjectKind, SubjectRow, TaskRow},
+    node::{Admin, Introduction},
+    rows::{Expiry, SubjectKind, SubjectRow, TaskRow},
     task::Names,
 };
 use ripieno_plan::About;
@@ -56,18 +57,18 @@ fn shown_bytes(row: &TaskRow) -> usize {
 }
 
 impl Api {
-    /// As [`crate::runtime::Engine::task`]. A token sees only the turns of its own plan and conversation.
+    /// As [`crate::runtime::Engine::task`]. A token sees only the turns of its own plan, conversation and user. It may
+    /// name one by the id that it sent the message with, so the row's id need not be `id`.
     pub(in crate::api) async fn visible_task(&self, caller: &Caller, id: &TaskId) -> Result<TaskRow, Error> {
-        let missing = || Code::NotFound.error(format!("there is no task {id}"));
-        let found = self.engine.task(id, caller.confinement()).await;
-        let Some(token) = caller.token() else { return found };
-        let row = found.map_err(|error| if error.code == Code::Pruned { missing() } else { error })?;
-        let own = self.engine.find_subject(&subject(caller, "", "")?).await?;
-        let submission = &row.summary.submission;
-        let is_own = own.is_some_and(|own| submission.conversation == Some(own.handle))
-            && submission.plan_version > 0
-            && submission.plan_name == token.plan;
-        if is_own { Ok(row) } else { Err(missing()) }
+        let Some(token) = caller.token() else { return self.engine.task(id, caller.confinement()).await };
+        for id in [id.clone(), token.task_id(id)] {
+            match self.engine.task(&id, caller.confinement()).await {
+                Ok(row) if token.reaches(&row.summary.submission) => return Ok(row),
+                Err(error) if !matches!(error.code, Code::NotFound | Code::Pruned) => return Err(error),
+                _ => {}
+            }
+        }
+        Err(Code::NotFound.error(format!("there is no task {id}")))
     }
 
     async fn whole(&self, task: &TaskId, payload: &Payload) -> Result<Option<ripieno_core::Json>, Error> {
@@ -111,6 +112,8 @@ impl Api {
         id: &TaskId,
         wait: Option<Duration>,
     ) -> Result<Turn, Error> {
+        let own = if caller.token().is_some() { Some(self.visible_task(caller, id).await?.id) } else { None };
+        let id = own.as_ref().unwrap_or(id);
         let mut subscription = self.engine.feed.subscribe(Some(id.clone()));
         let mut patience = std::pin::pin!(tokio::time::sleep(wait.unwrap_or(Duration::MAX)));
         let mut row = self.visible_task(caller, id).await?;
@@ -168,7 +171,10 @@ impl Api {
             return Err(Code::InvalidArgument.error("expires_in must be more than zero, and at most 30 days").into());
         }
         let expires = Time::from(SystemTime::now()) + lifetime;
-        let token = ConversationToken { owner: caller.name, plan, conversation, user, expires };
+        let expiry = Expiry { plan: plan.clone(), after: lifetime };
+        let names = Box::new(Introduction { conversation: conversation.clone(), user: user.clone(), expiry });
+        let handles = self.engine.perform(&caller.name, |reply| Admin::Introduce(names, reply)).await?;
+        let token = ConversationToken { owner: caller.name, plan, conversation, user, handles, expires };
         let token = self.auth.issue_token(&token).await?;
         Ok(Response::new(CreateConversationTokenResponse { token, expire_time: Some(timestamp(expires)) }))
     }
@@ -206,13 +212,13 @@ impl Api {
         let found = self.engine.find_subject(&subject(&caller, &request.conversation, &request.owner)?).await?;
         let Some(conversation) = found else { return Ok(Response::new(ListTurnsResponse::default())) };
         let plan = caller.token().map(|token| token.plan.clone());
-        let filter = TaskFilter { conversations: vec![conversation.handle], plan, ..TaskFilter::default() };
+        let users = Vec::from_iter(caller.token().and_then(|token| token.handles.user.clone()));
+        let filter = TaskFilter { conversations: vec![conversation.handle], users, plan, ..TaskFilter::default() };
         let mut rows = self.engine.store.list_tasks(&filter, before, paging.limit()).await?;
         paging.fit(&mut rows, shown_bytes);
         let next_page_token = rows.get(paging.size).map(|_| Paging::token(&rows[paging.size - 1].created.to_string()));
         rows.truncate(paging.size);
-        // A plan that came as text may have any name.
-        rows.retain(|row| caller.token().is_none() || row.summary.submission.plan_version > 0);
+        rows.retain(|row| caller.token().is_none_or(|token| token.reaches(&row.summary.submission)));
         self.budgets.reserve_reply(rows.iter().map(shown_bytes).sum()).await;
         let mut turns = Vec::new();
         for row in rows {

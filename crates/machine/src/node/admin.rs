@@ -82,6 +82,10 @@ pub(super) fn perform(
             let is_done = context.forget(forgetting)?;
             transaction.reply(*reply, Ok(is_done));
         }
+        Admin::Introduce(introduction, reply) => {
+            let handles = context.introduce(introduction)?;
+            transaction.reply(*reply, Ok(handles));
+        }
         Admin::Checkpoint(reply) => {
             let position = context.transaction.position + 1;
             context.note("audit.checkpoint", json!({"position": position}))?;

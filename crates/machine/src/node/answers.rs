@@ -1,6 +1,6 @@
 //! While a turn waits on a question, the next message of its conversation is the answer, and starts no task.
 
-use ripieno_core::{Code, Error, TaskId};
+use ripieno_core::{Code, Digest, Error, Salt, TaskId};
 
 use super::{Blocked, Command, Node, Reply, Submit, Submitted, decide::task_has_ended};
 use crate::{
@@ -19,22 +19,38 @@ enum Answering {
     Repeated(Box<Result<TaskRow, Error>>),
 }
 
+/// Tells a message that is sent again from another one with its id.
+fn digest(submit: &Submit, salt: &Salt) -> Digest {
+    let said = salt.digest(&submit.input.input.canonical());
+    let user = submit.input.names.user.as_deref().unwrap_or_default();
+    Digest::of(&[&said.0, submit.program.plan.name.as_bytes(), b"/", user.as_bytes()])
+}
+
 impl Node {
     fn answering(&mut self, message: &TaskId, submit: &Submit) -> Result<Option<Answering>, Blocked> {
         let [Some(conversation), user] = self.subjects_of(submit)? else { return Ok(None) };
         let queue = self.queue_of(&conversation)?;
         if let Some(earlier) = queue.answered.iter().find(|earlier| earlier.message == *message) {
             let turn = self.current_row(&earlier.turn)?.ok_or_else(|| Error::erased(&earlier.turn));
+            let turn = turn.and_then(|turn| {
+                if earlier.digest == digest(submit, &turn.head.salt) {
+                    return Ok(turn);
+                }
+                Err(Code::AlreadyExists.error(format!(
+                    "message {message} has already answered a question, with another input, plan or user; \
+                     choose another id"
+                )))
+            });
             return Ok(Some(Answering::Repeated(Box::new(turn))));
         }
         let Some(turn) = queue.tasks.first().map(|id| self.current_row(id)).transpose()?.flatten() else {
             return Ok(None);
         };
-        // A token must not answer another plan, and a user's words must be in a task that is erased with them.
+        // A token must not answer for another plan or user, and a user's words must be erased with them.
         let asker = &turn.summary.submission;
         let is_for_it = asker.plan_name == submit.program.plan.name
             && (asker.plan_version > 0) == (submit.version > 0)
-            && user.is_none_or(|user| asker.user == Some(user.handle));
+            && asker.user == user.map(|user| user.handle);
         Ok((turn.summary.has_question && is_for_it).then_some(Answering::Open(turn.id)))
     }
 
@@ -66,9 +82,10 @@ impl Node {
     ) -> Result<(), Blocked> {
         self.load(turn, false)?;
         let is_open = matches!(self.answering(message, submit)?, Some(Answering::Open(asker)) if asker == *turn);
-        let queue = self.tasks.get(turn).and_then(|loaded| loaded.task.submission.conversation.clone());
-        let ([conversation, _], queue) = (self.subjects_of(submit)?, queue.filter(|_| is_open));
-        let Some((conversation, queue)) = conversation.zip(queue) else {
+        let task = self.tasks.get(turn).map(|loaded| &loaded.task).filter(|_| is_open);
+        let asker = task.and_then(|task| Some((task.submission.conversation.clone()?, task.salt)));
+        let [conversation, _] = self.subjects_of(submit)?;
+        let Some((conversation, (queue, salt))) = conversation.zip(asker) else {
             // Another message came first, so this one starts again.
             self.mailboxes.post(message.clone(), Command::Submit { submit: Box::new(submit.clone()), reply });
             return Ok(());
@@ -82,7 +99,11 @@ impl Node {
             }
             if result.is_ok() {
                 row.answered.drain(..row.answered.len().saturating_sub(MAX_ANSWERED - 1));
-                row.answered.push(Answered { message: message.clone(), turn: turn.clone() });
+                row.answered.push(Answered {
+                    message: message.clone(),
+                    turn: turn.clone(),
+                    digest: digest(submit, &salt),
+                });
                 self.put_queue(&queue, row);
                 self.put_subject(conversation);
                 self.transaction.batch.answers.push((message.clone(), turn.clone()));

@@ -216,6 +216,7 @@ pub enum Admin {
     EraseKnowledge(Vec<Version>, Reply<()>),
     /// Answered with whether it was done.
     Forget(Box<super::Forgetting>, Reply<bool>),
+    Introduce(Box<super::Introduction>, Reply<super::Handles>),
     Checkpoint(Reply<Checkpointed>),
     /// Passes over a chain that has gone on since its tombstone was made. Answered with how many it took.
     Prune(Vec<Tombstone>, Reply<usize>),

@@ -49,7 +49,7 @@ pub use self::{
     command::*,
     evaluation::{Evaluated, Evaluation},
     loaded::{Load, Loaded, LoadedTask, Replay},
-    subjects::Forgetting,
+    subjects::{Forgetting, Handles, Introduction},
     tables::{Reads, Rows},
     task_cache::MANY_EVENTS,
     triggers::{Fired, Firing, Publication, Published, Subscriber, SubscriberResult, Triggered},

@@ -200,12 +200,11 @@ impl Node {
         let history = self.content_of(&row.id, &handover.history);
         let summary = handover.summary.as_ref().filter(|summary| summary.size <= MAX_MESSAGE_BYTES);
         let summary = summary.map(|summary| self.content_of(&row.id, summary));
-        let exchange = exchange.map(|both| {
-            both.map(|payload| match payload.size {
-                size if size > MAX_MESSAGE_BYTES => Ok(History::left_out(size)),
-                _ => self.content_of(&row.id, payload),
-            })
-        });
+        let exchange = exchange.map(|both| both.map(|payload| self.message_of(&row.id, payload)));
+        let mut asked = Vec::new();
+        for inner in handover.exchanges.iter().filter(|_| output.is_some()) {
+            asked.push([self.message_of(&row.id, &inner.question), self.message_of(&row.id, &inner.answer)]);
+        }
         let carry = |entry: &MemoryEntry| {
             let mut entry = entry.clone();
             if let Some(value) = &mut entry.value {
@@ -220,10 +219,22 @@ impl Node {
             history.fold(&summary?);
         }
         if let Some([input, output]) = exchange {
-            history.add(&input?, &output?);
+            let mut exchanges = Vec::new();
+            for [question, answer] in asked {
+                exchanges.push([question?, answer?]);
+            }
+            history.add(&input?, &exchanges, &output?);
         }
         let legacy = Legacy { history, memory: memory.into_iter().collect::<Result<_, _>>()? };
         Ok(Beginning { legacy, source: Some(row.id.clone()) })
+    }
+
+    fn message_of(&mut self, task: &TaskId, payload: &Payload) -> Result<Json, Blocked> {
+        if payload.size > MAX_MESSAGE_BYTES {
+            Ok(History::left_out(payload.size))
+        } else {
+            self.content_of(task, payload)
+        }
     }
 
     /// Null if the store has lost it.

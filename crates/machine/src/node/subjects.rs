@@ -2,12 +2,13 @@
 //! joins the two. Once that row is deleted, nothing leads from the name to the log.
 
 use ripieno_core::{Moment, Name, TaskId};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Blocked, Node, admin::AdminContext};
+use super::{Blocked, Node, admin::AdminContext, transaction::Transaction};
 use crate::{
     ledger::{Account, Hold, Obstacle, Policy, Scope},
-    rows::{QueueRow, SubjectKey, SubjectKind, SubjectRow},
+    rows::{Expiry, QueueRow, SubjectKey, SubjectKind, SubjectRow},
 };
 
 /// What is to be deleted once the tasks of a conversation or a user are erased.
@@ -16,6 +17,27 @@ pub struct Forgetting {
     pub subject: Option<SubjectRow>,
     /// A budget that was set for a user by name.
     pub budget: Option<Name>,
+}
+
+/// The names in a new token, which may have had no task yet.
+pub struct Introduction {
+    pub conversation: Name,
+    pub user: Option<Name>,
+    /// The token's plan and lifetime.
+    pub expiry: Expiry,
+}
+
+/// What a token's names stood for when it was made. A name that is forgotten and used again gets another handle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Handles {
+    pub conversation: Name,
+    pub user: Option<Name>,
+}
+
+fn new_subject(key: SubjectKey, transaction: &mut Transaction) -> SubjectRow {
+    let (handle, now) = (hex::encode(&transaction.new_salt().0[..11]).into(), transaction.now.wall);
+    let (tasks, plan, position, expiry) = Default::default();
+    SubjectRow { key, handle, tasks, plan, created: now, updated: now, position, expiry }
 }
 
 /// The budget of the user that a model call is made for.
@@ -43,9 +65,7 @@ impl Node {
         if let Some(row) = self.tables.subjects.get(&key)? {
             return Ok(row.clone());
         }
-        let (handle, now) = (hex::encode(&self.transaction.new_salt().0[..11]).into(), self.transaction.now.wall);
-        let (tasks, plan, position, expiry) = Default::default();
-        Ok(SubjectRow { key, handle, tasks, plan, created: now, updated: now, position, expiry })
+        Ok(new_subject(key, &mut self.transaction))
     }
 
     /// After the events of its latest message.
@@ -69,6 +89,34 @@ impl Node {
 }
 
 impl AdminContext<'_> {
+    /// Stores the names that are new, so that there is something to forget before their first task.
+    pub(super) fn introduce(&mut self, introduction: &Introduction) -> Result<Handles, Blocked> {
+        let Introduction { conversation, user, expiry } = introduction;
+        let owner = self.actor;
+        let key = |kind, name: &Name| SubjectKey { kind, name: name.clone(), owner: owner.clone() };
+        let mut keys = vec![key(SubjectKind::Conversation, conversation)];
+        keys.extend(user.iter().map(|user| key(SubjectKind::User, user)));
+        self.tables.subjects.require(&keys)?;
+        let mut rows = Vec::new();
+        for key in keys {
+            let stored = self.tables.subjects.get(&key)?.clone();
+            rows.push(stored.unwrap_or_else(|| new_subject(key, self.transaction)));
+        }
+        let handles = Handles { conversation: rows[0].handle.clone(), user: rows.get(1).map(|row| row.handle.clone()) };
+        let now = self.transaction.now.wall;
+        rows.retain(|row| row.tasks == 0 && row.expires().is_none_or(|time| time < now + expiry.after));
+        if !rows.is_empty() {
+            self.note("conversation.opened", json!({"plan": expiry.plan}))?;
+        }
+        for row in rows {
+            let (plan, position) = (expiry.plan.clone(), self.transaction.position);
+            let row = SubjectRow { plan, position, updated: now, expiry: Some(expiry.clone()), ..row };
+            self.tables.subjects.set(row.key.clone(), Some(row.clone()));
+            self.transaction.batch.queues.subjects.insert(row.key.clone(), Some(row));
+        }
+        Ok(handles)
+    }
+
     /// False if it has had a task since.
     pub(super) fn forget(&mut self, Forgetting { subject, budget }: &Forgetting) -> Result<bool, Blocked> {
         let mut accounts = Vec::from_iter(budget.clone().map(Scope::User));

@@ -151,12 +151,12 @@ impl Node {
         }
         let (Placement { user, conversation, joining, .. }, plan) = (placement, &submit.program.plan);
         if let Some(User::Named(user)) = user {
-            self.put_subject(SubjectRow { tasks: user.tasks + 1, ..user });
+            self.put_subject(SubjectRow { tasks: user.tasks + 1, expiry: None, ..user });
         }
         if let Some(row) = conversation {
-            // Only the plan that gave a conversation its expiry takes that away.
+            // Only the plan that gave a conversation its expiry takes that away. A token's ends with the first turn.
             let own = plan.header.conversation.expire.map(|after| Expiry { plan: plan.name.clone(), after });
-            let expiry = own.or(row.expiry.clone().filter(|expiry| expiry.plan != plan.name));
+            let expiry = own.or(row.expiry.clone().filter(|expiry| row.tasks > 0 && expiry.plan != plan.name));
             self.put_subject(SubjectRow { tasks: row.tasks + 1, plan: plan.name.clone(), expiry, ..row });
         }
         if let Some(joining) = joining {

@@ -11,6 +11,7 @@ use super::{Event, EventData, MemoryEntry, Origin, Task, event::is_default, stat
 /// Every turn copies the history and these layers, so each is held to this size.
 pub const MAX_CARRIED_BYTES: usize = 1 << 20;
 const MAX_CARRIED_KEYS: usize = 256;
+const MAX_CARRIED_QUESTIONS: usize = 32;
 const CARRIED_LAYERS: [Layer; 2] = [Layer::Conversation, Layer::Private];
 /// Of one message, or of the summary, in the history.
 pub const MAX_MESSAGE_BYTES: usize = MAX_CARRIED_BYTES / 4;
@@ -71,6 +72,15 @@ pub struct Handover {
     pub summary: Option<Payload>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub memory: Vec<MemoryEntry>,
+    /// Its last questions that were answered, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exchanges: Vec<Exchange>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub question: Payload,
+    pub answer: Payload,
 }
 
 /// The earlier turns of a conversation.
@@ -155,8 +165,12 @@ impl History {
         self.summary = Some(text(summary));
     }
 
-    pub fn add(&mut self, input: &Json, output: &Json) {
+    /// `exchanges` are the turn's questions, each with its answer.
+    pub fn add(&mut self, input: &Json, exchanges: &[[Json; 2]], output: &Json) {
         self.messages.extend(said(input));
+        for [question, answer] in exchanges {
+            self.messages.extend([message("assistant", &text(question)), message("user", &text(answer))]);
+        }
         self.messages.push(message("assistant", &text(output)));
     }
 
@@ -250,7 +264,22 @@ impl Task {
             request: Name::default(),
             ..newest.memo.clone()
         });
-        Some(Box::new(Handover { history, summary, memory: memory.collect() }))
+        Some(Box::new(Handover { history, summary, memory: memory.collect(), exchanges: self.exchanges() }))
+    }
+
+    /// As many of the last as a history has room for.
+    fn exchanges(&self) -> Vec<Exchange> {
+        let (mut exchanges, mut bytes) = (Vec::new(), 0);
+        for (question, answer) in self.answered_questions().into_iter().rev().take(MAX_CARRIED_QUESTIONS) {
+            bytes +=
+                [question.text.size, answer.size].into_iter().filter(|&size| size <= MAX_MESSAGE_BYTES).sum::<usize>();
+            if bytes > MAX_CARRIED_BYTES {
+                break;
+            }
+            exchanges.push(Exchange { question: question.text.reference(), answer: answer.reference() });
+        }
+        exchanges.reverse();
+        exchanges
     }
 
     /// For a write that would bring the layer to this many bytes.
@@ -344,7 +373,7 @@ mod tests {
                     history.fold(&Json::of(&summary));
                 }
                 if succeeds {
-                    history.add(&Json::of(&input), &Json::of(&output));
+                    history.add(&Json::of(&input), &[], &Json::of(&output));
                     all.extend([input, output]);
                 }
             }
@@ -355,7 +384,7 @@ mod tests {
     fn a_history_of_long_messages_stays_within_its_bound() {
         let (mut history, long) = (History::default(), Json::of(&"x".repeat(MAX_MESSAGE_BYTES - 2)));
         for _ in 0..10 {
-            history.add(&long, &Json::of("short"));
+            history.add(&long, &[], &Json::of("short"));
             history.trim(&Conversation::default());
         }
         assert_eq!(history.messages.len(), 6);

@@ -79,6 +79,17 @@ impl Task {
         index.open_by_step.remove(&(frame.step.clone(), sequence));
     }
 
+    /// The questions that have been answered, in the order in which they were asked.
+    pub(super) fn answered_questions(&self) -> Vec<(&Question, &Payload)> {
+        let answered = self.questions.asked.iter().filter_map(|&(_, id)| {
+            let question = self[id].question().filter(|question| question.about == About::Question)?;
+            Some((question, self[id].extras.as_ref()?.decision.as_ref()?.value.as_ref()?))
+        });
+        let mut answered: Vec<_> = answered.collect();
+        answered.sort_by_key(|(question, _)| question.sequence);
+        answered
+    }
+
     /// The oldest open wait that the verdict is for.
     fn wait_for(&self, verdict: &Verdict) -> Option<(FrameId, &Question)> {
         let (first, last) = verdict.question.as_ref().map_or((0, u64::MAX), |id| (id.sequence, id.sequence));
