@@ -5,6 +5,7 @@ pub mod auth;
 mod convert;
 mod dashboard;
 mod files;
+mod fronts;
 mod guard;
 mod health;
 mod models;
@@ -30,6 +31,7 @@ use tonic::{Status, service::Routes};
 
 pub use self::{
     a2a::Published,
+    fronts::McpConfig,
     guard::{Budgets, CONNECTION_WINDOW, STREAM_WINDOW},
     origins::Origins,
 };
@@ -51,6 +53,7 @@ pub struct Api {
     /// Those of the config, whose names no worker may take.
     pub builtin_agents: Arc<BTreeMap<Name, BuiltinAgent>>,
     pub published: Arc<Published>,
+    pub mcp: Arc<McpConfig>,
     /// Empty if the config has none.
     pub public_url: Arc<str>,
 }
@@ -87,6 +90,7 @@ impl Api {
                 .add_service(
                     trigger_service_server::TriggerServiceServer::new(self.clone()).max_decoding_message_size(most),
                 )
+                .add_service(reply_service_server::ReplyServiceServer::new(self.clone()))
                 .add_service(event_service_server::EventServiceServer::new(self.clone()))
                 .add_service(budget_service_server::BudgetServiceServer::new(self.clone()))
                 .add_service(stats_service_server::StatsServiceServer::new(self.clone()))
@@ -107,6 +111,7 @@ impl Api {
             .merge(signals::routes())
             .merge(files::routes())
             .merge(topics::routes())
+            .merge(fronts::routes())
             .merge(dashboard::routes())
             .merge(a2a::routes(&self))
             .route_layer(guard)

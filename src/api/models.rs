@@ -18,6 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     Api,
+    fronts::plan_model,
     guard::{take_request_bytes, too_large},
     status::ErrorFormat,
 };
@@ -114,9 +115,12 @@ async fn call(
     dialect: Dialect,
     request: Request,
 ) -> Response {
-    let format = format(dialect);
+    let (format, headers) = (format(dialect), request.headers().clone());
     let mut outputs = match read_request(&api, &caller, dialect, request).await {
-        Ok(request) => api.gateway.call(request),
+        Ok(request) => match plan_model::named(&request.body).filter(|_| dialect == Dialect::Chat) {
+            Some(plan) => return plan_model::serve(api, caller, plan, request, headers).await,
+            None => api.gateway.call(request),
+        },
         Err(error) => return format.refuse(error),
     };
     // The status waits for the first output, so that a refusal of a stream is an ordinary error.
@@ -166,6 +170,9 @@ async fn show(
     Path(id): Path<String>,
     headers: HeaderMap,
 ) -> Response {
+    if id.contains(':') && api.plan_models(&caller).await.is_ok_and(|plans| plans.iter().any(|plan| *plan == id)) {
+        return axum::Json(describe(&id.into(), &plan_model::OWNER)).into_response();
+    }
     let found =
         calling_agent(&api, &caller).await.and_then(|agent| api.gateway.catalog().provider_of(agent.as_ref(), &id));
     match found {
@@ -179,8 +186,12 @@ async fn list(State(api): State<Api>, Extension(caller): Extension<Caller>, head
         Ok(agent) => agent,
         Err(error) => return ErrorFormat::of("", &headers).refuse(error),
     };
-    let models: Vec<_> =
+    let mut models: Vec<_> =
         api.gateway.catalog().list(agent.as_ref()).map(|(name, provider)| describe(name, provider)).collect();
+    match api.plan_models(&caller).await {
+        Ok(plans) => models.extend(plans.iter().map(|name| describe(name, &plan_model::OWNER))),
+        Err(error) => return ErrorFormat::of("", &headers).refuse(error),
+    }
     let id = |model: Option<&serde_json::Value>| model.map(|model| model["id"].clone());
     axum::Json(json!({"object": "list", "first_id": id(models.first()), "last_id": id(models.last()), "has_more": false, "data": models})).into_response()
 }

@@ -83,6 +83,8 @@ pub fn rule(path: &str) -> Option<Rule> {
         "/metrics" => Rule::Roles(&[Viewer]),
         "/v1/tasks" => Rule::Roles(&[Client]),
         "/v1/tasks/{id}" | "/v1/tasks/{id}/events" => READERS,
+        "ReplyService/WatchReply" | "/v1/tasks/{id}/text" => READERS,
+        "/v1/ag-ui/{plan}" | "/mcp" => Rule::Roles(&[Client]),
         "/a2a/{plan}/.well-known/agent-card.json" => Rule::Open,
         // Each of A2A's methods is then held to the rule of the call that it stands for.
         "/a2a/{plan}" | "/a2a/{plan}/" => READERS,
@@ -98,6 +100,7 @@ pub fn admits_tokens(path: &str) -> bool {
         "ConversationService/SubmitTurn"
             | "ConversationService/GetTurn"
             | "ConversationService/ListTurns"
+            | "ReplyService/WatchReply"
             | "/v1/tasks"
             | "/v1/tasks/{id}"
             | "/v1/tasks/{id}/text"

@@ -30,6 +30,8 @@ pub enum Command {
     Serve(Serve),
     /// Run a plan and print its output
     Run(Run),
+    /// Hold a conversation with a plan, a line for each message
+    Chat(super::chat::Chat),
     /// Report every problem in a plan, or else its worst case
     Check {
         plan: PathBuf,

@@ -5,6 +5,7 @@ mod approval_prompt;
 mod args;
 mod attempts;
 mod audit;
+mod chat;
 mod check;
 mod client;
 mod conversations;
@@ -64,6 +65,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
             clap_complete::generate(shell, &mut Cli::command(), "ripieno", &mut script);
             out.line(&String::from_utf8_lossy(&script))
         }
+        Command::Chat(args) => chat::chat(args, named, out).await,
         Command::Run(args) => run::run(args, named, out).await,
         Command::Task(Task::Wait { task }) => run::follow(&client()?, &task, out).await,
         Command::Task(Task::List(args)) => tasks::list(&client()?, args, out).await,

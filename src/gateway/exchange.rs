@@ -93,6 +93,7 @@ impl Caller<'_> {
                 text: String::new(),
                 fraction: None,
                 after,
+                offset: Some(0),
             }
         });
         let mut exchange = Exchange {
@@ -285,8 +286,9 @@ impl<'a> Exchange<'a> {
     }
 
     async fn send(&mut self, frame: StreamEvent) {
-        if let Some(live) = self.live.as_ref().filter(|_| !frame.text.is_empty()) {
+        if let Some(live) = self.live.as_mut().filter(|_| !frame.text.is_empty()) {
             let token = Live { text: frame.text.clone(), time: SystemTime::now().into(), ..live.clone() };
+            live.offset = live.offset.map(|offset| offset + frame.text.len());
             self.caller.gateway.engine.feed.show(token);
         }
         self.caller_has_output = true;

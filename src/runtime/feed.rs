@@ -11,6 +11,7 @@ pub use ripieno_machine::node::News;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, mpsc, watch};
 
+use super::drafts::{DraftKey, DraftSignal, Drafts};
 use crate::store::Signal;
 
 /// How many pieces of live output a watcher may fall behind before it misses some.
@@ -31,9 +32,27 @@ pub struct Live {
     pub fraction: Option<f64>,
     /// The position of the event that it must not be shown before.
     pub after: i64,
+    /// How many bytes of its draft come before it. `None` if it is part of none.
+    #[serde(default)]
+    pub offset: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+impl Live {
+    /// From this byte on. An empty text is one piece.
+    fn pieces(mut self, mut start: usize) -> impl Iterator<Item = Live> {
+        let (whole, mut is_over) = (std::mem::take(&mut self.text), false);
+        std::iter::from_fn(move || {
+            let rest = whole.get(start..).filter(|_| !is_over)?;
+            let text = &rest[..rest.floor_char_boundary(LIVE_BYTES)];
+            let piece = Live { text: text.into(), offset: self.offset.map(|offset| offset + start), ..self.clone() };
+            start += text.len();
+            is_over = start == whole.len() || self.kind == LiveKind::Progress;
+            Some(piece)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 pub enum LiveKind {
     #[strum(serialize = "live.progress")]
     Progress,
@@ -62,6 +81,7 @@ pub struct Feed {
     pub asked: watch::Sender<()>,
     /// Changes whenever this node has ended a task that the webhook is to hear of.
     pub ended: watch::Sender<()>,
+    pub drafts: Drafts,
     other_nodes: Option<mpsc::Sender<Signal>>,
 }
 
@@ -82,6 +102,7 @@ impl Feed {
             released: watch::Sender::new(()),
             asked: watch::Sender::new(()),
             ended: watch::Sender::new(()),
+            drafts: Drafts::default(),
             other_nodes,
         }
     }
@@ -114,6 +135,9 @@ impl Feed {
         }
         let topics = lock(&self.topics);
         for (id, news) in changed {
+            if matches!(news, News::Ended(_)) {
+                self.drafts.forget(&id);
+            }
             if let Some(topic) = topics.get(&Some(id)) {
                 topic.news.send_if_modified(|latest| {
                     *latest = news;
@@ -138,22 +162,47 @@ impl Feed {
     }
 
     /// Shows live output to the watchers of every node.
-    pub fn show(&self, mut live: Live) {
-        let whole = std::mem::take(&mut live.text);
-        let mut rest = whole.as_str();
-        loop {
-            let (text, later) = rest.split_at(rest.floor_char_boundary(LIVE_BYTES));
-            let piece = Live { text: text.into(), ..live.clone() };
-            self.signal(|| Signal::Live(serde_json::to_string(&piece).unwrap_or_default()));
+    pub fn show(&self, live: Live) {
+        for piece in live.pieces(0) {
+            self.tell_others(&piece);
             self.show_here(piece);
-            rest = later;
-            if rest.is_empty() || live.kind == LiveKind::Progress {
-                return;
-            }
         }
     }
 
-    pub(super) fn show_here(&self, live: Live) {
+    fn tell_others(&self, message: &impl Serialize) {
+        self.signal(|| Signal::Live(serde_json::to_string(message).unwrap_or_default()));
+    }
+
+    /// Asks the other nodes for what this one lacks of a draft.
+    pub fn ask_for_draft(&self, task: &TaskId, key: &DraftKey) {
+        let had = self.drafts.read(task, key, |draft| Some((draft.live.after, draft.live.text.len())));
+        let (after, bytes) = had.unwrap_or_default();
+        self.tell_others(&DraftSignal::Wanted { task: task.clone(), key: key.clone(), after, bytes });
+    }
+
+    /// Takes in what another node has told.
+    pub(super) fn hear(&self, message: &str) {
+        if let Ok(live) = serde_json::from_str(message) {
+            return self.show_here(live);
+        }
+        match serde_json::from_str(message) {
+            Ok(DraftSignal::Piece(piece)) => self.drafts.add(&piece),
+            Ok(DraftSignal::Wanted { task, key, after, bytes }) => {
+                let lacking = self.drafts.read(&task, &key, |draft| {
+                    let start = if draft.live.after == after { bytes } else { 0 };
+                    (draft.live.after >= after && start < draft.live.text.len())
+                        .then(|| draft.live.clone().pieces(start))
+                });
+                for piece in lacking.into_iter().flatten() {
+                    self.tell_others(&DraftSignal::Piece(piece));
+                }
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn show_here(&self, live: Live) {
+        self.drafts.add(&live);
         let (live, topics) = (Arc::new(live), lock(&self.topics));
         for key in [Some(live.task.clone()), None] {
             if let Some(watchers) = topics.get(&key).and_then(|topic| topic.live.as_ref()) {

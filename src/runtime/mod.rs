@@ -9,6 +9,7 @@ mod calls;
 mod chores;
 mod clock;
 mod collaborate;
+mod drafts;
 mod erasure;
 pub mod feed;
 mod files;
@@ -46,6 +47,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use self::{
     admission::AgentCheck,
     collaborate::{Acting, Author, MemoryOwner},
+    drafts::DraftKey,
     erasure::{Erasure, ErasureScope},
     feed::{Feed, Live, LiveKind},
     files::{FileUser, FileWrite, Giver, Written},
@@ -174,7 +176,7 @@ impl Engine {
         while let Some(signal) = signals.recv().await {
             match signal {
                 Signal::Committed => _ = self.messages.send(Message::OthersCommitted),
-                Signal::Live(text) => _ = serde_json::from_str(&text).map(|live| self.feed.show_here(live)),
+                Signal::Live(text) => self.feed.hear(&text),
             }
         }
     }

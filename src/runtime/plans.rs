@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use quick_cache::{Weighter, unsync::Cache};
 use ripieno_core::{Code, Digest, Error, Json, Limits, Name, Payload, nearest};
-use ripieno_machine::task::Submission;
+use ripieno_machine::{rows::TaskRow, task::Submission};
 use ripieno_plan::{Plan, Program, Purpose};
 
 use super::{Engine, HEAVY, offload};
@@ -100,7 +100,7 @@ impl PlanCache {
 
 impl Engine {
     /// The plan, and its version if it is a stored one.
-    pub(super) async fn resolve(&self, source: PlanSource) -> Result<(Arc<Plan>, i64), Error> {
+    pub async fn resolve(&self, source: PlanSource) -> Result<(Arc<Plan>, i64), Error> {
         let name = match source {
             PlanSource::Text(text) => return Ok((self.compiled(text).await?, 0)),
             PlanSource::Stored(name) => name,
@@ -124,6 +124,17 @@ impl Engine {
         }
         let engine = self.clone();
         offload(HEAVY, move || engine.plans.compile(&text, &engine.limits, Purpose::Admit)).await
+    }
+
+    /// The plans that a task began with.
+    pub async fn program_of_task(&self, row: &TaskRow) -> Result<Program, Error> {
+        let (engine, mut submission) = (self.clone(), row.summary.submission.clone());
+        let texts = submission.library.iter_mut().chain([&mut submission.plan]);
+        self.store.fetch(texts.map(|text| (&row.id, text)).collect()).await?;
+        if submission.library.iter().chain([&submission.plan]).any(|text| text.body.is_none()) {
+            return Err(Code::Unavailable.error(format!("task {} is being erased; try again", row.id)));
+        }
+        offload(HEAVY, move || engine.plans.program(&submission, &engine.limits)).await
     }
 
     /// As `resolve`, with the newest version of every stored plan that it reaches.

@@ -24,7 +24,7 @@ use crate::{
         builtin::BuiltinAgent,
         mcp::{ServerConfig, ToolRegistry},
     },
-    api::Published,
+    api::{McpConfig, Published},
     gateway::{AgentConfig, Catalog, ModelConfig, ProviderConfig},
     setting::{ConfigError, duration, http_url},
     store::Location,
@@ -44,6 +44,7 @@ struct File {
     tools: BTreeMap<Spanned<Name>, ServerConfig>,
     webhook: Option<WebhookConfig>,
     a2a: A2a,
+    mcp: McpConfig,
     #[serde(skip)]
     shared: SharedConfig,
 }
@@ -160,6 +161,7 @@ pub struct Config {
     pub tool_registry: ToolRegistry,
     pub builtin_agents: BTreeMap<Name, BuiltinAgent>,
     pub published: Published,
+    pub mcp: McpConfig,
     pub webhook: Option<Webhook>,
     pub tls: Option<rustls::ServerConfig>,
     pub origins: Vec<HeaderValue>,
@@ -204,38 +206,42 @@ pub fn limits(path: Option<&Path>) -> Result<Limits, Error> {
 
 impl Config {
     pub fn read(path: Option<&Path>) -> Result<Self, Error> {
-        with_file(path, |File { server, limits, providers, models, agents, tools, webhook, a2a, shared }, folder| {
-            let record = match &server.record_calls {
-                Some(word) if word.get_ref().eq_ignore_ascii_case("digests") => false,
-                Some(word) if !word.get_ref().eq_ignore_ascii_case("full") => {
-                    return Err(ConfigError(word.span(), "record_calls must be \"full\" or \"digests\"".into()));
-                }
-                _ => true,
-            };
-            let tls = server.tls.as_ref().map(|TlsFiles { cert, key, client_ca }| {
-                let client_ca = client_ca.as_ref().map(|path| folder.join(path));
-                tls::server(&folder.join(cert.get_ref()), &folder.join(key), client_ca.as_deref())
-                    .map_err(|error| ConfigError(cert.span(), error.message))
-            });
-            let origins = server.allowed_origins.iter().map(origin).collect::<Result<_, _>>()?;
-            Ok(Self {
-                tool_registry: ToolRegistry::new(tools, grants(&agents), folder)?,
-                builtin_agents: builtin_agents(&agents)?,
-                published: Published {
-                    plans: a2a.plans,
-                    url: a2a.url.as_ref().map(http_url).transpose()?,
-                    has_tls: tls.is_some(),
-                },
-                webhook: webhook.map(Webhook::new).transpose()?,
-                catalog: Catalog::new(providers, models, agents, record)?,
-                tls: tls.transpose()?,
-                origins,
-                shared,
-                server,
-                limits,
-                folder: folder.into(),
-            })
-        })
+        with_file(
+            path,
+            |File { server, limits, providers, models, agents, tools, webhook, a2a, mcp, shared }, folder| {
+                let record = match &server.record_calls {
+                    Some(word) if word.get_ref().eq_ignore_ascii_case("digests") => false,
+                    Some(word) if !word.get_ref().eq_ignore_ascii_case("full") => {
+                        return Err(ConfigError(word.span(), "record_calls must be \"full\" or \"digests\"".into()));
+                    }
+                    _ => true,
+                };
+                let tls = server.tls.as_ref().map(|TlsFiles { cert, key, client_ca }| {
+                    let client_ca = client_ca.as_ref().map(|path| folder.join(path));
+                    tls::server(&folder.join(cert.get_ref()), &folder.join(key), client_ca.as_deref())
+                        .map_err(|error| ConfigError(cert.span(), error.message))
+                });
+                let origins = server.allowed_origins.iter().map(origin).collect::<Result<_, _>>()?;
+                Ok(Self {
+                    tool_registry: ToolRegistry::new(tools, grants(&agents), folder)?,
+                    builtin_agents: builtin_agents(&agents)?,
+                    published: Published {
+                        plans: a2a.plans,
+                        url: a2a.url.as_ref().map(http_url).transpose()?,
+                        has_tls: tls.is_some(),
+                    },
+                    webhook: webhook.map(Webhook::new).transpose()?,
+                    catalog: Catalog::new(providers, models, agents, record)?,
+                    tls: tls.transpose()?,
+                    mcp,
+                    origins,
+                    shared,
+                    server,
+                    limits,
+                    folder: folder.into(),
+                })
+            },
+        )
     }
 
     pub fn location(&self, flag: Option<String>) -> Result<Location, Error> {

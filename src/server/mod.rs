@@ -62,6 +62,7 @@ impl Server {
             tool_registry,
             builtin_agents,
             published,
+            mcp,
             webhook,
             tls,
             origins,
@@ -116,7 +117,17 @@ impl Server {
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
         let budgets = Arc::new(crate::api::Budgets::new(gateway.request_budget()));
         let (published, public_url) = (Arc::new(published), settings.public_url.into());
-        let api = Api { engine, gateway, tools, auth, budgets, builtin_agents: agents, published, public_url };
+        let api = Api {
+            engine,
+            gateway,
+            tools,
+            auth,
+            budgets,
+            builtin_agents: agents,
+            published,
+            mcp: Arc::new(mcp),
+            public_url,
+        };
         let router = api.clone().router(Origins { origins, hosts: settings.allowed_hosts, insecure: options.insecure });
         let listener = tokio::spawn(listener::serve(
             socket,

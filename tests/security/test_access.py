@@ -86,6 +86,7 @@ RPCS = {
     "ripieno.v1.ProvenanceService/ForkTask": CLIENTS,
     "ripieno.v1.ProvenanceService/ReplayStep": CLIENTS,
     "ripieno.v1.ProvenanceService/TraceTask": READERS,
+    "ripieno.v1.ReplyService/WatchReply": READERS,
     "ripieno.v1.StatsService/GetStats": READERS,
     "ripieno.v1.StatsService/RateTask": CLIENTS | {"approver"},
     "ripieno.v1.TaskService/AnswerQuestion": CLIENTS,
@@ -126,6 +127,12 @@ ROUTES = {
     "POST /v1/files": (SPENDERS | {"approver"}, None),
     "GET /v1/files/{id}": (READERS | ATTEMPTS, None),
     "POST /v1/topics/{topic}": (SPENDERS, {"total": 1}),
+    "GET /v1/tasks/{id}/text": (READERS, None),
+    "POST /v1/ag-ui/{plan}": (
+        CLIENTS,
+        {"threadId": "t", "runId": "r", "messages": [{"id": "m", **HELLO[0]}]},
+    ),
+    "POST /mcp": (CLIENTS, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}),
     "GET /healthz": (ANYONE, None),
     "GET /readyz": (ANYONE, None),
     "GET /v1/models": (SPENDERS, None),
@@ -215,6 +222,7 @@ def request_for(rpc, world, who):
         **{each: {"conversation": "begun"} for each in ["GetConversation", "ListTurns"]},
         "CreateConversationToken": {"conversation": fresh, "plan_name": "instant"},
         "GetTurn": task,
+        "WatchReply": task,
         "SubmitTurn": {"conversation": fresh, "plan_name": "instant", "input_json": "1"},
         "CallTool": {
             "name": "time.get_current_time",
@@ -339,7 +347,7 @@ def test_a_route_answers_only_those_whom_its_rule_names(world, route, header):
 
 
 def test_a_conversations_token_is_refused_everywhere_else(world):
-    own = {"SubmitTurn", "GetTurn", "ListTurns"}
+    own = {"SubmitTurn", "GetTurn", "ListTurns", "WatchReply"}
     own |= {"POST /v1/tasks", "GET /v1/tasks/{id}", "GET /v1/tasks/{id}/text", "POST /v1/ag-ui/{plan}"}
     token = web.bearer(world.server.api.CreateConversationToken(conversation="c", plan_name="instant").token)
     for rpc, allowed in RPCS.items():

@@ -29,6 +29,7 @@ mod messages;
 mod models;
 mod plans;
 mod provenance;
+mod replies;
 mod stats;
 mod steps;
 mod tasks;

@@ -322,7 +322,11 @@ impl Link {
     async fn receive(&mut self, frame: FromWorker) -> Result<(), Parting> {
         frame.received.iter().for_each(|id| _ = self.unconfirmed.remove(id));
         for (id, kind, text, fraction) in frame.progress {
-            let Some(Grant { agent, step, owner, position, .. }) = self.attempts.get(&id) else { continue };
+            let Some(Grant { agent, step, owner, position, streamed_bytes, .. }) = self.attempts.get_mut(&id) else {
+                continue;
+            };
+            let streamed = streamed_bytes.as_mut().filter(|_| kind == LiveKind::Delta);
+            let offset = streamed.map(|bytes| mem::replace(bytes, *bytes + text.len()));
             let (agent, step, owner, time) = (agent.clone(), step.clone(), owner.clone(), SystemTime::now().into());
             self.engine.feed.show(Live {
                 kind,
@@ -335,6 +339,7 @@ impl Link {
                 text,
                 fraction,
                 after: *position,
+                offset,
             });
         }
         let (reserved, mut stale) = (frame.reserved.map(Arc::new), Vec::new());

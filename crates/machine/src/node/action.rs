@@ -84,4 +84,6 @@ pub struct Grant {
     pub position: i64,
     /// How much of its log has come on this stream.
     pub log_bytes: usize,
+    /// How much text it has streamed. `None` if it began on another stream, so that this is not known.
+    pub streamed_bytes: Option<usize>,
 }

@@ -261,6 +261,7 @@ impl Workers {
             declared_schema: task.declared(attempt.frame, &job.agent).and_then(|agent| agent.output_schema.clone()),
             position,
             log_bytes: 0,
+            streamed_bytes: (!is_sent).then_some(0),
         };
         self.tell(lease_owner, |next| next.granted.push((id, grant)));
         if frame.is_blocked() {

@@ -35,6 +35,7 @@ pub use self::{
     tokens::Access,
     verdicts::{APPROVED, Manner, StepUse, StepUses},
 };
+use crate::reply::Passed;
 
 pub const STEP_FIELDS: [&str; 4] = ["output", "status", "error", "unsupported"];
 
@@ -123,6 +124,7 @@ pub struct Expression {
     steps: Vec<(Name, Option<Name>)>,
     memory: Vec<(Option<Name>, Option<Name>)>,
     calls: Vec<Callee>,
+    passes: Vec<Passed>,
 }
 
 impl Expression {
@@ -139,6 +141,7 @@ impl Expression {
         let mut expression = Self {
             source: shorten(source.trim(), 120).into(),
             is_text: lone.is_none(),
+            passes: Passed::read(lone.as_deref(), path.as_deref()),
             steps,
             memory,
             calls,
@@ -182,6 +185,11 @@ impl Expression {
     /// Each `steps.NAME` that it reads, with the field if one follows.
     pub fn steps(&self) -> &[(Name, Option<Name>)] {
         &self.steps
+    }
+
+    /// The outputs of which it gives the first that is not empty, unchanged.
+    pub(crate) fn passes(&self) -> &[Passed] {
+        &self.passes
     }
 
     /// Each use of `memory`, with the layer and the key as far as it names them.
