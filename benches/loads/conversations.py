@@ -62,10 +62,11 @@ def long_conversation(bench: Bench, size: int) -> None:
 
 
 async def _converse(client: AsyncClient, name: str, messages: list[str]) -> str:
-    """Sends every message before the first is answered, and returns the last turn's id."""
+    """Sends every message at once, follows each reply as text, and returns the last turn's id."""
     turns = [await client.submit("chat", message, conversation=name, user=name) for message in messages]
     for turn in turns:
-        await turn.result()
+        events = [event async for event in turn.text()]
+        expect(events[-1].type, "done")
     return turns[-1].id
 
 

@@ -8,6 +8,8 @@ import (
 	"iter"
 	"time"
 
+	"google.golang.org/grpc"
+
 	pb "ripieno/gen/ripieno/v1"
 )
 
@@ -107,15 +109,38 @@ func (t *Task) Events(ctx context.Context, options ...EventOption) iter.Seq2[*Ev
 
 // follow reads one stream, and returns nil when the task has ended or the caller has had enough.
 func (w *watch) follow(ctx context.Context, t *try, yield func(*Event, error) bool) error {
+	request := &pb.WatchEventsRequest{TaskId: w.taskID, Agent: w.agent, Types: w.types, Cursor: w.cursor, Heartbeats: true}
+	open := func(ctx context.Context) (grpc.ServerStreamingClient[pb.WatchEventsResponse], error) {
+		return pb.NewEventServiceClient(t.link).WatchEvents(ctx, request)
+	}
+	return readWatch(ctx, w.client, t, open, func(response *pb.WatchEventsResponse) bool {
+		for _, event := range response.Events {
+			if !yield(eventFrom(event), nil) {
+				return false
+			}
+		}
+		if response.Cursor != "" {
+			w.cursor = response.Cursor
+		}
+		return true
+	})
+}
+
+// readWatch gives take each response of a stream that has heartbeats, until it ends or take returns false.
+func readWatch[Response any](
+	ctx context.Context,
+	c *Client,
+	t *try,
+	open func(context.Context) (grpc.ServerStreamingClient[Response], error),
+	take func(*Response) bool,
+) error {
 	ctx, hangUp := context.WithCancelCause(ctx)
 	defer hangUp(nil)
-	patience := w.client.nodes.patience(t, watchSilence)
+	patience := c.nodes.patience(t, watchSilence)
 	silence := time.AfterFunc(patience, func() { hangUp(errSilent) })
 	defer silence.Stop()
 
-	stream, err := pb.NewEventServiceClient(t.link).WatchEvents(ctx, &pb.WatchEventsRequest{
-		TaskId: w.taskID, Agent: w.agent, Types: w.types, Cursor: w.cursor, Heartbeats: true,
-	})
+	stream, err := open(ctx)
 	if err != nil {
 		return endOfStream(ctx, err)
 	}
@@ -129,13 +154,8 @@ func (w *watch) follow(ctx context.Context, t *try, yield func(*Event, error) bo
 		// Time spent in the caller's loop is not the node's silence.
 		silence.Stop()
 		t.advanced = true
-		for _, event := range response.Events {
-			if !yield(eventFrom(event), nil) {
-				return nil
-			}
-		}
-		if response.Cursor != "" {
-			w.cursor = response.Cursor
+		if !take(response) {
+			return nil
 		}
 		silence.Reset(patience)
 	}

@@ -1,5 +1,6 @@
 """Conversations and users, from Python's clients."""
 
+import json
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +10,7 @@ from harness.environment import CLOSED_ADDRESS
 from harness.waiting import until
 
 import ripieno
+from ripieno import TextEvent
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -20,6 +22,13 @@ async def counter(ctx, input):
     shared = await ctx.memory.update("n", lambda n: (n or 0) + 1, layer="conversation")
     own = await ctx.memory.update("n", lambda n: (n or 0) + 2, layer="private")
     return [shared.value, own.value]
+
+
+@crew.agent
+async def speaker(ctx, input):
+    ctx.stream("你好")
+    await crew.gate(input)
+    return "你好!"
 
 
 COUNT = {"name": "count", "steps": {"a": {"agent": "counter"}}, "output": "${{ steps.a.output }}"}
@@ -110,3 +119,27 @@ def test_an_empty_name_is_not_taken_for_none(node, connect):
     ):
         with pytest.raises(ValueError, match="is empty"):
             call()
+
+
+def test_a_reply_is_followed_through_a_question_and_broken_connections(node, connect, shared_rig):
+    proxy, gate = shared_rig.proxy(node), fresh()
+    steps = {
+        "order": {"question": "Which order?", "output_schema": {"type": "string"}},
+        "reply": {"agent": "speaker", "input": "${{ steps.order.output }}"},
+    }
+    task_id = node.submit({"steps": steps, "output": "${{ steps.reply.output }}"})
+    events = connect(proxy, node.key).task(task_id).text()
+
+    asked = next(events)
+    assert (asked.type, asked.question, asked.schema) == ("waiting", "Which order?", {"type": "string"})
+    node.api.AnswerQuestion(task_id=task_id, approval_id=asked.question_id, value_json=json.dumps(gate))
+    next(event for event in events if event.text == "你好" and not event.question)
+    proxy.cut()
+    assert [next(events), next(events)] == [TextEvent("reset"), TextEvent("delta", "你好", "你好")]
+    crew.open(gate)
+    assert list(events) == [TextEvent("delta", "!", "你好!"), TextEvent("done", text="你好!")]
+
+
+def test_the_text_of_a_task_that_fails_raises(node, connect):
+    with pytest.raises(ripieno.TaskFailed, match="out of order"):
+        list(connect(node).submit({"steps": {"a": {"agent": "broken"}}}).text())

@@ -14,6 +14,7 @@ from ripieno._client.asynchronous import AsyncClient, AsyncTask
 from ripieno._client.blocking import Client, Task
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
 from ripieno._client.models import Model, ModelPrices
+from ripieno._client.watches import TextEvent
 from ripieno._errors import (
     AlreadyExists,
     BudgetExhausted,
@@ -134,6 +135,7 @@ __all__ = [
     "TaskCopy",
     "TaskFailed",
     "TaskInfo",
+    "TextEvent",
     "TimeSpan",
     "Tool",
     "Trace",

@@ -107,6 +107,11 @@ def method(channel: Any, request: Proto) -> Any:
     return channel.unary_unary(*_route(request.DESCRIPTOR))
 
 
+def stream(channel: Any, request: Proto) -> Any:
+    """As `method`, for one that answers with a stream."""
+    return channel.unary_stream(*_route(request.DESCRIPTOR))
+
+
 @functools.cache
 def _route(request: Any) -> tuple[str, Callable[[Any], bytes], Callable[[bytes], Any]]:
     # `buf lint` holds every request type to one method.

@@ -1,26 +1,26 @@
 """The client for asyncio."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
-from contextlib import aclosing
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import grpc
 import grpc.aio
 from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _exchange, _tracing, _triggers
+from ripieno import _exchange, _tracing, _triggers
 from ripieno._client import admin, conversations, requests, tasks
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
 from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
+from ripieno._client.watches import EventWatch, TextEvent, TextWatch, Watch
 from ripieno._durations import Duration
 from ripieno._endpoints import Address, Endpoints, File, Servers
 from ripieno._files import AsyncFiles
 from ripieno._memory import AsyncMemory, Place
 from ripieno._records import Amount, Approval, Attempt, Call, Event, Payload, Replay, Step, TaskInfo, Trace
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
-from ripieno.v1 import event_pb2, event_pb2_grpc
 
 T = TypeVar("T")
 
@@ -244,15 +244,13 @@ class AsyncTask:
         """Waits for the output. Raises `TaskFailed`, or `TimeoutError`, which leaves the task running."""
         return await self._transport.run(tasks.result(self.id, requests.Wait(timeout)))
 
-    async def events(
-        self, *, cursor: str = "", types: Sequence[str] = (), agent: str = ""
-    ) -> AsyncIterator[Event]:
+    def events(self, *, cursor: str = "", types: Sequence[str] = (), agent: str = "") -> AsyncIterator[Event]:
         """Yields each logged event once, from the first or after `cursor`, and live ones, until the end."""
-        request = requests.watch(self.id, cursor, types, agent)
-        async with aclosing(self._transport.watch(request)) as responses:
-            async for response in responses:
-                for event in response.events:
-                    yield _convert.event(event)
+        return self._transport.watch(EventWatch(self.id, cursor, types, agent))
+
+    def text(self) -> AsyncIterator[TextEvent]:
+        """Yields each change to the reply while it is written, until `done`, or raises `TaskFailed`."""
+        return self._transport.watch(TextWatch(self.id))
 
     async def cancel(self, reason: str = "") -> None:
         """Ends the task and stops its handlers. A task that has ended is left as it is."""
@@ -349,17 +347,9 @@ class AsyncTask:
         return await self._transport.run(tasks.replay(self.id, step, task_id))
 
 
-class _Connection:
-    def __init__(self, channel: grpc.aio.Channel) -> None:
-        self.channel = channel
-        self.events = cast("event_pb2_grpc.EventServiceAsyncStub", event_pb2_grpc.EventServiceStub(channel))
-
-
 class _Transport:
     def __init__(self, endpoints: Endpoints, retry_for_s: float) -> None:
-        self._nodes = Nodes(
-            endpoints.addresses, lambda address: _Connection(endpoints.async_channel(address))
-        )
+        self._nodes = Nodes(endpoints.addresses, endpoints.async_channel)
         self._metadata = endpoints.metadata
         self._retry_for_s = retry_for_s
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -371,47 +361,45 @@ class _Transport:
     async def call(self, request: Proto) -> Any:
         retries = Retries(len(self._nodes), self._retry_for_s, remembered=requests.is_remembered(request))
         while True:
-            address, connection = self._node()
-            method = _exchange.method(connection.channel, request)
+            address, channel = self._node()
+            method = _exchange.method(channel, request)
             try:
                 timeout = requests.time_limit_s(request, ANSWER_S * retries.patience)
                 return await method(request, timeout=timeout, metadata=(*self._metadata, *_tracing.headers()))
             except grpc.RpcError as error:
                 ending = Ending.of(error, address)
-            self._nodes.report(address, connection, ending)
+            self._nodes.report(address, channel, ending)
             await asyncio.sleep(retries.delay_after(ending))
 
-    async def watch(
-        self, request: event_pb2.WatchEventsRequest
-    ) -> AsyncGenerator[event_pb2.WatchEventsResponse, None]:
+    async def watch(self, watch: Watch[T]) -> AsyncGenerator[T, None]:
         retries = Retries(len(self._nodes), self._retry_for_s)
         while True:
-            address, connection = self._node()
-            call = connection.events.WatchEvents(request, metadata=self._metadata)
+            address, channel = self._node()
+            call = _exchange.stream(channel, watch.request)(watch.request, metadata=self._metadata)
             limit_s = WATCH_SILENCE_S * retries.patience
             try:
-                while True:
+                for number in itertools.count():
                     response = await asyncio.wait_for(call.read(), limit_s)
-                    if not isinstance(response, event_pb2.WatchEventsResponse):
+                    if not isinstance(response, Proto):
                         return
                     retries.succeeded()
-                    request.cursor = response.cursor or request.cursor
-                    yield response
+                    for item in watch.read(response, is_first=number == 0):
+                        yield item
             except grpc.RpcError as error:
                 ending = Ending.of(error, address)
             except asyncio.TimeoutError:
                 ending = Ending.silence(address, limit_s)
             finally:
                 call.cancel()
-            self._nodes.report(address, connection, ending)
+            self._nodes.report(address, channel, ending)
             await asyncio.sleep(retries.delay_after(ending))
 
     async def close(self) -> None:
         self._closed = True
-        for connection in self._nodes.take_all():
-            await connection.channel.close(None)
+        for channel in self._nodes.take_all():
+            await channel.close(None)
 
-    def _node(self) -> tuple[Address, _Connection]:
+    def _node(self) -> tuple[Address, grpc.aio.Channel]:
         if self._closed:
             raise RuntimeError("the client is closed")
         loop = asyncio.get_running_loop()

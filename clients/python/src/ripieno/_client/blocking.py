@@ -3,24 +3,23 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
 from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message as Proto
 
-from ripieno import _convert, _exchange, _loops, _tracing, _triggers
+from ripieno import _exchange, _loops, _tracing, _triggers
 from ripieno._client import admin, conversations, requests, tasks
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
 from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
+from ripieno._client.watches import EventWatch, TextEvent, TextWatch, Watch
 from ripieno._durations import Duration
 from ripieno._endpoints import Address, Endpoints, File, Servers
 from ripieno._files import Files
 from ripieno._memory import Memory, Place
 from ripieno._records import Amount, Approval, Attempt, Call, Event, Payload, Replay, Step, TaskInfo, Trace
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
-from ripieno.v1 import event_pb2, event_pb2_grpc
 
 T = TypeVar("T")
 
@@ -246,9 +245,11 @@ class Task:
 
     def events(self, *, cursor: str = "", types: Sequence[str] = (), agent: str = "") -> Iterator[Event]:
         """Yields each logged event once, from the first or after `cursor`, and live ones, until the end."""
-        with closing(self._transport.watch(requests.watch(self.id, cursor, types, agent))) as responses:
-            for response in responses:
-                yield from map(_convert.event, response.events)
+        return self._transport.watch(EventWatch(self.id, cursor, types, agent))
+
+    def text(self) -> Iterator[TextEvent]:
+        """Yields each change to the reply while it is written, until `done`, or raises `TaskFailed`."""
+        return self._transport.watch(TextWatch(self.id))
 
     def cancel(self, reason: str = "") -> None:
         """Ends the task and stops its handlers. A task that has ended is left as it is."""
@@ -343,15 +344,9 @@ class Task:
         return self._transport.run(tasks.replay(self.id, step, task_id))
 
 
-class _Connection:
-    def __init__(self, channel: grpc.Channel) -> None:
-        self.channel = channel
-        self.events = event_pb2_grpc.EventServiceStub(channel)
-
-
 class _Transport:
     def __init__(self, endpoints: Endpoints, retry_for_s: float) -> None:
-        self._nodes = Nodes(endpoints.addresses, lambda address: _Connection(endpoints.channel(address)))
+        self._nodes = Nodes(endpoints.addresses, endpoints.channel)
         self._metadata = endpoints.metadata
         self._retry_for_s = retry_for_s
         self._closed = False
@@ -362,8 +357,8 @@ class _Transport:
     def call(self, request: Proto) -> Any:
         retries = Retries(len(self._nodes), self._retry_for_s, remembered=requests.is_remembered(request))
         while True:
-            address, connection = self._node()
-            method = _exchange.method(connection.channel, request)
+            address, channel = self._node()
+            method = _exchange.method(channel, request)
             try:
                 timeout = requests.time_limit_s(request, ANSWER_S * retries.patience)
                 response = method(request, timeout=timeout, metadata=(*self._metadata, *_tracing.headers()))
@@ -373,29 +368,27 @@ class _Transport:
                 if requests.waited_in_vain(request, response):
                     _loops.refuse_deadlock(response.task.task_id)
                 return response
-            self._nodes.report(address, connection, ending)
+            self._nodes.report(address, channel, ending)
             time.sleep(retries.delay_after(ending))
 
-    def watch(
-        self, request: event_pb2.WatchEventsRequest
-    ) -> Generator[event_pb2.WatchEventsResponse, None, None]:
+    def watch(self, watch: Watch[T]) -> Generator[T, None, None]:
         retries = Retries(len(self._nodes), self._retry_for_s)
         while True:
-            address, connection = self._node()
-            call = connection.events.WatchEvents(request, metadata=self._metadata)
+            address, channel = self._node()
+            call = _exchange.stream(channel, watch.request)(watch.request, metadata=self._metadata)
             watchdog = _Watchdog(call.cancel, WATCH_SILENCE_S * retries.patience)
-            heard = False
+            was_idle = False
             try:
-                for response in call:
+                for number, response in enumerate(call):
                     # The time that the caller takes over a response is not the node's silence.
                     watchdog.since = None
                     retries.succeeded()
-                    request.cursor = response.cursor or request.cursor
-                    # The first response may be empty without any wait.
-                    if not response.events and heard:
-                        _loops.refuse_deadlock(request.task_id)
-                    heard = True
-                    yield response
+                    items = watch.read(response, is_first=number == 0)
+                    # The first empty response may come without any wait.
+                    if not items and was_idle:
+                        _loops.refuse_deadlock(watch.request.task_id)
+                    was_idle |= not items
+                    yield from items
                     watchdog.since = time.monotonic()
                 return
             except grpc.RpcError as error:
@@ -405,15 +398,15 @@ class _Transport:
             finally:
                 watchdog.stop()
                 call.cancel()
-            self._nodes.report(address, connection, ending)
+            self._nodes.report(address, channel, ending)
             time.sleep(retries.delay_after(ending))
 
     def close(self) -> None:
         self._closed = True
-        for connection in self._nodes.take_all():
-            connection.channel.close()
+        for channel in self._nodes.take_all():
+            channel.close()
 
-    def _node(self) -> tuple[Address, _Connection]:
+    def _node(self) -> tuple[Address, grpc.Channel]:
         if self._closed:
             raise RuntimeError("the client is closed")
         return self._nodes.current()

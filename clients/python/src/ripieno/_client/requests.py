@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from google.protobuf.message import Message as Proto
 
 from ripieno import _json
 from ripieno._errors import TaskFailed
-from ripieno.v1 import audit_pb2, event_pb2, provenance_pb2, task_pb2, types_pb2
+from ripieno.v1 import audit_pb2, provenance_pb2, task_pb2, types_pb2
 
 Plan = str | os.PathLike[str] | Mapping[str, Any]
 Submission = TypeVar("Submission", task_pb2.SubmitTaskRequest, task_pb2.RunTaskRequest)
@@ -83,13 +83,6 @@ def plan_text(plan: Plan) -> str:
 def limit(tokens: int | None, usd: float | None, calls: int | None) -> types_pb2.Limit | None:
     given = types_pb2.Limit(tokens=tokens, nano_usd=None if usd is None else round(usd * 1e9), calls=calls)
     return given if given.ListFields() else None
-
-
-def watch(task_id: str, cursor: str, types: Sequence[str], agent: str) -> event_pb2.WatchEventsRequest:
-    types = [types] if isinstance(types, str) else types
-    return event_pb2.WatchEventsRequest(
-        task_id=task_id, cursor=cursor, types=types, agent=agent, heartbeats=True
-    )
 
 
 def time_limit_s(request: Proto, answer_s: float) -> float | None:
