@@ -13,7 +13,7 @@ use ripieno_core::{Code, Error, Json, Name, TaskId};
 use serde::Deserialize;
 use sha2::Sha256;
 
-use super::{Api, auth::Caller, guard::too_large, services::signal, status::HttpError, tasks::reply};
+use super::{Api, auth::Caller, convert, guard::too_large, services::signal, status::HttpError, tasks::reply};
 use crate::{proto::AnswerQuestionRequest, runtime::offload};
 
 const PREFIX: &str = "/v1/signals/";
@@ -82,7 +82,7 @@ async fn read(api: &Api, options: Result<Query<Options>, QueryRejection>, reques
     let ((parts, body), engine) = (request.into_parts(), api.engine.clone());
     let text_of =
         |name: &str| parts.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-    let id = options.id.take().or_else(|| text_of("idempotency-key")).unwrap_or_default();
+    let id = convert::posted_id(options.id.take(), &parts.headers)?;
     let media_type = text_of(header::CONTENT_TYPE.as_str()).unwrap_or_default().to_lowercase();
     let bytes = axum::body::to_bytes(body, engine.limits.payload_bytes).await.map_err(|_| too_large(&engine.limits))?;
     let value = offload(bytes.len(), move || {

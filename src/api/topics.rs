@@ -32,9 +32,7 @@ async fn publish(
 ) -> Result<Response, HttpError> {
     let Query(options) = options.map_err(|error| Code::InvalidArgument.error(error.body_text()))?;
     let (parts, body) = request.into_parts();
-    let in_header = parts.headers.get("idempotency-key").map(|id| String::from_utf8(id.as_bytes().into())).transpose();
-    let in_header = in_header.map_err(|_| Code::InvalidArgument.error("the header Idempotency-Key is not UTF-8"))?;
-    let (id, value) = (options.id.or(in_header).unwrap_or_default(), read(&api, body).await?);
+    let (id, value) = (convert::posted_id(options.id, &parts.headers)?, read(&api, body).await?);
     let published = api.publish_as(caller, &topic, value, id, convert::traceparent(&parts.headers)).await?;
     Ok(([(header::CONTENT_TYPE, "application/json")], proto::to_json(&published)? + "\n").into_response())
 }

@@ -86,9 +86,13 @@ pub async fn publish(client: &Client, Publish { topic, value, id }: Publish, out
         out.either(&published, || tasks.join("\n"))?;
     }
     if published.deliveries.is_empty() {
-        eprintln!("ripieno: no plan subscribes to this message");
+        eprintln!("ripieno: no plan subscribes to this topic with a `when` that the message meets");
+    } else if published.duplicate {
+        eprintln!("ripieno: this id was published before, so nothing was started");
+    } else if tasks.is_empty() {
+        return Err(Stop::Failed(refusals.join("\n")));
     }
-    // The message is published all the same, and a script that took this for a failure would send it twice.
+    // Some plans have started, and a script that took this for a failure would start them twice.
     refusals.iter().for_each(|refusal| eprintln!("ripieno: {}", show::plain(refusal)));
     Ok(())
 }

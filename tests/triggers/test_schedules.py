@@ -121,6 +121,17 @@ def test_a_version_without_triggers_ends_them(server):
     assert refusal(server.api.PauseTriggers, plan="p").reason == "NOT_FOUND"
 
 
+def test_a_pause_outlasts_a_version_without_triggers(server):
+    put(server, "p", {"topic": "t"})
+    server.api.PauseTriggers(plan="p")
+
+    put(server, "p")
+    assert server.cli_json("trigger", "list") == []
+    put(server, "p", {"topic": "t"})
+
+    assert [each.paused for each in server.api.ListTriggers().triggers] == [True]
+
+
 def test_the_list_gives_the_next_run_in_the_time_zone_and_comes_in_pages(server):
     put(server, "a", {"cron": "0 7 * * *", "timezone": "asia/shanghai"}, {"topic": "orders"})
     put(server, "b", {"every": "10m"})

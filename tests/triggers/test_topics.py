@@ -64,6 +64,8 @@ def test_a_subscriber_that_cannot_start_is_reported_and_holds_up_no_other(server
     assert reasons == ["expression_error", "paused", "invalid_input", ""]
     printed = server.cli("publish", "orders")
     assert printed.stdout.startswith("willing:") and 'plan "strict" was not started' in printed.stderr
+    server.api.PauseTriggers(plan="willing")
+    assert 'plan "willing" was not started' in server.cli("publish", "orders", code=1).stderr
 
 
 def test_the_command_line_and_http_name_the_same_message(server):
@@ -76,6 +78,8 @@ def test_the_command_line_and_http_name_the_same_message(server):
     same = {"deliveries": [{"plan": "all", "taskId": task_id}], "duplicate": True}
     assert httpx.post(url, params={"id": "m1"}, content=value).json() == same
     assert httpx.post(url, headers={"idempotency-key": "m1"}, content=value).json() == same
+    assert httpx.post(f"{url}?id=", headers={"idempotency-key": "m1"}, content=value).json() == same
+    assert "published before" in server.cli("publish", "orders", "--id", "m1").stderr
     fresh = [httpx.post(url, json=[1]).json()["deliveries"][0]["taskId"] for _ in range(2)]
     assert len(set(fresh)) == 2 and output_of(server.wait(fresh[0])) == [1]
     assert "no plan subscribes" in server.cli("publish", "nobody").stderr
@@ -83,6 +87,7 @@ def test_the_command_line_and_http_name_the_same_message(server):
         httpx.post(url, content="{"),
         httpx.post(f"{url}%20", json=1),
         httpx.post(f"{url}?i=1", json=1),
+        httpx.post(f"{url}?id=%B6%A9", json=1),
     ]:
         assert (bad.status_code, bad.json()["error"]["code"]) == (400, "invalid_argument")
 

@@ -4,7 +4,7 @@ use ripieno_core::{Name, TaskId, Time};
 use ripieno_plan::{Plan, Schedule, TriggerSource};
 use serde::{Deserialize, Serialize};
 
-/// Only a plan whose newest version has triggers has one.
+/// Only a plan that is paused, or whose newest version has triggers, has one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TriggerRow {
     pub plan: Name,
@@ -80,11 +80,13 @@ impl TriggerRow {
         let new_schedules = triggers.iter_mut().filter(|state| state.number == 0 && state.schedule().is_some());
         for (state, number) in new_schedules.zip((1..).filter(|number| !taken.contains(number))) {
             state.number = number;
+            // It has the ids and the queue of the schedule that it replaces, so it must not repeat that one's times.
+            state.last_run = unmatched.iter().find(|old| old.number == number).and_then(|old| old.last_run.clone());
             if !paused {
                 state.advance(now);
             }
         }
-        (!triggers.is_empty()).then(|| Self {
+        (paused || !triggers.is_empty()).then(|| Self {
             plan: plan.name.clone(),
             version,
             owner: owner.clone(),
@@ -161,6 +163,13 @@ mod tests {
         let second = stored("[{every: 1m}, {every: 20s}]", Some(&first), 61_000);
         assert_eq!(due(&second, 61_000), ["p:1970-01-01T00:01:00Z:2"]);
         assert_eq!(due(&second, 80_000)[1], "p:1970-01-01T00:01:20Z");
+    }
+
+    #[test]
+    fn a_schedule_that_is_edited_after_the_clock_was_set_back_repeats_no_time() {
+        let mut row = stored("[{every: 10s}]", None, 0);
+        row.triggers[0].last_run = Some(TriggerRun { time: Time(50_000), task: TaskId::trusted("p") });
+        assert_eq!(stored("[{every: 5s}]", Some(&row), 20_000).next(), Some(Time(55_000)));
     }
 
     #[test]

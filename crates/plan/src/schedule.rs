@@ -35,11 +35,24 @@ pub(crate) fn time_zone(name: &str) -> Option<TimeZone> {
 
 /// The error completes a sentence about the line.
 pub(crate) fn check_cron(line: &str) -> Result<(), String> {
+    if let Some(odd) = line.chars().find(|c| !c.is_ascii() && !c.is_whitespace()) {
+        return Err(format!("has {odd:?}, which is not an ASCII character"));
+    }
+    if line.trim_start().starts_with("@every") {
+        return Err("is a period, which goes under the key every".into());
+    }
     let fields = line.split_whitespace().count();
     if fields != 5 && !line.trim_start().starts_with('@') {
         return Err(format!(
             "needs 5 fields (minute, hour, day of the month, month, day of the week), and has {fields}"
         ));
+    }
+    // A step starts again with each hour, day and so on, so `*/90` would run every 60 minutes.
+    for (field, values) in line.split_whitespace().zip([60, 24, 31, 12, 7]) {
+        let mut steps = field.split(',').filter_map(|part| part.split_once('/')?.1.parse::<u64>().ok());
+        if let Some(step) = steps.find(|step| *step > values) {
+            return Err(format!("has a step of {step} in a field of {values} values; put such a period under every"));
+        }
     }
     let cron = parse(line).map_err(|error| match error {
         CronError::InvalidPattern(why) | CronError::IllegalCharacters(why) | CronError::ComponentError(why) => {

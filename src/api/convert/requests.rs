@@ -68,6 +68,17 @@ pub fn new_task_id(id: &str) -> Result<TaskId, Error> {
     if id.is_empty() { Ok(TaskId::trusted(uuid::Uuid::now_v7().simple().to_string())) } else { TaskId::chosen(id) }
 }
 
+/// The id of a message or a signal, from `?id=` or else the header `Idempotency-Key`. It is empty if there is none.
+pub fn posted_id(in_query: Option<String>, headers: &axum::http::HeaderMap) -> Result<String, Error> {
+    let in_header = headers.get("idempotency-key").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+    let id = in_query.filter(|id| !id.is_empty()).or(in_header).unwrap_or_default();
+    // The query's parser too puts this in place of bytes that are not UTF-8, so that two ids could become one.
+    if id.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(Code::InvalidArgument.error("the id is not UTF-8"));
+    }
+    Ok(id)
+}
+
 /// One that is malformed is ignored, as W3C Trace Context says.
 pub fn traceparent(headers: &axum::http::HeaderMap) -> Option<TraceParent> {
     headers.get("traceparent")?.to_str().ok()?.parse().ok()
