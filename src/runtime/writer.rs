@@ -298,7 +298,11 @@ impl Writer {
                         _ = pending.answer.send(result);
                     }
                 }
-                Action::Deliver(serial, delivery) => _ = inbox.links.get(&serial).map(|link| link.send(delivery)),
+                Action::Deliver(serial, delivery) => {
+                    if let Some(link) = inbox.links.get(&serial) {
+                        _ = link.send(delivery);
+                    }
+                }
                 Action::Close(serial) => _ = inbox.links.remove(&serial),
                 Action::Changed(id, news) => changed.push((id, news)),
                 Action::FundsReleased => feed.released.send_replace(()),
