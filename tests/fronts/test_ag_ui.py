@@ -96,6 +96,9 @@ def test_a_question_is_an_interrupt(shared_rig, node):
     asked = {"reason": "input_required", "message": "Which order?", "responseSchema": {"type": "integer"}}
     assert interrupt == {"id": interrupt["id"], **asked}
     assert "still open" in thread.run(resume=resolved(interrupt, "no idea"))["error"]
+    file = json.loads(web.fetch(node, "POST", "/v1/files?name=a.txt", b"a", web.bearer(node.key)).body)
+    assert "cannot name a file" in thread.run(resume=resolved(interrupt, file))["error"]
+    assert "limit" in thread.run(resume=resolved(interrupt, "7" * 300_000))["error"]
     assert thread.run(resume=resolved(interrupt, 7))["interrupts"] == []
     assert thread.said[-1] == ("assistant", "order 7")
 

@@ -10,7 +10,7 @@ use axum::{
     Router,
     routing::{get, post},
 };
-use ripieno_core::{Code, Digest, Error, Json, Name, TaskId, TraceParent};
+use ripieno_core::{Code, Digest, Error, FileId, Json, Name, TaskId, TraceParent};
 use ripieno_machine::{rows::TaskRow, task::Verdict};
 use serde::Serialize;
 
@@ -92,6 +92,10 @@ impl Api {
         if caller.token().is_some() && value.size() > MAX_TOKEN_ANSWER_BYTES {
             let why = format!("the answer is over a token's limit of {MAX_TOKEN_ANSWER_BYTES} bytes");
             return Err(Code::LimitExceeded.error(why));
+        }
+        // The key's files are those of all its users.
+        if caller.token().is_some() && !FileId::all_in(value.text()).is_empty() {
+            return Err(Code::PermissionDenied.error("a token's answer cannot name a file"));
         }
         let request_id = Name::from(derived_id(caller, &(question_id, value.canonical())));
         let question = convert::question_id(question_id, task)?;
