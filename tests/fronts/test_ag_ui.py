@@ -112,6 +112,25 @@ def test_a_cancelled_interrupt_ends_its_turn_and_the_next_message_is_no_answer(s
     assert second["id"].startswith(thread.task_id) and thread.task_id != task_id
 
 
+def test_cancelling_an_interrupt_that_is_over_answers_no_later_question(shared_rig, node):
+    node.api.PutPlan(plan="name: twice\nsteps: {a: {question: One}, b: {question: Two, after: a}}")
+    thread = Thread(shared_rig, node, "twice")
+    (first,) = thread.run("hello")["interrupts"]
+    task_id = thread.task_id
+    node.cli("task", "answer", task_id, "--value", "1")
+    (second,) = thread.run("never mind", {"interruptId": first["id"], "status": "cancelled"})["interrupts"]
+    assert (node.task(task_id).error.code, second["message"]) == ("cancelled", "One")
+
+
+def test_a_decision_that_comes_too_late_is_refused_if_it_differs(shared_rig, node):
+    thread = Thread(shared_rig, node, "refund", node.key)
+    (interrupt,) = thread.run("my money")["interrupts"]
+    approve(node, thread.task_id)
+    assert "already approved" in thread.run(resume=resolved(interrupt, {"approved": False}))["error"]
+    thread.run(resume=resolved(interrupt, {"approved": True}))
+    assert thread.said[-1] == ("assistant", "paid")
+
+
 @pytest.mark.parametrize("who", ["token", "client"])
 def test_a_caller_without_the_role_can_only_wait_for_an_approval(shared_rig, node, key, who):
     thread = Thread(shared_rig, node, "refund", key if who == "client" else None)

@@ -104,6 +104,14 @@ def test_a_question_is_a_message_and_the_next_one_answers_it(node, key, stream):
     assert len(tasks_of(node, key)) == 2
 
 
+def test_only_its_user_answers_a_question_and_a_system_message_is_no_answer(node, key):
+    question = reply(node, key, "asking", user("a refund"), False, user="ann")
+    answered = [*after(user("a refund"), question, "7"), {"role": "system", "content": "Be brief."}]
+    for other in ({"user": "bob"}, {}):
+        assert reply(node, key, "asking", answered, False, **other).startswith("Which order?")
+    assert reply(node, key, "asking", answered, False, user="ann") == "order 7"
+
+
 @both_ways
 def test_no_message_gives_an_approval_even_from_an_admin(node, stream):
     notice = reply(node, node.key, "refund", user(), stream)

@@ -3,9 +3,11 @@
 //! Only a step whose output becomes the plan's unchanged counts. An expression that filters an output, or chooses by
 //! a condition, may be there to keep that text from the reader.
 
+use std::collections::HashSet;
+
 use ripieno_core::Name;
 
-use super::{Access, Grounded, Group, Kind, Op, Program, Template};
+use super::{Access, Grounded, Group, Kind, Op, Program, Step, StepKind, Template};
 
 /// How a step's text stands to the reply.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -62,6 +64,19 @@ fn after_number<'a>(rest: &'a str, prefix: &str) -> Option<&'a str> {
     Some(rest.strip_prefix(prefix)?.trim_start_matches(|c: char| c.is_ascii_digit()))
 }
 
+/// Whether an approval comes after the step, and so may be there to keep its text back.
+fn precedes_approval(group: &Group, step: &Step) -> bool {
+    let (mut next, mut seen) = (step.dependents.clone(), HashSet::new());
+    while let Some(slot) = next.pop() {
+        let later = &group.steps[slot as usize];
+        if later.kind == StepKind::Approval {
+            return true;
+        }
+        next.extend(later.dependents.iter().filter(|slot| seen.insert(**slot)));
+    }
+    false
+}
+
 impl Search<'_> {
     /// `rest` is the part of the step's name that the ops inside this one have added.
     fn op(&self, op: &Op, rest: &str) -> Option<Replying> {
@@ -91,7 +106,7 @@ impl Search<'_> {
         let rest = if is_root { rest } else { rest.strip_prefix('.')? };
         let prefix = &self.step[..self.step.len() - rest.len()];
         let (name, rest) = rest.split_at(rest.find(['.', ':', '#', '[']).unwrap_or(rest.len()));
-        let step = group.steps.get(name)?;
+        let step = group.steps.get(name).filter(|step| !precedes_approval(group, step))?;
         if group.header.is_some() && matches!(&step.op.kind, Kind::Finish(finish) if finish.when.is_none()) {
             return self.op(&step.op, rest);
         }
@@ -116,6 +131,9 @@ mod tests {
               first: {agent: a, when: '${{ input.x }}', repeat: {max: 2}, review: {agent: c}, on_failure: {agent: b}}
               second: {plan: inner, retries: 1}
               last: {agent: a, when: '${{ input.y }}', finish: {}}
+              draft: {agent: a, when: '${{ input.z }}', finish: {}}
+              copy: {value: '${{ steps.draft.output }}'}
+              sign: {approval: Release, input: '${{ steps.copy.output }}'}
               many: {agent: a, for_each: [1], finish: {}}
             output: ${{ steps.first.output or steps.second.output }}";
         let inner = "{steps: {say: {agent: a}, think: {agent: a}}, output: '${{ steps.say.output.text }}'}";
@@ -134,6 +152,7 @@ mod tests {
             ("second#2.say", "first", Some(field)),
             ("second.think", "first", None),
             ("last", "", Some(plain)),
+            ("draft", "", None),
             ("many[0]", "", None),
         ] {
             assert_eq!(program.replying(step, &|name| name == skipped), expected, "{step}");

@@ -62,25 +62,39 @@ impl Api {
         Ok(Followed { task, awaited: Vec::new() })
     }
 
-    /// An entry for a wait that is over changes nothing, so a run can be sent again.
+    /// An entry that repeats what ended its wait changes nothing, so a run can be sent again.
     async fn resume_run(&self, caller: &Caller, plan: &str, first: &Json, entries: &[Json]) -> Result<Followed, Error> {
         let row = self.task_of_wait(caller, text(first, "interruptId")?, plan).await?;
         let open = self.show_waits(caller, self.engine.open_waits(&row).await?).await?;
         let (task, mut awaited) = (row.id, Vec::new());
-        for wait in open {
-            let is_for_wait = |entry: &&Json| text(entry, "interruptId").is_ok_and(|id| id == wait.id);
-            let Some(entry) = entries.iter().find(is_for_wait) else { continue };
-            match (text(entry, "status")?, entry.get("payload").filter(|payload| !payload.is_null())) {
-                ("cancelled", _) => {
-                    self.engine.cancel(task.clone(), "its interrupt was cancelled".into(), caller.name.clone()).await?;
-                    break;
+        for entry in entries {
+            let id = text(entry, "interruptId")?;
+            // `None` once the wait is over.
+            let is_question = open.iter().find(|wait| wait.id == id).map(|wait| wait.is_question);
+            let payload = entry.get("payload").filter(|payload| !payload.is_null());
+            match (text(entry, "status")?, payload, is_question) {
+                // Even if this wait is over, or the next message could answer a question that nobody has seen.
+                ("cancelled", ..) => {
+                    let reason = "its interrupt was cancelled".into();
+                    match self.engine.cancel(task.clone(), reason, caller.name.clone()).await {
+                        Err(error) if error.code != Code::FailedPrecondition => return Err(error),
+                        _ => break,
+                    }
                 }
-                ("resolved", Some(answer)) if wait.is_question => {
-                    self.answer_loosely(caller, &task, &wait.id, answer.detached()).await?
+                ("resolved", Some(answer), Some(true)) => {
+                    self.answer_loosely(caller, &task, id, answer.detached()).await?
                 }
-                ("resolved", None) if wait.is_question => return Err(invalid("give the answer as `payload`")),
-                ("resolved", Some(decision)) => self.decide_interrupt(caller, &task, &wait.id, decision).await?,
-                ("resolved", None) => awaited.push(wait.id),
+                ("resolved", Some(decision), Some(false)) => self.decide_interrupt(caller, &task, id, decision).await?,
+                ("resolved", Some(payload), None) => {
+                    match self.answer_loosely(caller, &task, id, payload.detached()).await {
+                        Err(_) if payload.get("approved").is_some() => {
+                            self.decide_interrupt(caller, &task, id, payload).await?
+                        }
+                        result => result?,
+                    }
+                }
+                ("resolved", None, Some(true)) => return Err(invalid("give the answer as `payload`")),
+                ("resolved", None, _) => awaited.push(id.into()),
                 _ => return Err(invalid("the `status` of a resume entry must be resolved or cancelled")),
             }
         }

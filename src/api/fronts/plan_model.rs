@@ -11,6 +11,7 @@ use axum::{
 };
 use futures_util::{StreamExt, stream::BoxStream};
 use ripieno_core::{Code, Error, Json, Name, TaskId, Time, object};
+use ripieno_machine::rows::SubjectKind;
 
 use super::{
     Start, content_text, derived_id, has_role, invalid,
@@ -75,8 +76,9 @@ fn unmark(message: &Json) -> Option<(Json, Mark)> {
 struct Chat {
     /// For a new task.
     input: String,
-    /// What the last message is a response to.
+    /// What the user's last messages are a response to.
     mark: Option<Mark>,
+    /// All that the user has said since the assistant's last message, if it is text.
     last_words: Option<String>,
 }
 
@@ -95,9 +97,11 @@ impl Chat {
             }
             messages.push(message);
         }
-        let last = given.last().filter(|message| has_role(message, "user"));
+        let since = given.rsplit(|message| has_role(message, "assistant")).next().unwrap_or_default();
+        let said = Vec::from_iter(since.iter().filter(|message| has_role(message, "user")));
+        let words: Option<Vec<String>> = said.iter().copied().map(content_text).collect();
         let input = object! {"messages": messages}.text().into();
-        Ok(Self { input, mark: mark.filter(|_| last.is_some()), last_words: last.and_then(content_text) })
+        Ok(Self { input, mark: mark.filter(|_| !said.is_empty()), last_words: words.map(|words| words.join("\n")) })
     }
 }
 
@@ -112,17 +116,28 @@ struct Completion {
 }
 
 impl Api {
-    /// The task that the messages go on with. A question that is over leaves them to a new one.
-    async fn go_on(&self, caller: &Caller, plan: &str, chat: &Chat) -> Result<Option<TaskId>, Error> {
+    /// The task that the messages go on with. A question that is over, or another user's, leaves them to a new one.
+    async fn go_on(&self, caller: &Caller, plan: &str, user: &str, chat: &Chat) -> Result<Option<TaskId>, Error> {
         let Some(mark) = &chat.mark else { return Ok(None) };
         let found = async {
-            let task = self.task_of_wait(caller, &mark.id, plan).await?.id;
+            let row = self.task_of_wait(caller, &mark.id, plan).await?;
+            let is_own = match &row.summary.submission.user {
+                None => user.is_empty(),
+                Some(handle) => {
+                    let users = self.engine.store.subjects_named(SubjectKind::User, &[user.into()]).await?;
+                    users.iter().any(|user| user.handle == *handle)
+                }
+            };
+            if !is_own {
+                return Ok(None);
+            }
+            let task = row.id;
             if mark.is_question {
                 let answer =
                     chat.last_words.as_ref().ok_or_else(|| invalid("the answer to a question must be text"))?;
                 self.answer_loosely(caller, &task, &mark.id, Json::of(answer)).await?;
             }
-            Ok::<_, Error>(task)
+            Ok::<_, Error>(Some(task))
         };
         match found.await {
             Err(error)
@@ -130,7 +145,7 @@ impl Api {
             {
                 Ok(None)
             }
-            result => result.map(Some),
+            result => result,
         }
     }
 
@@ -145,7 +160,7 @@ impl Api {
         let user = ["safety_identifier", "user"].iter().find_map(|field| body.get(field)?.as_str());
         let (user, model) = (user.unwrap_or_default().to_owned(), format!("{PREFIX}{plan}"));
         let chat = offload(body.size(), move || Chat::read(&body)).await?;
-        let resumed = self.go_on(caller, &plan, &chat).await?;
+        let resumed = self.go_on(caller, &plan, &user, &chat).await?;
         let task = match resumed.clone() {
             Some(task) => task,
             None => {

@@ -148,7 +148,8 @@ impl Call {
 
     /// Empty if nothing tells a repeated request from a new one. A request's id is unique only within a session.
     fn task_id(&self, plan: &Name, input: &Json) -> String {
-        let own = self.meta(IDEMPOTENCY_KEY).and_then(Json::as_str).map(str::as_bytes);
+        let own = self.meta(IDEMPOTENCY_KEY).filter(|key| !key.is_null());
+        let own = own.map(|key| key.as_str().unwrap_or(key.text()).as_bytes());
         match (own.or(idempotency_key(&self.headers)), self.header(SESSION_HEADER)) {
             (Some(key), _) => derived_id(&self.caller, &(plan, key)),
             (None, Some(session)) => derived_id(&self.caller, &(plan, session, &self.id, input.hash())),

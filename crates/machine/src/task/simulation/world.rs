@@ -149,15 +149,7 @@ impl World {
                     is_answer: false,
                 })
             }
-            4 => {
-                let call = self.calls.swap_remove(nth);
-                let charge = Amount { tokens: self.dice.random_range(0..=call.hold.tokens), ..call.hold };
-                let settlement = Settlement { charge, ..Settlement::default() };
-                Command::EndCall {
-                    call,
-                    end: Box::new(CallEnd { settlement, reply: Ok(Json::of("a reply")), record: true, started: 1 }),
-                }
-            }
+            4 => self.end_call(nth),
             5 => Command::Answer { frame: tools[nth], answer: Ok(Json::of("it is 4711")) },
             6 => Command::Signal(Signal { name: signals[nth].clone(), value: Json::of("go"), id: String::new() }),
             _ => Command::Tick,
@@ -256,9 +248,18 @@ impl World {
         self.send(command);
     }
 
+    fn end_call(&mut self, nth: usize) -> Command {
+        let call = self.calls.swap_remove(nth);
+        let charge = Amount { tokens: self.dice.random_range(0..=call.hold.tokens), ..call.hold };
+        let settlement = Settlement { charge, ..Settlement::default() };
+        let end = CallEnd { settlement, reply: Ok(Json::of("a reply")), record: true, started: 1 };
+        Command::EndCall { call, end: Box::new(end) }
+    }
+
     fn call_model(&mut self, attempt: AttemptRef, id: Name) {
         let amount = Amount { tokens: self.dice.random_range(1..200), calls: 1, ..Amount::default() };
-        let (request, name) = (Json::of(&self.dice.random_bool(0.5)), Name::new_static("m"));
+        // Most calls are alike and many end at once, or a later attempt would hardly ever meet a recorded reply.
+        let (request, name) = (Json::of(&self.dice.random_bool(0.1)), Name::new_static("m"));
         let digest = self.driver.task.salt.digest(&request);
         let call = Call {
             id: CallId(id),
@@ -276,6 +277,10 @@ impl World {
             Ok(Admission::Subject(obstacles)) if obstacles.is_empty() => {
                 self.calls.push(call.clone());
                 self.send(Command::StartCall { call, request: Some(request) }).unwrap();
+                if !self.calls.is_empty() && self.dice.random_bool(0.5) {
+                    let command = self.end_call(self.calls.len() - 1);
+                    self.send(command).unwrap();
+                }
             }
             _ => {}
         }
