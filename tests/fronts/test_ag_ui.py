@@ -122,12 +122,12 @@ def test_cancelling_an_interrupt_that_is_over_answers_no_later_question(shared_r
     assert (node.task(task_id).error.code, second["message"]) == ("cancelled", "One")
 
 
-def test_a_decision_that_comes_too_late_is_refused_if_it_differs(shared_rig, node):
+def test_a_decision_that_comes_too_late_is_refused(shared_rig, node):
     thread = Thread(shared_rig, node, "refund", node.key)
     (interrupt,) = thread.run("my money")["interrupts"]
     approve(node, thread.task_id)
-    assert "already approved" in thread.run(resume=resolved(interrupt, {"approved": False}))["error"]
-    thread.run(resume=resolved(interrupt, {"approved": True}))
+    assert "no longer open" in thread.run(resume=resolved(interrupt, {"approved": False}))["error"]
+    thread.run(resume=resolved(interrupt))
     assert thread.said[-1] == ("assistant", "paid")
 
 
@@ -153,6 +153,9 @@ def test_an_admin_decides_an_approval_and_only_in_so_many_words(shared_rig, node
     assert "nothing was decided" in thread.run(resume=resolved(interrupt, "yes"))["error"]
     thread.run(resume=resolved(interrupt, {"approved": False}))
     assert thread.said[-1] == ("assistant", "refused")
+    again = {"threadId": thread.id, "runId": "r", "resume": [resolved(interrupt, {"approved": False})]}
+    sent = web.fetch(node, "POST", "/v1/ag-ui/refund", json.dumps(again).encode(), web.bearer(node.key))
+    assert sent.status == 200
 
 
 def test_a_failure_takes_its_text_back_and_tells_a_token_no_cause(shared_rig, node):

@@ -121,8 +121,8 @@ impl Api {
             invalid("nothing was decided: the payload must be {approved: true or false}, with at most a short `comment`")
         })?;
         let question = convert::question_id(approval_id, task)?;
-        let verdict =
-            Verdict { step: None, question, approved, value: None, comment, request_id: None, is_answer: false };
+        let request_id = Some(derived_id(caller, &(approval_id, approved, &comment)).into());
+        let verdict = Verdict { step: None, question, approved, value: None, comment, request_id, is_answer: false };
         self.engine.answer(task.clone(), verdict, caller.name.clone()).await.map(drop)
     }
 }

@@ -79,13 +79,12 @@ def _hints(name: str, function: Callable[..., Any], parameters: list[inspect.Par
 
 def _model(name: str, fields: dict[str, inspect.Parameter], hints: dict[str, Any]) -> type[BaseModel]:
     """It refuses other members, so that a misspelt argument is not replaced by its default."""
-    definitions: dict[str, Any] = {
-        field: (
-            Annotated[hints.get(parameter.name, Any), Field(alias=parameter.name)],
-            ... if parameter.default is parameter.empty else parameter.default,
-        )
-        for field, parameter in fields.items()
-    }
+    definitions: dict[str, Any] = {}
+    for field, parameter in fields.items():
+        hint, alias = hints.get(parameter.name, Any), Field(alias=parameter.name)
+        # Beside an annotated `Field`, Pydantic 2.5 takes `...` for a default value.
+        is_required = parameter.default is parameter.empty
+        definitions[field] = (hint, alias) if is_required else (Annotated[hint, alias], parameter.default)
     try:
         model: type[BaseModel] = create_model(name, __config__=ConfigDict(extra="forbid"), **definitions)
     except PydanticUserError as error:
