@@ -49,7 +49,8 @@ def terminated(ctx, input):
         child.terminate()
         child.join()
         codes.append(child.exitcode)
-    for options in ({}, {"preexec_fn": os.getpid}):
+    # grpcio starts its poller again in a forked child, and aborts if its descriptor is closed.
+    for options in ({}, {"preexec_fn": os.getpid, "close_fds": False}):
         program = subprocess.Popen(["sleep", "600"], **options)
         program.terminate()
         codes.append(program.wait())
