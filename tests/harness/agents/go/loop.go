@@ -109,7 +109,8 @@ func (l lane) ask(ctx *ripieno.Context, prompt string) (string, error) {
 	}
 	defer response.Body.Close()
 	var text string
-	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
+	lines := bufio.NewScanner(response.Body)
+	for lines.Scan() {
 		var chunk struct {
 			Choices []struct{ Delta struct{ Content string } }
 		}
@@ -118,6 +119,9 @@ func (l lane) ask(ctx *ripieno.Context, prompt string) (string, error) {
 		} else if json.Unmarshal([]byte(data), &chunk) == nil && len(chunk.Choices) > 0 {
 			text += chunk.Choices[0].Delta.Content
 		}
+	}
+	if err := lines.Err(); err != nil {
+		return "", err
 	}
 	return "", fmt.Errorf("the reply broke off, with the status %s", response.Status)
 }
