@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 
 /// Tools often answer with JSON inside a string. This many such wrappings are opened.
-const WRAPPINGS: u8 = 2;
+pub const WRAPPINGS: u8 = 2;
 
 #[derive(Clone, Copy)]
 pub enum Leaf<'a> {
@@ -81,7 +81,7 @@ fn walk(json: &str, wrappings: u8, visit: &mut dyn FnMut(Leaf<'_>)) {
 }
 
 /// The length, with both marks, of the string that `json` starts with.
-fn string_length(json: &str) -> Option<usize> {
+pub fn string_length(json: &str) -> Option<usize> {
     let mut at = 1;
     loop {
         match json.as_bytes().get(at)? {

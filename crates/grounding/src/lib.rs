@@ -1,6 +1,8 @@
 //! Finds the numbers, dates and quotations of a text, and tells whether other texts hold them, without a model.
 //! It knows nothing of tasks. It may run on the writer, so everything here takes time linear in its input.
 
+mod assertions;
+mod blocks;
 mod cursor;
 mod dates;
 mod decimal;
@@ -8,9 +10,15 @@ mod figures;
 mod han;
 mod leaves;
 mod numbers;
+#[cfg(test)]
+mod passage_tests;
+mod passages;
 mod phrases;
 mod quotations;
+mod records;
+mod sentences;
 mod spelled;
+mod terms;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +31,8 @@ use std::{
 
 use figures::{Figure, Scanner, Value};
 use leaves::{FileReference, Leaf, leaves};
+pub use passages::{Passage, Passages};
+pub use sentences::sentences;
 
 /// Characters shown on either side of a match.
 const EXCERPT_MARGIN: usize = 60;

@@ -10,7 +10,7 @@ use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 use super::cursor::is_unspaced;
 
 /// Visits each word in its normal form. In a script without spaces, each character is a word.
-fn words(text: &str, mut visit: impl FnMut(&str, Range<usize>)) {
+pub fn words(text: &str, mut visit: impl FnMut(&str, Range<usize>)) {
     let (mut word, mut span, mut stands_alone) = (String::new(), 0..0, false);
     for (at, written) in text.char_indices() {
         let mut take = |c: char| {
