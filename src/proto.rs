@@ -5,13 +5,14 @@ tonic::include_proto!("ripieno.v1");
 
 pub const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descriptor");
 
+pub static POOL: std::sync::LazyLock<prost_reflect::DescriptorPool> = std::sync::LazyLock::new(|| {
+    prost_reflect::DescriptorPool::decode(DESCRIPTOR).expect("the descriptor is built with the binary")
+});
+
 /// In proto3 JSON, on one line.
 pub fn to_json<M: prost::Name>(message: &M) -> Result<String, ripieno_core::Error> {
-    use prost_reflect::{DescriptorPool, DynamicMessage};
+    use prost_reflect::DynamicMessage;
 
-    static POOL: std::sync::LazyLock<DescriptorPool> = std::sync::LazyLock::new(|| {
-        DescriptorPool::decode(DESCRIPTOR).expect("the descriptor is built with the binary")
-    });
     let unfit = |error: &dyn std::fmt::Display| ripieno_core::Code::Internal.error(error.to_string());
     let descriptor = POOL.get_message_by_name(&M::full_name()).expect("every message is in the descriptor");
     let dynamic = DynamicMessage::decode(descriptor, &*message.encode_to_vec()).map_err(|error| unfit(&error))?;

@@ -24,6 +24,8 @@ pub fn rule(path: &str) -> Option<Rule> {
         "/healthz" | "/readyz" | "/grpc.health.v1.Health/Check" | "/grpc.health.v1.Health/Watch" => Rule::Open,
         "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
         | "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo" => Rule::AnyKey,
+        "KeyService/GetCaller" => Rule::AnyKey,
+        "PlanService/GetPlanSchema" => READERS,
         "AgentService/Connect" => Rule::Roles(&[Worker]),
         "AgentService/ListAgents" | "EventService/WatchEvents" => READERS,
         "TaskService/SubmitTask" | "TaskService/RunTask" | "TaskService/CancelTask" => Rule::Roles(&[Client]),
@@ -110,6 +112,20 @@ pub fn admits_tokens(path: &str) -> bool {
 
 pub fn require(path: &str, role: Option<Role>) -> Result<(), Error> {
     rule(path).unwrap_or(Rule::Roles(&[])).require(role)
+}
+
+/// The names of the package's RPCs that a role may call, sorted.
+pub fn allowed_methods(role: Option<Role>) -> Vec<String> {
+    let mut names = Vec::new();
+    for service in crate::proto::POOL.services() {
+        for method in service.methods() {
+            if require(&format!("/{}/{}", service.full_name(), method.name()), role).is_ok() {
+                names.push(method.name().to_owned());
+            }
+        }
+    }
+    names.sort();
+    names
 }
 
 impl Rule {

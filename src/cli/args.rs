@@ -249,6 +249,12 @@ pub struct ListTasks {
     pub user: Option<String>,
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub metadata: Vec<(String, String)>,
+    /// A part of the task's id or of its plan's name
+    #[arg(long, value_name = "TEXT")]
+    pub search: Option<String>,
+    /// Only those submitted on this day in UTC, such as 2027-01-31
+    #[arg(long)]
+    pub date: Option<jiff::civil::Date>,
     #[arg(long, default_value_t = 100)]
     pub limit: usize,
 }

@@ -78,7 +78,13 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::Answer { task, step, value }) => people::answer(&client()?, task, step, &value, out).await,
         Command::Task(Task::Cancel { task, reason }) => tasks::cancel(&client()?, task, reason, out).await,
         Command::Task(Task::Resume { task, budget, fresh, detach }) => {
-            run::resume(&client()?, crate::proto::ResumeTaskRequest { task_id: task, budget, fresh }, detach, out).await
+            run::resume(
+                &client()?,
+                crate::proto::ResumeTaskRequest { task_id: task, budget, fresh, ..Default::default() },
+                detach,
+                out,
+            )
+            .await
         }
         Command::Task(Task::Approvals { task }) => people::list(&client()?, task, out).await,
         Command::Task(Task::Approve { answer, value }) => people::decide(&client()?, answer, true, value, out).await,

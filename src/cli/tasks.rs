@@ -14,7 +14,9 @@ use super::{
 use crate::proto::{task_service_client::TaskServiceClient, *};
 
 pub async fn list(client: &Client, args: ListTasks, out: Printer) -> Result<(), Stop> {
-    let ListTasks { status, plan, conversation, user, metadata, limit } = args;
+    let ListTasks { status, plan, conversation, user, metadata, search, date, limit } = args;
+    let midnight = date.map(|date| date.duration_since(jiff::civil::date(1970, 1, 1)).as_secs());
+    let time = |seconds| prost_types::Timestamp { seconds, nanos: 0 };
     let status = status
         .and_then(|status| TaskStatus::from_str_name(&format!("TASK_STATUS_{}", status.to_uppercase())))
         .unwrap_or_default();
@@ -24,6 +26,9 @@ pub async fn list(client: &Client, args: ListTasks, out: Printer) -> Result<(), 
         conversation: conversation.unwrap_or_default(),
         user: user.unwrap_or_default(),
         metadata: metadata.into_iter().collect(),
+        search: search.unwrap_or_default(),
+        start_time: midnight.map(time),
+        end_time: midnight.map(|seconds| time(seconds + 24 * 3600)),
         ..Default::default()
     };
     let tasks = pages!(client, TaskServiceClient.list_tasks(request).tasks, limit);

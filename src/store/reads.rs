@@ -40,6 +40,11 @@ pub struct TaskFilter {
     /// Handles, of which a task must have one. An empty list takes all.
     pub conversations: Vec<Name>,
     pub users: Vec<Name>,
+    /// A part of the task's id or of its plan's name.
+    pub search: Option<String>,
+    /// The least position of a task's first event.
+    pub created_from: i64,
+    pub awaits_signal: bool,
 }
 
 pub(super) fn record(row: &mut Row) -> Result<Record, Error> {
@@ -160,7 +165,34 @@ impl dyn Driver + '_ {
                     &format!(" AND {0} <> '' AND {0} IN ({1})", super::conversations::column(kind), places.join(", "));
             }
         }
+        if let Some(text) = &filter.search {
+            let literal = text.to_ascii_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_");
+            cells.push(format!("%{literal}%").into());
+            sql += &format!(" AND (LOWER(id) LIKE ${0} ESCAPE '!' OR LOWER(plan) LIKE ${0} ESCAPE '!')", cells.len());
+        }
+        if filter.created_from > 0 {
+            cells.push(filter.created_from.into());
+            sql += &format!(" AND created >= ${}", cells.len());
+        }
+        if filter.awaits_signal {
+            // A record has this field only while it is not empty, and its strings have their quotes escaped.
+            sql += r#" AND status = 'open' AND CAST(record AS TEXT) LIKE '%"signals":["%'"#;
+        }
         self.rows(Query::one(sql + " ORDER BY created DESC LIMIT $2", cells), task).await.map(readable)
+    }
+
+    /// The position that parts the tasks submitted before a time from the later ones. Tasks are stored in the order of
+    /// their times, so a binary search needs no index.
+    pub async fn position_at(&self, time: Time) -> Result<i64, Error> {
+        let (mut low, mut high) = (0, self.position().await? + 1);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            match self.list_tasks(&TaskFilter::default(), middle + 1, 1).await?.pop() {
+                Some(row) if row.summary.created >= time => high = row.created,
+                _ => low = middle + 1,
+            }
+        }
+        Ok(low)
     }
 
     /// Of tasks and of the server's own chains alike.

@@ -7,6 +7,7 @@ import { AuditService } from "../gen/ripieno/v1/audit_pb.js";
 import { BudgetService } from "../gen/ripieno/v1/budget_pb.js";
 import { ConversationService } from "../gen/ripieno/v1/conversation_pb.js";
 import { EventService } from "../gen/ripieno/v1/event_pb.js";
+import { FileService } from "../gen/ripieno/v1/file_pb.js";
 import { KeyService } from "../gen/ripieno/v1/key_pb.js";
 import { MemoryService } from "../gen/ripieno/v1/memory_pb.js";
 import { MessageService } from "../gen/ripieno/v1/message_pb.js";
@@ -17,6 +18,7 @@ import { ReplyService } from "../gen/ripieno/v1/reply_pb.js";
 import { StatsService } from "../gen/ripieno/v1/stats_pb.js";
 import { TaskService } from "../gen/ripieno/v1/task_pb.js";
 import { ToolService } from "../gen/ripieno/v1/tool_pb.js";
+import { TriggerService } from "../gen/ripieno/v1/trigger_pb.js";
 import { type ConnectOptions, createTransport } from "./transport.js";
 
 export { Code, ConnectError } from "@connectrpc/connect";
@@ -26,6 +28,7 @@ export * from "../gen/ripieno/v1/audit_pb.js";
 export * from "../gen/ripieno/v1/budget_pb.js";
 export * from "../gen/ripieno/v1/conversation_pb.js";
 export * from "../gen/ripieno/v1/event_pb.js";
+export * from "../gen/ripieno/v1/file_pb.js";
 export * from "../gen/ripieno/v1/key_pb.js";
 export * from "../gen/ripieno/v1/memory_pb.js";
 export * from "../gen/ripieno/v1/message_pb.js";
@@ -36,6 +39,7 @@ export * from "../gen/ripieno/v1/reply_pb.js";
 export * from "../gen/ripieno/v1/stats_pb.js";
 export * from "../gen/ripieno/v1/task_pb.js";
 export * from "../gen/ripieno/v1/tool_pb.js";
+export * from "../gen/ripieno/v1/trigger_pb.js";
 export * from "../gen/ripieno/v1/types_pb.js";
 export * from "./chat.js";
 export type { ConnectOptions } from "./transport.js";
@@ -47,6 +51,7 @@ export interface Ripieno {
   budgets: Client<typeof BudgetService>;
   conversations: Client<typeof ConversationService>;
   events: Client<typeof EventService>;
+  files: Client<typeof FileService>;
   keys: Client<typeof KeyService>;
   memory: Client<typeof MemoryService>;
   messages: Client<typeof MessageService>;
@@ -57,6 +62,7 @@ export interface Ripieno {
   stats: Client<typeof StatsService>;
   tasks: Client<typeof TaskService>;
   tools: Client<typeof ToolService>;
+  triggers: Client<typeof TriggerService>;
 }
 
 /** Returns a client for each service. A refused call throws a `ConnectError`, and none is retried. */
@@ -68,6 +74,7 @@ export function connect(options: ConnectOptions): Ripieno {
     budgets: createClient(BudgetService, transport),
     conversations: createClient(ConversationService, transport),
     events: createClient(EventService, transport),
+    files: createClient(FileService, transport),
     keys: createClient(KeyService, transport),
     memory: createClient(MemoryService, transport),
     messages: createClient(MessageService, transport),
@@ -78,5 +85,6 @@ export function connect(options: ConnectOptions): Ripieno {
     stats: createClient(StatsService, transport),
     tasks: createClient(TaskService, transport),
     tools: createClient(ToolService, transport),
+    triggers: createClient(TriggerService, transport),
   };
 }

@@ -225,6 +225,7 @@ impl Encoder<'_> {
             spent: Some(summary.balance.spent.into()),
             held: Some(summary.balance.held.into()),
             waiting_for: view.waiting_for.clone(),
+            awaited_signals: summary.signals.iter().map(ToString::to_string).collect(),
             metadata: self.metadata(&submission.metadata),
             input: Some(self.payload(&submission.input)),
             plan: Some(self.payload(&submission.plan)),

@@ -36,6 +36,14 @@ pub fn duration(field: &str, duration: Option<prost_types::Duration>) -> Result<
         .transpose()
 }
 
+/// `None` if it is empty.
+pub fn search(text: &str) -> Result<Option<String>, Error> {
+    if text.len() > 256 || text.contains(char::is_control) {
+        return Err(Code::InvalidArgument.error("a search is at most 256 bytes of text without control characters"));
+    }
+    Ok((!text.is_empty()).then(|| text.into()))
+}
+
 pub fn limit(limit: proto::Limit) -> Result<Limit, Error> {
     let limit = Limit { tokens: limit.tokens, nano_usd: limit.nano_usd.map(NanoUsd), calls: limit.calls };
     if Unit::ALL.iter().any(|&unit| limit.of(unit).is_some_and(|most| most < 0)) {

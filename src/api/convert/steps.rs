@@ -23,6 +23,7 @@ impl Encoder<'_> {
             status: status.into(),
             dropped: step.is_dropped,
             superseded: step.is_superseded,
+            cached: step.is_cached,
             agent: step.agent.to_string(),
             tool: step.tool.to_string(),
             attempts: step.attempts,

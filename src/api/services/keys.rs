@@ -7,18 +7,29 @@ use crate::{
     api::{
         Api,
         convert::{self, Paging},
+        rules,
     },
     proto::{key_service_server::KeyService, *},
 };
 
 serve! {
     KeyService:
+    fn get_caller(GetCallerRequest) -> GetCallerResponse;
     fn create_key(CreateKeyRequest) -> CreateKeyResponse;
     fn list_keys(ListKeysRequest) -> ListKeysResponse;
     fn revoke_key(RevokeKeyRequest) -> RevokeKeyResponse;
 }
 
 impl Api {
+    async fn get_caller(&self, request: Request<GetCallerRequest>) -> Reply<GetCallerResponse> {
+        let (caller, _) = open(request)?;
+        Ok(Response::new(GetCallerResponse {
+            name: caller.name.to_string(),
+            role: caller.role().map_or(Role::Unspecified, Role::from).into(),
+            methods: rules::allowed_methods(caller.role()),
+        }))
+    }
+
     async fn create_key(&self, request: Request<CreateKeyRequest>) -> Reply<CreateKeyResponse> {
         let (caller, request) = open(request)?;
         let role = match request.role() {

@@ -48,6 +48,7 @@ serve! {
     fn get_plan(GetPlanRequest) -> GetPlanResponse;
     fn list_plans(ListPlansRequest) -> ListPlansResponse;
     fn check_plan(CheckPlanRequest) -> CheckPlanResponse;
+    fn get_plan_schema(GetPlanSchemaRequest) -> GetPlanSchemaResponse;
 }
 
 impl Api {
@@ -70,6 +71,10 @@ impl Api {
         let rows = self.engine.store.list_plans(&paging.after, paging.limit()).await?;
         let (plans, next_page_token) = paging.cut(rows.into_iter().map(|row| (row.name.to_string(), row.into())));
         Ok(Response::new(ListPlansResponse { plans, next_page_token }))
+    }
+
+    async fn get_plan_schema(&self, _: Request<GetPlanSchemaRequest>) -> Reply<GetPlanSchemaResponse> {
+        Ok(Response::new(GetPlanSchemaResponse { schema_json: ripieno_plan::editor_schema().to_string() }))
     }
 
     async fn check_plan(&self, request: Request<CheckPlanRequest>) -> Reply<CheckPlanResponse> {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use ripieno_core::{Code, Digest, Error, Name, TaskId, check_name};
+use ripieno_core::{Code, Digest, Error, Name, TaskId, Time, check_name};
 use ripieno_machine::{
     rows::{ApprovalRow, Role, SubjectKind, TaskRow},
     task::{Names, Verdict},
@@ -162,8 +162,20 @@ impl Api {
         else {
             return Ok(Response::new(ListTasksResponse::default()));
         };
-        let filter = TaskFilter { owner: caller.confinement().cloned(), plan, status, conversations, users };
-        let before = self.page_position(&paging).await?.unwrap_or(i64::MAX);
+        let filter = TaskFilter {
+            owner: caller.confinement().cloned(),
+            plan,
+            status,
+            conversations,
+            users,
+            search: convert::search(&request.search)?,
+            created_from: self.position_at(request.start_time).await?.unwrap_or(0),
+            awaits_signal: request.awaits_signal,
+        };
+        let before = match self.page_position(&paging).await? {
+            Some(position) => position,
+            None => self.position_at(request.end_time).await?.unwrap_or(i64::MAX),
+        };
         let mut views = self.engine.list_tasks(&filter, before, paging.limit()).await?;
         paging.fit(&mut views, |view| Previews::bytes(shown_payloads(view).map(|(_, payload)| payload)));
         let previews = Previews::fetch(&*self.engine.store, views.iter().flat_map(shown_payloads)).await?;
@@ -174,6 +186,12 @@ impl Api {
         // Metadata is content, which no index holds.
         tasks.retain(|task| request.metadata.iter().all(|(key, value)| task.metadata.get(key) == Some(value)));
         Ok(Response::new(ListTasksResponse { tasks, next_page_token: self.marked(token).await? }))
+    }
+
+    async fn position_at(&self, time: Option<prost_types::Timestamp>) -> Result<Option<i64>, Error> {
+        let Some(time) = time else { return Ok(None) };
+        let millis = time.seconds.saturating_mul(1000).saturating_add(i64::from(time.nanos) / 1_000_000);
+        self.engine.store.position_at(Time(millis)).await.map(Some)
     }
 
     async fn list_steps(&self, request: Request<ListStepsRequest>) -> Reply<ListStepsResponse> {
@@ -192,6 +210,10 @@ impl Api {
     async fn resume_task(&self, request: Request<ResumeTaskRequest>) -> Reply<ResumeTaskResponse> {
         let (caller, request) = open(request)?;
         let row = self.engine.task(&TaskId::parse(&request.task_id)?, caller.confinement()).await?;
+        let seen = request.unless_resumed_after;
+        if seen > 0 && self.engine.replay(&row).await?.tree().is_resumed_after(seen) {
+            return Ok(Response::new(ResumeTaskResponse { task: self.show(row).await? }));
+        }
         if caller.role() == Some(Role::Approver)
             && (request.budget.is_some() || request.fresh || row.summary.end.is_some())
         {

@@ -169,6 +169,104 @@ func (x *Key) GetRevokeTime() *timestamppb.Timestamp {
 	return nil
 }
 
+type GetCallerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallerRequest) Reset() {
+	*x = GetCallerRequest{}
+	mi := &file_ripieno_v1_key_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallerRequest) ProtoMessage() {}
+
+func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_key_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
+func (*GetCallerRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{1}
+}
+
+type GetCallerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "anonymous", with the role of an admin, on a server without keys.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Role Role   `protobuf:"varint,2,opt,name=role,proto3,enum=ripieno.v1.Role" json:"role,omitempty"`
+	// The RPCs of this package that its role allows, such as "SubmitTask", in alphabetical order.
+	Methods       []string `protobuf:"bytes,3,rep,name=methods,proto3" json:"methods,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallerResponse) Reset() {
+	*x = GetCallerResponse{}
+	mi := &file_ripieno_v1_key_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallerResponse) ProtoMessage() {}
+
+func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_key_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
+func (*GetCallerResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *GetCallerResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetCallerResponse) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *GetCallerResponse) GetMethods() []string {
+	if x != nil {
+		return x.Methods
+	}
+	return nil
+}
+
 type CreateKeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Letters of any script, digits, `_` and `-`.
@@ -184,7 +282,7 @@ type CreateKeyRequest struct {
 
 func (x *CreateKeyRequest) Reset() {
 	*x = CreateKeyRequest{}
-	mi := &file_ripieno_v1_key_proto_msgTypes[1]
+	mi := &file_ripieno_v1_key_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -196,7 +294,7 @@ func (x *CreateKeyRequest) String() string {
 func (*CreateKeyRequest) ProtoMessage() {}
 
 func (x *CreateKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_key_proto_msgTypes[1]
+	mi := &file_ripieno_v1_key_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -209,7 +307,7 @@ func (x *CreateKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateKeyRequest.ProtoReflect.Descriptor instead.
 func (*CreateKeyRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{1}
+	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *CreateKeyRequest) GetName() string {
@@ -250,7 +348,7 @@ type CreateKeyResponse struct {
 
 func (x *CreateKeyResponse) Reset() {
 	*x = CreateKeyResponse{}
-	mi := &file_ripieno_v1_key_proto_msgTypes[2]
+	mi := &file_ripieno_v1_key_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +360,7 @@ func (x *CreateKeyResponse) String() string {
 func (*CreateKeyResponse) ProtoMessage() {}
 
 func (x *CreateKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_key_proto_msgTypes[2]
+	mi := &file_ripieno_v1_key_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +373,7 @@ func (x *CreateKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateKeyResponse.ProtoReflect.Descriptor instead.
 func (*CreateKeyResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{2}
+	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CreateKeyResponse) GetKey() *Key {
@@ -304,7 +402,7 @@ type ListKeysRequest struct {
 
 func (x *ListKeysRequest) Reset() {
 	*x = ListKeysRequest{}
-	mi := &file_ripieno_v1_key_proto_msgTypes[3]
+	mi := &file_ripieno_v1_key_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +414,7 @@ func (x *ListKeysRequest) String() string {
 func (*ListKeysRequest) ProtoMessage() {}
 
 func (x *ListKeysRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_key_proto_msgTypes[3]
+	mi := &file_ripieno_v1_key_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +427,7 @@ func (x *ListKeysRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysRequest.ProtoReflect.Descriptor instead.
 func (*ListKeysRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{3}
+	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListKeysRequest) GetPageSize() uint32 {
@@ -357,7 +455,7 @@ type ListKeysResponse struct {
 
 func (x *ListKeysResponse) Reset() {
 	*x = ListKeysResponse{}
-	mi := &file_ripieno_v1_key_proto_msgTypes[4]
+	mi := &file_ripieno_v1_key_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -369,7 +467,7 @@ func (x *ListKeysResponse) String() string {
 func (*ListKeysResponse) ProtoMessage() {}
 
 func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_key_proto_msgTypes[4]
+	mi := &file_ripieno_v1_key_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -382,7 +480,7 @@ func (x *ListKeysResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKeysResponse.ProtoReflect.Descriptor instead.
 func (*ListKeysResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{4}
+	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListKeysResponse) GetKeys() []*Key {
@@ -408,7 +506,7 @@ type RevokeKeyRequest struct {
 
 func (x *RevokeKeyRequest) Reset() {
 	*x = RevokeKeyRequest{}
-	mi := &file_ripieno_v1_key_proto_msgTypes[5]
+	mi := &file_ripieno_v1_key_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +518,7 @@ func (x *RevokeKeyRequest) String() string {
 func (*RevokeKeyRequest) ProtoMessage() {}
 
 func (x *RevokeKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_key_proto_msgTypes[5]
+	mi := &file_ripieno_v1_key_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +531,7 @@ func (x *RevokeKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeKeyRequest.ProtoReflect.Descriptor instead.
 func (*RevokeKeyRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{5}
+	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RevokeKeyRequest) GetName() string {
@@ -452,7 +550,7 @@ type RevokeKeyResponse struct {
 
 func (x *RevokeKeyResponse) Reset() {
 	*x = RevokeKeyResponse{}
-	mi := &file_ripieno_v1_key_proto_msgTypes[6]
+	mi := &file_ripieno_v1_key_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -464,7 +562,7 @@ func (x *RevokeKeyResponse) String() string {
 func (*RevokeKeyResponse) ProtoMessage() {}
 
 func (x *RevokeKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_key_proto_msgTypes[6]
+	mi := &file_ripieno_v1_key_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -477,7 +575,7 @@ func (x *RevokeKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeKeyResponse.ProtoReflect.Descriptor instead.
 func (*RevokeKeyResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{6}
+	return file_ripieno_v1_key_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RevokeKeyResponse) GetKey() *Key {
@@ -502,7 +600,12 @@ const file_ripieno_v1_key_proto_rawDesc = "" +
 	"\vexpire_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12;\n" +
 	"\vrevoke_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"revokeTime\"\x9e\x01\n" +
+	"revokeTime\"\x12\n" +
+	"\x10GetCallerRequest\"g\n" +
+	"\x11GetCallerResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x10.ripieno.v1.RoleR\x04role\x12\x18\n" +
+	"\amethods\x18\x03 \x03(\tR\amethods\"\x9e\x01\n" +
 	"\x10CreateKeyRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x10.ripieno.v1.RoleR\x04role\x12\x16\n" +
@@ -530,9 +633,10 @@ const file_ripieno_v1_key_proto_rawDesc = "" +
 	"\vROLE_CLIENT\x10\x02\x12\x0f\n" +
 	"\vROLE_WORKER\x10\x03\x12\x11\n" +
 	"\rROLE_APPROVER\x10\x04\x12\x0f\n" +
-	"\vROLE_VIEWER\x10\x052\xe7\x01\n" +
+	"\vROLE_VIEWER\x10\x052\xb1\x02\n" +
 	"\n" +
 	"KeyService\x12H\n" +
+	"\tGetCaller\x12\x1c.ripieno.v1.GetCallerRequest\x1a\x1d.ripieno.v1.GetCallerResponse\x12H\n" +
 	"\tCreateKey\x12\x1c.ripieno.v1.CreateKeyRequest\x1a\x1d.ripieno.v1.CreateKeyResponse\x12E\n" +
 	"\bListKeys\x12\x1b.ripieno.v1.ListKeysRequest\x1a\x1c.ripieno.v1.ListKeysResponse\x12H\n" +
 	"\tRevokeKey\x12\x1c.ripieno.v1.RevokeKeyRequest\x1a\x1d.ripieno.v1.RevokeKeyResponseB\x85\x01\n" +
@@ -553,40 +657,45 @@ func file_ripieno_v1_key_proto_rawDescGZIP() []byte {
 }
 
 var file_ripieno_v1_key_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_ripieno_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_ripieno_v1_key_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_ripieno_v1_key_proto_goTypes = []any{
 	(Role)(0),                     // 0: ripieno.v1.Role
 	(*Key)(nil),                   // 1: ripieno.v1.Key
-	(*CreateKeyRequest)(nil),      // 2: ripieno.v1.CreateKeyRequest
-	(*CreateKeyResponse)(nil),     // 3: ripieno.v1.CreateKeyResponse
-	(*ListKeysRequest)(nil),       // 4: ripieno.v1.ListKeysRequest
-	(*ListKeysResponse)(nil),      // 5: ripieno.v1.ListKeysResponse
-	(*RevokeKeyRequest)(nil),      // 6: ripieno.v1.RevokeKeyRequest
-	(*RevokeKeyResponse)(nil),     // 7: ripieno.v1.RevokeKeyResponse
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 9: google.protobuf.Duration
+	(*GetCallerRequest)(nil),      // 2: ripieno.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),     // 3: ripieno.v1.GetCallerResponse
+	(*CreateKeyRequest)(nil),      // 4: ripieno.v1.CreateKeyRequest
+	(*CreateKeyResponse)(nil),     // 5: ripieno.v1.CreateKeyResponse
+	(*ListKeysRequest)(nil),       // 6: ripieno.v1.ListKeysRequest
+	(*ListKeysResponse)(nil),      // 7: ripieno.v1.ListKeysResponse
+	(*RevokeKeyRequest)(nil),      // 8: ripieno.v1.RevokeKeyRequest
+	(*RevokeKeyResponse)(nil),     // 9: ripieno.v1.RevokeKeyResponse
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 }
 var file_ripieno_v1_key_proto_depIdxs = []int32{
 	0,  // 0: ripieno.v1.Key.role:type_name -> ripieno.v1.Role
-	8,  // 1: ripieno.v1.Key.create_time:type_name -> google.protobuf.Timestamp
-	8,  // 2: ripieno.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
-	8,  // 3: ripieno.v1.Key.revoke_time:type_name -> google.protobuf.Timestamp
-	0,  // 4: ripieno.v1.CreateKeyRequest.role:type_name -> ripieno.v1.Role
-	9,  // 5: ripieno.v1.CreateKeyRequest.expires_in:type_name -> google.protobuf.Duration
-	1,  // 6: ripieno.v1.CreateKeyResponse.key:type_name -> ripieno.v1.Key
-	1,  // 7: ripieno.v1.ListKeysResponse.keys:type_name -> ripieno.v1.Key
-	1,  // 8: ripieno.v1.RevokeKeyResponse.key:type_name -> ripieno.v1.Key
-	2,  // 9: ripieno.v1.KeyService.CreateKey:input_type -> ripieno.v1.CreateKeyRequest
-	4,  // 10: ripieno.v1.KeyService.ListKeys:input_type -> ripieno.v1.ListKeysRequest
-	6,  // 11: ripieno.v1.KeyService.RevokeKey:input_type -> ripieno.v1.RevokeKeyRequest
-	3,  // 12: ripieno.v1.KeyService.CreateKey:output_type -> ripieno.v1.CreateKeyResponse
-	5,  // 13: ripieno.v1.KeyService.ListKeys:output_type -> ripieno.v1.ListKeysResponse
-	7,  // 14: ripieno.v1.KeyService.RevokeKey:output_type -> ripieno.v1.RevokeKeyResponse
-	12, // [12:15] is the sub-list for method output_type
-	9,  // [9:12] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	10, // 1: ripieno.v1.Key.create_time:type_name -> google.protobuf.Timestamp
+	10, // 2: ripieno.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
+	10, // 3: ripieno.v1.Key.revoke_time:type_name -> google.protobuf.Timestamp
+	0,  // 4: ripieno.v1.GetCallerResponse.role:type_name -> ripieno.v1.Role
+	0,  // 5: ripieno.v1.CreateKeyRequest.role:type_name -> ripieno.v1.Role
+	11, // 6: ripieno.v1.CreateKeyRequest.expires_in:type_name -> google.protobuf.Duration
+	1,  // 7: ripieno.v1.CreateKeyResponse.key:type_name -> ripieno.v1.Key
+	1,  // 8: ripieno.v1.ListKeysResponse.keys:type_name -> ripieno.v1.Key
+	1,  // 9: ripieno.v1.RevokeKeyResponse.key:type_name -> ripieno.v1.Key
+	2,  // 10: ripieno.v1.KeyService.GetCaller:input_type -> ripieno.v1.GetCallerRequest
+	4,  // 11: ripieno.v1.KeyService.CreateKey:input_type -> ripieno.v1.CreateKeyRequest
+	6,  // 12: ripieno.v1.KeyService.ListKeys:input_type -> ripieno.v1.ListKeysRequest
+	8,  // 13: ripieno.v1.KeyService.RevokeKey:input_type -> ripieno.v1.RevokeKeyRequest
+	3,  // 14: ripieno.v1.KeyService.GetCaller:output_type -> ripieno.v1.GetCallerResponse
+	5,  // 15: ripieno.v1.KeyService.CreateKey:output_type -> ripieno.v1.CreateKeyResponse
+	7,  // 16: ripieno.v1.KeyService.ListKeys:output_type -> ripieno.v1.ListKeysResponse
+	9,  // 17: ripieno.v1.KeyService.RevokeKey:output_type -> ripieno.v1.RevokeKeyResponse
+	14, // [14:18] is the sub-list for method output_type
+	10, // [10:14] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_key_proto_init() }
@@ -600,7 +709,7 @@ func file_ripieno_v1_key_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_key_proto_rawDesc), len(file_ripieno_v1_key_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -518,6 +518,86 @@ func (x *CheckPlanResponse) GetWarnings() []*Problem {
 	return nil
 }
 
+type GetPlanSchemaRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPlanSchemaRequest) Reset() {
+	*x = GetPlanSchemaRequest{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPlanSchemaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPlanSchemaRequest) ProtoMessage() {}
+
+func (x *GetPlanSchemaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPlanSchemaRequest.ProtoReflect.Descriptor instead.
+func (*GetPlanSchemaRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{9}
+}
+
+type GetPlanSchemaResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SchemaJson    string                 `protobuf:"bytes,1,opt,name=schema_json,json=schemaJson,proto3" json:"schema_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPlanSchemaResponse) Reset() {
+	*x = GetPlanSchemaResponse{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPlanSchemaResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPlanSchemaResponse) ProtoMessage() {}
+
+func (x *GetPlanSchemaResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPlanSchemaResponse.ProtoReflect.Descriptor instead.
+func (*GetPlanSchemaResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetPlanSchemaResponse) GetSchemaJson() string {
+	if x != nil {
+		return x.SchemaJson
+	}
+	return ""
+}
+
 // What it takes to draw a plan, and to ask for its input.
 type Outline struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -532,7 +612,7 @@ type Outline struct {
 
 func (x *Outline) Reset() {
 	*x = Outline{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +624,7 @@ func (x *Outline) String() string {
 func (*Outline) ProtoMessage() {}
 
 func (x *Outline) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +637,7 @@ func (x *Outline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outline.ProtoReflect.Descriptor instead.
 func (*Outline) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{9}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Outline) GetName() string {
@@ -604,7 +684,7 @@ type OutlineStep struct {
 
 func (x *OutlineStep) Reset() {
 	*x = OutlineStep{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +696,7 @@ func (x *OutlineStep) String() string {
 func (*OutlineStep) ProtoMessage() {}
 
 func (x *OutlineStep) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +709,7 @@ func (x *OutlineStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutlineStep.ProtoReflect.Descriptor instead.
 func (*OutlineStep) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{10}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *OutlineStep) GetName() string {
@@ -696,7 +776,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +788,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +801,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{11}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Problem) GetLine() uint32 {
@@ -766,7 +846,7 @@ type WorstCase struct {
 
 func (x *WorstCase) Reset() {
 	*x = WorstCase{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +858,7 @@ func (x *WorstCase) String() string {
 func (*WorstCase) ProtoMessage() {}
 
 func (x *WorstCase) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +871,7 @@ func (x *WorstCase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorstCase.ProtoReflect.Descriptor instead.
 func (*WorstCase) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{12}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WorstCase) GetAttempts() int64 {
@@ -852,7 +932,11 @@ const file_ripieno_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"worst_case\x18\x02 \x01(\v2\x15.ripieno.v1.WorstCaseR\tworstCase\x12-\n" +
 	"\aoutline\x18\x03 \x01(\v2\x13.ripieno.v1.OutlineR\aoutline\x12/\n" +
-	"\bwarnings\x18\x04 \x03(\v2\x13.ripieno.v1.ProblemR\bwarnings\"x\n" +
+	"\bwarnings\x18\x04 \x03(\v2\x13.ripieno.v1.ProblemR\bwarnings\"\x16\n" +
+	"\x14GetPlanSchemaRequest\"8\n" +
+	"\x15GetPlanSchemaResponse\x12\x1f\n" +
+	"\vschema_json\x18\x01 \x01(\tR\n" +
+	"schemaJson\"x\n" +
 	"\aOutline\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x11input_schema_json\x18\x02 \x01(\tR\x0finputSchemaJson\x12-\n" +
@@ -875,12 +959,13 @@ const file_ripieno_v1_plan_proto_rawDesc = "" +
 	"\tWorstCase\x12\x1a\n" +
 	"\battempts\x18\x01 \x01(\x03R\battempts\x12'\n" +
 	"\x05spend\x18\x02 \x01(\v2\x11.ripieno.v1.LimitR\x05spend\x12\x14\n" +
-	"\x05notes\x18\x03 \x03(\tR\x05notes2\xa9\x02\n" +
+	"\x05notes\x18\x03 \x03(\tR\x05notes2\xff\x02\n" +
 	"\vPlanService\x12B\n" +
 	"\aPutPlan\x12\x1a.ripieno.v1.PutPlanRequest\x1a\x1b.ripieno.v1.PutPlanResponse\x12B\n" +
 	"\aGetPlan\x12\x1a.ripieno.v1.GetPlanRequest\x1a\x1b.ripieno.v1.GetPlanResponse\x12H\n" +
 	"\tListPlans\x12\x1c.ripieno.v1.ListPlansRequest\x1a\x1d.ripieno.v1.ListPlansResponse\x12H\n" +
-	"\tCheckPlan\x12\x1c.ripieno.v1.CheckPlanRequest\x1a\x1d.ripieno.v1.CheckPlanResponseB\x86\x01\n" +
+	"\tCheckPlan\x12\x1c.ripieno.v1.CheckPlanRequest\x1a\x1d.ripieno.v1.CheckPlanResponse\x12T\n" +
+	"\rGetPlanSchema\x12 .ripieno.v1.GetPlanSchemaRequest\x1a!.ripieno.v1.GetPlanSchemaResponseB\x86\x01\n" +
 	"\x0ecom.ripieno.v1B\tPlanProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
 	"Ripieno.V1\xca\x02\n" +
 	"Ripieno\\V1\xe2\x02\x16Ripieno\\V1\\GPBMetadata\xea\x02\vRipieno::V1b\x06proto3"
@@ -897,7 +982,7 @@ func file_ripieno_v1_plan_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_plan_proto_rawDescData
 }
 
-var file_ripieno_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_ripieno_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_ripieno_v1_plan_proto_goTypes = []any{
 	(*Plan)(nil),                  // 0: ripieno.v1.Plan
 	(*PutPlanRequest)(nil),        // 1: ripieno.v1.PutPlanRequest
@@ -908,35 +993,39 @@ var file_ripieno_v1_plan_proto_goTypes = []any{
 	(*ListPlansResponse)(nil),     // 6: ripieno.v1.ListPlansResponse
 	(*CheckPlanRequest)(nil),      // 7: ripieno.v1.CheckPlanRequest
 	(*CheckPlanResponse)(nil),     // 8: ripieno.v1.CheckPlanResponse
-	(*Outline)(nil),               // 9: ripieno.v1.Outline
-	(*OutlineStep)(nil),           // 10: ripieno.v1.OutlineStep
-	(*Problem)(nil),               // 11: ripieno.v1.Problem
-	(*WorstCase)(nil),             // 12: ripieno.v1.WorstCase
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*Limit)(nil),                 // 14: ripieno.v1.Limit
+	(*GetPlanSchemaRequest)(nil),  // 9: ripieno.v1.GetPlanSchemaRequest
+	(*GetPlanSchemaResponse)(nil), // 10: ripieno.v1.GetPlanSchemaResponse
+	(*Outline)(nil),               // 11: ripieno.v1.Outline
+	(*OutlineStep)(nil),           // 12: ripieno.v1.OutlineStep
+	(*Problem)(nil),               // 13: ripieno.v1.Problem
+	(*WorstCase)(nil),             // 14: ripieno.v1.WorstCase
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
+	(*Limit)(nil),                 // 16: ripieno.v1.Limit
 }
 var file_ripieno_v1_plan_proto_depIdxs = []int32{
-	13, // 0: ripieno.v1.Plan.create_time:type_name -> google.protobuf.Timestamp
+	15, // 0: ripieno.v1.Plan.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: ripieno.v1.PutPlanResponse.plan:type_name -> ripieno.v1.Plan
 	0,  // 2: ripieno.v1.GetPlanResponse.plan:type_name -> ripieno.v1.Plan
 	0,  // 3: ripieno.v1.ListPlansResponse.plans:type_name -> ripieno.v1.Plan
-	11, // 4: ripieno.v1.CheckPlanResponse.problems:type_name -> ripieno.v1.Problem
-	12, // 5: ripieno.v1.CheckPlanResponse.worst_case:type_name -> ripieno.v1.WorstCase
-	9,  // 6: ripieno.v1.CheckPlanResponse.outline:type_name -> ripieno.v1.Outline
-	11, // 7: ripieno.v1.CheckPlanResponse.warnings:type_name -> ripieno.v1.Problem
-	10, // 8: ripieno.v1.Outline.steps:type_name -> ripieno.v1.OutlineStep
-	10, // 9: ripieno.v1.OutlineStep.steps:type_name -> ripieno.v1.OutlineStep
-	14, // 10: ripieno.v1.WorstCase.spend:type_name -> ripieno.v1.Limit
+	13, // 4: ripieno.v1.CheckPlanResponse.problems:type_name -> ripieno.v1.Problem
+	14, // 5: ripieno.v1.CheckPlanResponse.worst_case:type_name -> ripieno.v1.WorstCase
+	11, // 6: ripieno.v1.CheckPlanResponse.outline:type_name -> ripieno.v1.Outline
+	13, // 7: ripieno.v1.CheckPlanResponse.warnings:type_name -> ripieno.v1.Problem
+	12, // 8: ripieno.v1.Outline.steps:type_name -> ripieno.v1.OutlineStep
+	12, // 9: ripieno.v1.OutlineStep.steps:type_name -> ripieno.v1.OutlineStep
+	16, // 10: ripieno.v1.WorstCase.spend:type_name -> ripieno.v1.Limit
 	1,  // 11: ripieno.v1.PlanService.PutPlan:input_type -> ripieno.v1.PutPlanRequest
 	3,  // 12: ripieno.v1.PlanService.GetPlan:input_type -> ripieno.v1.GetPlanRequest
 	5,  // 13: ripieno.v1.PlanService.ListPlans:input_type -> ripieno.v1.ListPlansRequest
 	7,  // 14: ripieno.v1.PlanService.CheckPlan:input_type -> ripieno.v1.CheckPlanRequest
-	2,  // 15: ripieno.v1.PlanService.PutPlan:output_type -> ripieno.v1.PutPlanResponse
-	4,  // 16: ripieno.v1.PlanService.GetPlan:output_type -> ripieno.v1.GetPlanResponse
-	6,  // 17: ripieno.v1.PlanService.ListPlans:output_type -> ripieno.v1.ListPlansResponse
-	8,  // 18: ripieno.v1.PlanService.CheckPlan:output_type -> ripieno.v1.CheckPlanResponse
-	15, // [15:19] is the sub-list for method output_type
-	11, // [11:15] is the sub-list for method input_type
+	9,  // 15: ripieno.v1.PlanService.GetPlanSchema:input_type -> ripieno.v1.GetPlanSchemaRequest
+	2,  // 16: ripieno.v1.PlanService.PutPlan:output_type -> ripieno.v1.PutPlanResponse
+	4,  // 17: ripieno.v1.PlanService.GetPlan:output_type -> ripieno.v1.GetPlanResponse
+	6,  // 18: ripieno.v1.PlanService.ListPlans:output_type -> ripieno.v1.ListPlansResponse
+	8,  // 19: ripieno.v1.PlanService.CheckPlan:output_type -> ripieno.v1.CheckPlanResponse
+	10, // 20: ripieno.v1.PlanService.GetPlanSchema:output_type -> ripieno.v1.GetPlanSchemaResponse
+	16, // [16:21] is the sub-list for method output_type
+	11, // [11:16] is the sub-list for method input_type
 	11, // [11:11] is the sub-list for extension type_name
 	11, // [11:11] is the sub-list for extension extendee
 	0,  // [0:11] is the sub-list for field type_name
@@ -954,7 +1043,7 @@ func file_ripieno_v1_plan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_plan_proto_rawDesc), len(file_ripieno_v1_plan_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,10 +19,11 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PlanService_PutPlan_FullMethodName   = "/ripieno.v1.PlanService/PutPlan"
-	PlanService_GetPlan_FullMethodName   = "/ripieno.v1.PlanService/GetPlan"
-	PlanService_ListPlans_FullMethodName = "/ripieno.v1.PlanService/ListPlans"
-	PlanService_CheckPlan_FullMethodName = "/ripieno.v1.PlanService/CheckPlan"
+	PlanService_PutPlan_FullMethodName       = "/ripieno.v1.PlanService/PutPlan"
+	PlanService_GetPlan_FullMethodName       = "/ripieno.v1.PlanService/GetPlan"
+	PlanService_ListPlans_FullMethodName     = "/ripieno.v1.PlanService/ListPlans"
+	PlanService_CheckPlan_FullMethodName     = "/ripieno.v1.PlanService/CheckPlan"
+	PlanService_GetPlanSchema_FullMethodName = "/ripieno.v1.PlanService/GetPlanSchema"
 )
 
 // PlanServiceClient is the client API for PlanService service.
@@ -39,6 +40,8 @@ type PlanServiceClient interface {
 	ListPlans(ctx context.Context, in *ListPlansRequest, opts ...grpc.CallOption) (*ListPlansResponse, error)
 	// Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing.
 	CheckPlan(ctx context.Context, in *CheckPlanRequest, opts ...grpc.CallOption) (*CheckPlanResponse, error)
+	// Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same.
+	GetPlanSchema(ctx context.Context, in *GetPlanSchemaRequest, opts ...grpc.CallOption) (*GetPlanSchemaResponse, error)
 }
 
 type planServiceClient struct {
@@ -89,6 +92,16 @@ func (c *planServiceClient) CheckPlan(ctx context.Context, in *CheckPlanRequest,
 	return out, nil
 }
 
+func (c *planServiceClient) GetPlanSchema(ctx context.Context, in *GetPlanSchemaRequest, opts ...grpc.CallOption) (*GetPlanSchemaResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetPlanSchemaResponse)
+	err := c.cc.Invoke(ctx, PlanService_GetPlanSchema_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PlanServiceServer is the server API for PlanService service.
 // All implementations must embed UnimplementedPlanServiceServer
 // for forward compatibility.
@@ -103,6 +116,8 @@ type PlanServiceServer interface {
 	ListPlans(context.Context, *ListPlansRequest) (*ListPlansResponse, error)
 	// Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing.
 	CheckPlan(context.Context, *CheckPlanRequest) (*CheckPlanResponse, error)
+	// Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same.
+	GetPlanSchema(context.Context, *GetPlanSchemaRequest) (*GetPlanSchemaResponse, error)
 	mustEmbedUnimplementedPlanServiceServer()
 }
 
@@ -124,6 +139,9 @@ func (UnimplementedPlanServiceServer) ListPlans(context.Context, *ListPlansReque
 }
 func (UnimplementedPlanServiceServer) CheckPlan(context.Context, *CheckPlanRequest) (*CheckPlanResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckPlan not implemented")
+}
+func (UnimplementedPlanServiceServer) GetPlanSchema(context.Context, *GetPlanSchemaRequest) (*GetPlanSchemaResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetPlanSchema not implemented")
 }
 func (UnimplementedPlanServiceServer) mustEmbedUnimplementedPlanServiceServer() {}
 func (UnimplementedPlanServiceServer) testEmbeddedByValue()                     {}
@@ -218,6 +236,24 @@ func _PlanService_CheckPlan_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PlanService_GetPlanSchema_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetPlanSchemaRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlanServiceServer).GetPlanSchema(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlanService_GetPlanSchema_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlanServiceServer).GetPlanSchema(ctx, req.(*GetPlanSchemaRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // PlanService_ServiceDesc is the grpc.ServiceDesc for PlanService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -240,6 +276,10 @@ var PlanService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CheckPlan",
 			Handler:    _PlanService_CheckPlan_Handler,
+		},
+		{
+			MethodName: "GetPlanSchema",
+			Handler:    _PlanService_GetPlanSchema_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

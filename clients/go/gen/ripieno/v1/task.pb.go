@@ -182,10 +182,12 @@ type Task struct {
 	// its output.
 	Erased bool `protobuf:"varint,17,opt,name=erased,proto3" json:"erased,omitempty"`
 	// Each is empty if it has none, or was erased.
-	Conversation  string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
-	User          string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Conversation string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
+	User         string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
+	// The names of the first few signals that its steps wait for.
+	AwaitedSignals []string `protobuf:"bytes,70,rep,name=awaited_signals,json=awaitedSignals,proto3" json:"awaited_signals,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
@@ -349,6 +351,13 @@ func (x *Task) GetUser() string {
 		return x.User
 	}
 	return ""
+}
+
+func (x *Task) GetAwaitedSignals() []string {
+	if x != nil {
+		return x.AwaitedSignals
+	}
+	return nil
 }
 
 type SubmitTaskRequest struct {
@@ -913,7 +922,15 @@ type ListTasksRequest struct {
 	Conversation string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
 	User         string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
 	// A task is listed if its metadata has every one of these.
-	Metadata      map[string]string `protobuf:"bytes,32,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Metadata map[string]string `protobuf:"bytes,32,rep,name=metadata,proto3" json:"metadata,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Lists the tasks that have this text in their id or their plan's name. ASCII letters match in either
+	// case. At most 256 bytes. Empty lists all.
+	Search string `protobuf:"bytes,70,opt,name=search,proto3" json:"search,omitempty"`
+	// Lists the tasks submitted at or after the first time, and before the second. Absent sets no bound.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,71,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	EndTime   *timestamppb.Timestamp `protobuf:"bytes,72,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// Lists only the tasks that have `awaited_signals`.
+	AwaitsSignal  bool `protobuf:"varint,73,opt,name=awaits_signal,json=awaitsSignal,proto3" json:"awaits_signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -995,6 +1012,34 @@ func (x *ListTasksRequest) GetMetadata() map[string]string {
 		return x.Metadata
 	}
 	return nil
+}
+
+func (x *ListTasksRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *ListTasksRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *ListTasksRequest) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+func (x *ListTasksRequest) GetAwaitsSignal() bool {
+	if x != nil {
+		return x.AwaitsSignal
+	}
+	return false
 }
 
 type ListTasksResponse struct {
@@ -1090,7 +1135,9 @@ type Step struct {
 	// What it produced first. Absent unless a review sent that back.
 	FirstDraft *Payload `protobuf:"bytes,20,opt,name=first_draft,json=firstDraft,proto3" json:"first_draft,omitempty"`
 	// Absent unless it asks a person now.
-	Approval      *Approval `protobuf:"bytes,21,opt,name=approval,proto3" json:"approval,omitempty"`
+	Approval *Approval `protobuf:"bytes,21,opt,name=approval,proto3" json:"approval,omitempty"`
+	// Its output came from the step cache, and no agent ran.
+	Cached        bool `protobuf:"varint,70,opt,name=cached,proto3" json:"cached,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1270,6 +1317,13 @@ func (x *Step) GetApproval() *Approval {
 		return x.Approval
 	}
 	return nil
+}
+
+func (x *Step) GetCached() bool {
+	if x != nil {
+		return x.Cached
+	}
+	return false
 }
 
 type TimeSpan struct {
@@ -1690,9 +1744,12 @@ type ResumeTaskRequest struct {
 	// out. What was spent still counts.
 	Budget *Limit `protobuf:"bytes,2,opt,name=budget,proto3" json:"budget,omitempty"`
 	// Drops the journals of the steps where the failure began, which then repeat all that they had done.
-	Fresh         bool `protobuf:"varint,3,opt,name=fresh,proto3" json:"fresh,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Fresh bool `protobuf:"varint,3,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	// Makes the request safe to repeat: it changes nothing if the task has been resumed since its event
+	// with this sequence number. Give `ListStepsResponse.sequence`. Zero always resumes.
+	UnlessResumedAfter uint64 `protobuf:"varint,70,opt,name=unless_resumed_after,json=unlessResumedAfter,proto3" json:"unless_resumed_after,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ResumeTaskRequest) Reset() {
@@ -1744,6 +1801,13 @@ func (x *ResumeTaskRequest) GetFresh() bool {
 		return x.Fresh
 	}
 	return false
+}
+
+func (x *ResumeTaskRequest) GetUnlessResumedAfter() uint64 {
+	if x != nil {
+		return x.UnlessResumedAfter
+	}
+	return 0
 }
 
 type ResumeTaskResponse struct {
@@ -2876,7 +2940,7 @@ var File_ripieno_v1_task_proto protoreflect.FileDescriptor
 const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/task.proto\x12\n" +
-	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\x95\x06\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\xbe\x06\n" +
 	"\x04Task\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.TaskStatusR\x06status\x12\x1b\n" +
@@ -2900,7 +2964,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\vunsupported\x18\x10 \x03(\tR\vunsupported\x12\x16\n" +
 	"\x06erased\x18\x11 \x01(\bR\x06erased\x12\"\n" +
 	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
-	"\x04user\x18\x1f \x01(\tR\x04user\x1a;\n" +
+	"\x04user\x18\x1f \x01(\tR\x04user\x12'\n" +
+	"\x0fawaited_signals\x18F \x03(\tR\x0eawaitedSignals\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x03\n" +
@@ -2947,7 +3012,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12-\n" +
 	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"7\n" +
 	"\x0fGetTaskResponse\x12$\n" +
-	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"\xd8\x02\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"\x87\x04\n" +
 	"\x10ListTasksRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -2956,13 +3021,18 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\tplan_name\x18\x04 \x01(\tR\bplanName\x12\"\n" +
 	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
 	"\x04user\x18\x1f \x01(\tR\x04user\x12F\n" +
-	"\bmetadata\x18  \x03(\v2*.ripieno.v1.ListTasksRequest.MetadataEntryR\bmetadata\x1a;\n" +
+	"\bmetadata\x18  \x03(\v2*.ripieno.v1.ListTasksRequest.MetadataEntryR\bmetadata\x12\x16\n" +
+	"\x06search\x18F \x01(\tR\x06search\x129\n" +
+	"\n" +
+	"start_time\x18G \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18H \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12#\n" +
+	"\rawaits_signal\x18I \x01(\bR\fawaitsSignal\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\x11ListTasksResponse\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.ripieno.v1.TaskR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xcf\x06\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xe7\x06\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.StepStatusR\x06status\x12\x14\n" +
@@ -2991,7 +3061,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\belements\x18\x13 \x01(\v2\x19.ripieno.v1.ElementCountsR\belements\x124\n" +
 	"\vfirst_draft\x18\x14 \x01(\v2\x13.ripieno.v1.PayloadR\n" +
 	"firstDraft\x120\n" +
-	"\bapproval\x18\x15 \x01(\v2\x14.ripieno.v1.ApprovalR\bapproval\"|\n" +
+	"\bapproval\x18\x15 \x01(\v2\x14.ripieno.v1.ApprovalR\bapproval\x12\x16\n" +
+	"\x06cached\x18F \x01(\bR\x06cached\"|\n" +
 	"\bTimeSpan\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
@@ -3022,11 +3093,12 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\":\n" +
 	"\x12CancelTaskResponse\x12$\n" +
-	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"m\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"\x9f\x01\n" +
 	"\x11ResumeTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12)\n" +
 	"\x06budget\x18\x02 \x01(\v2\x11.ripieno.v1.LimitR\x06budget\x12\x14\n" +
-	"\x05fresh\x18\x03 \x01(\bR\x05fresh\":\n" +
+	"\x05fresh\x18\x03 \x01(\bR\x05fresh\x120\n" +
+	"\x14unless_resumed_after\x18F \x01(\x04R\x12unlessResumedAfter\":\n" +
 	"\x12ResumeTaskResponse\x12$\n" +
 	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"k\n" +
 	"\x14ListApprovalsRequest\x12\x17\n" +
@@ -3246,73 +3318,75 @@ var file_ripieno_v1_task_proto_depIdxs = []int32{
 	2,  // 17: ripieno.v1.GetTaskResponse.task:type_name -> ripieno.v1.Task
 	0,  // 18: ripieno.v1.ListTasksRequest.status:type_name -> ripieno.v1.TaskStatus
 	39, // 19: ripieno.v1.ListTasksRequest.metadata:type_name -> ripieno.v1.ListTasksRequest.MetadataEntry
-	2,  // 20: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
-	1,  // 21: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
-	40, // 22: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
-	40, // 23: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	43, // 24: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
-	43, // 25: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
-	41, // 26: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
-	42, // 27: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
-	45, // 28: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
-	12, // 29: ripieno.v1.Step.queue_spans:type_name -> ripieno.v1.TimeSpan
-	13, // 30: ripieno.v1.Step.elements:type_name -> ripieno.v1.ElementCounts
-	43, // 31: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
-	46, // 32: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
-	40, // 33: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
-	40, // 34: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
-	11, // 35: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
-	11, // 36: ripieno.v1.ListStepsResponse.root:type_name -> ripieno.v1.Step
-	2,  // 37: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
-	47, // 38: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
-	2,  // 39: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
-	46, // 40: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
-	2,  // 41: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
-	2,  // 42: ripieno.v1.SignalTaskResponse.task:type_name -> ripieno.v1.Task
-	2,  // 43: ripieno.v1.AnswerQuestionResponse.task:type_name -> ripieno.v1.Task
-	30, // 44: ripieno.v1.ListAttemptsResponse.attempts:type_name -> ripieno.v1.Attempt
-	40, // 45: ripieno.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	40, // 46: ripieno.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	41, // 47: ripieno.v1.Attempt.error:type_name -> ripieno.v1.Error
-	33, // 48: ripieno.v1.ListCallsResponse.calls:type_name -> ripieno.v1.Call
-	40, // 49: ripieno.v1.Call.start_time:type_name -> google.protobuf.Timestamp
-	48, // 50: ripieno.v1.Call.model_call:type_name -> ripieno.v1.ModelCall
-	43, // 51: ripieno.v1.Call.request:type_name -> ripieno.v1.Payload
-	43, // 52: ripieno.v1.Call.reply:type_name -> ripieno.v1.Payload
-	41, // 53: ripieno.v1.Call.error:type_name -> ripieno.v1.Error
-	3,  // 54: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
-	5,  // 55: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
-	7,  // 56: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
-	9,  // 57: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
-	14, // 58: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
-	16, // 59: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
-	18, // 60: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
-	20, // 61: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
-	22, // 62: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
-	24, // 63: ripieno.v1.TaskService.SignalTask:input_type -> ripieno.v1.SignalTaskRequest
-	26, // 64: ripieno.v1.TaskService.AnswerQuestion:input_type -> ripieno.v1.AnswerQuestionRequest
-	28, // 65: ripieno.v1.TaskService.ListAttempts:input_type -> ripieno.v1.ListAttemptsRequest
-	31, // 66: ripieno.v1.TaskService.ListCalls:input_type -> ripieno.v1.ListCallsRequest
-	34, // 67: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
-	4,  // 68: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
-	6,  // 69: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
-	8,  // 70: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
-	10, // 71: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
-	15, // 72: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
-	17, // 73: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
-	19, // 74: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
-	21, // 75: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
-	23, // 76: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
-	25, // 77: ripieno.v1.TaskService.SignalTask:output_type -> ripieno.v1.SignalTaskResponse
-	27, // 78: ripieno.v1.TaskService.AnswerQuestion:output_type -> ripieno.v1.AnswerQuestionResponse
-	29, // 79: ripieno.v1.TaskService.ListAttempts:output_type -> ripieno.v1.ListAttemptsResponse
-	32, // 80: ripieno.v1.TaskService.ListCalls:output_type -> ripieno.v1.ListCallsResponse
-	35, // 81: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
-	68, // [68:82] is the sub-list for method output_type
-	54, // [54:68] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	40, // 20: ripieno.v1.ListTasksRequest.start_time:type_name -> google.protobuf.Timestamp
+	40, // 21: ripieno.v1.ListTasksRequest.end_time:type_name -> google.protobuf.Timestamp
+	2,  // 22: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
+	1,  // 23: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
+	40, // 24: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
+	40, // 25: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	43, // 26: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
+	43, // 27: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
+	41, // 28: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
+	42, // 29: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
+	45, // 30: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
+	12, // 31: ripieno.v1.Step.queue_spans:type_name -> ripieno.v1.TimeSpan
+	13, // 32: ripieno.v1.Step.elements:type_name -> ripieno.v1.ElementCounts
+	43, // 33: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
+	46, // 34: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
+	40, // 35: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
+	40, // 36: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
+	11, // 37: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
+	11, // 38: ripieno.v1.ListStepsResponse.root:type_name -> ripieno.v1.Step
+	2,  // 39: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
+	47, // 40: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
+	2,  // 41: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
+	46, // 42: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
+	2,  // 43: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
+	2,  // 44: ripieno.v1.SignalTaskResponse.task:type_name -> ripieno.v1.Task
+	2,  // 45: ripieno.v1.AnswerQuestionResponse.task:type_name -> ripieno.v1.Task
+	30, // 46: ripieno.v1.ListAttemptsResponse.attempts:type_name -> ripieno.v1.Attempt
+	40, // 47: ripieno.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	40, // 48: ripieno.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	41, // 49: ripieno.v1.Attempt.error:type_name -> ripieno.v1.Error
+	33, // 50: ripieno.v1.ListCallsResponse.calls:type_name -> ripieno.v1.Call
+	40, // 51: ripieno.v1.Call.start_time:type_name -> google.protobuf.Timestamp
+	48, // 52: ripieno.v1.Call.model_call:type_name -> ripieno.v1.ModelCall
+	43, // 53: ripieno.v1.Call.request:type_name -> ripieno.v1.Payload
+	43, // 54: ripieno.v1.Call.reply:type_name -> ripieno.v1.Payload
+	41, // 55: ripieno.v1.Call.error:type_name -> ripieno.v1.Error
+	3,  // 56: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
+	5,  // 57: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
+	7,  // 58: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
+	9,  // 59: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
+	14, // 60: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
+	16, // 61: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
+	18, // 62: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
+	20, // 63: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
+	22, // 64: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
+	24, // 65: ripieno.v1.TaskService.SignalTask:input_type -> ripieno.v1.SignalTaskRequest
+	26, // 66: ripieno.v1.TaskService.AnswerQuestion:input_type -> ripieno.v1.AnswerQuestionRequest
+	28, // 67: ripieno.v1.TaskService.ListAttempts:input_type -> ripieno.v1.ListAttemptsRequest
+	31, // 68: ripieno.v1.TaskService.ListCalls:input_type -> ripieno.v1.ListCallsRequest
+	34, // 69: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
+	4,  // 70: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
+	6,  // 71: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
+	8,  // 72: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
+	10, // 73: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
+	15, // 74: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
+	17, // 75: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
+	19, // 76: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
+	21, // 77: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
+	23, // 78: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
+	25, // 79: ripieno.v1.TaskService.SignalTask:output_type -> ripieno.v1.SignalTaskResponse
+	27, // 80: ripieno.v1.TaskService.AnswerQuestion:output_type -> ripieno.v1.AnswerQuestionResponse
+	29, // 81: ripieno.v1.TaskService.ListAttempts:output_type -> ripieno.v1.ListAttemptsResponse
+	32, // 82: ripieno.v1.TaskService.ListCalls:output_type -> ripieno.v1.ListCallsResponse
+	35, // 83: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
+	70, // [70:84] is the sub-list for method output_type
+	56, // [56:70] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_task_proto_init() }

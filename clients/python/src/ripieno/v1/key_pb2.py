@@ -15,29 +15,33 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ripieno/v1/key.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd6\x01\n\x03Key\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04role\x18\x02 \x01(\x0e\x32\x10.ripieno.v1.Role\x12\x0e\n\x06\x61gents\x18\x03 \x03(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x7f\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04role\x18\x02 \x01(\x0e\x32\x10.ripieno.v1.Role\x12\x0e\n\x06\x61gents\x18\x03 \x03(\t\x12-\n\nexpires_in\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"A\n\x11\x43reateKeyResponse\x12\x1c\n\x03key\x18\x01 \x01(\x0b\x32\x0f.ripieno.v1.Key\x12\x0e\n\x06secret\x18\x02 \x01(\t\"8\n\x0fListKeysRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"J\n\x10ListKeysResponse\x12\x1d\n\x04keys\x18\x01 \x03(\x0b\x32\x0f.ripieno.v1.Key\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\" \n\x10RevokeKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"1\n\x11RevokeKeyResponse\x12\x1c\n\x03key\x18\x01 \x01(\x0b\x32\x0f.ripieno.v1.Key*r\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n\nROLE_ADMIN\x10\x01\x12\x0f\n\x0bROLE_CLIENT\x10\x02\x12\x0f\n\x0bROLE_WORKER\x10\x03\x12\x11\n\rROLE_APPROVER\x10\x04\x12\x0f\n\x0bROLE_VIEWER\x10\x05\x32\xe7\x01\n\nKeyService\x12H\n\tCreateKey\x12\x1c.ripieno.v1.CreateKeyRequest\x1a\x1d.ripieno.v1.CreateKeyResponse\x12\x45\n\x08ListKeys\x12\x1b.ripieno.v1.ListKeysRequest\x1a\x1c.ripieno.v1.ListKeysResponse\x12H\n\tRevokeKey\x12\x1c.ripieno.v1.RevokeKeyRequest\x1a\x1d.ripieno.v1.RevokeKeyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ripieno/v1/key.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd6\x01\n\x03Key\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04role\x18\x02 \x01(\x0e\x32\x10.ripieno.v1.Role\x12\x0e\n\x06\x61gents\x18\x03 \x03(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brevoke_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x12\n\x10GetCallerRequest\"R\n\x11GetCallerResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04role\x18\x02 \x01(\x0e\x32\x10.ripieno.v1.Role\x12\x0f\n\x07methods\x18\x03 \x03(\t\"\x7f\n\x10\x43reateKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04role\x18\x02 \x01(\x0e\x32\x10.ripieno.v1.Role\x12\x0e\n\x06\x61gents\x18\x03 \x03(\t\x12-\n\nexpires_in\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"A\n\x11\x43reateKeyResponse\x12\x1c\n\x03key\x18\x01 \x01(\x0b\x32\x0f.ripieno.v1.Key\x12\x0e\n\x06secret\x18\x02 \x01(\t\"8\n\x0fListKeysRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"J\n\x10ListKeysResponse\x12\x1d\n\x04keys\x18\x01 \x03(\x0b\x32\x0f.ripieno.v1.Key\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\" \n\x10RevokeKeyRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"1\n\x11RevokeKeyResponse\x12\x1c\n\x03key\x18\x01 \x01(\x0b\x32\x0f.ripieno.v1.Key*r\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n\nROLE_ADMIN\x10\x01\x12\x0f\n\x0bROLE_CLIENT\x10\x02\x12\x0f\n\x0bROLE_WORKER\x10\x03\x12\x11\n\rROLE_APPROVER\x10\x04\x12\x0f\n\x0bROLE_VIEWER\x10\x05\x32\xb1\x02\n\nKeyService\x12H\n\tGetCaller\x12\x1c.ripieno.v1.GetCallerRequest\x1a\x1d.ripieno.v1.GetCallerResponse\x12H\n\tCreateKey\x12\x1c.ripieno.v1.CreateKeyRequest\x1a\x1d.ripieno.v1.CreateKeyResponse\x12\x45\n\x08ListKeys\x12\x1b.ripieno.v1.ListKeysRequest\x1a\x1c.ripieno.v1.ListKeysResponse\x12H\n\tRevokeKey\x12\x1c.ripieno.v1.RevokeKeyRequest\x1a\x1d.ripieno.v1.RevokeKeyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.key_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_ROLE']._serialized_start=733
-  _globals['_ROLE']._serialized_end=847
+  _globals['_ROLE']._serialized_start=837
+  _globals['_ROLE']._serialized_end=951
   _globals['_KEY']._serialized_start=102
   _globals['_KEY']._serialized_end=316
-  _globals['_CREATEKEYREQUEST']._serialized_start=318
-  _globals['_CREATEKEYREQUEST']._serialized_end=445
-  _globals['_CREATEKEYRESPONSE']._serialized_start=447
-  _globals['_CREATEKEYRESPONSE']._serialized_end=512
-  _globals['_LISTKEYSREQUEST']._serialized_start=514
-  _globals['_LISTKEYSREQUEST']._serialized_end=570
-  _globals['_LISTKEYSRESPONSE']._serialized_start=572
-  _globals['_LISTKEYSRESPONSE']._serialized_end=646
-  _globals['_REVOKEKEYREQUEST']._serialized_start=648
-  _globals['_REVOKEKEYREQUEST']._serialized_end=680
-  _globals['_REVOKEKEYRESPONSE']._serialized_start=682
-  _globals['_REVOKEKEYRESPONSE']._serialized_end=731
-  _globals['_KEYSERVICE']._serialized_start=850
-  _globals['_KEYSERVICE']._serialized_end=1081
+  _globals['_GETCALLERREQUEST']._serialized_start=318
+  _globals['_GETCALLERREQUEST']._serialized_end=336
+  _globals['_GETCALLERRESPONSE']._serialized_start=338
+  _globals['_GETCALLERRESPONSE']._serialized_end=420
+  _globals['_CREATEKEYREQUEST']._serialized_start=422
+  _globals['_CREATEKEYREQUEST']._serialized_end=549
+  _globals['_CREATEKEYRESPONSE']._serialized_start=551
+  _globals['_CREATEKEYRESPONSE']._serialized_end=616
+  _globals['_LISTKEYSREQUEST']._serialized_start=618
+  _globals['_LISTKEYSREQUEST']._serialized_end=674
+  _globals['_LISTKEYSRESPONSE']._serialized_start=676
+  _globals['_LISTKEYSRESPONSE']._serialized_end=750
+  _globals['_REVOKEKEYREQUEST']._serialized_start=752
+  _globals['_REVOKEKEYREQUEST']._serialized_end=784
+  _globals['_REVOKEKEYRESPONSE']._serialized_start=786
+  _globals['_REVOKEKEYRESPONSE']._serialized_end=835
+  _globals['_KEYSERVICE']._serialized_start=954
+  _globals['_KEYSERVICE']._serialized_end=1259
 # @@protoc_insertion_point(module_scope)

@@ -83,6 +83,40 @@ class Key(google.protobuf.message.Message):
 global___Key = Key
 
 @typing_extensions.final
+class GetCallerRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetCallerRequest = GetCallerRequest
+
+@typing_extensions.final
+class GetCallerResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ROLE_FIELD_NUMBER: builtins.int
+    METHODS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """"anonymous", with the role of an admin, on a server without keys."""
+    role: global___Role.ValueType
+    @property
+    def methods(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The RPCs of this package that its role allows, such as "SubmitTask", in alphabetical order."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        role: global___Role.ValueType = ...,
+        methods: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["methods", b"methods", "name", b"name", "role", b"role"]) -> None: ...
+
+global___GetCallerResponse = GetCallerResponse
+
+@typing_extensions.final
 class CreateKeyRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

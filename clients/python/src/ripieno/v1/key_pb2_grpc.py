@@ -6,7 +6,7 @@ from ripieno.v1 import key_pb2 as ripieno_dot_v1_dot_key__pb2
 
 
 class KeyServiceStub(object):
-    """Keys, for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
     """
 
     def __init__(self, channel):
@@ -15,6 +15,11 @@ class KeyServiceStub(object):
         Args:
             channel: A grpc.Channel.
         """
+        self.GetCaller = channel.unary_unary(
+                '/ripieno.v1.KeyService/GetCaller',
+                request_serializer=ripieno_dot_v1_dot_key__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_key__pb2.GetCallerResponse.FromString,
+                )
         self.CreateKey = channel.unary_unary(
                 '/ripieno.v1.KeyService/CreateKey',
                 request_serializer=ripieno_dot_v1_dot_key__pb2.CreateKeyRequest.SerializeToString,
@@ -33,8 +38,15 @@ class KeyServiceStub(object):
 
 
 class KeyServiceServicer(object):
-    """Keys, for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
     """
+
+    def GetCaller(self, request, context):
+        """Says whose key the call came with, and what that key may do.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def CreateKey(self, request, context):
         """The secret is in this reply alone: the server keeps its hash. A name is never used twice, so
@@ -61,6 +73,11 @@ class KeyServiceServicer(object):
 
 def add_KeyServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=ripieno_dot_v1_dot_key__pb2.GetCallerRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_key__pb2.GetCallerResponse.SerializeToString,
+            ),
             'CreateKey': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateKey,
                     request_deserializer=ripieno_dot_v1_dot_key__pb2.CreateKeyRequest.FromString,
@@ -84,8 +101,25 @@ def add_KeyServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class KeyService(object):
-    """Keys, for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
     """
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.KeyService/GetCaller',
+            ripieno_dot_v1_dot_key__pb2.GetCallerRequest.SerializeToString,
+            ripieno_dot_v1_dot_key__pb2.GetCallerResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
     def CreateKey(request,

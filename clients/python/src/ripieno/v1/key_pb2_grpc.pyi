@@ -18,9 +18,14 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class KeyServiceStub:
-    """Keys, for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
+    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
+    GetCaller: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.key_pb2.GetCallerRequest,
+        ripieno.v1.key_pb2.GetCallerResponse,
+    ]
+    """Says whose key the call came with, and what that key may do."""
     CreateKey: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.key_pb2.CreateKeyRequest,
         ripieno.v1.key_pb2.CreateKeyResponse,
@@ -40,8 +45,13 @@ class KeyServiceStub:
     """Refuses the key from now on and ends its open streams, on every node."""
 
 class KeyServiceAsyncStub:
-    """Keys, for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
+    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
 
+    GetCaller: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.key_pb2.GetCallerRequest,
+        ripieno.v1.key_pb2.GetCallerResponse,
+    ]
+    """Says whose key the call came with, and what that key may do."""
     CreateKey: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.key_pb2.CreateKeyRequest,
         ripieno.v1.key_pb2.CreateKeyResponse,
@@ -61,8 +71,15 @@ class KeyServiceAsyncStub:
     """Refuses the key from now on and ends its open streams, on every node."""
 
 class KeyServiceServicer(metaclass=abc.ABCMeta):
-    """Keys, for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
+    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
 
+    @abc.abstractmethod
+    def GetCaller(
+        self,
+        request: ripieno.v1.key_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.key_pb2.GetCallerResponse, collections.abc.Awaitable[ripieno.v1.key_pb2.GetCallerResponse]]:
+        """Says whose key the call came with, and what that key may do."""
     @abc.abstractmethod
     def CreateKey(
         self,

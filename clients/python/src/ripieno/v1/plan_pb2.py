@@ -15,7 +15,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ripieno/v1/plan.proto\x12\nripieno.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"y\n\x04Plan\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x1e\n\x0ePutPlanRequest\x12\x0c\n\x04plan\x18\x01 \x01(\t\"1\n\x0fPutPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"/\n\x0eGetPlanRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"1\n\x0fGetPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"9\n\x10ListPlansRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"M\n\x11ListPlansResponse\x12\x1f\n\x05plans\x18\x01 \x03(\x0b\x32\x10.ripieno.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x10\x43heckPlanRequest\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0f\n\x07outline\x18\x02 \x01(\x08\"\xb2\x01\n\x11\x43heckPlanResponse\x12%\n\x08problems\x18\x01 \x03(\x0b\x32\x13.ripieno.v1.Problem\x12)\n\nworst_case\x18\x02 \x01(\x0b\x32\x15.ripieno.v1.WorstCase\x12$\n\x07outline\x18\x03 \x01(\x0b\x32\x13.ripieno.v1.Outline\x12%\n\x08warnings\x18\x04 \x03(\x0b\x32\x13.ripieno.v1.Problem\"Z\n\x07Outline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11input_schema_json\x18\x02 \x01(\t\x12&\n\x05steps\x18\x03 \x03(\x0b\x32\x17.ripieno.v1.OutlineStep\"\x8c\x01\n\x0bOutlineStep\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\r\n\x05needs\x18\x04 \x03(\t\x12\x0e\n\x06\x61gents\x18\x05 \x03(\t\x12\x0c\n\x04plan\x18\x06 \x01(\t\x12&\n\x05steps\x18\x07 \x03(\x0b\x32\x17.ripieno.v1.OutlineStep\"L\n\x07Problem\x12\x0c\n\x04line\x18\x01 \x01(\r\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\r\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nsuggestion\x18\x04 \x01(\t\"N\n\tWorstCase\x12\x10\n\x08\x61ttempts\x18\x01 \x01(\x03\x12 \n\x05spend\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\r\n\x05notes\x18\x03 \x03(\t2\xa9\x02\n\x0bPlanService\x12\x42\n\x07PutPlan\x12\x1a.ripieno.v1.PutPlanRequest\x1a\x1b.ripieno.v1.PutPlanResponse\x12\x42\n\x07GetPlan\x12\x1a.ripieno.v1.GetPlanRequest\x1a\x1b.ripieno.v1.GetPlanResponse\x12H\n\tListPlans\x12\x1c.ripieno.v1.ListPlansRequest\x1a\x1d.ripieno.v1.ListPlansResponse\x12H\n\tCheckPlan\x12\x1c.ripieno.v1.CheckPlanRequest\x1a\x1d.ripieno.v1.CheckPlanResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ripieno/v1/plan.proto\x12\nripieno.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"y\n\x04Plan\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x1e\n\x0ePutPlanRequest\x12\x0c\n\x04plan\x18\x01 \x01(\t\"1\n\x0fPutPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"/\n\x0eGetPlanRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"1\n\x0fGetPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"9\n\x10ListPlansRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"M\n\x11ListPlansResponse\x12\x1f\n\x05plans\x18\x01 \x03(\x0b\x32\x10.ripieno.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x10\x43heckPlanRequest\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0f\n\x07outline\x18\x02 \x01(\x08\"\xb2\x01\n\x11\x43heckPlanResponse\x12%\n\x08problems\x18\x01 \x03(\x0b\x32\x13.ripieno.v1.Problem\x12)\n\nworst_case\x18\x02 \x01(\x0b\x32\x15.ripieno.v1.WorstCase\x12$\n\x07outline\x18\x03 \x01(\x0b\x32\x13.ripieno.v1.Outline\x12%\n\x08warnings\x18\x04 \x03(\x0b\x32\x13.ripieno.v1.Problem\"\x16\n\x14GetPlanSchemaRequest\",\n\x15GetPlanSchemaResponse\x12\x13\n\x0bschema_json\x18\x01 \x01(\t\"Z\n\x07Outline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11input_schema_json\x18\x02 \x01(\t\x12&\n\x05steps\x18\x03 \x03(\x0b\x32\x17.ripieno.v1.OutlineStep\"\x8c\x01\n\x0bOutlineStep\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\r\n\x05needs\x18\x04 \x03(\t\x12\x0e\n\x06\x61gents\x18\x05 \x03(\t\x12\x0c\n\x04plan\x18\x06 \x01(\t\x12&\n\x05steps\x18\x07 \x03(\x0b\x32\x17.ripieno.v1.OutlineStep\"L\n\x07Problem\x12\x0c\n\x04line\x18\x01 \x01(\r\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\r\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nsuggestion\x18\x04 \x01(\t\"N\n\tWorstCase\x12\x10\n\x08\x61ttempts\x18\x01 \x01(\x03\x12 \n\x05spend\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\r\n\x05notes\x18\x03 \x03(\t2\xff\x02\n\x0bPlanService\x12\x42\n\x07PutPlan\x12\x1a.ripieno.v1.PutPlanRequest\x1a\x1b.ripieno.v1.PutPlanResponse\x12\x42\n\x07GetPlan\x12\x1a.ripieno.v1.GetPlanRequest\x1a\x1b.ripieno.v1.GetPlanResponse\x12H\n\tListPlans\x12\x1c.ripieno.v1.ListPlansRequest\x1a\x1d.ripieno.v1.ListPlansResponse\x12H\n\tCheckPlan\x12\x1c.ripieno.v1.CheckPlanRequest\x1a\x1d.ripieno.v1.CheckPlanResponse\x12T\n\rGetPlanSchema\x12 .ripieno.v1.GetPlanSchemaRequest\x1a!.ripieno.v1.GetPlanSchemaResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,14 +40,18 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_CHECKPLANREQUEST']._serialized_end=587
   _globals['_CHECKPLANRESPONSE']._serialized_start=590
   _globals['_CHECKPLANRESPONSE']._serialized_end=768
-  _globals['_OUTLINE']._serialized_start=770
-  _globals['_OUTLINE']._serialized_end=860
-  _globals['_OUTLINESTEP']._serialized_start=863
-  _globals['_OUTLINESTEP']._serialized_end=1003
-  _globals['_PROBLEM']._serialized_start=1005
-  _globals['_PROBLEM']._serialized_end=1081
-  _globals['_WORSTCASE']._serialized_start=1083
-  _globals['_WORSTCASE']._serialized_end=1161
-  _globals['_PLANSERVICE']._serialized_start=1164
-  _globals['_PLANSERVICE']._serialized_end=1461
+  _globals['_GETPLANSCHEMAREQUEST']._serialized_start=770
+  _globals['_GETPLANSCHEMAREQUEST']._serialized_end=792
+  _globals['_GETPLANSCHEMARESPONSE']._serialized_start=794
+  _globals['_GETPLANSCHEMARESPONSE']._serialized_end=838
+  _globals['_OUTLINE']._serialized_start=840
+  _globals['_OUTLINE']._serialized_end=930
+  _globals['_OUTLINESTEP']._serialized_start=933
+  _globals['_OUTLINESTEP']._serialized_end=1073
+  _globals['_PROBLEM']._serialized_start=1075
+  _globals['_PROBLEM']._serialized_end=1151
+  _globals['_WORSTCASE']._serialized_start=1153
+  _globals['_WORSTCASE']._serialized_end=1231
+  _globals['_PLANSERVICE']._serialized_start=1234
+  _globals['_PLANSERVICE']._serialized_end=1617
 # @@protoc_insertion_point(module_scope)

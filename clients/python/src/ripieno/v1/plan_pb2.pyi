@@ -211,6 +211,31 @@ class CheckPlanResponse(google.protobuf.message.Message):
 global___CheckPlanResponse = CheckPlanResponse
 
 @typing_extensions.final
+class GetPlanSchemaRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetPlanSchemaRequest = GetPlanSchemaRequest
+
+@typing_extensions.final
+class GetPlanSchemaResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCHEMA_JSON_FIELD_NUMBER: builtins.int
+    schema_json: builtins.str
+    def __init__(
+        self,
+        *,
+        schema_json: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["schema_json", b"schema_json"]) -> None: ...
+
+global___GetPlanSchemaResponse = GetPlanSchemaResponse
+
+@typing_extensions.final
 class Outline(google.protobuf.message.Message):
     """What it takes to draw a plan, and to ask for its input."""
 

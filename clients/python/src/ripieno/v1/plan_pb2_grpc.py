@@ -35,6 +35,11 @@ class PlanServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_plan__pb2.CheckPlanRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_plan__pb2.CheckPlanResponse.FromString,
                 )
+        self.GetPlanSchema = channel.unary_unary(
+                '/ripieno.v1.PlanService/GetPlanSchema',
+                request_serializer=ripieno_dot_v1_dot_plan__pb2.GetPlanSchemaRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_plan__pb2.GetPlanSchemaResponse.FromString,
+                )
 
 
 class PlanServiceServicer(object):
@@ -69,6 +74,13 @@ class PlanServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetPlanSchema(self, request, context):
+        """Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PlanServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -91,6 +103,11 @@ def add_PlanServiceServicer_to_server(servicer, server):
                     servicer.CheckPlan,
                     request_deserializer=ripieno_dot_v1_dot_plan__pb2.CheckPlanRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_plan__pb2.CheckPlanResponse.SerializeToString,
+            ),
+            'GetPlanSchema': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPlanSchema,
+                    request_deserializer=ripieno_dot_v1_dot_plan__pb2.GetPlanSchemaRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_plan__pb2.GetPlanSchemaResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -168,5 +185,22 @@ class PlanService(object):
         return grpc.experimental.unary_unary(request, target, '/ripieno.v1.PlanService/CheckPlan',
             ripieno_dot_v1_dot_plan__pb2.CheckPlanRequest.SerializeToString,
             ripieno_dot_v1_dot_plan__pb2.CheckPlanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetPlanSchema(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.PlanService/GetPlanSchema',
+            ripieno_dot_v1_dot_plan__pb2.GetPlanSchemaRequest.SerializeToString,
+            ripieno_dot_v1_dot_plan__pb2.GetPlanSchemaResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

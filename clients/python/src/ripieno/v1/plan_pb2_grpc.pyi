@@ -42,6 +42,11 @@ class PlanServiceStub:
         ripieno.v1.plan_pb2.CheckPlanResponse,
     ]
     """Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing."""
+    GetPlanSchema: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.plan_pb2.GetPlanSchemaRequest,
+        ripieno.v1.plan_pb2.GetPlanSchemaResponse,
+    ]
+    """Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same."""
 
 class PlanServiceAsyncStub:
     """Stored plans. A task keeps the version that it started with."""
@@ -67,6 +72,11 @@ class PlanServiceAsyncStub:
         ripieno.v1.plan_pb2.CheckPlanResponse,
     ]
     """Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing."""
+    GetPlanSchema: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.plan_pb2.GetPlanSchemaRequest,
+        ripieno.v1.plan_pb2.GetPlanSchemaResponse,
+    ]
+    """Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same."""
 
 class PlanServiceServicer(metaclass=abc.ABCMeta):
     """Stored plans. A task keeps the version that it started with."""
@@ -100,5 +110,12 @@ class PlanServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.plan_pb2.CheckPlanResponse, collections.abc.Awaitable[ripieno.v1.plan_pb2.CheckPlanResponse]]:
         """Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing."""
+    @abc.abstractmethod
+    def GetPlanSchema(
+        self,
+        request: ripieno.v1.plan_pb2.GetPlanSchemaRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.plan_pb2.GetPlanSchemaResponse, collections.abc.Awaitable[ripieno.v1.plan_pb2.GetPlanSchemaResponse]]:
+        """Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same."""
 
 def add_PlanServiceServicer_to_server(servicer: PlanServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -118,6 +118,7 @@ class Task(google.protobuf.message.Message):
     ERASED_FIELD_NUMBER: builtins.int
     CONVERSATION_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
+    AWAITED_SIGNALS_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     status: global___TaskStatus.ValueType
     plan_name: builtins.str
@@ -163,6 +164,9 @@ class Task(google.protobuf.message.Message):
     conversation: builtins.str
     """Each is empty if it has none, or was erased."""
     user: builtins.str
+    @property
+    def awaited_signals(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of the first few signals that its steps wait for."""
     def __init__(
         self,
         *,
@@ -185,9 +189,10 @@ class Task(google.protobuf.message.Message):
         erased: builtins.bool = ...,
         conversation: builtins.str = ...,
         user: builtins.str = ...,
+        awaited_signals: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "held", b"held", "input", b"input", "plan", b"plan", "spent", b"spent"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["conversation", b"conversation", "create_time", b"create_time", "end_time", b"end_time", "erased", b"erased", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "user", b"user", "waiting_for", b"waiting_for"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["awaited_signals", b"awaited_signals", "conversation", b"conversation", "create_time", b"create_time", "end_time", b"end_time", "erased", b"erased", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "user", b"user", "waiting_for", b"waiting_for"]) -> None: ...
 
 global___Task = Task
 
@@ -439,6 +444,10 @@ class ListTasksRequest(google.protobuf.message.Message):
     CONVERSATION_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
     METADATA_FIELD_NUMBER: builtins.int
+    SEARCH_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    END_TIME_FIELD_NUMBER: builtins.int
+    AWAITS_SIGNAL_FIELD_NUMBER: builtins.int
     page_size: builtins.int
     """Zero means 100. At most 1,000."""
     page_token: builtins.str
@@ -453,6 +462,17 @@ class ListTasksRequest(google.protobuf.message.Message):
     @property
     def metadata(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """A task is listed if its metadata has every one of these."""
+    search: builtins.str
+    """Lists the tasks that have this text in their id or their plan's name. ASCII letters match in either
+    case. At most 256 bytes. Empty lists all.
+    """
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Lists the tasks submitted at or after the first time, and before the second. Absent sets no bound."""
+    @property
+    def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    awaits_signal: builtins.bool
+    """Lists only the tasks that have `awaited_signals`."""
     def __init__(
         self,
         *,
@@ -463,8 +483,13 @@ class ListTasksRequest(google.protobuf.message.Message):
         conversation: builtins.str = ...,
         user: builtins.str = ...,
         metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        search: builtins.str = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        awaits_signal: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["conversation", b"conversation", "metadata", b"metadata", "page_size", b"page_size", "page_token", b"page_token", "plan_name", b"plan_name", "status", b"status", "user", b"user"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["end_time", b"end_time", "start_time", b"start_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["awaits_signal", b"awaits_signal", "conversation", b"conversation", "end_time", b"end_time", "metadata", b"metadata", "page_size", b"page_size", "page_token", b"page_token", "plan_name", b"plan_name", "search", b"search", "start_time", b"start_time", "status", b"status", "user", b"user"]) -> None: ...
 
 global___ListTasksRequest = ListTasksRequest
 
@@ -514,6 +539,7 @@ class Step(google.protobuf.message.Message):
     ELEMENTS_FIELD_NUMBER: builtins.int
     FIRST_DRAFT_FIELD_NUMBER: builtins.int
     APPROVAL_FIELD_NUMBER: builtins.int
+    CACHED_FIELD_NUMBER: builtins.int
     step: builtins.str
     """Such as "each[17].parse"."""
     status: global___StepStatus.ValueType
@@ -565,6 +591,8 @@ class Step(google.protobuf.message.Message):
     @property
     def approval(self) -> ripieno.v1.types_pb2.Approval:
         """Absent unless it asks a person now."""
+    cached: builtins.bool
+    """Its output came from the step cache, and no agent ran."""
     def __init__(
         self,
         *,
@@ -589,9 +617,10 @@ class Step(google.protobuf.message.Message):
         elements: global___ElementCounts | None = ...,
         first_draft: ripieno.v1.types_pb2.Payload | None = ...,
         approval: ripieno.v1.types_pb2.Approval | None = ...,
+        cached: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["approval", b"approval", "elements", b"elements", "end_time", b"end_time", "error", b"error", "first_draft", b"first_draft", "input", b"input", "output", b"output", "queue_time", b"queue_time", "spent", b"spent", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "approval", b"approval", "attempts", b"attempts", "dropped", b"dropped", "elements", b"elements", "end_time", b"end_time", "error", b"error", "first_draft", b"first_draft", "input", b"input", "output", b"output", "parent_id", b"parent_id", "queue_spans", b"queue_spans", "queue_time", b"queue_time", "spent", b"spent", "start_time", b"start_time", "status", b"status", "step", b"step", "step_id", b"step_id", "superseded", b"superseded", "tool", b"tool", "unsupported", b"unsupported"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "approval", b"approval", "attempts", b"attempts", "cached", b"cached", "dropped", b"dropped", "elements", b"elements", "end_time", b"end_time", "error", b"error", "first_draft", b"first_draft", "input", b"input", "output", b"output", "parent_id", b"parent_id", "queue_spans", b"queue_spans", "queue_time", b"queue_time", "spent", b"spent", "start_time", b"start_time", "status", b"status", "step", b"step", "step_id", b"step_id", "superseded", b"superseded", "tool", b"tool", "unsupported", b"unsupported"]) -> None: ...
 
 global___Step = Step
 
@@ -773,6 +802,7 @@ class ResumeTaskRequest(google.protobuf.message.Message):
     TASK_ID_FIELD_NUMBER: builtins.int
     BUDGET_FIELD_NUMBER: builtins.int
     FRESH_FIELD_NUMBER: builtins.int
+    UNLESS_RESUMED_AFTER_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     @property
     def budget(self) -> ripieno.v1.types_pb2.Limit:
@@ -781,15 +811,20 @@ class ResumeTaskRequest(google.protobuf.message.Message):
         """
     fresh: builtins.bool
     """Drops the journals of the steps where the failure began, which then repeat all that they had done."""
+    unless_resumed_after: builtins.int
+    """Makes the request safe to repeat: it changes nothing if the task has been resumed since its event
+    with this sequence number. Give `ListStepsResponse.sequence`. Zero always resumes.
+    """
     def __init__(
         self,
         *,
         task_id: builtins.str = ...,
         budget: ripieno.v1.types_pb2.Limit | None = ...,
         fresh: builtins.bool = ...,
+        unless_resumed_after: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["budget", b"budget"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["budget", b"budget", "fresh", b"fresh", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["budget", b"budget", "fresh", b"fresh", "task_id", b"task_id", "unless_resumed_after", b"unless_resumed_after"]) -> None: ...
 
 global___ResumeTaskRequest = ResumeTaskRequest
 

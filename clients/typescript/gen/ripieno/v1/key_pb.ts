@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/key.proto.
  */
 export const file_ripieno_v1_key: GenFile = /*@__PURE__*/
-  fileDesc("ChRyaXBpZW5vL3YxL2tleS5wcm90bxIKcmlwaWVuby52MSLWAQoDS2V5EgwKBG5hbWUYASABKAkSHgoEcm9sZRgCIAEoDjIQLnJpcGllbm8udjEuUm9sZRIOCgZhZ2VudHMYAyADKAkSLwoLY3JlYXRlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtyZXZva2VfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAifwoQQ3JlYXRlS2V5UmVxdWVzdBIMCgRuYW1lGAEgASgJEh4KBHJvbGUYAiABKA4yEC5yaXBpZW5vLnYxLlJvbGUSDgoGYWdlbnRzGAMgAygJEi0KCmV4cGlyZXNfaW4YBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iQQoRQ3JlYXRlS2V5UmVzcG9uc2USHAoDa2V5GAEgASgLMg8ucmlwaWVuby52MS5LZXkSDgoGc2VjcmV0GAIgASgJIjgKD0xpc3RLZXlzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJKChBMaXN0S2V5c1Jlc3BvbnNlEh0KBGtleXMYASADKAsyDy5yaXBpZW5vLnYxLktleRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiIAoQUmV2b2tlS2V5UmVxdWVzdBIMCgRuYW1lGAEgASgJIjEKEVJldm9rZUtleVJlc3BvbnNlEhwKA2tleRgBIAEoCzIPLnJpcGllbm8udjEuS2V5KnIKBFJvbGUSFAoQUk9MRV9VTlNQRUNJRklFRBAAEg4KClJPTEVfQURNSU4QARIPCgtST0xFX0NMSUVOVBACEg8KC1JPTEVfV09SS0VSEAMSEQoNUk9MRV9BUFBST1ZFUhAEEg8KC1JPTEVfVklFV0VSEAUy5wEKCktleVNlcnZpY2USSAoJQ3JlYXRlS2V5EhwucmlwaWVuby52MS5DcmVhdGVLZXlSZXF1ZXN0Gh0ucmlwaWVuby52MS5DcmVhdGVLZXlSZXNwb25zZRJFCghMaXN0S2V5cxIbLnJpcGllbm8udjEuTGlzdEtleXNSZXF1ZXN0GhwucmlwaWVuby52MS5MaXN0S2V5c1Jlc3BvbnNlEkgKCVJldm9rZUtleRIcLnJpcGllbm8udjEuUmV2b2tlS2V5UmVxdWVzdBodLnJpcGllbm8udjEuUmV2b2tlS2V5UmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChRyaXBpZW5vL3YxL2tleS5wcm90bxIKcmlwaWVuby52MSLWAQoDS2V5EgwKBG5hbWUYASABKAkSHgoEcm9sZRgCIAEoDjIQLnJpcGllbm8udjEuUm9sZRIOCgZhZ2VudHMYAyADKAkSLwoLY3JlYXRlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtyZXZva2VfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiEgoQR2V0Q2FsbGVyUmVxdWVzdCJSChFHZXRDYWxsZXJSZXNwb25zZRIMCgRuYW1lGAEgASgJEh4KBHJvbGUYAiABKA4yEC5yaXBpZW5vLnYxLlJvbGUSDwoHbWV0aG9kcxgDIAMoCSJ/ChBDcmVhdGVLZXlSZXF1ZXN0EgwKBG5hbWUYASABKAkSHgoEcm9sZRgCIAEoDjIQLnJpcGllbm8udjEuUm9sZRIOCgZhZ2VudHMYAyADKAkSLQoKZXhwaXJlc19pbhgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiJBChFDcmVhdGVLZXlSZXNwb25zZRIcCgNrZXkYASABKAsyDy5yaXBpZW5vLnYxLktleRIOCgZzZWNyZXQYAiABKAkiOAoPTGlzdEtleXNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoDRISCgpwYWdlX3Rva2VuGAIgASgJIkoKEExpc3RLZXlzUmVzcG9uc2USHQoEa2V5cxgBIAMoCzIPLnJpcGllbm8udjEuS2V5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSIgChBSZXZva2VLZXlSZXF1ZXN0EgwKBG5hbWUYASABKAkiMQoRUmV2b2tlS2V5UmVzcG9uc2USHAoDa2V5GAEgASgLMg8ucmlwaWVuby52MS5LZXkqcgoEUm9sZRIUChBST0xFX1VOU1BFQ0lGSUVEEAASDgoKUk9MRV9BRE1JThABEg8KC1JPTEVfQ0xJRU5UEAISDwoLUk9MRV9XT1JLRVIQAxIRCg1ST0xFX0FQUFJPVkVSEAQSDwoLUk9MRV9WSUVXRVIQBTKxAgoKS2V5U2VydmljZRJICglHZXRDYWxsZXISHC5yaXBpZW5vLnYxLkdldENhbGxlclJlcXVlc3QaHS5yaXBpZW5vLnYxLkdldENhbGxlclJlc3BvbnNlEkgKCUNyZWF0ZUtleRIcLnJpcGllbm8udjEuQ3JlYXRlS2V5UmVxdWVzdBodLnJpcGllbm8udjEuQ3JlYXRlS2V5UmVzcG9uc2USRQoITGlzdEtleXMSGy5yaXBpZW5vLnYxLkxpc3RLZXlzUmVxdWVzdBocLnJpcGllbm8udjEuTGlzdEtleXNSZXNwb25zZRJICglSZXZva2VLZXkSHC5yaXBpZW5vLnYxLlJldm9rZUtleVJlcXVlc3QaHS5yaXBpZW5vLnYxLlJldm9rZUtleVJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message ripieno.v1.Key
@@ -63,6 +63,50 @@ export const KeySchema: GenMessage<Key> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_key, 0);
 
 /**
+ * @generated from message ripieno.v1.GetCallerRequest
+ */
+export type GetCallerRequest = Message<"ripieno.v1.GetCallerRequest"> & {
+};
+
+/**
+ * Describes the message ripieno.v1.GetCallerRequest.
+ * Use `create(GetCallerRequestSchema)` to create a new message.
+ */
+export const GetCallerRequestSchema: GenMessage<GetCallerRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_key, 1);
+
+/**
+ * @generated from message ripieno.v1.GetCallerResponse
+ */
+export type GetCallerResponse = Message<"ripieno.v1.GetCallerResponse"> & {
+  /**
+   * "anonymous", with the role of an admin, on a server without keys.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: ripieno.v1.Role role = 2;
+   */
+  role: Role;
+
+  /**
+   * The RPCs of this package that its role allows, such as "SubmitTask", in alphabetical order.
+   *
+   * @generated from field: repeated string methods = 3;
+   */
+  methods: string[];
+};
+
+/**
+ * Describes the message ripieno.v1.GetCallerResponse.
+ * Use `create(GetCallerResponseSchema)` to create a new message.
+ */
+export const GetCallerResponseSchema: GenMessage<GetCallerResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_key, 2);
+
+/**
  * @generated from message ripieno.v1.CreateKeyRequest
  */
 export type CreateKeyRequest = Message<"ripieno.v1.CreateKeyRequest"> & {
@@ -98,7 +142,7 @@ export type CreateKeyRequest = Message<"ripieno.v1.CreateKeyRequest"> & {
  * Use `create(CreateKeyRequestSchema)` to create a new message.
  */
 export const CreateKeyRequestSchema: GenMessage<CreateKeyRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_key, 1);
+  messageDesc(file_ripieno_v1_key, 3);
 
 /**
  * @generated from message ripieno.v1.CreateKeyResponse
@@ -120,7 +164,7 @@ export type CreateKeyResponse = Message<"ripieno.v1.CreateKeyResponse"> & {
  * Use `create(CreateKeyResponseSchema)` to create a new message.
  */
 export const CreateKeyResponseSchema: GenMessage<CreateKeyResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_key, 2);
+  messageDesc(file_ripieno_v1_key, 4);
 
 /**
  * @generated from message ripieno.v1.ListKeysRequest
@@ -146,7 +190,7 @@ export type ListKeysRequest = Message<"ripieno.v1.ListKeysRequest"> & {
  * Use `create(ListKeysRequestSchema)` to create a new message.
  */
 export const ListKeysRequestSchema: GenMessage<ListKeysRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_key, 3);
+  messageDesc(file_ripieno_v1_key, 5);
 
 /**
  * @generated from message ripieno.v1.ListKeysResponse
@@ -170,7 +214,7 @@ export type ListKeysResponse = Message<"ripieno.v1.ListKeysResponse"> & {
  * Use `create(ListKeysResponseSchema)` to create a new message.
  */
 export const ListKeysResponseSchema: GenMessage<ListKeysResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_key, 4);
+  messageDesc(file_ripieno_v1_key, 6);
 
 /**
  * @generated from message ripieno.v1.RevokeKeyRequest
@@ -187,7 +231,7 @@ export type RevokeKeyRequest = Message<"ripieno.v1.RevokeKeyRequest"> & {
  * Use `create(RevokeKeyRequestSchema)` to create a new message.
  */
 export const RevokeKeyRequestSchema: GenMessage<RevokeKeyRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_key, 5);
+  messageDesc(file_ripieno_v1_key, 7);
 
 /**
  * @generated from message ripieno.v1.RevokeKeyResponse
@@ -204,7 +248,7 @@ export type RevokeKeyResponse = Message<"ripieno.v1.RevokeKeyResponse"> & {
  * Use `create(RevokeKeyResponseSchema)` to create a new message.
  */
 export const RevokeKeyResponseSchema: GenMessage<RevokeKeyResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_key, 6);
+  messageDesc(file_ripieno_v1_key, 8);
 
 /**
  * docs/security.md lists the calls that each role may make.
@@ -250,11 +294,21 @@ export const RoleSchema: GenEnum<Role> = /*@__PURE__*/
   enumDesc(file_ripieno_v1_key, 0);
 
 /**
- * Keys, for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+ * Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
  *
  * @generated from service ripieno.v1.KeyService
  */
 export const KeyService: GenService<{
+  /**
+   * Says whose key the call came with, and what that key may do.
+   *
+   * @generated from rpc ripieno.v1.KeyService.GetCaller
+   */
+  getCaller: {
+    methodKind: "unary";
+    input: typeof GetCallerRequestSchema;
+    output: typeof GetCallerResponseSchema;
+  },
   /**
    * The secret is in this reply alone: the server keeps its hash. A name is never used twice, so
    * that the log's actors stay unambiguous: one that is taken gets ALREADY_EXISTS.

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/plan.proto.
  */
 export const file_ripieno_v1_plan: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3BsYW4ucHJvdG8SCnJpcGllbm8udjEieQoEUGxhbhIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMSEwoLZGVzY3JpcHRpb24YAyABKAkSDAoEdGV4dBgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiHgoOUHV0UGxhblJlcXVlc3QSDAoEcGxhbhgBIAEoCSIxCg9QdXRQbGFuUmVzcG9uc2USHgoEcGxhbhgBIAEoCzIQLnJpcGllbm8udjEuUGxhbiIvCg5HZXRQbGFuUmVxdWVzdBIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMiMQoPR2V0UGxhblJlc3BvbnNlEh4KBHBsYW4YASABKAsyEC5yaXBpZW5vLnYxLlBsYW4iOQoQTGlzdFBsYW5zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJNChFMaXN0UGxhbnNSZXNwb25zZRIfCgVwbGFucxgBIAMoCzIQLnJpcGllbm8udjEuUGxhbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiMQoQQ2hlY2tQbGFuUmVxdWVzdBIMCgRwbGFuGAEgASgJEg8KB291dGxpbmUYAiABKAgisgEKEUNoZWNrUGxhblJlc3BvbnNlEiUKCHByb2JsZW1zGAEgAygLMhMucmlwaWVuby52MS5Qcm9ibGVtEikKCndvcnN0X2Nhc2UYAiABKAsyFS5yaXBpZW5vLnYxLldvcnN0Q2FzZRIkCgdvdXRsaW5lGAMgASgLMhMucmlwaWVuby52MS5PdXRsaW5lEiUKCHdhcm5pbmdzGAQgAygLMhMucmlwaWVuby52MS5Qcm9ibGVtIloKB091dGxpbmUSDAoEbmFtZRgBIAEoCRIZChFpbnB1dF9zY2hlbWFfanNvbhgCIAEoCRImCgVzdGVwcxgDIAMoCzIXLnJpcGllbm8udjEuT3V0bGluZVN0ZXAijAEKC091dGxpbmVTdGVwEgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRIMCgRrZXlzGAMgAygJEg0KBW5lZWRzGAQgAygJEg4KBmFnZW50cxgFIAMoCRIMCgRwbGFuGAYgASgJEiYKBXN0ZXBzGAcgAygLMhcucmlwaWVuby52MS5PdXRsaW5lU3RlcCJMCgdQcm9ibGVtEgwKBGxpbmUYASABKA0SDgoGY29sdW1uGAIgASgNEg8KB21lc3NhZ2UYAyABKAkSEgoKc3VnZ2VzdGlvbhgEIAEoCSJOCglXb3JzdENhc2USEAoIYXR0ZW1wdHMYASABKAMSIAoFc3BlbmQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0Eg0KBW5vdGVzGAMgAygJMqkCCgtQbGFuU2VydmljZRJCCgdQdXRQbGFuEhoucmlwaWVuby52MS5QdXRQbGFuUmVxdWVzdBobLnJpcGllbm8udjEuUHV0UGxhblJlc3BvbnNlEkIKB0dldFBsYW4SGi5yaXBpZW5vLnYxLkdldFBsYW5SZXF1ZXN0GhsucmlwaWVuby52MS5HZXRQbGFuUmVzcG9uc2USSAoJTGlzdFBsYW5zEhwucmlwaWVuby52MS5MaXN0UGxhbnNSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0UGxhbnNSZXNwb25zZRJICglDaGVja1BsYW4SHC5yaXBpZW5vLnYxLkNoZWNrUGxhblJlcXVlc3QaHS5yaXBpZW5vLnYxLkNoZWNrUGxhblJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3BsYW4ucHJvdG8SCnJpcGllbm8udjEieQoEUGxhbhIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMSEwoLZGVzY3JpcHRpb24YAyABKAkSDAoEdGV4dBgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiHgoOUHV0UGxhblJlcXVlc3QSDAoEcGxhbhgBIAEoCSIxCg9QdXRQbGFuUmVzcG9uc2USHgoEcGxhbhgBIAEoCzIQLnJpcGllbm8udjEuUGxhbiIvCg5HZXRQbGFuUmVxdWVzdBIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMiMQoPR2V0UGxhblJlc3BvbnNlEh4KBHBsYW4YASABKAsyEC5yaXBpZW5vLnYxLlBsYW4iOQoQTGlzdFBsYW5zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJNChFMaXN0UGxhbnNSZXNwb25zZRIfCgVwbGFucxgBIAMoCzIQLnJpcGllbm8udjEuUGxhbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiMQoQQ2hlY2tQbGFuUmVxdWVzdBIMCgRwbGFuGAEgASgJEg8KB291dGxpbmUYAiABKAgisgEKEUNoZWNrUGxhblJlc3BvbnNlEiUKCHByb2JsZW1zGAEgAygLMhMucmlwaWVuby52MS5Qcm9ibGVtEikKCndvcnN0X2Nhc2UYAiABKAsyFS5yaXBpZW5vLnYxLldvcnN0Q2FzZRIkCgdvdXRsaW5lGAMgASgLMhMucmlwaWVuby52MS5PdXRsaW5lEiUKCHdhcm5pbmdzGAQgAygLMhMucmlwaWVuby52MS5Qcm9ibGVtIhYKFEdldFBsYW5TY2hlbWFSZXF1ZXN0IiwKFUdldFBsYW5TY2hlbWFSZXNwb25zZRITCgtzY2hlbWFfanNvbhgBIAEoCSJaCgdPdXRsaW5lEgwKBG5hbWUYASABKAkSGQoRaW5wdXRfc2NoZW1hX2pzb24YAiABKAkSJgoFc3RlcHMYAyADKAsyFy5yaXBpZW5vLnYxLk91dGxpbmVTdGVwIowBCgtPdXRsaW5lU3RlcBIMCgRuYW1lGAEgASgJEgwKBGtpbmQYAiABKAkSDAoEa2V5cxgDIAMoCRINCgVuZWVkcxgEIAMoCRIOCgZhZ2VudHMYBSADKAkSDAoEcGxhbhgGIAEoCRImCgVzdGVwcxgHIAMoCzIXLnJpcGllbm8udjEuT3V0bGluZVN0ZXAiTAoHUHJvYmxlbRIMCgRsaW5lGAEgASgNEg4KBmNvbHVtbhgCIAEoDRIPCgdtZXNzYWdlGAMgASgJEhIKCnN1Z2dlc3Rpb24YBCABKAkiTgoJV29yc3RDYXNlEhAKCGF0dGVtcHRzGAEgASgDEiAKBXNwZW5kGAIgASgLMhEucmlwaWVuby52MS5MaW1pdBINCgVub3RlcxgDIAMoCTL/AgoLUGxhblNlcnZpY2USQgoHUHV0UGxhbhIaLnJpcGllbm8udjEuUHV0UGxhblJlcXVlc3QaGy5yaXBpZW5vLnYxLlB1dFBsYW5SZXNwb25zZRJCCgdHZXRQbGFuEhoucmlwaWVuby52MS5HZXRQbGFuUmVxdWVzdBobLnJpcGllbm8udjEuR2V0UGxhblJlc3BvbnNlEkgKCUxpc3RQbGFucxIcLnJpcGllbm8udjEuTGlzdFBsYW5zUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdFBsYW5zUmVzcG9uc2USSAoJQ2hlY2tQbGFuEhwucmlwaWVuby52MS5DaGVja1BsYW5SZXF1ZXN0Gh0ucmlwaWVuby52MS5DaGVja1BsYW5SZXNwb25zZRJUCg1HZXRQbGFuU2NoZW1hEiAucmlwaWVuby52MS5HZXRQbGFuU2NoZW1hUmVxdWVzdBohLnJpcGllbm8udjEuR2V0UGxhblNjaGVtYVJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.Plan
@@ -249,6 +249,36 @@ export const CheckPlanResponseSchema: GenMessage<CheckPlanResponse> = /*@__PURE_
   messageDesc(file_ripieno_v1_plan, 8);
 
 /**
+ * @generated from message ripieno.v1.GetPlanSchemaRequest
+ */
+export type GetPlanSchemaRequest = Message<"ripieno.v1.GetPlanSchemaRequest"> & {
+};
+
+/**
+ * Describes the message ripieno.v1.GetPlanSchemaRequest.
+ * Use `create(GetPlanSchemaRequestSchema)` to create a new message.
+ */
+export const GetPlanSchemaRequestSchema: GenMessage<GetPlanSchemaRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 9);
+
+/**
+ * @generated from message ripieno.v1.GetPlanSchemaResponse
+ */
+export type GetPlanSchemaResponse = Message<"ripieno.v1.GetPlanSchemaResponse"> & {
+  /**
+   * @generated from field: string schema_json = 1;
+   */
+  schemaJson: string;
+};
+
+/**
+ * Describes the message ripieno.v1.GetPlanSchemaResponse.
+ * Use `create(GetPlanSchemaResponseSchema)` to create a new message.
+ */
+export const GetPlanSchemaResponseSchema: GenMessage<GetPlanSchemaResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 10);
+
+/**
  * What it takes to draw a plan, and to ask for its input.
  *
  * @generated from message ripieno.v1.Outline
@@ -279,7 +309,7 @@ export type Outline = Message<"ripieno.v1.Outline"> & {
  * Use `create(OutlineSchema)` to create a new message.
  */
 export const OutlineSchema: GenMessage<Outline> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 9);
+  messageDesc(file_ripieno_v1_plan, 11);
 
 /**
  * @generated from message ripieno.v1.OutlineStep
@@ -341,7 +371,7 @@ export type OutlineStep = Message<"ripieno.v1.OutlineStep"> & {
  * Use `create(OutlineStepSchema)` to create a new message.
  */
 export const OutlineStepSchema: GenMessage<OutlineStep> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 10);
+  messageDesc(file_ripieno_v1_plan, 12);
 
 /**
  * @generated from message ripieno.v1.Problem
@@ -379,7 +409,7 @@ export type Problem = Message<"ripieno.v1.Problem"> & {
  * Use `create(ProblemSchema)` to create a new message.
  */
 export const ProblemSchema: GenMessage<Problem> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 11);
+  messageDesc(file_ripieno_v1_plan, 13);
 
 /**
  * The most that one task of a plan can use.
@@ -412,7 +442,7 @@ export type WorstCase = Message<"ripieno.v1.WorstCase"> & {
  * Use `create(WorstCaseSchema)` to create a new message.
  */
 export const WorstCaseSchema: GenMessage<WorstCase> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 12);
+  messageDesc(file_ripieno_v1_plan, 14);
 
 /**
  * Stored plans. A task keeps the version that it started with.
@@ -458,6 +488,16 @@ export const PlanService: GenService<{
     methodKind: "unary";
     input: typeof CheckPlanRequestSchema;
     output: typeof CheckPlanResponseSchema;
+  },
+  /**
+   * Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same.
+   *
+   * @generated from rpc ripieno.v1.PlanService.GetPlanSchema
+   */
+  getPlanSchema: {
+    methodKind: "unary";
+    input: typeof GetPlanSchemaRequestSchema;
+    output: typeof GetPlanSchemaResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_ripieno_v1_plan, 0);

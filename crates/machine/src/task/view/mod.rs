@@ -27,6 +27,8 @@ pub struct Tree {
     task: Task,
     /// One for each frame.
     trails: Vec<Trail>,
+    /// The sequence number of the task's last resumption, or zero.
+    resumed: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -108,7 +110,7 @@ fn subject(data: &EventData) -> Option<FrameId> {
 impl Tree {
     pub fn begin(id: TaskId, salt: Salt, event: &Event) -> Result<Self, Error> {
         let root = Trail { began: event.sequence, began_at: event.time, changed: event.sequence, ..Trail::default() };
-        Ok(Self { task: Task::begin(id, salt, event)?, trails: vec![root] })
+        Ok(Self { task: Task::begin(id, salt, event)?, trails: vec![root], resumed: 0 })
     }
 
     pub fn task(&self) -> &Task {
@@ -121,6 +123,9 @@ impl Tree {
         self.task.apply(event)?;
         let Some(id) = subject(&event.data) else { return Ok(()) };
         let (sequence, index) = (event.sequence, id.0 as usize);
+        if id == FrameId::ROOT && matches!(event.data, EventData::Reopened(_)) {
+            self.resumed = sequence;
+        }
         self.trails.resize_with(self.task.frames().len(), Trail::default);
         let (frame, trail) = (&self.task[id], &mut self.trails[index]);
         let is_new = trail.began == 0;
@@ -180,6 +185,11 @@ impl Tree {
     /// The step that a frame is, or is a part of. The root stands for the task.
     pub fn step_of(&self, id: FrameId) -> FrameId {
         self.task.outwards(id).find(|&id| self.task[id].part.is_empty()).unwrap_or(FrameId::ROOT)
+    }
+
+    /// Whether the task has been resumed since its event with this sequence number.
+    pub fn is_resumed_after(&self, sequence: u64) -> bool {
+        self.resumed > sequence
     }
 
     /// Whether it ended before the other began.

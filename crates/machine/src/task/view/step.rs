@@ -31,6 +31,8 @@ pub struct StepView {
     /// A resumption has started it afresh, under another id, or will not run it at all.
     pub is_dropped: bool,
     pub is_superseded: bool,
+    /// Its output came from the step cache.
+    pub is_cached: bool,
     pub agent: Name,
     pub tool: Name,
     pub attempts: u32,
@@ -101,6 +103,7 @@ impl Tree {
             slots().find(|child| child.slot == 0).filter(|_| slots().any(|child| child.slot == 2))
         });
         let trails = || parts.iter().map(|&part| self.trail(part));
+        let has_part = |label: &str| frames.iter().any(|part| part.part.ends_with(label));
         StepView {
             id,
             parent: frame.parent.map_or(FrameId::ROOT, |parent| self.step_of(parent)),
@@ -108,6 +111,7 @@ impl Tree {
             status,
             is_dropped: id != FrameId::ROOT && !task.is_step(id),
             is_superseded: self.is_superseded(id),
+            is_cached: status == StepStatus::Succeeded && has_part("cache lookup") && !has_part("cache miss"),
             agent: job.map(|job| job.agent.clone()).unwrap_or_default(),
             tool: work.unwrap_or(frame).tool(),
             attempts: job.map_or(0, |job| job.attempts),
