@@ -18,6 +18,7 @@ Plan = dict[str, Any]
 
 PEAK, STORE, CPU, TIME, STALL = "peak, MB", "store, MB", "CPU, s", "time, s", "stall, ms"
 WORKER = "worker's peak, MB"
+SEARCH, FOUND = "search, ms", "found, %"
 CAP = 512 << 20
 
 
@@ -109,6 +110,8 @@ class Case:
     at_least: Mapping[str, float] = field(default_factory=dict)
     # The figure that may grow no faster than the size.
     linear: str = ""
+    # The figure that may grow three times, for ten times the size.
+    sublinear: str = ""
     # The figure that may hardly grow at all.
     flat: str = ""
     # How many times the usual limit on a run's time it gets.
@@ -119,7 +122,8 @@ class Case:
     restart: bool = False
     cap: int = CAP
     limits: Mapping[str, int] = field(default_factory=dict)
-    on_distant_postgres: bool = False
+    # Or "postgres", or "distant postgres".
+    store: str = "sqlite"
 
 
 def single(step: Plan, output: str = "steps.a.output") -> Plan:

@@ -56,5 +56,5 @@ def cache_hits(bench: Bench, size: int) -> None:
 CASES = [
     Case("slow-calls", slow_calls, 500, "agents", {_ROUNDS: 1.5, _WAIT: 1000}),
     Case("overload", overload, 10_000, "tasks", at_least={_FINISHED: 0.9}),
-    Case("cache-hits", cache_hits, 5000, "steps", {_HITS: 1}, on_distant_postgres=True),
+    Case("cache-hits", cache_hits, 5000, "steps", {_HITS: 1}, store="distant postgres"),
 ]

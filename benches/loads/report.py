@@ -8,7 +8,7 @@ from benches.report import number, table
 
 _COLUMNS = (PEAK, STORE, CPU, TIME, STALL)
 # For ten times the size.
-_LINEAR, _FLAT = 12, 1.25
+_LINEAR, _SUBLINEAR, _FLAT = 12, 3, 1.25
 
 
 @dataclass
@@ -95,7 +95,7 @@ def _verdicts(pair: Pair) -> Iterator[Verdict]:
     for name, least in case.at_least.items():
         found = result.figures.get(name)
         yield Verdict(name, _cell(found), f"≥ {least:g}", ended_well and found is not None and found >= least)
-    for figure, most in ((case.linear, _LINEAR), (case.flat, _FLAT)):
+    for figure, most in ((case.linear, _LINEAR), (case.sublinear, _SUBLINEAR), (case.flat, _FLAT)):
         if figure:
             times = pair.growth(figure)
             title = f"growth of {figure.partition(',')[0]}"

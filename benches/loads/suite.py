@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from benches import nodes
-from benches.loads import conversations, disk, durable, files, growth, memory, queues, report, stalls
+from benches.loads import conversations, disk, durable, files, growth, memory, queues, report, search, stalls
 from benches.loads.cap import cgroup
 from benches.loads.case import PEAK, STORE, Bench, Case, Wrong, expect, single
 from benches.loads.server import Server
@@ -30,6 +30,7 @@ CASES = [
     *conversations.CASES,
     *durable.CASES,
     *files.CASES,
+    *search.CASES,
 ]
 
 _FAILURES = (RipienoError, Wrong, RuntimeError, OSError, grpc.RpcError, subprocess.CalledProcessError)
@@ -59,7 +60,7 @@ def _run(case: Case, size: int, options: Options) -> report.Result:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ripieno-bench-")))
         group = stack.enter_context(cgroup(case.cap, options.parent_cgroup))
-        db = _distant_postgres(stack) if case.on_distant_postgres else str(folder / "ripieno.db")
+        db = str(folder / "ripieno.db") if case.store == "sqlite" else _postgres(stack, case)
         base_url = stack.enter_context(provider(queues.SLOW_CALL_SECONDS / options.shrink))
         (folder / "ripieno.toml").write_text(_config(case, base_url, in_cgroup=bool(group)), "utf-8")
         deadline = time.monotonic() + case.patience * options.limit_seconds
@@ -79,7 +80,7 @@ def _run(case: Case, size: int, options: Options) -> report.Result:
             result.restart = _outcome(bench, lambda: _restart(bench))
             server.kill()
             result.restart_peak = server.peak / 1e6
-        if not case.on_distant_postgres:
+        if case.store == "sqlite":
             result.figures[STORE] = _store_bytes(db) / 1e6
     print(
         f"{case.name}, {size:,} {case.unit}: {outcome}, in {time.monotonic() - began:.1f} s", file=sys.stderr
@@ -123,8 +124,10 @@ def _config(case: Case, base_url: str, *, in_cgroup: bool) -> str:
     """
 
 
-def _distant_postgres(stack: ExitStack) -> str:
+def _postgres(stack: ExitStack, case: Case) -> str:
     url = stack.enter_context(nodes.postgres())
+    if case.store != "distant postgres":
+        return url
     address = urlsplit(url).netloc.rpartition("@")[2]
     proxy = stack.enter_context(
         process([LOAD, "delay", "-urls", address, "-seconds", str(_ROUND_TRIP_SECONDS)])

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	pb "ripieno/gen/ripieno/v1"
 	"ripieno/internal/host"
 )
@@ -53,6 +55,8 @@ type MemoryEntry struct {
 	// TaskID, Step and Time say where and when it was written.
 	TaskID, Step string
 	Time         time.Time
+	// ExpireTime is zero if this version is kept.
+	ExpireTime time.Time
 }
 
 // Memory returns a layer of the task's memory. Knowledge is that of the space which the plan names.
@@ -75,6 +79,8 @@ type WriteOption func(*write)
 
 type write struct {
 	ifVersion *int64
+	ifChanged bool
+	expire    *durationpb.Duration
 	// It is part of an [Update].
 	update bool
 }
@@ -83,6 +89,16 @@ type write struct {
 // no value. Otherwise the write fails with "conflict".
 func IfVersion(version int64) WriteOption {
 	return func(w *write) { w.ifVersion = &version }
+}
+
+// IfChanged makes no new version if the key has this value already.
+func IfChanged() WriteOption {
+	return func(w *write) { w.ifChanged = true }
+}
+
+// Expire deletes a value of knowledge after this long.
+func Expire(after time.Duration) WriteOption {
+	return func(w *write) { w.expire = durationpb.New(after) }
 }
 
 // Get decodes a key's value into value, as [Task.Result] does, and returns its version. If the key has
@@ -108,9 +124,14 @@ func (m *Memory) read(ctx context.Context, key string, value any, update bool) (
 
 // Put writes a key and returns its new version. A nil value is null.
 func (m *Memory) Put(ctx context.Context, key string, value any, options ...WriteOption) (version int64, err error) {
+	written, err := m.put(ctx, key, value, options...)
+	return written.GetVersion(), err
+}
+
+func (m *Memory) put(ctx context.Context, key string, value any, options ...WriteOption) (*pb.PutMemoryResponse, error) {
 	text, err := encodeJSON(value)
 	if err != nil {
-		return 0, fmt.Errorf("ripieno: the value of %q cannot be sent as JSON: %w", key, err)
+		return nil, fmt.Errorf("ripieno: the value of %q cannot be sent as JSON: %w", key, err)
 	}
 	return m.write(ctx, key, text, options)
 }
@@ -150,8 +171,13 @@ func Update[T any](ctx context.Context, m *Memory, key string, change func(T) (T
 	}
 }
 
-// List yields by name the newest version of each key that has a value. It is not for handlers.
-func (m *Memory) List(ctx context.Context) iter.Seq2[*MemoryEntry, error] { return m.list(ctx, "") }
+// List yields by name the newest version of each key that has a value.
+func (m *Memory) List(ctx context.Context) iter.Seq2[*MemoryEntry, error] { return m.list(ctx, "", "") }
+
+// ListPrefix is [Memory.List] for the keys that start with prefix.
+func (m *Memory) ListPrefix(ctx context.Context, prefix string) iter.Seq2[*MemoryEntry, error] {
+	return m.list(ctx, "", prefix)
+}
 
 // History yields every version of a key, from the first. It is not for handlers.
 func (m *Memory) History(ctx context.Context, key string) iter.Seq2[*MemoryEntry, error] {
@@ -159,35 +185,41 @@ func (m *Memory) History(ctx context.Context, key string) iter.Seq2[*MemoryEntry
 	if key == "" {
 		return failing[MemoryEntry]("the key is empty")
 	}
-	return m.list(ctx, key)
+	return m.list(ctx, key, "")
 }
 
-func (m *Memory) list(ctx context.Context, key string) iter.Seq2[*MemoryEntry, error] {
+func (m *Memory) list(ctx context.Context, key, prefix string) iter.Seq2[*MemoryEntry, error] {
 	return pages(func(token string) ([]*pb.MemoryEntry, string, error) {
-		place, err := m.place(key)
+		place, err := m.place(key + prefix)
 		if err != nil {
 			return nil, "", err
 		}
-		response, err := m.host.ListMemory(ctx, &pb.ListMemoryRequest{Place: place, Key: key, PageSize: pageSize, PageToken: token})
+		ctx, claimed := m.claim(ctx, false, "memory list", prefix, token)
+		response, err := m.host.ListMemory(ctx, &pb.ListMemoryRequest{
+			Place: place, Key: key, Prefix: prefix, PageSize: pageSize, PageToken: token, JournalPlace: claimed.place,
+		})
+		claimed.giveBackIf(err)
 		return response.GetEntries(), response.GetNextPageToken(), err
 	}, memoryEntryFrom)
 }
 
-func (m *Memory) write(ctx context.Context, key, text string, options []WriteOption) (int64, error) {
+func (m *Memory) write(ctx context.Context, key, text string, options []WriteOption) (*pb.PutMemoryResponse, error) {
 	var w write
 	for _, option := range options {
 		option(&w)
 	}
 	place, err := m.place(key)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	request := &pb.PutMemoryRequest{Place: place, Key: key, ValueJson: text, IfVersion: w.ifVersion, RequestId: rand.Text()}
+	request := &pb.PutMemoryRequest{
+		Place: place, Key: key, ValueJson: text, IfVersion: w.ifVersion, IfChanged: w.ifChanged, Expire: w.expire, RequestId: rand.Text(),
+	}
 	ctx, claimed := m.claim(ctx, w.update, "memory write", key, text, fmt.Sprint(w.ifVersion != nil, request.GetIfVersion()))
 	request.JournalPlace, request.Update = claimed.place, w.update && m.owner != nil
 	response, err := m.host.PutMemory(ctx, request)
 	claimed.giveBackIf(err)
-	return response.GetVersion(), err
+	return response, err
 }
 
 // claim finds the place of a handler's request in the journal, and a context that is in that place.
@@ -227,6 +259,10 @@ func (c clientMemory) ListMemory(ctx context.Context, request *pb.ListMemoryRequ
 	return unaryOf(ctx, c.client, pb.NewMemoryServiceClient, pb.MemoryServiceClient.ListMemory, request, nil)
 }
 
+func (c clientMemory) SearchMemory(ctx context.Context, request *pb.SearchMemoryRequest) (*pb.SearchMemoryResponse, error) {
+	return unaryOf(ctx, c.client, pb.NewMemoryServiceClient, pb.MemoryServiceClient.SearchMemory, request, nil)
+}
+
 // PutMemory cannot count on the request's id, which the server remembers only for attempts. A write
 // that is sent again may therefore conflict with itself, and [Update] must not take that for a rival's.
 func (c clientMemory) PutMemory(ctx context.Context, request *pb.PutMemoryRequest) (*pb.PutMemoryResponse, error) {
@@ -243,14 +279,15 @@ func memoryEntryFrom(e *pb.MemoryEntry) *MemoryEntry {
 		return nil
 	}
 	return &MemoryEntry{
-		Layer:   Layer(enumWord(e.Layer.String(), "MEMORY_LAYER_")),
-		Space:   e.Space,
-		Key:     e.Key,
-		Version: e.Version,
-		Value:   payloadFrom(e.Value),
-		Writer:  e.Writer,
-		TaskID:  e.TaskId,
-		Step:    e.Step,
-		Time:    timeFrom(e.Time),
+		Layer:      Layer(enumWord(e.Layer.String(), "MEMORY_LAYER_")),
+		Space:      e.Space,
+		Key:        e.Key,
+		Version:    e.Version,
+		Value:      payloadFrom(e.Value),
+		Writer:     e.Writer,
+		TaskID:     e.TaskId,
+		Step:       e.Step,
+		Time:       timeFrom(e.Time),
+		ExpireTime: timeFrom(e.ExpireTime),
 	}
 }

@@ -2,7 +2,10 @@ package ripieno_test
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"ripieno"
 )
@@ -93,4 +96,37 @@ func TestAnUpdateWhoseAnswerIsLostIsNotMadeTwice(t *testing.T) {
 
 	failsWith(t, receive(t, ended), "unavailable", "may have been made")
 	equal(t, len(collect(t, direct.History(ctx, "n"))), 1)
+}
+
+func TestAHandlerImportsSearchesAndListsKnowledge(t *testing.T) {
+	t.Parallel()
+	folder := t.TempDir()
+	for name, text := range map[string]string{
+		"refunds.md": "\ufeffOrders are refunded.\r\n", "faq.jsonl": "\n" + `{"key": "运费", "text": "免运费"}`, ".hidden.txt": "x", "logo.png": "\x00",
+	} {
+		check(t, os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600))
+	}
+	agent := newGate()
+	client := serveAgent(t, "", agent.handle)
+	submit(t, client, ripieno.PlanText("memory: {knowledge: {space: shop, writers: [agent]}}\nsteps: {work: {agent: agent}}"), nil)
+	ctx := receive(t, agent.started)
+	defer close(agent.open)
+	inside := ctx.Memory(ripieno.LayerKnowledge)
+
+	for _, unchanged := range []bool{false, true} {
+		imported, err := inside.Import(ctx, "docs/", folder)
+		check(t, err)
+		equal(t, imported, []ripieno.Imported{{Key: "docs/运费", Version: 1, Unchanged: unchanged}, {Key: "docs/refunds.md", Version: 1, Unchanged: unchanged}})
+	}
+	for _, memory := range []*ripieno.Memory{inside, client.Knowledge("shop")} {
+		hits, err := memory.Search(ctx, "order", 0)
+		check(t, err)
+		equal(t, []any{len(hits), hits[0].Key, hits[0].Text}, []any{1, "docs/refunds.md", "Orders are refunded."})
+	}
+	_, err := inside.Put(ctx, "offer", 1, ripieno.Expire(time.Hour))
+	check(t, err)
+	listed := collect(t, inside.ListPrefix(ctx, "off"))
+	equal(t, []any{len(listed), listed[0].ExpireTime.Sub(listed[0].Time)}, []any{1, time.Hour})
+	_, err = inside.Import(ctx, "", filepath.Join(folder, "logo.png"))
+	failsWith(t, err, "", "logo.png is not UTF-8")
 }

@@ -99,6 +99,10 @@ func (r remote) PutMemory(ctx context.Context, request *pb.PutMemoryRequest) (*p
 	return insist(ctx, r, pb.NewMemoryServiceClient, pb.MemoryServiceClient.PutMemory, request)
 }
 
+func (r remote) SearchMemory(ctx context.Context, request *pb.SearchMemoryRequest) (*pb.SearchMemoryResponse, error) {
+	return insist(ctx, r, pb.NewMemoryServiceClient, pb.MemoryServiceClient.SearchMemory, request)
+}
+
 func (r remote) ListMemory(ctx context.Context, request *pb.ListMemoryRequest) (*pb.ListMemoryResponse, error) {
 	return insist(ctx, r, pb.NewMemoryServiceClient, pb.MemoryServiceClient.ListMemory, request)
 }

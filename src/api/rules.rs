@@ -49,7 +49,9 @@ pub fn rule(path: &str) -> Option<Rule> {
         "ConversationService/GetTurn" | "ConversationService/ListTurns" => READERS,
         "MessageService/SendMessage" | "ToolService/CallTool" => Rule::Attempts,
         "MemoryService/GetMemory" | "ToolService/ListTools" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),
-        "MemoryService/ListMemory" => READERS,
+        "MemoryService/ListMemory" | "MemoryService/SearchMemory" => {
+            Rule::RolesAndAttempts(&[Client, Approver, Viewer])
+        }
         "MemoryService/PutMemory" => Rule::RolesAndAttempts(&[Client]),
         "FileService/WriteFile" | "/v1/files" => Rule::RolesAndAttempts(&[Client, Approver]),
         "FileService/ReadFile" | "/v1/files/{id}" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),

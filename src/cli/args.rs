@@ -287,14 +287,41 @@ pub enum Memory {
         /// Write only if the key has this version; 0 if it must have no value
         #[arg(long, value_name = "N")]
         if_version: Option<i64>,
+        /// Delete the value after this long, such as 30d; only for knowledge
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "delete")]
+        expire: Option<Duration>,
         #[command(flatten)]
         place: Place,
     },
     /// List the keys or, given one, who wrote each of its versions
     List {
         key: Option<String>,
+        /// Only the keys that start with this
+        #[arg(long, value_name = "TEXT", conflicts_with = "key")]
+        prefix: Option<String>,
         #[command(flatten)]
         place: Place,
+    },
+    /// Print the passages that best match some words
+    Search {
+        query: String,
+        /// The most passages to print
+        #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Store text, Markdown and JSON Lines files as knowledge; what has not changed gets no new version
+    Import {
+        /// A file, or a folder of .txt, .md and .jsonl files. Each line of JSON Lines has `key` and `text`
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// A space of knowledge
+        #[arg(long, value_name = "NAME")]
+        space: String,
+        /// Put this before each key
+        #[arg(long, value_name = "TEXT")]
+        prefix: Option<String>,
     },
 }
 

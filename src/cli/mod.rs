@@ -9,6 +9,7 @@ mod chat;
 mod check;
 mod client;
 mod conversations;
+mod documents;
 mod eval;
 mod exec;
 mod exit;

@@ -3,15 +3,11 @@
 use ripieno_core::{Code, Error, Json, Layer, Name, TaskId};
 use ripieno_machine::{
     rows::{MemoryRow, SpaceOwner},
-    task::MemoryVersion,
+    task::{Match, MemoryVersion},
 };
 
 use super::{Previews, replay::Replay};
-use crate::runtime::{Engine, MemoryOwner};
-
-fn row(task: &TaskId, entry: &MemoryVersion) -> MemoryRow {
-    MemoryRow { memo: entry.memo.clone(), chain: task.clone(), step: entry.step.clone(), time: entry.time }
-}
+use crate::runtime::{Engine, KeyRange, MemoryOwner, Search};
 
 impl Engine {
     async fn with_memory(&self, id: &TaskId) -> Result<Replay, Error> {
@@ -30,21 +26,31 @@ impl Engine {
     pub async fn value(&self, place: &MemoryOwner, layer: Layer, key: &Name) -> Result<Option<(Json, i64)>, Error> {
         let newest = match place {
             MemoryOwner::Space(space) => self.store.knowledge(&[(space.clone(), key.clone())]).await?.pop(),
-            MemoryOwner::Task(id) => self.with_memory(id).await?.history(layer, key).last().map(|entry| row(id, entry)),
+            MemoryOwner::Task(id) => self.with_memory(id).await?.history(layer, key).last().map(|entry| entry.row(id)),
         };
         let Some(MemoryRow { mut memo, chain, .. }) = newest else { return Ok(None) };
         self.store.fetch(memo.value.iter_mut().map(|value| (&chain, value)).collect()).await?;
         Ok(memo.value.and_then(|value| value.body).map(|value| (value, memo.version)))
     }
 
-    /// With a key, its versions after the one that `after` spells. Without, the keys after `after` that have a value.
+    pub async fn search(&self, place: &MemoryOwner, layer: Layer, search: Search) -> Result<Vec<Match>, Error> {
+        match place {
+            MemoryOwner::Space(space) => self.search_space(space, search).await,
+            MemoryOwner::Task(id) => {
+                let rows = self.with_memory(id).await?.remembered(layer).map(|entry| entry.row(id)).collect();
+                self.search_values(rows, search).await
+            }
+        }
+    }
+
+    /// With a key, its versions after the one that `range.after` spells. Without, the keys in the range.
     pub async fn list_memory(
         &self,
         (place, layer): (&MemoryOwner, Layer),
         key: Option<&Name>,
-        after: &str,
-        limit: usize,
+        range: KeyRange<'_>,
     ) -> Result<(Vec<MemoryRow>, Previews), Error> {
+        let KeyRange { prefix, after, limit } = range;
         let version = if key.is_none() || after.is_empty() { Ok(0) } else { after.parse::<u32>() };
         let version =
             version.map_err(|_| Code::InvalidArgument.error("the page token is not one that this list gave"))?;
@@ -53,7 +59,7 @@ impl Engine {
                 let size = (limit, Previews::WHOLE_BYTES);
                 let found = match key {
                     Some(key) => self.store.knowledge_history((space, key), version.into(), size).await?,
-                    None => self.store.list_knowledge(space, after, size).await?,
+                    None => self.store.list_knowledge(space, (prefix, after), size).await?,
                 };
                 let mut previews = Previews::default();
                 for (row, start) in &found {
@@ -66,10 +72,10 @@ impl Engine {
                 let entries: Vec<&MemoryVersion> = match key {
                     Some(key) => task.history(layer, key).iter().skip(version as usize).take(limit).collect(),
                     None => {
-                        task.remembered(layer).filter(|entry| entry.memo.key.as_str() > after).take(limit).collect()
+                        task.remembered(layer).filter(|entry| range.contains(&entry.memo.key)).take(limit).collect()
                     }
                 };
-                let mut rows: Vec<MemoryRow> = entries.into_iter().map(|entry| row(id, entry)).collect();
+                let mut rows: Vec<MemoryRow> = entries.into_iter().map(|entry| entry.row(id)).collect();
                 let versions = key.map(|key| task.history(layer, key)).unwrap_or_default();
                 if let Some(deletion) = versions.iter().rfind(|entry| entry.memo.value.is_none()) {
                     for row in rows.iter_mut().filter(|row| row.memo.version < deletion.memo.version) {

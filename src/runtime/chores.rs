@@ -8,7 +8,7 @@ use tokio::sync::oneshot::{self, Sender};
 
 use super::{Engine, requests::Message, run::Run, unavailable};
 use crate::store::{
-    Driver, FileChange, Snapshot, Upload, Writer, announce_at,
+    Driver, FileChange, IndexChange, Snapshot, Upload, Writer, announce_at,
     endings::{self, Ending},
 };
 
@@ -34,6 +34,8 @@ pub enum Chore {
         held: Box<dyn Send>,
         done: Sender<Result<(), Error>>,
     },
+    /// A piece of the search index.
+    Index(IndexChange, Sender<()>),
     /// Deletes some rows of erased and pruned chains, or of expired files. Answered with whether none is left.
     Sweep(Sender<bool>),
     /// Deletes some of the uploads of tasks that were never created. Answered likewise.
@@ -99,6 +101,10 @@ impl Chore {
                 };
                 writer.commit(queries).await?;
                 _ = done.send(answer);
+            }
+            Chore::Index(change, done) => {
+                let queries = db.change_index(change).await?;
+                _ = done.send(writer.commit(queries).await?);
             }
             Chore::Sweep(done) => {
                 // Files go first, as the last sweep of the other rows marks their chains as done.

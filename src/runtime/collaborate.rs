@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ripieno_core::{AttemptId, Code, Error, FrameId, Json, Layer, Limit, Name, Payload, TaskId};
 use ripieno_machine::{
-    node::{Admin, AttemptRequest, ChildCallAnswer, Command, MemoryValue, Reply},
+    node::{Admin, AttemptRequest, ChildCallAnswer, Command, MemoryValue, Reply, Written},
     quality::Rating,
     rows::{ApprovalRow, TaskRow},
     task::{self, Change, Journaled, Outcome, SERVER, Signal, Verdict},
@@ -134,8 +134,11 @@ impl Engine {
         Ok(Some((value.json(), version)))
     }
 
-    /// Returns the new version.
-    pub async fn put_memory(&self, author: Author, change: Change) -> Result<i64, Error> {
+    pub async fn put_memory(&self, author: Author, change: Change) -> Result<Written, Error> {
+        if change.expire.is_some() && (change.layer != Layer::Knowledge || change.value.is_none()) {
+            let message = "only a value of knowledge can expire; the other layers go with their task or conversation";
+            return Err(Code::InvalidArgument.error(message));
+        }
         let (is_deletion, bytes) = (change.value.is_none(), change.value.as_ref().map_or(0, Json::size));
         let change = Box::new(change);
         match author {
@@ -146,12 +149,13 @@ impl Engine {
                 self.try_ask((id, bytes), |reply| Command::PutMemory { key, change, reply }).await
             }
             Author::Key(key, MemoryOwner::Space(space)) => {
-                let version =
-                    self.administer((key, bytes), |reply| Admin::PutKnowledge { space, change, reply }).await?;
+                let put = |reply| Admin::PutKnowledge { space: space.clone(), change, reply };
+                let written = self.administer((key, bytes), put).await?;
                 if is_deletion {
+                    self.update_index(&space).await?;
                     self.scrub().await?;
                 }
-                Ok(version)
+                Ok(written)
             }
         }
     }

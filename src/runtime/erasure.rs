@@ -1,13 +1,13 @@
 //! Erasing a task together with every copy that the server made of its content.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     time::{Duration, Instant},
 };
 
 use ripieno_core::{Code, Error, Name, TaskId};
 use ripieno_machine::{
-    node::{Admin, Command},
+    node::{Admin, Command, Reply},
     rows::{CopyRow, MemoryRow, TaskRow},
     task::Version,
 };
@@ -139,7 +139,7 @@ impl Engine {
     }
 
     pub(super) async fn erase_copies(&self, found: &Erasure, actor: &Name) -> Result<(), Error> {
-        self.erase_knowledge(&found.knowledge, actor).await?;
+        self.empty_knowledge(&found.knowledge, actor, Admin::EraseKnowledge).await?;
         for copy in &found.copies {
             match self.erase_chain(&copy.target, actor).await {
                 Err(error) if error.code != Code::Pruned => return Err(error),
@@ -150,6 +150,8 @@ impl Engine {
     }
 
     pub(super) async fn require_scrubbed(&self, what: &str) -> Result<(), Error> {
+        // A key that an agent has just deleted may still have passages.
+        self.update_all_indexes().await?;
         if self.scrub().await? {
             return Ok(());
         }
@@ -166,7 +168,14 @@ impl Engine {
         self.ask((id.clone(), 0), |reply| Command::Erase { actor: actor.clone(), reply }).await
     }
 
-    async fn erase_knowledge(&self, rows: &[MemoryRow], actor: &Name) -> Result<(), Error> {
+    /// Returns once the versions are out of the search index too.
+    pub(super) async fn empty_knowledge(
+        &self,
+        rows: &[MemoryRow],
+        actor: &Name,
+        act: fn(Vec<Version>, Reply<()>) -> Admin,
+    ) -> Result<(), Error> {
+        let spaces = BTreeSet::from_iter(rows.iter().map(|row| &row.memo.space));
         let mut rows = rows.iter().peekable();
         while rows.peek().is_some() {
             let (mut versions, mut bytes) = (Vec::new(), 0);
@@ -174,7 +183,10 @@ impl Engine {
                 bytes += row.memo.value.as_ref().map_or(0, |value| value.size);
                 versions.push(Version::from(&row.memo));
             }
-            self.perform(actor, |reply| Admin::EraseKnowledge(versions, reply)).await?;
+            self.perform(actor, |reply| act(versions, reply)).await?;
+        }
+        for space in spaces {
+            self.update_index(space).await?;
         }
         Ok(())
     }

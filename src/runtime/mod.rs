@@ -24,6 +24,7 @@ mod removal;
 mod requests;
 mod run;
 mod schedules;
+mod search;
 mod submit;
 mod topics;
 mod writer;
@@ -55,6 +56,7 @@ pub use self::{
     link::{Answer, FromWorker, Hello, Outgoing},
     plans::PlanSource,
     provenance::Rerun,
+    search::{KeyRange, Search},
     submit::NewTask,
     topics::NewMessage,
 };
@@ -106,6 +108,7 @@ pub struct Shared {
     /// Cancelled when the node begins to shut down. Streams and waits end then.
     pub stopping: CancellationToken,
     plans: PlanCache,
+    indexer: search::Indexer,
     pub served: link::Served,
     pub replayed: crate::query::Replayed,
     /// Held while many events are read at once, so that however many ask, they take one reader and one core.
@@ -154,6 +157,7 @@ impl Engine {
             clock: SteadyClock::default(),
             stopping: CancellationToken::new(),
             plans: PlanCache::default(),
+            indexer: search::Indexer::default(),
             served: link::Served::default(),
             replayed: crate::query::Replayed::default(),
             history_lock: Default::default(),

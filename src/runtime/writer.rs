@@ -279,6 +279,9 @@ impl Writer {
             engine.telemetry.metrics.committed(began.elapsed());
             engine.feed.signal(|| Signal::Committed);
         }
+        if !batch.knowledge.is_empty() {
+            engine.indexer.changed.notify_one();
+        }
         if has_endings {
             engine.feed.ended.send_replace(());
         }

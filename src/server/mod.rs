@@ -114,6 +114,7 @@ impl Server {
         tokio::spawn(engine.clone().clear_out(settings.retention));
         tokio::spawn(engine.clone().expire_conversations());
         tokio::spawn(engine.clone().run_schedules());
+        tokio::spawn(engine.clone().maintain_knowledge());
         webhook.map(|webhook| tokio::spawn(webhook.serve(engine.clone())));
         let budgets = Arc::new(crate::api::Budgets::new(gateway.request_budget()));
         let (published, public_url) = (Arc::new(published), settings.public_url.into());

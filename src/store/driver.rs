@@ -12,10 +12,19 @@ use tokio::sync::mpsc;
 /// Stands in a query for its rows of arguments, as `VALUES (…), (…)` would.
 pub(super) const ROWS: &str = "{rows}";
 
+/// Only the full-text index needs different SQL on each database.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
 /// Failures are `Unavailable`, unless stored data cannot be read.
 #[async_trait]
 pub trait Driver: Send + Sync {
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error>;
+
+    fn dialect(&self) -> Dialect;
 
     /// A quicker driver, if there is one, for small reads of what has just been committed.
     fn for_recent(&self) -> Option<&dyn Driver> {

@@ -1,9 +1,9 @@
 //! Knowledge: the versions of each key, and who owns each space.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::SystemTime};
 
 use bytes::Bytes;
-use ripieno_core::{Error, Json, Name, TaskId};
+use ripieno_core::{Error, Json, Name, TaskId, Time};
 use ripieno_machine::{
     node::KnowledgeChanges,
     rows::{MemoryRow, SpaceOwner},
@@ -13,20 +13,22 @@ use ripieno_machine::{
 use super::{
     Driver,
     driver::{Cell, Query, Row, unreadable},
+    index,
 };
 
-pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 4] {
+pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 6] {
     let versions = changes.versions.iter().map(|row| {
         let (memo, chain) = (&row.memo, (&row.chain).into());
         let body = memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
-        [(&memo.space).into(), (&memo.key).into(), memo.version.into(), Cell::json(row), body.into(), chain]
+        let expires = memo.expires.map_or(0, |time| time.0).into();
+        [(&memo.space).into(), (&memo.key).into(), memo.version.into(), Cell::json(row), body.into(), chain, expires]
     });
     let deletions = changes.versions.iter().filter(|row| row.memo.value.is_none()).map(|row| (&row.memo).into());
     let cells = |Version { space, key, number, .. }: Version| [(&space).into(), (&key).into(), number.into()];
     let empty = |versions: &str| {
         format!(
-            "WITH k (space, name, version) AS ({{rows}}) UPDATE knowledge SET body = substr(body, 1, 0) FROM k \
-                 WHERE knowledge.space = k.space AND knowledge.name = k.name AND knowledge.version {versions} k.version \
+            "WITH k (space, name, version) AS ({{rows}}) UPDATE knowledge SET body = substr(body, 1, 0), expires = 0 \
+                 FROM k WHERE knowledge.space = k.space AND knowledge.name = k.name AND knowledge.version {versions} k.version \
                  AND length(body) > 0"
         )
     };
@@ -34,6 +36,8 @@ pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 4] {
         Query::many("INSERT INTO knowledge {rows}", versions),
         Query::many(empty("<"), deletions.map(cells)),
         Query::many(empty("="), changes.erased.iter().cloned().map(cells)),
+        Query::many(empty("<="), changes.expired.iter().cloned().map(cells)),
+        index::enqueue(changes),
         Query::many(
             "INSERT INTO spaces {rows} ON CONFLICT (id) DO UPDATE SET record = excluded.record",
             changes.spaces.iter().map(|(space, owner)| [space.into(), Cell::json(owner)]),
@@ -45,7 +49,15 @@ pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 4] {
 fn version(row: &mut Row) -> Result<(MemoryRow, Bytes), Error> {
     let (mut found, body): (MemoryRow, _) = (row.json()?, row.bytes()?);
     found.memo.value.take_if(|_| body.is_empty());
-    Ok((found, body))
+    Ok((unless_expired(found), body))
+}
+
+/// A version that has expired reads as a deletion, even before it is emptied.
+pub(super) fn unless_expired(mut row: MemoryRow) -> MemoryRow {
+    if row.memo.expires.is_some_and(|time| time <= SystemTime::now().into()) {
+        row.memo.value = None;
+    }
+    row
 }
 
 macro_rules! is_newest {
@@ -73,20 +85,24 @@ impl dyn Driver + '_ {
         self.rows(Query::many(sql, keys.iter().map(|(space, key)| [space.into(), key.into()])), read).await
     }
 
-    /// The keys after `after` that have a value, each with the first `bytes` of that.
+    /// The keys after `after` that start with `prefix` and have a value, each with the first `bytes` of that.
     pub async fn list_knowledge(
         &self,
         space: &Name,
-        after: &str,
+        (prefix, after): (&str, &str),
         (limit, bytes): (usize, usize),
     ) -> Result<Vec<(MemoryRow, Bytes)>, Error> {
         let sql = concat!(
             "SELECT record, substr(body, 1, CAST(CAST($4 AS BIGINT) AS INTEGER)) FROM knowledge t \
-             WHERE space = $1 AND name > $2 AND length(body) > 0 AND",
+             WHERE space = $1 AND name >= $2 AND name < $5 AND length(body) > 0 AND (expires = 0 OR expires > $6) AND",
             is_newest!(),
             " ORDER BY name LIMIT $3"
         );
-        self.rows(Query::one(sql, [space.into(), after.into(), limit.into(), bytes.into()]), version).await
+        // No key has a control character, so this is before any key that comes after `after`.
+        let first = format!("{after}\u{1}").max(prefix.into());
+        let (end, now) = (format!("{prefix}{}", char::MAX), Time::from(SystemTime::now()));
+        let cells = [space.into(), first.into(), limit.into(), bytes.into(), end.into(), now.0.into()];
+        self.rows(Query::one(sql, cells), version).await
     }
 
     /// The versions of a key after `after`, each with the first `bytes` of its value.
@@ -106,6 +122,26 @@ impl dyn Driver + '_ {
         let sql = "WITH k (id) AS ({rows}) SELECT t.record FROM k CROSS JOIN knowledge t \
                    WHERE t.chain = k.id AND length(t.body) > 0";
         self.rows(Query::many(sql, chains.iter().map(|id| [id.into()])), Row::json).await
+    }
+
+    /// The chain that wrote each of these versions, unless it has been emptied.
+    pub async fn knowledge_writers(&self, versions: &[Version]) -> Result<HashMap<Version, TaskId>, Error> {
+        let sql = "WITH k (space, name, version) AS ({rows}) SELECT t.record FROM k CROSS JOIN knowledge t \
+                   WHERE t.space = k.space AND t.name = k.name AND t.version = k.version AND length(t.body) > 0";
+        let cells = |it: &Version| [(&it.space).into(), (&it.key).into(), it.number.into()];
+        let read = |row: &mut Row| row.json().map(|row: MemoryRow| (Version::from(&row.memo), row.chain));
+        self.rows(Query::many(sql, versions.iter().map(cells)), read).await
+    }
+
+    /// Versions that have expired and have yet to be emptied, without their content.
+    pub async fn expired_knowledge(&self, now: Time, limit: usize) -> Result<Vec<MemoryRow>, Error> {
+        let sql = "SELECT record FROM knowledge WHERE expires > 0 AND expires <= $1 ORDER BY expires LIMIT $2";
+        self.rows(Query::one(sql, [now.0.into(), limit.into()]), Row::json).await
+    }
+
+    pub async fn next_expiry(&self) -> Result<Option<Time>, Error> {
+        let query = Query::one("SELECT expires FROM knowledge WHERE expires > 0 ORDER BY expires LIMIT 1", []);
+        Ok(self.rows::<_, Vec<_>>(query, Row::int).await?.pop().map(Time))
     }
 
     /// A space that nobody has written is left out.

@@ -13,6 +13,7 @@ mod encoding;
 pub mod endings;
 mod files;
 mod hashes;
+mod index;
 mod knowledge;
 mod postgres;
 mod reads;
@@ -37,6 +38,7 @@ pub use copy::{copy, reclaim};
 pub use driver::{Driver, Locked, Signal, Signals, Writer};
 pub use encoding::Encoded;
 pub use files::{FileChange, FileRow, Gift, Holder, PIECE_BYTES, Piece, PieceEnd};
+pub use index::{Finished, IndexChange, NewPassage, PassageId, StaleKey};
 pub use reads::TaskFilter;
 pub use settings::Setting;
 pub use snapshots::Snapshot;
@@ -44,7 +46,21 @@ pub use spending::SpendingFilter;
 pub use sqlite::backup;
 
 /// In order. The format's version is their number.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: &[Migration] = &[
+    Migration { common: include_str!("migrations/1.sql"), sqlite: "", postgres: "" },
+    Migration {
+        common: include_str!("migrations/2.sql"),
+        sqlite: include_str!("migrations/sqlite/2.sql"),
+        postgres: include_str!("migrations/postgres/2.sql"),
+    },
+];
+
+/// A script for both databases, and then one for each.
+struct Migration {
+    common: &'static str,
+    sqlite: &'static str,
+    postgres: &'static str,
+}
 
 #[derive(Clone)]
 pub enum Location {

@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 
 use super::{
     Driver, Identity, Locked, MIGRATIONS, Store, Writer, check_format,
-    driver::{Cell, Query, ROWS, Row},
+    driver::{Cell, Dialect, Query, ROWS, Row},
 };
 
 const READERS: usize = 4;
@@ -65,6 +65,7 @@ fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Error> {
     keep_statements(&connection)?;
     let scripts: Vec<String> = MIGRATIONS
         .iter()
+        .map(|migration| [migration.common, migration.sqlite].concat())
         .map(|sql| sql.replace("BIGINT", "INTEGER").replace("BYTEA", "BLOB").replace(" COLLATE \"C\"", ""))
         .collect();
     Migrations::new(scripts.iter().map(|sql| M::up(sql)).collect()).to_latest(&mut connection).map_err(failed)?;
@@ -154,6 +155,10 @@ impl SqliteWriter {
 
 #[async_trait]
 impl Driver for SqliteWriter {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         self.run(&query)
     }
@@ -223,6 +228,10 @@ struct InlineReaders {
 
 #[async_trait]
 impl Driver for InlineReaders {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         let _turn = self.turns.acquire().await.map_err(failed)?;
         self.pool.read(&query)
@@ -233,6 +242,10 @@ struct Readers(InlineReaders);
 
 #[async_trait]
 impl Driver for Readers {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         let (turn, pool) = (self.0.turns.clone().acquire_owned().await.map_err(failed)?, self.0.pool.clone());
         let read = move || {

@@ -96,6 +96,9 @@ def test_a_copy_keeps_running_tasks_budgets_keys_plans_cursors_and_hashes(rig, p
     running = server.submit(THREE_STEPS, key=secrets["kept"])
     cursor = server.event(running, "attempt.assigned", step="held").cursor
     until(lambda: worker.started(running, step="held"))
+    search = {"place": {"space": "notes"}, "query": "tea"}
+    server.api.PutMemory(pb.PutMemoryRequest(place=search["place"], key="k", value_json='"green tea"'))
+    [hit] = server.api.SearchMemory(**search).hits
     log, budgets, keys = server.audit(), server.api.ListBudgets(), server.api.ListKeys()
     assert server.terminate() == 0
 
@@ -107,6 +110,7 @@ def test_a_copy_keeps_running_tasks_budgets_keys_plans_cursors_and_hashes(rig, p
     assert (server.api.ListBudgets(), server.api.ListKeys()) == (budgets, keys)
     assert server.task(ended.task_id) == ended
     assert ended.output_json == exact
+    assert list(server.api.SearchMemory(**search).hits) == [hit]
     assert refusal(server.api.ListTasks, key=secrets["gone"]).code == "UNAUTHENTICATED"
     worker.open_gate("g")
     later = server.events(running, cursor=cursor, key=secrets["kept"])

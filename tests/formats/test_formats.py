@@ -55,6 +55,7 @@ def test_a_recorded_store_opens_verifies_and_finishes_its_tasks(rig, provider, n
         assert client.task("finished").result() == facts["output"]
         assert client.task("finished").memory.get("seen", layer="project") == (10, 1)
         assert client.knowledge("notes").get("seen") == (10, 2)
+        assert [(hit.version, hit.text) for hit in client.knowledge("notes").search("seen")] == [(2, "10")]
 
         assert finish(client.task("running")) == {**facts["output"], "cached": "running"}
         assert "reviewed" not in crew.steps("running")

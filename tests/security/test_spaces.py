@@ -20,6 +20,8 @@ async def keeper(ctx, input):
         await crew.gate(input["gate"])
     if "write" in input:
         await ctx.memory.put("note", input["write"], layer="knowledge")
+    if "search" in input:
+        return [hit.text for hit in await ctx.memory.search(input["search"])]
     if "delete" in input:
         await ctx.memory.delete("note", layer="knowledge")
     return (await ctx.memory.get("note", layer="knowledge")).value
@@ -83,6 +85,7 @@ def is_closed_to(stranger, space):
     return (
         denied(memory.get, "note")
         and denied(memory.entries)
+        and denied(memory.search, "note")
         and denied(memory.history, "note")
         and denied(stranger.run, plan(space, writes=False), {})
         and denied(stranger.run, plan(space), {"write": "overwritten"})
@@ -113,6 +116,7 @@ def test_a_stored_plan_opens_its_space_to_its_own_steps_only(node, ada, bob, spa
     inside_his_own = {"steps": {"a": {"plan": name, "input": {"write": "bob's"}}}}
 
     assert bob.run(name, {}) == "ada's"
+    assert bob.run(name, {"search": "note"}) == ["ada's"]
     assert bob.run(inside_his_own) == {"a": "bob's"}
     assert is_closed_to(ada, space) and is_closed_to(bob, space)
 
@@ -126,7 +130,7 @@ def test_a_clients_plan_cannot_make_writers_in_a_stored_plans_space(node, ada, a
     assert admin.knowledge(space).get("note").value == "prices"
 
 
-@pytest.mark.parametrize("act", [{}, {"write": "overwritten"}])
+@pytest.mark.parametrize("act", [{}, {"search": "note"}, {"write": "overwritten"}])
 def test_a_task_that_was_waiting_does_not_reach_a_space_that_another_key_begins(ada, bob, space, act):
     waiting = bob.submit(plan(space), {"gate": space, **act})
     until(lambda: crew.runs(waiting))

@@ -148,35 +148,6 @@ func (s standIn) ListTools(ctx context.Context, _ *pb.ListToolsRequest) (*pb.Lis
 	return response, ctx.Err()
 }
 
-func (s standIn) GetMemory(ctx context.Context, r *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	text, version := newest(s.versions[word[ripieno.Layer](r.Place.Layer)][r.Key])
-	return &pb.GetMemoryResponse{ValueJson: text, Version: version}, ctx.Err()
-}
-
-func (s standIn) PutMemory(ctx context.Context, r *pb.PutMemoryRequest) (*pb.PutMemoryResponse, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	layer := word[ripieno.Layer](r.Place.Layer)
-	if s.versions[layer] == nil {
-		s.versions[layer] = map[string][]string{}
-	}
-	keys := s.versions[layer]
-	if _, version := newest(keys[r.Key]); r.IfVersion != nil && *r.IfVersion != version {
-		return nil, &ripieno.Error{Code: "conflict", Message: fmt.Sprintf("%q is at version %d and not %d", r.Key, version, *r.IfVersion)}
-	}
-	keys[r.Key] = append(keys[r.Key], r.ValueJson)
-	return &pb.PutMemoryResponse{Version: int64(len(keys[r.Key]))}, nil
-}
-
-func (s standIn) ListMemory(context.Context, *pb.ListMemoryRequest) (*pb.ListMemoryResponse, error) {
-	return nil, &ripieno.Error{Code: "permission_denied", Message: "an attempt's key may not list memory"}
-}
-
 func (s standIn) child(verb string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()

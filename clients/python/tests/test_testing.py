@@ -92,7 +92,19 @@ def test_memory_has_versions_and_null_is_a_value():
     assert memory.get("k") == (None, 0)
     assert memory.put("k", 3, if_version=0) == 3
     with pytest.raises(PermissionDenied):
-        memory.entries()
+        memory.history("k")
+
+
+def test_knowledge_is_searched_listed_and_imported(tmp_path):
+    memory = FakeSyncContext(
+        memory={"knowledge": {"a/1": "Green tea.\n\nBlack tea is strong.", "b": "绿茶"}}
+    ).memory
+    (tmp_path / "2.md").write_text("Coffee")
+
+    assert [hit.text for hit in memory.search("strong tea")] == ["Black tea is strong.", "Green tea."]
+    assert [hit.key for hit in memory.search("茶")] == ["b"]
+    assert [memory.import_files(tmp_path, prefix="a/")[0].unchanged for _ in range(2)] == [False, True]
+    assert [entry.key for entry in memory.entries(prefix="a/", layer="knowledge")] == ["a/1", "a/2.md"]
 
 
 def test_an_update_starts_over_when_someone_writes_between():

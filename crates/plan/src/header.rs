@@ -76,7 +76,7 @@ pub struct PromptAgent {
 impl PromptAgent {
     pub const MAX_TURNS: u32 = 10;
     /// They need no grant but a place among a layer's writers.
-    pub const MEMORY_TOOLS: [&str; 2] = ["memory.get", "memory.put"];
+    pub const MEMORY_TOOLS: [&str; 3] = ["memory.get", "memory.put", "memory.search"];
 
     /// As a plan would declare it.
     pub fn declaration(&self) -> Json {

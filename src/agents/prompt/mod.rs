@@ -4,6 +4,7 @@ mod code_tools;
 mod extract;
 mod files;
 mod history;
+mod memory_tools;
 mod readable;
 mod results;
 mod shape;

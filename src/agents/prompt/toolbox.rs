@@ -3,17 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
-use ripieno_core::{Code, Digest, Error, Json, Layer, Name, check_key, object, shorten};
-use ripieno_machine::task::{Assignment, CallKind, Change, Outcome, Request, ToolInvocation, ToolPolicy};
+use ripieno_core::{Code, Digest, Error, Json, Name, object, shorten};
+use ripieno_machine::task::{Assignment, CallKind, Outcome, Request, ToolInvocation, ToolPolicy};
 use ripieno_plan::{PromptAgent, Schema, is_code_tool};
 use serde_json::json;
 use smol_str::format_smolstr;
 
-use super::{Prompter, code_tools, readable::readable, results::Shown, shape::Shape, turns::patiently};
+use super::{Prompter, code_tools, memory_tools, readable::readable, results::Shown, shape::Shape, turns::patiently};
 use crate::{
     agents::mcp::{CallFailure, ToolCall, fits},
     gateway::{self, Content, Message, Part},
-    runtime::{Acting, Author, Engine},
+    runtime::Acting,
 };
 
 /// How much of a result the model gets at once, unless its context is small.
@@ -58,7 +58,7 @@ impl Toolbox {
         for name in
             PromptAgent::MEMORY_TOOLS.into_iter().filter(|name| agent.tools.iter().any(|pattern| fits(pattern, name)))
         {
-            let (description, source) = describe_memory(name);
+            let (description, source) = memory_tools::describe(name);
             let schema = Schema::compile(&source).map_err(|why| Code::Internal.error(why))?;
             this.add(name, description, &source, Entry::Memory(name.into(), Arc::new(schema)));
         }
@@ -178,9 +178,9 @@ impl Toolbox {
             Entry::Memory(name, schema) => {
                 schema.require(&arguments, Code::InvalidArgument, "the arguments miss the tool's schema")?;
                 let record = || {
-                    let (engine, author, writes) = (prompter.engine.clone(), acting.clone(), name == "memory.put");
+                    let (engine, author, tool) = (prompter.engine.clone(), acting.clone(), name.clone());
                     let run = move |call: ToolInvocation| {
-                        let using = use_memory(engine.clone(), author.clone(), writes, call.arguments);
+                        let using = memory_tools::run(engine.clone(), author.clone(), tool.clone(), call.arguments);
                         async move { using.await.map_err(CallFailure::Failed) }
                     };
                     prompter.tools.record(acting.clone(), call(name), MEMORY_POLICY, run)
@@ -245,39 +245,6 @@ async fn missing_tool(prompter: &Prompter, agent: &Name, pattern: &Name) -> Erro
     } else {
         Code::NotFound.error(format!("{lists}, which does not exist; `ripieno tool list` shows those that do"))
     }
-}
-
-fn describe_memory(tool: &str) -> (&'static str, Json) {
-    let layer = json!({"type": "string", "enum": Layer::NAMES, "description": "By default, working."});
-    let mut schema =
-        json!({"type": "object", "properties": {"key": {"type": "string"}, "layer": layer}, "required": ["key"]});
-    if tool == "memory.get" {
-        return ("Reads a key of the memory that the team shares.", Json::of(&schema));
-    }
-    schema["properties"]["value"] = json!({"description": "Any JSON value."});
-    schema["properties"]["if_version"] =
-        json!({"type": "integer", "description": "Writes only if the key still has this version."});
-    schema["required"] = json!(["key", "value"]);
-    ("Writes a key of the memory that the team shares.", Json::of(&schema))
-}
-
-async fn use_memory(engine: Engine, acting: Acting, writes: bool, arguments: Json) -> Result<Json, Error> {
-    let key = check_key(arguments.get("key").and_then(Json::as_str).unwrap_or_default())?;
-    let layer = arguments.get("layer").and_then(|layer| layer.as_str()?.parse().ok()).unwrap_or(Layer::Working);
-    if !writes {
-        let (value, version) = engine.get_memory(acting.attempt, layer, key, None).await?.unzip();
-        return Ok(object! {"value": value, "version": version.unwrap_or(0)});
-    }
-    let if_version = arguments.get("if_version").and_then(Json::as_i64);
-    let change = Change {
-        layer,
-        key,
-        value: arguments.get("value").cloned(),
-        if_version,
-        request: Name::default(),
-        journaled: None,
-    };
-    Ok(object! {"version": engine.put_memory(Author::Attempt(acting.attempt), change).await?})
 }
 
 /// Each one's description and input schema.

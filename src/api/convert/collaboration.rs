@@ -51,6 +51,7 @@ impl Encoder<'_> {
             task_id: self.0.to_string(),
             step: step.into(),
             time: time.map(timestamp),
+            expire_time: memo.expires.map(timestamp),
         }
     }
 }

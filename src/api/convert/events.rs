@@ -170,6 +170,10 @@ impl Encoder<'_> {
                 shown.attempt = memo.attempt.map_or(0, |attempt| attempt.number);
                 shown.memory = Some(proto::MemoryEntry { task_id: String::new(), ..self.memory(memo, "", None) });
             }
+            EventData::Queried(result) => {
+                shown.attempt = result.attempt.number;
+                shown.input = Some(self.payload(&result.request));
+            }
             EventData::CallStarted(call) => (shown.attempt, shown.call) = (number(call), Some(model_call(call, None))),
             EventData::CallReused(call) => {
                 (shown.attempt, shown.call) = (number(call), Some(model_call(call, Some(&Settlement::default()))))

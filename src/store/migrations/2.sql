@@ -7,6 +7,37 @@ ALTER TABLE nodes RENAME COLUMN beat TO heartbeat;
 ALTER TABLE knowledge ADD COLUMN chain TEXT COLLATE "C" NOT NULL DEFAULT '';
 CREATE INDEX knowledge_by_chain ON knowledge (chain);
 
+-- When the version is to be emptied, or 0.
+ALTER TABLE knowledge ADD COLUMN expires BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX expiring_knowledge ON knowledge (expires) WHERE expires > 0;
+
+-- The passages of knowledge, for search. Each database adds a full-text index of `terms`, which are hashes of words.
+CREATE TABLE passages (
+    id BIGINT PRIMARY KEY,
+    space TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    version BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    counts BYTEA NOT NULL,
+    terms TEXT COLLATE "C" NOT NULL,
+    body BYTEA NOT NULL,
+    UNIQUE (space, name, version, number)
+);
+
+-- How many passages hold each term.
+CREATE TABLE terms (id BIGINT PRIMARY KEY, count BIGINT NOT NULL);
+
+-- Keys whose passages are out of date. The log was at `position` before the first change that they lack, and at `latest` before the last.
+CREATE TABLE unindexed (
+    space TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    position BIGINT NOT NULL,
+    latest BIGINT NOT NULL,
+    PRIMARY KEY (space, name)
+);
+CREATE INDEX unindexed_by_position ON unindexed (space, position);
+INSERT INTO unindexed SELECT DISTINCT space, name, 0, 0 FROM knowledge;
+
 -- Entries of format 1 were reused whatever the task's metadata.
 DELETE FROM cache;
 

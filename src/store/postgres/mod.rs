@@ -27,7 +27,7 @@ pub use self::conninfo::is_connection_string;
 use self::{connector::Connector, settings::Settings};
 use super::{
     Driver, Identity, MIGRATIONS, Store, check_format,
-    driver::{Cell, Query, ROWS, Row, unreadable},
+    driver::{Cell, Dialect, Query, ROWS, Row, unreadable},
 };
 
 type Pool = managed::Pool<Connector>;
@@ -68,7 +68,8 @@ async fn migrate(pool: &Pool) -> Result<(), Error> {
         // A node of the older format may be in the middle of a transaction.
         client.batch_execute("SELECT pg_advisory_xact_lock('head'::regclass::oid::bigint)").await.map_err(failed)?;
     }
-    for (done, script) in MIGRATIONS.iter().enumerate().skip(version) {
+    for (done, migration) in MIGRATIONS.iter().enumerate().skip(version) {
+        let script = [migration.common, migration.postgres].concat();
         client.batch_execute(&format!("{script}; INSERT INTO format VALUES ({})", done + 1)).await.map_err(failed)?;
     }
     run(&client, &Identity::seed()).await?;
@@ -188,6 +189,10 @@ struct Readers(Pool);
 
 #[async_trait]
 impl Driver for Readers {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         read(&self.0, &query).await
     }

@@ -12,7 +12,7 @@ use ripieno_core::{Code, Error, NodeId, Time};
 use super::{APPLICATION, Object, PATIENCE, Pool, connect, execute, failed, prepare, read, run, within};
 use crate::store::{
     Driver, Locked, Writer,
-    driver::{Query, Row, unreadable},
+    driver::{Dialect, Query, Row, unreadable},
 };
 
 /// How long a node may sit on the lock without doing anything.
@@ -77,6 +77,10 @@ impl PostgresWriter {
 
 #[async_trait]
 impl Driver for PostgresWriter {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
     async fn query(&self, query: Query) -> Result<Vec<Row>, Error> {
         match &self.connection {
             Some((client, _)) => run(client, &query).await,

@@ -14,6 +14,7 @@ type Memory interface {
 	GetMemory(context.Context, *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error)
 	PutMemory(context.Context, *pb.PutMemoryRequest) (*pb.PutMemoryResponse, error)
 	ListMemory(context.Context, *pb.ListMemoryRequest) (*pb.ListMemoryResponse, error)
+	SearchMemory(context.Context, *pb.SearchMemoryRequest) (*pb.SearchMemoryResponse, error)
 }
 
 // Journal records steps and waits.

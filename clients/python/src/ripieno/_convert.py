@@ -143,6 +143,7 @@ def memory_entry(wire: types_pb2.MemoryEntry) -> MemoryEntry:
         task_id=wire.task_id,
         step=wire.step,
         time=_optional(wire, "time", _time),
+        expire_time=_optional(wire, "expire_time", _time),
     )
 
 

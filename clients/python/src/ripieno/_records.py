@@ -169,6 +169,26 @@ class MemoryEntry:
     task_id: str
     step: str
     time: datetime | None
+    expire_time: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """A passage of a value in memory. A higher `score` is a better match, within one search."""
+
+    key: str
+    version: int
+    text: str
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    """What an import did with one key. If it is `unchanged`, it had this text already."""
+
+    key: str
+    version: int
+    unchanged: bool
 
 
 @dataclass(frozen=True, slots=True)

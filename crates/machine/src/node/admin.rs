@@ -6,7 +6,7 @@ use serde_json::json;
 use smol_str::format_smolstr;
 
 use super::{
-    Action, Admin, Blocked, Checkpointed, calls::Holds, memory::standing, removal, tables::Tables,
+    Action, Admin, Blocked, Checkpointed, Written, calls::Holds, memory::standing, removal, tables::Tables,
     task_cache::TaskCache, transaction::Transaction,
 };
 use crate::{
@@ -76,6 +76,12 @@ pub(super) fn perform(
             context.note("memory.erased", json!({"versions": versions.len()}))?;
             tables.expire();
             transaction.batch.knowledge.erased.extend(versions.iter().cloned());
+            transaction.reply(*reply, Ok(()));
+        }
+        Admin::ExpireKnowledge(versions, reply) => {
+            context.note("memory.expired", json!({"versions": versions.len()}))?;
+            tables.expire();
+            transaction.batch.knowledge.expired.extend(versions.iter().cloned());
             transaction.reply(*reply, Ok(()));
         }
         Admin::Forget(forgetting, reply) => {
@@ -148,12 +154,16 @@ impl AdminContext<'_> {
     }
 
     /// This chain is never erased, so its event holds neither the value nor a way to guess it.
-    fn put_knowledge(&mut self, space: &Name, change: &Change) -> Result<Result<i64, Error>, Blocked> {
+    fn put_knowledge(&mut self, space: &Name, change: &Change) -> Result<Result<Written, Error>, Blocked> {
         let key = (space.clone(), change.key.clone());
         self.tables.require_knowledge([&key])?;
-        let version = match change.follow(standing(self.tables.newest(&key).map(|row| &row.memo))) {
+        let newest = self.tables.newest(&key).map(|row| &row.memo);
+        if let Some(version) = change.is_met_by(newest) {
+            return Ok(Ok(Written::unchanged(version)));
+        }
+        let version = match change.follow(standing(newest)) {
             Ok(version) => version,
-            conflict => return Ok(conflict),
+            Err(conflict) => return Ok(Err(conflict)),
         };
         let mut entry = MemoryEntry {
             layer: Layer::Knowledge,
@@ -165,6 +175,7 @@ impl AdminContext<'_> {
             attempt: None,
             request: Name::default(),
             inherited: 0,
+            expires: change.expire.map(|after| self.transaction.now.wall + after),
             access: None,
         };
         self.tables.write(&TaskId::ADMIN, entry.clone(), &Name::default(), SpaceWriter::Admin, self.transaction);
@@ -177,6 +188,6 @@ impl AdminContext<'_> {
             self.actor,
             Event::draft("memory.written", draft),
         );
-        Ok(Ok(version))
+        Ok(Ok(Written::new(version)))
     }
 }

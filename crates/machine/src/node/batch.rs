@@ -53,6 +53,14 @@ pub struct KnowledgeChanges {
     pub spaces: HashMap<Name, SpaceOwner>,
     /// Versions to empty, as the task that wrote them is being erased.
     pub erased: Vec<Version>,
+    /// Versions to empty, each with those before it.
+    pub expired: Vec<Version>,
+}
+
+impl KnowledgeChanges {
+    pub fn is_empty(&self) -> bool {
+        self.versions.is_empty() && self.erased.is_empty() && self.expired.is_empty()
+    }
 }
 
 #[derive(Default)]

@@ -39,7 +39,7 @@ pub enum Command {
     PutMemory {
         key: Name,
         change: Box<task::Change>,
-        reply: Reply<i64>,
+        reply: Reply<Written>,
     },
     /// A worker's result. The receipt is answered once the command is committed.
     Report {
@@ -156,6 +156,16 @@ pub enum AttemptRequest {
         journaled: Option<Journaled>,
         reply: Reply<Option<MemoryValue>>,
     },
+    BeginQuery {
+        query: Box<task::MemoryQuery>,
+        reply: Reply<super::QuerySource>,
+    },
+    /// Answered with the matches that the attempt may be told of.
+    EndQuery {
+        query: Box<task::MemoryQuery>,
+        matches: Vec<task::Match>,
+        reply: Reply<Vec<task::Match>>,
+    },
     GetResult {
         place: JournalPlace,
         reply: Reply<Option<task::RecordedResult>>,
@@ -184,7 +194,7 @@ pub enum AttemptRequest {
     },
     PutMemory {
         change: Box<task::Change>,
-        reply: Reply<i64>,
+        reply: Reply<Written>,
     },
 }
 
@@ -211,9 +221,10 @@ pub enum Admin {
     PutKnowledge {
         space: Name,
         change: Box<task::Change>,
-        reply: Reply<i64>,
+        reply: Reply<Written>,
     },
     EraseKnowledge(Vec<Version>, Reply<()>),
+    ExpireKnowledge(Vec<Version>, Reply<()>),
     /// Answered with whether it was done.
     Forget(Box<super::Forgetting>, Reply<bool>),
     Introduce(Box<super::Introduction>, Reply<super::Handles>),
@@ -299,6 +310,23 @@ pub enum ChildCallAnswer {
     AskAgain,
     /// The attempt has yet to catch up with its journal. Ask again shortly.
     Held(Box<Request>),
+}
+
+/// What has come of a write to memory.
+pub struct Written {
+    pub version: i64,
+    /// False if the key had this value already, and the write asked to change nothing then.
+    pub is_new: bool,
+}
+
+impl Written {
+    pub(super) fn new(version: i64) -> Self {
+        Self { version, is_new: true }
+    }
+
+    pub(super) fn unchanged(version: i64) -> Self {
+        Self { version, is_new: false }
+    }
 }
 
 pub struct MemoryValue {

@@ -3,7 +3,7 @@
 use ripieno_core::{AttemptId, Code, Error, Name, Payload, TaskId};
 
 use super::{
-    Action, Blocked, ChildCallAnswer, Evaluation, Loaded, MemoryValue, Node, Reply, Session, Submitted,
+    Action, Blocked, ChildCallAnswer, Evaluation, Loaded, MemoryValue, Node, Reply, Session, Submitted, Written,
     evaluation::Verdict,
     knowledge::Seen,
     tables::KnowledgeKey,
@@ -47,8 +47,8 @@ pub(super) enum Then {
         key: Option<KnowledgeKey>,
     },
     Written {
-        version: i64,
-        reply: Reply<i64>,
+        written: Written,
+        reply: Reply<Written>,
         key: Option<KnowledgeKey>,
     },
 }
@@ -253,7 +253,7 @@ impl Node {
                 value.iter_mut().for_each(|read| Payload::pin(&mut read.value));
                 self.transaction.reply(reply, result.map(|()| value));
             }
-            Then::Written { version, reply, .. } => self.transaction.reply(reply, result.map(|()| version)),
+            Then::Written { written, reply, .. } => self.transaction.reply(reply, result.map(|()| written)),
         }
     }
 }

@@ -199,6 +199,13 @@ impl Node {
             AttemptRequest::GetMemory { layer, key, journaled, reply } => {
                 self.get_memory(&id.task, &acting, (*layer, key), journaled.as_ref(), *reply)?
             }
+            AttemptRequest::BeginQuery { query, reply } => {
+                let source = self.begin_query(&id.task, &acting, query)?;
+                self.reply(*reply, source);
+            }
+            AttemptRequest::EndQuery { query, matches, reply } => {
+                self.end_query(&id.task, &acting, (query, matches), *reply)?
+            }
             AttemptRequest::PutMemory { change, reply } => self.put_memory(&id.task, &acting, change, *reply)?,
         }
         Ok(())
@@ -219,6 +226,8 @@ impl Node {
                 self.reply(*reply, Err(error));
             }
             AttemptRequest::GetMemory { reply, .. } => self.reply(*reply, Err(error)),
+            AttemptRequest::BeginQuery { reply, .. } => self.reply(*reply, Err(error)),
+            AttemptRequest::EndQuery { reply, .. } => self.reply(*reply, Err(error)),
             AttemptRequest::PutMemory { reply, .. } => self.reply(*reply, Err(error)),
         }
     }

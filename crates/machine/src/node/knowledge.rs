@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     rows::{CopyKind, MemoryRow, Role, SpaceOwner, SpaceWriter},
-    task::{Event, Knowledge, MemoryEntry, Task},
+    task::{Event, Knowledge, MemoryEntry, Task, Version},
 };
 
 /// A key as it stood when a decision was made from it.
@@ -41,6 +41,11 @@ impl Tables {
 
     pub fn newest(&self, key: &KnowledgeKey) -> Option<&MemoryRow> {
         self.knowledge.peek(key)?.as_ref()
+    }
+
+    /// The chain that wrote a version, if that was asked for in this transaction and still has its value.
+    pub fn writer_of(&self, version: &Version) -> Option<&TaskId> {
+        self.versions.peek(version)?.as_ref()
     }
 
     fn owner(&self, space: &Name) -> Option<&SpaceOwner> {
@@ -110,6 +115,7 @@ impl Tables {
         let row = MemoryRow { memo: entry, chain: chain.clone(), step: step.clone(), time: transaction.now.wall };
         transaction.count_bytes(size);
         self.knowledge_bytes += size;
+        self.note_expiry(&row);
         self.knowledge.set(key, Some(row.clone()));
         transaction.batch.knowledge.versions.push(row);
     }
@@ -117,8 +123,9 @@ impl Tables {
     /// Records which tasks wrote the knowledge that this event copies into `reader`.
     pub fn note_knowledge_read(&self, reader: &TaskId, event: &Event, transaction: &mut Transaction) {
         for version in event.knowledge_read() {
-            if let Some(row) = self.newest(&(version.space, version.key)) {
-                transaction.batch.removals.copied(&row.chain, reader, CopyKind::Knowledge);
+            let newest = || self.newest(&(version.space.clone(), version.key.clone())).map(|row| &row.chain);
+            if let Some(writer) = self.writer_of(&version).or_else(newest) {
+                transaction.batch.removals.copied(writer, reader, CopyKind::Knowledge);
             }
         }
     }

@@ -3,7 +3,7 @@
 use ripieno_core::{Error, Layer, Name, TaskId};
 
 use super::{
-    Blocked, MemoryValue, Node, Reply,
+    Blocked, MemoryValue, Node, Reply, Written,
     decide::{Then, task_has_ended},
     execute::Acting,
     tables::KnowledgeKey,
@@ -23,7 +23,7 @@ pub fn standing(entry: Option<&MemoryEntry>) -> (i64, bool) {
 }
 
 impl Node {
-    fn own_key(&self, id: &TaskId, acting: &Acting, layer: Layer, key: &Name) -> Name {
+    pub(super) fn own_key(&self, id: &TaskId, acting: &Acting, layer: Layer, key: &Name) -> Name {
         self.tasks
             .get(id)
             .map_or_else(|| key.clone(), |loaded| loaded.task.memory_key(acting.attempt.frame, layer, key))
@@ -93,25 +93,43 @@ impl Node {
         id: &TaskId,
         acting: &Acting,
         change: &Change,
-        reply: Reply<i64>,
+        reply: Reply<Written>,
     ) -> Result<(), Blocked> {
         let change = &Change { key: self.own_key(id, acting, change.layer, &change.key), ..change.clone() };
         let repeated = self.tasks.get(id).and_then(|loaded| loaded.task.written(acting.attempt, &change.request));
         let answer = match (repeated, self.find_entry(id, acting, change.layer, &change.key, true)?) {
-            (Some(version), _) => Ok(version),
+            (Some(version), _) => Ok(Written::new(version)),
             (None, Err(error)) => Err(error),
             (None, Ok(Found { entry, key })) => {
                 let (attempt, stored, now) = (acting.attempt, standing(entry.as_ref()), self.transaction.now.wall);
                 let replay = self.tasks.get(id).map(|loaded| loaded.task.replay_write(attempt, change, stored.0, now));
                 let (change, actor) = (change.clone(), &acting.actor);
+                let may_write =
+                    |loaded: &super::LoadedTask| loaded.task.check_writer(attempt.frame, change.layer).is_ok();
+                let unchanged = change.is_met_by(entry.as_ref()).filter(|_| self.tasks.get(id).is_some_and(may_write));
                 match replay.unwrap_or(WriteReplay::New) {
+                    WriteReplay::New if let Some(version) = unchanged => {
+                        let command = task::Command::ReuseWrite { attempt, change, version };
+                        let written = Written::unchanged(version);
+                        return self.decide(id, command, actor, Then::Written { written, reply, key: None });
+                    }
                     WriteReplay::New => {
                         let command = task::Command::Write { writer: Writer::Attempt(attempt), change, stored };
-                        return self.decide(id, command, actor, Then::Written { version: stored.0 + 1, reply, key });
+                        return self.decide(
+                            id,
+                            command,
+                            actor,
+                            Then::Written { written: Written::new(stored.0 + 1), reply, key },
+                        );
                     }
                     WriteReplay::Recorded(version) => {
                         let command = task::Command::ReuseWrite { attempt, change, version };
-                        return self.decide(id, command, actor, Then::Written { version, reply, key: None });
+                        return self.decide(
+                            id,
+                            command,
+                            actor,
+                            Then::Written { written: Written::new(version), reply, key: None },
+                        );
                     }
                     WriteReplay::OutOfTurn(conflict) => Err(conflict),
                     WriteReplay::Diverged(error) => Err(self.diverge(id, acting, error)),
@@ -127,7 +145,7 @@ impl Node {
         id: &TaskId,
         key: &Name,
         change: &Change,
-        reply: Reply<i64>,
+        reply: Reply<Written>,
     ) -> Result<(), Blocked> {
         self.load(id, true)?;
         let Some(loaded) = self.tasks.get(id) else {
@@ -135,8 +153,13 @@ impl Node {
             self.reply(reply, Err(why));
             return Ok(());
         };
-        let stored = standing(loaded.task.history(change.layer, &change.key).last().map(|version| &version.memo));
+        let newest = loaded.task.history(change.layer, &change.key).last().map(|version| &version.memo);
+        if let Some(version) = change.is_met_by(newest) {
+            self.reply(reply, Ok(Written::unchanged(version)));
+            return Ok(());
+        }
+        let stored = standing(newest);
         let command = task::Command::Write { writer: Writer::Key(key.clone()), change: change.clone(), stored };
-        self.decide(id, command, key, Then::Written { version: stored.0 + 1, reply, key: None })
+        self.decide(id, command, key, Then::Written { written: Written::new(stored.0 + 1), reply, key: None })
     }
 }

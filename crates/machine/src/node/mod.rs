@@ -18,6 +18,7 @@ mod liveness;
 mod loaded;
 mod mailboxes;
 mod memory;
+mod memory_queries;
 mod queues;
 mod record;
 mod removal;
@@ -49,6 +50,7 @@ pub use self::{
     command::*,
     evaluation::{Evaluated, Evaluation},
     loaded::{Load, Loaded, LoadedTask, Replay},
+    memory_queries::QuerySource,
     subjects::{Forgetting, Handles, Introduction},
     tables::{Reads, Rows},
     task_cache::MANY_EVENTS,
@@ -233,6 +235,7 @@ impl Node {
     /// Starts a transaction. The caller holds the lock, and has caught up.
     pub fn begin(&mut self, now: Moment) {
         self.transaction.begin(now);
+        self.tables.forget_expired(now.wall);
         if self.liveness.take_beat(now.steady()) {
             self.mailboxes.post_first(TaskId::NODE, Command::Beat);
         }

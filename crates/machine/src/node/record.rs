@@ -122,6 +122,7 @@ impl Node {
             | EventData::WriteReused(_)
             | EventData::Decided(..)
             | EventData::Read(_)
+            | EventData::Queried(_)
             | EventData::CallStarted(_)
             | EventData::CallEnded(..)
             | EventData::CallReused(_)

@@ -16,6 +16,7 @@ use crate::{
     rows::{
         CacheRow, HoldRow, KeyRow, MemoryRow, PlanRow, QueueRow, SpaceOwner, SubjectKey, SubjectRow, TaskRow, WorkerRow,
     },
+    task::Version,
     triggers::TriggerRow,
 };
 
@@ -91,10 +92,14 @@ pub struct Tables {
     pub knowledge: Table<KnowledgeKey, Option<MemoryRow>>,
     pub spaces: Table<Name, Option<SpaceOwner>>,
     pub knowledge_bytes: usize,
+    /// When the first of the versions in `knowledge` expires.
+    first_expiry: Option<Time>,
     kept_since: Time,
     // These hold for one transaction.
     /// Only of tasks that are not in memory. One that was pruned is an error.
     pub rows: Table<TaskId, Option<Result<TaskRow, Error>>>,
+    /// The chain that wrote each version of knowledge that still has its value.
+    pub versions: Table<Version, Option<TaskId>>,
     pub keys: Table<Name, Option<KeyRow>>,
     /// The newest version.
     pub plans: Table<Name, Option<PlanRow>>,
@@ -115,6 +120,7 @@ pub struct Reads {
     pub chains: Vec<TaskId>,
     pub knowledge: Vec<KnowledgeKey>,
     pub spaces: Vec<Name>,
+    pub versions: Vec<Version>,
     pub rows: Vec<TaskId>,
     pub keys: Vec<Name>,
     pub plans: Vec<Name>,
@@ -136,6 +142,7 @@ pub struct Rows {
     /// With their values' content.
     pub knowledge: Vec<MemoryRow>,
     pub spaces: HashMap<Name, SpaceOwner>,
+    pub versions: HashMap<Version, TaskId>,
     pub rows: HashMap<TaskId, Result<TaskRow, Error>>,
     pub keys: HashMap<Name, KeyRow>,
     pub plans: Vec<PlanRow>,
@@ -156,6 +163,7 @@ impl Reads {
             accounts,
             chains,
             knowledge,
+            versions,
             spaces,
             rows,
             keys,
@@ -173,6 +181,7 @@ impl Reads {
         let keyed = [accounts.len(), chains.len(), knowledge.len(), spaces.len(), rows.len(), keys.len(), plans.len()];
         keyed.iter().sum::<usize>()
             + cache.len()
+            + versions.len()
             + queues.len()
             + subjects.len()
             + content.len()
@@ -194,6 +203,7 @@ impl Tables {
             chains: self.chains.ask(),
             knowledge: self.knowledge.ask(),
             spaces: self.spaces.ask(),
+            versions: self.versions.ask(),
             rows: self.rows.ask(),
             keys: self.keys.ask(),
             plans: self.plans.ask(),
@@ -214,6 +224,7 @@ impl Tables {
             accounts,
             chains,
             knowledge,
+            versions,
             spaces,
             rows,
             keys,
@@ -229,6 +240,8 @@ impl Tables {
             tasks: _,
         } = found;
         self.knowledge_bytes += knowledge.iter().filter_map(|row| Some(row.memo.value.as_ref()?.size)).sum::<usize>();
+        knowledge.iter().for_each(|row| self.note_expiry(row));
+        self.versions.supply(some(versions));
         self.accounts.supply(accounts);
         self.chains.supply(some(chains));
         self.knowledge
@@ -259,6 +272,19 @@ impl Tables {
         self.knowledge.clear();
         self.spaces.clear();
         self.knowledge_bytes = 0;
+        self.first_expiry = None;
+    }
+
+    pub(super) fn note_expiry(&mut self, row: &MemoryRow) {
+        let expires = row.memo.expires.filter(|_| row.memo.value.is_some());
+        self.first_expiry = self.first_expiry.into_iter().chain(expires).min();
+    }
+
+    /// Only between transactions. The store gives a version that has expired without its value.
+    pub fn forget_expired(&mut self, now: Time) {
+        if self.first_expiry.is_some_and(|time| time <= now) {
+            self.forget_shared();
+        }
     }
 
     /// Has the rows that outlast a transaction dropped at the end of this one.
@@ -272,6 +298,7 @@ impl Tables {
             self.kept_since = now;
         }
         self.rows.clear();
+        self.versions.clear();
         self.keys.clear();
         self.plans.clear();
         self.triggers.clear();

@@ -153,6 +153,7 @@ impl Store {
             holds: self.holds.values().filter(|_| reads.holds).cloned().collect(),
             triggers: reads.triggers.iter().filter_map(|plan| self.triggers.get(plan).cloned()).collect(),
             knowledge: Vec::new(),
+            versions: HashMap::new(),
             spaces: HashMap::new(),
             keys: HashMap::new(),
             plans: Vec::new(),

@@ -118,6 +118,10 @@ impl Task {
                 self.memory_read(memo, event)?;
             }
             EventData::WriteReused(memo) => self.memory_written(memo, true, event)?,
+            EventData::Queried(result) => {
+                self.job(result.attempt.frame)?.used_memory = true;
+                self.memory_queried(result, event)?;
+            }
             EventData::Recorded(result) => self.result_recorded(result, event)?,
             EventData::BudgetRead { attempt, place, remaining } => {
                 self.budget_read(*attempt, place, *remaining, event)?

@@ -133,6 +133,7 @@ impl Turn<'_> {
                 version: versions.len() as i64 + 1,
                 value: write.get("value").map(|value| self.payload(value.clone())),
                 writer: text("writer"),
+                expires: None,
                 attempt: (frame != FrameId::ROOT).then_some(AttemptRef { frame, number: 0 }),
                 request: Name::default(),
                 inherited,

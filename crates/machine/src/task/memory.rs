@@ -3,14 +3,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
-use ripieno_core::{Code, Error, FrameId, Json, JsonBuilder, Layer, Limits, Name, Payload, Time, check_key};
+use ripieno_core::{Code, Error, FrameId, Json, JsonBuilder, Layer, Limits, Name, Payload, TaskId, Time, check_key};
 use ripieno_plan::{Header, LayerView};
 use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
 use super::{AttemptRef, Event, EventData, Journaled, MemoryEntry, Origin, Task, flows, turn::Turn};
+use crate::rows::MemoryRow;
 
 /// Values and their versions, by space and key.
 pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
@@ -58,6 +60,12 @@ pub struct MemoryVersion {
     pub time: Time,
 }
 
+impl MemoryVersion {
+    pub fn row(&self, task: &TaskId) -> MemoryRow {
+        MemoryRow { memo: self.memo.clone(), chain: task.clone(), step: self.step.clone(), time: self.time }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Writer {
     Attempt(AttemptRef),
@@ -71,6 +79,9 @@ pub struct Change {
     /// `None` deletes the key.
     pub value: Option<Json>,
     pub if_version: Option<i64>,
+    pub if_changed: bool,
+    /// Only for knowledge.
+    pub expire: Option<Duration>,
     /// May be empty.
     pub request: Name,
     /// `None` keeps an attempt's write out of its journal.
@@ -78,6 +89,14 @@ pub struct Change {
 }
 
 impl Change {
+    /// The key's newest version, if that makes this change needless.
+    pub fn is_met_by(&self, newest: Option<&MemoryEntry>) -> Option<i64> {
+        let newest = newest.filter(|newest| self.if_changed && self.expire.is_none() && newest.expires.is_none())?;
+        let (old, new) = (newest.value.as_ref()?, self.value.as_ref()?);
+        let is_same = old.size == new.size() && old.json().text() == new.text();
+        (is_same && self.follow((newest.version, true)).is_ok()).then_some(newest.version)
+    }
+
     /// The version that it makes, given the newest one and whether that has a value.
     pub fn follow(&self, (newest, has_value): (i64, bool)) -> Result<i64, Error> {
         let found = if has_value { newest } else { 0 };
@@ -182,8 +201,20 @@ impl Task {
     /// What an attempt reads of a key that has no value.
     pub fn absent_entry(&self, attempt: AttemptRef, layer: Layer, key: Name) -> MemoryEntry {
         let space = self.space(attempt.frame).filter(|_| layer == Layer::Knowledge).cloned().unwrap_or_default();
-        let (version, value, writer, request, inherited, access) = Default::default();
-        MemoryEntry { layer, space, key, version, value, writer, attempt: Some(attempt), request, inherited, access }
+        let (version, value, writer, request, inherited, expires, access) = Default::default();
+        MemoryEntry {
+            layer,
+            space,
+            key,
+            version,
+            value,
+            writer,
+            attempt: Some(attempt),
+            request,
+            inherited,
+            expires,
+            access,
+        }
     }
 
     /// The version that this request has already made.
@@ -192,7 +223,7 @@ impl Task {
         self[attempt.frame].journal()?.current.writes.get(request).copied()
     }
 
-    fn check_writer(&self, frame: FrameId, layer: Layer) -> Result<(), Error> {
+    pub fn check_writer(&self, frame: FrameId, layer: Layer) -> Result<(), Error> {
         let agent = self[frame].agent();
         let writers = self.headers(frame).find_map(|(_, header)| header.writers.get(&layer));
         // A supervisor chooses its roles' names, so those earn nothing.
@@ -226,7 +257,7 @@ impl Turn<'_> {
         self.check_write(attempt, change.layer, [(change.key.as_str(), change.value.as_ref())])?;
         let version = change.follow(stored)?;
         let access = attempt.and_then(|_| self.task.write_access(&change));
-        let Change { layer, key, value, request, .. } = change;
+        let Change { layer, key, value, request, expire, .. } = change;
         if layer == Layer::Knowledge {
             let place = (space.clone(), key.clone());
             _ = match value.clone() {
@@ -245,6 +276,7 @@ impl Turn<'_> {
             attempt,
             request,
             inherited: 0,
+            expires: expire.map(|after| self.now + after),
             access,
         });
         Ok(())

@@ -55,7 +55,10 @@ pub use cost::Cost;
 pub use event::*;
 pub use history::{Hop, TaskHistory, differences};
 pub use inbox::Signal;
-pub use journal::{EntryPlace, JournalPlace, Journaled, Outstanding, RecordedResult, Replay, WriteReplay};
+pub use journal::{
+    EntryPlace, JournalPlace, Journaled, Match, MemoryQuery, Outstanding, QueryResult, RecordedResult, Replay,
+    WriteReplay,
+};
 pub use lookups::{CacheLookup, Cacheable, Contributor, Definition};
 pub use memory::{Change, Knowledge, MemoryVersion, Writer};
 pub use people::{PendingToolCall, QuestionId, Verdict};

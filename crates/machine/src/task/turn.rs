@@ -85,6 +85,11 @@ pub enum Command {
         version: i64,
     },
     Read(MemoryEntry),
+    RecordQuery {
+        attempt: AttemptRef,
+        query: super::MemoryQuery,
+        matches: Vec<super::Match>,
+    },
     RecordResult {
         attempt: AttemptRef,
         place: JournalPlace,
@@ -250,6 +255,7 @@ impl Task {
             Command::LoseToolResult { frame, error } => turn.lose_tool_result(frame, &error),
             Command::Write { writer, change, stored } => turn.write(writer, change, stored)?,
             Command::Read(memo) => turn.read(memo)?,
+            Command::RecordQuery { attempt, query, matches } => turn.record_query(attempt, query, matches)?,
             Command::ReuseWrite { attempt, change, version } => turn.reuse_write(attempt, change, version)?,
             Command::RecordResult { attempt, place, value, failed } => {
                 turn.record_result(attempt, &place, value, failed)?

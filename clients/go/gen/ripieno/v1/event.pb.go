@@ -207,6 +207,7 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	question.asked                     `approval`
 //	question.answered                  `approval`; `output`, the answer
 //	memory.written, memory.read        `memory`, `attempt`
+//	memory.searched, memory.listed     `attempt`; `input`, what was asked. A `memory.read` of each result precedes it
 //	file.stored                        `detail_json`: an attempt wrote a file, with its SHA-256
 //	context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
 //	reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
@@ -214,6 +215,7 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	budget.warning                     `detail_json`: a budget is 80% spent
 //	budget.set, plan.stored,
 //	key.created, key.revoked           `detail_json`, under the task id "@admin"
+//	memory.erased, memory.expired      likewise
 //	audit.checkpoint, audit.erased,
 //	audit.pruned                       likewise
 //	topic.published                    `detail_json`: `topic`, and the `deliveries` of an attempt's message

@@ -9,6 +9,7 @@ package ripienov1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -220,7 +221,11 @@ type PutMemoryRequest struct {
 	// It is the write of an update: a read and a write with `if_version`, both with this flag, which are
 	// repeated after a conflict. A later attempt is given the value that the update began with, and
 	// its write is answered from the journal. The server counts these itself, so only the `scope` matters.
-	Update        bool `protobuf:"varint,7,opt,name=update,proto3" json:"update,omitempty"`
+	Update bool `protobuf:"varint,7,opt,name=update,proto3" json:"update,omitempty"`
+	// Only for knowledge. After this long the version is deleted, with those before it. Absent keeps it.
+	Expire *durationpb.Duration `protobuf:"bytes,8,opt,name=expire,proto3" json:"expire,omitempty"`
+	// Makes no new version if the key has exactly this value already, and neither version expires.
+	IfChanged     bool `protobuf:"varint,9,opt,name=if_changed,json=ifChanged,proto3" json:"if_changed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -304,9 +309,25 @@ func (x *PutMemoryRequest) GetUpdate() bool {
 	return false
 }
 
+func (x *PutMemoryRequest) GetExpire() *durationpb.Duration {
+	if x != nil {
+		return x.Expire
+	}
+	return nil
+}
+
+func (x *PutMemoryRequest) GetIfChanged() bool {
+	if x != nil {
+		return x.IfChanged
+	}
+	return false
+}
+
 type PutMemoryResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       int64                  `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version int64                  `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// Because of `if_changed`, nothing was written, and `version` is the one that was there.
+	Unchanged     bool `protobuf:"varint,2,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -348,6 +369,13 @@ func (x *PutMemoryResponse) GetVersion() int64 {
 	return 0
 }
 
+func (x *PutMemoryResponse) GetUnchanged() bool {
+	if x != nil {
+		return x.Unchanged
+	}
+	return false
+}
+
 type ListMemoryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Place *MemoryPlace           `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
@@ -356,7 +384,11 @@ type ListMemoryRequest struct {
 	// Zero means 100. At most 1,000.
 	PageSize uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// Empty for the first page.
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Lists only the keys that start with this. Not with `key`.
+	Prefix string `protobuf:"bytes,5,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// For an attempt's key, without a `key` of its own.
+	JournalPlace  *JournalPlace `protobuf:"bytes,6,opt,name=journal_place,json=journalPlace,proto3" json:"journal_place,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -419,6 +451,20 @@ func (x *ListMemoryRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListMemoryRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *ListMemoryRequest) GetJournalPlace() *JournalPlace {
+	if x != nil {
+		return x.JournalPlace
+	}
+	return nil
+}
+
 type ListMemoryResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Entries []*MemoryEntry         `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
@@ -472,12 +518,200 @@ func (x *ListMemoryResponse) GetNextPageToken() string {
 	return ""
 }
 
+type SearchMemoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An unspecified layer means knowledge, unless a task is named.
+	Place *MemoryPlace `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
+	// Plain text of up to 8 KiB. It has no operators.
+	Query string `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
+	// Zero means 5. At most 100.
+	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// For an attempt's key, without a `key` of its own.
+	JournalPlace  *JournalPlace `protobuf:"bytes,4,opt,name=journal_place,json=journalPlace,proto3" json:"journal_place,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SearchMemoryRequest) Reset() {
+	*x = SearchMemoryRequest{}
+	mi := &file_ripieno_v1_memory_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchMemoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchMemoryRequest) ProtoMessage() {}
+
+func (x *SearchMemoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_memory_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchMemoryRequest.ProtoReflect.Descriptor instead.
+func (*SearchMemoryRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_memory_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SearchMemoryRequest) GetPlace() *MemoryPlace {
+	if x != nil {
+		return x.Place
+	}
+	return nil
+}
+
+func (x *SearchMemoryRequest) GetQuery() string {
+	if x != nil {
+		return x.Query
+	}
+	return ""
+}
+
+func (x *SearchMemoryRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *SearchMemoryRequest) GetJournalPlace() *JournalPlace {
+	if x != nil {
+		return x.JournalPlace
+	}
+	return nil
+}
+
+type SearchMemoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The best first.
+	Hits          []*MemoryHit `protobuf:"bytes,1,rep,name=hits,proto3" json:"hits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SearchMemoryResponse) Reset() {
+	*x = SearchMemoryResponse{}
+	mi := &file_ripieno_v1_memory_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchMemoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchMemoryResponse) ProtoMessage() {}
+
+func (x *SearchMemoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_memory_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchMemoryResponse.ProtoReflect.Descriptor instead.
+func (*SearchMemoryResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_memory_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SearchMemoryResponse) GetHits() []*MemoryHit {
+	if x != nil {
+		return x.Hits
+	}
+	return nil
+}
+
+// A passage of a value. A long value may give several.
+type MemoryHit struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Key     string                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Version int64                  `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// At most 1,200 bytes. A value that is not a string is read as lines of "field: value".
+	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// Higher is better. It compares only with the scores of the same search.
+	Score         float64 `protobuf:"fixed64,4,opt,name=score,proto3" json:"score,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemoryHit) Reset() {
+	*x = MemoryHit{}
+	mi := &file_ripieno_v1_memory_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoryHit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoryHit) ProtoMessage() {}
+
+func (x *MemoryHit) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_memory_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoryHit.ProtoReflect.Descriptor instead.
+func (*MemoryHit) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_memory_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *MemoryHit) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *MemoryHit) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *MemoryHit) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *MemoryHit) GetScore() float64 {
+	if x != nil {
+		return x.Score
+	}
+	return 0
+}
+
 var File_ripieno_v1_memory_proto protoreflect.FileDescriptor
 
 const file_ripieno_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"\x17ripieno/v1/memory.proto\x12\n" +
-	"ripieno.v1\x1a\x16ripieno/v1/types.proto\"k\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16ripieno/v1/types.proto\"k\n" +
 	"\vMemoryPlace\x12-\n" +
 	"\x05layer\x18\x01 \x01(\x0e2\x17.ripieno.v1.MemoryLayerR\x05layer\x12\x17\n" +
 	"\atask_id\x18\x02 \x01(\tR\x06taskId\x12\x14\n" +
@@ -490,7 +724,7 @@ const file_ripieno_v1_memory_proto_rawDesc = "" +
 	"\x11GetMemoryResponse\x12\x1d\n" +
 	"\n" +
 	"value_json\x18\x01 \x01(\tR\tvalueJson\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x03R\aversion\"\x9b\x02\n" +
+	"\aversion\x18\x02 \x01(\x03R\aversion\"\xed\x02\n" +
 	"\x10PutMemoryRequest\x12-\n" +
 	"\x05place\x18\x01 \x01(\v2\x17.ripieno.v1.MemoryPlaceR\x05place\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1d\n" +
@@ -501,24 +735,43 @@ const file_ripieno_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12=\n" +
 	"\rjournal_place\x18\x06 \x01(\v2\x18.ripieno.v1.JournalPlaceR\fjournalPlace\x12\x16\n" +
-	"\x06update\x18\a \x01(\bR\x06updateB\r\n" +
-	"\v_if_version\"-\n" +
+	"\x06update\x18\a \x01(\bR\x06update\x121\n" +
+	"\x06expire\x18\b \x01(\v2\x19.google.protobuf.DurationR\x06expire\x12\x1d\n" +
+	"\n" +
+	"if_changed\x18\t \x01(\bR\tifChangedB\r\n" +
+	"\v_if_version\"K\n" +
 	"\x11PutMemoryResponse\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x03R\aversion\"\x90\x01\n" +
+	"\aversion\x18\x01 \x01(\x03R\aversion\x12\x1c\n" +
+	"\tunchanged\x18\x02 \x01(\bR\tunchanged\"\xe7\x01\n" +
 	"\x11ListMemoryRequest\x12-\n" +
 	"\x05place\x18\x01 \x01(\v2\x17.ripieno.v1.MemoryPlaceR\x05place\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"o\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x16\n" +
+	"\x06prefix\x18\x05 \x01(\tR\x06prefix\x12=\n" +
+	"\rjournal_place\x18\x06 \x01(\v2\x18.ripieno.v1.JournalPlaceR\fjournalPlace\"o\n" +
 	"\x12ListMemoryResponse\x121\n" +
 	"\aentries\x18\x01 \x03(\v2\x17.ripieno.v1.MemoryEntryR\aentries\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xf0\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xaf\x01\n" +
+	"\x13SearchMemoryRequest\x12-\n" +
+	"\x05place\x18\x01 \x01(\v2\x17.ripieno.v1.MemoryPlaceR\x05place\x12\x14\n" +
+	"\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\rR\x05limit\x12=\n" +
+	"\rjournal_place\x18\x04 \x01(\v2\x18.ripieno.v1.JournalPlaceR\fjournalPlace\"A\n" +
+	"\x14SearchMemoryResponse\x12)\n" +
+	"\x04hits\x18\x01 \x03(\v2\x15.ripieno.v1.MemoryHitR\x04hits\"a\n" +
+	"\tMemoryHit\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x03R\aversion\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\x12\x14\n" +
+	"\x05score\x18\x04 \x01(\x01R\x05score2\xc3\x02\n" +
 	"\rMemoryService\x12H\n" +
 	"\tGetMemory\x12\x1c.ripieno.v1.GetMemoryRequest\x1a\x1d.ripieno.v1.GetMemoryResponse\x12H\n" +
 	"\tPutMemory\x12\x1c.ripieno.v1.PutMemoryRequest\x1a\x1d.ripieno.v1.PutMemoryResponse\x12K\n" +
 	"\n" +
-	"ListMemory\x12\x1d.ripieno.v1.ListMemoryRequest\x1a\x1e.ripieno.v1.ListMemoryResponseB\x88\x01\n" +
+	"ListMemory\x12\x1d.ripieno.v1.ListMemoryRequest\x1a\x1e.ripieno.v1.ListMemoryResponse\x12Q\n" +
+	"\fSearchMemory\x12\x1f.ripieno.v1.SearchMemoryRequest\x1a .ripieno.v1.SearchMemoryResponseB\x88\x01\n" +
 	"\x0ecom.ripieno.v1B\vMemoryProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
 	"Ripieno.V1\xca\x02\n" +
 	"Ripieno\\V1\xe2\x02\x16Ripieno\\V1\\GPBMetadata\xea\x02\vRipieno::V1b\x06proto3"
@@ -535,38 +788,49 @@ func file_ripieno_v1_memory_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_memory_proto_rawDescData
 }
 
-var file_ripieno_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_ripieno_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_ripieno_v1_memory_proto_goTypes = []any{
-	(*MemoryPlace)(nil),        // 0: ripieno.v1.MemoryPlace
-	(*GetMemoryRequest)(nil),   // 1: ripieno.v1.GetMemoryRequest
-	(*GetMemoryResponse)(nil),  // 2: ripieno.v1.GetMemoryResponse
-	(*PutMemoryRequest)(nil),   // 3: ripieno.v1.PutMemoryRequest
-	(*PutMemoryResponse)(nil),  // 4: ripieno.v1.PutMemoryResponse
-	(*ListMemoryRequest)(nil),  // 5: ripieno.v1.ListMemoryRequest
-	(*ListMemoryResponse)(nil), // 6: ripieno.v1.ListMemoryResponse
-	(MemoryLayer)(0),           // 7: ripieno.v1.MemoryLayer
-	(*JournalPlace)(nil),       // 8: ripieno.v1.JournalPlace
-	(*MemoryEntry)(nil),        // 9: ripieno.v1.MemoryEntry
+	(*MemoryPlace)(nil),          // 0: ripieno.v1.MemoryPlace
+	(*GetMemoryRequest)(nil),     // 1: ripieno.v1.GetMemoryRequest
+	(*GetMemoryResponse)(nil),    // 2: ripieno.v1.GetMemoryResponse
+	(*PutMemoryRequest)(nil),     // 3: ripieno.v1.PutMemoryRequest
+	(*PutMemoryResponse)(nil),    // 4: ripieno.v1.PutMemoryResponse
+	(*ListMemoryRequest)(nil),    // 5: ripieno.v1.ListMemoryRequest
+	(*ListMemoryResponse)(nil),   // 6: ripieno.v1.ListMemoryResponse
+	(*SearchMemoryRequest)(nil),  // 7: ripieno.v1.SearchMemoryRequest
+	(*SearchMemoryResponse)(nil), // 8: ripieno.v1.SearchMemoryResponse
+	(*MemoryHit)(nil),            // 9: ripieno.v1.MemoryHit
+	(MemoryLayer)(0),             // 10: ripieno.v1.MemoryLayer
+	(*JournalPlace)(nil),         // 11: ripieno.v1.JournalPlace
+	(*durationpb.Duration)(nil),  // 12: google.protobuf.Duration
+	(*MemoryEntry)(nil),          // 13: ripieno.v1.MemoryEntry
 }
 var file_ripieno_v1_memory_proto_depIdxs = []int32{
-	7,  // 0: ripieno.v1.MemoryPlace.layer:type_name -> ripieno.v1.MemoryLayer
+	10, // 0: ripieno.v1.MemoryPlace.layer:type_name -> ripieno.v1.MemoryLayer
 	0,  // 1: ripieno.v1.GetMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
-	8,  // 2: ripieno.v1.GetMemoryRequest.journal_place:type_name -> ripieno.v1.JournalPlace
+	11, // 2: ripieno.v1.GetMemoryRequest.journal_place:type_name -> ripieno.v1.JournalPlace
 	0,  // 3: ripieno.v1.PutMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
-	8,  // 4: ripieno.v1.PutMemoryRequest.journal_place:type_name -> ripieno.v1.JournalPlace
-	0,  // 5: ripieno.v1.ListMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
-	9,  // 6: ripieno.v1.ListMemoryResponse.entries:type_name -> ripieno.v1.MemoryEntry
-	1,  // 7: ripieno.v1.MemoryService.GetMemory:input_type -> ripieno.v1.GetMemoryRequest
-	3,  // 8: ripieno.v1.MemoryService.PutMemory:input_type -> ripieno.v1.PutMemoryRequest
-	5,  // 9: ripieno.v1.MemoryService.ListMemory:input_type -> ripieno.v1.ListMemoryRequest
-	2,  // 10: ripieno.v1.MemoryService.GetMemory:output_type -> ripieno.v1.GetMemoryResponse
-	4,  // 11: ripieno.v1.MemoryService.PutMemory:output_type -> ripieno.v1.PutMemoryResponse
-	6,  // 12: ripieno.v1.MemoryService.ListMemory:output_type -> ripieno.v1.ListMemoryResponse
-	10, // [10:13] is the sub-list for method output_type
-	7,  // [7:10] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	11, // 4: ripieno.v1.PutMemoryRequest.journal_place:type_name -> ripieno.v1.JournalPlace
+	12, // 5: ripieno.v1.PutMemoryRequest.expire:type_name -> google.protobuf.Duration
+	0,  // 6: ripieno.v1.ListMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
+	11, // 7: ripieno.v1.ListMemoryRequest.journal_place:type_name -> ripieno.v1.JournalPlace
+	13, // 8: ripieno.v1.ListMemoryResponse.entries:type_name -> ripieno.v1.MemoryEntry
+	0,  // 9: ripieno.v1.SearchMemoryRequest.place:type_name -> ripieno.v1.MemoryPlace
+	11, // 10: ripieno.v1.SearchMemoryRequest.journal_place:type_name -> ripieno.v1.JournalPlace
+	9,  // 11: ripieno.v1.SearchMemoryResponse.hits:type_name -> ripieno.v1.MemoryHit
+	1,  // 12: ripieno.v1.MemoryService.GetMemory:input_type -> ripieno.v1.GetMemoryRequest
+	3,  // 13: ripieno.v1.MemoryService.PutMemory:input_type -> ripieno.v1.PutMemoryRequest
+	5,  // 14: ripieno.v1.MemoryService.ListMemory:input_type -> ripieno.v1.ListMemoryRequest
+	7,  // 15: ripieno.v1.MemoryService.SearchMemory:input_type -> ripieno.v1.SearchMemoryRequest
+	2,  // 16: ripieno.v1.MemoryService.GetMemory:output_type -> ripieno.v1.GetMemoryResponse
+	4,  // 17: ripieno.v1.MemoryService.PutMemory:output_type -> ripieno.v1.PutMemoryResponse
+	6,  // 18: ripieno.v1.MemoryService.ListMemory:output_type -> ripieno.v1.ListMemoryResponse
+	8,  // 19: ripieno.v1.MemoryService.SearchMemory:output_type -> ripieno.v1.SearchMemoryResponse
+	16, // [16:20] is the sub-list for method output_type
+	12, // [12:16] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_memory_proto_init() }
@@ -582,7 +846,7 @@ func file_ripieno_v1_memory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_memory_proto_rawDesc), len(file_ripieno_v1_memory_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,9 +19,10 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	MemoryService_GetMemory_FullMethodName  = "/ripieno.v1.MemoryService/GetMemory"
-	MemoryService_PutMemory_FullMethodName  = "/ripieno.v1.MemoryService/PutMemory"
-	MemoryService_ListMemory_FullMethodName = "/ripieno.v1.MemoryService/ListMemory"
+	MemoryService_GetMemory_FullMethodName    = "/ripieno.v1.MemoryService/GetMemory"
+	MemoryService_PutMemory_FullMethodName    = "/ripieno.v1.MemoryService/PutMemory"
+	MemoryService_ListMemory_FullMethodName   = "/ripieno.v1.MemoryService/ListMemory"
+	MemoryService_SearchMemory_FullMethodName = "/ripieno.v1.MemoryService/SearchMemory"
 )
 
 // MemoryServiceClient is the client API for MemoryService service.
@@ -38,8 +39,12 @@ type MemoryServiceClient interface {
 	// attempt that has ended UNAUTHENTICATED, and a wrong `if_version` ABORTED with the reason CONFLICT.
 	PutMemory(ctx context.Context, in *PutMemoryRequest, opts ...grpc.CallOption) (*PutMemoryResponse, error)
 	// Lists the newest version of each key by name or, given a key, all of its versions from the first.
-	// It is not for attempts' keys.
+	// An attempt's key lists keys only, at most 100 a page. It gets only the size of a value over 4 KiB,
+	// and each other value is recorded as a read.
 	ListMemory(ctx context.Context, in *ListMemoryRequest, opts ...grpc.CallOption) (*ListMemoryResponse, error)
+	// Finds the passages of the newest values that best match some words, by BM25. It sees every write
+	// that was answered before it began. For an attempt's key, each hit is recorded as a read.
+	SearchMemory(ctx context.Context, in *SearchMemoryRequest, opts ...grpc.CallOption) (*SearchMemoryResponse, error)
 }
 
 type memoryServiceClient struct {
@@ -80,6 +85,16 @@ func (c *memoryServiceClient) ListMemory(ctx context.Context, in *ListMemoryRequ
 	return out, nil
 }
 
+func (c *memoryServiceClient) SearchMemory(ctx context.Context, in *SearchMemoryRequest, opts ...grpc.CallOption) (*SearchMemoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SearchMemoryResponse)
+	err := c.cc.Invoke(ctx, MemoryService_SearchMemory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // MemoryServiceServer is the server API for MemoryService service.
 // All implementations must embed UnimplementedMemoryServiceServer
 // for forward compatibility.
@@ -94,8 +109,12 @@ type MemoryServiceServer interface {
 	// attempt that has ended UNAUTHENTICATED, and a wrong `if_version` ABORTED with the reason CONFLICT.
 	PutMemory(context.Context, *PutMemoryRequest) (*PutMemoryResponse, error)
 	// Lists the newest version of each key by name or, given a key, all of its versions from the first.
-	// It is not for attempts' keys.
+	// An attempt's key lists keys only, at most 100 a page. It gets only the size of a value over 4 KiB,
+	// and each other value is recorded as a read.
 	ListMemory(context.Context, *ListMemoryRequest) (*ListMemoryResponse, error)
+	// Finds the passages of the newest values that best match some words, by BM25. It sees every write
+	// that was answered before it began. For an attempt's key, each hit is recorded as a read.
+	SearchMemory(context.Context, *SearchMemoryRequest) (*SearchMemoryResponse, error)
 	mustEmbedUnimplementedMemoryServiceServer()
 }
 
@@ -114,6 +133,9 @@ func (UnimplementedMemoryServiceServer) PutMemory(context.Context, *PutMemoryReq
 }
 func (UnimplementedMemoryServiceServer) ListMemory(context.Context, *ListMemoryRequest) (*ListMemoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListMemory not implemented")
+}
+func (UnimplementedMemoryServiceServer) SearchMemory(context.Context, *SearchMemoryRequest) (*SearchMemoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SearchMemory not implemented")
 }
 func (UnimplementedMemoryServiceServer) mustEmbedUnimplementedMemoryServiceServer() {}
 func (UnimplementedMemoryServiceServer) testEmbeddedByValue()                       {}
@@ -190,6 +212,24 @@ func _MemoryService_ListMemory_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MemoryService_SearchMemory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SearchMemoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).SearchMemory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_SearchMemory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).SearchMemory(ctx, req.(*SearchMemoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // MemoryService_ServiceDesc is the grpc.ServiceDesc for MemoryService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -208,6 +248,10 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListMemory",
 			Handler:    _MemoryService_ListMemory_Handler,
+		},
+		{
+			MethodName: "SearchMemory",
+			Handler:    _MemoryService_SearchMemory_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

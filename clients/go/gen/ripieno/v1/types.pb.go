@@ -955,9 +955,11 @@ type MemoryEntry struct {
 	Writer string `protobuf:"bytes,6,opt,name=writer,proto3" json:"writer,omitempty"`
 	// Where and when it was written: "@admin" if a key wrote to a space directly. Not set in a
 	// `memory.read` event.
-	TaskId        string                 `protobuf:"bytes,7,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
-	Step          string                 `protobuf:"bytes,8,opt,name=step,proto3" json:"step,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=time,proto3" json:"time,omitempty"`
+	TaskId string                 `protobuf:"bytes,7,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	Step   string                 `protobuf:"bytes,8,opt,name=step,proto3" json:"step,omitempty"`
+	Time   *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=time,proto3" json:"time,omitempty"`
+	// Absent if this version is kept.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,30,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1055,6 +1057,13 @@ func (x *MemoryEntry) GetTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *MemoryEntry) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
 var File_ripieno_v1_types_proto protoreflect.FileDescriptor
 
 const file_ripieno_v1_types_proto_rawDesc = "" +
@@ -1128,7 +1137,7 @@ const file_ripieno_v1_types_proto_rawDesc = "" +
 	"\bdeadline\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12 \n" +
 	"\vunsupported\x18\t \x03(\tR\vunsupported\x12+\n" +
 	"\x06schema\x18\n" +
-	" \x01(\v2\x13.ripieno.v1.PayloadR\x06schema\"\x9e\x02\n" +
+	" \x01(\v2\x13.ripieno.v1.PayloadR\x06schema\"\xdb\x02\n" +
 	"\vMemoryEntry\x12-\n" +
 	"\x05layer\x18\x01 \x01(\x0e2\x17.ripieno.v1.MemoryLayerR\x05layer\x12\x14\n" +
 	"\x05space\x18\x02 \x01(\tR\x05space\x12\x10\n" +
@@ -1138,7 +1147,9 @@ const file_ripieno_v1_types_proto_rawDesc = "" +
 	"\x06writer\x18\x06 \x01(\tR\x06writer\x12\x17\n" +
 	"\atask_id\x18\a \x01(\tR\x06taskId\x12\x12\n" +
 	"\x04step\x18\b \x01(\tR\x04step\x12.\n" +
-	"\x04time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x04time*^\n" +
+	"\x04time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12;\n" +
+	"\vexpire_time\x18\x1e \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime*^\n" +
 	"\bPriority\x12\x18\n" +
 	"\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fPRIORITY_LOW\x10\x01\x12\x13\n" +
@@ -1217,11 +1228,12 @@ var file_ripieno_v1_types_proto_depIdxs = []int32{
 	3,  // 13: ripieno.v1.MemoryEntry.layer:type_name -> ripieno.v1.MemoryLayer
 	7,  // 14: ripieno.v1.MemoryEntry.value:type_name -> ripieno.v1.Payload
 	14, // 15: ripieno.v1.MemoryEntry.time:type_name -> google.protobuf.Timestamp
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	14, // 16: ripieno.v1.MemoryEntry.expire_time:type_name -> google.protobuf.Timestamp
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_types_proto_init() }

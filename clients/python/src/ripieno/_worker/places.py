@@ -134,6 +134,12 @@ def describe(request: Proto) -> Entry | None:
         case memory_pb2.GetMemoryRequest():
             read = (str(request.place.layer), request.key)
             return Entry("read", request.journal_place, None if request.update else read)
+        case memory_pb2.SearchMemoryRequest():
+            search = (str(request.place.layer), request.query, str(request.limit))
+            return Entry("search", request.journal_place, search)
+        case memory_pb2.ListMemoryRequest():
+            page = (str(request.place.layer), request.prefix, request.page_token)
+            return Entry("list", request.journal_place, page)
         case memory_pb2.PutMemoryRequest():
             version = str(request.if_version) if request.HasField("if_version") else ""
             write = (str(request.place.layer), request.key, request.value_json, version)

@@ -9,13 +9,14 @@ from google.protobuf.message import Message as Proto
 
 from ripieno import _convert, _json
 from ripieno._endpoints import Address
-from ripieno._errors import Conflict, PermissionDenied
+from ripieno._errors import PermissionDenied
 from ripieno._memory import Layer
 from ripieno._records import Reply
 from ripieno._worker import failures
 from ripieno._worker.attempts import Attempt
 from ripieno._worker.stand_in_files import StandInFiles
 from ripieno._worker.stand_in_journal import JournalStandIn
+from ripieno._worker.stand_in_memory import StandInMemory
 from ripieno.v1 import (
     agent_pb2,
     file_pb2,
@@ -91,17 +92,10 @@ class StandIn:
         self._journal = journal
         self._seen = Seen()
         self._files = StandInFiles()
-        # The text of each version, which is empty for a deletion.
-        self._memory: dict[str, dict[str, list[str]]] = {"working": {}, "project": {}, "knowledge": {}}
-        for layer, values in memory.items():
-            _convert.number(types_pb2.MemoryLayer, "layer", layer)
-            self._memory[layer] = {key: [_json.encode(value).decode()] for key, value in values.items()}
+        self._memory = StandInMemory(memory)
 
     def seen(self, attempt: Attempt) -> Seen:
-        memory = {
-            layer: {key: _json.decode(versions[-1]) for key, versions in keys.items() if versions[-1]}
-            for layer, keys in self._memory.items()
-        }
+        memory = self._memory.values()
         confidence = _convert.confidence(agent_pb2.AttemptResult(confidence=attempt.confidence))
         return replace(self._seen, memory=memory, citations=list(attempt.citations), confidence=confidence)
 
@@ -117,6 +111,8 @@ class StandIn:
     def call(self, attempt: Attempt, request: Proto) -> Any:
         if request.DESCRIPTOR.file is journal_pb2.DESCRIPTOR:
             return self._journal.call(attempt, request, self._seen)
+        if request.DESCRIPTOR.file is memory_pb2.DESCRIPTOR:
+            return self._memory.call(request)
         match request:
             case model_pb2.ChatRequest():
                 return model_pb2.ChatResponse(reply=self._reply(request.conversation))
@@ -134,10 +130,6 @@ class StandIn:
                 return self._files.write(request)
             case file_pb2.ReadFileRequest():
                 return self._files.read(request)
-            case memory_pb2.GetMemoryRequest():
-                return self._get(request.place, request.key)
-            case memory_pb2.PutMemoryRequest():
-                return self._put(request)
         raise PermissionDenied("permission_denied", "an attempt's key may not make this call")
 
     async def call_async(self, attempt: Attempt, request: Proto) -> Any:
@@ -191,20 +183,6 @@ class StandIn:
 
     def _child(self, attempt: Attempt, verb: str) -> str:
         return f"{attempt.assignment.step}:{verb}[{len(self._seen.messages) + len(self._seen.tool_calls)}]"
-
-    def _get(self, place: memory_pb2.MemoryPlace, key: str) -> memory_pb2.GetMemoryResponse:
-        versions = self._memory.get(_convert.word(place, "layer"), {}).get(key, [""])
-        version = len(versions) if versions[-1] else 0
-        return memory_pb2.GetMemoryResponse(value_json=versions[-1], version=version)
-
-    def _put(self, request: memory_pb2.PutMemoryRequest) -> Proto:
-        found = self._get(request.place, request.key).version
-        if request.HasField("if_version") and request.if_version != found:
-            raise Conflict("conflict", f"{request.key!r} is at version {found} and not {request.if_version}")
-        layer = self._memory.setdefault(_convert.word(request.place, "layer"), {})
-        versions = layer.setdefault(request.key, [])
-        versions.append(request.value_json)
-        return memory_pb2.PutMemoryResponse(version=len(versions))
 
 
 def _content_blocks(output_json: str) -> str:

@@ -11,30 +11,37 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ripieno/v1/memory.proto\x12\nripieno.v1\x1a\x16ripieno/v1/types.proto\"U\n\x0bMemoryPlace\x12&\n\x05layer\x18\x01 \x01(\x0e\x32\x17.ripieno.v1.MemoryLayer\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\r\n\x05space\x18\x03 \x01(\t\"\x88\x01\n\x10GetMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12/\n\rjournal_place\x18\x03 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x0e\n\x06update\x18\x04 \x01(\x08\"8\n\x11GetMemoryResponse\x12\x12\n\nvalue_json\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\xd8\x01\n\x10PutMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\nvalue_json\x18\x03 \x01(\t\x12\x17\n\nif_version\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12/\n\rjournal_place\x18\x06 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x0e\n\x06update\x18\x07 \x01(\x08\x42\r\n\x0b_if_version\"$\n\x11PutMemoryResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\"o\n\x11ListMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"W\n\x12ListMemoryResponse\x12(\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x17.ripieno.v1.MemoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xf0\x01\n\rMemoryService\x12H\n\tGetMemory\x12\x1c.ripieno.v1.GetMemoryRequest\x1a\x1d.ripieno.v1.GetMemoryResponse\x12H\n\tPutMemory\x12\x1c.ripieno.v1.PutMemoryRequest\x1a\x1d.ripieno.v1.PutMemoryResponse\x12K\n\nListMemory\x12\x1d.ripieno.v1.ListMemoryRequest\x1a\x1e.ripieno.v1.ListMemoryResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17ripieno/v1/memory.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16ripieno/v1/types.proto\"U\n\x0bMemoryPlace\x12&\n\x05layer\x18\x01 \x01(\x0e\x32\x17.ripieno.v1.MemoryLayer\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\r\n\x05space\x18\x03 \x01(\t\"\x88\x01\n\x10GetMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12/\n\rjournal_place\x18\x03 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x0e\n\x06update\x18\x04 \x01(\x08\"8\n\x11GetMemoryResponse\x12\x12\n\nvalue_json\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\x97\x02\n\x10PutMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x12\n\nvalue_json\x18\x03 \x01(\t\x12\x17\n\nif_version\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12/\n\rjournal_place\x18\x06 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\x12\x0e\n\x06update\x18\x07 \x01(\x08\x12)\n\x06\x65xpire\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nif_changed\x18\t \x01(\x08\x42\r\n\x0b_if_version\"7\n\x11PutMemoryResponse\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x11\n\tunchanged\x18\x02 \x01(\x08\"\xb0\x01\n\x11ListMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x0e\n\x06prefix\x18\x05 \x01(\t\x12/\n\rjournal_place\x18\x06 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\"W\n\x12ListMemoryResponse\x12(\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x17.ripieno.v1.MemoryEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8c\x01\n\x13SearchMemoryRequest\x12&\n\x05place\x18\x01 \x01(\x0b\x32\x17.ripieno.v1.MemoryPlace\x12\r\n\x05query\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\r\x12/\n\rjournal_place\x18\x04 \x01(\x0b\x32\x18.ripieno.v1.JournalPlace\";\n\x14SearchMemoryResponse\x12#\n\x04hits\x18\x01 \x03(\x0b\x32\x15.ripieno.v1.MemoryHit\"F\n\tMemoryHit\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\x32\xc3\x02\n\rMemoryService\x12H\n\tGetMemory\x12\x1c.ripieno.v1.GetMemoryRequest\x1a\x1d.ripieno.v1.GetMemoryResponse\x12H\n\tPutMemory\x12\x1c.ripieno.v1.PutMemoryRequest\x1a\x1d.ripieno.v1.PutMemoryResponse\x12K\n\nListMemory\x12\x1d.ripieno.v1.ListMemoryRequest\x1a\x1e.ripieno.v1.ListMemoryResponse\x12Q\n\x0cSearchMemory\x12\x1f.ripieno.v1.SearchMemoryRequest\x1a .ripieno.v1.SearchMemoryResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.memory_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_MEMORYPLACE']._serialized_start=63
-  _globals['_MEMORYPLACE']._serialized_end=148
-  _globals['_GETMEMORYREQUEST']._serialized_start=151
-  _globals['_GETMEMORYREQUEST']._serialized_end=287
-  _globals['_GETMEMORYRESPONSE']._serialized_start=289
-  _globals['_GETMEMORYRESPONSE']._serialized_end=345
-  _globals['_PUTMEMORYREQUEST']._serialized_start=348
-  _globals['_PUTMEMORYREQUEST']._serialized_end=564
-  _globals['_PUTMEMORYRESPONSE']._serialized_start=566
-  _globals['_PUTMEMORYRESPONSE']._serialized_end=602
-  _globals['_LISTMEMORYREQUEST']._serialized_start=604
-  _globals['_LISTMEMORYREQUEST']._serialized_end=715
-  _globals['_LISTMEMORYRESPONSE']._serialized_start=717
-  _globals['_LISTMEMORYRESPONSE']._serialized_end=804
-  _globals['_MEMORYSERVICE']._serialized_start=807
-  _globals['_MEMORYSERVICE']._serialized_end=1047
+  _globals['_MEMORYPLACE']._serialized_start=95
+  _globals['_MEMORYPLACE']._serialized_end=180
+  _globals['_GETMEMORYREQUEST']._serialized_start=183
+  _globals['_GETMEMORYREQUEST']._serialized_end=319
+  _globals['_GETMEMORYRESPONSE']._serialized_start=321
+  _globals['_GETMEMORYRESPONSE']._serialized_end=377
+  _globals['_PUTMEMORYREQUEST']._serialized_start=380
+  _globals['_PUTMEMORYREQUEST']._serialized_end=659
+  _globals['_PUTMEMORYRESPONSE']._serialized_start=661
+  _globals['_PUTMEMORYRESPONSE']._serialized_end=716
+  _globals['_LISTMEMORYREQUEST']._serialized_start=719
+  _globals['_LISTMEMORYREQUEST']._serialized_end=895
+  _globals['_LISTMEMORYRESPONSE']._serialized_start=897
+  _globals['_LISTMEMORYRESPONSE']._serialized_end=984
+  _globals['_SEARCHMEMORYREQUEST']._serialized_start=987
+  _globals['_SEARCHMEMORYREQUEST']._serialized_end=1127
+  _globals['_SEARCHMEMORYRESPONSE']._serialized_start=1129
+  _globals['_SEARCHMEMORYRESPONSE']._serialized_end=1188
+  _globals['_MEMORYHIT']._serialized_start=1190
+  _globals['_MEMORYHIT']._serialized_end=1260
+  _globals['_MEMORYSERVICE']._serialized_start=1263
+  _globals['_MEMORYSERVICE']._serialized_end=1586
 # @@protoc_insertion_point(module_scope)

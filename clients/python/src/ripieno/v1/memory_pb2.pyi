@@ -5,6 +5,7 @@ isort:skip_file
 import builtins
 import collections.abc
 import google.protobuf.descriptor
+import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
 import google.protobuf.message
 import ripieno.v1.types_pb2
@@ -98,6 +99,8 @@ class PutMemoryRequest(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     JOURNAL_PLACE_FIELD_NUMBER: builtins.int
     UPDATE_FIELD_NUMBER: builtins.int
+    EXPIRE_FIELD_NUMBER: builtins.int
+    IF_CHANGED_FIELD_NUMBER: builtins.int
     @property
     def place(self) -> global___MemoryPlace: ...
     key: builtins.str
@@ -115,6 +118,11 @@ class PutMemoryRequest(google.protobuf.message.Message):
     repeated after a conflict. A later attempt is given the value that the update began with, and
     its write is answered from the journal. The server counts these itself, so only the `scope` matters.
     """
+    @property
+    def expire(self) -> google.protobuf.duration_pb2.Duration:
+        """Only for knowledge. After this long the version is deleted, with those before it. Absent keeps it."""
+    if_changed: builtins.bool
+    """Makes no new version if the key has exactly this value already, and neither version expires."""
     def __init__(
         self,
         *,
@@ -125,9 +133,11 @@ class PutMemoryRequest(google.protobuf.message.Message):
         request_id: builtins.str = ...,
         journal_place: ripieno.v1.types_pb2.JournalPlace | None = ...,
         update: builtins.bool = ...,
+        expire: google.protobuf.duration_pb2.Duration | None = ...,
+        if_changed: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["_if_version", b"_if_version", "if_version", b"if_version", "journal_place", b"journal_place", "place", b"place"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["_if_version", b"_if_version", "if_version", b"if_version", "journal_place", b"journal_place", "key", b"key", "place", b"place", "request_id", b"request_id", "update", b"update", "value_json", b"value_json"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_if_version", b"_if_version", "expire", b"expire", "if_version", b"if_version", "journal_place", b"journal_place", "place", b"place"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_if_version", b"_if_version", "expire", b"expire", "if_changed", b"if_changed", "if_version", b"if_version", "journal_place", b"journal_place", "key", b"key", "place", b"place", "request_id", b"request_id", "update", b"update", "value_json", b"value_json"]) -> None: ...
     def WhichOneof(self, oneof_group: typing_extensions.Literal["_if_version", b"_if_version"]) -> typing_extensions.Literal["if_version"] | None: ...
 
 global___PutMemoryRequest = PutMemoryRequest
@@ -137,13 +147,17 @@ class PutMemoryResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     VERSION_FIELD_NUMBER: builtins.int
+    UNCHANGED_FIELD_NUMBER: builtins.int
     version: builtins.int
+    unchanged: builtins.bool
+    """Because of `if_changed`, nothing was written, and `version` is the one that was there."""
     def __init__(
         self,
         *,
         version: builtins.int = ...,
+        unchanged: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["unchanged", b"unchanged", "version", b"version"]) -> None: ...
 
 global___PutMemoryResponse = PutMemoryResponse
 
@@ -155,6 +169,8 @@ class ListMemoryRequest(google.protobuf.message.Message):
     KEY_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    PREFIX_FIELD_NUMBER: builtins.int
+    JOURNAL_PLACE_FIELD_NUMBER: builtins.int
     @property
     def place(self) -> global___MemoryPlace: ...
     key: builtins.str
@@ -163,6 +179,11 @@ class ListMemoryRequest(google.protobuf.message.Message):
     """Zero means 100. At most 1,000."""
     page_token: builtins.str
     """Empty for the first page."""
+    prefix: builtins.str
+    """Lists only the keys that start with this. Not with `key`."""
+    @property
+    def journal_place(self) -> ripieno.v1.types_pb2.JournalPlace:
+        """For an attempt's key, without a `key` of its own."""
     def __init__(
         self,
         *,
@@ -170,9 +191,11 @@ class ListMemoryRequest(google.protobuf.message.Message):
         key: builtins.str = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        prefix: builtins.str = ...,
+        journal_place: ripieno.v1.types_pb2.JournalPlace | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["place", b"place"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "page_size", b"page_size", "page_token", b"page_token", "place", b"place"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["journal_place", b"journal_place", "place", b"place"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["journal_place", b"journal_place", "key", b"key", "page_size", b"page_size", "page_token", b"page_token", "place", b"place", "prefix", b"prefix"]) -> None: ...
 
 global___ListMemoryRequest = ListMemoryRequest
 
@@ -195,3 +218,79 @@ class ListMemoryResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["entries", b"entries", "next_page_token", b"next_page_token"]) -> None: ...
 
 global___ListMemoryResponse = ListMemoryResponse
+
+@typing_extensions.final
+class SearchMemoryRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PLACE_FIELD_NUMBER: builtins.int
+    QUERY_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
+    JOURNAL_PLACE_FIELD_NUMBER: builtins.int
+    @property
+    def place(self) -> global___MemoryPlace:
+        """An unspecified layer means knowledge, unless a task is named."""
+    query: builtins.str
+    """Plain text of up to 8 KiB. It has no operators."""
+    limit: builtins.int
+    """Zero means 5. At most 100."""
+    @property
+    def journal_place(self) -> ripieno.v1.types_pb2.JournalPlace:
+        """For an attempt's key, without a `key` of its own."""
+    def __init__(
+        self,
+        *,
+        place: global___MemoryPlace | None = ...,
+        query: builtins.str = ...,
+        limit: builtins.int = ...,
+        journal_place: ripieno.v1.types_pb2.JournalPlace | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["journal_place", b"journal_place", "place", b"place"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["journal_place", b"journal_place", "limit", b"limit", "place", b"place", "query", b"query"]) -> None: ...
+
+global___SearchMemoryRequest = SearchMemoryRequest
+
+@typing_extensions.final
+class SearchMemoryResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HITS_FIELD_NUMBER: builtins.int
+    @property
+    def hits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MemoryHit]:
+        """The best first."""
+    def __init__(
+        self,
+        *,
+        hits: collections.abc.Iterable[global___MemoryHit] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["hits", b"hits"]) -> None: ...
+
+global___SearchMemoryResponse = SearchMemoryResponse
+
+@typing_extensions.final
+class MemoryHit(google.protobuf.message.Message):
+    """A passage of a value. A long value may give several."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    key: builtins.str
+    version: builtins.int
+    text: builtins.str
+    """At most 1,200 bytes. A value that is not a string is read as lines of "field: value"."""
+    score: builtins.float
+    """Higher is better. It compares only with the scores of the same search."""
+    def __init__(
+        self,
+        *,
+        key: builtins.str = ...,
+        version: builtins.int = ...,
+        text: builtins.str = ...,
+        score: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "score", b"score", "text", b"text", "version", b"version"]) -> None: ...
+
+global___MemoryHit = MemoryHit

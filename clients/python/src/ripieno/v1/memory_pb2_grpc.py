@@ -33,6 +33,11 @@ class MemoryServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_memory__pb2.ListMemoryRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_memory__pb2.ListMemoryResponse.FromString,
                 )
+        self.SearchMemory = channel.unary_unary(
+                '/ripieno.v1.MemoryService/SearchMemory',
+                request_serializer=ripieno_dot_v1_dot_memory__pb2.SearchMemoryRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_memory__pb2.SearchMemoryResponse.FromString,
+                )
 
 
 class MemoryServiceServicer(object):
@@ -58,7 +63,16 @@ class MemoryServiceServicer(object):
 
     def ListMemory(self, request, context):
         """Lists the newest version of each key by name or, given a key, all of its versions from the first.
-        It is not for attempts' keys.
+        An attempt's key lists keys only, at most 100 a page. It gets only the size of a value over 4 KiB,
+        and each other value is recorded as a read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchMemory(self, request, context):
+        """Finds the passages of the newest values that best match some words, by BM25. It sees every write
+        that was answered before it began. For an attempt's key, each hit is recorded as a read.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -81,6 +95,11 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     servicer.ListMemory,
                     request_deserializer=ripieno_dot_v1_dot_memory__pb2.ListMemoryRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_memory__pb2.ListMemoryResponse.SerializeToString,
+            ),
+            'SearchMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchMemory,
+                    request_deserializer=ripieno_dot_v1_dot_memory__pb2.SearchMemoryRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_memory__pb2.SearchMemoryResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -144,5 +163,22 @@ class MemoryService(object):
         return grpc.experimental.unary_unary(request, target, '/ripieno.v1.MemoryService/ListMemory',
             ripieno_dot_v1_dot_memory__pb2.ListMemoryRequest.SerializeToString,
             ripieno_dot_v1_dot_memory__pb2.ListMemoryResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SearchMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.MemoryService/SearchMemory',
+            ripieno_dot_v1_dot_memory__pb2.SearchMemoryRequest.SerializeToString,
+            ripieno_dot_v1_dot_memory__pb2.SearchMemoryResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -41,7 +41,15 @@ class MemoryServiceStub:
         ripieno.v1.memory_pb2.ListMemoryResponse,
     ]
     """Lists the newest version of each key by name or, given a key, all of its versions from the first.
-    It is not for attempts' keys.
+    An attempt's key lists keys only, at most 100 a page. It gets only the size of a value over 4 KiB,
+    and each other value is recorded as a read.
+    """
+    SearchMemory: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.memory_pb2.SearchMemoryRequest,
+        ripieno.v1.memory_pb2.SearchMemoryResponse,
+    ]
+    """Finds the passages of the newest values that best match some words, by BM25. It sees every write
+    that was answered before it began. For an attempt's key, each hit is recorded as a read.
     """
 
 class MemoryServiceAsyncStub:
@@ -67,7 +75,15 @@ class MemoryServiceAsyncStub:
         ripieno.v1.memory_pb2.ListMemoryResponse,
     ]
     """Lists the newest version of each key by name or, given a key, all of its versions from the first.
-    It is not for attempts' keys.
+    An attempt's key lists keys only, at most 100 a page. It gets only the size of a value over 4 KiB,
+    and each other value is recorded as a read.
+    """
+    SearchMemory: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.memory_pb2.SearchMemoryRequest,
+        ripieno.v1.memory_pb2.SearchMemoryResponse,
+    ]
+    """Finds the passages of the newest values that best match some words, by BM25. It sees every write
+    that was answered before it began. For an attempt's key, each hit is recorded as a read.
     """
 
 class MemoryServiceServicer(metaclass=abc.ABCMeta):
@@ -99,7 +115,17 @@ class MemoryServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.memory_pb2.ListMemoryResponse, collections.abc.Awaitable[ripieno.v1.memory_pb2.ListMemoryResponse]]:
         """Lists the newest version of each key by name or, given a key, all of its versions from the first.
-        It is not for attempts' keys.
+        An attempt's key lists keys only, at most 100 a page. It gets only the size of a value over 4 KiB,
+        and each other value is recorded as a read.
+        """
+    @abc.abstractmethod
+    def SearchMemory(
+        self,
+        request: ripieno.v1.memory_pb2.SearchMemoryRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.memory_pb2.SearchMemoryResponse, collections.abc.Awaitable[ripieno.v1.memory_pb2.SearchMemoryResponse]]:
+        """Finds the passages of the newest values that best match some words, by BM25. It sees every write
+        that was answered before it began. For an attempt's key, each hit is recorded as a read.
         """
 
 def add_MemoryServiceServicer_to_server(servicer: MemoryServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

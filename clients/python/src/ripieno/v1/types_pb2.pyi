@@ -478,6 +478,7 @@ class MemoryEntry(google.protobuf.message.Message):
     TASK_ID_FIELD_NUMBER: builtins.int
     STEP_FIELD_NUMBER: builtins.int
     TIME_FIELD_NUMBER: builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: builtins.int
     layer: global___MemoryLayer.ValueType
     space: builtins.str
     """Empty unless the layer is knowledge."""
@@ -496,6 +497,9 @@ class MemoryEntry(google.protobuf.message.Message):
     step: builtins.str
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def expire_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Absent if this version is kept."""
     def __init__(
         self,
         *,
@@ -508,8 +512,9 @@ class MemoryEntry(google.protobuf.message.Message):
         task_id: builtins.str = ...,
         step: builtins.str = ...,
         time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["time", b"time", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "layer", b"layer", "space", b"space", "step", b"step", "task_id", b"task_id", "time", b"time", "value", b"value", "version", b"version", "writer", b"writer"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["expire_time", b"expire_time", "time", b"time", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["expire_time", b"expire_time", "key", b"key", "layer", b"layer", "space", b"space", "step", b"step", "task_id", b"task_id", "time", b"time", "value", b"value", "version", b"version", "writer", b"writer"]) -> None: ...
 
 global___MemoryEntry = MemoryEntry

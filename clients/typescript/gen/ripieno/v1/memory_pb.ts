@@ -4,6 +4,8 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { Duration } from "@bufbuild/protobuf/wkt";
+import { file_google_protobuf_duration } from "@bufbuild/protobuf/wkt";
 import type { JournalPlace, MemoryEntry, MemoryLayer } from "./types_pb.js";
 import { file_ripieno_v1_types } from "./types_pb.js";
 import type { Message } from "@bufbuild/protobuf";
@@ -12,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/memory.proto.
  */
 export const file_ripieno_v1_memory: GenFile = /*@__PURE__*/
-  fileDesc("ChdyaXBpZW5vL3YxL21lbW9yeS5wcm90bxIKcmlwaWVuby52MSJVCgtNZW1vcnlQbGFjZRImCgVsYXllchgBIAEoDjIXLnJpcGllbm8udjEuTWVtb3J5TGF5ZXISDwoHdGFza19pZBgCIAEoCRINCgVzcGFjZRgDIAEoCSKIAQoQR2V0TWVtb3J5UmVxdWVzdBImCgVwbGFjZRgBIAEoCzIXLnJpcGllbm8udjEuTWVtb3J5UGxhY2USCwoDa2V5GAIgASgJEi8KDWpvdXJuYWxfcGxhY2UYAyABKAsyGC5yaXBpZW5vLnYxLkpvdXJuYWxQbGFjZRIOCgZ1cGRhdGUYBCABKAgiOAoRR2V0TWVtb3J5UmVzcG9uc2USEgoKdmFsdWVfanNvbhgBIAEoCRIPCgd2ZXJzaW9uGAIgASgDItgBChBQdXRNZW1vcnlSZXF1ZXN0EiYKBXBsYWNlGAEgASgLMhcucmlwaWVuby52MS5NZW1vcnlQbGFjZRILCgNrZXkYAiABKAkSEgoKdmFsdWVfanNvbhgDIAEoCRIXCgppZl92ZXJzaW9uGAQgASgDSACIAQESEgoKcmVxdWVzdF9pZBgFIAEoCRIvCg1qb3VybmFsX3BsYWNlGAYgASgLMhgucmlwaWVuby52MS5Kb3VybmFsUGxhY2USDgoGdXBkYXRlGAcgASgIQg0KC19pZl92ZXJzaW9uIiQKEVB1dE1lbW9yeVJlc3BvbnNlEg8KB3ZlcnNpb24YASABKAMibwoRTGlzdE1lbW9yeVJlcXVlc3QSJgoFcGxhY2UYASABKAsyFy5yaXBpZW5vLnYxLk1lbW9yeVBsYWNlEgsKA2tleRgCIAEoCRIRCglwYWdlX3NpemUYAyABKA0SEgoKcGFnZV90b2tlbhgEIAEoCSJXChJMaXN0TWVtb3J5UmVzcG9uc2USKAoHZW50cmllcxgBIAMoCzIXLnJpcGllbm8udjEuTWVtb3J5RW50cnkSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJMvABCg1NZW1vcnlTZXJ2aWNlEkgKCUdldE1lbW9yeRIcLnJpcGllbm8udjEuR2V0TWVtb3J5UmVxdWVzdBodLnJpcGllbm8udjEuR2V0TWVtb3J5UmVzcG9uc2USSAoJUHV0TWVtb3J5EhwucmlwaWVuby52MS5QdXRNZW1vcnlSZXF1ZXN0Gh0ucmlwaWVuby52MS5QdXRNZW1vcnlSZXNwb25zZRJLCgpMaXN0TWVtb3J5Eh0ucmlwaWVuby52MS5MaXN0TWVtb3J5UmVxdWVzdBoeLnJpcGllbm8udjEuTGlzdE1lbW9yeVJlc3BvbnNlYgZwcm90bzM", [file_ripieno_v1_types]);
+  fileDesc("ChdyaXBpZW5vL3YxL21lbW9yeS5wcm90bxIKcmlwaWVuby52MSJVCgtNZW1vcnlQbGFjZRImCgVsYXllchgBIAEoDjIXLnJpcGllbm8udjEuTWVtb3J5TGF5ZXISDwoHdGFza19pZBgCIAEoCRINCgVzcGFjZRgDIAEoCSKIAQoQR2V0TWVtb3J5UmVxdWVzdBImCgVwbGFjZRgBIAEoCzIXLnJpcGllbm8udjEuTWVtb3J5UGxhY2USCwoDa2V5GAIgASgJEi8KDWpvdXJuYWxfcGxhY2UYAyABKAsyGC5yaXBpZW5vLnYxLkpvdXJuYWxQbGFjZRIOCgZ1cGRhdGUYBCABKAgiOAoRR2V0TWVtb3J5UmVzcG9uc2USEgoKdmFsdWVfanNvbhgBIAEoCRIPCgd2ZXJzaW9uGAIgASgDIpcCChBQdXRNZW1vcnlSZXF1ZXN0EiYKBXBsYWNlGAEgASgLMhcucmlwaWVuby52MS5NZW1vcnlQbGFjZRILCgNrZXkYAiABKAkSEgoKdmFsdWVfanNvbhgDIAEoCRIXCgppZl92ZXJzaW9uGAQgASgDSACIAQESEgoKcmVxdWVzdF9pZBgFIAEoCRIvCg1qb3VybmFsX3BsYWNlGAYgASgLMhgucmlwaWVuby52MS5Kb3VybmFsUGxhY2USDgoGdXBkYXRlGAcgASgIEikKBmV4cGlyZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgppZl9jaGFuZ2VkGAkgASgIQg0KC19pZl92ZXJzaW9uIjcKEVB1dE1lbW9yeVJlc3BvbnNlEg8KB3ZlcnNpb24YASABKAMSEQoJdW5jaGFuZ2VkGAIgASgIIrABChFMaXN0TWVtb3J5UmVxdWVzdBImCgVwbGFjZRgBIAEoCzIXLnJpcGllbm8udjEuTWVtb3J5UGxhY2USCwoDa2V5GAIgASgJEhEKCXBhZ2Vfc2l6ZRgDIAEoDRISCgpwYWdlX3Rva2VuGAQgASgJEg4KBnByZWZpeBgFIAEoCRIvCg1qb3VybmFsX3BsYWNlGAYgASgLMhgucmlwaWVuby52MS5Kb3VybmFsUGxhY2UiVwoSTGlzdE1lbW9yeVJlc3BvbnNlEigKB2VudHJpZXMYASADKAsyFy5yaXBpZW5vLnYxLk1lbW9yeUVudHJ5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKMAQoTU2VhcmNoTWVtb3J5UmVxdWVzdBImCgVwbGFjZRgBIAEoCzIXLnJpcGllbm8udjEuTWVtb3J5UGxhY2USDQoFcXVlcnkYAiABKAkSDQoFbGltaXQYAyABKA0SLwoNam91cm5hbF9wbGFjZRgEIAEoCzIYLnJpcGllbm8udjEuSm91cm5hbFBsYWNlIjsKFFNlYXJjaE1lbW9yeVJlc3BvbnNlEiMKBGhpdHMYASADKAsyFS5yaXBpZW5vLnYxLk1lbW9yeUhpdCJGCglNZW1vcnlIaXQSCwoDa2V5GAEgASgJEg8KB3ZlcnNpb24YAiABKAMSDAoEdGV4dBgDIAEoCRINCgVzY29yZRgEIAEoATLDAgoNTWVtb3J5U2VydmljZRJICglHZXRNZW1vcnkSHC5yaXBpZW5vLnYxLkdldE1lbW9yeVJlcXVlc3QaHS5yaXBpZW5vLnYxLkdldE1lbW9yeVJlc3BvbnNlEkgKCVB1dE1lbW9yeRIcLnJpcGllbm8udjEuUHV0TWVtb3J5UmVxdWVzdBodLnJpcGllbm8udjEuUHV0TWVtb3J5UmVzcG9uc2USSwoKTGlzdE1lbW9yeRIdLnJpcGllbm8udjEuTGlzdE1lbW9yeVJlcXVlc3QaHi5yaXBpZW5vLnYxLkxpc3RNZW1vcnlSZXNwb25zZRJRCgxTZWFyY2hNZW1vcnkSHy5yaXBpZW5vLnYxLlNlYXJjaE1lbW9yeVJlcXVlc3QaIC5yaXBpZW5vLnYxLlNlYXJjaE1lbW9yeVJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_duration, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.MemoryPlace
@@ -153,6 +155,20 @@ export type PutMemoryRequest = Message<"ripieno.v1.PutMemoryRequest"> & {
    * @generated from field: bool update = 7;
    */
   update: boolean;
+
+  /**
+   * Only for knowledge. After this long the version is deleted, with those before it. Absent keeps it.
+   *
+   * @generated from field: google.protobuf.Duration expire = 8;
+   */
+  expire?: Duration | undefined;
+
+  /**
+   * Makes no new version if the key has exactly this value already, and neither version expires.
+   *
+   * @generated from field: bool if_changed = 9;
+   */
+  ifChanged: boolean;
 };
 
 /**
@@ -170,6 +186,13 @@ export type PutMemoryResponse = Message<"ripieno.v1.PutMemoryResponse"> & {
    * @generated from field: int64 version = 1;
    */
   version: bigint;
+
+  /**
+   * Because of `if_changed`, nothing was written, and `version` is the one that was there.
+   *
+   * @generated from field: bool unchanged = 2;
+   */
+  unchanged: boolean;
 };
 
 /**
@@ -208,6 +231,20 @@ export type ListMemoryRequest = Message<"ripieno.v1.ListMemoryRequest"> & {
    * @generated from field: string page_token = 4;
    */
   pageToken: string;
+
+  /**
+   * Lists only the keys that start with this. Not with `key`.
+   *
+   * @generated from field: string prefix = 5;
+   */
+  prefix: string;
+
+  /**
+   * For an attempt's key, without a `key` of its own.
+   *
+   * @generated from field: ripieno.v1.JournalPlace journal_place = 6;
+   */
+  journalPlace?: JournalPlace | undefined;
 };
 
 /**
@@ -242,6 +279,103 @@ export const ListMemoryResponseSchema: GenMessage<ListMemoryResponse> = /*@__PUR
   messageDesc(file_ripieno_v1_memory, 6);
 
 /**
+ * @generated from message ripieno.v1.SearchMemoryRequest
+ */
+export type SearchMemoryRequest = Message<"ripieno.v1.SearchMemoryRequest"> & {
+  /**
+   * An unspecified layer means knowledge, unless a task is named.
+   *
+   * @generated from field: ripieno.v1.MemoryPlace place = 1;
+   */
+  place?: MemoryPlace | undefined;
+
+  /**
+   * Plain text of up to 8 KiB. It has no operators.
+   *
+   * @generated from field: string query = 2;
+   */
+  query: string;
+
+  /**
+   * Zero means 5. At most 100.
+   *
+   * @generated from field: uint32 limit = 3;
+   */
+  limit: number;
+
+  /**
+   * For an attempt's key, without a `key` of its own.
+   *
+   * @generated from field: ripieno.v1.JournalPlace journal_place = 4;
+   */
+  journalPlace?: JournalPlace | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.SearchMemoryRequest.
+ * Use `create(SearchMemoryRequestSchema)` to create a new message.
+ */
+export const SearchMemoryRequestSchema: GenMessage<SearchMemoryRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_memory, 7);
+
+/**
+ * @generated from message ripieno.v1.SearchMemoryResponse
+ */
+export type SearchMemoryResponse = Message<"ripieno.v1.SearchMemoryResponse"> & {
+  /**
+   * The best first.
+   *
+   * @generated from field: repeated ripieno.v1.MemoryHit hits = 1;
+   */
+  hits: MemoryHit[];
+};
+
+/**
+ * Describes the message ripieno.v1.SearchMemoryResponse.
+ * Use `create(SearchMemoryResponseSchema)` to create a new message.
+ */
+export const SearchMemoryResponseSchema: GenMessage<SearchMemoryResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_memory, 8);
+
+/**
+ * A passage of a value. A long value may give several.
+ *
+ * @generated from message ripieno.v1.MemoryHit
+ */
+export type MemoryHit = Message<"ripieno.v1.MemoryHit"> & {
+  /**
+   * @generated from field: string key = 1;
+   */
+  key: string;
+
+  /**
+   * @generated from field: int64 version = 2;
+   */
+  version: bigint;
+
+  /**
+   * At most 1,200 bytes. A value that is not a string is read as lines of "field: value".
+   *
+   * @generated from field: string text = 3;
+   */
+  text: string;
+
+  /**
+   * Higher is better. It compares only with the scores of the same search.
+   *
+   * @generated from field: double score = 4;
+   */
+  score: number;
+};
+
+/**
+ * Describes the message ripieno.v1.MemoryHit.
+ * Use `create(MemoryHitSchema)` to create a new message.
+ */
+export const MemoryHitSchema: GenMessage<MemoryHit> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_memory, 9);
+
+/**
  * State that agents share. An attempt's `api_key` reaches its own task and its plan's space, and
  * leaves `task_id` and `space` empty. Any other key names a task, or for knowledge a space.
  *
@@ -271,7 +405,8 @@ export const MemoryService: GenService<{
   },
   /**
    * Lists the newest version of each key by name or, given a key, all of its versions from the first.
-   * It is not for attempts' keys.
+   * An attempt's key lists keys only, at most 100 a page. It gets only the size of a value over 4 KiB,
+   * and each other value is recorded as a read.
    *
    * @generated from rpc ripieno.v1.MemoryService.ListMemory
    */
@@ -279,6 +414,17 @@ export const MemoryService: GenService<{
     methodKind: "unary";
     input: typeof ListMemoryRequestSchema;
     output: typeof ListMemoryResponseSchema;
+  },
+  /**
+   * Finds the passages of the newest values that best match some words, by BM25. It sees every write
+   * that was answered before it began. For an attempt's key, each hit is recorded as a read.
+   *
+   * @generated from rpc ripieno.v1.MemoryService.SearchMemory
+   */
+  searchMemory: {
+    methodKind: "unary";
+    input: typeof SearchMemoryRequestSchema;
+    output: typeof SearchMemoryResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_ripieno_v1_memory, 0);

@@ -151,6 +151,8 @@ pub enum EventData {
     WriteReused(Box<MemoryEntry>),
     /// Without a value, the key had none.
     Read(Box<MemoryEntry>),
+    /// A search or a listing, after a read of each value that it gave.
+    Queried(Box<super::QueryResult>),
     CallStarted(Box<Call>),
     CallEnded(Box<Call>, Box<Settlement>),
     CallReused(Box<Call>),
@@ -216,6 +218,7 @@ impl EventData {
     pub fn acting(&self) -> Option<AttemptRef> {
         match self {
             EventData::Recorded(result) => Some(result.attempt),
+            EventData::Queried(result) => Some(result.attempt),
             EventData::ResultReused { attempt, .. } | EventData::BudgetRead { attempt, .. } => Some(*attempt),
             EventData::Wrote(entry) | EventData::WriteReused(entry) | EventData::Read(entry) => entry.attempt,
             EventData::CallStarted(call) | EventData::CallEnded(call, _) | EventData::CallReused(call) => call.attempt,
@@ -247,6 +250,7 @@ impl EventData {
                 settlement.failure.iter_mut().map(|failure| &mut failure.message).collect()
             }
             EventData::Noted(detail) => vec![detail],
+            EventData::Queried(result) => vec![&mut result.request],
             EventData::Assigned { .. }
             | EventData::Adopted { .. }
             | EventData::Extended { .. }

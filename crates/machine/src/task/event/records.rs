@@ -282,6 +282,9 @@ pub struct MemoryEntry {
     /// Its version in the task that this one took it over from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub inherited: i64,
+    /// When a version of knowledge is to be deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Time>,
     /// `None` unless it is an entry of its attempt's journal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<Box<MemoryAccess>>,

@@ -6,7 +6,7 @@ use super::{ChildRecord, EntryPlace, Journal, Record, Stamp, results::BUDGET};
 use crate::task::{AttemptRef, Awaits, Call, Causes, Claim, Event, MemoryEntry, Outcome, Settlement, StepResult, Task};
 
 impl Task {
-    fn journal_at(&mut self, job: FrameId, event: &Event) -> Option<(&mut Journal, Stamp)> {
+    pub(super) fn journal_at(&mut self, job: FrameId, event: &Event) -> Option<(&mut Journal, Stamp)> {
         let job = self.frames.get_mut(job.0 as usize)?.job.as_deref_mut()?;
         let stamp = Stamp { sequence: event.sequence, time: event.time, assigned: job.assigned };
         Some((job.journal.get_or_insert_default(), stamp))

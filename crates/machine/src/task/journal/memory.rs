@@ -26,7 +26,7 @@ pub enum WriteReplay {
 }
 
 impl Task {
-    fn access(&self, journaled: &Journaled, request: &Json) -> Box<MemoryAccess> {
+    pub(super) fn access(&self, journaled: &Journaled, request: &Json) -> Box<MemoryAccess> {
         let Journaled { place, is_update } = journaled;
         let occurrence = place.occurrence.filter(|_| !is_update);
         let place = JournalPlace { scope: place.scope.clone(), key: String::new(), occurrence };

@@ -9,6 +9,7 @@ mod divergence;
 mod memory;
 mod order;
 mod place;
+mod queries;
 mod results;
 mod rewind;
 #[cfg(test)]
@@ -29,6 +30,7 @@ pub use self::{
     memory::{Journaled, WriteReplay},
     order::Outstanding,
     place::{EntryPlace, JournalPlace},
+    queries::{Match, MemoryQuery, QueryResult},
 };
 use super::{MemoryEntry, Settlement, Version};
 
@@ -106,6 +108,7 @@ pub enum Record {
     },
     Budget(Limit),
     Read(Box<MemoryEntry>),
+    Matches(Vec<Match>),
     /// Unless something `is_built_on` it, it stands only while it is the key's newest version.
     Write {
         version: i64,

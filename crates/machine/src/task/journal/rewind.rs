@@ -48,9 +48,11 @@ impl Journal {
     pub fn begin_attempt(&mut self) {
         self.retain(&self.last_in_scopes(|entry| entry.record.is_durable()), |entry, is_late| {
             match &mut entry.record {
-                Record::Read(_) | Record::Budget(_) | Record::Refusal { .. } | Record::Result { failed: true, .. } => {
-                    !is_late
-                }
+                Record::Read(_)
+                | Record::Matches(_)
+                | Record::Budget(_)
+                | Record::Refusal { .. }
+                | Record::Result { failed: true, .. } => !is_late,
                 Record::Write { is_built_on, .. } => {
                     *is_built_on = !is_late;
                     true

@@ -224,6 +224,8 @@ impl World {
             70..76 => {
                 let stored = self.driver.task.history(Layer::Working, "k").len() as i64;
                 let change = Change {
+                    if_changed: false,
+                    expire: None,
                     layer: Layer::Working,
                     key: "k".into(),
                     value: Some(Json::of(&4711)),

@@ -101,6 +101,7 @@ fn subject(data: &EventData) -> Option<FrameId> {
         | EventData::WriteReused(_)
         | EventData::Wrote(_)
         | EventData::Read(_)
+        | EventData::Queried(_)
         | EventData::CallStarted(_)
         | EventData::CallReused(_)
         | EventData::Noted(_) => None,
