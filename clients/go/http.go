@@ -110,23 +110,8 @@ func (r remote) RoundTrip(request *http.Request) (response *http.Response, err e
 		hangUp()
 		return nil, r.explain(err)
 	}
-	response.Body = &watchedBody{ReadCloser: nodeBody{response.Body, request.Context()}, ended: func(error) { hangUp() }}
+	response.Body = &watchedBody{ReadCloser: response.Body, ended: func(error) { hangUp() }}
 	return response, nil
-}
-
-// A nodeBody that breaks off fails as "unavailable". After an error of the handler's own, the next
-// attempt would pay for the reply again.
-type nodeBody struct {
-	io.ReadCloser
-	caller context.Context
-}
-
-func (b nodeBody) Read(into []byte) (int, error) {
-	count, err := b.ReadCloser.Read(into)
-	if err != nil && err != io.EOF && b.caller.Err() == nil {
-		err = &Error{Code: "unavailable", Message: "the reply broke off: " + err.Error(), cause: err}
-	}
-	return count, err
 }
 
 func (r remote) sendHTTP(ctx context.Context, l *link, request *http.Request) (*http.Response, error) {

@@ -70,6 +70,22 @@ def test_an_error_renews_only_the_replies_that_nothing_rests_on(job):
     assert second.chat("two") != last
 
 
+def test_an_error_keeps_a_reply_that_a_lost_connection_may_have_broken_off(job, shared_rig, node):
+    task = job()
+    first = task.attempt()
+    before = first.chat("one")
+    hello = {"worker_id": task.worker.worker_id, "attempt_ids": [first.assignment.attempt_id]}
+    first.worker = task.worker = shared_rig.raw_worker(node, [task.agent], **hello)
+    after = first.chat("two")
+    first.fail()
+
+    second = task.attempt()
+    assert second.chat("one") == before
+    assert second.chat("two") != after
+    second.fail()
+    assert task.attempt().chat("one") != before
+
+
 def test_a_new_effect_waits_for_the_recorded_ones_of_another_branch(job):
     task = job()
     first = task.attempt()

@@ -164,6 +164,7 @@ impl Task {
                 let old = mem::replace(lease_owner, new.clone());
                 remove(&mut self.running, &old, &attempt.frame);
                 self.running.entry(new.clone()).or_default().insert(attempt.frame);
+                self.attempt_adopted(*attempt, event);
             }
             EventData::Extended { attempt, until } => {
                 self.job(attempt.frame)?;

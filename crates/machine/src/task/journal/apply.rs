@@ -68,6 +68,12 @@ impl Task {
         Some(())
     }
 
+    pub(in crate::task) fn attempt_adopted(&mut self, attempt: AttemptRef, event: &Event) -> Option<()> {
+        let journal = self.frames.get_mut(attempt.frame.0 as usize)?.job.as_mut()?.journal.as_deref_mut()?;
+        journal.current.adopted = event.sequence;
+        Some(())
+    }
+
     pub(in crate::task) fn result_recorded(&mut self, result: &StepResult, event: &Event) -> Option<()> {
         self.records += 1;
         self.output_bytes += result.value.size;

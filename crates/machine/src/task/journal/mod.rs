@@ -164,6 +164,8 @@ pub struct Current {
     pub calls: u32,
     /// The sequence number of the last thing that it asked for or was told.
     pub activity: u64,
+    /// The sequence number at which its worker last came back on a new connection.
+    adopted: u64,
     /// When it last asked for something that was recorded.
     replayed: Time,
 }

@@ -160,7 +160,11 @@ impl Journal {
             (_, record) => record.is_durable(),
         };
         let last = self.last_in_scopes(rests_on_replies);
-        self.retain(&last, |entry, is_late| !(is_late && matches!(entry.record, Record::Reply { .. })));
+        // A reply from before a lost connection may have broken off on its way, which looks like the handler's own error.
+        let adopted = self.current.adopted;
+        self.retain(&last, |entry, is_late| {
+            !(is_late && matches!(entry.record, Record::Reply { started, .. } if started > adopted))
+        });
         self.trusted_from = attempt + 1;
     }
 }
