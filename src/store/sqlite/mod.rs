@@ -1,5 +1,7 @@
 //! SQLite: one server a file, in WAL mode, with every commit synced.
 
+mod vfs;
+
 use std::{
     fs::{self, File, TryLockError},
     path::{Path, PathBuf},
@@ -54,7 +56,8 @@ fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Error> {
         TryLockError::Error(error) => failed(error),
     })?;
 
-    let mut connection = Connection::open(&path).map_err(failed)?;
+    let mut connection =
+        Connection::open_with_flags_and_vfs(&path, OpenFlags::default(), vfs::name()).map_err(failed)?;
     check_format(
         connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map_err(failed)? as usize
     )?;
@@ -185,11 +188,12 @@ impl Writer for SqliteWriter {
         _ = self.run(&Query::one("ROLLBACK", []));
     }
 
-    /// Old versions of pages lie in the WAL until it is emptied.
+    /// Old versions of pages lie in the WAL until it is emptied. Cached pages could bring back what `vfs` has cleared.
     async fn scrub(&mut self) -> Result<bool, Error> {
         let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         connection.busy_timeout(WAIT_FOR_READERS).map_err(failed)?;
         let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+        connection.execute_batch("PRAGMA shrink_memory").map_err(failed)?;
         connection.busy_timeout(WAIT_FOR_WRITERS).and(is_busy).map(|is_busy| !is_busy).map_err(failed)
     }
 }
