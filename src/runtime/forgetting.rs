@@ -47,10 +47,6 @@ impl Subject {
     }
 }
 
-fn ids(tasks: &[OwnTask]) -> Vec<TaskId> {
-    tasks.iter().map(|task| task.id.clone()).collect()
-}
-
 impl Engine {
     pub async fn find_subject(&self, Subject { kind, name, owner }: &Subject) -> Result<Option<SubjectRow>, Error> {
         let mut rows = self.store.subjects_named(*kind, std::slice::from_ref(name)).await?;
@@ -66,11 +62,18 @@ impl Engine {
         Ok(rows.pop())
     }
 
+    /// Its own tasks, and whatever else holds their content.
+    async fn content_of(&self, row: &SubjectRow) -> Result<(Vec<OwnTask>, Erasure), Error> {
+        let own = self.store.tasks_of(row).await?;
+        let mut sources = self.store.pruned_tasks_of(row).await?;
+        sources.extend(own.iter().map(|task| task.id.clone()));
+        Ok((own, self.find_copies_of(&sources).await?))
+    }
+
     /// What `forget` would erase.
     pub async fn find_subjects_content(&self, subject: &Subject) -> Result<Forgotten, Error> {
         let row = self.find_subject(subject).await?.ok_or_else(|| subject.missing())?;
-        let own = self.store.tasks_of(&row).await?;
-        let others = self.find_copies_of(&ids(&own)).await?;
+        let (own, others) = self.content_of(&row).await?;
         Ok(Forgotten { tasks: own.iter().filter(|task| !task.is_erased).count(), others })
     }
 
@@ -79,8 +82,7 @@ impl Engine {
         let mut erased = Forgotten::default();
         for round in 0..MAX_ROUNDS {
             let row = self.find_subject(subject).await?;
-            let own = if let Some(row) = &row { self.store.tasks_of(row).await? } else { Vec::new() };
-            let found = self.find_copies_of(&ids(&own)).await?;
+            let (own, found) = if let Some(row) = &row { self.content_of(row).await? } else { Default::default() };
             if own.iter().any(|task| !task.is_erased) || !found.is_empty() {
                 found.require_erasable(erased.others.copies.len(), max_copies, "its tasks")?;
                 erased.tasks += self.erase_own(&own, actor).await?;

@@ -133,6 +133,12 @@ impl dyn Driver + '_ {
         Ok(names)
     }
 
+    /// Its pruned tasks whose content other tasks or knowledge still held when they were pruned.
+    pub async fn pruned_tasks_of(&self, subject: &SubjectRow) -> Result<Vec<TaskId>, Error> {
+        let sql = format!("SELECT id FROM removals WHERE {0} = $1 AND {0} <> ''", column(subject.key.kind));
+        self.rows(Query::one(sql, [(&subject.handle).into()]), Row::task_id).await
+    }
+
     /// Newest first.
     pub async fn tasks_of(&self, subject: &SubjectRow) -> Result<Vec<OwnTask>, Error> {
         let sql = format!(

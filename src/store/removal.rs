@@ -30,7 +30,7 @@ pub struct Leftovers {
     pub is_all: bool,
 }
 
-pub(super) fn queries(removals: &Removals) -> [Query; 6] {
+pub(super) fn queries(removals: &Removals) -> [Query; 7] {
     let Removals { begun, checkpoints, copies } = removals;
     let pruned = || begun.iter().filter(|it| it.pruned_to.is_some()).map(|it| [(&it.id).into()]);
     [
@@ -47,9 +47,18 @@ pub(super) fn queries(removals: &Removals) -> [Query; 6] {
         ),
         Query::many("INSERT INTO checkpoints {rows}", checkpoints.iter().map(|&position| [position.into()])),
         Query::many(
-            "INSERT INTO removals {rows} ON CONFLICT (id) DO UPDATE \
+            "INSERT INTO removals (id, position, pruned_to, pending) {rows} ON CONFLICT (id) DO UPDATE \
              SET position = excluded.position, pruned_to = excluded.pruned_to, pending = 1",
             begun.iter().map(|it| [(&it.id).into(), it.position.into(), it.pruned_to.unwrap_or(0).into(), 1i64.into()]),
+        ),
+        Query::many(
+            "WITH gone (id) AS ({rows}) UPDATE removals SET conversation = t.conversation, user_handle = t.user_handle \
+             FROM gone CROSS JOIN tasks t WHERE t.id = gone.id AND removals.id = t.id \
+             AND (t.conversation <> '' OR t.user_handle <> '') \
+             AND (EXISTS (SELECT 1 FROM knowledge k WHERE k.chain = t.id) \
+             OR EXISTS (SELECT 1 FROM copies c WHERE c.source = t.id) \
+             OR EXISTS (SELECT 1 FROM files f WHERE f.origin = t.id AND f.origin <> f.chain))",
+            pruned(),
         ),
         Query::many("WITH gone (id) AS ({rows}) DELETE FROM tasks WHERE id IN (SELECT id FROM gone)", pruned()),
         Query::many("WITH gone (id) AS ({rows}) DELETE FROM chains WHERE id IN (SELECT id FROM gone)", pruned()),

@@ -35,6 +35,11 @@ async def historian(ctx, input):
     return "|".join([*filter(None, [input["summary"]]), *said])
 
 
+@crew.agent
+async def noter(ctx, input):
+    await ctx.memory.put(ctx.task_id, input, layer="knowledge")
+
+
 def plan(name="talk", **conversation):
     step = {"agent": "clerk", "input": {"messages": "${{ conversation.messages }}"}}
     settings = {"conversation": conversation} if conversation else {}

@@ -141,3 +141,19 @@ def test_pruning_the_last_turn_forgets_the_conversation(rig):
 
     assert id.encode() not in everything_stored(rig.store)
     assert server.output(counting, conversation=id)["a"] == 1
+
+
+def test_forgetting_a_user_reaches_what_their_pruned_tasks_left(rig):
+    server, user, words, others = rig.server(), fresh("u"), fresh("w"), fresh("w")
+    step = {"agent": "noter", "input": "${{ input }}"}
+    notes = {"memory": {"knowledge": {"space": "notes", "writers": ["noter"]}}, "steps": {"a": step}}
+    with crew.serving(server):
+        for name, text in [(user, words), (fresh("u"), others)]:
+            server.output(notes, text, user=name)
+    server.api.PruneTasks(older_than={"nanos": 1})
+    assert words.encode() in everything_stored(rig.store)
+
+    server.cli("audit", "erase", "--user", user)
+
+    stored = everything_stored(rig.store)
+    assert words.encode() not in stored and others.encode() in stored

@@ -147,3 +147,9 @@ ALTER TABLE tasks ADD COLUMN conversation TEXT COLLATE "C" NOT NULL DEFAULT '';
 ALTER TABLE tasks ADD COLUMN user_handle TEXT COLLATE "C" NOT NULL DEFAULT '';
 CREATE INDEX tasks_by_conversation ON tasks (conversation, created) WHERE conversation <> '';
 CREATE INDEX tasks_by_user ON tasks (user_handle, created) WHERE user_handle <> '';
+
+-- The same for a pruned task whose content lives on elsewhere, so that forgetting its user still reaches that.
+ALTER TABLE removals ADD COLUMN conversation TEXT COLLATE "C" NOT NULL DEFAULT '';
+ALTER TABLE removals ADD COLUMN user_handle TEXT COLLATE "C" NOT NULL DEFAULT '';
+CREATE INDEX removals_by_conversation ON removals (conversation) WHERE conversation <> '';
+CREATE INDEX removals_by_user ON removals (user_handle) WHERE user_handle <> '';
