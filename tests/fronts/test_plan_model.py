@@ -1,5 +1,6 @@
 """The official OpenAI client runs plans as models."""
 
+import httpx2
 import openai
 import pytest
 from gateway.callers import openai_client, user
@@ -130,6 +131,30 @@ def test_an_idempotency_key_joins_the_task(node, key):
     with pytest.raises(openai.ConflictError):
         create(node, key, "scripted", user("say:other"), extra_headers=headers)
     assert len(tasks_of(node, key)) == 1
+
+
+def test_a_clients_own_retry_joins_the_task_and_a_new_request_does_not(node, key):
+    messages, replies = user("say:late"), []
+
+    def lose_the_first(response):
+        replies.append(response)
+        if len(replies) == 1:
+            raise httpx2.ReadTimeout("lost")
+
+    lossy = openai.DefaultHttpxClient(event_hooks={"response": [lose_the_first]})
+    completions = openai_client(node, key, max_retries=1, http_client=lossy).chat.completions
+    made = completions.create(model="plan:scripted", messages=messages, user="ann")
+
+    assert made.choices[0].message.content == "late" and len(replies) == 2
+    assert len(tasks_of(node, key)) == 1
+    retried = {"extra_headers": {"x-stainless-retry-count": "1"}}
+    others = [
+        create(node, key, "scripted", messages, user="ann"),
+        create(node, key, "scripted", messages, user="bob", **retried),
+        create(node, key, "scripted", messages, **retried),
+        create(node, key, "scripted", user("say:lath"), user="ann", **retried),
+    ]
+    assert len({each.id for each in [made, *others]}) == 5
 
 
 @both_ways

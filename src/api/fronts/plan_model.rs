@@ -3,7 +3,10 @@
 //! The protocol has no state but the messages, which a client sends back. So a message that asks a question ends with
 //! the question's id, in a line that Markdown does not show.
 
-use std::{convert::Infallible, time::SystemTime};
+use std::{
+    convert::Infallible,
+    time::{Duration, SystemTime},
+};
 
 use axum::{
     http::{HeaderMap, HeaderValue, header},
@@ -11,23 +14,28 @@ use axum::{
 };
 use futures_util::{StreamExt, stream::BoxStream};
 use ripieno_core::{Code, Error, Json, Name, TaskId, Time, object};
-use ripieno_machine::rows::SubjectKind;
+use ripieno_machine::rows::{SubjectKind, TaskRow};
 
 use super::{
     Start, content_text, derived_id, has_role, invalid,
     reply::{AWAITS_APPROVAL, Ending, Update, Wait},
+    stored_plan,
 };
 use crate::{
     api::{Api, auth::Caller, convert, rules, status::ErrorFormat},
     gateway::ModelRequest,
     query::TokenCounts,
     runtime::offload,
+    store::TaskFilter,
 };
 
 pub const OWNER: Name = Name::new_static("ripieno");
 const PREFIX: &str = "plan:";
 const MARK: &str = "\n\n[//]: # (ripieno ";
 const MAX_LISTED_PLANS: usize = 1000;
+/// A retry looks for its first try among this many of the caller's newest tasks, unless they ended longer ago than this.
+const MAX_EARLIER_TRIES: usize = 1000;
+const RETRY_WITHIN: Duration = Duration::from_secs(60);
 
 /// The plan that a request names as its model.
 pub fn named(body: &Json) -> Option<String> {
@@ -75,7 +83,7 @@ fn unmark(message: &Json) -> Option<(Json, Mark)> {
 
 struct Chat {
     /// For a new task.
-    input: String,
+    input: Json,
     /// What the user's last messages are a response to.
     mark: Option<Mark>,
     /// All that the user has said since the assistant's last message, if it is text.
@@ -100,7 +108,7 @@ impl Chat {
         let since = given.rsplit(|message| has_role(message, "assistant")).next().unwrap_or_default();
         let said = Vec::from_iter(since.iter().filter(|message| has_role(message, "user")));
         let words: Option<Vec<String>> = said.iter().copied().map(content_text).collect();
-        let input = object! {"messages": messages}.text().into();
+        let input = object! {"messages": messages};
         Ok(Self { input, mark: mark.filter(|_| !said.is_empty()), last_words: words.map(|words| words.join("\n")) })
     }
 }
@@ -149,6 +157,40 @@ impl Api {
         }
     }
 
+    /// The task that an earlier try of this request began.
+    async fn earlier_try(
+        &self,
+        caller: &Caller,
+        plan: &str,
+        user: &str,
+        input: &Json,
+    ) -> Result<Option<TaskId>, Error> {
+        let store = &self.engine.store;
+        let users = store.subjects_named(SubjectKind::User, &[user.into()]).await?;
+        let handle = users.into_iter().find(|user| user.key.owner == caller.name).map(|user| user.handle);
+        if handle.is_none() && !user.is_empty() {
+            return Ok(None);
+        }
+        let (owner, users) = (Some(caller.name.clone()), Vec::from_iter(handle.clone()));
+        let filter = TaskFilter { owner, plan: Some(plan.into()), users, ..TaskFilter::default() };
+        let mut rows = store.list_tasks(&filter, i64::MAX, MAX_EARLIER_TRIES).await?;
+        let now = self.engine.clock.now().wall;
+        rows.retain(|row| {
+            let (submission, end) = (&row.summary.submission, &row.summary.end);
+            stored_plan(row).is_some()
+                && submission.conversation.is_none()
+                && submission.user == handle
+                && submission.input.size == input.size()
+                && end.as_ref().is_none_or(|(ended, _)| now < *ended + RETRY_WITHIN)
+        });
+        let input = input.clone();
+        offload(input.size() * rows.len(), move || {
+            let is_same = |row: &TaskRow| row.summary.submission.input.digest == row.head.salt.digest(&input);
+            Ok(rows.into_iter().find(is_same).map(|row| row.id))
+        })
+        .await
+    }
+
     async fn begin_completion(
         &self,
         caller: &Caller,
@@ -161,17 +203,26 @@ impl Api {
         let (user, model) = (user.unwrap_or_default().to_owned(), format!("{PREFIX}{plan}"));
         let chat = offload(body.size(), move || Chat::read(&body)).await?;
         let resumed = self.go_on(caller, &plan, &user, &chat).await?;
-        let task = match resumed.clone() {
+        let mut found = resumed.clone();
+        if found.is_none() && idempotency_key(headers).is_none() && is_retry(headers) {
+            found = self.earlier_try(caller, &plan, &user, &chat.input).await?;
+        }
+        let task = match found {
             Some(task) => task,
             None => {
                 let id = idempotency_key(headers).map(|key| derived_id(caller, &(&model, key))).unwrap_or_default();
-                let traceparent = convert::traceparent(headers);
-                self.start(caller, Start { id, plan, input: chat.input, user, traceparent, ..Start::default() }).await?
+                let (input, traceparent) = (chat.input.text().into(), convert::traceparent(headers));
+                self.start(caller, Start { id, plan, input, user, traceparent, ..Start::default() }).await?
             }
         };
         let created = Time::from(SystemTime::now()).0 / 1000;
         Ok(Completion { api: self.clone(), task, model, created, is_resumed: resumed.is_some() })
     }
+}
+
+/// OpenAI's clients send no idempotency key, but they count their tries.
+fn is_retry(headers: &HeaderMap) -> bool {
+    headers.get("x-stainless-retry-count").is_some_and(|count| count != "0")
 }
 
 pub(super) fn idempotency_key(headers: &HeaderMap) -> Option<&[u8]> {
@@ -290,7 +341,7 @@ pub async fn serve(api: Api, caller: Caller, plan: String, request: ModelRequest
     completion.whole(updates).await.unwrap_or_else(|error| {
         let mut response = ErrorFormat::OpenAi.refuse(error);
         if !is_safe_to_repeat {
-            // The client's own retry would start a second task.
+            // A retry would get the same failure, or start a second task.
             response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
         }
         response
