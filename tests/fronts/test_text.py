@@ -272,6 +272,8 @@ def test_after_a_restart_a_reader_never_gets_the_tail_of_a_text_as_its_start(rig
         server.start()
         events = server.watch(task_id, types=["attempt.adopted", "live.delta"])
         next(events)
+        # The worker streams nothing until it has heard that it is back, which it has once it takes new work.
+        server.wait(send(server, "scripted", "say:back"))
         crew.open(first)
         assert next(events).text == "tail"
         stream = server.api.WatchReply(task_id=task_id)
