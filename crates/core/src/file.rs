@@ -97,7 +97,9 @@ impl FileLabel {
     /// Either may be empty.
     pub fn new(name: &str, media_type: &str) -> Result<Self, Error> {
         let name = if name.is_empty() { "file" } else { name };
-        let is_forbidden = |c: char| c.is_control() || matches!(c, '/' | '\\');
+        // Characters that turn the direction of text could disguise its extension.
+        let is_forbidden =
+            |c: char| c.is_control() || matches!(c, '/' | '\\' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if name.len() > MAX_LABEL_BYTES || name.contains(is_forbidden) || matches!(name, "." | "..") {
             return Err(Code::InvalidArgument.error(format!(
                 "{:?} cannot name a file: a name has at most {MAX_LABEL_BYTES} bytes, no slash, backslash or \
@@ -168,10 +170,11 @@ mod tests {
         }
 
         #[test]
-        fn a_label_cannot_leave_its_folder_or_its_header(name in r"[a./\\\n你]{0,4}", media_type in r"[a/; \r\n你]{0,5}") {
+        fn a_label_cannot_leave_its_folder_or_its_header(name in r"[a./\\\n你\u{202e}]{0,4}", media_type in r"[a/; \r\n你]{0,5}") {
             if let Ok(label) = FileLabel::new(&name, &media_type) {
                 let parts: Vec<_> = std::path::Path::new(&label.name).components().collect();
                 prop_assert!(matches!(parts[..], [std::path::Component::Normal(_)]));
+                prop_assert!(!label.name.contains('\u{202e}'));
                 prop_assert!(label.media_type.is_ascii() && !label.media_type.contains(['\r', '\n']));
             }
         }
