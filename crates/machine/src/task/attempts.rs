@@ -302,7 +302,8 @@ impl Turn<'_> {
     }
 
     pub fn adopt(&mut self, attempt: AttemptRef, lease_owner: LeaseOwner) -> Result<(), Error> {
-        if *self.check_lease(attempt, &lease_owner)? != lease_owner {
+        // A journal must know of any lost connection, as a reply may have broken off with it.
+        if *self.check_lease(attempt, &lease_owner)? != lease_owner || self.task[attempt.frame].journal().is_some() {
             self.emit(attempt.frame, Event::draft("attempt.adopted", EventData::Adopted { attempt, lease_owner }));
         }
         Ok(())
