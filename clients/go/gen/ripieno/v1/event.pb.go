@@ -197,7 +197,7 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	journal.dropped                    by `ResumeTask` with `fresh`
 //	signal.received                    `text`, its name; `output`, its value
 //	wait.abandoned                     its handler has gone on without it
-//	attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node
+//	attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node or with a journal
 //	attempt.extended                   `attempt`: its timeout stands still while a model call waits its turn
 //	clock.stepped                      the clock was set, and the deadlines have moved with it
 //	call.started, call.ended           `message`, `call`; `error`, if it failed
@@ -217,7 +217,8 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	key.created, key.revoked           `detail_json`, under the task id "@admin"
 //	memory.erased, memory.expired      likewise
 //	audit.checkpoint, audit.erased,
-//	audit.pruned                       likewise
+//	audit.pruned, audit.forgotten,
+//	conversation.opened                likewise
 //	topic.published                    `detail_json`: `topic`, and the `deliveries` of an attempt's message
 //	trigger.paused, trigger.resumed,
 //	trigger.transferred                `detail_json`: `plan`, under the task id "@admin"
