@@ -49,10 +49,13 @@ pub fn read(at: Cursor<'_>) -> Option<Figure> {
         let mut readings: Vec<_> = dates.iter().flatten().copied().map(Value::Date).collect();
         readings.dedup();
         let is_claim = dates.iter().flatten().any(|date| *date != Date::month(date.month));
-        (!readings.is_empty()).then_some(Figure { span: at.at..end.at, readings, is_claim })
+        (!readings.is_empty()).then_some(Figure::new(at.at..end.at, readings, is_claim))
     };
     if at.sees(|c| c.is_ascii_lowercase()) {
         return month_first(at).and_then(|(date, end)| figure(&[Some(date)], end));
+    }
+    if let Some(figure) = decade_of_century(at) {
+        return Some(figure);
     }
     if let Some((date, end)) = year_first(at).or_else(|| with_signs(at)).or_else(|| day_first(at)) {
         return figure(&[Some(date)], end);
@@ -62,6 +65,19 @@ pub fn read(at: Cursor<'_>) -> Option<Figure> {
     let (second, after) = after.digits(1..=2)?;
     let (year, end) = year(after.next().filter(|(c, _)| *c == separator)?.1)?;
     figure(&[Date::checked(year, second, first), Date::checked(year, first, second).filter(|_| separator != '.')], end)
+}
+
+/// 20世纪70年代, which is the 1970s.
+fn decade_of_century<'a>(at: Cursor<'a>) -> Option<Figure> {
+    let part = |at: Cursor<'a>, signs: &[&str]| {
+        let (value, after) = at.digits(1..=2).or_else(|| han::date_part(at))?;
+        Some((value, after.gap().any(signs)?))
+    };
+    let (century, after) = part(at, &["世纪", "世紀"])?;
+    let (decade, end) = part(after.gap(), &["年代"])?;
+    let readings = vec![Value::whole(century.checked_sub(1)? * 100 + decade)];
+    let implied = vec![Value::whole(century), Value::whole(decade)];
+    Some(Figure { span: at.at..end.at, readings, implied, is_claim: true })
 }
 
 /// 2024-03-05, 2024/3/5, 2024.3.5 and 2024-03.

@@ -34,6 +34,31 @@ impl Decimal {
         self
     }
 
+    pub fn significant_digits(&self) -> usize {
+        self.digits.len()
+    }
+
+    /// The nearest float, which may be infinite.
+    pub fn to_f64(&self) -> f64 {
+        let sign = if self.negative { "-" } else { "" };
+        format!("{sign}0{}e{}", self.digits, self.exponent).parse().unwrap_or_default()
+    }
+
+    /// The numbers on either side that have only the first few digits.
+    pub fn neighbours(&self, kept: usize) -> [Self; 2] {
+        let (first, dropped) = self.digits.split_at(kept.min(self.digits.len()));
+        let lower: u128 = first.parse().unwrap_or_default();
+        [lower, lower + 1].map(|digits| Self {
+            negative: self.negative,
+            ..Self::whole(digits).shifted(self.exponent + dropped.len() as i64)
+        })
+    }
+
+    /// What a 1 is worth in this place, counting from 1 at the first digit.
+    pub fn unit_of_digit(&self, place: usize) -> f64 {
+        10f64.powf(self.exponent as f64 + self.digits.len() as f64 - place as f64)
+    }
+
     /// The magnitude times 10^`power`, if that is whole and fits.
     pub fn scaled(&self, power: i64) -> Option<u128> {
         if self.digits.is_empty() {

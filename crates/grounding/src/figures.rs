@@ -3,21 +3,32 @@
 use std::ops::Range;
 
 use super::{
+    clock,
     cursor::Cursor,
     dates::{self, Date},
     decimal::Decimal,
     numbers,
+    rounding::{self, Rounded},
 };
 
 /// Lists are taken to start below this. A higher number opens an item only as the next in its list.
 const HIGHEST_FIRST_ITEM: u32 = 99;
 /// How much indentation and markup may stand before an item's number.
 const WIDEST_INDENT: usize = 24;
+/// Names whose digits add nothing: "COVID-19" says no more than "covid". Those of "GPT-4" do.
+const NAMES: &[&str] = &["covid-19", "covid 19", "covid19", "sars-cov-2", "co2", "h2o", "b2b", "b2c", "p2p"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
     Number(Decimal),
+    /// A number that any exact number near it bears out.
+    Rounded(Rounded),
     Date(Date),
+    /// On the 24-hour clock.
+    Time {
+        hour: u32,
+        minute: u32,
+    },
     /// A version or an address, such as 1.2.3.
     Dotted(String),
 }
@@ -32,18 +43,40 @@ pub struct Figure {
     pub span: Range<usize>,
     /// What it may mean: `03/05/2024` is either of two days, and `12%` is 12 or 0.12.
     pub readings: Vec<Value>,
+    /// What else it bears out in a source: `9:30` has a 9 and a 30 in it.
+    pub implied: Vec<Value>,
     /// False for what is as often a way of speaking, such as "two". That supports a claim and makes none.
     pub is_claim: bool,
 }
 
 impl Figure {
+    pub fn new(span: Range<usize>, readings: Vec<Value>, is_claim: bool) -> Self {
+        Self { span, readings, implied: Vec::new(), is_claim }
+    }
+
+    /// The values that repeat this figure, if it is marked: its own, and those that it would support as a source
+    /// on another clock or by rounding.
+    pub fn repetitions(self) -> impl Iterator<Item = Value> {
+        let mut derived = self.implied;
+        for value in &self.readings {
+            if let Value::Number(number) = value {
+                derived.extend(rounding::all_of(number).into_iter().map(Value::Rounded));
+                // "at 9" supports "9 PM", and the text of a mark has no "at".
+                if let Some(hour) = number.scaled(0).and_then(|hour| u32::try_from(hour).ok()) {
+                    derived.extend(clock::on_either_clock(hour, 0));
+                }
+            }
+        }
+        self.readings.into_iter().chain(derived)
+    }
+
     /// The values that a source bears out by having this figure.
     pub fn supported(&self) -> impl Iterator<Item = Value> {
         let implied = self.readings.iter().filter_map(|value| match value {
             Value::Date(date) => Some(date.implied()),
             _ => None,
         });
-        self.readings.iter().cloned().chain(implied.flatten())
+        self.readings.iter().chain(&self.implied).cloned().chain(implied.flatten())
     }
 }
 
@@ -56,7 +89,7 @@ pub fn alone(text: &str) -> Option<Vec<Value>> {
 }
 
 fn read(at: Cursor<'_>) -> Option<Figure> {
-    dates::read(at).or_else(|| numbers::read(at))
+    dates::read(at).or_else(|| clock::read(at)).or_else(|| numbers::read(at))
 }
 
 /// Reads the texts of one value in turn, since a list's items may be an array's strings.
@@ -71,7 +104,7 @@ impl Scanner {
         while let Some((c, after)) = at.next() {
             if !c.is_ascii_alphanumeric() && !numbers::may_start(c) {
                 at = after;
-            } else if let Some(end) = identifier(at).or_else(|| self.numbering(at)) {
+            } else if let Some(end) = identifier(at).or_else(|| name(at)).or_else(|| self.numbering(at)) {
                 at = end;
             } else if let Some(figure) = read(at) {
                 at.at = figure.span.end;
@@ -132,6 +165,11 @@ fn indent(at: Cursor<'_>) -> Option<&str> {
     let markup = before.chars().rev().take(WIDEST_INDENT).take_while(|c| " \t\u{3000}#*>-".contains(*c));
     let (earlier, indent) = before.split_at(at.at - markup.map(char::len_utf8).sum::<usize>());
     ((earlier.is_empty() || earlier.ends_with(['\n', '\r'])) && !indent.ends_with('-')).then_some(indent)
+}
+
+fn name(at: Cursor<'_>) -> Option<Cursor<'_>> {
+    at.one_of("cshbp")?;
+    at.any(NAMES).filter(|end| !end.sees_digit())
 }
 
 /// The end of a UUID or a digest, whose digits would otherwise support almost any small number.

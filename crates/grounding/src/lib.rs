@@ -3,6 +3,7 @@
 
 mod assertions;
 mod blocks;
+mod clock;
 mod cursor;
 mod dates;
 mod decimal;
@@ -16,6 +17,7 @@ mod passages;
 mod phrases;
 mod quotations;
 mod records;
+mod rounding;
 mod sentences;
 mod spelled;
 mod terms;
@@ -27,11 +29,13 @@ use std::{
     hash::{BuildHasher, RandomState},
     mem,
     ops::{ControlFlow, Range},
+    sync::OnceLock,
 };
 
 use figures::{Figure, Scanner, Value};
 use leaves::{FileReference, Leaf, leaves};
 pub use passages::{Passage, Passages};
+use rounding::Exact;
 pub use sentences::sentences;
 
 /// Characters shown on either side of a match.
@@ -122,6 +126,8 @@ pub struct Sources {
     /// The length of each, so that no figure or quotation is pieced together out of two. A length goes on in the
     /// next byte for as long as bytes are at their maximum.
     lengths: Vec<u8>,
+    /// Read only once a rounded number is not found as it is.
+    exact: OnceLock<Exact>,
 }
 
 /// The values that sources bear out, as sorted hashes. At 128 bits with unknown keys, no two values share one.
@@ -174,6 +180,7 @@ impl Sources {
     }
 
     fn push(&mut self, leaf: &str) {
+        self.exact.take();
         self.text.push_str(leaf);
         let most = usize::from(u8::MAX);
         self.lengths.extend(std::iter::repeat_n(u8::MAX, leaf.len() / most).chain([(leaf.len() % most) as u8]));
@@ -217,6 +224,10 @@ impl Sources {
         self.lacking(claims, None)
     }
 
+    fn rounds_to(&self, value: &Value) -> bool {
+        matches!(value, Value::Rounded(rounded) if self.exact.get_or_init(|| Exact::of(self.leaves())).has(rounded))
+    }
+
     fn lacking(&self, claims: &[Claim], index: Option<&FigureIndex>) -> Vec<String> {
         let (mut missing, mut quoted) = (HashSet::new(), Vec::new());
         for claim in claims {
@@ -241,7 +252,10 @@ impl Sources {
         }
         let present = phrases::present(&quoted, self.leaves());
         let lacks = |claim: &&Claim| match &claim.meaning {
-            Meaning::Figure(readings) => readings.iter().all(|value| missing.contains(value)),
+            Meaning::Figure(readings) => {
+                readings.iter().all(|value| missing.contains(value))
+                    && !readings.iter().any(|value| self.rounds_to(value))
+            }
             Meaning::Quotation(parts) => parts.iter().any(|part| !present.contains(part.as_str())),
         };
         claims.iter().filter(lacks).map(|claim| claim.text.clone()).collect()
@@ -257,7 +271,7 @@ pub fn recurring(marks: &[String], json: &str) -> Vec<String> {
     for mark in marks {
         match quotations::within(mark).last() {
             Some((_, parts)) => drop(quoted.insert(parts)),
-            None => Scanner::default().scan(mark, |figure| values.extend(figure.readings)),
+            None => Scanner::default().scan(mark, |figure| values.extend(figure.repetitions())),
         }
     }
     // "seven" is no claim, but it would support a later "7", so it carries the mark. "one" is mostly a pronoun.

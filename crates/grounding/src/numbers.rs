@@ -1,17 +1,18 @@
 //! A number with its sign, its scale and whatever else changes its value.
 
 use super::{
+    clock,
     cursor::{Cursor, is_unspaced},
     dates::{DAY_SIGNS, Date, MONTH_SIGNS, ORDINAL_ENDINGS},
     decimal::Decimal,
     figures::{Figure, Value},
-    han, spelled,
+    han, rounding, spelled,
 };
 
 pub const CURRENCIES: &str = "$£€¥￥₹₩";
 const FRACTIONS: [(char, &str); 3] = [('¼', "25"), ('½', "5"), ('¾', "75")];
-const PERCENT: &[&str] = &["%", "percent", "per cent"];
-const RANGE: &[&str] = &["-", "–", "—", "~", "to", "and", "or", "到", "至"];
+pub const PERCENT: &[&str] = &["%", "percent", "per cent"];
+pub const RANGE: &[&str] = &["-", "–", "—", "~", "to", "and", "or", "到", "至"];
 /// After these a number may stand for its negative: "fell by 5" reports -5.
 const FALLS: &[&str] = &[
     "fell",
@@ -68,11 +69,28 @@ pub fn read(at: Cursor<'_>) -> Option<Figure> {
         Sign::Minus(before) => (start, values) = (before, values.into_iter().map(Decimal::negated).collect()),
         Sign::Either => values.extend(values.clone().into_iter().map(Decimal::negated)),
     }
-    let mut readings: Vec<_> = values.into_iter().map(Value::Number).collect();
+    let rounded = rounding::readings(&values, start, end, is_scaled(start, end));
+    let mut readings: Vec<_> = values.into_iter().map(Value::Number).chain(rounded).collect();
+    let mut implied = Vec::new();
     if let Some(small) = value.scaled(0).and_then(|value| u32::try_from(value).ok()).filter(|value| *value < 100) {
         readings.extend(in_calendar(small, start, end));
+        readings.extend(clock::readings(small, end));
+        implied = clock::implied(small, start, end);
     }
-    Some(Figure { span: start.at..end.at, readings, is_claim })
+    Some(Figure { span: start.at..end.at, readings, implied, is_claim: is_claim && !is_own_length(start, end) })
+}
+
+/// Whether the number is in digits and ends in a scale: 5 million, 5k, 480万.
+fn is_scaled(start: Cursor<'_>, end: Cursor<'_>) -> bool {
+    let is_percentage = end.behind(PERCENT).is_some();
+    start.maybe("-").maybe(CURRENCIES).sees_digit() && end.follows(char::is_alphabetic) && !is_percentage
+}
+
+/// "Here is a summary in 80 words:" speaks of the text itself, and not of a source.
+fn is_own_length(start: Cursor<'_>, end: Cursor<'_>) -> bool {
+    let words = end.gap().any(&["words or less", "words or fewer", "words", "字以内", "字"]);
+    words.is_some_and(|after| after.one_of(":").is_some())
+        && start.gap_behind().behind(&["in", "within", "under", "共", "约"]).is_some()
 }
 
 /// The amount here, and where it starts: that may be at a decimal point just before.
@@ -161,8 +179,9 @@ fn exponent(at: Cursor<'_>) -> Option<(i64, Cursor<'_>)> {
 /// The power of ten of a word such as "million".
 pub fn scale(at: Cursor<'_>) -> Option<(i64, Cursor<'_>)> {
     at.maybe(" -").word(|word| match word {
-        "mn" => Some(6),
-        "bn" => Some(9),
+        "mn" | "mln" | "mil" | "mio" => Some(6),
+        "bn" | "bln" | "bil" => Some(9),
+        "trn" | "tln" => Some(12),
         _ => spelled::power(word),
     })
 }
@@ -208,7 +227,7 @@ fn sign(start: Cursor<'_>) -> Sign<'_> {
     }
 }
 
-/// What a number below 100 may be in a calendar: the 26 of 1922–26, 12月 or the 5th.
+/// What a number below 100 may be in a calendar: the 26 of 1922–26, the '70s, 12月 or the 5th.
 fn in_calendar(number: u32, start: Cursor<'_>, end: Cursor<'_>) -> Vec<Value> {
     let mut readings = Vec::new();
     if let Some(dash) = start.behind(&["-", "–", "/"])
@@ -217,6 +236,11 @@ fn in_calendar(number: u32, start: Cursor<'_>, end: Cursor<'_>) -> Vec<Value> {
     {
         readings.push(Value::whole(year - year % 100 + number));
         readings.extend((number <= 12).then(|| Value::Date(Date::month(number).in_year(year))));
+    }
+    let is_age = || start.gap_behind().behind(&["his", "her", "their", "my", "your", "our"]).is_some();
+    let is_decade = number.is_multiple_of(10) && end.any(&["s", "'s", "’s", "年代", " 年代"]).is_some() && !is_age();
+    if end.at - start.at >= 2 && (is_decade || start.behind(&["'", "’"]).is_some() && end.one_of("'’").is_none()) {
+        readings.extend([Value::whole(1900 + number), Value::whole(2000 + number)]);
     }
     if number > 0 && end.gap().one_of(MONTH_SIGNS).is_some() {
         readings.push(Value::Date(Date::month(number)));
@@ -237,5 +261,5 @@ fn dotted(at: Cursor<'_>) -> Option<Figure> {
     text.split('.').nth(2)?;
     let is_grouped = text.split('.').skip(1).all(|group| group.len() == 3) && text.split('.').count() != 4;
     let value = if is_grouped { Value::Number(Decimal::new(text.replace('.', ""), 0)) } else { Value::Dotted(text) };
-    Some(Figure { span: at.at..end.at, readings: vec![value], is_claim: true })
+    Some(Figure::new(at.at..end.at, vec![value], true))
 }

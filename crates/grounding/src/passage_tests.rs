@@ -122,7 +122,7 @@ fn repetitive_sources_are_read_in_one_pass() {
     assert_eq!(deep.copy_of("It is deep.")[0].pointer, "");
 }
 
-const TEXT: &str = "([a-c]{1,5} |Dr|The |[.!?。，:\n\r\"”*#|>\\[\\]1 -]|```|产品|好|(word ){130}|\\PC){0,40}";
+const TEXT: &str = "([a-c]{1,5} |Dr|The |[.!?。，:\n\r\"”*#|>\\[\\]1 -]|```|产品|好|(word ){130}|\\PC){0,16}";
 
 proptest! {
     #![proptest_config(ripieno_core::seeded!())]

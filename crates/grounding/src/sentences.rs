@@ -12,7 +12,7 @@ use super::{
 const CLOSERS: &str = "\"'”’»」』)）】*_";
 const LONGEST_FOOTNOTE: usize = 24;
 /// A name or a number follows these, so their point ends no sentence.
-const TITLES: &str = "mr mrs ms dr prof st mt ft sen rep gov gen col lt sgt capt rev pres vs v cf e.g i.e approx ca";
+const TITLES: &str = "mr mrs ms dr prof st mt ft sen rep gov gen col lt sgt capt rev pres vs v cf e.g i.e approx";
 /// These end a sentence only if the next word usually starts one.
 const ABBREVIATIONS: &str = "inc ltd co corp jr sr etc al no nos fig vol pp ave rd blvd dept est oz lb lbs tsp tbsp \
     jan feb mar apr jun jul aug sep sept oct nov dec";

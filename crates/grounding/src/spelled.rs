@@ -96,6 +96,11 @@ pub fn read(at: Cursor<'_>) -> Option<Amount<'_>> {
     Some(Amount { value: Decimal::whole(total + group), end, is_claim: total + group >= LEAST_CLAIM })
 }
 
+/// A number below 100.
+pub fn small(at: Cursor<'_>) -> Option<(u32, Cursor<'_>)> {
+    below_hundred(at).and_then(|(value, end)| Some((value.try_into().ok()?, end)))
+}
+
 fn ten_to(power: i64) -> u128 {
     (0..power).fold(1, |value, _| value * 10)
 }

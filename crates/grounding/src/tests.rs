@@ -34,6 +34,11 @@ fn each_way_to_write_a_value_supports_the_others() {
         "-5 | −5 | 零下5度 | 气温-5度 | fell by 5 | -$5",
         "2024-03-05 | 2024年3月5日 | March 5, 2024 | 5 March 2024 | Mar. 5th 2024 | the 5th of March, 2024 | 2024/3/5 \
          | 2024 年 3 月 5 日 | 二〇二四年三月五日 | 05.03.2024 | 3/5/2024 | 05-Mar-2024 | 2024년 3월 5일",
+        "21:00 | 9:00 PM | 9 p.m. | 9pm | 9.00pm | 晚上9点 | 晚上9:00 | ２１：００",
+        "09:30 | 9:30 AM | 9:30 | 上午9点半 | 上午 9 时 30 分",
+        "00:00 | 24:00 | 12 AM",
+        "1970s | the '70s | the 70s | 70年代 | 20世纪70年代 | 二十世纪七十年代 | 1970年代",
+        "5 million | 5 mln | 5mn | $5 mil",
         "2024-03 | March 2024 | 2024年3月",
         "\"We will win\" | “we will  win.” | 「We will win」 | 'We will win' | «ＷＥ will win» | ‘We will win’",
         "“我们会赢” | 「我们 会赢。」",
@@ -57,6 +62,14 @@ fn a_source_supports_what_it_implies() {
         ("30,000 and 50,000", "3到5万"),
         ("1922 to 1926", "1922–26"),
         ("10 and 20", "10-20"),
+        ("from 11:30 AM to 8 PM, 5-9 PM, 21点", r#"["11:30-20:0", "17:0-21:0"]"#),
+        ("12 PM, 8 PM, 9 PM and 7 AM", "noon, at 8 tonight, nine o'clock, seven a.m."),
+        ("about 4.8 million, 4.82 million, $5M, nearly 5 million, over 4,800,000, 约480万, 482万多", "4,820,317"),
+        ("3.14, roughly 12%, ~12%, 12.3%", "3.14159 0.12345"),
+        ("3 PM, about 40%", "Note 1:3pm, 42%"),
+        ("1998", "the class of '98"),
+        ("COVID-19 and CO2", "covid and carbon dioxide"),
+        ("Here it is in 80 words:", ""),
         ("4 times, 6th", "four times, the sixth"),
         ("4", "四次"),
         ("4 kg", "4千克"),
@@ -78,6 +91,13 @@ fn a_lookalike_is_no_support() {
     for (output, source) in [
         ("12", "2012 120 1.2 12.5 12,000 12万 12 million"),
         ("200", "1,200"),
+        ("9 PM", "09:00, 9 AM, 21:30, 9 cats, 9:0"),
+        ("4.9 million", "4,820,317"),
+        ("4.80 million", "4,820,317"),
+        ("4,800,000", "4,820,317"),
+        ("1 million", "1,400,000"),
+        ("1970", "1870s, in his 70s"),
+        ("19", "COVID-19"),
         ("5", "-5"),
         ("-5", "5, 3-5"),
         ("5", "2024-03-05"),
@@ -95,6 +115,27 @@ fn a_lookalike_is_no_support() {
     ] {
         assert_eq!(unsupported(output, source), [output], "{output} in {source}");
     }
+}
+
+#[test]
+fn a_rounded_number_needs_an_exact_one_on_the_side_that_it_names() {
+    for (output, source) in [
+        ("over 5 million", "4,820,317"),
+        ("nearly 4.8 million", "4,820,317"),
+        ("about 2,000", "in 2024"),
+        ("around 1900", "1,920"),
+        ("about 30", "36, 31%"),
+        ("about 9", "8.8"),
+    ] {
+        assert_eq!(unsupported(output, source).len(), 1, "{output} in {source}");
+    }
+}
+
+#[test]
+fn a_mark_follows_its_figure_when_that_is_rounded_or_on_another_clock() {
+    let marks = ["4,820,317", "21:00", "7"].map(String::from);
+    let later = string("about 4.8 million, not 4.9 million, at 9 PM or 7 PM, not 8 PM");
+    assert_eq!(recurring(&marks, &later), ["4.8 million", "9 PM", "7 PM"]);
 }
 
 #[test]
@@ -163,9 +204,10 @@ fn cited_words_must_be_there_with_their_figures_whole() {
 /// Each is a shape on which a careless reader would look far ahead, or back, at every step.
 #[test]
 fn repetitive_text_is_read_in_one_pass() {
-    for piece in
-        ["1", "1,", "1.", "1-", "111 ", "“", " 'a", "[", "一", "万", "1万", "一十", "a1", " ", "one ", "#1.", "1e"]
-    {
+    for piece in [
+        "1", "1,", "1.", "1-", "111 ", "“", " 'a", "[", "一", "万", "1万", "一十", "a1", " ", "one ", "#1.", "1e",
+        "1:", "1 to ",
+    ] {
         let text = piece.repeat(10_000);
         assert_eq!(unsupported(&text, &text), [""; 0], "{piece}");
     }
@@ -189,8 +231,7 @@ fn grouped(number: u64) -> String {
     if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }
 
-const PIECES: &str =
-    "([0-9]{1,4}|[-.,:%$/ \n\"'“”`()\\[\\]#…]|[一二两十百千万亿零点年月日½５]|May|million|two|e|th|百分之|\\PC){0,24}";
+const PIECES: &str = "([0-9]{1,4}|[-.,:%$/ \n\"'“”`()\\[\\]#…]|[一二两十百千万亿零点年月日½５]|May|million|pm|about |晚上|世纪|two|e|th|百分之|\\PC){0,24}";
 
 proptest! {
     #![proptest_config(ripieno_core::seeded!())]
@@ -204,6 +245,18 @@ proptest! {
                 prop_assert!(unsupported(&output, same).is_empty(), "{output} in {same}");
                 prop_assert_eq!(unsupported(&output, &other), [output.as_str()]);
             }
+        }
+    }
+
+    #[test]
+    fn a_guess_keeps_its_mark_through_any_rounding_that_it_supports(
+        guess in "[19][059]{2,3}",
+        hedge in "(|about |over |nearly )",
+        rounded in "([19][059]0|[19]\\.[059]{1,2}k|10(\\.0)?k|[12],000)",
+    ) {
+        let output = format!("{hedge}{rounded}");
+        if unsupported(&output, &guess).is_empty() {
+            prop_assert_eq!(recurring(&[guess], &string(&output)), [rounded]);
         }
     }
 
