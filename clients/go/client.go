@@ -54,11 +54,12 @@ func (c *Client) Close() error {
 type TaskOption func(*submission)
 
 type submission struct {
-	id       string
-	metadata map[string]string
-	plan     string
-	planName string
-	input    string
+	id        string
+	metadata  map[string]string
+	plan      string
+	planName  string
+	input     string
+	isolation *Isolation
 	names
 }
 
@@ -89,6 +90,9 @@ func (c *Client) Run(ctx context.Context, plan Plan, input, output any, options 
 		User:         s.user,
 		Wait:         durationpb.New(waitSlice),
 	}
+	if request.Isolation, err = s.isolation.wire(); err != nil {
+		return err
+	}
 	if s.planName != "" {
 		request.Source = &pb.RunTaskRequest_PlanName{PlanName: s.planName}
 	}
@@ -112,6 +116,9 @@ func (c *Client) Submit(ctx context.Context, plan Plan, input any, options ...Ta
 		Metadata:     s.metadata,
 		Conversation: s.conversation,
 		User:         s.user,
+	}
+	if request.Isolation, err = s.isolation.wire(); err != nil {
+		return nil, err
 	}
 	if s.planName != "" {
 		request.Source = &pb.SubmitTaskRequest_PlanName{PlanName: s.planName}

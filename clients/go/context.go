@@ -84,6 +84,10 @@ func (c *Context) Attempt() int { return int(c.scope.assignment.Attempt) }
 // once, so pass it to whatever must happen only once.
 func (c *Context) IdempotencyKey() string { return c.scope.assignment.IdempotencyKey }
 
+// Isolated reports whether the task is isolated, as in an eval. If so, leave out effects that the server
+// cannot see.
+func (c *Context) Isolated() bool { return c.scope.assignment.Isolated }
+
 // Feedback returns why an earlier output was sent back, or nil if none was.
 func (c *Context) Feedback() *Feedback {
 	text := c.scope.assignment.FeedbackJson

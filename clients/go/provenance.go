@@ -99,9 +99,10 @@ func (t *Task) Trace(ctx context.Context, step, find string) (*Trace, error) {
 type ForkOption func(*fork)
 
 type fork struct {
-	id     string
-	plan   *Plan
-	output *any
+	id        string
+	plan      *Plan
+	output    *any
+	isolation *Isolation
 }
 
 // WithForkID names the new task, as [WithTaskID] does.
@@ -128,6 +129,9 @@ func (t *Task) Fork(ctx context.Context, step string, options ...ForkOption) (_ 
 	}
 	request := &pb.ForkTaskRequest{TaskId: t.id, Step: wireText(step)}
 	if request.NewTaskId, err = taskID(f.id); err != nil {
+		return nil, err
+	}
+	if request.Isolation, err = f.isolation.wire(); err != nil {
 		return nil, err
 	}
 	if f.plan != nil {

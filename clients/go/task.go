@@ -62,6 +62,8 @@ type TaskInfo struct {
 	Erased bool
 	// Conversation and User are empty if it has none, or was erased.
 	Conversation, User string
+	// Isolated is true if it, or the task that it was made from, was given an [Isolation].
+	Isolated bool
 }
 
 // A Step is one node of a task at one moment.
@@ -173,6 +175,7 @@ func taskInfoFrom(task *pb.Task) *TaskInfo {
 		Erased:       task.GetErased(),
 		Conversation: task.GetConversation(),
 		User:         task.GetUser(),
+		Isolated:     task.GetIsolated(),
 	}
 }
 

@@ -74,7 +74,7 @@ fn submission(json: &Json) -> Result<SubmitTaskRequest, Error> {
         (None, name) => name.map(submit::Source::PlanName),
     };
     let argument = json.get("input").map(|input| submit::Argument::InputJson(input.text().into()));
-    Ok(SubmitTaskRequest { task_id, source, argument, metadata, conversation, user })
+    Ok(SubmitTaskRequest { task_id, source, argument, metadata, conversation, user, isolation: None })
 }
 
 /// The `Task` in proto3 JSON, and its output in place as well.

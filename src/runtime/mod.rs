@@ -14,6 +14,7 @@ mod erasure;
 pub mod feed;
 mod files;
 mod forgetting;
+mod isolation;
 mod journal;
 mod link;
 mod loader;
@@ -53,6 +54,7 @@ pub use self::{
     feed::{Feed, Live, LiveKind},
     files::{FileUser, FileWrite, Giver, Written},
     forgetting::Subject,
+    isolation::NewIsolation,
     link::{Answer, FromWorker, Hello, Outgoing},
     plans::PlanSource,
     provenance::Rerun,

@@ -9,7 +9,7 @@ use ripieno_machine::{
     task::{EventData, Hop, MemoryEntry, TaskHistory, Version},
 };
 
-use super::{Engine, Giver, PlanSource, offload};
+use super::{Engine, Giver, NewIsolation, PlanSource, offload};
 use crate::query::Previews;
 
 const EVENTS_PER_PAGE: usize = 4096;
@@ -108,7 +108,13 @@ impl Engine {
     }
 
     /// Without a plan's text, the fork has the plans that the first task started with.
-    pub async fn fork(&self, rerun: Rerun, plan: Option<String>, output: Option<Json>) -> Result<TaskRow, Error> {
+    pub async fn fork(
+        &self,
+        rerun: Rerun,
+        plan: Option<String>,
+        output: Option<Json>,
+        isolation: Option<NewIsolation>,
+    ) -> Result<TaskRow, Error> {
         let Rerun { of, step, id, actor, is_client } = rerun;
         if let Some(output) = &output {
             self.offer_files(&id, output, Giver { name: &actor, is_admin: !is_client }).await?;
@@ -128,6 +134,11 @@ impl Engine {
             None => self.program_of(PlanSource::Text(plan.unwrap_or_default())).await?,
         };
         order.confined = is_client && version == 0;
+        if let Some(asked) = isolation {
+            let mut isolation = self.isolate(&id, asked, Giver { name: &actor, is_admin: !is_client }).await?;
+            isolation.as_of = isolation.as_of.or(order.isolation.and_then(|inherited| inherited.as_of));
+            order.isolation = Some(isolation);
+        }
         let copy_of = Some((of.id.clone(), CopyKind::Fork));
         self.start_again(&of, id, Submit { program, version, input: order, actor, copy_of, queue: None }).await
     }

@@ -7,7 +7,7 @@ use ripieno_machine::{
     task,
 };
 
-use super::{Engine, Giver, HEAVY, PlanSource, offload};
+use super::{Engine, Giver, HEAVY, NewIsolation, PlanSource, offload};
 
 pub struct NewTask {
     pub id: TaskId,
@@ -20,12 +20,16 @@ pub struct NewTask {
     /// The actor has the role `client`, and not an admin's rights.
     pub is_client: bool,
     pub names: task::Names,
+    pub isolation: Option<NewIsolation>,
 }
 
 impl Engine {
     /// Returns the task, and whether it is new.
     pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Error> {
-        let NewTask { id, plan, input, metadata, traceparent, actor, is_client, names } = request;
+        let NewTask { id, plan, input, metadata, traceparent, actor, is_client, names, isolation } = request;
+        if isolation.is_some() && names.conversation.is_some() {
+            return Err(Code::InvalidArgument.error("an isolated task cannot be a turn of a conversation"));
+        }
         let (program, version) = self.program_of(plan).await?;
         let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
         let (input, refusal) = offload(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
@@ -41,8 +45,12 @@ impl Engine {
             None => refusal.map_or(Ok(None), Err)?,
         };
         self.offer_files(&id, &input, Giver { name: &actor, is_admin: !is_client }).await?;
+        let isolation = match isolation {
+            Some(asked) => Some(self.isolate(&id, asked, Giver { name: &actor, is_admin: !is_client }).await?),
+            None => None,
+        };
         let confined = is_client && version == 0;
-        let order = task::TaskInput { input, metadata, inheritance: None, traceparent, confined, names };
+        let order = task::TaskInput { input, metadata, inheritance: None, traceparent, confined, names, isolation };
         self.start_task(id, Submit { program, version, input: order, actor, copy_of: None, queue }).await
     }
 
@@ -50,13 +58,14 @@ impl Engine {
     pub(super) async fn start_task(&self, id: TaskId, submit: Submit) -> Result<(TaskRow, bool), Error> {
         let (plan, version, actor) = (submit.program.plan.clone(), submit.version, submit.actor.clone());
         let (input, inherits) = (submit.input.input.clone(), submit.input.inheritance.is_some());
+        let tools = submit.input.isolation.as_ref().map(|isolation| isolation.tools.clone());
         // A request that is sent again joins its task, even if it would not be admitted now.
         if let Err(error) = self.admit(&submit).await
             && self.store.task(&id).await?.is_none()
         {
             return Err(error);
         }
-        let bytes = input.size() + submit.input.inheritance.as_ref().map_or(0, Json::size);
+        let bytes = input.size() + submit.input.inheritance.iter().chain(&tools).map(Json::size).sum::<usize>();
         let names = Some(&submit.input.names).filter(|names| **names != task::Names::default()).map(Json::of);
         // Such a task is recorded by the writer itself, together with its user and its queue.
         if names.is_some() || submit.queue.is_some() {
@@ -74,6 +83,8 @@ impl Engine {
                 Some("another plan")
             } else if first.names.as_ref().map(|it| it.digest) != names.map(|it| row.head.salt.digest(&it)) {
                 Some("another conversation or user")
+            } else if first.isolation.as_ref().map(|it| it.tools.digest) != tools.map(|it| row.head.salt.digest(&it)) {
+                Some("another isolation")
             } else if first.inheritance.is_some() != inherits {
                 Some("another origin")
             } else if first.input.digest != row.head.salt.digest(&input) {

@@ -121,6 +121,7 @@ impl Engine {
             traceparent: None,
             confined: false,
             names: Default::default(),
+            isolation: None,
         };
         let submit = Submit { program, version, input, actor: owner.clone(), copy_of: None, queue: None };
         self.admit(&submit).await?;

@@ -65,6 +65,7 @@ impl Writes {
                 Cell::json(row),
                 submission.conversation.as_deref().unwrap_or_default().into(),
                 submission.user.as_deref().unwrap_or_default().into(),
+                i64::from(submission.isolation.is_some()).into(),
             ]
         });
         let (content, chunks) = encoder.queries(&batch.payloads);

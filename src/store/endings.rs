@@ -21,20 +21,20 @@ pub struct Ending {
     pub time: Time,
 }
 
-/// Adds a row for each end in the batch, if it has any.
+/// Adds a row for each end in the batch, apart from those of isolated tasks.
 pub fn add(batch: &Batch) -> Option<Query> {
     let endings = batch.events.iter().filter_map(|record| {
         let status =
             record.kind.strip_prefix("task.").filter(|it| ["succeeded", "failed", "cancelled"].contains(it))?;
+        let submission = batch.tasks.get(&record.chain).map(|row| &row.summary.submission);
+        if submission.is_some_and(|submission| submission.isolation.is_some()) {
+            return None;
+        }
         let ending = Ending {
             position: record.position,
             sequence: record.sequence,
             task: record.chain.clone(),
-            plan: batch
-                .tasks
-                .get(&record.chain)
-                .map(|row| row.summary.submission.plan_name.clone())
-                .unwrap_or_default(),
+            plan: submission.map(|submission| submission.plan_name.clone()).unwrap_or_default(),
             status: status.into(),
             time: batch.clock.steady,
         };

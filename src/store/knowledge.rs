@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::SystemTime};
 use bytes::Bytes;
 use ripieno_core::{Error, Json, Name, TaskId, Time};
 use ripieno_machine::{
-    node::KnowledgeChanges,
+    node::{KnowledgeChanges, PastKey},
     rows::{MemoryRow, SpaceOwner},
     task::Version,
 };
@@ -21,7 +21,16 @@ pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 6] {
         let (memo, chain) = (&row.memo, (&row.chain).into());
         let body = memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
         let expires = memo.expires.map_or(0, |time| time.0).into();
-        [(&memo.space).into(), (&memo.key).into(), memo.version.into(), Cell::json(row), body.into(), chain, expires]
+        [
+            (&memo.space).into(),
+            (&memo.key).into(),
+            memo.version.into(),
+            Cell::json(row),
+            body.into(),
+            chain,
+            expires,
+            row.position.into(),
+        ]
     });
     let deletions = changes.versions.iter().filter(|row| row.memo.value.is_none()).map(|row| (&row.memo).into());
     let cells = |Version { space, key, number, .. }: Version| [(&space).into(), (&key).into(), number.into()];
@@ -60,6 +69,14 @@ pub(super) fn unless_expired(mut row: MemoryRow) -> MemoryRow {
     row
 }
 
+fn whole_version(row: &mut Row) -> Result<MemoryRow, Error> {
+    let (mut found, body) = version(row)?;
+    if let Some(value) = &mut found.memo.value {
+        value.body = Some(Json::parse(String::from_utf8(body.into()).map_err(unreadable)?).map_err(unreadable)?);
+    }
+    Ok(found)
+}
+
 macro_rules! is_newest {
     () => {
         " t.version = (SELECT MAX(version) FROM knowledge WHERE space = t.space AND name = t.name)"
@@ -74,15 +91,20 @@ impl dyn Driver + '_ {
              WHERE t.space = k.space AND t.name = k.name AND",
             is_newest!()
         );
+        self.rows(Query::many(sql, keys.iter().map(|(space, key)| [space.into(), key.into()])), whole_version).await
+    }
+
+    /// The version that each key had at a position, with its whole value unless that has since been deleted or erased.
+    pub async fn past_knowledge(&self, keys: &[PastKey]) -> Result<HashMap<PastKey, MemoryRow>, Error> {
+        let sql = "WITH k (space, name, as_of) AS ({rows}) SELECT k.as_of, t.record, t.body FROM k CROSS JOIN knowledge t \
+                   WHERE t.space = k.space AND t.name = k.name AND t.version = \
+                   (SELECT MAX(version) FROM knowledge WHERE space = k.space AND name = k.name AND position <= k.as_of)";
+        let cells = keys.iter().map(|((space, key), as_of)| [space.into(), key.into(), (*as_of).into()]);
         let read = |row: &mut Row| {
-            let (mut found, body) = version(row)?;
-            if let Some(value) = &mut found.memo.value {
-                value.body =
-                    Some(Json::parse(String::from_utf8(body.into()).map_err(unreadable)?).map_err(unreadable)?);
-            }
-            Ok(found)
+            let (as_of, found) = (row.int()?, whole_version(row)?);
+            Ok((((found.memo.space.clone(), found.memo.key.clone()), as_of), found))
         };
-        self.rows(Query::many(sql, keys.iter().map(|(space, key)| [space.into(), key.into()])), read).await
+        self.rows(Query::many(sql, cells), read).await
     }
 
     /// The keys after `after` that start with `prefix` and have a value, each with the first `bytes` of that.

@@ -45,6 +45,8 @@ pub struct TaskFilter {
     /// The least position of a task's first event.
     pub created_from: i64,
     pub awaits_signal: bool,
+    /// Leaves out isolated tasks.
+    pub only_live: bool,
 }
 
 pub(super) fn record(row: &mut Row) -> Result<Record, Error> {
@@ -177,6 +179,9 @@ impl dyn Driver + '_ {
         if filter.awaits_signal {
             // A record has this field only while it is not empty, and its strings have their quotes escaped.
             sql += r#" AND status = 'open' AND CAST(record AS TEXT) LIKE '%"signals":["%'"#;
+        }
+        if filter.only_live {
+            sql += " AND isolated = 0";
         }
         self.rows(Query::one(sql + " ORDER BY created DESC LIMIT $2", cells), task).await.map(readable)
     }

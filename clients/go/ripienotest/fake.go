@@ -49,6 +49,7 @@ type Fake struct {
 	Attempt      int
 	Feedback     *ripieno.Feedback
 	Metadata     map[string]string
+	Isolated     bool
 
 	mu   sync.Mutex
 	seen Seen
@@ -165,6 +166,7 @@ func (f *Fake) Context(t testing.TB) *ripieno.Context {
 	assignment := &pb.Assignment{
 		Step:           step,
 		Attempt:        attempt,
+		Isolated:       f.Isolated,
 		IdempotencyKey: hex.EncodeToString([]byte(task + "/" + step)),
 		Message: &pb.Message{
 			MessageId:  fmt.Sprintf("%s/%d", task, attempt),

@@ -110,6 +110,11 @@ impl Limit {
         }
     }
 
+    /// The lower limit in each unit that either has.
+    pub fn tighter(self, other: Self) -> Self {
+        Self::each(|unit| self.of(unit).into_iter().chain(other.of(unit)).min())
+    }
+
     pub fn less(self, used: Amount) -> Self {
         Self::each(|unit| Some(self.of(unit)?.saturating_sub(used.of(unit)).max(0)))
     }

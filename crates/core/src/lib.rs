@@ -25,7 +25,7 @@ pub use ids::{
 pub use json::{Json, JsonBuilder, Shape};
 pub use limits::Limits;
 pub use payload::{Digest, Payload, Salt};
-pub use text::{nearest, shorten};
+pub use text::{fits, nearest, shorten};
 pub use time::{Moment, Time, parse_duration};
 pub use trace::TraceParent;
 

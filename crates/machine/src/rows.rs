@@ -231,6 +231,9 @@ pub struct MemoryRow {
     pub chain: TaskId,
     pub step: Name,
     pub time: Time,
+    /// Of the event that wrote a version of knowledge. Zero in format 1.
+    #[serde(default)]
+    pub position: i64,
 }
 
 /// It decides what a client may do with a space of knowledge, other than through a stored plan that names it.

@@ -31,7 +31,7 @@ pub use problem::{Problem, Problems, Purpose};
 pub use reply::Replying;
 pub use schedule::Schedule;
 pub use schema::{Issue, Schema};
-pub use suite::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance, parse_share};
+pub use suite::{Assertion, Case, StandIns, Suite, SuiteEntry, Target, Tolerance, parse_share};
 pub use template::Template;
 pub use trigger::{Trigger, TriggerSource, check_topic};
 pub use typos::{JsonMistake, Lookalike};

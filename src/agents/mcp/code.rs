@@ -39,6 +39,7 @@ fn describe(row: &AgentRow) -> Tool {
         source,
         confirm: row.confirm,
         is_idempotent: false,
+        is_read_only: false,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
+pub use ripieno_core::fits;
 use ripieno_core::{Code, Error, Name, check_name};
 use ripieno_plan::{AgentCall, PromptAgent, is_code_tool};
 use serde::Deserialize;
@@ -38,11 +39,6 @@ pub struct ToolRegistry {
     pub(super) servers: BTreeMap<Name, Arc<Server>>,
     /// Patterns by agent, or by "*".
     grants: BTreeMap<Name, Vec<Name>>,
-}
-
-/// A pattern is a name, or the start of one and `*`.
-pub fn fits(pattern: &str, name: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }
 
 /// Whether a pattern could fit any tool of a server.

@@ -52,6 +52,8 @@ pub struct Tool {
     pub confirm: bool,
     /// It is read-only or idempotent, by its own word or the operator's.
     is_idempotent: bool,
+    /// By its own word.
+    is_read_only: bool,
 }
 
 /// How a call that was made went wrong.
@@ -183,8 +185,12 @@ impl Tools {
             Err(error) => return Err(self.refuse(&acting, &call.name, error).await?),
         };
         let (server, task) = (self.shed.servers[&home].clone(), acting.attempt.task.clone());
-        let policy =
-            ToolPolicy { confirm: tool.confirm, is_idempotent: tool.is_idempotent, timeout: server.config.timeout };
+        let policy = ToolPolicy {
+            confirm: tool.confirm,
+            is_idempotent: tool.is_idempotent,
+            has_effects: tool.confirm || !tool.is_read_only,
+            timeout: server.config.timeout,
+        };
         self.record(acting, call, policy, move |call: ToolInvocation| {
             let (server, tool, task) = (server.clone(), tool.clone(), task.clone());
             async move {

@@ -207,6 +207,7 @@ impl Server {
             source,
             confirm: is_among(&self.config.confirm),
             is_idempotent: is_among(&self.config.idempotent) || hints.flatten().any(|hint| hint),
+            is_read_only: tool.annotations.as_ref().is_some_and(|it| it.read_only_hint == Some(true)),
         }
     }
 

@@ -19,7 +19,8 @@ use crate::{
 /// How much of a result the model gets at once, unless its context is small.
 const PIECE_BYTES: usize = 16_000;
 /// Reading a key again, or giving it the same value again, does no harm.
-const MEMORY_POLICY: ToolPolicy = ToolPolicy { confirm: false, is_idempotent: true, timeout: Duration::from_secs(60) };
+const MEMORY_POLICY: ToolPolicy =
+    ToolPolicy { confirm: false, is_idempotent: true, has_effects: false, timeout: Duration::from_secs(60) };
 const READ_MORE: &str = "read_more";
 /// After a restart, how long delegates have to come back. The model must be told of them what it was told before.
 const RETURN_WITHIN: Duration = Duration::from_secs(3);

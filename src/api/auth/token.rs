@@ -129,7 +129,7 @@ impl Caller {
         let is_own = matches!(&task.plan, PlanSource::Stored(name) if *name == token.plan)
             && task.names.conversation.as_ref().is_none_or(|named| *named == token.conversation)
             && (task.names.user.is_none() || task.names.user == token.user);
-        if !is_own || task.metadata.is_some() {
+        if !is_own || task.metadata.is_some() || task.isolation.is_some() {
             return Err(Code::PermissionDenied
                 .error("a token sends messages to its own plan and conversation, as its own user, without metadata"));
         }

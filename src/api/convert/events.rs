@@ -85,6 +85,7 @@ impl Encoder<'_> {
             message: Some(self.message(message, assignment.sequence, assignment.time, reference(&message.payload))),
             api_key,
             has_results: assignment.has_results,
+            isolated: assignment.is_isolated,
             traceparent: assignment.traceparent.map(|parent| parent.to_string()).unwrap_or_default(),
         }
     }
@@ -226,6 +227,7 @@ impl Encoder<'_> {
                 failure => failure.map(|failure| self.error(failure, "")),
             },
             erased: view.row.head.is_erased(),
+            isolated: submission.isolation.is_some(),
             spent: Some(summary.balance.spent.into()),
             held: Some(summary.balance.held.into()),
             waiting_for: view.waiting_for.clone(),

@@ -15,7 +15,7 @@ use crate::{
     api::auth::Caller,
     proto::{self, attempt_result::Outcome, submit_task_request as submit},
     query::Previews,
-    runtime::{Answer, FromWorker, Hello, LiveKind, NewTask, PlanSource},
+    runtime::{Answer, FromWorker, Hello, LiveKind, NewIsolation, NewTask, PlanSource},
 };
 
 const MAX_FAILED_RESULTS: usize = 256;
@@ -92,6 +92,18 @@ pub fn traceparent(headers: &axum::http::HeaderMap) -> Option<TraceParent> {
     headers.get("traceparent")?.to_str().ok()?.parse().ok()
 }
 
+pub fn isolation(isolation: proto::Isolation) -> Result<NewIsolation, Error> {
+    let proto::Isolation { stand_ins_json, real_tools, knowledge_as_of_task: task, budget } = isolation;
+    let stand_in = |(name, result): (String, String)| Ok((check_name("tool name", &name, &['-', '.', '/'])?, result));
+    let pattern = |pattern: &String| check_name("tool name", pattern, &['-', '.', '/', '*']);
+    Ok(NewIsolation {
+        stand_ins: stand_ins_json.into_iter().map(stand_in).collect::<Result<_, Error>>()?,
+        real_tools: real_tools.iter().map(pattern).collect::<Result<_, _>>()?,
+        as_of_task: (!task.is_empty()).then(|| TaskId::parse(&task)).transpose()?,
+        budget: budget.map(limit).transpose()?.filter(|budget| *budget != Limit::default()),
+    })
+}
+
 pub fn new_task(
     request: proto::SubmitTaskRequest,
     caller: &Caller,
@@ -129,6 +141,7 @@ pub fn new_task(
         actor: caller.name.clone(),
         is_client: caller.confinement().is_some(),
         names: Names::parse(&request.conversation, &request.user)?,
+        isolation: request.isolation.map(isolation).transpose()?,
     })
 }
 

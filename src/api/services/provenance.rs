@@ -53,10 +53,11 @@ impl Api {
     }
 
     async fn fork_task(&self, request: Request<ForkTaskRequest>) -> Reply<ForkTaskResponse> {
-        let (caller, ForkTaskRequest { task_id, step, new_task_id, plan, output_json }) = open(request)?;
+        let (caller, ForkTaskRequest { task_id, step, new_task_id, plan, output_json, isolation }) = open(request)?;
+        let isolation = isolation.map(convert::isolation).transpose()?;
         let (rerun, output) =
             (self.rerun(caller, &task_id, step, &new_task_id).await?, self.json("the output", output_json).await?);
-        let row = self.engine.fork(rerun, given(plan), output).await?;
+        let row = self.engine.fork(rerun, given(plan), output, isolation).await?;
         Ok(Response::new(ForkTaskResponse { task: self.show(row).await? }))
     }
 

@@ -35,7 +35,7 @@ impl Api {
             window: convert::duration("window", window)?.unwrap_or(WINDOW),
             most_tasks: if max_tasks == 0 { TASKS } else { max_tasks } as usize,
             outside_calls: plan.is_none() && oversees(&caller),
-            tasks: TaskFilter { owner: caller.confinement().cloned(), plan, ..Default::default() },
+            tasks: TaskFilter { owner: caller.confinement().cloned(), plan, only_live: true, ..Default::default() },
         };
         Ok(Response::new(self.engine.stats(query).await?.into()))
     }

@@ -121,7 +121,8 @@ impl Api {
     async fn run_task(&self, request: Request<RunTaskRequest>) -> Reply<RunTaskResponse> {
         use {run_task_request as run, submit_task_request as submit};
         let traceparent = convert::traceparent(request.metadata().as_ref());
-        let (caller, RunTaskRequest { task_id, source, argument, metadata, wait, conversation, user }) = open(request)?;
+        let (caller, RunTaskRequest { task_id, source, argument, metadata, wait, conversation, user, isolation }) =
+            open(request)?;
         let source = source.map(|source| match source {
             run::Source::Plan(text) => submit::Source::Plan(text),
             run::Source::PlanName(name) => submit::Source::PlanName(name),
@@ -130,7 +131,7 @@ impl Api {
             run::Argument::InputJson(text) => submit::Argument::InputJson(text),
             run::Argument::Input(value) => submit::Argument::Input(value),
         });
-        let request = SubmitTaskRequest { task_id, source, argument, metadata, conversation, user };
+        let request = SubmitTaskRequest { task_id, source, argument, metadata, conversation, user, isolation };
         let task = convert::new_task(request, &caller, traceparent)?;
         let row = self.submit_and_wait(task, convert::duration("wait", wait)?).await?;
         Ok(Response::new(RunTaskResponse { task: self.show(row).await? }))
@@ -171,6 +172,7 @@ impl Api {
             search: convert::search(&request.search)?,
             created_from: self.position_at(request.start_time).await?.unwrap_or(0),
             awaits_signal: request.awaits_signal,
+            only_live: false,
         };
         let before = match self.page_position(&paging).await? {
             Some(position) => position,

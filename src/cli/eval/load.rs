@@ -2,8 +2,8 @@
 
 use std::{collections::HashSet, num::NonZeroU32, path::Path, time::Duration};
 
-use ripieno_core::{Limits, nearest};
-use ripieno_plan::{Assertion, Case, Suite, SuiteEntry, Target, Tolerance};
+use ripieno_core::{Limits, Name, nearest};
+use ripieno_plan::{Assertion, Case, StandIns, Suite, SuiteEntry, Target, Tolerance};
 
 use super::Eval;
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
         exit::Stop,
         run::{agent_plan, plan_source},
     },
-    proto::submit_task_request::Source,
+    proto::{Isolation, submit_task_request::Source},
 };
 
 pub struct Work {
@@ -24,6 +24,9 @@ pub struct Work {
     /// For every case.
     pub assertions: Vec<Assertion>,
     tolerance: Tolerance,
+    is_live: bool,
+    stand_ins: StandIns,
+    real_tools: Vec<Name>,
     pub repeat: usize,
     pub concurrency: usize,
     pub timeout: Duration,
@@ -34,6 +37,16 @@ pub struct Work {
 impl Work {
     pub fn tolerance(&self, case: &Case) -> Tolerance {
         case.tolerance.unwrap_or(self.tolerance)
+    }
+
+    /// `None` if the suite runs on live data.
+    pub fn isolation(&self, case: &Case) -> Option<Isolation> {
+        let stand_ins = self.stand_ins.iter().chain(&case.stand_ins);
+        (!self.is_live).then(|| Isolation {
+            stand_ins_json: stand_ins.map(|(name, result)| (name.to_string(), result.text().into())).collect(),
+            real_tools: self.real_tools.iter().map(Name::to_string).collect(),
+            ..Default::default()
+        })
     }
 }
 
@@ -82,6 +95,13 @@ pub fn load(args: &Eval) -> Result<Work, Stop> {
         }
     }
     let cases = select(cases, args)?;
+    let is_live = args.live || suite.is_live;
+    if is_live && !(suite.stand_ins.is_empty() && cases.iter().all(|case| case.stand_ins.is_empty())) {
+        return Err(Stop::Usage(format!(
+            "{} has stand-ins under `tools`, but a run that is not isolated would call the real tools",
+            args.suite.display()
+        )));
+    }
     let source = match (&args.plan, &args.agent, &suite.target) {
         (Some(plan), ..) => checked_source(Path::new(""), plan),
         (_, Some(agent), _) => agent_plan(agent),
@@ -98,6 +118,9 @@ pub fn load(args: &Eval) -> Result<Work, Stop> {
         cases,
         assertions: suite.assertions,
         tolerance: suite.tolerance.unwrap_or(Tolerance::EXACT),
+        is_live,
+        stand_ins: suite.stand_ins,
+        real_tools: suite.real_tools,
         repeat: args.repeat.map(NonZeroU32::get).or(suite.repeat).unwrap_or(1) as usize,
         concurrency: args.concurrency.map(NonZeroU32::get).or(suite.concurrency).unwrap_or(4) as usize,
         timeout: args.timeout.or(suite.timeout).unwrap_or(Duration::from_secs(600)),

@@ -49,6 +49,9 @@ pub struct Eval {
     /// Cancel a run after this long [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// Do not isolate the tasks: they write knowledge, publish, use the cache and call every tool
+    #[arg(long)]
+    live: bool,
     /// Exit with 1 below this [default: the baseline's, or else 100%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
     min_pass_rate: Option<f64>,

@@ -89,6 +89,7 @@ impl Runner<'_> {
             task_id: task_id.clone(),
             source: Some(self.work.source.clone()),
             argument: Some(Argument::InputJson(case.input.text().into())),
+            isolation: self.work.isolation(case),
             metadata: BTreeMap::from(labels.map(|(key, label)| (key.into(), shorten(label, 200).into()))),
             ..Default::default()
         };

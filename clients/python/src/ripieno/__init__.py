@@ -13,6 +13,7 @@ from ripieno._client.admin import (
 from ripieno._client.asynchronous import AsyncClient, AsyncTask
 from ripieno._client.blocking import Client, Task
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
+from ripieno._client.isolation import Isolation
 from ripieno._client.models import Model, ModelPrices
 from ripieno._client.watches import TextEvent
 from ripieno._errors import (
@@ -109,6 +110,7 @@ __all__ = [
     "Hop",
     "Imported",
     "InvalidArgument",
+    "Isolation",
     "Issue",
     "Key",
     "KnowledgeVersion",

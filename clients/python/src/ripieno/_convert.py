@@ -280,6 +280,7 @@ def task_info(wire: task_pb2.Task) -> TaskInfo:
         erased=wire.erased,
         conversation=wire.conversation,
         user=wire.user,
+        isolated=wire.isolated,
     )
 
 

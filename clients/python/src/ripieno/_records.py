@@ -338,6 +338,7 @@ class TaskInfo:
     erased: bool
     conversation: str = ""
     user: str = ""
+    isolated: bool = False
 
 
 @dataclass(frozen=True, slots=True)

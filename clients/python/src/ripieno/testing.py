@@ -42,6 +42,7 @@ class _Fake(_BaseContext):
         task_id: str = "task",
         step: str = "step",
         attempt: int = 1,
+        isolated: bool = False,
     ) -> None:
         """`agents` and `tools` are plain functions of the input, and `replies` the model's, in order.
 
@@ -65,6 +66,7 @@ class _Fake(_BaseContext):
             feedback_json="" if feedback is None else _json.encode(feedback).decode(),
             message=message,
             has_results=True,
+            isolated=isolated,
         )
         journal = JournalStandIn(signals or {}, answers, approvals, results, budget or Budget())
         self._stand_in = StandIn(agents or {}, tools or {}, replies, memory or {}, journal)

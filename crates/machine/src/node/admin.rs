@@ -156,7 +156,7 @@ impl AdminContext<'_> {
     /// This chain is never erased, so its event holds neither the value nor a way to guess it.
     fn put_knowledge(&mut self, space: &Name, change: &Change) -> Result<Result<Written, Error>, Blocked> {
         let key = (space.clone(), change.key.clone());
-        self.tables.require_knowledge([&key])?;
+        self.tables.require_knowledge([&key], None)?;
         let newest = self.tables.newest(&key).map(|row| &row.memo);
         if let Some(version) = change.is_met_by(newest) {
             return Ok(Ok(Written::unchanged(version)));
@@ -165,7 +165,7 @@ impl AdminContext<'_> {
             Ok(version) => version,
             Err(conflict) => return Ok(Err(conflict)),
         };
-        let mut entry = MemoryEntry {
+        let entry = MemoryEntry {
             layer: Layer::Knowledge,
             space: key.0,
             key: key.1,
@@ -178,9 +178,8 @@ impl AdminContext<'_> {
             expires: change.expire.map(|after| self.transaction.now.wall + after),
             access: None,
         };
-        self.tables.write(&TaskId::ADMIN, entry.clone(), &Name::default(), SpaceWriter::Admin, self.transaction);
-        entry.value = entry.value.map(|value| value.withhold());
-        let (admin, draft) = (self.tables.chain(&TaskId::ADMIN, self.transaction)?, EventData::Wrote(Box::new(entry)));
+        let logged = MemoryEntry { value: entry.value.clone().map(|value| value.withhold()), ..entry.clone() };
+        let (admin, draft) = (self.tables.chain(&TaskId::ADMIN, self.transaction)?, EventData::Wrote(Box::new(logged)));
         self.transaction.append(
             &TaskId::ADMIN,
             admin,
@@ -188,6 +187,7 @@ impl AdminContext<'_> {
             self.actor,
             Event::draft("memory.written", draft),
         );
+        self.tables.write(&TaskId::ADMIN, entry, &Name::default(), SpaceWriter::Admin, self.transaction);
         Ok(Ok(Written::new(version)))
     }
 }

@@ -3,7 +3,8 @@
 use ripieno_core::{AttemptId, Code, Error, Name, Payload, TaskId};
 
 use super::{
-    Action, Blocked, ChildCallAnswer, Evaluation, Loaded, MemoryValue, Node, Reply, Session, Submitted, Written,
+    Action, Blocked, ChildCallAnswer, Evaluation, Loaded, LoadedTask, MemoryValue, Node, Reply, Session, Submitted,
+    Written,
     evaluation::Verdict,
     knowledge::Seen,
     tables::KnowledgeKey,
@@ -60,6 +61,8 @@ pub(super) struct Pending {
     owner: Name,
     /// The knowledge that it rests on. It is void if any of that has changed.
     seen: Vec<Seen>,
+    /// As [`task::Task::knowledge_as_of`].
+    as_of: Option<i64>,
 }
 
 pub(super) fn task_has_ended() -> Error {
@@ -71,7 +74,9 @@ impl Node {
     pub(super) fn load(&mut self, id: &TaskId, even_closed: bool) -> Result<bool, Blocked> {
         self.tasks.load(id, even_closed, &mut self.tables)?;
         match self.tasks.get(id) {
-            Some(loaded) => self.tables.require_knowledge(loaded.task.knowledge_reads()).map(|()| true),
+            Some(LoadedTask { task, .. }) => {
+                self.tables.require_knowledge(task.knowledge_reads(), task.knowledge_as_of()).map(|()| true)
+            }
             None => {
                 self.reconcile(id);
                 Ok(false)
@@ -154,10 +159,12 @@ impl Node {
         self.seal(id);
         let Some(loaded) = self.tasks.get(id) else { return Ok(()) };
         let key = if let Then::Read { key, .. } | Then::Written { key, .. } = &then { key.as_ref() } else { None };
-        let seen = loaded.task.knowledge_reads().into_iter().chain(key).map(|key| self.tables.seen(key)).collect();
+        let as_of = loaded.task.knowledge_as_of();
+        let seen =
+            loaded.task.knowledge_reads().into_iter().chain(key).map(|key| self.tables.seen(key, as_of)).collect();
         let knowledge = self.tables.knowledge_for(&loaded.task).unwrap_or_default();
         let owner = loaded.task.submission.owner.clone();
-        if let Some(task) = self.tasks.send_away(id, Some(Pending { then, owner, seen })) {
+        if let Some(task) = self.tasks.send_away(id, Some(Pending { then, owner, seen, as_of })) {
             let evaluation =
                 Evaluation { task, command, actor: actor.clone(), now, limits: self.config.limits.clone(), knowledge };
             self.transaction.actions.push(Action::Evaluate(Box::new(evaluation)));
@@ -168,8 +175,8 @@ impl Node {
     /// Takes in a decision that has come back. False if there is none, or it is void.
     pub(super) fn complete(&mut self, id: &TaskId) -> Result<bool, Blocked> {
         let Some(pending) = self.tasks.pending(id) else { return Ok(false) };
-        self.tables.require_knowledge(pending.seen.iter().map(|seen| &seen.key))?;
-        let mut is_void = pending.seen.iter().any(|seen| self.tables.seen(&seen.key) != *seen);
+        self.tables.require_knowledge(pending.seen.iter().map(|seen| &seen.key), pending.as_of)?;
+        let mut is_void = pending.seen.iter().any(|seen| self.tables.seen(&seen.key, pending.as_of) != *seen);
         match &pending.then {
             // Its source may have been erased meanwhile.
             Then::Submitted { copy_of: Some((source, _)), .. } => {

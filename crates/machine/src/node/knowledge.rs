@@ -1,4 +1,4 @@
-//! Knowledge as the node sees it: the newest version of each key, and who may reach each space.
+//! Knowledge as the node sees it: the version of each key that a task reads, and who may reach each space.
 
 use ripieno_core::{Error, FrameId, Layer, Name, TaskId};
 
@@ -16,20 +16,25 @@ use crate::{
 #[derive(PartialEq)]
 pub struct Seen {
     pub key: KnowledgeKey,
-    /// The newest, and whether it has a value.
+    /// The one that was read, and whether it has a value.
     version: Option<(i64, bool)>,
     owner: Option<SpaceOwner>,
 }
 
 impl Tables {
+    /// `as_of` is as [`Task::knowledge_as_of`].
     pub(super) fn require_knowledge<'k>(
         &mut self,
         keys: impl IntoIterator<Item = &'k KnowledgeKey>,
+        as_of: Option<i64>,
     ) -> Result<(), Blocked> {
         // It goes on after the first that is missing, so that all are ordered at once.
         let mut all = Ok(());
         for key in keys {
             all = all.and(self.knowledge.require([key])).and(self.spaces.require([&key.0]));
+            if let Some(as_of) = as_of.filter(|&as_of| self.is_written_since(key, as_of)) {
+                all = all.and(self.past_knowledge.require([&(key.clone(), as_of)]));
+            }
         }
         all
     }
@@ -48,12 +53,25 @@ impl Tables {
         self.versions.peek(version)?.as_ref()
     }
 
+    fn is_written_since(&self, key: &KnowledgeKey, position: i64) -> bool {
+        self.newest(key).is_some_and(|row| row.position > position)
+    }
+
+    /// The version that a task reads. The outer `None` says that it has not been read from the store.
+    pub fn version(&self, key: &KnowledgeKey, as_of: Option<i64>) -> Option<Option<&MemoryRow>> {
+        match as_of.filter(|&as_of| self.is_written_since(key, as_of)) {
+            Some(as_of) => self.past_knowledge.peek(&(key.clone(), as_of)),
+            None => self.knowledge.peek(key),
+        }
+        .map(Option::as_ref)
+    }
+
     fn owner(&self, space: &Name) -> Option<&SpaceOwner> {
         self.spaces.peek(space)?.as_ref()
     }
 
-    pub fn seen(&self, key: &KnowledgeKey) -> Seen {
-        let version = self.newest(key).map(|row| (row.memo.version, row.memo.value.is_some()));
+    pub fn seen(&self, key: &KnowledgeKey, as_of: Option<i64>) -> Seen {
+        let version = self.version(key, as_of).flatten().map(|row| (row.memo.version, row.memo.value.is_some()));
         Seen { key: key.clone(), version, owner: self.owner(&key.0).cloned() }
     }
 
@@ -71,14 +89,15 @@ impl Tables {
         let confined = task.space(FrameId::ROOT).zip(task.confinement(FrameId::ROOT, false));
         let hidden = confined.filter(|(space, client)| self.check_access(space, client, false).is_err());
         for key in keys {
-            let row = self.knowledge.peek(key)?.as_ref().filter(|_| hidden.is_none_or(|(space, _)| *space != key.0));
+            let row =
+                self.version(key, task.knowledge_as_of())?.filter(|_| hidden.is_none_or(|(space, _)| *space != key.0));
             known.extend(row.and_then(|row| Some((key.clone(), (row.memo.value.as_ref()?.json(), row.memo.version)))));
         }
         Some(known)
     }
 
     pub fn write_for_task(&mut self, task: &Task, entry: &MemoryEntry, step: &Name, transaction: &mut Transaction) {
-        if entry.layer != Layer::Knowledge {
+        if entry.layer != Layer::Knowledge || task.is_isolated() {
             return;
         }
         let key = &task.submission.owner;
@@ -96,7 +115,7 @@ impl Tables {
         self.write(&task.id, entry, step, writer, transaction);
     }
 
-    /// `entry` carries its content.
+    /// `entry` carries its content. Its event is the last one in the batch.
     pub fn write(
         &mut self,
         chain: &TaskId,
@@ -112,7 +131,8 @@ impl Tables {
             transaction.batch.knowledge.spaces.insert(space.clone(), owner);
         }
         let key = (space, entry.key.clone());
-        let row = MemoryRow { memo: entry, chain: chain.clone(), step: step.clone(), time: transaction.now.wall };
+        let (time, position) = (transaction.now.wall, transaction.position);
+        let row = MemoryRow { memo: entry, chain: chain.clone(), step: step.clone(), time, position };
         transaction.count_bytes(size);
         self.knowledge_bytes += size;
         self.note_expiry(&row);
@@ -121,11 +141,12 @@ impl Tables {
     }
 
     /// Records which tasks wrote the knowledge that this event copies into `reader`.
-    pub fn note_knowledge_read(&self, reader: &TaskId, event: &Event, transaction: &mut Transaction) {
+    pub fn note_knowledge_read(&self, reader: &Task, event: &Event, transaction: &mut Transaction) {
         for version in event.knowledge_read() {
-            let newest = || self.newest(&(version.space.clone(), version.key.clone())).map(|row| &row.chain);
-            if let Some(writer) = self.writer_of(&version).or_else(newest) {
-                transaction.batch.removals.copied(writer, reader, CopyKind::Knowledge);
+            let key = (version.space.clone(), version.key.clone());
+            let current = || self.version(&key, reader.knowledge_as_of()).flatten().map(|row| &row.chain);
+            if let Some(writer) = self.writer_of(&version).or_else(current) {
+                transaction.batch.removals.copied(writer, &reader.id, CopyKind::Knowledge);
             }
         }
     }

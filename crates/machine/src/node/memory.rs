@@ -13,7 +13,7 @@ use crate::task::{self, Change, Journaled, MemoryEntry, WriteReplay, Writer};
 /// The newest version of a key as an attempt sees it.
 struct Found {
     entry: Option<MemoryEntry>,
-    /// Set if it is in knowledge.
+    /// Set if it is in the store's knowledge.
     key: Option<KnowledgeKey>,
 }
 
@@ -48,12 +48,18 @@ impl Node {
             Ok(space) => (space.clone(), key.clone()),
             Err(error) => return Ok(Err(error)),
         };
+        let as_of = task.knowledge_as_of();
         self.tables
-            .require_knowledge([&key])
+            .require_knowledge([&key], as_of)
             .and(self.tables.require_writer(writes.then_some(&task.submission.owner)))?;
         let client = task.confinement(acting.attempt.frame, writes);
         let allowed = client.map_or(Ok(()), |client| self.tables.check_access(&key.0, client, writes));
-        Ok(allowed.map(|()| Found { entry: self.tables.newest(&key).map(|row| row.memo.clone()), key: Some(key) }))
+        Ok(allowed.map(|()| match task.own_knowledge(&key.0, &key.1) {
+            Some(own) => Found { entry: Some(own.clone()), key: None },
+            None => {
+                Found { entry: self.tables.version(&key, as_of).flatten().map(|row| row.memo.clone()), key: Some(key) }
+            }
+        }))
     }
 
     pub(super) fn get_memory(

@@ -52,7 +52,7 @@ pub use self::{
     loaded::{Load, Loaded, LoadedTask, Replay},
     memory_queries::QuerySource,
     subjects::{Forgetting, Handles, Introduction},
-    tables::{Reads, Rows},
+    tables::{PastKey, Reads, Rows},
     task_cache::MANY_EVENTS,
     triggers::{Fired, Firing, Publication, Published, Subscriber, SubscriberResult, Triggered},
 };
@@ -292,7 +292,7 @@ impl Node {
         for loaded in mem::take(&mut rows.tasks) {
             self.take_loaded(loaded);
         }
-        self.tables.supply(rows);
+        self.tables.supply(rows, &self.transaction.batch.knowledge.versions);
         self.mailboxes.retry_reads();
     }
 

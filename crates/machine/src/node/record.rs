@@ -40,7 +40,7 @@ impl Node {
         let Self { tasks, tables, workers, waiters, transaction, config, .. } = self;
         let Some(LoadedTask { task, .. }) = tasks.get(id) else { return };
         config.environment.observe(Some(task), event);
-        tables.note_knowledge_read(id, event, transaction);
+        tables.note_knowledge_read(task, event, transaction);
         // Whatever an attempt does beside a wait puts off its suspension.
         if let Some(attempt) = event.data.acting().filter(|attempt| task[attempt.frame].is_blocked()) {
             workers.follow(task, attempt.frame);

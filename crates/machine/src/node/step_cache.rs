@@ -133,6 +133,9 @@ impl Node {
     }
 
     fn find(&mut self, id: &TaskId, entry: &Digest, lookup: &CacheLookup) -> Result<Finding, Blocked> {
+        if self.tasks.get(id).is_some_and(|loaded| loaded.task.is_isolated()) {
+            return Ok(Finding::Miss { claims: false });
+        }
         let now = self.transaction.now.steady();
         let Some(row) = self.cache_row(entry)? else { return Ok(Finding::Miss { claims: true }) };
         let Some(output) = &row.output else {

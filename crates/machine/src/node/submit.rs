@@ -32,7 +32,8 @@ enum User {
 impl Node {
     pub(super) fn submit(&mut self, id: &TaskId, submit: &Submit, reply: Reply<Submitted>) -> Result<(), Blocked> {
         let Submit { program, actor, copy_of, input, queue, .. } = submit;
-        let knowledge = self.tables.require_knowledge(program.plans().flat_map(|plan| &plan.knowledge));
+        let as_of = input.isolation.as_ref().and_then(|isolation| isolation.as_of);
+        let knowledge = self.tables.require_knowledge(program.plans().flat_map(|plan| &plan.knowledge), as_of);
         let source = copy_of.as_ref().map(|(source, _)| self.tasks.row(source, &mut self.tables)).transpose();
         // Asking now has the subjects read together with the task's row.
         let subjects = self.subjects_of(submit).map(drop);
@@ -129,6 +130,7 @@ impl Node {
         let mut submission = Submission::new(&salt, program, *version, input.clone(), actor.clone(), now)
             .or_budget(self.config.task_budget);
         submission.hops = placement.hops;
+        submission.isolation = input.isolation.as_ref().map(|it| Box::new(it.stored(&salt, self.transaction.position)));
         submission.conversation = placement.conversation.as_ref().map(|row| row.handle.clone());
         submission.user = placement.user.as_ref().map(|user| match user {
             User::Named(SubjectRow { handle, .. }) | User::Inherited(handle) => handle.clone(),

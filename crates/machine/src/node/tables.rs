@@ -82,6 +82,8 @@ impl<K: Clone + Eq + Hash, V: Default> Table<K, V> {
 
 /// A space and a key.
 pub type KnowledgeKey = (Name, Name);
+/// A key of knowledge, and the position as of which it is read.
+pub type PastKey = (KnowledgeKey, i64);
 
 #[derive(Default)]
 pub struct Tables {
@@ -96,6 +98,8 @@ pub struct Tables {
     first_expiry: Option<Time>,
     kept_since: Time,
     // These hold for one transaction.
+    /// Only of keys that have been written since.
+    pub past_knowledge: Table<PastKey, Option<MemoryRow>>,
     /// Only of tasks that are not in memory. One that was pruned is an error.
     pub rows: Table<TaskId, Option<Result<TaskRow, Error>>>,
     /// The chain that wrote each version of knowledge that still has its value.
@@ -119,6 +123,7 @@ pub struct Reads {
     pub accounts: Vec<Scope>,
     pub chains: Vec<TaskId>,
     pub knowledge: Vec<KnowledgeKey>,
+    pub past_knowledge: Vec<PastKey>,
     pub spaces: Vec<Name>,
     pub versions: Vec<Version>,
     pub rows: Vec<TaskId>,
@@ -141,6 +146,7 @@ pub struct Rows {
     pub chains: HashMap<TaskId, Head>,
     /// With their values' content.
     pub knowledge: Vec<MemoryRow>,
+    pub past_knowledge: HashMap<PastKey, MemoryRow>,
     pub spaces: HashMap<Name, SpaceOwner>,
     pub versions: HashMap<Version, TaskId>,
     pub rows: HashMap<TaskId, Result<TaskRow, Error>>,
@@ -164,6 +170,7 @@ impl Reads {
             chains,
             knowledge,
             versions,
+            past_knowledge,
             spaces,
             rows,
             keys,
@@ -180,6 +187,7 @@ impl Reads {
         } = self;
         let keyed = [accounts.len(), chains.len(), knowledge.len(), spaces.len(), rows.len(), keys.len(), plans.len()];
         keyed.iter().sum::<usize>()
+            + past_knowledge.len()
             + cache.len()
             + versions.len()
             + queues.len()
@@ -202,6 +210,7 @@ impl Tables {
             accounts: self.accounts.ask(),
             chains: self.chains.ask(),
             knowledge: self.knowledge.ask(),
+            past_knowledge: self.past_knowledge.ask(),
             spaces: self.spaces.ask(),
             versions: self.versions.ask(),
             rows: self.rows.ask(),
@@ -219,12 +228,14 @@ impl Tables {
         }
     }
 
-    pub fn supply(&mut self, found: Rows) {
+    /// `unstored` is the knowledge that this batch has written, which the store does not have yet.
+    pub fn supply(&mut self, found: Rows, unstored: &[MemoryRow]) {
         let Rows {
             accounts,
             chains,
             knowledge,
             versions,
+            past_knowledge,
             spaces,
             rows,
             keys,
@@ -246,6 +257,12 @@ impl Tables {
         self.chains.supply(some(chains));
         self.knowledge
             .supply(knowledge.into_iter().map(|row| ((row.memo.space.clone(), row.memo.key.clone()), Some(row))));
+        let recent = self.past_knowledge.asked.iter().filter_map(|asked @ ((space, key), as_of)| {
+            let is_it = |row: &&MemoryRow| row.position <= *as_of && row.memo.key == *key && row.memo.space == *space;
+            Some((asked.clone(), Some(unstored.iter().rfind(is_it)?.clone())))
+        });
+        let recent: Vec<_> = recent.collect();
+        self.past_knowledge.supply(some(past_knowledge).chain(recent));
         self.spaces.supply(some(spaces));
         self.rows.supply(some(rows));
         self.keys.supply(some(keys));
@@ -297,6 +314,7 @@ impl Tables {
             self.forget_shared();
             self.kept_since = now;
         }
+        self.past_knowledge.clear();
         self.rows.clear();
         self.versions.clear();
         self.keys.clear();

@@ -105,6 +105,9 @@ impl AdminContext<'_> {
 impl Node {
     pub(super) fn fire(&mut self, id: &TaskId, firing: &Firing) -> Result<Result<Fired, Error>, Blocked> {
         let (Firing { due, submit }, now) = (firing, self.transaction.now.wall);
+        if attempt.as_ref().and_then(|id| self.tasks.get(&id.task)).is_some_and(|loaded| loaded.task.is_isolated()) {
+            return Ok(Ok(Published::default()));
+        }
         // Whichever of these blocks, all are read in one round.
         let (is_taken, key) = (self.is_taken(id), self.check_key(&due.owner));
         let Some(mut row) = self.tables.triggers.get(&due.plan)?.clone().filter(|row| row.awaits(due, now)) else {
@@ -256,7 +259,7 @@ impl Node {
     }
 
     fn prepare(&mut self, submit: Submit) -> Result<Result<Prepared, Error>, Blocked> {
-        self.tables.require_knowledge(submit.program.plans().flat_map(|plan| &plan.knowledge))?;
+        self.tables.require_knowledge(submit.program.plans().flat_map(|plan| &plan.knowledge), None)?;
         Ok(self.place(&submit)?.map(|placement| Prepared { submit, placement }))
     }
 

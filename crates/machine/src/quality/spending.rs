@@ -20,7 +20,7 @@ pub struct SpendingKey {
     pub minutes: i64,
     /// In minutes since 1970.
     pub start: i64,
-    /// Empty for a call outside any task.
+    /// Empty for a call outside any task, which is also how those of an isolated task count.
     pub agent: Name,
     pub model: Name,
     pub plan: Name,
@@ -47,12 +47,14 @@ impl Spending {
         if settlement.charge.is_zero() {
             return;
         }
+        // The money was spent, but it says nothing of how a plan or an agent does on live work.
+        let task = task.filter(|task| task.isolation.is_none());
         let model = Name::from(shorten(&call.model, MAX_MODEL_BYTES).replace('\0', "\u{fffd}"));
         for minutes in [Self::MINUTE, Self::HOUR] {
             let key = SpendingKey {
                 minutes,
                 start: Self::minute(event.time) / minutes * minutes,
-                agent: event.agent.clone(),
+                agent: task.map(|_| event.agent.clone()).unwrap_or_default(),
                 model: model.clone(),
                 plan: task.map(|task| task.plan_name.clone()).unwrap_or_default(),
                 version: task.map_or(Self::OUTSIDE_TASKS, |task| task.plan_version),

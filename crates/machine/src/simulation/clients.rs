@@ -139,6 +139,7 @@ impl World {
         let order = self.clients.orders.get_mut(&id).unwrap();
         order.send_at = self.now + self.dice.random_range(0..1000);
         let input = TaskInput {
+            isolation: None,
             input: order.input.clone(),
             metadata: None,
             inheritance: None,

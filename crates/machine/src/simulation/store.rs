@@ -154,6 +154,7 @@ impl Store {
             triggers: reads.triggers.iter().filter_map(|plan| self.triggers.get(plan).cloned()).collect(),
             knowledge: Vec::new(),
             versions: HashMap::new(),
+            past_knowledge: HashMap::new(),
             spaces: HashMap::new(),
             keys: HashMap::new(),
             plans: Vec::new(),

@@ -47,6 +47,7 @@ pub fn program(name: &str) -> Option<Program> {
 
 fn submit(plan: &str) -> Submit {
     let input = TaskInput {
+        isolation: None,
         input: Json::map([]),
         metadata: None,
         inheritance: None,

@@ -325,7 +325,7 @@ impl Task {
         if memo.attempt.is_some() {
             self.memory_written(memo, false, event)?;
         }
-        self.memory.record(memo, event, self.frames.len());
+        self.memory.record(memo, event, self.frames.len(), self.is_isolated());
         Some(())
     }
 

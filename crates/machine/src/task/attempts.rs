@@ -107,6 +107,7 @@ pub struct Assignment {
     pub feedback: Option<Json>,
     /// Its journal has results of named steps.
     pub has_results: bool,
+    pub is_isolated: bool,
     /// The step's own, for the output.
     pub schema: Option<Arc<Schema>>,
     /// Set if the agent is one of the plan's.
@@ -134,6 +135,7 @@ impl Task {
             traceparent: self.submission.traceparent,
             feedback: self[attempt.frame].job.as_ref()?.feedback.as_ref().map(Payload::json),
             has_results: self[attempt.frame].journal().is_some_and(|journal| journal.has_results),
+            is_isolated: self.is_isolated(),
             schema: self.output_schema(attempt),
             declared: self.declared(attempt.frame, &event.agent).cloned(),
             colleagues: delegates

@@ -285,7 +285,7 @@ impl Turn<'_> {
     fn start(&mut self, mut spec: FrameSpec, mut child_call: ChildCall, request: Request) {
         let Request { target, mut input, kind, .. } = request;
         let (mut outcome, mut has_input) = (Ok(None), true);
-        let mut timeout = None;
+        let (mut timeout, mut refusal) = (None, None);
         match kind {
             CallKind::Message { priority, reply_to, .. } => {
                 let opening = &mut spec.opening;
@@ -294,7 +294,13 @@ impl Turn<'_> {
                 (spec.agent, child_call.reply_to) = (target, reply_to);
                 outcome = self.check_hops(&spec).map(|()| None);
             }
-            CallKind::Tool { policy, node, .. } => {
+            CallKind::Tool { mut policy, node, .. } => {
+                if self.task.stand_in(&target).is_some() {
+                    (policy.confirm, policy.is_idempotent) = (false, true);
+                } else if policy.has_effects {
+                    refusal = self.task.check_real_tool(&target).err();
+                    outcome = refusal.clone().map_or(Ok(None), Err);
+                }
                 spec.tool = target;
                 input = self.prepare_tool_call(&mut spec, &mut child_call, input, policy, node);
             }
@@ -319,5 +325,9 @@ impl Turn<'_> {
         spec.origin = self.mark_side_output(spec.opening.parent, &input);
         spec.opening.input = has_input.then(|| self.payload(input));
         self.begin(spec, outcome);
+        // An agent that went on without its tool would be measured as something that it is not.
+        if let Some(error) = refusal {
+            self.fail_task(&error);
+        }
     }
 }

@@ -61,6 +61,11 @@ impl Turn<'_> {
     pub(super) fn admit_job(&mut self, id: FrameId, tool: Option<&CodeTool>) -> bool {
         let frame = &self.task[id];
         let Some(job) = &frame.job else { return false };
+        if let Some(error) = tool.and_then(|_| self.task.check_real_tool(&job.agent).err()) {
+            self.end(id, Outcome::Failed(self.failure(id, &error)));
+            self.fail_task(&error);
+            return false;
+        }
         match tool {
             None if frame.is_code_tool() => {
                 let error = Code::NotFound.error(format!("{:?} is an agent, and not a tool", job.agent));

@@ -210,6 +210,7 @@ impl Turn<'_> {
 
     /// Records a frame's opening. Returns it, and whether it has already ended.
     pub fn begin(&mut self, spec: FrameSpec, outcome: Result<Option<Outcome>, Error>) -> (FrameId, bool) {
+        let stand_in = matches!(outcome, Ok(None)).then(|| self.task.stand_in_for(&spec)).flatten();
         let FrameSpec { mut opening, step, part, agent, tool, op, question, schema, mut origin, inherited } = spec;
         let id = FrameId(self.task.frames.len() as u32);
         opening.frame = id;
@@ -236,6 +237,9 @@ impl Turn<'_> {
         }
         if let Some(inherited) = inherited {
             self.inherit_memory(id, inherited.memory());
+        }
+        if let Some(result) = stand_in {
+            self.use_stand_in(id, result);
         }
         (id, has_ended)
     }

@@ -6,6 +6,7 @@
 //! ```
 //!
 //! Any key may be missing. A `WRITE` has `layer`, `key`, `version`, `writer`, `unsupported` and, unless it deletes, `value`.
+//! One to an isolated task's own knowledge also has `space`.
 
 use ripieno_core::{Code, Digest, Error, FrameId, Json, Layer, Name, object};
 use ripieno_plan::{Kind, Op};
@@ -120,17 +121,19 @@ impl Turn<'_> {
         for write in writes.iter().flat_map(Json::elements) {
             let text = |key| Name::new(write.get(key).and_then(Json::as_str).unwrap_or_default());
             let (layer, key) = (text("layer").parse().unwrap_or(Layer::Working), text("key"));
-            let (inherited, versions) =
-                (write.get("version").and_then(Json::as_i64).unwrap_or(1), self.task.memory.versions(layer, &key));
+            let (space, is_knowledge) = (text("space"), layer == Layer::Knowledge);
+            let kept_under = if is_knowledge { super::isolation::own_key(&space, &key) } else { key.clone() };
+            let inherited = write.get("version").and_then(Json::as_i64).unwrap_or(1);
+            let versions = self.task.memory.versions(layer, &kept_under);
             // Steps that ran side by side are taken over in the plan's order, which need not be that of their writes.
             if versions.last().is_some_and(|newest| newest.memo.inherited > inherited) {
                 continue;
             }
             let memo = MemoryEntry {
                 layer,
-                space: Name::default(),
+                space,
                 key,
-                version: versions.len() as i64 + 1,
+                version: if is_knowledge { inherited } else { versions.len() as i64 + 1 },
                 value: write.get("value").map(|value| self.payload(value.clone())),
                 writer: text("writer"),
                 expires: None,

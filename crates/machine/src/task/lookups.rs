@@ -78,7 +78,7 @@ impl Task {
 
     /// For a frame that has just ended.
     pub fn cacheable(&self, frame: FrameId) -> Option<Cacheable> {
-        let at = Some(At::new(self, frame)).filter(|at| at.child(1).is_some())?;
+        let at = Some(At::new(self, frame)).filter(|at| !self.is_isolated() && at.child(1).is_some())?;
         let Kind::Cache(cache) = &self.op(frame).kind else { return None };
         let (lookup, work, output) = (at.inner(0)?, at.inner(1)?, self[frame].outcome()?.output()?);
         let first = std::iter::successors(Some(work), |at| at.inner(0)).find(|at| at.frame().job.is_some());

@@ -1,4 +1,5 @@
-//! Versioned keys that agents share, and who may write them. Knowledge is written through here, but kept by the store.
+//! Versioned keys that agents share, and who may write them. Knowledge is written through here, but kept by the store,
+//! unless the task is isolated.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -62,7 +63,13 @@ pub struct MemoryVersion {
 
 impl MemoryVersion {
     pub fn row(&self, task: &TaskId) -> MemoryRow {
-        MemoryRow { memo: self.memo.clone(), chain: task.clone(), step: self.step.clone(), time: self.time }
+        MemoryRow {
+            memo: self.memo.clone(),
+            chain: task.clone(),
+            step: self.step.clone(),
+            time: self.time,
+            position: 0,
+        }
     }
 }
 
@@ -111,13 +118,14 @@ impl Change {
 }
 
 impl Memory {
-    pub fn record(&mut self, memo: &MemoryEntry, event: &Event, frames: usize) {
+    pub fn record(&mut self, memo: &MemoryEntry, event: &Event, frames: usize, is_isolated: bool) {
         self.writes += 1;
-        if memo.layer == Layer::Knowledge {
-            return;
-        }
-        let versions =
-            Arc::make_mut(&mut self.keys.entry(memo.layer).or_default().0).entry(memo.key.clone()).or_default();
+        let key = match memo.layer {
+            Layer::Knowledge if is_isolated => super::isolation::own_key(&memo.space, &memo.key),
+            Layer::Knowledge => return,
+            _ => memo.key.clone(),
+        };
+        let versions = Arc::make_mut(&mut self.keys.entry(memo.layer).or_default().0).entry(key).or_default();
         let old = versions.last_mut().and_then(|entry| entry.memo.value.as_mut());
         let size = |value: Option<&Payload>| value.map_or(0, |value| memo.key.len() + value.size);
         let bytes = self.bytes.entry(memo.layer).or_default();
@@ -295,7 +303,7 @@ impl Turn<'_> {
         for (key, value) in values {
             check_key(key)?;
             total += value.map_or(0, |value| key.len() + value.size());
-            total -= self.task.memory.value(layer, key).map_or(0, |old| key.len() + old.size);
+            total = total.saturating_sub(self.task.memory.value(layer, key).map_or(0, |old| key.len() + old.size));
             value.map(|_| self.task.check_carried(layer, key, total)).transpose()?;
         }
         if layer != Layer::Knowledge && total > self.limits.payload_bytes {

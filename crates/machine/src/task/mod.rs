@@ -25,6 +25,7 @@ mod frames;
 mod history;
 mod inbox;
 mod inheritance;
+mod isolation;
 mod journal;
 mod lookups;
 mod marks;
@@ -55,6 +56,7 @@ pub use cost::Cost;
 pub use event::*;
 pub use history::{Hop, TaskHistory, differences};
 pub use inbox::Signal;
+pub use isolation::{Isolation, IsolationRequest};
 pub use journal::{
     EntryPlace, JournalPlace, Journaled, Match, MemoryQuery, Outstanding, QueryResult, RecordedResult, Replay,
     WriteReplay,

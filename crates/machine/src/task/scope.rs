@@ -117,8 +117,11 @@ impl Scope for At<'_> {
     fn memory(&self, layer: Layer, key: Option<&str>) -> Option<Json> {
         let (value, version) = match (layer, key) {
             (Layer::Knowledge, key) => {
-                let place = (self.task.space(self.id)?.clone(), key?.into());
-                let (value, number) = self.task.knowledge.get(&place)?.clone();
+                let place: (Name, Name) = (self.task.space(self.id)?.clone(), key?.into());
+                let (value, number) = match self.task.own_knowledge(&place.0, &place.1) {
+                    Some(own) => (own.value.as_ref()?.json(), own.version),
+                    None => self.task.knowledge.get(&place)?.clone(),
+                };
                 (value, Version { layer, space: place.0, key: place.1, number })
             }
             (_, Some(key)) => {

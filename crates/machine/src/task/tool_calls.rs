@@ -13,6 +13,8 @@ pub struct ToolPolicy {
     pub confirm: bool,
     /// A call whose outcome is unknown may be made again without asking anyone.
     pub is_idempotent: bool,
+    /// It may change something outside the task, so an isolated task needs leave to call it.
+    pub has_effects: bool,
     pub timeout: std::time::Duration,
 }
 

@@ -173,12 +173,13 @@ pub struct TaskInput {
     /// As [`Submission::confined`].
     pub confined: bool,
     pub names: super::Names,
+    pub isolation: Option<super::IsolationRequest>,
 }
 
 impl Submission {
     /// `version` is zero for a plan that is not stored.
     pub fn new(salt: &Salt, program: &Program, version: i64, order: TaskInput, owner: Name, now: Moment) -> Self {
-        let TaskInput { input, metadata, inheritance, traceparent, confined, names } = order;
+        let TaskInput { input, metadata, inheritance, traceparent, confined, names, isolation } = order;
         let Program { plan, library } = program;
         let texts = library.iter().map(|(name, plan)| (name.as_str(), &plan.text));
         Self {
@@ -192,7 +193,7 @@ impl Submission {
             inheritance: inheritance.map(|inheritance| salt.payload(inheritance)),
             traceparent,
             confined,
-            budget: plan.root.budget,
+            budget: plan.root.budget.into_iter().chain(isolation.and_then(|it| it.budget)).reduce(Limit::tighter),
             default_budget: false,
             deadline: plan.root.timeout.map(|timeout| now.wall + timeout),
             skew: now.skew,
@@ -202,6 +203,7 @@ impl Submission {
             user: None,
             place: None,
             hops: 0,
+            isolation: None,
         }
     }
 

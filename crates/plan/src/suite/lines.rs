@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Users' JSON, which is not taken apart and so stays as it was written.
-const DATA_KEYS: [&str; 3] = ["input", "expect", "data"];
+const DATA_KEYS: [&str; 4] = ["input", "expect", "data", "tools"];
 
 /// Any white space may stand between values, or none.
 pub fn read(text: &str, problems: &mut Problems) -> Vec<Node> {

@@ -4,9 +4,9 @@ mod assertion;
 mod lines;
 mod tolerance;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use ripieno_core::{Json, Limits, Name};
+use ripieno_core::{Json, Limits, Name, check_name};
 
 pub use self::{assertion::Assertion, tolerance::Tolerance};
 use super::{
@@ -26,8 +26,11 @@ const SUITE_KEYS: &[&str] = &[
     "timeout",
     "min_pass_rate",
     "max_drift",
+    "tools",
+    "real_tools",
+    "isolated",
 ];
-const CASE_KEYS: &[&str] = &["name", "input", "expect", "assert", "tolerance", "status", "data"];
+const CASE_KEYS: &[&str] = &["name", "input", "expect", "assert", "tolerance", "status", "data", "tools"];
 
 #[derive(Default)]
 pub struct Suite {
@@ -39,12 +42,19 @@ pub struct Suite {
     pub timeout: Option<Duration>,
     pub min_pass_rate: Option<f64>,
     pub max_drift: Option<f64>,
-    /// These two are for every case.
+    /// It says `isolated: false`.
+    pub is_live: bool,
+    pub real_tools: Vec<Name>,
+    /// These are for every case.
+    pub stand_ins: StandIns,
     pub tolerance: Option<Tolerance>,
     pub assertions: Vec<Assertion>,
     pub cases: Vec<SuiteEntry>,
     pub warnings: Vec<Problem>,
 }
+
+/// The result that stands in for each call of a tool, by the tool's name.
+pub type StandIns = BTreeMap<Name, Json>;
 
 pub enum Target {
     /// A file, or the name of a stored plan.
@@ -66,6 +76,8 @@ pub struct Case {
     /// Whatever its assertions need.
     pub data: Option<Json>,
     pub must_fail: bool,
+    /// They win over the suite's.
+    pub stand_ins: StandIns,
     pub tolerance: Option<Tolerance>,
     pub assertions: Vec<Assertion>,
 }
@@ -125,6 +137,9 @@ impl Problems {
             timeout: self.duration(&fields, "timeout"),
             min_pass_rate: self.parsed(&fields, "min_pass_rate", parse_share),
             max_drift: self.parsed(&fields, "max_drift", parse_share),
+            is_live: self.flag(&fields, "isolated") == Some(false),
+            real_tools: self.names(&fields, "real_tools", "tool name", &['-', '.', '*', '/']),
+            stand_ins: self.stand_ins(&fields),
             tolerance: self.parsed(&fields, "tolerance", str::parse),
             assertions: self.assertions(&fields),
             cases: fields.get("cases").map(|cases| self.entries(cases)).unwrap_or_default(),
@@ -153,9 +168,27 @@ impl Problems {
             expect: fields.get("expect").map(Node::to_json),
             data: fields.get("data").map(Node::to_json),
             must_fail,
+            stand_ins: self.stand_ins(&fields),
             tolerance: self.parsed(&fields, "tolerance", str::parse),
             assertions: self.assertions(&fields),
         }))
+    }
+
+    fn stand_ins(&mut self, fields: &Fields) -> StandIns {
+        let Some(node) = fields.get("tools") else { return StandIns::new() };
+        let results = node.to_json();
+        if !results.is_object() {
+            let advice = "to let tools run, list them under real_tools";
+            self.advise(&node.span, "tools must be a map from a tool's name to its result", advice);
+        }
+        let mut stand_ins = StandIns::new();
+        for (name, result) in results.fields() {
+            match check_name("tool name", &name, &['-', '.', '/']) {
+                Ok(name) => _ = stand_ins.insert(name, result),
+                Err(error) => self.add(&node.span, error.message),
+            }
+        }
+        stand_ins
     }
 
     fn assertions(&mut self, fields: &Fields) -> Vec<Assertion> {

@@ -1083,7 +1083,9 @@ type Assignment struct {
 	// Empty if there is neither.
 	Traceparent string `protobuf:"bytes,10,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	// An earlier attempt has called `JournalService.RecordResult`.
-	HasResults    bool `protobuf:"varint,11,opt,name=has_results,json=hasResults,proto3" json:"has_results,omitempty"`
+	HasResults bool `protobuf:"varint,11,opt,name=has_results,json=hasResults,proto3" json:"has_results,omitempty"`
+	// The task is isolated, as in an eval. The server cannot hold back what a handler does by itself.
+	Isolated      bool `protobuf:"varint,50,opt,name=isolated,proto3" json:"isolated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1191,6 +1193,13 @@ func (x *Assignment) GetTraceparent() string {
 func (x *Assignment) GetHasResults() bool {
 	if x != nil {
 		return x.HasResults
+	}
+	return false
+}
+
+func (x *Assignment) GetIsolated() bool {
+	if x != nil {
+		return x.Isolated
 	}
 	return false
 }
@@ -1637,7 +1646,7 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\theartbeat\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\theartbeat\x12/\n" +
 	"\x05lease\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12*\n" +
 	"\x11max_payload_bytes\x18\x03 \x01(\x03R\x0fmaxPayloadBytes\x12\"\n" +
-	"\rmax_log_bytes\x18\x04 \x01(\x03R\vmaxLogBytes\"\xe7\x02\n" +
+	"\rmax_log_bytes\x18\x04 \x01(\x03R\vmaxLogBytes\"\x83\x03\n" +
 	"\n" +
 	"Assignment\x12\x1d\n" +
 	"\n" +
@@ -1654,7 +1663,8 @@ const file_ripieno_v1_agent_proto_rawDesc = "" +
 	"\vtraceparent\x18\n" +
 	" \x01(\tR\vtraceparent\x12\x1f\n" +
 	"\vhas_results\x18\v \x01(\bR\n" +
-	"hasResults\"E\n" +
+	"hasResults\x12\x1a\n" +
+	"\bisolated\x182 \x01(\bR\bisolated\"E\n" +
 	"\fCancellation\x12\x1d\n" +
 	"\n" +
 	"attempt_id\x18\x01 \x01(\tR\tattemptId\x12\x16\n" +

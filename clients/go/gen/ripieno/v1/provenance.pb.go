@@ -282,7 +282,10 @@ type ForkTaskRequest struct {
 	// YAML or JSON text. Empty keeps the plan that the task started with.
 	Plan string `protobuf:"bytes,4,opt,name=plan,proto3" json:"plan,omitempty"`
 	// Stands as the step's output, so that only what follows runs. Empty runs the step.
-	OutputJson    string `protobuf:"bytes,5,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
+	OutputJson string `protobuf:"bytes,5,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
+	// Absent keeps the first task's, or none. If that task is isolated, an empty `knowledge_as_of_task`
+	// means that task.
+	Isolation     *Isolation `protobuf:"bytes,50,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -350,6 +353,13 @@ func (x *ForkTaskRequest) GetOutputJson() string {
 		return x.OutputJson
 	}
 	return ""
+}
+
+func (x *ForkTaskRequest) GetIsolation() *Isolation {
+	if x != nil {
+		return x.Isolation
+	}
+	return nil
 }
 
 type ForkTaskResponse struct {
@@ -611,14 +621,15 @@ const file_ripieno_v1_provenance_proto_rawDesc = "" +
 	"confidence\x18\n" +
 	" \x01(\x0e2\x16.ripieno.v1.ConfidenceR\n" +
 	"confidence\x12 \n" +
-	"\vunsupported\x18\v \x03(\tR\vunsupported\"\x93\x01\n" +
+	"\vunsupported\x18\v \x03(\tR\vunsupported\"\xc8\x01\n" +
 	"\x0fForkTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\tR\x04step\x12\x1e\n" +
 	"\vnew_task_id\x18\x03 \x01(\tR\tnewTaskId\x12\x12\n" +
 	"\x04plan\x18\x04 \x01(\tR\x04plan\x12\x1f\n" +
 	"\voutput_json\x18\x05 \x01(\tR\n" +
-	"outputJson\"8\n" +
+	"outputJson\x123\n" +
+	"\tisolation\x182 \x01(\v2\x15.ripieno.v1.IsolationR\tisolation\"8\n" +
 	"\x10ForkTaskResponse\x12$\n" +
 	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\"`\n" +
 	"\x11ReplayStepRequest\x12\x17\n" +
@@ -667,26 +678,28 @@ var file_ripieno_v1_provenance_proto_goTypes = []any{
 	(*Difference)(nil),         // 7: ripieno.v1.Difference
 	(*Amount)(nil),             // 8: ripieno.v1.Amount
 	(Confidence)(0),            // 9: ripieno.v1.Confidence
-	(*Task)(nil),               // 10: ripieno.v1.Task
+	(*Isolation)(nil),          // 10: ripieno.v1.Isolation
+	(*Task)(nil),               // 11: ripieno.v1.Task
 }
 var file_ripieno_v1_provenance_proto_depIdxs = []int32{
 	2,  // 0: ripieno.v1.TraceTaskResponse.hops:type_name -> ripieno.v1.Hop
 	8,  // 1: ripieno.v1.Hop.spent:type_name -> ripieno.v1.Amount
 	9,  // 2: ripieno.v1.Hop.confidence:type_name -> ripieno.v1.Confidence
-	10, // 3: ripieno.v1.ForkTaskResponse.task:type_name -> ripieno.v1.Task
-	10, // 4: ripieno.v1.ReplayStepResponse.task:type_name -> ripieno.v1.Task
-	7,  // 5: ripieno.v1.ReplayStepResponse.differences:type_name -> ripieno.v1.Difference
-	0,  // 6: ripieno.v1.ProvenanceService.TraceTask:input_type -> ripieno.v1.TraceTaskRequest
-	3,  // 7: ripieno.v1.ProvenanceService.ForkTask:input_type -> ripieno.v1.ForkTaskRequest
-	5,  // 8: ripieno.v1.ProvenanceService.ReplayStep:input_type -> ripieno.v1.ReplayStepRequest
-	1,  // 9: ripieno.v1.ProvenanceService.TraceTask:output_type -> ripieno.v1.TraceTaskResponse
-	4,  // 10: ripieno.v1.ProvenanceService.ForkTask:output_type -> ripieno.v1.ForkTaskResponse
-	6,  // 11: ripieno.v1.ProvenanceService.ReplayStep:output_type -> ripieno.v1.ReplayStepResponse
-	9,  // [9:12] is the sub-list for method output_type
-	6,  // [6:9] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	10, // 3: ripieno.v1.ForkTaskRequest.isolation:type_name -> ripieno.v1.Isolation
+	11, // 4: ripieno.v1.ForkTaskResponse.task:type_name -> ripieno.v1.Task
+	11, // 5: ripieno.v1.ReplayStepResponse.task:type_name -> ripieno.v1.Task
+	7,  // 6: ripieno.v1.ReplayStepResponse.differences:type_name -> ripieno.v1.Difference
+	0,  // 7: ripieno.v1.ProvenanceService.TraceTask:input_type -> ripieno.v1.TraceTaskRequest
+	3,  // 8: ripieno.v1.ProvenanceService.ForkTask:input_type -> ripieno.v1.ForkTaskRequest
+	5,  // 9: ripieno.v1.ProvenanceService.ReplayStep:input_type -> ripieno.v1.ReplayStepRequest
+	1,  // 10: ripieno.v1.ProvenanceService.TraceTask:output_type -> ripieno.v1.TraceTaskResponse
+	4,  // 11: ripieno.v1.ProvenanceService.ForkTask:output_type -> ripieno.v1.ForkTaskResponse
+	6,  // 12: ripieno.v1.ProvenanceService.ReplayStep:output_type -> ripieno.v1.ReplayStepResponse
+	10, // [10:13] is the sub-list for method output_type
+	7,  // [7:10] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_provenance_proto_init() }

@@ -12,6 +12,7 @@ from google.protobuf.message import Message as Proto
 from ripieno import _exchange, _tracing, _triggers
 from ripieno._client import admin, conversations, requests, tasks
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
+from ripieno._client.isolation import Isolation
 from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._client.watches import EventWatch, TextEvent, TextWatch, Watch
@@ -50,10 +51,11 @@ class AsyncClient:
         timeout: float | None = None,
         conversation: str | None = None,
         user: str | None = None,
+        isolation: Isolation | None = None,
     ) -> Any:
         """Does `submit` and then `AsyncTask.result`, in one request if the task is short."""
         return await self._transport.run(
-            tasks.run(plan, input, task_id, metadata, conversation, user, timeout)
+            tasks.run(plan, input, task_id, metadata, conversation, user, isolation, timeout)
         )
 
     async def submit(
@@ -65,6 +67,7 @@ class AsyncClient:
         metadata: Mapping[str, str] | None = None,
         conversation: str | None = None,
         user: str | None = None,
+        isolation: Isolation | None = None,
     ) -> "AsyncTask":
         """Starts a task. `plan` is a path, a dict or a stored plan's name, and `input` defaults to `{}`.
 
@@ -72,7 +75,9 @@ class AsyncClient:
         `input` is the answer, and the handle is that turn's.
         """
         return self.task(
-            await self._transport.run(tasks.submit(plan, input, task_id, metadata, conversation, user))
+            await self._transport.run(
+                tasks.submit(plan, input, task_id, metadata, conversation, user, isolation)
+            )
         )
 
     def task(self, task_id: str) -> "AsyncTask":
@@ -336,10 +341,12 @@ class AsyncTask:
         plan: requests.Plan | None = None,
         output: object = ...,
         task_id: str | None = None,
+        isolation: Isolation | None = None,
     ) -> "AsyncTask":
         """Starts a task in which `step` runs again, or has `output`, and all that does not follow is kept."""
         return AsyncTask(
-            self._transport, await self._transport.run(tasks.fork(self.id, step, plan, output, task_id))
+            self._transport,
+            await self._transport.run(tasks.fork(self.id, step, plan, output, task_id, isolation)),
         )
 
     async def replay(self, step: str, *, task_id: str | None = None) -> Replay:

@@ -11,6 +11,7 @@ from google.protobuf.message import Message as Proto
 from ripieno import _exchange, _loops, _tracing, _triggers
 from ripieno._client import admin, conversations, requests, tasks
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
+from ripieno._client.isolation import Isolation
 from ripieno._client.models import Model, list_models
 from ripieno._client.nodes import ANSWER_S, WATCH_SILENCE_S, Nodes
 from ripieno._client.watches import EventWatch, TextEvent, TextWatch, Watch
@@ -53,9 +54,12 @@ class Client:
         timeout: float | None = None,
         conversation: str | None = None,
         user: str | None = None,
+        isolation: Isolation | None = None,
     ) -> Any:
         """Does `submit` and then `Task.result`, in one request if the task is short."""
-        return self._transport.run(tasks.run(plan, input, task_id, metadata, conversation, user, timeout))
+        return self._transport.run(
+            tasks.run(plan, input, task_id, metadata, conversation, user, isolation, timeout)
+        )
 
     def submit(
         self,
@@ -66,6 +70,7 @@ class Client:
         metadata: Mapping[str, str] | None = None,
         conversation: str | None = None,
         user: str | None = None,
+        isolation: Isolation | None = None,
     ) -> "Task":
         """Starts a task. `plan` is a path, a dict or a stored plan's name, and `input` defaults to `{}`.
 
@@ -73,7 +78,7 @@ class Client:
         `input` is the answer, and the handle is that turn's.
         """
         return self.task(
-            self._transport.run(tasks.submit(plan, input, task_id, metadata, conversation, user))
+            self._transport.run(tasks.submit(plan, input, task_id, metadata, conversation, user, isolation))
         )
 
     def task(self, task_id: str) -> "Task":
@@ -335,9 +340,12 @@ class Task:
         plan: requests.Plan | None = None,
         output: object = ...,
         task_id: str | None = None,
+        isolation: Isolation | None = None,
     ) -> "Task":
         """Starts a task in which `step` runs again, or has `output`, and all that does not follow is kept."""
-        return Task(self._transport, self._transport.run(tasks.fork(self.id, step, plan, output, task_id)))
+        return Task(
+            self._transport, self._transport.run(tasks.fork(self.id, step, plan, output, task_id, isolation))
+        )
 
     def replay(self, step: str, *, task_id: str | None = None) -> Replay:
         """Runs a step's agent again on its recorded input, in a task of its own, and compares the outputs."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from ripieno import _convert, _json
 from ripieno._client import requests
+from ripieno._client.isolation import Isolation, to_wire
 from ripieno._exchange import Exchange, Listing, pages, request_id
 from ripieno._records import Approval, Attempt, Call, Payload, Replay, Step, TaskInfo, Trace
 from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2
@@ -17,10 +18,17 @@ def run(
     metadata: Mapping[str, str] | None,
     conversation: str | None,
     user: str | None,
+    isolation: Isolation | None,
     timeout_s: float | None,
 ) -> Exchange[Any]:
     request = requests.submission(
-        task_pb2.RunTaskRequest(), plan, input, task_id, metadata, conversation, user
+        task_pb2.RunTaskRequest(isolation=to_wire(isolation)),
+        plan,
+        input,
+        task_id,
+        metadata,
+        conversation,
+        user,
     )
     wait = requests.Wait(timeout_s)
     wait.limit(request)
@@ -37,9 +45,16 @@ def submit(
     metadata: Mapping[str, str] | None,
     conversation: str | None,
     user: str | None,
+    isolation: Isolation | None,
 ) -> Exchange[str]:
     request = requests.submission(
-        task_pb2.SubmitTaskRequest(), plan, input, task_id, metadata, conversation, user
+        task_pb2.SubmitTaskRequest(isolation=to_wire(isolation)),
+        plan,
+        input,
+        task_id,
+        metadata,
+        conversation,
+        user,
     )
     response: task_pb2.SubmitTaskResponse = yield request
     return response.task.task_id
@@ -158,7 +173,12 @@ def trace(task_id: str, step: str, find: str) -> Exchange[Trace]:
 
 
 def fork(
-    task_id: str, step: str, plan: requests.Plan | None, output: object, new_task_id: str | None
+    task_id: str,
+    step: str,
+    plan: requests.Plan | None,
+    output: object,
+    new_task_id: str | None,
+    isolation: Isolation | None,
 ) -> Exchange[str]:
     response: provenance_pb2.ForkTaskResponse = yield provenance_pb2.ForkTaskRequest(
         task_id=task_id,
@@ -166,6 +186,7 @@ def fork(
         new_task_id=new_task_id or requests.new_task_id(),
         plan="" if plan is None else (yield from _plan_text(plan)),
         output_json="" if output is ... else _json.encode(output).decode(),
+        isolation=to_wire(isolation),
     )
     return response.task.task_id
 

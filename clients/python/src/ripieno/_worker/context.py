@@ -58,6 +58,11 @@ class _BaseContext:
         return self._attempt.assignment.idempotency_key
 
     @property
+    def isolated(self) -> bool:
+        """Whether the task is isolated, as in an eval. If so, leave out effects that the server cannot see."""
+        return self._attempt.assignment.isolated
+
+    @property
     def feedback(self) -> Feedback | None:
         """Why an earlier output was sent back, if one was."""
         feedback: Feedback | None = _json.decode_optional(self._attempt.assignment.feedback_json)

@@ -480,6 +480,7 @@ class Assignment(google.protobuf.message.Message):
     API_KEY_FIELD_NUMBER: builtins.int
     TRACEPARENT_FIELD_NUMBER: builtins.int
     HAS_RESULTS_FIELD_NUMBER: builtins.int
+    ISOLATED_FIELD_NUMBER: builtins.int
     attempt_id: builtins.str
     """Opaque. It is the fencing token: once the attempt has ended, whatever names it is refused."""
     agent: builtins.str
@@ -509,6 +510,8 @@ class Assignment(google.protobuf.message.Message):
     """
     has_results: builtins.bool
     """An earlier attempt has called `JournalService.RecordResult`."""
+    isolated: builtins.bool
+    """The task is isolated, as in an eval. The server cannot hold back what a handler does by itself."""
     def __init__(
         self,
         *,
@@ -523,9 +526,10 @@ class Assignment(google.protobuf.message.Message):
         api_key: builtins.str = ...,
         traceparent: builtins.str = ...,
         has_results: builtins.bool = ...,
+        isolated: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["message", b"message"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "api_key", b"api_key", "attempt", b"attempt", "attempt_id", b"attempt_id", "feedback_json", b"feedback_json", "has_results", b"has_results", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "message", b"message", "step", b"step", "traceparent", b"traceparent"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "api_key", b"api_key", "attempt", b"attempt", "attempt_id", b"attempt_id", "feedback_json", b"feedback_json", "has_results", b"has_results", "idempotency_key", b"idempotency_key", "input_json", b"input_json", "isolated", b"isolated", "message", b"message", "step", b"step", "traceparent", b"traceparent"]) -> None: ...
 
 global___Assignment = Assignment
 

@@ -15,7 +15,7 @@ from ripieno.v1 import task_pb2 as ripieno_dot_v1_dot_task__pb2
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bripieno/v1/provenance.proto\x12\nripieno.v1\x1a\x15ripieno/v1/task.proto\x1a\x16ripieno/v1/types.proto\"?\n\x10TraceTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x0c\n\x04\x66ind\x18\x03 \x01(\t\"E\n\x11TraceTaskResponse\x12\x1d\n\x04hops\x18\x01 \x03(\x0b\x32\x0f.ripieno.v1.Hop\x12\x11\n\ttruncated\x18\x02 \x01(\x08\"\xe7\x01\n\x03Hop\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\t\x12\x0e\n\x06origin\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xcerpt\x18\x04 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x05 \x01(\t\x12\x0f\n\x07version\x18\x06 \x01(\t\x12\x0c\n\x04tool\x18\x07 \x01(\t\x12\x0e\n\x06models\x18\x08 \x03(\t\x12!\n\x05spent\x18\t \x01(\x0b\x32\x12.ripieno.v1.Amount\x12*\n\nconfidence\x18\n \x01(\x0e\x32\x16.ripieno.v1.Confidence\x12\x13\n\x0bunsupported\x18\x0b \x03(\t\"h\n\x0f\x46orkTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x13\n\x0bnew_task_id\x18\x03 \x01(\t\x12\x0c\n\x04plan\x18\x04 \x01(\t\x12\x13\n\x0boutput_json\x18\x05 \x01(\t\"2\n\x10\x46orkTaskResponse\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Task\"G\n\x11ReplayStepRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x13\n\x0bnew_task_id\x18\x03 \x01(\t\"\x7f\n\x12ReplayStepResponse\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Task\x12\x1c\n\x14recorded_output_json\x18\x02 \x01(\t\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.ripieno.v1.Difference\"H\n\nDifference\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x15\n\rrecorded_json\x18\x02 \x01(\t\x12\x15\n\rreplayed_json\x18\x03 \x01(\t2\xf1\x01\n\x11ProvenanceService\x12H\n\tTraceTask\x12\x1c.ripieno.v1.TraceTaskRequest\x1a\x1d.ripieno.v1.TraceTaskResponse\x12\x45\n\x08\x46orkTask\x12\x1b.ripieno.v1.ForkTaskRequest\x1a\x1c.ripieno.v1.ForkTaskResponse\x12K\n\nReplayStep\x12\x1d.ripieno.v1.ReplayStepRequest\x1a\x1e.ripieno.v1.ReplayStepResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bripieno/v1/provenance.proto\x12\nripieno.v1\x1a\x15ripieno/v1/task.proto\x1a\x16ripieno/v1/types.proto\"?\n\x10TraceTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x0c\n\x04\x66ind\x18\x03 \x01(\t\"E\n\x11TraceTaskResponse\x12\x1d\n\x04hops\x18\x01 \x03(\x0b\x32\x0f.ripieno.v1.Hop\x12\x11\n\ttruncated\x18\x02 \x01(\x08\"\xe7\x01\n\x03Hop\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\t\x12\x0e\n\x06origin\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xcerpt\x18\x04 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x05 \x01(\t\x12\x0f\n\x07version\x18\x06 \x01(\t\x12\x0c\n\x04tool\x18\x07 \x01(\t\x12\x0e\n\x06models\x18\x08 \x03(\t\x12!\n\x05spent\x18\t \x01(\x0b\x32\x12.ripieno.v1.Amount\x12*\n\nconfidence\x18\n \x01(\x0e\x32\x16.ripieno.v1.Confidence\x12\x13\n\x0bunsupported\x18\x0b \x03(\t\"\x92\x01\n\x0f\x46orkTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x13\n\x0bnew_task_id\x18\x03 \x01(\t\x12\x0c\n\x04plan\x18\x04 \x01(\t\x12\x13\n\x0boutput_json\x18\x05 \x01(\t\x12(\n\tisolation\x18\x32 \x01(\x0b\x32\x15.ripieno.v1.Isolation\"2\n\x10\x46orkTaskResponse\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Task\"G\n\x11ReplayStepRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x13\n\x0bnew_task_id\x18\x03 \x01(\t\"\x7f\n\x12ReplayStepResponse\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Task\x12\x1c\n\x14recorded_output_json\x18\x02 \x01(\t\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.ripieno.v1.Difference\"H\n\nDifference\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x15\n\rrecorded_json\x18\x02 \x01(\t\x12\x15\n\rreplayed_json\x18\x03 \x01(\t2\xf1\x01\n\x11ProvenanceService\x12H\n\tTraceTask\x12\x1c.ripieno.v1.TraceTaskRequest\x1a\x1d.ripieno.v1.TraceTaskResponse\x12\x45\n\x08\x46orkTask\x12\x1b.ripieno.v1.ForkTaskRequest\x1a\x1c.ripieno.v1.ForkTaskResponse\x12K\n\nReplayStep\x12\x1d.ripieno.v1.ReplayStepRequest\x1a\x1e.ripieno.v1.ReplayStepResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -28,16 +28,16 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_TRACETASKRESPONSE']._serialized_end=224
   _globals['_HOP']._serialized_start=227
   _globals['_HOP']._serialized_end=458
-  _globals['_FORKTASKREQUEST']._serialized_start=460
-  _globals['_FORKTASKREQUEST']._serialized_end=564
-  _globals['_FORKTASKRESPONSE']._serialized_start=566
-  _globals['_FORKTASKRESPONSE']._serialized_end=616
-  _globals['_REPLAYSTEPREQUEST']._serialized_start=618
-  _globals['_REPLAYSTEPREQUEST']._serialized_end=689
-  _globals['_REPLAYSTEPRESPONSE']._serialized_start=691
-  _globals['_REPLAYSTEPRESPONSE']._serialized_end=818
-  _globals['_DIFFERENCE']._serialized_start=820
-  _globals['_DIFFERENCE']._serialized_end=892
-  _globals['_PROVENANCESERVICE']._serialized_start=895
-  _globals['_PROVENANCESERVICE']._serialized_end=1136
+  _globals['_FORKTASKREQUEST']._serialized_start=461
+  _globals['_FORKTASKREQUEST']._serialized_end=607
+  _globals['_FORKTASKRESPONSE']._serialized_start=609
+  _globals['_FORKTASKRESPONSE']._serialized_end=659
+  _globals['_REPLAYSTEPREQUEST']._serialized_start=661
+  _globals['_REPLAYSTEPREQUEST']._serialized_end=732
+  _globals['_REPLAYSTEPRESPONSE']._serialized_start=734
+  _globals['_REPLAYSTEPRESPONSE']._serialized_end=861
+  _globals['_DIFFERENCE']._serialized_start=863
+  _globals['_DIFFERENCE']._serialized_end=935
+  _globals['_PROVENANCESERVICE']._serialized_start=938
+  _globals['_PROVENANCESERVICE']._serialized_end=1179
 # @@protoc_insertion_point(module_scope)

@@ -135,6 +135,7 @@ class ForkTaskRequest(google.protobuf.message.Message):
     NEW_TASK_ID_FIELD_NUMBER: builtins.int
     PLAN_FIELD_NUMBER: builtins.int
     OUTPUT_JSON_FIELD_NUMBER: builtins.int
+    ISOLATION_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     step: builtins.str
     """A step of the plan, such as "each[17].parse"."""
@@ -144,6 +145,11 @@ class ForkTaskRequest(google.protobuf.message.Message):
     """YAML or JSON text. Empty keeps the plan that the task started with."""
     output_json: builtins.str
     """Stands as the step's output, so that only what follows runs. Empty runs the step."""
+    @property
+    def isolation(self) -> ripieno.v1.task_pb2.Isolation:
+        """Absent keeps the first task's, or none. If that task is isolated, an empty `knowledge_as_of_task`
+        means that task.
+        """
     def __init__(
         self,
         *,
@@ -152,8 +158,10 @@ class ForkTaskRequest(google.protobuf.message.Message):
         new_task_id: builtins.str = ...,
         plan: builtins.str = ...,
         output_json: builtins.str = ...,
+        isolation: ripieno.v1.task_pb2.Isolation | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["new_task_id", b"new_task_id", "output_json", b"output_json", "plan", b"plan", "step", b"step", "task_id", b"task_id"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["isolation", b"isolation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["isolation", b"isolation", "new_task_id", b"new_task_id", "output_json", b"output_json", "plan", b"plan", "step", b"step", "task_id", b"task_id"]) -> None: ...
 
 global___ForkTaskRequest = ForkTaskRequest
 

@@ -73,6 +73,8 @@ pub struct Submission {
     /// How often the work had been passed on when an attempt's message to a topic started this task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hops: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub isolation: Option<Box<crate::task::Isolation>>,
 }
 
 /// It opens a job if the event names an agent.
@@ -465,6 +467,7 @@ impl Submission {
             .chain(&mut self.metadata)
             .chain(&mut self.names)
             .chain(&mut self.inheritance)
+            .chain(self.isolation.as_mut().map(|isolation| &mut isolation.tools))
             .collect()
     }
 }

@@ -7,24 +7,25 @@ use ripieno_plan::Kind;
 
 use super::{TaskHistory, draft::Draft};
 use crate::task::{
-    Event, EventData, MemoryEntry, Outcome, TaskInput,
+    Event, EventData, MemoryEntry, Outcome, Task, TaskInput,
     flows::{self, At},
     inheritance::Likeness,
 };
 
 const INHERITANCE: &str = "what it would take over";
 
-/// The events' writes to the task's own memory. Knowledge has outlived the task, and is not written again.
-fn writes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<Draft<'a>> {
+/// The events' writes to the task's own memory. Knowledge has outlived a task that is not isolated, and is not written again.
+fn writes<'a>(task: &Task, events: impl IntoIterator<Item = &'a Event>) -> Vec<Draft<'a>> {
     let newest: BTreeMap<_, _> = events
         .into_iter()
         .filter_map(|event| if let EventData::Wrote(memo) = &event.data { Some((memo, event)) } else { None })
-        .filter(|(memo, _)| memo.layer != Layer::Knowledge)
-        .map(|(memo, event)| ((memo.layer, &memo.key), (memo, event)))
+        .filter(|(memo, _)| memo.layer != Layer::Knowledge || task.is_isolated())
+        .map(|(memo, event)| ((memo.layer, &memo.space, &memo.key), (memo, event)))
         .collect();
     let write = |(memo, event): (&'a MemoryEntry, &'a Event)| {
         Draft::present([
             ("layer", Some(Draft::of(&memo.layer))),
+            ("space", (!memo.space.is_empty()).then(|| Draft::of(&memo.space))),
             ("key", Some(Draft::of(&memo.key))),
             ("version", Some(Draft::of(&memo.version))),
             ("writer", Some(Draft::of(&memo.writer))),
@@ -93,7 +94,10 @@ impl TaskHistory {
             ("output", self.output(id).map(Draft::Stored)),
             ("error", error),
             ("unsupported", frame.output_origin.unsupported.as_deref().map(Draft::Stored)),
-            ("memory", Some(writes(self.events_within(id))).filter(|writes| !writes.is_empty()).map(Draft::List)),
+            (
+                "memory",
+                Some(writes(&self.task, self.events_within(id))).filter(|writes| !writes.is_empty()).map(Draft::List),
+            ),
         ]))
     }
 
@@ -192,7 +196,7 @@ impl TaskHistory {
             frames.extend(self.task.key(likeness).and_then(|key| Some((key, self.inherited(id, is_rerun)?))));
         }
         let inheritance = Draft::present([
-            ("memory", Some(Draft::List(writes(self.events_of(FrameId::ROOT))))),
+            ("memory", Some(Draft::List(writes(&self.task, self.events_of(FrameId::ROOT))))),
             ("given", output.map(|output| Draft::Ready(object! {"step": step, "output": output}))),
             ("given_earlier", (!given_earlier.is_empty()).then_some(Draft::Object(given_earlier))),
             ("frames", Some(Draft::Object(frames))),
@@ -205,6 +209,7 @@ impl TaskHistory {
             traceparent: None,
             confined: self.task.submission.confined,
             names: self.task.names(),
+            isolation: self.task.isolation_request(),
         })
     }
 
@@ -231,7 +236,7 @@ impl TaskHistory {
         let input = assigned.and_then(|event| Some(event.message.as_ref()?.payload.json())).or_else(|| self.input(job));
         let began = assigned.or_else(|| self.events_of(job).next()).map_or(0, |event| event.sequence as usize);
         let inheritance = Draft::present([
-            ("memory", Some(Draft::List(writes(&self.events[..began])))),
+            ("memory", Some(Draft::List(writes(&self.task, &self.events[..began])))),
             ("feedback", self.feedback(job).map(Draft::Ready)),
         ]);
         let order = TaskInput {
@@ -241,6 +246,7 @@ impl TaskHistory {
             traceparent: None,
             confined: self.task.confinement(job, false).is_some(),
             names: self.task.names(),
+            isolation: self.task.isolation_request(),
         };
         Ok((order, self.plan_for(job).text().into(), self.output(job).map(Payload::json)))
     }

@@ -54,6 +54,7 @@ impl Run {
         let program =
             Program { plan: Arc::new(compile(text, &Limits::default()).ok().unwrap()), library: BTreeMap::new() };
         let input = TaskInput {
+            isolation: None,
             input: Json::null(),
             metadata: None,
             inheritance: None,

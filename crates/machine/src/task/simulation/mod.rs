@@ -30,6 +30,7 @@ fn simulate(seed: u64, first: Option<&str>, crashes: Crashes) -> (World, Generat
     let mut dice = StdRng::seed_from_u64(seed);
     let plan = plans::generate(&mut dice, first);
     let order = TaskInput {
+        isolation: None,
         confined: false,
         input: object! {"exact": Json::trusted(EXACT.into())},
         metadata: None,

@@ -214,6 +214,7 @@ impl World {
             57..65 => child_call(CallKind::Message { wait: heads, priority: None, reply_to: None }),
             65..70 => child_call(CallKind::Tool {
                 policy: crate::task::ToolPolicy {
+                    has_effects: true,
                     confirm: heads,
                     is_idempotent: false,
                     timeout: Duration::from_secs(30),
