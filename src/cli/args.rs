@@ -88,6 +88,8 @@ pub enum Command {
     Audit(super::audit::Audit),
     /// Run a plan or an agent over a suite of cases
     Eval(super::eval::Eval),
+    /// Search for a plan that passes more of a suite's cases, or costs less
+    Improve(super::eval::Improve),
     /// Show how well plans and agents are doing
     Stats(super::stats::Stats),
     /// Back up a SQLite store, or move it to PostgreSQL
@@ -218,7 +220,7 @@ pub enum Task {
     Trace(super::provenance::Trace),
     /// Say how good a task's result was
     Rate(super::stats::Rate),
-    /// Print a task, or one step of it, as a case for `eval`
+    /// Print a task, one step of it, or the tasks that people liked or corrected, as cases for `eval`
     Case(super::eval::SaveCase),
     /// List what waits for a person
     Approvals {
@@ -482,7 +484,7 @@ fn dollars(text: &str) -> Result<NanoUsd, &'static str> {
         .ok_or("write a number of dollars, such as 0.50")
 }
 
-fn budget(text: &str) -> Result<Limit, &'static str> {
+pub fn budget(text: &str) -> Result<Limit, &'static str> {
     const FORM: &str = "write tokens=N, usd=X or calls=N, or several separated by commas";
     text.split(',').try_fold(Limit::default(), |limit, part| {
         let (unit, amount) = part.split_once('=').ok_or(FORM)?;

@@ -204,6 +204,16 @@ impl Client {
         }
     }
 
+    /// For a task that has ended.
+    pub async fn events(&self, request: WatchEventsRequest) -> Result<Vec<Event>, Stop> {
+        let mut all = Vec::new();
+        let collect = async |events| {
+            all.extend(events);
+            Ok(())
+        };
+        self.watch(request, collect).await.map(|()| all)
+    }
+
     /// Hands over each response's events, of which there may be none, and resumes by cursor whenever the stream breaks.
     pub async fn watch(
         &self,

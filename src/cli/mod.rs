@@ -103,6 +103,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Agent(Agent::Call { name, input }) => run::call(&client()?, &name, input.as_deref(), out).await,
         Command::Agent(Agent::Exec(args)) => exec::exec(client()?, args).await,
         Command::Eval(args) => eval::eval(args, named, out).await,
+        Command::Improve(args) => eval::improve(args, named, out).await,
         Command::Task(Task::Case(args)) => eval::save_case(&client()?, args, out).await,
         Command::Stats(args) => stats::stats(&client()?, args, out).await,
         Command::Task(Task::Rate(args)) => stats::rate(&client()?, args, out).await,

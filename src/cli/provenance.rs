@@ -107,6 +107,7 @@ fn heading(hop: &Hop) -> String {
 
 pub async fn fork(client: &Client, args: Fork, out: Printer) -> Result<(), Stop> {
     let request = ForkTaskRequest {
+        isolation: None,
         task_id: args.from.task,
         step: args.from.step,
         new_task_id: args.from.id.unwrap_or_else(new_id),

@@ -82,8 +82,16 @@ pub struct AgentConfig {
     pub max_turns: Option<NonZeroU32>,
     pub context_tokens: Option<NonZeroU32>,
     pub options: Option<serde_json::Map<String, serde_json::Value>>,
+    pub examples: Option<Vec<ExampleConfig>>,
     pub a2a: Option<Spanned<String>>,
     pub api_key_env: Option<Spanned<String>>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExampleConfig {
+    pub input: serde_json::Value,
+    pub output: serde_json::Value,
 }
 
 #[derive(Clone, Copy, Deserialize)]

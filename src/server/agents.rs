@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
 use ripieno_core::{Json, Name, check_name};
-use ripieno_plan::{AgentCall, PromptAgent, Schema};
+use ripieno_plan::{AgentCall, Example, PromptAgent, Schema};
 use toml::Spanned;
 
 use crate::{
@@ -68,7 +68,15 @@ fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<Promp
         max_turns: table.max_turns.map(NonZeroU32::get),
         context_tokens: table.context_tokens.map(NonZeroU32::get),
         options: table.options.filter(|options| !options.is_empty()).map(|options| Json::of(&options)),
+        examples: (table.examples.iter().flatten())
+            .map(|example| Example { input: Json::of(&example.input), output: Json::of(&example.output) })
+            .collect(),
     };
+    agent
+        .examples
+        .iter()
+        .try_for_each(|example| agent.check_example(example))
+        .map_err(|error| wrong(&error.message))?;
     for delegate in &agent.delegates {
         check_name("agent name", delegate, &['-']).map_err(|error| wrong(&error.message))?;
     }

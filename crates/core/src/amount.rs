@@ -62,7 +62,7 @@ impl Amount {
         *self == Self::default()
     }
 
-    fn each(quantity: impl Fn(Unit) -> i64) -> Self {
+    pub fn each(quantity: impl Fn(Unit) -> i64) -> Self {
         Self { tokens: quantity(Unit::Tokens), nano_usd: NanoUsd(quantity(Unit::Usd)), calls: quantity(Unit::Calls) }
     }
 }

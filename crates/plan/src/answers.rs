@@ -6,14 +6,38 @@ use indexmap::IndexSet;
 use ripieno_core::{Json, object};
 use serde_json::{Value, json};
 
-use super::Schema;
+use super::{
+    Problems, Schema,
+    document::{self, Node},
+};
 
 fn schema(source: &Value) -> Arc<Schema> {
     Arc::new(Schema::compile(&Json::of(source)).expect("the server's own schemas compile"))
 }
 
+impl Problems {
+    /// A critic's checklist, which is null if it has none, and the schema of the critic's answer.
+    pub(super) fn checklist(&mut self, node: Option<&Node>) -> (Json, Arc<Schema>) {
+        let Some(node) = node else { return (Json::null(), review(&IndexSet::new())) };
+        let (items, is_sound): (IndexSet<&str>, _) = match &*node.value {
+            document::Value::Map(items) => {
+                (items.keys().map(String::as_str).collect(), items.values().all(|item| item.value.word().is_some()))
+            }
+            document::Value::List(items) => {
+                let is_text = |item: &Node| matches!(*item.value, document::Value::Text(_));
+                (items.iter().filter_map(Node::word).collect(), items.iter().all(is_text))
+            }
+            _ => (IndexSet::new(), false),
+        };
+        if !is_sound || items.is_empty() {
+            self.add(&node.span, "checklist must be a map from names to sentences, or a list of sentences");
+        }
+        (node.to_json(), review(&items))
+    }
+}
+
 /// For a critic, whose issues must each name one of `items`, if the checklist has any.
-pub(super) fn review(items: &IndexSet<&str>) -> Arc<Schema> {
+fn review(items: &IndexSet<&str>) -> Arc<Schema> {
     let mut item = json!({"type": "string", "description": "The name of the checklist item that the output fails."});
     if !items.is_empty() {
         item["enum"] = json!(items);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
-use ripieno_core::{Digest, Json, Layer, Name, object};
+use ripieno_core::{Code, Digest, Error, Json, Layer, Name, object};
 
 use super::Schema;
 
@@ -71,12 +71,28 @@ pub struct PromptAgent {
     pub context_tokens: Option<u32>,
     /// Further fields for its requests to the model: an object with at least one field.
     pub options: Option<Json>,
+    pub examples: Vec<Example>,
+}
+
+/// An exchange that the model is shown before its input.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct Example {
+    pub input: Json,
+    pub output: Json,
 }
 
 impl PromptAgent {
     pub const MAX_TURNS: u32 = 10;
     /// They need no grant but a place among a layer's writers.
     pub const MEMORY_TOOLS: [&str; 3] = ["memory.get", "memory.put", "memory.search"];
+
+    /// An example must not teach the model an answer that would be refused.
+    pub fn check_example(&self, example: &Example) -> Result<(), Error> {
+        let check = |schema: &Arc<Schema>| {
+            schema.require(&example.output, Code::InvalidPlan, "the example's output does not match output_schema")
+        };
+        self.output_schema.as_ref().map_or(Ok(()), check)
+    }
 
     /// As a plan would declare it.
     pub fn declaration(&self) -> Json {
@@ -94,6 +110,7 @@ impl PromptAgent {
             "max_turns": self.max_turns,
             "context_tokens": self.context_tokens,
             "options": self.options,
+            "examples": (!self.examples.is_empty()).then_some(&self.examples),
         }
         .without_nulls()
     }

@@ -60,7 +60,10 @@ pub const AGENT: &[Key] = &[
     Key("max_turns", Count(1), "Model calls in one attempt. 10 by default."),
     Key("context_tokens", Count(1), "Beyond this, the oldest turns are dropped."),
     Key("options", Named(&Any), "Further fields for its requests to the model."),
+    Key("examples", Several(&Keys(EXAMPLE)), "Exchanges that the model is shown before its input."),
 ];
+
+pub const EXAMPLE: &[Key] = &[Key("input", Any, "As a step would give it."), Key("output", Any, "The right answer.")];
 
 pub const CONVERSATION: &[Key] = &[
     Key("history", Count(1), "The most messages in conversation.messages. 40 by default."),

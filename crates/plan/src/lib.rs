@@ -3,6 +3,7 @@
 mod answers;
 mod compile;
 mod document;
+mod edit;
 mod expression;
 mod fields;
 mod header;
@@ -22,8 +23,9 @@ mod worst_case;
 
 pub use answers::tie_break;
 pub use compile::{check, compile, compile_for};
+pub use edit::{AgentEdit, edit_agent};
 pub use expression::{APPROVED, Access, Fuel, LayerView, Manner, Scope, StepUse, StepUses};
-pub use header::{Conversation, Header, Overlap, PromptAgent, SUMMARY_STEP};
+pub use header::{Conversation, Example, Header, Overlap, PromptAgent, SUMMARY_STEP};
 pub use keys::editor_schema;
 pub use model::*;
 pub use outline::{Outline, outline};
@@ -31,7 +33,9 @@ pub use problem::{Problem, Problems, Purpose};
 pub use reply::Replying;
 pub use schedule::Schedule;
 pub use schema::{Issue, Schema};
-pub use suite::{Assertion, Case, StandIns, Suite, SuiteEntry, Target, Tolerance, parse_share};
+pub use suite::{
+    Assertion, Case, Ignored, Judge, JudgedBy, StandIns, Suite, SuiteEntry, Target, Tolerance, parse_share,
+};
 pub use template::Template;
 pub use trigger::{Trigger, TriggerSource, check_topic};
 pub use typos::{JsonMistake, Lookalike};

@@ -35,6 +35,10 @@ fn role(message: &Json) -> &str {
     message.get("role").and_then(Json::as_str).unwrap_or_default()
 }
 
+fn is_system(message: &Json) -> bool {
+    matches!(role(message), "system" | "developer")
+}
+
 impl History {
     pub fn new(system: impl Iterator<Item = String>, input: &Json) -> Self {
         let system = system.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n");
@@ -44,7 +48,6 @@ impl History {
         });
         let given = given.and_then(Json::as_list).filter(|messages| !messages.is_empty());
         let alone = [object! {"role": "user", "content": readable(input)}];
-        let is_system = |message: &Json| matches!(role(message), "system" | "developer");
         for turn in given
             .unwrap_or(&alone)
             .chunk_by(|before, next| role(next) != "user" && !is_system(before) && !is_system(next))
@@ -59,6 +62,15 @@ impl History {
 
     fn push(&mut self, messages: Vec<Json>, is_pinned: bool) {
         self.turns.push(Turn { tokens: messages.iter().map(message_tokens).sum(), messages, is_pinned });
+    }
+
+    /// They come before the input, after any system messages that it starts with, and are never dropped.
+    pub fn add_examples(&mut self, messages: Vec<Json>) {
+        if !messages.is_empty() {
+            let place = self.turns.iter().take_while(|turn| turn.messages.iter().any(is_system)).count();
+            self.push(messages, true);
+            self.turns[place..].rotate_right(1);
+        }
     }
 
     pub fn add_turn(&mut self, messages: Vec<Json>) {

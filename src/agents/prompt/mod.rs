@@ -1,6 +1,7 @@
 //! Prompt agents: a model, a prompt and tools. It runs one attempt, and knows nothing of how that was assigned.
 
 mod code_tools;
+mod examples;
 mod extract;
 mod files;
 mod history;

@@ -46,6 +46,11 @@ impl Shape {
         }
     }
 
+    /// As the model is asked to give it.
+    pub fn wrap(&self, answer: &Json) -> Json {
+        if self.is_wrapped { Json::map([(WRAPPER, answer)]) } else { answer.clone() }
+    }
+
     /// A model may leave the wrapper out.
     pub fn unwrap(&self, answer: Json) -> Json {
         let is_wrapper = self.is_wrapped && answer.is_object() && answer.count() == Some(1);

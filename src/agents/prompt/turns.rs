@@ -102,6 +102,7 @@ impl Attempt<'_> {
         let system =
             [Some(agent.prompt.trim().to_owned()), shape.as_ref().map(|shape| shape.instruction(schemas.next()))];
         let mut history = History::new(system.into_iter().flatten(), &assignment.message.payload.json());
+        history.add_examples(super::examples::messages(&agent.examples, shape.as_ref()));
         assignment.feedback.iter().for_each(|feedback| history.add_feedback(feedback));
         // Many providers call no tools when made to answer in JSON. So an agent that has tools is at first only asked
         // to, and the provider's mode is kept for when that has not been enough.

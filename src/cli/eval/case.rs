@@ -1,10 +1,11 @@
-//! `ripieno task case`: a past task, or one step of it, as a case.
+//! `ripieno task case`: past tasks, or their steps, as cases.
 
 use std::collections::HashSet;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use ripieno_core::{Json, object};
 
+use super::feedback::{self, Wanted};
 use crate::{
     cli::{
         client::{Client, pages, rpc},
@@ -15,13 +16,35 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("feedback").multiple(true).conflicts_with("task")))]
 pub struct SaveCase {
-    task: String,
+    #[arg(required_unless_present = "feedback")]
+    task: Option<String>,
     /// Take this step's input and output, for a suite that runs its agent
     step: Option<String>,
     /// The case's name [default: the task's id, and the step]
-    #[arg(long)]
+    #[arg(long, conflicts_with = "feedback")]
     name: Option<String>,
+    /// In place of one task, take those whose mean rating is at least this
+    #[arg(long, value_name = "SCORE", group = "feedback", value_parser = clap::value_parser!(u8).range(1..=5))]
+    rated: Option<u8>,
+    /// In place of one task, take those in which an approver changed what was shown
+    #[arg(long, group = "feedback")]
+    edited: bool,
+    /// Take only this plan's tasks
+    #[arg(long, value_name = "NAME", conflicts_with = "task")]
+    plan: Option<String>,
+    /// Take this agent's inputs and outputs in those tasks, with the corrections
+    #[arg(long, value_name = "NAME", conflicts_with = "task")]
+    agent: Option<String>,
+    /// How many of the newest tasks to look at
+    #[arg(long, value_name = "N", default_value_t = 1000, conflicts_with = "task")]
+    max_tasks: usize,
+}
+
+pub(super) async fn all_steps(client: &Client, task: &str) -> Result<Vec<Step>, Stop> {
+    let request = ListStepsRequest { task_id: task.into(), ..Default::default() };
+    Ok(pages!(client, TaskServiceClient.list_steps(request).steps, usize::MAX))
 }
 
 /// Those of a task's steps that have these names.
@@ -29,8 +52,7 @@ pub(super) async fn find_steps(client: &Client, task: &str, names: &HashSet<&str
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let request = ListStepsRequest { task_id: task.into(), ..Default::default() };
-    let mut steps = pages!(client, TaskServiceClient.list_steps(request).steps, usize::MAX);
+    let mut steps = all_steps(client, task).await?;
     steps.retain(|step| names.contains(step.step.as_str()));
     Ok(steps)
 }
@@ -42,7 +64,33 @@ pub(super) async fn whole(client: &Client, task: &str, payload: Option<&Payload>
     Ok(Json::parse(json).ok())
 }
 
-pub async fn save_case(client: &Client, SaveCase { task: id, step, name }: SaveCase, out: Printer) -> Result<(), Stop> {
+pub async fn save_case(client: &Client, args: SaveCase, out: Printer) -> Result<(), Stop> {
+    let SaveCase { task, step, name, rated, edited, plan, agent, max_tasks } = args;
+    // In JSON a line can end only between tokens.
+    let print = |case: Json| out.line(&case.text().replace(['\n', '\r'], ""));
+    if let Some(id) = task {
+        return print(case_of(client, id, step, name).await?);
+    }
+    let (wanted, mut count) = (Wanted { plan: plan.as_deref().unwrap_or_default(), rated, edited, max_tasks }, 0);
+    for reviewed in feedback::find(client, &wanted).await? {
+        let id = &reviewed.task.task_id;
+        let cases = match &agent {
+            None => vec![case_of(client, id.clone(), None, None).await?],
+            Some(agent) => (reviewed.exchanges(client, agent).await?.into_iter())
+                .map(|it| object! {"name": format!("{id}/{}", it.step), "input": it.input, "expect": it.output})
+                .collect(),
+        };
+        count += cases.len();
+        cases.into_iter().try_for_each(print)?;
+    }
+    eprintln!(
+        "{count} case{}, from at most the newest {max_tasks} tasks that succeeded",
+        if count == 1 { "" } else { "s" }
+    );
+    Ok(())
+}
+
+async fn case_of(client: &Client, id: String, step: Option<String>, name: Option<String>) -> Result<Json, Stop> {
     let (own_name, status, input, output) = match step {
         Some(step) => {
             let found = find_steps(client, &id, &HashSet::from([step.as_str()])).await?.pop();
@@ -59,12 +107,10 @@ pub async fn save_case(client: &Client, SaveCase { task: id, step, name }: SaveC
     let refuse = |why: &str| Stop::Usage(format!("{own_name} cannot be a case: {why}"));
     let input = whole(client, &id, input.as_ref()).await?.ok_or_else(|| refuse("it has no input"))?;
     let name = name.unwrap_or_else(|| own_name.clone());
-    let case = match (status.as_str(), output) {
-        ("succeeded", Some(output)) => object! {"name": name, "input": input, "expect": output},
+    match (status.as_str(), output) {
+        ("succeeded", Some(output)) => Ok(object! {"name": name, "input": input, "expect": output}),
         // Whoever saves a failure wants it mended.
-        ("failed" | "cancelled", _) => object! {"name": name, "input": input},
-        (status, _) => return Err(refuse(&format!("it is {status}"))),
-    };
-    // In JSON a line can end only between tokens.
-    out.line(&case.text().replace(['\n', '\r'], ""))
+        ("failed" | "cancelled", _) => Ok(object! {"name": name, "input": input}),
+        (status, _) => Err(refuse(&format!("it is {status}"))),
+    }
 }

@@ -54,8 +54,7 @@ impl Means {
 }
 
 /// How a run's output differs from the first of the earlier ones, unless it is the same as any.
-fn change(run: &Run, earlier: &[Option<Json>], tolerance: Tolerance) -> Option<String> {
-    let output = Json::parse(run.output_json.clone()).ok();
+fn change(output: Option<Json>, earlier: &[Option<Json>], tolerance: Tolerance) -> Option<String> {
     let changes = earlier.iter().map(|earlier| match (&output, earlier) {
         (Some(output), Some(earlier)) => tolerance.change(output, earlier),
         (None, Some(_)) => Some("it has no output, and had one".into()),
@@ -79,8 +78,10 @@ impl Drift {
             };
             drift.regressed.extend((now.pass_rate() < before.pass_rate()).then(|| now.name.clone()));
             drift.improved.extend((now.pass_rate() > before.pass_rate()).then(|| now.name.clone()));
-            let outputs: Vec<_> = before.runs.iter().map(|run| Json::parse(run.output_json.clone()).ok()).collect();
-            for difference in now.runs.iter().filter_map(|run| change(run, &outputs, work.tolerance(case))) {
+            let outputs: Vec<_> = before.runs.iter().map(|run| work.compared_output(run)).collect();
+            for difference in
+                now.runs.iter().filter_map(|run| change(work.compared_output(run), &outputs, work.tolerance(case)))
+            {
                 changed_runs += 1;
                 drift.changed.entry(now.name.clone()).or_insert(difference);
             }

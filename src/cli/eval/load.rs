@@ -1,19 +1,59 @@
 //! From the command line and the files that it names to what is to be run.
 
-use std::{collections::HashSet, num::NonZeroU32, path::Path, time::Duration};
+use std::{
+    collections::HashSet,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use ripieno_core::{Limits, Name, nearest};
-use ripieno_plan::{Assertion, Case, StandIns, Suite, SuiteEntry, Target, Tolerance};
+use clap::Args;
+use ripieno_core::{Json, Limits, Name, nearest, parse_duration};
+use ripieno_plan::{Assertion, Case, Ignored, Judge, StandIns, Suite, SuiteEntry, Target, Tolerance};
 
-use super::Eval;
+use super::report::Run;
 use crate::{
     cli::{
         check::{explain, read_text, warn},
+        client::{Client, rpc},
         exit::Stop,
         run::{agent_plan, plan_source},
     },
-    proto::{Isolation, submit_task_request::Source},
+    proto::{GetPlanRequest, Isolation, plan_service_client::PlanServiceClient, submit_task_request::Source},
 };
+
+/// What `eval` and `improve` both take. Each option wins over the suite's key of that name.
+#[derive(Args)]
+pub struct SuiteArgs {
+    /// A suite in YAML, or cases alone in JSON Lines (.jsonl)
+    pub suite: PathBuf,
+    /// A file, or the name of a stored plan, to run in place of the suite's
+    #[arg(long)]
+    plan: Option<String>,
+    /// How often to run each case [default: 1]
+    #[arg(long, value_name = "N")]
+    repeat: Option<NonZeroU32>,
+    /// How many runs at once [default: 4]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<NonZeroU32>,
+    /// Cancel a run after this long [default: 10m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+}
+
+/// What only `eval` can change of a suite.
+#[derive(Args, Default)]
+pub struct Selection {
+    /// One agent to run in place of the suite's
+    #[arg(long, value_name = "NAME", conflicts_with = "plan")]
+    agent: Option<String>,
+    /// Run only these cases
+    #[arg(long = "case", value_name = "NAME", conflicts_with = "save_baseline")]
+    cases: Vec<String>,
+    /// Do not isolate the tasks: they write knowledge, publish, use the cache and call every tool
+    #[arg(long)]
+    live: bool,
+}
 
 pub struct Work {
     /// The suite's file name.
@@ -24,7 +64,9 @@ pub struct Work {
     /// For every case.
     pub assertions: Vec<Assertion>,
     tolerance: Tolerance,
-    is_live: bool,
+    pub judge: Option<Judge>,
+    pub ignored: Ignored,
+    pub is_live: bool,
     stand_ins: StandIns,
     real_tools: Vec<Name>,
     pub repeat: usize,
@@ -39,9 +81,14 @@ impl Work {
         case.tolerance.unwrap_or(self.tolerance)
     }
 
+    /// Without what the suite ignores. `None` if the run gave no output.
+    pub fn compared_output(&self, run: &Run) -> Option<Json> {
+        Json::parse(run.output_json.clone()).ok().map(|output| self.ignored.strip(&output))
+    }
+
     /// `None` if the suite runs on live data.
-    pub fn isolation(&self, case: &Case) -> Option<Isolation> {
-        let stand_ins = self.stand_ins.iter().chain(&case.stand_ins);
+    pub fn isolation(&self, case: Option<&Case>) -> Option<Isolation> {
+        let stand_ins = self.stand_ins.iter().chain(case.into_iter().flat_map(|case| &case.stand_ins));
         (!self.is_live).then(|| Isolation {
             stand_ins_json: stand_ins.map(|(name, result)| (name.to_string(), result.text().into())).collect(),
             real_tools: self.real_tools.iter().map(Name::to_string).collect(),
@@ -75,7 +122,7 @@ fn read_cases(path: &Path) -> Result<Vec<Case>, Stop> {
 }
 
 /// Prints the warnings of a plan that is a file.
-fn checked_source(folder: &Path, name: &str) -> Result<Source, Stop> {
+pub fn checked_source(folder: &Path, name: &str) -> Result<Source, Stop> {
     let source = plan_source(folder, name)?;
     if let Source::Plan(text) = &source
         && let Ok(checked) = ripieno_plan::check(text, &Limits::default(), &[])
@@ -85,7 +132,17 @@ fn checked_source(folder: &Path, name: &str) -> Result<Source, Stop> {
     Ok(source)
 }
 
-pub fn load(args: &Eval) -> Result<Work, Stop> {
+pub async fn plan_text(client: &Client, source: &Source) -> Result<String, Stop> {
+    match source {
+        Source::Plan(text) => Ok(text.clone()),
+        Source::PlanName(name) => {
+            let request = GetPlanRequest { name: name.clone(), ..Default::default() };
+            Ok(rpc!(client, PlanServiceClient.get_plan(request)).await?.plan.unwrap_or_default().text)
+        }
+    }
+}
+
+pub fn load(args: &SuiteArgs, selection: &Selection) -> Result<Work, Stop> {
     let (suite, folder) = (read(&args.suite)?, args.suite.parent().unwrap_or(Path::new("")));
     let mut cases = Vec::new();
     for entry in suite.cases {
@@ -94,15 +151,15 @@ pub fn load(args: &Eval) -> Result<Work, Stop> {
             SuiteEntry::File(path) => cases.extend(read_cases(&folder.join(path))?),
         }
     }
-    let cases = select(cases, args)?;
-    let is_live = args.live || suite.is_live;
+    let cases = select(cases, &args.suite, &selection.cases)?;
+    let is_live = selection.live || suite.is_live;
     if is_live && !(suite.stand_ins.is_empty() && cases.iter().all(|case| case.stand_ins.is_empty())) {
         return Err(Stop::Usage(format!(
             "{} has stand-ins under `tools`, but a run that is not isolated would call the real tools",
             args.suite.display()
         )));
     }
-    let source = match (&args.plan, &args.agent, &suite.target) {
+    let source = match (&args.plan, &selection.agent, &suite.target) {
         (Some(plan), ..) => checked_source(Path::new(""), plan),
         (_, Some(agent), _) => agent_plan(agent),
         (.., Some(Target::Plan(plan))) => checked_source(folder, plan),
@@ -118,20 +175,22 @@ pub fn load(args: &Eval) -> Result<Work, Stop> {
         cases,
         assertions: suite.assertions,
         tolerance: suite.tolerance.unwrap_or(Tolerance::EXACT),
+        judge: suite.judge,
+        ignored: suite.ignored,
         is_live,
         stand_ins: suite.stand_ins,
         real_tools: suite.real_tools,
         repeat: args.repeat.map(NonZeroU32::get).or(suite.repeat).unwrap_or(1) as usize,
         concurrency: args.concurrency.map(NonZeroU32::get).or(suite.concurrency).unwrap_or(4) as usize,
         timeout: args.timeout.or(suite.timeout).unwrap_or(Duration::from_secs(600)),
-        min_pass_rate: args.min_pass_rate.or(suite.min_pass_rate),
-        max_drift: args.max_drift.or(suite.max_drift),
+        min_pass_rate: suite.min_pass_rate,
+        max_drift: suite.max_drift,
     })
 }
 
 /// Names those that have no name, and keeps those that are asked for.
-fn select(mut cases: Vec<Case>, args: &Eval) -> Result<Vec<Case>, Stop> {
-    let refuse = |why: String| Err(Stop::Usage(format!("{} has {why}", args.suite.display())));
+fn select(mut cases: Vec<Case>, suite: &Path, asked: &[String]) -> Result<Vec<Case>, Stop> {
+    let refuse = |why: String| Err(Stop::Usage(format!("{} has {why}", suite.display())));
     let mut names = HashSet::new();
     for (case, number) in cases.iter_mut().zip(1..) {
         if case.name.is_empty() {
@@ -144,13 +203,13 @@ fn select(mut cases: Vec<Case>, args: &Eval) -> Result<Vec<Case>, Stop> {
             ));
         }
     }
-    if let Some(unknown) = args.cases.iter().find(|name| !names.contains(*name)) {
+    if let Some(unknown) = asked.iter().find(|name| !names.contains(*name)) {
         let near = nearest(unknown, cases.iter().map(|case| case.name.as_str()));
         return refuse(format!(
             "no case {unknown:?}{}",
             near.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
         ));
     }
-    cases.retain(|case| args.cases.is_empty() || args.cases.contains(&case.name));
+    cases.retain(|case| asked.is_empty() || asked.contains(&case.name));
     if cases.is_empty() { refuse("no cases".into()) } else { Ok(cases) }
 }

@@ -1,25 +1,39 @@
-//! `ripieno eval`: runs a plan or an agent over cases, and says how it did.
+//! `ripieno eval`: runs a plan or an agent over cases, and says how it did. `improve` is built on it.
 
 mod case;
+mod compare;
+mod difference;
 mod drift;
+mod feedback;
+mod grade;
+mod improve;
 mod junit;
 mod load;
 mod report;
-mod trial;
+mod runner;
 
 use std::{
     fs,
-    num::NonZeroU32,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use clap::Args;
-use ripieno_core::parse_duration;
+use ripieno_machine::quality::Verdict;
 use ripieno_plan::parse_share;
+use serde::Serialize;
 
-pub use self::case::{SaveCase, save_case};
-use self::{drift::Drift, report::Report};
+pub use self::{
+    case::{SaveCase, save_case},
+    improve::{Improve, improve},
+};
+use self::{
+    compare::Comparison,
+    drift::Drift,
+    grade::Grader,
+    load::{Selection, SuiteArgs},
+    report::Report,
+    runner::Runner,
+};
 use super::{
     exit::Stop,
     run::with_server,
@@ -29,30 +43,14 @@ use super::{
 /// Each option wins over the suite's key of that name.
 #[derive(Args)]
 pub struct Eval {
-    /// A suite in YAML, or cases alone in JSON Lines (.jsonl)
-    suite: PathBuf,
-    /// A file, or the name of a stored plan, to run in place of the suite's
-    #[arg(long, conflicts_with = "agent")]
-    plan: Option<String>,
-    /// One agent to run in place of the suite's
-    #[arg(long, value_name = "NAME")]
-    agent: Option<String>,
-    /// Run only these cases
-    #[arg(long = "case", value_name = "NAME", conflicts_with = "save_baseline")]
-    cases: Vec<String>,
-    /// How often to run each case [default: 1]
-    #[arg(long, value_name = "N")]
-    repeat: Option<NonZeroU32>,
-    /// How many runs at once [default: 4]
-    #[arg(long, value_name = "N")]
-    concurrency: Option<NonZeroU32>,
-    /// Cancel a run after this long [default: 10m]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    timeout: Option<Duration>,
-    /// Do not isolate the tasks: they write knowledge, publish, use the cache and call every tool
-    #[arg(long)]
-    live: bool,
-    /// Exit with 1 below this [default: the baseline's, or else 100%]
+    #[command(flatten)]
+    suite: SuiteArgs,
+    #[command(flatten)]
+    selection: Selection,
+    /// Also run this plan, a file or a stored one, and say how the suite's compares with it
+    #[arg(long, value_name = "PLAN")]
+    against: Option<String>,
+    /// Exit with 1 below this [default: the baseline's, or none with --against, or else 100%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
     min_pass_rate: Option<f64>,
     /// Exit with 1 if a larger share of the outputs differs from the baseline's [default: 100%]
@@ -71,28 +69,45 @@ pub struct Eval {
 
 pub async fn eval(args: Eval, server: Option<&str>, out: Printer) -> Result<(), Stop> {
     // Whatever can be wrong with a file shows before anything is paid for.
-    let work = load::load(&args)?;
+    let work = load::load(&args.suite, &args.selection)?;
+    let other = args.against.as_ref().map(|plan| load::checked_source(Path::new(""), plan)).transpose()?;
     let baseline = args.baseline.as_deref().map(Report::read).transpose()?;
     args.save_baseline.iter().chain(&args.junit).try_for_each(|path| check_writable(path))?;
 
-    let mut report = with_server(server, "the suite", async |client| trial::run_all(client, &work).await).await?;
+    let (plans, cases) = (Vec::from_iter([work.source.clone()].into_iter().chain(other)), Vec::from_iter(&work.cases));
+    let mut reports = with_server(server, "the suite", async |client| {
+        let runner = Runner::new(client, &work);
+        let runs = async { Grader::new(&runner).await?.run_all(&plans, &cases).await };
+        runner.attend("the suite was stopped, and its open tasks are cancelled", runs).await
+    })
+    .await?;
+    let mut report = reports.remove(0);
     if let Some(path) = &args.save_baseline {
         write(path, serde_json::to_string_pretty(&report).map_err(std::io::Error::other)? + "\n")?;
     }
     report.drift = baseline.map(|baseline| Drift::new(&report, &baseline, &work));
+    report.comparison =
+        args.against.zip(reports.pop()).map(|(name, other)| Comparison::new(&name, &other, &report, &cases, &work));
     args.junit.iter().try_for_each(|path| write(path, junit::document(&report)))?;
-    let text = if out.json { serde_json::to_string(&report).map_err(std::io::Error::other)? } else { report.text() };
+    print(out, &report, || report.text())?;
+    verdict(&report, args.min_pass_rate.or(work.min_pass_rate), args.max_drift.or(work.max_drift))
+}
+
+fn print(out: Printer, report: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Stop> {
+    let text = if out.json { serde_json::to_string(report).map_err(std::io::Error::other)? } else { text() };
     // A reader that has seen enough must not turn a failure into a success.
-    out.line(&text).or_else(|stop| if let Stop::PipeClosed = stop { Ok(()) } else { Err(stop) })?;
-    verdict(&report, work.min_pass_rate, work.max_drift)
+    out.line(&text).or_else(|stop| if let Stop::PipeClosed = stop { Ok(()) } else { Err(stop) })
 }
 
 fn verdict(report: &Report, min_pass_rate: Option<f64>, max_drift: Option<f64>) -> Result<(), Stop> {
     const ROUNDING: f64 = 1e-9;
     let (rate, drift) = (report.totals.pass_rate, report.drift.as_ref());
+    if let Some(comparison) = report.comparison.as_ref().filter(|it| it.quality.verdict == Verdict::Worse) {
+        return Err(Stop::Failed(format!("the quality is worse than that of {}", comparison.against)));
+    }
     let (least, whose) = match (min_pass_rate, drift) {
         (None, Some(drift)) => (drift.baseline_pass_rate, "the baseline's"),
-        (least, _) => (least.unwrap_or(1.0), "a min_pass_rate of"),
+        (least, _) => (least.unwrap_or(if report.comparison.is_some() { 0.0 } else { 1.0 }), "a min_pass_rate of"),
     };
     if rate + ROUNDING < least {
         return Err(Stop::Failed(format!("the pass rate is {}, below {whose} {}", percent(rate), percent(least))));

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use ripieno_core::shorten;
 use serde::{Deserialize, Serialize};
 
-use super::drift::Drift;
+use super::{compare::Comparison, drift::Drift};
 use crate::{
     cli::{
         check::read_text,
@@ -22,9 +22,31 @@ pub struct Report {
     pub cases: Vec<CaseReport>,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub drift: Option<Drift>,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Cost {
+    pub tokens: i64,
+    pub nano_usd: i64,
+    pub calls: i64,
+}
+
+impl From<Amount> for Cost {
+    fn from(Amount { tokens, nano_usd, calls }: Amount) -> Self {
+        Self { tokens, nano_usd, calls }
+    }
+}
+
+impl Cost {
+    pub fn text(self) -> String {
+        let Self { tokens, nano_usd, calls } = self;
+        show::amount(Some(Amount { tokens, nano_usd, calls }))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Totals {
     pub runs: usize,
     pub passed: usize,
@@ -36,6 +58,9 @@ pub struct Totals {
     pub calls: i64,
     /// Of the whole suite, by the clock.
     pub seconds: f64,
+    /// What the judge cost, which is not in the figures above.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judge: Option<Cost>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +69,7 @@ pub struct CaseReport {
     pub runs: Vec<Run>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Run {
     /// Empty if the server refused its input.
     pub task_id: String,
@@ -56,6 +81,8 @@ pub struct Run {
     pub tokens: i64,
     pub nano_usd: i64,
     pub calls: i64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judge: Option<Cost>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, strum::Display)]
@@ -68,6 +95,13 @@ pub enum Outcome {
     /// It gave none.
     #[default]
     Error,
+}
+
+impl Outcome {
+    /// For a run that gave a result.
+    pub fn of(problems: Vec<String>) -> (Self, Vec<String>) {
+        (if problems.is_empty() { Self::Passed } else { Self::Failed }, problems)
+    }
 }
 
 impl CaseReport {
@@ -101,8 +135,13 @@ impl Report {
             nano_usd: sum(|run| run.nano_usd),
             calls: sum(|run| run.calls),
             seconds: took.as_millis() as f64 / 1000.0,
+            judge: cases.iter().flat_map(|case| &case.runs).filter_map(|run| run.judge).reduce(|sum, cost| Cost {
+                tokens: sum.tokens.saturating_add(cost.tokens),
+                nano_usd: sum.nano_usd.saturating_add(cost.nano_usd),
+                calls: sum.calls.saturating_add(cost.calls),
+            }),
         };
-        Self { suite: suite.into(), totals, cases, drift: None }
+        Self { suite: suite.into(), totals, cases, drift: None, comparison: None }
     }
 
     pub fn read(path: &Path) -> Result<Self, Stop> {
@@ -126,6 +165,7 @@ impl Report {
             lines.extend(run.problems.iter().map(|problem| format!("  {}", shorten(problem, 600))));
         }
         lines.extend(self.drift.iter().flat_map(Drift::findings));
+        lines.extend(self.comparison.iter().flat_map(Comparison::findings));
         lines.extend((!lines.is_empty()).then(String::new));
 
         let Totals { runs, passed, failed, errors, pass_rate, tokens, nano_usd, calls, .. } = self.totals;
@@ -133,9 +173,14 @@ impl Report {
         times.sort_by(f64::total_cmp);
         let [median, longest] = [(runs - 1) / 2, runs - 1].map(|place| seconds(times[place]));
         lines.push(format!("passed    {passed} of {runs} ({}); failed {failed}, errors {errors}", percent(pass_rate)));
-        lines.push(format!("cost      {}", show::amount(Some(Amount { tokens, nano_usd, calls }))));
+        lines.push(format!("cost      {}", Cost { tokens, nano_usd, calls }.text()));
+        lines.extend(self.totals.judge.map(|cost| format!("judge     {}", cost.text())));
         lines.push(format!("time      {}; a run: median {median}, longest {longest}", seconds(self.totals.seconds)));
         lines.extend(self.drift.iter().flat_map(Drift::totals));
+        if let Some(comparison) = &self.comparison {
+            lines.extend([String::new(), format!("against   {}, on {}", comparison.against, comparison.scope())]);
+            lines.extend(comparison.verdicts());
+        }
         lines.iter().map(|line| plain(line)).collect::<Vec<_>>().join("\n")
     }
 }

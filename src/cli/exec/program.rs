@@ -49,6 +49,7 @@ async fn attempt(args: &Exec, assignment: &Assignment, base_url: &str, max_bytes
         ("RIPIENO_STEP", &assignment.step),
         ("RIPIENO_ATTEMPT", &assignment.attempt.to_string()),
         ("RIPIENO_IDEMPOTENCY_KEY", &assignment.idempotency_key),
+        ("RIPIENO_ISOLATED", if assignment.isolated { "1" } else { "" }),
         (
             "RIPIENO_FEEDBACK",
             Some(assignment.feedback_json.as_str())

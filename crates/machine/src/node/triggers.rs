@@ -105,9 +105,6 @@ impl AdminContext<'_> {
 impl Node {
     pub(super) fn fire(&mut self, id: &TaskId, firing: &Firing) -> Result<Result<Fired, Error>, Blocked> {
         let (Firing { due, submit }, now) = (firing, self.transaction.now.wall);
-        if attempt.as_ref().and_then(|id| self.tasks.get(&id.task)).is_some_and(|loaded| loaded.task.is_isolated()) {
-            return Ok(Ok(Published::default()));
-        }
         // Whichever of these blocks, all are read in one round.
         let (is_taken, key) = (self.is_taken(id), self.check_key(&due.owner));
         let Some(mut row) = self.tables.triggers.get(&due.plan)?.clone().filter(|row| row.awaits(due, now)) else {
@@ -147,6 +144,9 @@ impl Node {
             Ok(acting) => acting,
             Err(error) => return Ok(Err(error)),
         };
+        if attempt.as_ref().and_then(|id| self.tasks.get(&id.task)).is_some_and(|loaded| loaded.task.is_isolated()) {
+            return Ok(Ok(Published::default()));
+        }
         // Whichever of these blocks, all are read in one round.
         let taken = Vec::from_iter(subscribers.iter().map(|subscriber| self.is_taken(&subscriber.task)));
         let key = self.check_key(owner);

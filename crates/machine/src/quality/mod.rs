@@ -1,6 +1,7 @@
 //! Figures on how well plans and agents do, worked out from events. It reads nothing itself.
 
 mod history;
+mod paired;
 mod rating;
 mod retention;
 mod spending;
@@ -8,6 +9,7 @@ mod tally;
 mod timeline;
 
 pub use history::{History, HistoryReader};
+pub use paired::{Figure, Paired, Verdict};
 pub use rating::{Rating, Ratings};
 pub use spending::{Spender, Spending, SpendingKey, Spent, SpentOn};
 pub use tally::{AgentTally, Counts, Latencies, PlanTally, Tally};

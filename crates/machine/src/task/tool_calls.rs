@@ -13,7 +13,7 @@ pub struct ToolPolicy {
     pub confirm: bool,
     /// A call whose outcome is unknown may be made again without asking anyone.
     pub is_idempotent: bool,
-    /// It may change something outside the task, so an isolated task needs leave to call it.
+    /// It may change something outside the task, so an isolated task calls it only if it was told that it may.
     pub has_effects: bool,
     pub timeout: std::time::Duration,
 }

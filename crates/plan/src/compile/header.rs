@@ -6,7 +6,7 @@ use ripieno_core::{Json, Layer, Name, check_name};
 
 use super::Compiler;
 use crate::{
-    Header, Problems, PromptAgent,
+    Example, Header, Problems, PromptAgent,
     document::{Entry, Node, Value, report_not_a_map},
     expression::Expression,
     fields::Fields,
@@ -81,7 +81,7 @@ impl<'a> Compiler<'a> {
             }
             number
         });
-        PromptAgent {
+        let mut agent = PromptAgent {
             description: description.into(),
             model: model.unwrap_or_default().into(),
             prompt: prompt.into(),
@@ -94,7 +94,21 @@ impl<'a> Compiler<'a> {
             max_turns: self.problems.count(&fields, "max_turns", 1),
             context_tokens: self.problems.count(&fields, "context_tokens", 1),
             options: fields.get("options").and_then(|node| self.options(node)),
-        }
+            examples: Vec::new(),
+        };
+        let examples = fields.get("examples").map(Problems::several).unwrap_or_default();
+        agent.examples = examples.iter().filter_map(|node| self.example(node, &agent)).collect();
+        agent
+    }
+
+    /// It is data, so whatever looks like an expression in it is text.
+    fn example(&mut self, node: &'a Node, agent: &PromptAgent) -> Option<Example> {
+        let fields = self.problems.fields(node, "an example", &keys::names(keys::EXAMPLE));
+        let (input, output) =
+            (self.required(&fields, "input", "an example"), self.required(&fields, "output", "an example"));
+        let (example, span) = (Example { input: input?.to_json(), output: output?.to_json() }, &output?.span);
+        agent.check_example(&example).map_err(|error| self.problems.add(span, error.message)).ok()?;
+        Some(example)
     }
 
     fn agent_names(&mut self, fields: &Fields, key: &str) -> Vec<Name> {
@@ -139,7 +153,7 @@ impl<'a> Compiler<'a> {
 
 impl Problems {
     /// One name or a list of them.
-    pub(super) fn names(&mut self, fields: &Fields, key: &str, what: &str, extra: &[char]) -> Vec<Name> {
+    pub(crate) fn names(&mut self, fields: &Fields, key: &str, what: &str, extra: &[char]) -> Vec<Name> {
         let name = |node| {
             let text = self.text(node, &format!("each of {key}"))?;
             check_name(what, text, extra).map_err(|error| self.add(&node.span, error.message)).ok()

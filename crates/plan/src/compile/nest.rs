@@ -2,12 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use indexmap::IndexSet;
 use ripieno_core::{Digest, Json};
 
 use super::{Compiler, uses};
 use crate::{
-    About, Cache, Fallback, Finish, ForEach, Kind, Op, Problems, Repeat, Review, Template, Wait, answers,
+    About, Cache, Fallback, Finish, ForEach, Kind, Op, Problems, Repeat, Review, Template, Wait,
     document::{Node, Value},
     fields::Fields,
     keys,
@@ -183,28 +182,10 @@ impl<'a> Compiler<'a> {
         let body = self.work(fields);
         let Some(review) = self.settings(fields, "review", keys::REVIEW) else { return body };
         let Some(critic) = self.required(&review, "agent", "review") else { return body };
-        let checklist = review.get("checklist").map_or_else(Json::null, |node| {
-            let is_sound = match &*node.value {
-                Value::Map(items) => !items.is_empty() && items.values().all(|item| item.value.word().is_some()),
-                Value::List(items) => {
-                    !items.is_empty() && items.iter().all(|item| matches!(*item.value, Value::Text(_)))
-                }
-                _ => false,
-            };
-            if !is_sound {
-                self.problems
-                    .add(&node.span, "checklist must be a map from names to sentences, or a list of sentences");
-            }
-            node.to_json()
-        });
-        let items = match review.get("checklist").map(|node| &*node.value) {
-            Some(Value::Map(items)) => items.keys().map(String::as_str).collect(),
-            Some(Value::List(items)) => items.iter().filter_map(Node::word).collect(),
-            _ => IndexSet::new(),
-        };
+        let (checklist, answer) = self.problems.checklist(review.get("checklist"));
         let review = Review {
             body: Arc::new(body),
-            critic: Arc::new(Op { output_schema: Some(answers::review(&items)), ..self.agent(critic, None) }),
+            critic: Arc::new(Op { output_schema: Some(answer), ..self.agent(critic, None) }),
             checklist,
             max_rounds: self.problems.count(&review, "max_rounds", 1).unwrap_or(2),
         };

@@ -1,16 +1,17 @@
 //! Suites of cases for `ripieno eval`, which are written in the YAML and the expressions of plans. It runs nothing.
 
 mod assertion;
+mod ignored;
 mod lines;
 mod tolerance;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ripieno_core::{Json, Limits, Name, check_name};
 
-pub use self::{assertion::Assertion, tolerance::Tolerance};
+pub use self::{assertion::Assertion, ignored::Ignored, tolerance::Tolerance};
 use super::{
-    Problem, Problems,
+    Problem, Problems, Schema,
     document::{self, Node, Value},
     fields::Fields,
 };
@@ -29,6 +30,8 @@ const SUITE_KEYS: &[&str] = &[
     "tools",
     "real_tools",
     "isolated",
+    "judge",
+    "ignore",
 ];
 const CASE_KEYS: &[&str] = &["name", "input", "expect", "assert", "tolerance", "status", "data", "tools"];
 
@@ -49,12 +52,27 @@ pub struct Suite {
     pub stand_ins: StandIns,
     pub tolerance: Option<Tolerance>,
     pub assertions: Vec<Assertion>,
+    pub judge: Option<Judge>,
+    pub ignored: Ignored,
     pub cases: Vec<SuiteEntry>,
     pub warnings: Vec<Problem>,
 }
 
 /// The result that stands in for each call of a tool, by the tool's name.
 pub type StandIns = BTreeMap<Name, Json>;
+
+/// Reads each output, and answers as the critic of a `review` does.
+pub struct Judge {
+    pub by: JudgedBy,
+    /// Null if there is none.
+    pub checklist: Json,
+    pub answer: Arc<Schema>,
+}
+
+pub enum JudgedBy {
+    Agent(Name),
+    Model(Name),
+}
 
 pub enum Target {
     /// A file, or the name of a stored plan.
@@ -142,6 +160,8 @@ impl Problems {
             stand_ins: self.stand_ins(&fields),
             tolerance: self.parsed(&fields, "tolerance", str::parse),
             assertions: self.assertions(&fields),
+            judge: fields.get("judge").and_then(|node| self.judge(node)),
+            ignored: self.ignored(&fields),
             cases: fields.get("cases").map(|cases| self.entries(cases)).unwrap_or_default(),
             warnings: Vec::new(),
         }
@@ -172,6 +192,31 @@ impl Problems {
             tolerance: self.parsed(&fields, "tolerance", str::parse),
             assertions: self.assertions(&fields),
         }))
+    }
+
+    fn judge(&mut self, node: &Node) -> Option<Judge> {
+        let fields = self.fields(node, "a judge", &["agent", "checklist", "model"]);
+        let (checklist, answer) = self.checklist(fields.get("checklist"));
+        let by = match (fields.get("agent"), fields.get("model"), checklist.is_null()) {
+            (Some(agent), None, _) => JudgedBy::Agent(self.name(agent, "agent name")?),
+            (None, Some(model), false) => JudgedBy::Model(self.text(model, "model")?.into()),
+            _ if !fields.is_map => return None,
+            _ => {
+                self.add(&fields.span, "a judge has either an `agent`, or a `model` and a `checklist`");
+                return None;
+            }
+        };
+        Some(Judge { by, checklist, answer })
+    }
+
+    fn ignored(&mut self, fields: &Fields) -> Ignored {
+        let mut ignored = Ignored::default();
+        for node in fields.get("ignore").map(Self::several).unwrap_or_default() {
+            if let Err(form) = ignored.add(node.word().unwrap_or_default()) {
+                self.advise(&node.span, format!("cannot ignore {}", node.to_json().text()), form);
+            }
+        }
+        ignored
     }
 
     fn stand_ins(&mut self, fields: &Fields) -> StandIns {
