@@ -59,7 +59,7 @@ impl Engine {
                 let size = (limit, Previews::WHOLE_BYTES);
                 let found = match key {
                     Some(key) => self.store.knowledge_history((space, key), version.into(), size).await?,
-                    None => self.store.list_knowledge(space, (prefix, after), size).await?,
+                    None => self.store.list_knowledge((space, None), (prefix, after), size).await?,
                 };
                 let mut previews = Previews::default();
                 for (row, start) in &found {

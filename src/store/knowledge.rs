@@ -107,23 +107,33 @@ impl dyn Driver + '_ {
         self.rows(Query::many(sql, cells), read).await
     }
 
-    /// The keys after `after` that start with `prefix` and have a value, each with the first `bytes` of that.
+    /// The keys of a space that have been written after a position.
+    pub async fn knowledge_written_since(&self, space: &Name, position: i64) -> Result<Vec<Name>, Error> {
+        let sql = "SELECT DISTINCT name FROM knowledge WHERE space = $1 AND position > $2";
+        self.rows(Query::one(sql, [space.into(), position.into()]), Row::name).await
+    }
+
+    /// The keys after `after` that start with `prefix` and have a value, each with the first `bytes` of that. With
+    /// `as_of`, they are as they stood at that position.
     pub async fn list_knowledge(
         &self,
-        space: &Name,
+        (space, as_of): (&Name, Option<i64>),
         (prefix, after): (&str, &str),
         (limit, bytes): (usize, usize),
     ) -> Result<Vec<(MemoryRow, Bytes)>, Error> {
-        let sql = concat!(
+        let sql = format!(
             "SELECT record, substr(body, 1, CAST(CAST($4 AS BIGINT) AS INTEGER)) FROM knowledge t \
-             WHERE space = $1 AND name >= $2 AND name < $5 AND length(body) > 0 AND (expires = 0 OR expires > $6) AND",
-            is_newest!(),
-            " ORDER BY name LIMIT $3"
+             WHERE space = $1 AND name >= $2 AND name < $5 AND length(body) > 0 AND (expires = 0 OR expires > $6) \
+             AND t.version = (SELECT MAX(version) FROM knowledge WHERE space = t.space AND name = t.name{}) \
+             ORDER BY name LIMIT $3",
+            if as_of.is_some() { " AND position <= $7" } else { "" }
         );
         // No key has a control character, so this is before any key that comes after `after`.
         let first = format!("{after}\u{1}").max(prefix.into());
         let (end, now) = (format!("{prefix}{}", char::MAX), Time::from(SystemTime::now()));
-        let cells = [space.into(), first.into(), limit.into(), bytes.into(), end.into(), now.0.into()];
+        let mut cells: Vec<Cell> =
+            vec![space.into(), first.into(), limit.into(), bytes.into(), end.into(), now.0.into()];
+        cells.extend(as_of.map(Cell::from));
         self.rows(Query::one(sql, cells), version).await
     }
 

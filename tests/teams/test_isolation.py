@@ -43,6 +43,18 @@ async def reader(ctx, input):
 
 
 @crew.agent
+async def browser(ctx, input):
+    await ctx.memory.put("overwritten", "my tide", layer="knowledge")
+    await ctx.memory.put("own", "own tide", layer="knowledge")
+    await ctx.memory.delete("dropped", layer="knowledge")
+    return {
+        "hits": {hit.key: hit.text for hit in await ctx.memory.search("tide")},
+        "listed": {it.key: json.loads(it.value.json) for it in await ctx.memory.entries(layer="knowledge")},
+        "old": sorted(hit.key for hit in await ctx.memory.search("潮汐")),
+    }
+
+
+@crew.agent
 async def user(ctx, input):
     try:
         return await ctx.tool(*input)
@@ -128,6 +140,27 @@ def test_it_reads_knowledge_as_it_stood_at_its_start_or_at_another_tasks(desk, n
     then = {"wait": None, "by_agent": [2, None, None], "by_expression": 2}
     assert output(first) == output(second) == output(first.fork("by_agent")) == then
     assert output(later) == {"wait": None, "by_agent": [4, 1, None], "by_expression": 4}
+
+
+def test_a_search_and_a_listing_see_the_same_moment_and_its_own_writes(desk, node):
+    plan = """
+        memory: {knowledge: {space: found, writers: [browser]}}
+        steps: {wait: {wait: go}, look: {agent: browser, after: wait}}
+        output: ${{ steps.look.output }}
+    """
+    for key in ("kept", "changed", "deleted", "overwritten", "dropped"):
+        put(node, "found", key, f"潮汐 tide {key}")
+    task = desk.start(plan, **ALONE)
+    put(node, "found", "changed", "nothing of the sea")
+    node.api.PutMemory(place=pb.MemoryPlace(space="found"), key="deleted")
+    # They would fill the first hits of the index.
+    for number in range(30):
+        put(node, "found", f"a{number}", "tide tide tide")
+    task.signal("go")
+
+    then = {"kept": "潮汐 tide kept", "changed": "潮汐 tide changed", "overwritten": "my tide", "own": "own tide"}
+    assert output(task) == {"hits": then, "listed": then, "old": ["changed", "kept"]}
+    assert stored(node, "found", "overwritten") == "潮汐 tide overwritten"
 
 
 def test_its_own_knowledge_outlives_the_server(rig):

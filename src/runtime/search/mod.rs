@@ -1,6 +1,7 @@
 //! Searching and listing memory, and keeping the index of knowledge current.
 
 mod indexer;
+mod past;
 mod rank;
 
 use ripieno_core::{AttemptId, Code, Error, Json, Layer, Name, Payload, object};
@@ -67,6 +68,7 @@ impl Engine {
         let matches = match self.begin_query(&attempt, &query).await? {
             QuerySource::Journal(matches) => return self.with_values(&attempt, matches).await,
             QuerySource::Space(space) => self.search_space(&space, search).await?,
+            QuerySource::PastSpace(past) => self.search_past(past, search).await?,
             QuerySource::Values(rows) => self.search_values(rows, search).await?,
         };
         self.end_query(attempt, query, matches).await
@@ -85,7 +87,8 @@ impl Engine {
         let rows = |matches: Vec<Match>| matches.into_iter().map(|found| found.row).collect();
         let mut listed = match self.begin_query(&attempt, &query).await? {
             QuerySource::Journal(matches) => return self.with_values(&attempt, matches).await.map(rows),
-            QuerySource::Space(space) => self.small_values(&space, range).await?,
+            QuerySource::Space(space) => self.small_values((&space, None), range).await?,
+            QuerySource::PastSpace(past) => self.list_past(past, range).await?,
             QuerySource::Values(rows) => {
                 rows.into_iter().filter(|row| range.contains(&row.memo.key)).take(range.limit).collect()
             }
@@ -99,7 +102,7 @@ impl Engine {
     }
 
     /// The values that are small enough carry their content.
-    async fn small_values(&self, space: &Name, range: KeyRange<'_>) -> Result<Vec<MemoryRow>, Error> {
+    async fn small_values(&self, space: (&Name, Option<i64>), range: KeyRange<'_>) -> Result<Vec<MemoryRow>, Error> {
         let size = (range.limit, Previews::WHOLE_BYTES);
         let mut rows = Vec::new();
         for (mut row, text) in self.store.list_knowledge(space, (range.prefix, range.after), size).await? {

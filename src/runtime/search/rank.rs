@@ -12,14 +12,14 @@ use crate::runtime::{Engine, offload};
 /// A search starts over if its best passages are replaced while it runs.
 const TRIES: usize = 3;
 
-struct Hit {
-    row: MemoryRow,
-    passage: Passage,
-    score: f64,
+pub(super) struct Hit {
+    pub row: MemoryRow,
+    pub passage: Passage,
+    pub score: f64,
 }
 
 /// The best hits, each with its passage in place of the value. Equal scores go by key, and then by place.
-fn best(mut hits: Vec<Hit>, limit: usize) -> Vec<Match> {
+pub(super) fn best(mut hits: Vec<Hit>, limit: usize) -> Vec<Match> {
     hits.sort_by(|a, b| {
         let by_place = (&a.row.memo.key, a.passage.number).cmp(&(&b.row.memo.key, b.passage.number));
         b.score.total_cmp(&a.score).then(by_place)
@@ -46,7 +46,7 @@ impl Engine {
         let terms = vocabulary.query(&search.text);
         let mut hits = Vec::new();
         for _ in 0..TRIES {
-            let ranking = self.ranking(&vocabulary, &terms).await?;
+            let ranking = self.ranking(&vocabulary, &terms, 0).await?;
             // Some may turn out to have expired, or to be on their way out of the index.
             let scores = self.best_passages(&ranking, search.limit, 2 * search.limit).await?;
             let mut found = self.store.passages(space, &Vec::from_iter(scores.keys().copied())).await?;
@@ -66,13 +66,19 @@ impl Engine {
         Ok(best(hits, search.limit))
     }
 
-    async fn ranking(&self, vocabulary: &Vocabulary, terms: &BTreeSet<Term>) -> Result<Ranking, Error> {
+    /// Each term is taken to be in at least `least` passages.
+    pub(super) async fn ranking(
+        &self,
+        vocabulary: &Vocabulary,
+        terms: &BTreeSet<Term>,
+        least: i64,
+    ) -> Result<Ranking, Error> {
         let (passages, words) = (vocabulary.passages_term(), vocabulary.words_term());
         let asked = Vec::from_iter(terms.iter().copied().chain([passages, words]));
         let frequencies = self.store.term_frequencies(&asked).await?;
         let count = |term: Term| frequencies.get(&term.id()).copied().unwrap_or(0);
         let totals = Totals { passages: count(passages), words: count(words) };
-        Ok(Ranking::new(terms.iter().map(|&term| (term, count(term))), totals))
+        Ok(Ranking::new(terms.iter().map(|&term| (term, count(term).max(least))), totals))
     }
 
     /// The scores of up to `kept` passages, by their ids. It looks no further once `wanted` of them are hard to beat.

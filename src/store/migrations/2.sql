@@ -156,3 +156,4 @@ CREATE INDEX removals_by_user ON removals (user_handle) WHERE user_handle <> '';
 -- Isolated tasks are left out of statistics, and read knowledge as of a position: that of the event which wrote it.
 ALTER TABLE tasks ADD COLUMN isolated BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE knowledge ADD COLUMN position BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX knowledge_by_position ON knowledge (space, position);

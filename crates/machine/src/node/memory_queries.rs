@@ -1,6 +1,8 @@
 //! An attempt's search or listing of memory. The node says where to look, the runtime looks off the writer, and the
 //! node then records what was found.
 
+use std::collections::BTreeMap;
+
 use ripieno_core::{Error, Layer, Name, TaskId};
 
 use super::{Blocked, Node, Reply, decide::task_has_ended, execute::Acting};
@@ -14,8 +16,18 @@ pub enum QuerySource {
     /// An earlier attempt was given this answer.
     Journal(Vec<Match>),
     Space(Name),
+    /// For an isolated task.
+    PastSpace(PastSpace),
     /// The newest versions in a layer of the task's own memory, by key.
     Values(Vec<MemoryRow>),
+}
+
+/// A space as it stood at a position, with a task's own writes on top.
+pub struct PastSpace {
+    pub space: Name,
+    pub as_of: i64,
+    /// The task's last write of each key, deletions included.
+    pub own: BTreeMap<Name, MemoryRow>,
 }
 
 impl Node {
@@ -44,7 +56,12 @@ impl Node {
             return Ok(self.record_query(id, acting, query, matches).map(QuerySource::Journal));
         }
         if query.layer == Layer::Knowledge {
-            return Ok(self.readable_space(id, acting)?.map(QuerySource::Space));
+            let space = self.readable_space(id, acting)?;
+            let isolated = self.tasks.get(id).and_then(|loaded| Some((&loaded.task, loaded.task.knowledge_as_of()?)));
+            return Ok(space.map(|space| match isolated {
+                Some((task, as_of)) => QuerySource::PastSpace(PastSpace { own: task.own_rows(&space), space, as_of }),
+                None => QuerySource::Space(space),
+            }));
         }
         let Some(task) = self.tasks.get(id).map(|loaded| &loaded.task) else { return Ok(Err(task_has_ended())) };
         let own = self.own_key(id, acting, query.layer, &Name::default());
@@ -75,7 +92,10 @@ impl Node {
             versions?;
         }
         let matches = self.recorded_matches(id, acting, query).unwrap_or_else(|| {
-            let exists = |found: &&Match| !is_knowledge || self.tables.writer_of(&version(found)).is_some();
+            let is_own =
+                |found: &Match| found.row.chain == *id && self.tasks.get(id).is_some_and(|it| it.task.is_isolated());
+            let exists =
+                |found: &&Match| !is_knowledge || is_own(found) || self.tables.writer_of(&version(found)).is_some();
             let copy_into_task = |found: &Match| {
                 let mut found = found.clone();
                 let memo = &mut found.row.memo;

@@ -50,7 +50,7 @@ pub use self::{
     command::*,
     evaluation::{Evaluated, Evaluation},
     loaded::{Load, Loaded, LoadedTask, Replay},
-    memory_queries::QuerySource,
+    memory_queries::{PastSpace, QuerySource},
     subjects::{Forgetting, Handles, Introduction},
     tables::{PastKey, Reads, Rows},
     task_cache::MANY_EVENTS,

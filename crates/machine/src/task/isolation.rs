@@ -2,12 +2,15 @@
 //!
 //! The node does the rest. It gives them knowledge as of a position, and keeps them from the cache and from topics.
 
+use std::collections::BTreeMap;
+
 use ripieno_core::{Code, Error, FrameId, Json, Layer, Limit, Name, Payload, Salt, fits, object};
 use ripieno_plan::AgentCall;
 use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
 use super::{MemoryEntry, Outcome, Task, frames::FrameSpec, turn::Turn};
+use crate::rows::MemoryRow;
 
 /// What a task is submitted with. [`Isolation`] is its stored form.
 #[derive(Clone, Debug)]
@@ -69,6 +72,15 @@ impl Task {
     pub fn own_knowledge(&self, space: &str, key: &str) -> Option<&MemoryEntry> {
         self.submission.isolation.as_ref()?;
         self.memory.versions(Layer::Knowledge, &own_key(space, key)).last().map(|version| &version.memo)
+    }
+
+    /// As [`Task::own_knowledge`], for every key of a space. A value that is not in memory has to be fetched.
+    pub fn own_rows(&self, space: &str) -> BTreeMap<Name, MemoryRow> {
+        let keys = self.memory.view(Layer::Knowledge);
+        let newest = keys.0.values().filter_map(|versions| versions.last()).filter(|it| it.memo.space == space);
+        let mut rows = BTreeMap::from_iter(newest.map(|it| (it.memo.key.clone(), it.row(&self.id))));
+        rows.values_mut().filter_map(|row| row.memo.value.as_mut()).for_each(Payload::pin);
+        rows
     }
 
     pub(super) fn stand_in(&self, name: &str) -> Option<Json> {
