@@ -77,20 +77,12 @@ fn whole_version(row: &mut Row) -> Result<MemoryRow, Error> {
     Ok(found)
 }
 
-macro_rules! is_newest {
-    () => {
-        " t.version = (SELECT MAX(version) FROM knowledge WHERE space = t.space AND name = t.name)"
-    };
-}
-
 impl dyn Driver + '_ {
     /// The newest version of each of these keys of these spaces, with its whole value.
     pub async fn knowledge(&self, keys: &[(Name, Name)]) -> Result<Vec<MemoryRow>, Error> {
-        let sql = concat!(
-            "WITH k (space, name) AS ({rows}) SELECT t.record, t.body FROM k CROSS JOIN knowledge t \
-             WHERE t.space = k.space AND t.name = k.name AND",
-            is_newest!()
-        );
+        let sql = "WITH k (space, name) AS ({rows}) SELECT t.record, t.body FROM k CROSS JOIN knowledge t \
+             WHERE t.space = k.space AND t.name = k.name AND \
+             t.version = (SELECT MAX(version) FROM knowledge WHERE space = t.space AND name = t.name)";
         self.rows(Query::many(sql, keys.iter().map(|(space, key)| [space.into(), key.into()])), whole_version).await
     }
 

@@ -158,7 +158,12 @@ def test_a_search_and_a_listing_see_the_same_moment_and_its_own_writes(desk, nod
         put(node, "found", f"a{number}", "tide tide tide")
     task.signal("go")
 
-    then = {"kept": "潮汐 tide kept", "changed": "潮汐 tide changed", "overwritten": "my tide", "own": "own tide"}
+    then = {
+        "kept": "潮汐 tide kept",
+        "changed": "潮汐 tide changed",
+        "overwritten": "my tide",
+        "own": "own tide",
+    }
     assert output(task) == {"hits": then, "listed": then, "old": ["changed", "kept"]}
     assert stored(node, "found", "overwritten") == "潮汐 tide overwritten"
 

@@ -186,8 +186,10 @@ type Task struct {
 	User         string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
 	// The names of the first few signals that its steps wait for.
 	AwaitedSignals []string `protobuf:"bytes,70,rep,name=awaited_signals,json=awaitedSignals,proto3" json:"awaited_signals,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// It was submitted with an `Isolation`, or was forked or replayed from a task that was.
+	Isolated      bool `protobuf:"varint,50,opt,name=isolated,proto3" json:"isolated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
@@ -360,6 +362,95 @@ func (x *Task) GetAwaitedSignals() []string {
 	return nil
 }
 
+func (x *Task) GetIsolated() bool {
+	if x != nil {
+		return x.Isolated
+	}
+	return false
+}
+
+// Keeps a task away from live data, as an eval needs. Its sub-plans, forks and replays are isolated too.
+//
+// It reads knowledge as that stood at one moment, with its own writes on top, which no other task
+// sees. Its messages to topics start nothing. It neither reads nor fills the step cache. It is left
+// out of statistics, and the webhook is not told of its end. Budgets count it like any other task.
+//
+// A call of a tool that is in neither `stand_ins_json` nor `real_tools` fails the task with
+// "permission_denied", unless the tool is an MCP server's and says that it is read-only.
+type Isolation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By the name of a tool, or of an agent that the plan does not declare: the result that each call
+	// of it gets. Nothing is run, and no person is asked.
+	StandInsJson map[string]string `protobuf:"bytes,1,rep,name=stand_ins_json,json=standInsJson,proto3" json:"stand_ins_json,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The tools that run as usual. A name may end in `*`.
+	RealTools []string `protobuf:"bytes,2,rep,name=real_tools,json=realTools,proto3" json:"real_tools,omitempty"`
+	// A task that the key may read. Knowledge is read as it stood at that task's start or, if that one
+	// is isolated, as it read it. Empty means this task's own start.
+	KnowledgeAsOfTask string `protobuf:"bytes,3,opt,name=knowledge_as_of_task,json=knowledgeAsOfTask,proto3" json:"knowledge_as_of_task,omitempty"`
+	// Limits the task as a plan's `budget` does. Where both have a limit, the lower one counts.
+	Budget        *Limit `protobuf:"bytes,4,opt,name=budget,proto3" json:"budget,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Isolation) Reset() {
+	*x = Isolation{}
+	mi := &file_ripieno_v1_task_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Isolation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Isolation) ProtoMessage() {}
+
+func (x *Isolation) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_task_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Isolation.ProtoReflect.Descriptor instead.
+func (*Isolation) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Isolation) GetStandInsJson() map[string]string {
+	if x != nil {
+		return x.StandInsJson
+	}
+	return nil
+}
+
+func (x *Isolation) GetRealTools() []string {
+	if x != nil {
+		return x.RealTools
+	}
+	return nil
+}
+
+func (x *Isolation) GetKnowledgeAsOfTask() string {
+	if x != nil {
+		return x.KnowledgeAsOfTask
+	}
+	return ""
+}
+
+func (x *Isolation) GetBudget() *Limit {
+	if x != nil {
+		return x.Budget
+	}
+	return nil
+}
+
 type SubmitTaskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 128 bytes: letters of any script, digits and `_-.:`. Empty lets the server choose. Give
@@ -386,14 +477,16 @@ type SubmitTaskRequest struct {
 	Conversation string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
 	// Whom it is for: its model calls count against that user's budget. May be empty. This and
 	// `conversation` are up to 256 bytes of text without control characters.
-	User          string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
+	User string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
+	// Absent runs the task on live data. An isolated task cannot be a turn of a conversation.
+	Isolation     *Isolation `protobuf:"bytes,50,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubmitTaskRequest) Reset() {
 	*x = SubmitTaskRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[1]
+	mi := &file_ripieno_v1_task_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +498,7 @@ func (x *SubmitTaskRequest) String() string {
 func (*SubmitTaskRequest) ProtoMessage() {}
 
 func (x *SubmitTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[1]
+	mi := &file_ripieno_v1_task_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +511,7 @@ func (x *SubmitTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitTaskRequest.ProtoReflect.Descriptor instead.
 func (*SubmitTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{1}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SubmitTaskRequest) GetTaskId() string {
@@ -499,6 +592,13 @@ func (x *SubmitTaskRequest) GetUser() string {
 	return ""
 }
 
+func (x *SubmitTaskRequest) GetIsolation() *Isolation {
+	if x != nil {
+		return x.Isolation
+	}
+	return nil
+}
+
 type isSubmitTaskRequest_Source interface {
 	isSubmitTaskRequest_Source()
 }
@@ -547,7 +647,7 @@ type SubmitTaskResponse struct {
 
 func (x *SubmitTaskResponse) Reset() {
 	*x = SubmitTaskResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[2]
+	mi := &file_ripieno_v1_task_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +659,7 @@ func (x *SubmitTaskResponse) String() string {
 func (*SubmitTaskResponse) ProtoMessage() {}
 
 func (x *SubmitTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[2]
+	mi := &file_ripieno_v1_task_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +672,7 @@ func (x *SubmitTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitTaskResponse.ProtoReflect.Descriptor instead.
 func (*SubmitTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{2}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SubmitTaskResponse) GetTask() *Task {
@@ -614,15 +714,17 @@ type RunTaskRequest struct {
 	// After this long the task is returned as it is, and `GetTask` can wait on. Absent waits for ever.
 	Wait *durationpb.Duration `protobuf:"bytes,7,opt,name=wait,proto3" json:"wait,omitempty"`
 	// As in `SubmitTaskRequest`. After an answer, the task that is returned is the turn that had asked.
-	Conversation  string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
-	User          string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
+	Conversation string `protobuf:"bytes,30,opt,name=conversation,proto3" json:"conversation,omitempty"`
+	User         string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
+	// As in `SubmitTaskRequest`.
+	Isolation     *Isolation `protobuf:"bytes,50,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunTaskRequest) Reset() {
 	*x = RunTaskRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[3]
+	mi := &file_ripieno_v1_task_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +736,7 @@ func (x *RunTaskRequest) String() string {
 func (*RunTaskRequest) ProtoMessage() {}
 
 func (x *RunTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[3]
+	mi := &file_ripieno_v1_task_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +749,7 @@ func (x *RunTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTaskRequest.ProtoReflect.Descriptor instead.
 func (*RunTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{3}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RunTaskRequest) GetTaskId() string {
@@ -735,6 +837,13 @@ func (x *RunTaskRequest) GetUser() string {
 	return ""
 }
 
+func (x *RunTaskRequest) GetIsolation() *Isolation {
+	if x != nil {
+		return x.Isolation
+	}
+	return nil
+}
+
 type isRunTaskRequest_Source interface {
 	isRunTaskRequest_Source()
 }
@@ -776,7 +885,7 @@ type RunTaskResponse struct {
 
 func (x *RunTaskResponse) Reset() {
 	*x = RunTaskResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[4]
+	mi := &file_ripieno_v1_task_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +897,7 @@ func (x *RunTaskResponse) String() string {
 func (*RunTaskResponse) ProtoMessage() {}
 
 func (x *RunTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[4]
+	mi := &file_ripieno_v1_task_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +910,7 @@ func (x *RunTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTaskResponse.ProtoReflect.Descriptor instead.
 func (*RunTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{4}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RunTaskResponse) GetTask() *Task {
@@ -822,7 +931,7 @@ type GetTaskRequest struct {
 
 func (x *GetTaskRequest) Reset() {
 	*x = GetTaskRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[5]
+	mi := &file_ripieno_v1_task_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +943,7 @@ func (x *GetTaskRequest) String() string {
 func (*GetTaskRequest) ProtoMessage() {}
 
 func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[5]
+	mi := &file_ripieno_v1_task_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +956,7 @@ func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{5}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetTaskRequest) GetTaskId() string {
@@ -873,7 +982,7 @@ type GetTaskResponse struct {
 
 func (x *GetTaskResponse) Reset() {
 	*x = GetTaskResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[6]
+	mi := &file_ripieno_v1_task_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +994,7 @@ func (x *GetTaskResponse) String() string {
 func (*GetTaskResponse) ProtoMessage() {}
 
 func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[6]
+	mi := &file_ripieno_v1_task_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1007,7 @@ func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskResponse.ProtoReflect.Descriptor instead.
 func (*GetTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{6}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetTaskResponse) GetTask() *Task {
@@ -937,7 +1046,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[7]
+	mi := &file_ripieno_v1_task_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1058,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[7]
+	mi := &file_ripieno_v1_task_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +1071,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{7}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListTasksRequest) GetPageSize() uint32 {
@@ -1054,7 +1163,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[8]
+	mi := &file_ripieno_v1_task_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1175,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[8]
+	mi := &file_ripieno_v1_task_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1188,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{8}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -1144,7 +1253,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[9]
+	mi := &file_ripieno_v1_task_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1265,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[9]
+	mi := &file_ripieno_v1_task_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1278,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{9}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Step) GetStep() string {
@@ -1337,7 +1446,7 @@ type TimeSpan struct {
 
 func (x *TimeSpan) Reset() {
 	*x = TimeSpan{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[10]
+	mi := &file_ripieno_v1_task_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1349,7 +1458,7 @@ func (x *TimeSpan) String() string {
 func (*TimeSpan) ProtoMessage() {}
 
 func (x *TimeSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[10]
+	mi := &file_ripieno_v1_task_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1362,7 +1471,7 @@ func (x *TimeSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeSpan.ProtoReflect.Descriptor instead.
 func (*TimeSpan) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{10}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *TimeSpan) GetStartTime() *timestamppb.Timestamp {
@@ -1395,7 +1504,7 @@ type ElementCounts struct {
 
 func (x *ElementCounts) Reset() {
 	*x = ElementCounts{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[11]
+	mi := &file_ripieno_v1_task_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1516,7 @@ func (x *ElementCounts) String() string {
 func (*ElementCounts) ProtoMessage() {}
 
 func (x *ElementCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[11]
+	mi := &file_ripieno_v1_task_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1529,7 @@ func (x *ElementCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ElementCounts.ProtoReflect.Descriptor instead.
 func (*ElementCounts) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{11}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ElementCounts) GetTotal() uint32 {
@@ -1479,7 +1588,7 @@ type ListStepsRequest struct {
 
 func (x *ListStepsRequest) Reset() {
 	*x = ListStepsRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[12]
+	mi := &file_ripieno_v1_task_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1491,7 +1600,7 @@ func (x *ListStepsRequest) String() string {
 func (*ListStepsRequest) ProtoMessage() {}
 
 func (x *ListStepsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[12]
+	mi := &file_ripieno_v1_task_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1504,7 +1613,7 @@ func (x *ListStepsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStepsRequest.ProtoReflect.Descriptor instead.
 func (*ListStepsRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{12}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListStepsRequest) GetTaskId() string {
@@ -1570,7 +1679,7 @@ type ListStepsResponse struct {
 
 func (x *ListStepsResponse) Reset() {
 	*x = ListStepsResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[13]
+	mi := &file_ripieno_v1_task_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1691,7 @@ func (x *ListStepsResponse) String() string {
 func (*ListStepsResponse) ProtoMessage() {}
 
 func (x *ListStepsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[13]
+	mi := &file_ripieno_v1_task_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1704,7 @@ func (x *ListStepsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStepsResponse.ProtoReflect.Descriptor instead.
 func (*ListStepsResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{13}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListStepsResponse) GetSteps() []*Step {
@@ -1651,7 +1760,7 @@ type CancelTaskRequest struct {
 
 func (x *CancelTaskRequest) Reset() {
 	*x = CancelTaskRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[14]
+	mi := &file_ripieno_v1_task_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +1772,7 @@ func (x *CancelTaskRequest) String() string {
 func (*CancelTaskRequest) ProtoMessage() {}
 
 func (x *CancelTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[14]
+	mi := &file_ripieno_v1_task_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +1785,7 @@ func (x *CancelTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelTaskRequest.ProtoReflect.Descriptor instead.
 func (*CancelTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{14}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CancelTaskRequest) GetTaskId() string {
@@ -1702,7 +1811,7 @@ type CancelTaskResponse struct {
 
 func (x *CancelTaskResponse) Reset() {
 	*x = CancelTaskResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[15]
+	mi := &file_ripieno_v1_task_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1823,7 @@ func (x *CancelTaskResponse) String() string {
 func (*CancelTaskResponse) ProtoMessage() {}
 
 func (x *CancelTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[15]
+	mi := &file_ripieno_v1_task_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1836,7 @@ func (x *CancelTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelTaskResponse.ProtoReflect.Descriptor instead.
 func (*CancelTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{15}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CancelTaskResponse) GetTask() *Task {
@@ -1754,7 +1863,7 @@ type ResumeTaskRequest struct {
 
 func (x *ResumeTaskRequest) Reset() {
 	*x = ResumeTaskRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[16]
+	mi := &file_ripieno_v1_task_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +1875,7 @@ func (x *ResumeTaskRequest) String() string {
 func (*ResumeTaskRequest) ProtoMessage() {}
 
 func (x *ResumeTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[16]
+	mi := &file_ripieno_v1_task_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1779,7 +1888,7 @@ func (x *ResumeTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeTaskRequest.ProtoReflect.Descriptor instead.
 func (*ResumeTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{16}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ResumeTaskRequest) GetTaskId() string {
@@ -1819,7 +1928,7 @@ type ResumeTaskResponse struct {
 
 func (x *ResumeTaskResponse) Reset() {
 	*x = ResumeTaskResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[17]
+	mi := &file_ripieno_v1_task_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +1940,7 @@ func (x *ResumeTaskResponse) String() string {
 func (*ResumeTaskResponse) ProtoMessage() {}
 
 func (x *ResumeTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[17]
+	mi := &file_ripieno_v1_task_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +1953,7 @@ func (x *ResumeTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeTaskResponse.ProtoReflect.Descriptor instead.
 func (*ResumeTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{17}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResumeTaskResponse) GetTask() *Task {
@@ -1868,7 +1977,7 @@ type ListApprovalsRequest struct {
 
 func (x *ListApprovalsRequest) Reset() {
 	*x = ListApprovalsRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[18]
+	mi := &file_ripieno_v1_task_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1880,7 +1989,7 @@ func (x *ListApprovalsRequest) String() string {
 func (*ListApprovalsRequest) ProtoMessage() {}
 
 func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[18]
+	mi := &file_ripieno_v1_task_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1893,7 +2002,7 @@ func (x *ListApprovalsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsRequest.ProtoReflect.Descriptor instead.
 func (*ListApprovalsRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{18}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListApprovalsRequest) GetTaskId() string {
@@ -1928,7 +2037,7 @@ type ListApprovalsResponse struct {
 
 func (x *ListApprovalsResponse) Reset() {
 	*x = ListApprovalsResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[19]
+	mi := &file_ripieno_v1_task_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1940,7 +2049,7 @@ func (x *ListApprovalsResponse) String() string {
 func (*ListApprovalsResponse) ProtoMessage() {}
 
 func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[19]
+	mi := &file_ripieno_v1_task_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2062,7 @@ func (x *ListApprovalsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListApprovalsResponse.ProtoReflect.Descriptor instead.
 func (*ListApprovalsResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{19}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListApprovalsResponse) GetApprovals() []*Approval {
@@ -1993,7 +2102,7 @@ type DecideApprovalRequest struct {
 
 func (x *DecideApprovalRequest) Reset() {
 	*x = DecideApprovalRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[20]
+	mi := &file_ripieno_v1_task_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2114,7 @@ func (x *DecideApprovalRequest) String() string {
 func (*DecideApprovalRequest) ProtoMessage() {}
 
 func (x *DecideApprovalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[20]
+	mi := &file_ripieno_v1_task_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2127,7 @@ func (x *DecideApprovalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideApprovalRequest.ProtoReflect.Descriptor instead.
 func (*DecideApprovalRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{20}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DecideApprovalRequest) GetTaskId() string {
@@ -2079,7 +2188,7 @@ type DecideApprovalResponse struct {
 
 func (x *DecideApprovalResponse) Reset() {
 	*x = DecideApprovalResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[21]
+	mi := &file_ripieno_v1_task_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2091,7 +2200,7 @@ func (x *DecideApprovalResponse) String() string {
 func (*DecideApprovalResponse) ProtoMessage() {}
 
 func (x *DecideApprovalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[21]
+	mi := &file_ripieno_v1_task_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2104,7 +2213,7 @@ func (x *DecideApprovalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecideApprovalResponse.ProtoReflect.Descriptor instead.
 func (*DecideApprovalResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{21}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DecideApprovalResponse) GetTask() *Task {
@@ -2130,7 +2239,7 @@ type SignalTaskRequest struct {
 
 func (x *SignalTaskRequest) Reset() {
 	*x = SignalTaskRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[22]
+	mi := &file_ripieno_v1_task_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2142,7 +2251,7 @@ func (x *SignalTaskRequest) String() string {
 func (*SignalTaskRequest) ProtoMessage() {}
 
 func (x *SignalTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[22]
+	mi := &file_ripieno_v1_task_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2155,7 +2264,7 @@ func (x *SignalTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalTaskRequest.ProtoReflect.Descriptor instead.
 func (*SignalTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{22}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SignalTaskRequest) GetTaskId() string {
@@ -2195,7 +2304,7 @@ type SignalTaskResponse struct {
 
 func (x *SignalTaskResponse) Reset() {
 	*x = SignalTaskResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[23]
+	mi := &file_ripieno_v1_task_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2207,7 +2316,7 @@ func (x *SignalTaskResponse) String() string {
 func (*SignalTaskResponse) ProtoMessage() {}
 
 func (x *SignalTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[23]
+	mi := &file_ripieno_v1_task_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2220,7 +2329,7 @@ func (x *SignalTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalTaskResponse.ProtoReflect.Descriptor instead.
 func (*SignalTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{23}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SignalTaskResponse) GetTask() *Task {
@@ -2246,7 +2355,7 @@ type AnswerQuestionRequest struct {
 
 func (x *AnswerQuestionRequest) Reset() {
 	*x = AnswerQuestionRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[24]
+	mi := &file_ripieno_v1_task_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2258,7 +2367,7 @@ func (x *AnswerQuestionRequest) String() string {
 func (*AnswerQuestionRequest) ProtoMessage() {}
 
 func (x *AnswerQuestionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[24]
+	mi := &file_ripieno_v1_task_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2271,7 +2380,7 @@ func (x *AnswerQuestionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerQuestionRequest.ProtoReflect.Descriptor instead.
 func (*AnswerQuestionRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{24}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AnswerQuestionRequest) GetTaskId() string {
@@ -2318,7 +2427,7 @@ type AnswerQuestionResponse struct {
 
 func (x *AnswerQuestionResponse) Reset() {
 	*x = AnswerQuestionResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[25]
+	mi := &file_ripieno_v1_task_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2330,7 +2439,7 @@ func (x *AnswerQuestionResponse) String() string {
 func (*AnswerQuestionResponse) ProtoMessage() {}
 
 func (x *AnswerQuestionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[25]
+	mi := &file_ripieno_v1_task_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2343,7 +2452,7 @@ func (x *AnswerQuestionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AnswerQuestionResponse.ProtoReflect.Descriptor instead.
 func (*AnswerQuestionResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{25}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AnswerQuestionResponse) GetTask() *Task {
@@ -2368,7 +2477,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[26]
+	mi := &file_ripieno_v1_task_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2380,7 +2489,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[26]
+	mi := &file_ripieno_v1_task_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2393,7 +2502,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{26}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListAttemptsRequest) GetTaskId() string {
@@ -2436,7 +2545,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[27]
+	mi := &file_ripieno_v1_task_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2448,7 +2557,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[27]
+	mi := &file_ripieno_v1_task_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2461,7 +2570,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{27}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -2503,7 +2612,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[28]
+	mi := &file_ripieno_v1_task_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2515,7 +2624,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[28]
+	mi := &file_ripieno_v1_task_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2528,7 +2637,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{28}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Attempt) GetAttempt() uint32 {
@@ -2623,7 +2732,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[29]
+	mi := &file_ripieno_v1_task_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2635,7 +2744,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[29]
+	mi := &file_ripieno_v1_task_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2648,7 +2757,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{29}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListCallsRequest) GetTaskId() string {
@@ -2691,7 +2800,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[30]
+	mi := &file_ripieno_v1_task_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2703,7 +2812,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[30]
+	mi := &file_ripieno_v1_task_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2716,7 +2825,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{30}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -2754,7 +2863,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[31]
+	mi := &file_ripieno_v1_task_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +2875,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[31]
+	mi := &file_ripieno_v1_task_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +2888,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{31}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Call) GetStep() string {
@@ -2849,7 +2958,7 @@ type GetPayloadRequest struct {
 
 func (x *GetPayloadRequest) Reset() {
 	*x = GetPayloadRequest{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[32]
+	mi := &file_ripieno_v1_task_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2861,7 +2970,7 @@ func (x *GetPayloadRequest) String() string {
 func (*GetPayloadRequest) ProtoMessage() {}
 
 func (x *GetPayloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[32]
+	mi := &file_ripieno_v1_task_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2874,7 +2983,7 @@ func (x *GetPayloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPayloadRequest.ProtoReflect.Descriptor instead.
 func (*GetPayloadRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{32}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetPayloadRequest) GetTaskId() string {
@@ -2900,7 +3009,7 @@ type GetPayloadResponse struct {
 
 func (x *GetPayloadResponse) Reset() {
 	*x = GetPayloadResponse{}
-	mi := &file_ripieno_v1_task_proto_msgTypes[33]
+	mi := &file_ripieno_v1_task_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2912,7 +3021,7 @@ func (x *GetPayloadResponse) String() string {
 func (*GetPayloadResponse) ProtoMessage() {}
 
 func (x *GetPayloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_task_proto_msgTypes[33]
+	mi := &file_ripieno_v1_task_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2925,7 +3034,7 @@ func (x *GetPayloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPayloadResponse.ProtoReflect.Descriptor instead.
 func (*GetPayloadResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{33}
+	return file_ripieno_v1_task_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetPayloadResponse) GetJson() string {
@@ -2940,7 +3049,7 @@ var File_ripieno_v1_task_proto protoreflect.FileDescriptor
 const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/task.proto\x12\n" +
-	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\xbe\x06\n" +
+	"ripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/event.proto\x1a\x16ripieno/v1/types.proto\"\xda\x06\n" +
 	"\x04Task\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.TaskStatusR\x06status\x12\x1b\n" +
@@ -2965,10 +3074,20 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x06erased\x18\x11 \x01(\bR\x06erased\x12\"\n" +
 	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
 	"\x04user\x18\x1f \x01(\tR\x04user\x12'\n" +
-	"\x0fawaited_signals\x18F \x03(\tR\x0eawaitedSignals\x1a;\n" +
+	"\x0fawaited_signals\x18F \x03(\tR\x0eawaitedSignals\x12\x1a\n" +
+	"\bisolated\x182 \x01(\bR\bisolated\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x96\x02\n" +
+	"\tIsolation\x12M\n" +
+	"\x0estand_ins_json\x18\x01 \x03(\v2'.ripieno.v1.Isolation.StandInsJsonEntryR\fstandInsJson\x12\x1d\n" +
+	"\n" +
+	"real_tools\x18\x02 \x03(\tR\trealTools\x12/\n" +
+	"\x14knowledge_as_of_task\x18\x03 \x01(\tR\x11knowledgeAsOfTask\x12)\n" +
+	"\x06budget\x18\x04 \x01(\v2\x11.ripieno.v1.LimitR\x06budget\x1a?\n" +
+	"\x11StandInsJsonEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbb\x03\n" +
 	"\x11SubmitTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x14\n" +
 	"\x04plan\x18\x02 \x01(\tH\x00R\x04plan\x12\x1d\n" +
@@ -2978,7 +3097,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x05input\x18\x05 \x01(\v2\x16.google.protobuf.ValueH\x01R\x05input\x12G\n" +
 	"\bmetadata\x18\x06 \x03(\v2+.ripieno.v1.SubmitTaskRequest.MetadataEntryR\bmetadata\x12\"\n" +
 	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
-	"\x04user\x18\x1f \x01(\tR\x04user\x1a;\n" +
+	"\x04user\x18\x1f \x01(\tR\x04user\x123\n" +
+	"\tisolation\x182 \x01(\v2\x15.ripieno.v1.IsolationR\tisolation\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -2988,7 +3108,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x12SubmitTaskResponse\x12$\n" +
 	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12\x1a\n" +
-	"\banswered\x18\x1e \x01(\bR\banswered\"\xaf\x03\n" +
+	"\banswered\x18\x1e \x01(\bR\banswered\"\xe4\x03\n" +
 	"\x0eRunTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x14\n" +
 	"\x04plan\x18\x02 \x01(\tH\x00R\x04plan\x12\x1d\n" +
@@ -2999,7 +3119,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\bmetadata\x18\x06 \x03(\v2(.ripieno.v1.RunTaskRequest.MetadataEntryR\bmetadata\x12-\n" +
 	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\"\n" +
 	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
-	"\x04user\x18\x1f \x01(\tR\x04user\x1a;\n" +
+	"\x04user\x18\x1f \x01(\tR\x04user\x123\n" +
+	"\tisolation\x182 \x01(\v2\x15.ripieno.v1.IsolationR\tisolation\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -3245,148 +3366,154 @@ func file_ripieno_v1_task_proto_rawDescGZIP() []byte {
 }
 
 var file_ripieno_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_ripieno_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_ripieno_v1_task_proto_goTypes = []any{
 	(TaskStatus)(0),                // 0: ripieno.v1.TaskStatus
 	(StepStatus)(0),                // 1: ripieno.v1.StepStatus
 	(*Task)(nil),                   // 2: ripieno.v1.Task
-	(*SubmitTaskRequest)(nil),      // 3: ripieno.v1.SubmitTaskRequest
-	(*SubmitTaskResponse)(nil),     // 4: ripieno.v1.SubmitTaskResponse
-	(*RunTaskRequest)(nil),         // 5: ripieno.v1.RunTaskRequest
-	(*RunTaskResponse)(nil),        // 6: ripieno.v1.RunTaskResponse
-	(*GetTaskRequest)(nil),         // 7: ripieno.v1.GetTaskRequest
-	(*GetTaskResponse)(nil),        // 8: ripieno.v1.GetTaskResponse
-	(*ListTasksRequest)(nil),       // 9: ripieno.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),      // 10: ripieno.v1.ListTasksResponse
-	(*Step)(nil),                   // 11: ripieno.v1.Step
-	(*TimeSpan)(nil),               // 12: ripieno.v1.TimeSpan
-	(*ElementCounts)(nil),          // 13: ripieno.v1.ElementCounts
-	(*ListStepsRequest)(nil),       // 14: ripieno.v1.ListStepsRequest
-	(*ListStepsResponse)(nil),      // 15: ripieno.v1.ListStepsResponse
-	(*CancelTaskRequest)(nil),      // 16: ripieno.v1.CancelTaskRequest
-	(*CancelTaskResponse)(nil),     // 17: ripieno.v1.CancelTaskResponse
-	(*ResumeTaskRequest)(nil),      // 18: ripieno.v1.ResumeTaskRequest
-	(*ResumeTaskResponse)(nil),     // 19: ripieno.v1.ResumeTaskResponse
-	(*ListApprovalsRequest)(nil),   // 20: ripieno.v1.ListApprovalsRequest
-	(*ListApprovalsResponse)(nil),  // 21: ripieno.v1.ListApprovalsResponse
-	(*DecideApprovalRequest)(nil),  // 22: ripieno.v1.DecideApprovalRequest
-	(*DecideApprovalResponse)(nil), // 23: ripieno.v1.DecideApprovalResponse
-	(*SignalTaskRequest)(nil),      // 24: ripieno.v1.SignalTaskRequest
-	(*SignalTaskResponse)(nil),     // 25: ripieno.v1.SignalTaskResponse
-	(*AnswerQuestionRequest)(nil),  // 26: ripieno.v1.AnswerQuestionRequest
-	(*AnswerQuestionResponse)(nil), // 27: ripieno.v1.AnswerQuestionResponse
-	(*ListAttemptsRequest)(nil),    // 28: ripieno.v1.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil),   // 29: ripieno.v1.ListAttemptsResponse
-	(*Attempt)(nil),                // 30: ripieno.v1.Attempt
-	(*ListCallsRequest)(nil),       // 31: ripieno.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),      // 32: ripieno.v1.ListCallsResponse
-	(*Call)(nil),                   // 33: ripieno.v1.Call
-	(*GetPayloadRequest)(nil),      // 34: ripieno.v1.GetPayloadRequest
-	(*GetPayloadResponse)(nil),     // 35: ripieno.v1.GetPayloadResponse
-	nil,                            // 36: ripieno.v1.Task.MetadataEntry
-	nil,                            // 37: ripieno.v1.SubmitTaskRequest.MetadataEntry
-	nil,                            // 38: ripieno.v1.RunTaskRequest.MetadataEntry
-	nil,                            // 39: ripieno.v1.ListTasksRequest.MetadataEntry
-	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
-	(*Error)(nil),                  // 41: ripieno.v1.Error
-	(*Amount)(nil),                 // 42: ripieno.v1.Amount
-	(*Payload)(nil),                // 43: ripieno.v1.Payload
-	(*structpb.Value)(nil),         // 44: google.protobuf.Value
-	(*durationpb.Duration)(nil),    // 45: google.protobuf.Duration
-	(*Approval)(nil),               // 46: ripieno.v1.Approval
-	(*Limit)(nil),                  // 47: ripieno.v1.Limit
-	(*ModelCall)(nil),              // 48: ripieno.v1.ModelCall
+	(*Isolation)(nil),              // 3: ripieno.v1.Isolation
+	(*SubmitTaskRequest)(nil),      // 4: ripieno.v1.SubmitTaskRequest
+	(*SubmitTaskResponse)(nil),     // 5: ripieno.v1.SubmitTaskResponse
+	(*RunTaskRequest)(nil),         // 6: ripieno.v1.RunTaskRequest
+	(*RunTaskResponse)(nil),        // 7: ripieno.v1.RunTaskResponse
+	(*GetTaskRequest)(nil),         // 8: ripieno.v1.GetTaskRequest
+	(*GetTaskResponse)(nil),        // 9: ripieno.v1.GetTaskResponse
+	(*ListTasksRequest)(nil),       // 10: ripieno.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),      // 11: ripieno.v1.ListTasksResponse
+	(*Step)(nil),                   // 12: ripieno.v1.Step
+	(*TimeSpan)(nil),               // 13: ripieno.v1.TimeSpan
+	(*ElementCounts)(nil),          // 14: ripieno.v1.ElementCounts
+	(*ListStepsRequest)(nil),       // 15: ripieno.v1.ListStepsRequest
+	(*ListStepsResponse)(nil),      // 16: ripieno.v1.ListStepsResponse
+	(*CancelTaskRequest)(nil),      // 17: ripieno.v1.CancelTaskRequest
+	(*CancelTaskResponse)(nil),     // 18: ripieno.v1.CancelTaskResponse
+	(*ResumeTaskRequest)(nil),      // 19: ripieno.v1.ResumeTaskRequest
+	(*ResumeTaskResponse)(nil),     // 20: ripieno.v1.ResumeTaskResponse
+	(*ListApprovalsRequest)(nil),   // 21: ripieno.v1.ListApprovalsRequest
+	(*ListApprovalsResponse)(nil),  // 22: ripieno.v1.ListApprovalsResponse
+	(*DecideApprovalRequest)(nil),  // 23: ripieno.v1.DecideApprovalRequest
+	(*DecideApprovalResponse)(nil), // 24: ripieno.v1.DecideApprovalResponse
+	(*SignalTaskRequest)(nil),      // 25: ripieno.v1.SignalTaskRequest
+	(*SignalTaskResponse)(nil),     // 26: ripieno.v1.SignalTaskResponse
+	(*AnswerQuestionRequest)(nil),  // 27: ripieno.v1.AnswerQuestionRequest
+	(*AnswerQuestionResponse)(nil), // 28: ripieno.v1.AnswerQuestionResponse
+	(*ListAttemptsRequest)(nil),    // 29: ripieno.v1.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil),   // 30: ripieno.v1.ListAttemptsResponse
+	(*Attempt)(nil),                // 31: ripieno.v1.Attempt
+	(*ListCallsRequest)(nil),       // 32: ripieno.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),      // 33: ripieno.v1.ListCallsResponse
+	(*Call)(nil),                   // 34: ripieno.v1.Call
+	(*GetPayloadRequest)(nil),      // 35: ripieno.v1.GetPayloadRequest
+	(*GetPayloadResponse)(nil),     // 36: ripieno.v1.GetPayloadResponse
+	nil,                            // 37: ripieno.v1.Task.MetadataEntry
+	nil,                            // 38: ripieno.v1.Isolation.StandInsJsonEntry
+	nil,                            // 39: ripieno.v1.SubmitTaskRequest.MetadataEntry
+	nil,                            // 40: ripieno.v1.RunTaskRequest.MetadataEntry
+	nil,                            // 41: ripieno.v1.ListTasksRequest.MetadataEntry
+	(*timestamppb.Timestamp)(nil),  // 42: google.protobuf.Timestamp
+	(*Error)(nil),                  // 43: ripieno.v1.Error
+	(*Amount)(nil),                 // 44: ripieno.v1.Amount
+	(*Payload)(nil),                // 45: ripieno.v1.Payload
+	(*Limit)(nil),                  // 46: ripieno.v1.Limit
+	(*structpb.Value)(nil),         // 47: google.protobuf.Value
+	(*durationpb.Duration)(nil),    // 48: google.protobuf.Duration
+	(*Approval)(nil),               // 49: ripieno.v1.Approval
+	(*ModelCall)(nil),              // 50: ripieno.v1.ModelCall
 }
 var file_ripieno_v1_task_proto_depIdxs = []int32{
 	0,  // 0: ripieno.v1.Task.status:type_name -> ripieno.v1.TaskStatus
-	40, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
-	40, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
-	41, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
-	42, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
-	42, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
-	36, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
-	43, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
-	43, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
-	44, // 9: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
-	37, // 10: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
-	2,  // 11: ripieno.v1.SubmitTaskResponse.task:type_name -> ripieno.v1.Task
-	44, // 12: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
-	38, // 13: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
-	45, // 14: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
-	2,  // 15: ripieno.v1.RunTaskResponse.task:type_name -> ripieno.v1.Task
-	45, // 16: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
-	2,  // 17: ripieno.v1.GetTaskResponse.task:type_name -> ripieno.v1.Task
-	0,  // 18: ripieno.v1.ListTasksRequest.status:type_name -> ripieno.v1.TaskStatus
-	39, // 19: ripieno.v1.ListTasksRequest.metadata:type_name -> ripieno.v1.ListTasksRequest.MetadataEntry
-	40, // 20: ripieno.v1.ListTasksRequest.start_time:type_name -> google.protobuf.Timestamp
-	40, // 21: ripieno.v1.ListTasksRequest.end_time:type_name -> google.protobuf.Timestamp
-	2,  // 22: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
-	1,  // 23: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
-	40, // 24: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
-	40, // 25: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	43, // 26: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
-	43, // 27: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
-	41, // 28: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
-	42, // 29: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
-	45, // 30: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
-	12, // 31: ripieno.v1.Step.queue_spans:type_name -> ripieno.v1.TimeSpan
-	13, // 32: ripieno.v1.Step.elements:type_name -> ripieno.v1.ElementCounts
-	43, // 33: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
-	46, // 34: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
-	40, // 35: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
-	40, // 36: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
-	11, // 37: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
-	11, // 38: ripieno.v1.ListStepsResponse.root:type_name -> ripieno.v1.Step
-	2,  // 39: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
-	47, // 40: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
-	2,  // 41: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
-	46, // 42: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
-	2,  // 43: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
-	2,  // 44: ripieno.v1.SignalTaskResponse.task:type_name -> ripieno.v1.Task
-	2,  // 45: ripieno.v1.AnswerQuestionResponse.task:type_name -> ripieno.v1.Task
-	30, // 46: ripieno.v1.ListAttemptsResponse.attempts:type_name -> ripieno.v1.Attempt
-	40, // 47: ripieno.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
-	40, // 48: ripieno.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
-	41, // 49: ripieno.v1.Attempt.error:type_name -> ripieno.v1.Error
-	33, // 50: ripieno.v1.ListCallsResponse.calls:type_name -> ripieno.v1.Call
-	40, // 51: ripieno.v1.Call.start_time:type_name -> google.protobuf.Timestamp
-	48, // 52: ripieno.v1.Call.model_call:type_name -> ripieno.v1.ModelCall
-	43, // 53: ripieno.v1.Call.request:type_name -> ripieno.v1.Payload
-	43, // 54: ripieno.v1.Call.reply:type_name -> ripieno.v1.Payload
-	41, // 55: ripieno.v1.Call.error:type_name -> ripieno.v1.Error
-	3,  // 56: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
-	5,  // 57: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
-	7,  // 58: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
-	9,  // 59: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
-	14, // 60: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
-	16, // 61: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
-	18, // 62: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
-	20, // 63: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
-	22, // 64: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
-	24, // 65: ripieno.v1.TaskService.SignalTask:input_type -> ripieno.v1.SignalTaskRequest
-	26, // 66: ripieno.v1.TaskService.AnswerQuestion:input_type -> ripieno.v1.AnswerQuestionRequest
-	28, // 67: ripieno.v1.TaskService.ListAttempts:input_type -> ripieno.v1.ListAttemptsRequest
-	31, // 68: ripieno.v1.TaskService.ListCalls:input_type -> ripieno.v1.ListCallsRequest
-	34, // 69: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
-	4,  // 70: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
-	6,  // 71: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
-	8,  // 72: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
-	10, // 73: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
-	15, // 74: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
-	17, // 75: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
-	19, // 76: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
-	21, // 77: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
-	23, // 78: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
-	25, // 79: ripieno.v1.TaskService.SignalTask:output_type -> ripieno.v1.SignalTaskResponse
-	27, // 80: ripieno.v1.TaskService.AnswerQuestion:output_type -> ripieno.v1.AnswerQuestionResponse
-	29, // 81: ripieno.v1.TaskService.ListAttempts:output_type -> ripieno.v1.ListAttemptsResponse
-	32, // 82: ripieno.v1.TaskService.ListCalls:output_type -> ripieno.v1.ListCallsResponse
-	35, // 83: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
-	70, // [70:84] is the sub-list for method output_type
-	56, // [56:70] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	42, // 1: ripieno.v1.Task.create_time:type_name -> google.protobuf.Timestamp
+	42, // 2: ripieno.v1.Task.end_time:type_name -> google.protobuf.Timestamp
+	43, // 3: ripieno.v1.Task.error:type_name -> ripieno.v1.Error
+	44, // 4: ripieno.v1.Task.spent:type_name -> ripieno.v1.Amount
+	44, // 5: ripieno.v1.Task.held:type_name -> ripieno.v1.Amount
+	37, // 6: ripieno.v1.Task.metadata:type_name -> ripieno.v1.Task.MetadataEntry
+	45, // 7: ripieno.v1.Task.input:type_name -> ripieno.v1.Payload
+	45, // 8: ripieno.v1.Task.plan:type_name -> ripieno.v1.Payload
+	38, // 9: ripieno.v1.Isolation.stand_ins_json:type_name -> ripieno.v1.Isolation.StandInsJsonEntry
+	46, // 10: ripieno.v1.Isolation.budget:type_name -> ripieno.v1.Limit
+	47, // 11: ripieno.v1.SubmitTaskRequest.input:type_name -> google.protobuf.Value
+	39, // 12: ripieno.v1.SubmitTaskRequest.metadata:type_name -> ripieno.v1.SubmitTaskRequest.MetadataEntry
+	3,  // 13: ripieno.v1.SubmitTaskRequest.isolation:type_name -> ripieno.v1.Isolation
+	2,  // 14: ripieno.v1.SubmitTaskResponse.task:type_name -> ripieno.v1.Task
+	47, // 15: ripieno.v1.RunTaskRequest.input:type_name -> google.protobuf.Value
+	40, // 16: ripieno.v1.RunTaskRequest.metadata:type_name -> ripieno.v1.RunTaskRequest.MetadataEntry
+	48, // 17: ripieno.v1.RunTaskRequest.wait:type_name -> google.protobuf.Duration
+	3,  // 18: ripieno.v1.RunTaskRequest.isolation:type_name -> ripieno.v1.Isolation
+	2,  // 19: ripieno.v1.RunTaskResponse.task:type_name -> ripieno.v1.Task
+	48, // 20: ripieno.v1.GetTaskRequest.wait:type_name -> google.protobuf.Duration
+	2,  // 21: ripieno.v1.GetTaskResponse.task:type_name -> ripieno.v1.Task
+	0,  // 22: ripieno.v1.ListTasksRequest.status:type_name -> ripieno.v1.TaskStatus
+	41, // 23: ripieno.v1.ListTasksRequest.metadata:type_name -> ripieno.v1.ListTasksRequest.MetadataEntry
+	42, // 24: ripieno.v1.ListTasksRequest.start_time:type_name -> google.protobuf.Timestamp
+	42, // 25: ripieno.v1.ListTasksRequest.end_time:type_name -> google.protobuf.Timestamp
+	2,  // 26: ripieno.v1.ListTasksResponse.tasks:type_name -> ripieno.v1.Task
+	1,  // 27: ripieno.v1.Step.status:type_name -> ripieno.v1.StepStatus
+	42, // 28: ripieno.v1.Step.start_time:type_name -> google.protobuf.Timestamp
+	42, // 29: ripieno.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	45, // 30: ripieno.v1.Step.input:type_name -> ripieno.v1.Payload
+	45, // 31: ripieno.v1.Step.output:type_name -> ripieno.v1.Payload
+	43, // 32: ripieno.v1.Step.error:type_name -> ripieno.v1.Error
+	44, // 33: ripieno.v1.Step.spent:type_name -> ripieno.v1.Amount
+	48, // 34: ripieno.v1.Step.queue_time:type_name -> google.protobuf.Duration
+	13, // 35: ripieno.v1.Step.queue_spans:type_name -> ripieno.v1.TimeSpan
+	14, // 36: ripieno.v1.Step.elements:type_name -> ripieno.v1.ElementCounts
+	45, // 37: ripieno.v1.Step.first_draft:type_name -> ripieno.v1.Payload
+	49, // 38: ripieno.v1.Step.approval:type_name -> ripieno.v1.Approval
+	42, // 39: ripieno.v1.TimeSpan.start_time:type_name -> google.protobuf.Timestamp
+	42, // 40: ripieno.v1.TimeSpan.end_time:type_name -> google.protobuf.Timestamp
+	12, // 41: ripieno.v1.ListStepsResponse.steps:type_name -> ripieno.v1.Step
+	12, // 42: ripieno.v1.ListStepsResponse.root:type_name -> ripieno.v1.Step
+	2,  // 43: ripieno.v1.CancelTaskResponse.task:type_name -> ripieno.v1.Task
+	46, // 44: ripieno.v1.ResumeTaskRequest.budget:type_name -> ripieno.v1.Limit
+	2,  // 45: ripieno.v1.ResumeTaskResponse.task:type_name -> ripieno.v1.Task
+	49, // 46: ripieno.v1.ListApprovalsResponse.approvals:type_name -> ripieno.v1.Approval
+	2,  // 47: ripieno.v1.DecideApprovalResponse.task:type_name -> ripieno.v1.Task
+	2,  // 48: ripieno.v1.SignalTaskResponse.task:type_name -> ripieno.v1.Task
+	2,  // 49: ripieno.v1.AnswerQuestionResponse.task:type_name -> ripieno.v1.Task
+	31, // 50: ripieno.v1.ListAttemptsResponse.attempts:type_name -> ripieno.v1.Attempt
+	42, // 51: ripieno.v1.Attempt.start_time:type_name -> google.protobuf.Timestamp
+	42, // 52: ripieno.v1.Attempt.end_time:type_name -> google.protobuf.Timestamp
+	43, // 53: ripieno.v1.Attempt.error:type_name -> ripieno.v1.Error
+	34, // 54: ripieno.v1.ListCallsResponse.calls:type_name -> ripieno.v1.Call
+	42, // 55: ripieno.v1.Call.start_time:type_name -> google.protobuf.Timestamp
+	50, // 56: ripieno.v1.Call.model_call:type_name -> ripieno.v1.ModelCall
+	45, // 57: ripieno.v1.Call.request:type_name -> ripieno.v1.Payload
+	45, // 58: ripieno.v1.Call.reply:type_name -> ripieno.v1.Payload
+	43, // 59: ripieno.v1.Call.error:type_name -> ripieno.v1.Error
+	4,  // 60: ripieno.v1.TaskService.SubmitTask:input_type -> ripieno.v1.SubmitTaskRequest
+	6,  // 61: ripieno.v1.TaskService.RunTask:input_type -> ripieno.v1.RunTaskRequest
+	8,  // 62: ripieno.v1.TaskService.GetTask:input_type -> ripieno.v1.GetTaskRequest
+	10, // 63: ripieno.v1.TaskService.ListTasks:input_type -> ripieno.v1.ListTasksRequest
+	15, // 64: ripieno.v1.TaskService.ListSteps:input_type -> ripieno.v1.ListStepsRequest
+	17, // 65: ripieno.v1.TaskService.CancelTask:input_type -> ripieno.v1.CancelTaskRequest
+	19, // 66: ripieno.v1.TaskService.ResumeTask:input_type -> ripieno.v1.ResumeTaskRequest
+	21, // 67: ripieno.v1.TaskService.ListApprovals:input_type -> ripieno.v1.ListApprovalsRequest
+	23, // 68: ripieno.v1.TaskService.DecideApproval:input_type -> ripieno.v1.DecideApprovalRequest
+	25, // 69: ripieno.v1.TaskService.SignalTask:input_type -> ripieno.v1.SignalTaskRequest
+	27, // 70: ripieno.v1.TaskService.AnswerQuestion:input_type -> ripieno.v1.AnswerQuestionRequest
+	29, // 71: ripieno.v1.TaskService.ListAttempts:input_type -> ripieno.v1.ListAttemptsRequest
+	32, // 72: ripieno.v1.TaskService.ListCalls:input_type -> ripieno.v1.ListCallsRequest
+	35, // 73: ripieno.v1.TaskService.GetPayload:input_type -> ripieno.v1.GetPayloadRequest
+	5,  // 74: ripieno.v1.TaskService.SubmitTask:output_type -> ripieno.v1.SubmitTaskResponse
+	7,  // 75: ripieno.v1.TaskService.RunTask:output_type -> ripieno.v1.RunTaskResponse
+	9,  // 76: ripieno.v1.TaskService.GetTask:output_type -> ripieno.v1.GetTaskResponse
+	11, // 77: ripieno.v1.TaskService.ListTasks:output_type -> ripieno.v1.ListTasksResponse
+	16, // 78: ripieno.v1.TaskService.ListSteps:output_type -> ripieno.v1.ListStepsResponse
+	18, // 79: ripieno.v1.TaskService.CancelTask:output_type -> ripieno.v1.CancelTaskResponse
+	20, // 80: ripieno.v1.TaskService.ResumeTask:output_type -> ripieno.v1.ResumeTaskResponse
+	22, // 81: ripieno.v1.TaskService.ListApprovals:output_type -> ripieno.v1.ListApprovalsResponse
+	24, // 82: ripieno.v1.TaskService.DecideApproval:output_type -> ripieno.v1.DecideApprovalResponse
+	26, // 83: ripieno.v1.TaskService.SignalTask:output_type -> ripieno.v1.SignalTaskResponse
+	28, // 84: ripieno.v1.TaskService.AnswerQuestion:output_type -> ripieno.v1.AnswerQuestionResponse
+	30, // 85: ripieno.v1.TaskService.ListAttempts:output_type -> ripieno.v1.ListAttemptsResponse
+	33, // 86: ripieno.v1.TaskService.ListCalls:output_type -> ripieno.v1.ListCallsResponse
+	36, // 87: ripieno.v1.TaskService.GetPayload:output_type -> ripieno.v1.GetPayloadResponse
+	74, // [74:88] is the sub-list for method output_type
+	60, // [60:74] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_task_proto_init() }
@@ -3396,26 +3523,26 @@ func file_ripieno_v1_task_proto_init() {
 	}
 	file_ripieno_v1_event_proto_init()
 	file_ripieno_v1_types_proto_init()
-	file_ripieno_v1_task_proto_msgTypes[1].OneofWrappers = []any{
+	file_ripieno_v1_task_proto_msgTypes[2].OneofWrappers = []any{
 		(*SubmitTaskRequest_Plan)(nil),
 		(*SubmitTaskRequest_PlanName)(nil),
 		(*SubmitTaskRequest_InputJson)(nil),
 		(*SubmitTaskRequest_Input)(nil),
 	}
-	file_ripieno_v1_task_proto_msgTypes[3].OneofWrappers = []any{
+	file_ripieno_v1_task_proto_msgTypes[4].OneofWrappers = []any{
 		(*RunTaskRequest_Plan)(nil),
 		(*RunTaskRequest_PlanName)(nil),
 		(*RunTaskRequest_InputJson)(nil),
 		(*RunTaskRequest_Input)(nil),
 	}
-	file_ripieno_v1_task_proto_msgTypes[11].OneofWrappers = []any{}
+	file_ripieno_v1_task_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_task_proto_rawDesc), len(file_ripieno_v1_task_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   38,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -119,6 +119,7 @@ class Task(google.protobuf.message.Message):
     CONVERSATION_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
     AWAITED_SIGNALS_FIELD_NUMBER: builtins.int
+    ISOLATED_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     status: global___TaskStatus.ValueType
     plan_name: builtins.str
@@ -167,6 +168,8 @@ class Task(google.protobuf.message.Message):
     @property
     def awaited_signals(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The names of the first few signals that its steps wait for."""
+    isolated: builtins.bool
+    """It was submitted with an `Isolation`, or was forked or replayed from a task that was."""
     def __init__(
         self,
         *,
@@ -190,11 +193,74 @@ class Task(google.protobuf.message.Message):
         conversation: builtins.str = ...,
         user: builtins.str = ...,
         awaited_signals: collections.abc.Iterable[builtins.str] | None = ...,
+        isolated: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "held", b"held", "input", b"input", "plan", b"plan", "spent", b"spent"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["awaited_signals", b"awaited_signals", "conversation", b"conversation", "create_time", b"create_time", "end_time", b"end_time", "erased", b"erased", "error", b"error", "held", b"held", "input", b"input", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "user", b"user", "waiting_for", b"waiting_for"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["awaited_signals", b"awaited_signals", "conversation", b"conversation", "create_time", b"create_time", "end_time", b"end_time", "erased", b"erased", "error", b"error", "held", b"held", "input", b"input", "isolated", b"isolated", "metadata", b"metadata", "output_json", b"output_json", "owner", b"owner", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "status", b"status", "task_id", b"task_id", "unsupported", b"unsupported", "user", b"user", "waiting_for", b"waiting_for"]) -> None: ...
 
 global___Task = Task
+
+@typing_extensions.final
+class Isolation(google.protobuf.message.Message):
+    """Keeps a task away from live data, as an eval needs. Its sub-plans, forks and replays are isolated too.
+
+    It reads knowledge as that stood at one moment, with its own writes on top, which no other task
+    sees. Its messages to topics start nothing. It neither reads nor fills the step cache. It is left
+    out of statistics, and the webhook is not told of its end. Budgets count it like any other task.
+
+    A call of a tool that is in neither `stand_ins_json` nor `real_tools` fails the task with
+    "permission_denied", unless the tool is an MCP server's and says that it is read-only.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class StandInsJsonEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    STAND_INS_JSON_FIELD_NUMBER: builtins.int
+    REAL_TOOLS_FIELD_NUMBER: builtins.int
+    KNOWLEDGE_AS_OF_TASK_FIELD_NUMBER: builtins.int
+    BUDGET_FIELD_NUMBER: builtins.int
+    @property
+    def stand_ins_json(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """By the name of a tool, or of an agent that the plan does not declare: the result that each call
+        of it gets. Nothing is run, and no person is asked.
+        """
+    @property
+    def real_tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The tools that run as usual. A name may end in `*`."""
+    knowledge_as_of_task: builtins.str
+    """A task that the key may read. Knowledge is read as it stood at that task's start or, if that one
+    is isolated, as it read it. Empty means this task's own start.
+    """
+    @property
+    def budget(self) -> ripieno.v1.types_pb2.Limit:
+        """Limits the task as a plan's `budget` does. Where both have a limit, the lower one counts."""
+    def __init__(
+        self,
+        *,
+        stand_ins_json: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        real_tools: collections.abc.Iterable[builtins.str] | None = ...,
+        knowledge_as_of_task: builtins.str = ...,
+        budget: ripieno.v1.types_pb2.Limit | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["budget", b"budget"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["budget", b"budget", "knowledge_as_of_task", b"knowledge_as_of_task", "real_tools", b"real_tools", "stand_ins_json", b"stand_ins_json"]) -> None: ...
+
+global___Isolation = Isolation
 
 @typing_extensions.final
 class SubmitTaskRequest(google.protobuf.message.Message):
@@ -224,6 +290,7 @@ class SubmitTaskRequest(google.protobuf.message.Message):
     METADATA_FIELD_NUMBER: builtins.int
     CONVERSATION_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
+    ISOLATION_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """Up to 128 bytes: letters of any script, digits and `_-.:`. Empty lets the server choose. Give
     one to make the request safe to repeat: the same id again joins the same task, or gets
@@ -249,6 +316,9 @@ class SubmitTaskRequest(google.protobuf.message.Message):
     """Whom it is for: its model calls count against that user's budget. May be empty. This and
     `conversation` are up to 256 bytes of text without control characters.
     """
+    @property
+    def isolation(self) -> global___Isolation:
+        """Absent runs the task on live data. An isolated task cannot be a turn of a conversation."""
     def __init__(
         self,
         *,
@@ -260,9 +330,10 @@ class SubmitTaskRequest(google.protobuf.message.Message):
         metadata: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         conversation: builtins.str = ...,
         user: builtins.str = ...,
+        isolation: global___Isolation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "plan", b"plan", "plan_name", b"plan_name", "source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "user", b"user"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "plan", b"plan", "plan_name", b"plan_name", "source", b"source"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "user", b"user"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing_extensions.Literal["argument", b"argument"]) -> typing_extensions.Literal["input_json", "input"] | None: ...
     @typing.overload
@@ -326,6 +397,7 @@ class RunTaskRequest(google.protobuf.message.Message):
     WAIT_FIELD_NUMBER: builtins.int
     CONVERSATION_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
+    ISOLATION_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     plan: builtins.str
     plan_name: builtins.str
@@ -340,6 +412,9 @@ class RunTaskRequest(google.protobuf.message.Message):
     conversation: builtins.str
     """As in `SubmitTaskRequest`. After an answer, the task that is returned is the turn that had asked."""
     user: builtins.str
+    @property
+    def isolation(self) -> global___Isolation:
+        """As in `SubmitTaskRequest`."""
     def __init__(
         self,
         *,
@@ -352,9 +427,10 @@ class RunTaskRequest(google.protobuf.message.Message):
         wait: google.protobuf.duration_pb2.Duration | None = ...,
         conversation: builtins.str = ...,
         user: builtins.str = ...,
+        isolation: global___Isolation | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "wait", b"wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "user", b"user", "wait", b"wait"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "wait", b"wait"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "user", b"user", "wait", b"wait"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing_extensions.Literal["argument", b"argument"]) -> typing_extensions.Literal["input_json", "input"] | None: ...
     @typing.overload

@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/task.proto.
  */
 export const file_ripieno_v1_task: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3Rhc2sucHJvdG8SCnJpcGllbm8udjEi8wQKBFRhc2sSDwoHdGFza19pZBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAMgASgJEhQKDHBsYW5fdmVyc2lvbhgEIAEoAxINCgVvd25lchgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC291dHB1dF9qc29uGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBITCgt3YWl0aW5nX2ZvchgMIAMoCRIwCghtZXRhZGF0YRgNIAMoCzIeLnJpcGllbm8udjEuVGFzay5NZXRhZGF0YUVudHJ5EiIKBWlucHV0GA4gASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiEKBHBsYW4YDyABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSEwoLdW5zdXBwb3J0ZWQYECADKAkSDgoGZXJhc2VkGBEgASgIEhQKDGNvbnZlcnNhdGlvbhgeIAEoCRIMCgR1c2VyGB8gASgJEhcKD2F3YWl0ZWRfc2lnbmFscxhGIAMoCRovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEisgIKEVN1Ym1pdFRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDgoEcGxhbhgCIAEoCUgAEhMKCXBsYW5fbmFtZRgDIAEoCUgAEhQKCmlucHV0X2pzb24YBCABKAlIARInCgVpbnB1dBgFIAEoCzIWLmdvb2dsZS5wcm90b2J1Zi5WYWx1ZUgBEj0KCG1ldGFkYXRhGAYgAygLMisucmlwaWVuby52MS5TdWJtaXRUYXNrUmVxdWVzdC5NZXRhZGF0YUVudHJ5EhQKDGNvbnZlcnNhdGlvbhgeIAEoCRIMCgR1c2VyGB8gASgJGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZzb3VyY2VCCgoIYXJndW1lbnQiVwoSU3VibWl0VGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2sSDwoHY3JlYXRlZBgCIAEoCBIQCghhbnN3ZXJlZBgeIAEoCCLVAgoOUnVuVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgRwbGFuGAIgASgJSAASEwoJcGxhbl9uYW1lGAMgASgJSAASFAoKaW5wdXRfanNvbhgEIAEoCUgBEicKBWlucHV0GAUgASgLMhYuZ29vZ2xlLnByb3RvYnVmLlZhbHVlSAESOgoIbWV0YWRhdGEYBiADKAsyKC5yaXBpZW5vLnYxLlJ1blRhc2tSZXF1ZXN0Lk1ldGFkYXRhRW50cnkSJwoEd2FpdBgHIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIUCgxjb252ZXJzYXRpb24YHiABKAkSDAoEdXNlchgfIAEoCRovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCAoGc291cmNlQgoKCGFyZ3VtZW50IjEKD1J1blRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIkoKDkdldFRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSJwoEd2FpdBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiIxCg9HZXRUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayKMAwoQTGlzdFRhc2tzUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCRImCgZzdGF0dXMYAyABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAQgASgJEhQKDGNvbnZlcnNhdGlvbhgeIAEoCRIMCgR1c2VyGB8gASgJEjwKCG1ldGFkYXRhGCAgAygLMioucmlwaWVuby52MS5MaXN0VGFza3NSZXF1ZXN0Lk1ldGFkYXRhRW50cnkSDgoGc2VhcmNoGEYgASgJEi4KCnN0YXJ0X3RpbWUYRyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGEggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIVCg1hd2FpdHNfc2lnbmFsGEkgASgIGi8KDU1ldGFkYXRhRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJNChFMaXN0VGFza3NSZXNwb25zZRIfCgV0YXNrcxgBIAMoCzIQLnJpcGllbm8udjEuVGFzaxIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkingUKBFN0ZXASDAoEc3RlcBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlN0ZXBTdGF0dXMSDQoFYWdlbnQYAyABKAkSEAoIYXR0ZW1wdHMYBCABKA0SLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiIKBWlucHV0GAcgASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiMKBm91dHB1dBgIIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIgCgVlcnJvchgJIAEoCzIRLnJpcGllbm8udjEuRXJyb3ISIQoFc3BlbnQYCiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIMCgR0b29sGAsgASgJEhMKC3Vuc3VwcG9ydGVkGAwgAygJEg8KB3N0ZXBfaWQYDSABKA0SEQoJcGFyZW50X2lkGA4gASgNEg8KB2Ryb3BwZWQYDyABKAgSEgoKc3VwZXJzZWRlZBgQIAEoCBItCgpxdWV1ZV90aW1lGBEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEikKC3F1ZXVlX3NwYW5zGBIgAygLMhQucmlwaWVuby52MS5UaW1lU3BhbhIrCghlbGVtZW50cxgTIAEoCzIZLnJpcGllbm8udjEuRWxlbWVudENvdW50cxIoCgtmaXJzdF9kcmFmdBgUIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBImCghhcHByb3ZhbBgVIAEoCzIULnJpcGllbm8udjEuQXBwcm92YWwSDgoGY2FjaGVkGEYgASgIImgKCFRpbWVTcGFuEi4KCnN0YXJ0X3RpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJxCg1FbGVtZW50Q291bnRzEhIKBXRvdGFsGAEgASgNSACIAQESDAoEb3BlbhgCIAEoDRIRCglzdWNjZWVkZWQYAyABKA0SDgoGZmFpbGVkGAQgASgNEhEKCWNhbmNlbGxlZBgFIAEoDUIICgZfdG90YWwijwEKEExpc3RTdGVwc1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCRIVCg1jaGFuZ2VkX2FmdGVyGAQgASgEEhUKDWNyaXRpY2FsX3BhdGgYBSABKAgSFQoNb21pdF9wYXlsb2FkcxgGIAEoCCKtAQoRTGlzdFN0ZXBzUmVzcG9uc2USHwoFc3RlcHMYASADKAsyEC5yaXBpZW5vLnYxLlN0ZXASFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhAKCHNlcXVlbmNlGAMgASgEEh4KBHJvb3QYBCABKAsyEC5yaXBpZW5vLnYxLlN0ZXASGQoRY3JpdGljYWxfc3RlcF9pZHMYBSADKA0SEQoJcmVzdW1hYmxlGAYgASgIIjQKEUNhbmNlbFRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDgoGcmVhc29uGAIgASgJIjQKEkNhbmNlbFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrInQKEVJlc3VtZVRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSIQoGYnVkZ2V0GAIgASgLMhEucmlwaWVuby52MS5MaW1pdBINCgVmcmVzaBgDIAEoCBIcChR1bmxlc3NfcmVzdW1lZF9hZnRlchhGIAEoBCI0ChJSZXN1bWVUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJOChRMaXN0QXBwcm92YWxzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJIlkKFUxpc3RBcHByb3ZhbHNSZXNwb25zZRInCglhcHByb3ZhbHMYASADKAsyFC5yaXBpZW5vLnYxLkFwcHJvdmFsEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKWAQoVRGVjaWRlQXBwcm92YWxSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDAoEc3RlcBgCIAEoCRIQCghhcHByb3ZlZBgDIAEoCBISCgp2YWx1ZV9qc29uGAQgASgJEg8KB2NvbW1lbnQYBSABKAkSEwoLYXBwcm92YWxfaWQYBiABKAkSEgoKcmVxdWVzdF9pZBgHIAEoCSI4ChZEZWNpZGVBcHByb3ZhbFJlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siWQoRU2lnbmFsVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRuYW1lGAIgASgJEhIKCnZhbHVlX2pzb24YAyABKAkSEQoJc2lnbmFsX2lkGAQgASgJIjQKElNpZ25hbFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrInMKFUFuc3dlclF1ZXN0aW9uUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBHN0ZXAYAiABKAkSEgoKdmFsdWVfanNvbhgDIAEoCRITCgthcHByb3ZhbF9pZBgEIAEoCRISCgpyZXF1ZXN0X2lkGAUgASgJIjgKFkFuc3dlclF1ZXN0aW9uUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJbChNMaXN0QXR0ZW1wdHNSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDAoEc3RlcBgCIAEoCRIRCglwYWdlX3NpemUYAyABKA0SEgoKcGFnZV90b2tlbhgEIAEoCSJWChRMaXN0QXR0ZW1wdHNSZXNwb25zZRIlCghhdHRlbXB0cxgBIAMoCzITLnJpcGllbm8udjEuQXR0ZW1wdBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkimAIKB0F0dGVtcHQSDwoHYXR0ZW1wdBgBIAEoDRINCgVhZ2VudBgCIAEoCRIPCgd2ZXJzaW9uGAMgASgJEhEKCXdvcmtlcl9pZBgEIAEoCRITCgt3b3JrZXJfbmFtZRgFIAEoCRIuCgpzdGFydF90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGc3RhdHVzGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIRCgl0cmFjZWJhY2sYCiABKAkSEQoJbG9nX2xpbmVzGAsgAygJIlgKEExpc3RDYWxsc1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhEKCXBhZ2Vfc2l6ZRgDIAEoDRISCgpwYWdlX3Rva2VuGAQgASgJIk0KEUxpc3RDYWxsc1Jlc3BvbnNlEh8KBWNhbGxzGAEgAygLMhAucmlwaWVuby52MS5DYWxsEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSL6AQoEQ2FsbBIMCgRzdGVwGAEgASgJEg8KB2F0dGVtcHQYAiABKA0SLgoKc3RhcnRfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKQoKbW9kZWxfY2FsbBgEIAEoCzIVLnJpcGllbm8udjEuTW9kZWxDYWxsEgwKBHRvb2wYBSABKAkSJAoHcmVxdWVzdBgGIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIiCgVyZXBseRgHIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIgCgVlcnJvchgIIAEoCzIRLnJpcGllbm8udjEuRXJyb3IiNAoRR2V0UGF5bG9hZFJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIOCgZkaWdlc3QYAiABKAkiIgoSR2V0UGF5bG9hZFJlc3BvbnNlEgwKBGpzb24YASABKAkqqQEKClRhc2tTdGF0dXMSGwoXVEFTS19TVEFUVVNfVU5TUEVDSUZJRUQQABIXChNUQVNLX1NUQVRVU19SVU5OSU5HEAESFwoTVEFTS19TVEFUVVNfV0FJVElORxACEhkKFVRBU0tfU1RBVFVTX1NVQ0NFRURFRBADEhYKElRBU0tfU1RBVFVTX0ZBSUxFRBAEEhkKFVRBU0tfU1RBVFVTX0NBTkNFTExFRBAFKtoBCgpTdGVwU3RhdHVzEhsKF1NURVBfU1RBVFVTX1VOU1BFQ0lGSUVEEAASFgoSU1RFUF9TVEFUVVNfUVVFVUVEEAESFwoTU1RFUF9TVEFUVVNfUlVOTklORxACEhkKFVNURVBfU1RBVFVTX1NVQ0NFRURFRBADEhYKElNURVBfU1RBVFVTX0ZBSUxFRBAEEhcKE1NURVBfU1RBVFVTX1NLSVBQRUQQBRIZChVTVEVQX1NUQVRVU19DQU5DRUxMRUQQBhIXChNTVEVQX1NUQVRVU19XQUlUSU5HEAcyzwgKC1Rhc2tTZXJ2aWNlEksKClN1Ym1pdFRhc2sSHS5yaXBpZW5vLnYxLlN1Ym1pdFRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5TdWJtaXRUYXNrUmVzcG9uc2USQgoHUnVuVGFzaxIaLnJpcGllbm8udjEuUnVuVGFza1JlcXVlc3QaGy5yaXBpZW5vLnYxLlJ1blRhc2tSZXNwb25zZRJCCgdHZXRUYXNrEhoucmlwaWVuby52MS5HZXRUYXNrUmVxdWVzdBobLnJpcGllbm8udjEuR2V0VGFza1Jlc3BvbnNlEkgKCUxpc3RUYXNrcxIcLnJpcGllbm8udjEuTGlzdFRhc2tzUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdFRhc2tzUmVzcG9uc2USSAoJTGlzdFN0ZXBzEhwucmlwaWVuby52MS5MaXN0U3RlcHNSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0U3RlcHNSZXNwb25zZRJLCgpDYW5jZWxUYXNrEh0ucmlwaWVuby52MS5DYW5jZWxUYXNrUmVxdWVzdBoeLnJpcGllbm8udjEuQ2FuY2VsVGFza1Jlc3BvbnNlEksKClJlc3VtZVRhc2sSHS5yaXBpZW5vLnYxLlJlc3VtZVRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5SZXN1bWVUYXNrUmVzcG9uc2USVAoNTGlzdEFwcHJvdmFscxIgLnJpcGllbm8udjEuTGlzdEFwcHJvdmFsc1JlcXVlc3QaIS5yaXBpZW5vLnYxLkxpc3RBcHByb3ZhbHNSZXNwb25zZRJXCg5EZWNpZGVBcHByb3ZhbBIhLnJpcGllbm8udjEuRGVjaWRlQXBwcm92YWxSZXF1ZXN0GiIucmlwaWVuby52MS5EZWNpZGVBcHByb3ZhbFJlc3BvbnNlEksKClNpZ25hbFRhc2sSHS5yaXBpZW5vLnYxLlNpZ25hbFRhc2tSZXF1ZXN0Gh4ucmlwaWVuby52MS5TaWduYWxUYXNrUmVzcG9uc2USVwoOQW5zd2VyUXVlc3Rpb24SIS5yaXBpZW5vLnYxLkFuc3dlclF1ZXN0aW9uUmVxdWVzdBoiLnJpcGllbm8udjEuQW5zd2VyUXVlc3Rpb25SZXNwb25zZRJRCgxMaXN0QXR0ZW1wdHMSHy5yaXBpZW5vLnYxLkxpc3RBdHRlbXB0c1JlcXVlc3QaIC5yaXBpZW5vLnYxLkxpc3RBdHRlbXB0c1Jlc3BvbnNlEkgKCUxpc3RDYWxscxIcLnJpcGllbm8udjEuTGlzdENhbGxzUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdENhbGxzUmVzcG9uc2USSwoKR2V0UGF5bG9hZBIdLnJpcGllbm8udjEuR2V0UGF5bG9hZFJlcXVlc3QaHi5yaXBpZW5vLnYxLkdldFBheWxvYWRSZXNwb25zZWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_ripieno_v1_event, file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3Rhc2sucHJvdG8SCnJpcGllbm8udjEihQUKBFRhc2sSDwoHdGFza19pZBgBIAEoCRImCgZzdGF0dXMYAiABKA4yFi5yaXBpZW5vLnYxLlRhc2tTdGF0dXMSEQoJcGxhbl9uYW1lGAMgASgJEhQKDHBsYW5fdmVyc2lvbhgEIAEoAxINCgVvd25lchgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC291dHB1dF9qc29uGAggASgJEiAKBWVycm9yGAkgASgLMhEucmlwaWVuby52MS5FcnJvchIhCgVzcGVudBgKIAEoCzISLnJpcGllbm8udjEuQW1vdW50EiAKBGhlbGQYCyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBITCgt3YWl0aW5nX2ZvchgMIAMoCRIwCghtZXRhZGF0YRgNIAMoCzIeLnJpcGllbm8udjEuVGFzay5NZXRhZGF0YUVudHJ5EiIKBWlucHV0GA4gASgLMhMucmlwaWVuby52MS5QYXlsb2FkEiEKBHBsYW4YDyABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSEwoLdW5zdXBwb3J0ZWQYECADKAkSDgoGZXJhc2VkGBEgASgIEhQKDGNvbnZlcnNhdGlvbhgeIAEoCRIMCgR1c2VyGB8gASgJEhcKD2F3YWl0ZWRfc2lnbmFscxhGIAMoCRIQCghpc29sYXRlZBgyIAEoCBovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEi1gEKCUlzb2xhdGlvbhI/Cg5zdGFuZF9pbnNfanNvbhgBIAMoCzInLnJpcGllbm8udjEuSXNvbGF0aW9uLlN0YW5kSW5zSnNvbkVudHJ5EhIKCnJlYWxfdG9vbHMYAiADKAkSHAoUa25vd2xlZGdlX2FzX29mX3Rhc2sYAyABKAkSIQoGYnVkZ2V0GAQgASgLMhEucmlwaWVuby52MS5MaW1pdBozChFTdGFuZEluc0pzb25FbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBItwCChFTdWJtaXRUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBHBsYW4YAiABKAlIABITCglwbGFuX25hbWUYAyABKAlIABIUCgppbnB1dF9qc29uGAQgASgJSAESJwoFaW5wdXQYBSABKAsyFi5nb29nbGUucHJvdG9idWYuVmFsdWVIARI9CghtZXRhZGF0YRgGIAMoCzIrLnJpcGllbm8udjEuU3VibWl0VGFza1JlcXVlc3QuTWV0YWRhdGFFbnRyeRIUCgxjb252ZXJzYXRpb24YHiABKAkSDAoEdXNlchgfIAEoCRIoCglpc29sYXRpb24YMiABKAsyFS5yaXBpZW5vLnYxLklzb2xhdGlvbhovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCAoGc291cmNlQgoKCGFyZ3VtZW50IlcKElN1Ym1pdFRhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrEg8KB2NyZWF0ZWQYAiABKAgSEAoIYW5zd2VyZWQYHiABKAgi/wIKDlJ1blRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDgoEcGxhbhgCIAEoCUgAEhMKCXBsYW5fbmFtZRgDIAEoCUgAEhQKCmlucHV0X2pzb24YBCABKAlIARInCgVpbnB1dBgFIAEoCzIWLmdvb2dsZS5wcm90b2J1Zi5WYWx1ZUgBEjoKCG1ldGFkYXRhGAYgAygLMigucmlwaWVuby52MS5SdW5UYXNrUmVxdWVzdC5NZXRhZGF0YUVudHJ5EicKBHdhaXQYByABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SFAoMY29udmVyc2F0aW9uGB4gASgJEgwKBHVzZXIYHyABKAkSKAoJaXNvbGF0aW9uGDIgASgLMhUucmlwaWVuby52MS5Jc29sYXRpb24aLwoNTWV0YWRhdGFFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQggKBnNvdXJjZUIKCghhcmd1bWVudCIxCg9SdW5UYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJKCg5HZXRUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEicKBHdhaXQYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iMQoPR2V0VGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2sijAMKEExpc3RUYXNrc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkSJgoGc3RhdHVzGAMgASgOMhYucmlwaWVuby52MS5UYXNrU3RhdHVzEhEKCXBsYW5fbmFtZRgEIAEoCRIUCgxjb252ZXJzYXRpb24YHiABKAkSDAoEdXNlchgfIAEoCRI8CghtZXRhZGF0YRggIAMoCzIqLnJpcGllbm8udjEuTGlzdFRhc2tzUmVxdWVzdC5NZXRhZGF0YUVudHJ5Eg4KBnNlYXJjaBhGIAEoCRIuCgpzdGFydF90aW1lGEcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRhIIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFQoNYXdhaXRzX3NpZ25hbBhJIAEoCBovCg1NZXRhZGF0YUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiTQoRTGlzdFRhc2tzUmVzcG9uc2USHwoFdGFza3MYASADKAsyEC5yaXBpZW5vLnYxLlRhc2sSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIp4FCgRTdGVwEgwKBHN0ZXAYASABKAkSJgoGc3RhdHVzGAIgASgOMhYucmlwaWVuby52MS5TdGVwU3RhdHVzEg0KBWFnZW50GAMgASgJEhAKCGF0dGVtcHRzGAQgASgNEi4KCnN0YXJ0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIiCgVpbnB1dBgHIAEoCzITLnJpcGllbm8udjEuUGF5bG9hZBIjCgZvdXRwdXQYCCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYCSABKAsyES5yaXBpZW5vLnYxLkVycm9yEiEKBXNwZW50GAogASgLMhIucmlwaWVuby52MS5BbW91bnQSDAoEdG9vbBgLIAEoCRITCgt1bnN1cHBvcnRlZBgMIAMoCRIPCgdzdGVwX2lkGA0gASgNEhEKCXBhcmVudF9pZBgOIAEoDRIPCgdkcm9wcGVkGA8gASgIEhIKCnN1cGVyc2VkZWQYECABKAgSLQoKcXVldWVfdGltZRgRIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIpCgtxdWV1ZV9zcGFucxgSIAMoCzIULnJpcGllbm8udjEuVGltZVNwYW4SKwoIZWxlbWVudHMYEyABKAsyGS5yaXBpZW5vLnYxLkVsZW1lbnRDb3VudHMSKAoLZmlyc3RfZHJhZnQYFCABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSJgoIYXBwcm92YWwYFSABKAsyFC5yaXBpZW5vLnYxLkFwcHJvdmFsEg4KBmNhY2hlZBhGIAEoCCJoCghUaW1lU3BhbhIuCgpzdGFydF90aW1lGAEgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAicQoNRWxlbWVudENvdW50cxISCgV0b3RhbBgBIAEoDUgAiAEBEgwKBG9wZW4YAiABKA0SEQoJc3VjY2VlZGVkGAMgASgNEg4KBmZhaWxlZBgEIAEoDRIRCgljYW5jZWxsZWQYBSABKA1CCAoGX3RvdGFsIo8BChBMaXN0U3RlcHNSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkSFQoNY2hhbmdlZF9hZnRlchgEIAEoBBIVCg1jcml0aWNhbF9wYXRoGAUgASgIEhUKDW9taXRfcGF5bG9hZHMYBiABKAgirQEKEUxpc3RTdGVwc1Jlc3BvbnNlEh8KBXN0ZXBzGAEgAygLMhAucmlwaWVuby52MS5TdGVwEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIQCghzZXF1ZW5jZRgDIAEoBBIeCgRyb290GAQgASgLMhAucmlwaWVuby52MS5TdGVwEhkKEWNyaXRpY2FsX3N0ZXBfaWRzGAUgAygNEhEKCXJlc3VtYWJsZRgGIAEoCCI0ChFDYW5jZWxUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSI0ChJDYW5jZWxUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJ0ChFSZXN1bWVUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEiEKBmJ1ZGdldBgCIAEoCzIRLnJpcGllbm8udjEuTGltaXQSDQoFZnJlc2gYAyABKAgSHAoUdW5sZXNzX3Jlc3VtZWRfYWZ0ZXIYRiABKAQiNAoSUmVzdW1lVGFza1Jlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siTgoUTGlzdEFwcHJvdmFsc1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJZChVMaXN0QXBwcm92YWxzUmVzcG9uc2USJwoJYXBwcm92YWxzGAEgAygLMhQucmlwaWVuby52MS5BcHByb3ZhbBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkilgEKFURlY2lkZUFwcHJvdmFsUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBHN0ZXAYAiABKAkSEAoIYXBwcm92ZWQYAyABKAgSEgoKdmFsdWVfanNvbhgEIAEoCRIPCgdjb21tZW50GAUgASgJEhMKC2FwcHJvdmFsX2lkGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkiOAoWRGVjaWRlQXBwcm92YWxSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIlkKEVNpZ25hbFRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDAoEbmFtZRgCIAEoCRISCgp2YWx1ZV9qc29uGAMgASgJEhEKCXNpZ25hbF9pZBgEIAEoCSI0ChJTaWduYWxUYXNrUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzayJzChVBbnN3ZXJRdWVzdGlvblJlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhIKCnZhbHVlX2pzb24YAyABKAkSEwoLYXBwcm92YWxfaWQYBCABKAkSEgoKcmVxdWVzdF9pZBgFIAEoCSI4ChZBbnN3ZXJRdWVzdGlvblJlc3BvbnNlEh4KBHRhc2sYASABKAsyEC5yaXBpZW5vLnYxLlRhc2siWwoTTGlzdEF0dGVtcHRzUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBHN0ZXAYAiABKAkSEQoJcGFnZV9zaXplGAMgASgNEhIKCnBhZ2VfdG9rZW4YBCABKAkiVgoUTGlzdEF0dGVtcHRzUmVzcG9uc2USJQoIYXR0ZW1wdHMYASADKAsyEy5yaXBpZW5vLnYxLkF0dGVtcHQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIpgCCgdBdHRlbXB0Eg8KB2F0dGVtcHQYASABKA0SDQoFYWdlbnQYAiABKAkSDwoHdmVyc2lvbhgDIAEoCRIRCgl3b3JrZXJfaWQYBCABKAkSEwoLd29ya2VyX25hbWUYBSABKAkSLgoKc3RhcnRfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBnN0YXR1cxgIIAEoCRIgCgVlcnJvchgJIAEoCzIRLnJpcGllbm8udjEuRXJyb3ISEQoJdHJhY2ViYWNrGAogASgJEhEKCWxvZ19saW5lcxgLIAMoCSJYChBMaXN0Q2FsbHNSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDAoEc3RlcBgCIAEoCRIRCglwYWdlX3NpemUYAyABKA0SEgoKcGFnZV90b2tlbhgEIAEoCSJNChFMaXN0Q2FsbHNSZXNwb25zZRIfCgVjYWxscxgBIAMoCzIQLnJpcGllbm8udjEuQ2FsbBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAki+gEKBENhbGwSDAoEc3RlcBgBIAEoCRIPCgdhdHRlbXB0GAIgASgNEi4KCnN0YXJ0X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEikKCm1vZGVsX2NhbGwYBCABKAsyFS5yaXBpZW5vLnYxLk1vZGVsQ2FsbBIMCgR0b29sGAUgASgJEiQKB3JlcXVlc3QYBiABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIgoFcmVwbHkYByABKAsyEy5yaXBpZW5vLnYxLlBheWxvYWQSIAoFZXJyb3IYCCABKAsyES5yaXBpZW5vLnYxLkVycm9yIjQKEUdldFBheWxvYWRSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDgoGZGlnZXN0GAIgASgJIiIKEkdldFBheWxvYWRSZXNwb25zZRIMCgRqc29uGAEgASgJKqkBCgpUYXNrU3RhdHVzEhsKF1RBU0tfU1RBVFVTX1VOU1BFQ0lGSUVEEAASFwoTVEFTS19TVEFUVVNfUlVOTklORxABEhcKE1RBU0tfU1RBVFVTX1dBSVRJTkcQAhIZChVUQVNLX1NUQVRVU19TVUNDRUVERUQQAxIWChJUQVNLX1NUQVRVU19GQUlMRUQQBBIZChVUQVNLX1NUQVRVU19DQU5DRUxMRUQQBSraAQoKU3RlcFN0YXR1cxIbChdTVEVQX1NUQVRVU19VTlNQRUNJRklFRBAAEhYKElNURVBfU1RBVFVTX1FVRVVFRBABEhcKE1NURVBfU1RBVFVTX1JVTk5JTkcQAhIZChVTVEVQX1NUQVRVU19TVUNDRUVERUQQAxIWChJTVEVQX1NUQVRVU19GQUlMRUQQBBIXChNTVEVQX1NUQVRVU19TS0lQUEVEEAUSGQoVU1RFUF9TVEFUVVNfQ0FOQ0VMTEVEEAYSFwoTU1RFUF9TVEFUVVNfV0FJVElORxAHMs8ICgtUYXNrU2VydmljZRJLCgpTdWJtaXRUYXNrEh0ucmlwaWVuby52MS5TdWJtaXRUYXNrUmVxdWVzdBoeLnJpcGllbm8udjEuU3VibWl0VGFza1Jlc3BvbnNlEkIKB1J1blRhc2sSGi5yaXBpZW5vLnYxLlJ1blRhc2tSZXF1ZXN0GhsucmlwaWVuby52MS5SdW5UYXNrUmVzcG9uc2USQgoHR2V0VGFzaxIaLnJpcGllbm8udjEuR2V0VGFza1JlcXVlc3QaGy5yaXBpZW5vLnYxLkdldFRhc2tSZXNwb25zZRJICglMaXN0VGFza3MSHC5yaXBpZW5vLnYxLkxpc3RUYXNrc1JlcXVlc3QaHS5yaXBpZW5vLnYxLkxpc3RUYXNrc1Jlc3BvbnNlEkgKCUxpc3RTdGVwcxIcLnJpcGllbm8udjEuTGlzdFN0ZXBzUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdFN0ZXBzUmVzcG9uc2USSwoKQ2FuY2VsVGFzaxIdLnJpcGllbm8udjEuQ2FuY2VsVGFza1JlcXVlc3QaHi5yaXBpZW5vLnYxLkNhbmNlbFRhc2tSZXNwb25zZRJLCgpSZXN1bWVUYXNrEh0ucmlwaWVuby52MS5SZXN1bWVUYXNrUmVxdWVzdBoeLnJpcGllbm8udjEuUmVzdW1lVGFza1Jlc3BvbnNlElQKDUxpc3RBcHByb3ZhbHMSIC5yaXBpZW5vLnYxLkxpc3RBcHByb3ZhbHNSZXF1ZXN0GiEucmlwaWVuby52MS5MaXN0QXBwcm92YWxzUmVzcG9uc2USVwoORGVjaWRlQXBwcm92YWwSIS5yaXBpZW5vLnYxLkRlY2lkZUFwcHJvdmFsUmVxdWVzdBoiLnJpcGllbm8udjEuRGVjaWRlQXBwcm92YWxSZXNwb25zZRJLCgpTaWduYWxUYXNrEh0ucmlwaWVuby52MS5TaWduYWxUYXNrUmVxdWVzdBoeLnJpcGllbm8udjEuU2lnbmFsVGFza1Jlc3BvbnNlElcKDkFuc3dlclF1ZXN0aW9uEiEucmlwaWVuby52MS5BbnN3ZXJRdWVzdGlvblJlcXVlc3QaIi5yaXBpZW5vLnYxLkFuc3dlclF1ZXN0aW9uUmVzcG9uc2USUQoMTGlzdEF0dGVtcHRzEh8ucmlwaWVuby52MS5MaXN0QXR0ZW1wdHNSZXF1ZXN0GiAucmlwaWVuby52MS5MaXN0QXR0ZW1wdHNSZXNwb25zZRJICglMaXN0Q2FsbHMSHC5yaXBpZW5vLnYxLkxpc3RDYWxsc1JlcXVlc3QaHS5yaXBpZW5vLnYxLkxpc3RDYWxsc1Jlc3BvbnNlEksKCkdldFBheWxvYWQSHS5yaXBpZW5vLnYxLkdldFBheWxvYWRSZXF1ZXN0Gh4ucmlwaWVuby52MS5HZXRQYXlsb2FkUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_struct, file_google_protobuf_timestamp, file_ripieno_v1_event, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.Task
@@ -149,6 +149,13 @@ export type Task = Message<"ripieno.v1.Task"> & {
    * @generated from field: repeated string awaited_signals = 70;
    */
   awaitedSignals: string[];
+
+  /**
+   * It was submitted with an `Isolation`, or was forked or replayed from a task that was.
+   *
+   * @generated from field: bool isolated = 50;
+   */
+  isolated: boolean;
 };
 
 /**
@@ -157,6 +164,57 @@ export type Task = Message<"ripieno.v1.Task"> & {
  */
 export const TaskSchema: GenMessage<Task> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_task, 0);
+
+/**
+ * Keeps a task away from live data, as an eval needs. Its sub-plans, forks and replays are isolated too.
+ *
+ * It reads knowledge as that stood at one moment, with its own writes on top, which no other task
+ * sees. Its messages to topics start nothing. It neither reads nor fills the step cache. It is left
+ * out of statistics, and the webhook is not told of its end. Budgets count it like any other task.
+ *
+ * A call of a tool that is in neither `stand_ins_json` nor `real_tools` fails the task with
+ * "permission_denied", unless the tool is an MCP server's and says that it is read-only.
+ *
+ * @generated from message ripieno.v1.Isolation
+ */
+export type Isolation = Message<"ripieno.v1.Isolation"> & {
+  /**
+   * By the name of a tool, or of an agent that the plan does not declare: the result that each call
+   * of it gets. Nothing is run, and no person is asked.
+   *
+   * @generated from field: map<string, string> stand_ins_json = 1;
+   */
+  standInsJson: { [key: string]: string };
+
+  /**
+   * The tools that run as usual. A name may end in `*`.
+   *
+   * @generated from field: repeated string real_tools = 2;
+   */
+  realTools: string[];
+
+  /**
+   * A task that the key may read. Knowledge is read as it stood at that task's start or, if that one
+   * is isolated, as it read it. Empty means this task's own start.
+   *
+   * @generated from field: string knowledge_as_of_task = 3;
+   */
+  knowledgeAsOfTask: string;
+
+  /**
+   * Limits the task as a plan's `budget` does. Where both have a limit, the lower one counts.
+   *
+   * @generated from field: ripieno.v1.Limit budget = 4;
+   */
+  budget?: Limit | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.Isolation.
+ * Use `create(IsolationSchema)` to create a new message.
+ */
+export const IsolationSchema: GenMessage<Isolation> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_task, 1);
 
 /**
  * @generated from message ripieno.v1.SubmitTaskRequest
@@ -236,6 +294,13 @@ export type SubmitTaskRequest = Message<"ripieno.v1.SubmitTaskRequest"> & {
    * @generated from field: string user = 31;
    */
   user: string;
+
+  /**
+   * Absent runs the task on live data. An isolated task cannot be a turn of a conversation.
+   *
+   * @generated from field: ripieno.v1.Isolation isolation = 50;
+   */
+  isolation?: Isolation | undefined;
 };
 
 /**
@@ -243,7 +308,7 @@ export type SubmitTaskRequest = Message<"ripieno.v1.SubmitTaskRequest"> & {
  * Use `create(SubmitTaskRequestSchema)` to create a new message.
  */
 export const SubmitTaskRequestSchema: GenMessage<SubmitTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 1);
+  messageDesc(file_ripieno_v1_task, 2);
 
 /**
  * @generated from message ripieno.v1.SubmitTaskResponse
@@ -274,7 +339,7 @@ export type SubmitTaskResponse = Message<"ripieno.v1.SubmitTaskResponse"> & {
  * Use `create(SubmitTaskResponseSchema)` to create a new message.
  */
 export const SubmitTaskResponseSchema: GenMessage<SubmitTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 2);
+  messageDesc(file_ripieno_v1_task, 3);
 
 /**
  * Fields 1 to 6 are those of `SubmitTaskRequest`.
@@ -344,6 +409,13 @@ export type RunTaskRequest = Message<"ripieno.v1.RunTaskRequest"> & {
    * @generated from field: string user = 31;
    */
   user: string;
+
+  /**
+   * As in `SubmitTaskRequest`.
+   *
+   * @generated from field: ripieno.v1.Isolation isolation = 50;
+   */
+  isolation?: Isolation | undefined;
 };
 
 /**
@@ -351,7 +423,7 @@ export type RunTaskRequest = Message<"ripieno.v1.RunTaskRequest"> & {
  * Use `create(RunTaskRequestSchema)` to create a new message.
  */
 export const RunTaskRequestSchema: GenMessage<RunTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 3);
+  messageDesc(file_ripieno_v1_task, 4);
 
 /**
  * @generated from message ripieno.v1.RunTaskResponse
@@ -368,7 +440,7 @@ export type RunTaskResponse = Message<"ripieno.v1.RunTaskResponse"> & {
  * Use `create(RunTaskResponseSchema)` to create a new message.
  */
 export const RunTaskResponseSchema: GenMessage<RunTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 4);
+  messageDesc(file_ripieno_v1_task, 5);
 
 /**
  * @generated from message ripieno.v1.GetTaskRequest
@@ -392,7 +464,7 @@ export type GetTaskRequest = Message<"ripieno.v1.GetTaskRequest"> & {
  * Use `create(GetTaskRequestSchema)` to create a new message.
  */
 export const GetTaskRequestSchema: GenMessage<GetTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 5);
+  messageDesc(file_ripieno_v1_task, 6);
 
 /**
  * @generated from message ripieno.v1.GetTaskResponse
@@ -409,7 +481,7 @@ export type GetTaskResponse = Message<"ripieno.v1.GetTaskResponse"> & {
  * Use `create(GetTaskResponseSchema)` to create a new message.
  */
 export const GetTaskResponseSchema: GenMessage<GetTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 6);
+  messageDesc(file_ripieno_v1_task, 7);
 
 /**
  * @generated from message ripieno.v1.ListTasksRequest
@@ -495,7 +567,7 @@ export type ListTasksRequest = Message<"ripieno.v1.ListTasksRequest"> & {
  * Use `create(ListTasksRequestSchema)` to create a new message.
  */
 export const ListTasksRequestSchema: GenMessage<ListTasksRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 7);
+  messageDesc(file_ripieno_v1_task, 8);
 
 /**
  * @generated from message ripieno.v1.ListTasksResponse
@@ -521,7 +593,7 @@ export type ListTasksResponse = Message<"ripieno.v1.ListTasksResponse"> & {
  * Use `create(ListTasksResponseSchema)` to create a new message.
  */
 export const ListTasksResponseSchema: GenMessage<ListTasksResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 8);
+  messageDesc(file_ripieno_v1_task, 9);
 
 /**
  * @generated from message ripieno.v1.Step
@@ -678,7 +750,7 @@ export type Step = Message<"ripieno.v1.Step"> & {
  * Use `create(StepSchema)` to create a new message.
  */
 export const StepSchema: GenMessage<Step> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 9);
+  messageDesc(file_ripieno_v1_task, 10);
 
 /**
  * @generated from message ripieno.v1.TimeSpan
@@ -702,7 +774,7 @@ export type TimeSpan = Message<"ripieno.v1.TimeSpan"> & {
  * Use `create(TimeSpanSchema)` to create a new message.
  */
 export const TimeSpanSchema: GenMessage<TimeSpan> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 10);
+  messageDesc(file_ripieno_v1_task, 11);
 
 /**
  * @generated from message ripieno.v1.ElementCounts
@@ -744,7 +816,7 @@ export type ElementCounts = Message<"ripieno.v1.ElementCounts"> & {
  * Use `create(ElementCountsSchema)` to create a new message.
  */
 export const ElementCountsSchema: GenMessage<ElementCounts> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 11);
+  messageDesc(file_ripieno_v1_task, 12);
 
 /**
  * @generated from message ripieno.v1.ListStepsRequest
@@ -798,7 +870,7 @@ export type ListStepsRequest = Message<"ripieno.v1.ListStepsRequest"> & {
  * Use `create(ListStepsRequestSchema)` to create a new message.
  */
 export const ListStepsRequestSchema: GenMessage<ListStepsRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 12);
+  messageDesc(file_ripieno_v1_task, 13);
 
 /**
  * @generated from message ripieno.v1.ListStepsResponse
@@ -853,7 +925,7 @@ export type ListStepsResponse = Message<"ripieno.v1.ListStepsResponse"> & {
  * Use `create(ListStepsResponseSchema)` to create a new message.
  */
 export const ListStepsResponseSchema: GenMessage<ListStepsResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 13);
+  messageDesc(file_ripieno_v1_task, 14);
 
 /**
  * @generated from message ripieno.v1.CancelTaskRequest
@@ -877,7 +949,7 @@ export type CancelTaskRequest = Message<"ripieno.v1.CancelTaskRequest"> & {
  * Use `create(CancelTaskRequestSchema)` to create a new message.
  */
 export const CancelTaskRequestSchema: GenMessage<CancelTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 14);
+  messageDesc(file_ripieno_v1_task, 15);
 
 /**
  * @generated from message ripieno.v1.CancelTaskResponse
@@ -894,7 +966,7 @@ export type CancelTaskResponse = Message<"ripieno.v1.CancelTaskResponse"> & {
  * Use `create(CancelTaskResponseSchema)` to create a new message.
  */
 export const CancelTaskResponseSchema: GenMessage<CancelTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 15);
+  messageDesc(file_ripieno_v1_task, 16);
 
 /**
  * @generated from message ripieno.v1.ResumeTaskRequest
@@ -934,7 +1006,7 @@ export type ResumeTaskRequest = Message<"ripieno.v1.ResumeTaskRequest"> & {
  * Use `create(ResumeTaskRequestSchema)` to create a new message.
  */
 export const ResumeTaskRequestSchema: GenMessage<ResumeTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 16);
+  messageDesc(file_ripieno_v1_task, 17);
 
 /**
  * @generated from message ripieno.v1.ResumeTaskResponse
@@ -951,7 +1023,7 @@ export type ResumeTaskResponse = Message<"ripieno.v1.ResumeTaskResponse"> & {
  * Use `create(ResumeTaskResponseSchema)` to create a new message.
  */
 export const ResumeTaskResponseSchema: GenMessage<ResumeTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 17);
+  messageDesc(file_ripieno_v1_task, 18);
 
 /**
  * @generated from message ripieno.v1.ListApprovalsRequest
@@ -984,7 +1056,7 @@ export type ListApprovalsRequest = Message<"ripieno.v1.ListApprovalsRequest"> & 
  * Use `create(ListApprovalsRequestSchema)` to create a new message.
  */
 export const ListApprovalsRequestSchema: GenMessage<ListApprovalsRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 18);
+  messageDesc(file_ripieno_v1_task, 19);
 
 /**
  * @generated from message ripieno.v1.ListApprovalsResponse
@@ -1008,7 +1080,7 @@ export type ListApprovalsResponse = Message<"ripieno.v1.ListApprovalsResponse"> 
  * Use `create(ListApprovalsResponseSchema)` to create a new message.
  */
 export const ListApprovalsResponseSchema: GenMessage<ListApprovalsResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 19);
+  messageDesc(file_ripieno_v1_task, 20);
 
 /**
  * @generated from message ripieno.v1.DecideApprovalRequest
@@ -1068,7 +1140,7 @@ export type DecideApprovalRequest = Message<"ripieno.v1.DecideApprovalRequest"> 
  * Use `create(DecideApprovalRequestSchema)` to create a new message.
  */
 export const DecideApprovalRequestSchema: GenMessage<DecideApprovalRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 20);
+  messageDesc(file_ripieno_v1_task, 21);
 
 /**
  * @generated from message ripieno.v1.DecideApprovalResponse
@@ -1085,7 +1157,7 @@ export type DecideApprovalResponse = Message<"ripieno.v1.DecideApprovalResponse"
  * Use `create(DecideApprovalResponseSchema)` to create a new message.
  */
 export const DecideApprovalResponseSchema: GenMessage<DecideApprovalResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 21);
+  messageDesc(file_ripieno_v1_task, 22);
 
 /**
  * @generated from message ripieno.v1.SignalTaskRequest
@@ -1124,7 +1196,7 @@ export type SignalTaskRequest = Message<"ripieno.v1.SignalTaskRequest"> & {
  * Use `create(SignalTaskRequestSchema)` to create a new message.
  */
 export const SignalTaskRequestSchema: GenMessage<SignalTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 22);
+  messageDesc(file_ripieno_v1_task, 23);
 
 /**
  * @generated from message ripieno.v1.SignalTaskResponse
@@ -1141,7 +1213,7 @@ export type SignalTaskResponse = Message<"ripieno.v1.SignalTaskResponse"> & {
  * Use `create(SignalTaskResponseSchema)` to create a new message.
  */
 export const SignalTaskResponseSchema: GenMessage<SignalTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 23);
+  messageDesc(file_ripieno_v1_task, 24);
 
 /**
  * @generated from message ripieno.v1.AnswerQuestionRequest
@@ -1184,7 +1256,7 @@ export type AnswerQuestionRequest = Message<"ripieno.v1.AnswerQuestionRequest"> 
  * Use `create(AnswerQuestionRequestSchema)` to create a new message.
  */
 export const AnswerQuestionRequestSchema: GenMessage<AnswerQuestionRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 24);
+  messageDesc(file_ripieno_v1_task, 25);
 
 /**
  * @generated from message ripieno.v1.AnswerQuestionResponse
@@ -1201,7 +1273,7 @@ export type AnswerQuestionResponse = Message<"ripieno.v1.AnswerQuestionResponse"
  * Use `create(AnswerQuestionResponseSchema)` to create a new message.
  */
 export const AnswerQuestionResponseSchema: GenMessage<AnswerQuestionResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 25);
+  messageDesc(file_ripieno_v1_task, 26);
 
 /**
  * @generated from message ripieno.v1.ListAttemptsRequest
@@ -1239,7 +1311,7 @@ export type ListAttemptsRequest = Message<"ripieno.v1.ListAttemptsRequest"> & {
  * Use `create(ListAttemptsRequestSchema)` to create a new message.
  */
 export const ListAttemptsRequestSchema: GenMessage<ListAttemptsRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 26);
+  messageDesc(file_ripieno_v1_task, 27);
 
 /**
  * @generated from message ripieno.v1.ListAttemptsResponse
@@ -1265,7 +1337,7 @@ export type ListAttemptsResponse = Message<"ripieno.v1.ListAttemptsResponse"> & 
  * Use `create(ListAttemptsResponseSchema)` to create a new message.
  */
 export const ListAttemptsResponseSchema: GenMessage<ListAttemptsResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 27);
+  messageDesc(file_ripieno_v1_task, 28);
 
 /**
  * @generated from message ripieno.v1.Attempt
@@ -1344,7 +1416,7 @@ export type Attempt = Message<"ripieno.v1.Attempt"> & {
  * Use `create(AttemptSchema)` to create a new message.
  */
 export const AttemptSchema: GenMessage<Attempt> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 28);
+  messageDesc(file_ripieno_v1_task, 29);
 
 /**
  * @generated from message ripieno.v1.ListCallsRequest
@@ -1382,7 +1454,7 @@ export type ListCallsRequest = Message<"ripieno.v1.ListCallsRequest"> & {
  * Use `create(ListCallsRequestSchema)` to create a new message.
  */
 export const ListCallsRequestSchema: GenMessage<ListCallsRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 29);
+  messageDesc(file_ripieno_v1_task, 30);
 
 /**
  * @generated from message ripieno.v1.ListCallsResponse
@@ -1408,7 +1480,7 @@ export type ListCallsResponse = Message<"ripieno.v1.ListCallsResponse"> & {
  * Use `create(ListCallsResponseSchema)` to create a new message.
  */
 export const ListCallsResponseSchema: GenMessage<ListCallsResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 30);
+  messageDesc(file_ripieno_v1_task, 31);
 
 /**
  * A model call or a tool call. `GetPayload` gives the whole of a large request or reply.
@@ -1470,7 +1542,7 @@ export type Call = Message<"ripieno.v1.Call"> & {
  * Use `create(CallSchema)` to create a new message.
  */
 export const CallSchema: GenMessage<Call> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 31);
+  messageDesc(file_ripieno_v1_task, 32);
 
 /**
  * @generated from message ripieno.v1.GetPayloadRequest
@@ -1494,7 +1566,7 @@ export type GetPayloadRequest = Message<"ripieno.v1.GetPayloadRequest"> & {
  * Use `create(GetPayloadRequestSchema)` to create a new message.
  */
 export const GetPayloadRequestSchema: GenMessage<GetPayloadRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 32);
+  messageDesc(file_ripieno_v1_task, 33);
 
 /**
  * @generated from message ripieno.v1.GetPayloadResponse
@@ -1511,7 +1583,7 @@ export type GetPayloadResponse = Message<"ripieno.v1.GetPayloadResponse"> & {
  * Use `create(GetPayloadResponseSchema)` to create a new message.
  */
 export const GetPayloadResponseSchema: GenMessage<GetPayloadResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_task, 33);
+  messageDesc(file_ripieno_v1_task, 34);
 
 /**
  * @generated from enum ripieno.v1.TaskStatus
