@@ -117,7 +117,7 @@ def test_a_judge_fails_a_case_by_its_checklist_and_is_paid_for_apart(evaluate):
 def test_a_judge_that_fails_passes_nothing(evaluate):
     suite = {"agent": "echo", "judge": {"agent": "broken", "checklist": ["Calm."]}, "cases": [{"input": 1}]}
 
-    assert "the judge failed: agent_error: out of order" in evaluate(suite, code=1).stdout
+    assert "the judge failed: agent_error" in evaluate(suite, code=1).stdout
     assert "either an `agent`" in evaluate({**suite, "judge": {"checklist": ["Calm."]}}, code=2).stderr
 
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from harness.api import refusal
-from harness.crew import Crew, output, question
+from harness.crew import Crew, named, output, question
 from harness.provider import Answer, Gate
 from harness.waiting import until
 
@@ -235,8 +235,10 @@ def test_it_never_passes_its_budget_and_goes_on_with_a_larger_one(project, model
     ]:
         assert words in node.cli(*project.command(f"calls={budget}"), code=1).stderr
         assert len(models.calls) - start <= budget
-    early = project.improve(budget="calls=70")
-    assert early["out_of_budget"] and early["improved"] and len(models.calls) - start <= 70
+    # Enough for the first change and for what is kept back, and not for the second change.
+    budget = len(models.calls) - start + 9 + 36 + 1
+    early = project.improve(budget=f"calls={budget}")
+    assert early["out_of_budget"] and early["improved"] and len(models.calls) - start <= budget
 
     found = project.improve(budget="calls=200")
 
@@ -295,5 +297,5 @@ def test_examples_come_before_the_input_in_the_form_of_an_answer(desk, models, n
         ("user", "c"),
     ]
     assert configured == [("user", "一"), ("assistant", "one"), ("user", "二")]
-    wrong = "agents: {a: {model: small, output_schema: {type: integer}, examples: [{input: 1, output: x}]}}\nsteps: {a: {agent: a}}"
+    wrong = named(plan.replace("output: 2", "output: two"))
     assert "example's output does not match" in refusal(node.api.SubmitTask, plan=wrong).message

@@ -30,16 +30,20 @@ def standing_in(**results):
     return {"isolation": pb.Isolation(stand_ins_json=named)}
 
 
+async def known(ctx, key):
+    return (await ctx.memory.get(key, layer="knowledge"))[0]
+
+
 @crew.agent
 async def learner(ctx, input):
-    before = await ctx.memory.get("fact", layer="knowledge")
+    before = await known(ctx, "fact")
     await ctx.memory.put("fact", input, layer="knowledge")
-    return [before, await ctx.memory.get("fact", layer="knowledge")]
+    return [before, await known(ctx, "fact")]
 
 
 @crew.agent
 async def reader(ctx, input):
-    return [await ctx.memory.get(key, layer="knowledge") for key in input]
+    return [await known(ctx, key) for key in input]
 
 
 @crew.agent
@@ -85,11 +89,14 @@ def learning(space):
 
 
 def put(node, space, key, value):
-    node.api.PutMemory(place=pb.MemoryPlace(space=space), key=key, value_json=json.dumps(value))
+    """Without a value, it deletes the key."""
+    text = "" if value is None else json.dumps(value)
+    node.api.PutMemory(pb.PutMemoryRequest(place=pb.MemoryPlace(space=space), key=key, value_json=text))
 
 
 def stored(node, space, key):
-    return json.loads(node.api.GetMemory(place=pb.MemoryPlace(space=space), key=key).value_json)
+    request = pb.GetMemoryRequest(place=pb.MemoryPlace(space=space), key=key)
+    return json.loads(node.api.GetMemory(request).value_json)
 
 
 def tool_calls(node):
@@ -130,7 +137,7 @@ def test_it_reads_knowledge_as_it_stood_at_its_start_or_at_another_tasks(desk, n
     first = desk.start(plan, **ALONE)
     for key, value in [("changed", 3), ("changed", 4), ("new", 1)]:
         put(node, "past", key, value)
-    node.api.PutMemory(place=pb.MemoryPlace(space="past"), key="deleted")
+    put(node, "past", "deleted", None)
     second = desk.start(plan, isolation=pb.Isolation(knowledge_as_of_task=first.id))
     later = desk.start(plan, **ALONE)
 
@@ -152,7 +159,7 @@ def test_a_search_and_a_listing_see_the_same_moment_and_its_own_writes(desk, nod
         put(node, "found", key, f"潮汐 tide {key}")
     task = desk.start(plan, **ALONE)
     put(node, "found", "changed", "nothing of the sea")
-    node.api.PutMemory(place=pb.MemoryPlace(space="found"), key="deleted")
+    put(node, "found", "deleted", None)
     # They would fill the first hits of the index.
     for number in range(30):
         put(node, "found", f"a{number}", "tide tide tide")
@@ -303,7 +310,8 @@ def test_a_suite_is_isolated_unless_it_says_otherwise(desk, node, tmp_path):
     put(node, "suite", "fact", "live")
     desk.store(learning("suite"))
     suite = tmp_path / "suite.yaml"
-    text = "plan: learning-suite\nconcurrency: 1\nassert: ${{ output.learn[0] == 'live' }}\ncases: [{input: 1}, {input: 2}]\n"
+    text = "plan: learning-suite\nconcurrency: 1\nassert: ${{ output.learn[0] == 'live' }}\n"
+    text += "cases: [{input: 1}, {input: 2}]\n"
 
     suite.write_text(text)
     node.cli("eval", suite)

@@ -59,7 +59,7 @@ class _BaseContext:
 
     @property
     def isolated(self) -> bool:
-        """Whether the task is isolated, as in an eval. If so, leave out effects that the server cannot see."""
+        """Whether the task is isolated, as in an eval. If so, skip effects that the server cannot see."""
         return self._attempt.assignment.isolated
 
     @property
