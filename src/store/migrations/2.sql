@@ -153,6 +153,7 @@ ALTER TABLE removals ADD COLUMN conversation TEXT COLLATE "C" NOT NULL DEFAULT '
 ALTER TABLE removals ADD COLUMN user_handle TEXT COLLATE "C" NOT NULL DEFAULT '';
 CREATE INDEX removals_by_conversation ON removals (conversation) WHERE conversation <> '';
 CREATE INDEX removals_by_user ON removals (user_handle) WHERE user_handle <> '';
+
 -- Isolated tasks are left out of statistics, and read knowledge as of a position: that of the event which wrote it.
 ALTER TABLE tasks ADD COLUMN isolated BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE knowledge ADD COLUMN position BIGINT NOT NULL DEFAULT 0;
