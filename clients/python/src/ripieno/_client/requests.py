@@ -11,7 +11,7 @@ from google.protobuf.message import Message as Proto
 
 from ripieno import _json
 from ripieno._errors import TaskFailed
-from ripieno.v1 import audit_pb2, provenance_pb2, task_pb2, types_pb2
+from ripieno.v1 import audit_pb2, memory_pb2, provenance_pb2, task_pb2, types_pb2
 
 Plan = str | os.PathLike[str] | Mapping[str, Any]
 Submission = TypeVar("Submission", task_pb2.SubmitTaskRequest, task_pb2.RunTaskRequest)
@@ -89,6 +89,9 @@ def time_limit_s(request: Proto, answer_s: float) -> float | None:
     """How long a node may take over `request`, given how long it may take over one that does not wait."""
     if isinstance(request, (task_pb2.RunTaskRequest, task_pb2.GetTaskRequest)):
         return request.wait.ToMilliseconds() / 1000 + answer_s
+    if isinstance(request, memory_pb2.SearchMemoryRequest):
+        # It waits for the index, which may be taking in a large import.
+        return 10 * answer_s
     is_long = isinstance(request, (provenance_pb2.ReplayStepRequest, audit_pb2.EraseTaskRequest))
     return None if is_long else answer_s
 
