@@ -14,6 +14,8 @@ const MAX_TERMS: usize = 64;
 const RARE_PASSAGES: i64 = 600;
 /// Combinations are made of this many of the common terms, the rarest.
 const COMBINED_TERMS: usize = 6;
+/// A term that is in more than one passage in this many narrows a combination little, and has a long list to read.
+const TOO_COMMON: i64 = 4;
 const MAX_COMBINATIONS: usize = 5;
 /// A combination is narrow enough if chance would put it in this many passages. Twice as many are read.
 const PASSAGES_PER_COMBINATION: i64 = 60;
@@ -88,7 +90,8 @@ impl Ranking {
         };
         let mut probes = Vec::from_iter((!rare.is_empty()).then(|| (any(rare), f64::INFINITY)));
         let best: f64 = common.iter().map(|term| term.idf).sum();
-        for combination in self.combinations(&common[..common.len().min(COMBINED_TERMS)]) {
+        let useful = common.partition_point(|term| term.passages * TOO_COMMON <= self.totals.passages);
+        for combination in self.combinations(&common[..useful.clamp(2, COMBINED_TERMS).min(common.len())]) {
             let terms = combination.iter().map(|it| it.term).collect();
             probes.push((Probe { terms, needs_all: true, limit: 2 * PASSAGES_PER_COMBINATION }, best));
         }

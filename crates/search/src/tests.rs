@@ -37,12 +37,12 @@ fn an_object_is_read_as_lines() {
 }
 
 #[test]
-fn common_terms_are_looked_for_together() {
-    let terms = Vec::from_iter(Vocabulary::default().query("a b c d"));
-    let counts = terms.iter().copied().zip([3, 2000, 2500, 90_000]);
+fn common_terms_are_looked_for_together_without_the_commonest() {
+    let terms = Vec::from_iter(Vocabulary::default().query("a b c d e"));
+    let counts = terms.iter().copied().zip([3, 2000, 2500, 9000, 90_000]);
     let probes = Ranking::new(counts, Totals { passages: 100_000, words: 10_000_000 }).probes();
     let first: Vec<_> = probes.iter().take(3).map(|(probe, _)| (&probe.terms[..], probe.needs_all)).collect();
-    assert_eq!(first, [(&terms[..1], false), (&terms[1..], true), (&terms[1..3], true)]);
+    assert_eq!(first, [(&terms[..1], false), (&terms[1..4], true), (&terms[1..3], true)]);
 }
 
 proptest! {
