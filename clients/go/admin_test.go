@@ -84,6 +84,36 @@ func TestAPlanIsCheckedStoredAndReadBack(t *testing.T) {
 	failsWith(t, err, "", "text")
 }
 
+func TestAVersionGoesOnTrialAndIsRolledBackOrPromoted(t *testing.T) {
+	t.Parallel()
+	client, ctx := newClient(t, startServer(t, "").address), bounded(t)
+	first, second := ripieno.PlanText("name: p\nsteps: {a: {value: 1}}"), ripieno.PlanText("name: p\nsteps: {a: {value: 2}}")
+	_, err := client.PutPlan(ctx, first)
+	check(t, err)
+	_, err = client.PutPlan(ctx, second, ripieno.WithExpectedVersion(0))
+	failsWith(t, err, "conflict")
+
+	trial, err := client.PutPlan(ctx, second, ripieno.WithShare(0.1), ripieno.WithExpectedVersion(1))
+	check(t, err)
+	equal(t, []any{trial.Status, trial.Share, trial.TrialVersion}, []any{"trial", 0.1, int64(2)})
+	current, err := client.RollBackPlan(ctx, "p", 0)
+	check(t, err)
+	equal(t, current.Version, 1)
+	var output map[string]int
+	check(t, client.Run(ctx, ripieno.PlanName("p"), nil, &output, ripieno.WithPlanVersion(2)))
+	equal(t, output["a"], 2)
+
+	_, err = client.PutPlan(ctx, second, ripieno.WithShare(0.1))
+	check(t, err)
+	_, err = client.PromotePlan(ctx, "p", 3)
+	check(t, err)
+	var statuses []string
+	for _, version := range collect(t, client.PlanVersions(ctx, "p")) {
+		statuses = append(statuses, version.Status)
+	}
+	equal(t, statuses, []string{"current", "rolled_back", "replaced"})
+}
+
 func TestErasingATaskTakesItsFork(t *testing.T) {
 	t.Parallel()
 	client, ctx := newClient(t, startServer(t, "").address), bounded(t)

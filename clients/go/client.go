@@ -58,6 +58,7 @@ type submission struct {
 	metadata  map[string]string
 	plan      string
 	planName  string
+	version   int64
 	input     string
 	isolation *Isolation
 	names
@@ -74,6 +75,11 @@ func WithMetadata(metadata map[string]string) TaskOption {
 	return func(s *submission) { s.metadata = metadata }
 }
 
+// WithPlanVersion runs this version of a stored plan, whichever is current or on trial.
+func WithPlanVersion(version int64) TaskOption {
+	return func(s *submission) { s.version = version }
+}
+
 // Run starts a task, waits for its end and decodes its output into output, as [Task.Result] does.
 // A nil input is {}. If ctx ends first the task goes on, and the error has its id.
 func (c *Client) Run(ctx context.Context, plan Plan, input, output any, options ...TaskOption) error {
@@ -88,6 +94,7 @@ func (c *Client) Run(ctx context.Context, plan Plan, input, output any, options 
 		Metadata:     s.metadata,
 		Conversation: s.conversation,
 		User:         s.user,
+		PlanVersion:  s.version,
 		Wait:         durationpb.New(waitSlice),
 	}
 	if request.Isolation, err = s.isolation.wire(); err != nil {
@@ -116,6 +123,7 @@ func (c *Client) Submit(ctx context.Context, plan Plan, input any, options ...Ta
 		Metadata:     s.metadata,
 		Conversation: s.conversation,
 		User:         s.user,
+		PlanVersion:  s.version,
 	}
 	if request.Isolation, err = s.isolation.wire(); err != nil {
 		return nil, err

@@ -62,7 +62,7 @@ func PlanValue(value any) Plan {
 	}}
 }
 
-// PlanName is the newest version of a plan that is stored on the server.
+// PlanName is a plan that is stored on the server: its current version, or the one on trial.
 func PlanName(name string) Plan {
 	return Plan{func() (string, string, error) {
 		if name == "" || !utf8.ValidString(name) {

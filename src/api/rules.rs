@@ -56,6 +56,8 @@ pub fn rule(path: &str) -> Option<Rule> {
         "FileService/WriteFile" | "/v1/files" => Rule::RolesAndAttempts(&[Client, Approver]),
         "FileService/ReadFile" | "/v1/files/{id}" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),
         "PlanService/GetPlan" | "PlanService/ListPlans" | "PlanService/CheckPlan" => READERS,
+        "PlanService/ListPlanVersions" => READERS,
+        "PlanService/PromotePlan" | "PlanService/RollBackPlan" => Rule::Roles(&[]),
         "BudgetService/ListBudgets" | "AuditService/ExportAudit" | "AuditService/VerifyAudit" => Rule::Roles(&[Viewer]),
         "AuditService/CreateCheckpoint" => Rule::Roles(&[Viewer]),
         "AuditService/EraseTask" | "AuditService/PruneTasks" => Rule::Roles(&[]),

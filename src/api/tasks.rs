@@ -35,6 +35,8 @@ struct Body<'a> {
     #[serde(borrow)]
     plan: Option<&'a RawValue>,
     plan_name: Option<String>,
+    #[serde(default)]
+    plan_version: i64,
     /// It is taken from the body as it is, null included.
     #[serde(default, rename = "input")]
     _input: serde::de::IgnoredAny,
@@ -66,7 +68,7 @@ fn waits(options: Result<Query<Options>, QueryRejection>) -> Result<bool, Error>
 
 fn submission(json: &Json) -> Result<SubmitTaskRequest, Error> {
     let wrong = |why: String| Code::InvalidArgument.error(format!("the request cannot be read: {why}"));
-    let Body { task_id, plan, plan_name, metadata, conversation, user, .. } =
+    let Body { task_id, plan, plan_name, plan_version, metadata, conversation, user, .. } =
         serde_json::from_str(json.text()).map_err(|error| wrong(error.to_string()))?;
     let source = match (plan.map(RawValue::get), plan_name) {
         (Some(_), Some(_)) => return Err(wrong("it has both plan and plan_name".into())),
@@ -74,7 +76,7 @@ fn submission(json: &Json) -> Result<SubmitTaskRequest, Error> {
         (None, name) => name.map(submit::Source::PlanName),
     };
     let argument = json.get("input").map(|input| submit::Argument::InputJson(input.text().into()));
-    Ok(SubmitTaskRequest { task_id, source, argument, metadata, conversation, user, isolation: None })
+    Ok(SubmitTaskRequest { task_id, source, argument, metadata, conversation, user, isolation: None, plan_version })
 }
 
 /// The `Task` in proto3 JSON, and its output in place as well.

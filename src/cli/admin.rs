@@ -1,22 +1,16 @@
-//! The commands for operators: agents, tools, plans, budgets and keys.
+//! The commands for operators: agents, tools, budgets and keys.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, IsTerminal},
-};
+use std::collections::BTreeMap;
 
 use super::{
     args,
-    check::warn_from_server,
     client::{Client, pages, rpc},
     exit::Stop,
-    run::read_plan,
     show::{self, Printer, word},
 };
 use crate::proto::{
     agent_service_client::AgentServiceClient, budget_service_client::BudgetServiceClient,
-    key_service_client::KeyServiceClient, plan_service_client::PlanServiceClient,
-    tool_service_client::ToolServiceClient, *,
+    key_service_client::KeyServiceClient, tool_service_client::ToolServiceClient, *,
 };
 
 pub async fn agents(client: &Client, out: Printer) -> Result<(), Stop> {
@@ -52,43 +46,6 @@ pub async fn tools(client: &Client, out: Printer) -> Result<(), Stop> {
     })?;
     let problems: Vec<String> = unavailable.into_values().collect();
     if problems.is_empty() { Ok(()) } else { Err(Stop::Failed(problems.join("\n"))) }
-}
-
-pub async fn plan(client: &Client, command: args::Plan, out: Printer) -> Result<(), Stop> {
-    match command {
-        args::Plan::Put { file } => {
-            let text = read_plan(&file)?;
-            warn_from_server(client, &file, &text).await?;
-            let plan =
-                rpc!(client, PlanServiceClient.put_plan(PutPlanRequest { plan: text })).await?.plan.unwrap_or_default();
-            out.either(&plan, || format!("{} version {}", plan.name, plan.version))
-        }
-        args::Plan::List => {
-            let plans = pages!(client, PlanServiceClient.list_plans(ListPlansRequest::default()).plans, usize::MAX);
-            out.table(&plans, ["PLAN", "VERSION", "STORED", "DESCRIPTION"], |plan| {
-                [
-                    plan.name.clone(),
-                    plan.version.to_string(),
-                    show::time(plan.create_time),
-                    plan.description.trim().into(),
-                ]
-            })
-        }
-        args::Plan::Show { name, version } => {
-            let plan =
-                rpc!(client, PlanServiceClient.get_plan(GetPlanRequest { name, version: version.unwrap_or(0).into() }))
-                    .await?
-                    .plan
-                    .unwrap_or_default();
-            out.either(&plan, || {
-                if io::stdout().is_terminal() {
-                    show::plain_lines(&plan.text)
-                } else {
-                    plan.text.strip_suffix('\n').unwrap_or(&plan.text).into()
-                }
-            })
-        }
-    }
 }
 
 pub async fn budget(client: &Client, command: args::Budget, out: Printer) -> Result<(), Stop> {

@@ -57,9 +57,9 @@ pub enum Command {
     /// List, call and serve agents
     #[command(subcommand)]
     Agent(Agent),
-    /// Store and read plans
+    /// Store and read plans, and try new versions on a share of tasks
     #[command(subcommand)]
-    Plan(Plan),
+    Plan(super::plans::Plans),
     /// List, pause and resume the schedules and topics of stored plans
     #[command(subcommand)]
     Trigger(super::triggers::Trigger),
@@ -134,6 +134,9 @@ pub enum LogFormat {
 pub struct Run {
     /// A file, or the name of a stored plan
     pub plan: String,
+    /// Run this version of the stored plan [default: the current one, or the one on trial]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    pub version: Option<u32>,
     /// JSON, @FILE, or - for stdin [default: {}]
     #[arg(long, allow_negative_numbers = true)]
     pub input: Option<String>,
@@ -390,21 +393,6 @@ pub struct Exec {
     pub description: Option<String>,
     #[arg(last = true, required = true)]
     pub command: Vec<String>,
-}
-
-#[derive(Subcommand)]
-pub enum Plan {
-    /// Store a plan under its name, as the next version
-    Put { file: PathBuf },
-    /// List the newest version of each plan
-    List,
-    /// Print a stored plan
-    Show {
-        name: String,
-        /// [default: the newest]
-        #[arg(long)]
-        version: Option<u32>,
-    },
 }
 
 #[derive(Subcommand)]

@@ -19,6 +19,7 @@ mod memory;
 mod model_test;
 mod models;
 mod people;
+mod plans;
 mod progress;
 mod provenance;
 mod run;
@@ -107,7 +108,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::Case(args)) => eval::save_case(&client()?, args, out).await,
         Command::Stats(args) => stats::stats(&client()?, args, out).await,
         Command::Task(Task::Rate(args)) => stats::rate(&client()?, args, out).await,
-        Command::Plan(command) => admin::plan(&client()?, command, out).await,
+        Command::Plan(command) => plans::plan(&client()?, command, out).await,
         Command::Trigger(command) => triggers::trigger(&client()?, command, out).await,
         Command::Publish(args) => triggers::publish(&client()?, args, out).await,
         Command::Budget(command) => admin::budget(&client()?, command, out).await,

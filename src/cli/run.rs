@@ -112,6 +112,7 @@ pub async fn run(args: Run, server: Option<&str>, out: Printer) -> Result<(), St
         metadata: args.metadata.into_iter().collect(),
         conversation: args.conversation.unwrap_or_default(),
         user: args.user.unwrap_or_default(),
+        plan_version: args.version.unwrap_or(0).into(),
         ..request(plan_source(Path::new(""), &args.plan)?, args.input.as_deref(), args.id)?
     };
     if args.detach && has_no_server(server).await {

@@ -33,6 +33,7 @@ enum Grouping {
     Plan,
     Version,
     Agent,
+    Trial,
 }
 
 #[derive(Args)]
@@ -67,20 +68,39 @@ pub async fn stats(client: &Client, args: Stats, out: Printer) -> Result<(), Sto
             show::time(stats.start_time)
         )
     })?;
-    if out.json || stats.plans.is_empty() {
+    if out.json || stats.plans.is_empty() && stats.trials.is_empty() {
         return Ok(());
     }
     let has_versions = stats.versions.iter().any(|version| version.plan_version > 0);
-    let usual = [Some(Grouping::Plan), has_versions.then_some(Grouping::Version), Some(Grouping::Agent)];
+    let usual = [
+        Some(Grouping::Plan),
+        has_versions.then_some(Grouping::Version),
+        Some(Grouping::Agent),
+        (!stats.trials.is_empty()).then_some(Grouping::Trial),
+    ];
     for grouping in if args.by.is_empty() { usual.into_iter().flatten().collect() } else { args.by } {
         out.line("")?;
         match grouping {
             Grouping::Plan => plans(&stats.plans, false, out),
             Grouping::Version => plans(&stats.versions, true, out),
             Grouping::Agent => agents(&stats.agents, out),
+            Grouping::Trial if stats.trials.is_empty() => out.line("no plan has a trial"),
+            Grouping::Trial => stats.trials.iter().try_for_each(|each| trial(each, out)),
         }?;
     }
     Ok(())
+}
+
+fn trial(stats: &TrialStats, out: Printer) -> Result<(), Stop> {
+    let sides = [&stats.current, &stats.trial].map(|side| side.clone().unwrap_or_default());
+    out.line(&format!(
+        "trial of {} since {}: version {} takes {} of new tasks",
+        stats.plan_name,
+        show::time(stats.start_time),
+        sides[1].plan_version,
+        show::percent(stats.share)
+    ))?;
+    plans(&sides, true, out)
 }
 
 fn plans(plans: &[PlanStats], by_version: bool, out: Printer) -> Result<(), Stop> {

@@ -85,7 +85,8 @@ impl Engine {
         let since = Time(end.0.saturating_sub_unsigned(query.window.as_millis() as u64).max(0));
         let (rows, cut) = self.newest(&query, since).await?;
         let start = rows.last().filter(|_| cut.is_some()).map_or(since, |row| row.summary.created.min(end));
-        let (mut tally, mut truncated) = (Tally::new(since, end), Vec::from_iter(cut));
+        let trials = self.store.plans_on_trial(query.tasks.plan.as_ref(), MAX_NAMES_IN_TOTALS).await?;
+        let (mut tally, mut truncated) = (Tally::new(since, end, trials), Vec::from_iter(cut));
         truncated.extend(self.add_spending(&query, &mut tally).await?);
 
         let (long, mut rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_too_long);

@@ -1,13 +1,13 @@
 //! Administrative acts.
 
-use ripieno_core::{Code, Error, Name, TaskId};
+use ripieno_core::{Error, Name, TaskId};
 use ripieno_machine::{
     ledger::{Budget, Scope},
     node::{Admin, Command, Reply},
-    rows::{KeyRow, PlanRow},
+    rows::KeyRow,
 };
 
-use super::{Engine, PlanSource, stopping};
+use super::{Engine, stopping};
 
 impl Engine {
     pub(super) async fn administer<T: Send + 'static>(
@@ -28,14 +28,6 @@ impl Engine {
             return Err(stopping());
         }
         self.ask((TaskId::ADMIN, 0), |reply| Command::Admin { actor: actor.clone(), act: act(reply) }).await
-    }
-
-    pub async fn put_plan(&self, text: String, actor: Name) -> Result<PlanRow, Error> {
-        let (plan, _) = self.resolve(PlanSource::Text(text)).await?;
-        if plan.name.is_empty() {
-            return Err(Code::InvalidPlan.error("a plan needs a `name` to be stored under"));
-        }
-        self.administer((actor, plan.text.size()), |reply| Admin::PutPlan(plan, reply)).await
     }
 
     /// `None` goes back to the config's budget.

@@ -7,9 +7,9 @@ use ripieno_machine::{
     rows::SpaceOwner,
     task::{PendingToolCall, Verdict},
 };
-use ripieno_plan::{Plan, PromptAgent};
+use ripieno_plan::{Plan, Program, PromptAgent};
 
-use super::{Engine, PlanSource};
+use super::Engine;
 
 const PLANS_PER_QUERY: usize = 256;
 
@@ -29,10 +29,13 @@ impl Engine {
     }
 
     pub(super) async fn admit(&self, submit: &Submit) -> Result<(), Error> {
-        for plan in submit.program.plans() {
-            self.check_agents(plan).map_err(|error| Code::InvalidPlan.error(error.message))?;
-        }
+        self.check_program(&submit.program)?;
         if submit.input.confined { self.check_space(&submit.program.plan, &submit.actor).await } else { Ok(()) }
+    }
+
+    pub(super) fn check_program(&self, program: &Program) -> Result<(), Error> {
+        let checked = program.plans().try_for_each(|plan| self.check_agents(plan));
+        checked.map_err(|error| Code::InvalidPlan.error(error.message))
     }
 
     /// Arguments that a person puts in place of an agent's must fit the tool, or the wait stays open.
@@ -78,10 +81,12 @@ impl Engine {
         loop {
             let rows = self.store.list_plans(&after, PLANS_PER_QUERY).await?;
             let Some(last) = rows.last() else { return Ok(None) };
-            after = last.name.clone();
-            for row in rows {
-                match self.resolve(PlanSource::Stored(row.name.clone())).await {
-                    Ok((plan, _)) if plan.header.space.as_ref() == Some(space) => return Ok(Some(row.name)),
+            after = last.current.name.clone();
+            for name in rows.into_iter().map(|row| row.current.name) {
+                match self.in_use(&name).await {
+                    Ok(in_use) if in_use.all().any(|each| each.plan.header.space.as_ref() == Some(space)) => {
+                        return Ok(Some(name));
+                    }
                     Err(error) if error.code == Code::Unavailable => return Err(error),
                     _ => {}
                 }

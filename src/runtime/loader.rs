@@ -81,9 +81,9 @@ impl Run {
         } = reads;
         let (short, long): (Vec<_>, Vec<_>) = tasks.into_iter().partition(|load| allowance.take(load));
         long.into_iter().for_each(|load| drop(tokio::spawn(self.clone().load_in_background(load))));
-        let mut newest_plans = Vec::new();
+        let mut plan_versions = Vec::new();
         for name in plans {
-            newest_plans.extend(db.plan(&name, None).await?);
+            plan_versions.extend(db.plan_versions(&name).await?);
         }
         Ok(Rows {
             accounts: db.accounts(&accounts).await?,
@@ -94,7 +94,7 @@ impl Run {
             versions: db.knowledge_writers(&versions).await?,
             rows: db.tasks(&rows).await?,
             keys: db.keys(&keys).await?,
-            plans: newest_plans,
+            plans: plan_versions,
             triggers: db.triggers(&triggers).await?,
             cache: db.cached(&cache).await?,
             queues: db.queues(&queues).await?,

@@ -28,6 +28,7 @@ mod schedules;
 mod search;
 mod submit;
 mod topics;
+mod trials;
 mod writer;
 
 use std::{

@@ -8,7 +8,11 @@ use std::{
 use parking_lot::Mutex;
 use quick_cache::{Weighter, unsync::Cache};
 use ripieno_core::{Code, Digest, Error, Json, Limits, Name, Payload, nearest};
-use ripieno_machine::{rows::TaskRow, task::Submission};
+use ripieno_machine::{
+    plans::{Draw, PlanRow, PlanVersions, Share, Trials},
+    rows::TaskRow,
+    task::Submission,
+};
 use ripieno_plan::{Plan, Program, Purpose};
 
 use super::{Engine, HEAVY, offload};
@@ -16,20 +20,81 @@ use super::{Engine, HEAVY, offload};
 /// Of text, in each of the two caches.
 const CAPACITY_BYTES: u64 = 4 << 20;
 
+#[derive(Clone)]
 pub enum PlanSource {
     Text(String),
+    /// Its current version, or the one on trial.
     Stored(Name),
+    Version(Name, i64),
+}
+
+#[derive(Clone)]
+pub struct Versioned {
+    pub plan: Arc<Plan>,
+    /// Zero unless it is a stored one.
+    pub version: i64,
+}
+
+/// The versions of a stored plan that take new tasks.
+#[derive(Clone)]
+pub struct InUse {
+    pub current: Versioned,
+    pub trial: Option<(Versioned, Share)>,
+}
+
+impl InUse {
+    pub fn all(&self) -> impl Iterator<Item = &Versioned> {
+        [&self.current].into_iter().chain(self.trial.iter().map(|(trial, _)| trial))
+    }
+}
+
+/// What a new task is to run.
+pub(super) struct Chosen {
+    pub program: Program,
+    /// Of its own plan.
+    pub version: i64,
+    /// Those that it takes part in.
+    pub trials: Trials,
+    /// Whether any of its plans has a trial, so that another draw may choose otherwise.
+    pub met_trial: bool,
+}
+
+/// Chooses one task's version of each stored plan.
+struct Chooser<'a> {
+    draw: &'a Draw,
+    trials: Trials,
+    met_trial: bool,
+}
+
+impl Chooser<'_> {
+    fn choose(&mut self, InUse { current, trial }: InUse) -> Versioned {
+        self.met_trial |= trial.is_some();
+        match trial.filter(|(trial, share)| self.draw.takes_part(&trial.plan.name, trial.version, *share)) {
+            Some((trial, _)) => {
+                self.trials.insert(trial.plan.name.clone(), trial.version);
+                trial
+            }
+            None => current,
+        }
+    }
 }
 
 #[derive(Clone)]
 struct ByText;
 
-/// With its version, if it is a stored one.
-type Versioned = (Arc<Plan>, i64);
+fn weight(plan: &Plan) -> u64 {
+    plan.text.size() as u64 + 1024
+}
 
-impl<K> Weighter<K, Versioned> for ByText {
-    fn weight(&self, _: &K, (plan, _): &Versioned) -> u64 {
-        plan.text.size() as u64 + 1024
+impl<K> Weighter<K, Arc<Plan>> for ByText {
+    fn weight(&self, _: &K, plan: &Arc<Plan>) -> u64 {
+        weight(plan)
+    }
+}
+
+impl<K> Weighter<K, InUse> for ByText {
+    fn weight(&self, _: &K, in_use: &InUse) -> u64 {
+        in_use.all().map(|each| weight(&each.plan)).sum()
     }
 }
 
@@ -37,10 +102,10 @@ pub struct PlanCache(Mutex<Cached>);
 
 struct Cached {
     /// By text, and by why it was compiled. One that was admitted can also be loaded.
-    plans: Cache<(Digest, Purpose), Versioned, ByText>,
-    /// The newest version of stored plans. Only a node that has the store to itself can know that.
-    newest: Cache<Name, Versioned, ByText>,
-    /// Rises whenever `newest` may have gone stale, so that a read from before then is not kept.
+    plans: Cache<(Digest, Purpose), Arc<Plan>, ByText>,
+    /// Only a node that has the store to itself can know these.
+    in_use: Cache<Name, InUse, ByText>,
+    /// Rises whenever `in_use` may have gone stale, so that a read from before then is not kept.
     epoch: u64,
 }
 
@@ -48,7 +113,7 @@ impl Default for PlanCache {
     fn default() -> Self {
         Self(Mutex::new(Cached {
             plans: Cache::with_weighter(CAPACITY_BYTES, ByText),
-            newest: Cache::with_weighter(CAPACITY_BYTES, ByText),
+            in_use: Cache::with_weighter(CAPACITY_BYTES, ByText),
             epoch: 0,
         }))
     }
@@ -56,16 +121,16 @@ impl Default for PlanCache {
 
 impl PlanCache {
     /// For the writer, before it tells anyone that a plan is stored.
-    pub fn forget_newest(&self) {
+    pub fn forget_in_use(&self) {
         let mut cached = self.0.lock();
         cached.epoch += 1;
-        cached.newest.clear();
+        cached.in_use.clear();
     }
 
     fn get(&self, text: &str, purpose: Purpose) -> Option<Arc<Plan>> {
         let (digest, cached) = (Digest::of(&[text.as_bytes()]), self.0.lock());
         let found = cached.plans.get(&(digest, Purpose::Admit)).or_else(|| cached.plans.get(&(digest, purpose)));
-        found.map(|(plan, _)| plan.clone())
+        found.cloned()
     }
 
     fn compile(&self, text: &str, limits: &Limits, purpose: Purpose) -> Result<Arc<Plan>, Error> {
@@ -74,7 +139,7 @@ impl PlanCache {
         );
         plan.text.hash();
         let key = (Digest::of(&[text.as_bytes()]), purpose);
-        self.0.lock().plans.insert(key, (plan.clone(), 0));
+        self.0.lock().plans.insert(key, plan.clone());
         Ok(plan)
     }
 
@@ -99,26 +164,29 @@ impl PlanCache {
 }
 
 impl Engine {
-    /// The plan, and its version if it is a stored one.
-    pub async fn resolve(&self, source: PlanSource) -> Result<(Arc<Plan>, i64), Error> {
-        let name = match source {
-            PlanSource::Text(text) => return Ok((self.compiled(text).await?, 0)),
-            PlanSource::Stored(name) => name,
-        };
+    pub async fn in_use(&self, name: &Name) -> Result<InUse, Error> {
         let epoch = self.plans.0.lock().epoch;
-        if let Some(newest) = self.plans.0.lock().newest.get(&name) {
-            return Ok(newest.clone());
+        if let Some(in_use) = self.plans.0.lock().in_use.get(name) {
+            return Ok(in_use.clone());
         }
-        let row = self.stored_plan(&name, None).await?;
-        let newest = (self.compiled(row.text).await?, row.version);
+        let versions = self.plan_versions(name).await?;
+        let trial = match versions.trial() {
+            Some((row, share)) => Some((self.versioned(row.clone()).await?, share)),
+            None => None,
+        };
+        let in_use = InUse { current: self.versioned(versions.current).await?, trial };
         let mut cached = self.plans.0.lock();
         if cached.epoch == epoch && !self.feed.is_shared() {
-            cached.newest.insert(name, newest.clone());
+            cached.in_use.insert(name.clone(), in_use.clone());
         }
-        Ok(newest)
+        Ok(in_use)
     }
 
-    async fn compiled(&self, text: String) -> Result<Arc<Plan>, Error> {
+    async fn versioned(&self, row: PlanRow) -> Result<Versioned, Error> {
+        Ok(Versioned { plan: self.compiled(row.text).await?, version: row.version })
+    }
+
+    pub async fn compiled(&self, text: String) -> Result<Arc<Plan>, Error> {
         if let Some(plan) = self.plans.get(&text, Purpose::Admit) {
             return Ok(plan);
         }
@@ -137,9 +205,18 @@ impl Engine {
         offload(HEAVY, move || engine.plans.program(&submission, &engine.limits)).await
     }
 
-    /// As `resolve`, with the newest version of every stored plan that it reaches.
-    pub(super) async fn program_of(&self, source: PlanSource) -> Result<(Program, i64), Error> {
-        let (plan, version) = self.resolve(source).await?;
+    /// The plan with every stored plan that it reaches, outside any trial.
+    pub(super) async fn program_of(&self, source: PlanSource) -> Result<Chosen, Error> {
+        self.draw_program(source, &Draw::Fixed(Trials::new())).await
+    }
+
+    pub(super) async fn draw_program(&self, source: PlanSource, draw: &Draw) -> Result<Chosen, Error> {
+        let mut chooser = Chooser { draw, trials: Trials::new(), met_trial: false };
+        let Versioned { plan, version } = match source {
+            PlanSource::Text(text) => Versioned { plan: self.compiled(text).await?, version: 0 },
+            PlanSource::Stored(name) => chooser.choose(self.in_use(&name).await?),
+            PlanSource::Version(name, version) => self.versioned(self.plan_version(&name, version).await?).await?,
+        };
         let mut library: BTreeMap<Name, Arc<Plan>> = BTreeMap::new();
         let mut level = plan.uses.clone();
         for depth in 1.. {
@@ -151,7 +228,7 @@ impl Engine {
             let mut next = BTreeSet::new();
             for name in level {
                 if !library.contains_key(&name) {
-                    library.insert(name.clone(), self.resolve(PlanSource::Stored(name.clone())).await?.0);
+                    library.insert(name.clone(), chooser.choose(self.in_use(&name).await?).plan);
                 }
                 next.extend(library[&name].uses.iter().cloned());
             }
@@ -163,7 +240,7 @@ impl Engine {
             program.library.values().map(|plan| plan.text.size()).sum(),
         )?;
         self.check_new_agents(program.plans().flat_map(|plan| plan.header.agents.keys()).collect()).await?;
-        Ok((program, version))
+        Ok(Chosen { program, version, trials: chooser.trials, met_trial: chooser.met_trial })
     }
 
     /// A plan's own agent must not pass for another, whose budget, tools and rights go by its name.
@@ -179,19 +256,22 @@ impl Engine {
         })
     }
 
-    pub async fn stored_plan(
-        &self,
-        name: &Name,
-        version: Option<i64>,
-    ) -> Result<ripieno_machine::rows::PlanRow, Error> {
+    pub async fn plan_versions(&self, name: &Name) -> Result<PlanVersions, Error> {
+        if let Some(versions) = self.store.plan_versions(name).await? {
+            return Ok(versions);
+        }
+        let plans = self.store.list_plans("", 1000).await?;
+        Err(Code::NotFound.error(match nearest(name, plans.iter().map(|plan| plan.current.name.as_str())) {
+            Some(near) => format!("no plan is stored under the name {name:?}; did you mean {near:?}?"),
+            None => format!("no plan is stored under the name {name:?}"),
+        }))
+    }
+
+    pub async fn plan_version(&self, name: &Name, version: i64) -> Result<PlanRow, Error> {
         if let Some(row) = self.store.plan(name, version).await? {
             return Ok(row);
         }
-        let plans = self.store.list_plans("", 1000).await?;
-        Err(Code::NotFound.error(match (nearest(name, plans.iter().map(|plan| plan.name.as_str())), version) {
-            (Some(near), Some(version)) if near == name => format!("plan {name:?} has no version {version}"),
-            (Some(near), _) => format!("no plan is stored under the name {name:?}; did you mean {near:?}?"),
-            (None, _) => format!("no plan is stored under the name {name:?}"),
-        }))
+        self.plan_versions(name).await?;
+        Err(Code::NotFound.error(format!("plan {name:?} has no version {version}")))
     }
 }

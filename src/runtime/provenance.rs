@@ -9,7 +9,7 @@ use ripieno_machine::{
     task::{EventData, Hop, MemoryEntry, TaskHistory, Version},
 };
 
-use super::{Engine, Giver, NewIsolation, PlanSource, offload};
+use super::{Engine, Giver, NewIsolation, PlanSource, offload, plans::Chosen};
 use crate::query::Previews;
 
 const EVENTS_PER_PAGE: usize = 4096;
@@ -131,9 +131,9 @@ impl Engine {
         let (mut order, program) = self.load_history(&of, prepare).await?;
         let (program, version) = match program.filter(|_| plan.is_none()) {
             Some(program) => (program, of.summary.submission.plan_version),
-            None => self.program_of(PlanSource::Text(plan.unwrap_or_default())).await?,
+            None => (self.program_of(PlanSource::Text(plan.unwrap_or_default())).await?.program, 0),
         };
-        order.confined = is_client && version == 0;
+        order.confined = is_client && (version == 0 || of.summary.submission.confined);
         if let Some(asked) = isolation {
             let mut isolation = self.isolate(&id, asked, Giver { name: &actor, is_admin: !is_client }).await?;
             isolation.as_of = isolation.as_of.or(order.isolation.and_then(|inherited| inherited.as_of));
@@ -148,7 +148,7 @@ impl Engine {
         let Rerun { of, step, id, actor, is_client } = rerun;
         let limits = self.limits.clone();
         let (mut order, plan, recorded) = self.load_history(&of, move |history| history.replay(&step, &limits)).await?;
-        let (program, version) = self.program_of(PlanSource::Text(plan)).await?;
+        let Chosen { program, version, .. } = self.program_of(PlanSource::Text(plan)).await?;
         let subscription = self.feed.subscribe_to_end(&id);
         order.confined &= is_client;
         let copy_of = Some((of.id.clone(), CopyKind::Replay));

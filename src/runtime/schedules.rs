@@ -6,10 +6,11 @@ use futures_util::future::join_all;
 use ripieno_core::{Code, Error, Json, Name, TaskId, Time};
 use ripieno_machine::{
     node::{Admin, Command, Fired, Firing},
+    plans::Draw,
     triggers::{Due, TriggerRow},
 };
 
-use super::{Engine, PlanSource};
+use super::{Engine, PlanSource, plans::Chosen};
 
 const PLANS_PER_ROUND: usize = 32;
 /// The clock may be set, or the machine suspended, during a sleep.
@@ -70,9 +71,11 @@ impl Engine {
     /// Returns whether this moved the schedule on.
     async fn fire(&self, due: Due) -> Result<bool, Error> {
         let prepared = async {
-            let (program, version) = self.program_of(PlanSource::Stored(due.plan.clone())).await?;
-            // If the plan has changed since its row was read, the node finds the run outdated.
-            let indexes = Vec::from_iter((version == due.version).then_some(due.index));
+            let (source, draw) = (PlanSource::Stored(due.plan.clone()), Draw::ByKey(due.task.to_string()));
+            let Chosen { program, version, .. } = self.draw_program(source, &draw).await?;
+            // If the plan has changed since its row was read, the run is outdated. A trial has the same triggers.
+            let is_current = version == due.version || self.in_use(&due.plan).await?.current.version == due.version;
+            let indexes = Vec::from_iter(is_current.then_some(due.index));
             self.prepare_triggered(program, version, &indexes, Json::map([]), &due.owner).await
         };
         let submit = match prepared.await {

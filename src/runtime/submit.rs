@@ -7,7 +7,7 @@ use ripieno_machine::{
     task,
 };
 
-use super::{Engine, Giver, HEAVY, NewIsolation, PlanSource, offload};
+use super::{Engine, Giver, HEAVY, NewIsolation, PlanSource, offload, plans::Chosen};
 
 pub struct NewTask {
     pub id: TaskId,
@@ -26,11 +26,11 @@ pub struct NewTask {
 impl Engine {
     /// Returns the task, and whether it is new.
     pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Error> {
+        let Chosen { program, version, trials, .. } = self.choose_program(&request).await?;
         let NewTask { id, plan, input, metadata, traceparent, actor, is_client, names, isolation } = request;
         if isolation.is_some() && names.conversation.is_some() {
             return Err(Code::InvalidArgument.error("an isolated task cannot be a turn of a conversation"));
         }
-        let (program, version) = self.program_of(plan).await?;
         let (limits, schema) = (self.limits.clone(), program.plan.header.input_schema.clone());
         let (input, refusal) = offload(input.len() + if schema.is_some() { HEAVY } else { 0 }, move || {
             let input = limits.admit("the task's input", input, Code::InvalidInput)?;
@@ -41,7 +41,9 @@ impl Engine {
         })
         .await?;
         let queue = match names.conversation {
-            Some(_) => Some(Enqueue::Turn { refusal }),
+            Some(_) => Some(Enqueue::Turn { refusal, trials }),
+            // A request that is sent again joins its task, whatever version it would get now.
+            None if refusal.is_some() && version > 0 && self.store.task(&id).await?.is_some() => None,
             None => refusal.map_or(Ok(None), Err)?,
         };
         self.offer_files(&id, &input, Giver { name: &actor, is_admin: !is_client }).await?;
@@ -49,9 +51,34 @@ impl Engine {
             Some(asked) => Some(self.isolate(&id, asked, Giver { name: &actor, is_admin: !is_client }).await?),
             None => None,
         };
-        let confined = is_client && version == 0;
+        let confined = is_client && !self.is_offered(&plan).await?;
         let order = task::TaskInput { input, metadata, inheritance: None, traceparent, confined, names, isolation };
-        self.start_task(id, Submit { program, version, input: order, actor, copy_of: None, queue }).await
+        let submit = Submit { program, version, input: order, actor, copy_of: None, queue };
+        let (row, created) = self.start_task(id.clone(), submit).await?;
+        let first = row.summary.submission.plan_version;
+        if matches!(plan, PlanSource::Version(..)) && row.id == id && first != version {
+            return Err(Code::AlreadyExists
+                .error(format!("task {id} already exists, submitted with version {first}; choose another id")));
+        }
+        Ok((row, created))
+    }
+
+    /// A task that meets no trial needs no draw. Nor does an isolated one, as an eval must run one version.
+    async fn choose_program(&self, request: &NewTask) -> Result<Chosen, Error> {
+        let usual = self.program_of(request.plan.clone()).await?;
+        if !usual.met_trial || request.isolation.is_some() {
+            return Ok(usual);
+        }
+        self.draw_program(request.plan.clone(), &self.draw_for(request).await?).await
+    }
+
+    /// Whether an admin offers the plan to clients now. An earlier version may reach what they no longer should.
+    async fn is_offered(&self, plan: &PlanSource) -> Result<bool, Error> {
+        Ok(match plan {
+            PlanSource::Text(_) => false,
+            PlanSource::Stored(_) => true,
+            PlanSource::Version(name, version) => self.in_use(name).await?.all().any(|each| each.version == *version),
+        })
     }
 
     /// A task of that id that was submitted in the same way is joined.
@@ -105,7 +132,7 @@ impl Engine {
 }
 
 /// Whatever their spacing, escapes and order of keys. Only small parts are ever parsed whole.
-fn is_same_value(a: &Json, b: &Json) -> bool {
+pub(super) fn is_same_value(a: &Json, b: &Json) -> bool {
     let value = |json: &Json| serde_json::from_str::<serde_json::Value>(json.text()).ok();
     if a.size().max(b.size()) < HEAVY || a.count().is_none() && b.count().is_none() {
         value(a).is_some_and(|a| Some(a) == value(b))

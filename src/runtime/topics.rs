@@ -3,12 +3,13 @@
 use ripieno_core::{AttemptId, Code, Digest, Error, Json, Limits, Name, TaskId, TraceParent};
 use ripieno_machine::{
     node::{Command, Publication, Published, Submit, Subscriber, Triggered},
+    plans::Draw,
     task::TaskInput,
     triggers::TriggerRow,
 };
 use ripieno_plan::{Program, TriggerSource};
 
-use super::{Engine, Giver, HEAVY, PlanSource, offload, schedules::is_passing};
+use super::{Engine, Giver, HEAVY, PlanSource, offload, plans::Chosen, schedules::is_passing};
 
 /// They share one commit.
 const MAX_SUBSCRIBERS: usize = 256;
@@ -75,7 +76,8 @@ impl Engine {
         task: &TaskId,
         message: &NewMessage,
     ) -> Result<Option<Triggered>, Error> {
-        let (program, version) = self.program_of(PlanSource::Stored(row.plan.clone())).await?;
+        let (source, draw) = (PlanSource::Stored(row.plan.clone()), Draw::ByKey(task.to_string()));
+        let Chosen { program, version, .. } = self.draw_program(source, &draw).await?;
         let (triggers, source) = (&program.plan.triggers, TriggerSource::Topic(message.topic.clone()));
         let indexes = Vec::from_iter((0..triggers.len()).filter(|&index| triggers[index].source == source));
         let mut triggered =

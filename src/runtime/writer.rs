@@ -124,7 +124,7 @@ impl Writer {
         match joined {
             Ok(_) => {
                 *self.engine.encoder.lock() = run.encoder.clone();
-                self.engine.plans.forget_newest();
+                self.engine.plans.forget_in_use();
                 self.engine.feed.wake_all();
             }
             Err(_) => self.db.abandon().await,
@@ -310,7 +310,7 @@ impl Writer {
                 Action::Changed(id, news) => changed.push((id, news)),
                 Action::FundsReleased => feed.released.send_replace(()),
                 Action::ApprovalAsked => feed.asked.send_replace(()),
-                Action::PlanStored => self.engine.plans.forget_newest(),
+                Action::PlanStored => self.engine.plans.forget_in_use(),
                 Action::Evaluate(evaluation) => _ = tokio::spawn(run.clone().evaluate(evaluation)),
                 Action::Snapshot(loaded) => _ = tokio::spawn(run.clone().save_snapshot(loaded)),
                 Action::Discard(loaded) => _ = tokio::task::spawn_blocking(move || drop(loaded)),

@@ -39,7 +39,6 @@ impl Writes {
         let worker_id = |lease_owner: &LeaseOwner| {
             Cell::from(format!("{}/{}/{}", lease_owner.node.0, lease_owner.key, lease_owner.worker))
         };
-        let bytes = |text: &str| Cell::from(text.as_bytes().to_vec());
         let events = batch.events.iter().map(|record| {
             let Record { position, chain, sequence, kind, agent, owner, body, hash } = record;
             [
@@ -71,15 +70,6 @@ impl Writes {
         let (content, chunks) = encoder.queries(&batch.payloads);
         let closed = batch.tasks.values().filter(|row| row.summary.closed && row.head.sequence >= MANY_EVENTS);
         let removed = batch.removals.begun.iter().map(|removal| &removal.id);
-        let plans = batch.plans.iter().map(|plan| {
-            [
-                (&plan.name).into(),
-                plan.version.into(),
-                plan.created.0.into(),
-                bytes(&plan.description),
-                bytes(&plan.text),
-            ]
-        });
         let queries = [
             Query::many("INSERT INTO events {rows}", events),
             snapshots::delete(closed.map(|row| &row.id).chain(removed)),
@@ -104,7 +94,7 @@ impl Writes {
                 kept(&batch.nodes).map(|(id, beat)| [id.0.into(), (*beat).into()]),
             ),
             Query::many(delete!("nodes"), gone(&batch.nodes).map(|id| [id.0.into()])),
-            Query::many("INSERT INTO plans {rows}", plans),
+            super::plans::query(batch),
             Query::many(
                 "INSERT INTO keys {rows} ON CONFLICT (id) DO UPDATE SET hash = excluded.hash, record = excluded.record",
                 batch.keys.values().map(|key| [(&key.name).into(), key.hash.into(), Cell::json(key)]),

@@ -15,6 +15,7 @@ mod files;
 mod hashes;
 mod index;
 mod knowledge;
+mod plans;
 mod postgres;
 mod reads;
 mod removal;

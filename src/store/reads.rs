@@ -6,7 +6,7 @@ use ripieno_core::{Digest, Error, Name, NodeId, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Scope},
     log::{Head, Record},
-    rows::{HoldRow, KeyRow, PlanRow, SubjectKind, TaskRow, WorkerRow},
+    rows::{HoldRow, KeyRow, SubjectKind, TaskRow, WorkerRow},
 };
 
 use super::{
@@ -59,16 +59,6 @@ pub(super) fn record(row: &mut Row) -> Result<Record, Error> {
         owner: row.name()?,
         body: decode_event(row.bytes()?),
         hash: row.digest()?,
-    })
-}
-
-fn plan(row: &mut Row) -> Result<PlanRow, Error> {
-    Ok(PlanRow {
-        name: row.name()?,
-        version: row.int()?,
-        created: Time(row.int()?),
-        description: row.text()?,
-        text: row.text()?,
     })
 }
 
@@ -242,20 +232,6 @@ impl dyn Driver + '_ {
 
     pub async fn workers(&self) -> Result<Vec<WorkerRow>, Error> {
         self.rows(Query::one("SELECT record FROM workers", []), Row::json).await
-    }
-
-    /// Without a version, the newest.
-    pub async fn plan(&self, name: &Name, version: Option<i64>) -> Result<Option<PlanRow>, Error> {
-        let sql = "SELECT name, version, created, description, body FROM plans \
-                   WHERE name = $1 AND version BETWEEN $2 AND $3 ORDER BY version DESC LIMIT 1";
-        let query = Query::one(sql, [name.into(), version.unwrap_or(0).into(), version.unwrap_or(i64::MAX).into()]);
-        self.rows(query, plan).await.map(|mut plans: Vec<_>| plans.pop())
-    }
-
-    pub async fn list_plans(&self, after: &str, limit: usize) -> Result<Vec<PlanRow>, Error> {
-        let sql = "SELECT name, version, created, description, '' FROM plans p \
-                   WHERE name > $1 AND version = (SELECT MAX(version) FROM plans WHERE name = p.name) ORDER BY name LIMIT $2";
-        self.rows(Query::one(sql, [after.into(), limit.into()]), plan).await
     }
 
     pub async fn keys(&self, names: &[Name]) -> Result<HashMap<Name, KeyRow>, Error> {

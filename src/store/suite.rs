@@ -218,6 +218,7 @@ async fn rows_are_put_replaced_and_deleted(location: &Location) -> Checked {
 }
 
 async fn plans_and_keys_are_listed_in_the_order_of_their_bytes(location: &Location) -> Checked {
+    use ripieno_machine::plans::{PlanRow, PlanState, PlanVersions, Share};
     let mut store = Store::open(location).await?;
     let plan = |name: &str, version| PlanRow {
         name: name.into(),
@@ -225,13 +226,15 @@ async fn plans_and_keys_are_listed_in_the_order_of_their_bytes(location: &Locati
         created: Time(version),
         description: "说\0明".into(),
         text: format!("{name}\0{version}"),
+        state: if version == 3 { PlanState::Trial(Share(5)) } else { PlanState::Released },
     };
     let hash = |secret: &str| Digest::of(&[secret.as_bytes()]);
     let key = |name: &str, secret: &str| -> KeyRow {
         stored(json!({"name": name, "hash": hash(secret), "role": "client", "agents": [], "created": 1}))
     };
     write(&mut store, |batch| {
-        batch.plans = vec![plan("a", 1), plan("a", 2), plan("Z", 1), plan("文", 1)];
+        let plans = [plan("a", 1), plan("a", 2), plan("a", 3), plan("Z", 1), plan("文", 1)];
+        batch.plans.extend(plans.map(|plan| ((plan.name.clone(), plan.version), plan)));
         batch.keys.extend([key("a", "old"), key("Z", "z"), key("文", "文")].map(|key| (key.name.clone(), key)));
     })
     .await?;
@@ -239,10 +242,14 @@ async fn plans_and_keys_are_listed_in_the_order_of_their_bytes(location: &Locati
 
     let (db, name) = (&*store.reader, Name::from("a"));
     let listed = |name, version| PlanRow { text: String::new(), ..plan(name, version) };
-    assert_eq!((db.plan(&name, None).await?, db.plan(&name, Some(1)).await?), (Some(plan("a", 2)), Some(plan("a", 1))));
-    assert_eq!(db.plan(&name, Some(3)).await?, None);
-    assert_eq!(db.list_plans("", 2).await?, [listed("Z", 1), listed("a", 2)]);
-    assert_eq!(db.list_plans("a", 2).await?, [listed("文", 1)]);
+    let alone = |name| PlanVersions { current: listed(name, 1), later: None };
+    let on_trial = PlanVersions { current: listed("a", 2), later: Some(listed("a", 3)) };
+    assert_eq!(db.plan_versions(&name).await?, Some(PlanVersions { current: plan("a", 2), later: Some(plan("a", 3)) }));
+    assert_eq!((db.plan(&name, 1).await?, db.plan(&name, 4).await?), (Some(plan("a", 1)), None));
+    assert_eq!(db.list_plans("", 2).await?, [alone("Z"), on_trial.clone()]);
+    assert_eq!(db.list_plans("a", 2).await?, [alone("文")]);
+    assert_eq!(db.plans_on_trial(None, 2).await?, [on_trial]);
+    assert_eq!(db.list_plan_versions(&name, 3, 1).await?, [listed("a", 2)]);
     assert_eq!(db.list_keys("", 2).await?, [key("Z", "z"), key("a", "new")]);
     assert_eq!(db.list_keys("a", 2).await?, [key("文", "文")]);
     assert_eq!(db.keys(&[name.clone(), "b".into()]).await?, HashMap::from([(name, key("a", "new"))]));

@@ -13,8 +13,9 @@ use super::{
 pub(super) fn queries(batch: &Batch) -> [Query; 4] {
     let rows = || batch.triggers.values().flatten();
     let gone = batch.triggers.iter().filter(|(_, row)| row.is_none()).map(|(plan, _)| [plan.into()]);
-    // Only a new version changes a plan's topics.
-    let stored: BTreeSet<&Name> = batch.plans.iter().map(|plan| &plan.name).collect();
+    // Only a new version changes a plan's topics, and one that leaves its row alone does not.
+    let stored: BTreeSet<&Name> =
+        batch.plans.keys().map(|(plan, _)| plan).filter(|&plan| batch.triggers.contains_key(plan)).collect();
     let subscriptions: BTreeSet<(&Name, &Name)> = rows()
         .filter(|row| stored.contains(&row.plan))
         .flat_map(|row| row.topics().map(move |topic| (topic, &row.plan)))

@@ -85,7 +85,10 @@ RPCS = {
     "ripieno.v1.PlanService/GetPlan": READERS,
     "ripieno.v1.PlanService/GetPlanSchema": READERS,
     "ripieno.v1.PlanService/ListPlans": READERS,
+    "ripieno.v1.PlanService/ListPlanVersions": READERS,
+    "ripieno.v1.PlanService/PromotePlan": ADMINS,
     "ripieno.v1.PlanService/PutPlan": ADMINS,
+    "ripieno.v1.PlanService/RollBackPlan": ADMINS,
     "ripieno.v1.ProvenanceService/ForkTask": CLIENTS,
     "ripieno.v1.ProvenanceService/ReplayStep": CLIENTS,
     "ripieno.v1.ProvenanceService/TraceTask": READERS,
@@ -183,6 +186,8 @@ def world(shared_rig):
     worker.succeed(assignment)
     keys["ended attempt"] = assignment.api_key
     server.api.PutPlan(plan=INSTANT)
+    server.api.PutPlan(plan="name: tried\nsteps: {a: {value: 1}}")
+    server.api.PutPlan(plan="name: tried\nsteps: {a: {value: 2}}", share=0.5)
     server.api.PutPlan(plan="name: reader\ntriggers: {topic: news}\nsteps: {a: {value: 1}}")
     shared_rig.worker(server, language="go")
     task = server.run("steps: {a: {agent: echo}}", key=keys["client"])
@@ -248,7 +253,8 @@ def request_for(rpc, world, who):
         "Connect": {"hello": {"worker_id": fresh, "agents": [{"name": "idle"}]}},
         "CreateKey": {"name": fresh, "role": pb.ROLE_ADMIN},
         "GetPayload": {**task, "digest": world.task.input.digest},
-        "GetPlan": {"name": "instant"},
+        **{each: {"name": "instant"} for each in ["GetPlan", "ListPlanVersions", "PromotePlan"]},
+        "RollBackPlan": {"name": "tried"},
         "PutPlan": {"plan": INSTANT.replace("instant", f"plan_{fresh}")},
         "RevokeKey": {"name": fresh},
         "SetBudget": {"scope": f"agent:{fresh}", "limit": {"calls": 1}},

@@ -121,6 +121,15 @@ def test_a_stored_plan_opens_its_space_to_its_own_steps_only(node, ada, bob, spa
     assert is_closed_to(ada, space) and is_closed_to(bob, space)
 
 
+def test_a_replaced_version_no_longer_opens_its_space_to_clients(node, ada, admin, space):
+    name = store(node, plan(space))
+    ada.run(name, {"write": "kept"}, version=1)
+    store(node, {"name": name, "steps": {"a": {"value": 1}}})
+
+    assert denied(ada.run, name, {}, version=1)
+    assert admin.run(name, {}, version=1) == "kept"
+
+
 def test_a_clients_plan_cannot_make_writers_in_a_stored_plans_space(node, ada, admin, space):
     admin.knowledge(space).put("note", "prices")
     name = store(node, plan(space, writes=False))

@@ -3,6 +3,7 @@
 pub mod ledger;
 pub mod log;
 pub mod node;
+pub mod plans;
 pub mod quality;
 pub mod rows;
 pub mod task;

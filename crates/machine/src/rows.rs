@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ledger::{Policy, Scope},
     log::Head,
+    plans::Trials,
     task::{Call, Contributor, MemoryEntry, Question, Summary},
 };
 
@@ -89,16 +90,6 @@ impl AgentRow {
     pub fn input_schema_id(&self) -> Name {
         Digest::of(&[self.input_schema.as_bytes()]).to_string()[..12].into()
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct PlanRow {
-    pub name: Name,
-    pub version: i64,
-    pub created: Time,
-    pub description: String,
-    /// Empty in a listing.
-    pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -207,6 +198,9 @@ pub struct SubjectRow {
     pub position: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expiry: Option<Expiry>,
+    /// The trials that a conversation was drawn for.
+    #[serde(default, skip_serializing_if = "Trials::is_empty")]
+    pub trials: Trials,
 }
 
 /// A plan's `expire`.

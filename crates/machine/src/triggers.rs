@@ -4,7 +4,7 @@ use ripieno_core::{Name, TaskId, Time};
 use ripieno_plan::{Plan, Schedule, TriggerSource};
 use serde::{Deserialize, Serialize};
 
-/// Only a plan that is paused, or whose newest version has triggers, has one.
+/// Only a plan that is paused, or whose current version has triggers, has one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TriggerRow {
     pub plan: Name,

@@ -40,7 +40,7 @@ fn is_listed(headers: &HeaderMap, etag: &str) -> bool {
 
 impl Api {
     async fn card(&self, plan: &str, base: &str) -> Result<AgentCard, Error> {
-        let row = self.engine.stored_plan(self.published.require(plan)?, None).await?;
+        let row = self.engine.plan_versions(self.published.require(plan)?).await?.current;
         let description = if row.description.is_empty() { format!("Runs the plan {plan}.") } else { row.description };
         let modes = ["text/plain", "application/json", "*/*"].map(String::from).to_vec();
         let bearer = HttpAuthSecurityScheme { scheme: "Bearer".into(), description: None, bearer_format: None };

@@ -115,7 +115,13 @@ pub fn new_task(
         .or_else(|| Some(submit::Source::PlanName(caller.token()?.plan.to_string())))
         .ok_or_else(|| invalid("give the plan's text as `plan`, or a stored one's name as `plan_name`"))?
     {
+        submit::Source::Plan(_) if request.plan_version != 0 => {
+            return Err(invalid("`plan_version` goes with a stored plan's name, and not with a plan's text"));
+        }
         submit::Source::Plan(text) => PlanSource::Text(text),
+        submit::Source::PlanName(name) if request.plan_version != 0 => {
+            PlanSource::Version(check_name("plan name", &name, &['-'])?, request.plan_version)
+        }
         submit::Source::PlanName(name) => PlanSource::Stored(check_name("plan name", &name, &['-'])?),
     };
     let input = match request.argument {

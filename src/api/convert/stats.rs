@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use ripieno_core::Name;
-use ripieno_machine::quality::{AgentTally, Counts, Interval, Latencies, PlanTally, Ratings, Tally};
+use ripieno_machine::quality::{AgentTally, Counts, Interval, Latencies, PlanTally, Ratings, Tally, TrialTally};
 
 use super::span;
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 
 impl From<Stats> for proto::GetStatsResponse {
     fn from(stats: Stats) -> Self {
-        let Tally { total, plans, versions, agents, timeline } = stats.tally;
+        let Tally { total, plans, versions, agents, timeline, trials } = stats.tally;
         Self {
             start_time: Some(timestamp(stats.start)),
             end_time: Some(timestamp(stats.end)),
@@ -22,10 +22,22 @@ impl From<Stats> for proto::GetStatsResponse {
             total: Some(plan(Name::default(), 0, total)),
             plans: plans.into_iter().map(|(name, tally)| plan(name, 0, tally)).collect(),
             versions: versions.into_iter().map(|((name, version), tally)| plan(name, version, tally)).collect(),
+            trials: trials.into_values().filter_map(trial).collect(),
             interval: span(timeline.length()),
             intervals: timeline.intervals.into_iter().map(Into::into).collect(),
         }
     }
+}
+
+fn trial(TrialTally { versions, current, trial }: TrialTally) -> Option<proto::TrialStats> {
+    let (row, share) = versions.trial()?;
+    Some(proto::TrialStats {
+        plan_name: row.name.to_string(),
+        share: share.fraction(),
+        start_time: Some(timestamp(row.created)),
+        current: Some(plan(row.name.clone(), versions.current.version, current)),
+        trial: Some(plan(row.name.clone(), row.version, trial)),
+    })
 }
 
 fn plan(name: Name, plan_version: i64, tally: PlanTally) -> proto::PlanStats {

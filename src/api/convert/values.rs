@@ -5,7 +5,8 @@ use std::time::Duration;
 use ripieno_core::{Amount, Limit, Priority};
 use ripieno_machine::{
     ledger::Period,
-    rows::{KeyRow, PlanRow, Role},
+    plans::{PlanRow, PlanState, PlanVersions},
+    rows::{KeyRow, Role},
     task::{Confidence, Hop},
 };
 
@@ -60,15 +61,31 @@ impl From<Role> for proto::Role {
     }
 }
 
-impl From<PlanRow> for proto::Plan {
-    fn from(row: PlanRow) -> Self {
+impl proto::Plan {
+    pub fn of(row: PlanRow, versions: &PlanVersions) -> Self {
+        let status = match row.state {
+            PlanState::Released if row.version < versions.current.version => proto::PlanStatus::Replaced,
+            PlanState::Released => proto::PlanStatus::Current,
+            PlanState::Trial(_) => proto::PlanStatus::Trial,
+            PlanState::RolledBack => proto::PlanStatus::RolledBack,
+        };
         Self {
             name: row.name.into(),
             version: row.version,
             description: row.description,
             text: row.text,
             create_time: Some(timestamp(row.created)),
+            status: status.into(),
+            share: versions.share_of(row.version),
+            trial_version: versions.trial().map_or(0, |(trial, _)| trial.version),
         }
+    }
+}
+
+/// The current version.
+impl From<PlanVersions> for proto::Plan {
+    fn from(versions: PlanVersions) -> Self {
+        Self::of(versions.current.clone(), &versions)
     }
 }
 

@@ -55,7 +55,7 @@ impl Api {
             return Ok(Vec::new());
         }
         let plans = self.engine.store.list_plans("", MAX_LISTED_PLANS).await?;
-        Ok(plans.iter().map(|plan| format!("{PREFIX}{}", plan.name).into()).collect())
+        Ok(plans.iter().map(|plan| format!("{PREFIX}{}", plan.current.name).into()).collect())
     }
 }
 

@@ -165,7 +165,7 @@ impl Api {
         let Names { conversation, user } = Names::parse(&request.conversation, &request.user)?;
         let conversation = conversation.ok_or_else(|| Code::InvalidArgument.error("name the conversation"))?;
         let plan: Name = check_name("plan name", &request.plan_name, &['-'])?;
-        self.engine.stored_plan(&plan, None).await?;
+        self.engine.plan_versions(&plan).await?;
         let lifetime = convert::duration("expires_in", request.expires_in)?.unwrap_or(ConversationToken::LIFETIME);
         if lifetime.is_zero() || lifetime > ConversationToken::MAX_LIFETIME {
             return Err(Code::InvalidArgument.error("expires_in must be more than zero, and at most 30 days").into());

@@ -1,4 +1,8 @@
 use ripieno_core::{Limits, Name, check_name};
+use ripieno_machine::{
+    node::{EndTrial, StoredVersion},
+    plans::Share,
+};
 use tonic::{Request, Response};
 
 use super::{Reply, open};
@@ -47,34 +51,65 @@ serve! {
     fn put_plan(PutPlanRequest) -> PutPlanResponse;
     fn get_plan(GetPlanRequest) -> GetPlanResponse;
     fn list_plans(ListPlansRequest) -> ListPlansResponse;
+    fn list_plan_versions(ListPlanVersionsRequest) -> ListPlanVersionsResponse;
+    fn promote_plan(PromotePlanRequest) -> PromotePlanResponse;
+    fn roll_back_plan(RollBackPlanRequest) -> RollBackPlanResponse;
     fn check_plan(CheckPlanRequest) -> CheckPlanResponse;
     fn get_plan_schema(GetPlanSchemaRequest) -> GetPlanSchemaResponse;
 }
 
 impl Api {
     async fn put_plan(&self, request: Request<PutPlanRequest>) -> Reply<PutPlanResponse> {
-        let (caller, request) = open(request)?;
-        Ok(Response::new(PutPlanResponse { plan: Some(self.engine.put_plan(request.plan, caller.name).await?.into()) }))
+        let (caller, PutPlanRequest { plan, expected_version, share }) = open(request)?;
+        let share = share.map(Share::from_fraction).transpose()?;
+        let StoredVersion { row, versions } = self.engine.put_plan(plan, expected_version, share, caller.name).await?;
+        Ok(Response::new(PutPlanResponse { plan: Some(Plan::of(row, &versions)) }))
     }
 
     async fn get_plan(&self, request: Request<GetPlanRequest>) -> Reply<GetPlanResponse> {
         let GetPlanRequest { name, version } = request.into_inner();
-        let row = self
-            .engine
-            .stored_plan(&check_name("plan name", &name, &['-'])?, (version != 0).then_some(version))
-            .await?;
-        Ok(Response::new(GetPlanResponse { plan: Some(row.into()) }))
+        let name = check_name("plan name", &name, &['-'])?;
+        let versions = self.engine.plan_versions(&name).await?;
+        let plan = match version {
+            0 => versions.into(),
+            _ => Plan::of(self.engine.plan_version(&name, version).await?, &versions),
+        };
+        Ok(Response::new(GetPlanResponse { plan: Some(plan) }))
     }
 
     async fn list_plans(&self, request: Request<ListPlansRequest>) -> Reply<ListPlansResponse> {
         let paging = Paging::new(request.get_ref().page_size, &request.get_ref().page_token)?;
         let rows = self.engine.store.list_plans(&paging.after, paging.limit()).await?;
-        let (plans, next_page_token) = paging.cut(rows.into_iter().map(|row| (row.name.to_string(), row.into())));
+        let (plans, next_page_token) =
+            paging.cut(rows.into_iter().map(|row| (row.current.name.to_string(), row.into())));
         Ok(Response::new(ListPlansResponse { plans, next_page_token }))
     }
 
     async fn get_plan_schema(&self, _: Request<GetPlanSchemaRequest>) -> Reply<GetPlanSchemaResponse> {
         Ok(Response::new(GetPlanSchemaResponse { schema_json: ripieno_plan::editor_schema().to_string() }))
+    }
+
+    async fn list_plan_versions(&self, request: Request<ListPlanVersionsRequest>) -> Reply<ListPlanVersionsResponse> {
+        let ListPlanVersionsRequest { name, page_size, page_token } = request.into_inner();
+        let (name, paging) = (check_name("plan name", &name, &['-'])?, Paging::new(page_size, &page_token)?);
+        let versions = self.engine.plan_versions(&name).await?;
+        let before = paging.number()?.unwrap_or(versions.newest().version + 1);
+        let rows = self.engine.store.list_plan_versions(&name, before, paging.limit()).await?;
+        let (plans, next_page_token) =
+            paging.cut(rows.into_iter().map(|row| (row.version.to_string(), Plan::of(row, &versions))));
+        Ok(Response::new(ListPlanVersionsResponse { plans, next_page_token }))
+    }
+
+    async fn promote_plan(&self, request: Request<PromotePlanRequest>) -> Reply<PromotePlanResponse> {
+        let (caller, PromotePlanRequest { name, version }) = open(request)?;
+        let versions = self.engine.end_trial(trial_end(&name, version, true)?, caller.name).await?;
+        Ok(Response::new(PromotePlanResponse { plan: Some(versions.into()) }))
+    }
+
+    async fn roll_back_plan(&self, request: Request<RollBackPlanRequest>) -> Reply<RollBackPlanResponse> {
+        let (caller, RollBackPlanRequest { name, version }) = open(request)?;
+        let versions = self.engine.end_trial(trial_end(&name, version, false)?, caller.name).await?;
+        Ok(Response::new(RollBackPlanResponse { plan: Some(versions.into()) }))
     }
 
     async fn check_plan(&self, request: Request<CheckPlanRequest>) -> Reply<CheckPlanResponse> {
@@ -97,6 +132,10 @@ impl Api {
         };
         Ok(Response::new(offload(usize::MAX, check).await?))
     }
+}
+
+fn trial_end(name: &str, version: i64, promote: bool) -> Result<EndTrial, ripieno_core::Error> {
+    Ok(EndTrial { plan: check_name("plan name", name, &['-'])?, version: (version != 0).then_some(version), promote })
 }
 
 impl From<ripieno_plan::Outline> for OutlineStep {

@@ -48,6 +48,11 @@ CREATE TABLE spaces (id TEXT COLLATE "C" PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE copies (source TEXT COLLATE "C" NOT NULL, target TEXT COLLATE "C" NOT NULL, record TEXT NOT NULL, PRIMARY KEY (source, target));
 CREATE INDEX copies_by_target ON copies (target);
 
+-- A version is 'released', on 'trial' with a `share` of new tasks in millionths, or 'rolled_back'.
+ALTER TABLE plans ADD COLUMN state TEXT COLLATE "C" NOT NULL DEFAULT 'released';
+ALTER TABLE plans ADD COLUMN share BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX plans_on_trial ON plans (name) WHERE state = 'trial';
+
 -- The triggers of each stored plan that has some. `due` is the next time of any of its schedules, or 0.
 CREATE TABLE triggers (id TEXT COLLATE "C" PRIMARY KEY, due BIGINT NOT NULL, record TEXT NOT NULL);
 CREATE INDEX triggers_due ON triggers (due) WHERE due > 0;

@@ -1,7 +1,6 @@
 //! Administrative acts, each of which is logged in a chain of their own.
 
 use ripieno_core::{Code, Error, Layer, Name, TaskId};
-use ripieno_plan::Plan;
 use serde_json::json;
 use smol_str::format_smolstr;
 
@@ -11,7 +10,7 @@ use super::{
 };
 use crate::{
     ledger::Scope,
-    rows::{KeyRow, PlanRow, SpaceWriter},
+    rows::{KeyRow, SpaceWriter},
     task::{Change, Event, EventData, MemoryEntry},
 };
 
@@ -33,11 +32,13 @@ pub(super) fn perform(
     tables.chains.require([&TaskId::ADMIN])?;
     let mut context = AdminContext { actor, tables, transaction };
     match act {
-        Admin::PutPlan(plan, reply) => {
-            context.tables.triggers.require([&plan.name])?;
-            let row = context.put_plan(plan)?;
-            context.set_triggers(plan, row.version)?;
-            transaction.reply(*reply, Ok(row));
+        Admin::PutPlan(put, reply) => {
+            let result = context.put_plan(put)?;
+            transaction.reply(*reply, result);
+        }
+        Admin::EndTrial(end, reply) => {
+            let result = context.end_trial(end)?;
+            transaction.reply(*reply, result);
         }
         Admin::SetBudget { scope, budget, reply } => {
             let account = context.tables.accounts.get(scope)?;
@@ -111,22 +112,6 @@ impl AdminContext<'_> {
         let admin = self.tables.chain(&TaskId::ADMIN, self.transaction)?;
         self.transaction.note(admin, kind, self.actor, detail);
         Ok(())
-    }
-
-    fn put_plan(&mut self, plan: &Plan) -> Result<PlanRow, Blocked> {
-        let text = plan.text.as_str().unwrap_or_default();
-        let version = match self.tables.plans.get(&plan.name)? {
-            Some(newest) if newest.text == text => return Ok(newest.clone()),
-            newest => newest.as_ref().map_or(1, |newest| newest.version + 1),
-        };
-        let (name, description) = (plan.name.clone(), plan.description.clone());
-        let row = PlanRow { name, version, created: self.transaction.now.wall, description, text: text.into() };
-        self.note("plan.stored", json!({"name": row.name, "version": version}))?;
-        self.tables.plans.set(row.name.clone(), Some(row.clone()));
-        self.transaction.count_bytes(text.len());
-        self.transaction.batch.plans.push(row.clone());
-        self.transaction.signal(Action::PlanStored);
-        Ok(row)
     }
 
     fn create_key(&mut self, key: &KeyRow, replace: bool) -> Result<Result<KeyRow, Error>, Blocked> {

@@ -9,10 +9,11 @@ use super::StoredClock;
 use crate::{
     ledger::{Account, Scope},
     log::{Head, Record},
+    plans::PlanRow,
     quality::Spending,
     rows::{
-        ApprovalRow, CacheRow, CopyKind, HoldRow, KeyRow, MemoryRow, PlanRow, QueueRow, SpaceOwner, SubjectKey,
-        SubjectRow, TaskRow, WorkerRow,
+        ApprovalRow, CacheRow, CopyKind, HoldRow, KeyRow, MemoryRow, QueueRow, SpaceOwner, SubjectKey, SubjectRow,
+        TaskRow, WorkerRow,
     },
     task::Version,
 };
@@ -29,7 +30,8 @@ pub struct Batch {
     pub workers: IndexMap<LeaseOwner, Option<WorkerRow>>,
     /// Each node's beat.
     pub nodes: HashMap<NodeId, Option<i64>>,
-    pub plans: Vec<PlanRow>,
+    /// By name and version.
+    pub plans: HashMap<(Name, i64), PlanRow>,
     /// By plan.
     pub triggers: HashMap<Name, Option<crate::triggers::TriggerRow>>,
     pub keys: HashMap<Name, KeyRow>,

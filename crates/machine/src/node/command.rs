@@ -3,13 +3,14 @@
 use std::{any::Any, collections::BTreeMap, marker::PhantomData, sync::Arc, time::Duration};
 
 use ripieno_core::{AttemptId, CallId, Error, FrameId, Json, Layer, LeaseOwner, Limit, Name, Payload, TaskId, Time};
-use ripieno_plan::{Overlap, Plan, Program};
+use ripieno_plan::{Overlap, Program};
 
-use super::Past;
+use super::{EndTrial, Past, PutPlan, StoredVersion};
 use crate::{
     ledger::{Budget, Hold, Policy, Scope},
     log::Tombstone,
-    rows::{AgentRow, CopyKind, KeyRow, PlanRow, TaskRow},
+    plans::{PlanVersions, Trials},
+    rows::{AgentRow, CopyKind, KeyRow, TaskRow},
     task::{self, CallEnd, JournalPlace, Journaled, Outcome, Queue, Report, Request, TaskInput, Version},
 };
 
@@ -199,7 +200,8 @@ pub enum AttemptRequest {
 }
 
 pub enum Admin {
-    PutPlan(Arc<Plan>, Reply<PlanRow>),
+    PutPlan(PutPlan, Reply<StoredVersion>),
+    EndTrial(EndTrial, Reply<PlanVersions>),
     /// `None` goes back to the config's budget.
     SetBudget {
         scope: Scope,
@@ -283,6 +285,8 @@ pub enum Enqueue {
     Turn {
         /// Why the input can start no task. It may still answer a question.
         refusal: Option<Error>,
+        /// Those that the turn takes part in, as the later turns then do.
+        trials: Trials,
     },
     Named {
         id: Name,

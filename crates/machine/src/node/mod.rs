@@ -19,6 +19,7 @@ mod loaded;
 mod mailboxes;
 mod memory;
 mod memory_queries;
+mod plans;
 mod queues;
 mod record;
 mod removal;
@@ -51,6 +52,7 @@ pub use self::{
     evaluation::{Evaluated, Evaluation},
     loaded::{Load, Loaded, LoadedTask, Replay},
     memory_queries::{PastSpace, QuerySource},
+    plans::{EndTrial, NewTrial, PutPlan, StoredVersion},
     subjects::{Forgetting, Handles, Introduction},
     tables::{PastKey, Reads, Rows},
     task_cache::MANY_EVENTS,

@@ -36,8 +36,8 @@ pub struct Handles {
 
 fn new_subject(key: SubjectKey, transaction: &mut Transaction) -> SubjectRow {
     let (handle, now) = (hex::encode(&transaction.new_salt().0[..11]).into(), transaction.now.wall);
-    let (tasks, plan, position, expiry) = Default::default();
-    SubjectRow { key, handle, tasks, plan, created: now, updated: now, position, expiry }
+    let (tasks, plan, position, expiry, trials) = Default::default();
+    SubjectRow { key, handle, tasks, plan, created: now, updated: now, position, expiry, trials }
 }
 
 /// The budget of the user that a model call is made for.

@@ -109,7 +109,7 @@ impl Node {
             None => user.map(User::Named),
         };
         let joining = match (&submit.queue, &conversation) {
-            (Some(Enqueue::Turn { refusal: Some(error) }), _) => return Ok(Err(error.clone())),
+            (Some(Enqueue::Turn { refusal: Some(error), .. }), _) => return Ok(Err(error.clone())),
             (Some(Enqueue::Turn { .. }), Some(conversation)) => {
                 let (row, overlap) = (self.queue_of(conversation)?, submit.program.plan.header.conversation.overlap);
                 Some(self.join_queue(conversation.handle.clone(), row, overlap)?)
@@ -155,7 +155,10 @@ impl Node {
         if let Some(User::Named(user)) = user {
             self.put_subject(SubjectRow { tasks: user.tasks + 1, expiry: None, ..user });
         }
-        if let Some(row) = conversation {
+        if let Some(mut row) = conversation {
+            if let Some(Enqueue::Turn { trials, .. }) = &submit.queue {
+                row.trials.extend(trials.clone());
+            }
             // Only the plan that gave a conversation its expiry takes that away. A token's ends with the first turn.
             let own = plan.header.conversation.expire.map(|after| Expiry { plan: plan.name.clone(), after });
             let expiry = own.or(row.expiry.clone().filter(|expiry| row.tasks > 0 && expiry.plan != plan.name));

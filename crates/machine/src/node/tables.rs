@@ -13,9 +13,8 @@ use super::{Blocked, Load, Loaded, transaction::Transaction};
 use crate::{
     ledger::{Account, Scope},
     log::Head,
-    rows::{
-        CacheRow, HoldRow, KeyRow, MemoryRow, PlanRow, QueueRow, SpaceOwner, SubjectKey, SubjectRow, TaskRow, WorkerRow,
-    },
+    plans::PlanVersions,
+    rows::{CacheRow, HoldRow, KeyRow, MemoryRow, QueueRow, SpaceOwner, SubjectKey, SubjectRow, TaskRow, WorkerRow},
     task::Version,
     triggers::TriggerRow,
 };
@@ -105,8 +104,7 @@ pub struct Tables {
     /// The chain that wrote each version of knowledge that still has its value.
     pub versions: Table<Version, Option<TaskId>>,
     pub keys: Table<Name, Option<KeyRow>>,
-    /// The newest version.
-    pub plans: Table<Name, Option<PlanRow>>,
+    pub plans: Table<Name, Option<PlanVersions>>,
     pub triggers: Table<Name, Option<TriggerRow>>,
     pub cache: Table<Digest, Option<CacheRow>>,
     pub queues: Table<Name, QueueRow>,
@@ -151,7 +149,7 @@ pub struct Rows {
     pub versions: HashMap<Version, TaskId>,
     pub rows: HashMap<TaskId, Result<TaskRow, Error>>,
     pub keys: HashMap<Name, KeyRow>,
-    pub plans: Vec<PlanRow>,
+    pub plans: Vec<PlanVersions>,
     pub triggers: Vec<TriggerRow>,
     pub cache: HashMap<Digest, CacheRow>,
     pub queues: HashMap<Name, QueueRow>,
@@ -266,7 +264,7 @@ impl Tables {
         self.spaces.supply(some(spaces));
         self.rows.supply(some(rows));
         self.keys.supply(some(keys));
-        self.plans.supply(plans.into_iter().map(|row| (row.name.clone(), Some(row))));
+        self.plans.supply(plans.into_iter().map(|versions| (versions.current.name.clone(), Some(versions))));
         self.triggers.supply(triggers.into_iter().map(|row| (row.plan.clone(), Some(row))));
         self.cache.supply(some(cache));
         self.queues.supply(queues);

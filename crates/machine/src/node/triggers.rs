@@ -89,6 +89,14 @@ impl AdminContext<'_> {
         Ok(())
     }
 
+    /// For the end of a trial, whose version has the same schedules and topics.
+    pub(super) fn move_triggers(&mut self, plan: &Name, version: i64) -> Result<(), Blocked> {
+        if let Some(row) = self.tables.triggers.get(plan)?.clone().filter(|row| row.version != version) {
+            save(self.tables, self.transaction, plan, Some(TriggerRow { version, ..row }));
+        }
+        Ok(())
+    }
+
     pub(super) fn pause_triggers(&mut self, plan: &Name, paused: bool) -> Result<Result<TriggerRow, Error>, Blocked> {
         let Some(mut row) = self.tables.triggers.get(plan)?.clone() else {
             return Ok(Err(Code::NotFound.error(format!("no plan with triggers is stored under the name {plan:?}"))));
@@ -211,7 +219,7 @@ impl Node {
         let Some(mut row) = self.tables.triggers.peek(&subscriber.plan).cloned().flatten() else { return };
         let (time, source) = (self.transaction.now.wall, TriggerSource::Topic(topic.clone()));
         match started {
-            Ok(triggered) if triggered.submit.version == row.version => {
+            Ok(triggered) if row.triggers.get(triggered.index).is_some_and(|state| state.source == source) => {
                 row.triggers[triggered.index].last_run = Some(TriggerRun { time, task: subscriber.task.clone() })
             }
             // A new version was stored meanwhile, whose triggers may be others.

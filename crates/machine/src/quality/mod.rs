@@ -12,5 +12,5 @@ pub use history::{History, HistoryReader};
 pub use paired::{Figure, Paired, Verdict};
 pub use rating::{Rating, Ratings};
 pub use spending::{Spender, Spending, SpendingKey, Spent, SpentOn};
-pub use tally::{AgentTally, Counts, Latencies, PlanTally, Tally};
+pub use tally::{AgentTally, Counts, Latencies, PlanTally, Tally, TrialTally};
 pub use timeline::Interval;

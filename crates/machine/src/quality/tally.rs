@@ -8,7 +8,10 @@ use std::{
 use ripieno_core::{Amount, Name, NanoUsd, Time};
 
 use super::{History, Rating, Ratings, Spent, SpentOn, retention::Retention, timeline::Timeline};
-use crate::task::{Outcome, Summary};
+use crate::{
+    plans::PlanVersions,
+    task::{Outcome, Summary},
+};
 
 pub(super) fn ratio(part: i64, whole: i64) -> Option<f64> {
     (whole > 0).then(|| part as f64 / whole as f64)
@@ -20,6 +23,29 @@ pub struct Tally {
     pub versions: BTreeMap<(Name, i64), PlanTally>,
     pub agents: BTreeMap<Name, AgentTally>,
     pub timeline: Timeline,
+    pub trials: BTreeMap<Name, TrialTally>,
+}
+
+/// The two versions of a trial, over the same time.
+pub struct TrialTally {
+    pub versions: PlanVersions,
+    pub current: PlanTally,
+    pub trial: PlanTally,
+}
+
+impl TrialTally {
+    /// A fork is left out, as it was not drawn, and takes over work that it does not pay for.
+    fn side_of(&mut self, summary: &Summary) -> Option<&mut PlanTally> {
+        let (trial, _) = self.versions.trial()?;
+        match summary.submission.plan_version {
+            _ if summary.submission.inheritance.is_some() => None,
+            version if version == trial.version => Some(&mut self.trial),
+            version if version == self.versions.current.version && summary.created >= trial.created => {
+                Some(&mut self.current)
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -117,9 +143,15 @@ impl PlanTally {
 }
 
 impl Tally {
-    pub fn new(start: Time, end: Time) -> Self {
-        let (total, timeline) = (PlanTally::default(), Timeline::new(start, end));
-        Self { total, plans: BTreeMap::new(), versions: BTreeMap::new(), agents: BTreeMap::new(), timeline }
+    /// `trials` are the plans that have one.
+    pub fn new(start: Time, end: Time, trials: Vec<PlanVersions>) -> Self {
+        let (total, plans, versions, agents) = Default::default();
+        let trial = |versions: PlanVersions| {
+            let (current, trial) = Default::default();
+            (versions.current.name.clone(), TrialTally { versions, current, trial })
+        };
+        let trials = trials.into_iter().map(trial).collect();
+        Self { total, plans, versions, agents, timeline: Timeline::new(start, end), trials }
     }
 
     /// Without its `history`, a task counts only for what its summary tells. Payloads count if they have been fetched.
@@ -137,7 +169,11 @@ impl Tally {
 
         let plan = self.plans.entry(submission.plan_name.clone()).or_default();
         let version = self.versions.entry((submission.plan_name.clone(), submission.plan_version)).or_default();
-        for tally in [&mut self.total, plan, version] {
+        let mut side = self.trials.get_mut(&submission.plan_name).and_then(|trial| trial.side_of(summary));
+        if let Some(side) = &mut side {
+            side.spent = side.spent + spent;
+        }
+        for tally in [&mut self.total, plan, version].into_iter().chain(side) {
             tally.tasks.add(outcome);
             tally.spent_by_ended = tally.spent_by_ended + outcome.map(|_| spent).unwrap_or_default();
             tally.latencies.0.extend(latency);

@@ -81,8 +81,12 @@ impl Clients {
     pub fn new(dice: &mut StdRng, has_long_task: bool) -> Self {
         let order = |n| {
             let is_long = has_long_task && n == 0;
-            let turn =
-                |conversation| (Names::parse(conversation, "ann").unwrap(), Some(Enqueue::Turn { refusal: None }));
+            let turn = |conversation| {
+                (
+                    Names::parse(conversation, "ann").unwrap(),
+                    Some(Enqueue::Turn { refusal: None, trials: Default::default() }),
+                )
+            };
             let (plan, (names, queue)) = match n {
                 12..17 => ("short", turn("patient")),
                 17..20 => (HASTY, turn("hasty")),

@@ -81,7 +81,8 @@ impl World {
         let Some(process) = self.any_process().filter(|_| self.dice.random_bool(0.4)) else { return };
         // A restore may take a plan away again.
         if let Some(missing) = PROGRAMS.iter().find(|it| !self.store.triggers.contains_key(&it.plan.name)) {
-            let act = Admin::PutPlan(missing.plan.clone(), self.expect_reply(process, Asker::Decide));
+            let put = crate::node::PutPlan { plan: missing.plan.clone(), expected: None, trial: None };
+            let act = Admin::PutPlan(put, self.expect_reply(process, Asker::Decide));
             return self.post(process, TaskId::ADMIN, Command::Admin { actor: CLIENT, act });
         }
         if self.fault(0.03) {

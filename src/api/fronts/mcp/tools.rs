@@ -20,7 +20,6 @@ use crate::{
         },
     },
     byte_budget::Reserved,
-    runtime::PlanSource,
 };
 
 const WAIT: &str = "wait_for_task";
@@ -171,10 +170,10 @@ impl Api {
     pub(super) async fn mcp_tools(&self) -> Result<Json, Error> {
         let mut tools = Vec::new();
         for name in &self.mcp.plans {
-            let plan = match self.engine.resolve(PlanSource::Stored(name.clone())).await {
+            let plan = match self.engine.in_use(name).await {
                 // It may be stored later.
                 Err(error) if error.code == Code::NotFound => continue,
-                found => found?.0,
+                found => found?.current.plan,
             };
             let schema = input_schema(plan.header.input_schema.as_ref().map(|schema| schema.source()));
             tools.push(object! {"name": name, "description": plan.description, "inputSchema": schema});
@@ -244,7 +243,7 @@ impl Api {
             }
             task
         } else {
-            let (plan, _) = self.engine.resolve(PlanSource::Stored(tool.clone())).await?;
+            let plan = self.engine.in_use(tool).await?.current.plan;
             let input = match &plan.header.input_schema {
                 Some(schema) if is_wrapped(schema.source()) => call.argument("input")?.clone(),
                 _ => call.params.get("arguments").filter(|it| !it.is_null()).cloned().unwrap_or_else(|| object! {}),

@@ -46,13 +46,20 @@ class BudgetInfo:
 
 @dataclass(frozen=True, slots=True)
 class StoredPlan:
-    """`text` is empty in a listing."""
+    """`text` is empty in a listing.
+
+    `status` is `current`, `trial`, `rolled_back` or `replaced`, and `share` is the part of new tasks that this
+    version takes. `trial_version` is the plan's version that is on trial, if one is.
+    """
 
     name: str
     version: int
     description: str
     text: str
     create_time: datetime
+    status: str = "current"
+    share: float = 1.0
+    trial_version: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,8 +147,21 @@ def budgets() -> Listing[BudgetInfo]:
     return Listing(budget_pb2.ListBudgetsRequest(), lambda page: map(_budget, page.budgets))
 
 
-def put_plan(plan: requests.Plan) -> Exchange[StoredPlan]:
-    return _plan((yield plan_pb2.PutPlanRequest(plan=_text(plan))).plan)
+def put_plan(plan: requests.Plan, share: float | None, expected_version: int | None) -> Exchange[StoredPlan]:
+    request = plan_pb2.PutPlanRequest(plan=_text(plan), share=share, expected_version=expected_version)
+    return _plan((yield request).plan)
+
+
+def promote_plan(name: str, version: int | None) -> Exchange[StoredPlan]:
+    return _plan((yield plan_pb2.PromotePlanRequest(name=name, version=version or 0)).plan)
+
+
+def roll_back_plan(name: str, version: int | None) -> Exchange[StoredPlan]:
+    return _plan((yield plan_pb2.RollBackPlanRequest(name=name, version=version or 0)).plan)
+
+
+def plan_versions(name: str) -> Exchange[list[StoredPlan]]:
+    return pages(plan_pb2.ListPlanVersionsRequest(name=name), lambda page: map(_plan, page.plans))
 
 
 def plan(name: str, version: int | None) -> Exchange[StoredPlan]:
@@ -201,7 +221,16 @@ def _budget(wire: budget_pb2.Budget) -> BudgetInfo:
 
 
 def _plan(wire: plan_pb2.Plan) -> StoredPlan:
-    return StoredPlan(wire.name, wire.version, wire.description, wire.text, _time(wire.create_time))
+    return StoredPlan(
+        name=wire.name,
+        version=wire.version,
+        description=wire.description,
+        text=wire.text,
+        create_time=_time(wire.create_time),
+        status=_convert.word(wire, "status"),
+        share=wire.share,
+        trial_version=wire.trial_version or None,
+    )
 
 
 def _problem(wire: plan_pb2.Problem) -> Problem:

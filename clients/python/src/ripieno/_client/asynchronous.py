@@ -52,10 +52,11 @@ class AsyncClient:
         conversation: str | None = None,
         user: str | None = None,
         isolation: Isolation | None = None,
+        version: int | None = None,
     ) -> Any:
         """Does `submit` and then `AsyncTask.result`, in one request if the task is short."""
         return await self._transport.run(
-            tasks.run(plan, input, task_id, metadata, conversation, user, isolation, timeout)
+            tasks.run(plan, input, task_id, metadata, conversation, user, isolation, version, timeout)
         )
 
     async def submit(
@@ -68,15 +69,16 @@ class AsyncClient:
         conversation: str | None = None,
         user: str | None = None,
         isolation: Isolation | None = None,
+        version: int | None = None,
     ) -> "AsyncTask":
         """Starts a task. `plan` is a path, a dict or a stored plan's name, and `input` defaults to `{}`.
 
         The same `task_id` again joins the same task. While a turn of the `conversation` waits on a question,
-        `input` is the answer, and the handle is that turn's.
+        `input` is the answer, and the handle is that turn's. `version` picks one of a stored plan's.
         """
         return self.task(
             await self._transport.run(
-                tasks.submit(plan, input, task_id, metadata, conversation, user, isolation)
+                tasks.submit(plan, input, task_id, metadata, conversation, user, isolation, version)
             )
         )
 
@@ -181,17 +183,35 @@ class AsyncClient:
         """Yields each scope that has a budget or has spent."""
         return admin.budgets().items_async(self._transport.call)
 
-    async def put_plan(self, plan: requests.Plan) -> admin.StoredPlan:
-        """Stores a path's or a dict's plan under its `name`. The same text again makes no new version."""
-        return await self._transport.run(admin.put_plan(plan))
+    async def put_plan(
+        self, plan: requests.Plan, *, share: float | None = None, expected_version: int | None = None
+    ) -> admin.StoredPlan:
+        """Stores a path's or a dict's plan under its `name`. The same text again makes no new version.
+
+        With `share`, such as 0.1, it goes on trial with that part of new tasks. It raises `Conflict` if a
+        version later than `expected_version` is in use, which for 0 means that the name is taken.
+        """
+        return await self._transport.run(admin.put_plan(plan, share, expected_version))
+
+    async def promote_plan(self, name: str, version: int | None = None) -> admin.StoredPlan:
+        """Makes the version on trial the current one, and returns it. `version` must be that one."""
+        return await self._transport.run(admin.promote_plan(name, version))
+
+    async def roll_back_plan(self, name: str, version: int | None = None) -> admin.StoredPlan:
+        """Withdraws the version on trial, and returns the current one. `version` is as in `promote_plan`."""
+        return await self._transport.run(admin.roll_back_plan(name, version))
 
     async def plan(self, name: str, version: int | None = None) -> admin.StoredPlan:
-        """A stored plan, by default its newest version."""
+        """A stored plan, by default its current version."""
         return await self._transport.run(admin.plan(name, version))
 
     async def plans(self) -> list[admin.StoredPlan]:
-        """The newest version of each stored plan by name, without its text."""
+        """The current version of each stored plan by name, without its text."""
         return await self._transport.run(admin.plans())
+
+    async def plan_versions(self, name: str) -> list[admin.StoredPlan]:
+        """Every version of a stored plan, newest first and without its text."""
+        return await self._transport.run(admin.plan_versions(name))
 
     async def check_plan(self, plan: requests.Plan) -> admin.PlanCheck:
         """Finds every mistake in a path's or a dict's plan, and stores nothing."""
@@ -342,6 +362,7 @@ class AsyncTask:
         output: object = ...,
         task_id: str | None = None,
         isolation: Isolation | None = None,
+        version: int | None = None,
     ) -> "AsyncTask":
         """Starts a task in which `step` runs again, or has `output`, and all that does not follow is kept."""
         return AsyncTask(

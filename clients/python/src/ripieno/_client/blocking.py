@@ -55,10 +55,11 @@ class Client:
         conversation: str | None = None,
         user: str | None = None,
         isolation: Isolation | None = None,
+        version: int | None = None,
     ) -> Any:
         """Does `submit` and then `Task.result`, in one request if the task is short."""
         return self._transport.run(
-            tasks.run(plan, input, task_id, metadata, conversation, user, isolation, timeout)
+            tasks.run(plan, input, task_id, metadata, conversation, user, isolation, version, timeout)
         )
 
     def submit(
@@ -71,14 +72,15 @@ class Client:
         conversation: str | None = None,
         user: str | None = None,
         isolation: Isolation | None = None,
+        version: int | None = None,
     ) -> "Task":
         """Starts a task. `plan` is a path, a dict or a stored plan's name, and `input` defaults to `{}`.
 
         The same `task_id` again joins the same task. While a turn of the `conversation` waits on a question,
-        `input` is the answer, and the handle is that turn's.
+        `input` is the answer, and the handle is that turn's. `version` picks one of a stored plan's.
         """
         return self.task(
-            self._transport.run(tasks.submit(plan, input, task_id, metadata, conversation, user, isolation))
+            self._transport.run(tasks.submit(plan, input, task_id, metadata, conversation, user, isolation, version))
         )
 
     def task(self, task_id: str) -> "Task":
@@ -182,17 +184,35 @@ class Client:
         """Yields each scope that has a budget or has spent."""
         return admin.budgets().items(self._transport.call)
 
-    def put_plan(self, plan: requests.Plan) -> admin.StoredPlan:
-        """Stores a path's or a dict's plan under its `name`. The same text again makes no new version."""
-        return self._transport.run(admin.put_plan(plan))
+    def put_plan(
+        self, plan: requests.Plan, *, share: float | None = None, expected_version: int | None = None
+    ) -> admin.StoredPlan:
+        """Stores a path's or a dict's plan under its `name`. The same text again makes no new version.
+
+        With `share`, such as 0.1, it goes on trial with that part of new tasks. It raises `Conflict` if a
+        version later than `expected_version` is in use, which for 0 means that the name is taken.
+        """
+        return self._transport.run(admin.put_plan(plan, share, expected_version))
+
+    def promote_plan(self, name: str, version: int | None = None) -> admin.StoredPlan:
+        """Makes the version on trial the current one, and returns it. `version` must be that one."""
+        return self._transport.run(admin.promote_plan(name, version))
+
+    def roll_back_plan(self, name: str, version: int | None = None) -> admin.StoredPlan:
+        """Withdraws the version on trial, and returns the current one. `version` is as in `promote_plan`."""
+        return self._transport.run(admin.roll_back_plan(name, version))
 
     def plan(self, name: str, version: int | None = None) -> admin.StoredPlan:
-        """A stored plan, by default its newest version."""
+        """A stored plan, by default its current version."""
         return self._transport.run(admin.plan(name, version))
 
     def plans(self) -> list[admin.StoredPlan]:
-        """The newest version of each stored plan by name, without its text."""
+        """The current version of each stored plan by name, without its text."""
         return self._transport.run(admin.plans())
+
+    def plan_versions(self, name: str) -> list[admin.StoredPlan]:
+        """Every version of a stored plan, newest first and without its text."""
+        return self._transport.run(admin.plan_versions(name))
 
     def check_plan(self, plan: requests.Plan) -> admin.PlanCheck:
         """Finds every mistake in a path's or a dict's plan, and stores nothing."""
@@ -341,6 +361,7 @@ class Task:
         output: object = ...,
         task_id: str | None = None,
         isolation: Isolation | None = None,
+        version: int | None = None,
     ) -> "Task":
         """Starts a task in which `step` runs again, or has `output`, and all that does not follow is kept."""
         return Task(

@@ -19,10 +19,11 @@ def run(
     conversation: str | None,
     user: str | None,
     isolation: Isolation | None,
+    version: int | None,
     timeout_s: float | None,
 ) -> Exchange[Any]:
     request = requests.submission(
-        task_pb2.RunTaskRequest(isolation=to_wire(isolation)),
+        task_pb2.RunTaskRequest(isolation=to_wire(isolation), plan_version=version or 0),
         plan,
         input,
         task_id,
@@ -46,9 +47,10 @@ def submit(
     conversation: str | None,
     user: str | None,
     isolation: Isolation | None,
+    version: int | None,
 ) -> Exchange[str]:
     request = requests.submission(
-        task_pb2.SubmitTaskRequest(isolation=to_wire(isolation)),
+        task_pb2.SubmitTaskRequest(isolation=to_wire(isolation), plan_version=version or 0),
         plan,
         input,
         task_id,
@@ -179,6 +181,7 @@ def fork(
     output: object,
     new_task_id: str | None,
     isolation: Isolation | None,
+    version: int | None,
 ) -> Exchange[str]:
     response: provenance_pb2.ForkTaskResponse = yield provenance_pb2.ForkTaskRequest(
         task_id=task_id,
