@@ -114,6 +114,23 @@ func TestAVersionGoesOnTrialAndIsRolledBackOrPromoted(t *testing.T) {
 	equal(t, statuses, []string{"current", "rolled_back", "replaced"})
 }
 
+func TestAdviceNamesRetriesThatNeverHelp(t *testing.T) {
+	t.Parallel()
+	client, ctx := newClient(t, startServer(t, "").address), bounded(t)
+	plan := ripieno.PlanText("name: p\nsteps: {g: {retries: 1, backoff: 1ms, steps: {a: {wait: never, timeout: 1ms}}}}")
+	for range 5 {
+		failsWith(t, client.Run(ctx, plan, nil, nil), "timeout")
+	}
+
+	advice, err := client.Advise(ctx, plan, ripieno.AdviceQuery{})
+	check(t, err)
+	equal(t, []any{advice.PlanName, advice.Tasks, len(advice.Findings)}, []any{"p", int64(5), 1})
+	equal(t, []string{advice.Findings[0].Kind, advice.Findings[0].Step}, []string{"retries_never_help", "g"})
+	advice, err = client.Advise(ctx, ripieno.PlanName("p"), ripieno.AdviceQuery{MaxTasks: 2})
+	check(t, err)
+	equal(t, advice.Tasks, 2)
+}
+
 func TestErasingATaskTakesItsFork(t *testing.T) {
 	t.Parallel()
 	client, ctx := newClient(t, startServer(t, "").address), bounded(t)

@@ -69,7 +69,7 @@ pub fn rule(path: &str) -> Option<Rule> {
         "TriggerService/ListTriggers" => Rule::Roles(&[Approver, Viewer]),
         "TriggerService/PauseTriggers" | "TriggerService/ResumeTriggers" => Rule::Roles(&[]),
         "TriggerService/Publish" | "/v1/topics/{topic}" => SPENDERS,
-        "StatsService/GetStats" => READERS,
+        "StatsService/GetStats" | "StatsService/AdvisePlan" => READERS,
         "StatsService/RateTask" => Rule::Roles(&[Client, Approver]),
         "ModelService/ListModels" => Rule::RolesAndAttempts(&[Client, Approver, Viewer]),
         "ModelService/Chat" | "ModelService/StreamChat" => SPENDERS,

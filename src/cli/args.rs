@@ -92,6 +92,8 @@ pub enum Command {
     Improve(super::eval::Improve),
     /// Show how well plans and agents are doing
     Stats(super::stats::Stats),
+    /// Find waste in a plan's past tasks, and say what to change
+    Advise(super::advise::Advise),
     /// Back up a SQLite store, or move it to PostgreSQL
     #[command(subcommand)]
     Db(Db),

@@ -1,6 +1,7 @@
 //! The commands. Apart from `serve`, `check`, `init`, `db` and `audit verify --file`, they use only the public gRPC API.
 
 mod admin;
+mod advise;
 mod approval_prompt;
 mod args;
 mod attempts;
@@ -106,6 +107,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Eval(args) => eval::eval(args, named, out).await,
         Command::Improve(args) => eval::improve(args, named, out).await,
         Command::Task(Task::Case(args)) => eval::save_case(&client()?, args, out).await,
+        Command::Advise(args) => advise::advise(&client()?, args, out).await,
         Command::Stats(args) => stats::stats(&client()?, args, out).await,
         Command::Task(Task::Rate(args)) => stats::rate(&client()?, args, out).await,
         Command::Plan(command) => plans::plan(&client()?, command, out).await,

@@ -1,9 +1,11 @@
 //! Answers from the store. They are read beside the writer, so reading never holds up writing.
 
+mod advice;
 mod attempts;
 mod audit;
 mod cursors;
 mod expiry;
+mod histories;
 mod memory;
 mod previews;
 mod replay;
@@ -14,6 +16,7 @@ mod stats;
 mod tasks;
 mod watch;
 
+pub use advice::PlanAdvice;
 pub use attempts::{AttemptView, CallView};
 pub use previews::Previews;
 pub use replay::Replayed;

@@ -1,26 +1,22 @@
 //! Figures from the newest tasks, at a cost that does not grow with the store, and spending from its running sums.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use ripieno_core::{Amount, Error, Payload, TaskId, Time};
 use ripieno_machine::{
-    log::{Head, Record},
     quality::{History, HistoryReader, Spender, Spent, SpentOn, Tally},
     rows::TaskRow,
 };
 
+use super::histories::EVENTS_PER_BATCH;
 use crate::{
     runtime::{Engine, offload},
     store::{SpendingFilter, TaskFilter},
 };
 
 const TASKS_PER_PAGE: usize = 500;
-const EVENTS_PER_BATCH: u64 = 4096;
 const MAX_EVENTS: u64 = 500_000;
-const MAX_EVENTS_PER_TASK: u64 = 50_000;
+pub(super) const MAX_EVENTS_PER_TASK: u64 = 50_000;
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
 const MAX_OUTPUT_BYTES_PER_TASK: usize = 1 << 20;
 /// These keep the reply within one message. Sums are of all, named or not.
@@ -35,6 +31,12 @@ pub struct StatsQuery {
     pub outside_calls: bool,
 }
 
+impl StatsQuery {
+    pub(super) fn since(&self, now: Time) -> Time {
+        Time(now.0.saturating_sub_unsigned(self.window.as_millis() as u64).max(0))
+    }
+}
+
 pub struct Stats {
     pub start: Time,
     pub end: Time,
@@ -43,13 +45,24 @@ pub struct Stats {
     pub tally: Tally,
 }
 
-fn is_too_long(row: &TaskRow) -> bool {
+pub(super) fn is_too_long(row: &TaskRow) -> bool {
     row.head.sequence > MAX_EVENTS_PER_TASK
 }
 
 /// How many of its events will be read.
 fn weight(row: &TaskRow) -> u64 {
     if is_too_long(row) { 0 } else { row.head.sequence }
+}
+
+/// Takes the first few, which are read together.
+pub(super) fn next_batch(rows: &mut Vec<TaskRow>) -> Vec<TaskRow> {
+    let mut events = 0;
+    let fits = |row: &&TaskRow| {
+        events += weight(row);
+        events <= EVENTS_PER_BATCH
+    };
+    let count = rows.iter().take_while(fits).count().max(1);
+    rows.drain(..count).collect()
 }
 
 /// What is left of the bytes that may be searched for figures, and how many tasks found too little.
@@ -82,7 +95,7 @@ impl Engine {
     pub async fn stats(&self, query: StatsQuery) -> Result<Stats, Error> {
         let _turn = self.history_lock.lock().await;
         let end: Time = SystemTime::now().into();
-        let since = Time(end.0.saturating_sub_unsigned(query.window.as_millis() as u64).max(0));
+        let since = query.since(end);
         let (rows, cut) = self.newest(&query, since).await?;
         let start = rows.last().filter(|_| cut.is_some()).map_or(since, |row| row.summary.created.min(end));
         let trials = self.store.plans_on_trial(query.tasks.plan.as_ref(), MAX_NAMES_IN_TOTALS).await?;
@@ -99,13 +112,7 @@ impl Engine {
         }));
         let mut allowance = Allowance { bytes: MAX_OUTPUT_BYTES, passed_over: 0 };
         while !rows.is_empty() {
-            let mut events = 0;
-            let fits = |row: &&TaskRow| {
-                events += weight(row);
-                events <= EVENTS_PER_BATCH
-            };
-            let count = rows.iter().take_while(fits).count().max(1);
-            tally = self.tally(tally, rows.drain(..count).collect(), &mut allowance).await?;
+            tally = self.tally(tally, next_batch(&mut rows), &mut allowance).await?;
         }
         truncated.extend((allowance.passed_over > 0).then(|| {
             let (each, all, count) = (MAX_OUTPUT_BYTES_PER_TASK >> 20, MAX_OUTPUT_BYTES >> 20, allowance.passed_over);
@@ -135,7 +142,11 @@ impl Engine {
     }
 
     /// Newest first, with what to say if the window holds more.
-    async fn newest(&self, query: &StatsQuery, since: Time) -> Result<(Vec<TaskRow>, Option<String>), Error> {
+    pub(super) async fn newest(
+        &self,
+        query: &StatsQuery,
+        since: Time,
+    ) -> Result<(Vec<TaskRow>, Option<String>), Error> {
         let (mut rows, mut events) = (Vec::<TaskRow>::new(), 0);
         loop {
             let (before, wanted) = (rows.last().map_or(i64::MAX, |row| row.created), query.most_tasks + 1 - rows.len());
@@ -160,27 +171,12 @@ impl Engine {
         }
     }
 
-    /// Short tasks are read together, and a long one a part at a time.
-    async fn histories(&self, rows: &[TaskRow]) -> Result<Readers, Error> {
-        let mut readers = Readers::new(rows);
-        let [row] = rows else {
-            let records = self.store.tails(&rows.iter().map(|row| (row.id.clone(), 0)).collect::<Vec<_>>()).await?;
-            return offload(records.len() * 256, move || Ok(readers.read(records))).await;
-        };
-        let mut position = 0;
-        while position < row.head.position {
-            let records = self.store.events(Some(&row.id), position, EVENTS_PER_BATCH as usize).await?;
-            position = records.last().map_or(i64::MAX, |last| last.position);
-            readers = offload(records.len() * 256, move || Ok(readers.read(records))).await?;
-        }
-        Ok(readers)
-    }
-
     async fn tally(&self, mut tally: Tally, rows: Vec<TaskRow>, allowance: &mut Allowance) -> Result<Tally, Error> {
-        let (mut readers, events) = (self.histories(&rows).await?, rows.iter().map(weight).sum::<u64>());
+        let (mut readers, events) =
+            (self.histories::<HistoryReader>(&rows).await?, rows.iter().map(weight).sum::<u64>());
         let mut tasks: Vec<(TaskRow, History)> = offload(events as usize * 64, move || {
             let finish = |row: TaskRow| {
-                let history = readers.finish(&row.id);
+                let history = readers.take(&row.id).map(HistoryReader::finish).unwrap_or_default();
                 (row, history)
             };
             Ok(rows.into_iter().map(finish).collect())
@@ -214,33 +210,4 @@ fn unnamed(sums: &[Spent]) -> Vec<String> {
         notes.push(format!("only the {MAX_NAMES_IN_TOTALS} agents, plans and versions that spent most show it"));
     }
     notes
-}
-
-/// The tasks of one batch, each as far as its events have been read. One whose log is damaged drops out.
-struct Readers(HashMap<TaskId, (Head, Option<HistoryReader>)>);
-
-impl Readers {
-    fn new(rows: &[TaskRow]) -> Self {
-        Self(rows.iter().map(|row| (row.id.clone(), (row.head.clone(), None))).collect())
-    }
-
-    fn read(mut self, records: Vec<Record>) -> Self {
-        for record in records {
-            // Events that came after the row was read would disagree with it.
-            let task = self.0.get_mut(&record.chain).filter(|(head, _)| record.position <= head.position);
-            let Some((head, reader)) = task else { continue };
-            let applied = record.event().and_then(|event| match reader {
-                Some(reader) => reader.apply(event),
-                None => HistoryReader::begin(record.chain.clone(), head.salt, &event).map(|new| *reader = Some(new)),
-            });
-            if applied.is_err() {
-                self.0.remove(&record.chain);
-            }
-        }
-        self
-    }
-
-    fn finish(&mut self, id: &TaskId) -> History {
-        self.0.remove(id).and_then(|(_, reader)| reader).map(HistoryReader::finish).unwrap_or_default()
-    }
 }

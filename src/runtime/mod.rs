@@ -57,7 +57,7 @@ pub use self::{
     forgetting::Subject,
     isolation::NewIsolation,
     link::{Answer, FromWorker, Hello, Outgoing},
-    plans::PlanSource,
+    plans::{PlanSource, Versioned},
     provenance::Rerun,
     search::{KeyRange, Search},
     submit::NewTask,

@@ -182,7 +182,7 @@ impl Engine {
         Ok(in_use)
     }
 
-    async fn versioned(&self, row: PlanRow) -> Result<Versioned, Error> {
+    pub async fn versioned(&self, row: PlanRow) -> Result<Versioned, Error> {
         Ok(Versioned { plan: self.compiled(row.text).await?, version: row.version })
     }
 

@@ -93,6 +93,7 @@ RPCS = {
     "ripieno.v1.ProvenanceService/ReplayStep": CLIENTS,
     "ripieno.v1.ProvenanceService/TraceTask": READERS,
     "ripieno.v1.ReplyService/WatchReply": READERS,
+    "ripieno.v1.StatsService/AdvisePlan": READERS,
     "ripieno.v1.StatsService/GetStats": READERS,
     "ripieno.v1.StatsService/RateTask": CLIENTS | {"approver"},
     "ripieno.v1.TaskService/AnswerQuestion": CLIENTS,
@@ -215,7 +216,7 @@ def request_for(rpc, world, who):
     place = {} if "attempt" in who else {"place": {"task_id": world.endless}}
     fields = {
         **dict.fromkeys(["CancelTask", "ExportAudit", "GetTask", "ListSteps", "WatchEvents"], task),
-        **{each: {"plan": INSTANT} for each in ["CheckPlan", "RunTask", "SubmitTask"]},
+        **{each: {"plan": INSTANT} for each in ["AdvisePlan", "CheckPlan", "RunTask", "SubmitTask"]},
         **{each: {"conversation": CONVERSATION} for each in ["Chat", "StreamChat"]},
         **{each: {**task, "step": "a"} for each in ["ForkTask", "ReplayStep", "TraceTask"]},
         "GetMemory": {**place, "key": "k"},

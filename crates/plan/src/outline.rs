@@ -1,4 +1,6 @@
-//! The shape of a plan, for whoever draws it.
+//! The shape of a plan, for whoever draws it or advises on it.
+
+use std::collections::HashSet;
 
 use ripieno_core::Name;
 
@@ -11,6 +13,8 @@ pub struct Outline {
     /// Those that wrap its work, from the outside in.
     pub keys: Vec<&'static str>,
     pub needs: Vec<Name>,
+    /// Whether its group's output has it, or reads it.
+    pub is_output: bool,
     pub agents: Vec<Name>,
     pub plan: Name,
     pub steps: Vec<Outline>,
@@ -19,7 +23,12 @@ pub struct Outline {
 /// Of each step of a group. Any other op has none.
 pub fn outline(op: &Op) -> Vec<Outline> {
     let Kind::Group(group) = &op.kind else { return Vec::new() };
-    group.steps.iter().map(|(name, step)| of_step(group, name, step)).collect()
+    let read: HashSet<&Name> = group.output_uses.uses.iter().map(|each| &each.step).collect();
+    let outline = |(name, step)| Outline {
+        is_output: group.output.is_none() || read.contains(name),
+        ..of_step(group, name, step)
+    };
+    group.steps.iter().map(outline).collect()
 }
 
 fn of_step(group: &Group, name: &Name, step: &Step) -> Outline {
@@ -59,6 +68,7 @@ fn of_step(group: &Group, name: &Name, step: &Step) -> Outline {
         kind,
         keys,
         needs: step.needs.iter().map(|&slot| group.steps.keys()[slot as usize].clone()).collect(),
+        is_output: false,
         agents: agents.into_iter().filter_map(agent).collect(),
         plan: if let Kind::Stored(stored) = &op.kind { stored.0.clone() } else { Name::default() },
         steps: outline(op),

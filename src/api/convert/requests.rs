@@ -110,20 +110,8 @@ pub fn new_task(
     traceparent: Option<TraceParent>,
 ) -> Result<NewTask, Error> {
     let id = new_task_id(&request.task_id)?;
-    let plan = match request
-        .source
-        .or_else(|| Some(submit::Source::PlanName(caller.token()?.plan.to_string())))
-        .ok_or_else(|| invalid("give the plan's text as `plan`, or a stored one's name as `plan_name`"))?
-    {
-        submit::Source::Plan(_) if request.plan_version != 0 => {
-            return Err(invalid("`plan_version` goes with a stored plan's name, and not with a plan's text"));
-        }
-        submit::Source::Plan(text) => PlanSource::Text(text),
-        submit::Source::PlanName(name) if request.plan_version != 0 => {
-            PlanSource::Version(check_name("plan name", &name, &['-'])?, request.plan_version)
-        }
-        submit::Source::PlanName(name) => PlanSource::Stored(check_name("plan name", &name, &['-'])?),
-    };
+    let source = request.source.or_else(|| Some(submit::Source::PlanName(caller.token()?.plan.to_string())));
+    let plan = plan_source(source, request.plan_version)?;
     let input = match request.argument {
         Some(submit::Argument::InputJson(text)) => text,
         Some(submit::Argument::Input(value)) => {
@@ -149,6 +137,19 @@ pub fn new_task(
         names: Names::parse(&request.conversation, &request.user)?,
         isolation: request.isolation.map(isolation).transpose()?,
     })
+}
+
+pub fn plan_source(source: Option<submit::Source>, version: i64) -> Result<PlanSource, Error> {
+    let name = |name: &str| check_name("plan name", name, &['-']);
+    match (source, version) {
+        (None, _) => Err(invalid("give the plan's text as `plan`, or a stored one's name as `plan_name`")),
+        (Some(submit::Source::Plan(text)), 0) => Ok(PlanSource::Text(text)),
+        (Some(submit::Source::Plan(_)), _) => {
+            Err(invalid("`plan_version` goes with a stored plan's name, and not with a plan's text"))
+        }
+        (Some(submit::Source::PlanName(plan)), 0) => Ok(PlanSource::Stored(name(&plan)?)),
+        (Some(submit::Source::PlanName(plan)), version) => Ok(PlanSource::Version(name(&plan)?, version)),
+    }
 }
 
 pub fn hello(hello: proto::Hello, caller: &Caller, limits: &Limits) -> Result<Hello, Error> {

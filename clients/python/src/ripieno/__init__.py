@@ -10,6 +10,7 @@ from ripieno._client.admin import (
     StoredPlan,
     TaskCopy,
 )
+from ripieno._client.advice import Advice, Finding
 from ripieno._client.asynchronous import AsyncClient, AsyncTask
 from ripieno._client.blocking import Client, Task
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
@@ -135,6 +136,8 @@ __all__ = [
     "SourceRef",
     "Step",
     "StoredPlan",
+    "Advice",
+    "Finding",
     "SyncChatStream",
     "SyncContext",
     "Task",

@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import Message as Proto
 
 from ripieno import _exchange, _loops, _tracing, _triggers
-from ripieno._client import admin, conversations, requests, tasks
+from ripieno._client import admin, advice, conversations, requests, tasks
 from ripieno._client.conversations import ConversationInfo, ConversationToken, Turn
 from ripieno._client.isolation import Isolation
 from ripieno._client.models import Model, list_models
@@ -213,6 +213,17 @@ class Client:
     def plan_versions(self, name: str) -> list[admin.StoredPlan]:
         """Every version of a stored plan, newest first and without its text."""
         return self._transport.run(admin.plan_versions(name))
+
+    def advise(
+        self,
+        plan: requests.Plan,
+        *,
+        version: int | None = None,
+        window: Duration | None = None,
+        max_tasks: int | None = None,
+    ) -> advice.Advice:
+        """Finds waste in a plan's ended tasks, by default the newest 1,000 of the last 7 days."""
+        return self._transport.run(advice.advise(plan, version, window, max_tasks))
 
     def check_plan(self, plan: requests.Plan) -> admin.PlanCheck:
         """Finds every mistake in a path's or a dict's plan, and stores nothing."""

@@ -11,7 +11,7 @@ from google.protobuf.message import Message as Proto
 
 from ripieno import _json
 from ripieno._errors import TaskFailed
-from ripieno.v1 import audit_pb2, memory_pb2, provenance_pb2, task_pb2, types_pb2
+from ripieno.v1 import audit_pb2, memory_pb2, provenance_pb2, stats_pb2, task_pb2, types_pb2
 
 Plan = str | os.PathLike[str] | Mapping[str, Any]
 Submission = TypeVar("Submission", task_pb2.SubmitTaskRequest, task_pb2.RunTaskRequest)
@@ -33,10 +33,7 @@ def submission(
 ) -> Submission:
     """Fills in `request`. It always names its task, which makes it safe to send twice."""
     request.task_id = task_id or new_task_id()
-    if isinstance(plan, str) and is_name(plan):
-        request.plan_name = plan
-    else:
-        request.plan = plan_text(plan)
+    set_plan(request, plan)
     if input is not ...:
         request.input_json = _json.encode(input, "input").decode()
     if metadata:
@@ -44,6 +41,13 @@ def submission(
     if conversation is not None or user is not None:
         request.conversation, request.user = named("conversation", conversation), named("user", user)
     return request
+
+
+def set_plan(request: Submission | stats_pb2.AdvisePlanRequest, plan: Plan) -> None:
+    if isinstance(plan, str) and is_name(plan):
+        request.plan_name = plan
+    else:
+        request.plan = plan_text(plan)
 
 
 def named(what: str, name: str | None) -> str:
@@ -89,8 +93,8 @@ def time_limit_s(request: Proto, answer_s: float) -> float | None:
     """How long a node may take over `request`, given how long it may take over one that does not wait."""
     if isinstance(request, (task_pb2.RunTaskRequest, task_pb2.GetTaskRequest)):
         return request.wait.ToMilliseconds() / 1000 + answer_s
-    if isinstance(request, memory_pb2.SearchMemoryRequest):
-        # It waits for the index, which may be taking in a large import.
+    if isinstance(request, (memory_pb2.SearchMemoryRequest, stats_pb2.AdvisePlanRequest)):
+        # A search waits for the index, which may be taking in a large import. Advice reads many tasks.
         return 10 * answer_s
     is_long = isinstance(request, (provenance_pb2.ReplayStepRequest, audit_pb2.EraseTaskRequest))
     return None if is_long else answer_s
