@@ -88,6 +88,9 @@ type Step struct {
 	Unsupported []string
 	// ID is unique in the task. ParentID is that of the step that this one is inside, or zero.
 	ID, ParentID int
+	// ForcedBy is empty unless a prompt agent had to answer with what it had. Then it is "max_turns",
+	// "budget" or "repeated_calls".
+	ForcedBy string
 	// Superseded says that a later try, draft or remedy has taken its place.
 	Superseded bool
 	// QueueTime is how long its attempts waited for a slot.
@@ -241,6 +244,7 @@ func stepFrom(taskID string, s *pb.Step) *Step {
 		ID:          int(s.StepId),
 		ParentID:    int(s.ParentId),
 		Superseded:  s.Superseded,
+		ForcedBy:    s.ForcedBy,
 		QueueTime:   s.QueueTime.AsDuration(),
 		Elements:    elementCountsFrom(s.Elements),
 		FirstDraft:  payloadFrom(s.FirstDraft),

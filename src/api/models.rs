@@ -57,6 +57,7 @@ pub fn model_request(caller: &Caller, dialect: Dialect, body: Json) -> ModelRequ
     };
     let payer = Payer { attempt, owner: caller.name.clone() };
     ModelRequest {
+        leaves_room: false,
         payer,
         deadline: Instant::now() + allowed,
         dialect,

@@ -86,7 +86,9 @@ pub async fn show(client: &Client, task_id: String, out: Printer) -> Result<(), 
     out.table(&steps, ["STEP", "STATUS", "AGENT", "ATTEMPTS", "TIME", "QUEUED", "SPENT", "RESULT"], |step| {
         let output = step.output.as_ref().map(|output| show::start(output).into());
         let result = step.error.as_ref().map(show::error).or(output).unwrap_or_default();
-        let result = [steps::elements(step), result].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>();
+        let forced = if step.forced_by.is_empty() { String::new() } else { format!("forced by {}", step.forced_by) };
+        let result =
+            [steps::elements(step), forced, result].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>();
         let moment = |time: Option<prost_types::Timestamp>| SystemTime::try_from(time?).ok();
         let took =
             moment(step.start_time).zip(moment(step.end_time)).and_then(|(start, end)| end.duration_since(start).ok());

@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use ripieno_core::{Amount, CallId, Code, Digest, Error, Json, Name, Payload, shorten};
 use ripieno_machine::{
-    ledger::{Policy, Scope, Usage},
+    ledger::{Hold, Policy, Scope, Usage},
     task::{Call, CallEnd, Settlement},
 };
 use tokio::{
@@ -184,7 +184,7 @@ impl Caller<'_> {
             model: model.name.clone(),
             provider: provider.name.clone(),
             embeds: self.request.dialect == Dialect::Embeddings,
-            hold: prepared.hold.clone(),
+            hold: Hold { leaves_room: self.request.leaves_room, ..prepared.hold.clone() },
             scopes,
             request: self.request.body.clone(),
             place: self.request.place.clone(),

@@ -173,10 +173,11 @@ impl Catalog {
         // A table of the same name replaces a provider from the environment, so that its rates cover every model.
         let [openai, anthropic] = [openai, anthropic].map(|provider| known.get(&provider?.name).cloned());
 
-        let named = models
-            .values()
-            .flat_map(|model| &model.fallback)
-            .chain(agents.values().flat_map(|agent| agent.allow_models.iter().flatten().chain(&agent.model)));
+        let named = models.values().flat_map(|model| &model.fallback).chain(
+            agents
+                .values()
+                .flat_map(|agent| agent.allow_models.iter().flatten().chain(&agent.model).chain(&agent.summarize)),
+        );
         if let Some(name) = named
             .into_iter()
             .find(|name| openai.is_none() && anthropic.is_none() && !models.contains_key(name.get_ref()))

@@ -81,6 +81,7 @@ pub struct AgentConfig {
     pub delegates: Option<Vec<Name>>,
     pub max_turns: Option<NonZeroU32>,
     pub context_tokens: Option<NonZeroU32>,
+    pub summarize: Option<Spanned<Name>>,
     pub options: Option<serde_json::Map<String, serde_json::Value>>,
     pub examples: Option<Vec<ExampleConfig>>,
     pub a2a: Option<Spanned<String>>,

@@ -81,6 +81,8 @@ pub struct ModelRequest {
     pub headers: reqwest::header::HeaderMap,
     /// Its part of `Gateway::request_budget`, if that was taken before the body was read.
     pub reserved: Option<Reserved>,
+    /// As [`ripieno_machine::ledger::Hold::leaves_room`].
+    pub leaves_room: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

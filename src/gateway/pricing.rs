@@ -215,6 +215,7 @@ impl Model {
             ..prices
         };
         Hold {
+            leaves_room: false,
             amount: reachable.worst_case(needs.input_tokens, needs.output_tokens),
             unbounded: needs.unbounded.clone(),
             unpriced: unknown.into_iter().next(),

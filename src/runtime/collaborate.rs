@@ -118,6 +118,10 @@ impl Engine {
             .await
     }
 
+    pub async fn note_forced_reply(&self, acting: &Acting, reason: task::ForcedBy) -> Result<(), Error> {
+        self.ask_for((acting.attempt.clone(), 0), |reply| AttemptRequest::ForceReply { reason, reply }).await
+    }
+
     /// The value and its version.
     pub async fn get_memory(
         &self,

@@ -15,7 +15,7 @@ pub struct ServerAgentCheck {
 #[async_trait]
 impl AgentCheck for ServerAgentCheck {
     fn check_agent(&self, name: &Name, agent: &PromptAgent) -> Result<(), Error> {
-        self.gateway.catalog().require_model(Some(name), &agent.model)?;
+        agent.models().try_for_each(|model| self.gateway.catalog().require_model(Some(name), model))?;
         agent.tools.iter().try_for_each(|pattern| self.tools.require_grant(name, pattern))
     }
 

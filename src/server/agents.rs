@@ -66,6 +66,7 @@ fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<Promp
         tools: table.tools.into_iter().flatten().map(Spanned::into_inner).collect(),
         delegates: table.delegates.unwrap_or_default(),
         max_turns: table.max_turns.map(NonZeroU32::get),
+        summarize: table.summarize.map(Spanned::into_inner),
         context_tokens: table.context_tokens.map(NonZeroU32::get),
         options: table.options.filter(|options| !options.is_empty()).map(|options| Json::of(&options)),
         examples: (table.examples.iter().flatten())
@@ -83,6 +84,9 @@ fn prompt_agent(name: &Spanned<Name>, table: AgentConfig) -> Result<Option<Promp
     match table.model {
         _ if agent.temperature.is_some_and(|temperature| !(0.0..f64::INFINITY).contains(&temperature)) => {
             Err(wrong("temperature must be a number, 0 or more"))
+        }
+        _ if agent.summarize.is_some() && agent.context_tokens.is_none() => {
+            Err(wrong("summarize does nothing without context_tokens; add that"))
         }
         Some(model) => Ok(Some(PromptAgent { model: model.into_inner(), ..agent })),
         None if (agent.description.is_empty() || table.a2a.is_some())

@@ -160,6 +160,27 @@ def test_a_tool_loop_goes_on_after_its_oldest_turns_are_dropped(node, stand_in, 
 
 
 @on_every_preset
+def test_a_tool_loop_is_summarised_told_of_a_repeated_call_and_made_to_answer(node, stand_in, preset):
+    read = {"name": "memory_get", "arguments": {"key": "none"}}
+    turns = iter([*([note(f"k{turn}", "rain " * 900)] for turn in range(5)), *[[read]] * 3])
+
+    def answer(call):
+        if "tools" not in call.body:
+            return Answer("It rains.", reasoning=THOUGHT)
+        is_last = b"can call no more tools" in call.raw
+        return Answer(json.dumps(TRIP)) if is_last else Answer("", next(turns), reasoning=THOUGHT)
+
+    stand_in.answer = answer
+    keys = {"context_tokens": 6000, "summarize": alias(preset), "output_schema": SCHEMA}
+
+    task = node.run(plan(preset, tools=["memory.*"], **keys))
+
+    assert (output_of(task), node.steps(task.task_id)["plan"].forced_by) == (TRIP, "repeated_calls")
+    last = accepted(stand_in)[-1].raw
+    assert b"It rains." in last and b"already made this call" in last and b'"k0' not in last
+
+
+@on_every_preset
 def test_a_tool_loop_goes_on_after_a_result_that_is_too_long_to_show(node, stand_in, preset):
     read = {"name": "memory_get", "arguments": {"key": "a"}}
     turns = [Answer("", [tool], reasoning=THOUGHT) for tool in (note("a", "rain " * 5000), read)]

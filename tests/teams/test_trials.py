@@ -12,7 +12,9 @@ from ripieno import Conflict
 
 
 def text(name, word, **keys):
-    return json.dumps({"name": name, "steps": {"a": {"value": word}}, "output": "${{ steps.a.output }}", **keys})
+    return json.dumps(
+        {"name": name, "steps": {"a": {"value": word}}, "output": "${{ steps.a.output }}", **keys}
+    )
 
 
 class Stored:
@@ -78,7 +80,9 @@ def test_every_change_to_a_trial_is_audited(node, plan):
     node.api.PromotePlan(name=plan.name)
 
     acts = []
-    for event in node.watch("@admin", types=["plan.stored", "plan.shared", "plan.promoted", "plan.rolled_back"]):
+    for event in node.watch(
+        "@admin", types=["plan.stored", "plan.shared", "plan.promoted", "plan.rolled_back"]
+    ):
         if (detail := json.loads(event.detail_json))["name"] == plan.name:
             acts.append((event.type, detail["version"], detail.get("share")))
             if event.type == "plan.promoted":
@@ -151,7 +155,9 @@ def test_topics_and_schedules_follow_the_share_and_outlast_the_trial(node):
     def started_by_both(version):
         (delivery,) = node.api.Publish(topic=topic).deliveries
         assert node.task(delivery.task_id).plan_version == version
-        until(lambda: any(task.task_id.endswith("Z") and task.plan_version == version for task in plan.tasks()))
+        until(
+            lambda: any(task.task_id.endswith("Z") and task.plan_version == version for task in plan.tasks())
+        )
 
     plan.put("bad", share=1)
     started_by_both(2)
@@ -163,7 +169,12 @@ def test_topics_and_schedules_follow_the_share_and_outlast_the_trial(node):
 
 def test_stats_put_both_versions_side_by_side_since_the_trial_began(node, plan):
     before = node.run(None, plan_name=plan.name)
-    until(lambda: node.run("steps: {a: {value: 1}}").create_time.ToMilliseconds() > before.create_time.ToMilliseconds())
+    until(
+        lambda: (
+            node.run("steps: {a: {value: 1}}").create_time.ToMilliseconds()
+            > before.create_time.ToMilliseconds()
+        )
+    )
     node.api.PutPlan(plan=text(plan.name, "${{ 1 // input }}"), share=0.5)
     for version, input in [(1, 1), (2, 1), (2, 0)]:
         last = node.run(None, input, plan_name=plan.name, plan_version=version)
@@ -207,7 +218,10 @@ def test_the_command_line_runs_a_trial(node, plan):
     file.write_text(text(plan.name, "new"))
 
     assert "such as 10%" in node.cli("plan", "put", file, "--share", "0.1", code=2).stderr
-    assert "version 2, on trial with 12.5% of new tasks" in node.cli("plan", "put", file, "--share", "12.5%").stdout
+    assert (
+        "version 2, on trial with 12.5% of new tasks"
+        in node.cli("plan", "put", file, "--share", "12.5%").stdout
+    )
     assert "1 (12.5% to 2)" in node.cli("plan", "list").stdout
     assert node.cli("run", plan.name, "--version", "2").stdout.strip() == '"new"'
     assert "version 1 takes all new tasks" in node.cli("plan", "rollback", plan.name).stdout

@@ -69,6 +69,8 @@ pub struct PromptAgent {
     pub delegates: Vec<Name>,
     pub max_turns: Option<u32>,
     pub context_tokens: Option<u32>,
+    /// The model that summarises the turns that do not fit in `context_tokens`.
+    pub summarize: Option<Name>,
     /// Further fields for its requests to the model: an object with at least one field.
     pub options: Option<Json>,
     pub examples: Vec<Example>,
@@ -94,6 +96,10 @@ impl PromptAgent {
         self.output_schema.as_ref().map_or(Ok(()), check)
     }
 
+    pub fn models(&self) -> impl Iterator<Item = &Name> {
+        [&self.model].into_iter().chain(&self.summarize)
+    }
+
     /// As a plan would declare it.
     pub fn declaration(&self) -> Json {
         let source = |schema: &Option<Arc<Schema>>| schema.as_ref().map(|schema| schema.source().clone());
@@ -109,6 +115,7 @@ impl PromptAgent {
             "delegates": self.delegates,
             "max_turns": self.max_turns,
             "context_tokens": self.context_tokens,
+            "summarize": self.summarize,
             "options": self.options,
             "examples": (!self.examples.is_empty()).then_some(&self.examples),
         }

@@ -59,6 +59,7 @@ pub const AGENT: &[Key] = &[
     Key("delegates", NAMES, "The agents that it may ask."),
     Key("max_turns", Count(1), "Model calls in one attempt. 10 by default."),
     Key("context_tokens", Count(1), "Beyond this, the oldest turns are dropped."),
+    Key("summarize", Text, "A model that summarises the turns that context_tokens drops."),
     Key("options", Named(&Any), "Further fields for its requests to the model."),
     Key("examples", Several(&Keys(EXAMPLE)), "Exchanges that the model is shown before its input."),
 ];

@@ -1,5 +1,6 @@
 //! Prompt agents: a model, a prompt and tools. It runs one attempt, and knows nothing of how that was assigned.
 
+mod calls;
 mod code_tools;
 mod examples;
 mod extract;
@@ -7,8 +8,10 @@ mod files;
 mod history;
 mod memory_tools;
 mod readable;
+mod repeats;
 mod results;
 mod shape;
+mod summary;
 mod toolbox;
 mod turns;
 

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use ripieno_core::{Code, Digest, Error, Json, Name, object, shorten};
 use ripieno_machine::task::{Assignment, CallKind, Outcome, Request, ToolInvocation, ToolPolicy};
 use ripieno_plan::{PromptAgent, Schema, is_code_tool};
@@ -28,7 +28,7 @@ const RETURN_WITHIN: Duration = Duration::from_secs(3);
 pub struct Toolbox {
     /// By the names that the model knows, each with its entry in a request's `tools`.
     entries: IndexMap<String, (Entry, Json)>,
-    long_results: Vec<String>,
+    long_results: IndexSet<String>,
     context_tokens: Option<u32>,
 }
 
@@ -43,7 +43,7 @@ impl Toolbox {
     /// Fails if any of the agent's `tools` cannot be offered, as a model that lacks a tool may claim to have used it.
     pub async fn gather(prompter: &Prompter, assignment: &Assignment, agent: &PromptAgent) -> Result<Self, Error> {
         let mut this =
-            Self { entries: IndexMap::new(), long_results: Vec::new(), context_tokens: agent.context_tokens };
+            Self { entries: IndexMap::new(), long_results: IndexSet::new(), context_tokens: agent.context_tokens };
         let unlisted = |error: Error| {
             error.within(format!(
                 "agent {:?} cannot run without its tools {}",
@@ -204,8 +204,9 @@ impl Toolbox {
         if text.len() <= room {
             return text;
         }
-        self.long_results.push(text);
-        self.piece(self.long_results.len(), 0, room)
+        // The same result is shown in the same words, so that a repeated call can be told.
+        let (index, _) = self.long_results.insert_full(text);
+        self.piece(index + 1, 0, room)
     }
 
     fn read_more(&mut self, arguments: &Json, room: usize) -> Result<String, Error> {

@@ -5,22 +5,28 @@
 
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use ripieno_core::{Code, Error, Json, object};
-use ripieno_machine::task::Assignment;
+use ripieno_machine::task::{Assignment, ForcedBy};
 use ripieno_plan::{PromptAgent, Schema};
-use tokio::time::Instant;
 
-use super::{Prompter, extract, history::History, shape::Shape, toolbox::Toolbox};
+use super::{
+    Prompter,
+    calls::{Asked, Terms},
+    extract,
+    history::History,
+    repeats::Repeats,
+    shape::Shape,
+    toolbox::Toolbox,
+};
 use crate::{
-    gateway::{ATTEMPT_DEADLINE, Answered, CallError, Dialect, Ending, Message, Mode, ModelRequest, Output, Reply},
-    runtime::{Acting, Answer, Payer},
+    gateway::{Answered, Ending, Reply},
+    runtime::{Acting, Answer},
 };
 
-struct Attempt<'a> {
-    prompter: &'a Prompter,
-    assignment: &'a Assignment,
-    agent: &'a PromptAgent,
+pub(super) struct Attempt<'a> {
+    pub prompter: &'a Prompter,
+    pub assignment: &'a Assignment,
+    pub agent: &'a PromptAgent,
     acting: Acting,
 }
 
@@ -73,19 +79,13 @@ const RESERVED: [&str; 16] = [
     "conversation",
 ];
 
-/// What is sent with the conversation.
-struct Terms {
-    tools: Option<Json>,
-    format: Option<Json>,
-}
-
-/// How a model call ended, if asking again would not change it.
-enum Asked {
-    Answered(Box<Answered>),
-    /// With the provider's status.
-    Refused(u16, Error),
-    /// The attempt ends with this.
-    Ended(Answer),
+fn still_calls_tools(forced_by: Option<ForcedBy>, max_turns: u32) -> Error {
+    let (code, why) = match forced_by {
+        Some(ForcedBy::Budget) => (Code::BudgetExhausted, "the budget had room only for a last turn".into()),
+        Some(ForcedBy::RepeatedCalls) => (Code::BoundReached, "its calls kept giving the same results".into()),
+        Some(ForcedBy::MaxTurns) | None => (Code::BoundReached, format!("max_turns ({max_turns}) was reached")),
+    };
+    code.error(format!("{why}, and the model still calls tools"))
 }
 
 impl Attempt<'_> {
@@ -108,49 +108,74 @@ impl Attempt<'_> {
         // to, and the provider's mode is kept for when that has not been enough.
         let mut format = shape.as_ref().and_then(|shape| shape.response_format(mode));
         let mut reserve = format.take_if(|_| toolbox.offer().is_some());
-        let mut terms = Terms { tools: None, format };
+        let mut terms = Terms { tools: None, format, is_last: false, leaves_room: false };
 
-        let most = agent.max_turns.unwrap_or(PromptAgent::MAX_TURNS);
-        for turn in 1..=most {
+        let (most, mut repeats) = (agent.max_turns.unwrap_or(PromptAgent::MAX_TURNS), Repeats::default());
+        let (mut turn, mut has_results, mut forced_by) = (1, false, None);
+        loop {
             terms.tools = toolbox.offer();
-            if let Some(budget) = agent.context_tokens
-                && let Some(detail) = history.fit(budget, terms.tools.as_ref())?
-            {
-                self.note("context.trimmed", detail).await?;
+            if has_results && forced_by.is_none() {
+                forced_by = repeats.is_stuck().then_some(ForcedBy::RepeatedCalls);
+                forced_by = forced_by.or((turn == most).then_some(ForcedBy::MaxTurns));
             }
-            let answered = match self.ask(&history, &mut terms).await? {
-                Asked::Answered(answered) => answered,
-                Asked::Refused(_, error) => return Ok(Answer::Failure { error, fatal: true }),
-                Asked::Ended(answer) => return Ok(answer),
+            if forced_by.is_some() && !terms.is_last {
+                history.begin_last_turn();
+                (terms.is_last, terms.format) = (true, terms.format.take().or(reserve.take()));
+            }
+            // Such a refusal is in no journal. A replay meets it again, unless the budget has since been raised.
+            terms.leaves_room = has_results && !terms.is_last;
+            let answered = match self.take_turn(&mut history, &mut terms).await {
+                Ok(Asked::Answered(answered)) => answered,
+                Ok(Asked::Refused(_, error)) => return Ok(Answer::Failure { error, fatal: true }),
+                Ok(Asked::Ended(answer)) => return Ok(answer),
+                Err(error) if error.code == Code::BudgetExhausted && terms.leaves_room => {
+                    forced_by = Some(ForcedBy::Budget);
+                    continue;
+                }
+                Err(error) if error.code == Code::BudgetExhausted && terms.is_last && history.cut_newest_results() => {
+                    continue;
+                }
+                Err(error) => return Err(error),
             };
             let Reply { message, ending, .. } = &answered.reply;
+            if let Some(reason) = forced_by.filter(|_| !matches!(ending, Ending::ToolCalls)) {
+                patiently(prompter, || prompter.engine.note_forced_reply(acting, reason)).await?;
+            }
             let text = message.content.text();
             let said = text.trim();
             match ending {
                 Ending::Length => return self.cut_short(&answered, said, shape.is_some()).await,
                 // Nobody would read their results.
-                Ending::ToolCalls if turn == most => {}
+                Ending::ToolCalls if terms.is_last || turn == most => return Err(still_calls_tools(forced_by, most)),
                 Ending::ToolCalls => {
                     let results = toolbox.run(prompter, acting, &message.tool_calls, turn).await?;
-                    history.add_turn([message].into_iter().chain(&results).map(Message::to_json).collect());
+                    let results = repeats.review(&message.tool_calls, &results);
+                    history.add_turn([message.to_json()].into_iter().chain(results).collect());
+                    has_results = true;
                 }
                 _ if said.is_empty() => return Ok(Answer::Unusable(String::new(), "the answer is empty".into())),
                 _ => {
                     let found = |shape| extract::answer(said, shape, |value| self.fits(value));
                     let output = shape.as_ref().map_or(Ok(Json::of(said)), found);
-                    if turn < most && reserve.is_some() && !output.as_ref().is_ok_and(|output| self.fits(output)) {
-                        history.add_reminder(message.to_json());
-                        terms.format = reserve.take();
-                        continue;
+                    if turn == most || reserve.is_none() || output.as_ref().is_ok_and(|output| self.fits(output)) {
+                        return Ok(match output {
+                            Ok(output) => Answer::Output(output.text().into(), Default::default()),
+                            Err(why) => Answer::Unusable(said.into(), why.to_string()),
+                        });
                     }
-                    return Ok(match output {
-                        Ok(output) => Answer::Output(output.text().into(), Default::default()),
-                        Err(why) => Answer::Unusable(said.into(), why.to_string()),
-                    });
+                    history.add_reminder(message.to_json());
+                    (terms.format, has_results) = (reserve.take(), false);
                 }
             }
+            turn += 1;
         }
-        Err(Code::BoundReached.error(format!("max_turns ({most}) was reached, and the model still calls tools")))
+    }
+
+    async fn take_turn(&self, history: &mut History, terms: &mut Terms) -> Result<Asked, Error> {
+        match self.make_room(history, terms).await? {
+            Some(unanswered) => Ok(unanswered),
+            None => self.ask(history, terms).await,
+        }
     }
 
     /// Half a value is of no use. Half a text is an answer only where somebody chose the cap to bound its length.
@@ -169,7 +194,7 @@ impl Attempt<'_> {
         Ok(Answer::Output(Json::of(said).text().into(), Default::default()))
     }
 
-    fn options(&self) -> impl Iterator<Item = (&String, &Json)> {
+    pub fn options(&self) -> impl Iterator<Item = (&String, &Json)> {
         self.agent.options.iter().filter_map(Json::as_map).flatten()
     }
 
@@ -182,67 +207,7 @@ impl Attempt<'_> {
         self.schemas().all(|schema| schema.issues(output).is_ok_and(|issues| issues.is_empty()))
     }
 
-    async fn note(&self, kind: &'static str, detail: Json) -> Result<(), Error> {
+    pub async fn note(&self, kind: &'static str, detail: Json) -> Result<(), Error> {
         patiently(self.prompter, || self.prompter.engine.note(&self.acting, kind, detail.clone())).await
-    }
-
-    /// Providers' modes take only some schemas. If the format is refused, the prompt and the check do its work.
-    async fn ask(&self, history: &History, terms: &mut Terms) -> Result<Asked, Error> {
-        let attach = || super::files::attach(&self.prompter.engine, self.assignment, history.messages());
-        let (messages, _reserved) = patiently(self.prompter, attach).await?;
-        loop {
-            let own = [
-                ("model", Some(Json::of(&self.agent.model))),
-                ("messages", Some(messages.clone())),
-                ("tools", terms.tools.clone()),
-                ("tool_choice", terms.tools.as_ref().and(terms.format.as_ref()).map(|_| Json::of("none"))),
-                ("response_format", terms.format.clone()),
-                ("temperature", self.agent.temperature.as_ref().map(Json::of)),
-                ("max_tokens", self.agent.max_tokens.as_ref().map(Json::of)),
-                ("stream", Some(Json::of(&true))),
-            ];
-            let mut fields: IndexMap<&str, &Json> =
-                own.iter().filter_map(|(key, value)| Some((*key, value.as_ref()?))).collect();
-            for (key, value) in self.options() {
-                fields.entry(key).or_insert(value);
-            }
-            let body = Json::map(fields);
-            self.prompter.engine.limits.check_payload("the request to the model", &body)?;
-            match patiently(self.prompter, || self.call(body.clone())).await? {
-                Asked::Refused(400 | 422, _) if terms.format.take().is_some() => {}
-                asked => return Ok(asked),
-            }
-        }
-    }
-
-    async fn call(&self, body: Json) -> Result<Asked, Error> {
-        let Assignment { id, agent, owner, .. } = self.assignment;
-        let mut outputs = self.prompter.gateway.call(ModelRequest {
-            payer: Payer { attempt: Some((id.clone(), agent.clone())), owner: owner.clone() },
-            deadline: Instant::now() + ATTEMPT_DEADLINE,
-            dialect: Dialect::Chat,
-            mode: Mode::Conversation,
-            body,
-            place: Default::default(),
-            headers: Default::default(),
-            reserved: None,
-        });
-        loop {
-            return match outputs.recv().await.ok_or_else(crate::runtime::stopping)? {
-                // The gateway has shown it to whoever watches.
-                Ok(Output::StreamEvent(_)) => continue,
-                Ok(Output::Done(mut completion)) => Ok(Asked::Answered(Box::new(completion.take_answer()?))),
-                Err(CallError { inner: error, refusal: Some((status @ (400..=404 | 413 | 422), _)), .. }) => {
-                    Ok(Asked::Refused(status, error))
-                }
-                Err(CallError { inner: error, is_final: true, .. }) => {
-                    Ok(Asked::Ended(Answer::Failure { error, fatal: true }))
-                }
-                Err(CallError { inner: error, .. }) if error.code == Code::InvalidOutput => {
-                    Ok(Asked::Ended(Answer::Unusable(String::new(), error.message)))
-                }
-                Err(error) => Err(error.inner),
-            };
-        }
     }
 }

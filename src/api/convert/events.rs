@@ -183,6 +183,10 @@ impl Encoder<'_> {
                 (shown.attempt, shown.call) = (number(call), Some(model_call(call, Some(settlement))));
                 shown.error = settlement.failure.as_ref().map(|failure| self.error(failure, &event.step));
             }
+            EventData::ReplyForced { attempt, reason } => {
+                (shown.attempt, shown.detail_json) =
+                    (attempt.number, serde_json::json!({"reason": reason}).to_string());
+            }
             EventData::Noted(detail) => shown.detail_json = self.payload(detail).json,
         }
         if shown.output.is_some() {

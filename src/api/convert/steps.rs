@@ -38,6 +38,7 @@ impl Encoder<'_> {
             first_draft: step.first_draft.as_ref().map(|draft| self.payload(draft)),
             error: step.failure.as_ref().map(|failure| self.error(failure, &step.name)),
             unsupported: self.1.strings(self.0, step.unsupported.as_ref()),
+            forced_by: step.forced_by.map_or("", Into::into).into(),
             approval: step.question.as_ref().map(|question| self.approval(&step.name, question)),
         }
     }

@@ -222,6 +222,7 @@ def step(wire: task_pb2.Step) -> Step:
         parent_id=wire.parent_id,
         dropped=wire.dropped,
         superseded=wire.superseded,
+        forced_by=wire.forced_by,
         queue_time=wire.queue_time.ToTimedelta(),
         queue_spans=[_span(span) for span in wire.queue_spans],
         elements=_optional(wire, "elements", _elements),

@@ -258,7 +258,8 @@ class Step:
     """`status` is `queued`, `running`, `waiting`, `succeeded`, `failed`, `skipped` or `cancelled`.
 
     `parent_id` is the `step_id` of the step that it is inside, or 0. It is `superseded` once a later try,
-    draft or remedy has taken its place. `queue_spans` are the last of its waits for a slot.
+    draft or remedy has taken its place. `queue_spans` are the last of its waits for a slot. `forced_by` says
+    why a prompt agent had to answer with what it had, if it did: `max_turns`, `budget` or `repeated_calls`.
     """
 
     step: str
@@ -282,6 +283,7 @@ class Step:
     elements: ElementCounts | None
     first_draft: Payload | None
     approval: Approval | None
+    forced_by: str = ""
 
 
 @dataclass(frozen=True, slots=True)

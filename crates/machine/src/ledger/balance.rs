@@ -13,6 +13,8 @@ pub struct Hold {
     pub unbounded: Option<String>,
     /// Why the dollars are not known.
     pub unpriced: Option<String>,
+    /// The call is refused unless each budget has room for another like it, which is not held.
+    pub leaves_room: bool,
 }
 
 impl Hold {
@@ -60,8 +62,9 @@ impl Balance {
             }
             let needed = hold.amount.of(unit);
             let left = most.saturating_sub(self.spent.of(unit)).max(0);
-            if needed > left {
-                let [needed, left, most] = [needed, left, most].map(|quantity| unit.show(quantity));
+            let wanted = if hold.leaves_room { needed.saturating_mul(2) } else { needed };
+            if wanted > left {
+                let [needed, left, most] = [wanted, left, most].map(|quantity| unit.show(quantity));
                 let message =
                     format!("the budget of {owner} is exhausted: this call needs {needed}, with {left} left of {most}");
                 return Some(Obstacle::Refused(Code::BudgetExhausted.error(message)));

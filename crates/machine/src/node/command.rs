@@ -1,6 +1,6 @@
 //! What can be asked of a node. Any command may be sent again if its commit was in doubt.
 
-use std::{any::Any, collections::BTreeMap, marker::PhantomData, sync::Arc, time::Duration};
+use std::{any::Any, collections::BTreeMap, marker::PhantomData, time::Duration};
 
 use ripieno_core::{AttemptId, CallId, Error, FrameId, Json, Layer, LeaseOwner, Limit, Name, Payload, TaskId, Time};
 use ripieno_plan::{Overlap, Program};
@@ -137,6 +137,10 @@ pub enum AttemptRequest {
     Note {
         kind: &'static str,
         detail: Json,
+        reply: Reply<()>,
+    },
+    ForceReply {
+        reason: task::ForcedBy,
         reply: Reply<()>,
     },
     /// Its timeout is to stand still for this long, as a model call of its waits in a queue.

@@ -163,6 +163,14 @@ impl Node {
                 let command = task::Command::Note { attempt: Some(attempt), kind, detail: detail.clone() };
                 self.decide(&id.task, command, actor, Then::Done(*reply))?;
             }
+            AttemptRequest::ForceReply { reason, reply } => {
+                self.decide(
+                    &id.task,
+                    task::Command::ForceReply { attempt, reason: *reason },
+                    actor,
+                    Then::Done(*reply),
+                )?;
+            }
             AttemptRequest::Extend { wait, reply } => {
                 self.decide(&id.task, task::Command::Extend { attempt, wait: *wait }, &SERVER, Then::Done(*reply))?;
             }
@@ -215,6 +223,7 @@ impl Node {
         match request {
             AttemptRequest::Check(reply)
             | AttemptRequest::Note { reply, .. }
+            | AttemptRequest::ForceReply { reply, .. }
             | AttemptRequest::RecordResult { reply, .. }
             | AttemptRequest::Abandon { reply, .. }
             | AttemptRequest::Extend { reply, .. } => self.reply(*reply, Err(error)),

@@ -110,6 +110,7 @@ impl Node {
             | EventData::Reopened(_)
             | EventData::Adopted { .. }
             | EventData::Extended { .. }
+            | EventData::ReplyForced { .. }
             | EventData::ClockStepped { .. }
             | EventData::Logged { .. }
             | EventData::Recorded(_)

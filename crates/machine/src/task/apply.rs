@@ -148,6 +148,7 @@ impl Task {
                 let job = self.job(attempt.frame)?;
                 (job.attempts, job.version, job.delegates) = (attempt.number, version.clone(), delegates.clone());
                 (job.assigned, job.epoch, job.worker) = (event.time, *epoch, lease_owner.worker.clone());
+                job.forced_by = None;
                 job.journal.iter_mut().for_each(|journal| journal.begin_attempt());
                 let state = JobState::Running {
                     lease_owner: lease_owner.clone(),
@@ -170,6 +171,7 @@ impl Task {
                 self.job(attempt.frame)?;
                 self.extend(attempt.frame, *until);
             }
+            EventData::ReplyForced { attempt, reason } => self.job(attempt.frame)?.forced_by = Some(*reason),
             EventData::ClockStepped { skew } => self.step_clock(*skew),
             EventData::AttemptFailed { attempt, failure, feedback, retry_at, reroute, causes, .. } => {
                 let job = self.job(attempt.frame)?;

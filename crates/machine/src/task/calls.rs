@@ -99,7 +99,7 @@ impl Task {
             return balance.obstacle(self.budget_owner(id), limit, hold);
         }
         // Nobody asked for this budget, so it counts what can be counted and refuses no call for the rest.
-        let estimate = Hold { amount: hold.amount, ..Hold::default() };
+        let estimate = Hold { amount: hold.amount, leaves_room: hold.leaves_room, ..Hold::default() };
         Some(match balance.obstacle(self.budget_owner(id), limit, &estimate)? {
             Obstacle::Refused(error) => Obstacle::Refused(error.code.error(format!(
                 "{error}. Its plan sets no budget, so the server's task_budget applies. To go on, run \

@@ -89,13 +89,14 @@ impl Task {
         let job = job.filter(|job| !job.passed && self[frame].output_origin.unsupported.is_none());
 
         let (mut contributors, mut unvisited) = (BTreeSet::new(), vec![work.id]);
-        let (mut used_memory, mut asked_person) = (cache.reads_task_state, false);
+        let (mut used_memory, mut asked_person, mut was_forced) = (cache.reads_task_state, false, false);
         while let Some(id) = unvisited.pop() {
             unvisited.extend(self[id].children.values());
             asked_person |=
                 self[id].question().is_some() || matches!(self[id].awaits(), Some(super::Awaits::Signal(_)));
             let Some(job) = self[id].job.as_ref().filter(|job| job.attempts > 0) else { continue };
             used_memory |= job.used_memory;
+            was_forced |= job.forced_by.is_some();
             let definition = match job.version.clone() {
                 version if job.line == PROMPT_QUEUE => Definition::Declared(version),
                 version if version.is_empty() => Definition::Worker(job.worker.clone()),
@@ -104,8 +105,8 @@ impl Task {
             contributors.insert(Contributor { agent: job.agent.clone(), definition });
         }
         // What a person approved or signalled for one task is not so for another. Memory may since have changed or been
-        // deleted, and another task may have no right to read it.
-        let job = job.filter(|_| !asked_person && !used_memory);
+        // deleted, and another task may have no right to read it. Another task may have the budget to finish what was cut short.
+        let job = job.filter(|_| !asked_person && !used_memory && !was_forced);
         let output = job.map(|_| output.clone());
         Some(Cacheable { lookup: self.lookup(lookup.id)?, output, contributors: Vec::from_iter(contributors) })
     }

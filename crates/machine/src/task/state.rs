@@ -221,6 +221,8 @@ pub struct Job {
     pub(super) used_memory: bool,
     /// A person has agreed to it, and no attempt has since ended with an unknown outcome.
     pub(super) is_confirmed: bool,
+    /// Set if its last attempt was made to answer with what it had.
+    pub(super) forced_by: Option<super::ForcedBy>,
 }
 
 impl Index<FrameId> for Task {

@@ -137,6 +137,10 @@ pub enum Command {
         kind: &'static str,
         detail: Json,
     },
+    ForceReply {
+        attempt: AttemptRef,
+        reason: super::ForcedBy,
+    },
     Cancel {
         reason: String,
     },
@@ -275,6 +279,10 @@ impl Task {
                 attempt.map(|attempt| turn.task.require_running(attempt)).transpose()?;
                 let note = Event::draft(kind, EventData::Noted(turn.task.salt.payload(detail)));
                 turn.emit(attempt.map_or(FrameId::ROOT, |attempt| attempt.frame), note);
+            }
+            Command::ForceReply { attempt, reason } => {
+                turn.task.require_running(attempt)?;
+                turn.emit(attempt.frame, Event::draft("reply.forced", EventData::ReplyForced { attempt, reason }));
             }
             Command::Cancel { reason } => {
                 let failure = turn.failure(FrameId::ROOT, &Code::Cancelled.error(reason));

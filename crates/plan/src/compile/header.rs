@@ -81,7 +81,15 @@ impl<'a> Compiler<'a> {
             }
             number
         });
+        let summarize = fields.get("summarize").and_then(|node| {
+            if fields.get("context_tokens").is_none() {
+                let advice = "add context_tokens, beyond which old turns are summarised";
+                self.problems.advise(&node.span, "summarize does nothing without context_tokens", advice);
+            }
+            self.problems.text(node, "summarize").map(Name::from)
+        });
         let mut agent = PromptAgent {
+            summarize,
             description: description.into(),
             model: model.unwrap_or_default().into(),
             prompt: prompt.into(),
@@ -136,8 +144,8 @@ impl<'a> Compiler<'a> {
             "this plan cannot define agents, as its supervisor was given no models".to_owned()
         } else if author.allow.iter().any(|allowed| allowed == name) {
             format!("agent {name:?} already exists, and cannot be defined again")
-        } else if !author.models.contains(&role.model) {
-            format!("agent {name:?} cannot use the model {:?}; use one of: {}", role.model, author.models.join(", "))
+        } else if let Some(model) = role.models().find(|model| !author.models.contains(model)) {
+            format!("agent {name:?} cannot use the model {model:?}; use one of: {}", author.models.join(", "))
         } else if role.options.is_some() {
             format!("agent {name:?} cannot have options, as a supervisor's agents use a model as it is configured")
         } else if let Some(tool) = role.tools.iter().find(|tool| !PromptAgent::MEMORY_TOOLS.contains(&tool.as_str())) {

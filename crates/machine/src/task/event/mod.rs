@@ -115,6 +115,11 @@ pub enum EventData {
         place: Box<EntryPlace>,
         remaining: Limit,
     },
+    /// A prompt agent was made to answer with what it had.
+    ReplyForced {
+        attempt: AttemptRef,
+        reason: ForcedBy,
+    },
     /// The job is to start over.
     JournalDropped(FrameId),
     /// The handler has gone on without this wait, which has ended.
@@ -257,6 +262,7 @@ impl EventData {
             | EventData::Released { .. }
             | EventData::ResultReused { .. }
             | EventData::BudgetRead { .. }
+            | EventData::ReplyForced { .. }
             | EventData::JournalDropped(_)
             | EventData::Abandoned(_)
             | EventData::SignalTaken(_)

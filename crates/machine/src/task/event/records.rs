@@ -117,6 +117,16 @@ pub enum Awaits {
     Time,
 }
 
+/// Why a prompt agent was given a last turn.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ForcedBy {
+    MaxTurns,
+    Budget,
+    RepeatedCalls,
+}
+
 /// What a named piece of a handler gave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StepResult {

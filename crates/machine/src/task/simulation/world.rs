@@ -275,7 +275,7 @@ impl World {
             request: digest,
             place: Default::default(),
         };
-        match self.driver.task.admit(attempt, &call, &Hold { amount, unbounded: None, unpriced: None }) {
+        match self.driver.task.admit(attempt, &call, &Hold { amount, ..Hold::default() }) {
             Ok(Admission::Recorded(..)) => _ = self.send(Command::ReuseCall { call }).unwrap(),
             Ok(Admission::Subject(obstacles)) if obstacles.is_empty() => {
                 self.calls.push(call.clone());

@@ -82,6 +82,7 @@ fn subject(data: &EventData) -> Option<FrameId> {
         | EventData::Decided(frame, ..) => Some(*frame),
         EventData::Assigned { attempt, .. }
         | EventData::AttemptFailed { attempt, .. }
+        | EventData::ReplyForced { attempt, .. }
         | EventData::Released { attempt, .. } => Some(attempt.frame),
         EventData::CallEnded(call, _) => call.attempt.map(|attempt| attempt.frame),
         EventData::Submitted(_)

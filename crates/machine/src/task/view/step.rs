@@ -5,7 +5,7 @@ use std::time::Duration;
 use ripieno_core::{Amount, FrameId, Name, Payload, Time};
 
 use super::{Layout, Span, Tree, children};
-use crate::task::{Failure, Frame, JobState, Outcome, Question};
+use crate::task::{Failure, ForcedBy, Frame, JobState, Outcome, Question};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StepStatus {
@@ -51,6 +51,7 @@ pub struct StepView {
     pub unsupported: Option<Payload>,
     pub failure: Option<Failure>,
     pub question: Option<Question>,
+    pub forced_by: Option<ForcedBy>,
 }
 
 /// The elements of a `for_each` that have started, by how they stand.
@@ -127,7 +128,14 @@ impl Tree {
             unsupported: frame.output_origin.unsupported.as_deref().cloned(),
             failure: frame.outcome().and_then(Outcome::failure).cloned(),
             question: question.cloned(),
+            forced_by: self.author(id).and_then(|author| author.job.as_ref()?.forced_by),
         }
+    }
+
+    /// The job whose output the frame passes on, through any rounds, revisions and remedies.
+    fn author(&self, id: FrameId) -> Option<&Frame> {
+        let output = self.task[id].outcome()?.output()?;
+        std::iter::successors(Some(id), |&id| self.task.passed_on(id, output)).last().map(|id| &self.task[id])
     }
 
     /// The step's own frame comes first.
