@@ -23,6 +23,74 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type FindingKind int32
+
+const (
+	FindingKind_FINDING_KIND_UNSPECIFIED FindingKind = 0
+	// A step is paid for, and its output is not used.
+	FindingKind_FINDING_KIND_UNREAD_OUTPUT FindingKind = 1
+	// A cache would save a step's identical runs.
+	FindingKind_FINDING_KIND_REPEATED_CALLS FindingKind = 2
+	// Work comes back to an agent that has had it.
+	FindingKind_FINDING_KIND_CIRCULAR_WORK         FindingKind = 3
+	FindingKind_FINDING_KIND_CRITIC_NEVER_OBJECTS  FindingKind = 4
+	FindingKind_FINDING_KIND_CRITIC_ALWAYS_OBJECTS FindingKind = 5
+	FindingKind_FINDING_KIND_RETRIES_NEVER_HELP    FindingKind = 6
+	// Tasks wait for an agent's slots, or steps that run beside it wait for it to end.
+	FindingKind_FINDING_KIND_BOTTLENECK FindingKind = 7
+)
+
+// Enum value maps for FindingKind.
+var (
+	FindingKind_name = map[int32]string{
+		0: "FINDING_KIND_UNSPECIFIED",
+		1: "FINDING_KIND_UNREAD_OUTPUT",
+		2: "FINDING_KIND_REPEATED_CALLS",
+		3: "FINDING_KIND_CIRCULAR_WORK",
+		4: "FINDING_KIND_CRITIC_NEVER_OBJECTS",
+		5: "FINDING_KIND_CRITIC_ALWAYS_OBJECTS",
+		6: "FINDING_KIND_RETRIES_NEVER_HELP",
+		7: "FINDING_KIND_BOTTLENECK",
+	}
+	FindingKind_value = map[string]int32{
+		"FINDING_KIND_UNSPECIFIED":           0,
+		"FINDING_KIND_UNREAD_OUTPUT":         1,
+		"FINDING_KIND_REPEATED_CALLS":        2,
+		"FINDING_KIND_CIRCULAR_WORK":         3,
+		"FINDING_KIND_CRITIC_NEVER_OBJECTS":  4,
+		"FINDING_KIND_CRITIC_ALWAYS_OBJECTS": 5,
+		"FINDING_KIND_RETRIES_NEVER_HELP":    6,
+		"FINDING_KIND_BOTTLENECK":            7,
+	}
+)
+
+func (x FindingKind) Enum() *FindingKind {
+	p := new(FindingKind)
+	*p = x
+	return p
+}
+
+func (x FindingKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FindingKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_stats_proto_enumTypes[0].Descriptor()
+}
+
+func (FindingKind) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_stats_proto_enumTypes[0]
+}
+
+func (x FindingKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FindingKind.Descriptor instead.
+func (FindingKind) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{0}
+}
+
 type GetStatsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counts the tasks submitted within this long before now. Absent means 7 days.
@@ -105,7 +173,9 @@ type GetStatsResponse struct {
 	// Oldest first and without gaps, at most about 100 of them.
 	Intervals []*Interval `protobuf:"bytes,8,rep,name=intervals,proto3" json:"intervals,omitempty"`
 	// The length of each.
-	Interval      *durationpb.Duration `protobuf:"bytes,9,opt,name=interval,proto3" json:"interval,omitempty"`
+	Interval *durationpb.Duration `protobuf:"bytes,9,opt,name=interval,proto3" json:"interval,omitempty"`
+	// The trials that are under way, by name.
+	Trials        []*TrialStats `protobuf:"bytes,60,rep,name=trials,proto3" json:"trials,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +273,92 @@ func (x *GetStatsResponse) GetInterval() *durationpb.Duration {
 	return nil
 }
 
+func (x *GetStatsResponse) GetTrials() []*TrialStats {
+	if x != nil {
+		return x.Trials
+	}
+	return nil
+}
+
+// Two versions over the same time: the tasks counted that were submitted since the trial began,
+// without forks. Here `spent` is that of those tasks.
+type TrialStats struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	PlanName string                 `protobuf:"bytes,1,opt,name=plan_name,json=planName,proto3" json:"plan_name,omitempty"`
+	// Of new tasks, the share that goes to `trial`, from 0 to 1.
+	Share         float64                `protobuf:"fixed64,2,opt,name=share,proto3" json:"share,omitempty"`
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	Current       *PlanStats             `protobuf:"bytes,4,opt,name=current,proto3" json:"current,omitempty"`
+	Trial         *PlanStats             `protobuf:"bytes,5,opt,name=trial,proto3" json:"trial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TrialStats) Reset() {
+	*x = TrialStats{}
+	mi := &file_ripieno_v1_stats_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TrialStats) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TrialStats) ProtoMessage() {}
+
+func (x *TrialStats) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_stats_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TrialStats.ProtoReflect.Descriptor instead.
+func (*TrialStats) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TrialStats) GetPlanName() string {
+	if x != nil {
+		return x.PlanName
+	}
+	return ""
+}
+
+func (x *TrialStats) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *TrialStats) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *TrialStats) GetCurrent() *PlanStats {
+	if x != nil {
+		return x.Current
+	}
+	return nil
+}
+
+func (x *TrialStats) GetTrial() *PlanStats {
+	if x != nil {
+		return x.Trial
+	}
+	return nil
+}
+
 type PlanStats struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	PlanName string                 `protobuf:"bytes,1,opt,name=plan_name,json=planName,proto3" json:"plan_name,omitempty"`
@@ -233,7 +389,7 @@ type PlanStats struct {
 
 func (x *PlanStats) Reset() {
 	*x = PlanStats{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[2]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -245,7 +401,7 @@ func (x *PlanStats) String() string {
 func (*PlanStats) ProtoMessage() {}
 
 func (x *PlanStats) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[2]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -258,7 +414,7 @@ func (x *PlanStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlanStats.ProtoReflect.Descriptor instead.
 func (*PlanStats) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{2}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *PlanStats) GetPlanName() string {
@@ -358,7 +514,7 @@ type TaskCounts struct {
 
 func (x *TaskCounts) Reset() {
 	*x = TaskCounts{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[3]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -370,7 +526,7 @@ func (x *TaskCounts) String() string {
 func (*TaskCounts) ProtoMessage() {}
 
 func (x *TaskCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[3]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -383,7 +539,7 @@ func (x *TaskCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskCounts.ProtoReflect.Descriptor instead.
 func (*TaskCounts) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{3}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TaskCounts) GetOpen() int64 {
@@ -426,7 +582,7 @@ type Percentiles struct {
 
 func (x *Percentiles) Reset() {
 	*x = Percentiles{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[4]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +594,7 @@ func (x *Percentiles) String() string {
 func (*Percentiles) ProtoMessage() {}
 
 func (x *Percentiles) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[4]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +607,7 @@ func (x *Percentiles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Percentiles.ProtoReflect.Descriptor instead.
 func (*Percentiles) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{4}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Percentiles) GetP50() *durationpb.Duration {
@@ -489,7 +645,7 @@ type CriticalAgent struct {
 
 func (x *CriticalAgent) Reset() {
 	*x = CriticalAgent{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[5]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +657,7 @@ func (x *CriticalAgent) String() string {
 func (*CriticalAgent) ProtoMessage() {}
 
 func (x *CriticalAgent) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[5]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -514,7 +670,7 @@ func (x *CriticalAgent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CriticalAgent.ProtoReflect.Descriptor instead.
 func (*CriticalAgent) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{5}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CriticalAgent) GetAgent() string {
@@ -550,7 +706,7 @@ type Ratings struct {
 
 func (x *Ratings) Reset() {
 	*x = Ratings{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[6]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -562,7 +718,7 @@ func (x *Ratings) String() string {
 func (*Ratings) ProtoMessage() {}
 
 func (x *Ratings) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[6]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +731,7 @@ func (x *Ratings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ratings.ProtoReflect.Descriptor instead.
 func (*Ratings) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{6}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Ratings) GetCount() int64 {
@@ -627,7 +783,7 @@ type AgentStats struct {
 
 func (x *AgentStats) Reset() {
 	*x = AgentStats{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[7]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -639,7 +795,7 @@ func (x *AgentStats) String() string {
 func (*AgentStats) ProtoMessage() {}
 
 func (x *AgentStats) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[7]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -652,7 +808,7 @@ func (x *AgentStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentStats.ProtoReflect.Descriptor instead.
 func (*AgentStats) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{7}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AgentStats) GetAgent() string {
@@ -750,7 +906,7 @@ type Interval struct {
 
 func (x *Interval) Reset() {
 	*x = Interval{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[8]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +918,7 @@ func (x *Interval) String() string {
 func (*Interval) ProtoMessage() {}
 
 func (x *Interval) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[8]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +931,7 @@ func (x *Interval) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Interval.ProtoReflect.Descriptor instead.
 func (*Interval) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{8}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Interval) GetStartTime() *timestamppb.Timestamp {
@@ -806,6 +962,311 @@ func (x *Interval) GetSpentBy() map[string]*Amount {
 	return nil
 }
 
+type AdvisePlanRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The tasks that count are those that ran the plan's very text and have ended, without forks.
+	//
+	// Types that are valid to be assigned to Source:
+	//
+	//	*AdvisePlanRequest_Plan
+	//	*AdvisePlanRequest_PlanName
+	Source isAdvisePlanRequest_Source `protobuf_oneof:"source"`
+	// This version of `plan_name`. Zero means the current one.
+	PlanVersion int64 `protobuf:"varint,3,opt,name=plan_version,json=planVersion,proto3" json:"plan_version,omitempty"`
+	// These two are as in `GetStatsRequest`.
+	Window        *durationpb.Duration `protobuf:"bytes,4,opt,name=window,proto3" json:"window,omitempty"`
+	MaxTasks      uint32               `protobuf:"varint,5,opt,name=max_tasks,json=maxTasks,proto3" json:"max_tasks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdvisePlanRequest) Reset() {
+	*x = AdvisePlanRequest{}
+	mi := &file_ripieno_v1_stats_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdvisePlanRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdvisePlanRequest) ProtoMessage() {}
+
+func (x *AdvisePlanRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_stats_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdvisePlanRequest.ProtoReflect.Descriptor instead.
+func (*AdvisePlanRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *AdvisePlanRequest) GetSource() isAdvisePlanRequest_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *AdvisePlanRequest) GetPlan() string {
+	if x != nil {
+		if x, ok := x.Source.(*AdvisePlanRequest_Plan); ok {
+			return x.Plan
+		}
+	}
+	return ""
+}
+
+func (x *AdvisePlanRequest) GetPlanName() string {
+	if x != nil {
+		if x, ok := x.Source.(*AdvisePlanRequest_PlanName); ok {
+			return x.PlanName
+		}
+	}
+	return ""
+}
+
+func (x *AdvisePlanRequest) GetPlanVersion() int64 {
+	if x != nil {
+		return x.PlanVersion
+	}
+	return 0
+}
+
+func (x *AdvisePlanRequest) GetWindow() *durationpb.Duration {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+func (x *AdvisePlanRequest) GetMaxTasks() uint32 {
+	if x != nil {
+		return x.MaxTasks
+	}
+	return 0
+}
+
+type isAdvisePlanRequest_Source interface {
+	isAdvisePlanRequest_Source()
+}
+
+type AdvisePlanRequest_Plan struct {
+	// YAML or JSON text.
+	Plan string `protobuf:"bytes,1,opt,name=plan,proto3,oneof"`
+}
+
+type AdvisePlanRequest_PlanName struct {
+	// The current version of a stored plan. If none has the name, the plan of the newest task that has.
+	PlanName string `protobuf:"bytes,2,opt,name=plan_name,json=planName,proto3,oneof"`
+}
+
+func (*AdvisePlanRequest_Plan) isAdvisePlanRequest_Source() {}
+
+func (*AdvisePlanRequest_PlanName) isAdvisePlanRequest_Source() {}
+
+type AdvisePlanResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	PlanName string                 `protobuf:"bytes,1,opt,name=plan_name,json=planName,proto3" json:"plan_name,omitempty"`
+	// Zero unless it is a stored plan.
+	PlanVersion int64 `protobuf:"varint,2,opt,name=plan_version,json=planVersion,proto3" json:"plan_version,omitempty"`
+	// How many were read, and what they spent.
+	Tasks int64   `protobuf:"varint,3,opt,name=tasks,proto3" json:"tasks,omitempty"`
+	Spent *Amount `protobuf:"bytes,4,opt,name=spent,proto3" json:"spent,omitempty"`
+	// The costliest first, and at most 100. The costs of two may overlap.
+	Findings []*Finding `protobuf:"bytes,5,rep,name=findings,proto3" json:"findings,omitempty"`
+	// Sentences for people on what was left out, and on what there were too few tasks to tell.
+	Notes         []string `protobuf:"bytes,6,rep,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdvisePlanResponse) Reset() {
+	*x = AdvisePlanResponse{}
+	mi := &file_ripieno_v1_stats_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdvisePlanResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdvisePlanResponse) ProtoMessage() {}
+
+func (x *AdvisePlanResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_stats_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdvisePlanResponse.ProtoReflect.Descriptor instead.
+func (*AdvisePlanResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *AdvisePlanResponse) GetPlanName() string {
+	if x != nil {
+		return x.PlanName
+	}
+	return ""
+}
+
+func (x *AdvisePlanResponse) GetPlanVersion() int64 {
+	if x != nil {
+		return x.PlanVersion
+	}
+	return 0
+}
+
+func (x *AdvisePlanResponse) GetTasks() int64 {
+	if x != nil {
+		return x.Tasks
+	}
+	return 0
+}
+
+func (x *AdvisePlanResponse) GetSpent() *Amount {
+	if x != nil {
+		return x.Spent
+	}
+	return nil
+}
+
+func (x *AdvisePlanResponse) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+func (x *AdvisePlanResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+type Finding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  FindingKind            `protobuf:"varint,1,opt,name=kind,proto3,enum=ripieno.v1.FindingKind" json:"kind,omitempty"`
+	// Without the numbers of elements and rounds, such as "each.parse".
+	Step string `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	// Empty if it is about no one agent.
+	Agent string `protobuf:"bytes,3,opt,name=agent,proto3" json:"agent,omitempty"`
+	// Sentences for people: what the log shows, and what to change. They quote no task's content.
+	Evidence string `protobuf:"bytes,4,opt,name=evidence,proto3" json:"evidence,omitempty"`
+	Edit     string `protobuf:"bytes,5,opt,name=edit,proto3" json:"edit,omitempty"`
+	// What it cost over all the tasks that were read, in model calls and in time.
+	Spent *Amount              `protobuf:"bytes,6,opt,name=spent,proto3" json:"spent,omitempty"`
+	Time  *durationpb.Duration `protobuf:"bytes,7,opt,name=time,proto3" json:"time,omitempty"`
+	// Up to three tasks that show it.
+	TaskIds       []string `protobuf:"bytes,8,rep,name=task_ids,json=taskIds,proto3" json:"task_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+	mi := &file_ripieno_v1_stats_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Finding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_stats_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Finding.ProtoReflect.Descriptor instead.
+func (*Finding) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Finding) GetKind() FindingKind {
+	if x != nil {
+		return x.Kind
+	}
+	return FindingKind_FINDING_KIND_UNSPECIFIED
+}
+
+func (x *Finding) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Finding) GetAgent() string {
+	if x != nil {
+		return x.Agent
+	}
+	return ""
+}
+
+func (x *Finding) GetEvidence() string {
+	if x != nil {
+		return x.Evidence
+	}
+	return ""
+}
+
+func (x *Finding) GetEdit() string {
+	if x != nil {
+		return x.Edit
+	}
+	return ""
+}
+
+func (x *Finding) GetSpent() *Amount {
+	if x != nil {
+		return x.Spent
+	}
+	return nil
+}
+
+func (x *Finding) GetTime() *durationpb.Duration {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Finding) GetTaskIds() []string {
+	if x != nil {
+		return x.TaskIds
+	}
+	return nil
+}
+
 type RateTaskRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
@@ -819,7 +1280,7 @@ type RateTaskRequest struct {
 
 func (x *RateTaskRequest) Reset() {
 	*x = RateTaskRequest{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[9]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +1292,7 @@ func (x *RateTaskRequest) String() string {
 func (*RateTaskRequest) ProtoMessage() {}
 
 func (x *RateTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[9]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +1305,7 @@ func (x *RateTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateTaskRequest.ProtoReflect.Descriptor instead.
 func (*RateTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{9}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RateTaskRequest) GetTaskId() string {
@@ -876,7 +1337,7 @@ type RateTaskResponse struct {
 
 func (x *RateTaskResponse) Reset() {
 	*x = RateTaskResponse{}
-	mi := &file_ripieno_v1_stats_proto_msgTypes[10]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1349,7 @@ func (x *RateTaskResponse) String() string {
 func (*RateTaskResponse) ProtoMessage() {}
 
 func (x *RateTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_stats_proto_msgTypes[10]
+	mi := &file_ripieno_v1_stats_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1362,7 @@ func (x *RateTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateTaskResponse.ProtoReflect.Descriptor instead.
 func (*RateTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{10}
+	return file_ripieno_v1_stats_proto_rawDescGZIP(), []int{14}
 }
 
 var File_ripieno_v1_stats_proto protoreflect.FileDescriptor
@@ -913,7 +1374,7 @@ const file_ripieno_v1_stats_proto_rawDesc = "" +
 	"\x0fGetStatsRequest\x121\n" +
 	"\x06window\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x1b\n" +
 	"\tplan_name\x18\x02 \x01(\tR\bplanName\x12\x1b\n" +
-	"\tmax_tasks\x18\x03 \x01(\rR\bmaxTasks\"\xca\x03\n" +
+	"\tmax_tasks\x18\x03 \x01(\rR\bmaxTasks\"\xfa\x03\n" +
 	"\x10GetStatsResponse\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
@@ -924,7 +1385,16 @@ const file_ripieno_v1_stats_proto_rawDesc = "" +
 	"\bversions\x18\x06 \x03(\v2\x15.ripieno.v1.PlanStatsR\bversions\x12.\n" +
 	"\x06agents\x18\a \x03(\v2\x16.ripieno.v1.AgentStatsR\x06agents\x122\n" +
 	"\tintervals\x18\b \x03(\v2\x14.ripieno.v1.IntervalR\tintervals\x125\n" +
-	"\binterval\x18\t \x01(\v2\x19.google.protobuf.DurationR\binterval\"\xd3\x04\n" +
+	"\binterval\x18\t \x01(\v2\x19.google.protobuf.DurationR\binterval\x12.\n" +
+	"\x06trials\x18< \x03(\v2\x16.ripieno.v1.TrialStatsR\x06trials\"\xd8\x01\n" +
+	"\n" +
+	"TrialStats\x12\x1b\n" +
+	"\tplan_name\x18\x01 \x01(\tR\bplanName\x12\x14\n" +
+	"\x05share\x18\x02 \x01(\x01R\x05share\x129\n" +
+	"\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12/\n" +
+	"\acurrent\x18\x04 \x01(\v2\x15.ripieno.v1.PlanStatsR\acurrent\x12+\n" +
+	"\x05trial\x18\x05 \x01(\v2\x15.ripieno.v1.PlanStatsR\x05trial\"\xd3\x04\n" +
 	"\tPlanStats\x12\x1b\n" +
 	"\tplan_name\x18\x01 \x01(\tR\bplanName\x12!\n" +
 	"\fplan_version\x18\x02 \x01(\x03R\vplanVersion\x12,\n" +
@@ -983,14 +1453,48 @@ const file_ripieno_v1_stats_proto_rawDesc = "" +
 	"\bspent_by\x18\x04 \x03(\v2!.ripieno.v1.Interval.SpentByEntryR\aspentBy\x1aN\n" +
 	"\fSpentByEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12(\n" +
-	"\x05value\x18\x02 \x01(\v2\x12.ripieno.v1.AmountR\x05value:\x028\x01\"Z\n" +
+	"\x05value\x18\x02 \x01(\v2\x12.ripieno.v1.AmountR\x05value:\x028\x01\"\xc5\x01\n" +
+	"\x11AdvisePlanRequest\x12\x14\n" +
+	"\x04plan\x18\x01 \x01(\tH\x00R\x04plan\x12\x1d\n" +
+	"\tplan_name\x18\x02 \x01(\tH\x00R\bplanName\x12!\n" +
+	"\fplan_version\x18\x03 \x01(\x03R\vplanVersion\x121\n" +
+	"\x06window\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x1b\n" +
+	"\tmax_tasks\x18\x05 \x01(\rR\bmaxTasksB\b\n" +
+	"\x06source\"\xdb\x01\n" +
+	"\x12AdvisePlanResponse\x12\x1b\n" +
+	"\tplan_name\x18\x01 \x01(\tR\bplanName\x12!\n" +
+	"\fplan_version\x18\x02 \x01(\x03R\vplanVersion\x12\x14\n" +
+	"\x05tasks\x18\x03 \x01(\x03R\x05tasks\x12(\n" +
+	"\x05spent\x18\x04 \x01(\v2\x12.ripieno.v1.AmountR\x05spent\x12/\n" +
+	"\bfindings\x18\x05 \x03(\v2\x13.ripieno.v1.FindingR\bfindings\x12\x14\n" +
+	"\x05notes\x18\x06 \x03(\tR\x05notes\"\x84\x02\n" +
+	"\aFinding\x12+\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x17.ripieno.v1.FindingKindR\x04kind\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x12\x14\n" +
+	"\x05agent\x18\x03 \x01(\tR\x05agent\x12\x1a\n" +
+	"\bevidence\x18\x04 \x01(\tR\bevidence\x12\x12\n" +
+	"\x04edit\x18\x05 \x01(\tR\x04edit\x12(\n" +
+	"\x05spent\x18\x06 \x01(\v2\x12.ripieno.v1.AmountR\x05spent\x12-\n" +
+	"\x04time\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04time\x12\x19\n" +
+	"\btask_ids\x18\b \x03(\tR\ataskIds\"Z\n" +
 	"\x0fRateTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x14\n" +
 	"\x05score\x18\x02 \x01(\rR\x05score\x12\x18\n" +
 	"\acomment\x18\x03 \x01(\tR\acomment\"\x12\n" +
-	"\x10RateTaskResponse2\x9c\x01\n" +
+	"\x10RateTaskResponse*\x9d\x02\n" +
+	"\vFindingKind\x12\x1c\n" +
+	"\x18FINDING_KIND_UNSPECIFIED\x10\x00\x12\x1e\n" +
+	"\x1aFINDING_KIND_UNREAD_OUTPUT\x10\x01\x12\x1f\n" +
+	"\x1bFINDING_KIND_REPEATED_CALLS\x10\x02\x12\x1e\n" +
+	"\x1aFINDING_KIND_CIRCULAR_WORK\x10\x03\x12%\n" +
+	"!FINDING_KIND_CRITIC_NEVER_OBJECTS\x10\x04\x12&\n" +
+	"\"FINDING_KIND_CRITIC_ALWAYS_OBJECTS\x10\x05\x12#\n" +
+	"\x1fFINDING_KIND_RETRIES_NEVER_HELP\x10\x06\x12\x1b\n" +
+	"\x17FINDING_KIND_BOTTLENECK\x10\a2\xe9\x01\n" +
 	"\fStatsService\x12E\n" +
-	"\bGetStats\x12\x1b.ripieno.v1.GetStatsRequest\x1a\x1c.ripieno.v1.GetStatsResponse\x12E\n" +
+	"\bGetStats\x12\x1b.ripieno.v1.GetStatsRequest\x1a\x1c.ripieno.v1.GetStatsResponse\x12K\n" +
+	"\n" +
+	"AdvisePlan\x12\x1d.ripieno.v1.AdvisePlanRequest\x1a\x1e.ripieno.v1.AdvisePlanResponse\x12E\n" +
 	"\bRateTask\x12\x1b.ripieno.v1.RateTaskRequest\x1a\x1c.ripieno.v1.RateTaskResponseB\x87\x01\n" +
 	"\x0ecom.ripieno.v1B\n" +
 	"StatsProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
@@ -1009,61 +1513,79 @@ func file_ripieno_v1_stats_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_stats_proto_rawDescData
 }
 
-var file_ripieno_v1_stats_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_ripieno_v1_stats_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_ripieno_v1_stats_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_ripieno_v1_stats_proto_goTypes = []any{
-	(*GetStatsRequest)(nil),       // 0: ripieno.v1.GetStatsRequest
-	(*GetStatsResponse)(nil),      // 1: ripieno.v1.GetStatsResponse
-	(*PlanStats)(nil),             // 2: ripieno.v1.PlanStats
-	(*TaskCounts)(nil),            // 3: ripieno.v1.TaskCounts
-	(*Percentiles)(nil),           // 4: ripieno.v1.Percentiles
-	(*CriticalAgent)(nil),         // 5: ripieno.v1.CriticalAgent
-	(*Ratings)(nil),               // 6: ripieno.v1.Ratings
-	(*AgentStats)(nil),            // 7: ripieno.v1.AgentStats
-	(*Interval)(nil),              // 8: ripieno.v1.Interval
-	(*RateTaskRequest)(nil),       // 9: ripieno.v1.RateTaskRequest
-	(*RateTaskResponse)(nil),      // 10: ripieno.v1.RateTaskResponse
-	nil,                           // 11: ripieno.v1.Interval.SpentByEntry
-	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*Amount)(nil),                // 14: ripieno.v1.Amount
+	(FindingKind)(0),              // 0: ripieno.v1.FindingKind
+	(*GetStatsRequest)(nil),       // 1: ripieno.v1.GetStatsRequest
+	(*GetStatsResponse)(nil),      // 2: ripieno.v1.GetStatsResponse
+	(*TrialStats)(nil),            // 3: ripieno.v1.TrialStats
+	(*PlanStats)(nil),             // 4: ripieno.v1.PlanStats
+	(*TaskCounts)(nil),            // 5: ripieno.v1.TaskCounts
+	(*Percentiles)(nil),           // 6: ripieno.v1.Percentiles
+	(*CriticalAgent)(nil),         // 7: ripieno.v1.CriticalAgent
+	(*Ratings)(nil),               // 8: ripieno.v1.Ratings
+	(*AgentStats)(nil),            // 9: ripieno.v1.AgentStats
+	(*Interval)(nil),              // 10: ripieno.v1.Interval
+	(*AdvisePlanRequest)(nil),     // 11: ripieno.v1.AdvisePlanRequest
+	(*AdvisePlanResponse)(nil),    // 12: ripieno.v1.AdvisePlanResponse
+	(*Finding)(nil),               // 13: ripieno.v1.Finding
+	(*RateTaskRequest)(nil),       // 14: ripieno.v1.RateTaskRequest
+	(*RateTaskResponse)(nil),      // 15: ripieno.v1.RateTaskResponse
+	nil,                           // 16: ripieno.v1.Interval.SpentByEntry
+	(*durationpb.Duration)(nil),   // 17: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Amount)(nil),                // 19: ripieno.v1.Amount
 }
 var file_ripieno_v1_stats_proto_depIdxs = []int32{
-	12, // 0: ripieno.v1.GetStatsRequest.window:type_name -> google.protobuf.Duration
-	13, // 1: ripieno.v1.GetStatsResponse.start_time:type_name -> google.protobuf.Timestamp
-	13, // 2: ripieno.v1.GetStatsResponse.end_time:type_name -> google.protobuf.Timestamp
-	2,  // 3: ripieno.v1.GetStatsResponse.total:type_name -> ripieno.v1.PlanStats
-	2,  // 4: ripieno.v1.GetStatsResponse.plans:type_name -> ripieno.v1.PlanStats
-	2,  // 5: ripieno.v1.GetStatsResponse.versions:type_name -> ripieno.v1.PlanStats
-	7,  // 6: ripieno.v1.GetStatsResponse.agents:type_name -> ripieno.v1.AgentStats
-	8,  // 7: ripieno.v1.GetStatsResponse.intervals:type_name -> ripieno.v1.Interval
-	12, // 8: ripieno.v1.GetStatsResponse.interval:type_name -> google.protobuf.Duration
-	3,  // 9: ripieno.v1.PlanStats.tasks:type_name -> ripieno.v1.TaskCounts
-	14, // 10: ripieno.v1.PlanStats.spent:type_name -> ripieno.v1.Amount
-	14, // 11: ripieno.v1.PlanStats.spent_per_task:type_name -> ripieno.v1.Amount
-	4,  // 12: ripieno.v1.PlanStats.latency:type_name -> ripieno.v1.Percentiles
-	5,  // 13: ripieno.v1.PlanStats.critical_path:type_name -> ripieno.v1.CriticalAgent
-	6,  // 14: ripieno.v1.PlanStats.ratings:type_name -> ripieno.v1.Ratings
-	12, // 15: ripieno.v1.Percentiles.p50:type_name -> google.protobuf.Duration
-	12, // 16: ripieno.v1.Percentiles.p90:type_name -> google.protobuf.Duration
-	12, // 17: ripieno.v1.Percentiles.p99:type_name -> google.protobuf.Duration
-	12, // 18: ripieno.v1.CriticalAgent.time:type_name -> google.protobuf.Duration
-	4,  // 19: ripieno.v1.AgentStats.latency:type_name -> ripieno.v1.Percentiles
-	14, // 20: ripieno.v1.AgentStats.spent:type_name -> ripieno.v1.Amount
-	6,  // 21: ripieno.v1.AgentStats.ratings:type_name -> ripieno.v1.Ratings
-	13, // 22: ripieno.v1.Interval.start_time:type_name -> google.protobuf.Timestamp
-	3,  // 23: ripieno.v1.Interval.tasks:type_name -> ripieno.v1.TaskCounts
-	14, // 24: ripieno.v1.Interval.spent:type_name -> ripieno.v1.Amount
-	11, // 25: ripieno.v1.Interval.spent_by:type_name -> ripieno.v1.Interval.SpentByEntry
-	14, // 26: ripieno.v1.Interval.SpentByEntry.value:type_name -> ripieno.v1.Amount
-	0,  // 27: ripieno.v1.StatsService.GetStats:input_type -> ripieno.v1.GetStatsRequest
-	9,  // 28: ripieno.v1.StatsService.RateTask:input_type -> ripieno.v1.RateTaskRequest
-	1,  // 29: ripieno.v1.StatsService.GetStats:output_type -> ripieno.v1.GetStatsResponse
-	10, // 30: ripieno.v1.StatsService.RateTask:output_type -> ripieno.v1.RateTaskResponse
-	29, // [29:31] is the sub-list for method output_type
-	27, // [27:29] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	17, // 0: ripieno.v1.GetStatsRequest.window:type_name -> google.protobuf.Duration
+	18, // 1: ripieno.v1.GetStatsResponse.start_time:type_name -> google.protobuf.Timestamp
+	18, // 2: ripieno.v1.GetStatsResponse.end_time:type_name -> google.protobuf.Timestamp
+	4,  // 3: ripieno.v1.GetStatsResponse.total:type_name -> ripieno.v1.PlanStats
+	4,  // 4: ripieno.v1.GetStatsResponse.plans:type_name -> ripieno.v1.PlanStats
+	4,  // 5: ripieno.v1.GetStatsResponse.versions:type_name -> ripieno.v1.PlanStats
+	9,  // 6: ripieno.v1.GetStatsResponse.agents:type_name -> ripieno.v1.AgentStats
+	10, // 7: ripieno.v1.GetStatsResponse.intervals:type_name -> ripieno.v1.Interval
+	17, // 8: ripieno.v1.GetStatsResponse.interval:type_name -> google.protobuf.Duration
+	3,  // 9: ripieno.v1.GetStatsResponse.trials:type_name -> ripieno.v1.TrialStats
+	18, // 10: ripieno.v1.TrialStats.start_time:type_name -> google.protobuf.Timestamp
+	4,  // 11: ripieno.v1.TrialStats.current:type_name -> ripieno.v1.PlanStats
+	4,  // 12: ripieno.v1.TrialStats.trial:type_name -> ripieno.v1.PlanStats
+	5,  // 13: ripieno.v1.PlanStats.tasks:type_name -> ripieno.v1.TaskCounts
+	19, // 14: ripieno.v1.PlanStats.spent:type_name -> ripieno.v1.Amount
+	19, // 15: ripieno.v1.PlanStats.spent_per_task:type_name -> ripieno.v1.Amount
+	6,  // 16: ripieno.v1.PlanStats.latency:type_name -> ripieno.v1.Percentiles
+	7,  // 17: ripieno.v1.PlanStats.critical_path:type_name -> ripieno.v1.CriticalAgent
+	8,  // 18: ripieno.v1.PlanStats.ratings:type_name -> ripieno.v1.Ratings
+	17, // 19: ripieno.v1.Percentiles.p50:type_name -> google.protobuf.Duration
+	17, // 20: ripieno.v1.Percentiles.p90:type_name -> google.protobuf.Duration
+	17, // 21: ripieno.v1.Percentiles.p99:type_name -> google.protobuf.Duration
+	17, // 22: ripieno.v1.CriticalAgent.time:type_name -> google.protobuf.Duration
+	6,  // 23: ripieno.v1.AgentStats.latency:type_name -> ripieno.v1.Percentiles
+	19, // 24: ripieno.v1.AgentStats.spent:type_name -> ripieno.v1.Amount
+	8,  // 25: ripieno.v1.AgentStats.ratings:type_name -> ripieno.v1.Ratings
+	18, // 26: ripieno.v1.Interval.start_time:type_name -> google.protobuf.Timestamp
+	5,  // 27: ripieno.v1.Interval.tasks:type_name -> ripieno.v1.TaskCounts
+	19, // 28: ripieno.v1.Interval.spent:type_name -> ripieno.v1.Amount
+	16, // 29: ripieno.v1.Interval.spent_by:type_name -> ripieno.v1.Interval.SpentByEntry
+	17, // 30: ripieno.v1.AdvisePlanRequest.window:type_name -> google.protobuf.Duration
+	19, // 31: ripieno.v1.AdvisePlanResponse.spent:type_name -> ripieno.v1.Amount
+	13, // 32: ripieno.v1.AdvisePlanResponse.findings:type_name -> ripieno.v1.Finding
+	0,  // 33: ripieno.v1.Finding.kind:type_name -> ripieno.v1.FindingKind
+	19, // 34: ripieno.v1.Finding.spent:type_name -> ripieno.v1.Amount
+	17, // 35: ripieno.v1.Finding.time:type_name -> google.protobuf.Duration
+	19, // 36: ripieno.v1.Interval.SpentByEntry.value:type_name -> ripieno.v1.Amount
+	1,  // 37: ripieno.v1.StatsService.GetStats:input_type -> ripieno.v1.GetStatsRequest
+	11, // 38: ripieno.v1.StatsService.AdvisePlan:input_type -> ripieno.v1.AdvisePlanRequest
+	14, // 39: ripieno.v1.StatsService.RateTask:input_type -> ripieno.v1.RateTaskRequest
+	2,  // 40: ripieno.v1.StatsService.GetStats:output_type -> ripieno.v1.GetStatsResponse
+	12, // 41: ripieno.v1.StatsService.AdvisePlan:output_type -> ripieno.v1.AdvisePlanResponse
+	15, // 42: ripieno.v1.StatsService.RateTask:output_type -> ripieno.v1.RateTaskResponse
+	40, // [40:43] is the sub-list for method output_type
+	37, // [37:40] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_stats_proto_init() }
@@ -1072,20 +1594,25 @@ func file_ripieno_v1_stats_proto_init() {
 		return
 	}
 	file_ripieno_v1_types_proto_init()
-	file_ripieno_v1_stats_proto_msgTypes[2].OneofWrappers = []any{}
-	file_ripieno_v1_stats_proto_msgTypes[7].OneofWrappers = []any{}
+	file_ripieno_v1_stats_proto_msgTypes[3].OneofWrappers = []any{}
+	file_ripieno_v1_stats_proto_msgTypes[8].OneofWrappers = []any{}
+	file_ripieno_v1_stats_proto_msgTypes[10].OneofWrappers = []any{
+		(*AdvisePlanRequest_Plan)(nil),
+		(*AdvisePlanRequest_PlanName)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_stats_proto_rawDesc), len(file_ripieno_v1_stats_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   12,
+			NumEnums:      1,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_ripieno_v1_stats_proto_goTypes,
 		DependencyIndexes: file_ripieno_v1_stats_proto_depIdxs,
+		EnumInfos:         file_ripieno_v1_stats_proto_enumTypes,
 		MessageInfos:      file_ripieno_v1_stats_proto_msgTypes,
 	}.Build()
 	File_ripieno_v1_stats_proto = out.File

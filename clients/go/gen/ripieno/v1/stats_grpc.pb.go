@@ -19,8 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	StatsService_GetStats_FullMethodName = "/ripieno.v1.StatsService/GetStats"
-	StatsService_RateTask_FullMethodName = "/ripieno.v1.StatsService/RateTask"
+	StatsService_GetStats_FullMethodName   = "/ripieno.v1.StatsService/GetStats"
+	StatsService_AdvisePlan_FullMethodName = "/ripieno.v1.StatsService/AdvisePlan"
+	StatsService_RateTask_FullMethodName   = "/ripieno.v1.StatsService/RateTask"
 )
 
 // StatsServiceClient is the client API for StatsService service.
@@ -33,6 +34,9 @@ type StatsServiceClient interface {
 	// ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
 	// that ended since the first interval began, however old or many their tasks, pruned ones too.
 	GetStats(ctx context.Context, in *GetStatsRequest, opts ...grpc.CallOption) (*GetStatsResponse, error)
+	// Finds waste in the newest tasks of one plan that the key may read, and says what to change. It
+	// calls no model. Like `GetStats`, it reads the log each time.
+	AdvisePlan(ctx context.Context, in *AdvisePlanRequest, opts ...grpc.CallOption) (*AdvisePlanResponse, error)
 	// Logs a `task.rated` event, whose `detail_json` has `score` and `comment`. Only each key's last
 	// rating of a task counts. A task that has not ended gets FAILED_PRECONDITION.
 	RateTask(ctx context.Context, in *RateTaskRequest, opts ...grpc.CallOption) (*RateTaskResponse, error)
@@ -50,6 +54,16 @@ func (c *statsServiceClient) GetStats(ctx context.Context, in *GetStatsRequest, 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetStatsResponse)
 	err := c.cc.Invoke(ctx, StatsService_GetStats_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *statsServiceClient) AdvisePlan(ctx context.Context, in *AdvisePlanRequest, opts ...grpc.CallOption) (*AdvisePlanResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AdvisePlanResponse)
+	err := c.cc.Invoke(ctx, StatsService_AdvisePlan_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -76,6 +90,9 @@ type StatsServiceServer interface {
 	// ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
 	// that ended since the first interval began, however old or many their tasks, pruned ones too.
 	GetStats(context.Context, *GetStatsRequest) (*GetStatsResponse, error)
+	// Finds waste in the newest tasks of one plan that the key may read, and says what to change. It
+	// calls no model. Like `GetStats`, it reads the log each time.
+	AdvisePlan(context.Context, *AdvisePlanRequest) (*AdvisePlanResponse, error)
 	// Logs a `task.rated` event, whose `detail_json` has `score` and `comment`. Only each key's last
 	// rating of a task counts. A task that has not ended gets FAILED_PRECONDITION.
 	RateTask(context.Context, *RateTaskRequest) (*RateTaskResponse, error)
@@ -91,6 +108,9 @@ type UnimplementedStatsServiceServer struct{}
 
 func (UnimplementedStatsServiceServer) GetStats(context.Context, *GetStatsRequest) (*GetStatsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStats not implemented")
+}
+func (UnimplementedStatsServiceServer) AdvisePlan(context.Context, *AdvisePlanRequest) (*AdvisePlanResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AdvisePlan not implemented")
 }
 func (UnimplementedStatsServiceServer) RateTask(context.Context, *RateTaskRequest) (*RateTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RateTask not implemented")
@@ -134,6 +154,24 @@ func _StatsService_GetStats_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _StatsService_AdvisePlan_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AdvisePlanRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StatsServiceServer).AdvisePlan(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StatsService_AdvisePlan_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StatsServiceServer).AdvisePlan(ctx, req.(*AdvisePlanRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _StatsService_RateTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RateTaskRequest)
 	if err := dec(in); err != nil {
@@ -162,6 +200,10 @@ var StatsService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStats",
 			Handler:    _StatsService_GetStats_Handler,
+		},
+		{
+			MethodName: "AdvisePlan",
+			Handler:    _StatsService_AdvisePlan_Handler,
 		},
 		{
 			MethodName: "RateTask",

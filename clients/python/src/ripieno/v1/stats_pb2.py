@@ -16,7 +16,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/stats.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"b\n\x0fGetStatsRequest\x12)\n\x06window\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tplan_name\x18\x02 \x01(\t\x12\x11\n\tmax_tasks\x18\x03 \x01(\r\"\xf6\x02\n\x10GetStatsResponse\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\ttruncated\x18\x03 \x03(\t\x12$\n\x05total\x18\x04 \x01(\x0b\x32\x15.ripieno.v1.PlanStats\x12$\n\x05plans\x18\x05 \x03(\x0b\x32\x15.ripieno.v1.PlanStats\x12\'\n\x08versions\x18\x06 \x03(\x0b\x32\x15.ripieno.v1.PlanStats\x12&\n\x06\x61gents\x18\x07 \x03(\x0b\x32\x16.ripieno.v1.AgentStats\x12\'\n\tintervals\x18\x08 \x03(\x0b\x32\x14.ripieno.v1.Interval\x12+\n\x08interval\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\"\xc0\x03\n\tPlanStats\x12\x11\n\tplan_name\x18\x01 \x01(\t\x12\x14\n\x0cplan_version\x18\x02 \x01(\x03\x12%\n\x05tasks\x18\x03 \x01(\x0b\x32\x16.ripieno.v1.TaskCounts\x12\x1c\n\x0f\x63ompletion_rate\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rreview_rounds\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12!\n\x05spent\x18\x06 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12*\n\x0espent_per_task\x18\x07 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12(\n\x07latency\x18\x08 \x01(\x0b\x32\x17.ripieno.v1.Percentiles\x12\x30\n\rcritical_path\x18\t \x03(\x0b\x32\x19.ripieno.v1.CriticalAgent\x12\x18\n\x10upstream_figures\x18\n \x01(\x03\x12\x18\n\x10retained_figures\x18\x0b \x01(\x03\x12$\n\x07ratings\x18\x0c \x01(\x0b\x32\x13.ripieno.v1.RatingsB\x12\n\x10_completion_rateB\x10\n\x0e_review_rounds\"P\n\nTaskCounts\x12\x0c\n\x04open\x18\x01 \x01(\x03\x12\x11\n\tsucceeded\x18\x02 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x03\x12\x11\n\tcancelled\x18\x04 \x01(\x03\"\x85\x01\n\x0bPercentiles\x12&\n\x03p50\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x03p90\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x03p99\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"V\n\rCriticalAgent\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\'\n\x04time\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05share\x18\x03 \x01(\x01\"6\n\x07Ratings\x12\r\n\x05\x63ount\x18\x01 \x01(\x03\x12\x0c\n\x04mean\x18\x02 \x01(\x01\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\x03\"\xd7\x02\n\nAgentStats\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x11\n\tsucceeded\x18\x02 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x03\x12\x19\n\x0csuccess_rate\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12(\n\x07latency\x18\x05 \x01(\x0b\x32\x17.ripieno.v1.Percentiles\x12!\n\x05spent\x18\x06 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12\x1a\n\rreview_rounds\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\x0e\x63ritical_share\x18\x08 \x01(\x01\x12\x18\n\x10upstream_figures\x18\t \x01(\x03\x12\x18\n\x10retained_figures\x18\n \x01(\x03\x12$\n\x07ratings\x18\x0b \x01(\x0b\x32\x13.ripieno.v1.RatingsB\x0f\n\r_success_rateB\x10\n\x0e_review_rounds\"\xfd\x01\n\x08Interval\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x05tasks\x18\x02 \x01(\x0b\x32\x16.ripieno.v1.TaskCounts\x12!\n\x05spent\x18\x03 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12\x33\n\x08spent_by\x18\x04 \x03(\x0b\x32!.ripieno.v1.Interval.SpentByEntry\x1a\x42\n\x0cSpentByEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.ripieno.v1.Amount:\x02\x38\x01\"B\n\x0fRateTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\r\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\"\x12\n\x10RateTaskResponse2\x9c\x01\n\x0cStatsService\x12\x45\n\x08GetStats\x12\x1b.ripieno.v1.GetStatsRequest\x1a\x1c.ripieno.v1.GetStatsResponse\x12\x45\n\x08RateTask\x12\x1b.ripieno.v1.RateTaskRequest\x1a\x1c.ripieno.v1.RateTaskResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16ripieno/v1/stats.proto\x12\nripieno.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"b\n\x0fGetStatsRequest\x12)\n\x06window\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tplan_name\x18\x02 \x01(\t\x12\x11\n\tmax_tasks\x18\x03 \x01(\r\"\x9e\x03\n\x10GetStatsResponse\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\ttruncated\x18\x03 \x03(\t\x12$\n\x05total\x18\x04 \x01(\x0b\x32\x15.ripieno.v1.PlanStats\x12$\n\x05plans\x18\x05 \x03(\x0b\x32\x15.ripieno.v1.PlanStats\x12\'\n\x08versions\x18\x06 \x03(\x0b\x32\x15.ripieno.v1.PlanStats\x12&\n\x06\x61gents\x18\x07 \x03(\x0b\x32\x16.ripieno.v1.AgentStats\x12\'\n\tintervals\x18\x08 \x03(\x0b\x32\x14.ripieno.v1.Interval\x12+\n\x08interval\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x06trials\x18< \x03(\x0b\x32\x16.ripieno.v1.TrialStats\"\xac\x01\n\nTrialStats\x12\x11\n\tplan_name\x18\x01 \x01(\t\x12\r\n\x05share\x18\x02 \x01(\x01\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x07\x63urrent\x18\x04 \x01(\x0b\x32\x15.ripieno.v1.PlanStats\x12$\n\x05trial\x18\x05 \x01(\x0b\x32\x15.ripieno.v1.PlanStats\"\xc0\x03\n\tPlanStats\x12\x11\n\tplan_name\x18\x01 \x01(\t\x12\x14\n\x0cplan_version\x18\x02 \x01(\x03\x12%\n\x05tasks\x18\x03 \x01(\x0b\x32\x16.ripieno.v1.TaskCounts\x12\x1c\n\x0f\x63ompletion_rate\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rreview_rounds\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12!\n\x05spent\x18\x06 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12*\n\x0espent_per_task\x18\x07 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12(\n\x07latency\x18\x08 \x01(\x0b\x32\x17.ripieno.v1.Percentiles\x12\x30\n\rcritical_path\x18\t \x03(\x0b\x32\x19.ripieno.v1.CriticalAgent\x12\x18\n\x10upstream_figures\x18\n \x01(\x03\x12\x18\n\x10retained_figures\x18\x0b \x01(\x03\x12$\n\x07ratings\x18\x0c \x01(\x0b\x32\x13.ripieno.v1.RatingsB\x12\n\x10_completion_rateB\x10\n\x0e_review_rounds\"P\n\nTaskCounts\x12\x0c\n\x04open\x18\x01 \x01(\x03\x12\x11\n\tsucceeded\x18\x02 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x03\x12\x11\n\tcancelled\x18\x04 \x01(\x03\"\x85\x01\n\x0bPercentiles\x12&\n\x03p50\x18\x01 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x03p90\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12&\n\x03p99\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"V\n\rCriticalAgent\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\'\n\x04time\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\r\n\x05share\x18\x03 \x01(\x01\"6\n\x07Ratings\x12\r\n\x05\x63ount\x18\x01 \x01(\x03\x12\x0c\n\x04mean\x18\x02 \x01(\x01\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\x03\"\xd7\x02\n\nAgentStats\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x11\n\tsucceeded\x18\x02 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\x03\x12\x19\n\x0csuccess_rate\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12(\n\x07latency\x18\x05 \x01(\x0b\x32\x17.ripieno.v1.Percentiles\x12!\n\x05spent\x18\x06 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12\x1a\n\rreview_rounds\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x16\n\x0e\x63ritical_share\x18\x08 \x01(\x01\x12\x18\n\x10upstream_figures\x18\t \x01(\x03\x12\x18\n\x10retained_figures\x18\n \x01(\x03\x12$\n\x07ratings\x18\x0b \x01(\x0b\x32\x13.ripieno.v1.RatingsB\x0f\n\r_success_rateB\x10\n\x0e_review_rounds\"\xfd\x01\n\x08Interval\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12%\n\x05tasks\x18\x02 \x01(\x0b\x32\x16.ripieno.v1.TaskCounts\x12!\n\x05spent\x18\x03 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12\x33\n\x08spent_by\x18\x04 \x03(\x0b\x32!.ripieno.v1.Interval.SpentByEntry\x1a\x42\n\x0cSpentByEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.ripieno.v1.Amount:\x02\x38\x01\"\x96\x01\n\x11\x41\x64visePlanRequest\x12\x0e\n\x04plan\x18\x01 \x01(\tH\x00\x12\x13\n\tplan_name\x18\x02 \x01(\tH\x00\x12\x14\n\x0cplan_version\x18\x03 \x01(\x03\x12)\n\x06window\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\tmax_tasks\x18\x05 \x01(\rB\x08\n\x06source\"\xa5\x01\n\x12\x41\x64visePlanResponse\x12\x11\n\tplan_name\x18\x01 \x01(\t\x12\x14\n\x0cplan_version\x18\x02 \x01(\x03\x12\r\n\x05tasks\x18\x03 \x01(\x03\x12!\n\x05spent\x18\x04 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12%\n\x08\x66indings\x18\x05 \x03(\x0b\x32\x13.ripieno.v1.Finding\x12\r\n\x05notes\x18\x06 \x03(\t\"\xcb\x01\n\x07\x46inding\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.ripieno.v1.FindingKind\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x10\n\x08\x65vidence\x18\x04 \x01(\t\x12\x0c\n\x04\x65\x64it\x18\x05 \x01(\t\x12!\n\x05spent\x18\x06 \x01(\x0b\x32\x12.ripieno.v1.Amount\x12\'\n\x04time\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x10\n\x08task_ids\x18\x08 \x03(\t\"B\n\x0fRateTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\r\x12\x0f\n\x07\x63omment\x18\x03 \x01(\t\"\x12\n\x10RateTaskResponse*\x9d\x02\n\x0b\x46indingKind\x12\x1c\n\x18\x46INDING_KIND_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x46INDING_KIND_UNREAD_OUTPUT\x10\x01\x12\x1f\n\x1b\x46INDING_KIND_REPEATED_CALLS\x10\x02\x12\x1e\n\x1a\x46INDING_KIND_CIRCULAR_WORK\x10\x03\x12%\n!FINDING_KIND_CRITIC_NEVER_OBJECTS\x10\x04\x12&\n\"FINDING_KIND_CRITIC_ALWAYS_OBJECTS\x10\x05\x12#\n\x1f\x46INDING_KIND_RETRIES_NEVER_HELP\x10\x06\x12\x1b\n\x17\x46INDING_KIND_BOTTLENECK\x10\x07\x32\xe9\x01\n\x0cStatsService\x12\x45\n\x08GetStats\x12\x1b.ripieno.v1.GetStatsRequest\x1a\x1c.ripieno.v1.GetStatsResponse\x12K\n\nAdvisePlan\x12\x1d.ripieno.v1.AdvisePlanRequest\x1a\x1e.ripieno.v1.AdvisePlanResponse\x12\x45\n\x08RateTask\x12\x1b.ripieno.v1.RateTaskRequest\x1a\x1c.ripieno.v1.RateTaskResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,30 +25,40 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _INTERVAL_SPENTBYENTRY._options = None
   _INTERVAL_SPENTBYENTRY._serialized_options = b'8\001'
+  _globals['_FINDINGKIND']._serialized_start=2850
+  _globals['_FINDINGKIND']._serialized_end=3135
   _globals['_GETSTATSREQUEST']._serialized_start=127
   _globals['_GETSTATSREQUEST']._serialized_end=225
   _globals['_GETSTATSRESPONSE']._serialized_start=228
-  _globals['_GETSTATSRESPONSE']._serialized_end=602
-  _globals['_PLANSTATS']._serialized_start=605
-  _globals['_PLANSTATS']._serialized_end=1053
-  _globals['_TASKCOUNTS']._serialized_start=1055
-  _globals['_TASKCOUNTS']._serialized_end=1135
-  _globals['_PERCENTILES']._serialized_start=1138
-  _globals['_PERCENTILES']._serialized_end=1271
-  _globals['_CRITICALAGENT']._serialized_start=1273
-  _globals['_CRITICALAGENT']._serialized_end=1359
-  _globals['_RATINGS']._serialized_start=1361
-  _globals['_RATINGS']._serialized_end=1415
-  _globals['_AGENTSTATS']._serialized_start=1418
-  _globals['_AGENTSTATS']._serialized_end=1761
-  _globals['_INTERVAL']._serialized_start=1764
-  _globals['_INTERVAL']._serialized_end=2017
-  _globals['_INTERVAL_SPENTBYENTRY']._serialized_start=1951
-  _globals['_INTERVAL_SPENTBYENTRY']._serialized_end=2017
-  _globals['_RATETASKREQUEST']._serialized_start=2019
-  _globals['_RATETASKREQUEST']._serialized_end=2085
-  _globals['_RATETASKRESPONSE']._serialized_start=2087
-  _globals['_RATETASKRESPONSE']._serialized_end=2105
-  _globals['_STATSSERVICE']._serialized_start=2108
-  _globals['_STATSSERVICE']._serialized_end=2264
+  _globals['_GETSTATSRESPONSE']._serialized_end=642
+  _globals['_TRIALSTATS']._serialized_start=645
+  _globals['_TRIALSTATS']._serialized_end=817
+  _globals['_PLANSTATS']._serialized_start=820
+  _globals['_PLANSTATS']._serialized_end=1268
+  _globals['_TASKCOUNTS']._serialized_start=1270
+  _globals['_TASKCOUNTS']._serialized_end=1350
+  _globals['_PERCENTILES']._serialized_start=1353
+  _globals['_PERCENTILES']._serialized_end=1486
+  _globals['_CRITICALAGENT']._serialized_start=1488
+  _globals['_CRITICALAGENT']._serialized_end=1574
+  _globals['_RATINGS']._serialized_start=1576
+  _globals['_RATINGS']._serialized_end=1630
+  _globals['_AGENTSTATS']._serialized_start=1633
+  _globals['_AGENTSTATS']._serialized_end=1976
+  _globals['_INTERVAL']._serialized_start=1979
+  _globals['_INTERVAL']._serialized_end=2232
+  _globals['_INTERVAL_SPENTBYENTRY']._serialized_start=2166
+  _globals['_INTERVAL_SPENTBYENTRY']._serialized_end=2232
+  _globals['_ADVISEPLANREQUEST']._serialized_start=2235
+  _globals['_ADVISEPLANREQUEST']._serialized_end=2385
+  _globals['_ADVISEPLANRESPONSE']._serialized_start=2388
+  _globals['_ADVISEPLANRESPONSE']._serialized_end=2553
+  _globals['_FINDING']._serialized_start=2556
+  _globals['_FINDING']._serialized_end=2759
+  _globals['_RATETASKREQUEST']._serialized_start=2761
+  _globals['_RATETASKREQUEST']._serialized_end=2827
+  _globals['_RATETASKRESPONSE']._serialized_start=2829
+  _globals['_RATETASKRESPONSE']._serialized_end=2847
+  _globals['_STATSSERVICE']._serialized_start=3138
+  _globals['_STATSSERVICE']._serialized_end=3371
 # @@protoc_insertion_point(module_scope)

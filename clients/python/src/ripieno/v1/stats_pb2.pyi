@@ -7,18 +7,54 @@ import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.duration_pb2
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import ripieno.v1.types_pb2
 import sys
 import typing
 
-if sys.version_info >= (3, 8):
+if sys.version_info >= (3, 10):
     import typing as typing_extensions
 else:
     import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _FindingKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _FindingKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_FindingKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    FINDING_KIND_UNSPECIFIED: _FindingKind.ValueType  # 0
+    FINDING_KIND_UNREAD_OUTPUT: _FindingKind.ValueType  # 1
+    """A step is paid for, and its output is not used."""
+    FINDING_KIND_REPEATED_CALLS: _FindingKind.ValueType  # 2
+    """A cache would save a step's identical runs."""
+    FINDING_KIND_CIRCULAR_WORK: _FindingKind.ValueType  # 3
+    """Work comes back to an agent that has had it."""
+    FINDING_KIND_CRITIC_NEVER_OBJECTS: _FindingKind.ValueType  # 4
+    FINDING_KIND_CRITIC_ALWAYS_OBJECTS: _FindingKind.ValueType  # 5
+    FINDING_KIND_RETRIES_NEVER_HELP: _FindingKind.ValueType  # 6
+    FINDING_KIND_BOTTLENECK: _FindingKind.ValueType  # 7
+    """Tasks wait for an agent's slots, or steps that run beside it wait for it to end."""
+
+class FindingKind(_FindingKind, metaclass=_FindingKindEnumTypeWrapper): ...
+
+FINDING_KIND_UNSPECIFIED: FindingKind.ValueType  # 0
+FINDING_KIND_UNREAD_OUTPUT: FindingKind.ValueType  # 1
+"""A step is paid for, and its output is not used."""
+FINDING_KIND_REPEATED_CALLS: FindingKind.ValueType  # 2
+"""A cache would save a step's identical runs."""
+FINDING_KIND_CIRCULAR_WORK: FindingKind.ValueType  # 3
+"""Work comes back to an agent that has had it."""
+FINDING_KIND_CRITIC_NEVER_OBJECTS: FindingKind.ValueType  # 4
+FINDING_KIND_CRITIC_ALWAYS_OBJECTS: FindingKind.ValueType  # 5
+FINDING_KIND_RETRIES_NEVER_HELP: FindingKind.ValueType  # 6
+FINDING_KIND_BOTTLENECK: FindingKind.ValueType  # 7
+"""Tasks wait for an agent's slots, or steps that run beside it wait for it to end."""
+global___FindingKind = FindingKind
 
 @typing_extensions.final
 class GetStatsRequest(google.protobuf.message.Message):
@@ -59,6 +95,7 @@ class GetStatsResponse(google.protobuf.message.Message):
     AGENTS_FIELD_NUMBER: builtins.int
     INTERVALS_FIELD_NUMBER: builtins.int
     INTERVAL_FIELD_NUMBER: builtins.int
+    TRIALS_FIELD_NUMBER: builtins.int
     @property
     def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """The span in which the tasks counted were submitted. With `truncated` it may start later than
@@ -87,6 +124,9 @@ class GetStatsResponse(google.protobuf.message.Message):
     @property
     def interval(self) -> google.protobuf.duration_pb2.Duration:
         """The length of each."""
+    @property
+    def trials(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TrialStats]:
+        """The trials that are under way, by name."""
     def __init__(
         self,
         *,
@@ -99,11 +139,48 @@ class GetStatsResponse(google.protobuf.message.Message):
         agents: collections.abc.Iterable[global___AgentStats] | None = ...,
         intervals: collections.abc.Iterable[global___Interval] | None = ...,
         interval: google.protobuf.duration_pb2.Duration | None = ...,
+        trials: collections.abc.Iterable[global___TrialStats] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["end_time", b"end_time", "interval", b"interval", "start_time", b"start_time", "total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agents", b"agents", "end_time", b"end_time", "interval", b"interval", "intervals", b"intervals", "plans", b"plans", "start_time", b"start_time", "total", b"total", "truncated", b"truncated", "versions", b"versions"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agents", b"agents", "end_time", b"end_time", "interval", b"interval", "intervals", b"intervals", "plans", b"plans", "start_time", b"start_time", "total", b"total", "trials", b"trials", "truncated", b"truncated", "versions", b"versions"]) -> None: ...
 
 global___GetStatsResponse = GetStatsResponse
+
+@typing_extensions.final
+class TrialStats(google.protobuf.message.Message):
+    """Two versions over the same time: the tasks counted that were submitted since the trial began,
+    without forks. Here `spent` is that of those tasks.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PLAN_NAME_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    CURRENT_FIELD_NUMBER: builtins.int
+    TRIAL_FIELD_NUMBER: builtins.int
+    plan_name: builtins.str
+    share: builtins.float
+    """Of new tasks, the share that goes to `trial`, from 0 to 1."""
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def current(self) -> global___PlanStats: ...
+    @property
+    def trial(self) -> global___PlanStats: ...
+    def __init__(
+        self,
+        *,
+        plan_name: builtins.str = ...,
+        share: builtins.float = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        current: global___PlanStats | None = ...,
+        trial: global___PlanStats | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["current", b"current", "start_time", b"start_time", "trial", b"trial"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["current", b"current", "plan_name", b"plan_name", "share", b"share", "start_time", b"start_time", "trial", b"trial"]) -> None: ...
+
+global___TrialStats = TrialStats
 
 @typing_extensions.final
 class PlanStats(google.protobuf.message.Message):
@@ -395,6 +472,123 @@ class Interval(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["spent", b"spent", "spent_by", b"spent_by", "start_time", b"start_time", "tasks", b"tasks"]) -> None: ...
 
 global___Interval = Interval
+
+@typing_extensions.final
+class AdvisePlanRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: builtins.int
+    PLAN_NAME_FIELD_NUMBER: builtins.int
+    PLAN_VERSION_FIELD_NUMBER: builtins.int
+    WINDOW_FIELD_NUMBER: builtins.int
+    MAX_TASKS_FIELD_NUMBER: builtins.int
+    plan: builtins.str
+    """YAML or JSON text."""
+    plan_name: builtins.str
+    """The current version of a stored plan. If none has the name, the plan of the newest task that has."""
+    plan_version: builtins.int
+    """This version of `plan_name`. Zero means the current one."""
+    @property
+    def window(self) -> google.protobuf.duration_pb2.Duration:
+        """These two are as in `GetStatsRequest`."""
+    max_tasks: builtins.int
+    def __init__(
+        self,
+        *,
+        plan: builtins.str = ...,
+        plan_name: builtins.str = ...,
+        plan_version: builtins.int = ...,
+        window: google.protobuf.duration_pb2.Duration | None = ...,
+        max_tasks: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["plan", b"plan", "plan_name", b"plan_name", "source", b"source", "window", b"window"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["max_tasks", b"max_tasks", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "source", b"source", "window", b"window"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["source", b"source"]) -> typing_extensions.Literal["plan", "plan_name"] | None: ...
+
+global___AdvisePlanRequest = AdvisePlanRequest
+
+@typing_extensions.final
+class AdvisePlanResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PLAN_NAME_FIELD_NUMBER: builtins.int
+    PLAN_VERSION_FIELD_NUMBER: builtins.int
+    TASKS_FIELD_NUMBER: builtins.int
+    SPENT_FIELD_NUMBER: builtins.int
+    FINDINGS_FIELD_NUMBER: builtins.int
+    NOTES_FIELD_NUMBER: builtins.int
+    plan_name: builtins.str
+    plan_version: builtins.int
+    """Zero unless it is a stored plan."""
+    tasks: builtins.int
+    """How many were read, and what they spent."""
+    @property
+    def spent(self) -> ripieno.v1.types_pb2.Amount: ...
+    @property
+    def findings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Finding]:
+        """The costliest first, and at most 100. The costs of two may overlap."""
+    @property
+    def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Sentences for people on what was left out, and on what there were too few tasks to tell."""
+    def __init__(
+        self,
+        *,
+        plan_name: builtins.str = ...,
+        plan_version: builtins.int = ...,
+        tasks: builtins.int = ...,
+        spent: ripieno.v1.types_pb2.Amount | None = ...,
+        findings: collections.abc.Iterable[global___Finding] | None = ...,
+        notes: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["spent", b"spent"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["findings", b"findings", "notes", b"notes", "plan_name", b"plan_name", "plan_version", b"plan_version", "spent", b"spent", "tasks", b"tasks"]) -> None: ...
+
+global___AdvisePlanResponse = AdvisePlanResponse
+
+@typing_extensions.final
+class Finding(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    AGENT_FIELD_NUMBER: builtins.int
+    EVIDENCE_FIELD_NUMBER: builtins.int
+    EDIT_FIELD_NUMBER: builtins.int
+    SPENT_FIELD_NUMBER: builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    TASK_IDS_FIELD_NUMBER: builtins.int
+    kind: global___FindingKind.ValueType
+    step: builtins.str
+    """Without the numbers of elements and rounds, such as "each.parse"."""
+    agent: builtins.str
+    """Empty if it is about no one agent."""
+    evidence: builtins.str
+    """Sentences for people: what the log shows, and what to change. They quote no task's content."""
+    edit: builtins.str
+    @property
+    def spent(self) -> ripieno.v1.types_pb2.Amount:
+        """What it cost over all the tasks that were read, in model calls and in time."""
+    @property
+    def time(self) -> google.protobuf.duration_pb2.Duration: ...
+    @property
+    def task_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Up to three tasks that show it."""
+    def __init__(
+        self,
+        *,
+        kind: global___FindingKind.ValueType = ...,
+        step: builtins.str = ...,
+        agent: builtins.str = ...,
+        evidence: builtins.str = ...,
+        edit: builtins.str = ...,
+        spent: ripieno.v1.types_pb2.Amount | None = ...,
+        time: google.protobuf.duration_pb2.Duration | None = ...,
+        task_ids: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["spent", b"spent", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "edit", b"edit", "evidence", b"evidence", "kind", b"kind", "spent", b"spent", "step", b"step", "task_ids", b"task_ids", "time", b"time"]) -> None: ...
+
+global___Finding = Finding
 
 @typing_extensions.final
 class RateTaskRequest(google.protobuf.message.Message):

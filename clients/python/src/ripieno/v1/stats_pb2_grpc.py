@@ -20,6 +20,11 @@ class StatsServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_stats__pb2.GetStatsRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_stats__pb2.GetStatsResponse.FromString,
                 )
+        self.AdvisePlan = channel.unary_unary(
+                '/ripieno.v1.StatsService/AdvisePlan',
+                request_serializer=ripieno_dot_v1_dot_stats__pb2.AdvisePlanRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_stats__pb2.AdvisePlanResponse.FromString,
+                )
         self.RateTask = channel.unary_unary(
                 '/ripieno.v1.StatsService/RateTask',
                 request_serializer=ripieno_dot_v1_dot_stats__pb2.RateTaskRequest.SerializeToString,
@@ -40,6 +45,14 @@ class StatsServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AdvisePlan(self, request, context):
+        """Finds waste in the newest tasks of one plan that the key may read, and says what to change. It
+        calls no model. Like `GetStats`, it reads the log each time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RateTask(self, request, context):
         """Logs a `task.rated` event, whose `detail_json` has `score` and `comment`. Only each key's last
         rating of a task counts. A task that has not ended gets FAILED_PRECONDITION.
@@ -55,6 +68,11 @@ def add_StatsServiceServicer_to_server(servicer, server):
                     servicer.GetStats,
                     request_deserializer=ripieno_dot_v1_dot_stats__pb2.GetStatsRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_stats__pb2.GetStatsResponse.SerializeToString,
+            ),
+            'AdvisePlan': grpc.unary_unary_rpc_method_handler(
+                    servicer.AdvisePlan,
+                    request_deserializer=ripieno_dot_v1_dot_stats__pb2.AdvisePlanRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_stats__pb2.AdvisePlanResponse.SerializeToString,
             ),
             'RateTask': grpc.unary_unary_rpc_method_handler(
                     servicer.RateTask,
@@ -86,6 +104,23 @@ class StatsService(object):
         return grpc.experimental.unary_unary(request, target, '/ripieno.v1.StatsService/GetStats',
             ripieno_dot_v1_dot_stats__pb2.GetStatsRequest.SerializeToString,
             ripieno_dot_v1_dot_stats__pb2.GetStatsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AdvisePlan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.StatsService/AdvisePlan',
+            ripieno_dot_v1_dot_stats__pb2.AdvisePlanRequest.SerializeToString,
+            ripieno_dot_v1_dot_stats__pb2.AdvisePlanResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -29,6 +29,13 @@ class StatsServiceStub:
     ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
     that ended since the first interval began, however old or many their tasks, pruned ones too.
     """
+    AdvisePlan: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.stats_pb2.AdvisePlanRequest,
+        ripieno.v1.stats_pb2.AdvisePlanResponse,
+    ]
+    """Finds waste in the newest tasks of one plan that the key may read, and says what to change. It
+    calls no model. Like `GetStats`, it reads the log each time.
+    """
     RateTask: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.stats_pb2.RateTaskRequest,
         ripieno.v1.stats_pb2.RateTaskResponse,
@@ -47,6 +54,13 @@ class StatsServiceAsyncStub:
     """Works out figures from the newest tasks that the key may read. It reads the log each time, so
     ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
     that ended since the first interval began, however old or many their tasks, pruned ones too.
+    """
+    AdvisePlan: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.stats_pb2.AdvisePlanRequest,
+        ripieno.v1.stats_pb2.AdvisePlanResponse,
+    ]
+    """Finds waste in the newest tasks of one plan that the key may read, and says what to change. It
+    calls no model. Like `GetStats`, it reads the log each time.
     """
     RateTask: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.stats_pb2.RateTaskRequest,
@@ -68,6 +82,15 @@ class StatsServiceServicer(metaclass=abc.ABCMeta):
         """Works out figures from the newest tasks that the key may read. It reads the log each time, so
         ask when somebody looks, and not every second. Every `spent` is an exact sum of the model calls
         that ended since the first interval began, however old or many their tasks, pruned ones too.
+        """
+    @abc.abstractmethod
+    def AdvisePlan(
+        self,
+        request: ripieno.v1.stats_pb2.AdvisePlanRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.stats_pb2.AdvisePlanResponse, collections.abc.Awaitable[ripieno.v1.stats_pb2.AdvisePlanResponse]]:
+        """Finds waste in the newest tasks of one plan that the key may read, and says what to change. It
+        calls no model. Like `GetStats`, it reads the log each time.
         """
     @abc.abstractmethod
     def RateTask(

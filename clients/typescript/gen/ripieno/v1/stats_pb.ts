@@ -2,8 +2,8 @@
 // @generated from file ripieno/v1/stats.proto (package ripieno.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Amount } from "./types_pb.js";
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/stats.proto.
  */
 export const file_ripieno_v1_stats: GenFile = /*@__PURE__*/
-  fileDesc("ChZyaXBpZW5vL3YxL3N0YXRzLnByb3RvEgpyaXBpZW5vLnYxImIKD0dldFN0YXRzUmVxdWVzdBIpCgZ3aW5kb3cYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEQoJcGxhbl9uYW1lGAIgASgJEhEKCW1heF90YXNrcxgDIAEoDSL2AgoQR2V0U3RhdHNSZXNwb25zZRIuCgpzdGFydF90aW1lGAEgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJdHJ1bmNhdGVkGAMgAygJEiQKBXRvdGFsGAQgASgLMhUucmlwaWVuby52MS5QbGFuU3RhdHMSJAoFcGxhbnMYBSADKAsyFS5yaXBpZW5vLnYxLlBsYW5TdGF0cxInCgh2ZXJzaW9ucxgGIAMoCzIVLnJpcGllbm8udjEuUGxhblN0YXRzEiYKBmFnZW50cxgHIAMoCzIWLnJpcGllbm8udjEuQWdlbnRTdGF0cxInCglpbnRlcnZhbHMYCCADKAsyFC5yaXBpZW5vLnYxLkludGVydmFsEisKCGludGVydmFsGAkgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIsADCglQbGFuU3RhdHMSEQoJcGxhbl9uYW1lGAEgASgJEhQKDHBsYW5fdmVyc2lvbhgCIAEoAxIlCgV0YXNrcxgDIAEoCzIWLnJpcGllbm8udjEuVGFza0NvdW50cxIcCg9jb21wbGV0aW9uX3JhdGUYBCABKAFIAIgBARIaCg1yZXZpZXdfcm91bmRzGAUgASgBSAGIAQESIQoFc3BlbnQYBiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIqCg5zcGVudF9wZXJfdGFzaxgHIAEoCzISLnJpcGllbm8udjEuQW1vdW50EigKB2xhdGVuY3kYCCABKAsyFy5yaXBpZW5vLnYxLlBlcmNlbnRpbGVzEjAKDWNyaXRpY2FsX3BhdGgYCSADKAsyGS5yaXBpZW5vLnYxLkNyaXRpY2FsQWdlbnQSGAoQdXBzdHJlYW1fZmlndXJlcxgKIAEoAxIYChByZXRhaW5lZF9maWd1cmVzGAsgASgDEiQKB3JhdGluZ3MYDCABKAsyEy5yaXBpZW5vLnYxLlJhdGluZ3NCEgoQX2NvbXBsZXRpb25fcmF0ZUIQCg5fcmV2aWV3X3JvdW5kcyJQCgpUYXNrQ291bnRzEgwKBG9wZW4YASABKAMSEQoJc3VjY2VlZGVkGAIgASgDEg4KBmZhaWxlZBgDIAEoAxIRCgljYW5jZWxsZWQYBCABKAMihQEKC1BlcmNlbnRpbGVzEiYKA3A1MBgBIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhImCgNwOTAYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SJgoDcDk5GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIlYKDUNyaXRpY2FsQWdlbnQSDQoFYWdlbnQYASABKAkSJwoEdGltZRgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhINCgVzaGFyZRgDIAEoASI2CgdSYXRpbmdzEg0KBWNvdW50GAEgASgDEgwKBG1lYW4YAiABKAESDgoGY291bnRzGAMgAygDItcCCgpBZ2VudFN0YXRzEg0KBWFnZW50GAEgASgJEhEKCXN1Y2NlZWRlZBgCIAEoAxIOCgZmYWlsZWQYAyABKAMSGQoMc3VjY2Vzc19yYXRlGAQgASgBSACIAQESKAoHbGF0ZW5jeRgFIAEoCzIXLnJpcGllbm8udjEuUGVyY2VudGlsZXMSIQoFc3BlbnQYBiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIaCg1yZXZpZXdfcm91bmRzGAcgASgBSAGIAQESFgoOY3JpdGljYWxfc2hhcmUYCCABKAESGAoQdXBzdHJlYW1fZmlndXJlcxgJIAEoAxIYChByZXRhaW5lZF9maWd1cmVzGAogASgDEiQKB3JhdGluZ3MYCyABKAsyEy5yaXBpZW5vLnYxLlJhdGluZ3NCDwoNX3N1Y2Nlc3NfcmF0ZUIQCg5fcmV2aWV3X3JvdW5kcyL9AQoISW50ZXJ2YWwSLgoKc3RhcnRfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJQoFdGFza3MYAiABKAsyFi5yaXBpZW5vLnYxLlRhc2tDb3VudHMSIQoFc3BlbnQYAyABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIzCghzcGVudF9ieRgEIAMoCzIhLnJpcGllbm8udjEuSW50ZXJ2YWwuU3BlbnRCeUVudHJ5GkIKDFNwZW50QnlFbnRyeRILCgNrZXkYASABKAkSIQoFdmFsdWUYAiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudDoCOAEiQgoPUmF0ZVRhc2tSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDQoFc2NvcmUYAiABKA0SDwoHY29tbWVudBgDIAEoCSISChBSYXRlVGFza1Jlc3BvbnNlMpwBCgxTdGF0c1NlcnZpY2USRQoIR2V0U3RhdHMSGy5yaXBpZW5vLnYxLkdldFN0YXRzUmVxdWVzdBocLnJpcGllbm8udjEuR2V0U3RhdHNSZXNwb25zZRJFCghSYXRlVGFzaxIbLnJpcGllbm8udjEuUmF0ZVRhc2tSZXF1ZXN0GhwucmlwaWVuby52MS5SYXRlVGFza1Jlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChZyaXBpZW5vL3YxL3N0YXRzLnByb3RvEgpyaXBpZW5vLnYxImIKD0dldFN0YXRzUmVxdWVzdBIpCgZ3aW5kb3cYASABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEQoJcGxhbl9uYW1lGAIgASgJEhEKCW1heF90YXNrcxgDIAEoDSKeAwoQR2V0U3RhdHNSZXNwb25zZRIuCgpzdGFydF90aW1lGAEgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJdHJ1bmNhdGVkGAMgAygJEiQKBXRvdGFsGAQgASgLMhUucmlwaWVuby52MS5QbGFuU3RhdHMSJAoFcGxhbnMYBSADKAsyFS5yaXBpZW5vLnYxLlBsYW5TdGF0cxInCgh2ZXJzaW9ucxgGIAMoCzIVLnJpcGllbm8udjEuUGxhblN0YXRzEiYKBmFnZW50cxgHIAMoCzIWLnJpcGllbm8udjEuQWdlbnRTdGF0cxInCglpbnRlcnZhbHMYCCADKAsyFC5yaXBpZW5vLnYxLkludGVydmFsEisKCGludGVydmFsGAkgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEiYKBnRyaWFscxg8IAMoCzIWLnJpcGllbm8udjEuVHJpYWxTdGF0cyKsAQoKVHJpYWxTdGF0cxIRCglwbGFuX25hbWUYASABKAkSDQoFc2hhcmUYAiABKAESLgoKc3RhcnRfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASJgoHY3VycmVudBgEIAEoCzIVLnJpcGllbm8udjEuUGxhblN0YXRzEiQKBXRyaWFsGAUgASgLMhUucmlwaWVuby52MS5QbGFuU3RhdHMiwAMKCVBsYW5TdGF0cxIRCglwbGFuX25hbWUYASABKAkSFAoMcGxhbl92ZXJzaW9uGAIgASgDEiUKBXRhc2tzGAMgASgLMhYucmlwaWVuby52MS5UYXNrQ291bnRzEhwKD2NvbXBsZXRpb25fcmF0ZRgEIAEoAUgAiAEBEhoKDXJldmlld19yb3VuZHMYBSABKAFIAYgBARIhCgVzcGVudBgGIAEoCzISLnJpcGllbm8udjEuQW1vdW50EioKDnNwZW50X3Blcl90YXNrGAcgASgLMhIucmlwaWVuby52MS5BbW91bnQSKAoHbGF0ZW5jeRgIIAEoCzIXLnJpcGllbm8udjEuUGVyY2VudGlsZXMSMAoNY3JpdGljYWxfcGF0aBgJIAMoCzIZLnJpcGllbm8udjEuQ3JpdGljYWxBZ2VudBIYChB1cHN0cmVhbV9maWd1cmVzGAogASgDEhgKEHJldGFpbmVkX2ZpZ3VyZXMYCyABKAMSJAoHcmF0aW5ncxgMIAEoCzITLnJpcGllbm8udjEuUmF0aW5nc0ISChBfY29tcGxldGlvbl9yYXRlQhAKDl9yZXZpZXdfcm91bmRzIlAKClRhc2tDb3VudHMSDAoEb3BlbhgBIAEoAxIRCglzdWNjZWVkZWQYAiABKAMSDgoGZmFpbGVkGAMgASgDEhEKCWNhbmNlbGxlZBgEIAEoAyKFAQoLUGVyY2VudGlsZXMSJgoDcDUwGAEgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEiYKA3A5MBgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhImCgNwOTkYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iVgoNQ3JpdGljYWxBZ2VudBINCgVhZ2VudBgBIAEoCRInCgR0aW1lGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg0KBXNoYXJlGAMgASgBIjYKB1JhdGluZ3MSDQoFY291bnQYASABKAMSDAoEbWVhbhgCIAEoARIOCgZjb3VudHMYAyADKAMi1wIKCkFnZW50U3RhdHMSDQoFYWdlbnQYASABKAkSEQoJc3VjY2VlZGVkGAIgASgDEg4KBmZhaWxlZBgDIAEoAxIZCgxzdWNjZXNzX3JhdGUYBCABKAFIAIgBARIoCgdsYXRlbmN5GAUgASgLMhcucmlwaWVuby52MS5QZXJjZW50aWxlcxIhCgVzcGVudBgGIAEoCzISLnJpcGllbm8udjEuQW1vdW50EhoKDXJldmlld19yb3VuZHMYByABKAFIAYgBARIWCg5jcml0aWNhbF9zaGFyZRgIIAEoARIYChB1cHN0cmVhbV9maWd1cmVzGAkgASgDEhgKEHJldGFpbmVkX2ZpZ3VyZXMYCiABKAMSJAoHcmF0aW5ncxgLIAEoCzITLnJpcGllbm8udjEuUmF0aW5nc0IPCg1fc3VjY2Vzc19yYXRlQhAKDl9yZXZpZXdfcm91bmRzIv0BCghJbnRlcnZhbBIuCgpzdGFydF90aW1lGAEgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIlCgV0YXNrcxgCIAEoCzIWLnJpcGllbm8udjEuVGFza0NvdW50cxIhCgVzcGVudBgDIAEoCzISLnJpcGllbm8udjEuQW1vdW50EjMKCHNwZW50X2J5GAQgAygLMiEucmlwaWVuby52MS5JbnRlcnZhbC5TcGVudEJ5RW50cnkaQgoMU3BlbnRCeUVudHJ5EgsKA2tleRgBIAEoCRIhCgV2YWx1ZRgCIAEoCzISLnJpcGllbm8udjEuQW1vdW50OgI4ASKWAQoRQWR2aXNlUGxhblJlcXVlc3QSDgoEcGxhbhgBIAEoCUgAEhMKCXBsYW5fbmFtZRgCIAEoCUgAEhQKDHBsYW5fdmVyc2lvbhgDIAEoAxIpCgZ3aW5kb3cYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEQoJbWF4X3Rhc2tzGAUgASgNQggKBnNvdXJjZSKlAQoSQWR2aXNlUGxhblJlc3BvbnNlEhEKCXBsYW5fbmFtZRgBIAEoCRIUCgxwbGFuX3ZlcnNpb24YAiABKAMSDQoFdGFza3MYAyABKAMSIQoFc3BlbnQYBCABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIlCghmaW5kaW5ncxgFIAMoCzITLnJpcGllbm8udjEuRmluZGluZxINCgVub3RlcxgGIAMoCSLLAQoHRmluZGluZxIlCgRraW5kGAEgASgOMhcucmlwaWVuby52MS5GaW5kaW5nS2luZBIMCgRzdGVwGAIgASgJEg0KBWFnZW50GAMgASgJEhAKCGV2aWRlbmNlGAQgASgJEgwKBGVkaXQYBSABKAkSIQoFc3BlbnQYBiABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBInCgR0aW1lGAcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhAKCHRhc2tfaWRzGAggAygJIkIKD1JhdGVUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEg0KBXNjb3JlGAIgASgNEg8KB2NvbW1lbnQYAyABKAkiEgoQUmF0ZVRhc2tSZXNwb25zZSqdAgoLRmluZGluZ0tpbmQSHAoYRklORElOR19LSU5EX1VOU1BFQ0lGSUVEEAASHgoaRklORElOR19LSU5EX1VOUkVBRF9PVVRQVVQQARIfChtGSU5ESU5HX0tJTkRfUkVQRUFURURfQ0FMTFMQAhIeChpGSU5ESU5HX0tJTkRfQ0lSQ1VMQVJfV09SSxADEiUKIUZJTkRJTkdfS0lORF9DUklUSUNfTkVWRVJfT0JKRUNUUxAEEiYKIkZJTkRJTkdfS0lORF9DUklUSUNfQUxXQVlTX09CSkVDVFMQBRIjCh9GSU5ESU5HX0tJTkRfUkVUUklFU19ORVZFUl9IRUxQEAYSGwoXRklORElOR19LSU5EX0JPVFRMRU5FQ0sQBzLpAQoMU3RhdHNTZXJ2aWNlEkUKCEdldFN0YXRzEhsucmlwaWVuby52MS5HZXRTdGF0c1JlcXVlc3QaHC5yaXBpZW5vLnYxLkdldFN0YXRzUmVzcG9uc2USSwoKQWR2aXNlUGxhbhIdLnJpcGllbm8udjEuQWR2aXNlUGxhblJlcXVlc3QaHi5yaXBpZW5vLnYxLkFkdmlzZVBsYW5SZXNwb25zZRJFCghSYXRlVGFzaxIbLnJpcGllbm8udjEuUmF0ZVRhc2tSZXF1ZXN0GhwucmlwaWVuby52MS5SYXRlVGFza1Jlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.GetStatsRequest
@@ -114,6 +114,13 @@ export type GetStatsResponse = Message<"ripieno.v1.GetStatsResponse"> & {
    * @generated from field: google.protobuf.Duration interval = 9;
    */
   interval?: Duration | undefined;
+
+  /**
+   * The trials that are under way, by name.
+   *
+   * @generated from field: repeated ripieno.v1.TrialStats trials = 60;
+   */
+  trials: TrialStats[];
 };
 
 /**
@@ -122,6 +129,48 @@ export type GetStatsResponse = Message<"ripieno.v1.GetStatsResponse"> & {
  */
 export const GetStatsResponseSchema: GenMessage<GetStatsResponse> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_stats, 1);
+
+/**
+ * Two versions over the same time: the tasks counted that were submitted since the trial began,
+ * without forks. Here `spent` is that of those tasks.
+ *
+ * @generated from message ripieno.v1.TrialStats
+ */
+export type TrialStats = Message<"ripieno.v1.TrialStats"> & {
+  /**
+   * @generated from field: string plan_name = 1;
+   */
+  planName: string;
+
+  /**
+   * Of new tasks, the share that goes to `trial`, from 0 to 1.
+   *
+   * @generated from field: double share = 2;
+   */
+  share: number;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * @generated from field: ripieno.v1.PlanStats current = 4;
+   */
+  current?: PlanStats | undefined;
+
+  /**
+   * @generated from field: ripieno.v1.PlanStats trial = 5;
+   */
+  trial?: PlanStats | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.TrialStats.
+ * Use `create(TrialStatsSchema)` to create a new message.
+ */
+export const TrialStatsSchema: GenMessage<TrialStats> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_stats, 2);
 
 /**
  * @generated from message ripieno.v1.PlanStats
@@ -212,7 +261,7 @@ export type PlanStats = Message<"ripieno.v1.PlanStats"> & {
  * Use `create(PlanStatsSchema)` to create a new message.
  */
 export const PlanStatsSchema: GenMessage<PlanStats> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 2);
+  messageDesc(file_ripieno_v1_stats, 3);
 
 /**
  * @generated from message ripieno.v1.TaskCounts
@@ -246,7 +295,7 @@ export type TaskCounts = Message<"ripieno.v1.TaskCounts"> & {
  * Use `create(TaskCountsSchema)` to create a new message.
  */
 export const TaskCountsSchema: GenMessage<TaskCounts> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 3);
+  messageDesc(file_ripieno_v1_stats, 4);
 
 /**
  * By nearest rank, so each is a time that was measured.
@@ -275,7 +324,7 @@ export type Percentiles = Message<"ripieno.v1.Percentiles"> & {
  * Use `create(PercentilesSchema)` to create a new message.
  */
 export const PercentilesSchema: GenMessage<Percentiles> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 4);
+  messageDesc(file_ripieno_v1_stats, 5);
 
 /**
  * An agent on the chain of steps that decided when tasks ended.
@@ -308,7 +357,7 @@ export type CriticalAgent = Message<"ripieno.v1.CriticalAgent"> & {
  * Use `create(CriticalAgentSchema)` to create a new message.
  */
 export const CriticalAgentSchema: GenMessage<CriticalAgent> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 5);
+  messageDesc(file_ripieno_v1_stats, 6);
 
 /**
  * @generated from message ripieno.v1.Ratings
@@ -337,7 +386,7 @@ export type Ratings = Message<"ripieno.v1.Ratings"> & {
  * Use `create(RatingsSchema)` to create a new message.
  */
 export const RatingsSchema: GenMessage<Ratings> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 6);
+  messageDesc(file_ripieno_v1_stats, 7);
 
 /**
  * @generated from message ripieno.v1.AgentStats
@@ -421,7 +470,7 @@ export type AgentStats = Message<"ripieno.v1.AgentStats"> & {
  * Use `create(AgentStatsSchema)` to create a new message.
  */
 export const AgentStatsSchema: GenMessage<AgentStats> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 7);
+  messageDesc(file_ripieno_v1_stats, 8);
 
 /**
  * A stretch of time, aligned in UTC.
@@ -463,7 +512,173 @@ export type Interval = Message<"ripieno.v1.Interval"> & {
  * Use `create(IntervalSchema)` to create a new message.
  */
 export const IntervalSchema: GenMessage<Interval> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 8);
+  messageDesc(file_ripieno_v1_stats, 9);
+
+/**
+ * @generated from message ripieno.v1.AdvisePlanRequest
+ */
+export type AdvisePlanRequest = Message<"ripieno.v1.AdvisePlanRequest"> & {
+  /**
+   * The tasks that count are those that ran the plan's very text and have ended, without forks.
+   *
+   * @generated from oneof ripieno.v1.AdvisePlanRequest.source
+   */
+  source: {
+    /**
+     * YAML or JSON text.
+     *
+     * @generated from field: string plan = 1;
+     */
+    value: string;
+    case: "plan";
+  } | {
+    /**
+     * The current version of a stored plan. If none has the name, the plan of the newest task that has.
+     *
+     * @generated from field: string plan_name = 2;
+     */
+    value: string;
+    case: "planName";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * This version of `plan_name`. Zero means the current one.
+   *
+   * @generated from field: int64 plan_version = 3;
+   */
+  planVersion: bigint;
+
+  /**
+   * These two are as in `GetStatsRequest`.
+   *
+   * @generated from field: google.protobuf.Duration window = 4;
+   */
+  window?: Duration | undefined;
+
+  /**
+   * @generated from field: uint32 max_tasks = 5;
+   */
+  maxTasks: number;
+};
+
+/**
+ * Describes the message ripieno.v1.AdvisePlanRequest.
+ * Use `create(AdvisePlanRequestSchema)` to create a new message.
+ */
+export const AdvisePlanRequestSchema: GenMessage<AdvisePlanRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_stats, 10);
+
+/**
+ * @generated from message ripieno.v1.AdvisePlanResponse
+ */
+export type AdvisePlanResponse = Message<"ripieno.v1.AdvisePlanResponse"> & {
+  /**
+   * @generated from field: string plan_name = 1;
+   */
+  planName: string;
+
+  /**
+   * Zero unless it is a stored plan.
+   *
+   * @generated from field: int64 plan_version = 2;
+   */
+  planVersion: bigint;
+
+  /**
+   * How many were read, and what they spent.
+   *
+   * @generated from field: int64 tasks = 3;
+   */
+  tasks: bigint;
+
+  /**
+   * @generated from field: ripieno.v1.Amount spent = 4;
+   */
+  spent?: Amount | undefined;
+
+  /**
+   * The costliest first, and at most 100. The costs of two may overlap.
+   *
+   * @generated from field: repeated ripieno.v1.Finding findings = 5;
+   */
+  findings: Finding[];
+
+  /**
+   * Sentences for people on what was left out, and on what there were too few tasks to tell.
+   *
+   * @generated from field: repeated string notes = 6;
+   */
+  notes: string[];
+};
+
+/**
+ * Describes the message ripieno.v1.AdvisePlanResponse.
+ * Use `create(AdvisePlanResponseSchema)` to create a new message.
+ */
+export const AdvisePlanResponseSchema: GenMessage<AdvisePlanResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_stats, 11);
+
+/**
+ * @generated from message ripieno.v1.Finding
+ */
+export type Finding = Message<"ripieno.v1.Finding"> & {
+  /**
+   * @generated from field: ripieno.v1.FindingKind kind = 1;
+   */
+  kind: FindingKind;
+
+  /**
+   * Without the numbers of elements and rounds, such as "each.parse".
+   *
+   * @generated from field: string step = 2;
+   */
+  step: string;
+
+  /**
+   * Empty if it is about no one agent.
+   *
+   * @generated from field: string agent = 3;
+   */
+  agent: string;
+
+  /**
+   * Sentences for people: what the log shows, and what to change. They quote no task's content.
+   *
+   * @generated from field: string evidence = 4;
+   */
+  evidence: string;
+
+  /**
+   * @generated from field: string edit = 5;
+   */
+  edit: string;
+
+  /**
+   * What it cost over all the tasks that were read, in model calls and in time.
+   *
+   * @generated from field: ripieno.v1.Amount spent = 6;
+   */
+  spent?: Amount | undefined;
+
+  /**
+   * @generated from field: google.protobuf.Duration time = 7;
+   */
+  time?: Duration | undefined;
+
+  /**
+   * Up to three tasks that show it.
+   *
+   * @generated from field: repeated string task_ids = 8;
+   */
+  taskIds: string[];
+};
+
+/**
+ * Describes the message ripieno.v1.Finding.
+ * Use `create(FindingSchema)` to create a new message.
+ */
+export const FindingSchema: GenMessage<Finding> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_stats, 12);
 
 /**
  * @generated from message ripieno.v1.RateTaskRequest
@@ -494,7 +709,7 @@ export type RateTaskRequest = Message<"ripieno.v1.RateTaskRequest"> & {
  * Use `create(RateTaskRequestSchema)` to create a new message.
  */
 export const RateTaskRequestSchema: GenMessage<RateTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 9);
+  messageDesc(file_ripieno_v1_stats, 13);
 
 /**
  * @generated from message ripieno.v1.RateTaskResponse
@@ -507,7 +722,66 @@ export type RateTaskResponse = Message<"ripieno.v1.RateTaskResponse"> & {
  * Use `create(RateTaskResponseSchema)` to create a new message.
  */
 export const RateTaskResponseSchema: GenMessage<RateTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_stats, 10);
+  messageDesc(file_ripieno_v1_stats, 14);
+
+/**
+ * @generated from enum ripieno.v1.FindingKind
+ */
+export enum FindingKind {
+  /**
+   * @generated from enum value: FINDING_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * A step is paid for, and its output is not used.
+   *
+   * @generated from enum value: FINDING_KIND_UNREAD_OUTPUT = 1;
+   */
+  UNREAD_OUTPUT = 1,
+
+  /**
+   * A cache would save a step's identical runs.
+   *
+   * @generated from enum value: FINDING_KIND_REPEATED_CALLS = 2;
+   */
+  REPEATED_CALLS = 2,
+
+  /**
+   * Work comes back to an agent that has had it.
+   *
+   * @generated from enum value: FINDING_KIND_CIRCULAR_WORK = 3;
+   */
+  CIRCULAR_WORK = 3,
+
+  /**
+   * @generated from enum value: FINDING_KIND_CRITIC_NEVER_OBJECTS = 4;
+   */
+  CRITIC_NEVER_OBJECTS = 4,
+
+  /**
+   * @generated from enum value: FINDING_KIND_CRITIC_ALWAYS_OBJECTS = 5;
+   */
+  CRITIC_ALWAYS_OBJECTS = 5,
+
+  /**
+   * @generated from enum value: FINDING_KIND_RETRIES_NEVER_HELP = 6;
+   */
+  RETRIES_NEVER_HELP = 6,
+
+  /**
+   * Tasks wait for an agent's slots, or steps that run beside it wait for it to end.
+   *
+   * @generated from enum value: FINDING_KIND_BOTTLENECK = 7;
+   */
+  BOTTLENECK = 7,
+}
+
+/**
+ * Describes the enum ripieno.v1.FindingKind.
+ */
+export const FindingKindSchema: GenEnum<FindingKind> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_stats, 0);
 
 /**
  * How well plans and agents are doing, and what people think of their results.
@@ -526,6 +800,17 @@ export const StatsService: GenService<{
     methodKind: "unary";
     input: typeof GetStatsRequestSchema;
     output: typeof GetStatsResponseSchema;
+  },
+  /**
+   * Finds waste in the newest tasks of one plan that the key may read, and says what to change. It
+   * calls no model. Like `GetStats`, it reads the log each time.
+   *
+   * @generated from rpc ripieno.v1.StatsService.AdvisePlan
+   */
+  advisePlan: {
+    methodKind: "unary";
+    input: typeof AdvisePlanRequestSchema;
+    output: typeof AdvisePlanResponseSchema;
   },
   /**
    * Logs a `task.rated` event, whose `detail_json` has `score` and `comment`. Only each key's last
