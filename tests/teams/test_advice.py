@@ -84,7 +84,7 @@ def step(agent, **keys):
 
 
 def run(node, steps, inputs, fields=lambda _: {}, **keys):
-    """Stores a plan whose output is that of its step `last`, runs it on all the inputs at once, and gives its name."""
+    """Stores a plan that outputs its step `last`, runs it on all the inputs at once, and gives its name."""
     agents = {"writer": {"model": "small"}, "keeper": {"model": "small", "tools": ["memory.put"]}}
     name = f"p{secrets.token_hex(4)}"
     plan = {"name": name, "agents": agents, "steps": steps, "output": "${{ steps.last.output }}", **keys}

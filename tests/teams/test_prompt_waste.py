@@ -1,4 +1,4 @@
-"""Prompt agents summarise old turns, stop repeating calls, and answer before their budget or turns run out."""
+"""Prompt agents summarise old turns, stop repeating calls, and answer before they run out."""
 
 import json
 
@@ -93,7 +93,7 @@ def test_the_last_of_its_turns_is_for_the_answer_which_is_not_cached(node, model
         assert (output_of(task), forced_by(node, task), len(models.calls)) == ("So far.", "max_turns", 2)
 
 
-@pytest.mark.parametrize("budget", [{"calls": 4}, {"tokens": 9000}, {"usd": 0.01}], ids=lambda it: [*it][0])
+@pytest.mark.parametrize("budget", [{"calls": 4}, {"tokens": 9000}, {"usd": 0.01}], ids=",".join)
 def test_it_answers_before_its_budget_runs_out(node, models, budget):
     turns = [put(f"k{turn}") for turn in range(30)]
     for turn in turns:

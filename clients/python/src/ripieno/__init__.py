@@ -75,6 +75,7 @@ from ripieno._worker.logs import LogHandler
 from ripieno._worker.worker import Worker
 
 __all__ = [
+    "Advice",
     "AlreadyExists",
     "Amount",
     "Approval",
@@ -107,6 +108,7 @@ __all__ = [
     "Feedback",
     "File",
     "Files",
+    "Finding",
     "Hit",
     "Hop",
     "Imported",
@@ -136,8 +138,6 @@ __all__ = [
     "SourceRef",
     "Step",
     "StoredPlan",
-    "Advice",
-    "Finding",
     "SyncChatStream",
     "SyncContext",
     "Task",

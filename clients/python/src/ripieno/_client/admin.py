@@ -48,8 +48,8 @@ class BudgetInfo:
 class StoredPlan:
     """`text` is empty in a listing.
 
-    `status` is `current`, `trial`, `rolled_back` or `replaced`, and `share` is the part of new tasks that this
-    version takes. `trial_version` is the plan's version that is on trial, if one is.
+    `status` is `current`, `trial`, `rolled_back` or `replaced`, and `share` is the part of new tasks that
+    this version takes. `trial_version` is the plan's version that is on trial, if one is.
     """
 
     name: str

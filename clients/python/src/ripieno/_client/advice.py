@@ -13,7 +13,7 @@ from ripieno.v1 import stats_pb2
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """`kind` is such as `unread_output`. `spent` and `time` are its cost over all the tasks that were read."""
+    """`kind` is such as `unread_output`. `spent` and `time` are its cost over the tasks that were read."""
 
     kind: str
     step: str
