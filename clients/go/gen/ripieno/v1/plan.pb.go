@@ -22,14 +22,76 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type PlanStatus int32
+
+const (
+	PlanStatus_PLAN_STATUS_UNSPECIFIED PlanStatus = 0
+	PlanStatus_PLAN_STATUS_CURRENT     PlanStatus = 1
+	PlanStatus_PLAN_STATUS_TRIAL       PlanStatus = 2
+	// It was on trial, and was rolled back or gave way to another trial.
+	PlanStatus_PLAN_STATUS_ROLLED_BACK PlanStatus = 3
+	// It was current once.
+	PlanStatus_PLAN_STATUS_REPLACED PlanStatus = 4
+)
+
+// Enum value maps for PlanStatus.
+var (
+	PlanStatus_name = map[int32]string{
+		0: "PLAN_STATUS_UNSPECIFIED",
+		1: "PLAN_STATUS_CURRENT",
+		2: "PLAN_STATUS_TRIAL",
+		3: "PLAN_STATUS_ROLLED_BACK",
+		4: "PLAN_STATUS_REPLACED",
+	}
+	PlanStatus_value = map[string]int32{
+		"PLAN_STATUS_UNSPECIFIED": 0,
+		"PLAN_STATUS_CURRENT":     1,
+		"PLAN_STATUS_TRIAL":       2,
+		"PLAN_STATUS_ROLLED_BACK": 3,
+		"PLAN_STATUS_REPLACED":    4,
+	}
+)
+
+func (x PlanStatus) Enum() *PlanStatus {
+	p := new(PlanStatus)
+	*p = x
+	return p
+}
+
+func (x PlanStatus) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PlanStatus) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_plan_proto_enumTypes[0].Descriptor()
+}
+
+func (PlanStatus) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_plan_proto_enumTypes[0]
+}
+
+func (x PlanStatus) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PlanStatus.Descriptor instead.
+func (PlanStatus) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{0}
+}
+
 type Plan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// From 1.
-	Version       int64                  `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
-	Description   string                 `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`
-	Text          string                 `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	Version     int64                  `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Description string                 `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`
+	Text        string                 `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
+	CreateTime  *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	Status      PlanStatus             `protobuf:"varint,6,opt,name=status,proto3,enum=ripieno.v1.PlanStatus" json:"status,omitempty"`
+	// Of new tasks, the share that this version takes, from 0 to 1.
+	Share float64 `protobuf:"fixed64,7,opt,name=share,proto3" json:"share,omitempty"`
+	// The version of this plan that is on trial. Zero if none is.
+	TrialVersion  int64 `protobuf:"varint,8,opt,name=trial_version,json=trialVersion,proto3" json:"trial_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -99,10 +161,38 @@ func (x *Plan) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Plan) GetStatus() PlanStatus {
+	if x != nil {
+		return x.Status
+	}
+	return PlanStatus_PLAN_STATUS_UNSPECIFIED
+}
+
+func (x *Plan) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
+func (x *Plan) GetTrialVersion() int64 {
+	if x != nil {
+		return x.TrialVersion
+	}
+	return 0
+}
+
 type PutPlanRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// YAML or JSON text.
-	Plan          string `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	Plan string `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	// The version that this text was edited from, or zero if the name must be free. If a later version
+	// is current or on trial, the call gets ABORTED, with the code `conflict`. Absent checks nothing.
+	ExpectedVersion *int64 `protobuf:"varint,2,opt,name=expected_version,json=expectedVersion,proto3,oneof" json:"expected_version,omitempty"`
+	// Puts the text on trial with this share of new tasks: above 0, and at most 1. For the text that is
+	// on trial, it changes the share. The text must have the current version's `input_schema`,
+	// schedules and topics. Absent makes the text the current version.
+	Share         *float64 `protobuf:"fixed64,3,opt,name=share,proto3,oneof" json:"share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -142,6 +232,20 @@ func (x *PutPlanRequest) GetPlan() string {
 		return x.Plan
 	}
 	return ""
+}
+
+func (x *PutPlanRequest) GetExpectedVersion() int64 {
+	if x != nil && x.ExpectedVersion != nil {
+		return *x.ExpectedVersion
+	}
+	return 0
+}
+
+func (x *PutPlanRequest) GetShare() float64 {
+	if x != nil && x.Share != nil {
+		return *x.Share
+	}
+	return 0
 }
 
 type PutPlanResponse struct {
@@ -191,7 +295,7 @@ func (x *PutPlanResponse) GetPlan() *Plan {
 type GetPlanRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Zero means the newest.
+	// Zero means the current one.
 	Version       int64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -392,6 +496,317 @@ func (x *ListPlansResponse) GetNextPageToken() string {
 	return ""
 }
 
+type ListPlanVersionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Zero means 100. At most 1,000.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Empty for the first page.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPlanVersionsRequest) Reset() {
+	*x = ListPlanVersionsRequest{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPlanVersionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPlanVersionsRequest) ProtoMessage() {}
+
+func (x *ListPlanVersionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPlanVersionsRequest.ProtoReflect.Descriptor instead.
+func (*ListPlanVersionsRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ListPlanVersionsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ListPlanVersionsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListPlanVersionsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListPlanVersionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Plans []*Plan                `protobuf:"bytes,1,rep,name=plans,proto3" json:"plans,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListPlanVersionsResponse) Reset() {
+	*x = ListPlanVersionsResponse{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListPlanVersionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListPlanVersionsResponse) ProtoMessage() {}
+
+func (x *ListPlanVersionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListPlanVersionsResponse.ProtoReflect.Descriptor instead.
+func (*ListPlanVersionsResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListPlanVersionsResponse) GetPlans() []*Plan {
+	if x != nil {
+		return x.Plans
+	}
+	return nil
+}
+
+func (x *ListPlanVersionsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type PromotePlanRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The call gets ABORTED unless this is the newest version. Zero checks nothing.
+	Version       int64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromotePlanRequest) Reset() {
+	*x = PromotePlanRequest{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromotePlanRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromotePlanRequest) ProtoMessage() {}
+
+func (x *PromotePlanRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromotePlanRequest.ProtoReflect.Descriptor instead.
+func (*PromotePlanRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PromotePlanRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PromotePlanRequest) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+type PromotePlanResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The version that is now current.
+	Plan          *Plan `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PromotePlanResponse) Reset() {
+	*x = PromotePlanResponse{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PromotePlanResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PromotePlanResponse) ProtoMessage() {}
+
+func (x *PromotePlanResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PromotePlanResponse.ProtoReflect.Descriptor instead.
+func (*PromotePlanResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *PromotePlanResponse) GetPlan() *Plan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+type RollBackPlanRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The call gets ABORTED unless this is the newest version. Zero checks nothing.
+	Version       int64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollBackPlanRequest) Reset() {
+	*x = RollBackPlanRequest{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollBackPlanRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollBackPlanRequest) ProtoMessage() {}
+
+func (x *RollBackPlanRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollBackPlanRequest.ProtoReflect.Descriptor instead.
+func (*RollBackPlanRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RollBackPlanRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RollBackPlanRequest) GetVersion() int64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+type RollBackPlanResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The version that is still current.
+	Plan          *Plan `protobuf:"bytes,1,opt,name=plan,proto3" json:"plan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollBackPlanResponse) Reset() {
+	*x = RollBackPlanResponse{}
+	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollBackPlanResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollBackPlanResponse) ProtoMessage() {}
+
+func (x *RollBackPlanResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollBackPlanResponse.ProtoReflect.Descriptor instead.
+func (*RollBackPlanResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RollBackPlanResponse) GetPlan() *Plan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
 type CheckPlanRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// YAML or JSON text.
@@ -404,7 +819,7 @@ type CheckPlanRequest struct {
 
 func (x *CheckPlanRequest) Reset() {
 	*x = CheckPlanRequest{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[7]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -416,7 +831,7 @@ func (x *CheckPlanRequest) String() string {
 func (*CheckPlanRequest) ProtoMessage() {}
 
 func (x *CheckPlanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[7]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -429,7 +844,7 @@ func (x *CheckPlanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPlanRequest.ProtoReflect.Descriptor instead.
 func (*CheckPlanRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{7}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CheckPlanRequest) GetPlan() string {
@@ -462,7 +877,7 @@ type CheckPlanResponse struct {
 
 func (x *CheckPlanResponse) Reset() {
 	*x = CheckPlanResponse{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[8]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -474,7 +889,7 @@ func (x *CheckPlanResponse) String() string {
 func (*CheckPlanResponse) ProtoMessage() {}
 
 func (x *CheckPlanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[8]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -487,7 +902,7 @@ func (x *CheckPlanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckPlanResponse.ProtoReflect.Descriptor instead.
 func (*CheckPlanResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{8}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CheckPlanResponse) GetProblems() []*Problem {
@@ -526,7 +941,7 @@ type GetPlanSchemaRequest struct {
 
 func (x *GetPlanSchemaRequest) Reset() {
 	*x = GetPlanSchemaRequest{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -538,7 +953,7 @@ func (x *GetPlanSchemaRequest) String() string {
 func (*GetPlanSchemaRequest) ProtoMessage() {}
 
 func (x *GetPlanSchemaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[9]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -551,7 +966,7 @@ func (x *GetPlanSchemaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPlanSchemaRequest.ProtoReflect.Descriptor instead.
 func (*GetPlanSchemaRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{9}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{15}
 }
 
 type GetPlanSchemaResponse struct {
@@ -563,7 +978,7 @@ type GetPlanSchemaResponse struct {
 
 func (x *GetPlanSchemaResponse) Reset() {
 	*x = GetPlanSchemaResponse{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -575,7 +990,7 @@ func (x *GetPlanSchemaResponse) String() string {
 func (*GetPlanSchemaResponse) ProtoMessage() {}
 
 func (x *GetPlanSchemaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[10]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -588,7 +1003,7 @@ func (x *GetPlanSchemaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPlanSchemaResponse.ProtoReflect.Descriptor instead.
 func (*GetPlanSchemaResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{10}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetPlanSchemaResponse) GetSchemaJson() string {
@@ -612,7 +1027,7 @@ type Outline struct {
 
 func (x *Outline) Reset() {
 	*x = Outline{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -624,7 +1039,7 @@ func (x *Outline) String() string {
 func (*Outline) ProtoMessage() {}
 
 func (x *Outline) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[11]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +1052,7 @@ func (x *Outline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outline.ProtoReflect.Descriptor instead.
 func (*Outline) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{11}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Outline) GetName() string {
@@ -684,7 +1099,7 @@ type OutlineStep struct {
 
 func (x *OutlineStep) Reset() {
 	*x = OutlineStep{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +1111,7 @@ func (x *OutlineStep) String() string {
 func (*OutlineStep) ProtoMessage() {}
 
 func (x *OutlineStep) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[12]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +1124,7 @@ func (x *OutlineStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutlineStep.ProtoReflect.Descriptor instead.
 func (*OutlineStep) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{12}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *OutlineStep) GetName() string {
@@ -776,7 +1191,7 @@ type Problem struct {
 
 func (x *Problem) Reset() {
 	*x = Problem{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[13]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +1203,7 @@ func (x *Problem) String() string {
 func (*Problem) ProtoMessage() {}
 
 func (x *Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[13]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +1216,7 @@ func (x *Problem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Problem.ProtoReflect.Descriptor instead.
 func (*Problem) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{13}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Problem) GetLine() uint32 {
@@ -846,7 +1261,7 @@ type WorstCase struct {
 
 func (x *WorstCase) Reset() {
 	*x = WorstCase{}
-	mi := &file_ripieno_v1_plan_proto_msgTypes[14]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +1273,7 @@ func (x *WorstCase) String() string {
 func (*WorstCase) ProtoMessage() {}
 
 func (x *WorstCase) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_plan_proto_msgTypes[14]
+	mi := &file_ripieno_v1_plan_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +1286,7 @@ func (x *WorstCase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorstCase.ProtoReflect.Descriptor instead.
 func (*WorstCase) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{14}
+	return file_ripieno_v1_plan_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WorstCase) GetAttempts() int64 {
@@ -900,16 +1315,23 @@ var File_ripieno_v1_plan_proto protoreflect.FileDescriptor
 const file_ripieno_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"\x15ripieno/v1/plan.proto\x12\n" +
-	"ripieno.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xa7\x01\n" +
+	"ripieno.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\x92\x02\n" +
 	"\x04Plan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x03R\aversion\x12 \n" +
 	"\vdescription\x18\x03 \x01(\tR\vdescription\x12\x12\n" +
 	"\x04text\x18\x04 \x01(\tR\x04text\x12;\n" +
 	"\vcreate_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"$\n" +
+	"createTime\x12.\n" +
+	"\x06status\x18\x06 \x01(\x0e2\x16.ripieno.v1.PlanStatusR\x06status\x12\x14\n" +
+	"\x05share\x18\a \x01(\x01R\x05share\x12#\n" +
+	"\rtrial_version\x18\b \x01(\x03R\ftrialVersion\"\x8e\x01\n" +
 	"\x0ePutPlanRequest\x12\x12\n" +
-	"\x04plan\x18\x01 \x01(\tR\x04plan\"7\n" +
+	"\x04plan\x18\x01 \x01(\tR\x04plan\x12.\n" +
+	"\x10expected_version\x18\x02 \x01(\x03H\x00R\x0fexpectedVersion\x88\x01\x01\x12\x19\n" +
+	"\x05share\x18\x03 \x01(\x01H\x01R\x05share\x88\x01\x01B\x13\n" +
+	"\x11_expected_versionB\b\n" +
+	"\x06_share\"7\n" +
 	"\x0fPutPlanResponse\x12$\n" +
 	"\x04plan\x18\x01 \x01(\v2\x10.ripieno.v1.PlanR\x04plan\">\n" +
 	"\x0eGetPlanRequest\x12\x12\n" +
@@ -923,7 +1345,25 @@ const file_ripieno_v1_plan_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"c\n" +
 	"\x11ListPlansResponse\x12&\n" +
 	"\x05plans\x18\x01 \x03(\v2\x10.ripieno.v1.PlanR\x05plans\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"@\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"i\n" +
+	"\x17ListPlanVersionsRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"j\n" +
+	"\x18ListPlanVersionsResponse\x12&\n" +
+	"\x05plans\x18\x01 \x03(\v2\x10.ripieno.v1.PlanR\x05plans\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"B\n" +
+	"\x12PromotePlanRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x03R\aversion\";\n" +
+	"\x13PromotePlanResponse\x12$\n" +
+	"\x04plan\x18\x01 \x01(\v2\x10.ripieno.v1.PlanR\x04plan\"C\n" +
+	"\x13RollBackPlanRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x03R\aversion\"<\n" +
+	"\x14RollBackPlanResponse\x12$\n" +
+	"\x04plan\x18\x01 \x01(\v2\x10.ripieno.v1.PlanR\x04plan\"@\n" +
 	"\x10CheckPlanRequest\x12\x12\n" +
 	"\x04plan\x18\x01 \x01(\tR\x04plan\x12\x18\n" +
 	"\aoutline\x18\x02 \x01(\bR\aoutline\"\xda\x01\n" +
@@ -959,11 +1399,21 @@ const file_ripieno_v1_plan_proto_rawDesc = "" +
 	"\tWorstCase\x12\x1a\n" +
 	"\battempts\x18\x01 \x01(\x03R\battempts\x12'\n" +
 	"\x05spend\x18\x02 \x01(\v2\x11.ripieno.v1.LimitR\x05spend\x12\x14\n" +
-	"\x05notes\x18\x03 \x03(\tR\x05notes2\xff\x02\n" +
+	"\x05notes\x18\x03 \x03(\tR\x05notes*\x90\x01\n" +
+	"\n" +
+	"PlanStatus\x12\x1b\n" +
+	"\x17PLAN_STATUS_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13PLAN_STATUS_CURRENT\x10\x01\x12\x15\n" +
+	"\x11PLAN_STATUS_TRIAL\x10\x02\x12\x1b\n" +
+	"\x17PLAN_STATUS_ROLLED_BACK\x10\x03\x12\x18\n" +
+	"\x14PLAN_STATUS_REPLACED\x10\x042\x81\x05\n" +
 	"\vPlanService\x12B\n" +
 	"\aPutPlan\x12\x1a.ripieno.v1.PutPlanRequest\x1a\x1b.ripieno.v1.PutPlanResponse\x12B\n" +
 	"\aGetPlan\x12\x1a.ripieno.v1.GetPlanRequest\x1a\x1b.ripieno.v1.GetPlanResponse\x12H\n" +
-	"\tListPlans\x12\x1c.ripieno.v1.ListPlansRequest\x1a\x1d.ripieno.v1.ListPlansResponse\x12H\n" +
+	"\tListPlans\x12\x1c.ripieno.v1.ListPlansRequest\x1a\x1d.ripieno.v1.ListPlansResponse\x12]\n" +
+	"\x10ListPlanVersions\x12#.ripieno.v1.ListPlanVersionsRequest\x1a$.ripieno.v1.ListPlanVersionsResponse\x12N\n" +
+	"\vPromotePlan\x12\x1e.ripieno.v1.PromotePlanRequest\x1a\x1f.ripieno.v1.PromotePlanResponse\x12Q\n" +
+	"\fRollBackPlan\x12\x1f.ripieno.v1.RollBackPlanRequest\x1a .ripieno.v1.RollBackPlanResponse\x12H\n" +
 	"\tCheckPlan\x12\x1c.ripieno.v1.CheckPlanRequest\x1a\x1d.ripieno.v1.CheckPlanResponse\x12T\n" +
 	"\rGetPlanSchema\x12 .ripieno.v1.GetPlanSchemaRequest\x1a!.ripieno.v1.GetPlanSchemaResponseB\x86\x01\n" +
 	"\x0ecom.ripieno.v1B\tPlanProtoP\x01Z ripieno/gen/ripieno/v1;ripienov1\xa2\x02\x03RXX\xaa\x02\n" +
@@ -982,53 +1432,71 @@ func file_ripieno_v1_plan_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_plan_proto_rawDescData
 }
 
-var file_ripieno_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_ripieno_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_ripieno_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_ripieno_v1_plan_proto_goTypes = []any{
-	(*Plan)(nil),                  // 0: ripieno.v1.Plan
-	(*PutPlanRequest)(nil),        // 1: ripieno.v1.PutPlanRequest
-	(*PutPlanResponse)(nil),       // 2: ripieno.v1.PutPlanResponse
-	(*GetPlanRequest)(nil),        // 3: ripieno.v1.GetPlanRequest
-	(*GetPlanResponse)(nil),       // 4: ripieno.v1.GetPlanResponse
-	(*ListPlansRequest)(nil),      // 5: ripieno.v1.ListPlansRequest
-	(*ListPlansResponse)(nil),     // 6: ripieno.v1.ListPlansResponse
-	(*CheckPlanRequest)(nil),      // 7: ripieno.v1.CheckPlanRequest
-	(*CheckPlanResponse)(nil),     // 8: ripieno.v1.CheckPlanResponse
-	(*GetPlanSchemaRequest)(nil),  // 9: ripieno.v1.GetPlanSchemaRequest
-	(*GetPlanSchemaResponse)(nil), // 10: ripieno.v1.GetPlanSchemaResponse
-	(*Outline)(nil),               // 11: ripieno.v1.Outline
-	(*OutlineStep)(nil),           // 12: ripieno.v1.OutlineStep
-	(*Problem)(nil),               // 13: ripieno.v1.Problem
-	(*WorstCase)(nil),             // 14: ripieno.v1.WorstCase
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*Limit)(nil),                 // 16: ripieno.v1.Limit
+	(PlanStatus)(0),                  // 0: ripieno.v1.PlanStatus
+	(*Plan)(nil),                     // 1: ripieno.v1.Plan
+	(*PutPlanRequest)(nil),           // 2: ripieno.v1.PutPlanRequest
+	(*PutPlanResponse)(nil),          // 3: ripieno.v1.PutPlanResponse
+	(*GetPlanRequest)(nil),           // 4: ripieno.v1.GetPlanRequest
+	(*GetPlanResponse)(nil),          // 5: ripieno.v1.GetPlanResponse
+	(*ListPlansRequest)(nil),         // 6: ripieno.v1.ListPlansRequest
+	(*ListPlansResponse)(nil),        // 7: ripieno.v1.ListPlansResponse
+	(*ListPlanVersionsRequest)(nil),  // 8: ripieno.v1.ListPlanVersionsRequest
+	(*ListPlanVersionsResponse)(nil), // 9: ripieno.v1.ListPlanVersionsResponse
+	(*PromotePlanRequest)(nil),       // 10: ripieno.v1.PromotePlanRequest
+	(*PromotePlanResponse)(nil),      // 11: ripieno.v1.PromotePlanResponse
+	(*RollBackPlanRequest)(nil),      // 12: ripieno.v1.RollBackPlanRequest
+	(*RollBackPlanResponse)(nil),     // 13: ripieno.v1.RollBackPlanResponse
+	(*CheckPlanRequest)(nil),         // 14: ripieno.v1.CheckPlanRequest
+	(*CheckPlanResponse)(nil),        // 15: ripieno.v1.CheckPlanResponse
+	(*GetPlanSchemaRequest)(nil),     // 16: ripieno.v1.GetPlanSchemaRequest
+	(*GetPlanSchemaResponse)(nil),    // 17: ripieno.v1.GetPlanSchemaResponse
+	(*Outline)(nil),                  // 18: ripieno.v1.Outline
+	(*OutlineStep)(nil),              // 19: ripieno.v1.OutlineStep
+	(*Problem)(nil),                  // 20: ripieno.v1.Problem
+	(*WorstCase)(nil),                // 21: ripieno.v1.WorstCase
+	(*timestamppb.Timestamp)(nil),    // 22: google.protobuf.Timestamp
+	(*Limit)(nil),                    // 23: ripieno.v1.Limit
 }
 var file_ripieno_v1_plan_proto_depIdxs = []int32{
-	15, // 0: ripieno.v1.Plan.create_time:type_name -> google.protobuf.Timestamp
-	0,  // 1: ripieno.v1.PutPlanResponse.plan:type_name -> ripieno.v1.Plan
-	0,  // 2: ripieno.v1.GetPlanResponse.plan:type_name -> ripieno.v1.Plan
-	0,  // 3: ripieno.v1.ListPlansResponse.plans:type_name -> ripieno.v1.Plan
-	13, // 4: ripieno.v1.CheckPlanResponse.problems:type_name -> ripieno.v1.Problem
-	14, // 5: ripieno.v1.CheckPlanResponse.worst_case:type_name -> ripieno.v1.WorstCase
-	11, // 6: ripieno.v1.CheckPlanResponse.outline:type_name -> ripieno.v1.Outline
-	13, // 7: ripieno.v1.CheckPlanResponse.warnings:type_name -> ripieno.v1.Problem
-	12, // 8: ripieno.v1.Outline.steps:type_name -> ripieno.v1.OutlineStep
-	12, // 9: ripieno.v1.OutlineStep.steps:type_name -> ripieno.v1.OutlineStep
-	16, // 10: ripieno.v1.WorstCase.spend:type_name -> ripieno.v1.Limit
-	1,  // 11: ripieno.v1.PlanService.PutPlan:input_type -> ripieno.v1.PutPlanRequest
-	3,  // 12: ripieno.v1.PlanService.GetPlan:input_type -> ripieno.v1.GetPlanRequest
-	5,  // 13: ripieno.v1.PlanService.ListPlans:input_type -> ripieno.v1.ListPlansRequest
-	7,  // 14: ripieno.v1.PlanService.CheckPlan:input_type -> ripieno.v1.CheckPlanRequest
-	9,  // 15: ripieno.v1.PlanService.GetPlanSchema:input_type -> ripieno.v1.GetPlanSchemaRequest
-	2,  // 16: ripieno.v1.PlanService.PutPlan:output_type -> ripieno.v1.PutPlanResponse
-	4,  // 17: ripieno.v1.PlanService.GetPlan:output_type -> ripieno.v1.GetPlanResponse
-	6,  // 18: ripieno.v1.PlanService.ListPlans:output_type -> ripieno.v1.ListPlansResponse
-	8,  // 19: ripieno.v1.PlanService.CheckPlan:output_type -> ripieno.v1.CheckPlanResponse
-	10, // 20: ripieno.v1.PlanService.GetPlanSchema:output_type -> ripieno.v1.GetPlanSchemaResponse
-	16, // [16:21] is the sub-list for method output_type
-	11, // [11:16] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	22, // 0: ripieno.v1.Plan.create_time:type_name -> google.protobuf.Timestamp
+	0,  // 1: ripieno.v1.Plan.status:type_name -> ripieno.v1.PlanStatus
+	1,  // 2: ripieno.v1.PutPlanResponse.plan:type_name -> ripieno.v1.Plan
+	1,  // 3: ripieno.v1.GetPlanResponse.plan:type_name -> ripieno.v1.Plan
+	1,  // 4: ripieno.v1.ListPlansResponse.plans:type_name -> ripieno.v1.Plan
+	1,  // 5: ripieno.v1.ListPlanVersionsResponse.plans:type_name -> ripieno.v1.Plan
+	1,  // 6: ripieno.v1.PromotePlanResponse.plan:type_name -> ripieno.v1.Plan
+	1,  // 7: ripieno.v1.RollBackPlanResponse.plan:type_name -> ripieno.v1.Plan
+	20, // 8: ripieno.v1.CheckPlanResponse.problems:type_name -> ripieno.v1.Problem
+	21, // 9: ripieno.v1.CheckPlanResponse.worst_case:type_name -> ripieno.v1.WorstCase
+	18, // 10: ripieno.v1.CheckPlanResponse.outline:type_name -> ripieno.v1.Outline
+	20, // 11: ripieno.v1.CheckPlanResponse.warnings:type_name -> ripieno.v1.Problem
+	19, // 12: ripieno.v1.Outline.steps:type_name -> ripieno.v1.OutlineStep
+	19, // 13: ripieno.v1.OutlineStep.steps:type_name -> ripieno.v1.OutlineStep
+	23, // 14: ripieno.v1.WorstCase.spend:type_name -> ripieno.v1.Limit
+	2,  // 15: ripieno.v1.PlanService.PutPlan:input_type -> ripieno.v1.PutPlanRequest
+	4,  // 16: ripieno.v1.PlanService.GetPlan:input_type -> ripieno.v1.GetPlanRequest
+	6,  // 17: ripieno.v1.PlanService.ListPlans:input_type -> ripieno.v1.ListPlansRequest
+	8,  // 18: ripieno.v1.PlanService.ListPlanVersions:input_type -> ripieno.v1.ListPlanVersionsRequest
+	10, // 19: ripieno.v1.PlanService.PromotePlan:input_type -> ripieno.v1.PromotePlanRequest
+	12, // 20: ripieno.v1.PlanService.RollBackPlan:input_type -> ripieno.v1.RollBackPlanRequest
+	14, // 21: ripieno.v1.PlanService.CheckPlan:input_type -> ripieno.v1.CheckPlanRequest
+	16, // 22: ripieno.v1.PlanService.GetPlanSchema:input_type -> ripieno.v1.GetPlanSchemaRequest
+	3,  // 23: ripieno.v1.PlanService.PutPlan:output_type -> ripieno.v1.PutPlanResponse
+	5,  // 24: ripieno.v1.PlanService.GetPlan:output_type -> ripieno.v1.GetPlanResponse
+	7,  // 25: ripieno.v1.PlanService.ListPlans:output_type -> ripieno.v1.ListPlansResponse
+	9,  // 26: ripieno.v1.PlanService.ListPlanVersions:output_type -> ripieno.v1.ListPlanVersionsResponse
+	11, // 27: ripieno.v1.PlanService.PromotePlan:output_type -> ripieno.v1.PromotePlanResponse
+	13, // 28: ripieno.v1.PlanService.RollBackPlan:output_type -> ripieno.v1.RollBackPlanResponse
+	15, // 29: ripieno.v1.PlanService.CheckPlan:output_type -> ripieno.v1.CheckPlanResponse
+	17, // 30: ripieno.v1.PlanService.GetPlanSchema:output_type -> ripieno.v1.GetPlanSchemaResponse
+	23, // [23:31] is the sub-list for method output_type
+	15, // [15:23] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_plan_proto_init() }
@@ -1037,18 +1505,20 @@ func file_ripieno_v1_plan_proto_init() {
 		return
 	}
 	file_ripieno_v1_types_proto_init()
+	file_ripieno_v1_plan_proto_msgTypes[1].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_plan_proto_rawDesc), len(file_ripieno_v1_plan_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   15,
+			NumEnums:      1,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_ripieno_v1_plan_proto_goTypes,
 		DependencyIndexes: file_ripieno_v1_plan_proto_depIdxs,
+		EnumInfos:         file_ripieno_v1_plan_proto_enumTypes,
 		MessageInfos:      file_ripieno_v1_plan_proto_msgTypes,
 	}.Build()
 	File_ripieno_v1_plan_proto = out.File

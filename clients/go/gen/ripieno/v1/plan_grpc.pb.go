@@ -19,11 +19,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PlanService_PutPlan_FullMethodName       = "/ripieno.v1.PlanService/PutPlan"
-	PlanService_GetPlan_FullMethodName       = "/ripieno.v1.PlanService/GetPlan"
-	PlanService_ListPlans_FullMethodName     = "/ripieno.v1.PlanService/ListPlans"
-	PlanService_CheckPlan_FullMethodName     = "/ripieno.v1.PlanService/CheckPlan"
-	PlanService_GetPlanSchema_FullMethodName = "/ripieno.v1.PlanService/GetPlanSchema"
+	PlanService_PutPlan_FullMethodName          = "/ripieno.v1.PlanService/PutPlan"
+	PlanService_GetPlan_FullMethodName          = "/ripieno.v1.PlanService/GetPlan"
+	PlanService_ListPlans_FullMethodName        = "/ripieno.v1.PlanService/ListPlans"
+	PlanService_ListPlanVersions_FullMethodName = "/ripieno.v1.PlanService/ListPlanVersions"
+	PlanService_PromotePlan_FullMethodName      = "/ripieno.v1.PlanService/PromotePlan"
+	PlanService_RollBackPlan_FullMethodName     = "/ripieno.v1.PlanService/RollBackPlan"
+	PlanService_CheckPlan_FullMethodName        = "/ripieno.v1.PlanService/CheckPlan"
+	PlanService_GetPlanSchema_FullMethodName    = "/ripieno.v1.PlanService/GetPlanSchema"
 )
 
 // PlanServiceClient is the client API for PlanService service.
@@ -31,13 +34,24 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // Stored plans. A task keeps the version that it started with.
+//
+// One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+// the new tasks, however they start. A conversation stays on its version until the trial ends.
 type PlanServiceClient interface {
-	// Stores a plan under its `name`, as the next version. The same text as the newest version
-	// stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT.
+	// Stores a plan under its `name`, as the next version. The same text as the current version or the
+	// one on trial stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT. During
+	// a trial, another text without a `share` gets FAILED_PRECONDITION.
 	PutPlan(ctx context.Context, in *PutPlanRequest, opts ...grpc.CallOption) (*PutPlanResponse, error)
 	GetPlan(ctx context.Context, in *GetPlanRequest, opts ...grpc.CallOption) (*GetPlanResponse, error)
-	// Lists by name the newest version of each plan, without its text.
+	// Lists by name the current version of each plan, without its text.
 	ListPlans(ctx context.Context, in *ListPlansRequest, opts ...grpc.CallOption) (*ListPlansResponse, error)
+	// Lists the versions of one plan, newest first and without their text.
+	ListPlanVersions(ctx context.Context, in *ListPlanVersionsRequest, opts ...grpc.CallOption) (*ListPlanVersionsResponse, error)
+	// Ends a trial: its version becomes the current one. FAILED_PRECONDITION if it was rolled back.
+	PromotePlan(ctx context.Context, in *PromotePlanRequest, opts ...grpc.CallOption) (*PromotePlanResponse, error)
+	// Ends a trial: its version takes no more tasks. FAILED_PRECONDITION if the newest version is the
+	// current one. To go back from that, store an earlier version's text again.
+	RollBackPlan(ctx context.Context, in *RollBackPlanRequest, opts ...grpc.CallOption) (*RollBackPlanResponse, error)
 	// Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing.
 	CheckPlan(ctx context.Context, in *CheckPlanRequest, opts ...grpc.CallOption) (*CheckPlanResponse, error)
 	// Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same.
@@ -82,6 +96,36 @@ func (c *planServiceClient) ListPlans(ctx context.Context, in *ListPlansRequest,
 	return out, nil
 }
 
+func (c *planServiceClient) ListPlanVersions(ctx context.Context, in *ListPlanVersionsRequest, opts ...grpc.CallOption) (*ListPlanVersionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListPlanVersionsResponse)
+	err := c.cc.Invoke(ctx, PlanService_ListPlanVersions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *planServiceClient) PromotePlan(ctx context.Context, in *PromotePlanRequest, opts ...grpc.CallOption) (*PromotePlanResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PromotePlanResponse)
+	err := c.cc.Invoke(ctx, PlanService_PromotePlan_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *planServiceClient) RollBackPlan(ctx context.Context, in *RollBackPlanRequest, opts ...grpc.CallOption) (*RollBackPlanResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RollBackPlanResponse)
+	err := c.cc.Invoke(ctx, PlanService_RollBackPlan_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *planServiceClient) CheckPlan(ctx context.Context, in *CheckPlanRequest, opts ...grpc.CallOption) (*CheckPlanResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CheckPlanResponse)
@@ -107,13 +151,24 @@ func (c *planServiceClient) GetPlanSchema(ctx context.Context, in *GetPlanSchema
 // for forward compatibility.
 //
 // Stored plans. A task keeps the version that it started with.
+//
+// One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+// the new tasks, however they start. A conversation stays on its version until the trial ends.
 type PlanServiceServer interface {
-	// Stores a plan under its `name`, as the next version. The same text as the newest version
-	// stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT.
+	// Stores a plan under its `name`, as the next version. The same text as the current version or the
+	// one on trial stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT. During
+	// a trial, another text without a `share` gets FAILED_PRECONDITION.
 	PutPlan(context.Context, *PutPlanRequest) (*PutPlanResponse, error)
 	GetPlan(context.Context, *GetPlanRequest) (*GetPlanResponse, error)
-	// Lists by name the newest version of each plan, without its text.
+	// Lists by name the current version of each plan, without its text.
 	ListPlans(context.Context, *ListPlansRequest) (*ListPlansResponse, error)
+	// Lists the versions of one plan, newest first and without their text.
+	ListPlanVersions(context.Context, *ListPlanVersionsRequest) (*ListPlanVersionsResponse, error)
+	// Ends a trial: its version becomes the current one. FAILED_PRECONDITION if it was rolled back.
+	PromotePlan(context.Context, *PromotePlanRequest) (*PromotePlanResponse, error)
+	// Ends a trial: its version takes no more tasks. FAILED_PRECONDITION if the newest version is the
+	// current one. To go back from that, store an earlier version's text again.
+	RollBackPlan(context.Context, *RollBackPlanRequest) (*RollBackPlanResponse, error)
 	// Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing.
 	CheckPlan(context.Context, *CheckPlanRequest) (*CheckPlanResponse, error)
 	// Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same.
@@ -136,6 +191,15 @@ func (UnimplementedPlanServiceServer) GetPlan(context.Context, *GetPlanRequest) 
 }
 func (UnimplementedPlanServiceServer) ListPlans(context.Context, *ListPlansRequest) (*ListPlansResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListPlans not implemented")
+}
+func (UnimplementedPlanServiceServer) ListPlanVersions(context.Context, *ListPlanVersionsRequest) (*ListPlanVersionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListPlanVersions not implemented")
+}
+func (UnimplementedPlanServiceServer) PromotePlan(context.Context, *PromotePlanRequest) (*PromotePlanResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PromotePlan not implemented")
+}
+func (UnimplementedPlanServiceServer) RollBackPlan(context.Context, *RollBackPlanRequest) (*RollBackPlanResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RollBackPlan not implemented")
 }
 func (UnimplementedPlanServiceServer) CheckPlan(context.Context, *CheckPlanRequest) (*CheckPlanResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckPlan not implemented")
@@ -218,6 +282,60 @@ func _PlanService_ListPlans_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PlanService_ListPlanVersions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListPlanVersionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlanServiceServer).ListPlanVersions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlanService_ListPlanVersions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlanServiceServer).ListPlanVersions(ctx, req.(*ListPlanVersionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PlanService_PromotePlan_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PromotePlanRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlanServiceServer).PromotePlan(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlanService_PromotePlan_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlanServiceServer).PromotePlan(ctx, req.(*PromotePlanRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PlanService_RollBackPlan_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RollBackPlanRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PlanServiceServer).RollBackPlan(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PlanService_RollBackPlan_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PlanServiceServer).RollBackPlan(ctx, req.(*RollBackPlanRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _PlanService_CheckPlan_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CheckPlanRequest)
 	if err := dec(in); err != nil {
@@ -272,6 +390,18 @@ var PlanService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListPlans",
 			Handler:    _PlanService_ListPlans_Handler,
+		},
+		{
+			MethodName: "ListPlanVersions",
+			Handler:    _PlanService_ListPlanVersions_Handler,
+		},
+		{
+			MethodName: "PromotePlan",
+			Handler:    _PlanService_PromotePlan_Handler,
+		},
+		{
+			MethodName: "RollBackPlan",
+			Handler:    _PlanService_RollBackPlan_Handler,
 		},
 		{
 			MethodName: "CheckPlan",

@@ -15,43 +15,57 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ripieno/v1/plan.proto\x12\nripieno.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"y\n\x04Plan\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x1e\n\x0ePutPlanRequest\x12\x0c\n\x04plan\x18\x01 \x01(\t\"1\n\x0fPutPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"/\n\x0eGetPlanRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"1\n\x0fGetPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"9\n\x10ListPlansRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"M\n\x11ListPlansResponse\x12\x1f\n\x05plans\x18\x01 \x03(\x0b\x32\x10.ripieno.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"1\n\x10\x43heckPlanRequest\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0f\n\x07outline\x18\x02 \x01(\x08\"\xb2\x01\n\x11\x43heckPlanResponse\x12%\n\x08problems\x18\x01 \x03(\x0b\x32\x13.ripieno.v1.Problem\x12)\n\nworst_case\x18\x02 \x01(\x0b\x32\x15.ripieno.v1.WorstCase\x12$\n\x07outline\x18\x03 \x01(\x0b\x32\x13.ripieno.v1.Outline\x12%\n\x08warnings\x18\x04 \x03(\x0b\x32\x13.ripieno.v1.Problem\"\x16\n\x14GetPlanSchemaRequest\",\n\x15GetPlanSchemaResponse\x12\x13\n\x0bschema_json\x18\x01 \x01(\t\"Z\n\x07Outline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11input_schema_json\x18\x02 \x01(\t\x12&\n\x05steps\x18\x03 \x03(\x0b\x32\x17.ripieno.v1.OutlineStep\"\x8c\x01\n\x0bOutlineStep\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\r\n\x05needs\x18\x04 \x03(\t\x12\x0e\n\x06\x61gents\x18\x05 \x03(\t\x12\x0c\n\x04plan\x18\x06 \x01(\t\x12&\n\x05steps\x18\x07 \x03(\x0b\x32\x17.ripieno.v1.OutlineStep\"L\n\x07Problem\x12\x0c\n\x04line\x18\x01 \x01(\r\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\r\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nsuggestion\x18\x04 \x01(\t\"N\n\tWorstCase\x12\x10\n\x08\x61ttempts\x18\x01 \x01(\x03\x12 \n\x05spend\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\r\n\x05notes\x18\x03 \x03(\t2\xff\x02\n\x0bPlanService\x12\x42\n\x07PutPlan\x12\x1a.ripieno.v1.PutPlanRequest\x1a\x1b.ripieno.v1.PutPlanResponse\x12\x42\n\x07GetPlan\x12\x1a.ripieno.v1.GetPlanRequest\x1a\x1b.ripieno.v1.GetPlanResponse\x12H\n\tListPlans\x12\x1c.ripieno.v1.ListPlansRequest\x1a\x1d.ripieno.v1.ListPlansResponse\x12H\n\tCheckPlan\x12\x1c.ripieno.v1.CheckPlanRequest\x1a\x1d.ripieno.v1.CheckPlanResponse\x12T\n\rGetPlanSchema\x12 .ripieno.v1.GetPlanSchemaRequest\x1a!.ripieno.v1.GetPlanSchemaResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ripieno/v1/plan.proto\x12\nripieno.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16ripieno/v1/types.proto\"\xc7\x01\n\x04Plan\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12&\n\x06status\x18\x06 \x01(\x0e\x32\x16.ripieno.v1.PlanStatus\x12\r\n\x05share\x18\x07 \x01(\x01\x12\x15\n\rtrial_version\x18\x08 \x01(\x03\"p\n\x0ePutPlanRequest\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\x05share\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\x13\n\x11_expected_versionB\x08\n\x06_share\"1\n\x0fPutPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"/\n\x0eGetPlanRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"1\n\x0fGetPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"9\n\x10ListPlansRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"M\n\x11ListPlansResponse\x12\x1f\n\x05plans\x18\x01 \x03(\x0b\x32\x10.ripieno.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"N\n\x17ListPlanVersionsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x18ListPlanVersionsResponse\x12\x1f\n\x05plans\x18\x01 \x03(\x0b\x32\x10.ripieno.v1.Plan\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"3\n\x12PromotePlanRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"5\n\x13PromotePlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"4\n\x13RollBackPlanRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"6\n\x14RollBackPlanResponse\x12\x1e\n\x04plan\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Plan\"1\n\x10\x43heckPlanRequest\x12\x0c\n\x04plan\x18\x01 \x01(\t\x12\x0f\n\x07outline\x18\x02 \x01(\x08\"\xb2\x01\n\x11\x43heckPlanResponse\x12%\n\x08problems\x18\x01 \x03(\x0b\x32\x13.ripieno.v1.Problem\x12)\n\nworst_case\x18\x02 \x01(\x0b\x32\x15.ripieno.v1.WorstCase\x12$\n\x07outline\x18\x03 \x01(\x0b\x32\x13.ripieno.v1.Outline\x12%\n\x08warnings\x18\x04 \x03(\x0b\x32\x13.ripieno.v1.Problem\"\x16\n\x14GetPlanSchemaRequest\",\n\x15GetPlanSchemaResponse\x12\x13\n\x0bschema_json\x18\x01 \x01(\t\"Z\n\x07Outline\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x19\n\x11input_schema_json\x18\x02 \x01(\t\x12&\n\x05steps\x18\x03 \x03(\x0b\x32\x17.ripieno.v1.OutlineStep\"\x8c\x01\n\x0bOutlineStep\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04keys\x18\x03 \x03(\t\x12\r\n\x05needs\x18\x04 \x03(\t\x12\x0e\n\x06\x61gents\x18\x05 \x03(\t\x12\x0c\n\x04plan\x18\x06 \x01(\t\x12&\n\x05steps\x18\x07 \x03(\x0b\x32\x17.ripieno.v1.OutlineStep\"L\n\x07Problem\x12\x0c\n\x04line\x18\x01 \x01(\r\x12\x0e\n\x06\x63olumn\x18\x02 \x01(\r\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nsuggestion\x18\x04 \x01(\t\"N\n\tWorstCase\x12\x10\n\x08\x61ttempts\x18\x01 \x01(\x03\x12 \n\x05spend\x18\x02 \x01(\x0b\x32\x11.ripieno.v1.Limit\x12\r\n\x05notes\x18\x03 \x03(\t*\x90\x01\n\nPlanStatus\x12\x1b\n\x17PLAN_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13PLAN_STATUS_CURRENT\x10\x01\x12\x15\n\x11PLAN_STATUS_TRIAL\x10\x02\x12\x1b\n\x17PLAN_STATUS_ROLLED_BACK\x10\x03\x12\x18\n\x14PLAN_STATUS_REPLACED\x10\x04\x32\x81\x05\n\x0bPlanService\x12\x42\n\x07PutPlan\x12\x1a.ripieno.v1.PutPlanRequest\x1a\x1b.ripieno.v1.PutPlanResponse\x12\x42\n\x07GetPlan\x12\x1a.ripieno.v1.GetPlanRequest\x1a\x1b.ripieno.v1.GetPlanResponse\x12H\n\tListPlans\x12\x1c.ripieno.v1.ListPlansRequest\x1a\x1d.ripieno.v1.ListPlansResponse\x12]\n\x10ListPlanVersions\x12#.ripieno.v1.ListPlanVersionsRequest\x1a$.ripieno.v1.ListPlanVersionsResponse\x12N\n\x0bPromotePlan\x12\x1e.ripieno.v1.PromotePlanRequest\x1a\x1f.ripieno.v1.PromotePlanResponse\x12Q\n\x0cRollBackPlan\x12\x1f.ripieno.v1.RollBackPlanRequest\x1a .ripieno.v1.RollBackPlanResponse\x12H\n\tCheckPlan\x12\x1c.ripieno.v1.CheckPlanRequest\x1a\x1d.ripieno.v1.CheckPlanResponse\x12T\n\rGetPlanSchema\x12 .ripieno.v1.GetPlanSchemaRequest\x1a!.ripieno.v1.GetPlanSchemaResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.plan_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PLAN']._serialized_start=94
-  _globals['_PLAN']._serialized_end=215
-  _globals['_PUTPLANREQUEST']._serialized_start=217
-  _globals['_PUTPLANREQUEST']._serialized_end=247
-  _globals['_PUTPLANRESPONSE']._serialized_start=249
-  _globals['_PUTPLANRESPONSE']._serialized_end=298
-  _globals['_GETPLANREQUEST']._serialized_start=300
-  _globals['_GETPLANREQUEST']._serialized_end=347
-  _globals['_GETPLANRESPONSE']._serialized_start=349
-  _globals['_GETPLANRESPONSE']._serialized_end=398
-  _globals['_LISTPLANSREQUEST']._serialized_start=400
-  _globals['_LISTPLANSREQUEST']._serialized_end=457
-  _globals['_LISTPLANSRESPONSE']._serialized_start=459
-  _globals['_LISTPLANSRESPONSE']._serialized_end=536
-  _globals['_CHECKPLANREQUEST']._serialized_start=538
-  _globals['_CHECKPLANREQUEST']._serialized_end=587
-  _globals['_CHECKPLANRESPONSE']._serialized_start=590
-  _globals['_CHECKPLANRESPONSE']._serialized_end=768
-  _globals['_GETPLANSCHEMAREQUEST']._serialized_start=770
-  _globals['_GETPLANSCHEMAREQUEST']._serialized_end=792
-  _globals['_GETPLANSCHEMARESPONSE']._serialized_start=794
-  _globals['_GETPLANSCHEMARESPONSE']._serialized_end=838
-  _globals['_OUTLINE']._serialized_start=840
-  _globals['_OUTLINE']._serialized_end=930
-  _globals['_OUTLINESTEP']._serialized_start=933
-  _globals['_OUTLINESTEP']._serialized_end=1073
-  _globals['_PROBLEM']._serialized_start=1075
-  _globals['_PROBLEM']._serialized_end=1151
-  _globals['_WORSTCASE']._serialized_start=1153
-  _globals['_WORSTCASE']._serialized_end=1231
-  _globals['_PLANSERVICE']._serialized_start=1234
-  _globals['_PLANSERVICE']._serialized_end=1617
+  _globals['_PLANSTATUS']._serialized_start=1779
+  _globals['_PLANSTATUS']._serialized_end=1923
+  _globals['_PLAN']._serialized_start=95
+  _globals['_PLAN']._serialized_end=294
+  _globals['_PUTPLANREQUEST']._serialized_start=296
+  _globals['_PUTPLANREQUEST']._serialized_end=408
+  _globals['_PUTPLANRESPONSE']._serialized_start=410
+  _globals['_PUTPLANRESPONSE']._serialized_end=459
+  _globals['_GETPLANREQUEST']._serialized_start=461
+  _globals['_GETPLANREQUEST']._serialized_end=508
+  _globals['_GETPLANRESPONSE']._serialized_start=510
+  _globals['_GETPLANRESPONSE']._serialized_end=559
+  _globals['_LISTPLANSREQUEST']._serialized_start=561
+  _globals['_LISTPLANSREQUEST']._serialized_end=618
+  _globals['_LISTPLANSRESPONSE']._serialized_start=620
+  _globals['_LISTPLANSRESPONSE']._serialized_end=697
+  _globals['_LISTPLANVERSIONSREQUEST']._serialized_start=699
+  _globals['_LISTPLANVERSIONSREQUEST']._serialized_end=777
+  _globals['_LISTPLANVERSIONSRESPONSE']._serialized_start=779
+  _globals['_LISTPLANVERSIONSRESPONSE']._serialized_end=863
+  _globals['_PROMOTEPLANREQUEST']._serialized_start=865
+  _globals['_PROMOTEPLANREQUEST']._serialized_end=916
+  _globals['_PROMOTEPLANRESPONSE']._serialized_start=918
+  _globals['_PROMOTEPLANRESPONSE']._serialized_end=971
+  _globals['_ROLLBACKPLANREQUEST']._serialized_start=973
+  _globals['_ROLLBACKPLANREQUEST']._serialized_end=1025
+  _globals['_ROLLBACKPLANRESPONSE']._serialized_start=1027
+  _globals['_ROLLBACKPLANRESPONSE']._serialized_end=1081
+  _globals['_CHECKPLANREQUEST']._serialized_start=1083
+  _globals['_CHECKPLANREQUEST']._serialized_end=1132
+  _globals['_CHECKPLANRESPONSE']._serialized_start=1135
+  _globals['_CHECKPLANRESPONSE']._serialized_end=1313
+  _globals['_GETPLANSCHEMAREQUEST']._serialized_start=1315
+  _globals['_GETPLANSCHEMAREQUEST']._serialized_end=1337
+  _globals['_GETPLANSCHEMARESPONSE']._serialized_start=1339
+  _globals['_GETPLANSCHEMARESPONSE']._serialized_end=1383
+  _globals['_OUTLINE']._serialized_start=1385
+  _globals['_OUTLINE']._serialized_end=1475
+  _globals['_OUTLINESTEP']._serialized_start=1478
+  _globals['_OUTLINESTEP']._serialized_end=1618
+  _globals['_PROBLEM']._serialized_start=1620
+  _globals['_PROBLEM']._serialized_end=1696
+  _globals['_WORSTCASE']._serialized_start=1698
+  _globals['_WORSTCASE']._serialized_end=1776
+  _globals['_PLANSERVICE']._serialized_start=1926
+  _globals['_PLANSERVICE']._serialized_end=2567
 # @@protoc_insertion_point(module_scope)

@@ -6,17 +6,44 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import ripieno.v1.types_pb2
 import sys
+import typing
 
-if sys.version_info >= (3, 8):
+if sys.version_info >= (3, 10):
     import typing as typing_extensions
 else:
     import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _PlanStatus:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _PlanStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_PlanStatus.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    PLAN_STATUS_UNSPECIFIED: _PlanStatus.ValueType  # 0
+    PLAN_STATUS_CURRENT: _PlanStatus.ValueType  # 1
+    PLAN_STATUS_TRIAL: _PlanStatus.ValueType  # 2
+    PLAN_STATUS_ROLLED_BACK: _PlanStatus.ValueType  # 3
+    """It was on trial, and was rolled back or gave way to another trial."""
+    PLAN_STATUS_REPLACED: _PlanStatus.ValueType  # 4
+    """It was current once."""
+
+class PlanStatus(_PlanStatus, metaclass=_PlanStatusEnumTypeWrapper): ...
+
+PLAN_STATUS_UNSPECIFIED: PlanStatus.ValueType  # 0
+PLAN_STATUS_CURRENT: PlanStatus.ValueType  # 1
+PLAN_STATUS_TRIAL: PlanStatus.ValueType  # 2
+PLAN_STATUS_ROLLED_BACK: PlanStatus.ValueType  # 3
+"""It was on trial, and was rolled back or gave way to another trial."""
+PLAN_STATUS_REPLACED: PlanStatus.ValueType  # 4
+"""It was current once."""
+global___PlanStatus = PlanStatus
 
 @typing_extensions.final
 class Plan(google.protobuf.message.Message):
@@ -27,6 +54,9 @@ class Plan(google.protobuf.message.Message):
     DESCRIPTION_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int
     CREATE_TIME_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    TRIAL_VERSION_FIELD_NUMBER: builtins.int
     name: builtins.str
     version: builtins.int
     """From 1."""
@@ -34,6 +64,11 @@ class Plan(google.protobuf.message.Message):
     text: builtins.str
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    status: global___PlanStatus.ValueType
+    share: builtins.float
+    """Of new tasks, the share that this version takes, from 0 to 1."""
+    trial_version: builtins.int
+    """The version of this plan that is on trial. Zero if none is."""
     def __init__(
         self,
         *,
@@ -42,9 +77,12 @@ class Plan(google.protobuf.message.Message):
         description: builtins.str = ...,
         text: builtins.str = ...,
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        status: global___PlanStatus.ValueType = ...,
+        share: builtins.float = ...,
+        trial_version: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["create_time", b"create_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "description", b"description", "name", b"name", "text", b"text", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["create_time", b"create_time", "description", b"description", "name", b"name", "share", b"share", "status", b"status", "text", b"text", "trial_version", b"trial_version", "version", b"version"]) -> None: ...
 
 global___Plan = Plan
 
@@ -53,14 +91,32 @@ class PutPlanRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PLAN_FIELD_NUMBER: builtins.int
+    EXPECTED_VERSION_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
     plan: builtins.str
     """YAML or JSON text."""
+    expected_version: builtins.int
+    """The version that this text was edited from, or zero if the name must be free. If a later version
+    is current or on trial, the call gets ABORTED, with the code `conflict`. Absent checks nothing.
+    """
+    share: builtins.float
+    """Puts the text on trial with this share of new tasks: above 0, and at most 1. For the text that is
+    on trial, it changes the share. The text must have the current version's `input_schema`,
+    schedules and topics. Absent makes the text the current version.
+    """
     def __init__(
         self,
         *,
         plan: builtins.str = ...,
+        expected_version: builtins.int | None = ...,
+        share: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["plan", b"plan"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["_expected_version", b"_expected_version", "_share", b"_share", "expected_version", b"expected_version", "share", b"share"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["_expected_version", b"_expected_version", "_share", b"_share", "expected_version", b"expected_version", "plan", b"plan", "share", b"share"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_expected_version", b"_expected_version"]) -> typing_extensions.Literal["expected_version"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["_share", b"_share"]) -> typing_extensions.Literal["share"] | None: ...
 
 global___PutPlanRequest = PutPlanRequest
 
@@ -89,7 +145,7 @@ class GetPlanRequest(google.protobuf.message.Message):
     VERSION_FIELD_NUMBER: builtins.int
     name: builtins.str
     version: builtins.int
-    """Zero means the newest."""
+    """Zero means the current one."""
     def __init__(
         self,
         *,
@@ -156,6 +212,123 @@ class ListPlansResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["next_page_token", b"next_page_token", "plans", b"plans"]) -> None: ...
 
 global___ListPlansResponse = ListPlansResponse
+
+@typing_extensions.final
+class ListPlanVersionsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    page_size: builtins.int
+    """Zero means 100. At most 1,000."""
+    page_token: builtins.str
+    """Empty for the first page."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+
+global___ListPlanVersionsRequest = ListPlanVersionsRequest
+
+@typing_extensions.final
+class ListPlanVersionsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PLANS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    @property
+    def plans(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Plan]: ...
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    def __init__(
+        self,
+        *,
+        plans: collections.abc.Iterable[global___Plan] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["next_page_token", b"next_page_token", "plans", b"plans"]) -> None: ...
+
+global___ListPlanVersionsResponse = ListPlanVersionsResponse
+
+@typing_extensions.final
+class PromotePlanRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    version: builtins.int
+    """The call gets ABORTED unless this is the newest version. Zero checks nothing."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        version: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "version", b"version"]) -> None: ...
+
+global___PromotePlanRequest = PromotePlanRequest
+
+@typing_extensions.final
+class PromotePlanResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: builtins.int
+    @property
+    def plan(self) -> global___Plan:
+        """The version that is now current."""
+    def __init__(
+        self,
+        *,
+        plan: global___Plan | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["plan", b"plan"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["plan", b"plan"]) -> None: ...
+
+global___PromotePlanResponse = PromotePlanResponse
+
+@typing_extensions.final
+class RollBackPlanRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    version: builtins.int
+    """The call gets ABORTED unless this is the newest version. Zero checks nothing."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        version: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "version", b"version"]) -> None: ...
+
+global___RollBackPlanRequest = RollBackPlanRequest
+
+@typing_extensions.final
+class RollBackPlanResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PLAN_FIELD_NUMBER: builtins.int
+    @property
+    def plan(self) -> global___Plan:
+        """The version that is still current."""
+    def __init__(
+        self,
+        *,
+        plan: global___Plan | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["plan", b"plan"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["plan", b"plan"]) -> None: ...
+
+global___RollBackPlanResponse = RollBackPlanResponse
 
 @typing_extensions.final
 class CheckPlanRequest(google.protobuf.message.Message):

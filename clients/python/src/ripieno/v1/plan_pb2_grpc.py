@@ -7,6 +7,9 @@ from ripieno.v1 import plan_pb2 as ripieno_dot_v1_dot_plan__pb2
 
 class PlanServiceStub(object):
     """Stored plans. A task keeps the version that it started with.
+
+    One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+    the new tasks, however they start. A conversation stays on its version until the trial ends.
     """
 
     def __init__(self, channel):
@@ -30,6 +33,21 @@ class PlanServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_plan__pb2.ListPlansRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_plan__pb2.ListPlansResponse.FromString,
                 )
+        self.ListPlanVersions = channel.unary_unary(
+                '/ripieno.v1.PlanService/ListPlanVersions',
+                request_serializer=ripieno_dot_v1_dot_plan__pb2.ListPlanVersionsRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_plan__pb2.ListPlanVersionsResponse.FromString,
+                )
+        self.PromotePlan = channel.unary_unary(
+                '/ripieno.v1.PlanService/PromotePlan',
+                request_serializer=ripieno_dot_v1_dot_plan__pb2.PromotePlanRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_plan__pb2.PromotePlanResponse.FromString,
+                )
+        self.RollBackPlan = channel.unary_unary(
+                '/ripieno.v1.PlanService/RollBackPlan',
+                request_serializer=ripieno_dot_v1_dot_plan__pb2.RollBackPlanRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_plan__pb2.RollBackPlanResponse.FromString,
+                )
         self.CheckPlan = channel.unary_unary(
                 '/ripieno.v1.PlanService/CheckPlan',
                 request_serializer=ripieno_dot_v1_dot_plan__pb2.CheckPlanRequest.SerializeToString,
@@ -44,11 +62,15 @@ class PlanServiceStub(object):
 
 class PlanServiceServicer(object):
     """Stored plans. A task keeps the version that it started with.
+
+    One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+    the new tasks, however they start. A conversation stays on its version until the trial ends.
     """
 
     def PutPlan(self, request, context):
-        """Stores a plan under its `name`, as the next version. The same text as the newest version
-        stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT.
+        """Stores a plan under its `name`, as the next version. The same text as the current version or the
+        one on trial stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT. During
+        a trial, another text without a `share` gets FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -61,7 +83,29 @@ class PlanServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListPlans(self, request, context):
-        """Lists by name the newest version of each plan, without its text.
+        """Lists by name the current version of each plan, without its text.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPlanVersions(self, request, context):
+        """Lists the versions of one plan, newest first and without their text.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PromotePlan(self, request, context):
+        """Ends a trial: its version becomes the current one. FAILED_PRECONDITION if it was rolled back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollBackPlan(self, request, context):
+        """Ends a trial: its version takes no more tasks. FAILED_PRECONDITION if the newest version is the
+        current one. To go back from that, store an earlier version's text again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -99,6 +143,21 @@ def add_PlanServiceServicer_to_server(servicer, server):
                     request_deserializer=ripieno_dot_v1_dot_plan__pb2.ListPlansRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_plan__pb2.ListPlansResponse.SerializeToString,
             ),
+            'ListPlanVersions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPlanVersions,
+                    request_deserializer=ripieno_dot_v1_dot_plan__pb2.ListPlanVersionsRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_plan__pb2.ListPlanVersionsResponse.SerializeToString,
+            ),
+            'PromotePlan': grpc.unary_unary_rpc_method_handler(
+                    servicer.PromotePlan,
+                    request_deserializer=ripieno_dot_v1_dot_plan__pb2.PromotePlanRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_plan__pb2.PromotePlanResponse.SerializeToString,
+            ),
+            'RollBackPlan': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollBackPlan,
+                    request_deserializer=ripieno_dot_v1_dot_plan__pb2.RollBackPlanRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_plan__pb2.RollBackPlanResponse.SerializeToString,
+            ),
             'CheckPlan': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckPlan,
                     request_deserializer=ripieno_dot_v1_dot_plan__pb2.CheckPlanRequest.FromString,
@@ -118,6 +177,9 @@ def add_PlanServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class PlanService(object):
     """Stored plans. A task keeps the version that it started with.
+
+    One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+    the new tasks, however they start. A conversation stays on its version until the trial ends.
     """
 
     @staticmethod
@@ -168,6 +230,57 @@ class PlanService(object):
         return grpc.experimental.unary_unary(request, target, '/ripieno.v1.PlanService/ListPlans',
             ripieno_dot_v1_dot_plan__pb2.ListPlansRequest.SerializeToString,
             ripieno_dot_v1_dot_plan__pb2.ListPlansResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListPlanVersions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.PlanService/ListPlanVersions',
+            ripieno_dot_v1_dot_plan__pb2.ListPlanVersionsRequest.SerializeToString,
+            ripieno_dot_v1_dot_plan__pb2.ListPlanVersionsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PromotePlan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.PlanService/PromotePlan',
+            ripieno_dot_v1_dot_plan__pb2.PromotePlanRequest.SerializeToString,
+            ripieno_dot_v1_dot_plan__pb2.PromotePlanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RollBackPlan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.PlanService/RollBackPlan',
+            ripieno_dot_v1_dot_plan__pb2.RollBackPlanRequest.SerializeToString,
+            ripieno_dot_v1_dot_plan__pb2.RollBackPlanResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

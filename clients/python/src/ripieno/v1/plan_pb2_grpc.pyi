@@ -18,15 +18,20 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class PlanServiceStub:
-    """Stored plans. A task keeps the version that it started with."""
+    """Stored plans. A task keeps the version that it started with.
+
+    One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+    the new tasks, however they start. A conversation stays on its version until the trial ends.
+    """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     PutPlan: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.plan_pb2.PutPlanRequest,
         ripieno.v1.plan_pb2.PutPlanResponse,
     ]
-    """Stores a plan under its `name`, as the next version. The same text as the newest version
-    stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT.
+    """Stores a plan under its `name`, as the next version. The same text as the current version or the
+    one on trial stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT. During
+    a trial, another text without a `share` gets FAILED_PRECONDITION.
     """
     GetPlan: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.plan_pb2.GetPlanRequest,
@@ -36,7 +41,24 @@ class PlanServiceStub:
         ripieno.v1.plan_pb2.ListPlansRequest,
         ripieno.v1.plan_pb2.ListPlansResponse,
     ]
-    """Lists by name the newest version of each plan, without its text."""
+    """Lists by name the current version of each plan, without its text."""
+    ListPlanVersions: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.plan_pb2.ListPlanVersionsRequest,
+        ripieno.v1.plan_pb2.ListPlanVersionsResponse,
+    ]
+    """Lists the versions of one plan, newest first and without their text."""
+    PromotePlan: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.plan_pb2.PromotePlanRequest,
+        ripieno.v1.plan_pb2.PromotePlanResponse,
+    ]
+    """Ends a trial: its version becomes the current one. FAILED_PRECONDITION if it was rolled back."""
+    RollBackPlan: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.plan_pb2.RollBackPlanRequest,
+        ripieno.v1.plan_pb2.RollBackPlanResponse,
+    ]
+    """Ends a trial: its version takes no more tasks. FAILED_PRECONDITION if the newest version is the
+    current one. To go back from that, store an earlier version's text again.
+    """
     CheckPlan: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.plan_pb2.CheckPlanRequest,
         ripieno.v1.plan_pb2.CheckPlanResponse,
@@ -49,14 +71,19 @@ class PlanServiceStub:
     """Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same."""
 
 class PlanServiceAsyncStub:
-    """Stored plans. A task keeps the version that it started with."""
+    """Stored plans. A task keeps the version that it started with.
+
+    One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+    the new tasks, however they start. A conversation stays on its version until the trial ends.
+    """
 
     PutPlan: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.plan_pb2.PutPlanRequest,
         ripieno.v1.plan_pb2.PutPlanResponse,
     ]
-    """Stores a plan under its `name`, as the next version. The same text as the newest version
-    stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT.
+    """Stores a plan under its `name`, as the next version. The same text as the current version or the
+    one on trial stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT. During
+    a trial, another text without a `share` gets FAILED_PRECONDITION.
     """
     GetPlan: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.plan_pb2.GetPlanRequest,
@@ -66,7 +93,24 @@ class PlanServiceAsyncStub:
         ripieno.v1.plan_pb2.ListPlansRequest,
         ripieno.v1.plan_pb2.ListPlansResponse,
     ]
-    """Lists by name the newest version of each plan, without its text."""
+    """Lists by name the current version of each plan, without its text."""
+    ListPlanVersions: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.plan_pb2.ListPlanVersionsRequest,
+        ripieno.v1.plan_pb2.ListPlanVersionsResponse,
+    ]
+    """Lists the versions of one plan, newest first and without their text."""
+    PromotePlan: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.plan_pb2.PromotePlanRequest,
+        ripieno.v1.plan_pb2.PromotePlanResponse,
+    ]
+    """Ends a trial: its version becomes the current one. FAILED_PRECONDITION if it was rolled back."""
+    RollBackPlan: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.plan_pb2.RollBackPlanRequest,
+        ripieno.v1.plan_pb2.RollBackPlanResponse,
+    ]
+    """Ends a trial: its version takes no more tasks. FAILED_PRECONDITION if the newest version is the
+    current one. To go back from that, store an earlier version's text again.
+    """
     CheckPlan: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.plan_pb2.CheckPlanRequest,
         ripieno.v1.plan_pb2.CheckPlanResponse,
@@ -79,7 +123,11 @@ class PlanServiceAsyncStub:
     """Returns the JSON Schema of plans, for an editor's completion. `ripieno schema` prints the same."""
 
 class PlanServiceServicer(metaclass=abc.ABCMeta):
-    """Stored plans. A task keeps the version that it started with."""
+    """Stored plans. A task keeps the version that it started with.
+
+    One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+    the new tasks, however they start. A conversation stays on its version until the trial ends.
+    """
 
     @abc.abstractmethod
     def PutPlan(
@@ -87,8 +135,9 @@ class PlanServiceServicer(metaclass=abc.ABCMeta):
         request: ripieno.v1.plan_pb2.PutPlanRequest,
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.plan_pb2.PutPlanResponse, collections.abc.Awaitable[ripieno.v1.plan_pb2.PutPlanResponse]]:
-        """Stores a plan under its `name`, as the next version. The same text as the newest version
-        stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT.
+        """Stores a plan under its `name`, as the next version. The same text as the current version or the
+        one on trial stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT. During
+        a trial, another text without a `share` gets FAILED_PRECONDITION.
         """
     @abc.abstractmethod
     def GetPlan(
@@ -102,7 +151,30 @@ class PlanServiceServicer(metaclass=abc.ABCMeta):
         request: ripieno.v1.plan_pb2.ListPlansRequest,
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.plan_pb2.ListPlansResponse, collections.abc.Awaitable[ripieno.v1.plan_pb2.ListPlansResponse]]:
-        """Lists by name the newest version of each plan, without its text."""
+        """Lists by name the current version of each plan, without its text."""
+    @abc.abstractmethod
+    def ListPlanVersions(
+        self,
+        request: ripieno.v1.plan_pb2.ListPlanVersionsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.plan_pb2.ListPlanVersionsResponse, collections.abc.Awaitable[ripieno.v1.plan_pb2.ListPlanVersionsResponse]]:
+        """Lists the versions of one plan, newest first and without their text."""
+    @abc.abstractmethod
+    def PromotePlan(
+        self,
+        request: ripieno.v1.plan_pb2.PromotePlanRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.plan_pb2.PromotePlanResponse, collections.abc.Awaitable[ripieno.v1.plan_pb2.PromotePlanResponse]]:
+        """Ends a trial: its version becomes the current one. FAILED_PRECONDITION if it was rolled back."""
+    @abc.abstractmethod
+    def RollBackPlan(
+        self,
+        request: ripieno.v1.plan_pb2.RollBackPlanRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.plan_pb2.RollBackPlanResponse, collections.abc.Awaitable[ripieno.v1.plan_pb2.RollBackPlanResponse]]:
+        """Ends a trial: its version takes no more tasks. FAILED_PRECONDITION if the newest version is the
+        current one. To go back from that, store an earlier version's text again.
+        """
     @abc.abstractmethod
     def CheckPlan(
         self,

@@ -2,8 +2,8 @@
 // @generated from file ripieno/v1/plan.proto (package ripieno.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import { file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Limit } from "./types_pb.js";
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/plan.proto.
  */
 export const file_ripieno_v1_plan: GenFile = /*@__PURE__*/
-  fileDesc("ChVyaXBpZW5vL3YxL3BsYW4ucHJvdG8SCnJpcGllbm8udjEieQoEUGxhbhIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMSEwoLZGVzY3JpcHRpb24YAyABKAkSDAoEdGV4dBgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiHgoOUHV0UGxhblJlcXVlc3QSDAoEcGxhbhgBIAEoCSIxCg9QdXRQbGFuUmVzcG9uc2USHgoEcGxhbhgBIAEoCzIQLnJpcGllbm8udjEuUGxhbiIvCg5HZXRQbGFuUmVxdWVzdBIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMiMQoPR2V0UGxhblJlc3BvbnNlEh4KBHBsYW4YASABKAsyEC5yaXBpZW5vLnYxLlBsYW4iOQoQTGlzdFBsYW5zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKA0SEgoKcGFnZV90b2tlbhgCIAEoCSJNChFMaXN0UGxhbnNSZXNwb25zZRIfCgVwbGFucxgBIAMoCzIQLnJpcGllbm8udjEuUGxhbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiMQoQQ2hlY2tQbGFuUmVxdWVzdBIMCgRwbGFuGAEgASgJEg8KB291dGxpbmUYAiABKAgisgEKEUNoZWNrUGxhblJlc3BvbnNlEiUKCHByb2JsZW1zGAEgAygLMhMucmlwaWVuby52MS5Qcm9ibGVtEikKCndvcnN0X2Nhc2UYAiABKAsyFS5yaXBpZW5vLnYxLldvcnN0Q2FzZRIkCgdvdXRsaW5lGAMgASgLMhMucmlwaWVuby52MS5PdXRsaW5lEiUKCHdhcm5pbmdzGAQgAygLMhMucmlwaWVuby52MS5Qcm9ibGVtIhYKFEdldFBsYW5TY2hlbWFSZXF1ZXN0IiwKFUdldFBsYW5TY2hlbWFSZXNwb25zZRITCgtzY2hlbWFfanNvbhgBIAEoCSJaCgdPdXRsaW5lEgwKBG5hbWUYASABKAkSGQoRaW5wdXRfc2NoZW1hX2pzb24YAiABKAkSJgoFc3RlcHMYAyADKAsyFy5yaXBpZW5vLnYxLk91dGxpbmVTdGVwIowBCgtPdXRsaW5lU3RlcBIMCgRuYW1lGAEgASgJEgwKBGtpbmQYAiABKAkSDAoEa2V5cxgDIAMoCRINCgVuZWVkcxgEIAMoCRIOCgZhZ2VudHMYBSADKAkSDAoEcGxhbhgGIAEoCRImCgVzdGVwcxgHIAMoCzIXLnJpcGllbm8udjEuT3V0bGluZVN0ZXAiTAoHUHJvYmxlbRIMCgRsaW5lGAEgASgNEg4KBmNvbHVtbhgCIAEoDRIPCgdtZXNzYWdlGAMgASgJEhIKCnN1Z2dlc3Rpb24YBCABKAkiTgoJV29yc3RDYXNlEhAKCGF0dGVtcHRzGAEgASgDEiAKBXNwZW5kGAIgASgLMhEucmlwaWVuby52MS5MaW1pdBINCgVub3RlcxgDIAMoCTL/AgoLUGxhblNlcnZpY2USQgoHUHV0UGxhbhIaLnJpcGllbm8udjEuUHV0UGxhblJlcXVlc3QaGy5yaXBpZW5vLnYxLlB1dFBsYW5SZXNwb25zZRJCCgdHZXRQbGFuEhoucmlwaWVuby52MS5HZXRQbGFuUmVxdWVzdBobLnJpcGllbm8udjEuR2V0UGxhblJlc3BvbnNlEkgKCUxpc3RQbGFucxIcLnJpcGllbm8udjEuTGlzdFBsYW5zUmVxdWVzdBodLnJpcGllbm8udjEuTGlzdFBsYW5zUmVzcG9uc2USSAoJQ2hlY2tQbGFuEhwucmlwaWVuby52MS5DaGVja1BsYW5SZXF1ZXN0Gh0ucmlwaWVuby52MS5DaGVja1BsYW5SZXNwb25zZRJUCg1HZXRQbGFuU2NoZW1hEiAucmlwaWVuby52MS5HZXRQbGFuU2NoZW1hUmVxdWVzdBohLnJpcGllbm8udjEuR2V0UGxhblNjaGVtYVJlc3BvbnNlYgZwcm90bzM", [file_google_protobuf_timestamp, file_ripieno_v1_types]);
+  fileDesc("ChVyaXBpZW5vL3YxL3BsYW4ucHJvdG8SCnJpcGllbm8udjEixwEKBFBsYW4SDAoEbmFtZRgBIAEoCRIPCgd2ZXJzaW9uGAIgASgDEhMKC2Rlc2NyaXB0aW9uGAMgASgJEgwKBHRleHQYBCABKAkSLwoLY3JlYXRlX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiYKBnN0YXR1cxgGIAEoDjIWLnJpcGllbm8udjEuUGxhblN0YXR1cxINCgVzaGFyZRgHIAEoARIVCg10cmlhbF92ZXJzaW9uGAggASgDInAKDlB1dFBsYW5SZXF1ZXN0EgwKBHBsYW4YASABKAkSHQoQZXhwZWN0ZWRfdmVyc2lvbhgCIAEoA0gAiAEBEhIKBXNoYXJlGAMgASgBSAGIAQFCEwoRX2V4cGVjdGVkX3ZlcnNpb25CCAoGX3NoYXJlIjEKD1B1dFBsYW5SZXNwb25zZRIeCgRwbGFuGAEgASgLMhAucmlwaWVuby52MS5QbGFuIi8KDkdldFBsYW5SZXF1ZXN0EgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoAyIxCg9HZXRQbGFuUmVzcG9uc2USHgoEcGxhbhgBIAEoCzIQLnJpcGllbm8udjEuUGxhbiI5ChBMaXN0UGxhbnNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoDRISCgpwYWdlX3Rva2VuGAIgASgJIk0KEUxpc3RQbGFuc1Jlc3BvbnNlEh8KBXBsYW5zGAEgAygLMhAucmlwaWVuby52MS5QbGFuEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJOChdMaXN0UGxhblZlcnNpb25zUmVxdWVzdBIMCgRuYW1lGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJIlQKGExpc3RQbGFuVmVyc2lvbnNSZXNwb25zZRIfCgVwbGFucxgBIAMoCzIQLnJpcGllbm8udjEuUGxhbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiMwoSUHJvbW90ZVBsYW5SZXF1ZXN0EgwKBG5hbWUYASABKAkSDwoHdmVyc2lvbhgCIAEoAyI1ChNQcm9tb3RlUGxhblJlc3BvbnNlEh4KBHBsYW4YASABKAsyEC5yaXBpZW5vLnYxLlBsYW4iNAoTUm9sbEJhY2tQbGFuUmVxdWVzdBIMCgRuYW1lGAEgASgJEg8KB3ZlcnNpb24YAiABKAMiNgoUUm9sbEJhY2tQbGFuUmVzcG9uc2USHgoEcGxhbhgBIAEoCzIQLnJpcGllbm8udjEuUGxhbiIxChBDaGVja1BsYW5SZXF1ZXN0EgwKBHBsYW4YASABKAkSDwoHb3V0bGluZRgCIAEoCCKyAQoRQ2hlY2tQbGFuUmVzcG9uc2USJQoIcHJvYmxlbXMYASADKAsyEy5yaXBpZW5vLnYxLlByb2JsZW0SKQoKd29yc3RfY2FzZRgCIAEoCzIVLnJpcGllbm8udjEuV29yc3RDYXNlEiQKB291dGxpbmUYAyABKAsyEy5yaXBpZW5vLnYxLk91dGxpbmUSJQoId2FybmluZ3MYBCADKAsyEy5yaXBpZW5vLnYxLlByb2JsZW0iFgoUR2V0UGxhblNjaGVtYVJlcXVlc3QiLAoVR2V0UGxhblNjaGVtYVJlc3BvbnNlEhMKC3NjaGVtYV9qc29uGAEgASgJIloKB091dGxpbmUSDAoEbmFtZRgBIAEoCRIZChFpbnB1dF9zY2hlbWFfanNvbhgCIAEoCRImCgVzdGVwcxgDIAMoCzIXLnJpcGllbm8udjEuT3V0bGluZVN0ZXAijAEKC091dGxpbmVTdGVwEgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRIMCgRrZXlzGAMgAygJEg0KBW5lZWRzGAQgAygJEg4KBmFnZW50cxgFIAMoCRIMCgRwbGFuGAYgASgJEiYKBXN0ZXBzGAcgAygLMhcucmlwaWVuby52MS5PdXRsaW5lU3RlcCJMCgdQcm9ibGVtEgwKBGxpbmUYASABKA0SDgoGY29sdW1uGAIgASgNEg8KB21lc3NhZ2UYAyABKAkSEgoKc3VnZ2VzdGlvbhgEIAEoCSJOCglXb3JzdENhc2USEAoIYXR0ZW1wdHMYASABKAMSIAoFc3BlbmQYAiABKAsyES5yaXBpZW5vLnYxLkxpbWl0Eg0KBW5vdGVzGAMgAygJKpABCgpQbGFuU3RhdHVzEhsKF1BMQU5fU1RBVFVTX1VOU1BFQ0lGSUVEEAASFwoTUExBTl9TVEFUVVNfQ1VSUkVOVBABEhUKEVBMQU5fU1RBVFVTX1RSSUFMEAISGwoXUExBTl9TVEFUVVNfUk9MTEVEX0JBQ0sQAxIYChRQTEFOX1NUQVRVU19SRVBMQUNFRBAEMoEFCgtQbGFuU2VydmljZRJCCgdQdXRQbGFuEhoucmlwaWVuby52MS5QdXRQbGFuUmVxdWVzdBobLnJpcGllbm8udjEuUHV0UGxhblJlc3BvbnNlEkIKB0dldFBsYW4SGi5yaXBpZW5vLnYxLkdldFBsYW5SZXF1ZXN0GhsucmlwaWVuby52MS5HZXRQbGFuUmVzcG9uc2USSAoJTGlzdFBsYW5zEhwucmlwaWVuby52MS5MaXN0UGxhbnNSZXF1ZXN0Gh0ucmlwaWVuby52MS5MaXN0UGxhbnNSZXNwb25zZRJdChBMaXN0UGxhblZlcnNpb25zEiMucmlwaWVuby52MS5MaXN0UGxhblZlcnNpb25zUmVxdWVzdBokLnJpcGllbm8udjEuTGlzdFBsYW5WZXJzaW9uc1Jlc3BvbnNlEk4KC1Byb21vdGVQbGFuEh4ucmlwaWVuby52MS5Qcm9tb3RlUGxhblJlcXVlc3QaHy5yaXBpZW5vLnYxLlByb21vdGVQbGFuUmVzcG9uc2USUQoMUm9sbEJhY2tQbGFuEh8ucmlwaWVuby52MS5Sb2xsQmFja1BsYW5SZXF1ZXN0GiAucmlwaWVuby52MS5Sb2xsQmFja1BsYW5SZXNwb25zZRJICglDaGVja1BsYW4SHC5yaXBpZW5vLnYxLkNoZWNrUGxhblJlcXVlc3QaHS5yaXBpZW5vLnYxLkNoZWNrUGxhblJlc3BvbnNlElQKDUdldFBsYW5TY2hlbWESIC5yaXBpZW5vLnYxLkdldFBsYW5TY2hlbWFSZXF1ZXN0GiEucmlwaWVuby52MS5HZXRQbGFuU2NoZW1hUmVzcG9uc2ViBnByb3RvMw", [file_google_protobuf_timestamp, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.Plan
@@ -46,6 +46,25 @@ export type Plan = Message<"ripieno.v1.Plan"> & {
    * @generated from field: google.protobuf.Timestamp create_time = 5;
    */
   createTime?: Timestamp | undefined;
+
+  /**
+   * @generated from field: ripieno.v1.PlanStatus status = 6;
+   */
+  status: PlanStatus;
+
+  /**
+   * Of new tasks, the share that this version takes, from 0 to 1.
+   *
+   * @generated from field: double share = 7;
+   */
+  share: number;
+
+  /**
+   * The version of this plan that is on trial. Zero if none is.
+   *
+   * @generated from field: int64 trial_version = 8;
+   */
+  trialVersion: bigint;
 };
 
 /**
@@ -65,6 +84,23 @@ export type PutPlanRequest = Message<"ripieno.v1.PutPlanRequest"> & {
    * @generated from field: string plan = 1;
    */
   plan: string;
+
+  /**
+   * The version that this text was edited from, or zero if the name must be free. If a later version
+   * is current or on trial, the call gets ABORTED, with the code `conflict`. Absent checks nothing.
+   *
+   * @generated from field: optional int64 expected_version = 2;
+   */
+  expectedVersion?: bigint | undefined;
+
+  /**
+   * Puts the text on trial with this share of new tasks: above 0, and at most 1. For the text that is
+   * on trial, it changes the share. The text must have the current version's `input_schema`,
+   * schedules and topics. Absent makes the text the current version.
+   *
+   * @generated from field: optional double share = 3;
+   */
+  share?: number | undefined;
 };
 
 /**
@@ -101,7 +137,7 @@ export type GetPlanRequest = Message<"ripieno.v1.GetPlanRequest"> & {
   name: string;
 
   /**
-   * Zero means the newest.
+   * Zero means the current one.
    *
    * @generated from field: int64 version = 2;
    */
@@ -183,6 +219,147 @@ export const ListPlansResponseSchema: GenMessage<ListPlansResponse> = /*@__PURE_
   messageDesc(file_ripieno_v1_plan, 6);
 
 /**
+ * @generated from message ripieno.v1.ListPlanVersionsRequest
+ */
+export type ListPlanVersionsRequest = Message<"ripieno.v1.ListPlanVersionsRequest"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Zero means 100. At most 1,000.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * Empty for the first page.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListPlanVersionsRequest.
+ * Use `create(ListPlanVersionsRequestSchema)` to create a new message.
+ */
+export const ListPlanVersionsRequestSchema: GenMessage<ListPlanVersionsRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 7);
+
+/**
+ * @generated from message ripieno.v1.ListPlanVersionsResponse
+ */
+export type ListPlanVersionsResponse = Message<"ripieno.v1.ListPlanVersionsResponse"> & {
+  /**
+   * @generated from field: repeated ripieno.v1.Plan plans = 1;
+   */
+  plans: Plan[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message ripieno.v1.ListPlanVersionsResponse.
+ * Use `create(ListPlanVersionsResponseSchema)` to create a new message.
+ */
+export const ListPlanVersionsResponseSchema: GenMessage<ListPlanVersionsResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 8);
+
+/**
+ * @generated from message ripieno.v1.PromotePlanRequest
+ */
+export type PromotePlanRequest = Message<"ripieno.v1.PromotePlanRequest"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * The call gets ABORTED unless this is the newest version. Zero checks nothing.
+   *
+   * @generated from field: int64 version = 2;
+   */
+  version: bigint;
+};
+
+/**
+ * Describes the message ripieno.v1.PromotePlanRequest.
+ * Use `create(PromotePlanRequestSchema)` to create a new message.
+ */
+export const PromotePlanRequestSchema: GenMessage<PromotePlanRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 9);
+
+/**
+ * @generated from message ripieno.v1.PromotePlanResponse
+ */
+export type PromotePlanResponse = Message<"ripieno.v1.PromotePlanResponse"> & {
+  /**
+   * The version that is now current.
+   *
+   * @generated from field: ripieno.v1.Plan plan = 1;
+   */
+  plan?: Plan | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.PromotePlanResponse.
+ * Use `create(PromotePlanResponseSchema)` to create a new message.
+ */
+export const PromotePlanResponseSchema: GenMessage<PromotePlanResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 10);
+
+/**
+ * @generated from message ripieno.v1.RollBackPlanRequest
+ */
+export type RollBackPlanRequest = Message<"ripieno.v1.RollBackPlanRequest"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * The call gets ABORTED unless this is the newest version. Zero checks nothing.
+   *
+   * @generated from field: int64 version = 2;
+   */
+  version: bigint;
+};
+
+/**
+ * Describes the message ripieno.v1.RollBackPlanRequest.
+ * Use `create(RollBackPlanRequestSchema)` to create a new message.
+ */
+export const RollBackPlanRequestSchema: GenMessage<RollBackPlanRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 11);
+
+/**
+ * @generated from message ripieno.v1.RollBackPlanResponse
+ */
+export type RollBackPlanResponse = Message<"ripieno.v1.RollBackPlanResponse"> & {
+  /**
+   * The version that is still current.
+   *
+   * @generated from field: ripieno.v1.Plan plan = 1;
+   */
+  plan?: Plan | undefined;
+};
+
+/**
+ * Describes the message ripieno.v1.RollBackPlanResponse.
+ * Use `create(RollBackPlanResponseSchema)` to create a new message.
+ */
+export const RollBackPlanResponseSchema: GenMessage<RollBackPlanResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_plan, 12);
+
+/**
  * @generated from message ripieno.v1.CheckPlanRequest
  */
 export type CheckPlanRequest = Message<"ripieno.v1.CheckPlanRequest"> & {
@@ -206,7 +383,7 @@ export type CheckPlanRequest = Message<"ripieno.v1.CheckPlanRequest"> & {
  * Use `create(CheckPlanRequestSchema)` to create a new message.
  */
 export const CheckPlanRequestSchema: GenMessage<CheckPlanRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 7);
+  messageDesc(file_ripieno_v1_plan, 13);
 
 /**
  * @generated from message ripieno.v1.CheckPlanResponse
@@ -246,7 +423,7 @@ export type CheckPlanResponse = Message<"ripieno.v1.CheckPlanResponse"> & {
  * Use `create(CheckPlanResponseSchema)` to create a new message.
  */
 export const CheckPlanResponseSchema: GenMessage<CheckPlanResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 8);
+  messageDesc(file_ripieno_v1_plan, 14);
 
 /**
  * @generated from message ripieno.v1.GetPlanSchemaRequest
@@ -259,7 +436,7 @@ export type GetPlanSchemaRequest = Message<"ripieno.v1.GetPlanSchemaRequest"> & 
  * Use `create(GetPlanSchemaRequestSchema)` to create a new message.
  */
 export const GetPlanSchemaRequestSchema: GenMessage<GetPlanSchemaRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 9);
+  messageDesc(file_ripieno_v1_plan, 15);
 
 /**
  * @generated from message ripieno.v1.GetPlanSchemaResponse
@@ -276,7 +453,7 @@ export type GetPlanSchemaResponse = Message<"ripieno.v1.GetPlanSchemaResponse"> 
  * Use `create(GetPlanSchemaResponseSchema)` to create a new message.
  */
 export const GetPlanSchemaResponseSchema: GenMessage<GetPlanSchemaResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 10);
+  messageDesc(file_ripieno_v1_plan, 16);
 
 /**
  * What it takes to draw a plan, and to ask for its input.
@@ -309,7 +486,7 @@ export type Outline = Message<"ripieno.v1.Outline"> & {
  * Use `create(OutlineSchema)` to create a new message.
  */
 export const OutlineSchema: GenMessage<Outline> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 11);
+  messageDesc(file_ripieno_v1_plan, 17);
 
 /**
  * @generated from message ripieno.v1.OutlineStep
@@ -371,7 +548,7 @@ export type OutlineStep = Message<"ripieno.v1.OutlineStep"> & {
  * Use `create(OutlineStepSchema)` to create a new message.
  */
 export const OutlineStepSchema: GenMessage<OutlineStep> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 12);
+  messageDesc(file_ripieno_v1_plan, 18);
 
 /**
  * @generated from message ripieno.v1.Problem
@@ -409,7 +586,7 @@ export type Problem = Message<"ripieno.v1.Problem"> & {
  * Use `create(ProblemSchema)` to create a new message.
  */
 export const ProblemSchema: GenMessage<Problem> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 13);
+  messageDesc(file_ripieno_v1_plan, 19);
 
 /**
  * The most that one task of a plan can use.
@@ -442,17 +619,61 @@ export type WorstCase = Message<"ripieno.v1.WorstCase"> & {
  * Use `create(WorstCaseSchema)` to create a new message.
  */
 export const WorstCaseSchema: GenMessage<WorstCase> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_plan, 14);
+  messageDesc(file_ripieno_v1_plan, 20);
+
+/**
+ * @generated from enum ripieno.v1.PlanStatus
+ */
+export enum PlanStatus {
+  /**
+   * @generated from enum value: PLAN_STATUS_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * @generated from enum value: PLAN_STATUS_CURRENT = 1;
+   */
+  CURRENT = 1,
+
+  /**
+   * @generated from enum value: PLAN_STATUS_TRIAL = 2;
+   */
+  TRIAL = 2,
+
+  /**
+   * It was on trial, and was rolled back or gave way to another trial.
+   *
+   * @generated from enum value: PLAN_STATUS_ROLLED_BACK = 3;
+   */
+  ROLLED_BACK = 3,
+
+  /**
+   * It was current once.
+   *
+   * @generated from enum value: PLAN_STATUS_REPLACED = 4;
+   */
+  REPLACED = 4,
+}
+
+/**
+ * Describes the enum ripieno.v1.PlanStatus.
+ */
+export const PlanStatusSchema: GenEnum<PlanStatus> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_plan, 0);
 
 /**
  * Stored plans. A task keeps the version that it started with.
+ *
+ * One version of a plan is current. A newer one may be on trial beside it, and then takes a share of
+ * the new tasks, however they start. A conversation stays on its version until the trial ends.
  *
  * @generated from service ripieno.v1.PlanService
  */
 export const PlanService: GenService<{
   /**
-   * Stores a plan under its `name`, as the next version. The same text as the newest version
-   * stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT.
+   * Stores a plan under its `name`, as the next version. The same text as the current version or the
+   * one on trial stores nothing and returns that version. A wrong plan gets INVALID_ARGUMENT. During
+   * a trial, another text without a `share` gets FAILED_PRECONDITION.
    *
    * @generated from rpc ripieno.v1.PlanService.PutPlan
    */
@@ -470,7 +691,7 @@ export const PlanService: GenService<{
     output: typeof GetPlanResponseSchema;
   },
   /**
-   * Lists by name the newest version of each plan, without its text.
+   * Lists by name the current version of each plan, without its text.
    *
    * @generated from rpc ripieno.v1.PlanService.ListPlans
    */
@@ -478,6 +699,37 @@ export const PlanService: GenService<{
     methodKind: "unary";
     input: typeof ListPlansRequestSchema;
     output: typeof ListPlansResponseSchema;
+  },
+  /**
+   * Lists the versions of one plan, newest first and without their text.
+   *
+   * @generated from rpc ripieno.v1.PlanService.ListPlanVersions
+   */
+  listPlanVersions: {
+    methodKind: "unary";
+    input: typeof ListPlanVersionsRequestSchema;
+    output: typeof ListPlanVersionsResponseSchema;
+  },
+  /**
+   * Ends a trial: its version becomes the current one. FAILED_PRECONDITION if it was rolled back.
+   *
+   * @generated from rpc ripieno.v1.PlanService.PromotePlan
+   */
+  promotePlan: {
+    methodKind: "unary";
+    input: typeof PromotePlanRequestSchema;
+    output: typeof PromotePlanResponseSchema;
+  },
+  /**
+   * Ends a trial: its version takes no more tasks. FAILED_PRECONDITION if the newest version is the
+   * current one. To go back from that, store an earlier version's text again.
+   *
+   * @generated from rpc ripieno.v1.PlanService.RollBackPlan
+   */
+  rollBackPlan: {
+    methodKind: "unary";
+    input: typeof RollBackPlanRequestSchema;
+    output: typeof RollBackPlanResponseSchema;
   },
   /**
    * Reports every problem in a plan, or else its worst case, and any warnings. It stores nothing.
