@@ -123,10 +123,11 @@ class Event(google.protobuf.message.Message):
       memory.searched, memory.listed     `attempt`; `input`, what was asked. A `memory.read` of each result precedes it
       file.stored                        `detail_json`: an attempt wrote a file, with its SHA-256
       context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
+      reply.forced                       `detail_json`: why a prompt agent had to answer with what it had
       reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
       tool.refused                       `detail_json`: a call that never reached its tool, and why
       budget.warning                     `detail_json`: a budget is 80% spent
-      budget.set, plan.stored,
+      budget.set, plan.stored, plan.shared, plan.promoted, plan.rolled_back,
       key.created, key.revoked           `detail_json`, under the task id "@admin"
       memory.erased, memory.expired      likewise
       audit.checkpoint, audit.erased,
