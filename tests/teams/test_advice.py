@@ -233,6 +233,7 @@ def test_only_tasks_that_ran_the_plans_own_text_count(node, desk):
     name = run(node, {"unused": step("writer"), "last": {"value": 1}}, distinct(4))
     newest, *_, oldest = node.api.ListTasks(plan_name=name).tasks
     node.wait(node.api.ForkTask(task_id=newest.task_id, step="last").task.task_id)
+    node.run(None, plan_name=name, isolation={})
     node.api.EraseTask(task_id=oldest.task_id)
     node.api.PutPlan(plan=json.dumps({"name": name, "steps": {"last": {"value": 1}}}))
 

@@ -169,6 +169,15 @@ def test_a_long_conversation_is_summarised_in_pieces_that_fit(node, models):
     assert "Notes 4." in str(turn.body["messages"])
 
 
+def test_a_summary_goes_with_the_input_and_not_with_an_example(node, models):
+    play(models, *LONG_TURNS[:5], Answer("Done."))
+
+    node.output(plan(examples=[{"input": "Example?", "output": "Example."}], **SUMMARIZING), "Real?")
+
+    _, example, _, question, *_ = models.calls[-1].body["messages"]
+    assert example["content"] == "Example?" and "Notes 1." in question["content"]
+
+
 def test_summarize_needs_a_known_model_and_a_context_budget(node):
     assert "context_tokens" in refusal(node.run, plan(summarize="cheap")).message
     assert "chaep" in refusal(node.run, plan(summarize="chaep", context_tokens=500)).message

@@ -189,6 +189,14 @@ def test_stats_put_both_versions_side_by_side_since_the_trial_began(node, plan):
     assert [line.split()[1:4] for line in printed[4:]] == [["v1", "1", "100%"], ["v2", "2", "50%"]]
 
 
+def test_an_isolated_task_takes_no_part_in_a_trial(node, plan):
+    plan.put("new", share=1)
+
+    assert (plan.run(isolation={}), plan.run(isolation={}, plan_version=2)) == ("old", "new")
+    (trial,) = node.api.GetStats(plan_name=plan.name).trials
+    assert trial.current.tasks == trial.trial.tasks == pb.TaskCounts()
+
+
 def test_any_version_can_be_listed_and_run(node, plan):
     plan.put("new")
 

@@ -103,7 +103,12 @@ impl History {
     }
 
     fn push(&mut self, messages: Vec<Json>, is_pinned: bool) {
-        self.turns.push(Turn { tokens: messages.iter().map(message_tokens).sum(), messages, is_pinned, is_example: false });
+        self.turns.push(Turn {
+            tokens: messages.iter().map(message_tokens).sum(),
+            messages,
+            is_pinned,
+            is_example: false,
+        });
     }
 
     /// They come before the input, after any system messages that it starts with, and are never dropped.

@@ -121,8 +121,10 @@ impl Api {
     async fn run_task(&self, request: Request<RunTaskRequest>) -> Reply<RunTaskResponse> {
         use {run_task_request as run, submit_task_request as submit};
         let traceparent = convert::traceparent(request.metadata().as_ref());
-        let (caller, RunTaskRequest { task_id, source, argument, metadata, wait, conversation, user, isolation, plan_version }) =
-            open(request)?;
+        let (
+            caller,
+            RunTaskRequest { task_id, source, argument, metadata, wait, conversation, user, isolation, plan_version },
+        ) = open(request)?;
         let source = source.map(|source| match source {
             run::Source::Plan(text) => submit::Source::Plan(text),
             run::Source::PlanName(name) => submit::Source::PlanName(name),
@@ -131,7 +133,8 @@ impl Api {
             run::Argument::InputJson(text) => submit::Argument::InputJson(text),
             run::Argument::Input(value) => submit::Argument::Input(value),
         });
-        let request = SubmitTaskRequest { task_id, source, argument, metadata, conversation, user, isolation, plan_version };
+        let request =
+            SubmitTaskRequest { task_id, source, argument, metadata, conversation, user, isolation, plan_version };
         let task = convert::new_task(request, &caller, traceparent)?;
         let row = self.submit_and_wait(task, convert::duration("wait", wait)?).await?;
         Ok(Response::new(RunTaskResponse { task: self.show(row).await? }))

@@ -479,7 +479,10 @@ type SubmitTaskRequest struct {
 	// `conversation` are up to 256 bytes of text without control characters.
 	User string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
 	// Absent runs the task on live data. An isolated task cannot be a turn of a conversation.
-	Isolation     *Isolation `protobuf:"bytes,50,opt,name=isolation,proto3" json:"isolation,omitempty"`
+	Isolation *Isolation `protobuf:"bytes,50,opt,name=isolation,proto3" json:"isolation,omitempty"`
+	// Runs this version of `plan_name`. Zero lets the server choose. If it is neither current nor on
+	// trial, a client's key runs it with that key's own rights to knowledge, as it would the text.
+	PlanVersion   int64 `protobuf:"varint,60,opt,name=plan_version,json=planVersion,proto3" json:"plan_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -599,6 +602,13 @@ func (x *SubmitTaskRequest) GetIsolation() *Isolation {
 	return nil
 }
 
+func (x *SubmitTaskRequest) GetPlanVersion() int64 {
+	if x != nil {
+		return x.PlanVersion
+	}
+	return 0
+}
+
 type isSubmitTaskRequest_Source interface {
 	isSubmitTaskRequest_Source()
 }
@@ -609,7 +619,7 @@ type SubmitTaskRequest_Plan struct {
 }
 
 type SubmitTaskRequest_PlanName struct {
-	// The newest version of a stored plan.
+	// A stored plan: its current version or, for a share of tasks, the one on trial.
 	PlanName string `protobuf:"bytes,3,opt,name=plan_name,json=planName,proto3,oneof"`
 }
 
@@ -718,6 +728,7 @@ type RunTaskRequest struct {
 	User         string `protobuf:"bytes,31,opt,name=user,proto3" json:"user,omitempty"`
 	// As in `SubmitTaskRequest`.
 	Isolation     *Isolation `protobuf:"bytes,50,opt,name=isolation,proto3" json:"isolation,omitempty"`
+	PlanVersion   int64      `protobuf:"varint,60,opt,name=plan_version,json=planVersion,proto3" json:"plan_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -842,6 +853,13 @@ func (x *RunTaskRequest) GetIsolation() *Isolation {
 		return x.Isolation
 	}
 	return nil
+}
+
+func (x *RunTaskRequest) GetPlanVersion() int64 {
+	if x != nil {
+		return x.PlanVersion
+	}
+	return 0
 }
 
 type isRunTaskRequest_Source interface {
@@ -1246,7 +1264,10 @@ type Step struct {
 	// Absent unless it asks a person now.
 	Approval *Approval `protobuf:"bytes,21,opt,name=approval,proto3" json:"approval,omitempty"`
 	// Its output came from the step cache, and no agent ran.
-	Cached        bool `protobuf:"varint,70,opt,name=cached,proto3" json:"cached,omitempty"`
+	Cached bool `protobuf:"varint,70,opt,name=cached,proto3" json:"cached,omitempty"`
+	// Empty unless its output is from a prompt agent that was made to answer with what it had. Then it
+	// says why: "max_turns", "budget" or "repeated_calls".
+	ForcedBy      string `protobuf:"bytes,60,opt,name=forced_by,json=forcedBy,proto3" json:"forced_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1433,6 +1454,13 @@ func (x *Step) GetCached() bool {
 		return x.Cached
 	}
 	return false
+}
+
+func (x *Step) GetForcedBy() string {
+	if x != nil {
+		return x.ForcedBy
+	}
+	return ""
 }
 
 type TimeSpan struct {
@@ -3087,7 +3115,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x06budget\x18\x04 \x01(\v2\x11.ripieno.v1.LimitR\x06budget\x1a?\n" +
 	"\x11StandInsJsonEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbb\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xde\x03\n" +
 	"\x11SubmitTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x14\n" +
 	"\x04plan\x18\x02 \x01(\tH\x00R\x04plan\x12\x1d\n" +
@@ -3098,7 +3126,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\bmetadata\x18\x06 \x03(\v2+.ripieno.v1.SubmitTaskRequest.MetadataEntryR\bmetadata\x12\"\n" +
 	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
 	"\x04user\x18\x1f \x01(\tR\x04user\x123\n" +
-	"\tisolation\x182 \x01(\v2\x15.ripieno.v1.IsolationR\tisolation\x1a;\n" +
+	"\tisolation\x182 \x01(\v2\x15.ripieno.v1.IsolationR\tisolation\x12!\n" +
+	"\fplan_version\x18< \x01(\x03R\vplanVersion\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -3108,7 +3137,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x12SubmitTaskResponse\x12$\n" +
 	"\x04task\x18\x01 \x01(\v2\x10.ripieno.v1.TaskR\x04task\x12\x18\n" +
 	"\acreated\x18\x02 \x01(\bR\acreated\x12\x1a\n" +
-	"\banswered\x18\x1e \x01(\bR\banswered\"\xe4\x03\n" +
+	"\banswered\x18\x1e \x01(\bR\banswered\"\x87\x04\n" +
 	"\x0eRunTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x14\n" +
 	"\x04plan\x18\x02 \x01(\tH\x00R\x04plan\x12\x1d\n" +
@@ -3120,7 +3149,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\"\n" +
 	"\fconversation\x18\x1e \x01(\tR\fconversation\x12\x12\n" +
 	"\x04user\x18\x1f \x01(\tR\x04user\x123\n" +
-	"\tisolation\x182 \x01(\v2\x15.ripieno.v1.IsolationR\tisolation\x1a;\n" +
+	"\tisolation\x182 \x01(\v2\x15.ripieno.v1.IsolationR\tisolation\x12!\n" +
+	"\fplan_version\x18< \x01(\x03R\vplanVersion\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
@@ -3153,7 +3183,7 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\x11ListTasksResponse\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.ripieno.v1.TaskR\x05tasks\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xe7\x06\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x84\a\n" +
 	"\x04Step\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12.\n" +
 	"\x06status\x18\x02 \x01(\x0e2\x16.ripieno.v1.StepStatusR\x06status\x12\x14\n" +
@@ -3183,7 +3213,8 @@ const file_ripieno_v1_task_proto_rawDesc = "" +
 	"\vfirst_draft\x18\x14 \x01(\v2\x13.ripieno.v1.PayloadR\n" +
 	"firstDraft\x120\n" +
 	"\bapproval\x18\x15 \x01(\v2\x14.ripieno.v1.ApprovalR\bapproval\x12\x16\n" +
-	"\x06cached\x18F \x01(\bR\x06cached\"|\n" +
+	"\x06cached\x18F \x01(\bR\x06cached\x12\x1b\n" +
+	"\tforced_by\x18< \x01(\tR\bforcedBy\"|\n" +
 	"\bTimeSpan\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +

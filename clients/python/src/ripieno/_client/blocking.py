@@ -80,7 +80,9 @@ class Client:
         `input` is the answer, and the handle is that turn's. `version` picks one of a stored plan's.
         """
         return self.task(
-            self._transport.run(tasks.submit(plan, input, task_id, metadata, conversation, user, isolation, version))
+            self._transport.run(
+                tasks.submit(plan, input, task_id, metadata, conversation, user, isolation, version)
+            )
         )
 
     def task(self, task_id: str) -> "Task":

@@ -291,6 +291,7 @@ class SubmitTaskRequest(google.protobuf.message.Message):
     CONVERSATION_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
     ISOLATION_FIELD_NUMBER: builtins.int
+    PLAN_VERSION_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     """Up to 128 bytes: letters of any script, digits and `_-.:`. Empty lets the server choose. Give
     one to make the request safe to repeat: the same id again joins the same task, or gets
@@ -299,7 +300,7 @@ class SubmitTaskRequest(google.protobuf.message.Message):
     plan: builtins.str
     """YAML or JSON text."""
     plan_name: builtins.str
-    """The newest version of a stored plan."""
+    """A stored plan: its current version or, for a share of tasks, the one on trial."""
     input_json: builtins.str
     @property
     def input(self) -> google.protobuf.struct_pb2.Value:
@@ -319,6 +320,10 @@ class SubmitTaskRequest(google.protobuf.message.Message):
     @property
     def isolation(self) -> global___Isolation:
         """Absent runs the task on live data. An isolated task cannot be a turn of a conversation."""
+    plan_version: builtins.int
+    """Runs this version of `plan_name`. Zero lets the server choose. If it is neither current nor on
+    trial, a client's key runs it with that key's own rights to knowledge, as it would the text.
+    """
     def __init__(
         self,
         *,
@@ -331,9 +336,10 @@ class SubmitTaskRequest(google.protobuf.message.Message):
         conversation: builtins.str = ...,
         user: builtins.str = ...,
         isolation: global___Isolation | None = ...,
+        plan_version: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "plan", b"plan", "plan_name", b"plan_name", "source", b"source"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "user", b"user"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "source", b"source", "task_id", b"task_id", "user", b"user"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing_extensions.Literal["argument", b"argument"]) -> typing_extensions.Literal["input_json", "input"] | None: ...
     @typing.overload
@@ -398,6 +404,7 @@ class RunTaskRequest(google.protobuf.message.Message):
     CONVERSATION_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
     ISOLATION_FIELD_NUMBER: builtins.int
+    PLAN_VERSION_FIELD_NUMBER: builtins.int
     task_id: builtins.str
     plan: builtins.str
     plan_name: builtins.str
@@ -415,6 +422,7 @@ class RunTaskRequest(google.protobuf.message.Message):
     @property
     def isolation(self) -> global___Isolation:
         """As in `SubmitTaskRequest`."""
+    plan_version: builtins.int
     def __init__(
         self,
         *,
@@ -428,9 +436,10 @@ class RunTaskRequest(google.protobuf.message.Message):
         conversation: builtins.str = ...,
         user: builtins.str = ...,
         isolation: global___Isolation | None = ...,
+        plan_version: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["argument", b"argument", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "wait", b"wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "source", b"source", "task_id", b"task_id", "user", b"user", "wait", b"wait"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["argument", b"argument", "conversation", b"conversation", "input", b"input", "input_json", b"input_json", "isolation", b"isolation", "metadata", b"metadata", "plan", b"plan", "plan_name", b"plan_name", "plan_version", b"plan_version", "source", b"source", "task_id", b"task_id", "user", b"user", "wait", b"wait"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing_extensions.Literal["argument", b"argument"]) -> typing_extensions.Literal["input_json", "input"] | None: ...
     @typing.overload
@@ -616,6 +625,7 @@ class Step(google.protobuf.message.Message):
     FIRST_DRAFT_FIELD_NUMBER: builtins.int
     APPROVAL_FIELD_NUMBER: builtins.int
     CACHED_FIELD_NUMBER: builtins.int
+    FORCED_BY_FIELD_NUMBER: builtins.int
     step: builtins.str
     """Such as "each[17].parse"."""
     status: global___StepStatus.ValueType
@@ -669,6 +679,10 @@ class Step(google.protobuf.message.Message):
         """Absent unless it asks a person now."""
     cached: builtins.bool
     """Its output came from the step cache, and no agent ran."""
+    forced_by: builtins.str
+    """Empty unless its output is from a prompt agent that was made to answer with what it had. Then it
+    says why: "max_turns", "budget" or "repeated_calls".
+    """
     def __init__(
         self,
         *,
@@ -694,9 +708,10 @@ class Step(google.protobuf.message.Message):
         first_draft: ripieno.v1.types_pb2.Payload | None = ...,
         approval: ripieno.v1.types_pb2.Approval | None = ...,
         cached: builtins.bool = ...,
+        forced_by: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["approval", b"approval", "elements", b"elements", "end_time", b"end_time", "error", b"error", "first_draft", b"first_draft", "input", b"input", "output", b"output", "queue_time", b"queue_time", "spent", b"spent", "start_time", b"start_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "approval", b"approval", "attempts", b"attempts", "cached", b"cached", "dropped", b"dropped", "elements", b"elements", "end_time", b"end_time", "error", b"error", "first_draft", b"first_draft", "input", b"input", "output", b"output", "parent_id", b"parent_id", "queue_spans", b"queue_spans", "queue_time", b"queue_time", "spent", b"spent", "start_time", b"start_time", "status", b"status", "step", b"step", "step_id", b"step_id", "superseded", b"superseded", "tool", b"tool", "unsupported", b"unsupported"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["agent", b"agent", "approval", b"approval", "attempts", b"attempts", "cached", b"cached", "dropped", b"dropped", "elements", b"elements", "end_time", b"end_time", "error", b"error", "first_draft", b"first_draft", "forced_by", b"forced_by", "input", b"input", "output", b"output", "parent_id", b"parent_id", "queue_spans", b"queue_spans", "queue_time", b"queue_time", "spent", b"spent", "start_time", b"start_time", "status", b"status", "step", b"step", "step_id", b"step_id", "superseded", b"superseded", "tool", b"tool", "unsupported", b"unsupported"]) -> None: ...
 
 global___Step = Step
 
