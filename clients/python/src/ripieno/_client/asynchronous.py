@@ -373,7 +373,6 @@ class AsyncTask:
         output: object = ...,
         task_id: str | None = None,
         isolation: Isolation | None = None,
-        version: int | None = None,
     ) -> "AsyncTask":
         """Starts a task in which `step` runs again, or has `output`, and all that does not follow is kept."""
         return AsyncTask(

@@ -374,7 +374,6 @@ class Task:
         output: object = ...,
         task_id: str | None = None,
         isolation: Isolation | None = None,
-        version: int | None = None,
     ) -> "Task":
         """Starts a task in which `step` runs again, or has `output`, and all that does not follow is kept."""
         return Task(

@@ -181,7 +181,6 @@ def fork(
     output: object,
     new_task_id: str | None,
     isolation: Isolation | None,
-    version: int | None,
 ) -> Exchange[str]:
     response: provenance_pb2.ForkTaskResponse = yield provenance_pb2.ForkTaskRequest(
         task_id=task_id,
