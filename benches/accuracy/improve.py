@@ -15,7 +15,8 @@ from ripieno import Client
 from scripts import local_model
 
 _MAX_PARAGRAPH_CHARACTERS = 560
-_RATED, _CASES, _HELD_OUT = 8, 70, "64%"
+_MAX_QUESTIONS_PER_PARAGRAPH = 6
+_RATED, _CASES, _HELD_OUT = 4, 50, "64%"
 
 _PLAN = """\
 name: answers
@@ -52,7 +53,7 @@ def _cases(path: str) -> list[dict[str, Any]]:
         {"input": {"text": each["text"], "question": asked["question"]}, "data": {"answer": asked["answer"]}}
         for each in paragraphs(path)
         if len(each["text"]) <= _MAX_PARAGRAPH_CHARACTERS
-        for asked in each["questions"]
+        for asked in each["questions"][:_MAX_QUESTIONS_PER_PARAGRAPH]
     ]
 
 
@@ -62,6 +63,13 @@ def _rate(server: nodes.Node, cases: list[dict[str, Any]]) -> None:
         for case in cases:
             task = client.submit(server.folder / "plan.yaml", case["input"])
             task.rate(5 if case["data"]["answer"].lower() in task.result().lower() else 1)
+
+
+def _unchanged(server: nodes.Node, names: list[str]) -> Any:
+    """`improve` runs the held-out cases only if it has a change to check."""
+    flags = [flag for name in names for flag in ("--case", name)]
+    flags += ["--concurrency", "1", "--min-pass-rate", "0", "--json"]
+    return json.loads(server.cli("eval", server.folder / "suite.json", *flags))["totals"]
 
 
 def main() -> None:
@@ -85,7 +93,11 @@ def main() -> None:
             _rate(server, cases[-_RATED:])
             better = folder / "better.yaml"
             flags = ["--budget", "tokens=300000", "--holdout", _HELD_OUT, "--rounds", "1", "--json"]
+            # One at a time, so that the model reads a paragraph once for all its questions.
+            flags += ["--concurrency", "1"]
             found = json.loads(server.cli("improve", folder / "suite.json", "--output", better, *flags))
+            if not found["held_out"]:
+                found["unchanged"] = _unchanged(server, found["held_out_cases"])
         print(json.dumps(found, indent=1, ensure_ascii=False))
         if found["improved"]:
             print(better.read_text("utf-8"))

@@ -6,6 +6,8 @@ import pytest
 from harness.crew import Crew
 from harness.provider import Answer
 
+# The command line does all of this.
+pytestmark = pytest.mark.stores("sqlite")
 crew = Crew()
 
 

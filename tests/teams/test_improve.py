@@ -9,6 +9,8 @@ from harness.crew import Crew, named, output, question
 from harness.provider import Answer, Gate
 from harness.waiting import until
 
+# The command line does nearly all of this.
+pytestmark = pytest.mark.stores("sqlite")
 crew = Crew()
 
 CONFIG = """
@@ -19,6 +21,9 @@ max_tokens = 5
 [models.tiny]
 provider = "scripted"
 usd_per_mtok = { input = 0.1, output = 0.2 }
+max_tokens = 5
+[models.unpriced]
+provider = "scripted"
 max_tokens = 5
 [agents.configured]
 model = "small"
@@ -112,7 +117,7 @@ def test_it_finds_the_cheapest_model_that_is_as_good_and_changes_nothing_else(pr
     assert found["held_out"]["cost"]["verdict"] == "better"
     assert not project.progress.exists()
     assert refusal(node.api.GetPlan, name=project.name).reason == "NOT_FOUND"
-    # Each choosing case is fetched once however many changes are tried, and each held-out case once for each plan.
+    # A choosing case is fetched once for all the changes, and a held-out one once for each plan.
     assert sorted(FETCHED.count(f"word{n}") for n in range(15)) == [1] * 9 + [2] * 6
 
 
@@ -160,6 +165,7 @@ def test_it_takes_examples_from_the_cases_that_it_chooses_on(project, model):
     assert found["held_out"]["quality"]["verdict"] == "better"
 
 
+@pytest.mark.stores("sqlite", "postgres")
 def test_what_people_liked_or_corrected_becomes_cases_and_examples(project, model, desk, node):
     project.write()
     checked = project.plan.replace(
@@ -207,8 +213,7 @@ def test_it_says_so_when_nothing_is_better(project, model, node):
 
 def test_a_gain_that_does_not_hold_on_the_held_out_cases_is_not_written(project, model, models):
     project.write("Answer in CAPITALS.")
-    project.improve()
-    held_out = {word for word in FETCHED if FETCHED.count(word) == 2}
+    held_out = {f"word{name[1:]}" for name in project.improve()["held_out_cases"]}
     project.better.unlink()
     models.answer = lambda call: (
         Answer("?")
@@ -259,6 +264,14 @@ def test_it_goes_on_where_it_was_stopped(project, model, models, node, shared_ri
 
     assert kept(project.improve()) == ["the model small in place of big"]
     assert len(FETCHED) == 9 + 2 * 6
+
+
+def test_a_model_without_a_price_stops_a_budget_in_dollars_and_not_one_in_tokens(project, model, node):
+    project.write("Answer in CAPITALS.", cases=3)
+    (project.folder / "plan.yaml").write_text(project.plan.replace("model: big", "model: unpriced"))
+
+    assert "the plan cannot be measured: unbounded_call" in node.cli(*project.command(), code=2).stderr
+    assert project.improve(budget="tokens=100000")["tried"] == []
 
 
 def test_what_cannot_be_improved_is_refused_with_the_reason(project, node):

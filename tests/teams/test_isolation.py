@@ -122,6 +122,8 @@ def test_it_reads_its_own_writes_and_nobody_else_does_in_sub_plans_and_forks_too
         assert output(fork) == seen and fork.info().isolated
     assert node.task(task.replay("inner.recall").task.task_id).isolated
     assert stored(node, "own", "fact") == "live"
+    assert "memory:knowledge/fact@2" in [hop.uri for hop in node.api.TraceTask(task_id=task.id).hops]
+    node.audit(task.id)
 
 
 def test_it_reads_knowledge_as_it_stood_at_its_start_or_at_another_tasks(desk, node):

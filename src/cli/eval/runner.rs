@@ -164,10 +164,16 @@ impl<'a> Runner<'a> {
                 rpc!(self.client, ProvenanceServiceClient.fork_task(request)).await?.task
             }
         };
+        let task = task.unwrap_or_default();
+        if !self.work.is_live && !task.isolated {
+            return Err(Status::failed_precondition(
+                "the server is too old to isolate tasks; upgrade it, or give --live",
+            ));
+        }
         if let Some(mut first) = unset {
             *first = Some(id);
         }
-        Ok(task.unwrap_or_default())
+        Ok(task)
     }
 
     /// Waits for its end, and cancels it once its time is up.

@@ -27,7 +27,7 @@ use crate::{
         exit::Stop,
         run::new_id,
     },
-    proto::{self, GetTaskRequest, Task, TaskStatus, task_service_client::TaskServiceClient},
+    proto::{self, GetTaskRequest, Task, task_service_client::TaskServiceClient},
 };
 
 pub enum Halt {
@@ -72,6 +72,13 @@ fn exhaustion(task: &Task) -> Option<&str> {
     task.error.as_ref().filter(|error| error.code == Code::BudgetExhausted.as_str()).map(|error| error.message.as_str())
 }
 
+/// A task that failed for a cause outside its plan runs again, as the user may have mended that.
+fn is_reusable(task: &Task) -> bool {
+    use Code::{BudgetExhausted, Cancelled, PermissionDenied, ProviderError, Timeout, UnboundedCall, WorkerLost};
+    let outside = [BudgetExhausted, Cancelled, PermissionDenied, ProviderError, Timeout, UnboundedCall, WorkerLost];
+    !task.erased && task.error.as_ref().is_none_or(|error| outside.iter().all(|code| error.code != code.as_str()))
+}
+
 fn key(order: &Order) -> Digest {
     match order {
         Order::Submit(request) => Digest::of(&[b"submit", &request.encode_to_vec()]),
@@ -111,8 +118,7 @@ impl<'a> Ledger<'a> {
             *runner.first_task.lock().await = Some(first.task_id.clone());
             runner.say(&format!("going on from {}, which has {} tasks", path.display(), earlier.len()));
         }
-        earlier
-            .retain(|(_, task)| task.status() != TaskStatus::Cancelled && !task.erased && exhaustion(task).is_none());
+        earlier.retain(|(_, task)| is_reusable(task));
         Ok(Self {
             runner,
             budget,

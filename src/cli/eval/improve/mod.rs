@@ -74,6 +74,8 @@ struct Findings {
     improved: bool,
     tried: Vec<Tried>,
     choosing_cases: usize,
+    /// By name.
+    held_out_cases: Vec<String>,
     /// The changed plan against the first. `None` if no change was kept.
     held_out: Option<Comparison>,
     spent: Amount,
@@ -179,9 +181,18 @@ async fn search(runner: &Runner<'_>, args: &Improve, progress: PathBuf) -> Resul
     let improved = comparison.as_ref().is_some_and(|Comparison { quality, cost, .. }| {
         quality.difference() > 0.0 || quality.difference() == 0.0 && is_cheaper(cost)
     });
+    let held_out_cases = held_out.iter().map(|case| case.name.clone()).collect();
     let (choosing_cases, spent) = (sources.choosing.len(), ledger.spent());
     Ok((
-        Findings { improved, tried: search.tried, choosing_cases, held_out: comparison, spent, out_of_budget },
+        Findings {
+            improved,
+            tried: search.tried,
+            choosing_cases,
+            held_out_cases,
+            held_out: comparison,
+            spent,
+            out_of_budget,
+        },
         search.text,
     ))
 }
