@@ -14,6 +14,10 @@ type ReviewRequest[In, Out any] struct {
 	Checklist Checklist `json:"checklist,omitempty"`
 	// Unsupported is as for a [Step], about Output.
 	Unsupported []string `json:"unsupported,omitempty"`
+	// Claims has the sentences of Output that were checked.
+	Claims []Claim `json:"claims,omitempty"`
+	// Passages has what bears on Output in the sources that its author had.
+	Passages []Passage `json:"passages,omitempty"`
 }
 
 // A Review is a critic's answer. Issues send the work back; with none, it passes. If the plan has a

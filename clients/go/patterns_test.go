@@ -117,3 +117,32 @@ func TestABlackboardAgentGetsTheGoalAndTheBoard(t *testing.T) {
 	equal(t, run[map[string]board](t, client, ripieno.PlanText(
 		`steps: {up: {blackboard: {agents: [agent, agent]}, input: 3}}`), nil), map[string]board{"up": {Count: 3}})
 }
+
+func TestAJudgesVerdictsReachFindingsAndTheReport(t *testing.T) {
+	t.Parallel()
+	const source, backed, guess = "It is made of steel.", "Its body is of 钢 steel.", "It is a luxury product."
+	client := serveAgents(t, "", func(w *ripieno.Worker) {
+		ripieno.Register(w, "agent", func(*ripieno.Context, string) (string, error) { return backed + " " + guess, nil })
+		ripieno.Register(w, "judge", func(_ *ripieno.Context, in ripieno.ClaimsRequest) (out ripieno.ClaimVerdicts, _ error) {
+			for _, claim := range in.Claims {
+				out.Verdicts = append(out.Verdicts, ripieno.ClaimVerdict{Supported: claim.Text == backed})
+			}
+			return out, nil
+		})
+	})
+	task, err := client.Submit(t.Context(), oneStep("grounded: {judge: judge}"), source)
+	check(t, err)
+	check(t, task.Result(t.Context(), new(string)))
+
+	findings, err := task.Findings(t.Context(), "")
+	check(t, err)
+	equal(t, findings.Marks, []ripieno.TextSpan{{Text: guess, Start: 24, End: 47}})
+	equal(t, findings.Claims[0], ripieno.Claim{
+		TextSpan: ripieno.TextSpan{Text: backed, End: 23}, Verdict: ripieno.ClaimSupported, Passage: source, Source: "input:",
+	})
+	report, err := task.Report(t.Context(), "", ripieno.ReportMarkdown)
+	check(t, err)
+	equal(t, report, backed+"[^1] "+guess+" **[unsupported]**\n\n[^1]: input: — “"+source+"”\n")
+	_, err = task.Report(t.Context(), "", "pdf")
+	failsWith(t, err, "", "markdown or html")
+}

@@ -66,6 +66,12 @@ type Hop struct {
 	Spent       Amount
 	Confidence  Confidence
 	Unsupported []string
+	// Document names the document in a source that has the text sought.
+	Document string
+	// TaskID is set if it is in an earlier task: one that wrote knowledge, or that this one was forked from.
+	TaskID string
+	// Unverified means that an agent cites it, and the server did not see its words in any source.
+	Unverified bool
 }
 
 // Trace walks back from a step's output or, if step is empty, from the task's. Unless find is empty, it
@@ -90,6 +96,9 @@ func (t *Task) Trace(ctx context.Context, step, find string) (*Trace, error) {
 			Spent:       amountFrom(h.Spent),
 			Confidence:  confidenceFrom(h.Confidence),
 			Unsupported: h.Unsupported,
+			Document:    h.Document,
+			TaskID:      h.TaskId,
+			Unverified:  h.Unverified,
 		})
 	}
 	return trace, nil

@@ -83,7 +83,7 @@ type Step struct {
 	Spent Amount
 	// Tool is empty unless the step is a tool call.
 	Tool string
-	// Unsupported has the numbers, dates and quotations in the output that `grounded` found no source
+	// Unsupported has the figures, quotations and sentences in the output that `grounded` found no source
 	// for, in this step or in one that it came from.
 	Unsupported []string
 	// ID is unique in the task. ParentID is that of the step that this one is inside, or zero.

@@ -31,6 +31,7 @@ pub fn rule(path: &str) -> Option<Rule> {
         "TaskService/SubmitTask" | "TaskService/RunTask" | "TaskService/CancelTask" => Rule::Roles(&[Client]),
         "TaskService/GetTask" | "TaskService/ListTasks" | "TaskService/ListSteps" | "TaskService/GetPayload" => READERS,
         "TaskService/ListApprovals" | "ProvenanceService/TraceTask" => READERS,
+        "ProvenanceService/ListClaims" | "ProvenanceService/GetReport" => READERS,
         "ProvenanceService/ForkTask" | "ProvenanceService/ReplayStep" => Rule::Roles(&[Client]),
         "TaskService/ListAttempts" | "TaskService/ListCalls" => READERS,
         "TaskService/SignalTask" | "TaskService/AnswerQuestion" => Rule::Roles(&[Client]),

@@ -223,6 +223,8 @@ pub enum Task {
     Replay(super::provenance::Replay),
     /// Walk back from an output to what it came from
     Trace(super::provenance::Trace),
+    /// Print an output with a footnote to the source of each sentence, and marks on those that have none
+    Report(super::provenance::Report),
     /// Say how good a task's result was
     Rate(super::stats::Rate),
     /// Print a task, one step of it, or the tasks that people liked or corrected, as cases for `eval`

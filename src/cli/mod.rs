@@ -94,6 +94,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
         Command::Task(Task::Reject(answer)) => people::decide(&client()?, answer, false, None, out).await,
         Command::Task(Task::Fork(args)) => provenance::fork(&client()?, args, out).await,
         Command::Task(Task::Replay(args)) => provenance::replay(&client()?, args, out).await,
+        Command::Task(Task::Report(args)) => provenance::report(&client()?, args, out).await,
         Command::Task(Task::Trace(args)) => provenance::trace(&client()?, args, out).await,
         Command::File(command) => files::files(&client()?, command, out).await,
         Command::Conversation(command) => conversations::conversation(&client()?, command, out).await,

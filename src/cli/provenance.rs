@@ -1,11 +1,11 @@
-//! `ripieno task trace`, `fork` and `replay`.
+//! `ripieno task trace`, `report`, `fork` and `replay`.
 
 use std::{
     collections::{HashMap, HashSet},
     path::PathBuf,
 };
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use ripieno_core::shorten;
 
 use super::{
@@ -25,9 +25,24 @@ pub struct Trace {
     task: String,
     /// Without it, from the task's output
     step: Option<String>,
-    /// Follow only this number, date or text, to where it first appeared
+    /// Follow only this number, date, sentence or text, to where it first appeared
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     find: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    task: String,
+    /// Without it, the task's output
+    step: Option<String>,
+    #[arg(long, value_enum, default_value = "markdown", ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Markdown,
+    Html,
 }
 
 #[derive(Args)]
@@ -64,6 +79,16 @@ pub async fn trace(client: &Client, args: Trace, out: Printer) -> Result<(), Sto
     out.either(&trace, || tree(&trace))
 }
 
+pub async fn report(client: &Client, args: Report, out: Printer) -> Result<(), Stop> {
+    let format = match args.format {
+        Format::Markdown => ReportFormat::Markdown,
+        Format::Html => ReportFormat::Html,
+    };
+    let request = GetReportRequest { task_id: args.task, step: args.step.unwrap_or_default(), format: format.into() };
+    let report = rpc!(client, ProvenanceServiceClient.get_report(request)).await?;
+    out.either(&report, || report.text.trim_end().into())
+}
+
 fn tree(trace: &TraceTaskResponse) -> String {
     let mut hops: HashMap<&str, Vec<&Hop>> = HashMap::new();
     trace.hops.iter().for_each(|hop| hops.entry(&hop.uri).or_default().push(hop));
@@ -95,11 +120,13 @@ fn heading(hop: &Hop) -> String {
     let version = if hop.version.is_empty() { String::new() } else { format!("@{}", hop.version) };
     let parts = [
         Some(hop.uri.clone()),
+        (!hop.document.is_empty() && hop.document != hop.tool).then(|| format!("in {:?}", hop.document)),
         (!hop.author.is_empty()).then(|| format!("[{}{version}]", hop.author)),
         (!hop.tool.is_empty()).then(|| format!("[{}]", hop.tool)),
         (!hop.models.is_empty()).then(|| hop.models.join(", ")),
         hop.spent.filter(|spent| spent.calls > 0).map(|spent| show::amount(Some(spent))),
         (hop.confidence() != Confidence::Unspecified).then(|| word(hop.confidence().as_str_name())),
+        hop.unverified.then(|| "(the agent's word alone: the server did not see this source)".into()),
         hop.origin.then(|| "(first appears here)".into()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("  ")

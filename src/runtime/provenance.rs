@@ -6,7 +6,7 @@ use ripieno_core::{Code, Contents, Error, Json, Limits, Name, TaskId, catch};
 use ripieno_machine::{
     node::Submit,
     rows::{CopyKind, TaskRow},
-    task::{EventData, Hop, MemoryEntry, TaskHistory, Version},
+    task::{EventData, Lead, MemoryEntry, TaskHistory, Trace, Version},
 };
 
 use super::{Engine, Giver, NewIsolation, PlanSource, offload, plans::Chosen};
@@ -17,6 +17,8 @@ const EVENTS_PER_PAGE: usize = 4096;
 const PRELOAD_BYTES: usize = 12 << 20;
 /// Each takes a query. A trace has no room for more.
 const MAX_KNOWLEDGE: usize = 1000;
+/// A trace goes into another task at most this often, as each time reads all of that task.
+const MAX_LEADS: usize = 50;
 
 /// Which step of which task is to run again, as what task, and for whom.
 pub struct Rerun {
@@ -29,7 +31,7 @@ pub struct Rerun {
 }
 
 impl Engine {
-    async fn load_history<T: Send + 'static>(
+    pub async fn load_history<T: Send + 'static>(
         &self,
         row: &TaskRow,
         question: impl FnOnce(&TaskHistory) -> Result<T, Error> + Send + 'static,
@@ -82,29 +84,66 @@ impl Engine {
     }
 
     async fn versions(&self, versions: BTreeSet<Version>) -> Result<Vec<MemoryEntry>, Error> {
-        let mut memos = Vec::new();
-        for Version { space, key, number, .. } in versions.iter().take(MAX_KNOWLEDGE) {
+        let versions = Vec::from_iter(versions.into_iter().take(MAX_KNOWLEDGE));
+        let (mut memos, mut findings) = (Vec::new(), self.store.knowledge_findings(&versions).await?);
+        for Version { space, key, number, .. } in &versions {
             let size = (1, self.limits.payload_bytes.max(Previews::WHOLE_BYTES));
             for (mut row, text) in self.store.knowledge_history((space, key), number - 1, size).await? {
                 let body = Json::parse(String::from_utf8_lossy(&text).into()).ok();
                 row.memo.value.take_if(|_| body.is_none());
                 row.memo.value.iter_mut().for_each(|value| value.body = body.clone());
+                row.memo.findings = findings.remove(&(&row.memo).into()).flatten();
                 memos.push(row.memo);
             }
         }
         Ok(memos)
     }
 
+    /// It goes on into the earlier tasks that `client` may read, which are all of them for `None`.
     pub async fn trace(
         &self,
         row: &TaskRow,
         step: Option<String>,
         find: Option<String>,
-    ) -> Result<(Vec<Hop>, bool), Error> {
-        let (mut hops, is_cut) =
-            self.load_history(row, move |history| history.trace(step.as_deref(), find.as_deref())).await?;
-        self.trace_files(row, &mut hops).await?;
-        Ok((hops, is_cut))
+        client: Option<&Name>,
+    ) -> Result<Trace, Error> {
+        let mut trace = self.load_history(row, move |history| history.trace(step.as_deref(), find.as_deref())).await?;
+        let mut loads = 0;
+        while let Some((place, lead)) =
+            trace.hops.iter_mut().enumerate().find_map(|(at, hop)| Some((at, hop.lead.take()?)))
+        {
+            let Some(earlier) = self.task_behind(&lead, client).await? else { continue };
+            if loads == MAX_LEADS {
+                trace.is_cut = true;
+                break;
+            }
+            loads += 1;
+            let wordings = trace.wordings.clone();
+            match self.load_history(&earlier, move |history| Ok(history.follow(&lead, wordings))).await {
+                Ok(further) => trace.continue_in(place, &earlier.id, further),
+                Err(error) if error.code == Code::Unavailable => return Err(error),
+                // It is too large to read, or has been removed meanwhile.
+                Err(_) => trace.is_cut = true,
+            }
+        }
+        trace.quote_source();
+        self.trace_files(row, &mut trace.hops).await?;
+        Ok(trace)
+    }
+
+    /// `None` if a key wrote the knowledge, or the task is gone or is not the client's.
+    async fn task_behind(&self, lead: &Lead, client: Option<&Name>) -> Result<Option<TaskRow>, Error> {
+        let id = match lead {
+            Lead::Fork { task, .. } => Some(task.clone()),
+            Lead::Knowledge(Version { space, key, number, .. }) => {
+                self.store.knowledge_history((space, key), number - 1, (1, 1)).await?.pop().map(|(row, _)| row.chain)
+            }
+        };
+        let Some(id) = id.filter(|id| *id != TaskId::ADMIN) else { return Ok(None) };
+        match self.task(&id, client).await {
+            Err(error) if error.code == Code::Unavailable => Err(error),
+            found => Ok(found.ok().filter(|row| row.require_content().is_ok())),
+        }
     }
 
     /// Without a plan's text, the fork has the plans that the first task started with.

@@ -21,6 +21,7 @@ pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 6] {
         let (memo, chain) = (&row.memo, (&row.chain).into());
         let body = memo.value.as_ref().map(|value| Bytes::from_owner(value.json())).unwrap_or_default();
         let expires = memo.expires.map_or(0, |time| time.0).into();
+        let findings = memo.findings.clone().map(Bytes::from_owner).unwrap_or_default();
         [
             (&memo.space).into(),
             (&memo.key).into(),
@@ -30,14 +31,16 @@ pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 6] {
             chain,
             expires,
             row.position.into(),
+            findings.into(),
         ]
     });
     let deletions = changes.versions.iter().filter(|row| row.memo.value.is_none()).map(|row| (&row.memo).into());
     let cells = |Version { space, key, number, .. }: Version| [(&space).into(), (&key).into(), number.into()];
     let empty = |versions: &str| {
         format!(
-            "WITH k (space, name, version) AS ({{rows}}) UPDATE knowledge SET body = substr(body, 1, 0), expires = 0 \
-                 FROM k WHERE knowledge.space = k.space AND knowledge.name = k.name AND knowledge.version {versions} k.version \
+            "WITH k (space, name, version) AS ({{rows}}) UPDATE knowledge SET body = substr(body, 1, 0), \
+                 findings = substr(body, 1, 0), expires = 0 FROM k \
+                 WHERE knowledge.space = k.space AND knowledge.name = k.name AND knowledge.version {versions} k.version \
                  AND length(body) > 0"
         )
     };
@@ -72,15 +75,21 @@ pub(super) fn unless_expired(mut row: MemoryRow) -> MemoryRow {
 fn whole_version(row: &mut Row) -> Result<MemoryRow, Error> {
     let (mut found, body) = version(row)?;
     if let Some(value) = &mut found.memo.value {
-        value.body = Some(Json::parse(String::from_utf8(body.into()).map_err(unreadable)?).map_err(unreadable)?);
+        (value.body, found.memo.findings) = (json(body)?, json(row.bytes()?)?);
     }
     Ok(found)
+}
+
+/// `None` if the column is empty.
+fn json(column: Bytes) -> Result<Option<Json>, Error> {
+    let text = String::from_utf8(column.into()).map_err(unreadable)?;
+    (!text.is_empty()).then(|| Json::parse(text).map_err(unreadable)).transpose()
 }
 
 impl dyn Driver + '_ {
     /// The newest version of each of these keys of these spaces, with its whole value.
     pub async fn knowledge(&self, keys: &[(Name, Name)]) -> Result<Vec<MemoryRow>, Error> {
-        let sql = "WITH k (space, name) AS ({rows}) SELECT t.record, t.body FROM k CROSS JOIN knowledge t \
+        let sql = "WITH k (space, name) AS ({rows}) SELECT t.record, t.body, t.findings FROM k CROSS JOIN knowledge t \
              WHERE t.space = k.space AND t.name = k.name AND \
              t.version = (SELECT MAX(version) FROM knowledge WHERE space = t.space AND name = t.name)";
         self.rows(Query::many(sql, keys.iter().map(|(space, key)| [space.into(), key.into()])), whole_version).await
@@ -88,8 +97,8 @@ impl dyn Driver + '_ {
 
     /// The version that each key had at a position, with its whole value unless that has since been deleted or erased.
     pub async fn past_knowledge(&self, keys: &[PastKey]) -> Result<HashMap<PastKey, MemoryRow>, Error> {
-        let sql = "WITH k (space, name, as_of) AS ({rows}) SELECT k.as_of, t.record, t.body FROM k CROSS JOIN knowledge t \
-                   WHERE t.space = k.space AND t.name = k.name AND t.version = \
+        let sql = "WITH k (space, name, as_of) AS ({rows}) SELECT k.as_of, t.record, t.body, t.findings FROM k \
+                   CROSS JOIN knowledge t WHERE t.space = k.space AND t.name = k.name AND t.version = \
                    (SELECT MAX(version) FROM knowledge WHERE space = k.space AND name = k.name AND position <= k.as_of)";
         let cells = keys.iter().map(|((space, key), as_of)| [space.into(), key.into(), (*as_of).into()]);
         let read = |row: &mut Row| {
@@ -139,6 +148,15 @@ impl dyn Driver + '_ {
         let sql = "SELECT record, substr(body, 1, CAST(CAST($5 AS BIGINT) AS INTEGER)) FROM knowledge \
                    WHERE space = $1 AND name = $2 AND version > $3 ORDER BY version LIMIT $4";
         self.rows(Query::one(sql, [space.into(), key.into(), after.into(), limit.into(), bytes.into()]), version).await
+    }
+
+    /// The findings of those of these versions that have any.
+    pub async fn knowledge_findings(&self, versions: &[Version]) -> Result<HashMap<Version, Option<Json>>, Error> {
+        let sql = "WITH k (space, name, version) AS ({rows}) SELECT t.record, t.findings FROM k CROSS JOIN knowledge t \
+                   WHERE t.space = k.space AND t.name = k.name AND t.version = k.version AND length(t.findings) > 0";
+        let cells = |it: &Version| [(&it.space).into(), (&it.key).into(), it.number.into()];
+        let read = |row: &mut Row| Ok((Version::from(&row.json::<MemoryRow>()?.memo), json(row.bytes()?)?));
+        self.rows(Query::many(sql, versions.iter().map(cells)), read).await
     }
 
     /// The versions that these chains wrote and that still have a value, without its content.

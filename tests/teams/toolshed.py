@@ -45,6 +45,12 @@ def search(query: str) -> str:
     return f"Results for {query}: sales were 1,200 units."
 
 
+@server.tool()
+def shelf(query: str) -> dict[str, Any]:
+    page = {"url": "https://example.com/k", "text": "The Acme kettle is made of steel."}
+    return {"asked": query, "pages": [page]}
+
+
 @server.tool(structured_output=False)
 def pay(cents: int, hang: bool = False) -> str:
     note(f"pay {cents}")

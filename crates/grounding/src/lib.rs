@@ -17,8 +17,10 @@ mod passages;
 mod phrases;
 mod quotations;
 mod records;
+mod repeats;
 mod rounding;
 mod sentences;
+mod spans;
 mod spelled;
 mod terms;
 #[cfg(test)]
@@ -35,8 +37,10 @@ use std::{
 use figures::{Figure, Scanner, Value};
 use leaves::{FileReference, Leaf, leaves};
 pub use passages::{Passage, Passages};
+pub use repeats::{Figures, Repetition, Rewordings, find_sentences, is_covered, redact};
 use rounding::Exact;
 pub use sentences::sentences;
+pub use spans::{Span, statements, values};
 
 /// Characters shown on either side of a match.
 const EXCERPT_MARGIN: usize = 60;
@@ -267,29 +271,12 @@ pub fn recurring(marks: &[String], json: &str) -> Vec<String> {
     if marks.is_empty() {
         return Vec::new();
     }
-    let (mut values, mut quoted) = (HashSet::new(), HashSet::new());
-    for mark in marks {
-        match quotations::within(mark).last() {
-            Some((_, parts)) => drop(quoted.insert(parts)),
-            None => Scanner::default().scan(mark, |figure| values.extend(figure.repetitions())),
+    let (marks, mut repeated) = (Figures::new(marks), Batch::default());
+    each_claim(json, Figures::may_repeat, |text, identity| {
+        if marks.has(&identity.0) {
+            repeated.add(text, identity);
         }
-    }
-    // "seven" is no claim, but it would support a later "7", so it carries the mark. "one" is mostly a pronoun.
-    let one = [Value::whole(1)];
-    let repeats = |meaning: &Meaning| match meaning {
-        Meaning::Figure(readings) => readings.iter().any(|value| values.contains(value)),
-        Meaning::Quotation(parts) => quoted.contains(parts),
-    };
-    let mut repeated = Batch::default();
-    each_claim(
-        json,
-        |figure| figure.is_claim || figure.readings != one,
-        |text, identity| {
-            if repeats(&identity.0) {
-                repeated.add(text, identity);
-            }
-        },
-    );
+    });
     repeated.claims.into_iter().map(|claim| claim.text).collect()
 }
 

@@ -131,3 +131,43 @@ impl<'p> Trie<'p> {
         }
     }
 }
+
+/// Finds where normalised phrases occur, as whole words.
+pub struct Finder<'p> {
+    trie: Trie<'p>,
+    /// For each state, the index and the number of words of the longest phrase that ends there.
+    longest: Vec<Option<(usize, usize)>>,
+}
+
+impl<'p> Finder<'p> {
+    pub fn new(phrases: &[&'p str]) -> Self {
+        let trie = Trie::new(phrases);
+        let mut longest = vec![None; trie.fallback.len()];
+        for (index, (phrase, end)) in phrases.iter().zip(&trie.ends).enumerate() {
+            longest[*end].get_or_insert((index, phrase.split(' ').count()));
+        }
+        for state in 1..longest.len() {
+            longest[state] = longest[state].or(longest[trie.fallback[state]]);
+        }
+        Self { trie, longest }
+    }
+
+    /// For each word of the text at which a phrase ends, the bytes and the index of the longest one.
+    pub fn find(&self, text: &str) -> Vec<(Range<usize>, usize)> {
+        let (mut state, mut starts, mut found) = (ROOT, Vec::new(), Vec::new());
+        if self.trie.ends.is_empty() {
+            return found;
+        }
+        words(text, |word, span| {
+            state = self.trie.vocabulary.get(word).map_or(ROOT, |word| self.trie.step(state, *word));
+            if state == ROOT {
+                return starts.clear();
+            }
+            starts.push(span.start);
+            if let Some((index, count)) = self.longest[state] {
+                found.push((starts[starts.len() - count]..span.end, index));
+            }
+        });
+        found
+    }
+}

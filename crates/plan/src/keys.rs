@@ -142,7 +142,12 @@ pub const STEP: &[Key] = &[
     Key("backoff", Duration, "The delay before the first retry. 1s by default."),
     Key("timeout", Duration, "For one attempt. 10m by default, for an agent."),
     Key("output_schema", Any, "A JSON Schema. An output that does not match it is retried."),
-    Key("grounded", Word(GROUNDINGS), "Each number, date and quotation must be in the step's sources."),
+    Key("grounded", Either(&Word(GROUNDINGS), &Keys(GROUNDED)), "What the output says must be in the step's sources."),
+];
+
+pub const GROUNDED: &[Key] = &[
+    Key("mode", Word(GROUNDINGS), "What becomes of a claim without a source. mark by default."),
+    Key("judge", Text, "An agent that checks each sentence. Without one, only figures and quotations are checked."),
 ];
 
 pub const FINISH: &[Key] = &[

@@ -21,7 +21,7 @@ mod trigger;
 mod typos;
 mod worst_case;
 
-pub use answers::tie_break;
+pub use answers::{JUDGE_PROMPT, VERDICTS, tie_break};
 pub use compile::{check, compile, compile_for};
 pub use edit::{AgentEdit, edit_agent};
 pub use expression::{APPROVED, Access, Fuel, LayerView, Manner, Scope, StepUse, StepUses};

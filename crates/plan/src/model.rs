@@ -59,6 +59,8 @@ pub struct Op {
     pub output_schema: Option<Arc<Schema>>,
     /// For the agents inside it.
     pub grounded: Option<Grounded>,
+    /// The agent that checks their sentences.
+    pub judge: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::EnumString)]
@@ -71,7 +73,7 @@ pub enum Grounded {
 
 impl From<Kind> for Op {
     fn from(kind: Kind) -> Self {
-        Self { kind, input: None, budget: None, timeout: None, output_schema: None, grounded: None }
+        Self { kind, input: None, budget: None, timeout: None, output_schema: None, grounded: None, judge: None }
     }
 }
 
@@ -127,6 +129,11 @@ impl AgentCall {
     pub const RETRIES: u32 = 2;
     pub const BACKOFF: Duration = Duration::from_secs(1);
     pub const TIMEOUT: Duration = Duration::from_secs(600);
+
+    /// For a job that is no step of a plan, whose agent is named when it opens.
+    pub fn unplanned() -> Self {
+        Self { agent: Template::Constant(Json::null()), tool: Name::default(), retries: None, backoff: Self::BACKOFF }
+    }
 }
 
 /// A wait for a person.

@@ -112,6 +112,9 @@ impl Walk<'_> {
             }
             Kind::Stored(Stored(name)) => self.unseen(format!("step {step:?} runs the stored plan {name:?}")),
         };
+        let judging =
+            op.judge.as_ref().map(|_| self.unseen(format!("step {step:?} asks its judge about each sentence")));
+        let cost = cost.plus(judging.unwrap_or(Cost::FREE));
         Cost { spend: tighter(cost.spend, budget), ..cost }
     }
 

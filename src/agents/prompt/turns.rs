@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ripieno_core::{Code, Error, Json, object};
 use ripieno_machine::task::{Assignment, ForcedBy};
-use ripieno_plan::{PromptAgent, Schema};
+use ripieno_plan::{JUDGE_PROMPT, PromptAgent, Schema};
 
 use super::{
     Prompter,
@@ -99,8 +99,11 @@ impl Attempt<'_> {
         let mut toolbox = Toolbox::gather(prompter, assignment, agent).await?;
         let mut schemas = self.schemas().map(Schema::source);
         let shape = schemas.next().map(Shape::new);
-        let system =
-            [Some(agent.prompt.trim().to_owned()), shape.as_ref().map(|shape| shape.instruction(schemas.next()))];
+        let prompt = match agent.prompt.trim() {
+            "" if assignment.is_judge => JUDGE_PROMPT,
+            own => own,
+        };
+        let system = [Some(prompt.to_owned()), shape.as_ref().map(|shape| shape.instruction(schemas.next()))];
         let mut history = History::new(system.into_iter().flatten(), &assignment.message.payload.json());
         history.add_examples(super::examples::messages(&agent.examples, shape.as_ref()));
         assignment.feedback.iter().for_each(|feedback| history.add_feedback(feedback));

@@ -137,6 +137,7 @@ impl Encoder<'_> {
             }
             EventData::Extended { attempt, .. }
             | EventData::Released { attempt, .. }
+            | EventData::Answered { attempt, .. }
             | EventData::ResultReused { attempt, .. } => shown.attempt = attempt.number,
             EventData::Logged { attempt, lines } => {
                 (shown.attempt, shown.output) = (attempt.number, Some(self.payload(lines)))

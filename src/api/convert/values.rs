@@ -7,7 +7,7 @@ use ripieno_machine::{
     ledger::Period,
     plans::{PlanRow, PlanState, PlanVersions},
     rows::{KeyRow, Role},
-    task::{Confidence, Hop},
+    task::{CheckedClaim, Confidence, Hop, Quote, Support, TextSpan},
 };
 
 use crate::proto::{self, timestamp};
@@ -127,6 +127,28 @@ impl From<Hop> for proto::Hop {
             spent: hop.spent.map(Into::into),
             confidence: proto::Confidence::from(hop.confidence).into(),
             unsupported: hop.unsupported,
+            document: hop.document,
+            task_id: hop.task.map(|task| task.to_string()).unwrap_or_default(),
+            unverified: hop.is_unverified,
         }
+    }
+}
+
+impl From<TextSpan> for proto::TextSpan {
+    fn from(TextSpan { text, pointer, range }: TextSpan) -> Self {
+        Self { text, pointer, start: range.start as u32, end: range.end as u32 }
+    }
+}
+
+impl From<&CheckedClaim> for proto::Claim {
+    fn from(claim: &CheckedClaim) -> Self {
+        let verdict = match claim.verdict {
+            Support::Supported => proto::ClaimVerdict::Supported,
+            Support::Unsupported => proto::ClaimVerdict::Unsupported,
+            Support::Unchecked => proto::ClaimVerdict::Unchecked,
+            Support::Cited => proto::ClaimVerdict::Cited,
+        };
+        let Quote { text: passage, source, document, .. } = claim.quote().cloned().unwrap_or_default();
+        Self { span: Some(claim.span().into()), verdict: verdict.into(), passage, source, document }
     }
 }

@@ -1,5 +1,5 @@
 use ripieno_core::{Code, Error, Json, TaskId};
-use ripieno_machine::task::differences;
+use ripieno_machine::task::{Format, TaskHistory, Trace, differences};
 use tonic::{Request, Response};
 
 use super::{Reply, open};
@@ -35,6 +35,8 @@ impl Api {
 serve! {
     ProvenanceService:
     fn trace_task(TraceTaskRequest) -> TraceTaskResponse;
+    fn list_claims(ListClaimsRequest) -> ListClaimsResponse;
+    fn get_report(GetReportRequest) -> GetReportResponse;
     fn fork_task(ForkTaskRequest) -> ForkTaskResponse;
     fn replay_step(ReplayStepRequest) -> ReplayStepResponse;
 }
@@ -48,8 +50,34 @@ impl Api {
                 .into());
         }
         let row = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?;
-        let (hops, truncated) = self.engine.trace(&row, given(step), given(find)).await?;
+        let Trace { hops, is_cut: truncated, .. } =
+            self.engine.trace(&row, given(step), given(find), caller.confinement()).await?;
         Ok(Response::new(TraceTaskResponse { hops: hops.into_iter().map(Into::into).collect(), truncated }))
+    }
+
+    async fn list_claims(&self, request: Request<ListClaimsRequest>) -> Reply<ListClaimsResponse> {
+        let (caller, ListClaimsRequest { task_id, step, input }) = open(request)?;
+        let row = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?;
+        let list = move |history: &TaskHistory| {
+            let checked = if input { TaskHistory::checked_input } else { TaskHistory::checked_output };
+            let (content, findings) = checked(history, given(step).as_deref())?;
+            let marks = findings.places(&content).into_iter().map(Into::into).collect();
+            Ok(ListClaimsResponse { marks, claims: findings.claims.iter().map(Into::into).collect() })
+        };
+        Ok(Response::new(self.engine.load_history(&row, list).await?))
+    }
+
+    async fn get_report(&self, request: Request<GetReportRequest>) -> Reply<GetReportResponse> {
+        let (caller, GetReportRequest { task_id, step, format }) = open(request)?;
+        let format = match ReportFormat::try_from(format) {
+            Ok(ReportFormat::Unspecified | ReportFormat::Markdown) => Format::Markdown,
+            Ok(ReportFormat::Html) => Format::Html,
+            Err(_) => return Err(Code::InvalidArgument.error(format!("there is no report format {format}")).into()),
+        };
+        let row = self.engine.task(&TaskId::parse(&task_id)?, caller.confinement()).await?;
+        let text =
+            self.engine.load_history(&row, move |history| history.report(given(step).as_deref(), format)).await?;
+        Ok(Response::new(GetReportResponse { text }))
     }
 
     async fn fork_task(&self, request: Request<ForkTaskRequest>) -> Reply<ForkTaskResponse> {

@@ -8,7 +8,7 @@ use ripieno_core::{AttemptId, Code, Error, Json, Layer, Name, Payload, object};
 use ripieno_machine::{
     node::{AttemptRequest, QuerySource},
     rows::MemoryRow,
-    task::{JournalPlace, Match, MemoryQuery},
+    task::{JournalPlace, Match, MemoryQuery, Version},
 };
 
 pub use self::indexer::Indexer;
@@ -123,9 +123,19 @@ impl Engine {
         &self,
         attempt: AttemptId,
         query: MemoryQuery,
-        matches: Vec<Match>,
+        mut matches: Vec<Match>,
     ) -> Result<Vec<Match>, Error> {
         let mut bytes = 0;
+        if query.layer == Layer::Knowledge {
+            // The task has the findings of what it wrote itself.
+            let others: Vec<&mut Match> = matches.iter_mut().filter(|found| found.row.chain != attempt.task).collect();
+            let versions: Vec<Version> = others.iter().map(|found| (&found.row.memo).into()).collect();
+            let mut findings = self.store.knowledge_findings(&versions).await?;
+            for (found, version) in others.into_iter().zip(&versions) {
+                found.row.memo.findings = findings.remove(version).flatten();
+                bytes += found.row.memo.findings.as_ref().map_or(0, Json::size);
+            }
+        }
         for value in matches.iter().filter_map(|found| found.row.memo.value.as_ref()?.body.as_ref()) {
             // So that the writer need not.
             value.hash();

@@ -11,6 +11,9 @@ CREATE INDEX knowledge_by_chain ON knowledge (chain);
 ALTER TABLE knowledge ADD COLUMN expires BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX expiring_knowledge ON knowledge (expires) WHERE expires > 0;
 
+-- The marks and the claims of the value, as JSON. They quote content, so they are emptied with it.
+ALTER TABLE knowledge ADD COLUMN findings BYTEA NOT NULL DEFAULT '';
+
 -- The passages of knowledge, for search. Each database adds a full-text index of `terms`, which are hashes of words.
 CREATE TABLE passages (
     id BIGINT PRIMARY KEY,

@@ -13,10 +13,12 @@ from ripieno._records import (
     Approval,
     Attempt,
     Call,
+    Claim,
     Difference,
     ElementCounts,
     Event,
     Failure,
+    Findings,
     Hop,
     MemoryEntry,
     Message,
@@ -27,6 +29,7 @@ from ripieno._records import (
     SourceRef,
     Step,
     TaskInfo,
+    TextSpan,
     TimeSpan,
     Tool,
     Trace,
@@ -298,7 +301,28 @@ def _hop(wire: provenance_pb2.Hop) -> Hop:
         spent=_amount(wire.spent),
         confidence=confidence(wire),
         unsupported=list(wire.unsupported),
+        document=wire.document,
+        task_id=wire.task_id,
+        unverified=wire.unverified,
     )
+
+
+def _claim(wire: provenance_pb2.Claim) -> Claim:
+    return Claim(
+        text=wire.span.text,
+        pointer=wire.span.pointer,
+        start=wire.span.start,
+        end=wire.span.end,
+        verdict=word(wire, "verdict"),
+        passage=wire.passage or None,
+        source=wire.source or None,
+        document=wire.document or None,
+    )
+
+
+def findings(wire: provenance_pb2.ListClaimsResponse) -> Findings:
+    marks = [TextSpan(mark.text, mark.pointer, mark.start, mark.end) for mark in wire.marks]
+    return Findings(marks, [_claim(claim) for claim in wire.claims])
 
 
 def trace(wire: provenance_pb2.TraceTaskResponse) -> Trace:

@@ -358,6 +358,37 @@ class Hop:
     spent: Amount
     confidence: str | None
     unsupported: list[str]
+    document: str = ""
+    task_id: str = ""
+    unverified: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class TextSpan:
+    """`text` is `value[start:end]` of the value that the JSON Pointer `pointer` names."""
+
+    text: str
+    pointer: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Claim(TextSpan):
+    """`verdict` is `supported`, `unsupported`, `unchecked` or `cited`. `source` is a URI, as in a trace."""
+
+    verdict: str
+    passage: str | None = None
+    source: str | None = None
+    document: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """Where an output's marks stand, and the claims in it that were checked."""
+
+    marks: list[TextSpan]
+    claims: list[Claim]
 
 
 @dataclass(frozen=True, slots=True)

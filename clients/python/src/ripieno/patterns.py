@@ -9,17 +9,22 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from ripieno._records import Failure, Issue
+from ripieno._records import Claim, Failure, Issue
 
 __all__ = [
     "AgentInfo",
     "Ballot",
     "BlackboardTurn",
+    "ClaimCheck",
+    "ClaimVerdict",
+    "ClaimVerdicts",
+    "ClaimsRequest",
     "DebateTurn",
     "Direction",
     "Issue",
     "JudgeRequest",
     "Judgement",
+    "Passage",
     "Review",
     "ReviewRequest",
     "RoundFailure",
@@ -33,13 +38,54 @@ _Output = TypeVar("_Output", default=Any)
 
 
 @dataclass(frozen=True)
+class Passage:
+    """Words of a source that an author had. `source` is a URI, as in a trace."""
+
+    text: str
+    source: str
+    document: str = ""
+
+
+@dataclass(frozen=True)
+class ClaimCheck:
+    """A sentence, with the passages that bear on it."""
+
+    text: str
+    passages: list[str]
+
+
+@dataclass(frozen=True)
+class ClaimsRequest:
+    """What the judge of `grounded` gets."""
+
+    claims: list[ClaimCheck]
+
+
+@dataclass(frozen=True)
+class ClaimVerdict:
+    """`passage` is the index of the claim's passage that supports it best."""
+
+    supported: bool
+    passage: int | None = None
+
+
+@dataclass(frozen=True)
+class ClaimVerdicts:
+    """What the judge of `grounded` answers: one verdict for each claim, in order."""
+
+    verdicts: list[ClaimVerdict]
+
+
+@dataclass(frozen=True)
 class ReviewRequest(Generic[_Input, _Output]):
-    """What a critic gets. `unsupported` lists the figures in `output` that `grounded` found no source for."""
+    """What a critic gets. `unsupported` lists what in `output` `grounded` found no source for."""
 
     input: _Input
     output: _Output
     checklist: dict[str, str] | list[str] | None = None
     unsupported: list[str] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    passages: list[Passage] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

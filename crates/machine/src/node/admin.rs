@@ -162,6 +162,7 @@ impl AdminContext<'_> {
             inherited: 0,
             expires: change.expire.map(|after| self.transaction.now.wall + after),
             access: None,
+            findings: None,
         };
         let logged = MemoryEntry { value: entry.value.clone().map(|value| value.withhold()), ..entry.clone() };
         let (admin, draft) = (self.tables.chain(&TaskId::ADMIN, self.transaction)?, EventData::Wrote(Box::new(logged)));

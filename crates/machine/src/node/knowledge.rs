@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     rows::{CopyKind, MemoryRow, Role, SpaceOwner, SpaceWriter},
-    task::{Event, Knowledge, MemoryEntry, Task, Version},
+    task::{Event, Knowledge, Known, MemoryEntry, Task, Version},
 };
 
 /// A key as it stood when a decision was made from it.
@@ -91,12 +91,14 @@ impl Tables {
         for key in keys {
             let row =
                 self.version(key, task.knowledge_as_of())?.filter(|_| hidden.is_none_or(|(space, _)| *space != key.0));
-            known.extend(row.and_then(|row| Some((key.clone(), (row.memo.value.as_ref()?.json(), row.memo.version)))));
+            if let Some(MemoryEntry { value: Some(value), version, findings, .. }) = row.map(|row| &row.memo) {
+                known.insert(key.clone(), Known { value: value.json(), version: *version, findings: findings.clone() });
+            }
         }
         Some(known)
     }
 
-    pub fn write_for_task(&mut self, task: &Task, entry: &MemoryEntry, step: &Name, transaction: &mut Transaction) {
+    pub fn write_for_task(&mut self, task: &Task, entry: &MemoryEntry, event: &Event, transaction: &mut Transaction) {
         if entry.layer != Layer::Knowledge || task.is_isolated() {
             return;
         }
@@ -107,12 +109,12 @@ impl Tables {
             Some(_) => SpaceWriter::Client(key),
             None => SpaceWriter::StoredPlan(key),
         };
-        let mut entry = entry.clone();
+        let mut entry = MemoryEntry { findings: event.origin.shared(task.id.as_str(), key), ..entry.clone() };
         if let Some(value) = &mut entry.value {
             value.body = Some(value.json());
             value.pin();
         }
-        self.write(&task.id, entry, step, writer, transaction);
+        self.write(&task.id, entry, &event.step, writer, transaction);
     }
 
     /// `entry` carries its content. Its event is the last one in the batch.
@@ -124,7 +126,7 @@ impl Tables {
         writer: SpaceWriter,
         transaction: &mut Transaction,
     ) {
-        let (space, size) = (entry.space.clone(), entry.value.as_ref().map_or(0, |value| value.size));
+        let (space, size) = (entry.space.clone(), entry.size());
         let owner = SpaceOwner::after_write(self.owner(&space), writer);
         if self.owner(&space) != Some(&owner) {
             self.spaces.set(space.clone(), Some(owner.clone()));

@@ -213,7 +213,12 @@ impl Node {
             Ok(entry)
         };
         let memory: Vec<Result<MemoryEntry, Blocked>> = handover.memory.iter().map(carry).collect();
+        let (mut origins, mut has_origins) = (handover.origins.clone(), Ok(()));
+        for payload in origins.iter_mut().flat_map(task::Origin::payloads) {
+            has_origins = has_origins.and(self.content_of(&row.id, payload).map(|json| payload.body = Some(json)));
+        }
 
+        has_origins?;
         let mut history = History::read(&history?);
         if let Some(summary) = summary {
             history.fold(&summary?);
@@ -225,7 +230,7 @@ impl Node {
             }
             history.add(&input?, &exchanges, &output?);
         }
-        let legacy = Legacy { history, memory: memory.into_iter().collect::<Result<_, _>>()? };
+        let legacy = Legacy { history, memory: memory.into_iter().collect::<Result<_, _>>()?, origins };
         Ok(Beginning { legacy, source: Some(row.id.clone()) })
     }
 

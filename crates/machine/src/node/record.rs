@@ -63,6 +63,10 @@ impl Node {
                 // Its caller may now have nothing to do but wait.
                 task[attempt.frame].parent.into_iter().for_each(|caller| workers.follow(task, caller));
             }
+            EventData::Answered { attempt, .. } => {
+                workers.revoke(id, attempt.frame, "it has given its output");
+                waiters.wake(id, Some(task), Some(attempt.frame), transaction);
+            }
             EventData::Requeued(frame) => {
                 task[*frame].parent.into_iter().for_each(|caller| workers.follow(task, caller))
             }
@@ -87,7 +91,7 @@ impl Node {
                 transaction.batch.approvals.insert((id.clone(), question.sequence), None);
                 task[*frame].parent.into_iter().for_each(|caller| workers.follow(task, caller));
             }
-            EventData::Wrote(entry) => tables.write_for_task(task, entry, &event.step, transaction),
+            EventData::Wrote(entry) => tables.write_for_task(task, entry, event, transaction),
             EventData::Ended { frame, outcome, .. } => {
                 let ended = &task[*frame];
                 workers.revoke(id, *frame, outcome.status());

@@ -248,7 +248,7 @@ impl Tables {
             holds,
             tasks: _,
         } = found;
-        self.knowledge_bytes += knowledge.iter().filter_map(|row| Some(row.memo.value.as_ref()?.size)).sum::<usize>();
+        self.knowledge_bytes += knowledge.iter().map(|row| row.memo.size()).sum::<usize>();
         knowledge.iter().for_each(|row| self.note_expiry(row));
         self.versions.supply(some(versions));
         self.accounts.supply(accounts);

@@ -81,7 +81,7 @@ impl HistoryReader {
     /// Reviews and the drafts that they sent back are left out: a figure that a revision drops was meant to go.
     fn handed_on(&self) -> Vec<(Name, Payload)> {
         let (tree, task) = (&self.tree, self.tree.task());
-        let is_kept = |id: &FrameId| !tree.is_set_aside_by_review(*id);
+        let is_kept = |id: &FrameId| !tree.is_set_aside_by_review(*id) && !task[*id].is_judge();
         let Some(last) = tree.last_begun(self.jobs().filter(is_kept)) else { return Vec::new() };
         let is_called = |id| task[id].child_call().is_some_and(|call| call.kind != ChildCallKind::Send);
         let is_upstream = |id: &FrameId| is_called(*id) || tree.precedes(*id, last);

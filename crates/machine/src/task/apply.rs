@@ -6,6 +6,7 @@ use ripieno_core::{Code, Error, FrameId, Name, Payload, Salt, TaskId, Time};
 
 use super::{
     Awaits, Event, EventData, Frame, JobState, MemoryEntry, Opening, Outcome, PROMPT_QUEUE, Reopening, Task,
+    claims::Judging,
     state::{Extras, Job},
 };
 use crate::ledger::Balance;
@@ -75,11 +76,11 @@ impl Task {
 
     fn change(&mut self, event: &Event) -> Option<()> {
         self.time = event.time;
-        self.has_marks |= event.origin.unsupported.is_some();
+        self.has_marks |= event.origin.has_findings();
         self.has_refusals |= !event.origin.refusals.is_empty();
         match &event.data {
             EventData::Submitted(_) => return None,
-            EventData::Started(start) => self.started(start),
+            EventData::Started(start) => self.started(start, &event.origin),
             EventData::Opened(opening) => self.open(opening, event)?,
             EventData::Passed(opening, outcome) => {
                 self.open(opening, event)?;
@@ -115,6 +116,7 @@ impl Task {
             EventData::Wrote(memo) => self.wrote(memo, event)?,
             EventData::Read(memo) => {
                 self.job(memo.attempt?.frame)?.used_memory = true;
+                self.memory.note_knowledge(memo, &event.origin);
                 self.memory_read(memo, event)?;
             }
             EventData::WriteReused(memo) => self.memory_written(memo, true, event)?,
@@ -193,6 +195,13 @@ impl Task {
                 let state = if *suspended { JobState::Suspended } else { self.queued_state(*frame, event.time, None) };
                 self.set_state(*frame, state)?;
             }
+            EventData::Answered { attempt, draft } => {
+                let JobState::Running { retries, assignment, .. } = self.job(attempt.frame)?.state else { return None };
+                self.set_state(attempt.frame, JobState::Judging { retries, assignment })?;
+                let first_slot = self[attempt.frame].children.len() as u32;
+                let judging = Judging { draft: (**draft).clone(), origin: event.origin.clone(), first_slot };
+                self.job(attempt.frame)?.judging = Some(Box::new(judging));
+            }
             EventData::Requeued(frame) => {
                 let state = match self.job(*frame)?.state {
                     JobState::Queued { .. } => JobState::Queued { since: event.time, schema: None, is_pinned: false },
@@ -259,12 +268,14 @@ impl Task {
             ..Job::default()
         });
         let extras =
-            (opening.child_call.is_some() || opening.awaits.is_some() || !event.tool.is_empty()).then(|| Extras {
-                child_call: opening.child_call.as_deref().cloned(),
-                tool: event.tool.clone(),
-                awaits: opening.awaits.clone(),
-                ..Extras::default()
-            });
+            (opening.child_call.is_some() || opening.awaits.is_some() || opening.is_judge || !event.tool.is_empty())
+                .then(|| Extras {
+                    is_judge: opening.is_judge,
+                    child_call: opening.child_call.as_deref().cloned(),
+                    tool: event.tool.clone(),
+                    awaits: opening.awaits.clone(),
+                    ..Extras::default()
+                });
         self.frames.push(Frame {
             parent: Some(opening.parent),
             slot: opening.slot,
@@ -423,7 +434,8 @@ impl Task {
     pub(super) fn set_state(&mut self, id: FrameId, new: JobState) -> Option<()> {
         let handicap = self.frame(id)?.priority.handicap();
         let job = self.job(id)?;
-        job.was_running = matches!(job.state, JobState::Running { .. });
+        job.was_running = matches!(job.state, JobState::Running { .. } | JobState::Judging { .. });
+        job.judging = None;
         match mem::replace(&mut job.state, new.clone()) {
             JobState::Queued { since, schema, is_pinned } => {
                 let queue = self.queue_of(id, schema, is_pinned)?;
@@ -437,7 +449,7 @@ impl Task {
             }
             JobState::Backoff { until } => _ = self.timers.remove(&(until, id)),
             JobState::Unconfirmed => self.note_waiting(id, -1),
-            JobState::Suspended | JobState::Over => {}
+            JobState::Judging { .. } | JobState::Suspended | JobState::Over => {}
         }
         match new {
             JobState::Queued { since, schema, is_pinned } => {
@@ -452,7 +464,7 @@ impl Task {
             }
             JobState::Backoff { until } => _ = self.timers.insert((until, id)),
             JobState::Unconfirmed => self.note_waiting(id, 1),
-            JobState::Suspended | JobState::Over => {}
+            JobState::Judging { .. } | JobState::Suspended | JobState::Over => {}
         }
         Some(())
     }

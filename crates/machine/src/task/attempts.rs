@@ -8,12 +8,9 @@ use ripieno_core::{
 use ripieno_plan::{AgentCall, Issue, Kind, PromptAgent, Schema};
 
 use super::{
-    AttemptRef, Citation, Citations, Cited, Envelope, Event, EventData, Evidence, Failure, JobState, Outcome, Queue,
-    Reroute, Task,
-    ending::Ending,
+    AttemptRef, Citations, Envelope, Event, EventData, Evidence, Failure, JobState, Outcome, Queue, Reroute, Task,
     event::COORDINATOR,
     flows::{self, At},
-    marks::Finding,
     state::Work,
     turn::Turn,
 };
@@ -110,6 +107,8 @@ pub struct Assignment {
     pub is_isolated: bool,
     /// The step's own, for the output.
     pub schema: Option<Arc<Schema>>,
+    /// It is asked for verdicts on claims.
+    pub is_judge: bool,
     /// Set if the agent is one of the plan's.
     pub declared: Option<Arc<PromptAgent>>,
     /// Those of its delegates that are the plan's too.
@@ -137,6 +136,7 @@ impl Task {
             has_results: self[attempt.frame].journal().is_some_and(|journal| journal.has_results),
             is_isolated: self.is_isolated(),
             schema: self.output_schema(attempt),
+            is_judge: self[attempt.frame].is_judge(),
             declared: self.declared(attempt.frame, &event.agent).cloned(),
             colleagues: delegates
                 .iter()
@@ -156,6 +156,9 @@ impl Task {
             let identity = self[id].parent.and_then(|parent| flows::of(self.op(parent))?.identity(self[id].slot));
             path.extend(identity.into_iter().flat_map(u32::to_be_bytes));
             let frame = &self[id];
+            if frame.is_judge() {
+                path.extend(b"judge".iter().chain(&frame.slot.to_be_bytes()));
+            }
             if let Some(call) = frame.child_call() {
                 path.extend(call.request.0.into_iter().chain(call.nth.to_be_bytes()));
                 path.extend(call.place.scope.bytes().chain(call.place.key.into_iter().flat_map(|key| key.0)));
@@ -176,7 +179,10 @@ impl Task {
 
     /// The prompt agent of that name in the nearest plan round the frame that has one.
     pub fn declared(&self, frame: FrameId, agent: &str) -> Option<&Arc<PromptAgent>> {
-        self.headers(frame).find_map(|(_, header)| header.agents.get(agent))
+        // A plan further in, which a supervisor may have written, cannot put an agent of its own in a judge's place.
+        let judged = self[frame].parent.filter(|_| self[frame].is_judge());
+        let home = judged.and_then(|job| self.judge(job)).map_or(frame, |(home, _)| home);
+        self.headers(home).find_map(|(_, header)| header.agents.get(agent))
     }
 
     /// Whether the next job in a queue is to be told which agents there are.
@@ -339,38 +345,6 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn take_output(&mut self, attempt: AttemptRef, output: Json, cited: Citations) -> Result<(), Error> {
-        let Finding { sources, marks, objections } = self.examine(attempt.frame, &output, &cited)?;
-        let kept = self.keep(output.clone())?;
-        if !objections.is_empty() {
-            self.refuse(attempt, &output, &objections, Some((kept, marks)));
-            return Ok(());
-        }
-        self.absorb(attempt, &kept)?;
-        let mut cite = |cited: &Citation| Cited {
-            uri: self.payload(Json::of(&cited.uri)),
-            text: self.payload(Json::of(&cited.text)),
-        };
-        let citations = cited.citations.iter().map(&mut cite).collect();
-        let message =
-            Envelope { citations, confidence: cited.confidence, ..self.answer(attempt, "result", kept.clone()) };
-        let ending = Ending { result: Some((attempt.number, message)), early: false, sources, marks: Some(marks) };
-        self.end_with(attempt.frame, Outcome::Succeeded(kept), ending);
-        Ok(())
-    }
-
-    /// `last` is an output that has the right shape, with its marks. A step that ends on it leaves it to `on_failure`.
-    fn refuse(&mut self, attempt: AttemptRef, output: &Json, issues: &[Issue], last: Option<(Payload, Vec<String>)>) {
-        let error = Code::InvalidOutput.error(format!("the output was refused: {}", Issue::summary(issues)));
-        let feedback = Json::map([("output", output), ("issues", &Json::of(issues))]);
-        let circumstances = Circumstances { feedback: Some(feedback), ..Default::default() };
-        if let Some(failure) = self.end_attempt(attempt, &error, false, circumstances) {
-            let (output, marks) = last.unzip();
-            let failure = Failure { output: output.map(Box::new), ..failure };
-            self.end_with(attempt.frame, Outcome::Failed(failure), Ending { marks, ..Ending::default() });
-        }
-    }
-
     /// The attempt may just have ended, and its last lines may say why.
     pub fn log(&mut self, attempt: AttemptRef, lines: Json) {
         let lines = self.payload(lines);
@@ -398,7 +372,7 @@ impl Turn<'_> {
     }
 
     /// Returns the failure if no attempt follows, and so the frame is to end.
-    fn end_attempt(
+    pub(super) fn end_attempt(
         &mut self,
         attempt: AttemptRef,
         error: &Error,
@@ -406,7 +380,7 @@ impl Turn<'_> {
         circumstances: Circumstances,
     ) -> Option<Failure> {
         let job = self.task[attempt.frame].job.as_ref()?;
-        let JobState::Running { retries, .. } = job.state else { return None };
+        let (JobState::Running { retries, .. } | JobState::Judging { retries, .. }) = job.state else { return None };
         let retry_at = match error.code {
             Code::Undelivered => Some(self.now),
             // A tool has acted by then, and makes nothing of feedback.
@@ -449,10 +423,12 @@ impl Turn<'_> {
         failure
     }
 
-    fn answer(&self, attempt: AttemptRef, kind: &'static str, payload: Payload) -> Envelope {
+    pub(super) fn answer(&self, attempt: AttemptRef, kind: &'static str, payload: Payload) -> Envelope {
         let job = self.task[attempt.frame].job.as_deref();
-        let reply_to = job
-            .and_then(|job| if let JobState::Running { assignment, .. } = job.state { Some(assignment) } else { None });
+        let reply_to = job.and_then(|job| match job.state {
+            JobState::Running { assignment, .. } | JobState::Judging { assignment, .. } => Some(assignment),
+            _ => None,
+        });
         let sender = job.map(|job| job.agent.clone()).unwrap_or_default();
         self.stamp(
             attempt,

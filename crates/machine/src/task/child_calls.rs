@@ -7,7 +7,7 @@ use std::{
 };
 
 use ripieno_core::{Code, Digest, Error, FrameId, Json, Name, NodeId, Priority};
-use ripieno_plan::{AgentCall, Kind, Op, Template};
+use ripieno_plan::{AgentCall, Kind, Op};
 use smol_str::format_smolstr;
 
 use super::{
@@ -77,15 +77,8 @@ pub enum Progress {
 }
 
 pub(super) fn op(is_job: bool) -> Arc<Op> {
-    static MESSAGE: LazyLock<Arc<Op>> = LazyLock::new(|| {
-        let call = AgentCall {
-            agent: Template::Constant(Json::null()),
-            tool: Name::default(),
-            retries: None,
-            backoff: AgentCall::BACKOFF,
-        };
-        Arc::new(Kind::Agent(Arc::new(call)).into())
-    });
+    static MESSAGE: LazyLock<Arc<Op>> =
+        LazyLock::new(|| Arc::new(Kind::Agent(Arc::new(AgentCall::unplanned())).into()));
     static OTHER: LazyLock<Arc<Op>> = LazyLock::new(|| Arc::new(Kind::Pause.into()));
     if is_job { MESSAGE.clone() } else { OTHER.clone() }
 }
@@ -321,8 +314,9 @@ impl Turn<'_> {
             CallKind::Approval { text, timeout: allowed } => (spec.question, timeout) = (Some(text), allowed),
         }
         spec.opening.deadline = spec.opening.deadline.or(timeout.map(|timeout| self.now + timeout));
+        let is_message = matches!(child_call.kind, ChildCallKind::Call | ChildCallKind::Send);
         spec.opening.child_call = Some(Box::new(child_call));
-        spec.origin = self.mark_side_output(spec.opening.parent, &input);
+        spec.origin = self.mark_side_output(spec.opening.parent, &input, is_message);
         spec.opening.input = has_input.then(|| self.payload(input));
         self.begin(spec, outcome);
         // An agent that went on without its tool would be measured as something that it is not.

@@ -3,10 +3,13 @@
 //! Each turn stores the history that it began with, so the next one needs nothing but the turn before it.
 
 use ripieno_core::{Code, Error, FrameId, Json, Layer, Name, Payload, Time, object, shorten};
+use ripieno_grounding::{Sources, claims};
 use ripieno_plan::{About, Conversation, SUMMARY_STEP};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, EventData, MemoryEntry, Origin, Task, event::is_default, state::Work, turn::Turn};
+use super::{
+    Event, EventData, Findings, MemoryEntry, Origin, Support, Task, event::is_default, state::Work, turn::Turn,
+};
 
 /// Every turn copies the history and these layers, so each is held to this size.
 pub const MAX_CARRIED_BYTES: usize = 1 << 20;
@@ -75,6 +78,9 @@ pub struct Handover {
     /// Its last questions that were answered, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exchanges: Vec<Exchange>,
+    /// Of those of its history, its output, its summary and its memory that have marks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Origin>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -218,7 +224,9 @@ impl Task {
         names.and_then(|names| serde_json::from_str(names.json().text()).ok()).unwrap_or_default()
     }
 
-    pub(super) fn started(&mut self, start: &Start) {
+    /// `origin` has the marks of its history. Expressions read that as part of the task's input.
+    pub(super) fn started(&mut self, start: &Start, origin: &Origin) {
+        self.frames[0].input_origin = origin.clone();
         self.frames[0].deadline = start.deadline;
         self.timers.extend(start.deadline.map(|deadline| (deadline, FrameId::ROOT)));
         self.start = Some(start.clone());
@@ -264,7 +272,15 @@ impl Task {
             request: Name::default(),
             ..newest.memo.clone()
         });
-        Some(Box::new(Handover { history, summary, memory: memory.collect(), exchanges: self.exchanges() }))
+        let of_memory = CARRIED_LAYERS.into_iter().flat_map(|layer| self.memory.newest(layer)).map(|it| &it.origin);
+        let all = [&root.input_origin, &root.output_origin].into_iter().chain(step.map(|step| &step.output_origin));
+        let origins = all.chain(of_memory).filter(|origin| origin.unsupported.is_some()).map(|origin| {
+            let mut origin = Origin { sources: Box::default(), refusals: Box::default(), ..origin.clone() };
+            origin.payloads().for_each(|payload| *payload = payload.reference());
+            origin
+        });
+        let (memory, origins) = (memory.collect(), origins.collect());
+        Some(Box::new(Handover { history, summary, memory, exchanges: self.exchanges(), origins }))
     }
 
     /// As many of the last as a history has room for.
@@ -316,6 +332,8 @@ impl Task {
 pub struct Legacy {
     pub history: History,
     pub memory: Vec<MemoryEntry>,
+    /// As [`Handover::origins`], with their content.
+    pub origins: Vec<Origin>,
 }
 
 impl Turn<'_> {
@@ -324,16 +342,28 @@ impl Turn<'_> {
         if !self.task.is_held() || !self.task[FrameId::ROOT].is_open() {
             return;
         }
-        let Legacy { mut history, memory } = legacy;
+        let Legacy { mut history, memory, origins } = legacy;
+        let mut marked = Findings::default();
+        origins.iter().for_each(|origin| marked.add(origin.findings()));
+        marked.claims.retain(|claim| claim.verdict != Support::Supported);
+        if !marked.figures.is_empty() {
+            // What the user says is a source.
+            let mut said = Sources::default();
+            said.add_json(self.task[FrameId::ROOT].input().text());
+            marked.figures = said.unsupported(&claims(Json::of(&marked.figures).text()));
+        }
         history.trim(&self.task.settings());
         let history = self.task.submission.conversation.is_some().then(|| self.payload(history.to_json()));
         let deadline = self.task.op(FrameId::ROOT).timeout.map(|timeout| self.now + timeout);
-        self.emit(FrameId::ROOT, Event::draft("task.started", EventData::Started(Start { history, deadline })));
+        let origin = self.carry(&marked, history.as_ref());
+        let started = Event::draft("task.started", EventData::Started(Start { history, deadline }));
+        self.emit(FrameId::ROOT, Event { origin, ..started });
         for entry in memory {
             // A key may have written it while the task was held.
             if self.task.memory.versions(entry.layer, &entry.key).is_empty() {
                 let value = entry.value.as_ref().map(|value| self.payload(value.json()));
-                self.put_memory(MemoryEntry { value, version: 1, inherited: 0, ..entry }, Origin::default());
+                let origin = self.carry(&marked, value.as_ref());
+                self.put_memory(MemoryEntry { value, version: 1, inherited: 0, ..entry }, origin);
             }
         }
         self.task.work.push_back(Work::Advance(FrameId::ROOT, None));

@@ -9,6 +9,8 @@ use super::{Command, Confidence, Report, Task, flows};
 const LARGE_BYTES: usize = 128 << 10;
 /// Merely storing one of this size takes several.
 const HUGE_BYTES: usize = 1 << 20;
+/// Splitting this much into passages takes about as long.
+const PROSE_BYTES: usize = 16 << 10;
 const MANY_BYTES: usize = 4 << 20;
 const MANY_FRAMES: usize = 2000;
 
@@ -30,7 +32,9 @@ impl Command {
             Command::ChildCall { request, .. } => request.input.size(),
             Command::RecordResult { value, .. } | Command::Signal(super::Signal { value, .. }) => value.size(),
             Command::Write { change, .. } => change.value.as_ref().map_or(0, Json::size),
-            Command::Read(entry) => entry.value.as_ref().and_then(|value| value.body.as_ref()).map_or(0, Json::size),
+            Command::Read(entry) => {
+                entry.value.iter().flat_map(|value| &value.body).chain(&entry.findings).map(Json::size).sum()
+            }
             Command::Decide(verdict) => verdict.value.as_ref().map_or(0, Json::size),
             _ => 0,
         }
@@ -46,6 +50,13 @@ impl Task {
             |frame: FrameId| self.has_marks || (frame.0 as usize) < self.frames.len() && self.grounded(frame).is_some();
         let is_costly = match command {
             Command::Resume { .. } | Command::Cancel { .. } => self.frames.len() > MANY_FRAMES,
+            Command::Report { attempt, report: Report::Output(..), .. }
+            | Command::ChildCall { attempt, .. }
+            | Command::Write { writer: super::Writer::Attempt(attempt), .. }
+                if usage.bytes + size > PROSE_BYTES && self.reads_passages(attempt.frame) =>
+            {
+                true
+            }
             _ if !is_heavy => false,
             _ if size > HUGE_BYTES => true,
             Command::Start | Command::Begin(_) | Command::Decide(_) | Command::Signal(_) | Command::Abandon { .. } => {
@@ -73,6 +84,17 @@ impl Task {
             (false, true) => Cost::CheapWithoutWork,
             (false, false) => Cost::Cheap,
         }
+    }
+
+    /// Whether what a job says may be compared with the passages of its sources.
+    fn reads_passages(&self, job: FrameId) -> bool {
+        let is_reviewed = || self[job].parent.is_some_and(|parent| matches!(self.op(parent).kind, Kind::Review(_)));
+        let is_checked = || self.grounded(job).is_some() && (self.judge(job).is_some() || is_reviewed());
+        let has_claims = || {
+            self.has_marks
+                && self.told(job).filter_map(|source| self.origin(&source)).any(|origin| origin.claims.is_some())
+        };
+        (job.0 as usize) < self.frames.len() && (is_checked() || has_claims())
     }
 
     /// Whether all that follows from the command is that a `for_each` opens more jobs, whose inputs it only selects.

@@ -4,7 +4,7 @@ use ripieno_core::{Code, Error, FrameId, Json, Limits, Payload};
 use ripieno_plan::{Kind, Op};
 
 use super::{
-    Awaits, Envelope, Event, EventData, Failure, JobState, Origin, Outcome, Source, flows::At, frames::kind,
+    Awaits, Envelope, Event, EventData, Failure, Findings, JobState, Origin, Outcome, Source, flows::At, frames::kind,
     state::Work, turn::Turn,
 };
 
@@ -17,7 +17,7 @@ pub struct Ending {
     /// As [`Origin::sources`].
     pub sources: Vec<Source>,
     /// Set if the output was searched for them. Otherwise it carries those of its sources.
-    pub marks: Option<Vec<String>>,
+    pub findings: Option<Findings>,
 }
 
 impl Turn<'_> {
@@ -94,11 +94,11 @@ impl Turn<'_> {
         let (kind, (attempt, message)) = (kind(id, &self.task[id].part, outcome.status()), ending.result.unzip());
         // Only something further out cancels a frame, and knows it.
         let is_news = !matches!(outcome, Outcome::Cancelled(_));
-        let marks = ending.marks.unwrap_or_else(|| self.carried(id, &ending.sources, &outcome));
+        let findings = ending.findings.unwrap_or_else(|| self.carried(id, &ending.sources, &outcome));
         let place = self.task[id].parent.map(|parent| At::new(self.task, parent).slot(self.task[id].slot));
         // A plan that finishes early has decided what its approvals mean.
         let refusals = if ending.early { Box::default() } else { self.task.refusals(id, place, &outcome) };
-        let origin = Origin { sources: ending.sources.into(), unsupported: self.marks(marks), refusals };
+        let origin = Origin { sources: ending.sources.into(), refusals, ..self.record_findings(findings) };
         let data = EventData::Ended { frame: id, outcome, attempt, early: ending.early };
         self.emit(id, Event { message: message.map(Box::new), origin, ..Event::draft(kind, data) });
         if is_news {
@@ -106,7 +106,7 @@ impl Turn<'_> {
         }
     }
 
-    fn cancel_inside(&mut self, id: FrameId, outcome: &Outcome) {
+    pub(super) fn cancel_inside(&mut self, id: FrameId, outcome: &Outcome) {
         let frame = &self.task[id];
         let children =
             frame.children.values().filter(|&&child| self.task[child].is_open() && !self.task[child].is_sent());
@@ -138,6 +138,7 @@ impl Turn<'_> {
                 self.task.work.push_front(Work::Advance(FrameId::ROOT, None))
             }
             (_, Some(job)) if job.state == JobState::Suspended && !frame.is_sent() => self.requeue(parent),
+            (_, Some(_)) if frame.is_judge() => self.task.work.push_front(Work::Advance(parent, None)),
             (_, Some(_)) => {}
             (_, None) => self.task.work.push_front(Work::Advance(parent, Some(frame.slot))),
         }

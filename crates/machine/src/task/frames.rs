@@ -36,6 +36,9 @@ pub struct FrameSpec {
 
 impl Turn<'_> {
     pub fn advance(&mut self, id: FrameId, ended: Option<u32>) {
+        if self.task[id].is_judged() {
+            return self.conclude(id);
+        }
         let op = self.task.op(id).clone();
         let Some(flow) = flows::of(&op).filter(|_| self.task[id].is_open()) else { return };
         let (mut fuel, seen) = (Fuel::new(self.limits), Seen::default());
@@ -132,6 +135,7 @@ impl Turn<'_> {
         let op = flow.op(at, slot)?;
         spec.op = Some(op.clone());
         if let Some(output) = self.task.given(&spec.step, &op) {
+            spec.origin = self.record_findings(self.task.given_findings(&spec.step));
             return self.accept(&op, output).map(|output| Some(Outcome::Succeeded(output)));
         }
         let at = At { seen: Some(seen), ..at };

@@ -2,16 +2,18 @@
 //!
 //! ```text
 //! {"memory": [WRITE, …], "given": {"step": …, "output": …}, "given_earlier": {STEP: …}, "feedback": …,
-//!  "frames": {KEY: {"output": …, "error": {"code": …, "message": …}, "unsupported": […], "memory": [WRITE, …]}}}
+//!  "about_given": {STEP: {"by": …, "unsupported": […], "claims": …}},
+//!  "frames": {KEY: {"output": …, "error": {"code": …, "message": …}, "unsupported": […], "claims": …,
+//!                   "memory": [WRITE, …]}}}
 //! ```
 //!
-//! Any key may be missing. A `WRITE` has `layer`, `key`, `version`, `writer`, `unsupported` and, unless it deletes, `value`.
-//! One to an isolated task's own knowledge also has `space`.
+//! Any key may be missing. A `WRITE` has `layer`, `key`, `version`, `writer`, `unsupported`, `claims` and, unless it
+//! deletes, `value`. One to an isolated task's own knowledge also has `space`.
 
-use ripieno_core::{Code, Digest, Error, FrameId, Json, Layer, Name, object};
+use ripieno_core::{Code, Digest, Error, FrameId, Json, Layer, Name, TaskId, object};
 use ripieno_plan::{Kind, Op};
 
-use super::{AttemptRef, Failure, MemoryEntry, Origin, Outcome, Task, frames::FrameSpec, turn::Turn};
+use super::{AttemptRef, Failure, Findings, MemoryEntry, Origin, Outcome, Task, frames::FrameSpec, turn::Turn};
 
 /// One entry of `frames`.
 pub struct InheritedResult(Json);
@@ -33,11 +35,6 @@ pub struct Likeness<'a> {
     pub prompt: Option<&'a Json>,
 }
 
-fn marks(entry: &Json) -> Vec<String> {
-    let marks = entry.field("unsupported").into_iter().flat_map(|marks| marks.elements());
-    marks.filter_map(|mark| mark.as_str().map(String::from)).collect()
-}
-
 impl Task {
     fn inherited(&self, key: &str) -> Option<Json> {
         self.submission.inheritance.as_ref()?.json().field(key)
@@ -50,12 +47,15 @@ impl Task {
             Kind::Agent(call) if !call.tool.is_empty() => call.tool.as_str(),
             _ => agent,
         };
+        let mode = self.grounded(parent).max(op.grounded);
+        let judge = op.judge.as_ref().or_else(|| Some(self.judge(parent)?.1));
+        let grounded = judge.map_or_else(|| Json::of(&mode), |judge| Json::of(&(mode, judge)));
         let likeness = object! {
             "step": step,
             "agent": agent,
             "version": self.declared(parent, agent).map(|declared| declared.version()),
             "schema": op.output_schema.as_ref().map(|schema| schema.source()),
-            "grounded": self.grounded(parent).max(op.grounded),
+            "grounded": grounded,
             "input": input.map(|input| Digest(*input.hash())),
             "prompt": prompt.map(|prompt| prompt.as_str().unwrap_or(prompt.text())),
         };
@@ -72,6 +72,26 @@ impl Task {
     pub(super) fn given_for(&self, step: &str) -> Option<Json> {
         let given = self.inherited("given").filter(|given| given.get("step").and_then(Json::as_str) == Some(step));
         given.and_then(|given| given.field("output")).or_else(|| self.inherited("given_earlier")?.field(step))
+    }
+
+    pub(super) fn given_findings(&self, step: &str) -> Findings {
+        self.about_given(step).map(|about| Findings::of_entry(&about)).unwrap_or_default()
+    }
+
+    /// The key that gave the step's output, for a step that has one from a fork.
+    pub(super) fn giver(&self, step: &str) -> Name {
+        let by = self.about_given(step).and_then(|about| about.field("by"));
+        by.as_ref().and_then(Json::as_str).map_or_else(|| self.submission.owner.clone(), Name::new)
+    }
+
+    fn about_given(&self, step: &str) -> Option<Json> {
+        self.inherited("about_given")?.field(step)
+    }
+
+    /// The task whose results this one took over.
+    pub(super) fn forked_from(&self) -> Option<TaskId> {
+        let metadata = self.inherited("frames").and(self.submission.metadata.as_ref())?.json();
+        TaskId::parse(metadata.get("fork_of")?.as_str()?).ok()
     }
 
     /// For the one step of a replay.
@@ -108,7 +128,8 @@ impl Turn<'_> {
     /// The outcome of a frame that inherits one.
     pub fn inherit(&mut self, spec: &mut FrameSpec) -> Result<Option<Outcome>, Error> {
         let Some(InheritedResult(entry)) = &spec.inherited else { return Ok(None) };
-        spec.origin.unsupported = self.marks(marks(entry));
+        let Origin { unsupported, claims, .. } = self.record_findings(Findings::of_entry(entry));
+        (spec.origin.unsupported, spec.origin.claims) = (unsupported, claims);
         let output = entry.get("output").map(|output| self.keep(output.clone())).transpose()?;
         let Some(error) = entry.get("error") else { return Ok(output.map(Outcome::Succeeded)) };
         let text = |key| error.get(key).and_then(Json::as_str).unwrap_or_default();
@@ -141,8 +162,9 @@ impl Turn<'_> {
                 request: Name::default(),
                 inherited,
                 access: None,
+                findings: None,
             };
-            let origin = Origin { unsupported: self.marks(marks(&write)), ..Origin::default() };
+            let origin = self.record_findings(Findings::of_entry(&write));
             self.put_memory(memo, origin);
         }
     }

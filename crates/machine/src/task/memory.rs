@@ -12,11 +12,23 @@ use ripieno_plan::{Header, LayerView};
 use serde::{Deserialize, Serialize};
 use smol_str::format_smolstr;
 
-use super::{AttemptRef, Event, EventData, Journaled, MemoryEntry, Origin, Task, flows, turn::Turn};
+use super::{
+    AttemptRef, Event, EventData, Findings, Journaled, MemoryEntry, Origin, Task, Version, claims::Repeater, flows,
+    turn::Turn,
+};
 use crate::rows::MemoryRow;
 
-/// Values and their versions, by space and key.
-pub type Knowledge = HashMap<(Name, Name), (Json, i64)>;
+/// By space and key.
+pub type Knowledge = HashMap<(Name, Name), Known>;
+
+/// The newest version of a key of knowledge.
+#[derive(Clone, Debug)]
+pub struct Known {
+    pub value: Json,
+    pub version: i64,
+    /// As [`MemoryEntry::findings`].
+    pub findings: Option<Json>,
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Memory {
@@ -27,6 +39,8 @@ pub struct Memory {
     /// For each write that changed the working memory: how many frames there were by then, and which one wrote.
     pub changes: Vec<(usize, Option<FrameId>)>,
     pub writes: usize,
+    /// The versions of knowledge that its agents have read or written, and that have findings.
+    pub(super) knowledge: BTreeMap<Version, Origin>,
 }
 
 /// One layer's keys. A running expression shares them, and has let go before the next write.
@@ -120,6 +134,7 @@ impl Change {
 impl Memory {
     pub fn record(&mut self, memo: &MemoryEntry, event: &Event, frames: usize, is_isolated: bool) {
         self.writes += 1;
+        self.note_knowledge(memo, &event.origin);
         let key = match memo.layer {
             Layer::Knowledge if is_isolated => super::isolation::own_key(&memo.space, &memo.key),
             Layer::Knowledge => return,
@@ -140,6 +155,12 @@ impl Memory {
             step: event.step.clone(),
             time: event.time,
         });
+    }
+
+    pub fn note_knowledge(&mut self, memo: &MemoryEntry, origin: &Origin) {
+        if memo.layer == Layer::Knowledge && origin.has_findings() {
+            self.knowledge.insert(memo.into(), origin.clone());
+        }
     }
 
     pub fn versions(&self, layer: Layer, key: &str) -> &[MemoryVersion] {
@@ -209,7 +230,7 @@ impl Task {
     /// What an attempt reads of a key that has no value.
     pub fn absent_entry(&self, attempt: AttemptRef, layer: Layer, key: Name) -> MemoryEntry {
         let space = self.space(attempt.frame).filter(|_| layer == Layer::Knowledge).cloned().unwrap_or_default();
-        let (version, value, writer, request, inherited, expires, access) = Default::default();
+        let (version, value, writer, request, inherited, expires, access, findings) = Default::default();
         MemoryEntry {
             layer,
             space,
@@ -222,6 +243,7 @@ impl Task {
             inherited,
             expires,
             access,
+            findings,
         }
     }
 
@@ -269,7 +291,7 @@ impl Turn<'_> {
         if layer == Layer::Knowledge {
             let place = (space.clone(), key.clone());
             _ = match value.clone() {
-                Some(value) => self.task.knowledge.insert(place, (value, version)),
+                Some(value) => self.task.knowledge.insert(place, Known { value, version, findings: None }),
                 None => self.task.knowledge.remove(&place),
             };
         }
@@ -286,6 +308,7 @@ impl Turn<'_> {
             inherited: 0,
             expires: expire.map(|after| self.now + after),
             access,
+            findings: None,
         });
         Ok(())
     }
@@ -316,7 +339,7 @@ impl Turn<'_> {
     fn wrote(&mut self, memo: MemoryEntry) {
         let said = memo.attempt.zip(memo.value.as_ref());
         let origin =
-            said.map(|(attempt, value)| self.mark_side_output(attempt.frame, &value.json())).unwrap_or_default();
+            said.map(|(attempt, value)| self.mark_side_output(attempt.frame, &value.json(), true)).unwrap_or_default();
         self.put_memory(memo, origin);
     }
 
@@ -330,12 +353,20 @@ impl Turn<'_> {
         let Some(attempt) = memo.attempt else { return Ok(()) };
         self.task.require_running(attempt)?;
         self.check_room()?;
-        self.emit(attempt.frame, Event::draft("memory.read", EventData::Read(Box::new(memo))));
+        self.record_read(attempt, memo);
         Ok(())
     }
 
+    /// Knowledge brings its findings into the task.
+    pub fn record_read(&mut self, attempt: AttemptRef, mut memo: MemoryEntry) {
+        let shared = memo.findings.take().filter(|_| !self.task.memory.knowledge.contains_key(&(&memo).into()));
+        let findings = shared.map(|shared| Findings::of_shared(&shared, &self.task.submission.owner));
+        let origin = self.record_findings(findings.unwrap_or_default());
+        self.emit(attempt.frame, Event { origin, ..Event::draft("memory.read", EventData::Read(Box::new(memo))) });
+    }
+
     /// Merges an output into the working memory, where its flow wants that. It shares a commit with the job's end.
-    pub fn absorb(&mut self, attempt: AttemptRef, output: &Payload) -> Result<(), Error> {
+    pub fn absorb(&mut self, attempt: AttemptRef, output: &Payload, findings: &Findings) -> Result<(), Error> {
         let flow = self.task[attempt.frame].parent.and_then(|parent| flows::of(self.task.op(parent)));
         if !flow.is_some_and(|flow| flow.absorbs()) {
             return Ok(());
@@ -356,15 +387,16 @@ impl Turn<'_> {
             self.check_write(Some(attempt), layer, changed.iter().map(|(key, value)| (&**key, Some(value))))?;
         }
         for (key, value) in changed {
-            self.wrote_value(attempt, Name::new(key), value.detached());
+            let origin = self.record_findings(findings.repeated_in(&value, Repeater::Server));
+            self.wrote_value(attempt, Name::new(key), value.detached(), origin);
         }
         Ok(())
     }
 
-    fn wrote_value(&mut self, attempt: AttemptRef, key: Name, value: Json) {
+    fn wrote_value(&mut self, attempt: AttemptRef, key: Name, value: Json, origin: Origin) {
         let (layer, writer, value) = (Layer::Working, self.task[attempt.frame].agent(), Some(self.payload(value)));
         let version = self.task.memory.versions(layer, &key).len() as i64 + 1;
-        self.wrote(MemoryEntry { version, value, writer, ..self.task.absent_entry(attempt, layer, key) });
+        self.put_memory(MemoryEntry { version, value, writer, ..self.task.absent_entry(attempt, layer, key) }, origin);
     }
 }
 

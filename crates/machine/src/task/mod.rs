@@ -8,6 +8,7 @@
 //! [`Task::decide`] turns a command into events, and applies each as it goes. [`Task::apply`] alone changes state,
 //! and needs neither the plan nor any payload's content, so replaying the log rebuilds a task exactly.
 
+mod answers;
 mod apply;
 mod approval_gate;
 mod approvals;
@@ -15,6 +16,7 @@ mod attempts;
 mod calls;
 mod child_calls;
 mod citations;
+mod claims;
 mod code_tools;
 mod conversation;
 mod cost;
@@ -50,11 +52,12 @@ pub use attempts::{AgentDefaults, Assignment, Diagnostics, Report};
 pub use calls::{Admission, CallEnd};
 pub use child_calls::{CallKind, Progress, Request};
 pub use citations::{Citation, Citations};
+pub use claims::{Claim as CheckedClaim, Findings, Format, Quote, ReaderReport, Support};
 pub use code_tools::CodeTool;
 pub use conversation::{Handover, History, Legacy, MAX_MESSAGE_BYTES, Names, Place, Start, readings};
 pub use cost::Cost;
 pub use event::*;
-pub use history::{Hop, TaskHistory, differences};
+pub use history::{Hop, Lead, TaskHistory, Trace, differences};
 pub use inbox::Signal;
 pub use isolation::{Isolation, IsolationRequest};
 pub use journal::{
@@ -62,9 +65,10 @@ pub use journal::{
     WriteReplay,
 };
 pub use lookups::{CacheLookup, Cacheable, Contributor, Definition};
-pub use memory::{Change, Knowledge, MemoryVersion, Writer};
+pub use memory::{Change, Knowledge, Known, MemoryVersion, Writer};
 pub use people::{PendingToolCall, QuestionId, Verdict};
 pub use queues::{LARGE_INPUT_BYTES, Queue};
+pub use ripieno_grounding::Span as TextSpan;
 pub use state::{Frame, JobState, PROMPT_QUEUE, Task};
 pub use summary::{Needs, Summary, Want};
 pub use suspension::Idle;

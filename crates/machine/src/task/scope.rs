@@ -4,7 +4,7 @@ use ripieno_core::{Code, Error, FrameId, Json, Layer, Name, object};
 use ripieno_plan::{Group, Kind, LayerView, Scope};
 
 use super::{
-    MemoryVersion, Outcome, Source, Version,
+    Format, MemoryVersion, Outcome, ReaderReport, Source, Version,
     flows::{self, At, Flow},
 };
 
@@ -86,7 +86,10 @@ impl Scope for At<'_> {
                 self.note([Source::Input(FrameId::ROOT)]);
                 Some(self.task.conversation())
             }
-            "unsummarized" => Some(self.task.unsummarized(self.id)),
+            "unsummarized" => {
+                self.note([Source::Input(FrameId::ROOT)]);
+                Some(self.task.unsummarized(self.id))
+            }
             _ => {
                 let (at, value) = self.upwards().find_map(|at| {
                     let (flow, slot) = at.flow()?;
@@ -110,6 +113,11 @@ impl Scope for At<'_> {
             "error" if *outcome == Outcome::Skipped => Some(Json::null()),
             "error" => Some(step.error()),
             "unsupported" => Some(Json::of(&step.frame().output_origin.marks())),
+            "claims" => Some(step.frame().output_origin.findings().claims_json()),
+            "report" => {
+                let report = ReaderReport::new(step.frame().output(), step.frame().output_origin.findings());
+                Some(Json::of(&report.render(Format::Markdown)))
+            }
             _ => None,
         }
     }
@@ -120,7 +128,7 @@ impl Scope for At<'_> {
                 let place: (Name, Name) = (self.task.space(self.id)?.clone(), key?.into());
                 let (value, number) = match self.task.own_knowledge(&place.0, &place.1) {
                     Some(own) => (own.value.as_ref()?.json(), own.version),
-                    None => self.task.knowledge.get(&place)?.clone(),
+                    None => self.task.knowledge.get(&place).map(|known| (known.value.clone(), known.version))?,
                 };
                 (value, Version { layer, space: place.0, key: place.1, number })
             }

@@ -4,10 +4,10 @@ use std::{io, sync::Arc};
 
 use ripieno_core::{Contents, Payload};
 
-use super::{Decision, Frame, Task, state::Extras};
+use super::{Decision, Frame, Origin, Task, claims::Judging, state::Extras};
 
 /// Raise it whenever `apply` changes what it makes of the same events. A snapshot of another version is ignored.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 
 impl Task {
     pub fn write_snapshot(&self, out: &mut impl io::Write) -> io::Result<()> {
@@ -33,9 +33,10 @@ impl Task {
         self.frames.iter_mut().flat_map(Frame::payloads).for_each(&mut adopt);
         self.inbox.payloads().for_each(&mut adopt);
         for versions in self.memory.keys.values_mut().flat_map(|keys| Arc::make_mut(&mut keys.0).values_mut()) {
-            versions.iter_mut().filter_map(|version| version.origin.unsupported.as_deref_mut()).for_each(&mut adopt);
+            versions.iter_mut().flat_map(|version| version.origin.payloads()).for_each(&mut adopt);
             versions.last_mut().and_then(|newest| newest.memo.value.as_mut()).map(&mut adopt);
         }
+        self.memory.knowledge.values_mut().flat_map(Origin::payloads).for_each(&mut adopt);
         self.contents = Some(contents.clone());
         needed
     }
@@ -48,13 +49,18 @@ impl Frame {
             && !self.is_code_tool()
             && self.outcome().is_some_and(|outcome| outcome.output().is_some());
         let mut payloads = Vec::from_iter(self.input.as_mut().filter(|_| !is_spent));
-        payloads.extend(self.input_origin.unsupported.as_deref_mut());
-        payloads.extend(self.output_origin.unsupported.as_deref_mut());
+        payloads.extend(self.input_origin.payloads());
+        payloads.extend(self.output_origin.payloads());
         payloads.extend(self.end.iter_mut().flat_map(|(_, outcome)| outcome.payloads()));
         if let Some(job) = self.job.as_deref_mut() {
             payloads.extend(&mut job.feedback);
-            let read = job.journal.iter_mut().flat_map(|journal| journal.current.values.values_mut());
-            payloads.extend(read.map(|(_, value)| value));
+            if let Some(Judging { draft, origin, .. }) = job.judging.as_deref_mut() {
+                payloads.extend(draft.payloads().into_iter().chain(origin.payloads()));
+            }
+            if let Some(current) = job.journal.as_mut().map(|journal| &mut journal.current) {
+                payloads
+                    .extend(current.values.values_mut().map(|(_, value)| value).chain(current.knowledge.values_mut()));
+            }
         }
         if let Some(Extras { question, decision, .. }) = self.extras.as_deref_mut() {
             payloads.extend(question.iter_mut().flat_map(|question| question.payloads()));

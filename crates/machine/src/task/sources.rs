@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use ripieno_core::{FrameId, Name, Payload};
 use smol_str::format_smolstr;
 
-use super::{Failure, Outcome, Source, Task, flows::At};
+use super::{Failure, Frame, Outcome, Source, Task, flows::At};
 
 /// What has been read to make one value.
 pub type Seen = RefCell<IndexSet<Source>>;
@@ -14,7 +14,37 @@ pub type Seen = RefCell<IndexSet<Source>>;
 /// An assignment names no more of its sources.
 const MAX_URIS: usize = 100;
 
+impl Frame {
+    /// For a child of a job: whether its output goes to the job's agent.
+    pub(super) fn has_told_parent(&self) -> bool {
+        !self.is_sent() && !self.is_judge()
+    }
+}
+
 impl Task {
+    /// The part of a step that gave its output.
+    pub(super) fn innermost(&self, id: FrameId) -> FrameId {
+        let inner = |&id: &FrameId| {
+            self.passed_on(id, self[id].outcome()?.last_output()?).filter(|&child| !self[child].part.is_empty())
+        };
+        std::iter::successors(Some(id), inner).last().unwrap_or(id)
+    }
+
+    /// As a trace names it.
+    pub(super) fn uri(&self, source: &Source) -> String {
+        let name = |id: FrameId| {
+            let step = self.outwards(id).find(|&id| self[id].part.is_empty()).unwrap_or(id);
+            let is_whole = id == step || self.innermost(step) == id;
+            if is_whole { self[id].step.to_string() } else { format!("{} ({})", self[id].step, self[id].part) }
+        };
+        match source {
+            Source::Input(id) => format!("input:{}", name(*id)),
+            Source::Output(FrameId::ROOT) => "output:".into(),
+            Source::Output(id) => format!("step:{}", name(*id)),
+            Source::Memory(version) => version.uri(),
+        }
+    }
+
     /// The supervisor's answer that wrote the plan round this frame, if one did.
     pub(super) fn author(&self, id: FrameId) -> Option<FrameId> {
         let (plan, _) = self.headers(id).next().filter(|(_, header)| header.is_written)?;
@@ -49,7 +79,7 @@ impl Task {
     /// All that a job's running attempt has been told.
     pub(super) fn told(&self, id: FrameId) -> impl Iterator<Item = Source> {
         let reads = self[id].journal().into_iter().flat_map(|journal| &journal.current.reads);
-        let child_calls = self[id].children.values().copied().filter(|&child| !self[child].is_sent());
+        let child_calls = self[id].children.values().copied().filter(|&child| self[child].has_told_parent());
         [Source::Input(id)].into_iter().chain(reads.cloned().map(Source::from)).chain(child_calls.map(Source::Output))
     }
 

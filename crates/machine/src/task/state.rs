@@ -71,7 +71,7 @@ pub struct Task {
     /// The budget that the last resumption gave.
     pub(super) raise: Option<Limit>,
     pub(super) was_resumed: bool,
-    /// Until something in it is unsupported, no content needs to be searched for marks.
+    /// Until something in it has findings, no content needs to be searched for marks.
     pub(super) has_marks: bool,
     /// Likewise, until an approval is refused no step needs to be checked for one.
     pub(super) has_refusals: bool,
@@ -152,6 +152,7 @@ pub struct Extras {
     pub(super) awaits: Option<Awaits>,
     /// A wait that its handler has gone on without.
     pub(super) is_abandoned: bool,
+    pub(super) is_judge: bool,
     /// Slots that a resumption emptied, each with the frame to reopen in it, if it is not to start afresh.
     pub(super) vacant: BTreeMap<u32, Option<FrameId>>,
     /// How often it was resumed at its bound.
@@ -177,6 +178,11 @@ pub enum JobState {
     Running {
         lease_owner: LeaseOwner,
         deadline: Time,
+        retries: u32,
+        assignment: u64,
+    },
+    /// Its attempt has given an output and left its worker. A judge checks that, and the attempt then ends.
+    Judging {
         retries: u32,
         assignment: u64,
     },
@@ -215,6 +221,8 @@ pub struct Job {
     pub(super) causes: Vec<FrameId>,
     pub(super) delegates: Option<Vec<Name>>,
     pub(super) journal: Option<Box<Journal>>,
+    /// Set while its state is `Judging`.
+    pub(super) judging: Option<Box<super::claims::Judging>>,
     /// The workers' input schemas that its input has failed.
     pub(super) refused_by: Vec<Name>,
     /// One of its attempts has read or written memory.
@@ -329,6 +337,7 @@ impl Task {
             let parent = frame.parent.expect("the plan is attached before the task decides");
             match flows::of(self.op(parent)) {
                 Some(flow) => flow.op(At::new(self, parent), frame.slot).expect("it had an op when it opened"),
+                None if frame.is_judge() => super::claims::judge_op(),
                 None => child_calls::op(frame.job.is_some()),
             }
         })
@@ -385,7 +394,11 @@ impl Task {
     pub fn rescan(&mut self, unfinished: bool) {
         self.work.clear();
         if unfinished {
-            let open = self.frames.iter().zip(0..).filter(|(frame, _)| frame.is_open() && frame.job.is_none());
+            let open = self
+                .frames
+                .iter()
+                .zip(0..)
+                .filter(|(frame, _)| frame.is_open() && (frame.job.is_none() || frame.is_judged()));
             self.work.extend(open.map(|(_, id)| Work::Advance(FrameId(id), None)));
         }
     }

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ripieno_core::{Digest, Json};
+use ripieno_core::{Digest, Json, Name};
 
 use super::{Compiler, uses};
 use crate::{
-    About, Cache, Fallback, Finish, ForEach, Kind, Op, Problems, Repeat, Review, Template, Wait,
+    About, Cache, Fallback, Finish, ForEach, Grounded, Kind, Op, Problems, Repeat, Review, Template, Wait,
     document::{Node, Value},
     fields::Fields,
     keys,
@@ -29,9 +29,26 @@ struct CacheSettings {
 
 impl<'a> Compiler<'a> {
     pub(super) fn nest(&mut self, fields: &Fields<'a>) -> Op {
-        let grounded =
-            fields.get("grounded").and_then(|node| self.problems.keyword(node, "grounded", keys::GROUNDINGS));
-        Op { grounded, ..self.finish(fields) }
+        let (grounded, judge) = self.grounded(fields).unzip();
+        Op { grounded, judge: judge.flatten(), ..self.finish(fields) }
+    }
+
+    /// `grounded: mark`, or `grounded: {mode: mark, judge: AGENT}`.
+    fn grounded(&mut self, fields: &Fields<'a>) -> Option<(Grounded, Option<Name>)> {
+        let node = fields.get("grounded")?;
+        if !matches!(*node.value, Value::Map(_)) {
+            return Some((self.problems.keyword(node, "grounded", keys::GROUNDINGS)?, None));
+        }
+        let settings = self.settings(fields, "grounded", keys::GROUNDED)?;
+        let mode = settings.get("mode").and_then(|node| self.problems.keyword(node, "mode", keys::GROUNDINGS));
+        let judge = settings.get("judge").and_then(|node| {
+            if self.author.is_some() {
+                self.problems.add(&node.span, "a supervisor's plan cannot choose its judge");
+            }
+            self.mentions.push(node.clone());
+            self.problems.name(node, "agent name")
+        });
+        Some((mode.unwrap_or(Grounded::Mark), judge))
     }
 
     fn finish(&mut self, fields: &Fields<'a>) -> Op {

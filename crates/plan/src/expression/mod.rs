@@ -37,7 +37,9 @@ pub use self::{
 };
 use crate::reply::Passed;
 
-pub const STEP_FIELDS: [&str; 4] = ["output", "status", "error", "unsupported"];
+pub const STEP_FIELDS: [&str; 6] = ["output", "status", "error", "unsupported", "claims", "report"];
+/// These are costly to make, so a step that is read whole does not have them.
+const NAMED_FIELDS: [&str; 2] = ["claims", "report"];
 
 /// What the names in an expression stand for.
 pub trait Scope {
@@ -251,7 +253,8 @@ impl Expression {
             let name = &reads[0].0;
             // What is not a field's name may be a method, such as `get`, which can reach any field.
             let named = || reads.iter().map(|(_, field)| field.as_deref().filter(|it| STEP_FIELDS.contains(it)));
-            let is_read = |field: &&str| named().any(|read| read.is_none_or(|read| read == *field));
+            let is_read =
+                |field: &&str| named().any(|read| read.map_or(!NAMED_FIELDS.contains(field), |read| read == *field));
             let field = |field| Some((field, bridge::to_value(&scope.step(name, field)?)));
             (Value::from(name.as_str()), Value::from_pairs(STEP_FIELDS.into_iter().filter(is_read).filter_map(field)))
         };

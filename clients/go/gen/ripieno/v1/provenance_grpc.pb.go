@@ -20,6 +20,8 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	ProvenanceService_TraceTask_FullMethodName  = "/ripieno.v1.ProvenanceService/TraceTask"
+	ProvenanceService_ListClaims_FullMethodName = "/ripieno.v1.ProvenanceService/ListClaims"
+	ProvenanceService_GetReport_FullMethodName  = "/ripieno.v1.ProvenanceService/GetReport"
 	ProvenanceService_ForkTask_FullMethodName   = "/ripieno.v1.ProvenanceService/ForkTask"
 	ProvenanceService_ReplayStep_FullMethodName = "/ripieno.v1.ProvenanceService/ReplayStep"
 )
@@ -33,6 +35,10 @@ const (
 type ProvenanceServiceClient interface {
 	// Walks back from an output to everything that it came from.
 	TraceTask(ctx context.Context, in *TraceTaskRequest, opts ...grpc.CallOption) (*TraceTaskResponse, error)
+	// The marks and the checked sentences of an output, with their positions.
+	ListClaims(ctx context.Context, in *ListClaimsRequest, opts ...grpc.CallOption) (*ListClaimsResponse, error)
+	// An output for a reader: with a footnote to the source of each sentence, and marks on those that have none.
+	GetReport(ctx context.Context, in *GetReportRequest, opts ...grpc.CallOption) (*GetReportResponse, error)
 	// Starts a task in which one step runs again, with whatever follows from it. Every other step
 	// that had succeeded is taken over, at no charge, if it is written and fed as it was.
 	ForkTask(ctx context.Context, in *ForkTaskRequest, opts ...grpc.CallOption) (*ForkTaskResponse, error)
@@ -53,6 +59,26 @@ func (c *provenanceServiceClient) TraceTask(ctx context.Context, in *TraceTaskRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(TraceTaskResponse)
 	err := c.cc.Invoke(ctx, ProvenanceService_TraceTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *provenanceServiceClient) ListClaims(ctx context.Context, in *ListClaimsRequest, opts ...grpc.CallOption) (*ListClaimsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListClaimsResponse)
+	err := c.cc.Invoke(ctx, ProvenanceService_ListClaims_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *provenanceServiceClient) GetReport(ctx context.Context, in *GetReportRequest, opts ...grpc.CallOption) (*GetReportResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetReportResponse)
+	err := c.cc.Invoke(ctx, ProvenanceService_GetReport_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -88,6 +114,10 @@ func (c *provenanceServiceClient) ReplayStep(ctx context.Context, in *ReplayStep
 type ProvenanceServiceServer interface {
 	// Walks back from an output to everything that it came from.
 	TraceTask(context.Context, *TraceTaskRequest) (*TraceTaskResponse, error)
+	// The marks and the checked sentences of an output, with their positions.
+	ListClaims(context.Context, *ListClaimsRequest) (*ListClaimsResponse, error)
+	// An output for a reader: with a footnote to the source of each sentence, and marks on those that have none.
+	GetReport(context.Context, *GetReportRequest) (*GetReportResponse, error)
 	// Starts a task in which one step runs again, with whatever follows from it. Every other step
 	// that had succeeded is taken over, at no charge, if it is written and fed as it was.
 	ForkTask(context.Context, *ForkTaskRequest) (*ForkTaskResponse, error)
@@ -106,6 +136,12 @@ type UnimplementedProvenanceServiceServer struct{}
 
 func (UnimplementedProvenanceServiceServer) TraceTask(context.Context, *TraceTaskRequest) (*TraceTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method TraceTask not implemented")
+}
+func (UnimplementedProvenanceServiceServer) ListClaims(context.Context, *ListClaimsRequest) (*ListClaimsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListClaims not implemented")
+}
+func (UnimplementedProvenanceServiceServer) GetReport(context.Context, *GetReportRequest) (*GetReportResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetReport not implemented")
 }
 func (UnimplementedProvenanceServiceServer) ForkTask(context.Context, *ForkTaskRequest) (*ForkTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForkTask not implemented")
@@ -148,6 +184,42 @@ func _ProvenanceService_TraceTask_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ProvenanceServiceServer).TraceTask(ctx, req.(*TraceTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ProvenanceService_ListClaims_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListClaimsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ProvenanceServiceServer).ListClaims(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ProvenanceService_ListClaims_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ProvenanceServiceServer).ListClaims(ctx, req.(*ListClaimsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ProvenanceService_GetReport_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetReportRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ProvenanceServiceServer).GetReport(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ProvenanceService_GetReport_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ProvenanceServiceServer).GetReport(ctx, req.(*GetReportRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -198,6 +270,14 @@ var ProvenanceService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "TraceTask",
 			Handler:    _ProvenanceService_TraceTask_Handler,
+		},
+		{
+			MethodName: "ListClaims",
+			Handler:    _ProvenanceService_ListClaims_Handler,
+		},
+		{
+			MethodName: "GetReport",
+			Handler:    _ProvenanceService_GetReport_Handler,
 		},
 		{
 			MethodName: "ForkTask",

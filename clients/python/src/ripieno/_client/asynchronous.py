@@ -20,7 +20,19 @@ from ripieno._durations import Duration
 from ripieno._endpoints import Address, Endpoints, File, Servers
 from ripieno._files import AsyncFiles
 from ripieno._memory import AsyncMemory, Place
-from ripieno._records import Amount, Approval, Attempt, Call, Event, Payload, Replay, Step, TaskInfo, Trace
+from ripieno._records import (
+    Amount,
+    Approval,
+    Attempt,
+    Call,
+    Event,
+    Findings,
+    Payload,
+    Replay,
+    Step,
+    TaskInfo,
+    Trace,
+)
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
 
 T = TypeVar("T")
@@ -364,6 +376,14 @@ class AsyncTask:
     async def trace(self, step: str = "", *, find: str = "") -> Trace:
         """Walks back from the task's output, or a step's, to what it came from: with `find`, that text."""
         return await self._transport.run(tasks.trace(self.id, step, find))
+
+    async def findings(self, step: str = "", *, input: bool = False) -> Findings:
+        """The marks and claims of the task's output, or a step's. With `input`, those of its input."""
+        return await self._transport.run(tasks.findings(self.id, step, input))
+
+    async def report(self, step: str = "", *, format: str = "markdown") -> str:
+        """The task's output, or a step's, with footnotes to its sources. `format` is `markdown` or `html`."""
+        return await self._transport.run(tasks.report(self.id, step, format))
 
     async def fork(
         self,

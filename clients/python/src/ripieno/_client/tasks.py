@@ -7,7 +7,7 @@ from ripieno import _convert, _json
 from ripieno._client import requests
 from ripieno._client.isolation import Isolation, to_wire
 from ripieno._exchange import Exchange, Listing, pages, request_id
-from ripieno._records import Approval, Attempt, Call, Payload, Replay, Step, TaskInfo, Trace
+from ripieno._records import Approval, Attempt, Call, Findings, Payload, Replay, Step, TaskInfo, Trace
 from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2
 
 
@@ -172,6 +172,22 @@ def rate(task_id: str, score: int, comment: str) -> Exchange[None]:
 
 def trace(task_id: str, step: str, find: str) -> Exchange[Trace]:
     return _convert.trace((yield provenance_pb2.TraceTaskRequest(task_id=task_id, step=step, find=find)))
+
+
+def findings(task_id: str, step: str, input: bool) -> Exchange[Findings]:
+    return _convert.findings(
+        (yield provenance_pb2.ListClaimsRequest(task_id=task_id, step=step, input=input))
+    )
+
+
+def report(task_id: str, step: str, format: str) -> Exchange[str]:
+    formats = {"markdown": provenance_pb2.REPORT_FORMAT_MARKDOWN, "html": provenance_pb2.REPORT_FORMAT_HTML}
+    if format not in formats:
+        raise ValueError(f"the format must be markdown or html, not {format!r}")
+    response: provenance_pb2.GetReportResponse = yield provenance_pb2.GetReportRequest(
+        task_id=task_id, step=step, format=formats[format]
+    )
+    return response.text
 
 
 def fork(

@@ -21,6 +21,16 @@ class ProvenanceServiceStub(object):
                 request_serializer=ripieno_dot_v1_dot_provenance__pb2.TraceTaskRequest.SerializeToString,
                 response_deserializer=ripieno_dot_v1_dot_provenance__pb2.TraceTaskResponse.FromString,
                 )
+        self.ListClaims = channel.unary_unary(
+                '/ripieno.v1.ProvenanceService/ListClaims',
+                request_serializer=ripieno_dot_v1_dot_provenance__pb2.ListClaimsRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_provenance__pb2.ListClaimsResponse.FromString,
+                )
+        self.GetReport = channel.unary_unary(
+                '/ripieno.v1.ProvenanceService/GetReport',
+                request_serializer=ripieno_dot_v1_dot_provenance__pb2.GetReportRequest.SerializeToString,
+                response_deserializer=ripieno_dot_v1_dot_provenance__pb2.GetReportResponse.FromString,
+                )
         self.ForkTask = channel.unary_unary(
                 '/ripieno.v1.ProvenanceService/ForkTask',
                 request_serializer=ripieno_dot_v1_dot_provenance__pb2.ForkTaskRequest.SerializeToString,
@@ -40,6 +50,20 @@ class ProvenanceServiceServicer(object):
 
     def TraceTask(self, request, context):
         """Walks back from an output to everything that it came from.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListClaims(self, request, context):
+        """The marks and the checked sentences of an output, with their positions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetReport(self, request, context):
+        """An output for a reader: with a footnote to the source of each sentence, and marks on those that have none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -68,6 +92,16 @@ def add_ProvenanceServiceServicer_to_server(servicer, server):
                     servicer.TraceTask,
                     request_deserializer=ripieno_dot_v1_dot_provenance__pb2.TraceTaskRequest.FromString,
                     response_serializer=ripieno_dot_v1_dot_provenance__pb2.TraceTaskResponse.SerializeToString,
+            ),
+            'ListClaims': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListClaims,
+                    request_deserializer=ripieno_dot_v1_dot_provenance__pb2.ListClaimsRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_provenance__pb2.ListClaimsResponse.SerializeToString,
+            ),
+            'GetReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReport,
+                    request_deserializer=ripieno_dot_v1_dot_provenance__pb2.GetReportRequest.FromString,
+                    response_serializer=ripieno_dot_v1_dot_provenance__pb2.GetReportResponse.SerializeToString,
             ),
             'ForkTask': grpc.unary_unary_rpc_method_handler(
                     servicer.ForkTask,
@@ -105,6 +139,40 @@ class ProvenanceService(object):
         return grpc.experimental.unary_unary(request, target, '/ripieno.v1.ProvenanceService/TraceTask',
             ripieno_dot_v1_dot_provenance__pb2.TraceTaskRequest.SerializeToString,
             ripieno_dot_v1_dot_provenance__pb2.TraceTaskResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListClaims(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.ProvenanceService/ListClaims',
+            ripieno_dot_v1_dot_provenance__pb2.ListClaimsRequest.SerializeToString,
+            ripieno_dot_v1_dot_provenance__pb2.ListClaimsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ripieno.v1.ProvenanceService/GetReport',
+            ripieno_dot_v1_dot_provenance__pb2.GetReportRequest.SerializeToString,
+            ripieno_dot_v1_dot_provenance__pb2.GetReportResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -28,6 +28,16 @@ class ProvenanceServiceStub:
         ripieno.v1.provenance_pb2.TraceTaskResponse,
     ]
     """Walks back from an output to everything that it came from."""
+    ListClaims: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.provenance_pb2.ListClaimsRequest,
+        ripieno.v1.provenance_pb2.ListClaimsResponse,
+    ]
+    """The marks and the checked sentences of an output, with their positions."""
+    GetReport: grpc.UnaryUnaryMultiCallable[
+        ripieno.v1.provenance_pb2.GetReportRequest,
+        ripieno.v1.provenance_pb2.GetReportResponse,
+    ]
+    """An output for a reader: with a footnote to the source of each sentence, and marks on those that have none."""
     ForkTask: grpc.UnaryUnaryMultiCallable[
         ripieno.v1.provenance_pb2.ForkTaskRequest,
         ripieno.v1.provenance_pb2.ForkTaskResponse,
@@ -53,6 +63,16 @@ class ProvenanceServiceAsyncStub:
         ripieno.v1.provenance_pb2.TraceTaskResponse,
     ]
     """Walks back from an output to everything that it came from."""
+    ListClaims: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.provenance_pb2.ListClaimsRequest,
+        ripieno.v1.provenance_pb2.ListClaimsResponse,
+    ]
+    """The marks and the checked sentences of an output, with their positions."""
+    GetReport: grpc.aio.UnaryUnaryMultiCallable[
+        ripieno.v1.provenance_pb2.GetReportRequest,
+        ripieno.v1.provenance_pb2.GetReportResponse,
+    ]
+    """An output for a reader: with a footnote to the source of each sentence, and marks on those that have none."""
     ForkTask: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.provenance_pb2.ForkTaskRequest,
         ripieno.v1.provenance_pb2.ForkTaskResponse,
@@ -80,6 +100,20 @@ class ProvenanceServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ripieno.v1.provenance_pb2.TraceTaskResponse, collections.abc.Awaitable[ripieno.v1.provenance_pb2.TraceTaskResponse]]:
         """Walks back from an output to everything that it came from."""
+    @abc.abstractmethod
+    def ListClaims(
+        self,
+        request: ripieno.v1.provenance_pb2.ListClaimsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.provenance_pb2.ListClaimsResponse, collections.abc.Awaitable[ripieno.v1.provenance_pb2.ListClaimsResponse]]:
+        """The marks and the checked sentences of an output, with their positions."""
+    @abc.abstractmethod
+    def GetReport(
+        self,
+        request: ripieno.v1.provenance_pb2.GetReportRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ripieno.v1.provenance_pb2.GetReportResponse, collections.abc.Awaitable[ripieno.v1.provenance_pb2.GetReportResponse]]:
+        """An output for a reader: with a footnote to the source of each sentence, and marks on those that have none."""
     @abc.abstractmethod
     def ForkTask(
         self,

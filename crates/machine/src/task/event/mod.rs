@@ -100,6 +100,11 @@ pub enum EventData {
         attempt: AttemptRef,
         suspended: bool,
     },
+    /// Its worker has given an output, which waits for a judge. The event's origin is that of the output.
+    Answered {
+        attempt: AttemptRef,
+        draft: Box<Draft>,
+    },
     /// `lines` is a list of strings.
     Logged {
         attempt: AttemptRef,
@@ -203,7 +208,7 @@ impl Event {
 
     /// Those of its payloads that a later decision may read. A message's payload is only ever shown.
     pub fn state_payloads(&mut self) -> impl Iterator<Item = &mut Payload> {
-        self.data.payloads().into_iter().chain(self.origin.unsupported.as_deref_mut())
+        self.data.payloads().into_iter().chain(self.origin.payloads())
     }
 
     pub fn payloads(&mut self) -> Vec<&mut Payload> {
@@ -213,7 +218,7 @@ impl Event {
             payloads.extend(&mut message.metadata);
             payloads.extend(message.citations.iter_mut().flat_map(|cited| [&mut cited.uri, &mut cited.text]));
         }
-        payloads.extend(self.origin.unsupported.as_deref_mut());
+        payloads.extend(self.origin.payloads());
         payloads
     }
 }
@@ -249,6 +254,7 @@ impl EventData {
                 let evidence = evidence.as_deref_mut().into_iter().flat_map(|it| [&mut it.worker, &mut it.traceback]);
                 feedback.iter_mut().chain([&mut failure.message]).chain(evidence).collect()
             }
+            EventData::Answered { draft, .. } => draft.payloads(),
             EventData::Recorded(result) => vec![&mut result.name, &mut result.value],
             EventData::Logged { lines: payload, .. } | EventData::Signalled { value: payload, .. } => vec![payload],
             EventData::CallEnded(_, settlement) => {

@@ -16,6 +16,9 @@ pub struct Origin {
     /// A list of its claims that no source bears out. `None` if there are none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unsupported: Option<Box<Payload>>,
+    /// Its [`crate::task::Findings`], apart from the figures above. `None` if there are none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claims: Option<Box<Payload>>,
     /// Only of an output.
     #[serde(skip_serializing_if = "is_default")]
     pub refusals: Box<[Refusal]>,

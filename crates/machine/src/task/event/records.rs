@@ -103,6 +103,9 @@ pub struct Opening {
     /// It waits for the store's answer.
     #[serde(skip_serializing_if = "is_default")]
     pub lookup: bool,
+    /// It judges sentences of its parent's draft.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_judge: bool,
     #[serde(rename = "errand", skip_serializing_if = "Option::is_none")]
     pub child_call: Option<Box<ChildCall>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -140,6 +143,26 @@ pub struct StepResult {
     /// The value says how it failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed: bool,
+}
+
+/// An attempt's output, with what its agent said of it, before it is taken as the result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Draft {
+    pub output: Payload,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub citations: Vec<Cited>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confidence: Option<Confidence>,
+}
+
+impl Draft {
+    pub fn payloads(&mut self) -> Vec<&mut Payload> {
+        self.citations
+            .iter_mut()
+            .flat_map(|cited| [&mut cited.uri, &mut cited.text])
+            .chain([&mut self.output])
+            .collect()
+    }
 }
 
 /// The failures that an attempt's own failure passed on.
@@ -300,6 +323,16 @@ pub struct MemoryEntry {
     /// `None` unless it is an entry of its attempt's journal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<Box<MemoryAccess>>,
+    /// For knowledge outside any task: [`super::Origin::shared`]. It is content, so it is never in an event.
+    #[serde(skip)]
+    pub findings: Option<Json>,
+}
+
+impl MemoryEntry {
+    /// Of its content.
+    pub fn size(&self) -> usize {
+        self.value.as_ref().map_or(0, |value| value.size) + self.findings.as_ref().map_or(0, Json::size)
+    }
 }
 
 /// A read or a write as an entry of a journal.

@@ -1,17 +1,23 @@
 //! A whole task with its content, for asking how a result came about and for running part of it again.
 
+mod claims;
 mod difference;
 mod draft;
+mod leads;
 mod rerun;
 mod trace;
 
 use std::collections::HashMap;
 
-use ripieno_core::{Code, Error, FrameId, Json, Payload, Salt, TaskId, nearest, shorten};
+use indexmap::IndexMap;
+use ripieno_core::{Code, Digest, Error, FrameId, Json, Payload, Salt, TaskId, nearest, shorten};
 use ripieno_plan::Program;
 
-pub use self::{difference::differences, trace::Hop};
-use super::{Event, EventData, MemoryEntry, Opening, Source, Task, Version};
+pub use self::{
+    difference::differences,
+    leads::{Hop, Lead, Trace},
+};
+use super::{Event, EventData, Findings, MemoryEntry, Opening, Source, Task, Version};
 
 pub struct TaskHistory {
     task: Task,
@@ -20,6 +26,8 @@ pub struct TaskHistory {
     places: Vec<Vec<usize>>,
     /// The place of each version's write or, if that was in another task, of its first read.
     versions: HashMap<Version, usize>,
+    /// The places of each version's events that have different content, as a search gives only passages.
+    reads: HashMap<Version, IndexMap<Digest, usize>>,
     /// Knowledge that expressions read, which leaves no event.
     knowledge: HashMap<Version, MemoryEntry>,
 }
@@ -68,14 +76,25 @@ impl TaskHistory {
         task.attach(program);
         events[1..].iter().try_for_each(|event| task.apply(event))?;
         let (mut places, mut versions) = (vec![Vec::new(); task.frames.len()], HashMap::new());
+        let mut reads = HashMap::<_, IndexMap<_, _>>::new();
         for (place, event) in events.iter().enumerate() {
             frame_of(event).into_iter().for_each(|frame| places[frame.0 as usize].push(place));
             if let EventData::Wrote(memo) | EventData::Read(memo) = &event.data {
                 versions.entry(Version::from(&**memo)).or_insert(place);
+                if let Some(value) = &memo.value {
+                    reads.entry(Version::from(&**memo)).or_default().entry(value.digest).or_insert(place);
+                }
+            }
+        }
+        // Knowledge that only expressions read has its findings in no event.
+        for memo in &knowledge {
+            if let Some(shared) = memo.findings.as_ref().filter(|_| !task.memory.knowledge.contains_key(&memo.into())) {
+                let origin = Findings::of_shared(shared, &task.submission.owner).into_origin(&salt);
+                task.memory.note_knowledge(memo, &origin);
             }
         }
         let knowledge = knowledge.into_iter().map(|memo| ((&memo).into(), memo)).collect();
-        Ok(Self { task, events, places, versions, knowledge })
+        Ok(Self { task, events, places, versions, reads, knowledge })
     }
 
     pub fn program(&self) -> Option<Program> {

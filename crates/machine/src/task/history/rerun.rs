@@ -8,6 +8,7 @@ use ripieno_plan::Kind;
 use super::{TaskHistory, draft::Draft};
 use crate::task::{
     Event, EventData, MemoryEntry, Outcome, Task, TaskInput,
+    claims::Repeater,
     flows::{self, At},
     inheritance::Likeness,
 };
@@ -30,6 +31,7 @@ fn writes<'a>(task: &Task, events: impl IntoIterator<Item = &'a Event>) -> Vec<D
             ("version", Some(Draft::of(&memo.version))),
             ("writer", Some(Draft::of(&memo.writer))),
             ("unsupported", event.origin.unsupported.as_deref().map(Draft::Stored)),
+            ("claims", event.origin.claims.as_deref().map(Draft::Stored)),
             ("value", memo.value.as_ref().map(Draft::Stored)),
         ])
     };
@@ -94,6 +96,7 @@ impl TaskHistory {
             ("output", self.output(id).map(Draft::Stored)),
             ("error", error),
             ("unsupported", frame.output_origin.unsupported.as_deref().map(Draft::Stored)),
+            ("claims", frame.output_origin.claims.as_deref().map(Draft::Stored)),
             (
                 "memory",
                 Some(writes(&self.task, self.events_within(id))).filter(|writes| !writes.is_empty()).map(Draft::List),
@@ -160,13 +163,22 @@ impl TaskHistory {
         limits: &Limits,
     ) -> Result<TaskInput, Error> {
         let target = self.step(step)?;
-        if let Some(sender) = self.task.outwards(target).filter(|&id| self.task[id].child_call().is_some()).last() {
+        if let Some(sender) = self
+            .task
+            .outwards(target)
+            .filter(|&id| self.task[id].child_call().is_some() || self.task[id].is_judge())
+            .last()
+        {
             let sender = self.task[sender].parent.map(|job| &self.task[job].step).cloned().unwrap_or_default();
             return Err(Code::FailedPrecondition
                 .error(format!("step {step:?} is not in the plan, as an agent asked for it; fork from {sender:?}")));
         }
         let (following, mut frames, mut unvisited) = (self.following(target), Vec::new(), vec![(FrameId::ROOT, false)]);
         let (mut given_earlier, asking) = (Vec::new(), if asks_again { self.asking() } else { HashSet::new() });
+        let mut about_given = Vec::from_iter(output.as_ref().map(|output| {
+            let findings = self.all_findings().repeated_in(output, Repeater::Author);
+            (step.to_owned(), Draft::Ready(object! {"unsupported": findings.marks(), "claims": findings}))
+        }));
         while let Some((id, is_rerun)) = unvisited.pop() {
             let (frame, is_rerun) = (&self.task[id], is_rerun || following.contains(&id));
             if frame.job.is_none() {
@@ -176,6 +188,9 @@ impl TaskHistory {
                 && !(asks_again && self.rests_on_person(id))
             {
                 given_earlier.push((frame.step.to_string(), Draft::Ready(given)));
+                let (by, findings) = (self.task.giver(&frame.step), self.task.given_findings(&frame.step));
+                let about = object! {"by": by, "unsupported": findings.marks(), "claims": findings};
+                about_given.push((frame.step.to_string(), Draft::Ready(about)));
             }
             // One that was skipped or refused never had its terms worked out.
             let Some(parent) = frame.parent.filter(|_| !frame.passed || frame.input.is_some()) else { continue };
@@ -199,6 +214,7 @@ impl TaskHistory {
             ("memory", Some(Draft::List(writes(&self.task, self.events_of(FrameId::ROOT))))),
             ("given", output.map(|output| Draft::Ready(object! {"step": step, "output": output}))),
             ("given_earlier", (!given_earlier.is_empty()).then_some(Draft::Object(given_earlier))),
+            ("about_given", (!about_given.is_empty()).then_some(Draft::Object(about_given))),
             ("frames", Some(Draft::Object(frames))),
             ("history", self.task.stored_history().map(Draft::Ready)),
         ]);

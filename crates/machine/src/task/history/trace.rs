@@ -1,31 +1,17 @@
 //! The walk back from an output, through all that it came from or only through what holds one text.
 
 use indexmap::IndexSet;
-use ripieno_core::{Amount, Code, Error, FileId, FrameId, Json, Name, Payload, shorten};
+use ripieno_core::{Code, Error, FileId, FrameId, Json, Layer, Payload, shorten};
 
-use super::TaskHistory;
-use crate::task::{Citation, Confidence, Event, EventData, MemoryEntry, Outcome, Source, Version};
+use super::{
+    TaskHistory,
+    leads::{HOPS_CEILING, Hop, Lead, Trace},
+};
+use crate::task::{Citation, Event, EventData, MemoryEntry, Outcome, Source, Version, claims::Documents};
 
-const HOPS_CEILING: usize = 1000;
 const EXCERPT_BYTES: usize = 200;
-
-/// As `ripieno.v1.Hop`.
-#[derive(Debug, Default)]
-pub struct Hop {
-    pub uri: String,
-    pub sources: Vec<String>,
-    pub is_origin: bool,
-    pub excerpt: String,
-    pub author: Name,
-    pub version: Name,
-    pub tool: Name,
-    pub models: Vec<Name>,
-    pub spent: Option<Amount>,
-    pub confidence: Option<Confidence>,
-    pub unsupported: Vec<String>,
-    /// Those that its content names. A search for a text follows none.
-    pub files: IndexSet<FileId>,
-}
+/// A citation is looked for in this much of its agent's sources.
+const MAX_VERIFIED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Origin {
@@ -38,42 +24,76 @@ enum Origin {
 
 struct Walk<'a> {
     history: &'a TaskHistory,
-    find: Option<&'a str>,
+    /// It follows only what holds one of these, unless there are none.
+    find: &'a [String],
     /// Set if the walk starts from a failure, whose message then stands for the output.
     failed: Option<FrameId>,
+    /// The input of this frame is left out, as a fork has its own.
+    known_input: Option<FrameId>,
 }
 
 impl TaskHistory {
-    /// Nearest first, and whether there would have been more. Without a step, it starts from the task's output.
-    /// If there is none because of a failure, it starts where that began.
-    pub fn trace(&self, step: Option<&str>, find: Option<&str>) -> Result<(Vec<Hop>, bool), Error> {
-        let start = step.map_or(Ok(FrameId::ROOT), |step| self.step(step))?;
-        let subject = step.map_or_else(|| format!("task {}", self.task.id), |step| format!("step {step:?}"));
+    /// Without a step, it starts from the task's output. If there is none because of a failure, it starts where that
+    /// began.
+    pub fn trace(&self, step: Option<&str>, find: Option<&str>) -> Result<Trace, Error> {
+        let start = self.start(step)?;
         let failed = self.output(start).is_none().then(|| self.first_failure(start)).flatten();
         if self.output(start).is_none() && failed.is_none() {
-            return Err(Code::FailedPrecondition.error(format!("{subject} has no output; name a step that has one")));
+            return Err(self.no_output(step));
         }
-        let first = Origin::Content(Source::Output(failed.unwrap_or_else(|| self.innermost(start))));
-        let walk = Walk { history: self, find, failed };
+        let first = Origin::Content(Source::Output(failed.unwrap_or_else(|| self.task.innermost(start))));
+        let asked = Vec::from_iter(find.map(String::from));
+        let walk = Walk { history: self, find: &asked, failed, known_input: None };
         if walk.excerpt(&first).is_none() && failed.is_none() {
-            let text = shorten(find.unwrap_or_default(), 200);
+            let (subject, text) = (self.subject(step), shorten(find.unwrap_or_default(), 200));
             return Err(Code::NotFound.error(format!("the output of {subject} does not hold {text:?}")));
         }
-        let (mut nodes, mut hops, mut is_cut) = (IndexSet::from([first]), Vec::new(), false);
-        while let Some(node) = nodes.get_index(hops.len()).cloned() {
-            let sources = walk.sources(&node);
-            let mut hop = Hop { is_origin: find.is_some() && sources.is_empty(), ..walk.describe(&node) };
-            for source in sources {
-                if nodes.len() < HOPS_CEILING || nodes.contains(&source) {
-                    hop.sources.push(walk.uri(&source));
-                    nodes.insert(source);
-                } else {
-                    is_cut = true;
-                }
+        let trace = Walk { find: &self.wordings(asked.clone()), ..walk }.run(first);
+        Ok(Trace { quote: find.and_then(|text| self.quote_for(start, text)), ..trace })
+    }
+
+    /// The way back from what a later task took from this one. It has no hops if this task did not make that.
+    pub fn follow(&self, lead: &Lead, wordings: Vec<String>) -> Trace {
+        let (source, known_input) = match lead {
+            Lead::Knowledge(version) => (self.has_written(version).then(|| version.clone().into()), None),
+            Lead::Fork { step, part, .. } => {
+                let is_it = |id: &FrameId| (&self.task[*id].step, &self.task[*id].part) == (step, part);
+                let id = (1..self.task.frames.len() as u32).map(FrameId).rfind(is_it);
+                (id.map(Source::Output), id)
             }
-            hops.push(hop);
+        };
+        let walk = Walk { history: self, find: &self.wordings(wordings), failed: None, known_input };
+        source.map(|source| walk.run(Origin::Content(source))).unwrap_or_default()
+    }
+
+    /// The content that a frame's output came from, however far back.
+    pub(super) fn sources_behind(&self, id: FrameId) -> Vec<Source> {
+        let mut nodes = IndexSet::from([Origin::Content(Source::Output(id))]);
+        for place in 0.. {
+            let Some(node) = nodes.get_index(place) else { break };
+            nodes.extend(self.behind(node));
         }
-        Ok((hops, is_cut))
+        nodes.into_iter().filter_map(|node| if let Origin::Content(it) = node { Some(it) } else { None }).collect()
+    }
+
+    pub(super) fn has_written(&self, version: &Version) -> bool {
+        self.versions.get(version).is_some_and(|&place| matches!(self.events[place].data, EventData::Wrote(_)))
+    }
+
+    /// Whether the server saw the words that a result cites, in its agent's input, tool results or knowledge.
+    fn has_seen(&self, result: &Event, words: &Json) -> bool {
+        let (EventData::Ended { frame, .. }, Some(words)) = (&result.data, words.as_str()) else { return false };
+        let holds = |content: &Json| ripieno_grounding::quotes(words, content.text());
+        let input = self.input(*frame);
+        let tools =
+            self.task.tool_calls(*frame).into_iter().filter(|&call| !self.input(call).is_some_and(|it| holds(&it)));
+        let knowledge = self.events_of(*frame).filter_map(|event| match &event.data {
+            EventData::Read(memo) if memo.layer == Layer::Knowledge => memo.value.as_ref(),
+            _ => None,
+        });
+        let (others, mut room) = (tools.filter_map(|call| self.output(call)).chain(knowledge), MAX_VERIFIED_BYTES);
+        let contents = input.into_iter().chain(others.map(Payload::json));
+        contents.filter(|it| room.checked_sub(it.size()).map(|left| room = left).is_some()).any(|it| holds(&it))
     }
 
     /// The innermost frame that this one's failure came from.
@@ -89,12 +109,14 @@ impl TaskHistory {
         std::iter::successors(Some(id), inner).last()
     }
 
-    /// The part of a step that gave its output.
-    fn innermost(&self, id: FrameId) -> FrameId {
-        let inner = |&id: &FrameId| {
-            self.task.passed_on(id, self.output(id)?).filter(|&child| !self.task[child].part.is_empty())
-        };
-        std::iter::successors(Some(id), inner).last().unwrap_or(id)
+    /// All of a version's content that the task had.
+    pub(super) fn values(&self, version: &Version) -> Vec<Json> {
+        let places = self.reads.get(version).into_iter().flat_map(|places| places.values());
+        let read = places.filter_map(|&place| match &self.events[place].data {
+            EventData::Wrote(memo) | EventData::Read(memo) => Some(&**memo),
+            _ => None,
+        });
+        read.chain(self.knowledge.get(version)).filter_map(|memo| memo.value.as_ref()).map(Payload::json).collect()
     }
 
     fn memo(&self, version: &Version) -> Option<&MemoryEntry> {
@@ -110,11 +132,20 @@ impl TaskHistory {
         let mut attempt: Vec<&Event> =
             earlier.by_ref().take_while(|event| !matches!(event.data, EventData::Assigned { .. })).collect();
         // What went into a recorded result is not asked for again.
-        let behind_results = earlier.skip_while(|event| !matches!(event.data, EventData::Recorded(_)));
-        attempt.extend(behind_results.filter(|event| !matches!(event.data, EventData::CallReused(_))));
+        // Nor is the knowledge that a recorded tool call found.
+        let mut is_behind_result = false;
+        attempt.extend(earlier.filter(|event| {
+            is_behind_result |= matches!(event.data, EventData::Recorded(_));
+            match &event.data {
+                EventData::Read(memo) if memo.layer == Layer::Knowledge => true,
+                EventData::CallReused(_) => false,
+                _ => is_behind_result,
+            }
+        }));
         let mut nodes = vec![Origin::Content(Source::Input(job))];
         let has_answered = |id: &FrameId| {
-            !self.task[*id].is_sent() && self.events_of(*id).next_back().is_some_and(|last| last.sequence < sequence)
+            self.task[*id].has_told_parent()
+                && self.events_of(*id).next_back().is_some_and(|last| last.sequence < sequence)
         };
         nodes.extend(
             self.task[job]
@@ -182,6 +213,46 @@ impl TaskHistory {
 }
 
 impl Walk<'_> {
+    fn run(&self, first: Origin) -> Trace {
+        let (mut nodes, mut trace) =
+            (IndexSet::from([first]), Trace { wordings: self.find.into(), ..Trace::default() });
+        while let Some(node) = nodes.get_index(trace.hops.len()).cloned() {
+            let sources = self.sources(&node);
+            let mut hop = Hop { is_origin: !self.find.is_empty() && sources.is_empty(), ..self.describe(&node) };
+            for source in sources {
+                if nodes.len() < HOPS_CEILING || nodes.contains(&source) {
+                    hop.sources.push(self.uri(&source));
+                    nodes.insert(source);
+                } else {
+                    trace.is_cut = true;
+                }
+            }
+            if let (Origin::Content(source), true) = (&node, hop.is_origin) {
+                hop.document = self.document(source);
+            }
+            trace.hops.push(hop);
+        }
+        trace
+    }
+
+    /// The name of the document in which a source has the text.
+    fn document(&self, source: &Source) -> String {
+        let named = self.contents(&Origin::Content(source.clone())).first().and_then(|content| {
+            let mut place = None;
+            ripieno_grounding::values(content.text(), |pointer, text| {
+                if place.is_none() && self.found_in(&Json::of(text)).is_some() {
+                    place = Some(pointer.to_owned());
+                }
+            });
+            Documents::new(content.clone()).name(&place?)
+        });
+        named.unwrap_or_else(|| self.history.task.document_of(source))
+    }
+
+    fn found_in(&self, content: &Json) -> Option<String> {
+        self.find.iter().find_map(|text| ripieno_grounding::find(text, content.text()))
+    }
+
     fn contents(&self, node: &Origin) -> Vec<Json> {
         let history = self.history;
         let message = |place: usize| history.events[place].message.as_deref();
@@ -191,14 +262,12 @@ impl Walk<'_> {
                 Vec::from_iter(history.task[*id].outcome().and_then(Outcome::failure).map(|it| it.message.json()))
             }
             Origin::Content(Source::Output(id)) => Vec::from_iter(history.output(*id).map(Payload::json)),
-            Origin::Content(Source::Memory(version)) => {
-                Vec::from_iter(history.memo(version).and_then(|memo| memo.value.as_ref()).map(Payload::json))
-            }
+            Origin::Content(Source::Memory(version)) => history.values(version),
             Origin::Cited(place, nth) => {
                 Vec::from_iter(message(*place).map(|message| message.citations[*nth].text.json()))
             }
             // Whatever a model says is its step's word, so a search ends at the step.
-            Origin::Call(_) if self.find.is_some() => Vec::new(),
+            Origin::Call(_) if !self.find.is_empty() => Vec::new(),
             Origin::Call(place) => {
                 vec![message(*place).and_then(|reply| reply.payload.content()).unwrap_or_else(|| Json::of(""))]
             }
@@ -208,8 +277,8 @@ impl Walk<'_> {
     /// `None` if the node is not on the way.
     fn excerpt(&self, node: &Origin) -> Option<String> {
         self.contents(node).iter().find_map(|content| match self.find {
-            Some(text) => ripieno_grounding::find(text, content.text()),
-            None => Some(shorten(content.as_str().unwrap_or(content.text()), EXCERPT_BYTES).into()),
+            [] => Some(shorten(content.as_str().unwrap_or(content.text()), EXCERPT_BYTES).into()),
+            _ => self.found_in(content),
         })
     }
 
@@ -217,7 +286,7 @@ impl Walk<'_> {
     fn sources(&self, node: &Origin) -> IndexSet<Origin> {
         let on_the_way = |node: &Origin| {
             let behind = self.history.behind(node).into_iter().map(|node| match node {
-                Origin::Content(Source::Output(id)) => Origin::Content(Source::Output(self.history.innermost(id))),
+                Origin::Content(Source::Output(id)) => Origin::Content(Source::Output(self.history.task.innermost(id))),
                 node => node,
             });
             behind.filter(|node| self.excerpt(node).is_some()).take(HOPS_CEILING + 1).collect::<Vec<_>>()
@@ -226,8 +295,9 @@ impl Walk<'_> {
         for place in 0.. {
             let Some(node) = met.get_index(place).filter(|_| found.len() <= HOPS_CEILING).cloned() else { break };
             match node {
+                Origin::Content(Source::Input(id)) if self.known_input == Some(id) => {}
                 Origin::Content(Source::Input(id)) if id != FrameId::ROOT => match on_the_way(&node) {
-                    behind if behind.is_empty() && self.find.is_some() => _ = found.insert(node),
+                    behind if behind.is_empty() && !self.find.is_empty() => _ = found.insert(node),
                     behind => met.extend(behind),
                 },
                 node => _ = found.insert(node),
@@ -237,17 +307,9 @@ impl Walk<'_> {
     }
 
     fn uri(&self, node: &Origin) -> String {
-        let (task, events) = (&self.history.task, &self.history.events);
-        let name = |id: FrameId| {
-            let step = task.outwards(id).find(|&id| task[id].part.is_empty()).unwrap_or(id);
-            let is_whole = id == step || self.history.innermost(step) == id;
-            if is_whole { task[id].step.to_string() } else { format!("{} ({})", task[id].step, task[id].part) }
-        };
+        let events = &self.history.events;
         match node {
-            Origin::Content(Source::Input(id)) => format!("input:{}", name(*id)),
-            Origin::Content(Source::Output(FrameId::ROOT)) => "output:".into(),
-            Origin::Content(Source::Output(id)) => format!("step:{}", name(*id)),
-            Origin::Content(Source::Memory(version)) => version.uri(),
+            Origin::Content(source) => self.history.task.uri(source),
             Origin::Cited(place, nth) => {
                 let uri = events[*place].message.as_ref().map(|message| message.citations[*nth].uri.json());
                 uri.as_ref().and_then(Json::as_str).unwrap_or_default().into()
@@ -280,14 +342,26 @@ impl Walk<'_> {
                 if let Some(job) = frame.job.as_ref().filter(|_| !frame.is_mcp_step()) {
                     (hop.author, hop.version) = (job.agent.clone(), job.version.clone());
                 }
+                if frame.passed && frame.input.is_none() && task.given_for(&frame.step).is_some() {
+                    hop.author = task.giver(&frame.step);
+                } else if frame.passed && frame.input.is_some() && frame.child_call().is_none() {
+                    let (step, part) = (frame.step.clone(), frame.part.clone());
+                    hop.lead = task.forked_from().map(|task| Lead::Fork { task, step, part });
+                }
                 hop.confidence = history.result(id).and_then(|result| result.message.as_ref()?.confidence);
                 (hop.tool, hop.models, hop.spent) =
                     (frame.tool(), models.into_iter().collect(), Some(frame.balance.spent));
             }
             Origin::Content(Source::Memory(ref version)) => {
-                hop.author = history.memo(version).map(|memo| memo.writer.clone()).unwrap_or_default()
+                hop.author = history.memo(version).map(|memo| memo.writer.clone()).unwrap_or_default();
+                let is_from_outside = version.layer == Layer::Knowledge && !history.has_written(version);
+                hop.lead = is_from_outside.then(|| Lead::Knowledge((**version).clone()));
             }
-            Origin::Cited(place, _) => hop.author = history.events[place].agent.clone(),
+            Origin::Cited(place, _) => {
+                let result = &history.events[place];
+                hop.author = result.agent.clone();
+                hop.is_unverified = !self.contents(node).iter().any(|words| history.has_seen(result, words));
+            }
             Origin::Call(place) => {
                 hop.author = history.events[place].agent.clone();
                 if let EventData::CallEnded(call, _) | EventData::CallReused(call) = &history.events[place].data {
@@ -298,7 +372,7 @@ impl Walk<'_> {
                 }
             }
         }
-        if self.find.is_none() {
+        if self.find.is_empty() {
             hop.files = self.contents(node).iter().flat_map(|content| FileId::all_in(content.text())).collect();
         }
         if let Origin::Content(source) = node {

@@ -1,6 +1,6 @@
 //! How the events of an attempt change its job's journal.
 
-use ripieno_core::{Code, Digest, FrameId, Limit, Payload};
+use ripieno_core::{Code, Digest, FrameId, Layer, Limit, Payload};
 
 use super::{ChildRecord, EntryPlace, Journal, Record, Stamp, results::BUDGET};
 use crate::task::{AttemptRef, Awaits, Call, Causes, Claim, Event, MemoryEntry, Outcome, Settlement, StepResult, Task};
@@ -133,6 +133,9 @@ impl Task {
         if let Some(value) = &read.value {
             journal.current.reads.insert(read.into());
             journal.current.values.insert(key.clone(), (read.into(), value.clone()));
+            if read.layer == Layer::Knowledge {
+                journal.current.knowledge.insert((read.into(), value.digest), value.clone());
+            }
         }
         let Some(access) = &read.access else { return Some(()) };
         let kept = MemoryEntry { value: read.value.as_ref().map(Payload::reference), ..read.clone() };

@@ -158,6 +158,9 @@ pub struct Current {
     pub reads: BTreeSet<Version>,
     /// What it last read of each key, which it may cite.
     pub values: HashMap<(Layer, Name), (Version, Payload)>,
+    /// All the knowledge that it or an earlier attempt was given, as a recorded tool call does not read it again. A
+    /// search gives several passages of one version.
+    pub knowledge: BTreeMap<(Version, Digest), Payload>,
     /// The last read of each key that it is updating.
     pub bases: HashMap<(Layer, Name), MemoryEntry>,
     /// How many of its model calls are in flight.

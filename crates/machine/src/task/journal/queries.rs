@@ -80,10 +80,9 @@ impl Turn<'_> {
         for Match { row: MemoryRow { memo, .. }, .. } in &mut matches {
             (memo.attempt, memo.request, memo.access) = Default::default();
             if memo.value.as_ref().is_some_and(|value| !value.withheld) {
-                let read = MemoryEntry { attempt: Some(attempt), ..memo.clone() };
-                self.emit(attempt.frame, Event::draft("memory.read", EventData::Read(Box::new(read))));
+                self.record_read(attempt, MemoryEntry { attempt: Some(attempt), ..memo.clone() });
             }
-            memo.value = memo.value.as_ref().map(Payload::reference);
+            (memo.value, memo.findings) = (memo.value.as_ref().map(Payload::reference), None);
         }
         let access = self.task.query_access(&query);
         let result = QueryResult { attempt, access, request: self.payload(query.request), matches };

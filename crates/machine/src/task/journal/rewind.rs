@@ -72,10 +72,13 @@ impl Journal {
             scope.counters.clear();
         }
         self.overlapping = self.find_overlapping();
-        let Current { reads, values, .. } = std::mem::take(&mut self.current);
+        let Current { reads, values, knowledge, .. } = std::mem::take(&mut self.current);
+        self.current.knowledge = knowledge;
         // A recorded result may rest on what was read for it, which is not read again.
         if self.has_results {
             (self.current.reads, self.current.values) = (reads, values);
+        } else {
+            self.current.reads.extend(self.current.knowledge.keys().map(|(version, _)| version.clone()));
         }
     }
 

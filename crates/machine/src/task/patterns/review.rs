@@ -53,7 +53,14 @@ impl Flow for Review {
         let draft = (slot % 2 == 1).then(|| at.child(slot - 1)).flatten();
         Ok(draft.map(|draft| {
             let (input, unsupported) = (at.frame().input(), draft.output_origin.marks());
-            object! {"input": input, "output": draft.output(), "checklist": self.checklist, "unsupported": unsupported}
+            let always = [
+                ("input", input),
+                ("output", draft.output()),
+                ("checklist", self.checklist.clone()),
+                ("unsupported", Json::of(&unsupported)),
+            ];
+            let evidence = draft.output_origin.findings().for_critic();
+            Json::map(always.iter().chain(&evidence).map(|(key, value)| (*key, value)))
         }))
     }
 

@@ -12,6 +12,8 @@ struct SeenFrame {
     has_result: bool,
     last_attempt: u64,
     running: Option<u64>,
+    /// The attempt whose output is with a judge.
+    answered: Option<u64>,
     budget: Value,
     /// Spent and held together.
     tokens: i64,
@@ -94,15 +96,26 @@ impl Checker {
             "assigned" => {
                 assert!(!self.settled.contains(top(step)), "finished work was repeated");
                 let frame = &mut self.frames[index(&data["attempt"]["frame"])];
-                assert!(frame.is_open && frame.running.is_none(), "a step was assigned that wants no attempt");
+                assert!(
+                    frame.is_open && frame.running.or(frame.answered).is_none(),
+                    "a step was assigned that wants no attempt"
+                );
                 frame.last_attempt += 1;
                 assert_eq!(data["attempt"]["number"], frame.last_attempt, "a fencing token was used twice");
                 frame.running = Some(frame.last_attempt);
             }
+            "answered" => {
+                self.require_running(&data["attempt"]);
+                let frame = &mut self.frames[index(&data["attempt"]["frame"])];
+                frame.answered = frame.running.take();
+            }
             "attempt_failed" | "released" => {
-                let running = self.frames[index(&data["attempt"]["frame"])].running.take();
+                let frame = &mut self.frames[index(&data["attempt"]["frame"])];
+                let running = frame.running.take().or(frame.answered.take());
                 assert_eq!(running, data["attempt"]["number"].as_u64(), "a stale failure was recorded");
             }
+            // A board takes an output once its judge has ended.
+            "wrote" if self.frames[index(&data["attempt"]["frame"])].answered.is_some() => {}
             "wrote" if data["inherited"].is_null() => self.require_running(&data["attempt"]),
             "call_started" => self.hold(data),
             "call_ended" => {
@@ -146,10 +159,10 @@ impl Checker {
         let frame = &mut self.frames[id];
         assert!(frame.is_open, "a result was recorded twice");
         if let Some(attempt) = data["attempt"].as_u64() {
-            assert_eq!(frame.running, Some(attempt), "a stale result was recorded");
+            assert_eq!(frame.running.or(frame.answered), Some(attempt), "a stale result was recorded");
             frame.has_result = true;
         }
-        (frame.is_open, frame.running) = (false, None);
+        (frame.is_open, frame.running, frame.answered) = (false, None, None);
     }
 
     fn hold(&mut self, call: &Value) {

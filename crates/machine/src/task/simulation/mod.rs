@@ -17,7 +17,7 @@ use self::{
     plans::Generated,
     world::{Crashes, EXACT, World},
 };
-use super::TaskInput;
+use super::{Event, EventData, Support, TaskInput, Trace};
 
 fn program(text: &str) -> Program {
     let plan =
@@ -65,6 +65,7 @@ fn random_plans_keep_the_promises_under_random_faults() {
         "approval.rejected",
         "budget.warning",
         "attempt.suspended",
+        "attempt.answered",
         "journal.dropped",
         "signal.taken",
         "question.answered",
@@ -88,7 +89,9 @@ fn any_step_can_be_traced_and_a_fork_from_it_repeats_nothing_upstream() {
         let (history, task) = (world.driver.history(), &world.driver.task);
         let steps: Vec<_> = task.frames().iter().skip(1).map(|frame| frame.step.as_str()).collect();
         let step = *steps.choose(&mut dice).unwrap();
-        for (hops, _) in [history.trace(Some(step), None), history.trace(None, Some("4711"))].into_iter().flatten() {
+        for Trace { hops, .. } in
+            [history.trace(Some(step), None), history.trace(None, Some("4711"))].into_iter().flatten()
+        {
             let uris: BTreeSet<_> = hops.iter().map(|hop| &hop.uri).collect();
             assert!(hops.iter().flat_map(|hop| &hop.sources).all(|source| uris.contains(source)), "a source is no hop");
         }
@@ -107,6 +110,28 @@ fn any_step_can_be_traced_and_a_fork_from_it_repeats_nothing_upstream() {
         fork.checker.settled = upstream.map(|(name, _)| name.clone()).collect();
         World::new(fork, dice, Crashes::AtRandom).run(false);
     });
+}
+
+#[test]
+fn a_sentence_is_supported_only_if_it_is_a_copy_or_a_judge_soundly_said_so() {
+    let mut met = BTreeSet::new();
+    each_seed(0..400, |seed| {
+        let (driver, mut has_said_yes) = (simulate(seed, None, Crashes::AtRandom).0.driver, false);
+        for Event { data, origin, agent, .. } in driver.stored() {
+            if let (EventData::Ended { outcome, .. }, "checker") = (&data, agent.as_str()) {
+                let verdicts = outcome.output().map(|output| output.json()).unwrap_or_else(Json::null);
+                assert!(!verdicts.text().contains("99"), "a verdict with a bad index was taken");
+                has_said_yes |= verdicts.text().contains("true");
+            }
+            for claim in origin.findings().claims {
+                met.insert(format!("{:?}", claim.verdict));
+                let is_copy = claim.quote().is_some_and(|quote| quote.text == claim.text);
+                assert!(claim.verdict != Support::Supported || has_said_yes || is_copy, "nothing supports {claim:?}");
+                assert!(!claim.is_marked() || origin.marks().contains(&claim.text), "{claim:?} is not listed");
+            }
+        }
+    });
+    assert!(std::env::var("SEED").is_ok() || met.len() == 3, "it met only {met:?}");
 }
 
 #[test]

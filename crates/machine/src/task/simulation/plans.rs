@@ -97,8 +97,9 @@ impl Author<'_> {
             self.maybe(&mut step, 0.2, "cache", json!("1h"));
         }
         if !matches!(kind, "tool" | "value" | "approval" | "question" | "wait") {
-            let grounded = self.one_of(json!(["mark", "strict"]));
-            self.maybe(&mut step, 0.15, "grounded", grounded);
+            let grounded =
+                self.one_of(json!(["mark", "strict", {"judge": "checker"}, {"mode": "strict", "judge": "checker"}]));
+            self.maybe(&mut step, 0.25, "grounded", grounded);
         }
         let remedy = self.one_of(json!(["continue", "ask", {"value": 7}, [{"agent": "work"}, "continue"]]));
         self.maybe(&mut step, 0.3, "on_failure", remedy);

@@ -170,14 +170,21 @@ impl World {
                 let agent = ["work", "work", "forbidden"].choose(&mut self.dice);
                 object! {"plan": object! {"steps": object! {"sub": object! {"agent": agent}}}}
             }
-            "scribe" => object! {"note": heads},
+            "scribe" => object! {"note": heads, "why": "The board is never exact."},
+            "checker" => {
+                let count = input.get("claims").unwrap().count().unwrap() + usize::from(self.dice.random_bool(0.1));
+                let passage = [Some(0), Some(0), None, Some(99)].choose(&mut self.dice).unwrap();
+                object! {"verdicts": vec![object! {"supported": heads, "passage": passage}; count]}
+            }
+            _ if self.dice.random_bool(0.4) => Json::of("The count is exact. Nobody has read it twice."),
             _ if heads => Json::of("about 4711 of them"),
             _ => object! {"exact": Json::trusted(EXACT.into())},
         };
         let events = self.report(assignment, Report::Output(output.clone(), Default::default()));
-        let results =
-            events.iter().filter_map(|event| event.message.as_ref()).filter(|message| message.kind == "result");
-        assert!(results.into_iter().all(|result| result.payload.json() == output), "JSON was changed");
+        // The same turn may also take the draft of a job whose judge has ended.
+        let own = events.iter().filter(|event| event.step == assignment.step);
+        let mut results = own.filter_map(|event| event.message.as_ref()).filter(|message| message.kind == "result");
+        assert!(results.next().is_none_or(|result| result.payload.json() == output), "JSON was changed");
     }
 
     fn report(&mut self, assignment: &Assignment, report: Report) -> Vec<Event> {

@@ -58,6 +58,7 @@ impl Tree {
             let waiter = match frame.child_call() {
                 Some(_) if frame.is_sent() => FrameId::ROOT,
                 Some(_) => parent,
+                None if frame.is_judge() => parent,
                 None => waiters.get(parent.0 as usize).copied().unwrap_or(FrameId::ROOT),
             };
             waiters.push(waiter);

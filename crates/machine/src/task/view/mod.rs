@@ -83,6 +83,7 @@ fn subject(data: &EventData) -> Option<FrameId> {
         EventData::Assigned { attempt, .. }
         | EventData::AttemptFailed { attempt, .. }
         | EventData::ReplyForced { attempt, .. }
+        | EventData::Answered { attempt, .. }
         | EventData::Released { attempt, .. } => Some(attempt.frame),
         EventData::CallEnded(call, _) => call.attempt.map(|attempt| attempt.frame),
         EventData::Submitted(_)
