@@ -30,8 +30,8 @@ pub(super) fn queries(changes: &KnowledgeChanges) -> [Query; 6] {
             body.into(),
             chain,
             expires,
-            row.position.into(),
             findings.into(),
+            row.position.into(),
         ]
     });
     let deletions = changes.versions.iter().filter(|row| row.memo.value.is_none()).map(|row| (&row.memo).into());

@@ -21,13 +21,123 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ClaimVerdict int32
+
+const (
+	ClaimVerdict_CLAIM_VERDICT_UNSPECIFIED ClaimVerdict = 0
+	// It is copied from a source, or the judge found it in one.
+	ClaimVerdict_CLAIM_VERDICT_SUPPORTED   ClaimVerdict = 1
+	ClaimVerdict_CLAIM_VERDICT_UNSUPPORTED ClaimVerdict = 2
+	// The judge failed, or was not asked. It is marked.
+	ClaimVerdict_CLAIM_VERDICT_UNCHECKED ClaimVerdict = 3
+	// It rests on an agent's citation of something that the server did not see.
+	ClaimVerdict_CLAIM_VERDICT_CITED ClaimVerdict = 4
+)
+
+// Enum value maps for ClaimVerdict.
+var (
+	ClaimVerdict_name = map[int32]string{
+		0: "CLAIM_VERDICT_UNSPECIFIED",
+		1: "CLAIM_VERDICT_SUPPORTED",
+		2: "CLAIM_VERDICT_UNSUPPORTED",
+		3: "CLAIM_VERDICT_UNCHECKED",
+		4: "CLAIM_VERDICT_CITED",
+	}
+	ClaimVerdict_value = map[string]int32{
+		"CLAIM_VERDICT_UNSPECIFIED": 0,
+		"CLAIM_VERDICT_SUPPORTED":   1,
+		"CLAIM_VERDICT_UNSUPPORTED": 2,
+		"CLAIM_VERDICT_UNCHECKED":   3,
+		"CLAIM_VERDICT_CITED":       4,
+	}
+)
+
+func (x ClaimVerdict) Enum() *ClaimVerdict {
+	p := new(ClaimVerdict)
+	*p = x
+	return p
+}
+
+func (x ClaimVerdict) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ClaimVerdict) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_provenance_proto_enumTypes[0].Descriptor()
+}
+
+func (ClaimVerdict) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_provenance_proto_enumTypes[0]
+}
+
+func (x ClaimVerdict) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ClaimVerdict.Descriptor instead.
+func (ClaimVerdict) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{0}
+}
+
+type ReportFormat int32
+
+const (
+	// Means Markdown.
+	ReportFormat_REPORT_FORMAT_UNSPECIFIED ReportFormat = 0
+	ReportFormat_REPORT_FORMAT_MARKDOWN    ReportFormat = 1
+	// A whole page, which loads nothing and runs nothing.
+	ReportFormat_REPORT_FORMAT_HTML ReportFormat = 2
+)
+
+// Enum value maps for ReportFormat.
+var (
+	ReportFormat_name = map[int32]string{
+		0: "REPORT_FORMAT_UNSPECIFIED",
+		1: "REPORT_FORMAT_MARKDOWN",
+		2: "REPORT_FORMAT_HTML",
+	}
+	ReportFormat_value = map[string]int32{
+		"REPORT_FORMAT_UNSPECIFIED": 0,
+		"REPORT_FORMAT_MARKDOWN":    1,
+		"REPORT_FORMAT_HTML":        2,
+	}
+)
+
+func (x ReportFormat) Enum() *ReportFormat {
+	p := new(ReportFormat)
+	*p = x
+	return p
+}
+
+func (x ReportFormat) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ReportFormat) Descriptor() protoreflect.EnumDescriptor {
+	return file_ripieno_v1_provenance_proto_enumTypes[1].Descriptor()
+}
+
+func (ReportFormat) Type() protoreflect.EnumType {
+	return &file_ripieno_v1_provenance_proto_enumTypes[1]
+}
+
+func (x ReportFormat) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ReportFormat.Descriptor instead.
+func (ReportFormat) EnumDescriptor() ([]byte, []int) {
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{1}
+}
+
 type TraceTaskRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
 	// Empty starts from the task's output.
 	Step string `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
-	// Follows only what holds this text. A number or a date matches however it is written. If the
-	// output does not hold it, the call gets NOT_FOUND. Empty follows everything.
+	// Follows only what holds this text. A number or a date matches however it is written, and a checked
+	// sentence is followed through its earlier wordings. If the output does not hold it, the call gets
+	// NOT_FOUND. Empty follows everything.
 	Find          string `protobuf:"bytes,3,opt,name=find,proto3" json:"find,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -143,6 +253,7 @@ type Hop struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
 	// the text first appears. A part of a step follows its name in brackets. A file is "file:ID".
+	// In another task, the URI of an input, a step, a call or the task's own memory starts with "task:ID/".
 	Uri string `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
 	// The `uri` of each hop that it came from.
 	Sources []string `protobuf:"bytes,2,rep,name=sources,proto3" json:"sources,omitempty"`
@@ -150,17 +261,23 @@ type Hop struct {
 	Origin bool `protobuf:"varint,3,opt,name=origin,proto3" json:"origin,omitempty"`
 	// Its start or, with `find`, the words around the match.
 	Excerpt string `protobuf:"bytes,4,opt,name=excerpt,proto3" json:"excerpt,omitempty"`
-	// The agent that gave, wrote or cited it, or the key that approved it. Empty if the server computed it.
+	// The agent that gave, wrote or cited it, or the key that approved or gave it. Empty if the server computed it.
 	Author string `protobuf:"bytes,5,opt,name=author,proto3" json:"author,omitempty"`
 	// The agent's version. A prompt agent's is a digest of its prompt and settings.
 	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
 	// Empty unless it is a tool's result.
 	Tool string `protobuf:"bytes,7,opt,name=tool,proto3" json:"tool,omitempty"`
 	// The models that were called for it.
-	Models        []string   `protobuf:"bytes,8,rep,name=models,proto3" json:"models,omitempty"`
-	Spent         *Amount    `protobuf:"bytes,9,opt,name=spent,proto3" json:"spent,omitempty"`
-	Confidence    Confidence `protobuf:"varint,10,opt,name=confidence,proto3,enum=ripieno.v1.Confidence" json:"confidence,omitempty"`
-	Unsupported   []string   `protobuf:"bytes,11,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	Models      []string   `protobuf:"bytes,8,rep,name=models,proto3" json:"models,omitempty"`
+	Spent       *Amount    `protobuf:"bytes,9,opt,name=spent,proto3" json:"spent,omitempty"`
+	Confidence  Confidence `protobuf:"varint,10,opt,name=confidence,proto3,enum=ripieno.v1.Confidence" json:"confidence,omitempty"`
+	Unsupported []string   `protobuf:"bytes,11,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
+	// With `find`, on the source that has the text: the name of the document there. Empty if it has none.
+	Document string `protobuf:"bytes,12,opt,name=document,proto3" json:"document,omitempty"`
+	// The earlier task that it is in: one that wrote knowledge, or that this one was forked from. Empty for this task.
+	TaskId string `protobuf:"bytes,13,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// An agent cites it, and the server saw its words in none of that agent's sources.
+	Unverified    bool `protobuf:"varint,14,opt,name=unverified,proto3" json:"unverified,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +389,398 @@ func (x *Hop) GetUnsupported() []string {
 	return nil
 }
 
+func (x *Hop) GetDocument() string {
+	if x != nil {
+		return x.Document
+	}
+	return ""
+}
+
+func (x *Hop) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *Hop) GetUnverified() bool {
+	if x != nil {
+		return x.Unverified
+	}
+	return false
+}
+
+type ListClaimsRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Empty for the task's output.
+	Step string `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	// Asks about the step's input, such as what an approver is shown, and not its output.
+	Input         bool `protobuf:"varint,3,opt,name=input,proto3" json:"input,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListClaimsRequest) Reset() {
+	*x = ListClaimsRequest{}
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListClaimsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListClaimsRequest) ProtoMessage() {}
+
+func (x *ListClaimsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListClaimsRequest.ProtoReflect.Descriptor instead.
+func (*ListClaimsRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListClaimsRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *ListClaimsRequest) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *ListClaimsRequest) GetInput() bool {
+	if x != nil {
+		return x.Input
+	}
+	return false
+}
+
+type ListClaimsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each place where something in `unsupported` stands: first the figures and quotations, then the sentences.
+	Marks []*TextSpan `protobuf:"bytes,1,rep,name=marks,proto3" json:"marks,omitempty"`
+	// Each sentence that was checked, here or in a step that it came from, and each figure that rests on a citation alone.
+	Claims        []*Claim `protobuf:"bytes,2,rep,name=claims,proto3" json:"claims,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListClaimsResponse) Reset() {
+	*x = ListClaimsResponse{}
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListClaimsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListClaimsResponse) ProtoMessage() {}
+
+func (x *ListClaimsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListClaimsResponse.ProtoReflect.Descriptor instead.
+func (*ListClaimsResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListClaimsResponse) GetMarks() []*TextSpan {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
+func (x *ListClaimsResponse) GetClaims() []*Claim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
+// A stretch of one value in a piece of JSON.
+type TextSpan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// The JSON Pointer of the value, which is empty for the whole. It leads on into a string that holds JSON.
+	Pointer string `protobuf:"bytes,2,opt,name=pointer,proto3" json:"pointer,omitempty"`
+	// In Unicode code points from 0, of a string's content or of a number as it is written. `end` is not included.
+	Start         uint32 `protobuf:"varint,3,opt,name=start,proto3" json:"start,omitempty"`
+	End           uint32 `protobuf:"varint,4,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TextSpan) Reset() {
+	*x = TextSpan{}
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TextSpan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TextSpan) ProtoMessage() {}
+
+func (x *TextSpan) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TextSpan.ProtoReflect.Descriptor instead.
+func (*TextSpan) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *TextSpan) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *TextSpan) GetPointer() string {
+	if x != nil {
+		return x.Pointer
+	}
+	return ""
+}
+
+func (x *TextSpan) GetStart() uint32 {
+	if x != nil {
+		return x.Start
+	}
+	return 0
+}
+
+func (x *TextSpan) GetEnd() uint32 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+type Claim struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Span    *TextSpan              `protobuf:"bytes,1,opt,name=span,proto3" json:"span,omitempty"`
+	Verdict ClaimVerdict           `protobuf:"varint,2,opt,name=verdict,proto3,enum=ripieno.v1.ClaimVerdict" json:"verdict,omitempty"`
+	// The words that it rests on. This and the fields below are empty unless it is supported or cited.
+	Passage string `protobuf:"bytes,3,opt,name=passage,proto3" json:"passage,omitempty"`
+	// As `Hop.uri`.
+	Source string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
+	// Such as a key of knowledge, or a title beside the passage.
+	Document      string `protobuf:"bytes,5,opt,name=document,proto3" json:"document,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Claim) GetSpan() *TextSpan {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+func (x *Claim) GetVerdict() ClaimVerdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return ClaimVerdict_CLAIM_VERDICT_UNSPECIFIED
+}
+
+func (x *Claim) GetPassage() string {
+	if x != nil {
+		return x.Passage
+	}
+	return ""
+}
+
+func (x *Claim) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Claim) GetDocument() string {
+	if x != nil {
+		return x.Document
+	}
+	return ""
+}
+
+type GetReportRequest struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	// Empty for the task's output. A step that has ended has a report while its task still runs.
+	Step          string       `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	Format        ReportFormat `protobuf:"varint,3,opt,name=format,proto3,enum=ripieno.v1.ReportFormat" json:"format,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReportRequest) Reset() {
+	*x = GetReportRequest{}
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReportRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReportRequest) ProtoMessage() {}
+
+func (x *GetReportRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReportRequest.ProtoReflect.Descriptor instead.
+func (*GetReportRequest) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetReportRequest) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *GetReportRequest) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *GetReportRequest) GetFormat() ReportFormat {
+	if x != nil {
+		return x.Format
+	}
+	return ReportFormat_REPORT_FORMAT_UNSPECIFIED
+}
+
+type GetReportResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Text          string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetReportResponse) Reset() {
+	*x = GetReportResponse{}
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetReportResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetReportResponse) ProtoMessage() {}
+
+func (x *GetReportResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetReportResponse.ProtoReflect.Descriptor instead.
+func (*GetReportResponse) Descriptor() ([]byte, []int) {
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetReportResponse) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 type ForkTaskRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	TaskId string                 `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
@@ -292,7 +801,7 @@ type ForkTaskRequest struct {
 
 func (x *ForkTaskRequest) Reset() {
 	*x = ForkTaskRequest{}
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[3]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -304,7 +813,7 @@ func (x *ForkTaskRequest) String() string {
 func (*ForkTaskRequest) ProtoMessage() {}
 
 func (x *ForkTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[3]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -317,7 +826,7 @@ func (x *ForkTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkTaskRequest.ProtoReflect.Descriptor instead.
 func (*ForkTaskRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{3}
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ForkTaskRequest) GetTaskId() string {
@@ -372,7 +881,7 @@ type ForkTaskResponse struct {
 
 func (x *ForkTaskResponse) Reset() {
 	*x = ForkTaskResponse{}
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[4]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -384,7 +893,7 @@ func (x *ForkTaskResponse) String() string {
 func (*ForkTaskResponse) ProtoMessage() {}
 
 func (x *ForkTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[4]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -397,7 +906,7 @@ func (x *ForkTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkTaskResponse.ProtoReflect.Descriptor instead.
 func (*ForkTaskResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{4}
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ForkTaskResponse) GetTask() *Task {
@@ -420,7 +929,7 @@ type ReplayStepRequest struct {
 
 func (x *ReplayStepRequest) Reset() {
 	*x = ReplayStepRequest{}
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[5]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -432,7 +941,7 @@ func (x *ReplayStepRequest) String() string {
 func (*ReplayStepRequest) ProtoMessage() {}
 
 func (x *ReplayStepRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[5]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -445,7 +954,7 @@ func (x *ReplayStepRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayStepRequest.ProtoReflect.Descriptor instead.
 func (*ReplayStepRequest) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{5}
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReplayStepRequest) GetTaskId() string {
@@ -483,7 +992,7 @@ type ReplayStepResponse struct {
 
 func (x *ReplayStepResponse) Reset() {
 	*x = ReplayStepResponse{}
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[6]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +1004,7 @@ func (x *ReplayStepResponse) String() string {
 func (*ReplayStepResponse) ProtoMessage() {}
 
 func (x *ReplayStepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[6]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +1017,7 @@ func (x *ReplayStepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplayStepResponse.ProtoReflect.Descriptor instead.
 func (*ReplayStepResponse) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{6}
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReplayStepResponse) GetTask() *Task {
@@ -545,7 +1054,7 @@ type Difference struct {
 
 func (x *Difference) Reset() {
 	*x = Difference{}
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[7]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -557,7 +1066,7 @@ func (x *Difference) String() string {
 func (*Difference) ProtoMessage() {}
 
 func (x *Difference) ProtoReflect() protoreflect.Message {
-	mi := &file_ripieno_v1_provenance_proto_msgTypes[7]
+	mi := &file_ripieno_v1_provenance_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -570,7 +1079,7 @@ func (x *Difference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Difference.ProtoReflect.Descriptor instead.
 func (*Difference) Descriptor() ([]byte, []int) {
-	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{7}
+	return file_ripieno_v1_provenance_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Difference) GetPath() string {
@@ -606,7 +1115,7 @@ const file_ripieno_v1_provenance_proto_rawDesc = "" +
 	"\x04find\x18\x03 \x01(\tR\x04find\"V\n" +
 	"\x11TraceTaskResponse\x12#\n" +
 	"\x04hops\x18\x01 \x03(\v2\x0f.ripieno.v1.HopR\x04hops\x12\x1c\n" +
-	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\xc5\x02\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\x9a\x03\n" +
 	"\x03Hop\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x18\n" +
 	"\asources\x18\x02 \x03(\tR\asources\x12\x16\n" +
@@ -621,7 +1130,36 @@ const file_ripieno_v1_provenance_proto_rawDesc = "" +
 	"confidence\x18\n" +
 	" \x01(\x0e2\x16.ripieno.v1.ConfidenceR\n" +
 	"confidence\x12 \n" +
-	"\vunsupported\x18\v \x03(\tR\vunsupported\"\xc8\x01\n" +
+	"\vunsupported\x18\v \x03(\tR\vunsupported\x12\x1a\n" +
+	"\bdocument\x18\f \x01(\tR\bdocument\x12\x17\n" +
+	"\atask_id\x18\r \x01(\tR\x06taskId\x12\x1e\n" +
+	"\n" +
+	"unverified\x18\x0e \x01(\bR\n" +
+	"unverified\"V\n" +
+	"\x11ListClaimsRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x12\x14\n" +
+	"\x05input\x18\x03 \x01(\bR\x05input\"k\n" +
+	"\x12ListClaimsResponse\x12*\n" +
+	"\x05marks\x18\x01 \x03(\v2\x14.ripieno.v1.TextSpanR\x05marks\x12)\n" +
+	"\x06claims\x18\x02 \x03(\v2\x11.ripieno.v1.ClaimR\x06claims\"`\n" +
+	"\bTextSpan\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x18\n" +
+	"\apointer\x18\x02 \x01(\tR\apointer\x12\x14\n" +
+	"\x05start\x18\x03 \x01(\rR\x05start\x12\x10\n" +
+	"\x03end\x18\x04 \x01(\rR\x03end\"\xb3\x01\n" +
+	"\x05Claim\x12(\n" +
+	"\x04span\x18\x01 \x01(\v2\x14.ripieno.v1.TextSpanR\x04span\x122\n" +
+	"\averdict\x18\x02 \x01(\x0e2\x18.ripieno.v1.ClaimVerdictR\averdict\x12\x18\n" +
+	"\apassage\x18\x03 \x01(\tR\apassage\x12\x16\n" +
+	"\x06source\x18\x04 \x01(\tR\x06source\x12\x1a\n" +
+	"\bdocument\x18\x05 \x01(\tR\bdocument\"q\n" +
+	"\x10GetReportRequest\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x120\n" +
+	"\x06format\x18\x03 \x01(\x0e2\x18.ripieno.v1.ReportFormatR\x06format\"'\n" +
+	"\x11GetReportResponse\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"\xc8\x01\n" +
 	"\x0fForkTaskRequest\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\tR\x04step\x12\x1e\n" +
@@ -644,9 +1182,22 @@ const file_ripieno_v1_provenance_proto_rawDesc = "" +
 	"Difference\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12#\n" +
 	"\rrecorded_json\x18\x02 \x01(\tR\frecordedJson\x12#\n" +
-	"\rreplayed_json\x18\x03 \x01(\tR\freplayedJson2\xf1\x01\n" +
+	"\rreplayed_json\x18\x03 \x01(\tR\freplayedJson*\x9f\x01\n" +
+	"\fClaimVerdict\x12\x1d\n" +
+	"\x19CLAIM_VERDICT_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17CLAIM_VERDICT_SUPPORTED\x10\x01\x12\x1d\n" +
+	"\x19CLAIM_VERDICT_UNSUPPORTED\x10\x02\x12\x1b\n" +
+	"\x17CLAIM_VERDICT_UNCHECKED\x10\x03\x12\x17\n" +
+	"\x13CLAIM_VERDICT_CITED\x10\x04*a\n" +
+	"\fReportFormat\x12\x1d\n" +
+	"\x19REPORT_FORMAT_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16REPORT_FORMAT_MARKDOWN\x10\x01\x12\x16\n" +
+	"\x12REPORT_FORMAT_HTML\x10\x022\x88\x03\n" +
 	"\x11ProvenanceService\x12H\n" +
-	"\tTraceTask\x12\x1c.ripieno.v1.TraceTaskRequest\x1a\x1d.ripieno.v1.TraceTaskResponse\x12E\n" +
+	"\tTraceTask\x12\x1c.ripieno.v1.TraceTaskRequest\x1a\x1d.ripieno.v1.TraceTaskResponse\x12K\n" +
+	"\n" +
+	"ListClaims\x12\x1d.ripieno.v1.ListClaimsRequest\x1a\x1e.ripieno.v1.ListClaimsResponse\x12H\n" +
+	"\tGetReport\x12\x1c.ripieno.v1.GetReportRequest\x1a\x1d.ripieno.v1.GetReportResponse\x12E\n" +
 	"\bForkTask\x12\x1b.ripieno.v1.ForkTaskRequest\x1a\x1c.ripieno.v1.ForkTaskResponse\x12K\n" +
 	"\n" +
 	"ReplayStep\x12\x1d.ripieno.v1.ReplayStepRequest\x1a\x1e.ripieno.v1.ReplayStepResponseB\x8c\x01\n" +
@@ -666,40 +1217,58 @@ func file_ripieno_v1_provenance_proto_rawDescGZIP() []byte {
 	return file_ripieno_v1_provenance_proto_rawDescData
 }
 
-var file_ripieno_v1_provenance_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_ripieno_v1_provenance_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_ripieno_v1_provenance_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_ripieno_v1_provenance_proto_goTypes = []any{
-	(*TraceTaskRequest)(nil),   // 0: ripieno.v1.TraceTaskRequest
-	(*TraceTaskResponse)(nil),  // 1: ripieno.v1.TraceTaskResponse
-	(*Hop)(nil),                // 2: ripieno.v1.Hop
-	(*ForkTaskRequest)(nil),    // 3: ripieno.v1.ForkTaskRequest
-	(*ForkTaskResponse)(nil),   // 4: ripieno.v1.ForkTaskResponse
-	(*ReplayStepRequest)(nil),  // 5: ripieno.v1.ReplayStepRequest
-	(*ReplayStepResponse)(nil), // 6: ripieno.v1.ReplayStepResponse
-	(*Difference)(nil),         // 7: ripieno.v1.Difference
-	(*Amount)(nil),             // 8: ripieno.v1.Amount
-	(Confidence)(0),            // 9: ripieno.v1.Confidence
-	(*Isolation)(nil),          // 10: ripieno.v1.Isolation
-	(*Task)(nil),               // 11: ripieno.v1.Task
+	(ClaimVerdict)(0),          // 0: ripieno.v1.ClaimVerdict
+	(ReportFormat)(0),          // 1: ripieno.v1.ReportFormat
+	(*TraceTaskRequest)(nil),   // 2: ripieno.v1.TraceTaskRequest
+	(*TraceTaskResponse)(nil),  // 3: ripieno.v1.TraceTaskResponse
+	(*Hop)(nil),                // 4: ripieno.v1.Hop
+	(*ListClaimsRequest)(nil),  // 5: ripieno.v1.ListClaimsRequest
+	(*ListClaimsResponse)(nil), // 6: ripieno.v1.ListClaimsResponse
+	(*TextSpan)(nil),           // 7: ripieno.v1.TextSpan
+	(*Claim)(nil),              // 8: ripieno.v1.Claim
+	(*GetReportRequest)(nil),   // 9: ripieno.v1.GetReportRequest
+	(*GetReportResponse)(nil),  // 10: ripieno.v1.GetReportResponse
+	(*ForkTaskRequest)(nil),    // 11: ripieno.v1.ForkTaskRequest
+	(*ForkTaskResponse)(nil),   // 12: ripieno.v1.ForkTaskResponse
+	(*ReplayStepRequest)(nil),  // 13: ripieno.v1.ReplayStepRequest
+	(*ReplayStepResponse)(nil), // 14: ripieno.v1.ReplayStepResponse
+	(*Difference)(nil),         // 15: ripieno.v1.Difference
+	(*Amount)(nil),             // 16: ripieno.v1.Amount
+	(Confidence)(0),            // 17: ripieno.v1.Confidence
+	(*Isolation)(nil),          // 18: ripieno.v1.Isolation
+	(*Task)(nil),               // 19: ripieno.v1.Task
 }
 var file_ripieno_v1_provenance_proto_depIdxs = []int32{
-	2,  // 0: ripieno.v1.TraceTaskResponse.hops:type_name -> ripieno.v1.Hop
-	8,  // 1: ripieno.v1.Hop.spent:type_name -> ripieno.v1.Amount
-	9,  // 2: ripieno.v1.Hop.confidence:type_name -> ripieno.v1.Confidence
-	10, // 3: ripieno.v1.ForkTaskRequest.isolation:type_name -> ripieno.v1.Isolation
-	11, // 4: ripieno.v1.ForkTaskResponse.task:type_name -> ripieno.v1.Task
-	11, // 5: ripieno.v1.ReplayStepResponse.task:type_name -> ripieno.v1.Task
-	7,  // 6: ripieno.v1.ReplayStepResponse.differences:type_name -> ripieno.v1.Difference
-	0,  // 7: ripieno.v1.ProvenanceService.TraceTask:input_type -> ripieno.v1.TraceTaskRequest
-	3,  // 8: ripieno.v1.ProvenanceService.ForkTask:input_type -> ripieno.v1.ForkTaskRequest
-	5,  // 9: ripieno.v1.ProvenanceService.ReplayStep:input_type -> ripieno.v1.ReplayStepRequest
-	1,  // 10: ripieno.v1.ProvenanceService.TraceTask:output_type -> ripieno.v1.TraceTaskResponse
-	4,  // 11: ripieno.v1.ProvenanceService.ForkTask:output_type -> ripieno.v1.ForkTaskResponse
-	6,  // 12: ripieno.v1.ProvenanceService.ReplayStep:output_type -> ripieno.v1.ReplayStepResponse
-	10, // [10:13] is the sub-list for method output_type
-	7,  // [7:10] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	4,  // 0: ripieno.v1.TraceTaskResponse.hops:type_name -> ripieno.v1.Hop
+	16, // 1: ripieno.v1.Hop.spent:type_name -> ripieno.v1.Amount
+	17, // 2: ripieno.v1.Hop.confidence:type_name -> ripieno.v1.Confidence
+	7,  // 3: ripieno.v1.ListClaimsResponse.marks:type_name -> ripieno.v1.TextSpan
+	8,  // 4: ripieno.v1.ListClaimsResponse.claims:type_name -> ripieno.v1.Claim
+	7,  // 5: ripieno.v1.Claim.span:type_name -> ripieno.v1.TextSpan
+	0,  // 6: ripieno.v1.Claim.verdict:type_name -> ripieno.v1.ClaimVerdict
+	1,  // 7: ripieno.v1.GetReportRequest.format:type_name -> ripieno.v1.ReportFormat
+	18, // 8: ripieno.v1.ForkTaskRequest.isolation:type_name -> ripieno.v1.Isolation
+	19, // 9: ripieno.v1.ForkTaskResponse.task:type_name -> ripieno.v1.Task
+	19, // 10: ripieno.v1.ReplayStepResponse.task:type_name -> ripieno.v1.Task
+	15, // 11: ripieno.v1.ReplayStepResponse.differences:type_name -> ripieno.v1.Difference
+	2,  // 12: ripieno.v1.ProvenanceService.TraceTask:input_type -> ripieno.v1.TraceTaskRequest
+	5,  // 13: ripieno.v1.ProvenanceService.ListClaims:input_type -> ripieno.v1.ListClaimsRequest
+	9,  // 14: ripieno.v1.ProvenanceService.GetReport:input_type -> ripieno.v1.GetReportRequest
+	11, // 15: ripieno.v1.ProvenanceService.ForkTask:input_type -> ripieno.v1.ForkTaskRequest
+	13, // 16: ripieno.v1.ProvenanceService.ReplayStep:input_type -> ripieno.v1.ReplayStepRequest
+	3,  // 17: ripieno.v1.ProvenanceService.TraceTask:output_type -> ripieno.v1.TraceTaskResponse
+	6,  // 18: ripieno.v1.ProvenanceService.ListClaims:output_type -> ripieno.v1.ListClaimsResponse
+	10, // 19: ripieno.v1.ProvenanceService.GetReport:output_type -> ripieno.v1.GetReportResponse
+	12, // 20: ripieno.v1.ProvenanceService.ForkTask:output_type -> ripieno.v1.ForkTaskResponse
+	14, // 21: ripieno.v1.ProvenanceService.ReplayStep:output_type -> ripieno.v1.ReplayStepResponse
+	17, // [17:22] is the sub-list for method output_type
+	12, // [12:17] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_ripieno_v1_provenance_proto_init() }
@@ -714,13 +1283,14 @@ func file_ripieno_v1_provenance_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ripieno_v1_provenance_proto_rawDesc), len(file_ripieno_v1_provenance_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   8,
+			NumEnums:      2,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_ripieno_v1_provenance_proto_goTypes,
 		DependencyIndexes: file_ripieno_v1_provenance_proto_depIdxs,
+		EnumInfos:         file_ripieno_v1_provenance_proto_enumTypes,
 		MessageInfos:      file_ripieno_v1_provenance_proto_msgTypes,
 	}.Build()
 	File_ripieno_v1_provenance_proto = out.File

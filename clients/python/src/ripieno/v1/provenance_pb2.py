@@ -15,29 +15,45 @@ from ripieno.v1 import task_pb2 as ripieno_dot_v1_dot_task__pb2
 from ripieno.v1 import types_pb2 as ripieno_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bripieno/v1/provenance.proto\x12\nripieno.v1\x1a\x15ripieno/v1/task.proto\x1a\x16ripieno/v1/types.proto\"?\n\x10TraceTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x0c\n\x04\x66ind\x18\x03 \x01(\t\"E\n\x11TraceTaskResponse\x12\x1d\n\x04hops\x18\x01 \x03(\x0b\x32\x0f.ripieno.v1.Hop\x12\x11\n\ttruncated\x18\x02 \x01(\x08\"\xe7\x01\n\x03Hop\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\t\x12\x0e\n\x06origin\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xcerpt\x18\x04 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x05 \x01(\t\x12\x0f\n\x07version\x18\x06 \x01(\t\x12\x0c\n\x04tool\x18\x07 \x01(\t\x12\x0e\n\x06models\x18\x08 \x03(\t\x12!\n\x05spent\x18\t \x01(\x0b\x32\x12.ripieno.v1.Amount\x12*\n\nconfidence\x18\n \x01(\x0e\x32\x16.ripieno.v1.Confidence\x12\x13\n\x0bunsupported\x18\x0b \x03(\t\"\x92\x01\n\x0f\x46orkTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x13\n\x0bnew_task_id\x18\x03 \x01(\t\x12\x0c\n\x04plan\x18\x04 \x01(\t\x12\x13\n\x0boutput_json\x18\x05 \x01(\t\x12(\n\tisolation\x18\x32 \x01(\x0b\x32\x15.ripieno.v1.Isolation\"2\n\x10\x46orkTaskResponse\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Task\"G\n\x11ReplayStepRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x13\n\x0bnew_task_id\x18\x03 \x01(\t\"\x7f\n\x12ReplayStepResponse\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Task\x12\x1c\n\x14recorded_output_json\x18\x02 \x01(\t\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.ripieno.v1.Difference\"H\n\nDifference\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x15\n\rrecorded_json\x18\x02 \x01(\t\x12\x15\n\rreplayed_json\x18\x03 \x01(\t2\xf1\x01\n\x11ProvenanceService\x12H\n\tTraceTask\x12\x1c.ripieno.v1.TraceTaskRequest\x1a\x1d.ripieno.v1.TraceTaskResponse\x12\x45\n\x08\x46orkTask\x12\x1b.ripieno.v1.ForkTaskRequest\x1a\x1c.ripieno.v1.ForkTaskResponse\x12K\n\nReplayStep\x12\x1d.ripieno.v1.ReplayStepRequest\x1a\x1e.ripieno.v1.ReplayStepResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bripieno/v1/provenance.proto\x12\nripieno.v1\x1a\x15ripieno/v1/task.proto\x1a\x16ripieno/v1/types.proto\"?\n\x10TraceTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x0c\n\x04\x66ind\x18\x03 \x01(\t\"E\n\x11TraceTaskResponse\x12\x1d\n\x04hops\x18\x01 \x03(\x0b\x32\x0f.ripieno.v1.Hop\x12\x11\n\ttruncated\x18\x02 \x01(\x08\"\x9e\x02\n\x03Hop\x12\x0b\n\x03uri\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\t\x12\x0e\n\x06origin\x18\x03 \x01(\x08\x12\x0f\n\x07\x65xcerpt\x18\x04 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x05 \x01(\t\x12\x0f\n\x07version\x18\x06 \x01(\t\x12\x0c\n\x04tool\x18\x07 \x01(\t\x12\x0e\n\x06models\x18\x08 \x03(\t\x12!\n\x05spent\x18\t \x01(\x0b\x32\x12.ripieno.v1.Amount\x12*\n\nconfidence\x18\n \x01(\x0e\x32\x16.ripieno.v1.Confidence\x12\x13\n\x0bunsupported\x18\x0b \x03(\t\x12\x10\n\x08\x64ocument\x18\x0c \x01(\t\x12\x0f\n\x07task_id\x18\r \x01(\t\x12\x12\n\nunverified\x18\x0e \x01(\x08\"A\n\x11ListClaimsRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x01(\x08\"\\\n\x12ListClaimsResponse\x12#\n\x05marks\x18\x01 \x03(\x0b\x32\x14.ripieno.v1.TextSpan\x12!\n\x06\x63laims\x18\x02 \x03(\x0b\x32\x11.ripieno.v1.Claim\"E\n\x08TextSpan\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0f\n\x07pointer\x18\x02 \x01(\t\x12\r\n\x05start\x18\x03 \x01(\r\x12\x0b\n\x03\x65nd\x18\x04 \x01(\r\"\x89\x01\n\x05\x43laim\x12\"\n\x04span\x18\x01 \x01(\x0b\x32\x14.ripieno.v1.TextSpan\x12)\n\x07verdict\x18\x02 \x01(\x0e\x32\x18.ripieno.v1.ClaimVerdict\x12\x0f\n\x07passage\x18\x03 \x01(\t\x12\x0e\n\x06source\x18\x04 \x01(\t\x12\x10\n\x08\x64ocument\x18\x05 \x01(\t\"[\n\x10GetReportRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12(\n\x06\x66ormat\x18\x03 \x01(\x0e\x32\x18.ripieno.v1.ReportFormat\"!\n\x11GetReportResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\"\x92\x01\n\x0f\x46orkTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x13\n\x0bnew_task_id\x18\x03 \x01(\t\x12\x0c\n\x04plan\x18\x04 \x01(\t\x12\x13\n\x0boutput_json\x18\x05 \x01(\t\x12(\n\tisolation\x18\x32 \x01(\x0b\x32\x15.ripieno.v1.Isolation\"2\n\x10\x46orkTaskResponse\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Task\"G\n\x11ReplayStepRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04step\x18\x02 \x01(\t\x12\x13\n\x0bnew_task_id\x18\x03 \x01(\t\"\x7f\n\x12ReplayStepResponse\x12\x1e\n\x04task\x18\x01 \x01(\x0b\x32\x10.ripieno.v1.Task\x12\x1c\n\x14recorded_output_json\x18\x02 \x01(\t\x12+\n\x0b\x64ifferences\x18\x03 \x03(\x0b\x32\x16.ripieno.v1.Difference\"H\n\nDifference\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x15\n\rrecorded_json\x18\x02 \x01(\t\x12\x15\n\rreplayed_json\x18\x03 \x01(\t*\x9f\x01\n\x0c\x43laimVerdict\x12\x1d\n\x19\x43LAIM_VERDICT_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x43LAIM_VERDICT_SUPPORTED\x10\x01\x12\x1d\n\x19\x43LAIM_VERDICT_UNSUPPORTED\x10\x02\x12\x1b\n\x17\x43LAIM_VERDICT_UNCHECKED\x10\x03\x12\x17\n\x13\x43LAIM_VERDICT_CITED\x10\x04*a\n\x0cReportFormat\x12\x1d\n\x19REPORT_FORMAT_UNSPECIFIED\x10\x00\x12\x1a\n\x16REPORT_FORMAT_MARKDOWN\x10\x01\x12\x16\n\x12REPORT_FORMAT_HTML\x10\x02\x32\x88\x03\n\x11ProvenanceService\x12H\n\tTraceTask\x12\x1c.ripieno.v1.TraceTaskRequest\x1a\x1d.ripieno.v1.TraceTaskResponse\x12K\n\nListClaims\x12\x1d.ripieno.v1.ListClaimsRequest\x1a\x1e.ripieno.v1.ListClaimsResponse\x12H\n\tGetReport\x12\x1c.ripieno.v1.GetReportRequest\x1a\x1d.ripieno.v1.GetReportResponse\x12\x45\n\x08\x46orkTask\x12\x1b.ripieno.v1.ForkTaskRequest\x1a\x1c.ripieno.v1.ForkTaskResponse\x12K\n\nReplayStep\x12\x1d.ripieno.v1.ReplayStepRequest\x1a\x1e.ripieno.v1.ReplayStepResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ripieno.v1.provenance_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_CLAIMVERDICT']._serialized_start=1493
+  _globals['_CLAIMVERDICT']._serialized_end=1652
+  _globals['_REPORTFORMAT']._serialized_start=1654
+  _globals['_REPORTFORMAT']._serialized_end=1751
   _globals['_TRACETASKREQUEST']._serialized_start=90
   _globals['_TRACETASKREQUEST']._serialized_end=153
   _globals['_TRACETASKRESPONSE']._serialized_start=155
   _globals['_TRACETASKRESPONSE']._serialized_end=224
   _globals['_HOP']._serialized_start=227
-  _globals['_HOP']._serialized_end=458
-  _globals['_FORKTASKREQUEST']._serialized_start=461
-  _globals['_FORKTASKREQUEST']._serialized_end=607
-  _globals['_FORKTASKRESPONSE']._serialized_start=609
-  _globals['_FORKTASKRESPONSE']._serialized_end=659
-  _globals['_REPLAYSTEPREQUEST']._serialized_start=661
-  _globals['_REPLAYSTEPREQUEST']._serialized_end=732
-  _globals['_REPLAYSTEPRESPONSE']._serialized_start=734
-  _globals['_REPLAYSTEPRESPONSE']._serialized_end=861
-  _globals['_DIFFERENCE']._serialized_start=863
-  _globals['_DIFFERENCE']._serialized_end=935
-  _globals['_PROVENANCESERVICE']._serialized_start=938
-  _globals['_PROVENANCESERVICE']._serialized_end=1179
+  _globals['_HOP']._serialized_end=513
+  _globals['_LISTCLAIMSREQUEST']._serialized_start=515
+  _globals['_LISTCLAIMSREQUEST']._serialized_end=580
+  _globals['_LISTCLAIMSRESPONSE']._serialized_start=582
+  _globals['_LISTCLAIMSRESPONSE']._serialized_end=674
+  _globals['_TEXTSPAN']._serialized_start=676
+  _globals['_TEXTSPAN']._serialized_end=745
+  _globals['_CLAIM']._serialized_start=748
+  _globals['_CLAIM']._serialized_end=885
+  _globals['_GETREPORTREQUEST']._serialized_start=887
+  _globals['_GETREPORTREQUEST']._serialized_end=978
+  _globals['_GETREPORTRESPONSE']._serialized_start=980
+  _globals['_GETREPORTRESPONSE']._serialized_end=1013
+  _globals['_FORKTASKREQUEST']._serialized_start=1016
+  _globals['_FORKTASKREQUEST']._serialized_end=1162
+  _globals['_FORKTASKRESPONSE']._serialized_start=1164
+  _globals['_FORKTASKRESPONSE']._serialized_end=1214
+  _globals['_REPLAYSTEPREQUEST']._serialized_start=1216
+  _globals['_REPLAYSTEPREQUEST']._serialized_end=1287
+  _globals['_REPLAYSTEPRESPONSE']._serialized_start=1289
+  _globals['_REPLAYSTEPRESPONSE']._serialized_end=1416
+  _globals['_DIFFERENCE']._serialized_start=1418
+  _globals['_DIFFERENCE']._serialized_end=1490
+  _globals['_PROVENANCESERVICE']._serialized_start=1754
+  _globals['_PROVENANCESERVICE']._serialized_end=2146
 # @@protoc_insertion_point(module_scope)

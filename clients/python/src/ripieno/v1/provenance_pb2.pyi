@@ -6,17 +6,67 @@ import builtins
 import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.internal.containers
+import google.protobuf.internal.enum_type_wrapper
 import google.protobuf.message
 import ripieno.v1.task_pb2
 import ripieno.v1.types_pb2
 import sys
+import typing
 
-if sys.version_info >= (3, 8):
+if sys.version_info >= (3, 10):
     import typing as typing_extensions
 else:
     import typing_extensions
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+
+class _ClaimVerdict:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ClaimVerdictEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ClaimVerdict.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    CLAIM_VERDICT_UNSPECIFIED: _ClaimVerdict.ValueType  # 0
+    CLAIM_VERDICT_SUPPORTED: _ClaimVerdict.ValueType  # 1
+    """It is copied from a source, or the judge found it in one."""
+    CLAIM_VERDICT_UNSUPPORTED: _ClaimVerdict.ValueType  # 2
+    CLAIM_VERDICT_UNCHECKED: _ClaimVerdict.ValueType  # 3
+    """The judge failed, or was not asked. It is marked."""
+    CLAIM_VERDICT_CITED: _ClaimVerdict.ValueType  # 4
+    """It rests on an agent's citation of something that the server did not see."""
+
+class ClaimVerdict(_ClaimVerdict, metaclass=_ClaimVerdictEnumTypeWrapper): ...
+
+CLAIM_VERDICT_UNSPECIFIED: ClaimVerdict.ValueType  # 0
+CLAIM_VERDICT_SUPPORTED: ClaimVerdict.ValueType  # 1
+"""It is copied from a source, or the judge found it in one."""
+CLAIM_VERDICT_UNSUPPORTED: ClaimVerdict.ValueType  # 2
+CLAIM_VERDICT_UNCHECKED: ClaimVerdict.ValueType  # 3
+"""The judge failed, or was not asked. It is marked."""
+CLAIM_VERDICT_CITED: ClaimVerdict.ValueType  # 4
+"""It rests on an agent's citation of something that the server did not see."""
+global___ClaimVerdict = ClaimVerdict
+
+class _ReportFormat:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ReportFormatEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ReportFormat.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    REPORT_FORMAT_UNSPECIFIED: _ReportFormat.ValueType  # 0
+    """Means Markdown."""
+    REPORT_FORMAT_MARKDOWN: _ReportFormat.ValueType  # 1
+    REPORT_FORMAT_HTML: _ReportFormat.ValueType  # 2
+    """A whole page, which loads nothing and runs nothing."""
+
+class ReportFormat(_ReportFormat, metaclass=_ReportFormatEnumTypeWrapper): ...
+
+REPORT_FORMAT_UNSPECIFIED: ReportFormat.ValueType  # 0
+"""Means Markdown."""
+REPORT_FORMAT_MARKDOWN: ReportFormat.ValueType  # 1
+REPORT_FORMAT_HTML: ReportFormat.ValueType  # 2
+"""A whole page, which loads nothing and runs nothing."""
+global___ReportFormat = ReportFormat
 
 @typing_extensions.final
 class TraceTaskRequest(google.protobuf.message.Message):
@@ -29,8 +79,9 @@ class TraceTaskRequest(google.protobuf.message.Message):
     step: builtins.str
     """Empty starts from the task's output."""
     find: builtins.str
-    """Follows only what holds this text. A number or a date matches however it is written. If the
-    output does not hold it, the call gets NOT_FOUND. Empty follows everything.
+    """Follows only what holds this text. A number or a date matches however it is written, and a checked
+    sentence is followed through its earlier wordings. If the output does not hold it, the call gets
+    NOT_FOUND. Empty follows everything.
     """
     def __init__(
         self,
@@ -81,9 +132,13 @@ class Hop(google.protobuf.message.Message):
     SPENT_FIELD_NUMBER: builtins.int
     CONFIDENCE_FIELD_NUMBER: builtins.int
     UNSUPPORTED_FIELD_NUMBER: builtins.int
+    DOCUMENT_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    UNVERIFIED_FIELD_NUMBER: builtins.int
     uri: builtins.str
     """As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
     the text first appears. A part of a step follows its name in brackets. A file is "file:ID".
+    In another task, the URI of an input, a step, a call or the task's own memory starts with "task:ID/".
     """
     @property
     def sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -93,7 +148,7 @@ class Hop(google.protobuf.message.Message):
     excerpt: builtins.str
     """Its start or, with `find`, the words around the match."""
     author: builtins.str
-    """The agent that gave, wrote or cited it, or the key that approved it. Empty if the server computed it."""
+    """The agent that gave, wrote or cited it, or the key that approved or gave it. Empty if the server computed it."""
     version: builtins.str
     """The agent's version. A prompt agent's is a digest of its prompt and settings."""
     tool: builtins.str
@@ -106,6 +161,12 @@ class Hop(google.protobuf.message.Message):
     confidence: ripieno.v1.types_pb2.Confidence.ValueType
     @property
     def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    document: builtins.str
+    """With `find`, on the source that has the text: the name of the document there. Empty if it has none."""
+    task_id: builtins.str
+    """The earlier task that it is in: one that wrote knowledge, or that this one was forked from. Empty for this task."""
+    unverified: builtins.bool
+    """An agent cites it, and the server saw its words in none of that agent's sources."""
     def __init__(
         self,
         *,
@@ -120,11 +181,156 @@ class Hop(google.protobuf.message.Message):
         spent: ripieno.v1.types_pb2.Amount | None = ...,
         confidence: ripieno.v1.types_pb2.Confidence.ValueType = ...,
         unsupported: collections.abc.Iterable[builtins.str] | None = ...,
+        document: builtins.str = ...,
+        task_id: builtins.str = ...,
+        unverified: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["spent", b"spent"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["author", b"author", "confidence", b"confidence", "excerpt", b"excerpt", "models", b"models", "origin", b"origin", "sources", b"sources", "spent", b"spent", "tool", b"tool", "unsupported", b"unsupported", "uri", b"uri", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["author", b"author", "confidence", b"confidence", "document", b"document", "excerpt", b"excerpt", "models", b"models", "origin", b"origin", "sources", b"sources", "spent", b"spent", "task_id", b"task_id", "tool", b"tool", "unsupported", b"unsupported", "unverified", b"unverified", "uri", b"uri", "version", b"version"]) -> None: ...
 
 global___Hop = Hop
+
+@typing_extensions.final
+class ListClaimsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    INPUT_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    step: builtins.str
+    """Empty for the task's output."""
+    input: builtins.bool
+    """Asks about the step's input, such as what an approver is shown, and not its output."""
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        step: builtins.str = ...,
+        input: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["input", b"input", "step", b"step", "task_id", b"task_id"]) -> None: ...
+
+global___ListClaimsRequest = ListClaimsRequest
+
+@typing_extensions.final
+class ListClaimsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MARKS_FIELD_NUMBER: builtins.int
+    CLAIMS_FIELD_NUMBER: builtins.int
+    @property
+    def marks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TextSpan]:
+        """Each place where something in `unsupported` stands: first the figures and quotations, then the sentences."""
+    @property
+    def claims(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Claim]:
+        """Each sentence that was checked, here or in a step that it came from, and each figure that rests on a citation alone."""
+    def __init__(
+        self,
+        *,
+        marks: collections.abc.Iterable[global___TextSpan] | None = ...,
+        claims: collections.abc.Iterable[global___Claim] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["claims", b"claims", "marks", b"marks"]) -> None: ...
+
+global___ListClaimsResponse = ListClaimsResponse
+
+@typing_extensions.final
+class TextSpan(google.protobuf.message.Message):
+    """A stretch of one value in a piece of JSON."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    POINTER_FIELD_NUMBER: builtins.int
+    START_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    pointer: builtins.str
+    """The JSON Pointer of the value, which is empty for the whole. It leads on into a string that holds JSON."""
+    start: builtins.int
+    """In Unicode code points from 0, of a string's content or of a number as it is written. `end` is not included."""
+    end: builtins.int
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        pointer: builtins.str = ...,
+        start: builtins.int = ...,
+        end: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["end", b"end", "pointer", b"pointer", "start", b"start", "text", b"text"]) -> None: ...
+
+global___TextSpan = TextSpan
+
+@typing_extensions.final
+class Claim(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SPAN_FIELD_NUMBER: builtins.int
+    VERDICT_FIELD_NUMBER: builtins.int
+    PASSAGE_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    DOCUMENT_FIELD_NUMBER: builtins.int
+    @property
+    def span(self) -> global___TextSpan: ...
+    verdict: global___ClaimVerdict.ValueType
+    passage: builtins.str
+    """The words that it rests on. This and the fields below are empty unless it is supported or cited."""
+    source: builtins.str
+    """As `Hop.uri`."""
+    document: builtins.str
+    """Such as a key of knowledge, or a title beside the passage."""
+    def __init__(
+        self,
+        *,
+        span: global___TextSpan | None = ...,
+        verdict: global___ClaimVerdict.ValueType = ...,
+        passage: builtins.str = ...,
+        source: builtins.str = ...,
+        document: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["span", b"span"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["document", b"document", "passage", b"passage", "source", b"source", "span", b"span", "verdict", b"verdict"]) -> None: ...
+
+global___Claim = Claim
+
+@typing_extensions.final
+class GetReportRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    step: builtins.str
+    """Empty for the task's output. A step that has ended has a report while its task still runs."""
+    format: global___ReportFormat.ValueType
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        step: builtins.str = ...,
+        format: global___ReportFormat.ValueType = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["format", b"format", "step", b"step", "task_id", b"task_id"]) -> None: ...
+
+global___GetReportRequest = GetReportRequest
+
+@typing_extensions.final
+class GetReportResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["text", b"text"]) -> None: ...
+
+global___GetReportResponse = GetReportResponse
 
 @typing_extensions.final
 class ForkTaskRequest(google.protobuf.message.Message):

@@ -2,8 +2,8 @@
 // @generated from file ripieno/v1/provenance.proto (package ripieno.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Isolation, Task } from "./task_pb.js";
 import { file_ripieno_v1_task } from "./task_pb.js";
 import type { Amount, Confidence } from "./types_pb.js";
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file ripieno/v1/provenance.proto.
  */
 export const file_ripieno_v1_provenance: GenFile = /*@__PURE__*/
-  fileDesc("ChtyaXBpZW5vL3YxL3Byb3ZlbmFuY2UucHJvdG8SCnJpcGllbm8udjEiPwoQVHJhY2VUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBHN0ZXAYAiABKAkSDAoEZmluZBgDIAEoCSJFChFUcmFjZVRhc2tSZXNwb25zZRIdCgRob3BzGAEgAygLMg8ucmlwaWVuby52MS5Ib3ASEQoJdHJ1bmNhdGVkGAIgASgIIucBCgNIb3ASCwoDdXJpGAEgASgJEg8KB3NvdXJjZXMYAiADKAkSDgoGb3JpZ2luGAMgASgIEg8KB2V4Y2VycHQYBCABKAkSDgoGYXV0aG9yGAUgASgJEg8KB3ZlcnNpb24YBiABKAkSDAoEdG9vbBgHIAEoCRIOCgZtb2RlbHMYCCADKAkSIQoFc3BlbnQYCSABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIqCgpjb25maWRlbmNlGAogASgOMhYucmlwaWVuby52MS5Db25maWRlbmNlEhMKC3Vuc3VwcG9ydGVkGAsgAygJIpIBCg9Gb3JrVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhMKC25ld190YXNrX2lkGAMgASgJEgwKBHBsYW4YBCABKAkSEwoLb3V0cHV0X2pzb24YBSABKAkSKAoJaXNvbGF0aW9uGDIgASgLMhUucmlwaWVuby52MS5Jc29sYXRpb24iMgoQRm9ya1Rhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIkcKEVJlcGxheVN0ZXBSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDAoEc3RlcBgCIAEoCRITCgtuZXdfdGFza19pZBgDIAEoCSJ/ChJSZXBsYXlTdGVwUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzaxIcChRyZWNvcmRlZF9vdXRwdXRfanNvbhgCIAEoCRIrCgtkaWZmZXJlbmNlcxgDIAMoCzIWLnJpcGllbm8udjEuRGlmZmVyZW5jZSJICgpEaWZmZXJlbmNlEgwKBHBhdGgYASABKAkSFQoNcmVjb3JkZWRfanNvbhgCIAEoCRIVCg1yZXBsYXllZF9qc29uGAMgASgJMvEBChFQcm92ZW5hbmNlU2VydmljZRJICglUcmFjZVRhc2sSHC5yaXBpZW5vLnYxLlRyYWNlVGFza1JlcXVlc3QaHS5yaXBpZW5vLnYxLlRyYWNlVGFza1Jlc3BvbnNlEkUKCEZvcmtUYXNrEhsucmlwaWVuby52MS5Gb3JrVGFza1JlcXVlc3QaHC5yaXBpZW5vLnYxLkZvcmtUYXNrUmVzcG9uc2USSwoKUmVwbGF5U3RlcBIdLnJpcGllbm8udjEuUmVwbGF5U3RlcFJlcXVlc3QaHi5yaXBpZW5vLnYxLlJlcGxheVN0ZXBSZXNwb25zZWIGcHJvdG8z", [file_ripieno_v1_task, file_ripieno_v1_types]);
+  fileDesc("ChtyaXBpZW5vL3YxL3Byb3ZlbmFuY2UucHJvdG8SCnJpcGllbm8udjEiPwoQVHJhY2VUYXNrUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBHN0ZXAYAiABKAkSDAoEZmluZBgDIAEoCSJFChFUcmFjZVRhc2tSZXNwb25zZRIdCgRob3BzGAEgAygLMg8ucmlwaWVuby52MS5Ib3ASEQoJdHJ1bmNhdGVkGAIgASgIIp4CCgNIb3ASCwoDdXJpGAEgASgJEg8KB3NvdXJjZXMYAiADKAkSDgoGb3JpZ2luGAMgASgIEg8KB2V4Y2VycHQYBCABKAkSDgoGYXV0aG9yGAUgASgJEg8KB3ZlcnNpb24YBiABKAkSDAoEdG9vbBgHIAEoCRIOCgZtb2RlbHMYCCADKAkSIQoFc3BlbnQYCSABKAsyEi5yaXBpZW5vLnYxLkFtb3VudBIqCgpjb25maWRlbmNlGAogASgOMhYucmlwaWVuby52MS5Db25maWRlbmNlEhMKC3Vuc3VwcG9ydGVkGAsgAygJEhAKCGRvY3VtZW50GAwgASgJEg8KB3Rhc2tfaWQYDSABKAkSEgoKdW52ZXJpZmllZBgOIAEoCCJBChFMaXN0Q2xhaW1zUmVxdWVzdBIPCgd0YXNrX2lkGAEgASgJEgwKBHN0ZXAYAiABKAkSDQoFaW5wdXQYAyABKAgiXAoSTGlzdENsYWltc1Jlc3BvbnNlEiMKBW1hcmtzGAEgAygLMhQucmlwaWVuby52MS5UZXh0U3BhbhIhCgZjbGFpbXMYAiADKAsyES5yaXBpZW5vLnYxLkNsYWltIkUKCFRleHRTcGFuEgwKBHRleHQYASABKAkSDwoHcG9pbnRlchgCIAEoCRINCgVzdGFydBgDIAEoDRILCgNlbmQYBCABKA0iiQEKBUNsYWltEiIKBHNwYW4YASABKAsyFC5yaXBpZW5vLnYxLlRleHRTcGFuEikKB3ZlcmRpY3QYAiABKA4yGC5yaXBpZW5vLnYxLkNsYWltVmVyZGljdBIPCgdwYXNzYWdlGAMgASgJEg4KBnNvdXJjZRgEIAEoCRIQCghkb2N1bWVudBgFIAEoCSJbChBHZXRSZXBvcnRSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDAoEc3RlcBgCIAEoCRIoCgZmb3JtYXQYAyABKA4yGC5yaXBpZW5vLnYxLlJlcG9ydEZvcm1hdCIhChFHZXRSZXBvcnRSZXNwb25zZRIMCgR0ZXh0GAEgASgJIpIBCg9Gb3JrVGFza1JlcXVlc3QSDwoHdGFza19pZBgBIAEoCRIMCgRzdGVwGAIgASgJEhMKC25ld190YXNrX2lkGAMgASgJEgwKBHBsYW4YBCABKAkSEwoLb3V0cHV0X2pzb24YBSABKAkSKAoJaXNvbGF0aW9uGDIgASgLMhUucmlwaWVuby52MS5Jc29sYXRpb24iMgoQRm9ya1Rhc2tSZXNwb25zZRIeCgR0YXNrGAEgASgLMhAucmlwaWVuby52MS5UYXNrIkcKEVJlcGxheVN0ZXBSZXF1ZXN0Eg8KB3Rhc2tfaWQYASABKAkSDAoEc3RlcBgCIAEoCRITCgtuZXdfdGFza19pZBgDIAEoCSJ/ChJSZXBsYXlTdGVwUmVzcG9uc2USHgoEdGFzaxgBIAEoCzIQLnJpcGllbm8udjEuVGFzaxIcChRyZWNvcmRlZF9vdXRwdXRfanNvbhgCIAEoCRIrCgtkaWZmZXJlbmNlcxgDIAMoCzIWLnJpcGllbm8udjEuRGlmZmVyZW5jZSJICgpEaWZmZXJlbmNlEgwKBHBhdGgYASABKAkSFQoNcmVjb3JkZWRfanNvbhgCIAEoCRIVCg1yZXBsYXllZF9qc29uGAMgASgJKp8BCgxDbGFpbVZlcmRpY3QSHQoZQ0xBSU1fVkVSRElDVF9VTlNQRUNJRklFRBAAEhsKF0NMQUlNX1ZFUkRJQ1RfU1VQUE9SVEVEEAESHQoZQ0xBSU1fVkVSRElDVF9VTlNVUFBPUlRFRBACEhsKF0NMQUlNX1ZFUkRJQ1RfVU5DSEVDS0VEEAMSFwoTQ0xBSU1fVkVSRElDVF9DSVRFRBAEKmEKDFJlcG9ydEZvcm1hdBIdChlSRVBPUlRfRk9STUFUX1VOU1BFQ0lGSUVEEAASGgoWUkVQT1JUX0ZPUk1BVF9NQVJLRE9XThABEhYKElJFUE9SVF9GT1JNQVRfSFRNTBACMogDChFQcm92ZW5hbmNlU2VydmljZRJICglUcmFjZVRhc2sSHC5yaXBpZW5vLnYxLlRyYWNlVGFza1JlcXVlc3QaHS5yaXBpZW5vLnYxLlRyYWNlVGFza1Jlc3BvbnNlEksKCkxpc3RDbGFpbXMSHS5yaXBpZW5vLnYxLkxpc3RDbGFpbXNSZXF1ZXN0Gh4ucmlwaWVuby52MS5MaXN0Q2xhaW1zUmVzcG9uc2USSAoJR2V0UmVwb3J0EhwucmlwaWVuby52MS5HZXRSZXBvcnRSZXF1ZXN0Gh0ucmlwaWVuby52MS5HZXRSZXBvcnRSZXNwb25zZRJFCghGb3JrVGFzaxIbLnJpcGllbm8udjEuRm9ya1Rhc2tSZXF1ZXN0GhwucmlwaWVuby52MS5Gb3JrVGFza1Jlc3BvbnNlEksKClJlcGxheVN0ZXASHS5yaXBpZW5vLnYxLlJlcGxheVN0ZXBSZXF1ZXN0Gh4ucmlwaWVuby52MS5SZXBsYXlTdGVwUmVzcG9uc2ViBnByb3RvMw", [file_ripieno_v1_task, file_ripieno_v1_types]);
 
 /**
  * @generated from message ripieno.v1.TraceTaskRequest
@@ -33,8 +33,9 @@ export type TraceTaskRequest = Message<"ripieno.v1.TraceTaskRequest"> & {
   step: string;
 
   /**
-   * Follows only what holds this text. A number or a date matches however it is written. If the
-   * output does not hold it, the call gets NOT_FOUND. Empty follows everything.
+   * Follows only what holds this text. A number or a date matches however it is written, and a checked
+   * sentence is followed through its earlier wordings. If the output does not hold it, the call gets
+   * NOT_FOUND. Empty follows everything.
    *
    * @generated from field: string find = 3;
    */
@@ -83,6 +84,7 @@ export type Hop = Message<"ripieno.v1.Hop"> & {
   /**
    * As `SourceRef.uri`, "output:" for the task's output, or "input:STEP" for a step's input in which
    * the text first appears. A part of a step follows its name in brackets. A file is "file:ID".
+   * In another task, the URI of an input, a step, a call or the task's own memory starts with "task:ID/".
    *
    * @generated from field: string uri = 1;
    */
@@ -110,7 +112,7 @@ export type Hop = Message<"ripieno.v1.Hop"> & {
   excerpt: string;
 
   /**
-   * The agent that gave, wrote or cited it, or the key that approved it. Empty if the server computed it.
+   * The agent that gave, wrote or cited it, or the key that approved or gave it. Empty if the server computed it.
    *
    * @generated from field: string author = 5;
    */
@@ -151,6 +153,27 @@ export type Hop = Message<"ripieno.v1.Hop"> & {
    * @generated from field: repeated string unsupported = 11;
    */
   unsupported: string[];
+
+  /**
+   * With `find`, on the source that has the text: the name of the document there. Empty if it has none.
+   *
+   * @generated from field: string document = 12;
+   */
+  document: string;
+
+  /**
+   * The earlier task that it is in: one that wrote knowledge, or that this one was forked from. Empty for this task.
+   *
+   * @generated from field: string task_id = 13;
+   */
+  taskId: string;
+
+  /**
+   * An agent cites it, and the server saw its words in none of that agent's sources.
+   *
+   * @generated from field: bool unverified = 14;
+   */
+  unverified: boolean;
 };
 
 /**
@@ -159,6 +182,190 @@ export type Hop = Message<"ripieno.v1.Hop"> & {
  */
 export const HopSchema: GenMessage<Hop> = /*@__PURE__*/
   messageDesc(file_ripieno_v1_provenance, 2);
+
+/**
+ * @generated from message ripieno.v1.ListClaimsRequest
+ */
+export type ListClaimsRequest = Message<"ripieno.v1.ListClaimsRequest"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * Empty for the task's output.
+   *
+   * @generated from field: string step = 2;
+   */
+  step: string;
+
+  /**
+   * Asks about the step's input, such as what an approver is shown, and not its output.
+   *
+   * @generated from field: bool input = 3;
+   */
+  input: boolean;
+};
+
+/**
+ * Describes the message ripieno.v1.ListClaimsRequest.
+ * Use `create(ListClaimsRequestSchema)` to create a new message.
+ */
+export const ListClaimsRequestSchema: GenMessage<ListClaimsRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_provenance, 3);
+
+/**
+ * @generated from message ripieno.v1.ListClaimsResponse
+ */
+export type ListClaimsResponse = Message<"ripieno.v1.ListClaimsResponse"> & {
+  /**
+   * Each place where something in `unsupported` stands: first the figures and quotations, then the sentences.
+   *
+   * @generated from field: repeated ripieno.v1.TextSpan marks = 1;
+   */
+  marks: TextSpan[];
+
+  /**
+   * Each sentence that was checked, here or in a step that it came from, and each figure that rests on a citation alone.
+   *
+   * @generated from field: repeated ripieno.v1.Claim claims = 2;
+   */
+  claims: Claim[];
+};
+
+/**
+ * Describes the message ripieno.v1.ListClaimsResponse.
+ * Use `create(ListClaimsResponseSchema)` to create a new message.
+ */
+export const ListClaimsResponseSchema: GenMessage<ListClaimsResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_provenance, 4);
+
+/**
+ * A stretch of one value in a piece of JSON.
+ *
+ * @generated from message ripieno.v1.TextSpan
+ */
+export type TextSpan = Message<"ripieno.v1.TextSpan"> & {
+  /**
+   * @generated from field: string text = 1;
+   */
+  text: string;
+
+  /**
+   * The JSON Pointer of the value, which is empty for the whole. It leads on into a string that holds JSON.
+   *
+   * @generated from field: string pointer = 2;
+   */
+  pointer: string;
+
+  /**
+   * In Unicode code points from 0, of a string's content or of a number as it is written. `end` is not included.
+   *
+   * @generated from field: uint32 start = 3;
+   */
+  start: number;
+
+  /**
+   * @generated from field: uint32 end = 4;
+   */
+  end: number;
+};
+
+/**
+ * Describes the message ripieno.v1.TextSpan.
+ * Use `create(TextSpanSchema)` to create a new message.
+ */
+export const TextSpanSchema: GenMessage<TextSpan> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_provenance, 5);
+
+/**
+ * @generated from message ripieno.v1.Claim
+ */
+export type Claim = Message<"ripieno.v1.Claim"> & {
+  /**
+   * @generated from field: ripieno.v1.TextSpan span = 1;
+   */
+  span?: TextSpan | undefined;
+
+  /**
+   * @generated from field: ripieno.v1.ClaimVerdict verdict = 2;
+   */
+  verdict: ClaimVerdict;
+
+  /**
+   * The words that it rests on. This and the fields below are empty unless it is supported or cited.
+   *
+   * @generated from field: string passage = 3;
+   */
+  passage: string;
+
+  /**
+   * As `Hop.uri`.
+   *
+   * @generated from field: string source = 4;
+   */
+  source: string;
+
+  /**
+   * Such as a key of knowledge, or a title beside the passage.
+   *
+   * @generated from field: string document = 5;
+   */
+  document: string;
+};
+
+/**
+ * Describes the message ripieno.v1.Claim.
+ * Use `create(ClaimSchema)` to create a new message.
+ */
+export const ClaimSchema: GenMessage<Claim> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_provenance, 6);
+
+/**
+ * @generated from message ripieno.v1.GetReportRequest
+ */
+export type GetReportRequest = Message<"ripieno.v1.GetReportRequest"> & {
+  /**
+   * @generated from field: string task_id = 1;
+   */
+  taskId: string;
+
+  /**
+   * Empty for the task's output. A step that has ended has a report while its task still runs.
+   *
+   * @generated from field: string step = 2;
+   */
+  step: string;
+
+  /**
+   * @generated from field: ripieno.v1.ReportFormat format = 3;
+   */
+  format: ReportFormat;
+};
+
+/**
+ * Describes the message ripieno.v1.GetReportRequest.
+ * Use `create(GetReportRequestSchema)` to create a new message.
+ */
+export const GetReportRequestSchema: GenMessage<GetReportRequest> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_provenance, 7);
+
+/**
+ * @generated from message ripieno.v1.GetReportResponse
+ */
+export type GetReportResponse = Message<"ripieno.v1.GetReportResponse"> & {
+  /**
+   * @generated from field: string text = 1;
+   */
+  text: string;
+};
+
+/**
+ * Describes the message ripieno.v1.GetReportResponse.
+ * Use `create(GetReportResponseSchema)` to create a new message.
+ */
+export const GetReportResponseSchema: GenMessage<GetReportResponse> = /*@__PURE__*/
+  messageDesc(file_ripieno_v1_provenance, 8);
 
 /**
  * @generated from message ripieno.v1.ForkTaskRequest
@@ -211,7 +418,7 @@ export type ForkTaskRequest = Message<"ripieno.v1.ForkTaskRequest"> & {
  * Use `create(ForkTaskRequestSchema)` to create a new message.
  */
 export const ForkTaskRequestSchema: GenMessage<ForkTaskRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_provenance, 3);
+  messageDesc(file_ripieno_v1_provenance, 9);
 
 /**
  * @generated from message ripieno.v1.ForkTaskResponse
@@ -230,7 +437,7 @@ export type ForkTaskResponse = Message<"ripieno.v1.ForkTaskResponse"> & {
  * Use `create(ForkTaskResponseSchema)` to create a new message.
  */
 export const ForkTaskResponseSchema: GenMessage<ForkTaskResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_provenance, 4);
+  messageDesc(file_ripieno_v1_provenance, 10);
 
 /**
  * @generated from message ripieno.v1.ReplayStepRequest
@@ -261,7 +468,7 @@ export type ReplayStepRequest = Message<"ripieno.v1.ReplayStepRequest"> & {
  * Use `create(ReplayStepRequestSchema)` to create a new message.
  */
 export const ReplayStepRequestSchema: GenMessage<ReplayStepRequest> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_provenance, 5);
+  messageDesc(file_ripieno_v1_provenance, 11);
 
 /**
  * @generated from message ripieno.v1.ReplayStepResponse
@@ -294,7 +501,7 @@ export type ReplayStepResponse = Message<"ripieno.v1.ReplayStepResponse"> & {
  * Use `create(ReplayStepResponseSchema)` to create a new message.
  */
 export const ReplayStepResponseSchema: GenMessage<ReplayStepResponse> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_provenance, 6);
+  messageDesc(file_ripieno_v1_provenance, 12);
 
 /**
  * @generated from message ripieno.v1.Difference
@@ -325,7 +532,79 @@ export type Difference = Message<"ripieno.v1.Difference"> & {
  * Use `create(DifferenceSchema)` to create a new message.
  */
 export const DifferenceSchema: GenMessage<Difference> = /*@__PURE__*/
-  messageDesc(file_ripieno_v1_provenance, 7);
+  messageDesc(file_ripieno_v1_provenance, 13);
+
+/**
+ * @generated from enum ripieno.v1.ClaimVerdict
+ */
+export enum ClaimVerdict {
+  /**
+   * @generated from enum value: CLAIM_VERDICT_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * It is copied from a source, or the judge found it in one.
+   *
+   * @generated from enum value: CLAIM_VERDICT_SUPPORTED = 1;
+   */
+  SUPPORTED = 1,
+
+  /**
+   * @generated from enum value: CLAIM_VERDICT_UNSUPPORTED = 2;
+   */
+  UNSUPPORTED = 2,
+
+  /**
+   * The judge failed, or was not asked. It is marked.
+   *
+   * @generated from enum value: CLAIM_VERDICT_UNCHECKED = 3;
+   */
+  UNCHECKED = 3,
+
+  /**
+   * It rests on an agent's citation of something that the server did not see.
+   *
+   * @generated from enum value: CLAIM_VERDICT_CITED = 4;
+   */
+  CITED = 4,
+}
+
+/**
+ * Describes the enum ripieno.v1.ClaimVerdict.
+ */
+export const ClaimVerdictSchema: GenEnum<ClaimVerdict> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_provenance, 0);
+
+/**
+ * @generated from enum ripieno.v1.ReportFormat
+ */
+export enum ReportFormat {
+  /**
+   * Means Markdown.
+   *
+   * @generated from enum value: REPORT_FORMAT_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * @generated from enum value: REPORT_FORMAT_MARKDOWN = 1;
+   */
+  MARKDOWN = 1,
+
+  /**
+   * A whole page, which loads nothing and runs nothing.
+   *
+   * @generated from enum value: REPORT_FORMAT_HTML = 2;
+   */
+  HTML = 2,
+}
+
+/**
+ * Describes the enum ripieno.v1.ReportFormat.
+ */
+export const ReportFormatSchema: GenEnum<ReportFormat> = /*@__PURE__*/
+  enumDesc(file_ripieno_v1_provenance, 1);
 
 /**
  * How a result came about, and what would come of it another time. Nothing here changes the task
@@ -343,6 +622,26 @@ export const ProvenanceService: GenService<{
     methodKind: "unary";
     input: typeof TraceTaskRequestSchema;
     output: typeof TraceTaskResponseSchema;
+  },
+  /**
+   * The marks and the checked sentences of an output, with their positions.
+   *
+   * @generated from rpc ripieno.v1.ProvenanceService.ListClaims
+   */
+  listClaims: {
+    methodKind: "unary";
+    input: typeof ListClaimsRequestSchema;
+    output: typeof ListClaimsResponseSchema;
+  },
+  /**
+   * An output for a reader: with a footnote to the source of each sentence, and marks on those that have none.
+   *
+   * @generated from rpc ripieno.v1.ProvenanceService.GetReport
+   */
+  getReport: {
+    methodKind: "unary";
+    input: typeof GetReportRequestSchema;
+    output: typeof GetReportResponseSchema;
   },
   /**
    * Starts a task in which one step runs again, with whatever follows from it. Every other step
