@@ -186,6 +186,7 @@ func (x *WatchEventsResponse) GetCursor() string {
 //	attempt.assigned                   `message`, `attempt`, `worker_id`
 //	attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows; `traceback`
 //	attempt.suspended                  `attempt`: it has left its worker until a wait ends
+//	attempt.answered                   `attempt`: its output goes to the judge of `grounded`, before it ends
 //	attempt.released                   `attempt`: its worker has handed it back, and another follows
 //	attempt.logged                     `attempt`; `output`, a list of lines
 //	result.recorded                    `attempt`; `text`, the result's name; `output`

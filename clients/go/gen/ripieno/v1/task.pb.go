@@ -1242,8 +1242,8 @@ type Step struct {
 	Spent *Amount `protobuf:"bytes,10,opt,name=spent,proto3" json:"spent,omitempty"`
 	// Empty unless it is a tool call.
 	Tool string `protobuf:"bytes,11,opt,name=tool,proto3" json:"tool,omitempty"`
-	// Numbers, dates and quotations in the output that `grounded` found no source for, in this step
-	// or in one that it came from.
+	// Numbers, dates, quotations and sentences in the output that `grounded` found no source for, in this
+	// step or in one that it came from. A list of over 4 KiB is cut. `ListClaims` has all, with positions.
 	Unsupported []string `protobuf:"bytes,12,rep,name=unsupported,proto3" json:"unsupported,omitempty"`
 	// From 1, and unique in the task. A step that is started afresh keeps its name and gets a new id.
 	StepId uint32 `protobuf:"varint,13,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`

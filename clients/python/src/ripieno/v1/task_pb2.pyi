@@ -651,8 +651,8 @@ class Step(google.protobuf.message.Message):
     """Empty unless it is a tool call."""
     @property
     def unsupported(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Numbers, dates and quotations in the output that `grounded` found no source for, in this step
-        or in one that it came from.
+        """Numbers, dates, quotations and sentences in the output that `grounded` found no source for, in this
+        step or in one that it came from. A list of over 4 KiB is cut. `ListClaims` has all, with positions.
         """
     step_id: builtins.int
     """From 1, and unique in the task. A step that is started afresh keeps its name and gets a new id."""

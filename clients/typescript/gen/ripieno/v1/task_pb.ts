@@ -680,8 +680,8 @@ export type Step = Message<"ripieno.v1.Step"> & {
   tool: string;
 
   /**
-   * Numbers, dates and quotations in the output that `grounded` found no source for, in this step
-   * or in one that it came from.
+   * Numbers, dates, quotations and sentences in the output that `grounded` found no source for, in this
+   * step or in one that it came from. A list of over 4 KiB is cut. `ListClaims` has all, with positions.
    *
    * @generated from field: repeated string unsupported = 12;
    */
