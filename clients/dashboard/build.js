@@ -1,6 +1,6 @@
 // Writes gen/, which the server embeds. The same sources give the same bytes on any machine.
 
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 
 import { build } from "esbuild";
 
@@ -14,7 +14,9 @@ function write(path, text) {
 const { metafile, outputFiles } = await build({
   entryPoints: { app: "src/main.tsx", style: "src/styles/index.css", index: "src/index.html", icon: "src/icon.svg" },
   loader: { ".html": "copy", ".svg": "copy" },
+  alias: { react: "preact/compat", "markdown-to-jsx/react": "./src/forms/no-markdown.tsx" },
   outdir: "gen",
+  charset: "utf8",
   bundle: true,
   minify: true,
   lineLimit: 500,
@@ -28,10 +30,16 @@ const { metafile, outputFiles } = await build({
   logLevel: "warning",
 });
 
-const folders = Object.keys(metafile.inputs).flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []);
+const bundled = Object.values(metafile.outputs).flatMap(({ inputs }) =>
+  Object.keys(inputs).filter((path) => inputs[path].bytesInOutput > 0),
+);
+const folders = bundled.flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []);
 const notices = [...new Set(folders)].sort().map((folder) => {
   const { name, version, license } = JSON.parse(readFileSync(`${folder}/package.json`, "utf8"));
-  const text = existsSync(`${folder}/LICENSE`) ? readFileSync(`${folder}/LICENSE`, "utf8") : "";
+  const file = readdirSync(folder)
+    .sort()
+    .find((each) => /^licen[cs]e/i.test(each));
+  const text = file ? readFileSync(`${folder}/${file}`, "utf8").replaceAll("\r\n", "\n") : "";
   return `${name} ${version}: ${license}\n\n${text}`.trimEnd();
 });
 mkdirSync("gen", { recursive: true });

@@ -17,7 +17,7 @@ export class Cell<T> {
       follow(this.value);
       this.listeners.add(follow);
       return () => this.listeners.delete(follow);
-    }, []);
+    }, [this]);
     return this.value;
   }
 }

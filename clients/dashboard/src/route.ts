@@ -9,17 +9,19 @@ export interface Route {
   /** A task's id or a plan's name. */
   id: string;
   query: URLSearchParams;
+  /** Rises with each move. */
+  visit: number;
 }
 
-function read(): Route {
+function read(visit: number): Route {
   const [, page = "", id = "", query = ""] = /^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/.exec(location.hash) ?? [];
   // Unlike decodeURIComponent, this does not throw on a link that was cut short.
   const decoded = new URLSearchParams(`id=${id}`).get("id") ?? "";
-  return { page: page || "tasks", id: decoded, query: new URLSearchParams(query) };
+  return { page: page || "tasks", id: decoded, query: new URLSearchParams(query), visit };
 }
 
-export const route = new Cell(read());
-addEventListener("hashchange", () => route.set(read()));
+export const route = new Cell(read(0));
+addEventListener("hashchange", () => route.set(read(route.value.visit + 1)));
 
 export function link(page: string, id = "", query: Changes = {}): string {
   const text = new URLSearchParams(Object.entries(query).flatMap(([name, value]) => (value ? [[name, value]] : [])));
@@ -34,4 +36,17 @@ export function here(changes: Changes): string {
 
 export function go(to: string): void {
   location.hash = to;
+}
+
+/** Leaves no entry in the browser's history. */
+export function replace(to: string): void {
+  location.replace(to);
+}
+
+/** Gives what is on the page another address without a move, unless the reader has left it since that visit. */
+export function rename(visit: number, to: string): void {
+  if (visit === route.value.visit) {
+    history.replaceState(null, "", to);
+    route.set(read(visit));
+  }
 }

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { legible, members, pretty, unquote, visible } from "../src/text/json.js";
+import { legible, members, pretty, type Tree, tree, unquote, visible } from "../src/text/json.js";
 
 const PIECES = ['"', "\\", "\n", "\0", "\u202e", "\\u0041", "{", ":", ",", "]", " ", "你", "🙂", "a"];
 
@@ -26,11 +26,20 @@ function* values(count: number): Generator {
   }
 }
 
+function rebuilt(value: Tree): unknown {
+  if (typeof value === "string") {
+    return JSON.parse(value);
+  }
+  const entries = value.members.map(([key, member]) => [key, rebuilt(member)] as const);
+  return value.isList ? entries.map(([, member]) => member) : Object.fromEntries(entries);
+}
+
 await test("any JSON is indented, read and split as the platform does it", () => {
   for (const value of values(3000)) {
     const json = JSON.stringify(value);
     assert.equal(pretty(json), JSON.stringify(value, undefined, 2));
     assert.deepEqual(JSON.parse(legible(json)), value);
+    assert.deepEqual(rebuilt(tree(json)), value);
     if (typeof value === "string") {
       assert.equal(unquote(json), value);
     } else if (typeof value === "object" && value) {

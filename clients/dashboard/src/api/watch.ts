@@ -4,7 +4,7 @@ import { useEffect, useRef } from "preact/hooks";
 import { Code, type Event } from "ripieno";
 
 import { inSight, sleep } from "./pace.js";
-import { api, noticed, offline } from "./session.js";
+import { api, noticed, noticeSilence, offline } from "./session.js";
 
 /** The server sends something at least every 2 s. */
 const SILENCE_MS = 8000;
@@ -27,7 +27,11 @@ export async function watch(filter: { taskId?: string; types?: string[] }, watch
   let cursor = "";
   while (await inSight(signal)) {
     const drop = new AbortController();
-    let watchdog = setTimeout(() => drop.abort(), SILENCE_MS);
+    const giveUp = () => {
+      drop.abort();
+      noticeSilence();
+    };
+    let watchdog = setTimeout(giveUp, SILENCE_MS);
     let [isFirst, sliceStart] = [true, performance.now()];
     try {
       const options = { signal: AbortSignal.any([signal, drop.signal]) };
@@ -42,7 +46,7 @@ export async function watch(filter: { taskId?: string; types?: string[] }, watch
         }
         isFirst = false;
         clearTimeout(watchdog);
-        watchdog = setTimeout(() => drop.abort(), SILENCE_MS);
+        watchdog = setTimeout(giveUp, SILENCE_MS);
         if (performance.now() - sliceStart > SLICE_MS) {
           await sleep(0);
           sliceStart = performance.now();
@@ -65,13 +69,13 @@ export async function watch(filter: { taskId?: string; types?: string[] }, watch
   }
 }
 
-/** Calls `changed` after any event of these types or families, in any task. */
-export function useNews(types: string[], changed: () => void): void {
+/** Calls `changed` when the stream opens, and with the events of these types or families, in any task. */
+export function useNews(types: string[], changed: (events: Event[]) => void): void {
   const latest = useRef(changed);
   latest.current = changed;
   useEffect(() => {
     const stop = new AbortController();
-    void watch({ types }, { take: () => latest.current() }, stop.signal);
+    void watch({ types }, { take: (events) => latest.current(events) }, stop.signal);
     return () => stop.abort();
   }, []);
 }

@@ -4,7 +4,8 @@ import { useMemo, useRef } from "preact/hooks";
 
 import { here } from "../route.js";
 import { type History, type Status, type Step, tally } from "../task/history.js";
-import { count, counted, duration } from "../text/format.js";
+import { count, duration } from "../text/format.js";
+import { t } from "../text/i18n.js";
 import { Empty, Icon, useSize } from "../ui/parts.js";
 import { type Box, draw, type Drawing, NODE, type Shape } from "./layout.js";
 
@@ -19,14 +20,32 @@ export interface Live {
   now: number;
 }
 
-const KEYS: Record<string, string> = { for_each: "each", when: "if", on_failure: "fallback" };
+const KEYS: Record<string, string> = {
+  for_each: t("each"),
+  when: t("if"),
+  on_failure: t("fallback"),
+  review: t("review"),
+  repeat: t("repeat"),
+  cache: t("cache"),
+};
+const KINDS: Record<string, string> = {
+  approval: t("Approval"),
+  question: t("Question"),
+  wait: t("Signal"),
+  sleep: t("Sleep"),
+  value: t("Value"),
+};
 
 function caption({ kind, agents, plan, steps }: Shape, step?: Step): string {
   const who = agents.join(", ") || plan || step?.agent;
   if (kind === "agent") {
-    return who || "an agent chosen as it runs";
+    return who || t("an agent chosen as it runs");
   }
-  return kind === "steps" ? counted(steps.length, "step") : who ? `${kind}: ${who}` : kind;
+  return kind === "steps"
+    ? t("Steps: {count}", { count: count(steps.length) })
+    : who
+      ? `${kind}: ${who}`
+      : (KINDS[kind] ?? kind);
 }
 
 function statusAt(history: History, place: string): Status | "pending" {
@@ -40,7 +59,8 @@ function finished(steps: Step[]): number {
 
 /** Many steps in one line: a cell each or, if they are too many, a share for each status. */
 function Strip({ steps, total }: { steps: Step[]; total: number }) {
-  const cells: [string, number][] = total <= MOST_CELLS ? steps.map((step) => [step.status, 1]) : tally(steps).reverse();
+  const cells: [string, number][] =
+    total <= MOST_CELLS ? steps.map((step) => [step.status, 1]) : tally(steps).reverse();
   return (
     <span class="strip">
       <span>
@@ -93,8 +113,12 @@ function Node({ box, live }: { box: Box; live?: Live }) {
           <span class={saying ? "saying" : "caption"}>
             <bdi>{saying || caption(shape, only)}</bdi>
           </span>
-          {unsupported > 0 && <em class="warning">{unsupported} unsupported</em>}
-          {!saying && !unsupported && shape.keys.slice(0, 2).map((key) => <em key={key}>{KEYS[key] ?? key}</em>)}
+          {unsupported > 0 && <em class="warning">{t("{count} unsupported", { count: unsupported })}</em>}
+          {only?.cached && <em>{t("from the cache")}</em>}
+          {!saying &&
+            !unsupported &&
+            !only?.cached &&
+            shape.keys.slice(0, 2).map((key) => <em key={key}>{KEYS[key] ?? key}</em>)}
         </span>
         {live && box.isFolded && <Progress instances={instances} />}
       </Head>
@@ -127,16 +151,18 @@ export function PlanGraph({ steps, live }: { steps: Shape[]; live?: Live }) {
   const frame = useRef<HTMLDivElement>(null);
   const room = useSize(frame);
   const drawing = useMemo(() => draw(steps, live !== undefined), [steps]);
-  const fit = drawing ? Math.min((room.width - 2 * MARGIN) / drawing.width, (room.height - 2 * MARGIN) / drawing.height) : 1;
+  const fit = drawing
+    ? Math.min((room.width - 2 * MARGIN) / drawing.width, (room.height - 2 * MARGIN) / drawing.height)
+    : 1;
   return (
-    <div class="graph" ref={frame} role="group" aria-label="Graph">
+    <div class="graph" ref={frame} role="group" aria-label={t("Graph")} tabIndex={0}>
       {drawing ? (
         <div style={{ zoom: Math.max(SMALLEST_SCALE, Math.min(1, fit)) }}>
           <Sheet drawing={drawing} live={live} />
         </div>
       ) : (
-        <Empty title={counted(steps.length, "step")}>
-          <p>They are too many to draw.{live && " The timeline has them all."}</p>
+        <Empty title={t("Steps: {count}", { count: count(steps.length) })}>
+          <p>{live ? t("They are too many to draw. The timeline has them all.") : t("They are too many to draw.")}</p>
           {live && <Strip steps={live.history.root.children} total={steps.length} />}
         </Empty>
       )}

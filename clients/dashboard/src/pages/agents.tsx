@@ -2,62 +2,59 @@ import type { Agent, AgentStats } from "ripieno";
 
 import { useQuery } from "../api/query.js";
 import { api, everything } from "../api/session.js";
-import { count, dollars, millis, NONE, percent } from "../text/format.js";
-import { Alert, Empty, Loaded, Page, Section, Table, When } from "../ui/parts.js";
-import { Caveats, Latencies, Rate, useStats, Windows } from "./stats.js";
+import { count, millis, NONE } from "../text/format.js";
+import { t } from "../text/i18n.js";
+import { Alert, Empty, Hint, Loaded, Page, Section, When } from "../ui/parts.js";
+import { type Column, Table } from "../ui/table.js";
+import { AGENT_WORK, Caveats, useStats, Windows } from "./stats.js";
 
-const COLUMNS = ["Agent", "Description", ">Workers", ">Slots", ">Queued", "Success", ">Attempts", ">p50", ">p90", ">p99", ">Cost"];
-
-function Row({ name, agent, figures }: { name: string; agent?: Agent; figures?: AgentStats }) {
-  const isMissed = agent !== undefined && agent.workers.length === 0 && agent.queued > 0;
-  return (
-    <tr>
-      <td>
-        <b>{name}</b>
-      </td>
-      <td class="wide faint" title={agent?.spec?.description}>
-        {isMissed ? <em class="warning">steps wait, and no worker serves it</em> : agent?.spec?.description}
-        {!agent && "Defined in a plan, or no longer connected"}
-      </td>
-      <td class="number">{agent ? agent.workers.length : NONE}</td>
-      <td class="number">{agent ? count(agent.spec?.slots ?? 0) : NONE}</td>
-      <td class="number">{agent ? count(agent.queued) : NONE}</td>
-      <td>
-        <Rate rate={figures?.successRate}>{percent(figures?.successRate)}</Rate>
-      </td>
-      <td class="number">{figures ? count(figures.succeeded + figures.failed) : NONE}</td>
-      <Latencies of={figures?.latency} />
-      <td class="number">{figures?.spent?.calls ? dollars(figures.spent.nanoUsd) : NONE}</td>
-    </tr>
-  );
+interface Row {
+  name: string;
+  agent?: Agent;
+  figures?: AgentStats;
 }
 
+function description({ agent }: Row) {
+  if (agent?.workers.length === 0 && agent.queued > 0) {
+    return <em class="warning">{t("steps wait, and no worker serves it")}</em>;
+  }
+  return agent ? agent.spec?.description || null : t("Defined in a plan, or no longer connected");
+}
+
+const COLUMNS: Column<Row>[] = [
+  { title: t("Agent"), cell: ({ name }) => <b>{name}</b> },
+  { title: t("Description"), style: "wide faint", cell: description },
+  { title: t("Workers"), style: "number", cell: ({ agent }) => agent?.workers.length ?? NONE },
+  { title: t("Slots"), style: "number", cell: ({ agent }) => (agent ? count(agent.spec?.slots ?? 0) : NONE) },
+  { title: t("Queued"), style: "number", cell: ({ agent }) => (agent ? count(agent.queued) : NONE) },
+  ...AGENT_WORK.map((column) => ({ ...column, cell: ({ figures }: Row) => (figures ? column.cell(figures) : NONE) })),
+];
+
+interface Worker {
+  id: string;
+  name: string;
+  since: number;
+  serves: string[];
+}
+
+const WORKER_COLUMNS: Column<Worker>[] = [
+  { title: t("Worker"), cell: ({ id, name }) => <code>{name || id}</code> },
+  { title: t("Agents and their slots"), style: "wide", cell: ({ serves }) => serves.join(" · ") },
+  { title: t("Connected"), style: "number faint", cell: ({ since }) => <When ms={since} /> },
+];
+
 function Workers({ agents }: { agents: Agent[] }) {
-  const workers = new Map<string, { name: string; since: number; serves: string[] }>();
+  const workers = new Map<string, Worker>();
   for (const agent of agents) {
-    for (const { workerId, name, slots, version, connectTime } of agent.workers) {
-      const worker = workers.get(workerId) ?? { name, since: millis(connectTime), serves: [] };
+    for (const { workerId: id, name, slots, version, connectTime } of agent.workers) {
+      const worker = workers.get(id) ?? { id, name, since: millis(connectTime), serves: [] };
       worker.serves.push(`${agent.spec?.name ?? ""}${version && ` ${version}`} × ${slots}`);
-      workers.set(workerId, worker);
+      workers.set(id, worker);
     }
   }
   return workers.size === 0 ? null : (
-    <Section title="Workers">
-      <Table columns={["Worker", "Agents and their slots", ">Connected"]}>
-        {[...workers].map(([id, { name, since, serves }]) => (
-          <tr key={id}>
-            <td>
-              <code>{name || id}</code>
-            </td>
-            <td class="wide" title={serves.join("\n")}>
-              {serves.join(" · ")}
-            </td>
-            <td class="number faint">
-              <When ms={since} />
-            </td>
-          </tr>
-        ))}
-      </Table>
+    <Section title={t("Workers")}>
+      <Table rows={[...workers.values()]} id={(worker) => worker.id} columns={WORKER_COLUMNS} />
     </Section>
   );
 }
@@ -67,26 +64,28 @@ export function AgentsPage() {
   const stats = useStats();
   const figures = new Map(stats.data?.agents.map((each) => [each.agent, each]));
   return (
-    <Page title="Agents" tools={<Windows />}>
+    <Page title={t("Agents")} tools={<Windows />}>
       <Alert text={stats.error?.rawMessage} />
       <Caveats stats={stats.data} />
       <Loaded query={listing}>
         {(pages) => {
           const agents = new Map(pages.flatMap((page) => page.agents).map((agent) => [agent.spec?.name ?? "", agent]));
-          const names = [...new Set([...agents.keys(), ...figures.keys()])];
-          return names.length === 0 ? (
-            <Empty title="No agent is connected">
-              <p>
-                Start a worker from an SDK, or make any program an agent with <code>ripieno agent exec NAME -- COMMAND</code>.
-              </p>
+          const rows = [...new Set([...agents.keys(), ...figures.keys()])].map((name) => ({
+            name,
+            agent: agents.get(name),
+            figures: figures.get(name),
+          }));
+          return rows.length === 0 ? (
+            <Empty title={t("No agent is connected")}>
+              <Hint
+                text={t(
+                  "Start a worker from an SDK, or make any program an agent with `ripieno agent exec NAME -- COMMAND`.",
+                )}
+              />
             </Empty>
           ) : (
             <>
-              <Table columns={COLUMNS}>
-                {names.map((name) => (
-                  <Row key={name} name={name} agent={agents.get(name)} figures={figures.get(name)} />
-                ))}
-              </Table>
+              <Table rows={rows} id={(row) => row.name} columns={COLUMNS} />
               <Workers agents={[...agents.values()]} />
             </>
           );

@@ -1,117 +1,121 @@
 import { useState } from "preact/hooks";
-import { type Budget, type GetStatsResponse, Period } from "ripieno";
+import { type Budget, Period } from "ripieno";
 
-import { useQuery } from "../api/query.js";
-import { api, everything } from "../api/session.js";
-import { route } from "../route.js";
-import { amount, EACH_UNIT, millis, type Unit, UNITS } from "../text/format.js";
-import { Columns, Meter, type Series } from "../ui/charts.js";
-import { type Answers, Dialog, Field, LimitFields, readLimit } from "../ui/forms.js";
-import { Choices, Empty, Loaded, Page, Section, Table } from "../ui/parts.js";
-import { Caveats, useStats, Windows } from "./stats.js";
+import { type CallOptions, useQuery } from "../api/query.js";
+import { api, everything, may } from "../api/session.js";
+import { type Answers, Dialog, Field, LimitFields, readLimit } from "../forms/dialog.js";
+import { amount, EACH_UNIT, type Unit, UNITS } from "../text/format.js";
+import { t } from "../text/i18n.js";
+import { Meter } from "../ui/charts.js";
+import { Empty, Loaded, Page, Section } from "../ui/parts.js";
+import { type Column, Table } from "../ui/table.js";
+import { Spending } from "./spending.js";
 
-const PERIODS = { [Period.UNSPECIFIED]: "in all", [Period.HOUR]: "an hour", [Period.DAY]: "a day", [Period.MONTH]: "a month" };
-const MOST_SERIES = 6;
+const PERIODS = [
+  { period: Period.HOUR, choice: t("an hour"), title: t("Spent this hour (UTC)") },
+  { period: Period.DAY, choice: t("a day"), title: t("Spent today (UTC)") },
+  { period: Period.MONTH, choice: t("a month"), title: t("Spent this month (UTC)") },
+  { period: Period.UNSPECIFIED, choice: t("in all"), title: t("Spent in all") },
+];
 /** Where the server logs its warning. */
 const NEARLY_SPENT = 0.8;
+const PAGE = 50;
 
-/** The dearest agents, keys or models, and the rest as one. */
-function spending({ intervals }: GetStatsResponse, unit: Unit, by: string): Series[] {
-  const scopes = new Set(intervals.flatMap(({ spentBy }) => Object.keys(spentBy)));
-  const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
-  const named = [...scopes]
-    .filter((scope) => scope.startsWith(`${by}:`))
-    .map((scope) => ({ name: scope.slice(by.length + 1), values: intervals.map(({ spentBy }) => Number(spentBy[scope]?.[unit] ?? 0)) }))
-    .sort((a, b) => sum(b.values) - sum(a.values))
-    .slice(0, MOST_SERIES)
-    .map((series, index) => ({ ...series, colour: `series-${index}` }));
-  const rest = intervals.map(({ spent }, index) => Number(spent?.[unit] ?? 0) - sum(named.map(({ values }) => values[index] ?? 0)));
-  return sum(rest) > 0 ? [...named, { name: "other", colour: "cancelled", values: rest }] : named;
+function isUsedUp({ limit, spent }: Budget, unit: Unit): boolean {
+  return limit?.[unit] !== undefined && (spent?.[unit] ?? 0n) >= limit[unit];
 }
 
-function Spending() {
-  const { query } = route.use();
-  const [unitName, by] = [query.get("unit") ?? "", query.get("by") ?? ""];
-  const unit = EACH_UNIT.find((each) => each === unitName) ?? "nanoUsd";
-  const stats = useStats();
-  const tools = (
-    <>
-      <Choices name="unit" value={unitName} of={{ "": UNITS.nanoUsd, tokens: UNITS.tokens, calls: UNITS.calls }} />
-      <Choices name="by" value={by} of={{ "": "By agent", model: "By model", key: "By key" }} />
-    </>
-  );
+function Usage({ budget, unit }: { budget: Budget; unit: Unit }) {
+  const [spent, held, limit] = [budget.spent?.[unit] ?? 0n, budget.held?.[unit] ?? 0n, budget.limit?.[unit]];
+  const share = (value: bigint) => (limit ? Number(value) / Number(limit) : 1);
+  const shares: [string, number][] = [
+    [isUsedUp(budget, unit) ? "failed" : share(spent) >= NEARLY_SPENT ? "waiting" : "series-0", share(spent)],
+    ["idle", limit ? share(held) : 0],
+  ];
+  const notes = [
+    limit !== undefined && t("{amount} left", { amount: amount(unit, budget.left?.[unit] ?? 0) }),
+    held > 0 && t("{amount} held", { amount: amount(unit, held) }),
+  ];
   return (
-    <div class="card">
-      <Section title="Spending over time" tools={tools}>
-        <Caveats stats={stats.data} />
-        <Loaded query={stats}>
-          {(data) =>
-            data.intervals.some(({ spent }) => spent?.[unit]) ? (
-              <Columns
-                times={data.intervals.map(({ startTime }) => millis(startTime))}
-                series={spending(data, unit, by || "agent")}
-                show={(value) => amount(unit, value)}
-              />
-            ) : (
-              <Empty title={`No ${UNITS[unit].toLowerCase()} were spent in this time`} />
-            )
-          }
-        </Loaded>
-      </Section>
+    <div class="usage">
+      <span>
+        {amount(unit, spent)}
+        {limit !== undefined && <span class="faint"> / {amount(unit, limit)}</span>}
+      </span>
+      {limit !== undefined && <Meter shares={shares} />}
+      <small>{notes.filter(Boolean).join(" · ")}</small>
     </div>
   );
 }
 
-/** A row for each unit that has a limit or, if none has, one for dollars and one for tokens. */
-function BudgetRows({ budget, edit }: { budget: Budget; edit: () => void }) {
-  const limited = EACH_UNIT.filter((unit) => budget.limit?.[unit] !== undefined);
-  const units: Unit[] = limited.length > 0 ? limited : ["nanoUsd", "tokens"];
+function Scope({ budget }: { budget: Budget }) {
   return (
-    <>
-      {units.map((unit, index) => {
-        const [spent, held, limit] = [budget.spent?.[unit] ?? 0n, budget.held?.[unit] ?? 0n, budget.limit?.[unit]];
-        const share = (value: bigint) => (limit ? Number(value) / Number(limit) : 1);
-        const shares: [string, number][] = [
-          [share(spent) >= NEARLY_SPENT ? "waiting" : "series-0", share(spent)],
-          ["idle", share(held)],
-        ];
-        return (
-          <tr key={unit} class={index > 0 ? "continued" : ""}>
-            <td>{index === 0 && <b>{budget.scope}</b>}</td>
-            <td class="faint">{UNITS[unit]}</td>
-            <td class="wide">{limit !== undefined && <Meter shares={shares} />}</td>
-            <td class="number">{amount(unit, spent)}</td>
-            <td class="number">{amount(unit, held)}</td>
-            <td class="number">{limit !== undefined && amount(unit, budget.left?.[unit] ?? 0)}</td>
-            <td class="number faint">{limit === undefined ? "none" : `${amount(unit, limit)} ${PERIODS[budget.period]}`}</td>
-            <td class="number">
-              {index === 0 && (
-                <button class="quiet" aria-label={`Set the budget of ${budget.scope}`} onClick={edit}>
-                  Set
-                </button>
-              )}
-            </td>
-          </tr>
-        );
-      })}
-    </>
+    <span class="line">
+      <b>{budget.scope}</b>
+      {budget.owner && <em>{budget.owner}</em>}
+      {EACH_UNIT.some((unit) => isUsedUp(budget, unit)) && <em class="error">{t("used up")}</em>}
+    </span>
   );
 }
 
-function BudgetDialog({ budget, close }: { budget: Budget; close: () => void }) {
-  const save = (answers: Answers) => {
-    const period = [Period.HOUR, Period.DAY, Period.MONTH].find((each) => String(each) === answers("period"));
-    return api.budgets.setBudget({ scope: budget.scope, limit: readLimit(answers), period });
-  };
+function ScopeFields() {
+  const { data } = useQuery(async (options) => {
+    const [{ agents }, { keys }] = await Promise.all([
+      api.agents.listAgents({}, options),
+      api.keys.listKeys({}, options),
+    ]);
+    return new Set([...agents.map(({ spec }) => spec?.name), ...keys.map(({ name }) => name)]);
+  }, []);
   return (
-    <Dialog title={`Budget of ${budget.scope}`} confirm={{ label: "Save", act: save }} close={close}>
-      <p>What was spent still counts. With all three blank, the budget in the server’s config applies again.</p>
-      <LimitFields limit={budget.limit} blank="no limit" />
-      <Field label="Period">
+    <div class="fields">
+      <Field label={t("For")}>
+        <select name="kind">
+          <option value="agent">{t("Agent")}</option>
+          <option value="key">{t("Key")}</option>
+          <option value="user">{t("User (* for each)")}</option>
+        </select>
+      </Field>
+      <Field label={t("Name")}>
+        <input name="name" list="scopes" required autocomplete="off" />
+        <datalist id="scopes">
+          {[...(data ?? [])].map((name) => (
+            <option value={name} />
+          ))}
+        </datalist>
+      </Field>
+    </div>
+  );
+}
+
+/** As an option's default. `selected` would undo the person's choice at the next render. */
+function preselect(isChosen: boolean) {
+  return (option: HTMLOptionElement | null) => {
+    if (option && option.defaultSelected !== isChosen) {
+      option.defaultSelected = isChosen;
+    }
+  };
+}
+
+/** Without a budget, it asks whose. */
+function BudgetDialog({ budget, close }: { budget?: Budget; close: () => void }) {
+  const act = (answers: Answers, options: CallOptions) => {
+    const scope = budget?.scope ?? `${answers("kind")}:${answers("name").trim()}`;
+    const period = PERIODS.find((each) => String(each.period) === answers("period"))?.period;
+    return api.budgets.setBudget({ scope, limit: readLimit(answers), period }, options);
+  };
+  const title = budget ? t("Budget of {scope}", { scope: budget.scope }) : t("Add a budget");
+  return (
+    <Dialog title={title} confirm={{ label: t("Save"), subject: `budget ${budget?.scope ?? ""}`, act }} close={close}>
+      {!budget && <ScopeFields />}
+      <LimitFields limit={budget?.limit} blank={t("no limit")} />
+      <Field
+        label={t("Period")}
+        hint={t("What was spent still counts. With all three blank, the budget in the server’s config applies again.")}
+      >
         <select name="period">
-          {Object.entries(PERIODS).map(([period, label]) => (
-            <option key={period} value={period} selected={period === String(budget.period)}>
-              {label}
+          {PERIODS.map(({ period, choice }) => (
+            <option key={period} value={period} ref={preselect(period === (budget?.period ?? Period.DAY))}>
+              {choice}
             </option>
           ))}
         </select>
@@ -120,36 +124,71 @@ function BudgetDialog({ budget, close }: { budget: Budget; close: () => void }) 
   );
 }
 
+/** Those of one period, the top spender first. */
+function Budgets({ title, budgets, edit }: { title: string; budgets: Budget[]; edit: (budget: Budget) => void }) {
+  const [shown, setShown] = useState(PAGE);
+  const spent = (budget: Budget, unit: Unit) => Number(budget.spent?.[unit] ?? 0);
+  const rows = budgets.toSorted(
+    (a, b) => spent(b, "nanoUsd") - spent(a, "nanoUsd") || spent(b, "tokens") - spent(a, "tokens"),
+  );
+  const button = (budget: Budget) => (
+    <button
+      class="quiet"
+      aria-label={t("Set the budget of {scope}", { scope: budget.scope })}
+      onClick={() => edit(budget)}
+    >
+      {t("Set")}
+    </button>
+  );
+  const columns: Column<Budget>[] = [
+    { title: t("Agent, key or user"), style: "wide", cell: (budget) => <Scope budget={budget} /> },
+    ...EACH_UNIT.map((unit) => ({
+      title: UNITS[unit],
+      cell: (budget: Budget) => <Usage budget={budget} unit={unit} />,
+    })),
+    ...(may("SetBudget") ? [{ title: "", style: "number", cell: button }] : []),
+  ];
+  return rows.length === 0 ? null : (
+    <Section title={title}>
+      <Table rows={rows.slice(0, shown)} id={({ scope, owner }) => `${owner} ${scope}`} columns={columns} />
+      {rows.length > shown && <button onClick={() => setShown(shown + 10 * PAGE)}>{t("Show more")}</button>}
+    </Section>
+  );
+}
+
 export function BudgetsPage() {
-  const [editing, setEditing] = useState<Budget>();
-  const listing = useQuery((options) => everything((page) => api.budgets.listBudgets(page, options)), [], 2000);
+  const [editing, setEditing] = useState<{ budget?: Budget }>();
+  const listing = useQuery((options) => everything((page) => api.budgets.listBudgets(page, options)), [], 3000);
   const close = () => {
     setEditing(undefined);
     listing.refresh();
   };
   return (
-    <Page title="Budgets" tools={<Windows />}>
+    <Page
+      title={t("Budgets")}
+      tools={may("SetBudget") && <button onClick={() => setEditing({})}>{t("Add a budget")}</button>}
+    >
       <Spending />
       <Loaded query={listing}>
         {(pages) => {
           const budgets = pages.flatMap((page) => page.budgets);
           return budgets.length === 0 ? (
-            <Empty title="No budgets yet">
-              <p>
-                An agent or a key shows here after its first model call, or after{" "}
-                <code>ripieno budget set agent:NAME --usd 5 --per day</code>.
-              </p>
+            <Empty title={t("No budgets yet")}>
+              {t("An agent, a key or a user shows here once it has a budget or has called a model.")}
             </Empty>
           ) : (
-            <Table columns={["Agent or key", "Unit", "", ">Spent", ">Held", ">Left", ">Limit", ">"]}>
-              {budgets.map((budget) => (
-                <BudgetRows key={budget.scope} budget={budget} edit={() => setEditing(budget)} />
-              ))}
-            </Table>
+            PERIODS.map(({ period, title }) => (
+              <Budgets
+                key={period}
+                title={title}
+                budgets={budgets.filter((each) => each.period === period)}
+                edit={(budget) => setEditing({ budget })}
+              />
+            ))
           );
         }}
       </Loaded>
-      {editing && <BudgetDialog budget={editing} close={close} />}
+      {editing && <BudgetDialog budget={editing.budget} close={close} />}
     </Page>
   );
 }

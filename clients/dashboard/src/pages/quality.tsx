@@ -1,23 +1,35 @@
-import type { AgentStats, GetStatsResponse, PlanStats, TaskCounts } from "ripieno";
+import type { AgentStats, GetStatsResponse, PlanStats } from "ripieno";
 
-import { here, route } from "../route.js";
-import { count, dollars, duration, millis, NONE, percent } from "../text/format.js";
+import { useLatest } from "../api/query.js";
+import { go, here, route } from "../route.js";
+import { count, dollars, duration, millis, percent, tenths } from "../text/format.js";
+import { t } from "../text/i18n.js";
 import { Bars, Columns } from "../ui/charts.js";
-import { type Children, Empty, Facts, Loaded, Page, Section, Table } from "../ui/parts.js";
-import { PlanFilter } from "./filters.js";
-import { Caveats, Latencies, Rate, useStats, Windows } from "./stats.js";
+import { type Children, Empty, Facts, Loaded, Page, planTitle, Section, STATUS_NAMES } from "../ui/parts.js";
+import { type Column, Table } from "../ui/table.js";
+import { AGENT_FIGURES, Caveats, kept, PLAN_FIGURES, total, useStats, Windows } from "./stats.js";
 
 const OUTCOMES = { succeeded: "succeeded", failed: "failed", cancelled: "cancelled", open: "running" } as const;
-const COLUMNS = ["Completion", ">Tasks", ">p50", ">p90", ">p99", ">Review rounds", ">Figures kept", ">Rating", ">Tokens a task", ">Cost a task"];
 const MOST_BARS = 6;
 
-function total(tasks?: TaskCounts): bigint {
-  return tasks ? tasks.open + tasks.succeeded + tasks.failed + tasks.cancelled : 0n;
-}
-
-function kept({ upstreamFigures, retainedFigures }: PlanStats | AgentStats): number | undefined {
-  return upstreamFigures ? Number(retainedFigures) / Number(upstreamFigures) : undefined;
-}
+const BY_PLAN: Column<PlanStats> = {
+  title: t("Plan"),
+  style: "wide",
+  cell: ({ planName }) =>
+    planName ? (
+      <a href={here({ plan: planName })} data-row>
+        {planName}
+      </a>
+    ) : (
+      planTitle("")
+    ),
+};
+const BY_VERSION: Column<PlanStats> = {
+  title: t("Version"),
+  style: "wide",
+  cell: ({ planVersion: version }) => <b>{version ? t("Version {version}", { version }) : t("Not stored")}</b>,
+};
+const BY_AGENT: Column<AgentStats> = { title: t("Agent"), style: "wide", cell: ({ agent }) => <b>{agent}</b> };
 
 function Plot({ title, about, children }: { title: string; about?: string } & Children) {
   return (
@@ -26,25 +38,6 @@ function Plot({ title, about, children }: { title: string; about?: string } & Ch
         {children}
       </Section>
     </div>
-  );
-}
-
-function Row({ stats, children }: { stats: PlanStats } & Children) {
-  const { spentPerTask } = stats;
-  return (
-    <tr>
-      <td class="wide">{children}</td>
-      <td>
-        <Rate rate={stats.completionRate}>{percent(stats.completionRate)}</Rate>
-      </td>
-      <td class="number">{count(total(stats.tasks))}</td>
-      <Latencies of={stats.latency} />
-      <td class="number">{stats.reviewRounds?.toFixed(1) ?? NONE}</td>
-      <td class="number">{percent(kept(stats))}</td>
-      <td class="number">{stats.ratings?.mean.toFixed(1) ?? NONE}</td>
-      <td class="number">{spentPerTask ? count(spentPerTask.tokens) : NONE}</td>
-      <td class="number">{spentPerTask ? dollars(spentPerTask.nanoUsd) : NONE}</td>
-    </tr>
   );
 }
 
@@ -57,57 +50,56 @@ function Figures({ data, all, isOnePlan }: { data: GetStatsResponse; all: PlanSt
       })
       .sort((a, b) => b[1] - a[1])
       .slice(0, MOST_BARS);
-  const outcomes = Object.entries(OUTCOMES).map(([name, colour]) => ({
-    name,
+  const outcomes = Object.entries(OUTCOMES).map(([field, colour]) => ({
+    name: STATUS_NAMES[colour],
     colour,
-    values: data.intervals.map(({ tasks }) => Number(tasks?.[name as keyof typeof OUTCOMES] ?? 0)),
+    values: data.intervals.map(({ tasks }) => Number(tasks?.[field as keyof typeof OUTCOMES] ?? 0)),
   }));
-  const ratings = all.ratings?.counts.map((given, index): [string, number, string] => [`${index + 1} of 5`, Number(given), count(given)]);
+  const ratings = all.ratings?.counts.map((given, index): [string, number, string] => [
+    t("{score} of 5", { score: index + 1 }),
+    Number(given),
+    count(given),
+  ]);
   return (
     <>
       <div class="card headline">
         <Facts
           of={{
-            Tasks: count(total(all.tasks)),
-            Completion: percent(all.completionRate),
-            "Median time": all.latency && duration(millis(all.latency.p50)),
-            "Cost a task": all.spentPerTask && dollars(all.spentPerTask.nanoUsd),
-            "Review rounds": all.reviewRounds?.toFixed(1),
-            "Figures kept": percent(kept(all)),
-            Rating: all.ratings?.mean.toFixed(1),
+            [t("Tasks")]: count(total(all.tasks)),
+            [t("Completion")]: percent(all.completionRate),
+            [t("Median time")]: all.latency && duration(millis(all.latency.p50)),
+            [t("Cost a task")]: all.spentPerTask && dollars(all.spentPerTask.nanoUsd),
+            [t("Review rounds")]: tenths(all.reviewRounds),
+            [t("Figures kept")]: percent(kept(all)),
+            [t("Rating")]: tenths(all.ratings?.mean),
           }}
         />
       </div>
-      <Plot title="Tasks by outcome">
+      <Plot title={t("Tasks by outcome")}>
         <Columns times={data.intervals.map(({ startTime }) => millis(startTime))} series={outcomes} show={count} />
       </Plot>
       <div class="plots">
-        <Plot title="Critical path" about="share of tasks’ time">
+        <Plot title={t("Critical path")} about={t("share of tasks’ time")}>
           <Bars rows={byAgent((agent) => agent.criticalShare || undefined, percent)} whole={1} />
         </Plot>
-        <Plot title="Review rounds" about="by first author">
-          <Bars rows={byAgent((agent) => agent.reviewRounds, (rounds) => rounds.toFixed(1))} />
+        <Plot title={t("Review rounds")} about={t("by first author")}>
+          <Bars rows={byAgent((agent) => agent.reviewRounds, tenths)} />
         </Plot>
-        <Plot title="Figures kept" about="handed on, in the output">
+        <Plot title={t("Figures kept")} about={t("handed on, in the output")}>
           <Bars rows={byAgent(kept, percent)} whole={1} />
         </Plot>
-        <Plot title="Ratings">
+        <Plot title={t("Ratings")}>
           <Bars rows={ratings?.reverse() ?? []} />
         </Plot>
       </div>
-      <Table columns={[isOnePlan ? "Version" : "Plan", ...COLUMNS]}>
-        {(isOnePlan ? data.versions : data.plans).map((stats) => (
-          <Row key={`${stats.planName} ${stats.planVersion}`} stats={stats}>
-            {isOnePlan ? (
-              <b>{stats.planVersion ? `Version ${stats.planVersion}` : "Not stored"}</b>
-            ) : (
-              <a href={here({ plan: stats.planName })} data-row>
-                {stats.planName}
-              </a>
-            )}
-          </Row>
-        ))}
-      </Table>
+      <Table
+        rows={isOnePlan ? data.versions : data.plans}
+        id={(stats) => `${stats.planName} ${stats.planVersion}`}
+        columns={[isOnePlan ? BY_VERSION : BY_PLAN, ...PLAN_FIGURES]}
+      />
+      {data.agents.length > 0 && (
+        <Table rows={data.agents} id={(stats) => stats.agent} columns={[BY_AGENT, ...AGENT_FIGURES]} />
+      )}
     </>
   );
 }
@@ -115,21 +107,28 @@ function Figures({ data, all, isOnePlan }: { data: GetStatsResponse; all: PlanSt
 export function QualityPage() {
   const plan = route.use().query.get("plan") ?? "";
   const stats = useStats(plan);
+  const known = useLatest(plan ? undefined : stats.data?.plans.map((each) => each.planName)) ?? [];
   const tools = (
     <>
       <Windows />
-      <PlanFilter names={stats.data?.plans.map((each) => each.planName) ?? []} />
+      <select aria-label={t("Plan")} value={plan} onInput={(event) => go(here({ plan: event.currentTarget.value }))}>
+        {[...new Set(["", ...known, plan])].map((name) => (
+          <option key={name} value={name}>
+            {name || t("All plans")}
+          </option>
+        ))}
+      </select>
     </>
   );
   return (
-    <Page title="Quality" tools={tools}>
+    <Page title={t("Quality")} tools={tools}>
       <Caveats stats={stats.data} />
       <Loaded query={stats}>
         {(data) =>
           data.total && total(data.total.tasks) ? (
             <Figures data={data} all={data.total} isOnePlan={plan !== ""} />
           ) : (
-            <Empty title="No tasks in this time">Choose a longer one, or run a plan.</Empty>
+            <Empty title={t("No tasks in this time")}>{t("Choose a longer one, or run a plan.")}</Empty>
           )
         }
       </Loaded>

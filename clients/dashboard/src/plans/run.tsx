@@ -1,72 +1,47 @@
 import type { RefObject } from "preact";
-import { useMemo, useState } from "preact/hooks";
+import type { Plan } from "ripieno";
 
+import { once } from "../api/drafts.js";
 import { useAction } from "../api/query.js";
-import { plain } from "../text/json.js";
-import { Field, submitted } from "../ui/forms.js";
+import { api } from "../api/session.js";
+import { Submit, submitted } from "../forms/dialog.js";
+import { JsonFields, type JsonInput } from "../forms/input.js";
+import { go, link } from "../route.js";
+import { t } from "../text/i18n.js";
 import { Alert, Section } from "../ui/parts.js";
-import { fieldsOf, type InputField, inputOf } from "./input.js";
-
-const HINTS: Partial<Record<InputField["kind"], string>> = { lines: "One on each line.", json: "As JSON." };
-
-function Control({ field: { kind, choices, initial, isRequired }, name }: { field: InputField; name: string }) {
-  if (kind === "choice") {
-    return (
-      <select name={name} required={isRequired}>
-        {["", ...choices].map((choice) => (
-          <option key={choice} value={choice} selected={choice === initial}>
-            {plain(choice)}
-          </option>
-        ))}
-      </select>
-    );
-  }
-  // Not type="number", which rounds what is typed into it.
-  return kind === "number" ? (
-    <input name={name} inputMode="decimal" required={isRequired} defaultValue={initial} />
-  ) : (
-    <textarea name={name} class={kind === "json" ? "code" : ""} rows={2} required={isRequired} defaultValue={initial} />
-  );
-}
 
 interface Props {
-  schemaJson: string;
+  text: string;
+  /** The version that has this very text, which the task then counts towards. */
+  stored?: Plan;
+  input: JsonInput;
   canRun: boolean;
   form: RefObject<HTMLFormElement | null>;
-  run: (inputJson: string) => Promise<void>;
 }
 
 /** The form that a plan's `input_schema` describes. */
-export function RunForm({ schemaJson, canRun, form, run }: Props) {
-  const [wantsJson, setWantsJson] = useState(false);
+export function RunForm({ text, stored, input, canRun, form }: Props) {
   const action = useAction();
-  const fields = useMemo(() => fieldsOf(schemaJson), [schemaJson]);
-  const isJson = wantsJson || fields.length === 0;
-  const submit = submitted((answers) =>
-    action.start(() => run(isJson ? answers("json").trim() || "{}" : inputOf(fields, (index) => answers(`field${index}`)))),
-  );
-  const tools = fields.length > 0 && (
-    <button class="quiet" aria-pressed={wantsJson} onClick={() => setWantsJson(!wantsJson)}>
-      As JSON
-    </button>
-  );
+  const run = () =>
+    action.start(async (options) => {
+      const argument = { case: "inputJson", value: input.json() } as const;
+      const source = stored
+        ? ({ case: "planName", value: stored.name } as const)
+        : ({ case: "plan", value: text } as const);
+      const { task } = await once(`run ${stored?.name ?? ""}`, [source, argument, String(stored?.version)], (taskId) =>
+        api.tasks.submitTask({ taskId, source, argument, planVersion: stored?.version }, options),
+      );
+      go(link("tasks", task?.taskId));
+    });
   return (
-    <Section title="Input" tools={tools}>
-      <form class="stack" ref={form} onSubmit={submit}>
-        {isJson ? (
-          <textarea name="json" class="code" rows={3} aria-label="Input as JSON" placeholder="{}" spellcheck={false} />
-        ) : (
-          fields.map((field, index) => (
-            <Field key={field.name} label={field.label + (field.isRequired ? "" : " (optional)")} hint={field.hint || HINTS[field.kind]}>
-              <Control field={field} name={`field${index}`} />
-            </Field>
-          ))
-        )}
+    <Section title={t("Input")}>
+      <form class="stack" ref={form} onSubmit={submitted(run)}>
+        <JsonFields input={input} label={t("Input")} />
         <Alert text={action.error} />
         <footer class="buttons">
-          <button class="primary" disabled={!canRun || action.busy}>
-            Run
-          </button>
+          <Submit busy={action.busy} disabled={!canRun}>
+            {t("Run")}
+          </Submit>
         </footer>
       </form>
     </Section>

@@ -7,7 +7,6 @@ import {
   type Event,
   type ListStepsResponse,
   type Message,
-  type ModelCall,
   type Payload,
   type Step as Listed,
   StepStatus,
@@ -27,22 +26,16 @@ export interface Span {
   end?: number;
 }
 
-export interface Attempt extends Span {
-  number: number;
-  agent: string;
+export interface Run extends Span {
   status: Status;
-  error?: Failure;
-  /** Why its output was refused. */
-  feedback?: Payload;
 }
 
-export interface Call {
-  call: ModelCall;
-  request?: Payload;
-  reply?: Payload;
-  error?: Failure;
-  state: "started" | "ended" | "reused";
-}
+/** How the events that end an attempt leave it. */
+const ATTEMPT_ENDS: Partial<Record<string, Status>> = {
+  "attempt.failed": "failed",
+  "attempt.suspended": "succeeded",
+  "attempt.released": "cancelled",
+};
 
 /** What the log has under a step's name. None of it decides how the step stands. */
 export class Records {
@@ -51,55 +44,47 @@ export class Records {
   assignment?: Message;
   result?: Message;
   live?: { progress: string; fraction?: number; text: string; type: string };
-  readonly attempts: Attempt[] = [];
-  readonly calls: Call[] = [];
-  /** Its other events: decisions, memory and warnings. */
+  /** When a worker had it. */
+  readonly runs: Run[] = [];
+  /** Its other events: its journal, decisions, files and warnings. */
   readonly notes: Event[] = [];
+  /** Of its last event. */
+  sequence = 0n;
 
   take(event: Event): void {
     const [family = "", verb = ""] = event.type.split(".");
+    const ending = ATTEMPT_ENDS[event.type];
+    this.sequence = event.sequence || this.sequence;
+    this.feedback = event.feedback ?? this.feedback;
     if (family === "live") {
       this.stream(event);
     } else if (["task", "step", "part"].includes(family) && verb !== "rated") {
-      this.feedback = event.feedback ?? this.feedback;
       this.result = event.message ?? (verb === "started" && !event.part ? undefined : this.result);
       if (STATUSES.some((status) => status === verb)) {
         this.settle(event, event.message ? "succeeded" : "cancelled");
       }
     } else if (event.type === "attempt.assigned") {
-      this.attempts.push({ number: event.attempt, agent: event.agent, start: millis(event.time), status: "running" });
+      this.runs.push({ start: millis(event.time), status: "running" });
       this.assignment = event.message;
-    } else if (event.type === "attempt.failed") {
-      Object.assign(this.settle(event, "failed") ?? {}, { error: event.error, feedback: event.feedback });
-    } else if (event.call) {
-      this.call(event, event.call, verb as Call["state"]);
-    } else if (family !== "attempt" && event.type !== "approval.requested") {
+    } else if (ending) {
+      this.settle(event, ending);
+    } else if (event.type === "call.started" && this.live?.text) {
+      this.live.text += "\n\n";
+    } else if (!["attempt", "call"].includes(family) && !["requested", "asked"].includes(verb)) {
       this.notes.push(event);
     }
   }
 
-  /** Ends the attempt, if one is running, and returns it. */
-  private settle({ time }: Event, status: Status): Attempt | undefined {
-    const attempt = this.attempts.at(-1);
+  private settle({ time }: Event, status: Status): void {
+    const run = this.runs.at(-1);
     this.live = undefined;
-    return attempt?.status === "running" ? Object.assign(attempt, { end: millis(time), status }) : undefined;
-  }
-
-  private call(event: Event, call: ModelCall, state: Call["state"]): void {
-    const payload = event.message?.payload;
-    const open = state === "ended" && this.calls.findLast((each) => each.call.callId === call.callId);
-    if (open) {
-      Object.assign(open, { call, state, reply: payload, error: event.error });
-    } else {
-      this.calls.push({ call, state, ...(state === "started" ? { request: payload } : { reply: payload }) });
-    }
-    if (state === "started" && this.live?.text) {
-      this.live.text += "\n\n";
+    if (run?.status === "running") {
+      Object.assign(run, { end: millis(time), status });
     }
   }
 
   private stream({ type, text, fraction }: Event): void {
-    if (this.attempts.at(-1)?.status !== "running") {
+    if (this.runs.at(-1)?.status !== "running") {
       return;
     }
     const live = (this.live ??= { progress: "", text: "", type: "" });
@@ -117,6 +102,7 @@ export class Records {
 export class Step {
   status: Status = "running";
   superseded = false;
+  cached = false;
   agent = "";
   tool = "";
   start = 0;
@@ -145,8 +131,21 @@ export class Step {
   }
 
   set(listed: Listed): void {
-    const { superseded, agent, tool, elements, input, output, firstDraft, error, unsupported, approval } = listed;
-    Object.assign(this, { superseded, agent, tool, elements, input, output, firstDraft, error, unsupported, approval });
+    const { superseded, cached, agent, tool, elements, input, output, firstDraft, error, unsupported, approval } =
+      listed;
+    Object.assign(this, {
+      superseded,
+      cached,
+      agent,
+      tool,
+      elements,
+      input,
+      output,
+      firstDraft,
+      error,
+      unsupported,
+      approval,
+    });
     const span = ({ startTime, endTime }: Pick<Listed, "startTime" | "endTime">) => ({
       start: millis(startTime),
       end: endTime && millis(endTime),

@@ -3,23 +3,36 @@
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Task } from "ripieno";
 
-import { here, link } from "../route.js";
+import { Card } from "../inbox/card.js";
+import { useWaits } from "../inbox/waits.js";
+import { here } from "../route.js";
 import { count, dollars, duration } from "../text/format.js";
+import { t } from "../text/i18n.js";
 import { visible } from "../text/json.js";
-import { ApprovalForm } from "../ui/approval.js";
-import { Alert, Badge, Facts, Icon, Section } from "../ui/parts.js";
+import { Alert, Badge, Facts, Icon, Paged, Section, STATUS_NAMES } from "../ui/parts.js";
 import { PayloadView } from "../ui/payload.js";
 import { Fork } from "./actions.js";
+import { Output } from "./claims.js";
 import { type History, type Status, type Step, tally } from "./history.js";
-import { Attempts, Calls, Feedback, Notes, Paged } from "./records.js";
+import { Rating } from "./rating.js";
+import { Attempts, Calls, Feedback, Notes } from "./records.js";
+import { Signals } from "./signals.js";
 import { Sources } from "./sources.js";
+
+/** The other waits of a task are listed as links. */
+const MOST_CARDS = 3;
 
 function StepList({ title, steps, named }: { title: string; steps: Step[]; named: (step: Step) => string }) {
   const [only, setOnly] = useState<Status>();
   const counts = tally(steps);
   const filters = counts.map(([status, total]) => (
-    <button key={status} class="quiet" aria-pressed={status === only} onClick={() => setOnly(status === only ? undefined : status)}>
-      {count(total)} {status}
+    <button
+      key={status}
+      class="quiet"
+      aria-pressed={status === only}
+      onClick={() => setOnly(status === only ? undefined : status)}
+    >
+      {count(total)} {STATUS_NAMES[status]}
     </button>
   ));
   const isFiltered = counts.some(([status]) => status === only);
@@ -40,10 +53,10 @@ function StepList({ title, steps, named }: { title: string; steps: Step[]; named
 }
 
 function LiveOutput({ live }: { live: NonNullable<Step["records"]["live"]> }) {
-  const text = useRef<HTMLPreElement>(null);
+  const text = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => text.current?.scrollTo(0, text.current.scrollHeight), [live.text]);
   return (
-    <Section title="Live">
+    <Section title={t("Live")}>
       {(live.progress || live.fraction !== undefined) && (
         <p class="line">
           <span class="caption">{live.progress}</span>
@@ -51,9 +64,9 @@ function LiveOutput({ live }: { live: NonNullable<Step["records"]["live"]> }) {
         </p>
       )}
       {live.text && (
-        <pre class="json streaming" ref={text}>
-          <span class="prose">{visible(live.text)}</span>
-        </pre>
+        <div class="value prose streaming" ref={text}>
+          <p>{visible(live.text)}</p>
+        </div>
       )}
     </Section>
   );
@@ -62,11 +75,11 @@ function LiveOutput({ live }: { live: NonNullable<Step["records"]["live"]> }) {
 function Metadata({ task }: { task: Task }) {
   const entries = Object.entries(task.metadata);
   return entries.length === 0 ? null : (
-    <Section title="Metadata">
+    <Section title={t("Metadata")}>
       <Paged items={entries}>
         {([name, value]) => (
           <p key={name}>
-            <b>{name}</b> {["fork_of", "replay_of"].includes(name) ? <a href={link("tasks", value)}>{value}</a> : value}
+            <b>{visible(name)}</b> {visible(value)}
           </p>
         )}
       </Paged>
@@ -74,42 +87,62 @@ function Metadata({ task }: { task: Task }) {
   );
 }
 
-function Details({ task, history, step }: { task: Task; history: History; step: Step }) {
-  const { taskId } = task;
-  const { live, feedback, attempts, calls, notes } = step.records;
-  const isTask = step === history.root;
-  const waiting = isTask ? [...history.steps.values()].filter((each) => each.approval) : [];
-  const [tools, inside] = [step.children.filter((each) => each.tool), step.children.filter((each) => !each.tool)];
+/** They come first, so that nothing above them can move them. */
+function Waiting({ steps }: { steps: Step[] }) {
+  const { cards, unshown } = useWaits(
+    steps.flatMap((step) => step.approval ?? []),
+    MOST_CARDS,
+  );
   return (
     <>
-      {!isTask && (
-        <Facts
-          of={{
-            [step.tool ? "Tool" : "Agent"]: step.tool || step.agent || undefined,
-            Time: duration((step.end ?? Date.now()) - step.start),
-            Tokens: count(step.spent.tokens),
-            Cost: dollars(step.spent.nanoUsd),
-          }}
-        />
+      {cards.map((card) => (
+        <Card key={card.wait.approval.approvalId} {...card} />
+      ))}
+      {unshown > 0 && steps.length > MOST_CARDS && (
+        <StepList title={t("Waiting for a person")} steps={steps} named={(each) => each.name} />
       )}
-      <Alert failure={step.error} />
-      {step.approval && (
-        <div class="asking">
-          <ApprovalForm key={step.approval.approvalId} approval={step.approval} />
-        </div>
-      )}
-      <StepList title="Waiting for you" steps={waiting} named={(each) => each.name} />
+    </>
+  );
+}
+
+function Details({ task, history, step }: { task: Task; history: History; step: Step }) {
+  const { taskId } = task;
+  const { live, feedback } = step.records;
+  const isTask = step === history.root;
+  const [tools, inside] = [step.children.filter((each) => each.tool), step.children.filter((each) => !each.tool)];
+  const facts = {
+    ...((step.tool || step.agent) && { [step.tool ? t("Tool") : t("Agent")]: step.tool || step.agent }),
+    [t("Time")]: duration((step.end ?? Date.now()) - step.start),
+    [t("Tokens")]: count(step.spent.tokens),
+    [t("Cost")]: dollars(step.spent.nanoUsd),
+  };
+  return (
+    <>
+      <Waiting
+        steps={(isTask ? [...history.steps.values()] : [step, ...step.children]).filter((each) => each.approval)}
+      />
+      {(isTask || step.status === "waiting") && <Signals tasks={[task]} />}
+      {!isTask && <Facts of={facts} />}
+      {step.cached && <p class="info">{t("This output came from the cache. No agent ran, and it cost nothing.")}</p>}
+      {!task.erased && <Alert failure={step.error} />}
       {live && <LiveOutput live={live} />}
-      <PayloadView title="Output" taskId={taskId} payload={step.output} marks={step.unsupported} />
-      <Sources taskId={taskId} step={step} />
-      <PayloadView title="First draft" taskId={taskId} payload={step.firstDraft} />
-      <Feedback taskId={taskId} payload={feedback} />
-      <StepList title="Steps" steps={inside} named={(each) => each.label} />
-      <Attempts taskId={taskId} attempts={attempts} />
-      <Calls taskId={taskId} calls={calls} />
-      <StepList title="Tool calls" steps={tools} named={(each) => each.label} />
-      {!step.approval && <PayloadView title="Input" taskId={taskId} payload={step.input} />}
-      <Notes taskId={taskId} notes={notes} />
+      {!task.erased && (
+        <>
+          <Output taskId={taskId} step={step} />
+          {isTask && <Rating task={task} history={history} />}
+          <Sources taskId={taskId} step={step} />
+          <PayloadView title={t("First draft")} taskId={taskId} payload={step.firstDraft} />
+          <Feedback taskId={taskId} payload={feedback} />
+        </>
+      )}
+      <StepList title={t("Steps")} steps={inside} named={(each) => each.label} />
+      <Attempts taskId={taskId} step={step} />
+      <Calls taskId={taskId} step={step} />
+      <StepList title={t("Tool calls")} steps={tools} named={(each) => each.label} />
+      {!step.approval && !task.erased && (
+        <PayloadView title={t("Input")} taskId={taskId} payload={isTask ? task.input : step.input} />
+      )}
+      <Notes taskId={taskId} step={step} />
       {isTask && <Metadata task={task} />}
     </>
   );
@@ -128,25 +161,27 @@ export function Inspector({ task, history, name, planText }: Props) {
   const instances = history.places.get(name) ?? [];
   const parent = step?.parent?.name;
   return (
-    <aside class="inspector" aria-label="Details">
+    <aside class="inspector" aria-label={t("Details")}>
       <header>
         <h2>
           {parent && <a href={here({ step: parent })}>{parent}</a>}
-          {name.slice(parent?.length) || "Task"}
+          {name.slice(parent?.length) || t("Task")}
         </h2>
         {name && step && <Badge status={step.status} />}
         <span class="buttons">
-          {name && step && !name.includes(":") && <Fork taskId={task.taskId} step={name} planText={planText} />}
+          {name && step && !name.includes(":") && !task.erased && (
+            <Fork taskId={task.taskId} step={step} planText={planText} />
+          )}
           {name && (
-            <a class="button quiet" href={here({ step: "" })} aria-label="Back to the task" data-key="Escape">
+            <a class="button quiet" href={here({ step: "" })} aria-label={t("Back to the task")} data-key="Escape">
               ✕
             </a>
           )}
         </span>
       </header>
       {step && <Details task={task} history={history} step={step} />}
-      {!step && <StepList title="Runs" steps={instances} named={(each) => each.name} />}
-      {!step && instances.length === 0 && <p class="faint">This step has not started.</p>}
+      {!step && <StepList title={t("Runs")} steps={instances} named={(each) => each.name} />}
+      {!step && instances.length === 0 && <p class="faint">{t("This step has not started.")}</p>}
     </aside>
   );
 }

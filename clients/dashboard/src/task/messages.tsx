@@ -2,18 +2,19 @@
 
 import { here } from "../route.js";
 import { duration, millis } from "../text/format.js";
+import { t } from "../text/i18n.js";
 import { legible } from "../text/json.js";
 import { Empty } from "../ui/parts.js";
 import { Rows } from "../ui/rows.js";
 import type { History } from "./history.js";
 
-const COLUMN_WIDTH = 96;
+const COLUMN_WIDTH = 76;
 const EXCERPT_CHARACTERS = 160;
 
 export function Messages({ history, selected }: { history: History; selected: string }) {
   const { messages, root } = history;
   if (messages.length === 0) {
-    return <Empty title="No messages yet">An agent is sent one when it is given a step.</Empty>;
+    return <Empty title={t("No messages yet")}>{t("An agent is sent one when it is given a step.")}</Empty>;
   }
   // Models go last, so that the agents stay together.
   const isModel = (party: string) => Number(party.startsWith("@model:"));
@@ -38,7 +39,10 @@ export function Messages({ history, selected }: { history: History; selected: st
       {({ step, message: { messageId, sender, receiver, type, time, payload } }) => {
         const [from, to] = [parties.indexOf(sender), parties.indexOf(receiver)];
         const left = share(Math.min(from, to) + 0.5);
-        const excerpt = legible((payload?.json || payload?.preview || "").slice(0, EXCERPT_CHARACTERS));
+        const excerpt = legible((payload?.json || payload?.preview || "").slice(0, EXCERPT_CHARACTERS)).replace(
+          /\\./g,
+          (escape) => (/[nrt]/.test(escape) ? " " : escape),
+        );
         return (
           <a
             key={messageId}
@@ -46,15 +50,22 @@ export function Messages({ history, selected }: { history: History; selected: st
             href={here({ step })}
             data-row
             aria-current={step === selected}
-            aria-label={`${type} from ${sender} to ${receiver} in ${step}`}
+            aria-label={t("{type} from {sender} to {receiver} in {step}", { type, sender, receiver, step })}
           >
             <small class="number">{duration(millis(time) - root.start)}</small>
             <span class="lifelines" style={{ "--column": share(1) }}>
               <span class="words" style={{ left }}>
-                {type.startsWith("model") ? <span>{type.replace("model_", "")}</span> : <b>{step}</b>}
+                {type.startsWith("model") ? (
+                  <span>{type === "model_request" ? t("Request") : t("Reply")}</span>
+                ) : (
+                  <b>{step}</b>
+                )}
                 {!type.startsWith("model") && <span> {excerpt}</span>}
               </span>
-              <i class={`arrow ${type} ${to < from ? "back" : ""}`} style={{ left, width: share(Math.abs(to - from) || 0.3) }} />
+              <i
+                class={`arrow ${type} ${to < from ? "back" : ""}`}
+                style={{ left, width: share(Math.abs(to - from) || 0.3) }}
+              />
             </span>
           </a>
         );

@@ -3,26 +3,52 @@
 import { useState } from "preact/hooks";
 import { Confidence } from "ripieno";
 
+import { sleep } from "../api/pace.js";
 import { useQuery } from "../api/query.js";
 import { api } from "../api/session.js";
-import { here } from "../route.js";
+import { Dialog, Field } from "../forms/dialog.js";
+import { link } from "../route.js";
+import { t } from "../text/i18n.js";
 import { plain, visible } from "../text/json.js";
-import { Dialog, Field } from "../ui/forms.js";
-import { Alert, Section } from "../ui/parts.js";
+import { Alert, Paged, Section } from "../ui/parts.js";
 import type { Step } from "./history.js";
-import { Paged } from "./records.js";
 
-/** Only a step is a link. An agent's own URI is shown, and not offered to be opened. */
-function Uri({ uri }: { uri: string }) {
-  return uri.startsWith("step:") ? <a href={here({ step: uri.slice("step:".length) })}>{uri}</a> : <b>{visible(uri)}</b>;
+/** A pause in the typing that is long enough to search. */
+const PAUSE_MS = 200;
+const CONFIDENCES = {
+  [Confidence.QUOTED]: t("quoted"),
+  [Confidence.INFERRED]: t("inferred"),
+  [Confidence.UNSUPPORTED]: t("unsupported"),
+};
+
+/** Only a step is a link, in this task or in an earlier one. An agent's own URI is shown, and not offered to be opened. */
+export function Uri({ taskId, uri }: { taskId: string; uri: string }) {
+  const [, task = taskId, step] = /^(?:task:([^/]+)\/)?step:(.+)$/.exec(uri) ?? [];
+  return step ? <a href={link("tasks", task, { step })}>{visible(uri)}</a> : <b>{visible(uri)}</b>;
 }
 
-function Trace({ taskId, step, first, close }: { taskId: string; step: string; first: string; close: () => void }) {
+export function Trace({
+  taskId,
+  step,
+  first,
+  close,
+}: {
+  taskId: string;
+  step: string;
+  first: string;
+  close: () => void;
+}) {
   const [find, setFind] = useState(first);
-  const { data, error } = useQuery((options) => api.provenance.traceTask({ taskId, step, find }, options), [find]);
+  const { data, error } = useQuery(
+    async (options) => {
+      await sleep(find === first ? 0 : PAUSE_MS, options.signal);
+      return api.provenance.traceTask({ taskId, step, find }, options);
+    },
+    [find],
+  );
   return (
-    <Dialog title="Where it came from" close={close}>
-      <Field label="Follow only this figure or text">
+    <Dialog title={t("Where it came from")} close={close} isWide>
+      <Field label={t("Follow only this figure or text")}>
         <input type="search" value={find} onInput={(event) => setFind(event.currentTarget.value)} />
       </Field>
       <Alert text={error?.rawMessage} />
@@ -30,15 +56,19 @@ function Trace({ taskId, step, first, close }: { taskId: string; step: string; f
         {(hop) => (
           <div key={hop.uri}>
             <p class="line">
-              <Uri uri={hop.uri} />
-              <span class="caption">{[hop.author, hop.tool, ...hop.models].filter(Boolean).join(" · ")}</span>
-              {hop.origin && <em class="warning">first appears here</em>}
+              <Uri taskId={taskId} uri={hop.uri} />
+              <span class="caption">
+                {[hop.author, hop.tool, ...hop.models].filter(Boolean).join(" · ")}
+              </span>
+              {hop.origin && <em class="warning">{t("first appears here")}</em>}
             </p>
             <p class="faint">{visible(hop.excerpt)}</p>
           </div>
         )}
       </Paged>
-      {data?.truncated && <p class="notice">The trace stopped at {data.hops.length} sources.</p>}
+      {data?.truncated && (
+        <p class="notice">{t("The trace stopped at {count} sources.", { count: data.hops.length })}</p>
+      )}
     </Dialog>
   );
 }
@@ -52,20 +82,20 @@ export function Sources({ taskId, step }: { taskId: string; step: Step }) {
   const confidence = step.records.result?.confidence;
   const tools = (
     <>
-      {confidence ? <em>{Confidence[confidence].toLowerCase()}</em> : null}
+      {confidence ? <em>{CONFIDENCES[confidence]}</em> : null}
       <button class="quiet" onClick={() => setFind("")}>
-        Trace
+        {t("Trace")}
       </button>
     </>
   );
   return (
-    <Section title="Sources" tools={tools}>
+    <Section title={t("Sources")} tools={tools}>
       {step.unsupported.length > 0 && (
         <p class="notice">
-          No source was found for
+          {t("No source was found for:")}
           {step.unsupported.map((figure) => (
-            <button key={figure} class="figure" title="Trace it" onClick={() => setFind(figure)}>
-              {figure}
+            <button key={figure} class="figure" title={t("Trace it")} onClick={() => setFind(figure)}>
+              {visible(figure)}
             </button>
           ))}
         </p>
@@ -73,7 +103,7 @@ export function Sources({ taskId, step }: { taskId: string; step: Step }) {
       <Paged items={sources}>
         {({ uri, text }) => (
           <p>
-            <Uri uri={uri} /> {text && <q>{visible(plain(text.json || text.preview))}</q>}
+            <Uri taskId={taskId} uri={uri} /> {text && <q>{visible(plain(text.json || text.preview))}</q>}
           </p>
         )}
       </Paged>

@@ -2,6 +2,7 @@ import { useMemo, useState } from "preact/hooks";
 
 import { here } from "../route.js";
 import { count, duration } from "../text/format.js";
+import { t } from "../text/i18n.js";
 import { Icon } from "../ui/parts.js";
 import { Rows } from "../ui/rows.js";
 import type { History, Span, Step } from "./history.js";
@@ -36,7 +37,7 @@ export function Timeline({ history, selected, now }: Props) {
   }, [critical, chosen]);
 
   const span = Math.max(1, now - root.start);
-  const tick = TICKS_MS.find((ms) => span / ms <= 6) ?? span;
+  const tick = TICKS_MS.find((ms) => span / ms <= (innerWidth < 700 ? 2 : 6)) ?? span;
   const share = (ms: number) => `${(100 * ms) / span}%`;
   const extent = ({ start, end = now }: Span) => ({
     left: share(start - root.start),
@@ -45,24 +46,30 @@ export function Timeline({ history, selected, now }: Props) {
   const head = (
     <div class="span-row">
       <span class="legend">
-        <i class="critical" /> critical path <i class="idle" /> queued
+        <i class="critical" /> {t("critical path")} <i class="idle" /> {t("queued")}
       </span>
       <span class="track">
         {Array.from({ length: Math.ceil(span / tick - 0.3) }, (_, index) => (
-          <small style={{ left: share(index * tick) }}>{index ? duration(index * tick).replace(/ 0 \w+$/, "") : "0"}</small>
+          <small style={{ left: share(index * tick) }}>
+            {index ? duration(index * tick).replace(/ 0 \S+$|\.0(?= )/, "") : "0"}
+          </small>
         ))}
       </span>
     </div>
   );
   return (
-    <Rows items={rows} rowHeight={28} head={head} minWidth={620}>
+    <Rows items={rows} rowHeight={28} head={head} minWidth={340}>
       {({ step, depth }) => (
-        <div key={step.name} class={`span-row ${critical.has(step) ? "critical" : ""}`} aria-current={step.name === selected}>
+        <div
+          key={step.name}
+          class={`span-row ${critical.has(step) ? "critical" : ""}`}
+          aria-current={step.name === selected}
+        >
           <span class="line" style={{ paddingLeft: `${depth * 14}px` }}>
             {step.children.length > 0 ? (
               <button
                 class="fold"
-                aria-label={`Steps inside ${step.name}`}
+                aria-label={t("Steps inside {step}", { step: step.name })}
                 aria-expanded={isOpen(step)}
                 onClick={() => setChosen(new Map(chosen).set(step, !isOpen(step)))}
               />
@@ -73,7 +80,9 @@ export function Timeline({ history, selected, now }: Props) {
             <a href={here({ step: step.name })} data-row title={step.name}>
               {step.label}
             </a>
-            <small>{step.children.length > 0 && !isOpen(step) ? count(step.children.length) : step.tool || step.agent}</small>
+            <small>
+              {step.children.length > 0 && !isOpen(step) ? count(step.children.length) : step.tool || step.agent}
+            </small>
           </span>
           <span class="track" style={{ "--tick": share(tick) }}>
             {(step.children.length > 0 || !step.agent || step.tool) && (
@@ -82,7 +91,7 @@ export function Timeline({ history, selected, now }: Props) {
             {step.queued.map((wait) => (
               <i class="idle" style={extent(wait)} />
             ))}
-            {step.records.attempts
+            {step.records.runs
               .filter((attempt) => attempt.start >= step.start)
               .map((attempt) => (
                 <i class={attempt.status} style={extent(attempt)} />

@@ -1,4 +1,6 @@
-/** Times and amounts, for people. */
+/** Times and amounts, for people. Figures are rounded as the command line rounds them. */
+
+import { language, t } from "./i18n.js";
 
 /** A protobuf Timestamp or Duration. */
 interface Seconds {
@@ -13,15 +15,13 @@ export interface Spending {
 }
 
 export type Unit = keyof Spending;
-export const UNITS: Record<Unit, string> = { nanoUsd: "Dollars", tokens: "Tokens", calls: "Calls" };
+export const UNITS: Record<Unit, string> = { nanoUsd: t("Dollars"), tokens: t("Tokens"), calls: t("Calls") };
 export const EACH_UNIT = Object.keys(UNITS) as Unit[];
 export const NONE = "–";
 
 const WHOLE = new Intl.NumberFormat("en");
-const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const CENTS = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
-const SMALL = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumSignificantDigits: 3 });
-const DATE = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+const DATE = new Intl.DateTimeFormat(language, { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+const RELATIVE = new Intl.RelativeTimeFormat(language, { style: "short" });
 
 export function millis(time?: Seconds): number {
   return time ? Number(time.seconds) * 1000 + time.nanos / 1e6 : 0;
@@ -31,18 +31,15 @@ export function count(value: number | bigint): string {
   return WHOLE.format(value);
 }
 
-export function counted(value: number | bigint, noun: string): string {
-  return `${count(value)} ${noun}${Number(value) === 1 ? "" : "s"}`;
-}
-
+/** With every digit that the server has. */
 export function dollars(nanoUsd: number | bigint): string {
-  const usd = Number(nanoUsd) / 1e9;
-  const isCents = Number(nanoUsd) % 1e7 === 0;
-  return usd === 0 ? "$0" : (usd < 1 && !isCents ? SMALL : CENTS).format(usd);
+  const exact = typeof nanoUsd === "bigint" ? nanoUsd : BigInt(Math.round(nanoUsd));
+  const [whole = "", fraction = ""] = exactAmount("nanoUsd", exact).split(".");
+  return `$${count(BigInt(whole))}.${fraction.padEnd(2, "0")}`;
 }
 
 export function amount(unit: Unit, value: number | bigint): string {
-  return unit === "nanoUsd" ? dollars(value) : value < 1e6 ? count(value) : SHORT.format(value);
+  return unit === "nanoUsd" ? dollars(value) : count(value);
 }
 
 /** Reads what somebody typed as a limit. Empty sets none. */
@@ -51,7 +48,13 @@ export function parseAmount(unit: Unit, text: string): bigint | undefined {
   const places = unit === "nanoUsd" ? 9 : 0;
   const [, whole = "", fraction = ""] = /^\$?(\d{0,15}|\d{1,3}(?:,\d{3}){1,4})(?:\.(\d+))?$/.exec(digits) ?? [];
   if (digits && (!(whole + fraction) || fraction.length > places)) {
-    throw new Error(`${UNITS[unit]} must be a number such as ${places ? "2.50" : "1000"}, not “${text}”`);
+    throw new Error(
+      t("{field} must be a number such as {example}, not “{text}”", {
+        field: UNITS[unit],
+        example: places ? "2.50" : "1000",
+        text,
+      }),
+    );
   }
   return digits ? BigInt(whole.replaceAll(",", "") + fraction.padEnd(places, "0")) : undefined;
 }
@@ -59,38 +62,59 @@ export function parseAmount(unit: Unit, text: string): bigint | undefined {
 /** The inverse of `parseAmount`. */
 export function exactAmount(unit: Unit, value?: bigint): string {
   const digits = value?.toString() ?? "";
-  return unit === "nanoUsd" && digits ? digits.padStart(10, "0").replace(/\d{9}$/, ".$&").replace(/\.?0*$/, "") : digits;
+  return unit === "nanoUsd" && digits
+    ? digits
+        .padStart(10, "0")
+        .replace(/\d{9}$/, ".$&")
+        .replace(/\.?0*$/, "")
+    : digits;
 }
 
+/** Only all is 100%, and only none is 0%. */
 export function percent(share?: number): string {
-  return share === undefined ? NONE : `${Math.floor(share * 1000 + 1e-6) / 10}%`;
+  if (share === undefined) {
+    return NONE;
+  }
+  const rounded = Math.round(share * 1000);
+  return `${(share > 1e-9 && share < 1 - 1e-9 ? Math.min(999, Math.max(1, rounded)) : rounded) / 10}%`;
+}
+
+/** With one decimal. A tie goes to the even digit, which `toFixed` does not do for a quarter. */
+export function tenths(value?: number): string {
+  return value === undefined ? NONE : (value % 1 === 0.25 ? value - 0.01 : value).toFixed(1);
 }
 
 export function duration(ms: number): string {
   const seconds = Math.max(0, ms) / 1000;
-  const pair = (total: number, size: number, large: string, small: string) =>
-    `${Math.floor(total / size)} ${large} ${Math.floor(total % size)} ${small}`;
+  const pair = (total: number, size: number) => ({ large: Math.floor(total / size), small: Math.floor(total % size) });
   if (seconds < 60) {
-    return seconds < 1 ? `${Math.floor(seconds * 1000)} ms` : `${Math.floor(seconds * 10) / 10} s`;
+    return seconds < 1
+      ? t("{count} ms", { count: Math.floor(Math.max(0, ms)) })
+      : t("{count} s", { count: tenths(seconds) });
   }
   if (seconds < 3600) {
-    return pair(seconds, 60, "min", "s");
+    return t("{large} min {small} s", pair(seconds, 60));
   }
-  return seconds < 86_400 ? pair(seconds / 60, 60, "h", "min") : pair(seconds / 3600, 24, "d", "h");
+  return seconds < 86_400
+    ? t("{large} h {small} min", pair(seconds / 60, 60))
+    : t("{large} d {small} h", pair(seconds / 3600, 24));
 }
 
 export function date(ms: number): string {
   return DATE.format(ms);
 }
 
-export function ago(ms: number): string {
-  const minutes = Math.floor((Date.now() - ms) / 60_000);
-  if (minutes < 60) {
-    return minutes < 1 ? "just now" : `${minutes} min ago`;
+/** How long ago a time was, or how soon it comes. */
+export function relative(ms: number): string {
+  const minutes = Math.trunc((ms - Date.now()) / 60_000);
+  if (Math.abs(minutes) < 60) {
+    return minutes === 0 ? t("just now") : RELATIVE.format(minutes, "minute");
   }
-  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} d ago`;
+  return Math.abs(minutes) < 1440
+    ? RELATIVE.format(Math.trunc(minutes / 60), "hour")
+    : RELATIVE.format(Math.trunc(minutes / 1440), "day");
 }
 
-export function size(bytes: bigint): string {
+export function size(bytes: bigint | number): string {
   return bytes < 1e6 ? `${Math.ceil(Number(bytes) / 1000)} kB` : `${(Number(bytes) / 1e6).toFixed(1)} MB`;
 }

@@ -2,12 +2,12 @@
 
 const ESCAPES: Record<string, string> = { b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" };
 /** Characters that show as nothing, or that turn the text around them. */
-const UNSEEN = /(?![\n\r\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
+const UNSEEN = /(?![\n\t\u200c\u200d]|\r\n)[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
 
 /** A string that was cut off, as in a preview, is the last token. */
 export function* tokens(json: string): Generator<string, void> {
   const next = /[{}[\],:"]|[^\s{}[\],:"]+/g;
-  for (let match; (match = next.exec(json)); ) {
+  for (let match; (match = next.exec(json));) {
     if (match[0] === '"') {
       let end = match.index + 1;
       while (end < json.length && json[end] !== '"') {
@@ -59,7 +59,8 @@ export function visible(text: string): string {
 
 /** The same JSON, with what is beyond ASCII written out where it can be seen, and escaped where it cannot. */
 export function legible(json: string): string {
-  return visible(json.replace(/\\u(?!00[0-7])[\da-fA-F]{4}|\\./g, fromEscapes));
+  // A carriage return in valid JSON is white space between tokens.
+  return visible(json.replaceAll("\r", " ").replace(/\\u(?!00[0-7])[\da-fA-F]{4}|\\./g, fromEscapes));
 }
 
 /** The members of an object or the elements of a list, each as its own JSON. Elements are keyed by their index. */
@@ -84,4 +85,46 @@ export function members(json = ""): Map<string, string> {
 /** A string's text, or any other value's JSON. */
 export function plain(json = ""): string {
   return json.startsWith('"') ? unquote(json) : json;
+}
+
+/** A scalar's own JSON, or the members of an object or a list in their order. A key that is repeated is kept. */
+export type Tree = string | { isList: boolean; members: [key: string, value: Tree][] };
+
+export function tree(json: string): Tree {
+  const outermost: Tree = { isList: true, members: [] };
+  const open = [outermost];
+  let key: string | undefined;
+  for (const token of tokens(json)) {
+    const parent = open.at(-1) ?? outermost;
+    if (token === "}" || token === "]") {
+      open.pop();
+    } else if (token === "," || token === ":") {
+      continue;
+    } else if (!parent.isList && key === undefined) {
+      key = unquote(token);
+    } else {
+      const value: Tree = token === "{" || token === "[" ? { isList: token === "[", members: [] } : token;
+      parent.members.push([key ?? String(parent.members.length), value]);
+      key = undefined;
+      if (typeof value !== "string") {
+        open.push(value);
+      }
+    }
+  }
+  return outermost.members[0]?.[1] ?? "";
+}
+
+/** For JSON whose numbers are small, or do not matter. It throws on text that is not JSON. */
+export function parse(json: string): unknown {
+  // eslint-disable-next-line no-restricted-properties -- the one place that may
+  return JSON.parse(json);
+}
+
+export function isJson(text: string): boolean {
+  try {
+    parse(text);
+    return true;
+  } catch {
+    return false;
+  }
 }

@@ -3,6 +3,7 @@
 import type { ComponentChildren } from "preact";
 
 import { date, NONE } from "../text/format.js";
+import { language } from "../text/i18n.js";
 
 export interface Series {
   name: string;
@@ -17,20 +18,31 @@ function roundStep(value: number, parts: number): number {
   return power * ([1, 2, 5].find((factor) => factor * power * parts >= value) ?? 10);
 }
 
-function moment(ms: number, spanMs: number): string {
+function moment(ms: number, spanMs: number, timeZone?: string): string {
   const day = { month: "short", day: "numeric" } as const;
   const hour = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } as const;
-  return new Date(ms).toLocaleString("en", spanMs <= 86_400_000 ? hour : spanMs < 8 * 86_400_000 ? { ...day, ...hour } : day);
+  return new Date(ms).toLocaleString(language, {
+    timeZone,
+    ...(spanMs <= 86_400_000 ? hour : spanMs < 4 * 86_400_000 ? { ...day, ...hour } : day),
+  });
+}
+
+interface ColumnsProps {
+  times: number[];
+  series: Series[];
+  show: (value: number) => string;
+  /** Of the axis. By default the reader's. */
+  timeZone?: string;
 }
 
 /** Stacked columns over time. */
-export function Columns({ times, series, show }: { times: number[]; series: Series[]; show: (value: number) => string }) {
+export function Columns({ times, series, show, timeZone }: ColumnsProps) {
   const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
   const totals = times.map((_, index) => sum(series.map(({ values }) => values[index] ?? 0)));
   const step = roundStep(Math.max(...totals), 4);
   const lines = Math.max(1, Math.ceil(Math.max(...totals) / step));
   const height = (value: number) => `${(100 * value) / (lines * step)}%`;
-  const [span, stride] = [(times.at(-1) ?? 0) - (times[0] ?? 0), Math.ceil(times.length / 5)];
+  const [span, stride] = [(times.at(-1) ?? 0) - (times[0] ?? 0), Math.ceil(times.length / 4)];
   return (
     <figure class="columns">
       <div class="plot">
@@ -40,13 +52,18 @@ export function Columns({ times, series, show }: { times: number[]; series: Seri
           </span>
         ))}
         {times.map((time, index) => {
-          const parts = series.map((each) => ({ ...each, value: each.values[index] ?? 0 })).filter(({ value }) => value);
+          const parts = series
+            .map((each) => ({ ...each, value: each.values[index] ?? 0 }))
+            .filter(({ value }) => value);
           return (
-            <div key={time} title={[date(time), ...parts.map(({ name, value }) => `${name}: ${show(value)}`)].join("\n")}>
+            <div
+              key={time}
+              title={[date(time), ...parts.map(({ name, value }) => `${name}: ${show(value)}`)].join("\n")}
+            >
               {parts.map(({ colour, value }) => (
                 <i class={colour} style={{ height: height(value) }} />
               ))}
-              {index % stride === Math.floor(stride / 2) && <small>{moment(time, span)}</small>}
+              {index % stride === Math.floor(stride / 2) && <small>{moment(time, span, timeZone)}</small>}
             </div>
           );
         })}
@@ -63,11 +80,19 @@ export function Columns({ times, series, show }: { times: number[]; series: Seri
 }
 
 /** Shares of a whole, side by side, and a text after them. */
-export function Meter({ shares, children }: { shares: [colour: string, share: number][]; children?: ComponentChildren }) {
+export function Meter({
+  shares,
+  children,
+}: {
+  shares: [colour: string, share: number][];
+  children?: ComponentChildren;
+}) {
   return (
     <span class="meter">
       <span>
-        {shares.map(([colour, share]) => share > 0 && <i class={colour} style={{ width: `${100 * Math.min(1, share)}%` }} />)}
+        {shares.map(
+          ([colour, share]) => share > 0 && <i class={colour} style={{ width: `${100 * Math.min(1, share)}%` }} />,
+        )}
       </span>
       {children}
     </span>

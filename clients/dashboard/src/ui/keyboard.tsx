@@ -2,24 +2,29 @@
 
 import { useLayoutEffect, useState } from "preact/hooks";
 
-import { Dialog } from "./forms.js";
+import { Dialog } from "../forms/dialog.js";
+import { t } from "../text/i18n.js";
 
 const KEYS = {
-  "1 … 6": "Go to a page",
-  "j, k": "Next and previous task, step or message",
-  Enter: "Open it",
-  Esc: "Close a step or a dialog",
-  "/": "Filter by plan",
-  "Ctrl Enter": "Run the plan in the editor",
-  "?": "These keys",
+  "1 … 7": t("Go to a page"),
+  "j, k": t("Next and previous task, step or message"),
+  Enter: t("Open it"),
+  Esc: t("Close a step or a dialog"),
+  "/": t("Search"),
+  "Ctrl Enter": t("Run the plan in the editor"),
+  "Ctrl S": t("Save the plan in the editor"),
+  "Ctrl Space": t("Complete a key in the editor"),
+  "?": t("These keys"),
 };
 
 function press(event: KeyboardEvent): void {
-  const isTyping = (event.target as Element).closest("input, textarea, select, dialog");
+  const isTyping = (event.target as Element).closest("input, textarea, select, dialog, .source");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) {
     return;
   }
-  const target = [...document.querySelectorAll<HTMLElement>("[data-key]")].find((each) => each.dataset.key === event.key);
+  const target = [...document.querySelectorAll<HTMLElement>("[data-key]")].find(
+    (each) => each.dataset.key === event.key,
+  );
   if (target) {
     event.preventDefault();
     target.focus();
@@ -39,11 +44,17 @@ export function Shortcuts() {
   }, []);
   return (
     <>
-      <button class="quiet" data-key="?" aria-label="Keyboard shortcuts" title="Keyboard shortcuts" onClick={() => setOpen(true)}>
+      <button
+        class="quiet keys"
+        data-key="?"
+        aria-label={t("Keyboard shortcuts")}
+        title={t("Keyboard shortcuts")}
+        onClick={() => setOpen(true)}
+      >
         ?
       </button>
       {isOpen && (
-        <Dialog title="Keyboard shortcuts" close={() => setOpen(false)}>
+        <Dialog title={t("Keyboard shortcuts")} close={() => setOpen(false)}>
           <div class="list">
             {Object.entries(KEYS).map(([keys, effect]) => (
               <p key={keys} class="line">

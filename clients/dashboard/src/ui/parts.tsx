@@ -7,11 +7,23 @@ import { Code, type Error as Failure, type Task, TaskStatus } from "ripieno";
 import type { Query } from "../api/query.js";
 import { here } from "../route.js";
 import type { Status } from "../task/history.js";
-import { ago, date, NONE } from "../text/format.js";
+import { count, date, NONE, relative } from "../text/format.js";
+import { t } from "../text/i18n.js";
 
 export interface Children {
   children?: ComponentChildren;
 }
+
+export const STATUS_NAMES: Record<Status | "pending", string> = {
+  pending: t("pending"),
+  queued: t("queued"),
+  running: t("running"),
+  waiting: t("waiting"),
+  succeeded: t("succeeded"),
+  failed: t("failed"),
+  cancelled: t("cancelled"),
+  skipped: t("skipped"),
+};
 
 /** Each status has a shape as well as a colour. */
 const SHAPES: Record<Status | "pending", string> = {
@@ -27,7 +39,7 @@ const SHAPES: Record<Status | "pending", string> = {
 
 export function Icon({ status }: { status: Status | "pending" }) {
   return (
-    <svg class={`icon ${status}`} viewBox="0 0 16 16" role="img" aria-label={status}>
+    <svg class={`icon ${status}`} viewBox="0 0 16 16" role="img" aria-label={STATUS_NAMES[status]}>
       <circle cx="8" cy="8" r="6.25" />
       <path d={SHAPES[status]} />
     </svg>
@@ -40,17 +52,26 @@ export function Badge({ status }: { status: Status }) {
       <span aria-hidden="true">
         <Icon status={status} />
       </span>
-      {status}
+      {STATUS_NAMES[status]}
     </span>
   );
 }
 
-export function statusOf(task: Task): Status {
-  return TaskStatus[task.status].toLowerCase() as Status;
+export function statusOf({ status }: Pick<Task, "status">): Status {
+  return TaskStatus[status].toLowerCase() as Status;
+}
+
+export function planTitle(name: string): string {
+  return name || t("(unnamed plan)");
+}
+
+/** A sentence in which backticks mark code. */
+export function Hint({ text }: { text: string }) {
+  return <p class="faint">{text.split("`").map((piece, index) => (index % 2 ? <code>{piece}</code> : piece))}</p>;
 }
 
 export function When({ ms }: { ms: number }) {
-  return <time title={date(ms)}>{ago(ms)}</time>;
+  return <time title={date(ms)}>{relative(ms)}</time>;
 }
 
 export function Empty({ title, children }: { title: string } & Children) {
@@ -71,20 +92,20 @@ export function Alert({ text, failure }: { text?: string; failure?: Failure }) {
 }
 
 const TITLES: Partial<Record<Code, string>> = {
-  [Code.NotFound]: "Not found",
-  [Code.PermissionDenied]: "This key may not see this",
+  [Code.NotFound]: t("Not found"),
+  [Code.PermissionDenied]: t("This key may not see this"),
 };
 
 export function Loaded<T>({ query, children }: { query: Query<T>; children: (data: T) => ComponentChildren }) {
   if (query.error) {
     return (
-      <Empty title={TITLES[query.error.code] ?? "This could not be loaded"}>
+      <Empty title={TITLES[query.error.code] ?? t("This could not be loaded")}>
         <p role="alert">{query.error.rawMessage}</p>
-        <button onClick={query.refresh}>Try again</button>
+        <button onClick={query.refresh}>{t("Try again")}</button>
       </Empty>
     );
   }
-  return <>{query.data === undefined ? <p class="loading">Loading…</p> : children(query.data)}</>;
+  return <>{query.data === undefined ? <p class="loading">{t("Loading…")}</p> : children(query.data)}</>;
 }
 
 export function Page({ title, tools, children }: { title: string; tools?: ComponentChildren } & Children) {
@@ -126,34 +147,51 @@ export function Facts({ of }: { of: Record<string, ComponentChildren> }) {
 }
 
 /** Links that set one name of the query. The choice "" is the default. */
-export function Choices({ name, value, of }: { name: string; value: string; of: Record<string, string> }) {
+export function Choices({
+  label,
+  name,
+  value,
+  of,
+}: {
+  label: string;
+  name: string;
+  value: string;
+  of: Record<string, string>;
+}) {
   return (
-    <nav class="choices" aria-label={name}>
-      {Object.entries(of).map(([choice, label]) => (
+    <nav class="choices" aria-label={label}>
+      {Object.entries(of).map(([choice, title]) => (
         <a key={choice} href={here({ [name]: choice, page: "" })} aria-current={choice === value}>
-          {label}
+          {title}
         </a>
       ))}
     </nav>
   );
 }
 
-/** A heading that starts with ">" is of numbers. */
-export function Table({ columns, children }: { columns: string[] } & Children) {
+/** Its content is neither fetched nor drawn until it is opened. */
+export function Fold({ summary, children }: { summary: ComponentChildren } & Children) {
+  const [isOpen, setOpen] = useState(false);
   return (
-    <div class="card table">
-      <table>
-        <thead>
-          <tr>
-            {columns.map((column) => (
-              <th key={column} class={column.startsWith(">") ? "number" : ""}>
-                {column.replace(">", "")}
-              </th>
-            ))}
-          </tr>
-        </thead>
-        <tbody>{children}</tbody>
-      </table>
+    <details onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary class="line">{summary}</summary>
+      {isOpen && <div class="stack">{children}</div>}
+    </details>
+  );
+}
+
+const PAGE = 12;
+
+export function Paged<T>({ items, children }: { items: T[]; children: (item: T) => ComponentChildren }) {
+  const [shown, setShown] = useState(PAGE);
+  return (
+    <div class="list">
+      {items.slice(0, shown).map(children)}
+      {items.length > shown && (
+        <button type="button" class="quiet" onClick={() => setShown(shown + 8 * PAGE)}>
+          {t("Show more of {count}", { count: count(items.length) })}
+        </button>
+      )}
     </div>
   );
 }
@@ -167,7 +205,8 @@ export function useTitle(title: string): void {
 export function useSize(element: RefObject<HTMLElement | null>): { width: number; height: number } {
   const [size, setSize] = useState({ width: 0, height: 0 });
   useLayoutEffect(() => {
-    const measure = () => setSize({ width: element.current?.offsetWidth ?? 0, height: element.current?.offsetHeight ?? 0 });
+    const measure = () =>
+      setSize({ width: element.current?.offsetWidth ?? 0, height: element.current?.offsetHeight ?? 0 });
     const observer = new ResizeObserver(measure);
     if (element.current) {
       observer.observe(element.current);
