@@ -112,6 +112,7 @@ def test_a_task_is_cancelled_resumed_and_forked_once(server: Server, visit: Visi
     assert len(server.api.ListTasks(plan_name="forked").tasks) == 2
 
 
+@pytest.mark.slow
 def test_a_task_of_ten_thousand_steps_keeps_the_page_small(server: Server, visit: Visit) -> None:
     plan = "steps: {each: {for_each: '${{ input }}', value: '${{ item * 2 }}'}}"
     task = server.api.RunTask(plan=plan, input_json=json.dumps(list(range(10_000))), timeout=120).task
