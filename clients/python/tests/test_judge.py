@@ -3,8 +3,9 @@
 import pytest
 
 from ripieno.judge._fields import misreads_a_field
-from ripieno.judge._verdicts import Claim, Scores, decide
+from ripieno.judge._verdicts import Scores, decide
 from ripieno.judge._words import count_words, covering
+from ripieno.patterns import ClaimCheck
 
 ENTAILED, NEUTRAL = Scores(0.99, 0.001), Scores(0.001, 0.001)
 
@@ -28,7 +29,7 @@ class Knowing:
 
 
 def verdicts(model, *claims):
-    asked = [Claim(text=text, passages=passages) for text, passages in claims]
+    asked = [ClaimCheck(text=text, passages=passages) for text, passages in claims]
     return [(each.supported, each.passage) for each in decide(asked, model)]
 
 

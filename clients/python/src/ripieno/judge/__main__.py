@@ -4,7 +4,8 @@ import argparse
 import sys
 
 from ripieno import RipienoError, SyncContext, Worker
-from ripieno.judge._verdicts import Model, Request, Response, decide
+from ripieno.judge._verdicts import Model, decide
+from ripieno.patterns import ClaimsRequest, ClaimVerdicts
 
 DEFAULT_MODEL = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 
@@ -24,9 +25,9 @@ def serve(model: Model, version: str) -> None:
     worker = Worker()
 
     @worker.agent(version=version)
-    def judge(ctx: SyncContext, input: Request) -> Response:
+    def judge(ctx: SyncContext, input: ClaimsRequest) -> ClaimVerdicts:
         """Says of each claim whether its passages support it."""
-        return Response(verdicts=decide(input.claims, model))
+        return ClaimVerdicts(verdicts=decide(input.claims, model))
 
     try:
         worker.run()

@@ -8,33 +8,12 @@ from typing import Protocol
 
 from ripieno.judge._fields import misreads_a_field
 from ripieno.judge._words import count_words, covering
+from ripieno.patterns import ClaimCheck, ClaimVerdict
 
 # Doubt is in log-odds. These two were chosen on the tuning part of RAGTruth; see docs/performance.md.
 _MOST_DOUBT = 5.3
 _NEW_WORDS_WEIGHT = 2.0
 _OVERLAP_CHARACTERS = 200
-
-
-@dataclass(frozen=True)
-class Claim:
-    text: str
-    passages: list[str]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    supported: bool
-    passage: int | None
-
-
-@dataclass(frozen=True)
-class Request:
-    claims: list[Claim]
-
-
-@dataclass(frozen=True)
-class Response:
-    verdicts: list[Verdict]
 
 
 @dataclass(frozen=True)
@@ -62,11 +41,11 @@ class Model(Protocol):
 class _Reading:
     """A claim, and the indexes of those of its passages that the model is to read."""
 
-    claim: Claim
+    claim: ClaimCheck
     indexes: Sequence[int]
 
 
-def decide(claims: Sequence[Claim], model: Model) -> list[Verdict]:
+def decide(claims: Sequence[ClaimCheck], model: Model) -> list[ClaimVerdict]:
     """The model reads each claim with the passages that cover its words. If that leaves doubt, it reads the
     claim again with all its passages, which may say who "she" is. Both readings then count equally.
     """
@@ -83,10 +62,10 @@ def decide(claims: Sequence[Claim], model: Model) -> list[Verdict]:
     }
     for index, doubt in _doubts(second, model).items():
         doubts[index] = mean([doubts[index], doubt])
-    verdicts = [Verdict(supported=False, passage=None)] * len(claims)
+    verdicts = [ClaimVerdict(supported=False, passage=None)] * len(claims)
     for index, reading in first.items():
         if doubts[index] <= _MOST_DOUBT:
-            verdicts[index] = Verdict(supported=True, passage=_main_passage(reading, model))
+            verdicts[index] = ClaimVerdict(supported=True, passage=_main_passage(reading, model))
     return verdicts
 
 
@@ -117,7 +96,7 @@ def _log_odds(probability: float) -> float:
     return math.log((probability + 1e-6) / (1 - probability + 1e-6))
 
 
-def _share_of_new_words(claim: Claim) -> float:
+def _share_of_new_words(claim: ClaimCheck) -> float:
     return count_words(claim.text, but_not_in=claim.passages) / (count_words(claim.text) + 1)
 
 
