@@ -98,6 +98,8 @@ def test_rare_words_weigh_most_in_any_of_their_forms(knowledge):
     assert keys(others) == ["filler0", "filler1"] and first.score > others[0].score > 0
     assert [hit.text for hit in knowledge.search("cafe")] == ["name: Café Noir\ndrinks: tea\ndrinks: cocoa"]
     assert keys(knowledge.search("policy")) == ["policy"]
+    knowledge.put("address", "Hauptstraße 1")
+    assert keys(knowledge.search("HAUPTSTRASSE")) == ["address"]
     assert knowledge.search("zebra") == knowledge.search("") == []
 
 

@@ -35,7 +35,7 @@ fn fold(text: &str) -> String {
         return text.to_ascii_lowercase();
     }
     let is_kept = |c: &char| !matches!(c, '\u{300}'..='\u{36f}' | '\u{ad}' | '\u{fe00}'..='\u{fe0f}');
-    text.nfkd().filter(is_kept).nfc().collect::<String>().to_lowercase()
+    text.nfkd().filter(is_kept).nfc().collect::<String>().to_lowercase().replace('ß', "ss")
 }
 
 /// English words are stemmed. Text without spaces gives each pair of neighbouring characters, and each Han character.
