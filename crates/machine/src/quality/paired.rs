@@ -62,7 +62,8 @@ impl Paired {
         };
         let mean = sum(&|before, after| after - before) / (count + 1.0);
         let square = (sum(&|before, after| (after - before).powi(2)) + largest * largest) / (count + 1.0);
-        let margin = t_quantile(pairs.len()) * ((square - mean * mean).max(0.0) / (count + 1.0)).sqrt();
+        let margin =
+            t_quantile(pairs.len().saturating_sub(1)) * ((square - mean * mean).max(0.0) / (count + 1.0)).sqrt();
         let (low, high) = (mean - margin, mean + margin);
         let (low, high, rise, fall) = match figure {
             Figure::PassRate => (low.max(-1.0), high.min(1.0), Verdict::Better, Verdict::Worse),
