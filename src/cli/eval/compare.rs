@@ -1,6 +1,6 @@
 //! Two plans on the same cases, case by case.
 
-use ripieno_core::NanoUsd;
+use ripieno_core::{NanoUsd, shorten};
 use ripieno_machine::quality::{Figure, Paired};
 use ripieno_plan::Case;
 use serde::Serialize;
@@ -25,6 +25,9 @@ pub struct Comparison {
     before: Totals,
     after: Totals,
     changed: Vec<ChangedCase>,
+    /// Of the first run of the other plan that gave no result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    before_error: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -107,6 +110,7 @@ impl Comparison {
         let cost_unit = CostUnit::of(before.cases.iter().chain(&after.cases).flat_map(|case| &case.runs));
         let changed =
             pairs().zip(cases).filter_map(|((before, after), case)| ChangedCase::new(case, before, after, work));
+        let error = before.cases.iter().flat_map(|case| &case.runs).find(|run| run.outcome == Outcome::Error);
         Self {
             against: against.into(),
             cases: cases.len(),
@@ -117,6 +121,7 @@ impl Comparison {
             before: before.totals.clone(),
             after: after.totals.clone(),
             changed: changed.collect(),
+            before_error: error.map(|run| run.problems.join("; ")),
         }
     }
 
@@ -137,6 +142,11 @@ impl Comparison {
                 std::cmp::Ordering::Equal => format!("CHANGED {name}"),
             });
             lines.extend(differences.iter().map(|difference| format!("  {difference}")));
+        }
+        if let Some(why) = &self.before_error {
+            let Totals { errors, runs, .. } = self.before;
+            lines.push(format!("ERROR in {errors} of {runs} runs of {}; they count as not passed", self.against));
+            lines.push(format!("  {}", shorten(why, 600)));
         }
         lines
     }

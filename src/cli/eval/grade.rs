@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use ripieno_core::{Json, Layer, Limits, object};
+use ripieno_core::{Code, Json, Layer, Limits, object};
 use ripieno_plan::{Case, JudgedBy, Scope};
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
     load::plan_text,
     report::{CaseReport, Cost, Outcome, Report, Run},
     runner::{Ended, Executor, Order, Runner},
+    stand_ins,
 };
 use crate::{
     cli::{
@@ -54,7 +55,9 @@ async fn judge_plan(runner: &Runner<'_>) -> Result<Option<Source>, Stop> {
 
 impl<'a, E: Executor> Grader<'a, E> {
     pub async fn new(tasks: &'a E) -> Result<Self, Stop> {
-        Ok(Self { tasks, judge: judge_plan(tasks.runner()).await? })
+        let runner = tasks.runner();
+        stand_ins::check_names(runner.client, runner.work, &runner.work.source).await?;
+        Ok(Self { tasks, judge: judge_plan(runner).await? })
     }
 
     /// Runs each plan on each case, and gives a report for each plan. The plans take turns at going first, so that
@@ -101,7 +104,7 @@ impl<'a, E: Executor> Grader<'a, E> {
             Run { seconds: took.unwrap_or_default().as_secs_f64(), tokens, nano_usd, calls, ..Run::default() };
         (run.outcome, run.problems) = match (task.status(), case.must_fail) {
             (TaskStatus::Succeeded, true) => (Outcome::Failed, vec!["the task succeeded, and was to fail".into()]),
-            (TaskStatus::Succeeded, false) | (TaskStatus::Failed, true) => {
+            (TaskStatus::Succeeded, false) | (TaskStatus::Failed, true) if !was_held_back(&task) => {
                 Outcome::of(self.objections(case, &task, &run).await?)
             }
             _ => (Outcome::Error, task.error.iter().map(show::error).collect()),
@@ -160,6 +163,13 @@ impl<'a, E: Executor> Grader<'a, E> {
         let names = Names { case, output, task: facts, steps };
         Ok(miss.into_iter().chain(assertions().filter_map(|assertion| assertion.objection(&names))).collect())
     }
+}
+
+/// It tried to call a tool that has no stand-in. Live, it would have called it, and might not have failed.
+fn was_held_back(task: &Task) -> bool {
+    task.error.as_ref().is_some_and(|error| {
+        error.code == Code::PermissionDenied.as_str() && error.message.contains("this task is isolated")
+    })
 }
 
 /// A judge that gives no answer passes nothing.

@@ -9,7 +9,7 @@ use std::{
 
 use clap::Args;
 use ripieno_core::{Json, Limits, Name, nearest, parse_duration};
-use ripieno_plan::{Assertion, Case, Ignored, Judge, StandIns, Suite, SuiteEntry, Target, Tolerance};
+use ripieno_plan::{Assertion, Case, Ignored, Judge, Problems, StandIns, Suite, SuiteEntry, Target, Tolerance};
 
 use super::report::Run;
 use crate::{
@@ -68,7 +68,7 @@ pub struct Work {
     pub ignored: Ignored,
     pub is_live: bool,
     stand_ins: StandIns,
-    real_tools: Vec<Name>,
+    pub real_tools: Vec<Name>,
     pub repeat: usize,
     pub concurrency: usize,
     pub timeout: Duration,
@@ -86,9 +86,14 @@ impl Work {
         Json::parse(run.output_json.clone()).ok().map(|output| self.ignored.strip(&output))
     }
 
+    /// The suite's, and then the case's, which win.
+    pub fn stand_ins<'a>(&'a self, case: Option<&'a Case>) -> impl Iterator<Item = (&'a Name, &'a Json)> {
+        self.stand_ins.iter().chain(case.into_iter().flat_map(|case| &case.stand_ins))
+    }
+
     /// `None` if the suite runs on live data.
     pub fn isolation(&self, case: Option<&Case>) -> Option<Isolation> {
-        let stand_ins = self.stand_ins.iter().chain(case.into_iter().flat_map(|case| &case.stand_ins));
+        let stand_ins = self.stand_ins(case);
         (!self.is_live).then(|| Isolation {
             stand_ins_json: stand_ins.map(|(name, result)| (name.to_string(), result.text().into())).collect(),
             real_tools: self.real_tools.iter().map(Name::to_string).collect(),
@@ -97,12 +102,20 @@ impl Work {
     }
 }
 
-fn read(path: &Path) -> Result<Suite, Stop> {
-    let text = read_text(path)?;
+fn parse(path: &Path, text: &str) -> Result<Suite, Problems> {
     let is_lines = path
         .extension()
         .is_some_and(|ending| ["jsonl", "ndjson"].iter().any(|known| ending.eq_ignore_ascii_case(known)));
-    if is_lines { Suite::read_lines(&text) } else { Suite::read(&text) }
+    if is_lines { Suite::read_lines(text) } else { Suite::read(text) }
+}
+
+pub fn holds_cases(path: &Path) -> bool {
+    path.is_file() && read_text(path).is_ok_and(|text| parse(path, &text).is_ok_and(|suite| !suite.cases.is_empty()))
+}
+
+fn read(path: &Path) -> Result<Suite, Stop> {
+    let text = read_text(path)?;
+    parse(path, &text)
         .map_err(|problems| explain(path, &text, &problems))
         .inspect(|suite| warn(path, &text, &suite.warnings))
 }

@@ -11,6 +11,7 @@ mod junit;
 mod load;
 mod report;
 mod runner;
+mod stand_ins;
 
 use std::{
     fs,
@@ -76,6 +77,9 @@ pub async fn eval(args: Eval, server: Option<&str>, out: Printer) -> Result<(), 
 
     let (plans, cases) = (Vec::from_iter([work.source.clone()].into_iter().chain(other)), Vec::from_iter(&work.cases));
     let mut reports = with_server(server, "the suite", async |client| {
+        if let Some(other) = plans.get(1) {
+            stand_ins::check_names(client, &work, other).await?;
+        }
         let runner = Runner::new(client, &work);
         let runs = async { Grader::new(&runner).await?.run_all(&plans, &cases).await };
         runner.attend("the suite was stopped, and its open tasks are cancelled", runs).await
@@ -105,6 +109,10 @@ fn verdict(report: &Report, min_pass_rate: Option<f64>, max_drift: Option<f64>) 
     if let Some(comparison) = report.comparison.as_ref().filter(|it| it.quality.verdict == Verdict::Worse) {
         return Err(Stop::Failed(format!("the quality is worse than that of {}", comparison.against)));
     }
+    // As when a worker or a provider is down. The other plan then does no better, and that is no pass.
+    if report.comparison.is_some() && report.totals.errors == report.totals.runs {
+        return Err(Stop::Failed("every run ended in an error, so there is nothing to compare".into()));
+    }
     let (least, whose) = match (min_pass_rate, drift) {
         (None, Some(drift)) => (drift.baseline_pass_rate, "the baseline's"),
         (least, _) => (least.unwrap_or(if report.comparison.is_some() { 0.0 } else { 1.0 }), "a min_pass_rate of"),
@@ -126,6 +134,9 @@ fn unwritable(path: &Path, error: std::io::Error) -> Stop {
 
 /// It leaves the file as it was.
 fn check_writable(path: &Path) -> Result<(), Stop> {
+    if load::holds_cases(path) {
+        return Err(Stop::Usage(format!("{} holds cases, which would be lost; name another file", path.display())));
+    }
     let is_new = fs::symlink_metadata(path).is_err();
     let opened = fs::File::options().append(true).create(true).open(path);
     opened.and_then(|_| if is_new { fs::remove_file(path) } else { Ok(()) }).map_err(|error| unwritable(path, error))

@@ -173,7 +173,8 @@ impl<'a> Search<'a> {
         let plan = match ripieno_plan::compile(&text, &Limits::default()) {
             Ok(plan) => plan,
             Err(problems) => {
-                self.say(&format!("{agent}: {summary}: not tried, as {}", problems.into_error(&text)));
+                let why = problems.into_error(&text).to_string().replace('\n', " ");
+                self.say(&format!("{agent}: {summary}: not tried, as {why}"));
                 return Ok(());
             }
         };
