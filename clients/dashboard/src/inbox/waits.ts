@@ -6,6 +6,7 @@ import { type Approval, ApprovalKind, type ConnectError, type Event, type Task }
 import { type CallOptions, useQuery } from "../api/query.js";
 import { api, isPassing, noticed } from "../api/session.js";
 import { Cell } from "../cell.js";
+import { unsupported } from "../task/claims.js";
 import { FETCHED_BYTES, wholeText } from "../ui/payload.js";
 import type { Mark } from "../ui/value.js";
 
@@ -59,7 +60,7 @@ export function noteDecisions(events: Event[]): void {
 }
 
 async function load(approval: Approval, options: CallOptions): Promise<Wait> {
-  const { taskId, kind, content, schema } = approval;
+  const { taskId, step, kind, content, schema } = approval;
   // A card is still shown without a part that the server refuses, as for a task that was just erased.
   const part = <T>(call: Promise<T> | false | undefined) =>
     Promise.resolve(call || undefined).catch((reason: unknown) => {
@@ -68,10 +69,11 @@ async function load(approval: Approval, options: CallOptions): Promise<Wait> {
       }
       return undefined;
     });
-  const [got, contentJson = "", schemaJson = "", steps] = await Promise.all([
+  const [got, contentJson = "", schemaJson = "", claims, steps] = await Promise.all([
     part(api.tasks.getTask({ taskId }, options)),
     part(content && content.sizeBytes <= FETCHED_BYTES && wholeText(taskId, content, options)),
     part(schema && wholeText(taskId, schema, options)),
+    part(approval.unsupported.length > 0 && api.provenance.listClaims({ taskId, step, input: true }, options)),
     part(kind === ApprovalKind.FAILURE && api.tasks.listSteps({ taskId, pageSize: 1, omitPayloads: true }, options)),
   ]);
   return {
@@ -79,6 +81,7 @@ async function load(approval: Approval, options: CallOptions): Promise<Wait> {
     task: got?.task,
     contentJson,
     schemaJson,
+    marks: claims?.marks.map(unsupported),
     sequence: steps?.sequence ?? 0n,
   };
 }

@@ -21,6 +21,8 @@ import { Sources } from "./sources.js";
 
 /** The other waits of a task are listed as links. */
 const MOST_CARDS = 3;
+/** In events. */
+const SHORT_LOG = 2000;
 
 function StepList({ title, steps, named }: { title: string; steps: Step[]; named: (step: Step) => string }) {
   const [only, setOnly] = useState<Status>();
@@ -128,7 +130,7 @@ function Details({ task, history, step }: { task: Task; history: History; step: 
       {live && <LiveOutput live={live} />}
       {!task.erased && (
         <>
-          <Output taskId={taskId} step={step} />
+          <Output taskId={taskId} step={step} wantsClaims={history.sequence < SHORT_LOG} />
           {isTask && <Rating task={task} history={history} />}
           <Sources taskId={taskId} step={step} />
           <PayloadView title={t("First draft")} taskId={taskId} payload={step.firstDraft} />

@@ -149,7 +149,7 @@ function Heading({ task, history, changed }: { task: Task; history: History; cha
 function Result({ task, history }: { task: Task; history: History }) {
   return history.root.output && !task.erased ? (
     <div class="reading">
-      <Output taskId={task.taskId} step={history.root} />
+      <Output taskId={task.taskId} step={history.root} wantsClaims />
       <Rating task={task} history={history} />
     </div>
   ) : (

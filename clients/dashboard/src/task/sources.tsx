@@ -58,8 +58,9 @@ export function Trace({
             <p class="line">
               <Uri taskId={taskId} uri={hop.uri} />
               <span class="caption">
-                {[hop.author, hop.tool, ...hop.models].filter(Boolean).join(" · ")}
+                {[hop.document, hop.author, hop.tool, ...hop.models].filter(Boolean).join(" · ")}
               </span>
+              {hop.unverified && <em class="warning">{t("the agent’s word alone")}</em>}
               {hop.origin && <em class="warning">{t("first appears here")}</em>}
             </p>
             <p class="faint">{visible(hop.excerpt)}</p>
