@@ -6,16 +6,22 @@ use super::{
     sentences::{is_stop, without_closers},
 };
 
-/// Clauses that start so speak to the reader, or say where the answer comes from.
-const COURTESIES: &str = "i hope|hope this|hope that|let me know|please let me know|feel free|thank you|thanks|\
-    you're welcome|good luck|of course|i'm sorry|i am sorry|i apologize|i'd be happy|i would be happy|i can help|\
-    if you have any|if you need|based on the|based solely on|according to the|\
-    希望这|希望对|希望以上|如有|如果您有|如果你有|请告诉我|请随时|谢谢|感谢|抱歉|很抱歉|对不起|好的|根据";
+/// Clauses that start so speak to the reader.
+const COURTESIES: &str = "i hope|hope this|hope that|let me know|please let me know|feel free|thank you|thanks for|\
+    you're welcome|good luck|i'm sorry|i am sorry|i apologize|i'd be happy|i would be happy|i can help|\
+    if you have any|if you need|希望这|希望对|希望以上|如有疑问|如有问题|如有其他|如有任何|如果您有|如果你有|请告诉我|\
+    请随时|谢谢|感谢|抱歉|很抱歉|对不起";
+/// These do so only as a whole clause.
+const INTERJECTIONS: &str = "thanks|thanks again|thanks a lot|of course|好的|如有需要";
+/// Clauses that start so say where the answer comes from, and may go on to give it.
+const ATTRIBUTIONS: &str = "based on the|based solely on|according to the|根据";
 /// Clauses with these decline to answer.
 const REFUSALS: &str = "unable to answer|unable to provide|cannot answer|can't answer|cannot be answered|i don't know|\
-    i do not know|i cannot|i could not find|i couldn't find|not enough information|not provide enough|\
+    i do not know|i could not find|i couldn't find|not enough information|not provide enough|\
     not provide information|not provide any information|not contain information|not contain enough|\
-    无法回答|我不知道|我无法|没有足够的信息|未提供相关信息|没有找到相关";
+    无法回答|我不知道|没有足够的信息|未提供相关信息|没有找到相关";
+/// These do so only near the start of a clause. Later, they follow a reason.
+const INABILITIES: &str = "i cannot|我无法";
 /// Before a colon, these only announce what follows.
 const ANNOUNCEMENTS: &str =
     "here is|here are|here's|below is|below are|the following|as follows|these steps|以下|如下|下面";
@@ -38,13 +44,37 @@ pub fn makes_claim(sentence: &str, kind: Kind) -> bool {
         return false;
     }
     let lower = body.to_lowercase().replace('’', "'");
-    let is_aside = |clause: &str| {
-        let has = |phrases: &str| phrases.split('|').any(|phrase| clause.contains(phrase));
-        let is_courtesy = COURTESIES.split('|').any(|phrase| clause.starts_with(phrase));
-        (is_courtesy && count_words(clause) <= LONGEST_COURTESY) || has(REFUSALS) || (is_lead_in && has(ANNOUNCEMENTS))
-    };
-    let clauses = || lower.split([',', ';', ':', '，', '；', '：']).flat_map(|each| each.split(" but ")).map(str::trim);
-    !clauses().any(is_aside) || clauses().any(|clause| !is_aside(clause) && count_words(clause) > 1)
+    let is_aside = |clause: &str| is_courtesy(clause) || declines(clause) || (is_lead_in && has(clause, ANNOUNCEMENTS));
+    let is_attribution = |clause: &str| opens(clause, ATTRIBUTIONS) && count_words(clause) <= LONGEST_COURTESY;
+    let says_more = |clause: &str| !is_aside(clause) && !is_attribution(clause) && count_words(clause) > 1;
+    !clauses(&lower).any(|clause| is_aside(clause) || (is_lead_in && is_attribution(clause)))
+        || clauses(&lower).any(says_more)
+}
+
+fn clauses(sentence: &str) -> impl Iterator<Item = &str> {
+    let parts = sentence.split([',', ';', ':', '，', '；', '：']).flat_map(|each| each.split(" but "));
+    parts.map(|clause| clause.trim().trim_end_matches(is_stop))
+}
+
+fn is_courtesy(clause: &str) -> bool {
+    equals(clause, INTERJECTIONS) || (opens(clause, COURTESIES) && count_words(clause) <= LONGEST_COURTESY)
+}
+
+fn declines(clause: &str) -> bool {
+    let mut starts = INABILITIES.split('|').filter_map(|phrase| clause.find(phrase));
+    has(clause, REFUSALS) || starts.any(|at| count_words(&clause[..at]) <= 2)
+}
+
+fn has(clause: &str, phrases: &str) -> bool {
+    phrases.split('|').any(|phrase| clause.contains(phrase))
+}
+
+fn opens(clause: &str, phrases: &str) -> bool {
+    phrases.split('|').any(|phrase| clause.starts_with(phrase))
+}
+
+fn equals(clause: &str, phrases: &str) -> bool {
+    phrases.split('|').any(|phrase| clause == phrase)
 }
 
 /// Two characters of a script without spaces count as one word.

@@ -7,6 +7,14 @@ fn claimed(text: &str) -> Vec<&str> {
     sentences(text).map(|range| &text[range]).collect()
 }
 
+fn assert_claims(with_one: &[&str], with_none: &[&str]) {
+    for (texts, count) in [(with_one, 1), (with_none, 0)] {
+        for text in texts {
+            assert_eq!(claimed(text).len(), count, "{text}");
+        }
+    }
+}
+
 fn passages(source: &Value) -> Passages {
     let mut passages = Passages::default();
     passages.add(0, &source.to_string());
@@ -62,6 +70,29 @@ fn questions_labels_and_courtesies_make_no_claim() {
     ] {
         assert_eq!(claimed(text), [text]);
     }
+}
+
+#[test]
+fn a_claim_may_start_as_a_courtesy_does() {
+    assert_claims(
+        &[
+            "According to the manual the kettle is toxic.",
+            "根据说明书水壶有毒。",
+            "Of course the kettle is toxic.",
+            "Thanks to its coating it never rusts.",
+            "好的水壶都产自意大利。",
+            "如有损坏可以免费换新。",
+            "The kettle is toxic so I cannot recommend it.",
+        ],
+        &[
+            "Of course!",
+            "Thanks for asking.",
+            "According to the provided passages:",
+            "Based on the passages, I cannot say.",
+            "根据资料，我无法确定。",
+            "如有需要，请告诉我。",
+        ],
+    );
 }
 
 #[test]
