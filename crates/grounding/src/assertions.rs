@@ -33,12 +33,15 @@ pub fn makes_claim(sentence: &str, kind: Kind) -> bool {
     let is_question = body.ends_with(['?', '？', '؟']) && !sentence.ends_with(['"', '”', '」']);
     let is_lead_in = body.ends_with([':', '：']);
     let fewest_words = match kind {
-        Kind::Heading | Kind::Code => return false,
+        Kind::Code => return false,
+        Kind::Heading if sentence.starts_with('|') => return false,
         _ if is_question => return false,
         _ if is_lead_in => 5,
         _ if body.ends_with(is_stop) => 2,
-        Kind::Item | Kind::Row => 3,
+        Kind::Item if sentence.starts_with("**") && sentence.ends_with("**") => 3,
+        Kind::Item | Kind::Row => 2,
         Kind::Paragraph => 4,
+        Kind::Heading => 5,
     };
     if count_words(body) < fewest_words {
         return false;

@@ -96,6 +96,22 @@ fn a_claim_may_start_as_a_courtesy_does() {
 }
 
 #[test]
+fn long_headings_and_short_items_and_rows_make_claims() {
+    assert_claims(
+        &[
+            "# The kettle won a design award",
+            "## 这款水壶荣获国际设计大奖",
+            "# It is toxic.",
+            "It won a design award\n===",
+            "- Dishwasher safe",
+            "| Model | Origin |\n|---|---|\n| Kettle | Italy |",
+            "| 型号 | 产地 |\n|---|---|\n| 水壶 | 意大利 |",
+        ],
+        &["# Key findings", "## 产品主要特点", "1. **Key features**", "| Name of the model | Its origin |\n|---|---|"],
+    );
+}
+
+#[test]
 fn structured_data_is_read_as_records() {
     let source = r#"{"a/b": [{"name": "Bo", "TakeOut": false, "id": 12345678901234567890123, "note": "It shut. We left."},
         "{\"opening_hours\": {\"Monday\": null}}"], "kind": "a very small shop"}"#;

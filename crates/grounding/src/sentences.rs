@@ -27,7 +27,7 @@ pub struct Sentence {
 }
 
 /// The byte ranges of the sentences that make a claim, in order and without list markers.
-/// Headings, code, questions, labels and courtesies make none.
+/// Short headings, code, questions, labels and courtesies make none.
 pub fn sentences(text: &str) -> impl Iterator<Item = Range<usize>> {
     split(text).filter(|each| makes_claim(&text[each.range.clone()], each.kind)).map(|each| each.range)
 }
