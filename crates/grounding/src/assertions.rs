@@ -34,13 +34,14 @@ pub fn makes_claim(sentence: &str, kind: Kind) -> bool {
     let is_lead_in = body.ends_with([':', '：']);
     let fewest_words = match kind {
         Kind::Code => return false,
+        Kind::Literal if !is_prose(sentence) => return false,
         Kind::Heading if sentence.starts_with('|') => return false,
         _ if is_question => return false,
         _ if is_lead_in => 5,
         _ if body.ends_with(is_stop) => 2,
         Kind::Item if sentence.starts_with("**") && sentence.ends_with("**") => 3,
         Kind::Item | Kind::Row => 2,
-        Kind::Paragraph => 4,
+        Kind::Paragraph | Kind::Literal => 4,
         Kind::Heading => 5,
     };
     if count_words(body) < fewest_words {
@@ -52,6 +53,12 @@ pub fn makes_claim(sentence: &str, kind: Kind) -> bool {
     let says_more = |clause: &str| !is_aside(clause) && !is_attribution(clause) && count_words(clause) > 1;
     !clauses(&lower).any(|clause| is_aside(clause) || (is_lead_in && is_attribution(clause)))
         || clauses(&lower).any(says_more)
+}
+
+/// Whether a line that may be code reads as a sentence, and is no comment.
+fn is_prose(line: &str) -> bool {
+    let is_closed = without_closers(line.trim_end_matches([',', '}', ']'])).ends_with(is_stop);
+    is_closed && !line.contains('=') && !opens(line, "#|//|/*|--|$ ")
 }
 
 fn clauses(sentence: &str) -> impl Iterator<Item = &str> {

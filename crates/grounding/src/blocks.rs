@@ -8,6 +8,8 @@ use super::sentences::{is_among, is_stop, without_closers};
 const WRAPPED_WIDTH: usize = 60;
 /// No sentence ends with one of these.
 const CONNECTIVES: &str = "a an the of to in on at by for from with and or but that if is are was were not";
+/// Models put whole answers in fences with these names, or with none.
+const TEXT_FORMATS: &str = "text txt plain plaintext markdown md json";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -16,8 +18,10 @@ pub enum Kind {
     Row,
     /// Also the first row of a table.
     Heading,
-    /// Also the definition of a link or a footnote.
+    /// A line in a fence that names a programming language.
     Code,
+    /// A line in any other fence, or the definition of a link or a footnote.
+    Literal,
 }
 
 pub struct Block {
@@ -33,13 +37,15 @@ pub fn blocks(text: &str) -> impl Iterator<Item = Block> {
         while at < text.len() {
             let mut line = Line::at(text, at);
             at = line.next;
-            if let Some(fence) = open_fence {
+            if let Some((fence, kind)) = open_fence {
                 if !line.content.starts_with(fence) {
-                    return Some(Block { range: line.start..line.end, kind: Kind::Code });
+                    return Some(Block { range: line.start..line.end, kind });
                 }
                 open_fence = None;
             } else if let Some(fence) = line.fence() {
-                open_fence = Some(fence);
+                let format = line.content.trim_start_matches(['`', '~', ' ']);
+                let is_text = format.is_empty() || is_among(format, TEXT_FORMATS);
+                open_fence = Some((fence, if is_text { Kind::Literal } else { Kind::Code }));
             } else if !line.is_blank() {
                 let (start, mut kind) = (line.end - line.content.len(), line.kind);
                 let mut next = Line::at(text, at);
@@ -84,7 +90,7 @@ impl<'a> Line<'a> {
             .and_then(|label| label.split_once(']'))
             .is_some_and(|(_, after)| after.starts_with(':'))
         {
-            (Kind::Code, line)
+            (Kind::Literal, line)
         } else if let Some(item) = after_marker(line) {
             (Kind::Item, item.trim_start())
         } else {

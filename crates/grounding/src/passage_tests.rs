@@ -45,7 +45,14 @@ fn markup_is_left_out() {
     let text = "\u{feff}# The state of things\n\n1. Sales rose.\n- [x] Costs fell a lot\n> Staff left.\n\n---\n\
         ```py\nprint(a). Then b.\n```\n| Name of it | Price |\n|---|---|\n| Big widget | 5 |\n\n[^1]: The source of it.\n\
         一、产品质量很好。";
-    let expected = ["Sales rose.", "Costs fell a lot", "Staff left.", "| Big widget | 5 |", "产品质量很好。"];
+    let expected = [
+        "Sales rose.",
+        "Costs fell a lot",
+        "Staff left.",
+        "| Big widget | 5 |",
+        "[^1]: The source of it.",
+        "产品质量很好。",
+    ];
     assert_eq!(claimed(text), expected);
 }
 
@@ -108,6 +115,22 @@ fn long_headings_and_short_items_and_rows_make_claims() {
             "| 型号 | 产地 |\n|---|---|\n| 水壶 | 意大利 |",
         ],
         &["# Key findings", "## 产品主要特点", "1. **Key features**", "| Name of the model | Its origin |\n|---|---|"],
+    );
+}
+
+#[test]
+fn a_sentence_in_a_fence_of_text_makes_a_claim() {
+    assert_claims(
+        &[
+            "```\nThe kettle won an award.\n```",
+            "```markdown\n# Kettle\n\n- 水壶荣获国际大奖。",
+            "```json\n{\n  \"note\": \"It won an award.\",\n  \"id\": \"a b c d\"\n}\n```",
+        ],
+        &[
+            "```python\nReturns the sum of both.\n```",
+            "```\n# Add them all up.\ntotal = a + b\nprint the sum of both\n```",
+            "[a]: https://example.com/a",
+        ],
     );
 }
 
