@@ -25,6 +25,12 @@ const INABILITIES: &str = "i cannot|我无法";
 /// Before a colon, these only announce what follows.
 const ANNOUNCEMENTS: &str =
     "here is|here are|here's|below is|below are|the following|as follows|these steps|以下|如下|下面";
+/// Before a colon, these deny what follows, even if that is copied from a source.
+const REBUTTALS: &str = "false|untrue|not true|myth|不属实|不正确|谣言|假的";
+/// A question that starts or ends so tells the reader something, unless it has one of the question words.
+const DISCLOSURES: &str = "did you know|你知道|您知道";
+const TAGS: &str = "right|isn't it|isn't that great|doesn't it|aren't they|对吧|不是吗";
+const QUESTION_WORDS: &str = "多少|什么|哪|怎|谁|如何|是否";
 /// A longer clause says something of its own, however it starts.
 const LONGEST_COURTESY: usize = 12;
 
@@ -32,11 +38,14 @@ pub fn makes_claim(sentence: &str, kind: Kind) -> bool {
     let body = without_closers(sentence);
     let is_question = body.ends_with(['?', '？', '؟']) && !sentence.ends_with(['"', '”', '」']);
     let is_lead_in = body.ends_with([':', '：']);
+    let lower = body.to_lowercase().replace('’', "'");
     let fewest_words = match kind {
         Kind::Code => return false,
         Kind::Literal if !is_prose(sentence) => return false,
         Kind::Heading if sentence.starts_with('|') => return false,
-        _ if is_question => return false,
+        _ if is_question && !is_rhetorical(&lower) => return false,
+        _ if is_question => 4,
+        _ if is_lead_in && has(&lower, REBUTTALS) => 1,
         _ if is_lead_in => 5,
         _ if body.ends_with(is_stop) => 2,
         Kind::Item if sentence.starts_with("**") && sentence.ends_with("**") => 3,
@@ -47,7 +56,6 @@ pub fn makes_claim(sentence: &str, kind: Kind) -> bool {
     if count_words(body) < fewest_words {
         return false;
     }
-    let lower = body.to_lowercase().replace('’', "'");
     let is_aside = |clause: &str| is_courtesy(clause) || declines(clause) || (is_lead_in && has(clause, ANNOUNCEMENTS));
     let is_attribution = |clause: &str| opens(clause, ATTRIBUTIONS) && count_words(clause) <= LONGEST_COURTESY;
     let says_more = |clause: &str| !is_aside(clause) && !is_attribution(clause) && count_words(clause) > 1;
@@ -59,6 +67,11 @@ pub fn makes_claim(sentence: &str, kind: Kind) -> bool {
 fn is_prose(line: &str) -> bool {
     let is_closed = without_closers(line.trim_end_matches([',', '}', ']'])).ends_with(is_stop);
     is_closed && !line.contains('=') && !opens(line, "#|//|/*|--|$ ")
+}
+
+fn is_rhetorical(question: &str) -> bool {
+    (opens(question, DISCLOSURES) && !has(question, QUESTION_WORDS))
+        || clauses(question).last().is_some_and(|clause| equals(clause, TAGS))
 }
 
 fn clauses(sentence: &str) -> impl Iterator<Item = &str> {

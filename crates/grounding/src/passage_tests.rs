@@ -135,6 +135,20 @@ fn a_sentence_in_a_fence_of_text_makes_a_claim() {
 }
 
 #[test]
+fn a_rhetorical_question_and_a_denial_of_a_list_make_claims() {
+    assert_claims(
+        &[
+            "Did you know that it won an award?",
+            "你知道水壶荣获国际大奖吗？",
+            "The kettle won an award, right?",
+            "It is false that:",
+            "这些都是谣言：",
+        ],
+        &["Did you know?", "你知道这款水壶多少钱吗？", "Would you like the red one, or the blue one?"],
+    );
+}
+
+#[test]
 fn structured_data_is_read_as_records() {
     let source = r#"{"a/b": [{"name": "Bo", "TakeOut": false, "id": 12345678901234567890123, "note": "It shut. We left."},
         "{\"opening_hours\": {\"Monday\": null}}"], "kind": "a very small shop"}"#;
