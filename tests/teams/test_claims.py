@@ -186,6 +186,17 @@ def test_a_report_finds_copies_without_a_judge(desk):
     ]
 
 
+def test_a_report_has_the_notes_of_a_row_inside_the_table(desk):
+    table = "| Part | Is |\n|---|---|\n| Body | steel |\n| 壶盖 | 高端 | extra |"
+    task = start(desk, alone(), a={"say": [table]})
+    output(task)
+
+    assert task.report().splitlines()[2:4] == [
+        "| Body[^1] | steel |",
+        "| 壶盖 **[unsupported]** | 高端 | extra |",
+    ]
+
+
 def test_users_text_stays_text_in_a_report(desk):
     hostile = "It is steel <script>x()</script> ![a](http://b) [^7] `c` \x1b[0m \u202e!"
     source = {"title": "<b>\n# *T*", "text": hostile}

@@ -107,6 +107,17 @@ impl Report {
     }
 }
 
+/// Ends each note on a table's row within its first cell, as Markdown drops whatever follows the last column.
+fn move_into_cells(text: &str, notes: &mut [Note<'_>]) {
+    let characters: Vec<char> = text.chars().collect();
+    for note in notes {
+        let Some(['|', row @ ..]) = characters.get(note.range.clone()) else { continue };
+        let cell = row.split(|c| *c == '|').next().unwrap_or_default();
+        let length = cell.iter().rposition(|c| !c.is_whitespace()).map_or(0, |last| last + 1);
+        note.range.end = note.range.start + 1 + length;
+    }
+}
+
 struct Page<'a> {
     format: Format,
     text: String,
@@ -154,6 +165,9 @@ impl<'a> Page<'a> {
             self.markup("**\n\n", "</h2>\n");
         }
         self.markup("", "<p>");
+        if self.format == Format::Markdown && text.contains('|') {
+            move_into_cells(text, &mut notes);
+        }
         let mut starts: Vec<usize> = notes.iter().filter(|it| it.is_marked).map(|it| it.range.start).collect();
         starts.sort_unstable();
         notes.sort_by_key(|note| note.range.end);
