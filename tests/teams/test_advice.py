@@ -190,6 +190,16 @@ def test_a_cache_is_to_be_shared_if_only_the_metadata_differs(node, desk):
     assert "`cache: {for: 1h, shared: true}`" in found(desk, name)["repeated_calls", "last"].edit
 
 
+def test_a_cache_is_advised_for_duplicates_in_a_list_but_not_for_samples(node, desk):
+    steps = {
+        "samples": step("writer", for_each=[1, 2, 3]),
+        "rows": step("writer", for_each=["a", "b", "a"], input=["${{ input }}", "${{ item }}"]),
+        "last": {"value": 1, "after": ["samples", "rows"]},
+    }
+
+    assert list(found(desk, run(node, steps, distinct(3)))) == [("repeated_calls", "rows")]
+
+
 def test_rounds_and_tries_that_bring_nothing_new_are_found(node, desk):
     steps = {
         "looped": step("thinker", repeat={"max": 3}),

@@ -68,6 +68,23 @@ fn best_lifetime(calls: &[Call], is_shared: bool) -> Option<(&'static str, Cost)
     best.filter(|(_, cost)| cost.cases >= MIN_REPEATS && cost.cases * 100 >= calls.len() as i64 * MIN_PERCENT)
 }
 
+/// Whether most calls are in tasks that ask each of their inputs equally often, and more than once. Those want several
+/// answers, and a cache would give them copies of one.
+fn is_sampling(calls: &[Call]) -> bool {
+    let mut tasks: HashMap<&TaskId, HashMap<Digest, usize>> = HashMap::new();
+    for call in calls {
+        *tasks.entry(&call.task).or_default().entry(call.key).or_default() += 1;
+    }
+    let mut samples = 0;
+    for counts in tasks.values() {
+        let most = counts.values().copied().max().unwrap_or(0);
+        if most > 1 && counts.values().all(|&count| count == most) {
+            samples += most * counts.len();
+        }
+    }
+    samples * 2 > calls.len()
+}
+
 impl Repeats {
     pub fn add(&mut self, run: &Run) {
         let Submission { owner, conversation, user, .. } = &run.task().submission;
@@ -106,6 +123,6 @@ impl Repeats {
                 format!("Add `cache: {cache}` to the step `{}`, if an answer may be reused{condition}.", site.step);
             Some(site.finding(FindingKind::RepeatedCalls, evidence, edit, cost))
         };
-        self.0.into_iter().filter_map(finding).collect()
+        self.0.into_iter().filter(|(_, calls)| !is_sampling(calls)).filter_map(finding).collect()
     }
 }
