@@ -93,6 +93,16 @@ def test_the_last_of_its_turns_is_for_the_answer_which_is_not_cached(node, model
         assert (output_of(task), forced_by(node, task), len(models.calls)) == ("So far.", "max_turns", 2)
 
 
+def test_an_answer_that_rests_on_a_delegates_forced_one_is_marked_too(node, models):
+    play(models, Answer("", [{"name": "ask_helper", "arguments": {"value": 1}}]), get("k"), Answer("Done."))
+    team = plan(tools=[], delegates=["helper"])
+    team["agents"]["helper"] = {"model": "small", "tools": ["memory.get"], "max_turns": 2}
+
+    task = node.run(team)
+
+    assert (output_of(task), forced_by(node, task)) == ("Done.", "max_turns")
+
+
 @pytest.mark.parametrize("budget", [{"calls": 4}, {"tokens": 9000}, {"usd": 0.01}], ids=",".join)
 def test_it_answers_before_its_budget_runs_out(node, models, budget):
     turns = [put(f"k{turn}") for turn in range(30)]

@@ -128,14 +128,30 @@ impl Tree {
             unsupported: frame.output_origin.unsupported.as_deref().cloned(),
             failure: frame.outcome().and_then(Outcome::failure).cloned(),
             question: question.cloned(),
-            forced_by: self.author(id).and_then(|author| author.job.as_ref()?.forced_by),
+            forced_by: self.author(id).and_then(|author| self.forced_by(author)),
         }
     }
 
     /// The job whose output the frame passes on, through any rounds, revisions and remedies.
-    fn author(&self, id: FrameId) -> Option<&Frame> {
+    fn author(&self, id: FrameId) -> Option<FrameId> {
         let output = self.task[id].outcome()?.output()?;
-        std::iter::successors(Some(id), |&id| self.task.passed_on(id, output)).last().map(|id| &self.task[id])
+        std::iter::successors(Some(id), |&id| self.task.passed_on(id, output)).last()
+    }
+
+    /// An answer that rests on a called agent's forced one may be as incomplete.
+    fn forced_by(&self, author: FrameId) -> Option<ForcedBy> {
+        let (mut next, mut unvisited) = (Some(author), Vec::<FrameId>::new());
+        while let Some(id) = next {
+            let frame = &self.task[id];
+            if let (Some(job), Some(Outcome::Succeeded(_))) = (&frame.job, frame.outcome()) {
+                if job.forced_by.is_some() {
+                    return job.forced_by;
+                }
+                unvisited.extend(frame.children.values().copied());
+            }
+            next = unvisited.pop();
+        }
+        None
     }
 
     /// The step's own frame comes first.
