@@ -164,6 +164,19 @@ def test_old_turns_are_summarised_each_once_and_unseen_by_watchers(node, models)
     assert "".join(event.text for event in events if not event.sequence) == "Done."
 
 
+def test_turns_that_the_budget_cannot_summarise_are_logged_as_dropped(node, models):
+    play(models, *LONG_TURNS, Answer("Done."))
+    node.run(plan(**SUMMARIZING))
+    turns = [call.body["model"] for call in models.calls].index("cheap")
+    play(models, *LONG_TURNS)
+
+    task = node.run(plan(budget={"calls": turns + 1}, **SUMMARIZING))
+
+    assert forced_by(node, task) == "budget" and "k0" not in str(models.calls[-1].body["messages"])
+    (trim,) = [json.loads(event.detail_json) for event in node.events(task.task_id, "context.trimmed")]
+    assert trim["dropped_turns"] > 0 and "summarized_by" not in trim
+
+
 def test_a_long_conversation_is_summarised_in_pieces_that_fit(node, models):
     play(models, Answer("Done."))
     messages = [

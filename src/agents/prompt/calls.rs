@@ -49,6 +49,7 @@ impl Attempt<'_> {
         let (mut text, mut summarized_by) = (history.take_summary().unwrap_or_default(), None);
         let room = summary::room(budget, history.size(tools));
         history.set_summary(&text, room);
+        let mut refusal = None;
         if let Some(model) = model.filter(|_| room >= MIN_SUMMARY_TOKENS) {
             for transcript in summary::transcripts(&trimmed.turns, budget) {
                 match self.summarize(model, summary::messages(history, &text, &transcript, room)).await {
@@ -61,6 +62,11 @@ impl Attempt<'_> {
                     Ok(unanswered) => return Ok(Some(unanswered)),
                     // What is left is for the answer, after which there is no course to take.
                     Err(error) if error.code == Code::BudgetExhausted && terms.is_last => break,
+                    // A last turn follows, without the turns that have been dropped.
+                    Err(error) if error.code == Code::BudgetExhausted && terms.leaves_room => {
+                        refusal = Some(error);
+                        break;
+                    }
                     Err(error) => return Err(error.within(format!("summarising with model {model:?}"))),
                 }
                 history.set_summary(&text, room);
@@ -73,7 +79,8 @@ impl Attempt<'_> {
             "context_tokens": budget,
             "summarized_by": summarized_by,
         };
-        self.note("context.trimmed", detail.without_nulls()).await.map(|()| None)
+        self.note("context.trimmed", detail.without_nulls()).await?;
+        refusal.map_or(Ok(None), Err)
     }
 
     /// It is not streamed, as watchers would take it for the agent's answer.
