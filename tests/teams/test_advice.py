@@ -128,6 +128,7 @@ def test_a_plan_with_each_kind_of_waste_gets_each_finding_with_its_cost(node, de
     assert (advice.tasks, advice.plan_version, advice.findings[0].step) == (20, 1, "harsh")
     assert "`cache: 1h`" in findings["repeated_calls", "same"].edit
     assert "billing → support → billing" in findings["circular_work", "passed"].evidence
+    assert "Keep it if it is there to fail the task" in findings["unread_output", "unused"].edit
     assert "`retries: 0`" in findings["retries_never_help", "hopeless"].edit
     assert all(
         node.task(task).plan_name == advice.plan_name for each in advice.findings for task in each.task_ids

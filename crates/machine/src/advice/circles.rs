@@ -94,9 +94,7 @@ impl Circles {
                 ),
                 Shape::Repeated => (
                     format!("a later round gave `{agent}` the same input again, and got the same output"),
-                    format!(
-                        "Make the `until` of `{step}` end the loop when a round brings nothing new, or lower its `max`."
-                    ),
+                    format!("Give `{step}` an `until` that holds when a round brings nothing new, or lower its `max`."),
                 ),
             };
             let evidence = format!("In {} of {tasks} tasks, {what}.", cost.tasks);

@@ -79,7 +79,8 @@ impl Unread {
                 };
                 let evidence = format!("{why}. It ran in {} tasks, with no effect that the log shows.", runs.tasks);
                 let edit = format!(
-                    "Remove the step `{path}`{with}, or use `steps.{}.output` where it was meant to go.",
+                    "Remove the step `{path}`{with}, or use `steps.{}.output` where it was meant to go. \
+                     Keep it if it is there to fail the task on bad input.",
                     step.name
                 );
                 let agent = if let [agent] = &step.agents[..] { agent.clone() } else { Name::default() };
