@@ -67,8 +67,9 @@ impl Engine {
         }
         let mut advice = offload(usize::MAX, move || Ok(advisor.finish(&subject))).await?;
 
+        let other = if name.is_empty() { "another plan without a name" } else { "another version or text of the plan" };
         let left_out = [
-            (others, "tasks that ran another version or text of the plan".into()),
+            (others, format!("tasks that ran {other}")),
             (long, format!("tasks of over {MAX_EVENTS_PER_TASK} events")),
             (allowance.passed_over, "inputs that there was no room to compare with other tasks'".into()),
         ];

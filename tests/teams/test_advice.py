@@ -256,6 +256,14 @@ def test_only_tasks_that_ran_the_plans_own_text_count(node, desk):
     assert refusal(node.api.AdvisePlan, plan_name="unheard_of").code == "NOT_FOUND"
 
 
+def test_plans_without_names_are_not_taken_for_versions_of_each_other(node, desk):
+    node.run({"steps": {"a": {"value": 1}}})
+
+    (note,) = desk.client.advise({"steps": {"b": {"value": 2}}}).notes
+
+    assert note.startswith("tasks that ran another plan without a name are left out")
+
+
 def test_the_command_line_advises_on_a_file_or_on_its_name(node):
     plan = {"name": "filed", "steps": {"闲置": step("thinker"), "a": {"value": 1}}, "output": 1}
     (node.directory / "filed.yaml").write_text(text := json.dumps(plan, ensure_ascii=False), "utf-8")
