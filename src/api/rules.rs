@@ -124,7 +124,7 @@ pub fn allowed_methods(role: Option<Role>) -> Vec<String> {
     let mut names = Vec::new();
     for service in crate::proto::POOL.services() {
         for method in service.methods() {
-            if require(&format!("/{}/{}", service.full_name(), method.name()), role).is_ok() {
+            if require(&["", service.full_name(), method.name()].join("/"), role).is_ok() {
                 names.push(method.name().to_owned());
             }
         }

@@ -133,8 +133,8 @@ mod tests {
     #[test]
     fn a_few_cases_that_agree_give_no_verdict_and_more_do() {
         let verdict = |figure, cases| Paired::new(figure, &vec![(1.0, 0.0); cases]).verdict;
-        assert_eq!([3, 4].map(|cases| verdict(Figure::PassRate, cases)), [Verdict::CannotTell, Verdict::Worse]);
-        assert_eq!([3, 4].map(|cases| verdict(Figure::Expense, cases)), [Verdict::CannotTell, Verdict::Better]);
+        assert_eq!([4, 5].map(|cases| verdict(Figure::PassRate, cases)), [Verdict::CannotTell, Verdict::Worse]);
+        assert_eq!([4, 5].map(|cases| verdict(Figure::Expense, cases)), [Verdict::CannotTell, Verdict::Better]);
         assert_eq!(Paired::new(Figure::Expense, &[(3.0, 3.0); 50]).verdict, Verdict::CannotTell);
     }
 
