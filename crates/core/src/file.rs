@@ -174,7 +174,7 @@ mod tests {
             if let Ok(label) = FileLabel::new(&name, &media_type) {
                 let parts: Vec<_> = std::path::Path::new(&label.name).components().collect();
                 prop_assert!(matches!(parts[..], [std::path::Component::Normal(_)]));
-                prop_assert!(!label.name.contains('\u{202e}'));
+                prop_assert_eq!(label.name.find('\u{202e}'), None);
                 prop_assert!(label.media_type.is_ascii() && !label.media_type.contains(['\r', '\n']));
             }
         }
