@@ -54,8 +54,10 @@ type TaskInfo struct {
 	Held Amount
 	// WaitingFor has sentences for people, such as which agent is not connected.
 	WaitingFor []string
-	Metadata   map[string]string
-	Input      *Payload
+	// AwaitedSignals names the first few signals that its steps wait for.
+	AwaitedSignals []string
+	Metadata       map[string]string
+	Input          *Payload
 	// Unsupported is as for a [Step], about the output.
 	Unsupported []string
 	// Erased is true once the task's content has been deleted.
@@ -91,6 +93,8 @@ type Step struct {
 	// ForcedBy is empty unless a prompt agent had to answer with what it had. Then it is "max_turns",
 	// "budget" or "repeated_calls".
 	ForcedBy string
+	// Cached says that its output came from the step cache, and no agent ran.
+	Cached bool
 	// Superseded says that a later try, draft or remedy has taken its place.
 	Superseded bool
 	// QueueTime is how long its attempts waited for a slot.
@@ -161,24 +165,25 @@ func (t *Task) Info(ctx context.Context) (*TaskInfo, error) {
 
 func taskInfoFrom(task *pb.Task) *TaskInfo {
 	return &TaskInfo{
-		ID:           task.GetTaskId(),
-		Status:       Status(enumWord(task.GetStatus().String(), "TASK_STATUS_")),
-		PlanName:     task.GetPlanName(),
-		PlanVersion:  task.GetPlanVersion(),
-		Owner:        task.GetOwner(),
-		CreateTime:   timeFrom(task.GetCreateTime()),
-		EndTime:      timeFrom(task.GetEndTime()),
-		Error:        taskErrorFrom(task.GetTaskId(), task.GetError()),
-		Spent:        amountFrom(task.GetSpent()),
-		Held:         amountFrom(task.GetHeld()),
-		WaitingFor:   task.GetWaitingFor(),
-		Metadata:     task.GetMetadata(),
-		Input:        payloadFrom(task.GetInput()),
-		Unsupported:  task.GetUnsupported(),
-		Erased:       task.GetErased(),
-		Conversation: task.GetConversation(),
-		User:         task.GetUser(),
-		Isolated:     task.GetIsolated(),
+		ID:             task.GetTaskId(),
+		Status:         Status(enumWord(task.GetStatus().String(), "TASK_STATUS_")),
+		PlanName:       task.GetPlanName(),
+		PlanVersion:    task.GetPlanVersion(),
+		Owner:          task.GetOwner(),
+		CreateTime:     timeFrom(task.GetCreateTime()),
+		EndTime:        timeFrom(task.GetEndTime()),
+		Error:          taskErrorFrom(task.GetTaskId(), task.GetError()),
+		Spent:          amountFrom(task.GetSpent()),
+		Held:           amountFrom(task.GetHeld()),
+		WaitingFor:     task.GetWaitingFor(),
+		AwaitedSignals: task.GetAwaitedSignals(),
+		Metadata:       task.GetMetadata(),
+		Input:          payloadFrom(task.GetInput()),
+		Unsupported:    task.GetUnsupported(),
+		Erased:         task.GetErased(),
+		Conversation:   task.GetConversation(),
+		User:           task.GetUser(),
+		Isolated:       task.GetIsolated(),
 	}
 }
 
@@ -245,6 +250,7 @@ func stepFrom(taskID string, s *pb.Step) *Step {
 		ParentID:    int(s.ParentId),
 		Superseded:  s.Superseded,
 		ForcedBy:    s.ForcedBy,
+		Cached:      s.Cached,
 		QueueTime:   s.QueueTime.AsDuration(),
 		Elements:    elementCountsFrom(s.Elements),
 		FirstDraft:  payloadFrom(s.FirstDraft),

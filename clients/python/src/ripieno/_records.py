@@ -284,6 +284,7 @@ class Step:
     first_draft: Payload | None
     approval: Approval | None
     forced_by: str = ""
+    cached: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -341,6 +342,7 @@ class TaskInfo:
     conversation: str = ""
     user: str = ""
     isolated: bool = False
+    awaited_signals: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
