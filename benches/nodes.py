@@ -11,8 +11,9 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from benches.agent_loop import MODEL
 from benches.programs import ROOT, announced, environment, process
-from benches.workloads import PAYLOAD, Driver, Sizes
+from benches.workloads import PAYLOAD, Sizes
 from ripieno import AsyncClient
 
 BINARY = Path(os.environ.get("RIPIENO_BIN") or ROOT / "target/release/ripieno").resolve()
@@ -26,6 +27,18 @@ _FAN_OUT = {
 # The results of 100,000 steps are more than an agent's input may be, so the server counts them.
 _WIDE = {"name": "wide", "steps": {"each": _EACH}, "output": "${{ steps.each.output | length }}"}
 _WAITING = {"name": "waiting", "steps": {"sign": {"approval": "Send it?", "input": "${{ input.payload }}"}}}
+
+
+def _handler_plan(name: str, agent: str) -> dict[str, object]:
+    step = {"agent": agent, "input": "${{ input }}", "retries": 0}
+    return {"name": name, "steps": {"run": step}, "output": "${{ steps.run.output }}"}
+
+
+_HANDLERS = [
+    _handler_plan("steps", "stepper"),
+    _handler_plan("agent_loop", "looper"),
+    _handler_plan("stream", "streamer"),
+]
 
 
 def _chain_plan(length: int) -> dict[str, object]:
@@ -48,9 +61,18 @@ class Node:
         )
 
     def store_plans(self, sizes: Sizes) -> None:
-        for plan in (_FAN_OUT, _WIDE, _WAITING, *map(_chain_plan, sizes.chain_lengths)):
+        for plan in (_FAN_OUT, _WIDE, _WAITING, *_HANDLERS, *map(_chain_plan, sizes.chain_lengths)):
             (self.folder / "plan.json").write_text(json.dumps(plan), "utf-8")
             self.cli("plan", "put", self.folder / "plan.json")
+
+
+def configure_model(folder: Path, provider_url: str) -> None:
+    """For the nodes that are started in this folder."""
+    config = f"""
+        providers.mock = {{ base_url = "{provider_url}" }}
+        models.{MODEL} = {{ provider = "mock", usd_per_mtok = {{ input = 0.15, output = 0.6 }} }}
+    """
+    (folder / "ripieno.toml").write_text(config, "utf-8")
 
 
 def version() -> str:
@@ -74,8 +96,9 @@ def postgres() -> Iterator[str]:
 
 
 @dataclass
-class _Python:
+class PythonDriver:
     client: AsyncClient
+    worker_pid: int
     fan: str
 
     async def chain(self, steps: int) -> str:
@@ -84,12 +107,21 @@ class _Python:
     async def fan_out(self, steps: int) -> int:
         return int(await self.client.run(self.fan, {"items": [*range(steps)], "payload": PAYLOAD}))
 
+    async def handler_steps(self, steps: int) -> str:
+        return str(await self.client.run("steps", steps))
+
+    async def agent(self, question: str, turns: int) -> str:
+        return str(await self.client.run("agent_loop", {"question": question, "turns": turns}))
+
 
 @asynccontextmanager
-async def in_python(folder: Path, sizes: Sizes, fan: str = "fan_out") -> AsyncIterator[Driver]:
-    with node(folder) as server, process([sys.executable, "-m", "benches.worker"], RIPIENO_SERVER=server.url):
+async def in_python(
+    folder: Path, sizes: Sizes, fan: str = "fan_out", db: str = "ripieno.db"
+) -> AsyncIterator[PythonDriver]:
+    program = [sys.executable, "-m", "benches.worker"]
+    with node(folder, db) as server, process(program, RIPIENO_SERVER=server.url) as worker:
         server.store_plans(sizes)
         while "echo" not in server.cli("--json", "agent", "list"):
             await asyncio.sleep(0.05)
         async with AsyncClient(server.url, key="") as client:
-            yield _Python(client, fan)
+            yield PythonDriver(client, worker.pid, fan)

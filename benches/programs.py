@@ -4,9 +4,10 @@ import asyncio
 import json
 import os
 import socket
+import sqlite3
 import subprocess
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benches.workloads import Sizes
@@ -82,6 +83,20 @@ def provider(slow_seconds: float = 0) -> Iterator[str]:
     """The base URL of a model provider that answers at once, unless a request says "<slowly>"."""
     with process([LOAD, "provider", "-seconds", str(slow_seconds)]) as child:
         yield announced(child) + "/v1"
+
+
+@contextmanager
+def streaming_provider(*flags: object) -> Iterator[str]:
+    """The base URL of the model provider in load/talk.go."""
+    with process([LOAD, "talk", *map(str, flags)]) as child:
+        yield announced(child) + "/v1"
+
+
+def sqlite_bytes(path: Path) -> int:
+    """The size that a database's file has after a checkpoint."""
+    with closing(sqlite3.connect(path)) as connection:
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(connection.execute(query).fetchone()[0])
 
 
 def gateway_figures(direct: str, through: str, sizes: Sizes) -> dict[str, float]:

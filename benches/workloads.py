@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,6 +13,12 @@ UNITS = {
     "chain": "ms a step",
     "pipeline": "steps/s",
     "fan-out": "s",
+    "agent loop": "turns/s",
+    "agent loop's disk": "MB",
+    "step in a handler": "ms",
+    "streams open at once": "%",
+    "streams finished": "%",
+    "worker's peak memory": "MB",
     "added latency": "ms",
     "requests": "a second",
     "fan-out of 10,000": "s",
@@ -32,7 +38,7 @@ PIPELINE_STEPS = 3
 
 def is_rate(figure: str) -> bool:
     """Whether more of it is better."""
-    return UNITS[figure] in ("steps/s", "a second")
+    return UNITS[figure] in ("steps/s", "turns/s", "a second", "%")
 
 
 class Driver(Protocol):
@@ -51,6 +57,10 @@ class Sizes:
     pipeline_tasks: int = 500
     pipeline_in_flight: int = 64
     fan_out_steps: int = 1000
+    handler_steps: int = 200
+    agents: int = 200
+    turns: int = 20
+    streams: int = 2000
     # Compiled clients would be through the pipeline's usual tasks before they were warm.
     compiled_tasks: int = 10_000
     gateway_seconds: float = 4
@@ -63,7 +73,9 @@ class Sizes:
         return {self.chain_steps, PIPELINE_STEPS}
 
 
-TINY = Sizes(2, 12, 4, 10, compiled_tasks=50, gateway_seconds=0.1, shrink=200)
+TINY = Sizes(
+    2, 12, 4, 10, 3, agents=3, turns=2, streams=5, compiled_tasks=50, gateway_seconds=0.1, shrink=200
+)
 
 
 async def seconds(task: Awaitable[object], expected: object) -> float:
@@ -75,10 +87,16 @@ async def seconds(task: Awaitable[object], expected: object) -> float:
     return elapsed
 
 
-async def _chain(driver: Driver, sizes: Sizes) -> float:
-    await driver.chain(sizes.chain_steps)
-    runs = [await seconds(driver.chain(sizes.chain_steps), PAYLOAD) for _ in range(_CHAIN_RUNS)]
-    return statistics.median(runs) / sizes.chain_steps * 1000
+async def in_a_row(task: Callable[[int], Awaitable[str]], steps: int) -> float:
+    """Milliseconds for each step of a task that passes PAYLOAD through that many."""
+    await task(steps)
+    runs = [await seconds(task(steps), PAYLOAD) for _ in range(_CHAIN_RUNS)]
+    return statistics.median(runs) / steps * 1000
+
+
+async def handler_steps(task: Callable[[int], Awaitable[str]], sizes: Sizes) -> dict[str, float]:
+    """`task` is one handler, which records that many steps of its own."""
+    return {"step in a handler": await in_a_row(task, sizes.handler_steps)}
 
 
 async def _pipeline(driver: Driver, sizes: Sizes) -> float:
@@ -101,7 +119,7 @@ async def fan_out(driver: Driver, steps: int) -> float:
 
 async def steps(driver: Driver, sizes: Sizes) -> dict[str, float]:
     return {
-        "chain": await _chain(driver, sizes),
+        "chain": await in_a_row(driver.chain, sizes.chain_steps),
         "pipeline": await _pipeline(driver, sizes),
         "fan-out": await fan_out(driver, sizes.fan_out_steps),
     }

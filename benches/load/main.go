@@ -1,6 +1,6 @@
 // Loads that Python is too slow to make. Each prints its figures as JSON.
 //
-// Usage: load pipeline|submit|listing|crowd|calls|provider|probe|flood|delay [flags]
+// Usage: load pipeline|submit|listing|crowd|calls|provider|talk|probe|flood|delay [flags]
 package main
 
 import (
@@ -29,7 +29,7 @@ func main() {
 	check(flag.CommandLine.Parse(os.Args[2:]))
 	loads := map[string]func() figures{
 		"pipeline": pipeline, "submit": submit, "listing": listing,
-		"crowd": crowd, "calls": calls, "provider": provider,
+		"crowd": crowd, "calls": calls, "provider": provider, "talk": talk,
 		"probe": probe, "flood": flood, "delay": delay,
 	}
 	check(json.NewEncoder(os.Stdout).Encode(loads[os.Args[1]]()))

@@ -15,6 +15,7 @@ SUITES = {
         ("langgraph", "async"),
         ("langgraph", "threads"),
     ],
+    "agents": [("ripieno", "agent-loop"), ("ripieno", "steps"), ("ripieno", "streams")],
     "go": [("ripieno", "go"), ("floor", "tonic"), ("ripieno", "postgres-1"), ("ripieno", "postgres-3")],
     "gateway": [("ripieno", "gateway"), ("litellm", "proxy")],
     "scale": [("scale", "fan-out"), ("scale", "store"), ("scale", "crowd"), ("scale", "waiting")],
