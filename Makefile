@@ -13,8 +13,8 @@ PYTHON ?= python3
 VENV := .local/venv
 PY := $(VENV)/bin/python
 CLIENTS := typescript go python dashboard
-# The Go modules beside the SDK, which lints and tests itself.
-GO_PROGRAMS = $(dir $(shell find benches examples tests -name go.mod))
+# The Go modules beside the SDK, which lints and tests itself. Only `make bench` fetches and builds River.
+GO_PROGRAMS = $(dir $(shell find benches examples tests -name go.mod -not -path 'benches/river/*'))
 
 ifdef RIPIENO_BIN
 override RIPIENO_BIN := $(abspath $(RIPIENO_BIN))
