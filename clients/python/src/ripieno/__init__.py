@@ -1,4 +1,7 @@
-"""Serve agents to a ripieno server, and run plans on it."""
+"""Serve agents to a ripieno server, and run plans on it.
+
+PYTEST_DONT_REWRITE: pytest would warn if it is imported first, as it comes with a plugin.
+"""
 
 from ripieno._client.admin import (
     BudgetInfo,

@@ -1,11 +1,4 @@
-"""Contexts with which to unit-test a handler, with no server.
-
-As in:
-
-    ctx = FakeContext(agents={"translator": lambda input: "hello"}, replies=["A greeting."])
-    assert await summarizer(ctx, Article(text="你好")) == Summary(text="A greeting.")
-    assert ctx.seen.messages[0].agent == "translator"
-"""
+"""Contexts with which to unit-test a handler, with no server."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timezone
@@ -16,12 +9,10 @@ from ripieno._memory import Layer
 from ripieno._records import Budget, Feedback
 from ripieno._worker.attempts import Attempt
 from ripieno._worker.context import Context, SyncContext, _BaseContext
-from ripieno._worker.stand_in import Chat, Seen, Sent, StandIn
+from ripieno._worker.stand_in import Seen, StandIn
 from ripieno._worker.stand_in_journal import JournalStandIn
 from ripieno._worker.stand_in_tool import answering
 from ripieno.v1 import agent_pb2, types_pb2
-
-__all__ = ["Chat", "FakeContext", "FakeSyncContext", "Seen", "Sent", "real_tool"]
 
 
 class _Fake(_BaseContext):
