@@ -7,19 +7,25 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benches import report
+from benches import nodes, report
 from benches.loads import suite as loads
-from benches.systems import SUITES
-from benches.trials import Contender, measure
+from benches.systems import OWN, SUITES
+from benches.trials import Contender, measure, prepare
 
-_OWN = ("ripieno", "scale")
+_NEED_A_JOURNAL = ("agent-loop", "steps", "streams")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benches", description=__doc__)
     add = parser.add_argument
     add("suites", nargs="*", help=f"any of {', '.join(SUITES)}, loads (default: all but soak and loads)")
-    add("--only", type=lambda text: text.split(","), metavar="A,B", help="these workloads or cases alone")
+    add(
+        "--only",
+        type=lambda text: text.split(","),
+        metavar="A,B",
+        help="these workloads, with their peers, or cases",
+    )
+    add("--install", action="store_true", help="install the peers, and measure nothing")
     add("--repeats", type=int, default=3, help="trials of each system (default: 3)")
     add("--alone", action="store_true", help="only ripieno")
     add("--baseline", type=Path, metavar="PATH", help="compare with this build of ripieno, and with no peer")
@@ -34,9 +40,9 @@ def _parser() -> argparse.ArgumentParser:
 def _contenders(args: argparse.Namespace) -> list[Contender]:
     suites = args.suites or [suite for suite in SUITES if suite != "soak" or args.only]
     trials = [Contender(*trial) for suite in suites for trial in SUITES.get(suite, [])]
-    trials = [each for each in trials if each.system in _OWN or not (args.alone or args.baseline)]
+    trials = [each for each in trials if each.system in OWN or not (args.alone or args.baseline)]
     if args.only:
-        trials = [each for each in trials if each.variant in args.only]
+        trials = [each for each in trials if each.workload in args.only]
     elif args.baseline:
         # Filling the large store twice takes as long as all the rest.
         trials = [each for each in trials if each.variant != "store"]
@@ -44,11 +50,20 @@ def _contenders(args: argparse.Namespace) -> list[Contender]:
     return [Contender(each.system, each.variant, binary) for each in trials for binary in binaries]
 
 
+def _comparable(contenders: list[Contender], baseline: Path) -> list[Contender]:
+    skipped = sorted({each.workload for each in contenders} & {*_NEED_A_JOURNAL})
+    if not skipped or nodes.has_journal(baseline):
+        return contenders
+    print(f"Skipped, as the baseline has no journal: {', '.join(skipped)}\n")
+    return [each for each in contenders if each.workload not in skipped]
+
+
 def _speed(contenders: list[Contender], args: argparse.Namespace) -> None:
     measure(contenders, args.repeats, tiny=args.tiny)
     ours = [each for each in contenders if not each.binary]
     figures = report.comparison(contenders) if args.baseline else report.figures(ours)
-    print(figures, report.verdicts(ours), report.load(contenders), sep="\n\n")
+    parts = [figures, report.best_peers(ours), report.verdicts(ours), report.load(contenders)]
+    print(*filter(None, parts), sep="\n\n")
     if args.plot:
         report.plot(ours, args.plot)
 
@@ -67,14 +82,19 @@ def main() -> None:
 
     contenders = _contenders(args)
     cases = loads.CASES if "loads" in args.suites else []
-    names = {each.variant for each in contenders} | {case.name for case in cases}
+    names = {each.workload for each in contenders} | {case.name for case in cases}
     if unknown := set(args.only or []) - names:
         parser.error(f"these suites have no workload or case {min(unknown)!r}: see docs/performance.md")
     cases = [case for case in cases if not args.only or case.name in args.only]
+    if args.baseline:
+        contenders = _comparable(contenders, args.baseline.resolve())
 
     # So that the processes and the cgroup of a run end with it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        if args.install:
+            prepare(contenders)
+            return
         if contenders:
             _speed(contenders, args)
         if cases:
@@ -83,6 +103,8 @@ def main() -> None:
         sys.exit(f"failed with exit code {error.returncode}: {' '.join(map(str, error.cmd))}")
     if args.tiny:
         print("The sizes were tiny, so these figures mean nothing.")
+    if failed := [each.title for each in contenders if each.failed]:
+        sys.exit(f"these trials failed: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from collections.abc import Awaitable, Callable
 from benches.workloads import Sizes, seconds
 from scripts.prose import prose
 
-MODEL = "gpt-4o-mini"
 MAX_TOKENS = 200
 _REPLY_BYTES = 400
 _RESULT_BYTES = 1600

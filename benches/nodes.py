@@ -10,13 +10,15 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from benches.agent_loop import MODEL
-from benches.programs import ROOT, announced, environment, process
-from benches.workloads import PAYLOAD, Sizes
+from benches.programs import LOAD, ROOT, announced, environment, process
+from benches.workloads import MODEL, PAYLOAD, Sizes
 from ripieno import AsyncClient
 
 BINARY = Path(os.environ.get("RIPIENO_BIN") or ROOT / "target/release/ripieno").resolve()
+
+_ROUND_TRIP_SECONDS = 0.002
 
 _EACH = {"for_each": "${{ input.items }}", "agent": "echo", "input": "${{ input.payload }}"}
 _FAN_OUT = {
@@ -75,6 +77,11 @@ def configure_model(folder: Path, provider_url: str) -> None:
     (folder / "ripieno.toml").write_text(config, "utf-8")
 
 
+def has_journal(binary: Path) -> bool:
+    """The first release has none. Signals came with it."""
+    return subprocess.run([binary, "task", "signal", "--help"], capture_output=True).returncode == 0
+
+
 def version() -> str:
     return subprocess.check_output([BINARY, "--version"], text=True).split()[-1]
 
@@ -93,6 +100,15 @@ def postgres() -> Iterator[str]:
     # The tests run PostgreSQL without fsync, which would flatter it here.
     with importlib.import_module("harness.postgres").Postgres({"fsync": "on"}) as instance:
         yield instance.url()
+
+
+@contextmanager
+def distant_postgres() -> Iterator[str]:
+    """As far away as a managed database is."""
+    with postgres() as url:
+        address = urlsplit(url).netloc.rpartition("@")[2]
+        with process([LOAD, "delay", "-urls", address, "-seconds", str(_ROUND_TRIP_SECONDS)]) as proxy:
+            yield url.replace(address, announced(proxy))
 
 
 @dataclass

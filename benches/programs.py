@@ -10,10 +10,11 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from benches.workloads import Sizes
+from benches.workloads import MODEL, Sizes
 
 ROOT = Path(__file__).resolve().parents[1]
 LOAD = ROOT / ".local/bin/bench-load"
+RIVER = ROOT / ".local/bin/bench-river"
 RESTATE = ROOT / ".local/restate"
 
 
@@ -62,15 +63,14 @@ async def persist(attempt: Callable[[], Awaitable[object]]) -> None:
     await attempt()
 
 
-async def listening(port: int) -> None:
-    async def knock() -> None:
-        socket.create_connection(("127.0.0.1", port)).close()
-
-    await persist(knock)
+def build_go(module: str, program: Path) -> None:
+    subprocess.run(
+        ["go", "build", "-C", ROOT / "benches" / module, "-buildvcs=false", "-o", program], check=True
+    )
 
 
 def build_load() -> None:
-    subprocess.run(["go", "build", "-C", ROOT / "benches/load", "-buildvcs=false", "-o", LOAD], check=True)
+    build_go("load", LOAD)
 
 
 def load(*arguments: object) -> dict[str, float]:
@@ -99,9 +99,10 @@ def sqlite_bytes(path: Path) -> int:
         return int(connection.execute(query).fetchone()[0])
 
 
-def gateway_figures(direct: str, through: str, sizes: Sizes) -> dict[str, float]:
+def gateway_figures(direct: str, through: str, sizes: Sizes, model: str = MODEL) -> dict[str, float]:
     def calls(url: str, at_once: int, share: float = 1) -> dict[str, float]:
-        return load("calls", "-urls", url, "-lanes", at_once, "-seconds", share * sizes.gateway_seconds)
+        seconds = share * sizes.gateway_seconds
+        return load("calls", "-urls", url, "-model", model, "-lanes", at_once, "-seconds", seconds)
 
     calls(through, 4, 0.5)
     added = calls(through, 1)["median"] - calls(direct, 1, 0.25)["median"]

@@ -7,21 +7,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benches.programs import RESTATE, ROOT, build_load
-from scripts.environments import python_with
+from benches import nodes
+from benches.installs import install
+from benches.programs import ROOT, build_load
+from benches.systems import OWN
 
-_TRIED_ONCE = ("store", "waiting", "soak")
 _NO_TELEMETRY = {
     "AUTOGEN_DISABLE_RUNTIME_TRACING": "true",
     "DO_NOT_TRACK": "1",
     "LANGSMITH_TRACING": "false",
     "OTEL_SDK_DISABLED": "true",
 }
-# Restate asks GitHub for its newest release whatever it is told, so it gets a network with only loopback.
-_CUT_OFF = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 @dataclass
@@ -35,28 +35,61 @@ class Contender:
     version: str = ""
     figures: dict[str, list[float]] = field(default_factory=dict)
     foreign_cores: list[float] = field(default_factory=list)
+    failed: bool = False
+
+    @property
+    def workload(self) -> str:
+        return self.variant.partition("/")[0]
+
+    @property
+    def title(self) -> str:
+        return f"{self.system}, {self.variant}{', baseline' * bool(self.binary)}"
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it gets only one trial."""
+        if self.system in OWN:
+            return self.workload in ("streams", "store", "waiting", "soak")
+        return self.workload == "agent-loop" or self.system == "langgraph"
 
     def median(self, figure: str) -> float:
         return statistics.median(self.figures[figure])
 
 
-def measure(contenders: Sequence[Contender], repeats: int, *, tiny: bool) -> None:
+def prepare(contenders: Sequence[Contender]) -> dict[str, list[str]]:
+    """Builds and installs what they need. Returns the command for each system's Python."""
     build_load()
-    pythons = {system: _python_for(system) for system in {contender.system for contender in contenders}}
+    return {system: install(system) for system in sorted({contender.system for contender in contenders})}
+
+
+def measure(contenders: Sequence[Contender], repeats: int, *, tiny: bool) -> None:
+    pythons = prepare(contenders)
     # They take turns, so that a slow spell of the machine falls on all alike, and none is always first.
     for repeat in range(repeats):
         for contender in reversed(contenders) if repeat % 2 else contenders:
-            if repeat == 0 or contender.variant not in _TRIED_ONCE:
-                title = f"{contender.system}, {contender.variant}{', baseline' * bool(contender.binary)}"
-                print(f"{repeat + 1}/{repeats} {title}", file=sys.stderr)
-                trial = ["-m", "benches.trial", contender.system, contender.variant, *(["--tiny"] * tiny)]
+            if repeat > 0 and (contender.is_slow or contender.failed):
+                continue
+            print(f"{repeat + 1}/{repeats} {contender.title}", end="", file=sys.stderr, flush=True)
+            trial = ["-m", "benches.trial", contender.system, contender.variant, *(["--tiny"] * tiny)]
+            start = time.monotonic()
+            try:
                 _trial(contender, [*pythons[contender.system], *trial])
+            except subprocess.CalledProcessError:
+                # It has said why. The other trials are still worth having.
+                contender.failed = True
+            print(f": {'failed after ' * contender.failed}{time.monotonic() - start:.0f} s", file=sys.stderr)
 
 
 def _trial(contender: Contender, command: list[str]) -> None:
     start, before = time.monotonic(), _foreign_cpu_s()
-    binary = {"RIPIENO_BIN": str(contender.binary)} if contender.binary else {}
-    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | _NO_TELEMETRY | binary, text=True)
+    variables = os.environ | _NO_TELEMETRY
+    if contender.binary:
+        variables["RIPIENO_BIN"] = str(contender.binary)
+    with ExitStack() as stack:
+        if contender.variant.endswith("/postgres"):
+            url = stack.enter_context(nodes.postgres())
+            variables["BENCH_POSTGRES_URL"] = url.replace("postgres://", "postgresql://")
+        output = subprocess.check_output(command, cwd=ROOT, env=variables, text=True)
     contender.foreign_cores.append(max(_foreign_cpu_s() - before, 0.0) / (time.monotonic() - start))
     result = json.loads(output.splitlines()[-1])
     contender.version = result["version"]
@@ -68,14 +101,3 @@ def _foreign_cpu_s() -> float:
     """CPU time used by all but this process and its ended descendants."""
     user, nice, system, _, _, _, _, steal = map(int, Path("/proc/stat").read_text("ascii").split()[1:9])
     return (user + nice + system + steal) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
-
-
-def _python_for(system: str) -> list[str]:
-    """Installs a peer, and returns the command for Python in its environment."""
-    requirements = ROOT / "benches/systems" / f"{system}.txt"
-    python = str(python_with(requirements)) if requirements.exists() else sys.executable
-    if system != "restate":
-        return [python]
-    npm = ["npm", "install", "--silent", "--ignore-scripts", "--no-audit", "--prefix", str(RESTATE)]
-    subprocess.run([*npm, "@restatedev/restate-server@1.8.1"], check=True)
-    return [*_CUT_OFF, python]

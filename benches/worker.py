@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from benches.agent_loop import MAX_TOKENS, MODEL, Message, assistant, digest, tool, user
-from benches.workloads import PAYLOAD
+from benches.agent_loop import MAX_TOKENS, Message, assistant, digest, tool, user
+from benches.workloads import MODEL, PAYLOAD, same
 from ripieno import Context, Worker
 
 worker = Worker()
@@ -19,15 +19,11 @@ async def count(ctx: Context, input: Any) -> Any:
     return len(input)
 
 
-async def _same(payload: str) -> str:
-    return payload
-
-
 @worker.agent
 async def stepper(ctx: Context, input: Any) -> Any:
     payload = PAYLOAD
     for _ in range(input):
-        payload = await ctx.step("same", _same, payload)
+        payload = await ctx.step("same", same, payload)
     return payload
 
 

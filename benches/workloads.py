@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 PAYLOAD = "x" * 200
+MODEL = "gpt-4o-mini"
 
 UNITS = {
     "chain": "ms a step",
@@ -25,7 +26,7 @@ UNITS = {
     "fan-out of 100,000": "s",
     **{f"pipeline, {size} store": "steps/s" for size in ("small", "large")},
     **{f"{what}, {size} store": "ms" for what in ("start-up", "listing") for size in ("small", "large")},
-    "disk": "KB a step",
+    "disk beyond payloads": "KB a step",
     "p99 to a watcher": "ms",
     "rate in the crowd": "steps/s",
     **{f"memory, {when}": "MB" for when in ("idle", "waiting", "second minute", "last minute", "highest")},
@@ -63,7 +64,7 @@ class Sizes:
     streams: int = 2000
     # Compiled clients would be through the pipeline's usual tasks before they were warm.
     compiled_tasks: int = 10_000
-    gateway_seconds: float = 4
+    gateway_seconds: float = 2
     # The scale suite's sizes are divided by this.
     shrink: int = 1
 
@@ -92,6 +93,11 @@ async def in_a_row(task: Callable[[int], Awaitable[str]], steps: int) -> float:
     await task(steps)
     runs = [await seconds(task(steps), PAYLOAD) for _ in range(_CHAIN_RUNS)]
     return statistics.median(runs) / steps * 1000
+
+
+async def same(payload: str) -> str:
+    """What a handler's step runs."""
+    return payload
 
 
 async def handler_steps(task: Callable[[int], Awaitable[str]], sizes: Sizes) -> dict[str, float]:

@@ -19,6 +19,7 @@ type figures map[string]float64
 var (
 	payload = strings.Repeat("x", 200)
 	urls    = flag.String("urls", "", "servers, with commas between")
+	model   = flag.String("model", "gpt-4o-mini", "the name of the model to call")
 	tasks   = flag.Int("tasks", 0, "how many to run")
 	lanes   = flag.Int("lanes", 64, "how many at once")
 	rate    = flag.Int("rate", 0, "tasks a second, or 0 for as many as it can")

@@ -37,7 +37,7 @@ func provider() figures {
 }
 
 func calls() figures {
-	body := fmt.Sprintf(`{"model": "gpt-4o-mini", "max_tokens": 10, "messages": [{"role": "user", "content": %q}]}`, payload)
+	body := fmt.Sprintf(`{"model": %q, "max_tokens": 10, "messages": [{"role": "user", "content": %q}]}`, *model, payload)
 	client := http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: *lanes}}
 	return repeated(func() {
 		request := must(http.NewRequest(http.MethodPost, *urls+"/chat/completions", strings.NewReader(body)))

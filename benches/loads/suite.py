@@ -1,15 +1,13 @@
 """Runs each case at a tenth of its size and at its size. Whatever becomes of the server is a result."""
 
-import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import grpc
 
@@ -18,7 +16,7 @@ from benches.loads import conversations, disk, durable, files, growth, memory, q
 from benches.loads.cap import cgroup
 from benches.loads.case import PEAK, STORE, Bench, Case, Wrong, expect, single
 from benches.loads.server import Server
-from benches.programs import LOAD, announced, build_load, process, provider
+from benches.programs import build_load, provider, sqlite_bytes
 from ripieno import Client, RipienoError
 
 CASES = [
@@ -34,7 +32,6 @@ CASES = [
 ]
 
 _FAILURES = (RipienoError, Wrong, RuntimeError, OSError, grpc.RpcError, subprocess.CalledProcessError)
-_ROUND_TRIP_SECONDS = 0.002
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ def _run(case: Case, size: int, options: Options) -> report.Result:
             server.kill()
             result.restart_peak = server.peak / 1e6
         if case.store == "sqlite":
-            result.figures[STORE] = _store_bytes(db) / 1e6
+            result.figures[STORE] = sqlite_bytes(Path(db)) / 1e6
     print(
         f"{case.name}, {size:,} {case.unit}: {outcome}, in {time.monotonic() - began:.1f} s", file=sys.stderr
     )
@@ -125,18 +122,6 @@ def _config(case: Case, base_url: str, *, in_cgroup: bool) -> str:
 
 
 def _postgres(stack: ExitStack, case: Case) -> str:
-    url = stack.enter_context(nodes.postgres())
-    if case.store != "distant postgres":
-        return url
-    address = urlsplit(url).netloc.rpartition("@")[2]
-    proxy = stack.enter_context(
-        process([LOAD, "delay", "-urls", address, "-seconds", str(_ROUND_TRIP_SECONDS)])
+    return stack.enter_context(
+        nodes.distant_postgres() if case.store == "distant postgres" else nodes.postgres()
     )
-    return url.replace(address, announced(proxy))
-
-
-def _store_bytes(db: str) -> int:
-    """With the write-ahead log applied to the file."""
-    with closing(sqlite3.connect(db)) as connection:
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    return Path(db).stat().st_size

@@ -1,5 +1,6 @@
-"""Restate's server with a Python service on hypercorn. A step is a call that the server dispatches.
+"""Restate's server with a Python service on hypercorn.
 
+A plan's step is a call that the server dispatches, and a handler's own step is a `ctx.run`.
 Run as a program, this is that service.
 """
 
@@ -7,6 +8,7 @@ import asyncio
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,10 @@ import aiohttp
 import hypercorn.asyncio
 import restate
 
-from benches import workloads
-from benches.programs import RESTATE, free_port, persist, process
+from benches import agent_loop, workloads
+from benches.agent_loop import assistant, digest, user
+from benches.programs import RESTATE, free_port, persist, process, streaming_provider
+from benches.systems import _model
 from benches.workloads import PAYLOAD, Sizes
 
 _agents, _plans = restate.Service("agents"), restate.Service("plans")
@@ -40,6 +44,23 @@ async def fan_out(ctx: restate.Context, steps: int) -> int:
     return len([await call for call in calls])
 
 
+@_plans.handler()
+async def steps(ctx: restate.Context, count: int) -> str:
+    payload = PAYLOAD
+    for _ in range(count):
+        payload = await ctx.run_typed("same", workloads.same, payload=payload)
+    return payload
+
+
+@_plans.handler()
+async def agent(ctx: restate.Context, order: dict[str, Any]) -> str:
+    messages = [user(order["question"])]
+    for _ in range(order["turns"]):
+        reply = await ctx.run_typed("model", _model.streamed_reply, base_url=order["url"], messages=messages)
+        messages += [assistant(reply), user(await ctx.run_typed("tool", agent_loop.tool, query=reply))]
+    return digest(messages)
+
+
 @dataclass
 class _Ingress:
     http: aiohttp.ClientSession
@@ -54,6 +75,12 @@ class _Ingress:
 
     async def fan_out(self, steps: int) -> int:
         return int(await self.post("plans/fan_out", steps))
+
+    async def steps(self, count: int) -> str:
+        return str(await self.post("plans/steps", count))
+
+    async def agent(self, url: str, question: str, turns: int) -> str:
+        return str(await self.post("plans/agent", {"url": url, "question": question, "turns": turns}))
 
 
 def _server() -> Path:
@@ -77,13 +104,27 @@ async def trial(folder: Path, variant: str, sizes: Sizes) -> dict[str, float]:
         ),
         process([sys.executable, "-m", __name__, str(service)]),
     ):
-        async with aiohttp.ClientSession(raise_for_status=True) as http:
+        async with _model.session() as http:
             driver, deployment = _Ingress(http, ingress), {"uri": f"http://127.0.0.1:{service}"}
             await persist(lambda: _Ingress(http, admin).post("deployments", deployment))
             await persist(lambda: driver.chain(1))
             # Each partition is slow on its first call.
             await asyncio.gather(*(driver.chain(1) for _ in range(100)))
-            return await workloads.steps(driver, sizes)
+            return await _measure(driver, folder, variant, sizes)
+
+
+async def _measure(driver: _Ingress, folder: Path, workload: str, sizes: Sizes) -> dict[str, float]:
+    if workload == "python":
+        return await workloads.steps(driver, sizes)
+    if workload == "steps":
+        return await workloads.handler_steps(driver.steps, sizes)
+    with streaming_provider() as url:
+        return await agent_loop.measure(partial(driver.agent, url), sizes, partial(_stored_bytes, folder))
+
+
+def _stored_bytes(folder: Path) -> int:
+    """Its log, and what it has flushed of the tables that it makes from that."""
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 if __name__ == "__main__":

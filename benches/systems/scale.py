@@ -48,8 +48,7 @@ def _store(folder: Path, sizes: Sizes) -> dict[str, float]:
         stored += int(timed["tasks"])
         found = {"start-up": statistics.median(starts), "listing": listing, "pipeline": timed["rate"]}
         figures |= {f"{what}, {name} store": figure for what, figure in found.items()}
-    size = sum(path.stat().st_size for path in folder.glob("ripieno.db*"))
-    return figures | {"disk": size / 1000 / (stored * PIPELINE_STEPS)}
+    return figures
 
 
 def _crowd(server: nodes.Node, sizes: Sizes) -> dict[str, float]:

@@ -4,7 +4,11 @@ import re
 import subprocess
 import sys
 
+import pytest
 from harness.environment import BINARY, ROOT
+
+from benches import report
+from benches.trials import Contender
 
 
 def bench(*arguments):
@@ -15,18 +19,59 @@ def bench(*arguments):
     return done
 
 
-def test_every_trial_of_ripieno_runs_at_a_tiny_size():
-    done = bench("--tiny", "--alone", "--repeats", "1")
+def test_ripienos_trials_run_at_a_tiny_size():
+    only = "agent-loop,steps,streams,python,postgres-3,gateway,store,crowd,waiting"
+    done = bench("--tiny", "--alone", "--repeats", "1", "--only", only)
 
-    for target in ("three nodes, against one", "fan-out of 100,000 ÷", "p99 to a watcher", "disk, KB"):
-        assert target in done.stdout
+    for figure in ("agent loop's disk", "step in a handler", "start-up, large store ÷", "p99 to a watcher"):
+        assert figure in done.stdout
+    for target in ("streams open at once", "streams finished"):
+        assert re.search(rf"\| {target}, % +\| 100 +\| ≥ 100 +\| yes", done.stdout)
+
+
+@pytest.mark.slow
+def test_the_other_trials_run_at_a_tiny_size():
+    done = bench(
+        "--tiny", "--alone", "--repeats", "1", "--only", "postgres-1,postgres-3,postgres-far,fan-out"
+    )
+
+    for figure in ("three nodes, against one", "fan-out of 100,000 ÷", "postgres-far"):
+        assert figure in done.stdout
+
+
+def test_each_figure_is_compared_with_the_peer_that_did_best_in_it():
+    def looped(system, variant, rate, disk):
+        return Contender(system, variant, figures={"agent loop": [rate], "agent loop's disk": [disk]})
+
+    contenders = [
+        looped("ripieno", "agent-loop", 600, 4),
+        looped("dbos", "agent-loop", 100, 20),
+        looped("langgraph", "agent-loop/delta", 50, 8),
+    ]
+
+    peers, verdicts = report.best_peers(contenders), report.verdicts(contenders)
+    assert re.search(r"turns/s .*\| dbos .*\| 6.00×", peers)
+    assert re.search(r"disk, MB .*\| langgraph/delta .*\| 2.00×", peers)
+    assert re.search(r"agent loop, .*\| 6.00× .*\| yes", verdicts)
+    assert re.search(r"its disk, .*\| 2.00× .*\| no", verdicts)
+
+
+def test_a_baseline_without_a_journal_skips_what_it_cannot_run(tmp_path):
+    # The first release refuses `task signal` in this way.
+    old = tmp_path / "old"
+    old.write_text("#!/bin/sh\nexit 2\n", "utf-8")
+    old.chmod(0o755)
+
+    done = bench("--baseline", old, "agents")
+    assert "Skipped, as the baseline has no journal: agent-loop, steps, streams" in done.stdout
 
 
 def test_two_builds_can_be_compared():
     done = bench("--baseline", BINARY, "--only", "go", "--tiny", "--repeats", "1")
 
     assert re.search(r"\| go +\| pipeline, steps/s .*× +\| (ok|WORSE)", done.stdout)
-    assert "of 1 figures are more than 10% worse" in done.stdout
+    assert "disk beyond payloads, KB a step" in done.stdout
+    assert "of 2 figures are more than 10% worse" in done.stdout
 
 
 def test_the_loads_run_at_a_tiny_size_and_a_server_that_dies_is_a_result():
