@@ -112,6 +112,7 @@ func (n *nodes) dial(a address) (*grpc.ClientConn, error) {
 	if a.secure {
 		transport = credentials.NewTLS(n.tls)
 	}
+	version := new(versionCheck)
 	// passthrough looks the name up on every dial, where the dns resolver keeps an answer for 30 s.
 	return grpc.NewClient("passthrough:///"+a.hostPort,
 		grpc.WithTransportCredentials(transport),
@@ -120,6 +121,8 @@ func (n *nodes) dial(a address) (*grpc.ClientConn, error) {
 		grpc.WithStaticConnWindowSize(flowWindowBytes),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithDisableRetry(),
+		grpc.WithUnaryInterceptor(version.beforeCall),
+		grpc.WithStreamInterceptor(version.beforeStream),
 	)
 }
 

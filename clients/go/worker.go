@@ -185,5 +185,6 @@ func refusesWorker(err error) bool {
 	case codes.InvalidArgument, codes.Unauthenticated, codes.PermissionDenied:
 		return true
 	}
-	return false
+	_, misfits := errors.AsType[versionError](err)
+	return misfits
 }

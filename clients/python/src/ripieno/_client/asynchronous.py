@@ -34,6 +34,7 @@ from ripieno._records import (
     Trace,
 )
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
+from ripieno._versions import VersionCheck
 
 T = TypeVar("T")
 
@@ -408,6 +409,7 @@ class AsyncTask:
 class _Transport:
     def __init__(self, endpoints: Endpoints, retry_for_s: float) -> None:
         self._nodes = Nodes(endpoints.addresses, endpoints.async_channel)
+        self._version = VersionCheck()
         self._metadata = endpoints.metadata
         self._retry_for_s = retry_for_s
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -422,6 +424,7 @@ class _Transport:
             address, channel = self._node()
             method = _exchange.method(channel, request)
             try:
+                await self._version.require_async(channel, address, ANSWER_S * retries.patience)
                 timeout = requests.time_limit_s(request, ANSWER_S * retries.patience)
                 return await method(request, timeout=timeout, metadata=(*self._metadata, *_tracing.headers()))
             except grpc.RpcError as error:

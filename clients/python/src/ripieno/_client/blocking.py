@@ -33,6 +33,7 @@ from ripieno._records import (
     Trace,
 )
 from ripieno._retry import RETRY_FOR_S, Ending, Retries
+from ripieno._versions import VersionCheck
 
 T = TypeVar("T")
 
@@ -408,6 +409,7 @@ class Task:
 class _Transport:
     def __init__(self, endpoints: Endpoints, retry_for_s: float) -> None:
         self._nodes = Nodes(endpoints.addresses, endpoints.channel)
+        self._version = VersionCheck()
         self._metadata = endpoints.metadata
         self._retry_for_s = retry_for_s
         self._closed = False
@@ -421,6 +423,7 @@ class _Transport:
             address, channel = self._node()
             method = _exchange.method(channel, request)
             try:
+                self._version.require(channel, address, ANSWER_S * retries.patience)
                 timeout = requests.time_limit_s(request, ANSWER_S * retries.patience)
                 response = method(request, timeout=timeout, metadata=(*self._metadata, *_tracing.headers()))
             except grpc.RpcError as error:

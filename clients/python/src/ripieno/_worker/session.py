@@ -13,6 +13,7 @@ import grpc
 
 from ripieno._endpoints import Address, Endpoints
 from ripieno._retry import Ending, backoff_s
+from ripieno._versions import VersionCheck
 from ripieno._worker.agent import Agent
 from ripieno._worker.attempts import Attempts
 from ripieno._worker.link import Link
@@ -73,6 +74,7 @@ class Session:
         self._attempts = Attempts()
         self._link = Link(endpoints)
         self._runner = Runner(agents, self._attempts, self._link, loop)
+        self._version = VersionCheck()
         self._failures = 0
         # When the lease of the last stream runs out.
         self._lease_end = math.inf
@@ -119,6 +121,8 @@ class Session:
         hello.MergeFrom(self._identity)
         rounds = self._failures // len(self._endpoints.addresses)
         welcome_s = min(_WELCOME_S * (1 + rounds), _LONGEST_WELCOME_S)
+        if failure := self._version.before_stream(self._endpoints, address, welcome_s):
+            return failure
         stream = Stream(self._endpoints, address, hello, self._attempts, self._runner)
         stream.listen(partial(self._welcomed, address))
         try:
