@@ -1,7 +1,8 @@
 """Asks each node once whether it fits this SDK. An older one would ignore fields that it does not know."""
 
+from typing import Any
+
 import grpc
-import grpc.aio
 
 from ripieno._endpoints import Address, Endpoints
 from ripieno._errors import FailedPrecondition
@@ -22,7 +23,7 @@ class VersionCheck:
     def __init__(self) -> None:
         self._answered: set[Address] = set()
 
-    def require(self, channel: grpc.Channel, address: Address, timeout_s: float) -> None:
+    def require(self, channel: Any, address: Address, timeout_s: float) -> None:
         if address in self._answered:
             return
         for method, request in (_QUESTION, _FOLLOW_UP):
@@ -34,7 +35,7 @@ class VersionCheck:
             break
         self._answered.add(address)
 
-    async def require_async(self, channel: grpc.aio.Channel, address: Address, timeout_s: float) -> None:
+    async def require_async(self, channel: Any, address: Address, timeout_s: float) -> None:
         if address in self._answered:
             return
         for method, request in (_QUESTION, _FOLLOW_UP):
