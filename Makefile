@@ -1,6 +1,7 @@
 # Needs Rust, Python 3.11 or later, Go and Node. What else it takes is installed into the checkout.
 #
-#   make demo [FILE=document]   run a plan on a real model, with a Python agent and a Go agent
+#   make demo                   answer questions from documents on a real model. Takes FILE=path QUESTIONS="…? …?"
+#   make wheel                  the SDK and a release build of the server, as two wheels in dist/
 #   make test                   every linter and every test
 #   make test-slow              the tests with other agent frameworks, of `cargo install`, and those that wait a minute
 #   make lint                   the linters alone, with the check that generated code is current
@@ -23,7 +24,7 @@ debug-server release-server test-server:
 else
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RIPIENO_BIN := $(TARGET)/debug/ripieno
-bench chaos: RIPIENO_BIN := $(TARGET)/release/ripieno
+bench chaos wheel: RIPIENO_BIN := $(TARGET)/release/ripieno
 debug-server:
 	cargo build --locked
 release-server:
@@ -35,16 +36,19 @@ endif
 export RIPIENO_BIN
 
 .DEFAULT_GOAL := debug-server
-LINTS := lint-rust lint-format lint-python lint-clients lint-go drift
+LINTS := lint-rust lint-format lint-python lint-clients lint-go lint-workflows drift
 TESTS := test-e2e test-rust $(CLIENTS:%=test-%-client) test-go
-.PHONY: demo test test-slow lint generate bench chaos setup debug-server release-server test-server demo-worker \
+.PHONY: demo wheel test test-slow lint generate bench chaos setup debug-server release-server test-server demo-worker \
 	programs model test-worker $(LINTS) $(TESTS)
 
 demo: debug-server demo-worker $(VENV)/.demo
-	@exec $(PY) -m examples.demo $${FILE:+"$$FILE"}
+	@exec $(PY) -u -m examples.demo --questions="$$QUESTIONS" $${FILE:+"$$FILE"}
 
 demo-worker:
-	go build -C examples/demo/splitter -o "$(CURDIR)/.local/bin/demo-splitter" .
+	go build -C examples/demo/checker -o "$(CURDIR)/.local/bin/demo-checker" .
+
+wheel: release-server $(VENV)/.wheel
+	$(PY) -m scripts.wheels "$(RIPIENO_BIN)" $(ARGS)
 
 test:
 	@$(unexported) scripts/parts all $(MAKE) $(LINTS) $(TESTS)
@@ -83,7 +87,11 @@ $(VENV)/.demo: scripts/requirements.txt clients/python/pyproject.toml | $(PY)
 	$(PY) -m pip install --quiet --requirement scripts/requirements.txt --editable clients/python
 	@touch $@
 
-$(VENV)/.test: tests/requirements.txt $(VENV)/.demo
+$(VENV)/.wheel: scripts/wheels/requirements.txt | $(PY)
+	$(PY) -m pip install --quiet --requirement $<
+	@touch $@
+
+$(VENV)/.test: tests/requirements.txt scripts/wheels/requirements.txt $(VENV)/.demo
 	$(PY) -m pip install --quiet --requirement tests/requirements.txt
 	@touch $@
 
@@ -125,6 +133,9 @@ lint-clients: setup
 
 lint-go:
 	$(spare) $(call each-go-program,gofmt -d . && go vet ./... && go mod tidy -diff)
+
+lint-workflows: $(VENV)/.test
+	$(spare) $(PY) -m scripts.lint_workflows
 
 drift: setup
 	$(part) scripts/drift $(call each-client,generate)

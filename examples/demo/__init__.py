@@ -1,1 +1,1 @@
-"""`make demo`: a Go agent splits a document, and Python agents summarise it under a budget."""
+"""`make demo`: a Python agent answers questions from documents, and a Go agent checks each sentence."""

@@ -1,51 +1,47 @@
-"""Prints what the demo's task produced and what it cost."""
+"""Prints the demo's answers, as the server reports them, and what they cost."""
 
+import re
+import sys
 import textwrap
-from typing import Any
 
-TINY_MODEL = (
-    "The local model is tiny: it shows the plumbing, but it makes things up, above all in Chinese. "
-    "For a summary worth reading, set OPENAI_API_KEY, or OPENAI_BASE_URL and OPENAI_MODEL."
-)
-PRICES = (
-    "Dollars come from the server's built-in price list, and are zero for a model that is not in it. "
-    "docs/models.md shows how to set a price."
-)
-NO_MODEL = (
-    "Nothing was summarised, as there was no model. To get a summary, set OPENAI_API_KEY, "
-    "or OPENAI_BASE_URL and OPENAI_MODEL for any OpenAI-compatible server."
-)
+from ripieno import Task
+
+_MARK = re.compile(r"\*\*(\[[a-z ]+\])\*\*")
 
 
 def heading(title: str) -> None:
     print(f"\n== {title} ==")
 
 
-def note(text: str) -> None:
-    print("\n" + textwrap.fill(text, 100))
+def answer(task: Task, index: int) -> str:
+    """What the reader is shown for one question, in Markdown."""
+    result = task.result()[index]
+    if not result["answer"].strip():
+        draft = " ".join(task.report(f"question[{index}].draft").partition("\n[^1]:")[0].split())
+        return f"No answer. The draft was only: {draft} **[not checked]**" if draft else "Nothing was found."
+    report = task.report(f"question[{index}].answer")
+    if result["matches_question"] is False:
+        return report + "**[may not answer the question]** The source has few of the question's words."
+    return report
 
 
-def output(digest: dict[str, Any]) -> None:
-    heading("Output")
-    counts = digest["counts"]
-    print(
-        f"{counts['words']:,} words and {counts['chinese_characters']:,} Chinese characters, "
-        f"in {digest['parts_found']:,} part{'' if digest['parts_found'] == 1 else 's'}."
-    )
-    if digest["summary"] is None:
-        return
-    if digest["parts_chosen"] < digest["parts_found"]:
-        print(f"To keep the demo short, only {digest['parts_chosen']} were read, spread over the document.")
-    print()
-    for number, summary in enumerate(digest["part_summaries"], 1):
-        print(textwrap.fill(summary, 100, initial_indent=f"{number:>2}. ", subsequent_indent="    "))
-    note(f"Summary: {digest['summary']}")
+def answers(task: Task, questions: list[str]) -> None:
+    heading("Answers")
+    mark = "\033[1;31m\\1\033[0m" if sys.stdout.isatty() else r"\1"
+    for index, question in enumerate(questions):
+        print(f"{index + 1}. {question}")
+        lines = [line for line in answer(task, index).splitlines() if line]
+        print(textwrap.indent(_MARK.sub(mark, "\n".join(lines)), "   "), end="\n\n")
+    print("A footnote quotes the document that has the sentence.")
+    print("[unsupported] means that the passages found do not say it in those words: do not rely on it.")
 
 
-def bill(task: dict[str, Any], steps: list[dict[str, Any]]) -> None:
+def bill(task: Task, replayed: int) -> None:
     heading("Bill")
-    rows = [(step["step"], step.get("spent", {})) for step in steps if step.get("attempts")]
-    print(f"{'step':<16}{'calls':>6}{'tokens':>9}{'dollars':>11}")
-    for name, spent in [*rows, ("total", task.get("spent", {}))]:
-        calls, tokens, nano_usd = (int(spent.get(key, 0)) for key in ("calls", "tokens", "nanoUsd"))
-        print(f"{name:<16}{calls:>6}{tokens:>9,}{nano_usd / 1e9:>11.6f}")
+    drafts = [step for step in task.steps() if step.agent == "writer"]
+    rows = [(f"question {number}", str(step.attempts), step.spent) for number, step in enumerate(drafts, 1)]
+    print(f"{'':<12}{'attempts':>9}{'model calls':>13}{'tokens':>9}{'dollars':>11}")
+    for name, attempts, spent in [*rows, ("total", "", task.spent())]:
+        print(f"{name:<12}{attempts:>9}{spent.calls:>13}{spent.tokens:>9,}{spent.usd:>11.6f}")
+    if replayed:
+        print(f"Replies taken from the journal after the kill, and not paid for again: {replayed}.")

@@ -1,10 +1,12 @@
 """The program behind `make demo`, with each kind of model and with none."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import urllib.request
 
 import pytest
 from harness.environment import LOCAL, ROOT
@@ -13,32 +15,29 @@ from harness.provider import Answer, Gate
 pytestmark = pytest.mark.stores("sqlite")
 
 ENGLISH = "The ferry left at dawn with two hundred passengers. Fog held it outside the harbour for an hour."
-CHINESE = "图书馆每周一闭馆。读者一次可以借十本书。"
 
 
 @pytest.fixture(scope="module")
-def splitter():
+def checker():
     subprocess.run(["make", "--silent", "demo-worker"], cwd=ROOT, check=True)
-    return LOCAL / "bin/demo-splitter"
+    return LOCAL / "bin/demo-checker"
 
 
 @pytest.fixture
-def start(rig, splitter):
+def start(rig, checker):
     """Starts the demo in a copy of what it needs of the checkout, in which no model is installed."""
     for name in ("examples", "scripts"):
         shutil.copytree(ROOT / name, rig.directory / name)
     (rig.directory / ".local/bin").mkdir(parents=True)
-    shutil.copy(splitter, rig.directory / ".local/bin")
+    shutil.copy(checker, rig.directory / ".local/bin")
 
-    def start(text, **env):
-        document = rig.directory / "a document.txt"
-        document.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return rig.process(sys.executable, "-m", "examples.demo", document, env=env)
+    def start(*arguments, env=None, **options):
+        return rig.process(sys.executable, "-u", "-m", "examples.demo", *arguments, env=env, **options)
 
     return start
 
 
-def finish(demo, code=0, timeout=60):
+def finish(demo, code=0, timeout=90):
     assert demo.wait(timeout) == code, demo.stdout + demo.stderr
     # The demo leads a process group, which is gone only once all that it started is.
     with pytest.raises(ProcessLookupError):
@@ -46,57 +45,96 @@ def finish(demo, code=0, timeout=60):
     return demo.stdout
 
 
-def total(printed):
-    [row] = (line.split() for line in printed.splitlines() if line.startswith("total "))
-    return {"calls": int(row[1]), "tokens": int(row[2].replace(",", ""))}
+def bill(printed, row):
+    [line] = (line for line in printed.splitlines() if line.startswith(f"{row} "))
+    return line.removeprefix(row).split()
+
+
+def answers(printed):
+    """The lines under each question."""
+    section = printed.partition("== Answers ==\n")[2].partition("\n\nA footnote")[0]
+    return [[line.strip() for line in block.splitlines()[1:]] for block in section.split("\n\n")]
+
+
+def theirs(provider):
+    return {"OPENAI_BASE_URL": provider.base_url, "OPENAI_MODEL": "theirs"}
 
 
 @pytest.mark.timeout(1800)  # The first run downloads the model.
-@pytest.mark.parametrize(
-    ("document", "counted"), [(ENGLISH, "18 words"), (CHINESE, "18 Chinese characters")], ids=["en", "zh"]
-)
-def test_without_a_provider_it_summarises_on_the_local_model(rig, start, document, counted):
+def test_without_a_provider_it_answers_on_the_local_model(rig, start):
     for name in ("conda", "models"):
         (LOCAL / name).mkdir(exist_ok=True)
         (rig.directory / ".local" / name).symlink_to(LOCAL / name)
-    printed = finish(start(document), timeout=1700)
-    assert "Summary: " in printed and counted in printed
-    assert total(printed)["calls"] == 2
-    assert total(printed)["tokens"] > 18
+    printed = finish(start("--questions", "How much is a return ticket?"), timeout=1700)
+    [[answer, source, *_]] = answers(printed)
+    assert answer.startswith("A return ticket costs 12 euros.[^1]") and "ferry.md" in source
+    assert bill(printed, "question 1")[:2] == ["2", "1"]
 
 
-def test_it_uses_the_provider_in_the_environment_and_asks_in_the_documents_language(start, provider):
-    provider.answer = lambda call: Answer(
-        "总结" if "两句话" in call.body["messages"][0]["content"] else "要点"
-    )
-    printed = finish(start(CHINESE * 300, OPENAI_BASE_URL=provider.base_url, OPENAI_MODEL="theirs"))
-    assert "Summary: 总结" in printed
-    assert total(printed) == {"calls": 4, "tokens": 60}
-    assert all(call.body["model"] == "theirs" for call in provider.calls)
-    assert all("概括" in call.body["messages"][0]["content"] for call in provider.calls)
+def test_every_sentence_has_a_source_or_a_mark_and_the_kill_repeats_no_call(rig, start, provider):
+    (rig.directory / "my files").mkdir()
+    rig.write("my files/ferry.txt", ENGLISH + " A ticket costs 9 euros (10 dollars).")
+    rig.write("my files/图书馆.md", "图书馆每周一闭馆。读者一次可以借十本书。")
+    replies = {
+        "When did the ferry leave?": "The ferry left at dawn with two hundred passengers. It sank. Sunk",
+        "What does a ticket cost?": "A ticket costs 9 euros. Fog held it outside for a day.",
+        "读者可以借几本书？": "十本书",
+        "Who steered the ferry?": "Neptune.",
+        "Who built the harbour wall?": "Fog held it outside the harbour for an hour.",
+        "The ferry is free. Is it?": "The ferry is free.",
+    }
+    provider.script(*map(Answer, replies.values()))
+
+    printed = finish(start("my files", "--questions", " ".join([*replies, "Zebras?"]), env=theirs(provider)))
+
+    dawn, ticket, books, word, beside, echo, nothing = answers(printed)
+    assert dawn[:2] == ["The ferry left at dawn with two hundred passengers.[^1]", "It sank. [unsupported]"]
+    assert dawn[2].startswith("[^1]: ferry.txt") and "Sunk" not in printed
+    assert ticket[:2] == ["A ticket costs 9 euros.[^1]", "Fog held it outside for a day. [unsupported]"]
+    assert ticket[2].endswith("“A ticket costs 9 euros (10 dollars).”")
+    assert books[0] == "读者一次可以借十本书。[^1]" and "图书馆.md" in books[1]
+    assert word[0].endswith("Neptune. [not checked]")
+    assert beside[-1].startswith("[may not answer the question]") and printed.count("[may not answer") == 1
+    assert echo[0].endswith("[not checked]")
+    assert nothing == ["Nothing was found."]
+
+    assert [call.body["model"] for call in provider.calls] == ["theirs"] * 6
+    assert bill(printed, "question 1")[:2] == ["2", "1"] and bill(printed, "total")[:2] == ["6", "90"]
+    assert "kill -9" in printed and "not paid for again: 1." in printed
 
 
-def test_with_only_a_key_it_uses_a_current_model_without_reasoning_and_shows_dollars(rig, start):
-    provider = rig.provider(Answer("Short."), kind="openai")
-    printed = finish(start(ENGLISH, OPENAI_BASE_URL=provider.base_url, OPENAI_API_KEY="the-providers-key"))
-    assert [call.body["reasoning_effort"] for call in provider.calls] == ["none", "none"]
-    # Two calls of 10 tokens in at $0.10 a million, and 5 out at $0.50.
-    assert "Summary: Short." in printed and "0.000007" in printed
+def test_with_a_key_and_one_file_it_shows_dollars_and_keeps_the_dashboard_up_until_enter(rig, start):
+    provider = rig.provider(Answer(ENGLISH), kind="openai")
+    env = {"OPENAI_BASE_URL": provider.base_url, "OPENAI_API_KEY": "the-providers-key"}
+    keyboard, terminal = os.openpty()
+    rig.callback(os.close, keyboard)
+    rig.callback(os.close, terminal)
+    demo = start(rig.write("a document.rst", ENGLISH), env=env, stdin=terminal)
+
+    url = demo.until(lambda: re.search(r"(http://\S+) has every step", demo.stdout), "the address")[1]
+    with urllib.request.urlopen(url) as page:
+        assert b"ripieno" in page.read()
+    os.write(keyboard, b"\n")
+
+    printed = finish(demo)
+    assert "What is a document.rst about?" in printed and "two hundred passengers.[^1]" in printed
+    assert [call.body["reasoning_effort"] for call in provider.calls] == ["none"]
+    # 10 tokens in at $0.10 a million, and 5 out at $0.50.
+    assert float(bill(printed, "total")[-1]) == pytest.approx(0.0000035, abs=1e-6)
 
 
-def test_with_no_model_it_says_what_to_set_and_runs_the_other_steps(rig, start):
+def test_with_no_model_it_says_what_to_set_and_quotes_the_best_passage(rig, start):
     (rig.directory / "bin").mkdir()
     rig.write("bin/micromamba", "#!/bin/sh\necho 'no network' >&2\nexit 1\n").chmod(0o755)
-    printed = finish(start(ENGLISH, PATH=f"{rig.directory / 'bin'}{os.pathsep}{os.environ['PATH']}"))
-    assert all(words in printed for words in ("no network", "OPENAI_API_KEY", "18 words", "== Audit log =="))
-    assert "Summary:" not in printed
-    assert total(printed) == {"calls": 0, "tokens": 0}
+    printed = finish(start(env={"PATH": f"{rig.directory / 'bin'}{os.pathsep}{os.environ['PATH']}"}))
+    assert all(words in printed for words in ("no network", "OPENAI_API_KEY", "costs 12 euros.[^"))
+    assert bill(printed, "total")[:2] == ["0", "0"] and "kill" not in printed
 
 
-def test_when_the_provider_refuses_it_fails_with_the_reason_and_no_summary(start, provider):
+def test_when_the_provider_refuses_it_fails_with_the_reason_and_no_answer(start, provider):
     provider.answer = Answer("that key is wrong", status=401)
-    demo = start(ENGLISH, OPENAI_BASE_URL=provider.base_url)
-    assert "Summary:" not in finish(demo, code=1)
+    demo = start(env=theirs(provider))
+    assert "== Answers ==" not in finish(demo, code=1)
     assert "that key is wrong" in demo.stderr
 
 
@@ -105,15 +143,20 @@ def test_when_the_provider_refuses_it_fails_with_the_reason_and_no_summary(start
 )
 def test_an_interruption_leaves_no_process_behind(start, provider, send, number):
     provider.answer = Answer(gate=Gate())
-    demo = start(ENGLISH, OPENAI_BASE_URL=provider.base_url, OPENAI_MODEL="theirs")
+    demo = start(env=theirs(provider))
     demo.until(lambda: provider.calls, "a model call")
     send(demo.pid, number)
     finish(demo, code=128 + number)
     assert "Traceback" not in demo.stderr
 
 
-@pytest.mark.parametrize(("document", "cause"), [(" \n", "is empty"), ("你好".encode("gbk"), "is not UTF-8")])
-def test_a_document_that_cannot_be_read_is_refused_with_the_cause(start, document, cause):
-    demo = start(document)
-    finish(demo, code=2)
-    assert cause in demo.stderr
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b" \n", "is empty"), ("你好".encode("gbk"), "is not UTF-8"), (None, "No such file")],
+)
+def test_a_document_that_cannot_be_read_is_refused_with_the_cause(rig, start, content, cause):
+    if content:
+        (rig.directory / "notes.txt").write_bytes(content)
+    demo = start("notes.txt")
+    assert "Model:" not in finish(demo, code=2)
+    assert cause in demo.stderr and "notes.txt" in demo.stderr

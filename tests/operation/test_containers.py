@@ -82,7 +82,7 @@ def test_no_secret_at_any_depth_reaches_a_build(tmp_path):
         "src/cli/init/",
         "proto/",
         "examples/",
-        "examples/demo/splitter/",
+        "examples/demo/checker/",
     ]
     folders += ["clients/go/", "clients/python/", "clients/python/src/ripieno/", "clients/dashboard/gen/"]
     names = [".env", ".env.local", "prod.env", ".npmrc", ".aws/credentials", ".venv/lib/a.py", "id_rsa"]

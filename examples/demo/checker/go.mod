@@ -1,4 +1,4 @@
-module splitter
+module checker
 
 go 1.26.0
 
