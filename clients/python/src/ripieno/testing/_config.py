@@ -137,13 +137,13 @@ class Config:
                 providers[model["provider"]] = dict(providers[provider])
                 provider = model["provider"]
             outside.model_names[provider, remote] = name
-        for name, provider in providers.items():
-            if preset := _preset_at(str(provider.get("base_url", ""))):
-                provider.setdefault("preset", preset)
+        for name, table in providers.items():
+            if preset := _preset_at(str(table.get("base_url", ""))):
+                table.setdefault("preset", preset)
             for rate in ("rpm", "tpm"):
-                provider.pop(rate, None)
+                table.pop(rate, None)
             # Without retries, each call takes one reply.
-            provider.update(
+            table.update(
                 base_url=outside.url("providers", name) + "/v1", api_key_env=KEY_VARIABLE, retries=0
             )
 

@@ -150,7 +150,8 @@ def _completion(reply: object, number: int, request: ModelRequest) -> Completion
     parts = list(reply) if isinstance(reply, list | tuple) else [reply]
     if not any(isinstance(part, ToolCall | Chunks | HttpError) for part in parts):
         return Completion((_json.encode(reply, "reply").decode(),))
-    pieces, calls = [], []
+    pieces: list[str] = []
+    calls = []
     for index, part in enumerate(parts):
         if isinstance(part, ToolCall):
             # The server offers `time.now` as `time_now`.
