@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
 
-_MARKS = {"run", "background", "model", "output", "invalid", "skip"}
+_MARKS = {"run", "background", "model", "scripted", "server", "output", "invalid", "skip"}
 
 
 @dataclass
@@ -13,6 +13,7 @@ class Block:
     language: str
     marks: set[str]
     file: str | None
+    append: str | None
     text: str
 
 
@@ -23,9 +24,9 @@ def blocks_of(markdown, name):
             continue
         place = f"{name}:{token.map[0] + 1}"
         language, *words = token.info.split() or [""]
-        file = next((word.removeprefix("file=") for word in words if word.startswith("file=")), None)
-        marks = {word for word in words if not word.startswith("file=")}
+        paths = dict(word.split("=", 1) for word in words if word.startswith(("file=", "append=")))
+        marks = {word for word in words if not word.startswith(("file=", "append="))}
         # A misspelt mark would otherwise leave its example unrun, and nobody would know.
         assert marks <= _MARKS, f"{place}: unknown marks {sorted(marks - _MARKS)}"
-        found.append(Block(place, language, marks, file, token.content))
+        found.append(Block(place, language, marks, paths.get("file"), paths.get("append"), token.content))
     return found

@@ -1,21 +1,44 @@
 """Every page works as written, and a page that does not is caught."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from harness.environment import ROOT
 
+from docs.blocks import blocks_of
 from docs.reader import follow
 
 pytestmark = pytest.mark.stores("sqlite")
 
-PAGES = ["README.md", "README.zh.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/*.md"))]
+MANUAL = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))
+PAGES = ["README.md", "README.zh.md", *MANUAL]
+TRANSLATIONS = [page for page in PAGES if page.endswith(".zh.md")]
 
 
 @pytest.mark.timeout(1800)  # The first page that needs the model downloads it.
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in TRANSLATIONS])
 def test_the_examples_of_a_page_work(rig, page):
     follow(rig, (ROOT / page).read_text("utf-8"), page)
+
+
+def code_of(page):
+    """The page's blocks without their comments, which a translation may translate."""
+    return [
+        replace(block, place="", text=re.sub(r" +# .*", "", block.text))
+        for block in blocks_of((ROOT / page).read_text("utf-8"), page)
+    ]
+
+
+@pytest.mark.parametrize("page", TRANSLATIONS)
+def test_a_translation_has_the_examples_of_its_original(page):
+    assert code_of(page) == code_of(page.replace(".zh.md", ".md"))
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text("utf-8")
+    pages = [page.removeprefix("docs/") for page in MANUAL if page != "docs/README.md"]
+    assert [page for page in pages if f"]({page})" not in index] == []
 
 
 @pytest.mark.parametrize(
