@@ -63,8 +63,8 @@ class Outside:
         # `pytest.fail` and `pytest.raises` raise what is no `Exception`.
         except BaseException as error:
             self.failures.append(error)
-            # The server tries neither a retry nor a fallback after this status.
-            return _as_json(400, _dialects.error(f"ripieno.testing: {describe(error)}"))
+            # The one status after which the server tries no retry, no fallback and no other options.
+            return _as_json(413, _dialects.error(f"ripieno.testing: {describe(error)}"))
 
     def _provider(self, provider: str, route: str, body: dict[str, Any]) -> _Response:
         if route == "embeddings":
