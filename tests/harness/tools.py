@@ -20,6 +20,9 @@ _PACKAGES = {
 def tool(name):
     """The path of `docker-compose`, `grpcurl`, `nginx`, or a PostgreSQL program named above."""
     package = _PACKAGES[name]
+    # A machine may have only PostgreSQL's clients, and `pg_dump` refuses a server that is newer than itself.
+    if package == "postgresql" and name != "postgres":
+        return tool("postgres").resolve().with_name(name)
     # Debian keeps PostgreSQL's programs and nginx off a user's PATH.
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda path: -float(path.parent.name))
     found = shutil.which(name, path=os.pathsep.join([*map(str, debian), os.environ["PATH"], "/usr/sbin"]))
