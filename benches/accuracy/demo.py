@@ -1,8 +1,8 @@
 """Runs the plan of `make demo` on the local model, and prints what its reader would be shown.
 
-Two questions are asked of each chosen paragraph. Every fourth of those paragraphs is left out of the documents,
-so that its questions have no answer. Whether a sentence is invented takes reading: each question is a line of JSON
-with its paragraph. The last line has the counts that need no reader.
+Two questions are asked of each chosen paragraph. Every fourth of those paragraphs is left out of the
+documents, so that its questions have no answer. Only reading tells whether a sentence is invented, so each
+question is a line of JSON with its paragraph. The last line has the counts that need no reader.
 """
 
 import argparse

@@ -4,7 +4,6 @@ The model is the one that OPENAI_API_KEY, OPENAI_BASE_URL and OPENAI_MODEL name,
 """
 
 import argparse
-import os
 import re
 import shlex
 import sys
@@ -24,7 +23,7 @@ DOCUMENTS = HERE / "documents"
 QUESTIONS = [
     "How much is a return ticket?",
     "When was the lighthouse built?",
-    "读者一次可以借几本书？",
+    "图书馆哪天闭馆？",
     "Who designed the lighthouse?",
 ]
 MAX_QUESTIONS = 20
@@ -43,6 +42,10 @@ def parse_arguments() -> tuple[Path, list[str]]:
     return arguments.path, questions or (QUESTIONS if arguments.path.resolve() == DOCUMENTS.resolve() else [])
 
 
+def shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 def import_documents(path: Path, folder: Path) -> list[str]:
     """Has a server to itself, so that a bad file is refused before any model is downloaded."""
     with serve(folder) as team:
@@ -50,12 +53,12 @@ def import_documents(path: Path, folder: Path) -> list[str]:
         if not any(team.client.knowledge("documents").get(name).value.strip() for name in names):
             raise SetupError(f"{path} is empty")
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    print(f"Documents: {', '.join(names[:5])}{more}, from {os.path.relpath(path)}")
+    print(f"Documents: {', '.join(names[:5])}{more}, from {shown(path)}")
     return names
 
 
 def follow(task: Task, team: Team, doomed: Program) -> int:
-    """Tells what happens, and kills the worker after its first reply. Returns how many replies were replayed."""
+    """Tells what happens, and kills the worker after its first reply. Returns the number of replays."""
     replayed = 0
     for event in task.events():
         place = re.match(r"question\[(\d+)\]", event.step)
@@ -74,7 +77,7 @@ def follow(task: Task, team: Team, doomed: Program) -> int:
             replayed += 1
             print(say, "the new worker gets that reply from the journal, with no second call.")
         elif event.type == "step.succeeded" and event.agent == "judge":
-            print(say, "the Go judge has checked what is no exact copy of a source.")
+            print(say, "the Go judge has checked the sentences that are not exact copies.")
     return replayed
 
 
@@ -96,7 +99,7 @@ def run(team: Team, questions: list[str], model: models.Model) -> int:
         print(f"{team.url}/#/tasks/{task.id} has every step, attempt, call and source.")
         with suppress(EOFError):
             input("Press Enter to stop. ")
-    command = [os.path.relpath(RIPIENO), "serve", "--db", os.path.relpath(team.folder / "ripieno.db")]
+    command = [shown(Path(RIPIENO)), "serve", "--db", shown(team.folder / "ripieno.db")]
     print(f"To see this run later: {shlex.join(command)}\nThen open http://127.0.0.1:7717/#/tasks/{task.id}")
     print('\nNow try your own: make demo FILE=folder QUESTIONS="Who …? When …?"')
     return 1 if error else 0

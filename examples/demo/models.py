@@ -16,7 +16,7 @@ _OTHER_MODELS = "set OPENAI_API_KEY, or OPENAI_BASE_URL and OPENAI_MODEL"
 
 @dataclass(frozen=True)
 class Model:
-    """A model, how many passages it reads for a question, the server's config for it, and a note on its bill."""
+    """`passages` is how many it reads for a question. `config` is the server's; `note` follows the bill."""
 
     name: str | None
     passages: int
@@ -30,7 +30,7 @@ def choose(stack: ExitStack, folder: Path) -> Model:
         print(f"Model: {name}, from the provider in OPENAI_*. OPENAI_MODEL chooses another.")
         note = "A model that is not in the server's price list counts as free. docs/models.md sets a price."
         return Model(name, passages=5, config=HOSTED_CONFIG if name == HOSTED_MODEL else "", note=note)
-    print("Model: SmolLM2-360M on this machine. It is tiny and makes things up, which ripieno must catch.")
+    print("Model: SmolLM2-360M on this machine. It is tiny, and often makes things up.")
     try:
         return local(stack, folder)
     except SetupError as error:

@@ -7,6 +7,7 @@ import textwrap
 from ripieno import Task
 
 _MARK = re.compile(r"\*\*(\[[a-z ]+\])\*\*")
+_FOOTNOTE = re.compile(r"^\[\^\d+\]: .*|\[\^\d+\]", re.MULTILINE)
 
 
 def heading(title: str) -> None:
@@ -17,7 +18,7 @@ def answer(task: Task, index: int) -> str:
     """What the reader is shown for one question, in Markdown."""
     result = task.result()[index]
     if not result["answer"].strip():
-        draft = " ".join(task.report(f"question[{index}].draft").partition("\n[^1]:")[0].split())
+        draft = " ".join(_FOOTNOTE.sub("", task.report(f"question[{index}].draft")).split())
         return f"No answer. The draft was only: {draft} **[not checked]**" if draft else "Nothing was found."
     report = task.report(f"question[{index}].answer")
     if result["matches_question"] is False:

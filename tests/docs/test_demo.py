@@ -76,7 +76,7 @@ def test_every_sentence_has_a_source_or_a_mark_and_the_kill_repeats_no_call(rig,
     rig.write("my files/ferry.txt", ENGLISH + " A ticket costs 9 euros (10 dollars).")
     rig.write("my files/图书馆.md", "图书馆每周一闭馆。读者一次可以借十本书。")
     replies = {
-        "When did the ferry leave?": "The ferry left at dawn with two hundred passengers. It sank. Sunk",
+        "How many passengers?": "The ferry left at dawn with two hundred passengers. It sank. Sunk",
         "What does a ticket cost?": "A ticket costs 9 euros. Fog held it outside for a day.",
         "读者可以借几本书？": "十本书",
         "Who steered the ferry?": "Neptune.",
@@ -95,7 +95,7 @@ def test_every_sentence_has_a_source_or_a_mark_and_the_kill_repeats_no_call(rig,
     assert books[0] == "读者一次可以借十本书。[^1]" and "图书馆.md" in books[1]
     assert word[0].endswith("Neptune. [not checked]")
     assert beside[-1].startswith("[may not answer the question]") and printed.count("[may not answer") == 1
-    assert echo[0].endswith("[not checked]")
+    assert echo == ["No answer. The draft was only: The ferry is free. [not checked]"]
     assert nothing == ["Nothing was found."]
 
     assert [call.body["model"] for call in provider.calls] == ["theirs"] * 6
