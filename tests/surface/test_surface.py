@@ -82,7 +82,7 @@ def go_names():
                 yield " ".join(line.partition("//")[0].split())
 
 
-MADE_BY_USERS = ("Worker", "Client", "FakeContext", "FakeSyncContext")
+MADE_BY_USERS = ("Worker", "Client", "FakeContext", "FakeSyncContext", "Server", "Chunks")
 
 
 @pytest.mark.parametrize("surface", [commands, plan_schema, python_names, go_names])
