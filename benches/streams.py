@@ -9,7 +9,7 @@ from urllib.request import urlopen
 from benches import agent_loop, nodes
 from benches.programs import streaming_provider
 from benches.workloads import Sizes
-from ripieno import AsyncClient, TaskFailed
+from ripieno import AsyncClient, AsyncTask, TaskFailed
 
 _SUBMITTERS = 32
 _CHUNKS_A_SECOND = 50
@@ -35,17 +35,23 @@ async def measure(folder: Path, sizes: Sizes) -> dict[str, float]:
 
 async def _finished(client: AsyncClient, count: int) -> int:
     """How many gave the right reply in time, at their first attempt."""
-    questions, right = map(agent_loop.question, range(count)), 0
+    questions = map(agent_loop.question, range(count))
+    tasks: dict[str, AsyncTask] = {}
 
-    async def lane() -> None:
-        nonlocal right
-        tasks = [(asked, await client.submit("stream", asked)) for asked in questions]
-        for asked, task in tasks:
-            # A task that failed is part of the result.
+    async def submit() -> None:
+        for asked in questions:
+            tasks[asked] = await client.submit("stream", asked)
+
+    async def run() -> None:
+        await asyncio.gather(*(submit() for _ in range(_SUBMITTERS)))
+        for task in tasks.values():
             with suppress(TaskFailed):
-                output = await task.result()
-                right += output == agent_loop.reply_to([agent_loop.user(asked)])
+                await task.result()
 
     with suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*(lane() for _ in range(_SUBMITTERS))), _LIMIT_S)
+        await asyncio.wait_for(run(), _LIMIT_S)
+    right = 0
+    for asked, task in tasks.items():
+        if await task.status() == "succeeded":
+            right += await task.result() == agent_loop.reply_to([agent_loop.user(asked)])
     return right

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from benches.workloads import TINY, Sizes
 
-_LIMIT_S = 900
+_LIMIT_S = 180
+_SCALE_LIMIT_S = 900
 
 
 def main() -> None:
@@ -21,7 +22,8 @@ def main() -> None:
     module = importlib.import_module(f"benches.systems.{args.system}")
     with tempfile.TemporaryDirectory(prefix="ripieno-bench-") as folder:
         trial = module.trial(Path(folder), args.variant, TINY if args.tiny else Sizes())
-        figures = asyncio.run(asyncio.wait_for(trial, _LIMIT_S))
+        limit = _SCALE_LIMIT_S if args.system == "scale" else _LIMIT_S
+        figures = asyncio.run(asyncio.wait_for(trial, limit))
     print(json.dumps({"version": module.version(), "figures": figures}))
 
 
