@@ -32,7 +32,7 @@ def _import(team: Team, documents: list[dict[str, Any]]) -> None:
 
 def _outcome(task: Task, expected: str) -> str:
     [result] = task.result()
-    supported = [claim.text for claim in task.findings().claims if claim.verdict == "supported"]
+    supported = [claim.text for claim in task.grounding().claims if claim.verdict == "supported"]
     if not supported:
         return "no unmarked sentence"
     has_answer = expected.casefold() in " ".join(supported).casefold()
@@ -63,7 +63,7 @@ def main() -> None:
                 outcome = (
                     f"{'absent' if paragraph in absent else 'present'}: {_outcome(task, asked['answer'])}"
                 )
-                counts.update([outcome, *(f"sentences {claim.verdict}" for claim in task.findings().claims)])
+                counts.update([outcome, *(f"sentences {claim.verdict}" for claim in task.grounding().claims)])
                 line = {
                     **asked,
                     "outcome": outcome,

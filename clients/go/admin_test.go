@@ -1,6 +1,8 @@
 package ripieno_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,6 +25,12 @@ func TestAKeyIsCreatedListedAndRevoked(t *testing.T) {
 
 	app := newClient(t, s.address, ripieno.WithKey(secret))
 	equal(t, run[int](t, app, echoPlan, 7), 7)
+	caller, err := app.Caller(ctx)
+	check(t, err)
+	equal(t, []any{caller.Name, caller.Role, slices.Contains(caller.Methods, "RunTask")}, []any{"app", ripieno.RoleClient, true})
+	schema, err := app.PlanSchema(ctx)
+	check(t, err)
+	equal(t, strings.Contains(string(schema), `"for_each"`), true)
 	failsWith(t, app.RevokeKey(ctx, "hands"), "permission_denied")
 	check(t, admin.RevokeKey(ctx, "app"))
 	failsWith(t, app.Run(ctx, echoPlan, nil, nil), "unauthenticated")
@@ -34,7 +42,28 @@ func TestAKeyIsCreatedListedAndRevoked(t *testing.T) {
 	equal(t, *keys[2], ripieno.Key{Name: "hands", Role: ripieno.RoleWorker, Agents: []string{"a"}, CreateTime: keys[2].CreateTime})
 }
 
-func TestABudgetHoldsUntilItIsUnset(t *testing.T) {
+func TestTasksAreFoundByTextTimeAndSignal(t *testing.T) {
+	t.Parallel()
+	client, ctx := newClient(t, startServer(t, "").address), bounded(t)
+	check(t, client.Run(ctx, echoPlan, 1, nil, ripieno.WithTaskID("ended")))
+	_, err := client.Submit(ctx, ripieno.PlanText("name: w\nsteps: {a: {wait: ci}}"), nil, ripieno.WithTaskID("waiting"))
+	check(t, err)
+	found := func(filter ripieno.TaskFilter) string {
+		var ids []string
+		for _, task := range collect(t, client.Tasks(ctx, filter)) {
+			ids = append(ids, task.ID)
+		}
+		return strings.Join(ids, " ")
+	}
+	later := time.Now().Add(time.Hour)
+
+	equal(t, found(ripieno.OfSearch("NDE")), "ended")
+	equal(t, found(ripieno.AwaitsSignal()), "waiting")
+	equal(t, found(ripieno.Until(later)), "waiting ended")
+	equal(t, found(ripieno.Since(later)), "")
+}
+
+func TestABudgetHoldsUntilItIsReset(t *testing.T) {
 	t.Parallel()
 	config, _ := startProvider(t)
 	client := serveAgent(t, config, func(ctx *ripieno.Context, _ any) (*ripieno.Reply, error) { return ctx.Chat("small", hello) })
@@ -50,10 +79,10 @@ func TestABudgetHoldsUntilItIsUnset(t *testing.T) {
 	equal(t, []any{last.Scope, last.Spent.Calls, *last.Left.Calls}, []any{"key:anonymous", int64(1), int64(0)})
 
 	_, err = client.SetBudget(ctx, "key:anonymous", ripieno.Limit{}, ripieno.PeriodDay)
-	failsWith(t, err, "", "UnsetBudget")
+	failsWith(t, err, "", "ResetBudget")
 	_, err = client.SetBudget(ctx, "key:anonymous", one, "week")
 	failsWith(t, err, "", "week")
-	_, err = client.UnsetBudget(ctx, "key:anonymous")
+	_, err = client.ResetBudget(ctx, "key:anonymous")
 	check(t, err)
 	check(t, client.Run(ctx, oneStep(), nil, nil))
 }

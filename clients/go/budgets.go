@@ -40,7 +40,7 @@ type BudgetInfo struct {
 // has none by name. What was spent still counts.
 func (c *Client) SetBudget(ctx context.Context, scope string, limit Limit, per Period) (*BudgetInfo, error) {
 	if limit == (Limit{}) {
-		return nil, errors.New("ripieno: the limit is empty; UnsetBudget takes a budget away")
+		return nil, errors.New("ripieno: the limit is empty; ResetBudget takes a budget away")
 	}
 	period := pb.Period(enumNumber(pb.Period_value, "PERIOD_", per))
 	if period == 0 && per != PeriodEver {
@@ -50,9 +50,9 @@ func (c *Client) SetBudget(ctx context.Context, scope string, limit Limit, per P
 	return c.setBudget(ctx, &pb.SetBudgetRequest{Scope: wireText(scope), Limit: wire, Period: period})
 }
 
-// UnsetBudget undoes [Client.SetBudget], so that the config's budget holds again, or for a user that
+// ResetBudget undoes [Client.SetBudget], so that the config's budget holds again, or for a user that
 // of "user:*".
-func (c *Client) UnsetBudget(ctx context.Context, scope string) (*BudgetInfo, error) {
+func (c *Client) ResetBudget(ctx context.Context, scope string) (*BudgetInfo, error) {
 	return c.setBudget(ctx, &pb.SetBudgetRequest{Scope: wireText(scope)})
 }
 

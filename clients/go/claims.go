@@ -40,8 +40,8 @@ type Claim struct {
 	Document string `json:"document,omitempty"`
 }
 
-// Findings say where the marks of an output stand, and which claims in it were checked.
-type Findings struct {
+// Grounding says where the marks of an output stand, and which claims in it were checked.
+type Grounding struct {
 	Marks  []TextSpan
 	Claims []Claim
 }
@@ -77,30 +77,30 @@ type ClaimVerdict struct {
 	Passage *int `json:"passage"`
 }
 
-// Findings gives the marks and claims of a step's output or, if step is empty, of the task's.
-func (t *Task) Findings(ctx context.Context, step string) (*Findings, error) {
-	return t.findings(ctx, &pb.ListClaimsRequest{TaskId: t.id, Step: wireText(step)})
+// Grounding gives the marks and claims of a step's output or, if step is empty, of the task's.
+func (t *Task) Grounding(ctx context.Context, step string) (*Grounding, error) {
+	return t.grounding(ctx, &pb.ListClaimsRequest{TaskId: t.id, Step: wireText(step)})
 }
 
-// InputFindings gives those of a step's input, such as what an approver is shown.
-func (t *Task) InputFindings(ctx context.Context, step string) (*Findings, error) {
-	return t.findings(ctx, &pb.ListClaimsRequest{TaskId: t.id, Step: wireText(step), Input: true})
+// InputGrounding gives those of a step's input, such as what an approver is shown.
+func (t *Task) InputGrounding(ctx context.Context, step string) (*Grounding, error) {
+	return t.grounding(ctx, &pb.ListClaimsRequest{TaskId: t.id, Step: wireText(step), Input: true})
 }
 
-func (t *Task) findings(ctx context.Context, request *pb.ListClaimsRequest) (*Findings, error) {
+func (t *Task) grounding(ctx context.Context, request *pb.ListClaimsRequest) (*Grounding, error) {
 	response, err := unaryOf(ctx, t.client, pb.NewProvenanceServiceClient, pb.ProvenanceServiceClient.ListClaims, request, nil)
 	if err != nil {
 		return nil, err
 	}
-	findings := &Findings{}
+	grounding := &Grounding{}
 	for _, mark := range response.Marks {
-		findings.Marks = append(findings.Marks, textSpanFrom(mark))
+		grounding.Marks = append(grounding.Marks, textSpanFrom(mark))
 	}
 	for _, c := range response.Claims {
 		verdict := Support(enumWord(c.Verdict.String(), "CLAIM_VERDICT_"))
-		findings.Claims = append(findings.Claims, Claim{textSpanFrom(c.Span), verdict, c.Passage, c.Source, c.Document})
+		grounding.Claims = append(grounding.Claims, Claim{textSpanFrom(c.Span), verdict, c.Passage, c.Source, c.Document})
 	}
-	return findings, nil
+	return grounding, nil
 }
 
 func textSpanFrom(s *pb.TextSpan) TextSpan {

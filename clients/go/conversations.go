@@ -40,7 +40,7 @@ type Turn struct {
 	AwaitsApproval bool
 }
 
-// A TokenSpec describes a token for [Client.CreateToken].
+// A TokenSpec describes a token for [Client.ConversationToken].
 type TokenSpec struct {
 	// Plan is the name of the stored plan that its messages go to.
 	Conversation, Plan string
@@ -137,9 +137,9 @@ func (c *Client) Turns(ctx context.Context, id, owner string) iter.Seq2[*Turn, e
 	})
 }
 
-// CreateToken makes a token for a browser. It stops working when it expires, or when the client's key
+// ConversationToken makes a token for a browser. It stops working when it expires, or when the client's key
 // does.
-func (c *Client) CreateToken(ctx context.Context, spec TokenSpec) (*ConversationToken, error) {
+func (c *Client) ConversationToken(ctx context.Context, spec TokenSpec) (*ConversationToken, error) {
 	err := checkName("conversation", spec.Conversation)
 	if spec.User != "" {
 		err = cmp.Or(err, checkName("user", spec.User))

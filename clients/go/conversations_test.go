@@ -87,7 +87,7 @@ func TestATokenSpeaksForItsUser(t *testing.T) {
 	_, err := client.PutPlan(ctx, echoPlan)
 	check(t, err)
 
-	token, err := client.CreateToken(ctx, ripieno.TokenSpec{Conversation: "c", Plan: "echo", User: "ann", ExpiresIn: 2 * time.Hour})
+	token, err := client.ConversationToken(ctx, ripieno.TokenSpec{Conversation: "c", Plan: "echo", User: "ann", ExpiresIn: 2 * time.Hour})
 	check(t, err)
 	equal(t, time.Until(token.ExpireTime).Round(time.Hour), 2*time.Hour)
 	browser := metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token.Token)

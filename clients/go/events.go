@@ -16,7 +16,7 @@ import (
 // Three of the server's heartbeats.
 const watchSilence = 6 * time.Second
 
-// An Event is a fact in the log, or live output. event.proto lists the types, and the fields that each
+// An Event is a fact in the log, or live output. docs/events.md lists the types, and the fields that each
 // sets. Pass over types that you do not know.
 type Event struct {
 	TaskID string

@@ -32,10 +32,10 @@ type Call struct {
 	Step      string
 	Attempt   int
 	StartTime time.Time
-	// Model is nil for a tool call, and Tool is empty for a model call.
-	Model   *ModelCall
-	Tool    string
-	Request *Payload
+	// ModelCall is nil for a tool call, and Tool is empty for a model call.
+	ModelCall *ModelCall
+	Tool      string
+	Request   *Payload
 	// Reply is nil while it runs, and if it failed.
 	Reply *Payload
 	Error *TaskError
@@ -76,7 +76,7 @@ func (t *Task) Calls(ctx context.Context, step string) iter.Seq2[*Call, error] {
 			Step:      c.Step,
 			Attempt:   int(c.Attempt),
 			StartTime: timeFrom(c.StartTime),
-			Model:     modelCallFrom(c.ModelCall),
+			ModelCall: modelCallFrom(c.ModelCall),
 			Tool:      c.Tool,
 			Request:   payloadFrom(c.Request),
 			Reply:     payloadFrom(c.Reply),

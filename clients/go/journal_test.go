@@ -274,7 +274,7 @@ func TestAHandlerReadsItsBudgetAndAClientListsItsCalls(t *testing.T) {
 	equal(t, result[[]int](t, task), []int{5, 4})
 
 	calls := collect(t, task.Calls(bounded(t), "work"))
-	equal(t, []any{len(calls), calls[1].Step, calls[1].Attempt, calls[1].Model.Charge}, []any{2, "work", 1, charge})
+	equal(t, []any{len(calls), calls[1].Step, calls[1].Attempt, calls[1].ModelCall.Charge}, []any{2, "work", 1, charge})
 	equal(t, strings.Contains(string(calls[1].Request.JSON), "hello") && strings.Contains(string(calls[1].Reply.JSON), "你好"), true)
 }
 

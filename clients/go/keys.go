@@ -42,6 +42,23 @@ type Key struct {
 	ExpireTime, RevokeTime time.Time
 }
 
+// A Caller is the key that a client presents. A server without keys says "anonymous", an admin.
+type Caller struct {
+	Name string
+	Role Role
+	// Methods are the RPCs that its role allows, such as "SubmitTask".
+	Methods []string
+}
+
+// Caller returns the name and the role of this client's key, and the calls that it may make.
+func (c *Client) Caller(ctx context.Context) (*Caller, error) {
+	r, err := unaryOf(ctx, c, pb.NewKeyServiceClient, pb.KeyServiceClient.GetCaller, &pb.GetCallerRequest{}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &Caller{Name: r.Name, Role: Role(enumWord(r.Role.String(), "ROLE_")), Methods: r.Methods}, nil
+}
+
 // CreateKey returns a new key's secret, which the server cannot tell again. A name is never used twice:
 // one that is taken gives "already_exists".
 func (c *Client) CreateKey(ctx context.Context, spec KeySpec) (secret string, err error) {

@@ -118,7 +118,7 @@ func TestABlackboardAgentGetsTheGoalAndTheBoard(t *testing.T) {
 		`steps: {up: {blackboard: {agents: [agent, agent]}, input: 3}}`), nil), map[string]board{"up": {Count: 3}})
 }
 
-func TestAJudgesVerdictsReachFindingsAndTheReport(t *testing.T) {
+func TestAJudgesVerdictsReachGroundingAndTheReport(t *testing.T) {
 	t.Parallel()
 	const source, backed, guess = "It is made of steel.", "Its body is of 钢 steel.", "It is a luxury product."
 	client := serveAgents(t, "", func(w *ripieno.Worker) {
@@ -134,10 +134,10 @@ func TestAJudgesVerdictsReachFindingsAndTheReport(t *testing.T) {
 	check(t, err)
 	check(t, task.Result(t.Context(), new(string)))
 
-	findings, err := task.Findings(t.Context(), "")
+	grounding, err := task.Grounding(t.Context(), "")
 	check(t, err)
-	equal(t, findings.Marks, []ripieno.TextSpan{{Text: guess, Start: 24, End: 47}})
-	equal(t, findings.Claims[0], ripieno.Claim{
+	equal(t, grounding.Marks, []ripieno.TextSpan{{Text: guess, Start: 24, End: 47}})
+	equal(t, grounding.Claims[0], ripieno.Claim{
 		TextSpan: ripieno.TextSpan{Text: backed, End: 23}, Verdict: ripieno.ClaimSupported, Passage: source, Source: "input:",
 	})
 	report, err := task.Report(t.Context(), "", ripieno.ReportMarkdown)

@@ -2,6 +2,7 @@ package ripieno
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"time"
@@ -119,6 +120,15 @@ func (c *Client) CheckPlan(ctx context.Context, plan Plan) (*PlanCheck, error) {
 		return nil, err
 	}
 	return &PlanCheck{Problems: problemsFrom(response.Problems), Warnings: problemsFrom(response.Warnings)}, nil
+}
+
+// PlanSchema returns the JSON Schema of the plans that the server accepts.
+func (c *Client) PlanSchema(ctx context.Context) (json.RawMessage, error) {
+	response, err := unaryOf(ctx, c, pb.NewPlanServiceClient, pb.PlanServiceClient.GetPlanSchema, &pb.GetPlanSchemaRequest{}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return json.RawMessage(response.SchemaJson), nil
 }
 
 func (p Plan) text() (string, error) {

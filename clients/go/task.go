@@ -99,12 +99,19 @@ type Step struct {
 	Superseded bool
 	// QueueTime is how long its attempts waited for a slot.
 	QueueTime time.Duration
+	// QueueSpans has the last 16 of those waits, oldest first.
+	QueueSpans []TimeSpan
 	// Elements is nil unless the step has for_each and an element has started.
 	Elements *ElementCounts
 	// FirstDraft is nil unless a review sent the step's first output back.
 	FirstDraft *Payload
 	// Approval is nil unless the step asks a person now.
 	Approval *Approval
+}
+
+// A TimeSpan has a zero EndTime while it goes on.
+type TimeSpan struct {
+	StartTime, EndTime time.Time
 }
 
 // ElementCounts tells how far a step with for_each has got.
@@ -252,10 +259,18 @@ func stepFrom(taskID string, s *pb.Step) *Step {
 		ForcedBy:    s.ForcedBy,
 		Cached:      s.Cached,
 		QueueTime:   s.QueueTime.AsDuration(),
+		QueueSpans:  timeSpansFrom(s.QueueSpans),
 		Elements:    elementCountsFrom(s.Elements),
 		FirstDraft:  payloadFrom(s.FirstDraft),
 		Approval:    approvalFrom(s.Approval),
 	}
+}
+
+func timeSpansFrom(wire []*pb.TimeSpan) (spans []TimeSpan) {
+	for _, span := range wire {
+		spans = append(spans, TimeSpan{timeFrom(span.StartTime), timeFrom(span.EndTime)})
+	}
+	return spans
 }
 
 func elementCountsFrom(c *pb.ElementCounts) *ElementCounts {

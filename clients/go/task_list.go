@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "ripieno/gen/ripieno/v1"
 )
@@ -13,9 +16,12 @@ type TaskFilter func(*listing)
 
 type listing struct {
 	names
-	plan     string
-	status   pb.TaskStatus
-	metadata map[string]string
+	plan         string
+	status       pb.TaskStatus
+	metadata     map[string]string
+	search       string
+	since, until *timestamppb.Timestamp
+	awaitsSignal bool
 }
 
 // OfConversation keeps the turns of one conversation.
@@ -47,6 +53,26 @@ func OfStatus(status Status) TaskFilter {
 	}
 }
 
+// OfSearch keeps the tasks that have this text in their id or their plan's name.
+func OfSearch(text string) TaskFilter {
+	return func(l *listing) { l.search = wireText(text) }
+}
+
+// Since keeps the tasks that were submitted at this time or later.
+func Since(t time.Time) TaskFilter {
+	return func(l *listing) { l.since = timestamppb.New(t) }
+}
+
+// Until keeps the tasks that were submitted before this time.
+func Until(t time.Time) TaskFilter {
+	return func(l *listing) { l.until = timestamppb.New(t) }
+}
+
+// AwaitsSignal keeps the tasks that wait for a signal.
+func AwaitsSignal() TaskFilter {
+	return func(l *listing) { l.awaitsSignal = true }
+}
+
 // Tasks yields the tasks that the key may read and that pass every filter, newest first. An error ends it.
 func (c *Client) Tasks(ctx context.Context, filters ...TaskFilter) iter.Seq2[*TaskInfo, error] {
 	l := listing{metadata: map[string]string{}}
@@ -58,7 +84,8 @@ func (c *Client) Tasks(ctx context.Context, filters ...TaskFilter) iter.Seq2[*Ta
 			return nil, "", l.err
 		}
 		response, err := unary(ctx, c, pb.TaskServiceClient.ListTasks, &pb.ListTasksRequest{
-			Conversation: l.conversation, User: l.user, PlanName: l.plan, Status: l.status, Metadata: l.metadata, PageToken: token,
+			Conversation: l.conversation, User: l.user, PlanName: l.plan, Status: l.status, Metadata: l.metadata,
+			Search: l.search, StartTime: l.since, EndTime: l.until, AwaitsSignal: l.awaitsSignal, PageToken: token,
 		})
 		return response.GetTasks(), response.GetNextPageToken(), err
 	}, taskInfoFrom)

@@ -1,7 +1,7 @@
 """Keys, budgets, stored plans and erasing, from Python's clients."""
 
 import uuid
-from datetime import timedelta
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -35,6 +35,10 @@ def test_a_key_is_created_listed_and_revoked(node, connect, name):
         admin.create_key("other", "boss")
 
     assert app.run(ECHO, 7) == 7
+    caller = app.caller()
+    assert (caller.name, caller.role) == (name, "client")
+    assert "RunTask" in caller.methods and "ListKeys" not in caller.methods
+    assert "steps" in app.plan_schema()["properties"]
     with pytest.raises(ripieno.PermissionDenied):
         app.list_keys()
     admin.revoke_key(name)
@@ -47,7 +51,21 @@ def test_a_key_is_created_listed_and_revoked(node, connect, name):
     assert worker == ripieno.Key(f"{name}-worker", "worker", ["writer"], worker.create_time, None, None)
 
 
-def test_a_budget_holds_until_it_is_unset(node, connect, name):
+def test_tasks_are_found_by_text_time_and_signal(node, connect, name):
+    app = connect(node, connect(node).create_key(name, "client"))
+    app.run(ECHO, 1, task_id=f"{name}-ended")
+    app.submit({"name": "w", "steps": {"a": {"wait": "ci"}}}, task_id=f"{name}-waiting")
+    later = datetime.now(timezone(timedelta(hours=-8))) + timedelta(hours=1)
+
+    def found(**filters):
+        return [task.task_id.removeprefix(f"{name}-") for task in app.tasks(**filters)]
+
+    assert found(search="-ENDED") == ["ended"]
+    assert found(awaits_signal=True) == ["waiting"]
+    assert (found(until=later), found(since=later)) == (["waiting", "ended"], [])
+
+
+def test_a_budget_holds_until_it_is_reset(node, connect, name):
     admin, scope = connect(node), f"key:{name}"
     app = connect(node, admin.create_key(name, "client"))
 
@@ -59,9 +77,9 @@ def test_a_budget_holds_until_it_is_unset(node, connect, name):
     (budget,) = (each for each in admin.budgets() if each.scope == scope)
     assert (budget.spent.calls, budget.left.calls, budget.left.tokens) == (1, 0, None)
 
-    with pytest.raises(ValueError, match="unset_budget"):
+    with pytest.raises(ValueError, match="reset_budget"):
         admin.set_budget(scope, per="day")
-    assert admin.unset_budget(scope).limit == Budget()
+    assert admin.reset_budget(scope).limit == Budget()
     assert app.run(CHAT) == {"a": "ok"}
 
 

@@ -85,7 +85,7 @@ def alone(keys: str = "grounded: {judge: checker}", header: str = "") -> str:
 
 def verdicts(task: Task, step: str = "") -> dict[str, str]:
     task.result(30)
-    return {claim.text: claim.verdict for claim in task.findings(step).claims}
+    return {claim.text: claim.verdict for claim in task.grounding(step).claims}
 
 
 def marks(task: Task) -> list[str]:

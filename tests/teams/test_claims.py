@@ -53,7 +53,7 @@ def test_marks_have_positions_in_characters(desk):
     task = start(desk, alone(), "这款水壶的材料是不锈钢，2015年上市。", a={"say": [text]})
     output(task)
 
-    assert task.findings().marks == [
+    assert task.grounding().marks == [
         TextSpan("5", "", 23, 24),
         TextSpan("它是高端产品。", "", 9, 16),
         TextSpan("2015年售出5台。", "", 16, 26),
@@ -82,7 +82,7 @@ def test_what_strict_refuses_for_good_goes_to_a_person_with_its_marks(desk):
     task = start(desk, alone(f"{STRICT}, retries: 0, on_failure: ask"), a={"say": [f"{TRUE} {GUESS}"]})
 
     assert question(task).unsupported == [GUESS]
-    assert [mark.start for mark in task.findings("a", input=True).marks] == [len(TRUE) + 1]
+    assert [mark.start for mark in task.grounding("a", input=True).marks] == [len(TRUE) + 1]
 
 
 def test_a_judge_that_fails_or_answers_wrongly_never_counts_as_support(desk):
@@ -129,7 +129,7 @@ def test_a_tools_result_is_a_source_and_its_echo_is_none(desk):
     task = start(desk, alone(), None, a={"tool": GUESS, "say": [f"{TRUE} {GUESS}"]})
 
     assert marks(task) == [GUESS]
-    claim = task.findings().claims[0]
+    claim = task.grounding().claims[0]
     assert (claim.source, claim.document) == ("step:a:tool[0]", "https://example.com/k")
 
 

@@ -111,7 +111,7 @@ def test_a_mark_and_a_source_are_kept_two_agents_and_a_task_later(desk, space, r
     later = start(desk, alone(JUDGED, space), None, a=reader)
 
     assert verdicts(later) == {RESTATED: "supported", REWORDED: "unsupported"}
-    claim = later.findings().claims[0]
+    claim = later.grounding().claims[0]
     assert (claim.source, claim.document, claim.passage) == (
         f"task:{first.id}/input:",
         "Kettle manual",
@@ -148,7 +148,7 @@ def test_a_prompt_agents_knowledge_is_a_source_without_a_citation_also_on_a_retr
     task = start(desk, plan)
 
     assert marks(task) == []
-    assert {(it.source, it.document) for it in task.findings().claims} == {
+    assert {(it.source, it.document) for it in task.grounding().claims} == {
         ("memory:knowledge/manual.md@1", "manual.md")
     }
 

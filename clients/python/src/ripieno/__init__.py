@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE: pytest would warn if it is imported first, as it comes with
 
 from ripieno._client.admin import (
     BudgetInfo,
+    Caller,
     Erasure,
     Key,
     KnowledgeVersion,
@@ -54,7 +55,7 @@ from ripieno._records import (
     Event,
     Failure,
     Feedback,
-    Findings,
+    Grounding,
     Hit,
     Hop,
     Imported,
@@ -96,6 +97,7 @@ __all__ = [
     "BudgetInfo",
     "Call",
     "CallFailed",
+    "Caller",
     "Cancelled",
     "ChatStream",
     "Claim",
@@ -116,7 +118,7 @@ __all__ = [
     "File",
     "Files",
     "Finding",
-    "Findings",
+    "Grounding",
     "Hit",
     "Hop",
     "Imported",

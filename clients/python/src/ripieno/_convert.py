@@ -18,7 +18,7 @@ from ripieno._records import (
     ElementCounts,
     Event,
     Failure,
-    Findings,
+    Grounding,
     Hop,
     MemoryEntry,
     Message,
@@ -223,7 +223,6 @@ def step(wire: task_pb2.Step) -> Step:
         unsupported=list(wire.unsupported),
         step_id=wire.step_id,
         parent_id=wire.parent_id,
-        dropped=wire.dropped,
         superseded=wire.superseded,
         forced_by=wire.forced_by,
         cached=wire.cached,
@@ -322,9 +321,9 @@ def _claim(wire: provenance_pb2.Claim) -> Claim:
     )
 
 
-def findings(wire: provenance_pb2.ListClaimsResponse) -> Findings:
+def grounding(wire: provenance_pb2.ListClaimsResponse) -> Grounding:
     marks = [TextSpan(mark.text, mark.pointer, mark.start, mark.end) for mark in wire.marks]
-    return Findings(marks, [_claim(claim) for claim in wire.claims])
+    return Grounding(marks, [_claim(claim) for claim in wire.claims])
 
 
 def trace(wire: provenance_pb2.TraceTaskResponse) -> Trace:

@@ -276,7 +276,6 @@ class Step:
     unsupported: list[str]
     step_id: int
     parent_id: int
-    dropped: bool
     superseded: bool
     queue_time: timedelta
     queue_spans: list[TimeSpan]
@@ -386,7 +385,7 @@ class Claim(TextSpan):
 
 
 @dataclass(frozen=True, slots=True)
-class Findings:
+class Grounding:
     """Where an output's marks stand, and the claims in it that were checked."""
 
     marks: list[TextSpan]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from ripieno import _convert, _durations
+from ripieno import _convert, _durations, _json
 from ripieno._client import requests
 from ripieno._convert import _amount, _optional, _time
 from ripieno._exchange import Exchange, Listing, pages
@@ -26,6 +26,15 @@ class Key:
     create_time: datetime
     expire_time: datetime | None
     revoke_time: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """`methods` are the RPCs that its role allows. A server without keys says `anonymous`, an admin."""
+
+    name: str
+    role: str
+    methods: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +117,11 @@ class Erasure:
     knowledge: list[KnowledgeVersion]
 
 
+def caller() -> Exchange[Caller]:
+    wire: key_pb2.GetCallerResponse = yield key_pb2.GetCallerRequest()
+    return Caller(wire.name, _convert.word(wire, "role"), list(wire.methods))
+
+
 def create_key(
     name: str, role: Role, agents: Sequence[str], expires_in: _durations.Duration | None
 ) -> Exchange[str]:
@@ -134,12 +148,12 @@ def set_budget(
 ) -> Exchange[BudgetInfo]:
     limit = requests.limit(tokens, usd, calls)
     if limit is None:
-        raise ValueError("give `tokens`, `usd` or `calls`; `unset_budget` takes a budget away")
+        raise ValueError("give `tokens`, `usd` or `calls`; `reset_budget` takes a budget away")
     period = budget_pb2.PERIOD_UNSPECIFIED if per is None else _convert.number(budget_pb2.Period, "per", per)
     return _budget((yield budget_pb2.SetBudgetRequest(scope=scope, limit=limit, period=period)).budget)
 
 
-def unset_budget(scope: str) -> Exchange[BudgetInfo]:
+def reset_budget(scope: str) -> Exchange[BudgetInfo]:
     return _budget((yield budget_pb2.SetBudgetRequest(scope=scope)).budget)
 
 
@@ -175,6 +189,11 @@ def plans() -> Exchange[list[StoredPlan]]:
 def check_plan(plan: requests.Plan) -> Exchange[PlanCheck]:
     found: plan_pb2.CheckPlanResponse = yield plan_pb2.CheckPlanRequest(plan=_text(plan))
     return PlanCheck(list(map(_problem, found.problems)), list(map(_problem, found.warnings)))
+
+
+def plan_schema() -> Exchange[dict[str, Any]]:
+    schema: dict[str, Any] = _json.decode((yield plan_pb2.GetPlanSchemaRequest()).schema_json)
+    return schema
 
 
 def erase(dry_run: bool, max_copies: int | None, **what: str) -> Exchange[Erasure]:

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, TypeVar
 
 import grpc
@@ -26,7 +27,7 @@ from ripieno._records import (
     Attempt,
     Call,
     Event,
-    Findings,
+    Grounding,
     Payload,
     Replay,
     Step,
@@ -107,9 +108,18 @@ class AsyncClient:
         metadata: Mapping[str, str] | None = None,
         plan: str | None = None,
         status: str | None = None,
+        search: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        awaits_signal: bool = False,
     ) -> AsyncIterator[TaskInfo]:
-        """Yields the tasks that match all that is given, newest first and without their outputs."""
-        return tasks.listing(conversation, user, metadata, plan, status).items_async(self._transport.call)
+        """Yields the tasks that match all that is given, newest first and without their outputs.
+
+        `search` is a part of the task's id or its plan's name. `since` and `until` bound when it was
+        submitted, and `until` is not included. A time without a zone is local.
+        """
+        found = tasks.listing(conversation, user, metadata, plan, status, search, since, until, awaits_signal)
+        return found.items_async(self._transport.call)
 
     def conversations(self) -> AsyncIterator[ConversationInfo]:
         """Yields the conversations that the key may read, the one with the latest message first."""
@@ -162,6 +172,10 @@ class AsyncClient:
         """A space of the memory that tasks share."""
         return AsyncMemory(self._transport.call, Place(space=space))
 
+    async def caller(self) -> admin.Caller:
+        """The name and the role of this client's API key, and the calls that it may make."""
+        return await self._transport.run(admin.caller())
+
     async def create_key(
         self, name: str, role: admin.Role, *, agents: Sequence[str] = (), expires_in: Duration | None = None
     ) -> str:
@@ -188,9 +202,9 @@ class AsyncClient:
         """Replaces the budget of `agent:NAME`, `key:NAME`, `user:NAME` or `user:*`. Spending still counts."""
         return await self._transport.run(admin.set_budget(scope, tokens, usd, calls, per))
 
-    async def unset_budget(self, scope: str) -> admin.BudgetInfo:
+    async def reset_budget(self, scope: str) -> admin.BudgetInfo:
         """Undoes `set_budget`, so that the config's budget holds again, or for a user that of `user:*`."""
-        return await self._transport.run(admin.unset_budget(scope))
+        return await self._transport.run(admin.reset_budget(scope))
 
     def budgets(self) -> AsyncIterator[admin.BudgetInfo]:
         """Yields each scope that has a budget or has spent."""
@@ -240,6 +254,10 @@ class AsyncClient:
     async def check_plan(self, plan: requests.Plan) -> admin.PlanCheck:
         """Finds every mistake in a path's or a dict's plan, and stores nothing."""
         return await self._transport.run(admin.check_plan(plan))
+
+    async def plan_schema(self) -> dict[str, Any]:
+        """The JSON Schema of the plans that the server accepts."""
+        return await self._transport.run(admin.plan_schema())
 
     async def erase_task(
         self, task_id: str, *, dry_run: bool = False, max_copies: int | None = None
@@ -378,9 +396,9 @@ class AsyncTask:
         """Walks back from the task's output, or a step's, to what it came from: with `find`, that text."""
         return await self._transport.run(tasks.trace(self.id, step, find))
 
-    async def findings(self, step: str = "", *, input: bool = False) -> Findings:
+    async def grounding(self, step: str = "", *, input: bool = False) -> Grounding:
         """The marks and claims of the task's output, or a step's. With `input`, those of its input."""
-        return await self._transport.run(tasks.findings(self.id, step, input))
+        return await self._transport.run(tasks.grounding(self.id, step, input))
 
     async def report(self, step: str = "", *, format: str = "markdown") -> str:
         """The task's output, or a step's, with footnotes to its sources. `format` is `markdown` or `html`."""

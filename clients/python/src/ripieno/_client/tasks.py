@@ -1,13 +1,14 @@
 """What a client can ask about tasks."""
 
 from collections.abc import Mapping
+from datetime import datetime, timezone
 from typing import Any
 
 from ripieno import _convert, _json
 from ripieno._client import requests
 from ripieno._client.isolation import Isolation, to_wire
 from ripieno._exchange import Exchange, Listing, pages, request_id
-from ripieno._records import Approval, Attempt, Call, Findings, Payload, Replay, Step, TaskInfo, Trace
+from ripieno._records import Approval, Attempt, Call, Grounding, Payload, Replay, Step, TaskInfo, Trace
 from ripieno.v1 import plan_pb2, provenance_pb2, stats_pb2, task_pb2
 
 
@@ -68,13 +69,23 @@ def listing(
     metadata: Mapping[str, str] | None,
     plan: str | None,
     status: str | None,
+    search: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    awaits_signal: bool,
 ) -> Listing[TaskInfo]:
     request = task_pb2.ListTasksRequest(
         conversation=requests.named("conversation", conversation),
         user=requests.named("user", user),
         plan_name=requests.named("plan", plan),
         metadata=metadata,
+        search=search,
+        awaits_signal=awaits_signal,
     )
+    if since is not None:
+        request.start_time.FromDatetime(since.astimezone(timezone.utc))
+    if until is not None:
+        request.end_time.FromDatetime(until.astimezone(timezone.utc))
     if status is not None:
         request.status = _convert.number(task_pb2.TaskStatus, "status", status)
     return Listing(request, lambda page: map(_convert.task_info, page.tasks))
@@ -174,8 +185,8 @@ def trace(task_id: str, step: str, find: str) -> Exchange[Trace]:
     return _convert.trace((yield provenance_pb2.TraceTaskRequest(task_id=task_id, step=step, find=find)))
 
 
-def findings(task_id: str, step: str, input: bool) -> Exchange[Findings]:
-    return _convert.findings(
+def grounding(task_id: str, step: str, input: bool) -> Exchange[Grounding]:
+    return _convert.grounding(
         (yield provenance_pb2.ListClaimsRequest(task_id=task_id, step=step, input=input))
     )
 
