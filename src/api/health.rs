@@ -14,7 +14,7 @@ use tonic_health::pb::{
     HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus, health_server::Health,
 };
 
-use super::Api;
+use super::{Api, versions};
 
 pub fn routes() -> Router<Api> {
     let ready = async |State(api): State<Api>| {
@@ -49,6 +49,10 @@ impl Health for Api {
     type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
 
     async fn check(&self, request: Request<HealthCheckRequest>) -> Result<Response<HealthCheckResponse>, Status> {
+        if let Some(sdk) = request.get_ref().service.strip_prefix(versions::QUESTION) {
+            versions::require_fit(sdk).map_err(super::status::grpc_status)?;
+            return Ok(Response::new(HealthCheckResponse { status: ServingStatus::Serving.into() }));
+        }
         let response = self.health(&request.get_ref().service).await;
         if response.status() == ServingStatus::ServiceUnknown {
             Err(Status::not_found("no such service"))

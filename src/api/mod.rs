@@ -17,6 +17,7 @@ mod signals;
 mod status;
 mod tasks;
 mod topics;
+mod versions;
 
 use std::{collections::BTreeMap, sync::Arc};
 

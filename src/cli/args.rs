@@ -28,6 +28,8 @@ pub struct Cli {
 pub enum Command {
     /// Run a server
     Serve(Serve),
+    /// Run a server and a worker for this folder, and reload them at each edit
+    Dev(super::dev::Dev),
     /// Run a plan and print its output
     Run(Run),
     /// Hold a conversation with a plan, a line for each message
@@ -39,7 +41,7 @@ pub enum Command {
         #[arg(long)]
         config: Option<PathBuf>,
     },
-    /// Write a first plan, agent and test
+    /// Write a first team: plans, an agent and a test
     Init(super::init::Init),
     /// Print the JSON Schema of plans, for editors
     Schema,

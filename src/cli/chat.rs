@@ -15,8 +15,8 @@ use super::{
     client::{Client, is_passing, rpc},
     exit::Stop,
     run::{new_id, plan_source, with_server},
-    serve::stop_signal,
     show::{self, Printer, plain, plain_lines},
+    signals::stop_signal,
 };
 use crate::proto::{
     conversation_service_client::ConversationServiceClient,

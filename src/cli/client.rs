@@ -74,9 +74,12 @@ macro_rules! pages {
 }
 pub(super) use pages;
 
-fn tls() -> Result<ClientTlsConfig, Stop> {
-    let read = |name| {
-        environment(name)
+/// Gives the value of a variable of the environment.
+type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+fn tls(variable: Lookup) -> Result<ClientTlsConfig, Stop> {
+    let read = |name: &str| {
+        variable(name)
             .map(|path| fs::read(&path).map_err(|error| Stop::Usage(format!("{name}: cannot read {path}: {error}"))))
             .transpose()
     };
@@ -104,8 +107,11 @@ pub fn is_passing(status: &Status) -> bool {
 
 impl Client {
     pub fn new(servers: Option<&str>) -> Result<Self, Stop> {
-        let key =
-            environment("RIPIENO_KEY").map(|key| AsciiMetadataValue::try_from(format!("Bearer {key}"))).transpose();
+        Self::with_variables(servers, &environment)
+    }
+
+    pub fn with_variables(servers: Option<&str>, variable: Lookup) -> Result<Self, Stop> {
+        let key = variable("RIPIENO_KEY").map(|key| AsciiMetadataValue::try_from(format!("Bearer {key}"))).transpose();
         let bearer = Bearer(key.map_err(|_| Stop::Usage("RIPIENO_KEY has characters that no key has".into()))?);
         let node = |address: &str| {
             let url = if address.contains("://") {
@@ -119,7 +125,7 @@ impl Client {
             let mut endpoint =
                 Endpoint::from_shared(url.clone()).map_err(wrong)?.connect_timeout(Duration::from_secs(3));
             if url.starts_with("https://") {
-                endpoint = endpoint.tls_config(tls()?).map_err(wrong)?;
+                endpoint = endpoint.tls_config(tls(variable)?).map_err(wrong)?;
             }
             Ok((url, InterceptedService::new(endpoint.connect_lazy(), bearer.clone())))
         };

@@ -19,15 +19,22 @@ pub enum Stop {
 
 impl Stop {
     pub fn report(self) -> ExitCode {
-        let (code, message) = match self {
-            Stop::PipeClosed => return ExitCode::SUCCESS,
-            Stop::Failed(message) => (1, message),
-            Stop::Usage(message) => (2, message),
-            Stop::Unreachable(message) => (3, message),
-            Stop::Interrupted(message) => (130, message),
-        };
-        eprintln!("ripieno: {}", plain_lines(&message));
-        ExitCode::from(code)
+        self.print();
+        ExitCode::from(match self {
+            Stop::PipeClosed => 0,
+            Stop::Failed(_) => 1,
+            Stop::Usage(_) => 2,
+            Stop::Unreachable(_) => 3,
+            Stop::Interrupted(_) => 130,
+        })
+    }
+
+    pub fn print(&self) {
+        if let Stop::Failed(message) | Stop::Usage(message) | Stop::Unreachable(message) | Stop::Interrupted(message) =
+            self
+        {
+            eprintln!("ripieno: {}", plain_lines(message));
+        }
     }
 }
 

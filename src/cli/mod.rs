@@ -1,4 +1,4 @@
-//! The commands. Apart from `serve`, `check`, `init`, `db` and `audit verify --file`, they use only the public gRPC API.
+//! The commands. Apart from `serve`, `dev`, `check`, `init`, `db` and `audit verify --file`, they use only the public gRPC API.
 
 mod admin;
 mod advise;
@@ -10,7 +10,9 @@ mod chat;
 mod check;
 mod client;
 mod conversations;
+mod dev;
 mod documents;
+mod env_file;
 mod eval;
 mod exec;
 mod exit;
@@ -21,11 +23,13 @@ mod model_test;
 mod models;
 mod people;
 mod plans;
+mod process_tree;
 mod progress;
 mod provenance;
 mod run;
 mod serve;
 mod show;
+mod signals;
 mod stats;
 mod steps;
 mod tasks;
@@ -44,6 +48,15 @@ use self::{
 use crate::server::STACK_BYTES;
 
 pub fn main() -> ExitCode {
+    // The main thread's stack is whatever the system gives, which on Windows is too small to compile a deep plan.
+    if cfg!(windows) {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_command);
+        return thread.map_or_else(|error| Stop::from(error).report(), |it| it.join().unwrap_or(ExitCode::FAILURE));
+    }
+    run_command()
+}
+
+fn run_command() -> ExitCode {
     let cli = Cli::parse();
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
     let result = runtime.map_err(Stop::from).and_then(|runtime| {
@@ -59,6 +72,7 @@ async fn dispatch(cli: Cli) -> Result<(), Stop> {
     let client = || Client::new(named);
     match cli.command {
         Command::Serve(args) => serve::serve(args).await,
+        Command::Dev(args) => dev::dev(args).await,
         Command::Db(command) => serve::db(command).await,
         Command::Check { plan, config } => check::check(&plan, config.as_deref(), out),
         Command::Init(args) => init::init(args),

@@ -11,8 +11,8 @@ use super::{
     client::{Client, rpc},
     exit::Stop,
     progress::Progress,
-    serve::stop_signal,
     show::{self, Printer},
+    signals::stop_signal,
     steps,
 };
 use crate::{

@@ -7,6 +7,7 @@ use tracing_subscriber::EnvFilter;
 use super::{
     args::{Db, LogFormat, Serve, StoreArgs},
     exit::Stop,
+    signals::{stop_signal, survive_file_size_limit},
 };
 use crate::server::{self, Options, Server};
 
@@ -16,7 +17,15 @@ impl From<StoreArgs> for Options {
     }
 }
 
+/// How the one line on stdout begins.
+pub const LISTENING_ON: &str = "listening on";
+
 pub async fn serve(args: Serve) -> Result<(), Stop> {
+    serve_until(args, std::future::pending()).await
+}
+
+/// Serves until `end` or a stop signal.
+pub async fn serve_until(args: Serve, end: impl Future<Output = ()>) -> Result<(), Stop> {
     // Only ripieno's own: libraries log queries' parameters and requests' headers.
     let level = std::env::var("RIPIENO_LOG").unwrap_or_else(|_| "info".into());
     let filter = EnvFilter::try_new(format!("ripieno={level}"))
@@ -31,8 +40,7 @@ pub async fn serve(args: Serve) -> Result<(), Stop> {
         LogFormat::Json => logs.json().flatten_event(true).init(),
     }
     let told_to_stop = stop_signal()?;
-    // A write past a limit on file size must fail as one to a full disk does, and not kill the process.
-    let _too_large = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(25))?;
+    survive_file_size_limit()?;
     _ = rlimit::increase_nofile_limit(u64::MAX);
     let server = Server::start(Options {
         listen: args.listen,
@@ -41,27 +49,16 @@ pub async fn serve(args: Serve) -> Result<(), Stop> {
         ..args.store.into()
     })
     .await?;
-    println!("listening on {}", server.url);
+    println!("{LISTENING_ON} {}", server.url);
     tracing::info!("the dashboard is at {}/", server.url);
     let outcome = tokio::select! {
         () = told_to_stop => Ok(()),
+        () = end => Ok(()),
         error = server.config_replaced() => Err(error.into()),
     };
     tracing::info!("shutting down");
     server.stop().await;
     outcome
-}
-
-/// SIGTERM or Ctrl-C, from this call on.
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }
 
 pub async fn db(command: Db) -> Result<(), Stop> {

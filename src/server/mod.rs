@@ -188,6 +188,11 @@ pub async fn reclaim(options: Options) -> Result<bool, Error> {
     store::reclaim(&Config::read(options.config.as_deref())?.location(options.db)?).await
 }
 
+/// Whether a server started here would accept its config.
+pub fn check_config(config: Option<&Path>) -> Result<(), Error> {
+    Config::read(config).map(drop)
+}
+
 /// The limits that a server started here would have.
 pub fn limits(config: Option<&Path>) -> Result<ripieno_core::Limits, Error> {
     config::limits(config)

@@ -3,7 +3,25 @@
 use std::{collections::BTreeMap, ffi::OsString, path::Path};
 
 /// What the official MCP clients pass to every server.
-const BASIC: [&str; 6] = ["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
+#[cfg(unix)]
+const BASIC: &[&str] = &["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"];
+#[cfg(windows)]
+const BASIC: &[&str] = &[
+    "APPDATA",
+    "COMSPEC",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "PATH",
+    "PATHEXT",
+    "PROCESSOR_ARCHITECTURE",
+    "PROGRAMFILES",
+    "SYSTEMDRIVE",
+    "SYSTEMROOT",
+    "TEMP",
+    "USERNAME",
+    "USERPROFILE",
+];
 
 /// Programs that download a server before they run it, and so need the settings below.
 const LAUNCHERS: [&str; 8] = ["npx", "npm", "pnpm", "pnpx", "bunx", "uvx", "uv", "pipx"];
@@ -53,10 +71,13 @@ pub struct Inherited {
 
 /// `configured` are the variables that the config gives the program, which take the place of these.
 pub fn inherited(program: &str, configured: &BTreeMap<String, String>) -> Inherited {
-    let is_launcher = Path::new(program).file_name().is_some_and(|name| LAUNCHERS.iter().any(|known| name == *known));
+    let file = if cfg!(windows) { Path::new(program).file_stem() } else { Path::new(program).file_name() };
+    let is_launcher = file.is_some_and(|name| LAUNCHERS.iter().any(|known| name == *known));
     let mut inherited = Inherited::default();
     for (name, mut value) in std::env::vars_os() {
         let Ok(name) = name.into_string() else { continue };
+        // Windows has `Path` and `SystemRoot`, and ignores the letter case.
+        let name = if cfg!(windows) { name.to_uppercase() } else { name };
         let is_in = |names: &[&str]| is_launcher && names.iter().any(|known| known.eq_ignore_ascii_case(&name));
         // Programs differ on which of `https_proxy` and `HTTPS_PROXY` wins, so the config's replaces both.
         if configured.keys().any(|given| given.eq_ignore_ascii_case(&name)) {

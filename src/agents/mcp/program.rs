@@ -7,8 +7,7 @@ use rmcp::transport::{
     child_process::process_wrap::tokio::{CommandWrap, CommandWrapper},
 };
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    net::unix::pipe,
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     process::{Child, ChildStderr, ChildStdout, Command},
     task::JoinHandle,
 };
@@ -57,15 +56,34 @@ struct PreparedOutput;
 
 impl CommandWrapper for PreparedOutput {
     fn post_spawn(&mut self, _: &mut Command, child: &mut Child, _: &CommandWrap) -> std::io::Result<()> {
-        let (sender, receiver) = pipe::pipe()?;
-        if let Some(output) = child.stdout.replace(ChildStdout::from_std(receiver.into_blocking_fd()?.into())?) {
+        let (sender, receiver) = pipe()?;
+        if let Some(output) = child.stdout.replace(ChildStdout::from_std(receiver)?) {
             tokio::spawn(relay(output, sender));
         }
         Ok(())
     }
 }
 
-async fn relay(output: ChildStdout, mut sender: pipe::Sender) -> std::io::Result<()> {
+/// A pipe whose reading end passes for a program's output.
+#[cfg(unix)]
+fn pipe() -> std::io::Result<(impl AsyncWrite + Unpin, std::process::ChildStdout)> {
+    let (sender, receiver) = tokio::net::unix::pipe::pipe()?;
+    Ok((sender, receiver.into_blocking_fd()?.into()))
+}
+
+/// A child's output must be open for overlapped reads, which an anonymous pipe is not, and a named one can be.
+#[cfg(windows)]
+fn pipe() -> std::io::Result<(impl AsyncWrite + Unpin, std::process::ChildStdout)> {
+    use std::os::windows::{fs::OpenOptionsExt, io::OwnedHandle};
+    const FILE_FLAG_OVERLAPPED: u32 = 0x4000_0000;
+    let name = format!(r"\\.\pipe\ripieno-{:x}", rand::random::<u128>());
+    let mut options = tokio::net::windows::named_pipe::ServerOptions::new();
+    let sender = options.first_pipe_instance(true).max_instances(1).create(&name)?;
+    let receiver = std::fs::File::options().read(true).custom_flags(FILE_FLAG_OVERLAPPED).open(&name)?;
+    Ok((sender, OwnedHandle::from(receiver).into()))
+}
+
+async fn relay(output: ChildStdout, mut sender: impl AsyncWrite + Unpin) -> std::io::Result<()> {
     let (mut output, mut begins_line) = (BufReader::new(output), true);
     loop {
         let mut line = Vec::new();

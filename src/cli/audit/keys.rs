@@ -4,7 +4,6 @@ use std::{
     env,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -24,7 +23,8 @@ fn path_in(variable: &str) -> Option<PathBuf> {
 }
 
 fn default_path() -> Option<PathBuf> {
-    let folder = path_in("XDG_CONFIG_HOME").or_else(|| Some(path_in("HOME")?.join(".config")))?;
+    let folder = path_in("XDG_CONFIG_HOME")
+        .or_else(|| if cfg!(windows) { path_in("APPDATA") } else { Some(path_in("HOME")?.join(".config")) })?;
     Some(folder.join("ripieno/audit-key.pem"))
 }
 
@@ -39,7 +39,11 @@ fn read(path: &Path) -> Result<Ed25519KeyPair, Stop> {
 fn create(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let der = BASE64_STANDARD.encode([PRIVATE_PREFIX, &rand::random::<[u8; 32]>()].concat());
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    let mut options = File::options();
+    // On Windows a file is as private as its folder.
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut file = options.write(true).create_new(true).open(path)?;
     let written = file.write_all(format!("-----BEGIN PRIVATE KEY-----\n{der}\n-----END PRIVATE KEY-----\n").as_bytes());
     written.and_then(|()| file.sync_all()).inspect_err(|_| _ = fs::remove_file(path))
 }

@@ -20,8 +20,8 @@ use crate::{
         client::{Client, rpc},
         exit::Stop,
         run::new_id,
-        serve::stop_signal,
         show::plain,
+        signals::stop_signal,
     },
     proto::{
         provenance_service_client::ProvenanceServiceClient,

@@ -22,8 +22,8 @@ use super::{
     args::Exec,
     client::{Client, is_passing},
     exit::Stop,
-    serve::stop_signal,
     show::plain,
+    signals::stop_signal,
 };
 use crate::proto::{agent_service_client::AgentServiceClient, *};
 

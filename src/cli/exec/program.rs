@@ -3,32 +3,19 @@
 use std::{io, process::Stdio, sync::Arc};
 
 use ripieno_core::Json;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    process::{Child, Command},
+    process::Command,
 };
 
 use crate::{
-    cli::args::Exec,
+    cli::{args::Exec, process_tree::ProcessTree},
     proto::{Assignment, AttemptFailure, AttemptResult, attempt_result::Outcome},
 };
 
 const STDERR_BYTES: usize = 4096;
 /// Linux takes 128 KiB in one variable.
 const FEEDBACK_BYTES: usize = 64 << 10;
-
-/// The leader of a process group. If it is dropped before it has been waited for, all of the group is killed.
-struct Leader(Child);
-
-impl Drop for Leader {
-    fn drop(&mut self) {
-        // There is an id only until the wait, after which it may be another process's.
-        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
-            _ = kill_process_group(group, Signal::KILL);
-        }
-    }
-}
 
 /// Dropping it kills the program and what that has started.
 pub async fn run(args: Arc<Exec>, assignment: Assignment, base_url: String, max_bytes: u64) -> AttemptResult {
@@ -60,19 +47,18 @@ async fn attempt(args: &Exec, assignment: &Assignment, base_url: &str, max_bytes
         ("RIPIENO_API_KEY", &assignment.api_key),
         ("TRACEPARENT", &assignment.traceparent),
     ];
-    let mut command = Command::new(&args.command[0]);
+    // Windows itself finds only `.exe` files, and `npx` there is `npx.cmd`.
+    let found = cfg!(windows).then(|| which::which(&args.command[0]).ok()).flatten();
+    let mut command = Command::new(found.unwrap_or_else(|| (&args.command[0]).into()));
     command
         .args(&args.command[1..])
         .env_remove("RIPIENO_KEY")
         .env_remove("RIPIENO_ADMIN_KEY")
         .envs(variables.into_iter().filter(|(_, value)| !value.is_empty()));
-    // A group of its own, so that Ctrl-C drains the worker and does not kill what it is running.
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let mut leader = Leader(command.spawn()?);
-    let child = &mut leader.0;
-    let (Some(mut stdin), Some(mut stdout), Some(stderr)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    // Ctrl-C drains the worker, and does not kill what it is running.
+    let mut program = ProcessTree::spawn(command)?;
+    let (Some(mut stdin), Some(mut stdout), Some(stderr)) = program.take_pipes() else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
 
@@ -88,7 +74,8 @@ async fn attempt(args: &Exec, assignment: &Assignment, base_url: &str, max_bytes
         )
     };
     let ((), size, complaint) = tokio::join!(write, read, tail(stderr));
-    let (size, status) = (size?, child.wait().await?);
+    let (size, status) = (size?, program.wait().await?);
+    program.release();
     if !status.success() {
         return Err(io::Error::other(format!("{status}: {}", String::from_utf8_lossy(&complaint?).trim())));
     }

@@ -1,6 +1,6 @@
 //! libpq's password file, whose lines are `host:port:database:user:password`.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{fs, path::Path};
 
 /// The password on the first line that matches the host, port, database and user, or why there is none.
 pub fn look_up(path: &Path, wanted: [&str; 4]) -> Result<Vec<u8>, String> {
@@ -10,7 +10,9 @@ pub fn look_up(path: &Path, wanted: [&str; 4]) -> Result<Vec<u8>, String> {
     if !metadata.is_file() {
         return Err(unusable(&"is not a plain file"));
     }
-    if metadata.mode() & 0o077 != 0 {
+    // Windows has no such modes, and libpq checks nothing there.
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::mode(&metadata) & 0o077 != 0 {
         return Err(unusable(&"is not used, because others have access to it; run chmod 600 on it"));
     }
     let content = fs::read(path).map_err(unreadable)?;

@@ -59,9 +59,20 @@ impl Host {
     }
 }
 
-/// libpq's is fixed when it is built: the first on Debian and Red Hat, and the second elsewhere.
+/// libpq's is fixed when it is built: the first on Debian and Red Hat, and the second elsewhere. On Windows it uses TCP.
 pub fn default_socket_folder() -> &'static str {
+    if cfg!(windows) {
+        return "localhost";
+    }
     if Path::new("/var/run/postgresql").is_dir() { "/var/run/postgresql" } else { "/tmp" }
+}
+
+fn default_passfile() -> Option<PathBuf> {
+    Some(if cfg!(windows) {
+        Path::new(&env::var_os("APPDATA")?).join("postgresql/pgpass.conf")
+    } else {
+        env::home_dir()?.join(".pgpass")
+    })
 }
 
 struct Parameter {
@@ -154,7 +165,7 @@ impl Settings {
         let settings = Self {
             hosts: hosts(&mut parameters)?,
             config,
-            passfile: parameters.text("passfile").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".pgpass"))),
+            passfile: parameters.text("passfile").map(PathBuf::from).or_else(default_passfile),
             tls: tls(&mut parameters, ca)?,
             timeout: timeout.unwrap_or(LOGIN_TIMEOUT),
         };

@@ -2,7 +2,6 @@
 
 use std::{
     env, fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -48,7 +47,12 @@ pub struct TlsSettings {
 }
 
 fn default_file(name: &str) -> Option<PathBuf> {
-    Some(env::home_dir()?.join(".postgresql").join(name)).filter(|path| path.exists())
+    let folder = if cfg!(windows) {
+        Path::new(&env::var_os("APPDATA")?).join("postgresql")
+    } else {
+        env::home_dir()?.join(".postgresql")
+    };
+    Some(folder.join(name)).filter(|path| path.exists())
 }
 
 impl TlsSettings {
@@ -100,11 +104,16 @@ impl TlsSettings {
 }
 
 fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, Error> {
-    let metadata = fs::metadata(path).map_err(|error| unusable(path, error))?;
-    // A key that root owns may be shared with a group.
-    let forbidden = if metadata.uid() == 0 { 0o037 } else { 0o077 };
-    if metadata.mode() & forbidden != 0 {
-        return Err(unusable(path, "others have access to it; run chmod 600 on it"));
+    // Windows has no such modes, and libpq checks nothing there.
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let metadata = fs::metadata(path).map_err(|error| unusable(path, error))?;
+        // A key that root owns may be shared with a group.
+        let forbidden = if metadata.uid() == 0 { 0o037 } else { 0o077 };
+        if metadata.mode() & forbidden != 0 {
+            return Err(unusable(path, "others have access to it; run chmod 600 on it"));
+        }
     }
     let bytes = fs::read(path).map_err(|error| unusable(path, error))?;
     let key = PrivateKeyDer::from_pem_slice(&bytes).ok().or_else(|| PrivateKeyDer::try_from(bytes).ok());
