@@ -29,7 +29,8 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+// Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+// FAILED_PRECONDITION.
 type KeyServiceClient interface {
 	// Says whose key the call came with, and what that key may do.
 	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
@@ -94,7 +95,8 @@ func (c *keyServiceClient) RevokeKey(ctx context.Context, in *RevokeKeyRequest, 
 // All implementations must embed UnimplementedKeyServiceServer
 // for forward compatibility.
 //
-// Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+// Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+// FAILED_PRECONDITION.
 type KeyServiceServer interface {
 	// Says whose key the call came with, and what that key may do.
 	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)

@@ -6,7 +6,8 @@ from ripieno.v1 import key_pb2 as ripieno_dot_v1_dot_key__pb2
 
 
 class KeyServiceStub(object):
-    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+    """Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+    FAILED_PRECONDITION.
     """
 
     def __init__(self, channel):
@@ -38,7 +39,8 @@ class KeyServiceStub(object):
 
 
 class KeyServiceServicer(object):
-    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+    """Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+    FAILED_PRECONDITION.
     """
 
     def GetCaller(self, request, context):
@@ -101,7 +103,8 @@ def add_KeyServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class KeyService(object):
-    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+    """Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+    FAILED_PRECONDITION.
     """
 
     @staticmethod

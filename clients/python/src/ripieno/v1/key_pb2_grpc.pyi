@@ -18,7 +18,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class KeyServiceStub:
-    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
+    """Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+    FAILED_PRECONDITION.
+    """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     GetCaller: grpc.UnaryUnaryMultiCallable[
@@ -45,7 +47,9 @@ class KeyServiceStub:
     """Refuses the key from now on and ends its open streams, on every node."""
 
 class KeyServiceAsyncStub:
-    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
+    """Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+    FAILED_PRECONDITION.
+    """
 
     GetCaller: grpc.aio.UnaryUnaryMultiCallable[
         ripieno.v1.key_pb2.GetCallerRequest,
@@ -71,7 +75,9 @@ class KeyServiceAsyncStub:
     """Refuses the key from now on and ends its open streams, on every node."""
 
 class KeyServiceServicer(metaclass=abc.ABCMeta):
-    """Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION."""
+    """Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+    FAILED_PRECONDITION.
+    """
 
     @abc.abstractmethod
     def GetCaller(

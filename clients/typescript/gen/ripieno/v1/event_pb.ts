@@ -98,68 +98,8 @@ export const WatchEventsResponseSchema: GenMessage<WatchEventsResponse> = /*@__P
   messageDesc(file_ripieno_v1_event, 1);
 
 /**
- * A fact in the log, or live output. Clients should pass over types that they do not know.
- *
- *   task.submitted                     `input`
- *   task.started                       it is of a conversation or a schedule, and its turn has come
- *   task.succeeded                     `output`
- *   task.failed, task.cancelled        `error`
- *   task.resumed, step.resumed         it had ended, or was parked by `ask`, and goes on
- *   step.started                       `input`, if an agent runs it. It is then queued for a slot
- *   step.succeeded                     `output`; `message` and `attempt`, if an agent gave it
- *   step.failed, step.cancelled        `error`; `output`, the last that it produced, if any
- *   step.skipped
- *   step.requeued                      its backoff or its wait is over, or it may now go to any worker
- *   step.reused                        `attempt`: a later attempt has joined this child, or got its result
- *   part.started, part.succeeded, …    as for a step, about the `part` of one
- *   attempt.assigned                   `message`, `attempt`, `worker_id`
- *   attempt.failed                     `message`, `attempt`, `error`; `retry_time`, if another follows; `traceback`
- *   attempt.suspended                  `attempt`: it has left its worker until a wait ends
- *   attempt.answered                   `attempt`: its output goes to the judge of `grounded`, before it ends
- *   attempt.released                   `attempt`: its worker has handed it back, and another follows
- *   attempt.logged                     `attempt`; `output`, a list of lines
- *   result.recorded                    `attempt`; `text`, the result's name; `output`
- *   result.failed                      likewise, with the failure as `output`
- *   result.reused                      `attempt`: a result that was recorded beside other work is replayed
- *   budget.read                        `attempt`; `detail_json`, what was left
- *   memory.reused                      `attempt`; `memory`, without its value: an earlier attempt wrote it
- *   signal.taken                       by this wait, whose end follows
- *   journal.dropped                    by `ResumeTask` with `fresh`
- *   signal.received                    `text`, its name; `output`, its value
- *   wait.abandoned                     its handler has gone on without it
- *   attempt.adopted                    `attempt`, `worker_id`: its worker is back, on another node or with a journal
- *   attempt.extended                   `attempt`: its timeout stands still while a model call waits its turn
- *   clock.stepped                      the clock was set, and the deadlines have moved with it
- *   call.started, call.ended           `message`, `call`; `error`, if it failed
- *   call.reused                        `message`, `call`: answered from the record, at no charge
- *   approval.requested                 `approval`
- *   approval.granted, .rejected        `approval`; `output`, the value approved; `text`, the comment
- *   question.asked                     `approval`
- *   question.answered                  `approval`; `output`, the answer
- *   memory.written, memory.read        `memory`, `attempt`
- *   memory.searched, memory.listed     `attempt`; `input`, what was asked. A `memory.read` of each result precedes it
- *   file.stored                        `detail_json`: an attempt wrote a file, with its SHA-256
- *   context.trimmed                    `detail_json`: a prompt agent's oldest turns were dropped
- *   reply.forced                       `detail_json`: why a prompt agent had to answer with what it had
- *   reply.truncated                    `detail_json`: a prompt agent's text was cut off by `max_tokens`
- *   tool.refused                       `detail_json`: a call that never reached its tool, and why
- *   budget.warning                     `detail_json`: a budget is 80% spent
- *   budget.set, plan.stored, plan.shared, plan.promoted, plan.rolled_back,
- *   key.created, key.revoked           `detail_json`, under the task id "@admin"
- *   memory.erased, memory.expired      likewise
- *   audit.checkpoint, audit.erased,
- *   audit.pruned, audit.forgotten,
- *   conversation.opened                likewise
- *   topic.published                    `detail_json`: `topic`, and the `deliveries` of an attempt's message
- *   trigger.paused, trigger.resumed,
- *   trigger.transferred                `detail_json`: `plan`, under the task id "@admin"
- *   task.rated                         `detail_json`: `score` and `comment`
- *   task.erased                        the task's content is gone, and no event follows
- *   live.progress                      `text`, `fraction`
- *   live.delta                         `text`, from `ctx.stream`
- *   live.token                         `text`, from a streamed model call
- *
- * A step that ends as soon as it is reached, such as a `value`, has no `step.started`.
+ * A fact in the log, or live output. docs/events.md lists the types, and the fields that each has.
+ * Clients should pass over types that they do not know.
  *
  * @generated from message ripieno.v1.Event
  */

@@ -294,7 +294,8 @@ export const RoleSchema: GenEnum<Role> = /*@__PURE__*/
   enumDesc(file_ripieno_v1_key, 0);
 
 /**
- * Keys. All but `GetCaller` is for admins. On a server without keys, creating one gets FAILED_PRECONDITION.
+ * Keys. Every call but `GetCaller` is for admins. On a server without keys, creating one gets
+ * FAILED_PRECONDITION.
  *
  * @generated from service ripieno.v1.KeyService
  */
