@@ -2,10 +2,13 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 import tempfile
+import traceback
 from pathlib import Path
+from unittest import mock
 
 from harness.crew import Desk, question
 from harness.environment import isolate
@@ -16,12 +19,15 @@ from harness.tools import tool
 from harness.waiting import until
 
 from ripieno import Client
+from tests.formats import open_work
 from tests.formats.cast import ENV, INNER, INPUT, KEY, PLAN, crew, finish
 
 
 def fill(rig):
     """Leaves the store as a crash would, and returns what a test needs to know of it."""
-    server = rig.server(rig.provider().config(), env=ENV)
+    provider = rig.provider()
+    config = '[server]\nsuspend_after = "100ms"\n' + open_work.CONFIG + provider.config()
+    server = rig.server(config, env=ENV)
     with crew.serving(server), Client(server.address, KEY) as client:
         desk = Desk(server, client)
         desk.finish("steps: {a: {value: 1}}", task_id="pruned")
@@ -40,10 +46,12 @@ def fill(rig):
         running = desk.start(PLAN, INPUT, task_id="running")
         question(running, "parked")
         until(lambda: "messages:call[0]" in crew.steps(running))
-        checkpoint = server.cli("audit", "checkpoint", env={"XDG_CONFIG_HOME": rig.directory}).stdout
-        server.kill()
+        with open_work.serving(server):
+            facts = open_work.begin(desk, provider, rig.store)
+            checkpoint = server.cli("audit", "checkpoint", env={"XDG_CONFIG_HOME": rig.directory}).stdout
+            server.kill()
     crew.close("finished")
-    return {"output": output, "viewer": viewer, "checkpoint": json.loads(checkpoint)}
+    return {"output": output, "viewer": viewer, "checkpoint": json.loads(checkpoint), **facts}
 
 
 def dump(store):
@@ -53,6 +61,13 @@ def dump(store):
     return subprocess.check_output([tool("pg_dump"), "--no-owner", "--inserts", store.url])
 
 
+def without_folders(*error, format=traceback.format_exception):
+    return [re.sub(r'File ".*/', 'File "', text) for text in format(*error)]
+
+
+# Workers send their host's name and their tracebacks, and a store must say nothing of the machine.
+@mock.patch("socket.gethostname", lambda: "recorder")
+@mock.patch("traceback.format_exception", without_folders)
 def main(number):
     isolate()
     folder = Path(__file__).with_name(number)

@@ -13,6 +13,7 @@ from harness.tools import tool
 from ripieno import Client
 from tests.formats.cast import ENV, INPUT, KEY, crew, finish
 from tests.formats.copies import SECRET
+from tests.formats.open_work import CONFIG
 
 FORMATS = sorted(path.name for path in Path(__file__).parent.glob("[0-9]*"))
 
@@ -31,22 +32,25 @@ def restore(store, content):
         subprocess.run(psql, input=content, check=True, capture_output=True)
 
 
+def opened(rig, provider, number):
+    """Returns a server on the store of that format, and what the recorder noted."""
+    recorded = Path(__file__).parent / number / rig.store.kind
+    restore(rig.store, gzip.decompress(recorded.with_suffix(".gz").read_bytes()))
+    server = rig.server('[server]\nlease = "1s"\n' + CONFIG + provider.config(), env=ENV)
+    return server, json.loads(recorded.with_suffix(".json").read_text("utf-8"))
+
+
+def verify(server, facts):
+    checkpoint = server.directory / "checkpoint.json"
+    checkpoint.write_text(json.dumps(facts["checkpoint"]), "utf-8")
+    against = ["--checkpoint", checkpoint, "--public-key", facts["checkpoint"]["public_key"]]
+    server.cli("audit", "verify", *against, env={"RIPIENO_KEY": facts["viewer"]})
+
+
 @pytest.mark.parametrize("number", FORMATS)
 def test_a_recorded_store_opens_verifies_and_finishes_its_tasks(rig, provider, number):
-    recorded = Path(__file__).parent / number / rig.store.kind
-    facts = json.loads(recorded.with_suffix(".json").read_text("utf-8"))
-    restore(rig.store, gzip.decompress(recorded.with_suffix(".gz").read_bytes()))
-    server = rig.server('[server]\nlease = "1s"' + provider.config(), env=ENV)
-    checkpoint = rig.write("checkpoint.json", json.dumps(facts["checkpoint"]))
-    verify = [
-        "audit",
-        "verify",
-        "--checkpoint",
-        checkpoint,
-        "--public-key",
-        facts["checkpoint"]["public_key"],
-    ]
-    server.cli(*verify, env={"RIPIENO_KEY": facts["viewer"]})
+    server, facts = opened(rig, provider, number)
+    verify(server, facts)
 
     for gate in ("running", "failed"):
         crew.close(gate)
@@ -68,7 +72,7 @@ def test_a_recorded_store_opens_verifies_and_finishes_its_tasks(rig, provider, n
     assert refusal(server.api.GetTask, task_id="pruned").reason == "PRUNED"
     [budget] = (each for each in server.api.ListBudgets().budgets if each.scope == "agent:caller")
     assert budget.limit.calls == 1000 and budget.spent.calls >= 2
-    server.cli(*verify)
+    verify(server, facts)
 
 
 def test_the_spaces_and_copies_of_format_1_are_known_after_the_upgrade(rig):
