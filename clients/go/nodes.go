@@ -119,7 +119,7 @@ func (n *nodes) dial(a address) (*grpc.ClientConn, error) {
 		grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: connectTimeout}),
 		grpc.WithStaticStreamWindowSize(flowWindowBytes),
 		grpc.WithStaticConnWindowSize(flowWindowBytes),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32), grpc.ForceCodecV2(codec{})),
 		grpc.WithDisableRetry(),
 		grpc.WithUnaryInterceptor(version.beforeCall),
 		grpc.WithStreamInterceptor(version.beforeStream),

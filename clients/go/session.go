@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 	"time"
 
@@ -95,6 +96,8 @@ func (s *session) send(ctx context.Context, heartbeat time.Duration) {
 		due := false
 		select {
 		case <-s.worker.attempts.wake:
+			// The handlers that are ready to run go first, so that quick ones share a frame.
+			runtime.Gosched()
 		case <-beat.C:
 			due = true
 			// Only this node is watched for silence, so model calls are safest here.

@@ -5,7 +5,9 @@ import (
 	"math/big"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // The bounds keep the arithmetic cheap, and are far beyond what a float64 is written as.
@@ -14,7 +16,7 @@ var modestNumber = regexp.MustCompile(`^-?\d{1,400}(\.\d{1,400})?([eE][+-]?\d{1,
 // Decode is json.Unmarshal with two differences. A number in an `any` is a json.Number. A whole number
 // fits an integer however it is written, as in JSON Schema: 3.0 and 1e3 do.
 func Decode(text string, into any) error {
-	err := newDecoder(text).Decode(into)
+	err := unmarshal(text, into)
 	if err == nil || into == nil {
 		return err
 	}
@@ -22,7 +24,42 @@ func Decode(text string, into any) error {
 	if r.value(reflect.TypeOf(into)) != nil || r.copied == 0 {
 		return err
 	}
-	return newDecoder(r.out.String() + text[r.copied:]).Decode(into)
+	return unmarshal(r.out.String()+text[r.copied:], into)
+}
+
+// unmarshal uses a Decoder only for the sake of UseNumber, as one allocates several times the text's size.
+func unmarshal(text string, into any) error {
+	if into == nil || holdsInterface(reflect.TypeOf(into)) {
+		return newDecoder(text).Decode(into)
+	}
+	return json.Unmarshal([]byte(text), into)
+}
+
+var interfaceHolders sync.Map // from reflect.Type to bool
+
+func holdsInterface(t reflect.Type) bool {
+	holds, known := interfaceHolders.Load(t)
+	if !known {
+		holds = reachesInterface(t, map[reflect.Type]bool{})
+		interfaceHolders.Store(t, holds)
+	}
+	return holds.(bool)
+}
+
+func reachesInterface(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return reachesInterface(t.Elem(), seen)
+	case reflect.Struct:
+		return slices.ContainsFunc(structOf(t).fields, func(f field) bool {
+			return reachesInterface(t.Field(f.index).Type, seen)
+		})
+	}
+	return t.Kind() == reflect.Interface
 }
 
 func newDecoder(text string) *json.Decoder {

@@ -128,3 +128,19 @@ func TestANumberThatIsNotAWholeOneInRangeIsStillRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestANumberInAnAnyIsExactHoweverDeepTheAnyIs(t *testing.T) {
+	type leaf struct{ Values map[string][1]*any }
+	type tree struct {
+		Children []tree `json:",omitempty"`
+		leaf
+	}
+	const text = `{"Children":[{"Values":{"a":[9007199254740993]}}],"Values":{}}`
+	var value tree
+	if err := jsonvalue.Decode(text, &value); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := jsonvalue.Encode(value); got != text {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
