@@ -1,6 +1,3 @@
-import threading
-from itertools import islice
-
 import pytest
 
 from ripieno import Cancelled, Context, SyncContext
@@ -11,10 +8,10 @@ MIB = 1 << 20
 
 
 def connect(attempts):
-    """The frames of a new stream. With no interval, an idle one yields a heartbeat at once."""
-    outbox = Outbox()
+    """The frames of a new stream. An idle one yields heartbeats."""
+    outbox = Outbox(lambda: None)
     attempts.attach(outbox)
-    return outbox.frames(0)
+    return iter(outbox.take_frame, None)
 
 
 def assign(attempts, *ids):
@@ -33,15 +30,18 @@ def result_ids(frame):
     return [result.attempt_id for result in frame.results]
 
 
-def test_heartbeats_go_on_when_their_time_comes_just_as_the_wait_begins():
-    def beat():
-        for nanoseconds in range(1, 3000, 5):
-            list(islice(Outbox().frames(nanoseconds / 1e9), 2))
-
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
-    heart.join(30)
-    assert not heart.is_alive()
+def test_a_result_is_news_at_once_unless_results_are_held():
+    attempts, sent = Attempts(), []
+    outbox = Outbox(lambda: outbox.has_news and sent.append(result_ids(outbox.take_frame())))
+    attempts.attach(outbox)
+    a, b, c = assign(attempts, "a", "b", "c")
+    finish(attempts, a)
+    flush = attempts.hold()
+    finish(attempts, b)
+    finish(attempts, c)
+    assert sent == [["a"]]
+    flush()
+    assert sent == [["a"], ["b", "c"]]
 
 
 def test_results_share_a_frame_and_only_running_attempts_are_reported_as_received():
@@ -123,10 +123,7 @@ def test_a_plain_handlers_calls_raise_once_it_is_cancelled():
         ctx.progress("working")
 
 
-def test_drain_is_asked_for_once_and_closing_ends_the_frames():
-    outbox = Outbox()
-    frames = outbox.frames(0)
+def test_drain_is_asked_for_once():
+    outbox = Outbox(lambda: None)
     outbox.drain()
-    assert until_idle(frames) == [ConnectRequest(drain=True)]
-    outbox.close()
-    assert list(frames) == []
+    assert until_idle(iter(outbox.take_frame, None)) == [ConnectRequest(drain=True)]

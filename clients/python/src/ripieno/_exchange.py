@@ -7,9 +7,9 @@ import functools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from google.protobuf import message_factory
+from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import Message as Proto
 
 from ripieno._errors import Unavailable
@@ -102,21 +102,31 @@ def request_id() -> str:
     return os.urandom(12).hex()
 
 
+class Route(NamedTuple):
+    path: str
+    serialize: Callable[[Any], bytes]
+    parse: Callable[[bytes], Proto]
+    # Whether it answers with a stream.
+    streams: bool
+
+
 def method(channel: Any, request: Proto) -> Any:
-    """The unary method that takes `request`, on a blocking or an async channel."""
-    return channel.unary_unary(*_route(request.DESCRIPTOR))
-
-
-def stream(channel: Any, request: Proto) -> Any:
-    """As `method`, for one that answers with a stream."""
-    return channel.unary_stream(*_route(request.DESCRIPTOR))
+    """The method that takes `request`, on a blocking or an async channel."""
+    path, serialize, parse, streams = route(request.DESCRIPTOR)
+    return (channel.unary_stream if streams else channel.unary_unary)(path, serialize, parse)
 
 
 @functools.cache
-def _route(request: Any) -> tuple[str, Callable[[Any], bytes], Callable[[bytes], Any]]:
-    # `buf lint` holds every request type to one method.
+def route(request: Any) -> Route:
+    """Takes a request's descriptor. `buf lint` holds every request type to one method."""
     services = request.file.services_by_name.values()
     (found,) = (m for service in services for m in service.methods if m.input_type is request)
-    response = message_factory.GetMessageClass(found.output_type)
-    path = f"/{found.containing_service.full_name}/{found.name}"
-    return path, message_factory.GetMessageClass(request).SerializeToString, response.FromString
+    # In older releases of protobuf, only this says whether it streams.
+    described = descriptor_pb2.MethodDescriptorProto()
+    found.CopyToProto(described)
+    return Route(
+        f"/{found.containing_service.full_name}/{found.name}",
+        message_factory.GetMessageClass(request).SerializeToString,
+        message_factory.GetMessageClass(found.output_type).FromString,
+        described.server_streaming,
+    )

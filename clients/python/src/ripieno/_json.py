@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 from ripieno import _losses
 
 _write_untyped = partial(to_json, by_alias=True)
+_PLAIN = frozenset((str, int, float, bool, list, dict, type(None)))
 
 
 def encode(
@@ -20,9 +21,12 @@ def encode(
     `custom` says that `write` runs a serializer of the user's own, which may leave out what it likes.
     """
     try:
-        _losses.refuse_iterator(value)
+        if type(value) not in _PLAIN:
+            _losses.refuse_iterator(value)
         try:
             text = write(value)
+            if write is _write_untyped and type(value) is str:
+                return text
             written = from_json(text)
         except ValueError as error:
             raise _losses.locate(value, error) from None

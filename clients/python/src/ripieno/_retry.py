@@ -36,8 +36,13 @@ class Ending:
     @classmethod
     def of(cls, call: Any, address: Address) -> "Ending":
         """Takes an ended call or its `RpcError`, blocking or not; they share no declared type."""
-        status, message = call.code(), call.details() or ""
-        code, retry_after_s = _details(call.trailing_metadata() or ())
+        return cls.read(call.code(), call.details() or "", call.trailing_metadata() or (), address)
+
+    @classmethod
+    def read(
+        cls, status: grpc.StatusCode, message: str, trailers: Iterable[tuple[str, Any]], address: Address
+    ) -> "Ending":
+        code, retry_after_s = _details(trailers)
         if code is None and status in _TRANSPORT:
             return cls(status, Unavailable("unavailable", f"no answer from {address}: {message}"))
         return cls(status, error_for(code or status.name.lower(), message), retry_after_s)

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+_UNTRACED = contextlib.nullcontext()
+
 
 @functools.cache
 def _propagator() -> Any:
@@ -21,15 +23,16 @@ def _is_in_use() -> bool:
 
 def headers() -> tuple[tuple[str, str], ...]:
     """Those that name the current span, if there is one."""
+    if not _is_in_use():
+        return ()
     carrier: dict[str, str] = {}
-    if _is_in_use():
-        _propagator().inject(carrier)
+    _propagator().inject(carrier)
     return tuple(carrier.items())
 
 
 def under(traceparent: str) -> contextlib.AbstractContextManager[None]:
     """Makes that span the parent of any that are started meanwhile."""
-    return _attached(traceparent) if traceparent and _is_in_use() else contextlib.nullcontext()
+    return _attached(traceparent) if traceparent and _is_in_use() else _UNTRACED
 
 
 @contextlib.contextmanager

@@ -454,7 +454,7 @@ class _Transport:
         retries = Retries(len(self._nodes), self._retry_for_s)
         while True:
             address, channel = self._node()
-            call = _exchange.stream(channel, watch.request)(watch.request, metadata=self._metadata)
+            call = _exchange.method(channel, watch.request)(watch.request, metadata=self._metadata)
             limit_s = WATCH_SILENCE_S * retries.patience
             try:
                 for number in itertools.count():

@@ -457,7 +457,7 @@ class _Transport:
         retries = Retries(len(self._nodes), self._retry_for_s)
         while True:
             address, channel = self._node()
-            call = _exchange.stream(channel, watch.request)(watch.request, metadata=self._metadata)
+            call = _exchange.method(channel, watch.request)(watch.request, metadata=self._metadata)
             watchdog = _Watchdog(call.cancel, WATCH_SILENCE_S * retries.patience)
             was_idle = False
             try:

@@ -3,9 +3,10 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from ripieno._worker.activity import Activity
+from ripieno._worker.connection import Call
 from ripieno.v1.agent_pb2 import (
     Assignment,
     AttemptResult,
@@ -31,6 +32,7 @@ class Attempt:
     __slots__ = (
         "activity",
         "assignment",
+        "calls",
         "citations",
         "confidence",
         "id",
@@ -45,6 +47,8 @@ class Attempt:
         self.activity = Activity()
         self.log_bytes_left: float = math.inf
         self.on_loop = False
+        # Those of its handler that are in flight.
+        self.calls: set[Call] = set()
         # By text and URI, so that each is there once and in order.
         self.citations: dict[tuple[str, str], Citation] = {}
         self.confidence = CONFIDENCE_UNSPECIFIED
@@ -61,16 +65,19 @@ class Attempt:
 
 
 class Outbox:
-    """What is still to be sent on one stream. Any thread adds, and one takes frames."""
+    """What is still to be sent on one stream. Any thread adds, and one at a time takes frames."""
 
-    def __init__(self) -> None:
-        # Not a SimpleQueue: in some releases its `get` waits for ever if the timeout passes at the
-        # wrong moment, which would stop the heartbeats.
+    def __init__(self, send: Callable[[], None]) -> None:
+        # Whoever has added something calls this, once it holds no lock.
+        self.send = send
         self._items: deque[AttemptResult | Progress | LogLines] = deque()
-        self._stirred = threading.Event()
         self._received: deque[Attempt] = deque()
         self._drain = False
-        self._closed = False
+        self._held = False
+
+    @property
+    def has_news(self) -> bool:
+        return not self._held and bool(self._items or self._drain or len(self._received) >= _IDS_PER_FRAME)
 
     def received(self, attempts: Iterable[Attempt]) -> None:
         """These wait for the next frame, as a quick result makes them needless."""
@@ -78,37 +85,24 @@ class Outbox:
 
     def result(self, result: AttemptResult) -> None:
         self._items.append(result)
-        self._stir()
 
     def live(self, item: Progress | LogLines) -> None:
         if len(self._items) < _QUEUED_LIVE_ITEMS:
             self._items.append(item)
-            self._stir()
 
     def drain(self) -> None:
         self._drain = True
-        self._stir()
+        self.flush()
 
-    def close(self) -> None:
-        self._closed = True
-        self._stir()
+    def hold(self) -> None:
+        """Lets news gather until `flush`."""
+        self._held = True
 
-    def frames(self, heartbeat_s: float) -> Iterator[ConnectRequest]:
-        """Yields all that has gathered as soon as there is any, and else a frame each `heartbeat_s`."""
-        while True:
-            # Cleared before looking, so that whatever comes after the look ends the wait.
-            self._stirred.clear()
-            if not (self._items or self._drain or self._closed or len(self._received) >= _IDS_PER_FRAME):
-                self._stirred.wait(heartbeat_s)
-            if self._closed:
-                return
-            yield self._frame()
+    def flush(self) -> None:
+        self._held = False
+        self.send()
 
-    def _stir(self) -> None:
-        if not self._stirred.is_set():
-            self._stirred.set()
-
-    def _frame(self) -> ConnectRequest:
+    def take_frame(self) -> ConnectRequest:
         frame, size = ConnectRequest(), 0
         while self._items:
             item_size = self._items[0].ByteSize() + _ITEM_OVERHEAD_BYTES
@@ -182,10 +176,18 @@ class Attempts:
             for attempt in self._held.values():
                 if attempt.result is not None:
                     outbox.result(attempt.result)
+        outbox.send()
 
     def detach(self) -> None:
         with self._lock:
             self._outbox = None
+
+    def hold(self) -> Callable[[], None]:
+        """Lets results gather into one frame, until the function that it returns is called."""
+        if outbox := self._outbox:
+            outbox.hold()
+            return outbox.flush
+        return self._send
 
     def add(self, assignments: Iterable[Assignment]) -> list[Attempt]:
         with self._lock:
@@ -205,6 +207,7 @@ class Attempts:
                     self._outbox.live(item)
                 else:
                     self._logs.append(item)
+        self._send()
 
     def finish(self, attempt: Attempt, result: AttemptResult) -> None:
         with self._lock:
@@ -212,6 +215,7 @@ class Attempts:
                 attempt.result = result
                 if self._outbox:
                     self._outbox.result(result)
+        self._send()
 
     def release(self, attempt: Attempt, offer_id: int) -> None:
         """Hands it back, unless it has just finished or been cancelled."""
@@ -221,6 +225,7 @@ class Attempts:
                 attempt.result = AttemptResult(attempt_id=attempt.id, release=Release(offer_id=offer_id))
                 if self._outbox:
                     self._outbox.result(attempt.result)
+        self._send()
 
     def acknowledge(self, attempt_ids: Iterable[str]) -> None:
         with self._lock:
@@ -233,3 +238,7 @@ class Attempts:
             for attempt in cancelled:
                 attempt.activity.stopped = True
             return cancelled
+
+    def _send(self) -> None:
+        if outbox := self._outbox:
+            outbox.send()

@@ -19,10 +19,11 @@ from ripieno._worker import errands, logs, models, places, waits
 from ripieno._worker.attempts import Attempt, Live
 from ripieno._worker.errands import Priority
 from ripieno._worker.journal import Journal, Server
-from ripieno._worker.models import Messages, conversation
+from ripieno._worker.models import Messages
 from ripieno._worker.steps import AsyncStep, SyncStep
 from ripieno.v1 import types_pb2
 from ripieno.v1.agent_pb2 import Citation, Progress
+from ripieno.v1.model_pb2 import ChatRequest, StreamChatRequest
 
 # At four bytes a character, this still fits a frame.
 _LIVE_CHARACTERS = 64 * 1024
@@ -184,7 +185,7 @@ class Context(_BaseContext):
         **options: Any,
     ) -> Coroutine[Any, Any, Reply]:
         """A metered model call. `messages` and `options`, such as `tools`, are in OpenAI's shape."""
-        request = conversation(model, messages, max_tokens, temperature, key, options)
+        request = models.request(ChatRequest, model, messages, max_tokens, temperature, key, options)
         return self._journal.start(models.chat(request))
 
     def chat_stream(
@@ -198,7 +199,7 @@ class Context(_BaseContext):
         **options: Any,
     ) -> "ChatStream":
         """`chat`, with the text as it comes: `async for delta in ctx.chat_stream(…)`."""
-        request = conversation(model, messages, max_tokens, temperature, key, options)
+        request = models.request(StreamChatRequest, model, messages, max_tokens, temperature, key, options)
         return ChatStream(self._journal.stream_async(request))
 
     @property
@@ -313,7 +314,7 @@ class SyncContext(_BaseContext):
         **options: Any,
     ) -> Reply:
         """A metered model call. `messages` and `options`, such as `tools`, are in OpenAI's shape."""
-        request = conversation(model, messages, max_tokens, temperature, key, options)
+        request = models.request(ChatRequest, model, messages, max_tokens, temperature, key, options)
         return run(models.chat(request), self._send)
 
     def chat_stream(
@@ -327,7 +328,7 @@ class SyncContext(_BaseContext):
         **options: Any,
     ) -> "SyncChatStream":
         """`chat`, with the text as it comes: `for delta in ctx.chat_stream(…)`."""
-        request = conversation(model, messages, max_tokens, temperature, key, options)
+        request = models.request(StreamChatRequest, model, messages, max_tokens, temperature, key, options)
         return SyncChatStream(self._journal.stream(request))
 
     @property

@@ -43,11 +43,11 @@ class Server(Protocol):
     async def call_async(self, attempt: Attempt, request: Proto) -> Any: ...
 
     def stream(
-        self, attempt: Attempt, conversation: model_pb2.Conversation
+        self, attempt: Attempt, request: model_pb2.StreamChatRequest
     ) -> Generator[str | Reply, None, None]: ...
 
     def stream_async(
-        self, attempt: Attempt, conversation: model_pb2.Conversation
+        self, attempt: Attempt, request: model_pb2.StreamChatRequest
     ) -> AsyncGenerator[str | Reply, None]: ...
 
 
@@ -122,17 +122,15 @@ class Journal:
         request = next(exchange)
         return self._finish(exchange, request, *self._place(request))
 
-    def stream(self, conversation: model_pb2.Conversation) -> Generator[str | Reply, None, None]:
-        request = model_pb2.StreamChatRequest(conversation=conversation)
+    def stream(self, request: model_pb2.StreamChatRequest) -> Generator[str | Reply, None, None]:
         scope, claim = self._place(request)
         assert claim
-        return self._stream(request.conversation, scope, claim)
+        return self._stream(request, scope, claim)
 
-    def stream_async(self, conversation: model_pb2.Conversation) -> AsyncGenerator[str | Reply, None]:
-        request = model_pb2.StreamChatRequest(conversation=conversation)
+    def stream_async(self, request: model_pb2.StreamChatRequest) -> AsyncGenerator[str | Reply, None]:
         scope, claim = self._place(request)
         assert claim
-        return self._stream_async(request.conversation, scope, claim)
+        return self._stream_async(request, scope, claim)
 
     def begin(self, kind: Kind, scope: Scope) -> Work:
         """In a drain this is where the handler stops, once its other work has been recorded."""
@@ -222,10 +220,10 @@ class Journal:
         return response
 
     def _stream(
-        self, conversation: model_pb2.Conversation, scope: Scope, claim: Claim
+        self, request: model_pb2.StreamChatRequest, scope: Scope, claim: Claim
     ) -> Generator[str | Reply, None, None]:
         try:
-            with self.working(scope=scope), closing(self.link.stream(self.attempt, conversation)) as parts:
+            with self.working(scope=scope), closing(self.link.stream(self.attempt, request)) as parts:
                 for part in parts:
                     if isinstance(part, Reply):
                         claim.keep()
@@ -234,10 +232,10 @@ class Journal:
             claim.give_back()
 
     async def _stream_async(
-        self, conversation: model_pb2.Conversation, scope: Scope, claim: Claim
+        self, request: model_pb2.StreamChatRequest, scope: Scope, claim: Claim
     ) -> AsyncGenerator[str | Reply, None]:
         try:
-            stream = self.link.stream_async(self.attempt, conversation)
+            stream = self.link.stream_async(self.attempt, request)
             async with self.working_async(scope=scope), aclosing(stream) as parts:
                 async for part in parts:
                     if isinstance(part, Reply):

@@ -165,7 +165,7 @@ def named(key: str | None) -> JournalPlace:
 def _digest(content: Sequence[str | bytes]) -> bytes:
     if not content:
         return b""
-    digest = hashlib.blake2b(digest_size=16)
+    digest = hashlib.sha256()
     for part in content:
         data = part.encode() if isinstance(part, str) else part
         digest.update(len(data).to_bytes(8, "big"))

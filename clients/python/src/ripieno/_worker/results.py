@@ -5,7 +5,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -62,11 +62,11 @@ def _mismatch(error: ValidationError) -> str:
 def _return_type(fn: Callable[..., Any]) -> Any:
     if inspect.isclass(fn):
         return fn if hasattr(fn, "__dataclass_fields__") or hasattr(fn, "__pydantic_fields__") else Any
-    function = undecorated(fn)
+    function = fn if type(fn) is FunctionType and not hasattr(fn, "__wrapped__") else undecorated(fn)
     try:
         annotation = getattr(function, "__annotations__", {}).get("return", Any)
-        if annotation is Any:
-            return Any
+        if annotation is Any or type(annotation) is type:
+            return annotation
         holder = SimpleNamespace(__annotations__={"return": annotation})
         names = getattr(function, "__globals__", {})
         hint = typing.get_type_hints(holder, names, include_extras=True)["return"]

@@ -137,6 +137,9 @@ class Runner:
             if not attempt.cancelled:
                 ctx = Context(attempt, self._attempts.live, self._link)
                 self._tasks[attempt] = self._loop.create_task(self._run_async(agent, attempt, ctx))
+        if len(work) > 1:
+            # Each has its first turn before this. If one blocks the loop, the session's tick sends the rest.
+            self._loop.call_soon(self._attempts.hold())
 
     def _create_task_for(self, agent: Agent, attempt: Attempt, ctx: Context, pending: Awaitable[Any]) -> None:
         if not attempt.cancelled:
@@ -219,17 +222,16 @@ class Runner:
         except ValueError as error:
             self._fail(attempt, failures.invalid_output(error), error)
             return
-        citations = list(attempt.citations.values())
-        size = len(encoded) + sum(len(each.text.encode()) + len(each.uri.encode()) for each in citations)
+        size, citations = len(encoded), list(attempt.citations.values())
+        for citation in citations:
+            size += len(citation.text.encode()) + len(citation.uri.encode())
         if size > self.max_payload_bytes:
             result = AttemptResult(attempt_id=attempt.id, oversize_bytes=size)
         else:
-            result = AttemptResult(
-                attempt_id=attempt.id,
-                output_json=encoded.decode(),
-                citations=citations,
-                confidence=attempt.confidence,
-            )
+            result = AttemptResult(attempt_id=attempt.id, output_json=encoded.decode())
+            if citations or attempt.confidence:
+                result.citations.extend(citations)
+                result.confidence = attempt.confidence
         self._attempts.finish(attempt, result)
 
     def _fail(self, attempt: Attempt, failure: AttemptFailure, error: BaseException | None) -> None:

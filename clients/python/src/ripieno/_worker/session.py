@@ -72,7 +72,7 @@ class Session:
             worker_id=str(uuid.uuid4()), worker_name=name, agents=[agent.spec for agent in agents.values()]
         )
         self._attempts = Attempts()
-        self._link = Link(endpoints)
+        self._link = Link(endpoints, loop)
         self._runner = Runner(agents, self._attempts, self._link, loop)
         self._version = VersionCheck()
         self._failures = 0
@@ -123,13 +123,14 @@ class Session:
         welcome_s = min(_WELCOME_S * (1 + rounds), _LONGEST_WELCOME_S)
         if failure := self._version.before_stream(self._endpoints, address, welcome_s):
             return failure
-        stream = Stream(self._endpoints, address, hello, self._attempts, self._runner)
-        stream.listen(partial(self._welcomed, address))
+        welcomed = partial(self._welcomed, address)
+        stream = Stream(self._endpoints, address, hello, self._attempts, self._runner, welcomed)
         try:
             # Counting ticks rather than reading the clock keeps a pause of this process from
             # passing for the node's silence.
             heard, quiet_ticks = 0, 0
             while not stream.ended.wait(_TICK_S):
+                stream.tick()
                 if self._shutdown.draining and self._drain(stream):
                     return None
                 quiet_ticks = quiet_ticks + 1 if stream.frames_heard == heard else 0

@@ -136,17 +136,17 @@ class StandIn:
         return self.call(attempt, request)
 
     def stream(
-        self, attempt: Attempt, conversation: model_pb2.Conversation
+        self, attempt: Attempt, request: model_pb2.StreamChatRequest
     ) -> Generator[str | Reply, None, None]:
-        reply = self._reply(conversation)
+        reply = self._reply(request.conversation)
         # A character at a time, as a handler must not count on where the pieces end.
         yield from reply.text
         yield _convert.reply(reply)
 
     async def stream_async(
-        self, attempt: Attempt, conversation: model_pb2.Conversation
+        self, attempt: Attempt, request: model_pb2.StreamChatRequest
     ) -> AsyncGenerator[str | Reply, None]:
-        for part in self.stream(attempt, conversation):
+        for part in self.stream(attempt, request):
             yield part
 
     def _reply(self, conversation: model_pb2.Conversation) -> model_pb2.Reply:

@@ -1,10 +1,12 @@
 """One `Connect` stream, from its hello to its end.
 
-It lives on threads of its own, so heartbeats go on while a handler blocks the event loop.
+Its connection's thread reads it. Whichever thread has news writes it, and the session's thread writes the
+heartbeats, so they go on while a handler blocks the event loop.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 
 import grpc
 
@@ -12,34 +14,47 @@ from ripieno._endpoints import Address, Endpoints
 from ripieno._errors import Unavailable
 from ripieno._retry import Ending
 from ripieno._worker.attempts import Attempts, Outbox
+from ripieno._worker.connection import Call, Connection
 from ripieno._worker.runner import Runner
 from ripieno.v1.agent_pb2 import ConnectRequest, ConnectResponse, Hello
-from ripieno.v1.agent_pb2_grpc import AgentServiceStub
 
 
 class Stream:
     def __init__(
-        self, endpoints: Endpoints, address: Address, hello: Hello, attempts: Attempts, runner: Runner
+        self,
+        endpoints: Endpoints,
+        address: Address,
+        hello: Hello,
+        attempts: Attempts,
+        runner: Runner,
+        on_welcome: Callable[[], None],
     ) -> None:
+        # None until the welcome.
         self.heartbeat_s: float | None = None
         self.lease_s = 0.0
-        """None until the welcome."""
         self.frames_heard = 0
         self.drained = hello.drain
         self.ended = threading.Event()
-        self._address = address
         self._attempts = attempts
         self._runner = runner
-        self._outbox = Outbox()
-        self._answered = threading.Event()
+        self._on_welcome = on_welcome
+        self._outbox = Outbox(self._send_news)
         self._drain_sent = hello.drain
-        self._ending = Ending(grpc.StatusCode.OK, Unavailable("unavailable", f"{address} ended the stream"))
         self._crash: Exception | None = None
-        self._channel = endpoints.channel(address)
-        self._call = AgentServiceStub(self._channel).Connect(self._frames(hello), metadata=endpoints.metadata)
+        # Held from the start of a frame's write to its end. What gathers meanwhile goes in the next.
+        self._writing = threading.Lock()
+        self._writing.acquire()
+        self._last_write = time.monotonic()
+        self._connection = Connection(endpoints, address)
+        self._call = Call(self._connection, self._heard)
+        self._call.start_duplex(ConnectRequest(hello=hello), endpoints.metadata, self._written)
 
-    def listen(self, on_welcome: Callable[[], None]) -> None:
-        threading.Thread(target=self._read, args=(on_welcome,), name="ripieno-stream", daemon=True).start()
+    def tick(self) -> None:
+        """Sends a heartbeat if one is due, and whatever has been held back."""
+        self._outbox.flush()
+        # Half the promised interval leaves room for a busy interpreter.
+        if self.heartbeat_s is not None and time.monotonic() - self._last_write >= self.heartbeat_s / 2:
+            self._write()
 
     def drain(self) -> None:
         if not self._drain_sent:
@@ -51,41 +66,45 @@ class Stream:
         self._call.cancel()
         self.ended.wait()
         self._attempts.detach()
-        self._outbox.close()
-        self._answered.set()
-        self._channel.close()
+        self._connection.close()
         if self._crash:
             raise self._crash
-        return self._ending
+        error = Unavailable("unavailable", f"{self._call.address} ended the stream")
+        return self._call.ending() or Ending(grpc.StatusCode.OK, error)
 
-    def _frames(self, hello: Hello) -> Iterator[ConnectRequest]:
-        yield ConnectRequest(hello=hello)
-        self._answered.wait()
-        if self.heartbeat_s is not None:
-            # Half the promised interval leaves room for a busy interpreter.
-            yield from self._outbox.frames(self.heartbeat_s / 2)
+    def _send_news(self) -> None:
+        if self.heartbeat_s is not None and self._outbox.has_news:
+            self._write()
 
-    def _read(self, on_welcome: Callable[[], None]) -> None:
-        try:
-            for frame in self._call:
-                self.frames_heard += 1
-                if frame.HasField("welcome"):
-                    self._runner.max_payload_bytes = frame.welcome.max_payload_bytes
-                    self._runner.max_log_bytes = frame.welcome.max_log_bytes
-                    self.lease_s = frame.welcome.lease.ToTimedelta().total_seconds()
-                    self.heartbeat_s = frame.welcome.heartbeat.ToTimedelta().total_seconds()
-                    self._attempts.attach(self._outbox)
-                    self._answered.set()
-                    on_welcome()
-                self._handle(frame)
-        except grpc.RpcError as error:
-            self._ending = Ending.of(error, self._address)
-        except Exception as error:
-            self._crash = error
-        finally:
+    def _write(self) -> None:
+        if self._writing.acquire(blocking=False):
+            self._last_write = time.monotonic()
+            self._call.send(self._outbox.take_frame(), self._written)
+
+    def _written(self, succeeded: bool) -> None:
+        if succeeded:
+            self._writing.release()
+            self._send_news()
+
+    def _heard(self, frame: ConnectResponse | None) -> None:
+        if frame is None:
             self.ended.set()
+        elif not self._crash:
+            try:
+                self._handle(frame)
+            except Exception as error:
+                self._crash = error
+                self._call.cancel()
 
     def _handle(self, frame: ConnectResponse) -> None:
+        self.frames_heard += 1
+        if frame.HasField("welcome"):
+            self._runner.max_payload_bytes = frame.welcome.max_payload_bytes
+            self._runner.max_log_bytes = frame.welcome.max_log_bytes
+            self.lease_s = frame.welcome.lease.ToTimedelta().total_seconds()
+            self.heartbeat_s = frame.welcome.heartbeat.ToTimedelta().total_seconds()
+            self._attempts.attach(self._outbox)
+            self._on_welcome()
         if frame.assignments:
             self._runner.start(frame.assignments)
         if frame.cancellations:
