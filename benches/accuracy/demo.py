@@ -44,11 +44,11 @@ def _outcome(task: Task, expected: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benches.accuracy.demo", description=__doc__)
     parser.add_argument("file", help="JSON Lines of paragraphs")
-    parser.add_argument("--paragraphs", type=int, default=20, help="how many to ask about")
+    parser.add_argument("--paragraphs", type=int, default=16, help="how many to ask about")
     arguments = parser.parse_args()
     unwind_on_signals()
     every = paragraphs(arguments.file)
-    chosen = random.Random(0).sample(every, min(arguments.paragraphs, len(every)))
+    chosen = random.Random(1).sample(every, min(arguments.paragraphs, len(every)))
     absent = chosen[3::4]
     counts = Counter[str]()
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:

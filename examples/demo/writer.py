@@ -20,16 +20,19 @@ def prompt(text: str, question: str) -> dict[str, str]:
     return {"role": "user", "content": f"{text}\n\nQuestion: {question}\n{request}"}
 
 
-# A small model follows examples better than instructions.
-EXAMPLES = [
-    {"role": "system", "content": "You answer from a text. If it has no answer, you say: I don't know."},
-    prompt(
-        "The museum is small. Its copper roof was renewed in 2004. Entry is free.", "What is the roof of?"
-    ),
-    {"role": "assistant", "content": "Its copper roof was renewed in 2004."},
-    prompt("公园很大。园内有三个湖。门票五元。", "公园里有几个湖？"),
-    {"role": "assistant", "content": "园内有三个湖。"},
-]
+def conversation(text: str, question: str) -> list[dict[str, str]]:
+    """A small model follows an example better than an instruction, and takes its language from it."""
+    if re.search(r"[\u4e00-\u9fff]", question):
+        example, answer = prompt("公园很大。园内有三个湖。门票五元。", "公园里有几个湖？"), "园内有三个湖。"
+    else:
+        answer = "Its copper roof was renewed in 2004."
+        example = prompt(f"The museum is small. {answer} Entry is free.", "What is the roof made of?")
+    return [
+        {"role": "system", "content": "You answer from a text. If it has no answer, you say: I don't know."},
+        example,
+        {"role": "assistant", "content": answer},
+        prompt(text, question),
+    ]
 
 
 class Question(BaseModel):
@@ -48,7 +51,7 @@ async def writer(ctx: Context, input: Question) -> str:
     text = "\n\n".join(hit.text for hit in hits)
     if not hits or input.model is None:
         return text
-    reply = await ctx.chat(input.model, [*EXAMPLES, prompt(text, input.question)], temperature=0)
+    reply = await ctx.chat(input.model, conversation(text, input.question), temperature=0)
     if WAITS_TO_BE_KILLED:
         await asyncio.Event().wait()
     return whole_sentence(reply.text.strip(), text)
@@ -56,7 +59,7 @@ async def writer(ctx: Context, input: Question) -> str:
 
 def whole_sentence(reply: str, text: str) -> str:
     """Completes a reply such as "In 1857", if exactly one sentence of the text has those words."""
-    words = r"\s+".join(map(re.escape, reply.strip('"“”.。').split()))
+    words = r"\s+".join(map(re.escape, reply.strip('"“”.。?？').split()))
     part = re.compile(rf"(?<![a-z\d]){words}(?![a-z\d])", re.IGNORECASE)
     found = [sentence for sentence in SENTENCE_END.split(text) if part.search(sentence)]
     return found[0].strip() if words and len(found) == 1 else reply
