@@ -48,7 +48,7 @@ type MemoryEntry struct {
 	Space   string
 	Key     string
 	Version int64
-	// Value is nil if this version deletes the key.
+	// Value is nil if this version or a later one deletes the key, or if it has expired or was erased.
 	Value *Payload
 	// Writer is an agent's name, or "@key:NAME".
 	Writer string

@@ -158,7 +158,7 @@ class Versioned(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class MemoryEntry:
-    """One version of one key, and who wrote it. One that deletes the key has no `value`."""
+    """One version of one key, and who wrote it. A deletion has no `value`, nor do those before it."""
 
     layer: str
     space: str
