@@ -949,7 +949,7 @@ type MemoryEntry struct {
 	Key   string `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	// From 1, and rising with each write to the key, deletions included.
 	Version int64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
-	// Absent if this version deletes the key.
+	// Absent if this version or a later one deletes the key, or if the value has expired or was erased.
 	Value *Payload `protobuf:"bytes,5,opt,name=value,proto3" json:"value,omitempty"`
 	// Set by the server: an agent's name, or "@key:NAME".
 	Writer string `protobuf:"bytes,6,opt,name=writer,proto3" json:"writer,omitempty"`

@@ -487,7 +487,7 @@ class MemoryEntry(google.protobuf.message.Message):
     """From 1, and rising with each write to the key, deletions included."""
     @property
     def value(self) -> global___Payload:
-        """Absent if this version deletes the key."""
+        """Absent if this version or a later one deletes the key, or if the value has expired or was erased."""
     writer: builtins.str
     """Set by the server: an agent's name, or "@key:NAME"."""
     task_id: builtins.str

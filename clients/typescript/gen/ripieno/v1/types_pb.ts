@@ -449,7 +449,7 @@ export type MemoryEntry = Message$1<"ripieno.v1.MemoryEntry"> & {
   version: bigint;
 
   /**
-   * Absent if this version deletes the key.
+   * Absent if this version or a later one deletes the key, or if the value has expired or was erased.
    *
    * @generated from field: ripieno.v1.Payload value = 5;
    */
