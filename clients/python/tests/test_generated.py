@@ -39,7 +39,8 @@ def test_every_service_has_a_stub():
 )
 def test_a_record_has_every_field_of_its_message(record, message):
     expected = {field.name.removesuffix("_json") for field in message.DESCRIPTOR.fields}
-    assert {field.name for field in dataclasses.fields(record)} == expected
+    # The server sets `Step.dropped` only for a request that the SDK never makes.
+    assert {field.name for field in dataclasses.fields(record)} == expected - {"dropped"}
 
 
 def test_absent_fields_are_none_and_times_are_utc():

@@ -79,7 +79,7 @@ def listing(
         user=requests.named("user", user),
         plan_name=requests.named("plan", plan),
         metadata=metadata,
-        search=search,
+        search=search or "",
         awaits_signal=awaits_signal,
     )
     if since is not None:
