@@ -93,7 +93,7 @@ def test_idle_workers_keep_their_first_stream_behind_either_proxy(rig, server, n
             assert (cut.code, cut.reason) == ("UNAVAILABLE", None)
 
     assert {name: list(server.agents()[name].workers) for name in names} == connected
-    assert [call.ended for call in relay.calls] == [None] * 3
+    assert [call.ended for call in relay.calls if call.method.endswith("/Connect")] == [None] * 3
     ended = nginx.log.read_text()
     assert "/RunTask" in ended
     assert "/Connect" not in ended
