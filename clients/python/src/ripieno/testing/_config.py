@@ -143,9 +143,7 @@ class Config:
             for rate in ("rpm", "tpm"):
                 table.pop(rate, None)
             # Without retries, each call takes one reply.
-            table.update(
-                base_url=outside.url("providers", name) + "/v1", api_key_env=KEY_VARIABLE, retries=0
-            )
+            table.update(base_url=outside.url("providers", name) + "/v1", api_key_env=KEY_VARIABLE, retries=0)
 
     def _table(self, key: str) -> Table:
         table = self.tables.setdefault(key, {})
