@@ -572,7 +572,8 @@ type Model struct {
 	// False if the config does not name it, and a provider from the environment serves it.
 	Configured  bool        `protobuf:"varint,4,opt,name=configured,proto3" json:"configured,omitempty"`
 	PriceSource PriceSource `protobuf:"varint,5,opt,name=price_source,json=priceSource,proto3,enum=ripieno.v1.PriceSource" json:"price_source,omitempty"`
-	// Today's, at the standard tier, in order of `above_input_tokens`. Empty if it has no price.
+	// Today's, at the tier that its `options` ask for, in order of `above_input_tokens`. Empty if it has
+	// no price.
 	Prices []*ModelPrices `protobuf:"bytes,6,rep,name=prices,proto3" json:"prices,omitempty"`
 	// The date of the built-in list, as YYYY-MM-DD. Empty unless the prices are from it.
 	PriceDate     string `protobuf:"bytes,7,opt,name=price_date,json=priceDate,proto3" json:"price_date,omitempty"`

@@ -251,7 +251,9 @@ class Model(google.protobuf.message.Message):
     price_source: global___PriceSource.ValueType
     @property
     def prices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ModelPrices]:
-        """Today's, at the standard tier, in order of `above_input_tokens`. Empty if it has no price."""
+        """Today's, at the tier that its `options` ask for, in order of `above_input_tokens`. Empty if it has
+        no price.
+        """
     price_date: builtins.str
     """The date of the built-in list, as YYYY-MM-DD. Empty unless the prices are from it."""
     def __init__(

@@ -295,7 +295,8 @@ export type Model = Message<"ripieno.v1.Model"> & {
   priceSource: PriceSource;
 
   /**
-   * Today's, at the standard tier, in order of `above_input_tokens`. Empty if it has no price.
+   * Today's, at the tier that its `options` ask for, in order of `above_input_tokens`. Empty if it has
+   * no price.
    *
    * @generated from field: repeated ripieno.v1.ModelPrices prices = 6;
    */
