@@ -20,7 +20,7 @@ type Model struct {
 	PriceSource string
 	// PriceDate is the date of the built-in list, as YYYY-MM-DD, if the prices are from it.
 	PriceDate string
-	// Prices are those of the standard tier, in order of AboveInputTokens.
+	// Prices are those of the tier that its options ask for, in order of AboveInputTokens.
 	Prices []ModelPrices
 }
 
