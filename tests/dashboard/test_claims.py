@@ -21,6 +21,11 @@ async def author(ctx: Context, input: Any) -> Any:
 
 
 @crew.agent
+async def lister(ctx: Context, input: Any) -> Any:
+    return {"rows": ["x"] * 2100, "last": 'A "big"\nsum of 4242'}
+
+
+@crew.agent
 async def checker(ctx: Context, input: Any) -> Any:
     """Supports what speaks of steel."""
     found = ["steel" in claim["text"] for claim in input["claims"]]
@@ -58,3 +63,20 @@ def test_marks_go_by_position_and_a_sentence_shows_its_source(site: Site, visit:
     page.get_by_role("button", name="Acme builds its kettle").press("Enter")
     expect(section(page, "Source passage")).to_contain_text(STEEL)
     expect(section(page, "Source passage")).to_contain_text("Manual")
+
+
+def test_marks_show_in_a_large_value_in_json_in_a_table_and_in_a_chat(site: Site, visit: Visit) -> None:
+    plan = "name: said\nsteps: {a: {agent: AGENT, grounded: mark}}\noutput: ${{ steps.a.output }}"
+    table = '| a |\n|-|\n| He said "the **kettle** never \\| ever boils" |'
+    with crew.serving(site.server):
+        large = site.server.run(plan.replace("AGENT", "lister"))
+        site.server.api.PutPlan(plan=plan.replace("AGENT", "author"))
+        turn = site.server.run(None, plan_name="said", conversation="c", metadata={"say": table})
+
+    page = visit(f"tasks/{large.task_id}?view=result")
+    expect(page.locator(".json mark")).to_have_text([r"\"big\"", "4242"])
+    move(page, "conversations/c")
+    expect(page.locator(".bubble mark")).to_contain_text(["ever boils"])
+    move(page, f"tasks/{turn.task_id}?view=result")
+    press(section(page, "Output"), "JSON")
+    expect(page.locator(".json mark")).to_contain_text(["ever boils"])

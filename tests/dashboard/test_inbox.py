@@ -247,3 +247,35 @@ def test_questions_are_answered_and_signals_sent_once(site: Site, visit: Visit) 
     }
     assert [event.text for event in site.server.events(task_id, "signal.received")] == ["付款"]
     expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_the_buttons_come_after_all_that_is_approved(site: Site, visit: Visit) -> None:
+    site.server.submit(REFUND, "pay 100" + "\n" * 200 + "and 9000")
+    page = visit("inbox", "ann")
+
+    content = section(page, "Content").get_by_text("and 9000").bounding_box()
+
+    assert button(page, "Approve").bounding_box()["y"] > content["y"] + content["height"]
+
+
+def test_a_draft_outlasts_signing_out_and_only_its_key_can_read_it(site: Site, visit: Visit) -> None:
+    site.server.submit(REFUND, 1)
+    page = visit("inbox", "ann")
+    field(page, "Comment").fill("private 意见")
+
+    for who, comment in [("bob", ""), ("ann", "private 意见")]:
+        press(page, "Sign out")
+        kept = page.evaluate("JSON.stringify([{...localStorage}, {...sessionStorage}])")
+        assert "ripieno.draft" in kept
+        assert [text for text in ("private", "意见", "decision", site.keys["ann"]) if text in kept] == []
+        page.reload()
+        field(page, "Key").fill(site.keys[who])
+        press(page, "Sign in")
+        expect(field(page, "Comment")).to_have_value(comment)
+
+    other = page.context.new_page()
+    other.goto(page.url)
+    field(other, "Key").fill(site.keys["ann"])
+    press(other, "Sign in")
+    field(other, "Comment").fill("from another tab")
+    expect(field(page, "Comment")).to_have_value("from another tab")

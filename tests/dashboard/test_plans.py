@@ -219,6 +219,19 @@ def test_the_form_has_real_fields_keeps_them_and_sends_what_was_typed_once(site:
     expect(field(page, "id")).to_have_value("9007199254740993")
 
 
+def test_the_form_asks_for_a_value_of_any_type_and_tells_choices_apart(site: Site, visit: Visit) -> None:
+    schema = {"properties": {"extra": {}, "code": {"enum": [1, "1", 9007199254740993]}}}
+    site.server.api.PutPlan(plan=plan("loose", "'${{ input }}'") + f"input_schema: {json.dumps(schema)}\n")
+    page = visit("plans/loose")
+
+    expect(field(page, "code").get_by_role("option")).to_have_text(["", "1", '"1"', "9007199254740993"])
+    field(page, "code").select_option(label='"1"')
+    field(page, "extra").fill("007")
+    press(page, "Run")
+
+    assert output_of(site.server.wait(shown_task(page))) == {"extra": "007", "code": "1"}
+
+
 def test_a_team_is_made_through_dialogs_and_gives_a_readable_result(site: Site, visit: Visit) -> None:
     site.provider.answer = lambda call: Answer(f"**{call.body['messages'][0]['content'][:9]}**")
     page = visit("plans")

@@ -112,6 +112,18 @@ def test_a_task_is_cancelled_resumed_and_forked_once(server: Server, visit: Visi
     assert len(server.api.ListTasks(plan_name="forked").tasks) == 2
 
 
+def test_the_fork_dialog_gets_an_output_that_comes_while_it_is_open(server: Server, visit: Visit) -> None:
+    task_id = server.submit("steps: {a: {agent: held, input: late}}")
+    page = visit(f"tasks/{task_id}?step=a")
+    press(page, "Fork")
+    output = page.get_by_role("textbox", name="Output")
+    expect(output).to_be_empty()
+
+    crew.open(task_id)
+
+    expect(output).to_have_value("late")
+
+
 @pytest.mark.slow
 def test_a_task_of_ten_thousand_steps_keeps_the_page_small(server: Server, visit: Visit) -> None:
     plan = "steps: {each: {for_each: '${{ input }}', value: '${{ item * 2 }}'}}"

@@ -55,5 +55,6 @@ await test("digits and the order of keys are kept", () => {
 
 await test("what cannot be seen is escaped, and other scripts are not", () => {
   assert.equal(visible("pay\u202e01\n"), "pay\\u202e01\n");
+  assert.equal(visible("a\u3164\ufe01 ❤\ufe0f\ufe0f"), "a\\u3164\\ufe01 ❤\ufe0f\\ufe0f");
   assert.equal(legible('"\\u4f60\\u200b"'), '"你\\u200b"');
 });

@@ -1,19 +1,34 @@
-/** What somebody has typed and not yet sent. It is kept in the browser under their key's name, and tabs share it. */
+/** What somebody has typed and not yet sent. It is kept in the browser, encrypted for their key, and tabs share it. */
 
 import { Cell } from "../cell.js";
 import { isJson, parse } from "../text/json.js";
-import { caller, newId } from "./session.js";
+import { key, newId } from "./session.js";
+import { Vault } from "./vault.js";
 
 const PREFIX = "ripieno.draft ";
 const KEPT_MS = 30 * 86_400_000;
 
-const cells = new Map<string, Cell<unknown>>();
+const opened = new Map<string, { cell: Cell<unknown>; vault: Vault }>();
 /** Those that the browser had no room for, and that closing the tab would lose. */
 const unstored = new Set<string>();
 
-function stored(name: string): { time: number; value: unknown } | undefined {
+let latestSecret = "";
+
+/** After signing out it is still the last key's, for what a late reply moves from one draft to another. */
+function currentVault(): Vault {
+  latestSecret = key.value || latestSecret;
+  return new Vault(latestSecret);
+}
+
+/** Only the time is readable without the key, so that anybody's visit deletes old drafts. */
+function stored(name: string): { time: number; encrypted: string } | undefined {
   const text = localStorage.getItem(name) ?? "";
-  return isJson(text) ? (parse(text) as { time: number; value: unknown }) : undefined;
+  return isJson(text) ? (parse(text) as { time: number; encrypted: string }) : undefined;
+}
+
+function read(name: string, vault: Vault): { subject: string; value: unknown } | undefined {
+  const text = vault.decrypt(stored(name)?.encrypted ?? "");
+  return text ? (parse(text) as { subject: string; value: unknown }) : undefined;
 }
 
 for (const name of Object.keys(localStorage)) {
@@ -21,28 +36,32 @@ for (const name of Object.keys(localStorage)) {
     localStorage.removeItem(name);
   }
 }
-addEventListener("storage", ({ key }) => key && cells.get(key)?.set(stored(key)?.value));
+addEventListener("storage", (event) => {
+  const name = event.key ?? "";
+  const draft = opened.get(name);
+  draft?.cell.set(read(name, draft.vault)?.value);
+});
 addEventListener("beforeunload", (event) => unstored.size > 0 && event.preventDefault());
 
-function nameOf(subject: string): string {
-  return `${PREFIX}${caller.value?.name ?? ""} ${subject}`;
-}
-
 export class Draft<T> {
+  private readonly vault = currentVault();
   private readonly name: string;
   private readonly cell: Cell<T | undefined>;
 
-  constructor(subject: string) {
-    this.name = nameOf(subject);
-    const cell = cells.get(this.name) ?? new Cell(stored(this.name)?.value);
-    cells.set(this.name, cell);
+  constructor(private readonly subject: string) {
+    const { vault } = this;
+    this.name = PREFIX + vault.alias(subject);
+    const cell = opened.get(this.name)?.cell ?? new Cell(read(this.name, vault)?.value);
+    opened.set(this.name, { cell, vault });
     this.cell = cell as Cell<T | undefined>;
   }
 
   /** The rest of each subject that has a draft and starts with this. */
   static subjects(start: string): string[] {
-    const prefix = nameOf(start);
-    return Object.keys(localStorage).flatMap((name) => (name.startsWith(prefix) ? name.slice(prefix.length) : []));
+    const vault = currentVault();
+    const names = Object.keys(localStorage).filter((name) => name.startsWith(PREFIX));
+    const subjects = names.flatMap((name) => read(name, vault)?.subject ?? []).sort();
+    return subjects.flatMap((subject) => (subject.startsWith(start) ? subject.slice(start.length) : []));
   }
 
   get value(): T | undefined {
@@ -70,7 +89,8 @@ export class Draft<T> {
       if (value === undefined) {
         localStorage.removeItem(this.name);
       } else {
-        localStorage.setItem(this.name, JSON.stringify({ time: Date.now(), value }));
+        const encrypted = this.vault.encrypt(JSON.stringify({ subject: this.subject, value }));
+        localStorage.setItem(this.name, JSON.stringify({ time: Date.now(), encrypted }));
       }
     } catch {
       unstored.add(this.name);

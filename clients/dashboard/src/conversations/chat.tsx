@@ -10,6 +10,7 @@ import { watch } from "../api/watch.js";
 import { Submit, submitted } from "../forms/dialog.js";
 import { JsonFields, useJsonInput } from "../forms/input.js";
 import { link, route } from "../route.js";
+import { unsupported } from "../task/claims.js";
 import { millis } from "../text/format.js";
 import { t } from "../text/i18n.js";
 import { visible } from "../text/json.js";
@@ -72,6 +73,20 @@ function Answered({ turn: { taskId, endTime }, isNext }: { turn: Turn; isNext: b
   );
 }
 
+/** A turn's reply, with what no source supports marked. */
+function Reply({ taskId, json }: { taskId: string; json: string }) {
+  const { data: marks, error } = useQuery(
+    async (options) => (await api.provenance.listClaims({ taskId }, options)).marks.map(unsupported),
+    [taskId],
+  );
+  return (
+    <>
+      <Value json={json.slice(0, SHOWN_CHARACTERS)} marks={marks} />
+      <Alert text={error?.rawMessage} />
+    </>
+  );
+}
+
 function Exchange({ turn, isNext, changed }: { turn: Turn; isNext: boolean; changed: () => void }) {
   const { taskId, inputJson, outputJson, error, question, awaitsApproval, createTime } = turn;
   return (
@@ -83,7 +98,7 @@ function Exchange({ turn, isNext, changed }: { turn: Turn; isNext: boolean; chan
       )}
       {inputJson && <Answered turn={turn} isNext={isNext} />}
       <div class="bubble stack">
-        {outputJson && <Value json={outputJson.slice(0, SHOWN_CHARACTERS)} />}
+        {outputJson && <Reply taskId={taskId} json={outputJson} />}
         {isNext && turn.status === TaskStatus.RUNNING && <Streamed taskId={taskId} changed={changed} />}
         {question && <p class="question">{visible(question)}</p>}
         {awaitsApproval && <p class="notice">{t("This turn waits for an approver.")}</p>}

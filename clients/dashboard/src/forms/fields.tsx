@@ -141,6 +141,18 @@ function YesOrNo(props: WidgetProps<unknown>) {
   );
 }
 
+/** Shows a wide number as its digits, and tells the text "1" from the number 1. */
+function Choices(props: WidgetProps<unknown>) {
+  const all = props.options.enumOptions ?? [];
+  const enumOptions = all.map((option) => {
+    const isAmbiguous = all.some((other) => other !== option && other.label === option.label);
+    const isUnnamed = option.label === String(option.value);
+    const asJson = isUnnamed && (isAmbiguous || isTyped(option.value, AS_NUMBER));
+    return asJson ? { ...option, label: toJson(option.value) } : option;
+  });
+  return widgets.SelectWidget && <widgets.SelectWidget {...props} options={{ ...props.options, enumOptions }} />;
+}
+
 function button(label: string, name = label) {
   return ({ id, disabled, onClick }: IconButtonProps<unknown>) => (
     <button type="button" id={id} class="quiet" aria-label={name} title={name} disabled={disabled} onClick={onClick}>
@@ -150,7 +162,7 @@ function button(label: string, name = label) {
 }
 
 export const FIELDS: RegistryFieldsType<unknown> = { NumberField, ObjectField, FallbackField: FreeField };
-export const WIDGETS = { CheckboxWidget: YesOrNo };
+export const WIDGETS = { CheckboxWidget: YesOrNo, SelectWidget: Choices };
 export const TEMPLATES: Partial<Omit<TemplatesType<unknown>, "ButtonTemplates">> & {
   ButtonTemplates: Partial<TemplatesType<unknown>["ButtonTemplates"]>;
 } = {

@@ -89,9 +89,10 @@ function optionTitle({ type, $ref, const: constant }: RJSFSchema): string | unde
 
 function eased(schema: unknown, isOptional = false): unknown {
   if (!isObject(schema)) {
-    return schema === true ? {} : schema;
+    return schema === true ? eased({}) : schema;
   }
-  const made = { ...schema };
+  // The form draws no field for an empty schema, which allows any value.
+  const made: Record<string, unknown> = Object.keys(schema).length > 0 ? { ...schema } : { $comment: "any" };
   const required = Array.isArray(made.required) ? made.required : [];
   for (const key of ["properties", "$defs", "definitions"].filter((each) => isObject(made[each]))) {
     const named = Object.entries(made[key] as object);

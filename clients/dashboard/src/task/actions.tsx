@@ -85,7 +85,8 @@ export function TaskActions({ task, history, changed }: { task: Task; history: H
 function ForkDialog({ taskId, step, planText, close }: ForkProps & { close: () => void }) {
   const present = useQuery(
     async (options) => editable(step.output ? await wholeText(taskId, step.output, options) : ""),
-    [],
+    // The step may end, or run again, while the dialog is open.
+    [step.output?.digest],
   );
   return (
     <Loaded query={present}>

@@ -130,6 +130,11 @@ export function Output({ taskId, step, wantsClaims }: OutputProps) {
   return (
     <>
       <PayloadView title={t("Output")} taskId={taskId} payload={step.output} marks={marks} />
+      {step.unsupported.length > 0 && !data && (
+        <p class="notice">
+          {t("No source was found for:")} {visible(step.unsupported.join(" · "))}
+        </p>
+      )}
       {step.unsupported.length > 0 && <Alert text={error?.rawMessage} />}
       {chosen && <Passage taskId={taskId} step={step.name} claim={chosen} close={() => setChosen(undefined)} />}
     </>

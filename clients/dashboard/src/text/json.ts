@@ -1,8 +1,9 @@
 /** Reads users' JSON as text, so that numbers keep their digits and keys their order. The text must be valid. */
 
 const ESCAPES: Record<string, string> = { b: "\b", f: "\f", n: "\n", r: "\r", t: "\t" };
-/** Characters that show as nothing, or that turn the text around them. */
-const UNSEEN = /(?![\n\t\u200c\u200d]|\r\n)[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
+/** Characters that show as nothing, or that turn the text around them. One selector may choose a character's shape. */
+const UNSEEN =
+  /(?![\n\t\u200c\u200d]|\r\n|(?<=[\p{Emoji}\p{Ideographic}\u1820-\u1878])\p{VS})[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{DI}]/gu;
 
 /** A string that was cut off, as in a preview, is the last token. */
 export function* tokens(json: string): Generator<string, void> {

@@ -39,6 +39,8 @@ class Renderer {
   private cursor = 0;
   /** The highlights of which nothing has been shown. */
   readonly missed: Set<Highlight>;
+  /** The parser has rewritten some text, as it does `\|` in a table, so the highlights on it are not known. */
+  isLost = false;
 
   constructor(
     private readonly source: string,
@@ -63,6 +65,7 @@ class Renderer {
     return text.split(/(\n)/).map((line) => {
       const offset = line.trim() ? this.pass(line) : undefined;
       if (offset === undefined) {
+        this.isLost ||= this.highlights.length > 0 && line.trim() !== "";
         return visible(line);
       }
       this.highlights
@@ -158,7 +161,7 @@ function rendered(text: string, highlights: Highlight[]): ComponentChildren {
   const renderer = new Renderer(text, highlights);
   try {
     const elements = renderer.all(Lexer.lex(text, { gfm: true }));
-    return renderer.missed.size === 0 ? elements : undefined;
+    return renderer.missed.size === 0 && !renderer.isLost ? elements : undefined;
   } catch {
     // It is nested too deeply.
     return undefined;

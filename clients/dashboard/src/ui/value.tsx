@@ -7,7 +7,8 @@ import { download } from "../api/files.js";
 import { useAction } from "../api/query.js";
 import { size } from "../text/format.js";
 import { t } from "../text/i18n.js";
-import { indented, isJson, legible, plain, tokens, type Tree, tree, visible } from "../text/json.js";
+import { indented, legible, plain, tokens, type Tree, tree, visible } from "../text/json.js";
+import { leadsInside, marksInJson, marksInText, memberPointer } from "../text/marks.js";
 import { type Highlight, highlighted, prose } from "./markdown.js";
 import { Alert } from "./parts.js";
 
@@ -18,13 +19,6 @@ const MOST_DEPTH = 8;
 /** A highlight of the string or the number at a JSON Pointer. Its positions are in code points, as the server counts. */
 export interface Mark extends Highlight {
   pointer: string;
-}
-
-function highlightsAt(marks: Mark[], pointer: string, text: string): Highlight[] {
-  const own = marks.filter((mark) => mark.pointer === pointer);
-  let units = 0;
-  const offsets = own.length > 0 ? [0, ...Array.from(text, (character) => (units += character.length))] : [];
-  return own.map(({ start, end, wrap }) => ({ start: offsets[start] ?? units, end: offsets[end] ?? units, wrap }));
 }
 
 interface Props {
@@ -56,11 +50,10 @@ export function FileLink({ id, name, bytes }: { id: string; name: string; bytes:
 function fields(value: Tree, pointer: string, props: Props): ComponentChildren {
   if (typeof value === "string") {
     const [text, marks] = [plain(value), props.marks ?? []];
-    // The server's pointers lead on into a string that holds JSON.
-    if (!props.isLiteral && marks.some((mark) => mark.pointer.startsWith(`${pointer}/`)) && isJson(text)) {
+    if (!props.isLiteral && leadsInside(marks, pointer, text)) {
       return fields(tree(text), pointer, props);
     }
-    const highlights = highlightsAt(marks, pointer, text);
+    const highlights = marksInText(text, marks, pointer);
     return value.startsWith('"') && text.trim() ? (
       prose(text, highlights, props.isLiteral)
     ) : (
@@ -76,8 +69,7 @@ function fields(value: Tree, pointer: string, props: Props): ComponentChildren {
   if (file && value.members.every(([key]) => ["$file", "name", "size", "media_type"].includes(key))) {
     return file;
   }
-  const inner = (key: string, member: Tree) =>
-    fields(member, `${pointer}/${key.replaceAll("~", "~0").replaceAll("/", "~1")}`, props);
+  const inner = (key: string, member: Tree) => fields(member, memberPointer(pointer, key), props);
   const isShort = (member: Tree) => typeof member === "string" && member.length < 48 && !member.includes("\\n");
   return value.isList ? (
     <ol class="elements">
@@ -97,15 +89,20 @@ function fields(value: Tree, pointer: string, props: Props): ComponentChildren {
   );
 }
 
-function coloured(json: string): ComponentChildren {
+function coloured(json: string, marks: Mark[] = []): ComponentChildren {
   const pieces = [...indented(legible(json))];
+  const text = pieces.join("");
+  const highlights = marksInJson(text, marks);
   const kind = (piece: string, index: number) =>
     pieces[index + 1] === ":" ? "key" : piece.startsWith('"') ? "string" : /^[-\w]/.test(piece) ? "atom" : "";
+  let offset = 0;
   const first = pieces.slice(0, MOST_TOKENS).map((piece, index) => {
     const name = kind(piece, index);
-    return name ? <span class={name}>{piece}</span> : piece;
+    const content = name ? <span class={name}>{highlighted(piece, highlights, offset)}</span> : piece;
+    offset += piece.length;
+    return content;
   });
-  return <pre class="json">{[first, pieces.slice(MOST_TOKENS).join("")]}</pre>;
+  return <pre class="json">{[first, highlighted(text.slice(offset), highlights, offset)]}</pre>;
 }
 
 function isSmall(json: string): boolean {
@@ -123,7 +120,7 @@ function isSmall(json: string): boolean {
 export function Value(props: Props) {
   const { json, asJson, isLiteral, marks } = props;
   const body = useMemo(
-    () => (asJson || !isSmall(json) ? coloured(json) : fields(tree(json), "", props)),
+    () => (asJson || !isSmall(json) ? coloured(json, marks) : fields(tree(json), "", props)),
     [json, asJson, isLiteral, marks],
   );
   return <>{body}</>;
