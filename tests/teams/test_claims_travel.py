@@ -42,6 +42,18 @@ def test_what_rests_only_on_a_marked_sentence_is_marked_when_it_is_reworded(desk
     assert not any("luxury" in text for run in later for claim in run.input.claims for text in claim.passages)
 
 
+@pytest.mark.parametrize("cut", ["[:-6]", "[4:]"])
+def test_what_an_expression_leaves_of_a_marked_sentence_is_marked(desk, cut):
+    plan = f"""
+        steps:
+          a: {{agent: author, input: "${{{{ input }}}}", {JUDGED}}}
+        output: ${{{{ steps.a.output{cut} }}}}
+    """
+    task = start(desk, plan, a={"say": [GUESS]})
+
+    assert marks(task) == [GUESS[:-6] if cut == "[:-6]" else GUESS[4:]]
+
+
 def test_a_reworded_sentence_keeps_its_first_source(desk):
     task = start(desk, relay(JUDGED), a={"say": [TRUE]}, b={"say": [RESTATED]})
 

@@ -37,7 +37,7 @@ use std::{
 use figures::{Figure, Scanner, Value};
 use leaves::{FileReference, Leaf, leaves};
 pub use passages::{Passage, Passages};
-pub use repeats::{Figures, Repetition, Rewordings, find_sentences, is_covered, redact};
+pub use repeats::{Figures, Repetition, Rewordings, find_sentences, is_covered, is_cut_from, redact};
 use rounding::Exact;
 pub use sentences::sentences;
 pub use spans::{Span, statements, values};

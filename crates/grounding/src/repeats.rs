@@ -169,6 +169,14 @@ pub fn is_covered<'a>(sentence: &str, passages: impl IntoIterator<Item = &'a str
     own.intersection(&terms_of(passages)).count() * 2 > own.len()
 }
 
+/// Whether the piece is what a cut has left of the sentence: any stretch of it, or its start after a short label.
+pub fn is_cut_from(piece: &str, sentence: &str) -> bool {
+    let (piece, sentence) = (normalise(piece), normalise(sentence));
+    let starts = piece.match_indices(' ').map(|(at, _)| at + 1);
+    let mut after_label = starts.take_while(|&at| at <= LABEL_BYTES.min(piece.len() / 2));
+    sentence.contains(&piece) || after_label.any(|at| sentence.starts_with(&piece[at..]))
+}
+
 /// Earlier sentences, indexed to find the one that a later sentence rewords.
 pub struct Rewordings {
     terms: Vec<HashSet<String>>,
@@ -233,6 +241,16 @@ mod tests {
                 ("/c".into(), "the kettle is HIGH-end.".into(), 6..29, false)
             ]
         );
+    }
+
+    #[test]
+    fn a_piece_is_cut_from_a_sentence_only_if_it_adds_nothing_but_a_label() {
+        let sentence = "The kettle is a high-end product.";
+        for piece in ["The kettle is a hi...", "ttle is a high-end", "Note: The kettle is a high…"] {
+            assert!(is_cut_from(piece, sentence), "{piece}");
+        }
+        assert!(is_cut_from("这个水壶是高端…", "这个水壶是高端产品。"));
+        assert!(!is_cut_from("The kettle is a steel product.", sentence));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use ripieno_core::Json;
-use ripieno_grounding::{Figures, Rewordings, Span, find_sentences, recurring, statements};
+use ripieno_grounding::{Figures, Rewordings, Span, find_sentences, is_cut_from, recurring, statements};
 
 use super::{Claim, Findings, Library, MAX_CLAIMS, MAX_MARKS, Quote, Support};
 
@@ -79,9 +79,10 @@ impl Findings {
     /// What the content repeats of these findings, word for word.
     pub(in crate::task) fn repeated_in(&self, content: &Json, repeater: Repeater) -> Findings {
         let mut found = Findings { figures: recurring(&self.figures, content.text()), ..Findings::default() };
-        let (sentences, mut supported) = (self.sentences(), 0);
+        let (sentences, mut supported, mut repeated) = (self.sentences(), 0, HashSet::new());
         find_sentences(&texts(&sentences), content.text(), |span, repetition| {
             let claim = sentences[repetition.index];
+            repeated.insert(repetition.index);
             let is_kept = if claim.is_marked() {
                 found.claims.len() - supported < MAX_CLAIMS
             } else {
@@ -93,9 +94,29 @@ impl Findings {
                 found.claims.push(claim.moved(span));
             }
         });
+        if repeater == Repeater::Server {
+            let lost = sentences.iter().enumerate().filter(|(index, it)| it.is_marked() && !repeated.contains(index));
+            found.add_pieces(content, &Vec::from_iter(lost.map(|(_, claim)| *claim)));
+        }
         let cited = self.claims.iter().filter(|claim| claim.is_figure);
         found.add_cited(content, cited.map(|claim| (claim.text.as_str(), claim.quote().cloned())));
         found
+    }
+
+    /// Marks what an expression, such as a slice, has left of these marked sentences.
+    fn add_pieces(&mut self, content: &Json, marked: &[&Claim]) {
+        if marked.is_empty() {
+            return;
+        }
+        let (index, placed) = (Rewordings::new(&texts(marked)), Placed::new(&self.claims));
+        let pieces = statements(content.text()).into_iter().filter(|span| placed.within(span).is_empty());
+        let pieces = pieces.filter_map(|span| {
+            let whole = marked[index.closest(&span.text)?];
+            is_cut_from(&span.text, &whole.text)
+                .then(|| Claim { rewords: Some(whole.text.clone()), ..whole.moved(span) })
+        });
+        let pieces: Vec<Claim> = pieces.take(MAX_CLAIMS).collect();
+        self.claims.extend(pieces);
     }
 
     /// Adds a claim for each place where the content has one of these figures, each of which rests on a citation.
