@@ -58,14 +58,16 @@ fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Error> {
 
     let mut connection =
         Connection::open_with_flags_and_vfs(&path, OpenFlags::default(), vfs::name()).map_err(failed)?;
-    check_format(
-        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0)).map_err(failed)? as usize
-    )?;
+    let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?;
+    check_format(format as usize)?;
     // `secure_delete` is always on, as a row that is updated or moved would otherwise leave a copy behind.
     let settings = "PRAGMA secure_delete = ON; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
                     PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432";
     connection.execute_batch(settings).map_err(failed)?;
     keep_statements(&connection)?;
+    if format == 1 {
+        rewrite_pages(&connection, &path);
+    }
     let scripts: Vec<String> = MIGRATIONS
         .iter()
         .map(|migration| [migration.common, migration.sqlite].concat())
@@ -74,6 +76,21 @@ fn open_writer(path: &Path) -> Result<(SqliteWriter, PathBuf), Error> {
     Migrations::new(scripts.iter().map(|sql| M::up(sql)).collect()).to_latest(&mut connection).map_err(failed)?;
     run(&connection, &Identity::seed())?;
     Ok((SqliteWriter { connection: Mutex::new(connection), _lock: lock }, path))
+}
+
+/// Format 1 was written without [`vfs`], so its pages may hold stray copies of rows, which no erasure would reach. This
+/// takes room on the disk, and a store has to open even without that.
+fn rewrite_pages(connection: &Connection, path: &Path) {
+    tracing::info!("rewriting the store for its upgrade");
+    // The system's temporary folder may be small, or in memory.
+    let beside = path.parent().and_then(Path::to_str).unwrap_or_default();
+    let vacuum = connection.pragma_update(None, "temp_store_directory", beside);
+    if let Err(error) = vacuum.and_then(|()| connection.execute_batch("VACUUM")) {
+        tracing::warn!(
+            "cannot rewrite the store ({error}), so erased text may remain in it until you run VACUUM on it"
+        );
+    }
+    _ = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
 }
 
 /// Writes a consistent copy of a store, which may be in use.
