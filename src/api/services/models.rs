@@ -1,7 +1,9 @@
-use futures_util::StreamExt;
+use std::{mem, time::Duration};
+
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use ripieno_core::{Code, Error, Json, Limits};
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response};
+use tokio::time::{Instant, timeout_at};
+use tonic::{Request, Response, Status};
 
 use super::{Replies, Reply, open};
 use crate::{
@@ -16,6 +18,11 @@ use crate::{
     proto::{self, model_service_server::ModelService, stream_chat_response::Part, *},
     runtime::offload,
 };
+
+/// Text that comes sooner than this after a delta is gathered into the next, as each message costs a client far more than
+/// its bytes do.
+const BETWEEN_DELTAS: Duration = Duration::from_millis(15);
+const GATHERED_BYTES: usize = 16 << 10;
 
 impl Api {
     async fn converse(
@@ -73,6 +80,32 @@ fn reply(mut completion: Box<Completion>) -> Result<proto::Reply, Error> {
         call: Some(model_call(&completion.call, Some(&completion.settlement))),
         raw_json: completion.body.text().into(),
     })
+}
+
+fn parts(mut outputs: Outputs) -> impl Stream<Item = Result<Part, Status>> {
+    async_stream::stream! {
+        let (mut text, mut next_delta) = (String::new(), Instant::now());
+        let end = loop {
+            let output = if text.is_empty() { Ok(outputs.recv().await) } else { timeout_at(next_delta, outputs.recv()).await };
+            match output {
+                Ok(Some(Ok(Output::StreamEvent(frame)))) => text += &frame.text,
+                Ok(Some(Ok(Output::Done(completion)))) => break Some(reply(completion).map(Part::Reply).map_err(grpc_status)),
+                Ok(Some(Err(error))) => break Some(Err(error.into())),
+                Ok(None) => break None,
+                Err(_) => {}
+            }
+            if !text.is_empty() && (Instant::now() >= next_delta || text.len() >= GATHERED_BYTES) {
+                next_delta = Instant::now() + BETWEEN_DELTAS;
+                yield Ok(Part::Delta(mem::take(&mut text)));
+            }
+        };
+        if !text.is_empty() {
+            yield Ok(Part::Delta(text));
+        }
+        if let Some(end) = end {
+            yield end;
+        }
+    }
 }
 
 fn model(overview: ModelOverview) -> Model {
@@ -136,14 +169,7 @@ impl Api {
 
     async fn stream_chat(&self, request: Request<StreamChatRequest>) -> Reply<Replies<StreamChatResponse>> {
         let (caller, request) = open(request)?;
-        let parts =
-            ReceiverStream::new(self.converse(&caller, request.conversation, true).await?).filter_map(async |output| {
-                match output {
-                    Ok(Output::StreamEvent(frame)) => (!frame.text.is_empty()).then_some(Ok(Part::Delta(frame.text))),
-                    Ok(Output::Done(completion)) => Some(reply(completion).map(Part::Reply).map_err(grpc_status)),
-                    Err(error) => Some(Err(error.into())),
-                }
-            });
-        Ok(Response::new(parts.map(|part| part.map(|part| StreamChatResponse { part: Some(part) })).boxed()))
+        let parts = parts(self.converse(&caller, request.conversation, true).await?);
+        Ok(Response::new(parts.map_ok(|part| StreamChatResponse { part: Some(part) }).boxed()))
     }
 }
