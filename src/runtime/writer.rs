@@ -232,10 +232,7 @@ impl Writer {
 
     async fn catch_up(&mut self, node: &mut Node, run: &Arc<Run>) -> Result<(), Error> {
         let db: &dyn Driver = &*self.db;
-        let positions = db.changes(node.position()).await?;
-        let mut rows = db.tasks(&positions.keys().filter(|id| id.is_task()).cloned().collect::<Vec<_>>()).await?;
-        let change = |(id, position)| Change { row: rows.remove(&id).and_then(Result::ok), id, position };
-        let mut changes: Vec<Change> = positions.into_iter().map(change).collect();
+        let mut changes = db.changes(node.position()).await?;
         // Pruning adds no event to the chain that it takes away.
         if let Some(position) = changes.iter().find(|it| it.id == TaskId::ADMIN).map(|admin| admin.position) {
             let pruned = db.pruned(&db.removed_after(node.position()).await?).await?;

@@ -97,7 +97,7 @@ impl Query {
         sql: impl Into<Cow<'static, str>>,
         rows: impl IntoIterator<Item = [Cell; WIDTH]>,
     ) -> Self {
-        Self { sql: sql.into(), cells: rows.into_iter().flatten().collect(), width: Some(WIDTH) }
+        Self { sql: sql.into(), cells: Vec::from_iter(rows).into_flattened(), width: Some(WIDTH) }
     }
 
     pub(super) fn is_void(&self) -> bool {

@@ -6,6 +6,7 @@ use ripieno_core::{Digest, Error, Name, NodeId, TaskId, Time};
 use ripieno_machine::{
     ledger::{Account, Scope},
     log::{Head, Record},
+    node::Change,
     rows::{HoldRow, KeyRow, SubjectKind, TaskRow, WorkerRow},
 };
 
@@ -104,10 +105,16 @@ impl dyn Driver + '_ {
         Ok(records)
     }
 
-    /// The chains that have an event after a position, each with the position of its last.
-    pub async fn changes(&self, after: i64) -> Result<HashMap<TaskId, i64>, Error> {
-        let sql = "SELECT chain, MAX(position) FROM (SELECT chain, position FROM events WHERE position > $1 ORDER BY position LIMIT 9223372036854775807) e GROUP BY chain";
-        self.rows(Query::one(sql, [after.into()]), |row| Ok((row.task_id()?, row.int()?))).await
+    /// The chains that have an event after a position. It is one statement, as other nodes may be waiting for the lock.
+    pub async fn changes(&self, after: i64) -> Result<Vec<Change>, Error> {
+        let sql = "SELECT MAX(position), chain, COALESCE((SELECT record FROM tasks WHERE id = e.chain), '') \
+                   FROM (SELECT chain, position FROM events WHERE position > $1 ORDER BY position LIMIT 9223372036854775807) e \
+                   GROUP BY chain";
+        let change = |row: &mut Row| {
+            let (position, (id, row)) = (row.int()?, task(row)?);
+            Ok(Change { id, position, row: row.ok() })
+        };
+        self.rows(Query::one(sql, [after.into()]), change).await
     }
 
     /// One that was pruned is an error, so that nobody takes its id for a free one.

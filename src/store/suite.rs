@@ -141,9 +141,16 @@ async fn events_are_read_in_order_by_chain_and_by_position(location: &Location) 
     assert_eq!(db.events(None, 0, 10_000).await?.len(), 9000);
     assert_eq!(positions(db.events(Some(&id("乙")), 4, 2).await?), [7, 10]);
     assert_eq!(positions(db.tails(&[(id("a"), 8994), (id("c"), 8996), (id("x"), 0)]).await?), [8997, 8999, 9000]);
-    assert_eq!(db.changes(8995).await?, HashMap::from([(id("乙"), 8998), (id("c"), 8999), (id("a"), 9000)]));
+    assert_eq!(
+        last_positions(db.changes(8995).await?),
+        HashMap::from([(id("乙"), 8998), (id("c"), 8999), (id("a"), 9000)])
+    );
     assert!(db.changes(9000).await?.is_empty() && db.tails(&[]).await?.is_empty());
     Ok(())
+}
+
+fn last_positions(changes: Vec<ripieno_machine::node::Change>) -> HashMap<TaskId, i64> {
+    changes.into_iter().map(|change| (change.id, change.position)).collect()
 }
 
 async fn tasks_are_replaced_filtered_and_paged(location: &Location) -> Checked {
@@ -292,7 +299,7 @@ async fn only_what_was_committed_is_seen_and_kept(location: &Location) -> Checke
 
     let Store { reader, identity, .. } = Store::open(location).await?;
     assert_eq!((identity.name, identity.secret), (before.name, before.secret));
-    assert_eq!(reader.changes(0).await?, HashMap::from([(id("t"), 1), (id("another"), 2)]));
+    assert_eq!(last_positions(reader.changes(0).await?), HashMap::from([(id("t"), 1), (id("another"), 2)]));
     Ok(())
 }
 

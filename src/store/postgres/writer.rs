@@ -116,8 +116,11 @@ impl Writer for PostgresWriter {
     }
 
     async fn commit(&mut self, mut queries: Vec<Query>) -> Result<(), Error> {
-        // In a transaction that has failed, COMMIT would report success and roll back. This statement would not.
-        queries.extend([Query::one("SELECT 1::bigint", []), Query::one("COMMIT", [])]);
+        // In a transaction that has failed, COMMIT would report success and roll back. Any other statement would not.
+        if queries.is_empty() {
+            queries.push(Query::one("SELECT 1::bigint", []));
+        }
+        queries.push(Query::one("COMMIT", []));
         within(PATIENCE, self.pipeline(&queries)).await.map(drop)
     }
 

@@ -58,7 +58,7 @@ impl Head {
     }
 
     pub fn append(&mut self, chain: &TaskId, owner: &Name, event: &Event, position: i64) -> Record {
-        let mut body = Vec::with_capacity(512);
+        let mut body = Vec::with_capacity(768);
         serde_json::to_writer(&mut body, event).expect("an event is plain data");
         *self = Self { sequence: event.sequence, position, hash: link(self.hash, position, &body), ..*self };
         let (kind, agent, owner) = (event.kind.clone(), event.agent.clone(), owner.clone());
