@@ -76,10 +76,10 @@ pub enum Command {
     /// Fetch and upload files
     #[command(subcommand)]
     File(super::files::Files),
-    /// Show the models and their prices
+    /// List the models and their prices, and test them
     #[command(subcommand)]
     Model(super::models::Model),
-    /// List the tools of the config's MCP servers
+    /// List the tools of MCP servers and workers
     #[command(subcommand)]
     Tool(Tool),
     /// Create and revoke keys
@@ -186,7 +186,7 @@ pub enum Task {
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Run again what failed or was cancelled, keeping all finished work; or retry what `ask` has parked
+    /// Run again what failed or was cancelled, keeping all finished work; or retry what `on_failure: ask` has paused
     Resume {
         task: String,
         /// The task's new limits, such as usd=2.50,tokens=400000

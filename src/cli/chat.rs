@@ -70,6 +70,14 @@ impl Screen {
         terminal.clear_last_lines(rows - 1)
     }
 
+    /// It goes above the reply, which can then still be taken back.
+    fn notice(&mut self, notice: &str) -> io::Result<()> {
+        let text = self.shown.clone();
+        self.take_back()?;
+        eprintln!("[{notice}]");
+        self.add(&text)
+    }
+
     /// Returns whether there was any text.
     fn end_line(&mut self) -> io::Result<bool> {
         let had_text = !std::mem::take(&mut self.shown).is_empty();
@@ -78,10 +86,17 @@ impl Screen {
     }
 }
 
+/// Why the turn cannot go on, if it cannot.
+async fn obstacles(client: &Client, task_id: &str) -> Vec<String> {
+    let request = GetTaskRequest { task_id: task_id.into(), ..Default::default() };
+    let task = rpc!(client, TaskServiceClient.get_task(request)).await.ok().and_then(|response| response.task);
+    task.filter(|task| task.status() == TaskStatus::Waiting).map(|task| task.waiting_for).unwrap_or_default()
+}
+
 /// Shows a turn until it asks a question or ends. Returns why it failed, if it did.
 async fn follow(client: &Client, task_id: &str, out: Printer) -> Result<Option<String>, Stop> {
     let terminal = (io::stdout().is_terminal() && !out.json).then(Term::stdout);
-    let (mut screen, mut has_told) = (Screen { terminal, shown: String::new() }, false);
+    let (mut screen, mut has_told, mut reasons) = (Screen { terminal, shown: String::new() }, false, Vec::new());
     loop {
         let request = WatchReplyRequest { task_id: task_id.into() };
         let mut stream = rpc!(client, ReplyServiceClient.watch_reply(request)).await?;
@@ -101,12 +116,17 @@ async fn follow(client: &Client, task_id: &str, out: Printer) -> Result<Option<S
                     return Ok(None);
                 }
                 Some(Change::Waiting(waiting)) if waiting.awaits_approval && !has_told => {
-                    // The notice goes above the reply, which can then still be taken back.
-                    let text = screen.shown.clone();
-                    screen.take_back()?;
-                    eprintln!("[this waits for an approver, who sees it with `ripieno task approvals {task_id}`]");
-                    screen.add(&text)?;
+                    screen.notice(&format!(
+                        "this waits for an approver, who sees it with `ripieno task approvals {task_id}`"
+                    ))?;
                     has_told = true;
+                }
+                // A heartbeat.
+                None if !has_told => {
+                    let earlier = std::mem::replace(&mut reasons, obstacles(client, task_id).await);
+                    for reason in reasons.iter().filter(|reason| !earlier.contains(reason)) {
+                        screen.notice(&format!("waiting: {}", plain(reason)))?;
+                    }
                 }
                 Some(Change::Done(done)) => {
                     if !screen.end_line()? && (out.json || done.error.is_none()) {

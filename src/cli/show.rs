@@ -142,7 +142,7 @@ pub fn event(event: &Event) -> String {
         (!event.part.is_empty()).then(|| format!("({})", event.part)),
         (!event.agent.is_empty()).then(|| format!("[{}]", event.agent)),
         (event.attempt > 1).then(|| format!("attempt {}", event.attempt)),
-        (!event.tool.is_empty()).then(|| format!("[{}]", event.tool)),
+        (!event.tool.is_empty() && event.tool != event.agent).then(|| format!("[{}]", event.tool)),
         call,
         event
             .approval

@@ -49,7 +49,7 @@ pub struct ModelConfig {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as { input = 0.15, output = 0.6 }")]
 pub(super) struct PricesConfig {
     pub input: Usd,
     pub output: Usd,
@@ -96,7 +96,7 @@ pub struct ExampleConfig {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as { usd = 5 }")]
 pub(super) struct BudgetConfig {
     tokens: Option<u64>,
     usd: Option<Usd>,

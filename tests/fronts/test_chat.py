@@ -61,6 +61,16 @@ def test_an_approval_is_waited_for(shared_rig, node):
         until(lambda: terminal.rows("paid"))
 
 
+def test_a_turn_that_cannot_go_on_says_why(shared_rig, node):
+    plan = shared_rig.write("lonely.yaml", "steps: {reply: {agent: absent}}")
+    conversation = fresh()
+    with chatting(shared_rig, node, plan, "--conversation", conversation) as terminal:
+        terminal.type("hello")
+        until(lambda: terminal.rows("waiting", '"absent" is not connected'))
+        node.api.CancelTask(task_id=node.api.ListTurns(conversation=conversation).turns[0].task_id)
+        until(lambda: terminal.rows("no reply"))
+
+
 def test_a_pipe_gets_only_final_replies_and_stops_at_a_failure(node):
     lines = "say:wrong retry say:right\n\nsay:\x1b[2J\nfail\nsay:never\n"
     assert node.cli("chat", "scripted", stdin=lines, code=1).stdout == "right\n\\u{1b}[2J\n"

@@ -222,7 +222,7 @@ impl Api {
         if caller.role() == Some(Role::Approver)
             && (request.budget.is_some() || request.fresh || row.summary.end.is_some())
         {
-            let message = "an approver may retry what `ask` has parked, but not change a budget, drop a journal or resume a task that has ended";
+            let message = "an approver may retry what `on_failure: ask` has paused, but not change a budget, drop a journal or resume a task that has ended";
             return Err(Code::PermissionDenied.error(message).into());
         }
         let row = self

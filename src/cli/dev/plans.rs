@@ -56,6 +56,9 @@ impl Plans {
         for path in changed.filter(|path| path.is_file()) {
             if let Err(stop) = self.read_file(path) {
                 stop.print();
+                if let Some(PlanFile { name, version: Some(version), .. }) = self.0.get(path) {
+                    eprintln!("{name} version {version} stays in use until the file is mended");
+                }
             }
         }
     }
@@ -85,6 +88,14 @@ impl Plans {
         if let Some((other, _)) = clash {
             let (path, other) = (shown(path), shown(other));
             return Err(Stop::Usage(format!("{path} is not stored, because the plan in {other} is named {name} too")));
+        }
+        if let Some(earlier) = self.0.get(path).filter(|it| it.name != name && !it.name.is_empty() && !name.is_empty())
+        {
+            eprintln!(
+                "{} is now named {name}; the plan {} stays stored, without this change",
+                shown(path),
+                earlier.name
+            );
         }
         let version = self.0.get(path).filter(|earlier| earlier.name == name).and_then(|earlier| earlier.version);
         self.0.insert(path.into(), PlanFile { name, text, uses_default_model, is_sent: false, version });

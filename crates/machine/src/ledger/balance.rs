@@ -65,8 +65,12 @@ impl Balance {
             let wanted = if hold.leaves_room { needed.saturating_mul(2) } else { needed };
             if wanted > left {
                 let [needed, left, most] = [wanted, left, most].map(|quantity| unit.show(quantity));
-                let message =
+                let mut message =
                     format!("the budget of {owner} is exhausted: this call needs {needed}, with {left} left of {most}");
+                if self.spent.of(unit) == 0 && !matches!(unit, Unit::Calls) {
+                    message +=
+                        "; a call reserves its prompt and its max_tokens, so raise the budget or lower max_tokens";
+                }
                 return Some(Obstacle::Refused(Code::BudgetExhausted.error(message)));
             }
             let crowded = needed > 0 && needed > left.saturating_sub(self.held.of(unit));
