@@ -96,7 +96,7 @@ def test_a_task_is_cancelled_resumed_and_forked_once(server: Server, visit: Visi
 
     node(page, "succeeded", "a").click()
     press(page, "Fork")
-    output = page.get_by_role("textbox", name="Output")
+    output = page.get_by_role("dialog", name="Fork from a").get_by_role("textbox", name="Output")
     expect(output).to_have_value("one\ntwo")
     output.fill("one\nthree")
     lose_reply(page, "ForkTask")
