@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use ripieno_core::{Layer, NanoUsd, parse_duration};
+use ripieno_core::{Layer, NanoUsd, parse_duration, parse_expiry};
 
 use crate::proto::Limit;
 
@@ -299,7 +299,7 @@ pub enum Memory {
         #[arg(long, value_name = "N")]
         if_version: Option<i64>,
         /// Delete the value after this long, such as 30d; only for knowledge
-        #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "delete")]
+        #[arg(long, value_name = "DURATION", value_parser = parse_expiry, conflicts_with = "delete")]
         expire: Option<Duration>,
         #[command(flatten)]
         place: Place,

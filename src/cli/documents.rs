@@ -7,6 +7,7 @@ use std::{
 };
 
 use ripieno_core::{Json, Name, check_key};
+use ripieno_plan::JsonMistake;
 
 use super::{check::read_text, exit::Stop};
 
@@ -74,7 +75,10 @@ fn read_file(path: &Path, key: &str, documents: &mut Vec<Document>) -> Result<()
     }
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         let place = format!("{file}:{number}");
-        let record = Json::parse(line.into()).map_err(|error| Stop::Usage(format!("{place} is not JSON: {error}")))?;
+        let record = Json::parse(line.into()).map_err(|error| {
+            let cause = JsonMistake::of(line, &error).cause;
+            Stop::Usage(format!("{place} is not JSON: {cause}; write one object a line"))
+        })?;
         let string = |field: &str| {
             let missing = || Stop::Usage(format!("{place} has no string {field:?}; each line needs `key` and `text`"));
             record.get(field).and_then(Json::as_str).ok_or_else(missing)

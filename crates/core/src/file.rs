@@ -64,7 +64,7 @@ impl FileId {
         let read = |(start, _): (usize, &str)| {
             let value = json[start + KEY.len()..].trim_start().strip_prefix(':')?.trim_start().strip_prefix('"')?;
             let (id, rest) = value.split_at_checked(PREFIX.len() + ID_DIGITS)?;
-            Self::parse(id).filter(|_| rest.starts_with('"'))
+            Self::parse(id).filter(|_| rest.starts_with('"') && !json[..start].ends_with('\\'))
         };
         json.match_indices(KEY).filter_map(read).collect()
     }
@@ -163,6 +163,7 @@ mod tests {
                 "a": [text, {"name": text, "$file": first}, {"$file": text}, {"$file": format!("{quoted}0")}],
                 "b": json!({"$file": quoted}).to_string(),
                 "c": ["$file", quoted, {"$file": second}, {"$file": first}],
+                "d\"$file": quoted,
             });
             for written in [value.to_string(), format!("{value:#}")] {
                 prop_assert_eq!(Vec::from_iter(FileId::all_in(&written)), [first.clone(), second.clone()]);

@@ -26,7 +26,7 @@ pub use json::{Json, JsonBuilder, Shape};
 pub use limits::Limits;
 pub use payload::{Digest, Payload, Salt};
 pub use text::{fits, nearest, shorten};
-pub use time::{Moment, Time, parse_duration};
+pub use time::{Moment, Time, parse_duration, parse_expiry};
 pub use trace::TraceParent;
 
 /// The configuration of property tests, which try the same cases on every run.

@@ -80,3 +80,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         Err(_) => Err(format!("{:?} is not a duration such as 500ms, 30s or 2h", super::shorten(text, 40))),
     }
 }
+
+/// How long something is kept. One who writes `3M` for three months must not lose it after three minutes.
+pub fn parse_expiry(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text)?;
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M may mean minutes or months; write m for minutes, or days such as 90d".into());
+    }
+    Ok(duration)
+}

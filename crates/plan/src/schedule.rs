@@ -55,6 +55,9 @@ pub(crate) fn check_cron(line: &str) -> Result<(), String> {
         }
     }
     let cron = parse(line).map_err(|error| match error {
+        CronError::ComponentError(why) if why.starts_with("Range out of bounds") => {
+            "has a range that runs backwards or leaves its field; write the hours 22-2 as 22-23,0-2".into()
+        }
         CronError::InvalidPattern(why) | CronError::IllegalCharacters(why) | CronError::ComponentError(why) => {
             format!("cannot be read: {why}")
         }
@@ -147,6 +150,11 @@ mod tests {
         {
             assert!(check_cron(line).is_err(), "{line:?} was accepted");
         }
+    }
+
+    #[test]
+    fn a_range_over_midnight_is_explained() {
+        assert!(check_cron("0 22-2 * * *").unwrap_err().contains("runs backwards"));
     }
 
     /// A field of a line, with the values that it stands for.

@@ -43,6 +43,14 @@ fn problems(text: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_conversation_refuses_settings_that_would_be_misread() {
+    for (setting, cause) in [("expire: 3M", "minutes or months"), ("summarize: false", "summarize cannot be false")] {
+        let found = problems(&format!("conversation:\n  {setting}\nsteps:\n  a:\n    value: 1\n"));
+        assert!(found.len() == 1 && found[0].contains(cause), "{found:?}");
+    }
+}
+
+#[test]
 fn values_follow_yaml_1_2_and_keep_their_json_types() {
     let input = r#"{"n": 9007199254740993, "f": 1.10, "s": "${{ input }}", "o": {"z": 1.0, "a": [1, null]}, "nil": null, "名": "你好"}"#;
     for (value, expected) in [
