@@ -105,6 +105,16 @@ def test_a_new_project_works_without_a_model_and_talks_once_it_has_a_key(rig, pr
     assert "sk-secret" not in dev.process.stderr + (dev.folder / "ripieno.toml").read_text()
 
 
+def test_a_local_server_needs_neither_a_key_nor_a_config(rig, provider):
+    dev = Dev(rig)
+    dev.save(".env", f"OPENAI_BASE_URL={provider.base_url}")
+    assert "no model yet" not in dev.init()
+
+    assert "the model `default` is the one at OPENAI_BASE_URL" in dev.start()
+    assert dev.run("assistant", "Hello") == "ok"
+    assert not (dev.folder / "ripieno.toml").exists()
+
+
 @pytest.mark.parametrize("name", ["OPENAI", "ANTHROPIC", *PROVIDERS])
 def test_init_gives_the_model_to_the_provider_whose_key_is_set(rig, name):
     dev = Dev(rig, "--", "true", env={f"{name}_API_KEY": "a-key"})

@@ -131,7 +131,6 @@ impl Session {
         self.plans.read(of_kind(&files, Kind::Yaml));
         self.write_config();
         self.restart_server().await?;
-        self.store_plans().await;
         if self.worker_command().is_none() {
             eprintln!("no worker runs, as there is no agent.py or agent.go; name one with `ripieno dev -- COMMAND`");
         }
@@ -201,12 +200,16 @@ impl Session {
         if self.last_url == url {
             eprintln!("restarted the server");
         } else {
-            println!("{LISTENING_ON} {url}");
             eprintln!("the dashboard is at {}/", client.node().0);
         }
-        self.last_url = url;
         self.plans.mark_unsent();
         self.server = Some(RunningServer { process, client, variables: self.variables.clone() });
+        self.store_plans().await;
+        // Last, since a script that waits for this line will run a plan next.
+        if self.last_url != url {
+            println!("{LISTENING_ON} {url}");
+            self.last_url = url;
+        }
         Ok(())
     }
 
