@@ -28,4 +28,6 @@ def test_the_upgrade_clears_the_unused_space_of_every_page(rig):
 
     rig.server(env=ENV).kill()
 
-    assert not any(STRAY in path.read_bytes() for path in rig.store.path.parent.glob(f"{rig.store.path.name}*"))
+    assert not any(
+        STRAY in path.read_bytes() for path in rig.store.path.parent.glob(f"{rig.store.path.name}*")
+    )
