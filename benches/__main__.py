@@ -7,12 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benches import nodes, report
+from benches import report
 from benches.loads import suite as loads
+from benches.programs import ROOT
 from benches.systems import OWN, SUITES
-from benches.trials import Contender, measure, prepare
-
-_NEED_A_JOURNAL = ("agent-loop", "steps", "streams")
+from benches.trials import Contender, measure, prepare, trials_in
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--repeats", type=int, default=3, help="trials of each system (default: 3)")
     add("--alone", action="store_true", help="only ripieno")
     add("--baseline", type=Path, metavar="PATH", help="compare with this build of ripieno, and with no peer")
+    add("--checkout", type=Path, default=ROOT, metavar="DIR", help="the baseline's source, for its own SDKs")
     add("--tiny", action="store_true", help="small sizes, to check that it runs")
     add("--plot", type=Path, metavar="FILE", help="draw the speed-ups over peers, as SVG")
     add("--shrink", type=int, default=1, metavar="N", help="loads: divide the sizes by this")
@@ -46,15 +46,17 @@ def _contenders(args: argparse.Namespace) -> list[Contender]:
     elif args.baseline:
         # Filling the large store twice takes as long as all the rest.
         trials = [each for each in trials if each.variant != "store"]
-    binaries = [args.baseline.resolve(), None] if args.baseline else [None]
-    return [Contender(each.system, each.variant, binary) for each in trials for binary in binaries]
+    builds = [(args.baseline.resolve(), args.checkout.resolve())] if args.baseline else []
+    return [
+        Contender(each.system, each.variant, *build) for each in trials for build in [*builds, (None, ROOT)]
+    ]
 
 
-def _comparable(contenders: list[Contender], baseline: Path) -> list[Contender]:
-    skipped = sorted({each.workload for each in contenders} & {*_NEED_A_JOURNAL})
-    if not skipped or nodes.has_journal(baseline):
-        return contenders
-    print(f"Skipped, as the baseline has no journal: {', '.join(skipped)}\n")
+def _comparable(contenders: list[Contender], checkout: Path) -> list[Contender]:
+    known = trials_in(checkout)
+    skipped = sorted({each.workload for each in contenders if (each.system, each.variant) not in known})
+    if skipped:
+        print(f"Skipped, as the baseline's checkout lacks them: {', '.join(skipped)}\n")
     return [each for each in contenders if each.workload not in skipped]
 
 
@@ -77,6 +79,8 @@ def main() -> None:
         parser.error(f"there is no suite {min(unknown)!r}")
     if args.baseline and not (args.baseline.is_file() and os.access(args.baseline, os.X_OK)):
         parser.error(f"--baseline is not a program: {args.baseline}")
+    if not (args.checkout / "benches/systems").is_dir():
+        parser.error(f"--checkout is not a checkout of ripieno: {args.checkout}")
     if args.baseline and (args.plot or "loads" in args.suites):
         parser.error("--baseline goes with neither --plot nor the suite loads")
 
@@ -87,7 +91,7 @@ def main() -> None:
         parser.error(f"these suites have no workload or case {min(unknown)!r}: see docs/performance.md")
     cases = [case for case in cases if not args.only or case.name in args.only]
     if args.baseline:
-        contenders = _comparable(contenders, args.baseline.resolve())
+        contenders = _comparable(contenders, args.checkout)
 
     # So that the processes and the cgroup of a run end with it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -77,11 +77,6 @@ def configure_model(folder: Path, provider_url: str) -> None:
     (folder / "ripieno.toml").write_text(config, "utf-8")
 
 
-def has_journal(binary: Path) -> bool:
-    """The first release has none. Signals came with it."""
-    return subprocess.run([binary, "task", "signal", "--help"], capture_output=True).returncode == 0
-
-
 def version() -> str:
     return subprocess.check_output([BINARY, "--version"], text=True).split()[-1]
 

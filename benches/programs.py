@@ -63,14 +63,14 @@ async def persist(attempt: Callable[[], Awaitable[object]]) -> None:
     await attempt()
 
 
-def build_go(module: str, program: Path) -> None:
+def build_go(module: str, program: Path, checkout: Path = ROOT) -> None:
     subprocess.run(
-        ["go", "build", "-C", ROOT / "benches" / module, "-buildvcs=false", "-o", program], check=True
+        ["go", "build", "-C", checkout / "benches" / module, "-buildvcs=false", "-o", program], check=True
     )
 
 
-def build_load() -> None:
-    build_go("load", LOAD)
+def build_load(checkout: Path = ROOT) -> None:
+    build_go("load", checkout / LOAD.relative_to(ROOT), checkout)
 
 
 def load(*arguments: object) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import statistics
 import subprocess
 import sys
@@ -32,6 +33,8 @@ class Contender:
     variant: str
     # Another build of ripieno, in place of the one under test.
     binary: Path | None = None
+    # Whose benchmarks and SDKs run it.
+    checkout: Path = ROOT
     version: str = ""
     figures: dict[str, list[float]] = field(default_factory=dict)
     foreign_cores: list[float] = field(default_factory=list)
@@ -58,8 +61,19 @@ class Contender:
 
 def prepare(contenders: Sequence[Contender]) -> dict[str, list[str]]:
     """Builds and installs what they need. Returns the command for each system's Python."""
-    build_load()
+    for checkout in {ROOT, *(contender.checkout for contender in contenders)}:
+        build_load(checkout)
     return {system: install(system) for system in sorted({contender.system for contender in contenders})}
+
+
+def trials_in(checkout: Path) -> list[tuple[str, str]]:
+    """The systems and variants that its benchmarks have."""
+    suites = runpy.run_path(str(checkout / "benches/systems/__init__.py"))["SUITES"]
+    return [trial for trials in suites.values() for trial in trials]
+
+
+def _with_sdk_of(checkout: Path) -> dict[str, str]:
+    return os.environ | ({} if checkout == ROOT else {"PYTHONPATH": str(checkout / "clients/python/src")})
 
 
 def measure(contenders: Sequence[Contender], repeats: int, *, tiny: bool) -> None:
@@ -82,14 +96,14 @@ def measure(contenders: Sequence[Contender], repeats: int, *, tiny: bool) -> Non
 
 def _trial(contender: Contender, command: list[str]) -> None:
     start, before = time.monotonic(), _foreign_cpu_s()
-    variables = os.environ | _NO_TELEMETRY
+    variables = _with_sdk_of(contender.checkout) | _NO_TELEMETRY
     if contender.binary:
         variables["RIPIENO_BIN"] = str(contender.binary)
     with ExitStack() as stack:
         if contender.variant.endswith("/postgres"):
             url = stack.enter_context(nodes.postgres())
             variables["BENCH_POSTGRES_URL"] = url.replace("postgres://", "postgresql://")
-        output = subprocess.check_output(command, cwd=ROOT, env=variables, text=True)
+        output = subprocess.check_output(command, cwd=contender.checkout, env=variables, text=True)
     contender.foreign_cores.append(max(_foreign_cpu_s() - before, 0.0) / (time.monotonic() - start))
     result = json.loads(output.splitlines()[-1])
     contender.version = result["version"]

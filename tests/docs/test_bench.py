@@ -56,14 +56,12 @@ def test_each_figure_is_compared_with_the_peer_that_did_best_in_it():
     assert re.search(r"its disk, .*\| 2.00× .*\| no", verdicts)
 
 
-def test_a_baseline_without_a_journal_skips_what_it_cannot_run(tmp_path):
-    # The first release refuses `task signal` in this way.
-    old = tmp_path / "old"
-    old.write_text("#!/bin/sh\nexit 2\n", "utf-8")
-    old.chmod(0o755)
+def test_a_comparison_skips_what_the_baseline_has_no_workload_for(tmp_path):
+    (tmp_path / "benches/systems").mkdir(parents=True)
+    (tmp_path / "benches/systems/__init__.py").write_text('SUITES = {"go": [("ripieno", "go")]}', "utf-8")
 
-    done = bench("--baseline", old, "agents")
-    assert "Skipped, as the baseline has no journal: agent-loop, steps, streams" in done.stdout
+    done = bench("--baseline", BINARY, "--checkout", tmp_path, "agents")
+    assert "lacks them: agent-loop, steps, streams" in done.stdout
 
 
 def test_two_builds_can_be_compared():
