@@ -10,6 +10,7 @@ use ripieno_machine::{
 };
 use tokio::{
     sync::{mpsc, oneshot},
+    task::JoinHandle,
     time::Instant,
 };
 
@@ -31,7 +32,7 @@ use crate::{
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-/// The longest that a caller waits for its call's charge to be committed.
+/// The longest that a caller without a journal waits for its call's charge to be committed.
 const SETTLE_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_SETTLE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -45,6 +46,14 @@ pub struct Caller<'a> {
 struct Draft {
     prepared: Prepared,
     adjustments: Vec<Adjustment>,
+}
+
+/// A settlement that goes on whether or not anybody waits for it.
+struct Settling {
+    /// Hears when the first try has ended.
+    tried: oneshot::Receiver<()>,
+    /// False if it may not be in the log, as when another node has charged the hold meanwhile.
+    recorded: JoinHandle<bool>,
 }
 
 impl Caller<'_> {
@@ -282,7 +291,11 @@ impl Caller<'_> {
             record: self.gateway.catalog.record && !is_too_large,
             started: 0,
         };
-        self.settle(call.id.clone(), end).await;
+        if end.record && end.reply.is_ok() && self.request.payer.attempt.is_some() {
+            self.settle_into_journal(call.id.clone(), end).await.map_err(|error| Failure::new(error, Remedy::None))?;
+        } else {
+            self.settle(call.id.clone(), end).await;
+        }
         let (answer, body) = reply.map_err(|failure| Failure { had_output: caller_has_output, ..failure })?;
         // Only now, so that a caller that has seen the end of its stream finds the charge made.
         for frame in unsent {
@@ -338,15 +351,23 @@ impl Caller<'_> {
 
     /// Waits for the commit, unless the store is failing or slow. The reply is paid for, and the hold covers it meanwhile.
     async fn settle(&self, id: CallId, end: CallEnd) {
-        _ = tokio::time::timeout(SETTLE_WAIT, self.begin_settling(id, end)).await;
+        _ = tokio::time::timeout(SETTLE_WAIT, self.begin_settling(id, end).tried).await;
     }
 
-    /// Goes on until it succeeds or the node stops, when another node charges the whole hold. The receiver hears when
-    /// the first try has ended.
-    fn begin_settling(&self, id: CallId, end: CallEnd) -> oneshot::Receiver<()> {
+    /// Waits for as long as the store takes. A handler that acted on a reply which its journal lacks would be told
+    /// something else in a replay, and could not go on.
+    async fn settle_into_journal(&self, id: CallId, end: CallEnd) -> Result<(), Error> {
+        match self.begin_settling(id, end).recorded.await {
+            Ok(true) => Ok(()),
+            _ => Err(Code::Unavailable.error("the node lost its database while it recorded the reply; ask again")),
+        }
+    }
+
+    /// Goes on until it succeeds or the node stops, when another node charges the whole hold.
+    fn begin_settling(&self, id: CallId, end: CallEnd) -> Settling {
         let (engine, abort, (tried, has_tried)) =
             (self.gateway.engine.clone(), self.gateway.abort.clone(), oneshot::channel());
-        self.gateway.calls.spawn(async move {
+        let recorded = self.gateway.calls.spawn(async move {
             let mut result = engine.settle(id.clone(), end.clone()).await;
             _ = tried.send(());
             let mut pause = Duration::from_millis(50);
@@ -355,8 +376,9 @@ impl Caller<'_> {
                 pause = LONGEST_SETTLE_PAUSE.min(pause * 2);
                 result = engine.settle(id.clone(), end.clone()).await;
             }
+            result.unwrap_or(false)
         });
-        has_tried
+        Settling { tried: has_tried, recorded }
     }
 }
 

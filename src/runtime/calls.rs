@@ -30,16 +30,16 @@ impl Engine {
         admitted
     }
 
-    /// Does nothing if the hold is already settled, or was never taken.
-    pub async fn settle(&self, call: CallId, end: CallEnd) -> Result<(), Error> {
-        let Some(mailbox) = self.calls.lock().get(&call).cloned() else { return Ok(()) };
+    /// Does nothing, and returns false, if the hold is already settled or was never taken.
+    pub async fn settle(&self, call: CallId, end: CallEnd) -> Result<bool, Error> {
+        let Some(mailbox) = self.calls.lock().get(&call).cloned() else { return Ok(false) };
         if let Some(reply) = end.reply.as_ref().ok().filter(|_| end.record) {
             self.encode_ahead(&mailbox, reply).await;
         }
         let command = |reply| Command::Settle { call: call.clone(), end: Box::new(end), reply: Some(reply) };
-        self.ask((mailbox, 0), command).await?;
+        let was_held = self.ask((mailbox, 0), command).await?;
         self.calls.lock().remove(&call);
-        Ok(())
+        Ok(was_held)
     }
 
     /// Stops the attempt's timeout for this long, or until a model call of its starts.

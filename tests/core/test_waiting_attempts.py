@@ -81,3 +81,21 @@ def test_a_paid_reply_is_given_while_the_store_is_locked_and_charged_afterwards(
         gate.open()
         assert call.result().reply.text == "ok"
     assert ended_call(server).charge == USUAL
+
+
+def test_an_attempt_gets_no_reply_that_its_journal_lacks(rig, provider):
+    server = rig.server(provider.config())
+    worker = rig.raw_worker(server, {"writer": {"slots": 1}})
+    task_id = server.submit("steps: {a: {agent: writer}}")
+    gate = Gate()
+    provider.answer = Answer(gate=gate)
+    of_attempt = chat(server, key=worker.take().api_key, future=True)
+    of_key = chat(server, future=True)
+    until(lambda: len(provider.calls) == 2)
+    with contextlib.closing(sqlite3.connect(rig.store.path, timeout=10)) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        gate.open()
+        assert of_key.result().reply.text == "ok"
+        assert not server.api.GetTask(task_id=task_id).task.spent.calls and not of_attempt.done()
+    assert of_attempt.result().reply.text == "ok"
+    assert server.api.GetTask(task_id=task_id).task.spent.calls == 1

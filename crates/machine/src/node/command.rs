@@ -61,11 +61,11 @@ pub enum Command {
         reservation: Box<Reservation>,
         reply: Reply<Admitted>,
     },
-    /// Does nothing if the hold is already settled, or was never taken.
+    /// Does nothing, and answers false, if the hold is already settled or was never taken.
     Settle {
         call: CallId,
         end: Box<CallEnd>,
-        reply: Option<Reply<()>>,
+        reply: Option<Reply<bool>>,
     },
     Erase {
         actor: Name,

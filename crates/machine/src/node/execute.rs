@@ -78,9 +78,10 @@ impl Node {
                 self.reply(*reply, admitted);
             }
             Command::Settle { call, end, reply } => {
+                let was_held = self.holds.get(call).is_some();
                 self.settle(call, end)?;
                 if let Some(reply) = reply {
-                    self.reply(*reply, Ok(()));
+                    self.reply(*reply, Ok(was_held));
                 }
             }
             Command::Erase { actor, reply } => {

@@ -102,7 +102,7 @@ impl World {
             Asker::Fire => self.fired(open(request, result)),
             Asker::Publish => self.published(open(request, result)),
             Asker::Reserve(call) => self.admitted(&call, open(request, result)),
-            Asker::Settle(call) => self.settled(&call, open(request, result)),
+            Asker::Settle(call) => self.settled(&call, open::<bool>(request, result).map(drop)),
             Asker::CountQueued { stored } => {
                 if let Ok(counted) = open::<BTreeMap<Name, usize>>(request, result) {
                     assert_eq!(counted, stored, "an idle node's queues differ from the store");
