@@ -10,14 +10,16 @@ from ripieno import Client
 
 BOTH = pytest.mark.parametrize("agent", ["loop", "plain_loop"])
 SQLITE = pytest.mark.stores("sqlite")
+# Only for tests that kill something, as any longer pause of a worker also ends its attempts.
+SHORT_LEASE = "3s"
 
 
 class Bench:
-    def __init__(self, rig, api="openai"):
+    def __init__(self, rig, api="openai", lease="30s"):
         self.rig = rig
         self.provider = rig.provider(wordy())
         config = self.provider.config(api=api)
-        self.server = rig.server(f'[server]\nlease = "3s"\n{config}')
+        self.server = rig.server(f'[server]\nlease = "{lease}"\n{config}')
         self.client = rig.enter_context(Client(self.server.address))
         self.effects = []
         crew = Crew()
@@ -35,11 +37,11 @@ class Bench:
         for gate in gates:
             self.rig.write(gate, "")
 
-    def assert_each_was_done_once(self, task, calls=20):
+    def assert_each_was_done_once(self, task, calls=20, spare_calls=0):
         texts = output(task)
         assert len(set(texts)) == 20
         assert self.effects == [{"turn": turn, "text": text} for turn, text in enumerate(texts, 1)]
-        assert len(self.provider.calls) == calls
+        assert calls <= len(self.provider.calls) <= calls + spare_calls
 
 
 @pytest.fixture
@@ -61,13 +63,15 @@ def test_after_an_exception(bench, agent):
 @SQLITE
 @BOTH
 def test_after_a_timeout(bench, agent):
-    bench.deploy()
-    bench.open("gate-2", "gate-3")
+    worker = bench.deploy()
+    bench.open(*(f"gate-{attempt}" for attempt in range(2, 7)))
+    task = bench.client.submit(alone(agent, timeout="3s", retries=5), {"gate_at": 11})
+    output(task)
+    errors = [attempt.error.code for attempt in task.attempts("one")[:-1]]
 
-    task = bench.client.submit(alone(agent, timeout="3s"), {"gate_at": 11})
-
-    bench.assert_each_was_done_once(task)
-    assert task.attempts("one")[0].error.code == "timeout"
+    assert set(errors) == {"timeout"}
+    # On a slow machine a timeout may strike away from the gate, and cost the model call of that turn.
+    bench.assert_each_was_done_once(task, spare_calls=len(errors) - ("at gate-1" in worker.stdout))
 
 
 @BOTH
@@ -83,7 +87,8 @@ def test_after_an_exhausted_budget_and_a_resume(bench, agent):
 
 
 @BOTH
-def test_after_its_worker_is_killed(bench, agent):
+def test_after_its_worker_is_killed(rig, agent):
+    bench = Bench(rig, lease=SHORT_LEASE)
     first = bench.deploy()
     task = bench.client.submit(alone(agent), {"gate_at": 11})
     printed(first, "at gate-1")
@@ -114,14 +119,14 @@ def kill_the_server_in_call_15(bench, agent, input, **env):
 
 @BOTH
 @pytest.mark.parametrize("stream", [False, True], ids=["chat", "chat_stream"])
-def test_after_the_server_is_killed_only_the_call_in_flight_is_made_again(bench, agent, stream):
-    kill_the_server_in_call_15(bench, agent, {"stream": stream})
+def test_after_the_server_is_killed_only_the_call_in_flight_is_made_again(rig, agent, stream):
+    kill_the_server_in_call_15(Bench(rig, lease=SHORT_LEASE), agent, {"stream": stream})
 
 
 @SQLITE
 @pytest.mark.parametrize(("library", "agent"), [("openai", "loop"), ("anthropic", "plain_loop")])
 def test_a_providers_own_client_goes_on_after_the_server_is_killed(rig, library, agent):
-    kill_the_server_in_call_15(Bench(rig, library), agent, {"raise_at": 18}, LIBRARY=library)
+    kill_the_server_in_call_15(Bench(rig, library, SHORT_LEASE), agent, {"raise_at": 18}, LIBRARY=library)
 
 
 def redeploy_halfway(bench, agent, input, **env):

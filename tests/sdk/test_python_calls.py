@@ -121,14 +121,23 @@ def plain_stalled(ctx, input):
     return ctx.step("sum", sum, [1, 2])
 
 
-def test_calls_on_a_stalled_connection_are_sent_again_unless_their_text_has_begun(client, models, proxy):
+def test_calls_on_a_stalled_connection_are_sent_again_unless_their_text_has_begun(
+    client, models, proxy, node
+):
     models.script(held_after_one_piece(Gate()))
     tasks = [client.submit(alone(agent)) for agent in ("stalled", "plain_stalled")]
     until(lambda: all(task.id in reading for task in tasks))
 
-    proxy.stall(new=False)
-    for task in tasks:
-        crew.open(task)
+    # A frozen node does not count the worker's silence, which would leave it under a second to come back.
+    node.freeze()
+    try:
+        connections = proxy.accepted
+        proxy.stall(new=False)
+        for task in tasks:
+            crew.open(task)
+        until(lambda: proxy.accepted > connections, "the worker to give up its connection")
+    finally:
+        node.thaw()
 
     assert [output(task) for task in tasks] == [["unavailable", [3, "ok"]], 3]
     assert [statuses(task) for task in tasks] == [["succeeded"]] * 2

@@ -73,12 +73,17 @@ def run(server, plan, input="Hello"):
 
 def server_process(url):
     port = int(url.rpartition(":")[2])
-    [found] = (
-        each
-        for each in psutil.Process().children(recursive=True)
-        if each.status() != psutil.STATUS_ZOMBIE
-        and any(one.laddr.port == port and one.status == "LISTEN" for one in each.net_connections("tcp"))
-    )
+
+    def listens(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE and any(
+                one.laddr.port == port and one.status == "LISTEN" for one in process.net_connections("tcp")
+            )
+        except psutil.NoSuchProcess:
+            # The PostgreSQL of other tests is a child too, and its own children come and go.
+            return False
+
+    [found] = filter(listens, psutil.Process().children(recursive=True))
     return found
 
 

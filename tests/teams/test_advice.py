@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import time
 
 import pytest
 from harness.api import pb, refusal
@@ -83,13 +84,15 @@ def step(agent, **keys):
     return {"agent": agent, "input": "${{ input }}", "backoff": "1ms", **keys}
 
 
-def run(node, steps, inputs, fields=lambda _: {}, **keys):
+def run(node, steps, inputs, fields=lambda _: {}, meanwhile=lambda _: None, **keys):
     """Stores a plan that outputs its step `last`, runs it on all the inputs at once, and gives its name."""
     agents = {"writer": {"model": "small"}, "keeper": {"model": "small", "tools": ["memory.put"]}}
     name = f"p{secrets.token_hex(4)}"
     plan = {"name": name, "agents": agents, "steps": steps, "output": "${{ steps.last.output }}", **keys}
     node.api.PutPlan(plan=json.dumps(plan))
-    for task in [node.submit(None, each, plan_name=name, **fields(n)) for n, each in enumerate(inputs)]:
+    tasks = [node.submit(None, each, plan_name=name, **fields(n)) for n, each in enumerate(inputs)]
+    meanwhile(tasks)
+    for task in tasks:
         node.wait(task)
     return name
 
@@ -100,6 +103,11 @@ def distinct(count, **fields):
 
 def found(desk, name):
     return {(finding.kind, finding.step): finding for finding in desk.client.advise(name).findings}
+
+
+def waste(advice):
+    """The findings that do not depend on speed: a pause of the machine makes any branch a true bottleneck."""
+    return {(each.kind, each.step): each for each in advice.findings if each.kind != "bottleneck"}
 
 
 def test_a_plan_with_each_kind_of_waste_gets_each_finding_with_its_cost(node, desk):
@@ -116,7 +124,7 @@ def test_a_plan_with_each_kind_of_waste_gets_each_finding_with_its_cost(node, de
     }
     advice = desk.client.advise(run(node, steps, distinct(20)))
 
-    findings = {(each.kind, each.step): each for each in advice.findings}
+    findings = waste(advice)
     assert {key: (each.agent, each.spent.calls) for key, each in findings.items()} == {
         ("unread_output", "unused"): ("writer", 20),
         ("repeated_calls", "same"): ("writer", 19),
@@ -152,7 +160,7 @@ def test_a_plan_that_uses_all_that_it_pays_for_gets_none(node, desk):
 
     advice = desk.client.advise(run(node, steps, inputs))
 
-    assert (advice.tasks, advice.findings, advice.notes) == (20, [], [])
+    assert (advice.tasks, waste(advice), advice.notes) == (20, {}, [])
 
 
 def test_a_plain_chain_with_a_slow_step_and_a_new_critic_gets_none(node, desk):
@@ -209,7 +217,8 @@ def test_rounds_and_tries_that_bring_nothing_new_are_found(node, desk):
         "last": {"value": 1, "after": ["looped", "led", "group"]},
     }
 
-    assert {key: each.spent.calls for key, each in found(desk, run(node, steps, distinct(5))).items()} == {
+    findings = waste(desk.client.advise(run(node, steps, distinct(5))))
+    assert {key: each.spent.calls for key, each in findings.items()} == {
         ("circular_work", "looped"): 10,
         ("circular_work", "led"): 5,
         ("retries_never_help", "group"): 0,
@@ -226,14 +235,22 @@ def test_a_critic_that_is_never_satisfied_is_told_apart(node, desk):
 
 
 def test_the_agent_that_everyone_waits_for_is_found(node, desk):
-    beside = {"a": step("echo"), "b": step("echo"), "last": step("slow")}
+    def straggle(tasks):
+        """Holds `last` for most of each task's time, however long the steps beside it took."""
+        for task in tasks:
+            for name in "ab":
+                node.event(task, "step.succeeded", step=name)
+        time.sleep(max(SLOW, 2 * (time.monotonic() - began)))
+        for task in tasks:
+            crew.open(task)
 
-    (straggler,) = found(desk, run(node, beside, distinct(5))).values()
+    beside, began = {"a": step("echo"), "b": step("echo"), "last": step("held")}, time.monotonic()
+    (straggler,) = found(desk, run(node, beside, distinct(5), meanwhile=straggle)).values()
     (queue,) = found(desk, run(node, {"last": step("single")}, distinct(14))).values()
 
     assert (straggler.kind, straggler.agent, queue.kind, queue.agent) == (
         "bottleneck",
-        "slow",
+        "held",
         "bottleneck",
         "single",
     )

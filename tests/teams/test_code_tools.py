@@ -183,7 +183,7 @@ def test_an_approval_covers_a_retry_after_an_error_but_not_after_a_timeout(desk,
 def test_a_caller_leaves_its_worker_while_a_person_is_asked(desk, node, serve):
     worker = serve(confirm=True)
     raw = RawWorker(node.address, ["patient"])
-    task = desk.start(one("agent: patient, timeout: 1s, retries: 0"))
+    task = desk.start(one("agent: patient, retries: 0"))
     request = {"request_id": "1", "name": "refund", "arguments_json": json.dumps(FIVE)}
     first = raw.take()
     calling = node.api.CallTool(**request, key=first.api_key, future=True)

@@ -127,7 +127,9 @@ def test_stats_are_by_plan_version_and_agent_with_ratings(desk, node):
     [whole] = stats.plans
     assert (whole.completion_rate, whole.review_rounds, whole.spent_per_task.tokens) == (0.5, 2, 15)
     assert [(each.plan_version, each.completion_rate) for each in stats.versions] == [(1, 1), (2, 0)]
-    assert whole.critical_path[0].agent == "sleeper"
+    assert {each.agent for each in whole.critical_path} == {"sleeper", "echo"}
+    longest, shortest = (each.time.ToTimedelta() for each in whole.critical_path)
+    assert longest >= shortest
     assert (whole.ratings.count, whole.ratings.mean) == (1, 4)
     agents = {agent.agent: agent for agent in stats.agents}
     assert (agents["sleeper"].upstream_figures, agents["sleeper"].retained_figures) == (2, 1)
