@@ -155,7 +155,8 @@ def test_a_handler_that_blocks_its_event_loop_keeps_its_attempt_until_the_steps_
 
 
 def test_sigterm_drains_a_worker(rig, server, language):
-    worker = rig.worker(server, language=language)
+    # More slots than the test can fill, so that only the drain leaves a step in the queue.
+    worker = rig.worker(server, {"echo": {"slots": 500}}, language=language)
     running = server.submit(ONE, {"gate": "g", "output": "finished"})
     until(lambda: worker.started(running))
 

@@ -77,7 +77,11 @@ def test_a_loop_finishes_after_kill_9_of_both_server_and_worker(rig):
 def test_deadlines_and_retry_times_outlive_the_server(rig, server):
     raw = rig.raw_worker(server)
     retried = server.submit("steps: {a: {agent: echo, backoff: 500ms}}")
-    raw.fail(raw.take())
+    first = raw.take()
+    # Or the retry could come due, and go to this worker, before the server sees it leave.
+    raw.send(drain=True)
+    until(lambda: raw.drained)
+    raw.fail(first)
     raw.close()
     timed = server.submit("timeout: 500ms\nsteps: {a: {agent: absent}}")
 

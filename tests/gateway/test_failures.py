@@ -69,9 +69,10 @@ def test_a_call_that_was_sent_and_never_answered_is_retried_and_charged_as_an_es
     server = rig.server(provider.config(provider_keys='timeout = "1s"'))
     provider.script(Answer(gate=Gate()) if fault == "timeout" else Answer(cut_after=0))
     assert CHAT.ask(server) == "ok"
-    lost = ended_call(server)
-    assert (lost.estimated, lost.charge) == (True, lost.hold)
-    assert spent(server).tokens == lost.hold.tokens + USUAL.tokens
+    # On a busy machine the first retry may time out as well.
+    *lost, _ = ended_calls(server, spent(server).calls)
+    assert lost and all((call.estimated, call.charge) == (True, call.hold) for call in lost)
+    assert spent(server).tokens == sum(call.hold.tokens for call in lost) + USUAL.tokens
 
 
 def test_a_retry_that_the_budget_cannot_cover_is_not_sent(rig, provider):

@@ -31,6 +31,14 @@ def assert_waits(server, *arguments, **options):
     assert refusal(chat, server, *arguments, timeout=0.4, **options).code == "DEADLINE_EXCEEDED"
 
 
+def join_line(rig, server, text, **options):
+    """Starts a call, and returns its future once it waits, which the log tells of an attempt's call."""
+    _, assignment = attempt(rig, server, f"caller-{text}")
+    call = chat(server, text, key=assignment.api_key, future=True, **options)
+    server.event(assignment.message.task_id, "attempt.extended")
+    return call
+
+
 @on_both_owners
 def test_rpm_holds_over_all_nodes(rig, provider, owner):
     first, second = nodes(rig, limited(provider, owner, "rpm = 4"))
@@ -121,12 +129,9 @@ def test_waiting_calls_go_in_the_order_in_which_they_came(rig, provider):
     server = rig.server(limited(provider, "provider", "concurrency = 1"))
     gate = Gate()
     provider.script(Answer(gate=gate))
-    calls = []
-    for number in range(4):
-        calls.append(chat(server, str(number), future=True))
-        until(lambda: provider.calls)
-        # By the time that a later call has given up, this one is in the line.
-        assert_waits(server)
+    calls = [chat(server, "0", future=True)]
+    until(lambda: provider.calls)
+    calls += [join_line(rig, server, text) for text in "123"]
     gate.open()
     for call in calls:
         call.result()
@@ -140,8 +145,7 @@ def test_small_calls_do_not_overtake_a_large_one_that_waits(rig, provider):
     provider.script(Answer(gate=gate))
     first = chat(server, cap=6000, future=True)
     until(lambda: provider.calls)
-    large = chat(server, cap=7000, future=True)
-    assert_waits(server, cap=7000)
+    large = join_line(rig, server, "large", cap=7000)
     assert_waits(server, cap=10)
     gate.open()
     assert first.result().reply.text == large.result().reply.text == "ok"

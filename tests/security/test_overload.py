@@ -241,7 +241,9 @@ def test_a_client_waits_as_long_as_it_is_told_and_then_succeeds(rig, run_tasks):
     relay = rig.enter_context(Relay(server))
     assert run_tasks(relay, rig)
 
-    waits = [(call, after) for call, after in itertools.pairwise(relay.calls) if call.refusal]
+    # Beside a slow call, a client checks the server's health.
+    calls = [call for call in relay.calls if call.method.startswith("/ripieno.")]
+    waits = [(call, after) for call, after in itertools.pairwise(calls) if call.refusal]
     assert waits
     for call, after in waits:
         assert after.method == call.method

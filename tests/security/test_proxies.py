@@ -18,8 +18,9 @@ from security.relay import Relay
 
 pytestmark = pytest.mark.stores("sqlite")
 
-# nginx cuts a stream that is silent for a minute, twice the default lease. Both are shortened alike.
-LEASE = '[server]\nlease = "1500ms"\n'
+# nginx cuts a stream that is silent for a minute, here 3 s. This lease gives a heartbeat each second,
+# and workers, which give up after three, are then as patient as nginx.
+LEASE = '[server]\nlease = "4s"\n'
 NGINX = """
 daemon off;
 master_process off;
