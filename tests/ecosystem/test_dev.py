@@ -22,6 +22,24 @@ NO_KEYS = {f"{provider}_API_KEY": None for provider in PROVIDERS}
 VALUE_PLAN = "name: {}\nsteps:\n  a: {{value: {}}}\noutput: ${{{{ steps.a.output }}}}\n"
 # A worker that starts in no time, and answers with the variables whose names begin with MY_.
 ENV_WORKER = [BINARY, "agent", "exec", "env", "--text", "--", "sh", "-c", "env | grep ^MY_"]
+BUSY_WORKER = """
+import asyncio, time
+from ripieno import Worker
+
+worker = Worker()
+
+@worker.tool
+def plain() -> None:
+    print("begun")
+    time.sleep(99)
+
+@worker.agent
+async def awaiting(ctx, input):
+    print("begun")
+    await asyncio.sleep(99)
+
+worker.run()
+"""
 
 
 class Dev:
@@ -239,6 +257,20 @@ def test_a_signal_leaves_no_process_behind(rig, number):
 
     assert dev.process.wait() == 0
     assert not any(map(is_alive, descendants))
+
+
+def test_ctrl_c_ends_a_busy_python_worker_without_a_traceback(rig):
+    dev = Dev(rig)
+    dev.save("agent.py", BUSY_WORKER)
+    dev.save("plan.yaml", "name: busy\nsteps: {a: {agent: plain, input: {}}, b: {agent: awaiting}}")
+    dev.start()
+    dev.cli("run", "busy", "--detach")
+    dev.process.until(lambda: dev.process.stdout.count("begun") == 2, "both attempts to begin")
+
+    dev.process.signal(signal.SIGINT)
+
+    assert dev.process.wait() == 0
+    assert "Traceback" not in dev.process.stderr
 
 
 def test_what_a_crashed_worker_started_is_ended_and_so_is_the_server_of_a_killed_dev(rig):

@@ -171,10 +171,16 @@ class Worker:
             yield
             return
 
+        latest = 0
+
         def on_signal(number: int, _: object) -> None:
+            nonlocal latest
+            earlier, latest = latest, number
             if number == signal.SIGINT and self._shutdown.draining:
                 self._shutdown.drain(0)
-                raise KeyboardInterrupt
+                # After SIGTERM, as `ripieno dev` sends it, it only ends the grace period.
+                if earlier != signal.SIGTERM:
+                    raise KeyboardInterrupt
             self.drain()
 
         previous = {number: signal.signal(number, on_signal) for number in (signal.SIGTERM, signal.SIGINT)}
