@@ -27,8 +27,9 @@ RIPIENO_BIN := $(TARGET)/debug/ripieno
 bench chaos wheel: RIPIENO_BIN := $(TARGET)/release/ripieno
 debug-server:
 	cargo build --locked
+# Only `bench` needs the floor. The features are the same for all, as a change in them would build the server again.
 release-server:
-	cargo build --locked --release --all-features
+	cargo build --locked --release --all-features $(if $(filter bench,$(MAKECMDGOALS)),,--bin ripieno)
 test-server: lint-rust
 # The inner make would take it for a server that the user has named, and not wait for the build.
 unexported := env -u RIPIENO_BIN
