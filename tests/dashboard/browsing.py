@@ -55,8 +55,14 @@ def follow(page: Page | Locator, name: str) -> None:
 
 
 def move(page: Page, place: str) -> None:
-    """Goes to another view without loading the page again."""
-    page.evaluate("place => location.hash = `#/${place}`", place)
+    """Goes to another view without loading the page again, and returns once the old one is gone."""
+    script = """place => new Promise((resolve) => {
+        const before = location.hash;
+        addEventListener("hashchange", () => resolve(), {once: true});
+        location.hash = `#/${place}`;
+        if (location.hash === before) resolve();
+    })"""
+    page.evaluate(script, place)
 
 
 def field(page: Page | Locator, label: str) -> Locator:

@@ -6,7 +6,7 @@ import pytest
 from harness.server import output_of
 from playwright.sync_api import Locator, Page, expect
 
-from dashboard.browsing import Site, Visit, button, move, press
+from dashboard.browsing import Site, Visit, button, move, node, press
 
 pytestmark = pytest.mark.stores("sqlite")
 
@@ -84,6 +84,7 @@ def test_a_plan_is_run_and_approved_by_keyboard_alone(site: Site, visit: Visit) 
 
     expect(page.get_by_role("status").filter(has_text="Approved by admin")).to_be_focused()
     assert output_of(site.server.wait(site.server.api.ListTasks().tasks[0].task_id)) is True
+    expect(node(page, "succeeded", "草稿")).to_be_visible()
     page.keyboard.press("j")
     page.keyboard.press("Enter")
     expect(page.get_by_role("complementary").get_by_role("heading", name="草稿")).to_be_visible()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator
 
 import pytest
@@ -10,6 +11,7 @@ from harness.crew import Crew
 from harness.provider import Answer
 from harness.rig import Rig
 from harness.server import Server
+from harness.waiting import until
 from playwright.sync_api import Locator, Page, expect
 
 from dashboard.browsing import Site, Visit, field, follow, press, section
@@ -33,10 +35,17 @@ def server(site: Site) -> Iterator[Server]:
         yield site.server
 
 
+@pytest.fixture
+def one_day(server: Server) -> None:
+    """What is spent in the test must still be today's at its end."""
+    until(lambda: time.time() % 86_400 < 86_400 - 90, "midnight in UTC to pass", timeout=120)
+
+
 def row(page: Page | Locator, name: str) -> Locator:
     return page.get_by_role("row").filter(has_text=name)
 
 
+@pytest.mark.usefixtures("one_day")
 def test_spending_goes_by_when_it_was_spent_and_each_period_is_named(
     site: Site, server: Server, shared_rig: Rig, visit: Visit
 ) -> None:
@@ -63,6 +72,7 @@ def test_spending_goes_by_when_it_was_spent_and_each_period_is_named(
     expect(section(page, "Spent in all")).to_contain_text("agent:small")
 
 
+@pytest.mark.usefixtures("one_day")
 def test_a_budget_is_set_before_any_call_and_shows_every_unit_and_when_it_is_used_up(
     server: Server, visit: Visit
 ) -> None:
@@ -102,7 +112,8 @@ def test_quality_has_the_figures_of_the_command_line(server: Server, visit: Visi
 
     page = visit("quality")
     expect(page.get_by_role("link", name="judged")).to_be_visible()
-    with page.expect_request("**/GetStats") as asked:
+    # The page also repeats its call for all plans.
+    with page.expect_request(lambda sent: b"judged" in (sent.post_data_buffer or b"")) as asked:
         follow(page, "judged")
 
     # No window is sent, so that the server's default holds for both.

@@ -225,6 +225,8 @@ def test_questions_are_answered_and_signals_sent_once(site: Site, visit: Visit) 
     expect(page.get_by_role("article", name="size")).to_contain_text("Answered by app")
 
     follow(page.get_by_role("article", name="name"), "(unnamed plan) › name")
+    # Until it is gone, the inbox has the same field.
+    expect(page.get_by_role("link", name="Back to the task")).to_be_visible()
     field(page, "Your answer").fill("李医生")
     press(page, "Answer")
     follow(page, "Back to the task")

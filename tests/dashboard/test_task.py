@@ -79,6 +79,40 @@ def test_users_text_stays_text_and_agents_markdown_is_safe(server: Server, visit
         expect(page.locator("main script, main img")).to_have_count(0)
 
 
+def test_character_references_are_decoded_in_text_and_not_in_code(server: Server, visit: Visit) -> None:
+    paragraphs = {
+        "R&amp;D &#x4F60;&#22909; &copy; 5~6 &lt; 7~8": "R&D 你好 © 5~6 < 7~8",
+        "&lt;img src=x&gt; &#42;a&#42; &#x202E;": "<img src=x> *a* \\u202e",
+        r"&amp;lt; &#38;lt; \&lt; `&lt;`": "&lt; &lt; &lt; &lt;",
+        "&copy &nosuch; &#87654321;": "&copy &nosuch; &#87654321;",
+        "[Q&amp;A](https://example.com/?a&amp;b) [bad](&#106;avascript:a)": "Q&A [bad](&#106;avascript:a)",
+    }
+    text = "\n\n".join([*paragraphs, "```\n&amp;\n```"])
+    task_id = server.run("steps: {a: {value: '${{ input }}'}}", text).task_id
+
+    output = section(visit(f"tasks/{task_id}?step=a"), "Output")
+
+    expect(output.locator(".prose p")).to_have_text(list(paragraphs.values()))
+    expect(output.locator(".prose pre")).to_have_text("&amp;")
+    expect(output.get_by_role("link")).to_have_attribute("href", "https://example.com/?a&b")
+
+
+def test_a_dialog_that_has_just_closed_does_not_close_the_next(server: Server, visit: Visit) -> None:
+    task_id = server.submit("steps: {a: {approval: Well?}}")
+    page = visit(f"tasks/{task_id}")
+    press(page, "Cancel")
+    server.api.CancelTask(task_id=task_id)
+
+    button(page, "Resume").evaluate("""resume => new Promise((resolve) => {
+        const dialog = document.querySelector("dialog");
+        dialog.addEventListener("close", () => resolve());
+        dialog.close();
+        resume.click();
+    })""")
+
+    expect(page.get_by_role("dialog", name="Resume this task")).to_be_visible()
+
+
 def test_a_task_is_cancelled_resumed_and_forked_once(server: Server, visit: Visit) -> None:
     plan = (
         'name: forked\nsteps: {a: {value: "one\\ntwo"}, b: {approval: Well?, input: "${{ steps.a.output }}"}}'

@@ -105,8 +105,10 @@ export function Dialog({ title, confirm, isWide, close, children }: DialogProps)
       draft?.set(undefined);
       dialog.current?.close();
     });
+  // The event comes a while after the closing, when another dialog may have taken this one's place.
+  const closed = () => dialog.current && close();
   return (
-    <dialog ref={dialog} class={isWide ? "wide" : ""} onClose={close} aria-label={title}>
+    <dialog ref={dialog} class={isWide ? "wide" : ""} onClose={closed} aria-label={title}>
       <form ref={form} class="stack" onSubmit={submitted(submit)} onInput={keep}>
         <h2>{title}</h2>
         {children}

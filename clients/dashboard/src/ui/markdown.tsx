@@ -1,5 +1,6 @@
 /** Agents' text as Markdown. It becomes elements and never HTML, so markup stays text, and nothing is loaded. */
 
+import { decodeHTMLStrict } from "entities/decode";
 import { Lexer, type MarkedToken, type Token, type Tokens } from "marked";
 import type { ComponentChildren } from "preact";
 
@@ -7,6 +8,12 @@ import { visible } from "../text/json.js";
 
 /** A longer text is shown as it is, as some patterns take the parser quadratic time. */
 const MOST_CHARACTERS = 20_000;
+/** CommonMark's character references. HTML's may have more digits. */
+const REFERENCE = /&(?:#\d{1,7}|#x[\da-f]{1,6}|[a-z\d]+);/gi;
+
+function decoded(text: string): string {
+  return text.replace(REFERENCE, (reference) => decodeHTMLStrict(reference));
+}
 
 /** A stretch of a text, in UTF-16 units, and what is put round it. */
 export interface Highlight {
@@ -16,7 +23,7 @@ export interface Highlight {
 }
 
 /** A piece of a text that begins at `offset`, with its highlights. One may lie inside another. */
-export function highlighted(text: string, highlights: Highlight[], offset = 0): ComponentChildren {
+export function highlighted(text: string, highlights: Highlight[], offset = 0, show = visible): ComponentChildren {
   const inside = highlights.filter(({ start, end }) => start < offset + text.length && end > offset);
   inside.sort((a, b) => a.start - b.start || b.end - a.end);
   const pieces: ComponentChildren[] = [];
@@ -25,13 +32,13 @@ export function highlighted(text: string, highlights: Highlight[], offset = 0): 
     const [from, to] = [Math.max(done, start - offset), Math.min(text.length, end - offset)];
     if (from < to) {
       pieces.push(
-        visible(text.slice(done, from)),
-        wrap(highlighted(text.slice(from, to), inside.slice(index + 1), offset + from)),
+        show(text.slice(done, from)),
+        wrap(highlighted(text.slice(from, to), inside.slice(index + 1), offset + from, show)),
       );
       done = to;
     }
   });
-  return [...pieces, visible(text.slice(done))];
+  return [...pieces, show(text.slice(done))];
 }
 
 class Renderer {
@@ -61,17 +68,17 @@ class Renderer {
   }
 
   /** Line by line, as the parser has taken indents and quotation marks from between them. */
-  private text(text: string): ComponentChildren[] {
+  private text(text: string, show = visible): ComponentChildren[] {
     return text.split(/(\n)/).map((line) => {
       const offset = line.trim() ? this.pass(line) : undefined;
       if (offset === undefined) {
         this.isLost ||= this.highlights.length > 0 && line.trim() !== "";
-        return visible(line);
+        return show(line);
       }
       this.highlights
         .filter(({ start, end }) => start < this.cursor && end > offset)
         .forEach((each) => this.missed.delete(each));
-      return highlighted(line, this.highlights, offset);
+      return highlighted(line, this.highlights, offset, show);
     });
   }
 
@@ -80,11 +87,15 @@ class Renderer {
     return <li>{this.all(tokens)}</li>;
   }
 
-  private link({ href, tokens, raw }: Tokens.Link | Tokens.Image): ComponentChildren {
+  private link(token: Tokens.Link | Tokens.Image): ComponentChildren {
+    const { tokens, raw, text } = token;
+    // An address that stands for itself has no character references.
+    const isAutolink = token.type === "link" && token.autolink;
+    const href = isAutolink ? token.href : decoded(token.href);
     if (!/^(https?:\/\/|mailto:)/i.test(href)) {
       return this.text(raw);
     }
-    const words = tokens.length > 0 ? this.all(tokens) : visible(href);
+    const words = isAutolink ? this.text(text) : tokens.length > 0 ? this.all(tokens) : visible(href);
     if (raw.includes("](")) {
       this.pass(raw.slice(raw.lastIndexOf("](")));
     }
@@ -137,7 +148,11 @@ class Renderer {
         return <i>{this.all(token.tokens)}</i>;
       case "del":
         // Single tildes are ranges, as in "5~10".
-        return token.raw.startsWith("~~") ? <del>{this.all(token.tokens)}</del> : this.text(token.raw);
+        return token.raw.startsWith("~~") ? (
+          <del>{this.all(token.tokens)}</del>
+        ) : (
+          [this.text("~"), this.all(token.tokens), this.text("~")]
+        );
       case "link":
       case "image":
         return this.link(token);
@@ -148,7 +163,8 @@ class Renderer {
       case "escape":
         return this.text(token.text);
       case "text":
-        return token.tokens ? this.all(token.tokens) : this.text(token.raw);
+        // Highlights count in the source, so each piece between them is decoded by itself.
+        return token.tokens ? this.all(token.tokens) : this.text(token.raw, (piece) => visible(decoded(piece)));
       case "def":
         return <p>{this.text(token.raw.trim())}</p>;
       default:
