@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,7 +54,9 @@ def test_senders_that_stall_hold_up_no_small_request_and_make_way_for_a_large_on
     with stalled_senders(server) as senders:
         assert server.run(INSTANT).status == pb.TASK_STATUS_SUCCEEDED
         assert server.api.RunTask(plan=INSTANT, input_json=LARGE).task.status == pb.TASK_STATUS_SUCCEEDED
-        assert b" 503 " in senders[0].recv(100)
+        # One makes enough room, and it can be any of them.
+        answered, _, _ = select.select(senders, [], [], PATIENCE)
+        assert answered and b" 503 " in answered[0].recv(100)
 
 
 def test_a_worker_keeps_its_lease_while_its_result_waits_for_room(rig):
