@@ -1,5 +1,6 @@
 """Fixtures for every end-to-end suite. `harness/__init__.py` is the guide to what they hand out."""
 
+import gc
 import os
 
 import pytest
@@ -14,6 +15,12 @@ isolate()
 from harness.postgres import Postgres  # noqa: E402
 from harness.rig import Rig  # noqa: E402
 from harness.stores import PostgresStore, SqliteStore  # noqa: E402
+
+
+def pytest_collection_finish():
+    """A full collection of all that has been imported would stop this process's workers for about a lease."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
