@@ -134,8 +134,11 @@ impl Caller<'_> {
         let ModelRequest { dialect, mode, .. } = *self.request;
         let (body, shared) = (self.request.body.clone(), model.clone());
         let is_slow = model.tokenizer.is_some_and(|it| !it.is_quick(body.size())) || model.uses_price_list();
-        let turn =
-            if body.size() > LARGE_BYTES { Some(self.gateway.preparing.clone().lock_owned().await) } else { None };
+        let turn = match body.size() {
+            size if size > LARGE_BYTES => self.gateway.preparing.clone().acquire_owned().await.ok(),
+            _ if is_slow => self.gateway.counting.clone().acquire_owned().await.ok(),
+            _ => None,
+        };
         let draft = offload(if is_slow { usize::MAX } else { body.size() }, move || {
             let _turn = turn;
             // A value keeps the parts that it is taken apart into, so that is done to a copy that does not last.

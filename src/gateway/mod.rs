@@ -28,7 +28,10 @@ use std::{sync::Arc, time::Duration};
 
 use ripieno_core::{Code, Error, Json};
 use ripieno_machine::task::{Call, Settlement};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{Semaphore, mpsc},
+    time::Instant,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
@@ -63,7 +66,10 @@ struct Inner {
     /// For providers' large replies.
     replies: ByteBudget,
     /// Held while a large request is written for its provider, which takes several copies of it for a moment.
-    preparing: Arc<tokio::sync::Mutex<()>>,
+    preparing: Arc<Semaphore>,
+    /// A turn for each core, for the smaller requests whose tokens are counted. The tokenizer builds tables anew on each
+    /// thread, so a thread for each request would be far slower.
+    counting: Arc<Semaphore>,
     calls: TaskTracker,
     /// Cuts short the calls in flight, which then settle.
     abort: CancellationToken,
@@ -148,7 +154,8 @@ impl Gateway {
             requests: ByteBudget::new(96 << 20, 3),
             // As it came, and taken apart.
             replies: ByteBudget::new(64 << 20, 2),
-            preparing: Arc::default(),
+            preparing: Arc::new(Semaphore::new(1)),
+            counting: Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(2, usize::from).max(2))),
             calls: TaskTracker::new(),
             abort: CancellationToken::new(),
         }))
