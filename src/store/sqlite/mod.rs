@@ -108,7 +108,8 @@ pub fn backup(source: &Path, target: &Path) -> Result<(), Error> {
 
 fn open_reader(path: &Path) -> Result<Connection, Error> {
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(path, flags).map_err(failed)?;
+    // A backup is written through its source's VFS.
+    let connection = Connection::open_with_flags_and_vfs(path, flags, vfs::name()).map_err(failed)?;
     keep_statements(&connection).map(|()| connection)
 }
 
