@@ -21,6 +21,9 @@ def file(bench: Bench, size: int) -> None:
             piece = os.urandom(_MIB)
             written.update(piece)
             target.write(piece)
+        # Otherwise the store's syncs would wait for this file to be written out.
+        target.flush()
+        os.fsync(target.fileno())
     with bench.beside_small_tasks():
         task = bench.client.submit(single({"value": "${{ input }}"}), bench.client.files.put(path))
         with bench.client.files.open(task.result()) as content:
