@@ -11,7 +11,7 @@ use ripieno_machine::{
 use super::{
     Encoder,
     driver::{Cell, Query},
-    encoding::{ChunkId, encode_event},
+    encoding::{self, ChunkId},
     knowledge, removal, snapshots, spending,
 };
 
@@ -48,7 +48,7 @@ impl Writes {
                 kind.into(),
                 agent.into(),
                 owner.into(),
-                encode_event(body).into(),
+                encoding::event::encode(body).into(),
                 (*hash).into(),
             ]
         });

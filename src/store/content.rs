@@ -1,4 +1,4 @@
-//! Writing and reading the content of payloads, in the forms of `encoding.rs`.
+//! Writing and reading the content of payloads, in the forms of `encoding`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -109,9 +109,23 @@ pub struct Upload {
 struct Assembly {
     key: Key,
     depth: u8,
+    /// Those that have yet to be read.
     ids: Vec<ChunkId>,
     /// `None` once a chunk has turned out to be missing or damaged.
     content: Option<Vec<u8>>,
+}
+
+impl Assembly {
+    fn new(key: Key, depth: u8, ids: Vec<ChunkId>) -> Self {
+        Self { key, depth, ids, content: Some(Vec::new()) }
+    }
+
+    /// The ones to read next for the text's first `bytes`. If they turn out small, more are needed.
+    fn next_ids(&mut self, bytes: usize) -> impl Iterator<Item = ChunkId> {
+        let missing = bytes - self.content.as_ref().map_or(0, Vec::len);
+        let count = if self.depth > 0 { encoding::most_chunks(bytes) } else { missing.div_ceil(MIN_CHUNK_BYTES) };
+        self.ids.drain(..count.min(self.ids.len()))
+    }
 }
 
 /// Decoding this much would hold up other requests.
@@ -168,16 +182,20 @@ impl dyn Driver + '_ {
         for (key, stored) in self.rows::<_, Vec<_>>(Query::many(sql, rows), read).await? {
             match stored {
                 Some(Stored::Text(text)) => _ = texts.insert(key, text),
-                Some(Stored::Chunked { depth, ids }) => assemblies.push(Assembly { key, depth, ids, content: None }),
+                Some(Stored::Chunked { depth, ids }) => assemblies.push(Assembly::new(key, depth, ids)),
                 None => {}
             }
         }
         while !assemblies.is_empty() {
-            assemblies.iter_mut().for_each(|assembly| assembly.ids.truncate(bytes.div_ceil(MIN_CHUNK_BYTES)));
-            for Assembly { key, depth, content, .. } in self.read_chunks(std::mem::take(&mut assemblies)).await? {
+            for Assembly { key, depth, ids, content } in
+                self.read_chunks(std::mem::take(&mut assemblies), bytes).await?
+            {
                 match (content, depth.checked_sub(1)) {
                     (Some(list), Some(depth)) => {
-                        assemblies.push(Assembly { key, depth, ids: encoding::ids(&list).collect(), content: None })
+                        assemblies.push(Assembly::new(key, depth, encoding::ids(&list).collect()))
+                    }
+                    (Some(start), None) if start.len() < bytes && !ids.is_empty() => {
+                        assemblies.push(Assembly { key, depth, ids, content: Some(start) })
                     }
                     (Some(text), None) => _ = texts.insert(key, Vec::into_boxed_slice(text).into()),
                     (None, _) => {}
@@ -188,14 +206,13 @@ impl dyn Driver + '_ {
         Ok(texts)
     }
 
-    /// Gives each the content of its ids.
-    async fn read_chunks(&self, mut assemblies: Vec<Assembly>) -> Result<Vec<Assembly>, Error> {
+    /// Adds to each the content of its next ids.
+    async fn read_chunks(&self, mut assemblies: Vec<Assembly>, bytes: usize) -> Result<Vec<Assembly>, Error> {
         let sql = "WITH k (chain, id) AS ({rows}) SELECT c.id, c.body FROM k CROSS JOIN chunks c \
                    WHERE c.chain = k.chain AND c.id = k.id";
         let mut wanted: Vec<(usize, ChunkId)> = Vec::new();
         for (place, assembly) in assemblies.iter_mut().enumerate() {
-            assembly.content = Some(Vec::new());
-            wanted.extend(assembly.ids.iter().map(|id| (place, *id)));
+            wanted.extend(assembly.next_ids(bytes).map(|id| (place, id)));
         }
         for page in wanted.chunks(CHUNKS_PER_QUERY).map(<[_]>::to_vec) {
             let distinct: HashMap<ChunkId, usize> = page.iter().map(|&(place, id)| (id, place)).collect();

@@ -13,7 +13,7 @@ use ripieno_machine::{
 use super::{
     Driver,
     driver::{Cell, Query, Row, unreadable},
-    encoding::decode_event,
+    encoding,
 };
 
 macro_rules! events {
@@ -58,7 +58,7 @@ pub(super) fn record(row: &mut Row) -> Result<Record, Error> {
         kind: row.name()?,
         agent: row.name()?,
         owner: row.name()?,
-        body: decode_event(row.bytes()?),
+        body: encoding::event::decode(row.bytes()?),
         hash: row.digest()?,
     })
 }

@@ -267,7 +267,8 @@ async fn plans_and_keys_are_listed_in_the_order_of_their_bytes(location: &Locati
 async fn payloads_come_back_exactly_and_are_stored_once(location: &Location) -> Checked {
     let mut store = Store::open(location).await?;
     let large = format!("\"{}\"", "长".repeat(1 << 20));
-    let texts = [r#"{"z": 9007199254740993,  "a":"你好\u0000"}"#.to_owned(), large];
+    let passages = Json::of(&Vec::from_iter((0..100).map(|number| format!("{number:04}").repeat(260))));
+    let texts = [r#"{"z": 9007199254740993,  "a":"你好\u0000"}"#.to_owned(), large, passages.text().into()];
     let payloads = texts.map(Json::trusted).map(|json| ((id("t"), SALT.digest(&json)), json));
     for _ in 0..2 {
         write(&mut store, |batch| batch.payloads.extend(payloads.clone())).await?;
@@ -276,10 +277,13 @@ async fn payloads_come_back_exactly_and_are_stored_once(location: &Location) -> 
     let db = &*store.reader;
     for (key, json) in &payloads {
         assert!(db.payload(&key.0, key.1).await?.unwrap().text() == json.text());
-        assert_eq!(db.payload_starts(&[key.clone()].into(), 5).await?[key], json.text().as_bytes()[..5]);
+        for bytes in [5, 4096, 50_000] {
+            let start = &json.text().as_bytes()[..bytes.min(json.size())];
+            assert!(db.payload_starts(&[key.clone()].into(), bytes).await?[key] == start);
+        }
         assert!(db.payload(&id("another"), key.1).await?.is_none());
     }
-    assert_eq!(db.query_one(Query::one("SELECT count(*) FROM payloads", [])).await?.int()?, 2);
+    assert_eq!(db.query_one(Query::one("SELECT count(*) FROM payloads", [])).await?.int()?, 3);
     Ok(())
 }
 

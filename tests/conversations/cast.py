@@ -4,6 +4,7 @@ import json
 import uuid
 
 from harness.api import pb
+from harness.compressed import decompressed
 from harness.crew import Crew
 
 from ripieno import Fatal
@@ -64,9 +65,10 @@ def client_key(server):
 
 
 def everything_stored(store):
-    """The bytes of SQLite's files, or of every row in PostgreSQL."""
+    """The bytes of SQLite's files, or of every row in PostgreSQL, and the text of what is compressed."""
+    texts = decompressed(store)
     if store.kind == "sqlite":
-        return b"".join(path.read_bytes() for path in store.path.parent.glob(f"{store.path.name}*"))
+        return texts + b"".join(path.read_bytes() for path in store.path.parent.glob(f"{store.path.name}*"))
     tables = store.sql("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
     cells = (cell for (table,) in tables for row in store.sql(f"SELECT * FROM {table}") for cell in row)
-    return b"\n".join(cell if isinstance(cell, bytes) else str(cell).encode() for cell in cells)
+    return texts + b"\n".join(cell if isinstance(cell, bytes) else str(cell).encode() for cell in cells)

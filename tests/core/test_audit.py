@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from harness.compressed import event_text
 from harness.server import json_lines
 
 PLAN = "steps: {a: {value: 'pay ${{ input }}'}, b: {value: 2, after: a}}"
@@ -40,9 +41,9 @@ def test_stored_events_hold_no_user_content(server, store):
         "steps: {a: {value: '${{ input }}'}, b: {after: a, value: '${{ input.needle }}'}}", {"k": "needle"}
     )
 
-    bodies = [bytes(body) for (body,) in store.sql("SELECT body FROM events")]
+    bodies = [event_text(body) for (body,) in store.sql("SELECT body FROM events")]
 
-    assert bodies and not any(b"needle" in body for body in bodies)
+    assert bodies and all(map(json.loads, bodies)) and not any(b"needle" in body for body in bodies)
 
 
 def test_an_untouched_log_verifies(server):
@@ -56,7 +57,7 @@ def test_an_untouched_log_verifies(server):
 
 def change_event(store):
     [(body,)] = store.sql("SELECT body FROM events WHERE chain = 'victim' AND sequence = 2")
-    store.sql("UPDATE events SET body = ? WHERE chain = 'victim' AND sequence = 2", bytes(body) + b" ")
+    store.sql("UPDATE events SET body = ? WHERE chain = 'victim' AND sequence = 2", event_text(body) + b" ")
 
 
 def change_payload(store):

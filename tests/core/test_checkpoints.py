@@ -5,6 +5,7 @@ import json
 
 import pytest
 from harness.api import refusal
+from harness.compressed import event_text
 from harness.server import json_lines
 from harness.waiting import until
 
@@ -28,7 +29,7 @@ def rehash(store, chain):
     """Mends a chain's hashes and head, as someone would who could write to the database."""
     digest = hashlib.sha256(chain.encode()).digest()
     for position, body in store.sql("SELECT position, body FROM events WHERE chain = ? ORDER BY 1", chain):
-        digest = hashlib.sha256(digest + position.to_bytes(8, "big") + bytes(body)).digest()
+        digest = hashlib.sha256(digest + position.to_bytes(8, "big") + event_text(body)).digest()
         store.sql("UPDATE events SET hash = ? WHERE position = ?", digest, position)
     [(record,)] = store.sql("SELECT record FROM tasks WHERE id = ?", chain)
     row = json.loads(record)
@@ -38,7 +39,8 @@ def rehash(store, chain):
 
 def recompute(store):
     [(body,)] = store.sql("SELECT body FROM events WHERE position = 6")
-    store.sql("UPDATE events SET body = ? WHERE position = 6", bytes(body).replace(b"anonymous", b"mallory"))
+    forged = event_text(body).replace(b"anonymous", b"mallory")
+    store.sql("UPDATE events SET body = ? WHERE position = 6", forged)
     rehash(store, "two")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness.api import refusal
+from harness.compressed import decompressed
 from harness.environment import CLOSED_ADDRESS
 from harness.provider import Answer
 from harness.waiting import until
@@ -119,6 +120,7 @@ def test_no_secret_is_in_any_log_event_reply_or_database_file(rig, provider):
     places["events"] = server.events(assignment.message.task_id)
     places["audit"] = server.audit()
     places["listings"] = [server.api.ListKeys(), server.api.ListAgents(), server.api.ListBudgets()]
+    places["compressed rows"] = decompressed(rig.store)
     places["live database"] = database_files(rig.store)
     assert server.terminate() == 0
     places["closed database"] = database_files(rig.store)
@@ -128,7 +130,7 @@ def test_no_secret_is_in_any_log_event_reply_or_database_file(rig, provider):
     assert leaks(planted, places) == [("provider key", "what the provider got")]
     # The same search finds what is meant to be kept, and shows that users' content is not logged.
     kept = {place for _, place in leaks({"output": marker}, places)}
-    assert kept == {"events", "audit", "live database", "closed database"}
+    assert kept == {"events", "audit", "compressed rows", "live database", "closed database"}
 
 
 @pytest.mark.stores("postgres")

@@ -92,7 +92,7 @@ CREATE TABLE spending (
 ALTER TABLE head ADD COLUMN skew BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN steady BIGINT NOT NULL DEFAULT 0;
 
--- The pieces of large payloads, in zstd. `encoding.rs` describes them, and the forms of `payloads.body`.
+-- The pieces of large payloads, in zstd. `encoding/mod.rs` describes them, and the forms of `payloads.body`.
 CREATE TABLE chunks (chain TEXT COLLATE "C" NOT NULL, id BYTEA NOT NULL, body BYTEA NOT NULL, PRIMARY KEY (chain, id));
 
 -- A node has stored chunks for a task that it had yet to create.

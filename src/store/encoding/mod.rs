@@ -4,8 +4,8 @@
 //! - [`COMPRESSED`], then the text in zstd.
 //! - [`CHUNKED`], a depth, then the ids of chunks. Chunks are cut where their content says, so texts that share a long
 //!   stretch share its chunks. At depth 0 the chunks are the text; above it they are lists of ids one level down.
-//!
-//! An event's body has one of the first two forms.
+
+pub mod event;
 
 use std::{cell::RefCell, collections::HashSet};
 
@@ -18,7 +18,11 @@ const CHUNKED: u8 = 2;
 
 /// Compressing less saves little.
 pub const MAX_PLAIN_BYTES: usize = 1024;
-/// Only a text's last chunk is smaller.
+/// A JSON string of this size, such as a message or a passage, is cut out, so that all texts which have it share it.
+const LONG_STRING_BYTES: usize = 1024;
+/// Strings are not cut out of a larger text, which would become very many small chunks.
+const MAX_STRINGS_CUT_BYTES: usize = 256 << 10;
+/// A chunk is smaller only where the text ends, or a long string begins or ends.
 pub const MIN_CHUNK_BYTES: usize = 4 << 10;
 const AVERAGE_CHUNK_BYTES: usize = 8 << 10;
 pub const MAX_CHUNK_BYTES: usize = 32 << 10;
@@ -67,18 +71,39 @@ pub fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
     ZSTD.with_borrow_mut(|(_, decompressor)| decompressor.decompress(bytes, size)).ok()
 }
 
-/// An event is short, unless it lists very many sources.
-pub fn encode_event(body: &Bytes) -> Bytes {
-    if body.len() <= MIN_CHUNK_BYTES { body.clone() } else { [&[COMPRESSED], &compress(body)[..]].concat().into() }
-}
-
-/// One that is damaged is left as it is, for an audit to name.
-pub fn decode_event(stored: Bytes) -> Bytes {
-    stored.strip_prefix(&[COMPRESSED]).and_then(|rest| zstd::decode_all(rest).ok()).map_or(stored.clone(), Bytes::from)
-}
-
 pub fn ids(list: &[u8]) -> impl Iterator<Item = ChunkId> {
     list.as_chunks().0.iter().copied()
+}
+
+/// The most chunks that the first `bytes` of a text can lie in.
+pub fn most_chunks(bytes: usize) -> usize {
+    // Of any three in a row, one is at least as large as a long string.
+    3 * bytes.div_ceil(LONG_STRING_BYTES)
+}
+
+/// A JSON text as its long strings, with their quotes, and the stretches between them.
+fn split_at_long_strings(text: &[u8]) -> Vec<&[u8]> {
+    let is_escaped = |at: usize| text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+    let mut quotes = memchr::memchr_iter(b'"', text).filter(|&at| !is_escaped(at));
+    let (mut stretches, mut start) = (Vec::new(), 0);
+    while let Some((open, close)) = quotes.next().zip(quotes.next()) {
+        if close - open >= LONG_STRING_BYTES {
+            stretches.extend([&text[start..open], &text[open..=close]]);
+            start = close + 1;
+        }
+    }
+    stretches.push(&text[start..]);
+    stretches
+}
+
+fn cut(text: &[u8]) -> Vec<&[u8]> {
+    let stretches = if text.len() <= MAX_STRINGS_CUT_BYTES { split_at_long_strings(text) } else { vec![text] };
+    let mut pieces = Vec::new();
+    for stretch in stretches {
+        let cuts = FastCDC::new(stretch, MIN_CHUNK_BYTES, AVERAGE_CHUNK_BYTES, MAX_CHUNK_BYTES);
+        pieces.extend(cuts.map(|cut| &stretch[cut.offset..][..cut.length]));
+    }
+    pieces
 }
 
 pub fn encode(chain: &TaskId, text: &[u8], is_stored: impl Fn(&ChunkId) -> bool) -> Encoded {
@@ -86,20 +111,25 @@ pub fn encode(chain: &TaskId, text: &[u8], is_stored: impl Fn(&ChunkId) -> bool)
     if text.len() <= MAX_PLAIN_BYTES {
         return Encoded { body: Bytes::copy_from_slice(text), chunks };
     }
-    if text.len() <= AVERAGE_CHUNK_BYTES {
+    let id_of = |content: &[u8]| -> ChunkId {
+        let digest = Digest::of(&[chain.as_str().as_bytes(), &[0], content]);
+        std::array::from_fn(|place| digest.0[place])
+    };
+    let pieces = cut(text);
+    // A short text is worth its rows only if it is a string, which later ones may have too, or has one that is stored.
+    let is_shared = |piece: &&[u8]| piece.len() >= LONG_STRING_BYTES && is_stored(&id_of(piece));
+    if text.len() <= AVERAGE_CHUNK_BYTES && !text.starts_with(b"\"") && !pieces.iter().any(is_shared) {
         return Encoded { body: [&[COMPRESSED], &compress(text)[..]].concat().into(), chunks };
     }
     let mut seen = HashSet::new();
     let mut keep = |content: &[u8]| -> ChunkId {
-        let digest = Digest::of(&[chain.as_str().as_bytes(), &[0], content]);
-        let id = std::array::from_fn(|place| digest.0[place]);
+        let id = id_of(content);
         if !is_stored(&id) && seen.insert(id) {
             chunks.push(Chunk { id, body: compress(content).into() });
         }
         id
     };
-    let cuts = FastCDC::new(text, MIN_CHUNK_BYTES, AVERAGE_CHUNK_BYTES, MAX_CHUNK_BYTES);
-    let mut level: Vec<ChunkId> = cuts.map(|cut| keep(&text[cut.offset..][..cut.length])).collect();
+    let mut level: Vec<ChunkId> = pieces.into_iter().map(&mut keep).collect();
     let mut depth = 0;
     while level.len() > 2 * AVERAGE_IDS {
         let (mut above, mut rest) = (Vec::new(), &level[..]);
@@ -168,7 +198,20 @@ mod tests {
             let (text, mut chunks) = (if is_plain { vec![b'0'; 4 * size] } else { letters(seed, size) }, Chunks::default());
             let (body, _) = chunks.write("t", &text);
             prop_assert!(chunks.read(body) == text);
-            prop_assert!(decode_event(encode_event(&text.clone().into())) == text);
+        }
+
+        #[test]
+        fn a_list_of_strings_comes_back_and_its_start_is_in_its_first_chunks(
+            strings in prop::collection::vec((r#"[a长"\\]{1,4}"#, prop_oneof![0..9usize, 200..1500usize]), 1..60),
+            start in 1..20_000usize,
+        ) {
+            let strings = Vec::from_iter(strings.iter().map(|(word, count)| word.repeat(*count)));
+            let (text, mut chunks) = (serde_json::to_vec(&strings).unwrap(), Chunks::default());
+            let (body, _) = chunks.write("t", &text);
+            prop_assert!(chunks.read(body) == text);
+            let stretches = split_at_long_strings(&text);
+            prop_assert!(stretches.iter().skip(1).step_by(2).all(|it| serde_json::from_slice::<String>(it).is_ok()));
+            prop_assert!(cut(&text).into_iter().take(most_chunks(start)).map(<[u8]>::len).sum::<usize>() >= start.min(text.len()));
         }
 
         #[test]
@@ -180,6 +223,20 @@ mod tests {
             prop_assert!(gained < 2 * MAX_CHUNK_BYTES, "{gained}");
             prop_assert!(chunks.read(body) == text);
         }
+    }
+
+    #[test]
+    fn a_growing_conversation_stores_each_long_message_once() {
+        let (mut chunks, mut messages, mut stored) = (Chunks::default(), Vec::new(), 0);
+        for turn in 0..20 {
+            let said = String::from_utf8(letters(turn, 2000)).unwrap();
+            stored += chunks.write("t", &serde_json::to_vec(&said).unwrap()).1;
+            messages.push(serde_json::json!({"role": "user", "content": said}));
+            let request = serde_json::json!({"messages": messages, "stream": true}).to_string();
+            stored += chunks.write("t", request.as_bytes()).1;
+        }
+        // Letters compress to 60%, and each request has its list of ids.
+        assert!(stored < 20 * 2000 * 85 / 100, "{stored}");
     }
 
     #[test]
