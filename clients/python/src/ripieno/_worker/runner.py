@@ -8,7 +8,7 @@ import asyncio
 import inspect
 import logging
 import threading
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -32,7 +32,12 @@ class Runner:
     """Its public methods are for threads other than the loop's, and never wait for a handler."""
 
     def __init__(
-        self, agents: Mapping[str, Agent], attempts: Attempts, link: Link, loop: asyncio.AbstractEventLoop
+        self,
+        agents: Mapping[str, Agent],
+        attempts: Attempts,
+        link: Link,
+        loop: asyncio.AbstractEventLoop,
+        is_leaving: Callable[[], bool],
     ) -> None:
         self.max_payload_bytes = 0
         self.max_log_bytes = 0
@@ -42,6 +47,7 @@ class Runner:
         self._attempts = attempts
         self._link = link
         self._loop = loop
+        self._is_leaving = is_leaving
         self._threads = Threads()
         self._tasks: dict[Attempt, asyncio.Task[None]] = {}
         _loops.workers.add(self._needs_loop)
@@ -175,6 +181,11 @@ class Runner:
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and not attempt.cancelled:
+                # A loop that ends cancels all of its tasks. This lets `serve` hear of it first.
+                await asyncio.sleep(0)
+                if self._is_leaving():
+                    return
             # Even SystemExit, or a CancelledError that the server did not cause, must get a result.
             await journal.let_steps_finish()
             self._fail(attempt, failures.raised(error, journal.failed_steps), error)

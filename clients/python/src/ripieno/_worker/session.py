@@ -73,7 +73,7 @@ class Session:
         )
         self._attempts = Attempts()
         self._link = Link(endpoints, loop)
-        self._runner = Runner(agents, self._attempts, self._link, loop)
+        self._runner = Runner(agents, self._attempts, self._link, loop, lambda: shutdown.overdue)
         self._version = VersionCheck()
         self._failures = 0
         # When the lease of the last stream runs out.
