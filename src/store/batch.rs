@@ -30,7 +30,7 @@ macro_rules! put {
 
 macro_rules! delete {
     ($table:literal) => {
-        concat!("WITH gone (id) AS ({rows}) DELETE FROM ", $table, " WHERE id IN (SELECT id FROM gone)")
+        concat!("DELETE FROM ", $table, " WHERE id IN ({rows})")
     };
 }
 

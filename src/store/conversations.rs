@@ -44,7 +44,7 @@ pub(super) fn queries(changes: &QueueChanges) -> [Query; 5] {
     };
     [
         Query::many(
-            "WITH gone (id) AS ({rows}) DELETE FROM accounts WHERE id IN (SELECT id FROM gone)",
+            "DELETE FROM accounts WHERE id IN ({rows})",
             dropped_accounts.iter().map(|scope| [scope.to_string().into()]),
         ),
         Query::many(
@@ -52,7 +52,7 @@ pub(super) fn queries(changes: &QueueChanges) -> [Query; 5] {
             rows.iter().filter_map(|(id, row)| Some([id.into(), Cell::json(row.as_ref()?)])),
         ),
         Query::many(
-            "WITH gone (id) AS ({rows}) DELETE FROM queues WHERE id IN (SELECT id FROM gone)",
+            "DELETE FROM queues WHERE id IN ({rows})",
             rows.iter().filter(|(_, row)| row.is_none()).map(|(id, _)| [id.into()]),
         ),
         Query::many(
@@ -61,8 +61,7 @@ pub(super) fn queries(changes: &QueueChanges) -> [Query; 5] {
             subjects.values().flatten().map(subject),
         ),
         Query::many(
-            "WITH gone (kind, name, owner) AS ({rows}) DELETE FROM subjects \
-             WHERE (kind, name, owner) IN (SELECT kind, name, owner FROM gone)",
+            "DELETE FROM subjects WHERE (kind, name, owner) IN ({rows})",
             subjects.iter().filter(|(_, row)| row.is_none()).map(|(key, _)| key_cells(key)),
         ),
     ]

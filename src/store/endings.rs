@@ -52,7 +52,7 @@ pub fn reschedule(times: &[(i64, Option<Time>)]) -> Vec<Query> {
             times.iter().filter_map(|&(position, due)| Some([position.into(), due?.0.into()])),
         ),
         Query::many(
-            "WITH gone (position) AS ({rows}) DELETE FROM endings WHERE position IN (SELECT position FROM gone)",
+            "DELETE FROM endings WHERE position IN ({rows})",
             times.iter().filter(|(_, due)| due.is_none()).map(|&(position, _)| [position.into()]),
         ),
     ];

@@ -29,7 +29,11 @@ macro_rules! events {
 /// SQLite takes `CROSS JOIN` as the order in which to join.
 macro_rules! by_id {
     ($table:literal) => {
-        concat!("WITH k (id) AS ({rows}) SELECT t.id, t.record FROM k CROSS JOIN ", $table, " t WHERE t.id = k.id")
+        concat!(
+            "WITH k (id) AS NOT MATERIALIZED ({rows}) SELECT t.id, t.record FROM k CROSS JOIN ",
+            $table,
+            " t WHERE t.id = k.id"
+        )
     };
 }
 

@@ -60,8 +60,8 @@ pub(super) fn queries(removals: &Removals) -> [Query; 7] {
              OR EXISTS (SELECT 1 FROM files f WHERE f.origin = t.id AND f.origin <> f.chain))",
             pruned(),
         ),
-        Query::many("WITH gone (id) AS ({rows}) DELETE FROM tasks WHERE id IN (SELECT id FROM gone)", pruned()),
-        Query::many("WITH gone (id) AS ({rows}) DELETE FROM chains WHERE id IN (SELECT id FROM gone)", pruned()),
+        Query::many("DELETE FROM tasks WHERE id IN ({rows})", pruned()),
+        Query::many("DELETE FROM chains WHERE id IN ({rows})", pruned()),
     ]
 }
 
@@ -70,20 +70,11 @@ impl Leftovers {
         let Self { cache, payloads, chunks, events, is_all } = self;
         let keys = |keys: Vec<(TaskId, Bytes)>| keys.into_iter().map(|(chain, id)| [(&chain).into(), id.into()]);
         let queries = [
+            Query::many("DELETE FROM cache WHERE id IN ({rows})", cache.into_iter().map(|id| [id.into()])),
+            Query::many("DELETE FROM payloads WHERE (chain, digest) IN ({rows})", keys(payloads)),
+            Query::many("DELETE FROM chunks WHERE (chain, id) IN ({rows})", keys(chunks)),
             Query::many(
-                "WITH gone (id) AS ({rows}) DELETE FROM cache WHERE id IN (SELECT id FROM gone)",
-                cache.into_iter().map(|id| [id.into()]),
-            ),
-            Query::many(
-                "WITH gone (chain, digest) AS ({rows}) DELETE FROM payloads WHERE (chain, digest) IN (SELECT chain, digest FROM gone)",
-                keys(payloads),
-            ),
-            Query::many(
-                "WITH gone (chain, id) AS ({rows}) DELETE FROM chunks WHERE (chain, id) IN (SELECT chain, id FROM gone)",
-                keys(chunks),
-            ),
-            Query::many(
-                "WITH gone (position) AS ({rows}) DELETE FROM events WHERE position IN (SELECT position FROM gone)",
+                "DELETE FROM events WHERE position IN ({rows})",
                 events.into_iter().map(|position| [position.into()]),
             ),
         ];

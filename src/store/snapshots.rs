@@ -45,7 +45,7 @@ impl Snapshot {
 }
 
 pub(super) fn delete<'a>(chains: impl Iterator<Item = &'a TaskId>) -> Query {
-    let sql = "WITH gone (id) AS ({rows}) DELETE FROM snapshots WHERE chain IN (SELECT id FROM gone)";
+    let sql = "DELETE FROM snapshots WHERE chain IN ({rows})";
     Query::many(sql, chains.map(|id| [id.into()]))
 }
 

@@ -25,11 +25,8 @@ pub(super) fn queries(batch: &Batch) -> [Query; 4] {
             "INSERT INTO triggers {rows} ON CONFLICT (id) DO UPDATE SET due = excluded.due, record = excluded.record",
             rows().map(|row| [(&row.plan).into(), row.next().map_or(0, |time| time.0).into(), Cell::json(row)]),
         ),
-        Query::many("WITH gone (id) AS ({rows}) DELETE FROM triggers WHERE id IN (SELECT id FROM gone)", gone),
-        Query::many(
-            "WITH gone (id) AS ({rows}) DELETE FROM subscriptions WHERE plan IN (SELECT id FROM gone)",
-            stored.iter().map(|&plan| [plan.into()]),
-        ),
+        Query::many("DELETE FROM triggers WHERE id IN ({rows})", gone),
+        Query::many("DELETE FROM subscriptions WHERE plan IN ({rows})", stored.iter().map(|&plan| [plan.into()])),
         Query::many(
             "INSERT INTO subscriptions {rows}",
             subscriptions.into_iter().map(|(topic, plan)| [topic.into(), plan.into()]),

@@ -39,8 +39,7 @@ impl Holding {
 }
 
 fn release(holdings: &[Holding]) -> [Query; 2] {
-    let delete = "WITH k (chain, id, owner) AS ({rows}) \
-                  DELETE FROM files WHERE (chain, id, owner) IN (SELECT chain, id, owner FROM k)";
+    let delete = "DELETE FROM files WHERE (chain, id, owner) IN ({rows})";
     let discard = "WITH k (content, hasher) AS ({rows}) INSERT INTO file_uploads SELECT k.content, '', 0, 0, k.hasher \
                    FROM k WHERE NOT EXISTS (SELECT 1 FROM files f WHERE f.content = k.content) ON CONFLICT DO NOTHING";
     [
@@ -100,8 +99,7 @@ impl dyn Driver + '_ {
         };
         let kept: Vec<_> = self.rows(find(HAS_TASK.into()), Holding::read).await?;
         if !kept.is_empty() {
-            let sql = "WITH k (chain, id, owner) AS ({rows}) \
-                       UPDATE files SET expires = 0 WHERE (chain, id, owner) IN (SELECT chain, id, owner FROM k)";
+            let sql = "UPDATE files SET expires = 0 WHERE (chain, id, owner) IN ({rows})";
             return Ok(vec![Query::many(sql, kept.iter().map(Holding::key))]);
         }
         let unused: Vec<_> = self.rows(find(format!("NOT {HAS_TASK}")), Holding::read).await?;

@@ -60,8 +60,7 @@ impl dyn Driver + '_ {
     /// Under the lock. Returns the rest of the transaction.
     pub async fn change_index(&self, change: IndexChange) -> Result<Vec<Query>, Error> {
         let IndexChange { space, vocabulary, added, removed, finished } = change;
-        let sql = "WITH k (space, name, version, number) AS ({rows}) DELETE FROM passages \
-                   WHERE (space, name, version, number) IN (SELECT space, name, version, number FROM k) \
+        let sql = "DELETE FROM passages WHERE (space, name, version, number) IN ({rows}) \
                    RETURNING terms, counts";
         let cells = |id: &PassageId| [(&space).into(), (&id.key).into(), id.version.into(), id.number.into()];
         let added = self.add_passages(&space, added).await?;
@@ -90,7 +89,7 @@ impl dyn Driver + '_ {
                 counts.iter().map(|(&id, &count)| [id.into(), count.into()]),
             ),
             Query::many(
-                "WITH k (id) AS ({rows}) DELETE FROM terms WHERE id IN (SELECT id FROM k) AND count <= 0",
+                "DELETE FROM terms WHERE id IN ({rows}) AND count <= 0",
                 counts.iter().filter(|(_, count)| **count < 0).map(|(&id, _)| [id.into()]),
             ),
             finish(

@@ -136,7 +136,11 @@ impl ToSql for Cell {
 /// A query with rows runs once for each, as there are no round trips to save.
 fn run(connection: &Connection, query: &Query) -> Result<Vec<Row>, Error> {
     let sql = match query.width {
-        Some(width) => query.sql.replace(ROWS, &format!("VALUES (?{})", ",?".repeat(width - 1))),
+        Some(width) => {
+            let row = format!("(?{})", ",?".repeat(width - 1));
+            // For `IN`, SQLite would make and free a temporary table each time.
+            query.sql.replace("IN ({rows})", &format!("= {row}")).replace(ROWS, &format!("VALUES {row}"))
+        }
         None => query.sql.replace('$', "?"),
     };
     let mut statement = connection.prepare_cached(&sql).map_err(failed)?;
