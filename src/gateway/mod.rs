@@ -68,7 +68,7 @@ struct Inner {
     /// Held while a large request is written for its provider, which takes several copies of it for a moment.
     preparing: Arc<Semaphore>,
     /// A turn for each core, for the smaller requests whose tokens are counted. The tokenizer builds tables anew on each
-    /// thread, so a thread for each request would be far slower.
+    /// thread, so a thread for each request would take far more memory.
     counting: Arc<Semaphore>,
     calls: TaskTracker,
     /// Cuts short the calls in flight, which then settle.

@@ -42,30 +42,30 @@ impl Choice {
     /// Mends the delta in place: each tool call gets an index of its own, and a list of text parts becomes a string.
     pub fn add(&mut self, choice: &mut Value) -> Added {
         let mut added = Added::default();
-        if let Some(content) = choice.pointer_mut("/delta/content") {
+        if let Some(content) = in_delta(choice, "content") {
             added.text = text_of(content);
             if content.as_array().is_some_and(|parts| parts.iter().all(is_text)) {
                 (*content, added.is_mended) = (added.text.as_str().into(), true);
             }
         }
-        for delta in choice.pointer_mut("/delta/tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+        for delta in in_delta(choice, "tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
             if delta.is_object() {
                 let place = self.add_to_call(delta);
                 added.is_mended |= delta["index"] != place;
                 delta["index"] = place.into();
             }
         }
-        let mut fields = object(choice.clone());
-        for (key, value) in object(take(&mut fields, "delta")) {
-            added.has_content |= key != "role" && !is_blank(&value);
+        for (key, value) in choice["delta"].as_object().into_iter().flatten() {
+            added.has_content |= key != "role" && !is_blank(value);
             if key != "tool_calls" {
-                let whole = self.message.entry(&key).or_insert(Value::Null);
-                if key == "content" { add_content(whole, value) } else { merge(whole, value, &key) }
+                let whole = self.message.entry(key).or_insert(Value::Null);
+                if key == "content" { add_content(whole, value.clone()) } else { merge(whole, value.clone(), key) }
             }
         }
-        for (key, value) in fields.into_iter().filter(|(_, value)| !value.is_null() && *value != "") {
-            let whole = self.fields.entry(&key).or_insert(Value::Null);
-            if key == "logprobs" { merge(whole, value, &key) } else { *whole = value }
+        let fields = choice.as_object().into_iter().flatten();
+        for (key, value) in fields.filter(|&(key, value)| key != "delta" && !value.is_null() && value != "") {
+            let whole = self.fields.entry(key).or_insert(Value::Null);
+            if key == "logprobs" { merge(whole, value.clone(), key) } else { *whole = value.clone() }
         }
         added
     }
@@ -115,6 +115,10 @@ impl Choice {
         self.fields.insert("message".into(), message.into());
         self.fields.into()
     }
+}
+
+fn in_delta<'a>(choice: &'a mut Value, key: &str) -> Option<&'a mut Value> {
+    choice.get_mut("delta")?.get_mut(key)
 }
 
 fn is_text(part: &Value) -> bool {
