@@ -94,7 +94,16 @@ def measure(contenders: Sequence[Contender], repeats: int, *, tiny: bool) -> Non
             print(f": {'failed after ' * contender.failed}{time.monotonic() - start:.0f} s", file=sys.stderr)
 
 
+def _drop_from_page_cache(binary: Path) -> None:
+    """A file that has just been written is cached in larger pieces, and its process then seems larger."""
+    with binary.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _trial(contender: Contender, command: list[str]) -> None:
+    if contender.workload == "waiting":
+        _drop_from_page_cache(contender.binary or nodes.BINARY)
     start, before = time.monotonic(), _foreign_cpu_s()
     variables = _with_sdk_of(contender.checkout) | _NO_TELEMETRY
     if contender.binary:
