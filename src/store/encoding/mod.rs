@@ -20,7 +20,8 @@ const CHUNKED: u8 = 2;
 pub const MAX_PLAIN_BYTES: usize = 1024;
 /// A JSON string of this size, such as a message or a passage, is cut out, so that all texts which have it share it.
 const LONG_STRING_BYTES: usize = 1024;
-/// Strings are not cut out of a larger text, which would become very many small chunks.
+/// A larger text would become very many small chunks. So strings are cut out of only its first and last chunk, where a
+/// text that grows changes.
 const MAX_STRINGS_CUT_BYTES: usize = 256 << 10;
 /// A chunk is smaller only where the text ends, or a long string begins or ends.
 pub const MIN_CHUNK_BYTES: usize = 4 << 10;
@@ -81,29 +82,34 @@ pub fn most_chunks(bytes: usize) -> usize {
     3 * bytes.div_ceil(LONG_STRING_BYTES)
 }
 
-/// A JSON text as its long strings, with their quotes, and the stretches between them.
-fn split_at_long_strings(text: &[u8]) -> Vec<&[u8]> {
+/// Where each long string of a JSON text begins and ends, with its quotes.
+fn long_strings(text: &[u8]) -> Vec<[usize; 2]> {
     let is_escaped = |at: usize| text[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
     let mut quotes = memchr::memchr_iter(b'"', text).filter(|&at| !is_escaped(at));
-    let (mut stretches, mut start) = (Vec::new(), 0);
-    while let Some((open, close)) = quotes.next().zip(quotes.next()) {
-        if close - open >= LONG_STRING_BYTES {
-            stretches.extend([&text[start..open], &text[open..=close]]);
-            start = close + 1;
-        }
-    }
-    stretches.push(&text[start..]);
-    stretches
+    let strings = std::iter::from_fn(|| Some([quotes.next()?, quotes.next()? + 1]));
+    strings.filter(|[start, end]| end - start > LONG_STRING_BYTES).collect()
+}
+
+/// Where the chunks of a stretch of the text begin, as its content says.
+fn starts_by_content(text: &[u8], [start, end]: [usize; 2]) -> impl Iterator<Item = usize> {
+    let chunks = FastCDC::new(&text[start..end], MIN_CHUNK_BYTES, AVERAGE_CHUNK_BYTES, MAX_CHUNK_BYTES);
+    chunks.map(move |chunk| start + chunk.offset)
 }
 
 fn cut(text: &[u8]) -> Vec<&[u8]> {
-    let stretches = if text.len() <= MAX_STRINGS_CUT_BYTES { split_at_long_strings(text) } else { vec![text] };
-    let mut pieces = Vec::new();
-    for stretch in stretches {
-        let cuts = FastCDC::new(stretch, MIN_CHUNK_BYTES, AVERAGE_CHUNK_BYTES, MAX_CHUNK_BYTES);
-        pieces.extend(cuts.map(|cut| &stretch[cut.offset..][..cut.length]));
+    let (edges, mut cuts) = (long_strings(text).into_flattened(), Vec::new());
+    if text.len() <= MAX_STRINGS_CUT_BYTES {
+        let edges = [&[0], &edges[..], &[text.len()]].concat();
+        cuts.extend(edges.array_windows().flat_map(|&stretch| starts_by_content(text, stretch)));
+    } else {
+        cuts.extend(starts_by_content(text, [0, text.len()]));
+        let middle = cuts[1]..=cuts[cuts.len() - 1];
+        cuts.extend(edges.into_iter().filter(|edge| !middle.contains(edge)));
+        cuts.sort_unstable();
     }
-    pieces
+    cuts.push(text.len());
+    cuts.dedup();
+    cuts.array_windows().map(|&[start, end]| &text[start..end]).collect()
 }
 
 pub fn encode(chain: &TaskId, text: &[u8], is_stored: impl Fn(&ChunkId) -> bool) -> Encoded {
@@ -202,15 +208,15 @@ mod tests {
 
         #[test]
         fn a_list_of_strings_comes_back_and_its_start_is_in_its_first_chunks(
-            strings in prop::collection::vec((r#"[a长"\\]{1,4}"#, prop_oneof![0..9usize, 200..1500usize]), 1..60),
+            strings in prop::collection::vec((r#"[a长"\\]{1,4}"#, prop_oneof![0..9usize, 200..1500usize]), 1..400),
             start in 1..20_000usize,
         ) {
             let strings = Vec::from_iter(strings.iter().map(|(word, count)| word.repeat(*count)));
             let (text, mut chunks) = (serde_json::to_vec(&strings).unwrap(), Chunks::default());
             let (body, _) = chunks.write("t", &text);
             prop_assert!(chunks.read(body) == text);
-            let stretches = split_at_long_strings(&text);
-            prop_assert!(stretches.iter().skip(1).step_by(2).all(|it| serde_json::from_slice::<String>(it).is_ok()));
+            let is_string = |&[start, end]: &[usize; 2]| serde_json::from_slice::<String>(&text[start..end]).is_ok();
+            prop_assert!(long_strings(&text).iter().all(is_string));
             prop_assert!(cut(&text).into_iter().take(most_chunks(start)).map(<[u8]>::len).sum::<usize>() >= start.min(text.len()));
         }
 
@@ -237,6 +243,18 @@ mod tests {
         }
         // Letters compress to 60%, and each request has its list of ids.
         assert!(stored < 20 * 2000 * 85 / 100, "{stored}");
+    }
+
+    #[test]
+    fn a_large_text_that_changes_at_both_ends_adds_little() {
+        let said = |turn| String::from_utf8(letters(turn, 2000)).unwrap();
+        let (mut chunks, mut turns, mut added) = (Chunks::default(), Vec::from_iter((0..150).map(said)), Vec::new());
+        for turn in 150..191 {
+            turns.push(said(turn));
+            added.push(chunks.write("t", serde_json::json!({"turn": turn, "turns": turns}).to_string().as_bytes()).1);
+        }
+        // Each turn is stored as a string, and later within a chunk.
+        assert!(added[1..].iter().sum::<usize>() < 40 * 4000, "{added:?}");
     }
 
     #[test]
