@@ -141,8 +141,7 @@ class Runner:
     def _create_tasks(self, work: list[tuple[Agent, Attempt]]) -> None:
         for agent, attempt in work:
             if not attempt.cancelled:
-                ctx = Context(attempt, self._attempts.live, self._link)
-                self._tasks[attempt] = self._loop.create_task(self._run_async(agent, attempt, ctx))
+                self._tasks[attempt] = self._loop.create_task(self._run_async(agent, attempt))
         if len(work) > 1:
             # Each has its first turn before this. If one blocks the loop, the session's tick sends the rest.
             self._loop.call_soon(self._attempts.hold())
@@ -164,8 +163,14 @@ class Runner:
         self._tasks.pop(attempt, None)
 
     async def _run_async(
-        self, agent: Agent, attempt: Attempt, ctx: Context, pending: Awaitable[Any] | None = None
+        self,
+        agent: Agent,
+        attempt: Attempt,
+        ctx: Context | None = None,
+        pending: Awaitable[Any] | None = None,
     ) -> None:
+        # Made only now, so that in a burst of quick handlers each is freed before the next is made.
+        ctx = ctx or Context(attempt, self._attempts.live, self._link)
         journal = ctx._journal
         places.current.set(journal.root)
         try:

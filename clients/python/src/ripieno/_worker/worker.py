@@ -1,6 +1,7 @@
 """`Worker`: the agents of one process, and how it starts and stops."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -130,7 +131,7 @@ class Worker:
                 "`worker.run()` cannot be used while an event loop is running, as in a notebook; use "
                 "`await worker.serve()`, or `asyncio.create_task(worker.serve())` to serve in the background"
             )
-        with self._draining_on_signals():
+        with self._draining_on_signals(), _imports_frozen():
             asyncio.run(self.serve())
 
     @_loops.starts_a_worker
@@ -189,6 +190,17 @@ class Worker:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+@contextmanager
+def _imports_frozen() -> Iterator[None]:
+    """Otherwise each full collection goes through all that has been imported, and every handler waits."""
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _in_thread(function: Callable[[], None]) -> Future[None]:
