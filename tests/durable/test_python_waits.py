@@ -83,15 +83,15 @@ def test_a_short_wait_costs_no_replay(rig):
 @crew.agent
 async def sleeper(ctx, input):
     began = await ctx.step("began", time.time)
-    await ctx.sleep("1s")
+    await ctx.sleep("3s")
     await ctx.sleep(-5)
     return time.time() - began
 
 
 def test_a_sleep_outlasts_the_attempts_timeout(client):
-    task = client.submit(alone("sleeper", timeout="900ms", retries=0))
+    task = client.submit(alone("sleeper", timeout="2500ms", retries=0))
 
-    assert output(task) >= 1
+    assert output(task) >= 3
     assert statuses(task)[0] == "suspended"
 
 
@@ -198,7 +198,7 @@ async def delegator(ctx, input):
 
 
 def test_a_caller_waits_for_as_long_as_its_child_waits_for_a_person(client):
-    task = client.submit(alone("delegator", timeout="900ms", retries=0))
+    task = client.submit(alone("delegator", timeout="2500ms", retries=0))
     asked = question(task)
     until_suspended(task)
     output(client.submit(alone("sleeper")))

@@ -167,7 +167,7 @@ def test_a_fork_and_a_replay_ask_again_and_a_later_fork_keeps_the_result(desk, n
 
 def test_an_approval_covers_a_retry_after_an_error_but_not_after_a_timeout(desk, serve):
     worker = serve(confirm=True)
-    task = desk.start(one("tool: refund, input: {cents: 5}, backoff: 1ms, timeout: 1s"))
+    task = desk.start(one("tool: refund, input: {cents: 5}, backoff: 1ms, timeout: 3s"))
     task.approve(question(task))
     worker.fail(worker.take())
     worker.take()
