@@ -52,15 +52,17 @@ def test_a_recorded_store_opens_verifies_and_finishes_its_tasks(rig, provider, n
     server, facts = opened(rig, provider, number)
     verify(server, facts)
 
-    for gate in ("running", "failed"):
-        crew.close(gate)
-    with crew.serving(server), Client(server.address, KEY) as client:
+    # Before there is a worker, as the open task's next attempt may write this knowledge again.
+    with Client(server.address, KEY) as client:
         assert facts["output"]["agent"] == INPUT
         assert client.task("finished").result() == facts["output"]
         assert client.task("finished").memory.get("seen", layer="project") == (10, 1)
         assert client.knowledge("notes").get("seen") == (10, 2)
         assert [(hit.version, hit.text) for hit in client.knowledge("notes").search("seen")] == [(2, "10")]
 
+    for gate in ("running", "failed"):
+        crew.close(gate)
+    with crew.serving(server), Client(server.address, KEY) as client:
         assert finish(client.task("running")) == {**facts["output"], "cached": "running"}
         assert "reviewed" not in crew.steps("running")
 
