@@ -12,7 +12,7 @@ use super::{
     encoding::{self, Chunk, ChunkId, Encoded, MAX_CHUNK_BYTES, MAX_PLAIN_BYTES, MIN_CHUNK_BYTES, Stored},
 };
 
-/// They stand for about 2 GB of text.
+/// They stand for up to about 2 GB of text. One that is forgotten is only compressed and offered to the store again.
 const KNOWN_CHUNKS: usize = 1 << 18;
 const PREPARED_BYTES: u64 = 32 << 20;
 const CHUNKS_PER_QUERY: usize = 256;
