@@ -1,6 +1,7 @@
 """A worker whose handlers start processes. Like the manual's, it has no guard around its last lines."""
 
 import asyncio
+import functools
 import multiprocessing
 import os
 import signal
@@ -57,6 +58,21 @@ def terminated(ctx, input):
     return codes
 
 
+@functools.cache
+def terminate_once():
+    sys.setprofile(None)
+    signal.raise_signal(signal.SIGTERM)
+
+
+@worker.agent(retries=0)
+def terminated_early(ctx, input):
+    """The exit code of a child that gets SIGTERM as soon as this script has given it a handler, if it does."""
+    child = multiprocessing.get_context("spawn").Process(target=terminate_once, name="early")
+    child.start()
+    child.join()
+    return child.exitcode
+
+
 @worker.agent(retries=0)
 def interrupted(ctx, input):
     """What a child sees of its parent's wake-up socket, and whether Ctrl-C interrupts it."""
@@ -74,6 +90,9 @@ async def serve():
         asyncio.get_running_loop().add_signal_handler(number, worker.drain)
     await worker.serve()
 
+
+if multiprocessing.current_process().name == "early":
+    sys.setprofile(lambda *_: callable(signal.getsignal(signal.SIGTERM)) and terminate_once())
 
 if sys.argv[1] == "run":
     worker.run()

@@ -20,6 +20,7 @@ def test_children_end_on_signals_and_the_worker_serves_on(rig, server, entry):
 
     assert call("interrupted") == 0
     assert call("terminated") == [-signal.SIGTERM] * 6
+    assert call("terminated_early") == -signal.SIGTERM
     for method in ["fork"] * 5 + ["spawn"]:
         assert call("pool", method) == [0, 1, 4, 9]
     for method in ("fork", "forkserver"):

@@ -4,6 +4,7 @@ A forked child inherits Python's signal handlers, and asyncio's wake-up socket t
 SIGTERM with which `multiprocessing` ends it, and pass that signal on to the worker's event loop.
 """
 
+import asyncio
 import os
 import signal
 import sys
@@ -33,6 +34,15 @@ def is_importing_main() -> bool:
     """Whether this is a child of `multiprocessing` that is running its parent's script to find functions."""
     module = sys.modules.get("multiprocessing.process")
     return module is not None and getattr(module.current_process(), "_inheriting", False)
+
+
+def end_on_sigterm(loop: asyncio.AbstractEventLoop) -> None:
+    """For such a child: takes back the handler with which the script meant to stop its worker."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if sys.platform != "win32" and is_main and callable(signal.getsignal(signal.SIGTERM)):
+        # The loop may have caught one already, which it has yet to pass on.
+        loop.add_signal_handler(signal.SIGTERM, signal.raise_signal, signal.SIGTERM)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _block_signals() -> None:

@@ -131,6 +131,9 @@ class Worker:
                 "`worker.run()` cannot be used while an event loop is running, as in a notebook; use "
                 "`await worker.serve()`, or `asyncio.create_task(worker.serve())` to serve in the background"
             )
+        if children.is_importing_main():
+            # A script with no `if __name__ == "__main__"` would make each child a worker that never returns.
+            return
         with self._draining_on_signals(), _imports_frozen():
             asyncio.run(self.serve())
 
@@ -138,7 +141,7 @@ class Worker:
     async def serve(self) -> None:
         """`run` on the caller's event loop, leaving signals to the caller. Cancelling it stops at once."""
         if children.is_importing_main():
-            # A script with no `if __name__ == "__main__"` would make each child a worker that never returns.
+            children.end_on_sigterm(asyncio.get_running_loop())
             return
         if not self._agents:
             raise ValueError("the worker has no agents; register one with @worker.agent")
