@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 
 import pytest
 
@@ -21,6 +22,13 @@ def pytest_collection_finish():
     """A full collection of all that has been imported would stop this process's workers for about a lease."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Budgets start afresh at midnight UTC, and dates change, so no test starts in the minute before it."""
+    if (until_midnight := -time.time() % 86_400) < 60:
+        time.sleep(until_midnight + 1)
 
 
 @pytest.fixture(scope="session")
