@@ -103,6 +103,26 @@ def test_a_question_is_an_interrupt(shared_rig, node):
     assert thread.said[-1] == ("assistant", "order 7")
 
 
+def test_a_new_message_beside_an_answer_is_refused_unless_it_repeats_an_answer(shared_rig, node):
+    steps = {"a": {"question": "One"}, "b": {"question": "Two", "after": "a"}}
+    output = "${{ steps.a.output }} ${{ steps.b.output }}"
+    node.api.PutPlan(plan=json.dumps({"name": "both", "steps": steps, "output": output}))
+    thread = Thread(shared_rig, node, "both")
+    (first,) = thread.run("hello")["interrupts"]
+
+    error = thread.run("and where is my parcel?", resolved(first, "unheard"))["error"]
+
+    assert "400" in error and "send the message in the next run" in error
+    (second,) = thread.run("订单", resolved(first, "订单"))["interrupts"]
+    # The last message is still the first answer.
+    assert "error" not in thread.run(resume=resolved(second, "C9"))
+    assert thread.said[-1] == ("assistant", "订单 C9")
+    # A page that was loaded again has other ids for its messages.
+    messages = [{"id": "restored", "role": "user", "content": "hello"}]
+    again = {"threadId": thread.id, "runId": "r", "messages": messages, "resume": [resolved(second, "C9")]}
+    assert web.fetch(node, "POST", "/v1/ag-ui/both", again, web.bearer(thread.key)).status == 200
+
+
 def test_a_cancelled_interrupt_ends_its_turn_and_the_next_message_is_no_answer(shared_rig, node):
     thread = Thread(shared_rig, node, "asking")
     (first,) = thread.run("a refund")["interrupts"]

@@ -9,7 +9,11 @@ use axum::{
 };
 use futures_util::{StreamExt, stream};
 use ripieno_core::{Code, Error, Json, TaskId, object};
-use ripieno_machine::task::Verdict;
+use ripieno_machine::{
+    rows::TaskRow,
+    task::{EventData, Verdict},
+};
+use ripieno_plan::About;
 
 use super::{
     Start, content_text, derived_id, has_role, invalid, one_line,
@@ -26,6 +30,9 @@ const MAX_REQUEST_BYTES: usize = 8 << 20;
 /// Taking text back means sending all the messages again. More than this are not kept, so nothing is sent early.
 const MAX_KEPT_BYTES: usize = 256 << 10;
 const MAX_COMMENT_BYTES: usize = 16 << 10;
+const EVENTS_PER_QUERY: usize = 1024;
+/// How many of a turn's latest answers a message is compared with.
+const MAX_COMPARED_ANSWERS: usize = 32;
 
 fn text<'a>(object: &'a Json, field: &str) -> Result<&'a str, Error> {
     let text = object.get(field).and_then(Json::as_str).filter(|text| !text.is_empty());
@@ -34,6 +41,18 @@ fn text<'a>(object: &'a Json, field: &str) -> Result<&'a str, Error> {
 
 fn list<'a>(object: &'a Json, field: &str) -> &'a [Json] {
     object.get(field).and_then(Json::as_list).unwrap_or_default()
+}
+
+/// The last user message and its place, unless a reply follows it.
+fn unanswered(input: &Json) -> Option<(usize, &Json)> {
+    let mut messages = list(input, "messages").iter().enumerate();
+    let last = messages.rfind(|(_, message)| has_role(message, "user") || has_role(message, "assistant"));
+    last.filter(|(_, message)| has_role(message, "user"))
+}
+
+/// The id of the turn that a message starts.
+fn turn_id(caller: &Caller, start: &Start, place: usize, message: &Json, said: &str) -> Result<String, Error> {
+    Ok(derived_id(caller, &(&start.plan, &start.conversation, place, text(message, "id")?, said)))
 }
 
 fn may_approve(caller: &Caller) -> Result<(), Error> {
@@ -57,14 +76,55 @@ impl Api {
         let place = messages.iter().rposition(|message| has_role(message, "user"));
         let place = place.ok_or_else(|| invalid("`messages` has no message with the role user"))?;
         let said = content_text(&messages[place]).ok_or_else(|| invalid("a message's content must be text"))?;
-        let id = derived_id(caller, &(&start.plan, &start.conversation, place, text(&messages[place], "id")?, &said));
+        let id = turn_id(caller, &start, place, &messages[place], &said)?;
         let task = self.start(caller, Start { id, input: Json::of(&said).text().into(), ..start }).await?;
         Ok(Followed { task, awaited: Vec::new() })
     }
 
+    /// Whether a run that resumes `turn` ends with a message that no plan would see. A client may show an answer as
+    /// a message, and may renumber its messages, so one that repeats what the turn is told is not new.
+    async fn has_new_message(
+        &self,
+        caller: &Caller,
+        input: &Json,
+        start: &Start,
+        turn: &TaskRow,
+    ) -> Result<bool, Error> {
+        let Some((place, message)) = unanswered(input) else { return Ok(false) };
+        let Some(said) = content_text(message) else { return Ok(true) };
+        let is_said = |value: &Json| value.as_str().unwrap_or(value.text()).trim() == said.trim();
+        if list(input, "resume").iter().filter_map(|entry| entry.get("payload")).any(is_said) {
+            return Ok(false);
+        }
+        match self.visible_task(caller, &TaskId::trusted(turn_id(caller, start, place, message, &said)?)).await {
+            Err(error) if error.code == Code::NotFound => {}
+            found => return found.map(|_| false),
+        }
+        let (store, mut answers, mut position) = (&self.engine.store, Vec::new(), 0);
+        while position < turn.head.position {
+            let records = store.events(Some(&turn.id), position, EVENTS_PER_QUERY).await?;
+            position = records.last().map_or(i64::MAX, |last| last.position);
+            for record in records {
+                if let EventData::Decided(_, question, decision) = record.event()?.data
+                    && question.about == About::Question
+                {
+                    answers.extend(decision.value);
+                }
+            }
+        }
+        answers.drain(..answers.len().saturating_sub(MAX_COMPARED_ANSWERS));
+        answers.push(turn.summary.submission.input.clone());
+        for mut told in answers.into_iter().rev() {
+            store.fetch(vec![(&turn.id, &mut told)]).await?;
+            if told.body.as_ref().is_some_and(is_said) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// An entry that repeats what ended its wait changes nothing, so a run can be sent again.
-    async fn resume_run(&self, caller: &Caller, plan: &str, first: &Json, entries: &[Json]) -> Result<Followed, Error> {
-        let row = self.task_of_wait(caller, text(first, "interruptId")?, plan).await?;
+    async fn resume_run(&self, caller: &Caller, row: TaskRow, entries: &[Json]) -> Result<Followed, Error> {
         let open = self.show_waits(caller, self.engine.open_waits(&row).await?).await?;
         let (task, mut awaited) = (row.id, Vec::new());
         for entry in entries {
@@ -282,13 +342,22 @@ pub async fn serve(
         ..Start::default()
     };
     let entries = list(&input, "resume");
-    let resumed = match entries.first() {
-        Some(first) => Some(api.resume_run(&caller, &plan, first, entries).await?),
-        None => None,
-    };
     // A client gives up its interrupts in the run that brings the next message.
     let moves_on = entries.iter().all(|entry| text(entry, "status").is_ok_and(|status| status == "cancelled"))
-        && list(&input, "messages").last().is_some_and(|message| has_role(message, "user"));
+        && unanswered(&input).is_some();
+    let resumed = match entries.first() {
+        Some(first) => {
+            let turn = api.task_of_wait(&caller, text(first, "interruptId")?, &plan).await?;
+            // A run follows one turn, and a message that was submitted now could answer a question that nobody has seen.
+            if !moves_on && api.has_new_message(&caller, &input, &start, &turn).await? {
+                let why = "nothing was done: a run cannot both resolve an interrupt and bring a new message; \
+                           send the message in the next run, or cancel every interrupt";
+                return Err(invalid(why).into());
+            }
+            Some(api.resume_run(&caller, turn, entries).await?)
+        }
+        None => None,
+    };
     let Followed { task, awaited } = match resumed.filter(|_| !moves_on) {
         Some(followed) => followed,
         None => api.submit_last_message(&caller, &input, start).await?,
