@@ -2,7 +2,7 @@
 
 use ripieno_core::{Code, Error, Json, Name, TaskId, TraceParent};
 use ripieno_machine::{
-    node::{Command, Enqueue, Submit, Submitted},
+    node::{Command, Enqueue, Handles, Submit, Submitted},
     rows::TaskRow,
     task,
 };
@@ -20,6 +20,8 @@ pub struct NewTask {
     /// The actor has the role `client`, and not an admin's rights.
     pub is_client: bool,
     pub names: task::Names,
+    /// What the names must still stand for, if a token sends it.
+    pub handles: Option<Handles>,
     pub isolation: Option<NewIsolation>,
 }
 
@@ -27,7 +29,7 @@ impl Engine {
     /// Returns the task, and whether it is new.
     pub async fn submit(&self, request: NewTask) -> Result<(TaskRow, bool), Error> {
         let Chosen { program, version, trials, .. } = self.choose_program(&request).await?;
-        let NewTask { id, plan, input, metadata, traceparent, actor, is_client, names, isolation } = request;
+        let NewTask { id, plan, input, metadata, traceparent, actor, is_client, names, handles, isolation } = request;
         if isolation.is_some() && names.conversation.is_some() {
             return Err(Code::InvalidArgument.error("an isolated task cannot be a turn of a conversation"));
         }
@@ -41,7 +43,7 @@ impl Engine {
         })
         .await?;
         let queue = match names.conversation {
-            Some(_) => Some(Enqueue::Turn { refusal, trials }),
+            Some(_) => Some(Enqueue::Turn { refusal, trials, handles }),
             // A request that is sent again joins its task, whatever version it would get now.
             None if refusal.is_some() && version > 0 && self.store.task(&id).await?.is_some() => None,
             None => refusal.map_or(Ok(None), Err)?,

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.api import pb, refusal
@@ -99,6 +100,28 @@ def test_forgetting_ends_earlier_tokens_for_good(node, shared_rig, kind, is_used
     assert say(node, mint(node, **names), "3", task_id="m1").output_json == '"re: 3"'
     assert refusal(node.api.ListTurns, key=old).code == "UNAUTHENTICATED"
     assert say(node, bystander, "4").output_json == '"re: 4"'
+
+
+@pytest.mark.stores("postgres")
+@pytest.mark.parametrize("kind", ["user", "conversation"])
+def test_a_message_that_an_erasure_overtakes_brings_no_name_back(node, shared_rig, kind):
+    """A message reads its plan after its token is checked. Only PostgreSQL can hold up that one read."""
+    names, words, store = {"conversation": fresh(), "user": fresh("u")}, fresh("w"), shared_rig.store
+    token = mint(node, **names)
+    say(node, token, "1")
+    held_up = "SELECT 1 FROM pg_locks WHERE relation = 'plans'::regclass AND NOT granted"
+
+    with ThreadPoolExecutor(1) as pool, store.postgres.connect(store.database) as connection:
+        with connection.transaction():
+            connection.execute("LOCK TABLE plans")
+            sent = pool.submit(web.fetch, node, "POST", "/v1/tasks", {"input": words}, web.bearer(token))
+            until(lambda: store.sql(held_up))
+            assert node.api.EraseTask(**{kind: names[kind]}).tasks == 1
+        status = sent.result().status
+
+    stored = everything_stored(store)
+    assert [it for it in (names[kind], words) if it.encode() in stored] == []
+    assert status == 401
 
 
 def test_the_names_in_a_token_go_with_it_unless_they_are_used(node, shared_rig):

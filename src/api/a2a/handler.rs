@@ -99,6 +99,7 @@ impl Api {
             is_client: caller.confinement().is_some(),
             actor: caller.name,
             names: Default::default(),
+            handles: None,
             isolation: None,
         };
         let mut row = self.engine.submit(task).await.map_err(a2a_error)?.0;

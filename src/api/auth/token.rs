@@ -90,7 +90,7 @@ impl Auth {
         if is_known(&token.handles.conversation) && token.handles.user.iter().all(is_known) {
             return Ok(());
         }
-        Err(Code::Unauthenticated.error("the token's conversation or user has been erased; ask for a new token"))
+        Err(Handles::forgotten())
     }
 
     pub(super) async fn authenticate_token(&self, encoded: &str) -> Result<Caller, Error> {
@@ -144,7 +144,8 @@ impl Caller {
             return Err(Code::PermissionDenied.error("a token's message cannot name a file"));
         }
         let names = Names { conversation: Some(token.conversation.clone()), user: token.user.clone() };
-        Ok(NewTask { id: token.task_id(&task.id), names, traceparent: None, ..task })
+        let handles = Some(token.handles.clone());
+        Ok(NewTask { id: token.task_id(&task.id), names, handles, traceparent: None, ..task })
     }
 
     /// A turn's error may name steps, quote prompts or state a budget, so a token is told only its kind.

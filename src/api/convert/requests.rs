@@ -135,6 +135,7 @@ pub fn new_task(
         actor: caller.name.clone(),
         is_client: caller.confinement().is_some(),
         names: Names::parse(&request.conversation, &request.user)?,
+        handles: None,
         isolation: request.isolation.map(isolation).transpose()?,
     })
 }

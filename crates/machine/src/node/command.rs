@@ -5,7 +5,7 @@ use std::{any::Any, collections::BTreeMap, marker::PhantomData, time::Duration};
 use ripieno_core::{AttemptId, CallId, Error, FrameId, Json, Layer, LeaseOwner, Limit, Name, Payload, TaskId, Time};
 use ripieno_plan::{Overlap, Program};
 
-use super::{EndTrial, Past, PutPlan, StoredVersion};
+use super::{EndTrial, Handles, Past, PutPlan, StoredVersion};
 use crate::{
     ledger::{Budget, Hold, Policy, Scope},
     log::Tombstone,
@@ -291,6 +291,8 @@ pub enum Enqueue {
         refusal: Option<Error>,
         /// Those that the turn takes part in, as the later turns then do.
         trials: Trials,
+        /// Set for a token's message, which must not bring back names that were forgotten while it was on its way.
+        handles: Option<Handles>,
     },
     Named {
         id: Name,

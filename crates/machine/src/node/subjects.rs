@@ -1,7 +1,7 @@
 //! Conversations and users. Their names are content, so events and accounts know each by a random handle, and one row
 //! joins the two. Once that row is deleted, nothing leads from the name to the log.
 
-use ripieno_core::{Moment, Name, TaskId};
+use ripieno_core::{Code, Error, Moment, Name, TaskId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -32,6 +32,17 @@ pub struct Introduction {
 pub struct Handles {
     pub conversation: Name,
     pub user: Option<Name>,
+}
+
+impl Handles {
+    pub fn forgotten() -> Error {
+        Code::Unauthenticated.error("the token's conversation or user has been erased; ask for a new token")
+    }
+
+    pub(super) fn are_of(&self, [conversation, user]: &[Option<SubjectRow>; 2]) -> bool {
+        conversation.as_ref().is_some_and(|row| row.handle == self.conversation)
+            && user.as_ref().map(|row| &row.handle) == self.user.as_ref()
+    }
 }
 
 fn new_subject(key: SubjectKey, transaction: &mut Transaction) -> SubjectRow {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ripieno_core::{Code, Contents, Error, TaskId};
 
-use super::{Blocked, Enqueue, LoadedTask, Node, Reply, Submit, Submitted, decide::Then, queues::Joining};
+use super::{Blocked, Enqueue, Handles, LoadedTask, Node, Reply, Submit, Submitted, decide::Then, queues::Joining};
 use crate::{
     rows::{Expiry, QueueRow, SubjectKind, SubjectRow},
     task::{self, Names, Submission, Task},
@@ -36,9 +36,12 @@ impl Node {
         let knowledge = self.tables.require_knowledge(program.plans().flat_map(|plan| &plan.knowledge), as_of);
         let source = copy_of.as_ref().map(|(source, _)| self.tasks.row(source, &mut self.tables)).transpose();
         // Asking now has the subjects read together with the task's row.
-        let subjects = self.subjects_of(submit).map(drop);
-        let (existing, source, (), ()) = (self.tasks.row(id, &mut self.tables)?, source?, knowledge?, subjects?);
+        let subjects = self.subjects_of(submit);
+        let (existing, source, (), subjects) = (self.tasks.row(id, &mut self.tables)?, source?, knowledge?, subjects?);
+        let is_forgotten =
+            matches!(queue, Some(Enqueue::Turn { handles: Some(handles), .. }) if !handles.are_of(&subjects));
         let refusal = match (existing, source) {
+            _ if is_forgotten => Some(Err(Handles::forgotten())),
             (Ok(task), _) => Some(Ok(Submitted { task, created: false })),
             (Err(error), _) if matches!(error.code, Code::Erased | Code::Pruned) => {
                 Some(Err(Code::AlreadyExists.error(format!("{error}; an id is never used twice, so choose another"))))

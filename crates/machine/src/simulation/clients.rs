@@ -84,7 +84,7 @@ impl Clients {
             let turn = |conversation| {
                 (
                     Names::parse(conversation, "ann").unwrap(),
-                    Some(Enqueue::Turn { refusal: None, trials: Default::default() }),
+                    Some(Enqueue::Turn { refusal: None, trials: Default::default(), handles: None }),
                 )
             };
             let (plan, (names, queue)) = match n {
