@@ -10,6 +10,9 @@ use super::{
     driver::{Cell, Query, Row},
 };
 
+/// Leaves out the waits of isolated tasks, which are a test's and must not be taken for real requests.
+const IS_LIVE: &str = "NOT EXISTS (SELECT 1 FROM tasks WHERE tasks.id = approvals.chain AND tasks.isolated = 1)";
+
 /// Sets when the approval at each position is next to be announced, in steady time. `None` is never.
 pub fn announce_at(times: impl IntoIterator<Item = (i64, Option<Time>)>) -> Query {
     Query::many(
@@ -19,7 +22,7 @@ pub fn announce_at(times: impl IntoIterator<Item = (i64, Option<Time>)>) -> Quer
 }
 
 impl dyn Driver + '_ {
-    /// Oldest first, after a position.
+    /// Oldest first, after a position. Those of an isolated task are listed only if it is named.
     pub async fn approvals(
         &self,
         task: Option<&TaskId>,
@@ -28,6 +31,9 @@ impl dyn Driver + '_ {
         limit: usize,
     ) -> Result<Vec<ApprovalRow>, Error> {
         let mut sql = String::from("SELECT record FROM approvals WHERE position > $1");
+        if task.is_none() {
+            sql += &format!(" AND {IS_LIVE}");
+        }
         let mut cells = vec![after.into(), limit.into()];
         for (column, value) in [("chain", task.map(Cell::from)), ("owner", owner.map(Cell::from))] {
             if let Some(value) = value {
@@ -39,7 +45,8 @@ impl dyn Driver + '_ {
     }
 
     pub async fn unannounced(&self, now: Time, limit: usize) -> Result<Vec<ApprovalRow>, Error> {
-        let sql = "SELECT record FROM approvals WHERE due > 0 AND due <= $1 ORDER BY due LIMIT $2";
+        let sql =
+            format!("SELECT record FROM approvals WHERE due > 0 AND due <= $1 AND {IS_LIVE} ORDER BY due LIMIT $2");
         self.rows(Query::one(sql, [now.0.into(), limit.into()]), Row::json).await
     }
 

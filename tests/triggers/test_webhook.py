@@ -5,6 +5,7 @@ import json
 import threading
 
 import pytest
+from harness.api import pb
 from harness.waiting import until
 
 from triggers.helpers import GATED
@@ -77,6 +78,25 @@ def test_an_end_is_announced_until_the_webhook_answers_even_after_a_crash(rig, h
 
     assert until(lambda: hook.posts) == [hook.refused[0]]
     assert {post["type"] for post in hook.refused} == {"task.succeeded"}
+
+
+def test_the_waits_of_an_isolated_task_reach_only_those_who_name_it(rig, hook):
+    server = rig.server(hook.config())
+    plan = "steps: {a: {approval: Pay}, b: {wait: go}}"
+    server.submit(plan, task_id="trial", isolation=pb.Isolation())
+    [own] = until(lambda: server.api.ListApprovals(task_id="trial").approvals)
+
+    # The second is posted only when every post that went with the first has been answered.
+    for live in ("first", "second"):
+        server.submit(plan, task_id=live)
+        until(lambda live=live: (live, "approval.requested") in hook.heard())
+
+    assert {task for task, _ in hook.heard()} == {"first", "second"}
+    assert [each.task_id for each in server.api.ListApprovals().approvals] == ["first", "second"]
+    assert [each.task_id for each in server.api.ListTasks(awaits_signal=True).tasks] == ["second", "first"]
+    server.cli("task", "approve", "trial", own.step)
+    server.api.SignalTask(task_id="trial", name="go")
+    assert json.loads(server.wait("trial").output_json)["a"]["approved"]
 
 
 def test_by_default_only_waits_are_announced(rig, hook):

@@ -175,7 +175,7 @@ impl Api {
             search: convert::search(&request.search)?,
             created_from: self.position_at(request.start_time).await?.unwrap_or(0),
             awaits_signal: request.awaits_signal,
-            only_live: false,
+            only_live: request.awaits_signal,
         };
         let before = match self.page_position(&paging).await? {
             Some(position) => position,

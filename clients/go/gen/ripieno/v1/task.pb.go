@@ -1056,7 +1056,7 @@ type ListTasksRequest struct {
 	// Lists the tasks submitted at or after the first time, and before the second. Absent sets no bound.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,71,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	EndTime   *timestamppb.Timestamp `protobuf:"bytes,72,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
-	// Lists only the tasks that have `awaited_signals`.
+	// Lists only the tasks that have `awaited_signals` and are not isolated.
 	AwaitsSignal  bool `protobuf:"varint,73,opt,name=awaits_signal,json=awaitsSignal,proto3" json:"awaits_signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1993,7 +1993,7 @@ func (x *ResumeTaskResponse) GetTask() *Task {
 
 type ListApprovalsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty lists those of every task that the key may read.
+	// Empty lists those of every task that the key may read, apart from isolated ones.
 	TaskId string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
 	// Zero means 100. At most 1,000.
 	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`

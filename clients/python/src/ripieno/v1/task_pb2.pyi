@@ -557,7 +557,7 @@ class ListTasksRequest(google.protobuf.message.Message):
     @property
     def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     awaits_signal: builtins.bool
-    """Lists only the tasks that have `awaited_signals`."""
+    """Lists only the tasks that have `awaited_signals` and are not isolated."""
     def __init__(
         self,
         *,
@@ -944,7 +944,7 @@ class ListApprovalsRequest(google.protobuf.message.Message):
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     task_id: builtins.str
-    """Empty lists those of every task that the key may read."""
+    """Empty lists those of every task that the key may read, apart from isolated ones."""
     page_size: builtins.int
     """Zero means 100. At most 1,000."""
     page_token: builtins.str

@@ -568,7 +568,7 @@ export type ListTasksRequest = Message<"ripieno.v1.ListTasksRequest"> & {
   endTime?: Timestamp | undefined;
 
   /**
-   * Lists only the tasks that have `awaited_signals`.
+   * Lists only the tasks that have `awaited_signals` and are not isolated.
    *
    * @generated from field: bool awaits_signal = 73;
    */
@@ -1051,7 +1051,7 @@ export const ResumeTaskResponseSchema: GenMessage<ResumeTaskResponse> = /*@__PUR
  */
 export type ListApprovalsRequest = Message<"ripieno.v1.ListApprovalsRequest"> & {
   /**
-   * Empty lists those of every task that the key may read.
+   * Empty lists those of every task that the key may read, apart from isolated ones.
    *
    * @generated from field: string task_id = 1;
    */
