@@ -64,6 +64,27 @@ def test_a_reworded_sentence_keeps_its_first_source(desk):
     assert (hops[-1].document, hops[-1].excerpt) == ("Kettle manual", STEEL)
 
 
+def test_the_cache_loses_no_source_and_no_mark(desk, node):
+    def twice(plan, **script):
+        return [(task, marks(task)) for task in (start(desk, plan, **script) for _ in range(2))]
+
+    judged = alone(f"{JUDGED}, cache: 1h")
+    assert "is not cached" in node.api.CheckPlan(plan=textwrap.dedent(judged)).warnings[0].message
+    for task, _ in twice(judged, a={"say": [TRUE]}):
+        assert f"Kettle manual (input:) — “{STEEL}”" in task.report()
+
+    # The second step is cached while nothing checks its input, and then gets the same words with a mark.
+    script, plan = {"a": {"say": [GUESS]}, "b": {"say": [REWORDED]}}, relay("cache: 1h")
+    unchecked = twice(plan.replace(JUDGED, "retries: 0"), **script)
+    assert [(len(crew.runs(task, "author")), marked) for task, marked in unchecked] == [(2, []), (1, [])]
+    assert [marked for _, marked in twice(plan, **script)] == [[REWORDED]] * 2
+
+    # A hit must not pass the input's source on to words that deny the sentence.
+    denial = f"It is false that {TRUE}"
+    denials = twice(plan, a={"say": [TRUE]}, b={"say": [denial]})
+    assert [(len(crew.runs(task, "author")), verdicts(task)) for task, _ in denials] == [(2, {}), (1, {})]
+
+
 def test_a_second_judge_cannot_clear_a_mark_without_a_new_source(desk):
     script = {"a": {"say": [f"It boils quickly. {GUESS}"]}, "b": {"say": [GUESS], "judge": "credulous"}}
     assert marks(start(desk, relay(JUDGED), **script)) == [GUESS]

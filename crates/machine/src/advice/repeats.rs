@@ -27,6 +27,7 @@ pub(super) fn cacheable(subject: &Subject, run: &Run) -> Vec<(FrameId, Payload)>
             && has("for_each") == frame.step.ends_with(']')
             && matches!(frame.outcome(), Some(Outcome::Succeeded(_)))
             && frame.output_origin.unsupported.is_none()
+            && frame.output_origin.claims.is_none()
             && !frame.balance.spent.is_zero()
     };
     run.frames().filter(is_cacheable).filter_map(|(id, _)| Some((id, run.tree.step(id).input?.reference()))).collect()

@@ -57,6 +57,10 @@ impl Task {
         let Submission { owner, conversation, user, .. } = &self.submission;
         let whose = (!cache.shared).then_some((metadata, conversation, user));
         let context = Json::of(&(owner, version, self.grounded(frame), self.judge(frame).map(|it| it.1), whose));
+        // The same words give another result if they are marked, or have a source to pass on.
+        let findings = self[frame].input_origin.findings();
+        let verdicts = Vec::from_iter(findings.claims.iter().map(|claim| (&claim.text, claim.verdict)));
+        let context = if findings.is_empty() { context } else { Json::of(&(context, &findings.figures, verdicts)) };
         let key = Digest::of(&[context.hash(), input.hash()]);
         Some(CacheLookup { frame, step, key, max_age, since: self[frame].opened })
     }
@@ -85,10 +89,8 @@ impl Task {
         // The input was rendered twice, and memory may have changed in between.
         let asked = lookup.frame().input().get("input").map(|input| self.salt.digest(input));
         let job = first.map(|at| at.frame()).filter(|job| job.input.as_ref().map(|input| input.digest) == asked);
-        // Another task would get it without its marks, and without knowing what rests on the agent's word.
-        let origin = &self[frame].output_origin;
-        let is_sound = origin.unsupported.is_none() && origin.findings().claims.iter().all(|claim| !claim.is_figure);
-        let job = job.filter(|job| !job.passed && is_sound);
+        // Another task would get it without its marks, and without the sources of its claims.
+        let job = job.filter(|job| !job.passed && !self[frame].output_origin.has_findings());
 
         let (mut contributors, mut unvisited) = (BTreeSet::new(), vec![work.id]);
         let (mut used_memory, mut asked_person, mut was_forced) = (cache.reads_task_state, false, false);

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use ripieno_core::{Code, Digest, Error, FrameId, Json, Name, NodeId, Payload};
 use serde::{Deserialize, Serialize};
 
-use super::{ChildCall, ChildCallKind, Failure, Frame, Outcome, Task, frames::FrameSpec, turn::Turn};
+use super::{
+    ChildCall, ChildCallKind, Failure, Findings, Frame, Outcome, Task, ending::Ending, frames::FrameSpec, turn::Turn,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct ToolPolicy {
@@ -175,7 +177,9 @@ impl Turn<'_> {
                 Ok(output) => Outcome::Succeeded(output),
                 Err(error) => Outcome::Failed(Failure { may_have_acted, ..self.failure(id, &error) }),
             };
-            self.end(id, outcome);
+            // An output is cached only if it had no findings, so it takes none from the lookup's input.
+            let findings = self.task.lookups.contains(&id).then(Findings::default);
+            self.end_with(id, outcome, Ending { findings, ..Ending::default() });
         }
     }
 }

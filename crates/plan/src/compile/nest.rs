@@ -139,6 +139,10 @@ impl<'a> Compiler<'a> {
         else {
             return body;
         };
+        if let Some(judge) = fields.get("grounded").and_then(|grounded| grounded.get("judge")) {
+            let message = "an output with judged sentences is not cached, as it would lose their sources";
+            self.problems.warn(&judge.span, message, || Some("remove `cache` from this step".into()));
+        }
         // An output that passed other checks, or came out of another loop, is another output.
         let repeats = fields.get("repeat").is_some();
         let looped = fields.get("input").filter(|_| repeats);
