@@ -121,6 +121,19 @@ def test_it_finds_the_cheapest_model_that_is_as_good_and_changes_nothing_else(pr
     assert sorted(FETCHED.count(f"word{n}") for n in range(15)) == [1] * 9 + [2] * 6
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_the_plan_keeps_its_byte_order_mark_and_line_endings(project, model, encoding):
+    model.learns_from_examples, model.rewrites_to = False, "Be loud.\nAnswer in CAPITALS."
+    project.write(cases=5)
+    saved = "\ufeff" + project.plan.replace("\n", "\r\n")
+    (project.folder / "plan.yaml").write_bytes(saved.encode(encoding))
+
+    project.improve("--rounds", "1", "--model", "tiny")
+
+    rewritten = saved.replace("Repeat it.", "|-\r\n      Be loud.\r\n      Answer in CAPITALS.")
+    assert project.better.read_bytes() == rewritten.encode(encoding)
+
+
 def test_a_fork_is_charged_with_what_it_took_over(project, model, node):
     project.write("Answer in CAPITALS.")
 

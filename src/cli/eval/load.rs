@@ -59,6 +59,8 @@ pub struct Work {
     /// The suite's file name.
     pub name: String,
     pub source: Source,
+    /// Where the plan was looked for. It is no file if the plan is a stored one.
+    pub plan_path: Option<PathBuf>,
     /// Each with a name of its own.
     pub cases: Vec<Case>,
     /// For every case.
@@ -182,9 +184,15 @@ pub fn load(args: &SuiteArgs, selection: &Selection) -> Result<Work, Stop> {
             args.suite.display()
         ))),
     }?;
+    let plan_path = match (&args.plan, &selection.agent, &suite.target) {
+        (Some(plan), ..) => Some(PathBuf::from(plan)),
+        (_, None, Some(Target::Plan(plan))) => Some(folder.join(plan)),
+        _ => None,
+    };
     Ok(Work {
         name: args.suite.file_name().unwrap_or_default().to_string_lossy().into(),
         source,
+        plan_path,
         cases,
         assertions: suite.assertions,
         tolerance: suite.tolerance.unwrap_or(Tolerance::EXACT),

@@ -142,6 +142,6 @@ fn check_writable(path: &Path) -> Result<(), Stop> {
     opened.and_then(|_| if is_new { fs::remove_file(path) } else { Ok(()) }).map_err(|error| unwritable(path, error))
 }
 
-fn write(path: &Path, text: String) -> Result<(), Stop> {
+fn write(path: &Path, text: impl AsRef<[u8]>) -> Result<(), Stop> {
     fs::write(path, text).map_err(|error| unwritable(path, error))
 }

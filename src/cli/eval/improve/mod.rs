@@ -100,6 +100,17 @@ fn split(work: &Work, holdout: f64) -> Result<(Vec<&Case>, Vec<&Case>), Stop> {
     Ok(work.cases.iter().partition(|case| !held_out.contains(&input_id(&case.input))))
 }
 
+/// With the byte order mark and the encoding of the original file, which reading it took away.
+fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
+    let marked = format!("\u{feff}{text}");
+    match original {
+        [0xef, 0xbb, 0xbf, ..] => marked.into_bytes(),
+        [0xff, 0xfe, ..] => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        [0xfe, 0xff, ..] => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        _ => text.into(),
+    }
+}
+
 pub async fn improve(args: Improve, server: Option<&str>, out: Printer) -> Result<(), Stop> {
     let work = load::load(&args.suite, &Selection::default())?;
     if work.is_live {
@@ -107,6 +118,7 @@ pub async fn improve(args: Improve, server: Option<&str>, out: Printer) -> Resul
     }
     split(&work, args.holdout)?;
     check_writable(&args.output)?;
+    let original = work.plan_path.iter().filter(|path| path.is_file()).find_map(|path| fs::read(path).ok());
     let mut progress = args.output.clone().into_os_string();
     progress.push(".progress");
     let progress = PathBuf::from(progress);
@@ -118,7 +130,7 @@ pub async fn improve(args: Improve, server: Option<&str>, out: Printer) -> Resul
     })
     .await?;
     if findings.improved {
-        write(&args.output, text)?;
+        write(&args.output, encode_like(&original.unwrap_or_default(), &text))?;
     }
     if !findings.out_of_budget {
         _ = fs::remove_file(progress);
