@@ -287,6 +287,19 @@ def test_what_a_crashed_worker_started_is_ended_and_so_is_the_server_of_a_killed
     until(lambda: not is_alive(server))
 
 
+def test_a_killed_dev_leaves_no_process_behind(rig):
+    # The grandchild ignores every polite signal.
+    dev = Dev(rig, "--", "sh", "-c", "(trap '' TERM INT; echo ready >&2; exec sleep 99) & wait")
+    dev.start()
+    dev.process.until(lambda: "ready" in dev.process.stderr, "the grandchild")
+    descendants = psutil.Process(dev.process.pid).children(recursive=True)
+    assert len(descendants) == 3
+
+    psutil.Process(dev.process.pid).kill()
+
+    until(lambda: not any(map(is_alive, descendants)))
+
+
 def test_python_is_that_of_the_environment_in_which_ripieno_is_installed(rig):
     tool, link = rig.directory / "tool", rig.directory / "ripieno"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tool], check=True)

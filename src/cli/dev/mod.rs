@@ -115,6 +115,7 @@ impl Session {
                 changes = self.watcher.next_changes() => self.reload(&changes).await,
                 Some(status) = async { Some(worker?.wait().await) } => {
                     self.worker = None;
+                    self.tell_server_of_worker().await;
                     report_exit("worker", status);
                 }
                 Some(status) = async { Some(server?.process.wait().await) } => {
@@ -232,6 +233,14 @@ impl Session {
         if let (Some(server), Some(command)) = (&self.server, self.worker_command()) {
             let started = worker::start(&command, &server.client.node().0, &server.variables);
             self.worker = started.map_err(|stop| stop.print()).ok();
+            self.tell_server_of_worker().await;
+        }
+    }
+
+    /// Called at each change, since the id of a worker that has ended may go to another program.
+    async fn tell_server_of_worker(&mut self) {
+        if let Some(server) = &mut self.server {
+            server.process.set_worker(self.worker.as_ref().and_then(ProcessTree::id)).await;
         }
     }
 
@@ -263,6 +272,7 @@ impl Session {
         if let Some(worker) = self.worker.take() {
             worker.stop().await;
         }
+        self.tell_server_of_worker().await;
     }
 
     /// The worker goes first, so that it can hand its attempts back.

@@ -3,6 +3,7 @@
 //!
 //! The child checks its config, prints a line and waits. Only then is the old server stopped, so a mistake costs nothing.
 //! Given a line with an address, or an empty one, it serves until its stdin closes, as it also does if `dev` is killed.
+//! Each later line has the id of the worker, or is empty if none runs, so that the child can stop what a killed `dev` left.
 
 use std::{
     env, io,
@@ -21,7 +22,7 @@ use crate::cli::{
     client::Client,
     env_file::Variables,
     exit::Stop,
-    process_tree::ProcessTree,
+    process_tree::{ProcessTree, stop_orphaned},
     serve::{LISTENING_ON, serve_until},
 };
 
@@ -39,7 +40,16 @@ pub async fn run_as_child(mut args: Serve) -> Result<(), Stop> {
     if !address.is_empty() {
         args.listen = Some(address);
     }
-    serve_until(args, async move { _ = orders.next_line().await }).await
+    let dev_has_gone = async move {
+        let mut worker = None;
+        while let Ok(Some(line)) = orders.next_line().await {
+            worker = line.parse().ok();
+        }
+        if let Some(id) = worker {
+            stop_orphaned(id).await;
+        }
+    };
+    serve_until(args, dev_has_gone).await
 }
 
 /// A child whose config is valid.
@@ -71,6 +81,13 @@ impl ServerProcess {
         // If the child has gone, the read says so.
         _ = self.stdin.write_all(line.as_bytes()).await;
         Ok(self.next_line().await?.trim_start_matches(LISTENING_ON).trim().into())
+    }
+
+    /// Says which worker to stop if this process is killed.
+    pub async fn set_worker(&mut self, id: Option<u32>) {
+        let line = id.map(|id| id.to_string()).unwrap_or_default() + "\n";
+        // If the child has gone, `wait` says so.
+        _ = self.stdin.write_all(line.as_bytes()).await;
     }
 
     /// A child that fails has printed why.
