@@ -66,7 +66,7 @@ def terminate_once():
 
 @worker.agent(retries=0)
 def terminated_early(ctx, input):
-    """The exit code of a child that gets SIGTERM as soon as this script has given it a handler, if it does."""
+    """The exit code of a child that gets SIGTERM as soon as this script gives it a handler, if it does."""
     child = multiprocessing.get_context("spawn").Process(target=terminate_once, name="early")
     child.start()
     child.join()
