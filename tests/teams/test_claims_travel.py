@@ -85,6 +85,26 @@ def test_the_cache_loses_no_source_and_no_mark(desk, node):
     assert [(len(crew.runs(task, "author")), verdicts(task)) for task, _ in denials] == [(2, {}), (1, {})]
 
 
+@pytest.mark.parametrize("uri", ["step:a", "input:"])
+def test_an_output_that_cites_what_lies_outside_its_step_is_not_cached(desk, uri):
+    plan = """
+        steps:
+          a: {agent: author, input: "${{ input }}"}
+          b: {agent: author, input: Sum up, after: a, grounded: strict, retries: 0, cache: 1h}
+    """
+    script = {"say": ["It is up 37%."], "cite": [["up 37%", uri]]}
+    assert output(start(desk, plan, "Sales are up 37%.", b=script))["b"] == "It is up 37%."
+    assert failure(start(desk, plan, "Sales are flat.", b=script)).code == "invalid_output"
+
+
+def test_an_output_that_cites_its_own_input_is_cached(desk):
+    plan, script = alone("grounded: strict, cache: 1h"), {"say": ["37%"], "cite": [["up 37%", "input:"]]}
+    for runs in (1, 0):
+        task = start(desk, plan, "Sales are up 37%.", a=script)
+        output(task)
+        assert len(crew.runs(task, "author")) == runs
+
+
 def test_a_second_judge_cannot_clear_a_mark_without_a_new_source(desk):
     script = {"a": {"say": [f"It boils quickly. {GUESS}"]}, "b": {"say": [GUESS], "judge": "credulous"}}
     assert marks(start(desk, relay(JUDGED), **script)) == [GUESS]

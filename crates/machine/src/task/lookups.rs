@@ -6,7 +6,7 @@ use ripieno_core::{Digest, FrameId, Json, Name, Payload, Time};
 use ripieno_plan::Kind;
 use serde::{Deserialize, Serialize};
 
-use super::{PROMPT_QUEUE, Submission, Task, flows::At};
+use super::{PROMPT_QUEUE, Source, Submission, Task, flows::At};
 
 /// An open lookup. Its answer is null, or `{"output": …, "task_id": …}`.
 pub struct CacheLookup {
@@ -94,12 +94,18 @@ impl Task {
 
         let (mut contributors, mut unvisited) = (BTreeSet::new(), vec![work.id]);
         let (mut used_memory, mut asked_person, mut was_forced) = (cache.reads_task_state, false, false);
+        let mut cited_outside = false;
+        let is_outside = |source: &Source| match *source {
+            Source::Input(id) | Source::Output(id) => self.outwards(id).all(|outer| outer != frame),
+            Source::Memory(_) => true,
+        };
         while let Some(id) = unvisited.pop() {
             unvisited.extend(self[id].children.values());
             asked_person |=
                 self[id].question().is_some() || matches!(self[id].awaits(), Some(super::Awaits::Signal(_)));
             let Some(job) = self[id].job.as_ref().filter(|job| job.attempts > 0) else { continue };
             used_memory |= job.used_memory;
+            cited_outside |= self[id].output_origin.sources.iter().any(is_outside);
             was_forced |= job.forced_by.is_some();
             let definition = match job.version.clone() {
                 version if job.line == PROMPT_QUEUE => Definition::Declared(version),
@@ -110,7 +116,8 @@ impl Task {
         }
         // What a person approved or signalled for one task is not so for another. Memory may since have changed or been
         // deleted, and another task may have no right to read it. Another task may have the budget to finish what was cut short.
-        let job = job.filter(|_| !asked_person && !used_memory && !was_forced);
+        // What was cited outside the step is not in the key, and may say something else in another task.
+        let job = job.filter(|_| !asked_person && !used_memory && !was_forced && !cited_outside);
         let output = job.map(|_| output.clone());
         Some(Cacheable { lookup: self.lookup(lookup.id)?, output, contributors: Vec::from_iter(contributors) })
     }
