@@ -142,6 +142,16 @@ def test_cancelling_an_interrupt_that_is_over_answers_no_later_question(shared_r
     assert (node.task(task_id).error.code, second["message"]) == ("cancelled", "One")
 
 
+def test_cancelling_starts_no_turn_from_an_answer_that_is_shown_as_a_message(shared_rig, node):
+    node.api.PutPlan(plan="name: shown\nsteps: {a: {question: One}, b: {question: Two, after: a}}")
+    thread = Thread(shared_rig, node, "shown")
+    (first,) = thread.run("hello")["interrupts"]
+    task_id = thread.task_id
+    (second,) = thread.run("A7", resolved(first, "A7"))["interrupts"]
+    thread.run(resume={"interruptId": second["id"], "status": "cancelled"})
+    assert (thread.task_id, node.task(task_id).error.code) == (task_id, "cancelled")
+
+
 def test_a_decision_that_comes_too_late_is_refused(shared_rig, node):
     thread = Thread(shared_rig, node, "refund", node.key)
     (interrupt,) = thread.run("my money")["interrupts"]

@@ -43,6 +43,16 @@ fn list<'a>(object: &'a Json, field: &str) -> &'a [Json] {
     object.get(field).and_then(Json::as_list).unwrap_or_default()
 }
 
+/// What the messages end with, in a run that resumes a turn.
+#[derive(Clone, Copy, PartialEq)]
+enum LastMessage {
+    /// The plan's reply, or the user's answer to one of its questions.
+    Answer,
+    /// The input of a turn.
+    Input,
+    New,
+}
+
 /// The last user message and its place, unless a reply follows it.
 fn unanswered(input: &Json) -> Option<(usize, &Json)> {
     let mut messages = list(input, "messages").iter().enumerate();
@@ -81,24 +91,23 @@ impl Api {
         Ok(Followed { task, awaited: Vec::new() })
     }
 
-    /// Whether a run that resumes `turn` ends with a message that no plan would see. A client may show an answer as
-    /// a message, and may renumber its messages, so one that repeats what the turn is told is not new.
-    async fn has_new_message(
+    /// A client may show an answer as a message, and may renumber its messages, so their words are compared too.
+    async fn last_message(
         &self,
         caller: &Caller,
         input: &Json,
         start: &Start,
         turn: &TaskRow,
-    ) -> Result<bool, Error> {
-        let Some((place, message)) = unanswered(input) else { return Ok(false) };
-        let Some(said) = content_text(message) else { return Ok(true) };
+    ) -> Result<LastMessage, Error> {
+        let Some((place, message)) = unanswered(input) else { return Ok(LastMessage::Answer) };
+        let Some(said) = content_text(message) else { return Ok(LastMessage::New) };
         let is_said = |value: &Json| value.as_str().unwrap_or(value.text()).trim() == said.trim();
         if list(input, "resume").iter().filter_map(|entry| entry.get("payload")).any(is_said) {
-            return Ok(false);
+            return Ok(LastMessage::Answer);
         }
         match self.visible_task(caller, &TaskId::trusted(turn_id(caller, start, place, message, &said)?)).await {
             Err(error) if error.code == Code::NotFound => {}
-            found => return found.map(|_| false),
+            found => return found.map(|_| LastMessage::Input),
         }
         let (store, mut answers, mut position) = (&self.engine.store, Vec::new(), 0);
         while position < turn.head.position {
@@ -112,15 +121,16 @@ impl Api {
                 }
             }
         }
-        answers.drain(..answers.len().saturating_sub(MAX_COMPARED_ANSWERS));
-        answers.push(turn.summary.submission.input.clone());
-        for mut told in answers.into_iter().rev() {
-            store.fetch(vec![(&turn.id, &mut told)]).await?;
-            if told.body.as_ref().is_some_and(is_said) {
-                return Ok(false);
+        let answers = answers.into_iter().rev().take(MAX_COMPARED_ANSWERS).map(|answer| (answer, LastMessage::Answer));
+        let mut told = Vec::from_iter(answers);
+        told.push((turn.summary.submission.input.clone(), LastMessage::Input));
+        for (mut words, meaning) in told {
+            store.fetch(vec![(&turn.id, &mut words)]).await?;
+            if words.body.as_ref().is_some_and(is_said) {
+                return Ok(meaning);
             }
         }
-        Ok(true)
+        Ok(LastMessage::New)
     }
 
     /// An entry that repeats what ended its wait changes nothing, so a run can be sent again.
@@ -342,23 +352,23 @@ pub async fn serve(
         ..Start::default()
     };
     let entries = list(&input, "resume");
-    // A client gives up its interrupts in the run that brings the next message.
-    let moves_on = entries.iter().all(|entry| text(entry, "status").is_ok_and(|status| status == "cancelled"))
-        && unanswered(&input).is_some();
+    let cancels = entries.iter().all(|entry| text(entry, "status").is_ok_and(|status| status == "cancelled"));
     let resumed = match entries.first() {
         Some(first) => {
             let turn = api.task_of_wait(&caller, text(first, "interruptId")?, &plan).await?;
+            let last = api.last_message(&caller, &input, &start, &turn).await?;
             // A run follows one turn, and a message that was submitted now could answer a question that nobody has seen.
-            if !moves_on && api.has_new_message(&caller, &input, &start, &turn).await? {
+            if !cancels && last == LastMessage::New {
                 let why = "nothing was done: a run cannot both resolve an interrupt and bring a new message; \
                            send the message in the next run, or cancel every interrupt";
                 return Err(invalid(why).into());
             }
-            Some(api.resume_run(&caller, turn, entries).await?)
+            // A client gives up its interrupts in the run that brings the next message.
+            Some(api.resume_run(&caller, turn, entries).await?).filter(|_| !cancels || last == LastMessage::Answer)
         }
         None => None,
     };
-    let Followed { task, awaited } = match resumed.filter(|_| !moves_on) {
+    let Followed { task, awaited } = match resumed {
         Some(followed) => followed,
         None => api.submit_last_message(&caller, &input, start).await?,
     };
