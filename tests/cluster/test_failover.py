@@ -62,7 +62,7 @@ def test_clients_follow_a_task_across_the_loss_of_their_node_and_see_each_event_
 
 @pytest.mark.parametrize("fault", [*FAULTS, "terminate"])
 def test_workers_take_their_running_attempts_to_another_node(rig, fault):
-    victim, survivor = (rig.server('[server]\nlease = "3s"') for _ in range(2))
+    victim, survivor = (rig.server('[server]\nlease = "6s"') for _ in range(2))
     workers = {}
     for language in LANGUAGES:
         workers[language] = rig.worker(

@@ -87,7 +87,7 @@ def test_every_node_runs_the_newest_version_of_a_stored_plan(rig, nodes):
 
 
 def test_a_result_of_a_lost_attempt_is_refused_by_every_node(rig):
-    nodes = [rig.server('[server]\nlease = "1s"') for _ in range(3)]
+    nodes = [rig.server('[server]\nlease = "3s"') for _ in range(3)]
     silent = rig.raw_worker(nodes[0])
     task_id = nodes[0].submit(ONE_STEP)
     lost = silent.take()

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -210,7 +211,9 @@ def test_a_token_ends_with_its_time_or_its_key_and_cannot_be_edited(node):
         return web.fetch(node, "GET", "/v1/tasks/none", None, web.bearer(token)).status
 
     assert [status(it) for it in (lasting, edited, "rpc_")] == [404, 401, 401]
-    until(lambda: status(brief) == 401)
+    # A reply is cut off if its token expires meanwhile, so asking until it is refused would be a race.
+    time.sleep(0.05)
+    assert status(brief) == 401
     node.api.RevokeKey(name=name)
     assert status(lasting) == 401
     assert "30 days" in refusal(mint, node, "c", expires_in={"seconds": 31 * 86400}).message

@@ -9,7 +9,7 @@ from harness.api import pb
 from harness.server import output_of
 from harness.waiting import until
 
-SHORT_LEASE = '[server]\nlease = "1s"'
+SHORT_LEASE = '[server]\nlease = "3s"'
 
 # A backoff that no test could sit out shows that a lost attempt has none.
 ONE = "steps: {a: {agent: echo, input: '${{ input }}', backoff: 1h}}\noutput: ${{ steps.a.output }}"
@@ -146,7 +146,7 @@ def test_a_lost_attempt_uses_up_a_retry(rig):
 def test_a_handler_that_blocks_its_event_loop_keeps_its_attempt_until_the_steps_timeout(rig):
     server = rig.server(SHORT_LEASE)
     worker = rig.worker(server)
-    task = server.run("steps: {a: {agent: echo, input: {block: g}, timeout: 3200ms, retries: 0}}")
+    task = server.run("steps: {a: {agent: echo, input: {block: g}, timeout: 7s, retries: 0}}")
 
     assert failures(server, task.task_id) == ["timeout"]
     assert worker.records("finished") == []

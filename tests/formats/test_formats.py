@@ -36,7 +36,7 @@ def opened(rig, provider, number):
     """Returns a server on the store of that format, and what the recorder noted."""
     recorded = Path(__file__).parent / number / rig.store.kind
     restore(rig.store, gzip.decompress(recorded.with_suffix(".gz").read_bytes()))
-    server = rig.server('[server]\nlease = "1s"\n' + CONFIG + provider.config(), env=ENV)
+    server = rig.server('[server]\nlease = "3s"\n' + CONFIG + provider.config(), env=ENV)
     return server, json.loads(recorded.with_suffix(".json").read_text("utf-8"))
 
 

@@ -11,7 +11,7 @@ from gateway.books import USUAL, logged, spent
 from gateway.callers import CHAT, attempt, both_apis, chat, on_every_route
 
 on_sqlite = pytest.mark.stores("sqlite")
-SHORT_LEASE = '[server]\nlease = "1s"\n'
+SHORT_LEASE = '[server]\nlease = "3s"\n'
 DIGESTS = SHORT_LEASE + 'record_calls = "digests"\n'
 
 

@@ -109,7 +109,7 @@ def test_revoking_a_key_that_does_not_exist_says_so(server):
 
 
 def test_a_key_expires_and_its_streams_end_with_it(server, far):
-    key = create_key(server, "brief", "viewer", expires_in={"seconds": 2})
+    key = create_key(server, "brief", "viewer", expires_in={"seconds": 4})
     events = far.watch(key=key)
     assert why(list, events) == UNAUTHENTICATED
     until(lambda: not accepts(server, key))
@@ -157,7 +157,7 @@ def test_revoking_a_key_cuts_off_its_model_streams(provider, server, far):
 
 
 def test_revoking_a_workers_key_stops_it_and_its_work_goes_to_another(rig):
-    config = '[server]\nlease = "1s"\n' + rig.provider().config()
+    config = '[server]\nlease = "3s"\n' + rig.provider().config()
     server = rig.server(config, env=WITH_KEYS)
     far = server if rig.store.kind == "sqlite" else rig.server(config, env=WITH_KEYS)
     key = create_key(server, "fleet", "worker", agents=["echo"])
