@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import functools
+import gc
 import json
 import threading
 from decimal import Decimal
@@ -101,6 +102,14 @@ def serving(node, handlers, **options):
 @pytest.fixture(scope="module", autouse=True)
 def agents(shared_rig, node):
     shared_rig.callback(serving(node, {**DECORATED, "lossy": lossy, "double": double}, retries=0))
+
+
+def test_a_worker_in_a_thread_leaves_what_its_program_has_frozen(node, client):
+    gc.freeze()
+    stop = serving(node, {"guest": lambda ctx, input: input})
+    assert client.run(plan("guest"), 7, timeout=PATIENCE) == {"a": 7}
+    stop()
+    assert gc.get_freeze_count() > 10_000
 
 
 @pytest.mark.parametrize("agent", DECORATED)

@@ -134,6 +134,10 @@ class Worker:
         if children.is_importing_main():
             # A script with no `if __name__ == "__main__"` would make each child a worker that never returns.
             return
+        if threading.current_thread() is not threading.main_thread():
+            # Signals and the garbage collector belong to the program that started the thread.
+            asyncio.run(self.serve())
+            return
         with self._draining_on_signals(), _imports_frozen():
             asyncio.run(self.serve())
 
@@ -171,10 +175,6 @@ class Worker:
 
     @contextmanager
     def _draining_on_signals(self) -> Iterator[None]:
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-
         latest = 0
 
         def on_signal(number: int, _: object) -> None:
