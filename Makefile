@@ -153,7 +153,9 @@ test-go:
 	$(spare) $(call each-go-program,go test ./...)
 
 # More processes than cores, as these tests mostly wait. tests/conftest.py puts the longest files first.
+# Hundreds of processes import the SDK, and under PYTHONDONTWRITEBYTECODE each would compile it.
 test-e2e: test-server setup programs model test-worker
+	@$(PY) -m compileall -q clients/python/src
 	$(part) $(PY) -m pytest --numprocesses 4 --dist loadscope --no-loadscope-reorder -m "not slow" tests $(ARGS)
 
 test-slow: debug-server setup model
